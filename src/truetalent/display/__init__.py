@@ -1,0 +1,1 @@
+"""Results as text, pictures, pages and workbooks. Nothing here computes a statistic."""

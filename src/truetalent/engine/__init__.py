@@ -1,0 +1,1 @@
+"""Numbers only: derivatives, optima and integrals."""

@@ -1,0 +1,140 @@
+"""Syntax trees to graph nodes."""
+
+import ast
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Protocol
+
+from truetalent.errors import unknown
+from truetalent.language import functions as f
+from truetalent.language import graph as g
+from truetalent.language.graph import COLUMN, CONSTANT, TEXT, Node, constant, leaf
+from truetalent.language.syntax import Syntax
+
+MOST_DEPTH = 100
+
+_ARITHMETIC = {ast.Add: g.add, ast.Sub: g.subtract, ast.Mult: g.multiply, ast.Div: g.divide, ast.Pow: f.power}
+_COMPARISONS: dict[type, Callable[[Node, Node], Node]] = {
+    ast.Lt: f.less,
+    ast.LtE: f.at_most,
+    ast.Gt: lambda a, b: f.less(b, a),
+    ast.GtE: lambda a, b: f.at_most(b, a),
+    ast.Eq: f.equal,
+    ast.NotEq: f.unequal,
+}
+
+
+class Columns(Protocol):
+    """What the language needs to know of a table."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def find(self, name: str) -> str | None:
+        """The column that a name means, whatever its case and spacing."""
+
+
+def parse_expression(text: str, columns: Columns) -> Node:
+    """A filter, or anything given in place of a column. An exact column name wins over reading it as an expression."""
+    if (name := columns.find(text)) is not None:
+        return leaf(COLUMN, name)
+    syntax = Syntax(text)
+    return Reader(syntax, columns).read(syntax.expression())
+
+
+class Reader:
+    """Reads expressions of columns. A model's reader adds parameters, definitions and effects."""
+
+    def __init__(self, syntax: Syntax, columns: Columns) -> None:
+        self.syntax, self.columns = syntax, columns
+        self._depth = 0
+
+    def read(self, tree: ast.expr, text: bool = False) -> Node:
+        """`text` says whether quoted text may stand here."""
+        self._depth += 1
+        if self._depth > MOST_DEPTH:
+            raise self.syntax.error(tree, f"This nests more than {MOST_DEPTH} deep. Write it more simply.")
+        node = self._read(tree)
+        self._depth -= 1
+        if node.op is TEXT and not text:
+            raise self.syntax.error(tree, "Text can only be compared with a column. Quote a column name in backticks.")
+        if node.op is CONSTANT and not math.isfinite(node.label):
+            raise self.syntax.error(tree, "This is too large, or is not a number. Check the arithmetic.")
+        return node
+
+    def _read(self, tree: ast.expr) -> Node:
+        match tree:
+            case ast.Constant(value=str() as value):
+                return leaf(TEXT, value)
+            case ast.Constant(value=float() as value):
+                return constant(value)
+            case ast.Name():
+                return self.name(tree)
+            case ast.BinOp():
+                return self._arithmetic(tree)
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Not() as op):
+                inner = self.read(tree.operand)
+                return f.equal(inner, 0) if isinstance(op, ast.Not) else -inner if isinstance(op, ast.USub) else inner
+            case ast.BoolOp():
+                return reduce(f.both if isinstance(tree.op, ast.And) else f.either, map(self.read, tree.values))
+            case ast.Compare():
+                links = zip([tree.left, *tree.comparators], tree.ops, tree.comparators, strict=False)
+                return reduce(f.both, [self._compare(*link) for link in links])
+            case ast.IfExp():
+                yes, test, no = self.read(tree.body), self.read(tree.test), self.read(tree.orelse)
+                return f.where(test, yes, no)
+            case ast.Call(func=ast.Name(id=name)):
+                return self.call(name, tree)
+            case ast.Subscript(value=ast.Name(id=name)):
+                return self.level(name, tree)
+        raise self.syntax.error(tree, "This is not part of the model language. Is an operator such as * missing?")
+
+    def _arithmetic(self, tree: ast.expr) -> Node:
+        # A long sum leans left; follow it by a loop, so that its length is not counted as depth.
+        spine = []
+        while isinstance(tree, ast.BinOp):
+            spine.append(tree)
+            tree = tree.left
+        node = self.read(tree)
+        for link in reversed(spine):
+            node = _ARITHMETIC[type(link.op)](node, self.read(link.right))
+        return node
+
+    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Node:
+        if isinstance(op, ast.In | ast.NotIn):
+            if not isinstance(right, ast.Tuple | ast.List) or not right.elts:
+                raise self.syntax.error(right, 'Expected a list of choices, such as ["C", "PF"].')
+            found = reduce(f.either, [self._compare(left, ast.Eq(), choice) for choice in right.elts])
+            return found if isinstance(op, ast.In) else f.equal(found, 0)
+        a, b = self.read(left, text=True), self.read(right, text=True)
+        for one, other, place in ((a, b, right), (b, a, left)):
+            if one.op is TEXT and (other.unknowns or not other.rowwise):
+                raise self.syntax.error(place, "Text can only be compared with a column, and this is not one.")
+        return _COMPARISONS[type(op)](a, b)
+
+    def name(self, tree: ast.Name) -> Node:
+        if (name := self.columns.find(tree.id)) is not None:
+            return leaf(COLUMN, name)
+        if tree.id == "pi":
+            return constant(math.pi)
+        raise self.syntax.error(tree, unknown("column", tree.id, self.columns.names))
+
+    def level(self, name: str, tree: ast.Subscript) -> Node:
+        raise self.syntax.error(tree, "Effects such as this belong in a model, not in a filter or a column.")
+
+    def call(self, name: str, tree: ast.Call) -> Node:
+        if name not in f.FUNCTIONS:
+            raise self.syntax.error(tree.func, unknown("function", name, self.functions()))
+        fewest, most, build = f.FUNCTIONS[name]
+        if tree.keywords or not fewest <= len(tree.args) <= most:
+            wanted = f"{fewest} argument{'s' * (fewest > 1)}{' or more' * (most > fewest)}"
+            raise self.syntax.error(tree, f"{name} takes {wanted}, without keywords.")
+        on_blanks = name in ("missing", "fill")
+        args = [self.read(arg, text=on_blanks and i == 1) for i, arg in enumerate(tree.args)]
+        if on_blanks and (args[0].unknowns or not args[0].rowwise):
+            raise self.syntax.error(tree.args[0], f"{name} needs a column here.")
+        return build(*args)
+
+    def functions(self) -> list[str]:
+        return sorted(f.FUNCTIONS)

@@ -1,0 +1,1 @@
+"""What the verbs return: immutable, and saved as JSON."""
