@@ -1,0 +1,159 @@
+"""A fitted distribution of talent, and what it makes of any record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.belief import Belief
+from truetalent.engine.link_normal import link_normal_posterior
+from truetalent.engine.luck import LUCKS, Luck
+from truetalent.engine.outcome import updated
+
+_BLOCK = 8192  # entities at a time, so that memory does not grow with the parts of a posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """One record for each entity."""
+
+    luck: str
+    y: Floats  # successes, count, or weighted mean value
+    n: Floats  # trials, exposure or weight; may be 0
+    rows: Floats | None = None  # how many rows with trials were added up
+    within: Floats | None = None  # over those rows, the sum of n * (rate - the entity's rate)^2
+    known_luck: bool = False  # normal luck only: the weights are 1 / se^2
+    terms: Floats | None = None  # (entities, terms), on which the centre is fitted
+    centre: Floats | None = None  # or each entity's centre, as it stands
+    playing: Floats | None = None  # the trials that stand for playing time, if not n; 0 where it is not known
+
+    @property
+    def kind(self) -> Luck:
+        return LUCKS[self.luck]
+
+    @property
+    def rate(self) -> Floats:
+        return self.kind.rate(self.y, self.n)
+
+    def __len__(self) -> int:
+        return len(self.n)
+
+    def take(self, rows: Ints | slice) -> "Records":
+        return replace(self, **{name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)})
+
+    def design(self) -> tuple[Floats, Floats]:
+        """The centre's link is offset + design @ coefficients."""
+        if self.centre is not None:
+            return self.kind.link(self.centre), np.empty((len(self), 0))
+        ones = np.ones((len(self), 1))
+        return np.zeros(len(self)), ones if self.terms is None else np.hstack([ones, self.terms])
+
+
+class Trend(NamedTuple):
+    """The allowance for playing time: what is added to the centre's link, straight between knots and flat beyond."""
+
+    log_trials: Floats
+    shifts: Floats
+    doubts: Floats  # the variance of each shift
+    share: float  # how much of the trend in the records is put down to talent
+    spread: float  # the variance of the shifts over all trials: the doubt where playing time is not known
+
+    def at(self, trials: Floats) -> tuple[Floats, Floats]:
+        known = trials > 0
+        place = np.log(np.where(known, trials, 1))
+        shift, doubt = (np.interp(place, self.log_trials, x) for x in (self.shifts, self.doubts))
+        return np.where(known, shift, 0), np.where(known, doubt, self.spread)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Population:
+    """A mixture with a part for each row of the arrays. What the parts are depends on the shape:
+
+    conjugate    values of the ballast, weighted by their posterior; a lone part where the ballast is taken as known
+    link-normal  values of talent's sd on the link scale, likewise; sizes are 1 / sd^2
+    learned      narrow kernels that together make the shape, and between which each record chooses
+    """
+
+    luck: str
+    shape: str = "conjugate"
+    weights: Floats
+    sizes: Floats
+    noise: Floats
+    shifts: Floats  # added to the centre's link
+    coefficients: Floats  # of Records.design
+    covariances: Floats  # (parts, coefficients, coefficients): their uncertainty, where a method carries it
+    trend: Trend | None = None
+
+    @property
+    def kind(self) -> Luck:
+        return LUCKS[self.luck]
+
+    def _centres(self, records: Records) -> tuple[Floats, Floats]:
+        """The link of each entity's centre in each part, and its variance."""
+        offset, design = records.design()
+        shift, doubt = np.zeros((2, len(records)))
+        if self.trend:
+            shift, doubt = self.trend.at(records.n if records.playing is None else records.playing)
+        scores = (offset + shift + design @ self.coefficients)[:, None] + self.shifts
+        return scores, ((design @ self.covariances) * design).sum(axis=2).T + doubt[:, None]
+
+    def prior(self, records: Records) -> Belief:
+        """Each entity's talent before its record is seen."""
+        nothing = np.zeros(len(records))
+        playing = records.n if records.playing is None else records.playing
+        return self.posterior(replace(records, y=nothing, n=nothing, playing=playing))
+
+    def posterior(self, records: Records) -> Belief:
+        kind, y, n = self.kind, records.y, records.n
+        scores, doubts = self._centres(records)
+        if self.shape == "link-normal":
+            return link_normal_posterior(kind, scores, doubts, self.sizes, self.noise, self.weights, y, n)
+        before = Belief.of(self.luck, kind.unlink(scores), self.sizes, self.noise, self.weights)
+        after = updated(before, y, n) if self.shape == "learned" else before.add(y, n)
+        if not doubts.any():
+            return after
+        # Doubt about the centre reaches talent in so far as talent is regressed to it.
+        slope = kind.variance(before.means)
+        doubt = doubts * slope**2 / (1 + kind.extra * doubts * slope) * (before.sizes / after.sizes) ** 2
+        sizes = kind.size(after.means, after.variances + doubt)
+        return Belief.of(self.luck, after.means, sizes, self.noise, after.weights)
+
+    def ballasts(self, records: Records) -> Floats:
+        """(entities, parts), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
+        if self.shape == "conjugate":
+            return np.broadcast_to(self.sizes * self.noise, (len(records), len(self.sizes)))
+        if self.shape == "learned":
+            whole = self.prior(records).merged()
+            return np.broadcast_to(whole.sizes * whole.noise, (len(records), len(self.sizes)))
+        nodes, weights = special.roots_hermitenorm(9)
+        rates = self.kind.unlink(self._centres(records)[0][..., None] + nodes / np.sqrt(self.sizes)[:, None])
+        mean = np.average(rates, axis=2, weights=weights)
+        variance = np.average((rates - mean[..., None]) ** 2, axis=2, weights=weights)
+        ballasts: Floats = self.kind.size(mean, variance) * self.noise
+        return ballasts
+
+    def reliability(self, records: Records) -> Floats:
+        n = records.n[:, None]
+        reliability: Floats = (n / np.maximum(n + self.ballasts(records), 1e-300)) @ self.weights
+        return reliability
+
+    def blocks(self, records: Records) -> Iterator[Records]:
+        return (records.take(slice(start, start + _BLOCK)) for start in range(0, len(records), _BLOCK))
+
+
+class Summary(NamedTuple):
+    """A population in a few numbers. Sds are of rates; the observed and luck sds give every entity equal weight."""
+
+    mean: float
+    ballast: float
+    ballast_low: float
+    ballast_high: float
+    observed_sd: float
+    luck_sd: float
+    talent_sd: float  # about the prior's centre
+    centre_sd: float  # of that centre, from entity to entity
+    luck_share: float  # of the variance between entities
+    noise: float  # see Belief.noise

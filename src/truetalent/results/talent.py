@@ -1,0 +1,228 @@
+"""What is known of one talent."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine.belief import Belief
+from truetalent.engine.luck import luck_named
+from truetalent.engine.outcome import Outcome, updated
+from truetalent.errors import DataError, Error, check_level
+from truetalent.results.base import Result
+
+
+class Odds(NamedTuple):
+    """The chances of finishing above, below and exactly on a line. They add to one."""
+
+    over: float
+    under: float
+    push: float
+
+
+class Curves(NamedTuple):
+    """Densities over `rate`, each with an area of one. Without a record there is only the posterior."""
+
+    rate: Floats
+    prior: Floats | None
+    likelihood: Floats | None
+    posterior: Floats
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Talent(Result):
+    """What is known of one talent: a league's before any record is seen, or an entity's after it.
+
+    >>> team = Talent(mean=0.5, ballast=74).update(100, 162)
+    >>> round(team.mean, 3), round(team.odds(trials=162, line=104.5).over, 3)
+    (0.581, 0.099)
+
+    mean     the expected rate
+    ballast  how many trials, or how much exposure or weight, this knowledge is worth; a record adds its own
+    luck     "binomial", "poisson" or "normal"
+    luck_sd  for normal luck, its sd in one unit of weight
+    """
+
+    mean: float
+    ballast: float
+    luck: str = "binomial"
+    luck_sd: float | None = None
+    name: str | None = None
+    record: tuple[float, float] | None = None  # all that has been seen: successes and trials, or their like
+    prior: Belief | None = None  # before that record
+    posterior: Belief | None = None  # where the mean and the ballast do not tell all
+    notes: list[str] = field(default_factory=list)
+    call: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        kind = luck_named(self.luck)
+        if not kind.low < _number("mean", self.mean) < kind.high:
+            wanted = "lie between 0 and 1. For 36%, give 0.36" if kind.high == 1 else "be above 0"
+            raise Error(f"mean is {self.mean:g}, but with {self.luck} luck it must {wanted}.")
+        if not (self.ballast == math.inf or _number("ballast", self.ballast) > 0):
+            raise Error(f"ballast is {self.ballast:g}, but it must be above 0: it is a number of average trials.")
+        if self.luck != "normal" and self.luck_sd is not None:
+            raise Error(f'{self.luck.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
+        if self.luck == "normal" and (self.luck_sd is None or _number("luck_sd", self.luck_sd) <= 0):
+            raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
+
+    @classmethod
+    def from_spread(
+        cls,
+        observed_sd: float,
+        trials: float | None = None,
+        *,
+        mean: float,
+        luck: str = "binomial",
+        luck_sd: float | None = None,
+        exposure: float | None = None,
+        weight: float | None = None,
+    ) -> "Talent":
+        """Tango's method: a league's talent, from the sd of its records over a given number of trials."""
+        one = cls(mean=mean, ballast=1, luck=luck, luck_sd=luck_sd)
+        n = one._size(trials, exposure, weight)
+        unit = float(one.belief.kind.variance(mean) * one.belief.noise[0, 0])
+        if _number("observed_sd", observed_sd) <= math.sqrt(unit / n):
+            raise Error(
+                f"An sd of {observed_sd:g} is no more than luck alone gives ({math.sqrt(unit / n):.3g}), so it shows "
+                "no spread in talent. Use longer records, or give the ballast itself."
+            )
+        if luck == "binomial" and observed_sd**2 > unit:
+            raise Error(f"Rates that average {mean:g} cannot have an sd of {observed_sd:g}. For 7%, give 0.07.")
+        return cls(mean=mean, ballast=unit / (observed_sd**2 - unit / n), luck=luck, luck_sd=luck_sd)
+
+    @classmethod
+    def of(cls, belief: Belief, **fields: Any) -> "Talent":
+        """From a lone entity's posterior, which it keeps in full."""
+        whole = belief.merged()
+        noise = float(whole.noise[0, 0])
+        return cls(
+            mean=float(belief.kind.inside(belief.mean[0])),
+            ballast=float(whole.sizes[0, 0]) * noise if whole.sizes[0, 0] < 1e99 else math.inf,
+            luck=belief.luck,
+            luck_sd=math.sqrt(noise) if belief.luck == "normal" else None,
+            posterior=belief,
+            **fields,
+        )
+
+    @cached_property
+    def belief(self) -> Belief:
+        noise = (self.luck_sd or 1) ** 2
+        return self.posterior or Belief.of(self.luck, self.mean, self.ballast / noise, noise)
+
+    @property
+    def sd(self) -> float:
+        """Of talent itself, without the luck of any later sample."""
+        return float(self.belief.sd[0])
+
+    @property
+    def observed(self) -> float | None:
+        """The record's own rate."""
+        y, n = self.record or (0, 0)
+        return None if not n else y if self.luck == "normal" else y / n
+
+    def update(
+        self,
+        successes: float | None = None,
+        trials: float | None = None,
+        *,
+        count: float | None = None,
+        exposure: float | None = None,
+        value: float | None = None,
+        weight: float | None = None,
+    ) -> "Talent":
+        """This talent after one more record: successes of trials, a count in an exposure, or a value of a weight."""
+        kind = self.belief.kind
+        n = self._size(trials, exposure, weight, empty=True)
+        y = _one(kind.columns[0], successes, count, value)
+        if self.luck != "normal" and (y < 0 or (y > n if self.luck == "binomial" else y > 0 == n)):
+            rule = "lie between 0 and the trials" if self.luck == "binomial" else "be 0 or more, and 0 without exposure"
+            raise DataError(f"{y:g} in {n:g} is impossible: the {kind.columns[0]} must {rule}. Are the two swapped?")
+        before_y, before_n = self.record or (0.0, 0.0)
+        total = (before_y * before_n + y * n) / ((before_n + n) or 1) if self.luck == "normal" else before_y + y
+        after = updated(self.belief, np.array([y]), np.array([n]))
+        prior = self.prior or self.belief
+        return Talent.of(after, name=self.name, record=(total, before_n + n), prior=prior, notes=self.notes)
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Where talent lies. For where a later sample will fall, see `outcome_interval`."""
+        check_level(level)
+        low, high = self.belief.interval(level)
+        return float(low[0]), float(high[0])
+
+    def chance_above(self, other: "float | Talent") -> float:
+        """The chance that this talent is above a rate, or above another talent that is independent of it."""
+        if isinstance(other, Talent):
+            return self.belief.chance_above(other.belief)
+        if self.luck == "binomial" and not 0 <= _number("The rate", other) <= 1:
+            raise Error(f"The rate is {other:g}, but it must lie between 0 and 1. For 55%, give 0.55.")
+        return float(1 - self.belief.cdf(_number("The rate", other))[0])
+
+    def odds(
+        self, trials: float | None = None, *, line: float, exposure: float | None = None, weight: float | None = None
+    ) -> Odds:
+        """Over, under and push for the next sample's successes, count or mean value, with doubt about talent."""
+        chances = self._next(trials, exposure, weight).odds(_number("line", line))
+        return Odds(*(float(chance[0]) for chance in chances))
+
+    def outcome_interval(
+        self,
+        trials: float | None = None,
+        level: float = 0.95,
+        *,
+        exposure: float | None = None,
+        weight: float | None = None,
+    ) -> tuple[float, float]:
+        """Where the next sample's successes, count or mean value will fall."""
+        check_level(level)
+        low, high = self._next(trials, exposure, weight).interval(level)
+        return float(low[0]), float(high[0])
+
+    def curves(self, points: int = 400) -> Curves:
+        """The prior, the record's likelihood and the posterior, for drawing."""
+        kind, beliefs = self.belief.kind, [self.belief]
+        if self.prior and self.record and self.record[1] > 0:
+            # The likelihood is the posterior from a flat start.
+            y, n = np.array(self.record)[:, None] / self.belief.merged().noise[0, 0]
+            mean, size = {"binomial": ((y + 1) / (n + 2), n + 2), "poisson": ((y + 1) / n, n)}.get(
+                self.luck, (self.record[0], n)
+            )
+            beliefs += [self.prior, Belief.of(self.luck, mean, size)]
+        ends = np.array([belief.interval(0.998) for belief in beliefs])[..., 0]
+        # Each curve has its own share of the points, so that a narrow one is drawn as well as a wide one.
+        spans = [*ends, (ends.min(), ends.max())]
+        rate = np.unique(kind.inside(np.concatenate([np.linspace(*span, points // len(spans)) for span in spans])))
+        posterior, *before = (belief.density(rate) for belief in beliefs)
+        prior, likelihood = before or (None, None)
+        return Curves(rate, prior, likelihood, posterior)
+
+    def _size(self, *given: float | None, empty: bool = False) -> float:
+        name = self.belief.kind.columns[1]
+        n = 1.0 if self.luck == "normal" and all(x is None for x in given) else _one(name, *given)
+        if n < 0 or (n == 0 and not empty):
+            raise DataError(f"{name} is {n:g}, but it must be {'0 or more' if empty else 'above 0'}.")
+        return n
+
+    def _next(self, *given: float | None) -> Outcome:
+        n = self._size(*given)
+        if self.luck == "binomial" and n != round(n):
+            raise DataError(f"trials is {n:g}, but the next sample must have a whole number of them.")
+        return Outcome(self.belief, n)
+
+
+def _one(name: str, *given: float | None) -> float:
+    """The number that was given under any one of its names."""
+    numbers = [x for x in given if x is not None]
+    if len(numbers) != 1:
+        raise Error(f"Give the {name} once, as {name}=...")
+    return _number(name, numbers[0])
+
+
+def _number(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise Error(f"{name} is {value!r}, but it must be a finite number.")
+    return float(value)
