@@ -18,8 +18,13 @@ from truetalent.language.graph import (
     Node,
     Primitive,
     Range,
+    constant,
     subtract,
+    total,
 )
+from truetalent.language.special import lgamma
+
+NEVER = constant(-math.inf)  # the log of no chance
 
 # Conditions are the numbers 0 and 1.
 
@@ -66,9 +71,11 @@ def _log(x: Node) -> Node | None:
         return x.args[0]
     if x.op is logistic:
         return -softplus(-x.args[0])
+    if x.op is normal_cdf:
+        return log_normal_cdf(x.args[0])
     if x.op is subtract and x.args[0] is ONE:
         inner = x.args[1]
-        return log(complement(inner)) if inner.op is logistic else log1p(-inner)
+        return log(complement(inner)) if inner.op in (logistic, normal_cdf) else log1p(-inner)
     return None
 
 
@@ -122,12 +129,35 @@ atan = Primitive(
 tanh = Primitive(
     "tanh", np.tanh, lambda _, x: [4 * logistic(2 * x) * logistic(-2 * x)], range=Range(-1, 1), sheet="TANH({0})"
 )
-lgamma = Primitive("lgamma", special.gammaln, lambda _, x: [polygamma(0, x)], sheet="GAMMALN({0})")
-polygamma: Primitive = Primitive(
-    "polygamma",
-    lambda order, x: special.polygamma(int(order), x) if order else special.digamma(x),
-    lambda _, order, x: [0, polygamma(order + 1, x)],
+floor = Primitive("floor", np.floor, sheet="INT({0})")
+log_normal_cdf: Primitive = Primitive(
+    "log_normal_cdf", special.log_ndtr, lambda _, x: [_normal_hazard(x)], sheet="LN(NORMSDIST({0}))"
 )
+_normal_hazard = Primitive(
+    "normal_hazard",
+    lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)),
+    lambda node, x: [-node * (x + node)],
+)
+# log(1 - exp(x)), for x <= 0
+log1mexp: Primitive = Primitive(
+    "log1mexp",
+    lambda x: np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
+    chain=lambda node, d: -_weighted(exp(node.args[0] - node), d[0]),
+    sheet="LN(1-EXP({0}))",
+)
+logaddexp: Primitive = Primitive(
+    "logaddexp",
+    np.logaddexp,
+    chain=lambda node, d: total(_weighted(exp(x - node), slope) for x, slope in zip(node.args, d, strict=True)),
+    simplify=lambda a, b: b if a is NEVER else a if b is NEVER else None,
+    sheet="(MAX({0},{1})+LN(1+EXP(-ABS({0}-{1}))))",
+)
+
+
+def _weighted(weight: Node, slope: Node) -> Node:
+    """A part with no weight adds nothing, even if its own slope is infinite."""
+    return weight * slope if slope.op is CONSTANT else where(equal(weight, 0), 0, weight * slope)
+
 
 # past(x, rate, k, timeline) sums x * lag^k * exp(-rate * lag) over earlier times, so its derivatives are its own kind.
 past: Primitive = Primitive(
@@ -149,12 +179,16 @@ def complement(p: Node) -> Node:
     return p.op(-p.args[0]) if p.op in (logistic, normal_cdf) else 1 - p
 
 
+def reciprocal(x: Node) -> Node:
+    return exp(-x.args[0]) if x.op is exp else 1 / x
+
+
 def xlogy(x: Node, y: Node) -> Node:
     """x * log(y), which is 0 where x is. It stays linear in x, so that rows can be merged."""
     logged = log(y)
-    if logged.op is log1p:
+    if logged.op is log1p and y.op is subtract:
         return x * log1p(logged.args[0] + equal(x, 0))
-    return x * (log(y + equal(x, 0)) if logged.op in (log, CONSTANT) else logged)
+    return x * (logged if y.op in (exp, logistic, normal_cdf) else log(y + equal(x, 0)))
 
 
 def normal_density(x: Node) -> Node:

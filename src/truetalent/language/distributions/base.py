@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.language.graph import Node, Range
+from truetalent.language.distributions.inversion import invert
+from truetalent.language.functions import NEVER, at_most, both, equal, floor, less, log1mexp, logaddexp, sqrt, where
+from truetalent.language.graph import SLOT, ZERO, Node, Range, constant, leaf
+from truetalent.language.program import Program
 
 Value = Callable[[Node], Floats]  # evaluates a node, broadcast to the shape at hand
+Guess = list[Floats | float | None]
+Rules = list[tuple[Node, str]]
+
+FAMILIES: dict[str, list[type[Distribution]]] = {}  # by name in the language; a name may have several forms
 
 
 class Argument(NamedTuple):
@@ -20,19 +28,32 @@ class Argument(NamedTuple):
 
 
 class Distribution:
-    """A family with its arguments filled in by nodes."""
+    """A family with its arguments filled in by nodes. A subclass that defines `takes` is thereby part of the language."""
 
     discrete: bool = False
+    atom: bool = False  # whether, though not discrete, it gives exactly 0 a chance of its own
     outcomes: int = 1  # how many names stand left of the ~
     many_optima: bool = False  # whether the likelihood can have several optima even where its arguments are linear
+    called: ClassVar[str] = ""  # its name in the language, if not that of the class
     takes: ClassVar[dict[str, Range]] = {}  # each argument's name and legal range, in order
+    keywords: ClassVar[tuple[str, ...]] = ()  # the arguments that must be given by keyword
+    counted: ClassVar[tuple[str, ...]] = ()  # the arguments that must be data, not unknowns
+    variadic: ClassVar[bool] = False  # whether it takes any number of arguments, without keywords
+
+    def __init_subclass__(cls) -> None:
+        if "takes" in vars(cls) or "variadic" in vars(cls):
+            FAMILIES.setdefault(cls.called or cls.__name__, []).append(cls)
 
     def __init__(self, *args: Node) -> None:
         self.args = args
 
     @property
     def name(self) -> str:
-        return type(self).__name__
+        return self.called or type(self).__name__
+
+    def objection(self) -> str | None:
+        """The sentence for arguments that cannot go together, whatever the data."""
+        return None
 
     def arguments(self) -> list[Argument]:
         """Every argument, those of inner distributions too."""
@@ -51,29 +72,94 @@ class Distribution:
         """Bounds on the outcome, as far as they are constant. A prior passes them on to its parameter."""
         return Range()
 
-    def rules(self, *y: Node) -> list[tuple[Node, str]]:
+    def edges(self) -> tuple[Node, Node]:
+        """The least and the greatest outcome, row by row."""
+        low, high = self.support()
+        return constant(low), constant(high)
+
+    def rules(self, *y: Node) -> Rules:
         """Conditions that a possible row meets, each with the sentence for a row that does not."""
         return []
 
-    def guess(self, value: Value, *y: Floats) -> list[Floats | float | None]:
+    def guess(self, value: Value, *y: Floats) -> Guess:
         """For each of `arguments`, a rough value well inside its range, row by row where a row tells of it.
 
         `value` can evaluate only nodes without unknowns. None means no idea, or an argument that is data.
         """
         return [None] * len(self.arguments())
 
-    def logcdf(self, y: Node) -> Node:
-        """log P(Y <= y), for any real y."""
-        raise NotImplementedError
-
-    def logsf(self, y: Node) -> Node:
-        """log P(Y > y), for any real y."""
-        raise NotImplementedError
-
     def mean(self) -> tuple[Node, ...]:
-        """The expected value of each outcome."""
+        """The expected value of each outcome: NaN or an infinity where it has none."""
+        raise NotImplementedError
+
+    def variance(self) -> tuple[Node, ...]:
+        """The variance of each outcome: NaN or infinity where it has none."""
         raise NotImplementedError
 
     def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
-        """One draw of each outcome for every element of the arguments' values."""
+        """One draw of each outcome for every element of the arguments' values, which must be legal."""
+        return (self.quantile(value, rng.random(np.shape(value(self.arguments()[0].node)))),)
+
+    def marginals(self) -> list[Distribution]:
+        """The distribution of each outcome on its own."""
+        return [self]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        """`log_tail`, for a y between the edges that is whole if the distribution is discrete."""
         raise NotImplementedError
+
+    def log_tail(self, y: Node, upper: bool) -> Node:
+        """log P(Y > y) if upper, or else log P(Y <= y), for any real y."""
+        low, high = self.edges()
+        y = floor(y) if self.discrete else y
+        if self.discrete and y is low:
+            tail = log1mexp(self.logpdf(y)) if upper else self.logpdf(y)
+        else:
+            tail = self._tail(y, upper)
+        if high.label != math.inf:
+            tail = where(at_most(high, y), NEVER if upper else ZERO, tail)
+        if low is not NEVER:
+            tail = where((less if self.discrete or self.atom else at_most)(y, low), ZERO if upper else NEVER, tail)
+        return tail
+
+    def logcdf(self, y: Node) -> Node:
+        """log P(Y <= y), for any real y."""
+        return self.log_tail(y, False)
+
+    def logsf(self, y: Node) -> Node:
+        """log P(Y > y), for any real y."""
+        return self.log_tail(y, True)
+
+    def logmass(self, y: Node) -> Node:
+        """log P(Y = y), for any real y."""
+        if not self.discrete:
+            return where(equal(y, 0), self.logpdf(ZERO), NEVER) if self.atom else NEVER
+        low, high = self.edges()
+        return where(both(whole(y), both(at_most(low, y), at_most(y, high))), self.logpdf(y), NEVER)
+
+    def log_from(self, y: Node) -> Node:
+        """log P(Y >= y), for any real y."""
+        return self.logsf(-floor(-y) - 1) if self.discrete else logaddexp(self.logsf(y), self.logmass(y))
+
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        """The least y with P(Y <= y) >= chance."""
+        nodes = [argument.node for argument in self.arguments()]
+        values: dict[Node, Any] = {node: value(node) for node in nodes if node.rowwise or node.unknowns}
+        y = leaf(SLOT, "quantile")
+        cdf = Program([self.logcdf(y)], values)
+        centre, spread = Program(self.whereabouts(), values)(values)
+        centre, chance = np.broadcast_arrays(centre, chance, value(nodes[0]))[:2]
+        return invert(lambda at: np.exp(cdf(values | {y: at})[0]), chance, centre, spread, self.discrete)
+
+    def whereabouts(self) -> tuple[Node, Node]:
+        """A rough centre and spread, finite even where the mean and variance are not."""
+        return self.mean()[0], sqrt(self.variance()[0])
+
+
+def whole(y: Node) -> Node:
+    return equal(y, floor(y))
+
+
+def spread_of(y: Floats) -> float:
+    """The sd, or for values that do not vary, something positive on their scale."""
+    return float(np.std(y)) or 0.1 * float(np.max(np.abs(y))) or 1.0

@@ -1,0 +1,167 @@
+"""Distributions of counts, of their differences and of pairs of them."""
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, whole
+from truetalent.language.graph import POSITIVE, Node, Range
+from truetalent.language.series import Series
+from truetalent.language.special import factorial_remainder, lgamma, negative_binomial
+from truetalent.language.tails import log_beta_tail, log_gamma_tail
+
+
+def _means(y: Floats) -> Floats:
+    return np.asarray(0.8 * y + 0.2 * min(float(y.sum() + 0.5) / y.size, float(np.median(y)) + 1))
+
+
+def poisson_draws(mean: Floats, rng: np.random.Generator) -> Floats:
+    """NumPy refuses a mean past 1e18, where the luck is anyway too small to show."""
+    return np.where(mean < 1e18, rng.poisson(np.minimum(mean, 1e18)), mean)
+
+
+class Count(Distribution):
+    discrete = True
+
+    def support(self) -> Range:
+        return POSITIVE
+
+    def rules(self, *y: Node) -> Rules:
+        return [
+            rule
+            for count in y
+            for rule in (
+                (f.at_most(0, count), f"A count of {self.name} cannot be negative."),
+                (whole(count), f"A count of {self.name} must be a whole number. For amounts, use Gamma or Tweedie."),
+            )
+        ]
+
+    def mean(self) -> tuple[Node, ...]:
+        return self.args[: self.outcomes]
+
+
+class Poisson(Count):
+    takes = {"mean": POSITIVE}
+
+    def logpdf(self, *y: Node) -> Node:
+        return f.xlogy(y[0], self.args[0]) - self.args[0] - lgamma(y[0] + 1)
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [_means(y[0])]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        return log_gamma_tail(y + 1, self.args[0], not upper)
+
+    def variance(self) -> tuple[Node, ...]:
+        return self.args
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        return (poisson_draws(value(self.args[0]), rng),)
+
+
+class NegBinomial(Count):
+    takes = {"mean": POSITIVE, "shape": POSITIVE}
+    keywords = tuple(takes)
+
+    def logpdf(self, *y: Node) -> Node:
+        return negative_binomial(y[0], *self.args) - factorial_remainder(y[0])
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        mean = float(y[0].mean()) or 0.1
+        return [_means(y[0]), max(mean * mean / max(float(y[0].var()) - mean, 0.2 * mean), 0.2)]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        mean, shape = self.args
+        return log_beta_tail(shape, y + 1, f.log(shape) - f.log(mean), upper)
+
+    def variance(self) -> tuple[Node, ...]:
+        mean, shape = self.args
+        return (mean + mean * mean / shape,)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        mean, shape = map(value, self.args)
+        return (poisson_draws(rng.gamma(shape, mean / shape), rng),)
+
+
+class Skellam(Distribution):
+    """One Poisson count less another."""
+
+    takes = {"mean1": POSITIVE, "mean2": POSITIVE}
+    discrete = True
+
+    def _likeliest(self, y: Node) -> Node:
+        """About the likeliest value of the second count, given the difference."""
+        return f.sqrt(0.25 * y * y + self.args[0] * self.args[1]) - 0.5 * y
+
+    def logpdf(self, *y: Node) -> Node:
+        peak = self._likeliest(f.absolute(y[0]))
+        return _PAIRS.log_sum(*window(peak, peak), y[0], *self.args)
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        # A far tail is nearly all its first term; a near one spreads over the second count's own range.
+        peak = (f.minimum if upper else f.maximum)(self._likeliest(y), self.args[1])
+        return _PAIR_TAILS[upper].log_sum(*window(peak, peak), y, *self.args)
+
+    def rules(self, *y: Node) -> Rules:
+        return [(whole(y[0]), "A Skellam outcome must be a whole number.")]
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        least = max(float(y[0].var() - np.abs(y[0].mean())) / 2, 0.2)
+        drift = 0.5 * (y[0] + y[0].mean())
+        return [least + np.maximum(drift, 0), least + np.maximum(-drift, 0)]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (self.args[0] - self.args[1],)
+
+    def variance(self) -> tuple[Node, ...]:
+        return (self.args[0] + self.args[1],)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        return (poisson_draws(value(self.args[0]), rng) - poisson_draws(value(self.args[1]), rng),)
+
+
+def window(peak: Node, variance: Node, least: int = 0) -> tuple[Node, Node]:
+    """The terms that matter in a series shaped like a Poisson distribution."""
+    reach = 8.5 * f.sqrt(variance)
+    return f.maximum(f.floor(peak - reach - 2), least), f.floor(peak + reach + 12)
+
+
+_PAIRS = Series(
+    3, lambda j, y, one, two: Poisson(one).logpdf(j + f.maximum(y, 0)) + Poisson(two).logpdf(j + f.maximum(-y, 0))
+)
+_PAIR_TAILS = {
+    False: Series(3, lambda j, y, one, two: Poisson(two).logpdf(j) + Poisson(one).logcdf(y + j)),
+    True: Series(3, lambda j, y, one, two: Poisson(two).logpdf(j) + Poisson(one).logsf(y + j)),
+}
+
+
+class DixonColes(Count):
+    """Two Poisson scores, with the chances of 0-0, 1-0, 0-1 and 1-1 shifted so that each side's own stay the same."""
+
+    takes = {"mean1": POSITIVE, "mean2": POSITIVE, "rho": Range(-1, 1)}
+    outcomes = 2
+
+    def logpdf(self, *y: Node) -> Node:
+        (one, two, rho), (home, away) = self.args, y
+        # 1 - rho (one or -1) (two or -1), as each score is 0 or 1
+        lean = [f.equal(score, 0) * mean - f.equal(score, 1) for score, mean in zip(y, (one, two), strict=True)]
+        return Poisson(one).logpdf(home) + Poisson(two).logpdf(away) + f.log1p(-rho * lean[0] * lean[1])
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [_means(y[0]), _means(y[1]), 0.0]
+
+    def variance(self) -> tuple[Node, ...]:
+        return self.args[:2]
+
+    def marginals(self) -> list[Distribution]:
+        return [Poisson(mean) for mean in self.args[:2]]
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        one, two, rho = map(value, self.args)
+        home, away = poisson_draws(one, rng), poisson_draws(two, rng)
+        # The four low scores keep their total chance, so a pair that falls among them is drawn again from them.
+        shift = rho * one * two
+        steps = np.cumsum(np.maximum([1 - shift, two + shift, one + shift, one * two - shift], 0), axis=0)
+        cell = np.sum(rng.random(home.shape) * steps[-1] > steps[:-1], axis=0)
+        low = (home <= 1) & (away <= 1)
+        return np.where(low, cell // 2, home), np.where(low, cell % 2, away)

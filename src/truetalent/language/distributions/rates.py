@@ -1,0 +1,200 @@
+"""Distributions of successes in trials, and of rates between 0 and 1."""
+
+import math
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of, whole
+from truetalent.language.graph import CONSTANT, ONE, POSITIVE, UNIT, ZERO, Node, Range
+from truetalent.language.series import Series
+from truetalent.language.special import beta_binomial, factorial_remainder
+from truetalent.language.tails import beta_kernel, log_beta_tail
+
+
+def _rates(y: Floats, n: Floats | float) -> Floats:
+    """Each row's rate, with two trials of the pooled rate added."""
+    pooled = (y.sum() + 0.5) / (np.broadcast_to(n, y.shape).sum() + 1)
+    return np.asarray((y + 2 * pooled) / (n + 2))
+
+
+def _log_best(y: Node, n: Node) -> Node:
+    """The binomial's log probability of y at p = y / n."""
+    return factorial_remainder(n) - factorial_remainder(y) - factorial_remainder(n - y)
+
+
+class Bernoulli(Distribution):
+    takes = {"p": UNIT}
+    discrete = True
+
+    def logpdf(self, *y: Node) -> Node:
+        return f.xlogy(y[0], self.args[0]) + f.xlogy(1 - y[0], f.complement(self.args[0]))
+
+    def support(self) -> Range:
+        return UNIT
+
+    def rules(self, *y: Node) -> Rules:
+        legal = f.either(f.equal(y[0], 0), f.equal(y[0], 1))
+        return [(legal, "A Bernoulli outcome must be 0 or 1. For several trials, use Binomial(n, p).")]
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [_rates(y[0], 1)]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        return f.log(self.args[0] if upper else f.complement(self.args[0]))
+
+    def mean(self) -> tuple[Node, ...]:
+        return self.args
+
+    def variance(self) -> tuple[Node, ...]:
+        return (self.args[0] * f.complement(self.args[0]),)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        p = value(self.args[0])
+        return ((rng.random(np.shape(p)) < p).astype(np.float64),)
+
+
+class Trials(Distribution):
+    """Successes in the number of trials that the first argument gives, at the mean rate that the second does."""
+
+    discrete = True
+    counted = ("n",)
+
+    def support(self) -> Range:
+        return Range(0, self.args[0].label if self.args[0].op is CONSTANT else math.inf)
+
+    def edges(self) -> tuple[Node, Node]:
+        return ZERO, self.args[0]
+
+    def rules(self, *y: Node) -> Rules:
+        n = self.args[0]
+        return [
+            (f.both(f.at_most(0, y[0]), f.at_most(0, n)), "Successes and trials cannot be negative."),
+            (f.at_most(y[0], n), "Successes cannot exceed trials; are the two columns swapped?"),
+            (f.both(whole(y[0]), whole(n)), "Successes and trials must be whole numbers. For a rate, use Beta."),
+        ]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (self.args[0] * self.args[1],)
+
+
+class Binomial(Trials):
+    takes = {"n": POSITIVE, "p": UNIT}
+
+    def logpdf(self, *y: Node) -> Node:
+        (n, p), failures = self.args, self.args[0] - y[0]
+        # log C(n, y), without the three huge log-gammas
+        choose = (
+            _log_best(y[0], n) - f.xlogy(y[0], y[0] / f.maximum(n, 1)) - f.xlogy(failures, failures / f.maximum(n, 1))
+        )
+        return choose + f.xlogy(y[0], p) + f.xlogy(failures, f.complement(p))
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [None, _rates(y[0], value(self.args[0]))]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        return log_beta_tail(y + 1, self.args[0] - y, f.logit(self.args[1]), not upper)
+
+    def variance(self) -> tuple[Node, ...]:
+        return (self.mean()[0] * f.complement(self.args[1]),)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        return (np.asarray(rng.binomial(value(self.args[0]).astype(np.int64), value(self.args[1])), np.float64),)
+
+
+class BetaBinomial(Trials):
+    takes = {"n": POSITIVE, "mean": UNIT, "ballast": POSITIVE}
+    keywords = ("mean", "ballast")
+
+    def logpdf(self, *y: Node) -> Node:
+        n, mean, ballast = self.args
+        return _log_best(y[0], n) + beta_binomial(y[0], n - y[0], mean, f.complement(mean), ballast)
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        n = value(self.args[0])
+        p = (y[0].sum() + 0.5) / (n.sum() + 1)
+        # Moments: each row's squared residual exceeds luck's share by n (n - 1) / (ballast + 1).
+        pairs = float(np.sum(n * (n - 1))) or 1.0
+        extra = float(np.sum((y[0] - n * p) ** 2 / (p * (1 - p)) - n))
+        return [None, _rates(y[0], n), max(pairs / max(extra, math.sqrt(2 * np.sum(n * n)), 1.0) - 1, 1.0)]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        # Past 40 sds from the cut or from the mean, whichever is farther out, nothing is left to add.
+        centre, spread = self.whereabouts()
+        reach = 40 * spread + 20
+        first = y + 1 if upper else f.minimum(y, centre) - reach
+        last = f.maximum(y, centre) + reach if upper else y
+        if upper:
+            first = f.maximum(first, centre - reach)
+        else:
+            last = f.minimum(last, centre + reach)
+        return _SUCCESSES.log_sum(f.maximum(f.floor(first), 0), f.minimum(f.floor(last), self.args[0]), *self.args)
+
+    def variance(self) -> tuple[Node, ...]:
+        n, mean, ballast = self.args
+        return (n * mean * f.complement(mean) * (1 + (n - 1) / (ballast + 1)),)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        p = BetaByMean(*self.args[1:]).draw(value, rng)[0]
+        return (np.asarray(rng.binomial(value(self.args[0]).astype(np.int64), p), np.float64),)
+
+
+_SUCCESSES = Series(3, lambda j, *args: BetaBinomial(*args).logpdf(j))
+
+
+class Beta(Distribution):
+    takes = {"a": POSITIVE, "b": POSITIVE}
+
+    def _shapes(self) -> tuple[Node, Node]:
+        return self.args[0], self.args[1]
+
+    def logpdf(self, *y: Node) -> Node:
+        logs = f.log(y[0]), f.log(f.complement(y[0]))
+        return beta_kernel(*self._shapes(), *logs) - logs[0] - logs[1]
+
+    def support(self) -> Range:
+        return UNIT
+
+    def rules(self, *y: Node) -> Rules:
+        inside = f.both(f.less(0, y[0]), f.less(y[0], ONE))
+        return [(inside, "A Beta outcome must lie strictly between 0 and 1. For counts, use BetaBinomial.")]
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        mean, ballast = float(y[0].mean()), _ballast(y[0])
+        return [mean * ballast, (1 - mean) * ballast]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        return log_beta_tail(*self._shapes(), f.logit(y), upper)
+
+    def mean(self) -> tuple[Node, ...]:
+        a, b = self.args
+        return (a / (a + b),)
+
+    def variance(self) -> tuple[Node, ...]:
+        a, b = self._shapes()
+        return (a / (a + b) * (b / (a + b)) / (a + b + 1),)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        a, b = (np.maximum(value(shape), 1e-300) for shape in self._shapes())
+        return (rng.beta(a, b),)
+
+
+class BetaByMean(Beta):
+    called = "Beta"
+    takes = {"mean": UNIT, "ballast": POSITIVE}
+    keywords = tuple(takes)
+
+    def _shapes(self) -> tuple[Node, Node]:
+        mean, ballast = self.args
+        return mean * ballast, f.complement(mean) * ballast
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [0.9 * y[0] + 0.1 * y[0].mean(), _ballast(y[0])]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (self.args[0],)
+
+
+def _ballast(y: Floats) -> float:
+    return max(float(y.mean() * (1 - y.mean())) / spread_of(y) ** 2 - 1, 0.5)

@@ -1,0 +1,181 @@
+"""Distributions of any real number."""
+
+import math
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of
+from truetalent.language.graph import CONSTANT, POSITIVE, REAL, Node, Range, constant
+from truetalent.language.special import LOG_ROOT_TAU, excess, scaled_log1p
+from truetalent.language.tails import log_beta_tail
+
+
+class Shifted(Distribution):
+    """A standard shape, symmetric about 0, moved and stretched by its last two arguments."""
+
+    def _density(self, z: Node) -> Node:
+        raise NotImplementedError
+
+    def _below(self, z: Node) -> Node:
+        raise NotImplementedError
+
+    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        raise NotImplementedError
+
+    def logpdf(self, *y: Node) -> Node:
+        centre, scale = self.args[-2:]
+        return self._density((y[0] - centre) / scale) - f.log(scale)
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        centre, scale = self.args[-2:]
+        return self._below((centre - y if upper else y - centre) / scale)
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [y[0], spread_of(y[0])]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (self.args[-2],)
+
+    def whereabouts(self) -> tuple[Node, Node]:
+        return self.args[-2], self.args[-1]
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        centre, scale = map(value, self.args[-2:])
+        return (centre + scale * self._standard(value, rng, np.shape(centre)),)
+
+
+class Normal(Shifted):
+    takes = {"mean": REAL, "sd": POSITIVE}
+
+    def _density(self, z: Node) -> Node:
+        return -0.5 * (z * z) - LOG_ROOT_TAU
+
+    def _below(self, z: Node) -> Node:
+        return f.log_normal_cdf(z)
+
+    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.standard_normal(shape)
+
+    def variance(self) -> tuple[Node, ...]:
+        return (self.args[1] * self.args[1],)
+
+
+class Logistic(Shifted):
+    takes = {"mean": REAL, "scale": POSITIVE}
+
+    def _density(self, z: Node) -> Node:
+        return -f.softplus(z) - f.softplus(-z)
+
+    def _below(self, z: Node) -> Node:
+        return -f.softplus(-z)
+
+    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.logistic(size=shape)
+
+    def variance(self) -> tuple[Node, ...]:
+        return (self.args[1] * self.args[1] * (math.pi**2 / 3),)
+
+
+def _robust_spread(y: Floats) -> float:
+    return float(np.median(np.abs(y - np.median(y)))) or spread_of(y)
+
+
+class Cauchy(Shifted):
+    takes = {"location": REAL, "scale": POSITIVE}
+    many_optima = True
+
+    def _density(self, z: Node) -> Node:
+        return -f.log1p(z * z) - math.log(math.pi)
+
+    def _below(self, z: Node) -> Node:
+        return f.log(f.where(f.less(z, -1), f.atan(-1 / z), f.atan(z) + math.pi / 2) / math.pi)
+
+    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.standard_cauchy(shape)
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        spread, middle = _robust_spread(y[0]), np.median(y[0])
+        return [np.clip(y[0], middle - 10 * spread, middle + 10 * spread), spread]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (constant(math.nan),)
+
+    variance = mean
+
+
+class StudentT(Shifted):
+    takes = {"df": POSITIVE, "mean": REAL, "scale": POSITIVE}
+    keywords = tuple(takes)
+    many_optima = True
+
+    def _density(self, z: Node) -> Node:
+        # Every part has a finite limit as df grows, and together they tend to the normal's.
+        df = self.args[0]
+        return excess(0, 0.5 * df, 0.5) - LOG_ROOT_TAU - 0.5 * (scaled_log1p(df, z * z) + f.log1p(z * z / df))
+
+    def _below(self, z: Node) -> Node:
+        df = self.args[0]
+        beyond = log_beta_tail(0.5 * df, constant(0.5), f.log(df / (z * z)), False) - math.log(2)
+        # The beta form has no derivative at 0, so a short series stands in there.
+        series = z * (1 - (1 + 1 / df) * z * z * (1 / 6 - (1 + 3 / df) * z * z / 40))
+        central = f.log(0.5 + f.exp(self._density(constant(0))) * series)
+        return f.where(f.less(f.absolute(z), 3e-3), central, f.where(f.less(z, 0), beyond, f.log1mexp(beyond)))
+
+    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.standard_t(value(self.args[0]), shape)
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        return [5.0, y[0], 1.3 * _robust_spread(y[0])]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (f.where(f.less(1, self.args[0]), self.args[1], math.nan),)
+
+    def variance(self) -> tuple[Node, ...]:
+        df, _, scale = self.args
+        return (f.where(f.less(2, df), scale * scale / (1 - 2 / df), math.inf),)
+
+
+class Uniform(Distribution):
+    takes = {"low": REAL, "high": REAL}
+
+    def objection(self) -> str | None:
+        low, high = self.args
+        wrong = low.op is high.op is CONSTANT and low.label >= high.label
+        return "The low of Uniform must be below its high." if wrong else None
+
+    def logpdf(self, *y: Node) -> Node:
+        low, high = self.args
+        return f.where(self.rules(*y)[0][0], -f.log(high - low), f.NEVER)
+
+    def support(self) -> Range:
+        return constant_range(*self.args)
+
+    def edges(self) -> tuple[Node, Node]:
+        return self.args[0], self.args[1]
+
+    def rules(self, *y: Node) -> Rules:
+        inside = f.both(f.at_most(self.args[0], y[0]), f.at_most(y[0], self.args[1]))
+        return [(inside, "A Uniform outcome must lie between low and high.")]
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        margin = 0.2 * spread_of(y[0])
+        return [float(y[0].min()) - margin, float(y[0].max()) + margin]
+
+    def _tail(self, y: Node, upper: bool) -> Node:
+        low, high = self.args
+        return f.log((high - y if upper else y - low) / (high - low))
+
+    def mean(self) -> tuple[Node, ...]:
+        return (0.5 * (self.args[0] + self.args[1]),)
+
+    def variance(self) -> tuple[Node, ...]:
+        return (f.power(self.args[1] - self.args[0], 2) / 12,)
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        return (rng.uniform(*map(value, self.edges())),)
+
+
+def constant_range(low: Node, high: Node) -> Range:
+    return Range(low.label if low.op is CONSTANT else -math.inf, high.label if high.op is CONSTANT else math.inf)

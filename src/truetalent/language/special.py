@@ -1,0 +1,231 @@
+"""Log-gamma and its relatives, in forms that keep their precision at any size of count or ballast.
+
+All rest on Stirling's remainder R(x) = lgamma(x) - x log x + x. The large parts cancel on paper, not in floating point.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from truetalent.language.graph import ONE, ZERO, Node, Primitive, multiply, negate, total
+
+LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_LARGE = 10  # from here on, the series is good to the last digits
+
+
+def _horner(coefficients: tuple[float, ...], x: Any) -> Any:
+    result = coefficients[-1] * x
+    for c in coefficients[-2:0:-1]:
+        result += c
+        result *= x
+    return result + coefficients[0]
+
+
+def _raised(x: Any, order: int) -> Any:
+    return x if order == 1 else x * _raised(x, order - 1)
+
+
+def _slope(order: int) -> int:
+    """The derivative of log x of this order is this number over x^order."""
+    return int((-1) ** (order - 1) * math.factorial(order - 1))
+
+
+@cache
+def _coefficients(order: int) -> tuple[float, ...]:
+    return tuple(c * math.prod(range(-2 * i - 1, -2 * i - 1 - order, -1)) for i, c in enumerate(_STIRLING))
+
+
+def _series(order: int, x: Any) -> Any:
+    """The derivative of R(x) + log(x)/2 - log(2 pi)/2, by Stirling's series."""
+    u = 1 / x
+    return _horner(_coefficients(order), u * u) * _raised(u, order + 1)
+
+
+def _near(order: int, x: Any) -> Any:
+    """The same for small x, where nothing cancels."""
+    if order == 0:
+        return special.gammaln(x) - (x - 0.5) * np.log(x) + x - LOG_ROOT_TAU
+    if order == 1:
+        return special.digamma(x) - np.log(x) + 0.5 / x
+    steps = sum(_raised(1 / (x + j), order) for j in range(_LARGE))
+    return _series(order, x + _LARGE) + _leading(order, x + _LARGE) - _leading(order, x) - _slope(order) * steps
+
+
+def _leading(order: int, x: Any) -> Any:
+    """The second or a later derivative of (x - 1/2) log x."""
+    u = 1 / x
+    return _raised(u, order - 1) * (_slope(order - 1) - 0.5 * _slope(order) * u)
+
+
+def _correction(order: int, x: Any) -> Any:
+    small = np.flatnonzero(x < _LARGE)
+    if len(small) == np.size(x):
+        return _near(order, x)
+    result = _series(order, x)
+    if len(small):
+        np.put(result, small, _near(order, np.take(x, small)))
+    return result
+
+
+def _remainder(order: float, x: Any) -> Any:
+    order = int(order)
+    return _correction(order, x) + (-0.5 * _slope(order) / _raised(x, order) if order else LOG_ROOT_TAU - np.log(x) / 2)
+
+
+def _polygamma(order: float, x: Any) -> Any:
+    return _correction(int(order) + 1, x) + _leading(int(order) + 1, x) if order else special.digamma(x)
+
+
+def _log1p_less(x: Any) -> Any:
+    """log(1 + x) - x."""
+    result = np.asarray(np.log1p(x) - x)
+    if len(small := np.flatnonzero(np.abs(x) < 1e-2)):
+        t = np.take(x, small)
+        np.put(result, small, t * t * _horner((-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7, -1 / 8), t))
+    return result
+
+
+def _by_count(compute: Callable[[int, Any, Any], Any]) -> Callable[[float, Any, Any], Any]:
+    """Where many rows of small counts share one `a`, work out each count once and look the rows up."""
+
+    @wraps(compute)
+    def looked_up(order: float, a: Any, n: Any) -> Any:
+        if np.ndim(n) == 1 and len(n) > 500 and np.shape(a)[-1:] in ((), (1,)) and 0 <= n.min() <= n.max() < len(n) / 2:
+            whole = n.astype(np.intp)
+            if (whole == n).all():
+                return looked_up(order, a, np.arange(n.max() + 1)[None]).take(whole, -1).reshape(*np.shape(a)[:-1], -1)
+        return compute(int(order), np.where(n == 0, 1, a) if np.any(a == 0) else a, n)
+
+    return looked_up
+
+
+@_by_count
+def _remainder_step(_: int, a: Any, n: Any) -> Any:
+    """R(a + n) - R(a)."""
+    return _correction(0, a + n) - _correction(0, a) - 0.5 * np.log1p(n / a)
+
+
+@_by_count
+def _excess(order: int, a: Any, n: Any) -> Any:
+    """The derivative by a of lgamma(a + n) - lgamma(a) - n log a, which tends to 0 as a grows."""
+    x, end = n / a, a + n
+    series = _correction(order, end) - _correction(order, a)
+    if order == 0:
+        return np.where(x < 1, a * _log1p_less(x) + n * np.log1p(x), end * np.log1p(x) - n) - np.log1p(x) / 2 + series
+    if order == 1:
+        return _log1p_less(x) + 0.5 * x / end + series
+    # With r = a / (a + n), both 1 - r^k and r^k - 1 + k x factor into sums of positive terms.
+    r = a / end
+    drop = x * r * _horner((1.0,) * order, r)
+    bend = x * x * r * (_horner(tuple(range(order - 1, 0, -1)), r) if order > 2 else 1)
+    return (_slope(order - 1) * a * bend + 0.5 * _slope(order) * drop) / _raised(a, order) + series
+
+
+def _gain(x: Any, change: Any, end: Callable[[], Any]) -> Any:
+    """x log(end / x), where end = x + change. It is 0 where x is."""
+    ratio = change / (x + (x == 0))
+    logged = np.log1p(ratio)
+    if np.any(ratio < -0.999):
+        logged = np.where(x == 0, 0, np.where(ratio < -0.999, np.log(end() / x), logged))
+    return x * logged
+
+
+def _beta_binomial(y: Any, z: Any, mean: Any, rest: Any, ballast: Any) -> Any:
+    # By Bayes's rule at the posterior mean, the four deviances share one residual, and so are each accurate.
+    n, a, b = y + z, mean * ballast, rest * ballast
+    share = 1 / (ballast + n)
+    shift = (y * b - z * a) * share
+    data = _gain(y, -shift, lambda: n * (a + y) * share) + _gain(z, shift, lambda: n * (b + z) * share)
+    prior = _gain(a, shift, lambda: ballast * (a + y) * share) + _gain(b, -shift, lambda: ballast * (b + z) * share)
+    return data + prior + _remainder_step(0, a, y) + _remainder_step(0, b, z) - _remainder_step(0, ballast, n)
+
+
+def _negative_binomial(y: Any, mean: Any, shape: Any) -> Any:
+    share = 1 / (shape + mean)
+    shift = (y - mean) * shape * share
+    data = _gain(y, -shift, lambda: mean * (shape + y) * share)
+    return data + _gain(shape, shift, lambda: shape * (shape + y) * share) + _remainder_step(0, shape, y)
+
+
+def _relative(slope: Node, x: Node, count: Node) -> Node:
+    """count * slope / x. A link's own factor is cancelled, and a count of 0 gives 0 even where x is 0."""
+    if slope.op is negate:
+        return -_relative(slope.args[0], x, count)
+    if slope is x or (slope.op is multiply and x in slope.args):
+        return count * (ONE if slope is x else slope.args[slope.args[0] is x])
+    return slope * count / (x + is_zero(count))
+
+
+def _beta_binomial_chain(node: Node, d: list[Node]) -> Node:
+    y, z, mean, rest, ballast = node.args
+    parts = [-d[4] * excess(1, ballast, y + z)]
+    for count, share, slope in ((y, mean, d[2]), (z, rest, d[3])):
+        parts += [_relative(slope, share, count), (slope * ballast + d[4] * share) * excess(1, share * ballast, count)]
+    return total(parts)
+
+
+def _negative_binomial_chain(node: Node, d: list[Node]) -> Node:
+    y, mean, shape = node.args
+    x = mean / shape
+    by_shape = excess(1, shape, y) - _gap(x) + y * x / (shape + mean)
+    return (_relative(d[1], mean, y) - d[1]) / (1 + x) + d[2] * by_shape
+
+
+is_zero = Primitive("is_zero", lambda x: (x == 0).astype(np.float64), sheet="IF({0}=0,1,0)")
+lgamma = Primitive("lgamma", special.gammaln, lambda _, x: [polygamma(0, x)], sheet="GAMMALN({0})")
+polygamma: Primitive = Primitive("polygamma", _polygamma, lambda _, order, x: [0, polygamma(order + 1, x)])
+remainder = Primitive(
+    "remainder",
+    lambda x: _remainder(0, x),
+    lambda _, x: [_remainder_slope(1, x)],
+    sheet="(GAMMALN({0})-{0}*LN({0})+{0})",
+)
+_remainder_slope: Primitive = Primitive(
+    "remainder_slope", _remainder, lambda _, order, x: [0, _remainder_slope(order + 1, x)]
+)
+# excess(order, a, n): n is data, so only a is differentiated by.
+excess: Primitive = Primitive(
+    "excess",
+    _excess,
+    lambda _, order, a, n: [0, excess(order + 1, a, n), 0],
+    simplify=lambda order, a, n: ZERO if n is ZERO else None,
+)
+# log(1 + x) - x / (1 + x)
+_gap = Primitive(
+    "gap",
+    lambda x: np.where(x < 1, -_log1p_less(-x / (1 + x)), np.log1p(x) - x / (1 + x)),
+    lambda _, x: [x / (1 + x) / (1 + x)],
+)
+# k log(1 + u / k), which tends to u as k grows
+scaled_log1p = Primitive(
+    "scaled_log1p",
+    lambda k, u: k * np.log1p(u / k),
+    lambda _, k, u: [_gap(u / k), 1 / (1 + u / k)],
+    sheet="({0}*LN(1+{1}/{0}))",
+)
+# log(y!) - y log y + y: minus the most that a Poisson's log probability of y can be
+factorial_remainder = Primitive(
+    "factorial_remainder",
+    lambda y: np.where(y == 0, 0, _correction(0, y + (y == 0)) + LOG_ROOT_TAU + np.log(y) / 2),
+    sheet="(GAMMALN({0}+1)-{0}*LN(MAX({0},1))+{0})",
+)
+# The log probabilities, each less the most that a binomial or Poisson can give to the same counts.
+# beta_binomial(successes, failures, mean, 1 - mean, ballast) and negative_binomial(count, mean, shape).
+beta_binomial = Primitive(
+    "beta_binomial",
+    _beta_binomial,
+    chain=_beta_binomial_chain,
+    sheet="(GAMMALN({0}+{2}*{4})-GAMMALN({2}*{4})+GAMMALN({1}+{3}*{4})-GAMMALN({3}*{4})-GAMMALN({0}+{1}+{4})"
+    "+GAMMALN({4})-{0}*LN(MAX({0},1))-{1}*LN(MAX({1},1))+({0}+{1})*LN(MAX({0}+{1},1)))",
+)
+negative_binomial = Primitive(
+    "negative_binomial",
+    _negative_binomial,
+    chain=_negative_binomial_chain,
+    sheet="(GAMMALN({0}+{2})-GAMMALN({2})+{2}*LN({2}/({1}+{2}))+IF({0}=0,0,{0}*(LN({1}/({1}+{2})/{0})+1)))",
+)
