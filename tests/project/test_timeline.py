@@ -66,3 +66,9 @@ def test_a_long_history_with_a_short_half_life_stays_exact():
 
 def test_no_rows():
     assert Timeline(np.zeros(0, np.intp), np.zeros(0)).sums(1.0, 0.1).shape == (0,)
+
+
+def test_the_present_is_the_sum_at_the_same_time(rows):
+    groups, times, x = rows
+    same = (groups[:, None] == groups) & (times[:, None] == times)
+    assert Timeline(groups, times).sums(x, 0, -1) == pytest.approx(same @ x)

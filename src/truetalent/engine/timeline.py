@@ -56,6 +56,7 @@ class Timeline:
     def sums(self, x: Any, rate: Any, order: int = 0) -> Floats:
         """For each row, the sum of x * lag^order * exp(-rate * lag) over its group's strictly earlier rows.
 
+        Order -1 is present(): the plain sum over the group's rows at the same time, the row itself included.
         x is a number, (rows,) or (starts, rows); rate is a number or (starts, 1). Neither x nor the answer may be
         changed in place afterwards, since the work is kept for the other orders of the same x and rate.
         """
@@ -73,7 +74,7 @@ class Timeline:
             while len(column.sums) <= order:
                 column = column._replace(sums=[*column.sums, self._next_order(column, fading)])
             fading.columns[id(x)] = column
-        sums = column.sums[order]
+        sums = column.sums[order] if order >= 0 else column.totals
         return (sums if self._moment is None else sums.take(self._moment, axis=1)).reshape(shape)
 
     def _fade(self, rate: Floats) -> _Fading:
