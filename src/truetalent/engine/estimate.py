@@ -1,0 +1,29 @@
+"""What a fit found, as plain numbers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from truetalent.arrays import Floats
+
+Doubt = Literal[
+    "reference",  # held at 0, since the other levels and a constant cover it
+    "limit",  # at an end of its natural range: an sd of 0, an infinite ballast
+    "bound",  # at a bound that the model wrote, or at the edge of the legal region
+    "kink",  # a knot on a data value
+    "unbounded",  # the fit improves for ever as it grows
+    "unidentified",  # other values fit equally well
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    theta: Floats  # the optimum; always finite and legal, so a parameter at a limit is only very near it
+    reported: Floats  # the same with limits written exactly: 0, 1, inf
+    height: float  # of the log-likelihood plus the log priors
+    loglik: float
+    converged: bool  # the verdict on the optimum; `doubts` is the verdict on its errors
+    spread: Floats  # (parameters, directions): theta + spread @ z, z standard normal, is its sampling distribution
+    flat: Floats  # (parameters, directions) along which the fit does not change: what varies with them is unknown
+    doubts: dict[str, Doubt]  # by parameter; these have no trustworthy standard error
+    rivals: Floats  # (rivals, parameters): other local optima, best first
+    rival_logliks: Floats

@@ -1,0 +1,78 @@
+"""A model joined to its rows, with every row checked."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine.data import Data
+from truetalent.engine.layout import Layout
+from truetalent.engine.term import Term
+from truetalent.errors import DataError, listed
+from truetalent.language.graph import COLUMN, Node, walk
+from truetalent.language.model import Likelihood, Model
+from truetalent.language.program import Program, evaluate
+
+
+class Problem:
+    """`weights` count each row that many times. Give `layout` to keep what was learnt from other rows."""
+
+    def __init__(self, model: Model, data: Data, weights: Floats | None = None, layout: Layout | None = None) -> None:
+        if weights is not None:
+            bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+            if len(bad):
+                raise DataError(
+                    f"Row {data.rows[bad[0]]}: its weight is {weights[bad[0]]:g}. Weights must be 0 or more."
+                )
+            if not weights.all():
+                data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
+        if not data.n:
+            raise DataError("There are no rows to fit. Check the filter, the weights and the blank cells.")
+        self.data, self.weights = data, weights
+        self.layout = layout or Layout.learn(model, data, weights)
+        self.model = self.layout.bind(model)
+        self.values: dict[Node, Any] = self.layout.values(self.model.roots, data)
+        for line in self.model.likelihoods:
+            self._check(line)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """One for each likelihood line."""
+        lines, n = self.model.likelihoods, self.data.n
+        terms = [Term.of(line.distribution, line.outcomes, self.values, n, self.weights).merged() for line in lines]
+        for line, term in zip(lines, terms, strict=True):
+            if not np.isfinite(term.constant):
+                self._refuse(~np.isfinite(evaluate(term.form.constant, self.values)), line, "The model rules it out.")
+        return terms
+
+    @cached_property
+    def priors(self) -> list[Term]:
+        places = self.values | self.layout.values([prior.parameter for prior in self.model.priors], self.data)
+        return [Term.of(distribution, (parameter,), places, 1) for parameter, distribution in self.model.priors]
+
+    def _check(self, line: Likelihood) -> None:
+        arguments = line.distribution.arguments()
+        roots = [*line.outcomes, *(argument.node for argument in arguments)]
+        # A part under a condition may be infinite in the rows that do not choose it.
+        edge = walk(roots, stop=lambda node: not node.unknowns or node.op.name in ("where", "past"))
+        for node in (node for node in edge if not node.unknowns and node.rowwise):
+            remedy = "Filter such rows out with `where`, or change the expression."
+            self._refuse(~np.isfinite(evaluate(node, self.values)), node, f"The model is not finite there. {remedy}")
+        for name, node, (low, high) in arguments:
+            if not node.unknowns:
+                value = evaluate(node, self.values)
+                limits = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+                self._refuse((value < low) | (value > high), node, f"The {name} must be {limits}.")
+        rules = [rule for rule in line.distribution.rules(*line.outcomes) if not rule[0].unknowns]
+        for (node, sentence), met in zip(rules, Program([r[0] for r in rules], self.values)(self.values), strict=True):
+            self._refuse(met == 0, node, sentence)
+
+    def _refuse(self, bad: Any, about: Node | Likelihood, sentence: str) -> None:
+        if not np.any(bad):
+            return
+        rows = np.flatnonzero(np.broadcast_to(bad, self.data.n))
+        nodes = walk(about.outcomes if isinstance(about, Likelihood) else [about])
+        cells = [f"{n.label} is {self.values[n][rows[0]]:.10g}" for n in nodes if n.op is COLUMN and n in self.values]
+        others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+        raise DataError(f"Row {self.data.rows[rows[0]]}{others}: {listed(cells) + '. ' if cells else ''}{sentence}")

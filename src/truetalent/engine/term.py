@@ -1,0 +1,163 @@
+"""A ~ line with its rows: one summand of the log-likelihood."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.form import Form, Predictor, form
+from truetalent.engine.layout import distinct
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELINE, Node, walk
+from truetalent.language.program import Program, evaluate
+
+_WORTH_MERGING = 2_000  # rows
+_INVERSE = {f.exp: np.log, f.logistic: lambda p: np.log(p / (1 - p)), f.normal_cdf: f.probit.value}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    form: Form
+    distribution: Distribution
+    outcomes: tuple[Node, ...]
+    n: int  # rows, after merging
+    values: Mapping[Node, Any]  # of the form's data leaves; for its unknowns, their places in the vector
+    constant: float  # the sum of the parts of the density that no unknown touches
+    source: Mapping[Node, Any]  # the values that it was made from, before merging
+    origins: Ints | None = None  # a row of the source for each row here; None where they are the same rows
+
+    @classmethod
+    def of(
+        cls,
+        distribution: Distribution,
+        outcomes: tuple[Node, ...],
+        source: Mapping[Node, Any],
+        n: int,
+        weights: Floats | None = None,
+    ) -> "Term":
+        """`source` is as `Layout.values` gives it. The outcomes may be unknowns, as in a prior or an effect's line."""
+        shape = form(distribution, outcomes)
+        pairs = [pair for predictor in shape.predictors for pair in predictor.columns + predictor.lookups]
+        roots = [shape.density, *(a.inner for a in shape.arguments), *(p.offset for p in shape.predictors)]
+        leaves = [node for node in walk(roots + [node for pair in pairs for node in pair]) if not node.args]
+        wanted = {node: node.label for node in leaves if node.op is COLUMN} | dict(shape.coefficients)
+        constant, *computed = Program([shape.constant, *wanted.values()], source)(source)
+        values = dict(zip(wanted, computed, strict=True))
+        values |= {node: source[node] for node in leaves if node.op in (PARAMETER, LEVEL, TIMELINE)}
+        values |= {node: np.float64(node.label) for node in leaves if node.op is CONSTANT}
+        if weights is not None:
+            constant = constant * weights
+            values |= {name: values[name] * weights for name, _ in shape.coefficients}
+        return cls(shape, distribution, outcomes, n, values, float(np.broadcast_to(constant, n).sum()), source)
+
+    @cached_property
+    def timelines(self) -> list[Any]:
+        """Those of each past() that depends on parameters. Such a term's rows cannot be taken one by one."""
+        return [value for node, value in self.values.items() if node.op is TIMELINE]
+
+    def take(self, rows: Ints | slice) -> "Term":
+        """Some of the rows, without the constant."""
+        values = {node: _take(node, value, rows) for node, value in self.values.items()}
+        origins = np.arange(*rows.indices(self.n)) if isinstance(rows, slice) else rows
+        origins = origins if self.origins is None else self.origins[rows]
+        return replace(self, n=len(origins), values=values, constant=0.0, origins=origins)
+
+    def merged(self) -> "Term":
+        """With the rows that the model cannot tell apart added together."""
+        if self.n < _WORTH_MERGING or self.timelines:
+            return self
+        summed = dict(self.form.coefficients)
+        keys = [value for node, value in self.values.items() if np.ndim(value) and node not in summed]
+        # Sorting is the cost, so first count the repeats among a sample's hashes.
+        step = max(1, self.n // 20_000)
+        glimpse = sum((np.sin(key[::step] * (1.1 + i) + i) for i, key in enumerate(keys)), np.zeros(self.n)[::step])
+        if len(np.unique(glimpse)) > len(glimpse) * (1 - 0.3 / step):
+            return self
+        columns = [_codes(key) for key in keys] or [np.zeros(self.n, np.intp)]
+        codes, rows = distinct(columns, [int(column.max()) + 1 for column in columns])
+        few = self.take(rows)
+        totals = {name: np.bincount(codes, np.broadcast_to(self.values[name], self.n)) for name in summed}
+        return replace(few, values={**few.values, **totals}, constant=self.constant)
+
+    def sample(self, size: int) -> "Term":
+        """About `size` rows, the same on every call; whole histories, where there are any."""
+        if self.n <= size:
+            return self
+        rng = np.random.default_rng(0)
+        if not self.timelines:
+            return self.take(np.sort(rng.choice(self.n, size, replace=False, shuffle=False)))
+        groups = self.timelines[0].groups
+        counts = np.bincount(groups)
+        order = rng.permutation(len(counts))
+        chosen = order[: max(20, int(np.searchsorted(np.cumsum(counts[order]), size)) + 1)]
+        return self.take(np.flatnonzero(np.isin(groups, chosen)))
+
+    def blocks(self, size: int) -> list["Term"]:
+        """The rows in parts that fit in the processor's cache, never splitting a history."""
+        if self.n <= size:
+            return [self]
+        if not self.timelines:
+            size = -(-self.n // -(-self.n // size))
+            return [self.take(slice(start, start + size)) for start in range(0, self.n, size)]
+        groups = self.timelines[0].groups
+        if not all(np.array_equal(groups, other.groups) for other in self.timelines):
+            return [self]
+        block = (np.cumsum(np.bincount(groups)) // size)[groups]
+        return [self.take(np.flatnonzero(block == i)) for i in np.unique(block)]
+
+    def design(self, predictor: Predictor) -> Floats:
+        """The coefficients of a predictor's parameters: (parameters, rows), or (parameters, 1) if all are constant."""
+        coefficients = [self.values[coefficient] for _, coefficient in predictor.columns]
+        design = np.empty((len(coefficients), self.n if any(c.ndim for c in coefficients) else 1))
+        for row, coefficient in zip(design, coefficients, strict=True):
+            row[:] = coefficient
+        return design
+
+    def at(self, unknowns: Floats, designs: list[Floats] | None = None) -> dict[Node, Any]:
+        """The values for a Program, with each predictor's slot filled from (starts, unknowns)."""
+        values = dict(self.values)
+        for i, predictor in enumerate(self.form.predictors):
+            places = [self.values[parameter] for parameter, _ in predictor.columns]
+            design = designs[i] if designs else self.design(predictor)
+            z = unknowns[:, places] * design if len(places) == 1 else unknowns[:, places] @ design
+            for level, coefficient in predictor.lookups:
+                z = z + unknowns[:, self.values[level]] * self.values[coefficient]
+            values[predictor.slot] = z + self.values[predictor.offset] if predictor.offset.label != 0 else z
+        return values
+
+    def targets(self) -> list[Floats | None]:
+        """For each varying argument, the distribution's rough guess at its inner value in each row."""
+        rows = slice(None) if self.origins is None else self.origins
+        source = {node: _take(node, value, rows) for node, value in self.source.items() if node.op is not TIMELINE}
+
+        def value(node: Node) -> Floats:
+            if any(part.op is TIMELINE for part in walk([node])):
+                return np.broadcast_to(evaluate(node, self.source)[rows], self.n)
+            return np.broadcast_to(evaluate(node, source), self.n)
+
+        if any(outcome.unknowns for outcome in self.outcomes):
+            return [None] * len(self.form.arguments)
+        targets: list[Floats | None] = []
+        with np.errstate(all="ignore"):
+            guesses = self.distribution.guess(value, *map(value, self.outcomes))
+            for argument in self.form.arguments:
+                guess, inverse = guesses[argument.place], argument.link and _INVERSE[argument.link]
+                if guess is not None and inverse:
+                    guess = inverse(guess / value(argument.factor))
+                targets.append(None if guess is None else np.broadcast_to(guess, self.n))
+        return targets
+
+
+def _take(node: Node, value: Any, rows: Ints | slice) -> Any:
+    return value[rows] if node.op is TIMELINE or np.ndim(value) else value
+
+
+def _codes(column: Any) -> Ints:
+    low, whole = column.min(), column.astype(np.intp, copy=False) if np.abs(column).max() < 2**40 else None
+    if whole is not None and (whole == column).all():
+        return np.asarray(whole - int(low))
+    return np.unique(column, return_inverse=True)[1]

@@ -1,0 +1,44 @@
+"""Use every core on large jobs, and keep BLAS's own threads from slowing small ones."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+Job, Found = TypeVar("Job"), TypeVar("Found")
+_WORTH_THREADS = 60_000  # array elements
+CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+@cache
+def _pool(process: int) -> Any:
+    """One for each process, since threads do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(CORES)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+def spread(work: Callable[[Job], Found], jobs: Sequence[Job], elements: int) -> Iterable[Found]:
+    """Each job's result, in order, so that sums do not depend on the threads. `work` must not call this again."""
+    if elements < _WORTH_THREADS or len(jobs) < 2 or CORES < 2:
+        return map(work, jobs)
+    return _threaded(work, jobs)
+
+
+def _threaded(work: Callable[[Job], Found], jobs: Sequence[Job]) -> Iterator[Found]:
+    with one_blas_thread():
+        yield from _pool(os.getpid()).map(work, jobs)

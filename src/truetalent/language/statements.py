@@ -1,0 +1,307 @@
+"""Model text to a Model."""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping
+
+from truetalent.errors import ModelError, nearest, unknown
+from truetalent.language import functions as f
+from truetalent.language import remembered
+from truetalent.language.distributions import read_distribution
+from truetalent.language.expression import Columns, Reader
+from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
+from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
+from truetalent.language.syntax import Statement, Syntax
+
+MOST_STATEMENTS = 1_000
+MOST_NODES = 20_000
+MOST_SPLINE_DF = 30
+
+
+class Names:
+    """Columns known by name alone: a list of them, or a saved model's `columns`."""
+
+    def __init__(self, names: Iterable[str] | Mapping[str, str]) -> None:
+        self._meanings = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
+        self.names = list(self._meanings.values())
+
+    def find(self, name: str) -> str | None:
+        return self._meanings.get(name)
+
+
+def parse_model(text: str, columns: Columns) -> Model:
+    return ModelReader(Syntax(text), columns).model()
+
+
+def _parts(tree: ast.expr) -> list[ast.expr]:
+    return tree.elts if isinstance(tree, ast.Tuple) else [tree]
+
+
+class ModelReader(Reader):
+    def __init__(self, syntax: Syntax, columns: Columns) -> None:
+        super().__init__(syntax, columns)
+        self.declared: set[str] = set()
+        self.written: dict[str, ast.expr] = {}  # each definition's right side
+        self.definitions: dict[str, Node] = {}
+        self.unfinished: list[str] = []
+        self.unknowns: dict[str, ast.expr] = {}  # each parameter and effect, where it first stands
+        self.widths: dict[str, int] = {}  # how many columns index it; 0 for a parameter
+        self.meanings: dict[str, str] = {}
+        self.bounds: dict[str, Range] = {}
+        self.filling = False
+
+    def model(self) -> Model:
+        statements = self.syntax.statements()
+        if len(statements) > MOST_STATEMENTS:
+            raise ModelError(f"The model has more than {MOST_STATEMENTS:,} statements. Write it with effects instead.")
+        for statement in statements:
+            self._declare(statement)
+        lines: dict[ast.expr, Likelihood | Effect | Prior] = {}
+        for sign, left, right in statements:
+            if sign == "=" and isinstance(left, ast.Name):
+                self.name(left)
+            elif sign == "~" and left:
+                lines[left] = self._line(left, right)
+            elif not sign:
+                self._bound(right)
+        effects = tuple(line for line in lines.values() if isinstance(line, Effect))
+        grouped = {name for effect in effects for name in effect.names}
+        parameters = [name for name in self.unknowns if name not in grouped]
+        parameters.sort(key=lambda name: self.unknowns[name].col_offset)
+        model = Model(
+            text=self.syntax.text,
+            likelihoods=tuple(line for line in lines.values() if isinstance(line, Likelihood)),
+            effects=effects,
+            priors=tuple(line for line in lines.values() if isinstance(line, Prior)),
+            definitions={name: self.definitions[name] for name in self.written},
+            bounds=self.bounds,
+            parameters=tuple(parameters),
+            columns=self.meanings,
+            lookalikes={name: column for name in parameters if (column := self._lookalike(name))},
+        )
+        self._check(model, lines)
+        return model
+
+    def _declare(self, statement: Statement) -> None:
+        if statement.sign not in ("param", "="):
+            return
+        for name in [statement.left] if statement.left else _parts(statement.right):
+            if not isinstance(name, ast.Name):
+                raise self.syntax.error(name, "Expected a plain name here.")
+            if name.id in self.written or (statement.left and name.id in self.declared):
+                raise self.syntax.error(name, f"{name.id} is defined twice. Give one of them another name.")
+            if statement.left:
+                self.written[name.id] = statement.right
+            else:
+                self.declared.add(name.id)
+
+    def _lookalike(self, name: str) -> str | None:
+        if len(name) < 3 or name in self.declared or self.widths[name]:
+            return None
+        unused = [column for column in self.columns.names if column not in self.meanings.values()]
+        return next(iter(nearest(name, unused or self.columns.names, cutoff=0.75)), None)
+
+    # Statements
+
+    def _line(self, left: ast.expr, right: ast.expr) -> Likelihood | Effect | Prior:
+        parts = _parts(left)
+        nodes = [self.read(part) for part in parts]
+        distribution = read_distribution(self, right)
+        if len(nodes) != distribution.outcomes:
+            raise self.syntax.error(left, f"{distribution.name} needs {distribution.outcomes} name(s) left of the ~.")
+        if all(node.op is LEVEL for node in nodes):
+            if len({node.label[1] for node in nodes}) > 1:
+                raise self.syntax.error(left, "Correlated effects must have the same index.")
+            return Effect(tuple(node.label[0] for node in nodes), nodes[0].label[1], distribution)
+        if getattr(distribution, "for_effects", False):
+            raise self.syntax.error(left, f"{distribution.name} describes an effect, such as u[player], not this.")
+        if all(node.rowwise and not node.unknowns for node in nodes):
+            names = [n.label if n.op is COLUMN else self.syntax.source(p) for n, p in zip(nodes, parts, strict=True)]
+            return Likelihood(tuple(names), tuple(nodes), distribution)
+        stray = next((node.label for node in walk(nodes) if node.op is PARAMETER), None)
+        if nodes[0].op is PARAMETER and len(nodes) == 1:
+            if distribution.discrete or any(argument.node.rowwise for argument in distribution.arguments()):
+                raise self.syntax.error(left, unknown("column", stray, self.columns.names))
+            return Prior(nodes[0], distribution)
+        message = "Left of a ~ stands an expression of columns, one parameter, or an effect."
+        raise self.syntax.error(left, f"{message} {unknown('column', stray, self.columns.names)}" if stray else message)
+
+    def _bound(self, tree: ast.expr) -> None:
+        if not isinstance(tree, ast.Compare):
+            message = "Expected a line such as y ~ Normal(a + b*x, s), a definition with =, or a bound like 0 < k < 9."
+            raise self.syntax.error(tree, message)
+        for left, op, right in zip([tree.left, *tree.comparators], tree.ops, tree.comparators, strict=False):
+            if not isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+                raise self.syntax.error(tree, "A bound uses < or >. To fix a value, define it with a single =.")
+            small, large = (self.read(side) for side in (left, right)[:: 1 if isinstance(op, ast.Lt | ast.LtE) else -1])
+            target, number = (large, small) if small.op is CONSTANT else (small, large)
+            if target.op not in (PARAMETER, LEVEL) or number.op is not CONSTANT:
+                message = (
+                    "A bound compares one parameter with a number. To keep b above a, define b = a + gap and write "
+                    "gap > 0. To choose rows, use `where`."
+                )
+                raise self.syntax.error(tree, message)
+            name = _name(target)
+            limit = Range(low=number.label) if target is large else Range(high=number.label)
+            self.bounds[name] = self.bounds.get(name, REAL).meet(limit)
+            if self.bounds[name].low >= self.bounds[name].high:
+                raise self.syntax.error(tree, f"No value of {name} meets its bounds.")
+
+    def _check(self, model: Model, lines: Mapping[ast.expr, Likelihood | Effect | Prior]) -> None:
+        if not model.likelihoods:
+            for prior in model.priors:
+                name = prior.parameter.label
+                raise self.syntax.error(self.unknowns[name], unknown("column", name, self.columns.names))
+            raise ModelError("The model has no likelihood. Add a line such as y ~ Normal(a + b*x, s).")
+        if len(model.nodes) > MOST_NODES:
+            raise ModelError(f"The model has more than {MOST_NODES:,} parts. Write it with effects instead.")
+        described: set[str] = set()
+        for left, line in lines.items():
+            if isinstance(line, Likelihood):
+                continue
+            for name in line.names if isinstance(line, Effect) else [line.parameter.label]:
+                if name in described:
+                    raise self.syntax.error(left, f"{name} has two ~ lines. Keep one.")
+                if isinstance(line, Effect) and name in self.bounds:
+                    raise self.syntax.error(left, f"A group effect has no bounds. Give {name} a Beta or Gamma line.")
+                described.add(name)
+        arguments = [argument.node for line in lines.values() for argument in line.distribution.arguments()]
+        for node in walk(arguments, stop=lambda node: node.op is f.past):
+            if node.op is f.past and node.args[2] is not ZERO:
+                raise ModelError(
+                    "present() sees a row's own result, so it may stand only inside a past(). Move it there."
+                )
+        used = {_name(node) for root in arguments for node in root.unknowns}
+        for name, place in self.unknowns.items():
+            if name not in used:
+                close = nearest(name, [*self.columns.names, *used], cutoff=0.7)
+                remedy = f"Did you mean {close[0]}?" if close else "Use it in one, or take it out."
+                raise self.syntax.error(place, f"{name} is not a column, and no ~ line depends on it. {remedy}")
+
+    # Expressions
+
+    def name(self, tree: ast.Name) -> Node:
+        name = tree.id
+        if name in self.definitions:
+            return self.definitions[name]
+        if name in self.written and name not in self.unfinished:
+            self.unfinished.append(name)
+            self.definitions[name] = self.read(self.written[name])
+            self.unfinished.pop()
+            return self.definitions[name]
+        if name not in self.declared and (column := self._column(tree)):
+            return column
+        if name in self.unfinished:
+            raise self.syntax.error(tree, f"{name} is defined in terms of itself. Give one of them another name.")
+        if name in self.syntax.quoted or (name == "pi" and name not in self.declared):
+            return super().name(tree)
+        self._note(name, tree, 0)
+        return leaf(PARAMETER, name)
+
+    def _column(self, tree: ast.Name, could_be_parameter: bool = True) -> Node | None:
+        column = self.columns.find(tree.id)
+        if column is None:
+            return None
+        if could_be_parameter and len(tree.id) == 1 and column.swapcase() == tree.id != column:
+            message = f"{tree.id} could be the column {column} or a parameter. Write {column}, or add: param {tree.id}"
+            raise self.syntax.error(tree, message)
+        self.meanings[tree.id] = column
+        return leaf(COLUMN, column)
+
+    def _note(self, name: str, tree: ast.expr, width: int) -> None:
+        self.unknowns.setdefault(name, tree)
+        if self.widths.setdefault(name, width) != width:
+            first = self.syntax.source(self.unknowns[name])
+            raise self.syntax.error(tree, f"{name} is written {first} elsewhere. Index it the same way throughout.")
+
+    def _index(self, tree: ast.expr) -> tuple[str, ...]:
+        names = []
+        for part in tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]:
+            if not isinstance(part, ast.Name):
+                raise self.syntax.error(part, "Expected the name of a column here.")
+            if not (column := self._column(part, could_be_parameter=False)):
+                raise self.syntax.error(part, unknown("column", part.id, self.columns.names))
+            names.append(column.label)
+        if not names:
+            raise self.syntax.error(tree, "Expected the name of a column here.")
+        return tuple(names)
+
+    def level(self, name: str, tree: ast.Subscript) -> Node:
+        if name in self.written:
+            raise self.syntax.error(tree, f"{name} is a definition, so it takes no index. Rename one of the two.")
+        index = self._index(tree.slice)
+        self._note(name, tree, len(index))
+        return leaf(LEVEL, (name, index))
+
+    def functions(self) -> list[str]:
+        return sorted([*super().functions(), "mean", "sd", "spline", "past", "present"])
+
+    def call(self, name: str, tree: ast.Call) -> Node:
+        if name in ("past", "present"):
+            return self._past(name, tree)
+        if name == "spline":
+            return self._spline(tree)
+        if name in ("mean", "sd"):
+            if tree.keywords or len(tree.args) != 1:
+                raise self.syntax.error(tree, f"{name} takes one column.")
+            x = self._data(tree.args[0], name)
+            args = (f.filled(x, 0), f.missing(x)) if self.filling else (x, ZERO)
+            key = self.syntax.source(tree) + " where not blank" * self.filling
+            return (remembered.mean if name == "mean" else remembered.sd)(*args, label=key)
+        was, self.filling = self.filling, self.filling or name == "fill"
+        node = super().call(name, tree)
+        self.filling = was
+        return node
+
+    def read(self, tree: ast.expr, text: bool = False) -> Node:
+        node = super().read(tree, text)
+        if isinstance(tree, ast.Call | ast.Compare):
+            inside = walk(filter(from_table, walk([node], stop=from_table)))
+            if any(part.op is f.past or part.op in remembered.REMEMBERED for part in inside):
+                raise self.syntax.error(tree, "Blanks and text belong to columns, not to mean(), sd() or past().")
+        return node
+
+    def _data(self, tree: ast.expr, function: str) -> Node:
+        node = self.read(tree)
+        stray = next((part.label for part in walk([node]) if part.op is PARAMETER), None)
+        if node.unknowns or not node.rowwise:
+            detail = f" {unknown('column', stray, self.columns.names)}" if stray else ""
+            raise self.syntax.error(tree, f"{function} needs a column here, or an expression of columns.{detail}")
+        return node
+
+    def _spline(self, tree: ast.Call) -> Node:
+        args = [*tree.args, *(keyword.value for keyword in tree.keywords if keyword.arg == "df")]
+        if len(args) != 2 or len(tree.args) + len(tree.keywords) != 2:
+            raise self.syntax.error(tree, "spline takes a column and its degrees of freedom: spline(age, 4).")
+        x, df = self._data(args[0], "spline"), self.read(args[1])
+        if df.op is not CONSTANT or df.label not in range(1, MOST_SPLINE_DF + 1):
+            raise self.syntax.error(args[1], f"A spline's df is a whole number from 1 to {MOST_SPLINE_DF}.")
+        name = f"spline({self.syntax.source(args[0])})"
+        while self.unknowns.get(name, tree) is not tree:
+            name += "'"
+        self._note(name, tree, 1)
+        return remembered.spline(x, df, leaf(PARAMETER, name), label=name)
+
+    def _past(self, name: str, tree: ast.Call) -> Node:
+        options = {keyword.arg: keyword.value for keyword in tree.keywords}
+        allowed = {"by", "time", "half_life"} if name == "past" else {"by", "time"}
+        if len(tree.args) != 1 or "time" not in options or not options.keys() <= allowed:
+            fading = ", with half_life=h if it should fade" * (name == "past")
+            raise self.syntax.error(tree, f"Write {name}(x, by=player, time=date){fading}.")
+        x, rate = self.read(tree.args[0]), ZERO
+        if any(node.op is LEVEL for node in x.unknowns):
+            raise self.syntax.error(tree.args[0], "An effect cannot stand inside past(). Move it outside.")
+        if "half_life" in options:
+            half_life = self.read(options["half_life"])
+            if half_life.rowwise or (half_life.op is CONSTANT and half_life.label <= 0):
+                raise self.syntax.error(options["half_life"], "A half-life is one positive number, or a parameter.")
+            rate = math.log(2) / half_life
+        by = self._index(options["by"]) if "by" in options else ()
+        time = self._data(options["time"], "time")
+        if any(part.op is f.past or part.op in remembered.REMEMBERED for part in walk([time])):
+            raise self.syntax.error(options["time"], "A time is a column, or plain arithmetic on columns.")
+        return f.past(x, rate, 0 if name == "past" else -1, leaf(TIMELINE, (by, time)))
+
+
+def _name(unknown: Node) -> str:
+    return str(unknown.label[0] if unknown.op is LEVEL else unknown.label)
