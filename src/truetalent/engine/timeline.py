@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.layout import distinct
 
 _MOST_REMEMBERED = 8  # columns whose lower orders are kept; each order is built on those below it
 
@@ -23,25 +24,23 @@ class _Fading(NamedTuple):
     columns: dict[int, _Column]
 
 
+def moments(groups: Ints, times: Floats) -> tuple[Ints, Ints]:
+    """Number the distinct pairs of group and time in order. Gives each row's number, and a row for each."""
+    whole = np.abs(times).max() < 2**31 and (times == np.floor(times)).all()
+    ticks = (times - times.min()).astype(np.intp) if whole else np.unique(times, return_inverse=True)[1]
+    codes = [groups - groups.min(), ticks]
+    return distinct(codes, [int(column.max()) + 1 for column in codes])
+
+
 class Timeline:
     """Rows by group and time, in any order. Rows that share both make one moment, and do not see each other."""
 
     def __init__(self, groups: Ints, times: Floats) -> None:
         self.groups, self.times = groups, times
-        self._order: Ints | None = None
-        same = groups[1:] == groups[:-1]
-        if not np.where(same, times[1:] >= times[:-1], groups[1:] > groups[:-1]).all():
-            self._order = np.lexsort((times, groups))
-            groups, times = groups[self._order], times[self._order]
-            same = groups[1:] == groups[:-1]
-        begins = np.ones(len(groups), np.bool_)
-        begins[1:] = ~same | (times[1:] != times[:-1])
-        self._heads = None if begins.all() else np.flatnonzero(begins)  # each moment's first row, once sorted
-        self._moment: Ints | None = None  # each row's moment
-        if self._order is not None or self._heads is not None:
-            self._moment = np.empty(len(groups), np.intp)
-            self._moment[slice(None) if self._order is None else self._order] = np.cumsum(begins) - 1
-            groups, times = groups[begins], times[begins]
+        self._moment: Ints | None = None  # each row's moment; None where the rows are the moments, in order
+        if not np.where(groups[1:] == groups[:-1], times[1:] > times[:-1], groups[1:] > groups[:-1]).all():
+            self._moment, heads = moments(groups, times)
+            groups, times = groups[heads], times[heads]
         self._firsts = np.flatnonzero(np.diff(groups, prepend=groups[:1] - 1))
         self._gaps = np.diff(times, prepend=times[:1]).astype(np.float64)
         self._gaps[self._firsts] = 0
@@ -88,8 +87,7 @@ class Timeline:
         return fading
 
     def _totals(self, x: Floats) -> Floats:
-        x = x if self._order is None else x.take(self._order, axis=1)
-        return x if self._heads is None else np.add.reduceat(x, self._heads, axis=1)
+        return x if self._moment is None else np.array([np.bincount(self._moment, start) for start in x])
 
     def _next_order(self, column: _Column, fading: _Fading) -> Floats:
         """Every lag grows by the gap, so S_k = kept * sum over j of C(k, j) gap^(k - j) S_j of the moment before."""
