@@ -133,7 +133,7 @@ floor = Primitive("floor", np.floor, sheet="INT({0})")
 log_normal_cdf: Primitive = Primitive(
     "log_normal_cdf", special.log_ndtr, lambda _, x: [_normal_hazard(x)], sheet="LN(NORMSDIST({0}))"
 )
-_normal_hazard = Primitive(
+_normal_hazard: Primitive = Primitive(
     "normal_hazard",
     lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)),
     lambda node, x: [-node * (x + node)],

@@ -31,7 +31,11 @@ def beta_kernel(a: Node, b: Node, log_x: Node, log_rest: Node) -> Node:
 
 def _logged(direct: Any, opposite: Callable[..., Any], far: Callable[..., Any], *args: Any) -> Any:
     result = np.asarray(np.log(direct))
-    for chosen, compute in ((direct < _FAINT, far), (direct > 0.999, lambda *a: np.log1p(-opposite(*a)))):
+
+    def near(*args: Any) -> Any:
+        return np.log1p(-opposite(*args))
+
+    for chosen, compute in ((direct < _FAINT, far), (direct > 0.999, near)):
         if np.any(chosen):
             result[chosen] = compute(*[np.broadcast_to(arg, result.shape)[chosen] for arg in args])
     return result
@@ -94,7 +98,7 @@ def _stencil(order: int) -> list[tuple[float, float]]:
 def _family(
     name: str, value: Callable[..., Any], slots: list[Node], slope: Callable[[Node], Node], sheet: str
 ) -> Primitive:
-    """A log tail of (shapes..., x). Its slope by x is exact; no formula gives those by the shapes, so they are differenced."""
+    """A log tail of (shapes..., x). Its slope by x is exact; those by the shapes have no formula and are differenced."""
 
     @cache
     def member(*orders: int) -> Primitive:

@@ -10,7 +10,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.distributions.inversion import invert
-from truetalent.language.functions import NEVER, at_most, both, equal, floor, less, log1mexp, logaddexp, sqrt, where
+from truetalent.language.functions import NEVER, at_most, both, equal, floor, less, log1mexp, sqrt, where
 from truetalent.language.graph import SLOT, ZERO, Node, Range, constant, leaf
 from truetalent.language.program import Program
 
@@ -28,7 +28,7 @@ class Argument(NamedTuple):
 
 
 class Distribution:
-    """A family with its arguments filled in by nodes. A subclass that defines `takes` is thereby part of the language."""
+    """A family with its arguments filled in by nodes. A subclass that defines `takes` joins the language."""
 
     discrete: bool = False
     atom: bool = False  # whether, though not discrete, it gives exactly 0 a chance of its own
@@ -137,9 +137,21 @@ class Distribution:
         low, high = self.edges()
         return where(both(whole(y), both(at_most(low, y), at_most(y, high))), self.logpdf(y), NEVER)
 
+    def just_below(self, y: Node) -> Node:
+        """The point at which P(Y <= point) is P(Y < y)."""
+        return -floor(-y) - 1 if self.discrete else y - 1e-300 if self.atom else y
+
     def log_from(self, y: Node) -> Node:
         """log P(Y >= y), for any real y."""
-        return self.logsf(-floor(-y) - 1) if self.discrete else logaddexp(self.logsf(y), self.logmass(y))
+        return self.logsf(self.just_below(y))
+
+    def bracket(self, y: Node) -> tuple[Node, Node]:
+        """The logs of the least and the greatest percentile that an observed y can stand for."""
+        return self.logcdf(self.just_below(y)), self.logcdf(y)
+
+    def predictive(self) -> Distribution:
+        """The distribution of a new outcome, without anything that only describes how rows were recorded."""
+        return self
 
     def quantile(self, value: Value, chance: Floats | float) -> Floats:
         """The least y with P(Y <= y) >= chance."""

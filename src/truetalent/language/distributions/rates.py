@@ -120,15 +120,13 @@ class BetaBinomial(Trials):
         return [None, _rates(y[0], n), max(pairs / max(extra, math.sqrt(2 * np.sum(n * n)), 1.0) - 1, 1.0)]
 
     def _tail(self, y: Node, upper: bool) -> Node:
-        # Past 40 sds from the cut or from the mean, whichever is farther out, nothing is left to add.
+        # Far enough from the cut or from the mean, whichever is farther out, nothing is left to add.
         centre, spread = self.whereabouts()
-        reach = 40 * spread + 20
-        first = y + 1 if upper else f.minimum(y, centre) - reach
-        last = f.maximum(y, centre) + reach if upper else y
+        reach = 10 * spread + 35 * (1 + self.args[0] / self.args[2])
         if upper:
-            first = f.maximum(first, centre - reach)
+            first, last = f.maximum(y + 1, centre - reach), f.maximum(y, centre) + reach
         else:
-            last = f.minimum(last, centre + reach)
+            first, last = f.minimum(y, centre) - reach, f.minimum(y, centre + reach)
         return _SUCCESSES.log_sum(f.maximum(f.floor(first), 0), f.minimum(f.floor(last), self.args[0]), *self.args)
 
     def variance(self) -> tuple[Node, ...]:

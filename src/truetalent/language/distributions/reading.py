@@ -10,8 +10,13 @@ from truetalent.language.expression import Reader
 from truetalent.language.graph import CONSTANT, REAL, Node, Range
 
 _ELSEWHERE = {  # what other tools call them
-    **{"gaussian": "Normal", "t": "StudentT", "student": "StudentT", "nb": "NegBinomial", "zip": "ZeroInflated"},
-    **{"negativebinomial": "NegBinomial", "orderedlogistic": "Ordered", "cumulative": "Ordered"},
+    "gaussian": "Normal",
+    "t": "StudentT",
+    "nb": "NegBinomial",
+    "negativebinomial": "NegBinomial",
+    "zip": "ZeroInflated",
+    "orderedlogistic": "Ordered",
+    "cumulative": "Ordered",
 }
 
 

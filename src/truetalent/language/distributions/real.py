@@ -174,7 +174,7 @@ class Uniform(Distribution):
         return (f.power(self.args[1] - self.args[0], 2) / 12,)
 
     def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
-        return (rng.uniform(*map(value, self.edges())),)
+        return (rng.uniform(value(self.args[0]), value(self.args[1])),)
 
 
 def constant_range(low: Node, high: Node) -> Range:

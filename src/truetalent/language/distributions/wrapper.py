@@ -1,35 +1,73 @@
 """What distributions built from others have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import ClassVar, Self
 
-from truetalent.language.distributions.base import Argument, Distribution
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.language.distributions.base import Argument, Distribution, Guess, Value
 from truetalent.language.distributions.custom import DensityOnly
+from truetalent.language.functions import both
 from truetalent.language.graph import Node
 
 
 class Wrapper(Distribution):
-    """Its own arguments come first in `arguments`, then those of each inner distribution."""
+    """In `arguments` come its own, as far as they were written, and then those of each inner distribution."""
 
     signature: ClassVar[tuple[str, ...]]  # as written: a name that is not in `takes` is an inner distribution
     defaults: ClassVar[dict[str, Node]] = {}
 
     def __init__(self, *args: Node, inner: Sequence[Distribution]) -> None:
         self.args, self.inner = args, tuple(inner)
+        self.written = [node is not self.defaults.get(name) for name, node in zip(self.takes, args, strict=True)]
         self.discrete = all(part.discrete for part in inner)
-        self.atom = any(part.atom for part in inner)
+        self.atom = not self.discrete and (self.atom or any(part.atom for part in inner))
         self.many_optima = self.many_optima or any(part.many_optima for part in inner)
 
     def objection(self) -> str | None:
         for part in self.inner:
+            if part.predictive() is not part:
+                return f"{part.name} must be outermost. Put {self.name} inside it."
             if part.outcomes != 1 or isinstance(part, DensityOnly) or type(part).mean is Distribution.mean:
-                return f"{part.name} cannot stand inside {self.name}. Use a plain distribution of one outcome."
+                return f"{part.name} cannot stand inside {self.name}. Use a named distribution of one outcome."
+        if self.defaults and not any(self.written):
+            return f"{self.name} needs {'= or '.join(self.defaults)}=."
         return None
 
     def arguments(self) -> list[Argument]:
-        return super().arguments() + [argument for part in self.inner for argument in part.arguments()]
+        own = [argument for argument, written in zip(super().arguments(), self.written, strict=True) if written]
+        return own + [argument for part in self.inner for argument in part.arguments()]
 
     def given(self, nodes: list[Node]) -> Self:
-        rest = iter(nodes[len(self.args) :])
-        inner = [part.given([next(rest) for _ in part.arguments()]) for part in self.inner]
-        return type(self)(*nodes[: len(self.args)], inner=inner)
+        rest = iter(nodes)
+        own = [next(rest) if written else node for node, written in zip(self.args, self.written, strict=True)]
+        return type(self)(*own, inner=[part.given([next(rest) for _ in part.arguments()]) for part in self.inner])
+
+    def _redrawn(self, value: Value, rng: np.random.Generator, unwanted: Callable[[Floats], Bools]) -> Floats:
+        """Draws from the inner distribution, with the unwanted ones replaced by inverting this one's CDF."""
+        draws = np.array(self.inner[0].draw(value, rng)[0])
+        if np.any(again := unwanted(draws)):
+            draws[again] = self.quantile(lambda node: value(node)[again], rng.random(np.count_nonzero(again)))
+        return draws
+
+
+def possible(distribution: Distribution, y: Node) -> Node | None:
+    """The condition that y meets all the rules, if there are any."""
+    conditions = [condition for condition, _ in distribution.rules(y)]
+    return reduce(both, conditions) if conditions else None
+
+
+def guess_from(distribution: Distribution, value: Value, y: Floats, rows: Bools) -> Guess:
+    """The guess that some rows give, as far as they lie inside the support. The other rows get its average."""
+    low, high = distribution.support()
+    rows = rows if distribution.discrete else rows & (low < y) & (y < high)
+    if not rows.any():
+        return [None] * len(distribution.arguments())
+    guesses = distribution.guess(lambda node: np.broadcast_to(value(node), y.shape)[rows], y[rows])
+    for i, guess in enumerate(guesses):
+        if isinstance(guess, np.ndarray):
+            guesses[i] = spread = np.full(y.shape, guess.mean())
+            spread[rows] = guess
+    return guesses

@@ -1,0 +1,163 @@
+"""Outcomes that come from one of two sources: ZeroInflated, Hurdle and Mixture."""
+
+from functools import reduce
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Guess, Rules, Value
+from truetalent.language.distributions.wrapper import Wrapper, guess_from, possible
+from truetalent.language.graph import ONE, UNIT, ZERO, Node, Range
+
+
+class Zeros(Wrapper):
+    """Zero has a chance of its own, and every other outcome has the inner one's, times a common factor."""
+
+    signature = ("p", "D")
+    atom = True
+
+    def _log_zero(self) -> Node:
+        raise NotImplementedError
+
+    def _log_factor(self) -> Node:
+        raise NotImplementedError
+
+    def logpdf(self, *y: Node) -> Node:
+        return f.where(f.equal(y[0], 0), self._log_zero(), self._log_factor() + self.inner[0].logpdf(*y))
+
+    def support(self) -> Range:
+        low, high = self.inner[0].support()
+        return Range(min(low, 0), max(high, 0))
+
+    def edges(self) -> tuple[Node, Node]:
+        low, high = self.inner[0].edges()
+        return f.minimum(low, 0), f.maximum(high, 0)
+
+    def rules(self, *y: Node) -> Rules:
+        return [(f.either(f.equal(y[0], 0), rule), sentence) for rule, sentence in self.inner[0].rules(*y)]
+
+    def log_tail(self, y: Node, upper: bool) -> Node:
+        below, above = (self._log_factor() + self.inner[0].log_tail(y, side) for side in (False, True))
+        # Each is the tail that leaves out zero, on its own side of zero.
+        below, above = (f.log1mexp(below), above) if upper else (below, f.log1mexp(f.minimum(above, 0)))
+        return f.where(f.less(y, 0), below, above)
+
+    def mean(self) -> tuple[Node, ...]:
+        return (f.exp(self._log_factor()) * self.inner[0].mean()[0],)
+
+    def variance(self) -> tuple[Node, ...]:
+        factor, (mean,) = f.exp(self._log_factor()), self.inner[0].mean()
+        return (factor * (self.inner[0].variance()[0] + (1 - factor) * mean * mean),)
+
+    def whereabouts(self) -> tuple[Node, Node]:
+        return self.inner[0].whereabouts()
+
+
+class ZeroInflated(Zeros):
+    takes = {"p": UNIT}
+    many_optima = True
+
+    def _log_zero(self) -> Node:
+        return f.logaddexp(f.log(self.args[0]), self._log_factor() + self.inner[0].logmass(ZERO))
+
+    def _log_factor(self) -> Node:
+        return f.log(f.complement(self.args[0]))
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        zero = y[0] == 0
+        rest = guess_from(self.inner[0], value, y[0], zero if zero.all() else ~zero)
+        return [float(np.clip(zero.mean() / 2, 0.02, 0.5)), *rest]
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        draws = self.inner[0].draw(value, rng)[0]
+        return (np.where(rng.random(draws.shape) < value(self.args[0]), 0.0, draws),)
+
+
+class Hurdle(Zeros):
+    takes = {"p": UNIT}
+
+    def _log_zero(self) -> Node:
+        return f.where(self._no_trials(), 0, f.log(self.args[0]))
+
+    def _log_factor(self) -> Node:
+        nonzero = f.log1mexp(self.inner[0].logmass(ZERO))
+        return f.where(self._no_trials(), 0, f.log(f.complement(self.args[0])) - nonzero)
+
+    def _no_trials(self) -> Node:
+        return f.equal(self.inner[0].edges()[1], 0) if self.discrete else ZERO
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        zero = y[0] == 0
+        return [0.4 * zero + 0.6 * (zero.sum() + 0.5) / (zero.size + 1), *guess_from(self.inner[0], value, y[0], ~zero)]
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        draws = Hurdle(ZERO, inner=self.inner)._redrawn(value, rng, lambda draws: draws == 0)
+        return (np.where(rng.random(draws.shape) < value(self.args[0]), 0.0, draws),)
+
+
+class Mixture(Wrapper):
+    """The first distribution with chance w, and otherwise the second."""
+
+    takes = {"w": UNIT}
+    signature = ("w", "D1", "D2")
+    many_optima = True
+
+    def objection(self) -> str | None:
+        if self.inner[0].discrete != self.inner[1].discrete:
+            return "Mixture cannot join counts with amounts. For extra zeros, use ZeroInflated or Hurdle."
+        return super().objection()
+
+    def weights(self) -> tuple[Node, Node]:
+        return self.args[0], f.complement(self.args[0])
+
+    def _joined(self, logs: list[Node]) -> Node:
+        return f.logaddexp(*[f.log(weight) + log for weight, log in zip(self.weights(), logs, strict=True)])
+
+    def logpdf(self, *y: Node) -> Node:
+        logs = [f.where(possible(part, *y) or ONE, part.logpdf(*y), f.NEVER) for part in self.inner]
+        if self.atom:
+            logs = [f.where(f.equal(y[0], 0), p.logmass(ZERO), log) for p, log in zip(self.inner, logs, strict=True)]
+        return self._joined(logs)
+
+    def support(self) -> Range:
+        one, two = (part.support() for part in self.inner)
+        return Range(min(one.low, two.low), max(one.high, two.high))
+
+    def edges(self) -> tuple[Node, Node]:
+        one, two = (part.edges() for part in self.inner)
+        return f.minimum(one[0], two[0]), f.maximum(one[1], two[1])
+
+    def rules(self, *y: Node) -> Rules:
+        other = possible(self.inner[1], *y)
+        return [(f.either(rule, other), sentence) for rule, sentence in self.inner[0].rules(*y)] if other else []
+
+    def guess(self, value: Value, *y: Floats) -> Guess:
+        # The first part starts on the lower half of the outcomes, and the second on the upper.
+        lower = np.zeros(y[0].shape, bool)
+        lower[np.argsort(y[0], kind="stable")[: (y[0].size + 1) // 2]] = True
+        guesses: Guess = [0.5]
+        for part, rows in zip(self.inner, (lower, ~lower), strict=True):
+            # A uniform part is there for the outliers, and must cover them.
+            guesses += guess_from(part, value, y[0], rows | (part.name == "Uniform"))
+        return guesses
+
+    def log_tail(self, y: Node, upper: bool) -> Node:
+        return self._joined([part.log_tail(y, upper) for part in self.inner])
+
+    def mean(self) -> tuple[Node, ...]:
+        (w, rest), (one, two) = self.weights(), self.inner
+        return (w * one.mean()[0] + rest * two.mean()[0],)
+
+    def variance(self) -> tuple[Node, ...]:
+        (w, rest), (one, two) = self.weights(), self.inner
+        apart = one.mean()[0] - two.mean()[0]
+        return (w * one.variance()[0] + rest * two.variance()[0] + w * rest * apart * apart,)
+
+    def whereabouts(self) -> tuple[Node, Node]:
+        (w, rest), (one, two) = self.weights(), (part.whereabouts() for part in self.inner)
+        return w * one[0] + rest * two[0], reduce(f.maximum, [one[1], two[1], 0.5 * f.absolute(one[0] - two[0])])
+
+    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+        one, two = (part.draw(value, rng)[0] for part in self.inner)
+        return (np.where(rng.random(one.shape) < value(self.args[0]), one, two),)
