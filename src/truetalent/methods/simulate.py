@@ -1,0 +1,184 @@
+"""A made-up league, in which talent and luck are both known."""
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from truetalent.arrays import Floats
+from truetalent.engine.luck import Luck, luck_named
+from truetalent.errors import Error, unknown
+from truetalent.methods.options import check_whole
+from truetalent.results.simulation import Simulation
+
+MOST_ROWS = 50_000_000
+MOST_COUNT = 1e15  # beyond this, floats no longer hold every whole number
+
+# Each bends a standard normal score, so that any shape can drift in the same way.
+SHAPES: dict[str, Callable[[Floats], Any]] = {
+    "normal": lambda z: z,
+    "heavy": lambda z: z * np.sqrt(np.abs(z)),
+    "skewed": lambda z: np.logaddexp(0, 2 * z),
+    "two-groups": lambda z: np.tanh(12 * (z - 0.67)) + 0.3 * z,
+}
+
+
+def simulate(
+    entities: int = 300,
+    trials: float | Sequence[float] | None = None,
+    mean: float = 0.36,
+    talent_sd: float = 0.025,
+    *,
+    luck: str = "binomial",
+    exposure: float | Sequence[float] | None = None,
+    weight: float | Sequence[float] | None = None,
+    luck_sd: float | None = None,
+    trials_sd: float = 0.0,
+    periods: int = 1,
+    drift: float = 0.0,
+    shape: str = "normal",
+    seed: int = 0,
+) -> Simulation:
+    """Play a league whose talent is known, to see what luck does to its table.
+
+    >>> league = simulate(entities=300, trials=150, mean=0.36, talent_sd=0.025)
+    >>> league.top["observed"] > league.top["talent"]
+    True
+
+    entities   how many players or teams
+    trials     in each period (150 unless given): one number, or one for each entity; `exposure` or `weight` says
+               the same for the other kinds of luck
+    mean       of talent
+    talent_sd  of talent, on the same scale
+    luck       "binomial", "poisson" or "normal"
+    luck_sd    for normal luck, its sd in one unit of weight
+    trials_sd  makes entities' trials unequal: log-normal with this sd, and unrelated to talent
+    periods    rows for each entity
+    drift      the sd of talent's change from one period to the next; the league's spread stays the same
+    shape      of talent, on the log-odds scale for binomial luck and the log scale for Poisson: "normal", "heavy"
+               (more stars and duds), "skewed" (a long upper tail) or "two-groups" (a quarter stand apart)
+    """
+    call = {name: value for name, value in locals().items() if isinstance(value, str | int | float)}
+    kind = luck_named(luck)
+    entities, periods = check_whole("entities", entities), check_whole("periods", periods)
+    if entities * periods > MOST_ROWS:
+        raise Error(f"That is {entities * periods:,} rows, and the limit is {MOST_ROWS:,}. Ask for fewer.")
+    _check_talent(kind, mean, talent_sd, drift, shape)
+    unit_sd = _luck_sd(kind, mean, talent_sd, luck_sd)
+    random = np.random.default_rng(check_whole("seed", seed, least=0))
+    n = _trials(kind, [x for x in (trials, exposure, weight) if x is not None], trials_sd, entities, random)
+
+    scores = random.standard_normal((max(periods, 2), entities))
+    kept = 1 - drift**2 / (2 * talent_sd**2) if drift else 1.0
+    for period in range(1, len(scores)):
+        scores[period] = kept * scores[period - 1] + math.sqrt(1 - kept**2) * scores[period]
+    talent = _talent(kind, SHAPES[shape], mean, talent_sd, scores)
+    y = _play(kind, talent, n, unit_sd, random)
+    observed = kind.rate(y, n)
+
+    table = pl.DataFrame(
+        {
+            "entity": np.tile(np.arange(1, entities + 1), periods),
+            **({"period": np.repeat(np.arange(1, periods + 1), entities)} if periods > 1 else {}),
+            "talent": talent[:periods].ravel(),
+            "luck": (observed - talent)[:periods].ravel(),
+            kind.columns[0]: y[:periods].ravel(),
+            kind.columns[1]: np.tile(n, periods),
+        }
+    )
+    return Simulation(
+        luck=luck,
+        mean=float(mean),
+        talent_sd=float(talent_sd),
+        luck_sd=unit_sd,
+        drift=float(drift),
+        shape=shape,
+        periods=periods,
+        table=table,
+        again=observed[1],
+        notes=[],
+        call={"verb": "simulate", **call},
+    )
+
+
+def _check_sd(name: str, sd: object) -> None:
+    if not isinstance(sd, Real) or not 0 <= float(sd) < 1e150:
+        raise Error(f"{name} is {sd!r}, but it must be a finite number, 0 or more.")
+
+
+def _check_talent(kind: Luck, mean: float, talent_sd: float, drift: float, shape: str) -> None:
+    if shape not in SHAPES:
+        raise Error(unknown("shape", shape, SHAPES))
+    if not isinstance(mean, Real) or not kind.low < mean < kind.high:
+        wanted = {"binomial": "lie between 0 and 1. For 36%, give 0.36", "poisson": "be above 0"}
+        raise Error(f"mean is {mean!r}, but with {kind.name} luck it must {wanted.get(kind.name, 'be finite')}.")
+    _check_sd("talent_sd", talent_sd)
+    _check_sd("drift", drift)
+    if kind.name == "binomial" and talent_sd**2 >= mean * (1 - mean):
+        raise Error(f"Rates that average {mean:g} cannot have an sd of {talent_sd:g}. For 2.5%, give 0.025.")
+    if drift > math.sqrt(2) * talent_sd:
+        raise Error(
+            f"drift is {drift:g}, but talent drawn afresh each period changes by only {math.sqrt(2) * talent_sd:.3g}. "
+            "Give a smaller drift, or a larger talent_sd."
+        )
+
+
+def _luck_sd(kind: Luck, mean: float, talent_sd: float, given: float | None) -> float:
+    """In one trial, over the whole league."""
+    if kind.name != "normal":
+        if given is not None:
+            raise Error(f'{kind.name.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
+        return math.sqrt(kind.variance(mean) - kind.extra * talent_sd**2)
+    if not given:
+        raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
+    _check_sd("luck_sd", given)
+    return float(given)
+
+
+def _trials(kind: Luck, given: list[Any], sd: float, entities: int, random: np.random.Generator) -> Any:
+    name, whole = kind.columns[1], kind.name == "binomial"
+    if len(given) > 1:
+        raise Error(f"Give the {name} once, as {name}=...")
+    n = np.asarray(given[0] if given else 150)
+    if n.dtype.kind not in "iuf" or n.shape not in ((), (entities,)):
+        raise Error(f"{name} must be one number, or one for each of the {entities:,} entities.")
+    if not ((n > 0) & (n <= MOST_COUNT)).all() or (whole and (n % 1).any()):
+        raise Error(f"{name} must be {'whole, ' * whole}above 0 and at most {MOST_COUNT:g}.")
+    _check_sd("trials_sd", sd)
+    n = np.broadcast_to(n, entities).astype(np.float64)
+    if sd:
+        variance = np.log1p((sd / n) ** 2)
+        n = np.minimum(n * random.lognormal(-variance / 2, np.sqrt(variance)), MOST_COUNT)
+    return np.maximum(np.round(n), 1).astype(np.int64) if whole else n
+
+
+def _talent(kind: Luck, bend: Callable[[Floats], Any], mean: float, sd: float, scores: Floats) -> Any:
+    """unlink(centre + scale * bend(score)), with the centre and scale that give talent just this mean and sd."""
+    if sd <= 1e-9 * abs(mean):
+        return mean + sd * scores
+    grid = np.linspace(-8, 8, 801)
+    weights, bent = special.softmax(-(grid**2) / 2), bend(grid)
+    centre, scale = kind.link(mean), min(sd / kind.variance(mean), 0.5)
+    for _ in range(500):
+        rates = kind.unlink(centre + scale * bent)
+        found = kind.inside(weights @ rates)
+        ratio = sd / math.sqrt(weights @ (rates - found) ** 2) * kind.variance(found) / kind.variance(mean)
+        miss = kind.link(mean) - kind.link(found)
+        if abs(ratio - 1) < 1e-6 and abs(found - mean) < 1e-5 * sd:
+            return kind.unlink(centre + scale * bend(scores))
+        centre, scale = centre + miss, scale * min(ratio, 4) ** 0.3
+    raise Error(f"Talent of this shape cannot average {mean:g} with an sd of {sd:g}. Give a smaller talent_sd.")
+
+
+def _play(kind: Luck, talent: Floats, n: Any, unit_sd: float, random: np.random.Generator) -> Any:
+    if kind.name == "binomial":
+        return random.binomial(n, talent)
+    if kind.name == "normal":
+        return random.normal(talent, unit_sd / np.sqrt(n))
+    if (n * talent).max() > MOST_COUNT:
+        raise Error(f"Counts would pass {MOST_COUNT:g}. Give a smaller mean or exposure.")
+    return random.poisson(n * talent)
