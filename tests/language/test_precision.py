@@ -103,7 +103,8 @@ def beta_below(a, b, x):
 )  # fmt: skip
 def test_far_tails(node, exact, a, b):
     check(node, exact, a, b, rel=1e-11, most=0)
-    check(node, exact, a, b, rel=1e-5, noise=1e-8, most=2)
+    check(node, exact, a, b, rel=1e-8, noise=1e-8, most=1)
+    check(node, exact, a, b, rel=1e-4, noise=1e-8, most=2)  # the curvature is a small difference of large slopes
 
 
 @pytest.mark.parametrize("y", [-9, 0.2, 40])

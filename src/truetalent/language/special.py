@@ -5,7 +5,7 @@ All rest on Stirling's remainder R(x) = lgamma(x) - x log x + x. The large parts
 
 import math
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -90,18 +90,40 @@ def _log1p_less(x: Any) -> Any:
     return result
 
 
-def _by_count(compute: Callable[[int, Any, Any], Any]) -> Callable[[float, Any, Any], Any]:
-    """Where many rows of small counts share one `a`, work out each count once and look the rows up."""
+def _as_places(n: Any) -> Any:
+    """Many rows of small whole counts as places in a table, so that each count is worked out once; otherwise None."""
+    if np.ndim(n) != 1 or len(n) < 500 or not 0 <= n.min() <= n.max() < len(n) / 2:
+        return None
+    whole = n.astype(np.intp)
+    return whole if (whole == n).all() else None
 
-    @wraps(compute)
+
+def _by_count(compute: Callable[[int, Any, Any], Any]) -> Callable[[float, Any, Any], Any]:
     def looked_up(order: float, a: Any, n: Any) -> Any:
-        if np.ndim(n) == 1 and len(n) > 500 and np.shape(a)[-1:] in ((), (1,)) and 0 <= n.min() <= n.max() < len(n) / 2:
-            whole = n.astype(np.intp)
-            if (whole == n).all():
-                return looked_up(order, a, np.arange(n.max() + 1)[None]).take(whole, -1).reshape(*np.shape(a)[:-1], -1)
+        if np.shape(a)[-1:] in ((), (1,)) and (places := _as_places(n)) is not None:
+            return looked_up(order, a, np.arange(n.max() + 1)[None]).take(places, -1).reshape(*np.shape(a)[:-1], -1)
         return compute(int(order), np.where(n == 0, 1, a) if np.any(a == 0) else a, n)
 
     return looked_up
+
+
+def _factorial_remainder(y: Any) -> Any:
+    if (places := _as_places(y)) is not None:
+        return _factorial_remainder(np.arange(y.max() + 1)).take(places)
+    return np.where(y == 0, 0, _correction(0, y + (y == 0)) + LOG_ROOT_TAU + np.log(y) / 2)
+
+
+def _log_factorial(y: Any) -> Any:
+    places = _as_places(y)
+    return special.gammaln(y + 1) if places is None else special.gammaln(np.arange(y.max() + 1) + 1).take(places)
+
+
+def _log_choose(n: Any, y: Any) -> Any:
+    z = n - y
+    if np.all(n < 20_000):
+        return _log_factorial(n) - _log_factorial(y) - _log_factorial(z)
+    best = _factorial_remainder(n) - _factorial_remainder(y) - _factorial_remainder(z)
+    return best + _gain(y, z, lambda: n) + _gain(z, y, lambda: n)
 
 
 @_by_count
@@ -208,10 +230,13 @@ scaled_log1p = Primitive(
     lambda _, k, u: [_gap(u / k), 1 / (1 + u / k)],
     sheet="({0}*LN(1+{1}/{0}))",
 )
+# These three take counts, which are never differentiated by.
+log_factorial = Primitive("log_factorial", _log_factorial, sheet="GAMMALN({0}+1)")
+log_choose = Primitive("log_choose", _log_choose, sheet="(GAMMALN({0}+1)-GAMMALN({1}+1)-GAMMALN({0}-{1}+1))")
 # log(y!) - y log y + y: minus the most that a Poisson's log probability of y can be
 factorial_remainder = Primitive(
     "factorial_remainder",
-    lambda y: np.where(y == 0, 0, _correction(0, y + (y == 0)) + LOG_ROOT_TAU + np.log(y) / 2),
+    _factorial_remainder,
     sheet="(GAMMALN({0}+1)-{0}*LN(MAX({0},1))+{0})",
 )
 # The log probabilities, each less the most that a binomial or Poisson can give to the same counts.

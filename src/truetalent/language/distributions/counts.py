@@ -7,7 +7,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, whole
 from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
-from truetalent.language.special import factorial_remainder, lgamma, negative_binomial
+from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
 from truetalent.language.tails import log_beta_tail, log_gamma_tail
 
 
@@ -44,7 +44,7 @@ class Poisson(Count):
     takes = {"mean": POSITIVE}
 
     def logpdf(self, *y: Node) -> Node:
-        return f.xlogy(y[0], self.args[0]) - self.args[0] - lgamma(y[0] + 1)
+        return f.xlogy(y[0], self.args[0]) - self.args[0] - log_factorial(y[0])
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         return [_means(y[0])]

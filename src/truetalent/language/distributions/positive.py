@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
@@ -44,6 +45,9 @@ class LogNormal(Positive):
     def _tail(self, y: Node, upper: bool) -> Node:
         return Normal(*self.args).log_tail(f.log(y), upper)
 
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        return np.exp(Normal(*self.args).quantile(value, chance))
+
     def guess(self, value: Value, *y: Floats) -> Guess:
         return [np.log(y[0]), spread_of(np.log(y[0]))]
 
@@ -72,6 +76,10 @@ class Gamma(Positive):
     def _tail(self, y: Node, upper: bool) -> Node:
         mean, shape = self.args
         return log_gamma_tail(shape, y * shape / mean, upper)
+
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        mean, shape = map(value, self.args)
+        return np.asarray(mean / shape * special.gammaincinv(shape, chance))
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         return [softened(y[0]), max((typical(y[0]) / spread_of(y[0])) ** 2, 0.1)]

@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of, whole
 from truetalent.language.graph import CONSTANT, ONE, POSITIVE, UNIT, ZERO, Node, Range
 from truetalent.language.series import Series
-from truetalent.language.special import beta_binomial, factorial_remainder
+from truetalent.language.special import beta_binomial, factorial_remainder, log_choose
 from truetalent.language.tails import beta_kernel, log_beta_tail
 
 
@@ -17,11 +18,6 @@ def _rates(y: Floats, n: Floats | float) -> Floats:
     """Each row's rate, with two trials of the pooled rate added."""
     pooled = (y.sum() + 0.5) / (np.broadcast_to(n, y.shape).sum() + 1)
     return np.asarray((y + 2 * pooled) / (n + 2))
-
-
-def _log_best(y: Node, n: Node) -> Node:
-    """The binomial's log probability of y at p = y / n."""
-    return factorial_remainder(n) - factorial_remainder(y) - factorial_remainder(n - y)
 
 
 class Bernoulli(Distribution):
@@ -83,12 +79,8 @@ class Binomial(Trials):
     takes = {"n": POSITIVE, "p": UNIT}
 
     def logpdf(self, *y: Node) -> Node:
-        (n, p), failures = self.args, self.args[0] - y[0]
-        # log C(n, y), without the three huge log-gammas
-        choose = (
-            _log_best(y[0], n) - f.xlogy(y[0], y[0] / f.maximum(n, 1)) - f.xlogy(failures, failures / f.maximum(n, 1))
-        )
-        return choose + f.xlogy(y[0], p) + f.xlogy(failures, f.complement(p))
+        n, p = self.args
+        return log_choose(n, y[0]) + f.xlogy(y[0], p) + f.xlogy(n - y[0], f.complement(p))
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         return [None, _rates(y[0], value(self.args[0]))]
@@ -109,7 +101,8 @@ class BetaBinomial(Trials):
 
     def logpdf(self, *y: Node) -> Node:
         n, mean, ballast = self.args
-        return _log_best(y[0], n) + beta_binomial(y[0], n - y[0], mean, f.complement(mean), ballast)
+        best = factorial_remainder(n) - factorial_remainder(y[0]) - factorial_remainder(n - y[0])
+        return best + beta_binomial(y[0], n - y[0], mean, f.complement(mean), ballast)
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         n = value(self.args[0])
@@ -157,6 +150,10 @@ class Beta(Distribution):
     def rules(self, *y: Node) -> Rules:
         inside = f.both(f.less(0, y[0]), f.less(y[0], ONE))
         return [(inside, "A Beta outcome must lie strictly between 0 and 1. For counts, use BetaBinomial.")]
+
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        a, b = map(value, self._shapes())
+        return np.asarray(special.betaincinv(a, b, chance))
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         mean, ballast = float(y[0].mean()), _ballast(y[0])

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
@@ -57,6 +58,9 @@ class Normal(Shifted):
 
     def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_normal(shape)
+
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        return np.asarray(value(self.args[0]) + value(self.args[1]) * special.ndtri(chance))
 
     def variance(self) -> tuple[Node, ...]:
         return (self.args[1] * self.args[1],)
@@ -125,6 +129,10 @@ class StudentT(Shifted):
 
     def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_t(value(self.args[0]), shape)
+
+    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+        df, mean, scale = map(value, self.args)
+        return np.asarray(mean + scale * special.stdtrit(df, chance))
 
     def guess(self, value: Value, *y: Floats) -> Guess:
         return [5.0, y[0], 1.3 * _robust_spread(y[0])]

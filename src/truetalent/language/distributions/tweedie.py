@@ -43,7 +43,7 @@ class Tweedie(Positive):
         z = shape * (logged - f.log(power - 1)) - (1 + shape) * f.log(dispersion) - f.log(2 - power)
         first, last = window(peak, peak * (power - 1), least=1)
         series = f.where(some, _CLAIMS.log_sum(first, some * last, z, shape), 0)
-        return f.where(f.equal(mean, 0), f.log(1 - some), series - self._count(mean) - y[0] / scale - logged)
+        return f.where(f.equal(mean, 0), f.xlogy(some, mean), series - self._count(mean) - y[0] / scale - logged)
 
     def _tail(self, y: Node, upper: bool) -> Node:
         (shape, scale), count = self._claim(), self._count(self.args[0])
