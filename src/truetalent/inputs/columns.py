@@ -1,0 +1,117 @@
+"""A table's columns as expressions: read with every care in memory, or only where they are plain in an engine."""
+
+from typing import Any
+
+import polars as pl
+
+from truetalent.language.frames import DATE, NUMBER, WORDS, NotPushableError, Translator, Value
+from truetalent.language.graph import COLUMN, Node
+from truetalent.tables.cells import PAIR, Reading, is_words, trimmed, without_blanks
+from truetalent.tables.dates import ISO_DATE, days, is_date
+from truetalent.tables.labels import tidy_text
+from truetalent.tables.table import Lazy, Table
+
+
+class InMemory:
+    """It remembers which columns were read as numbers, and how, for the checks and the notes."""
+
+    lib = pl
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.readings: dict[str, Reading] = {}
+        self.translator = Translator(self)
+
+    def numbers(self, node: Node) -> pl.Series:
+        return self._reading(node.label)[0] if node.op is COLUMN else self.run(self.translator.number(node))
+
+    def run(self, expr: pl.Expr) -> pl.Series:
+        found, height = pl.select(expr).to_series(), len(self.table.rows)
+        return found if len(found) == height else found.new_from_index(0, height)
+
+    def _reading(self, name: str) -> tuple[pl.Series, str]:
+        values = self.readings.setdefault(name, self.table.numbers(name)).values
+        return (days(values), DATE) if is_date(values) else (values, NUMBER)
+
+    def number(self, name: str) -> Value:
+        values, kind = self._reading(name)
+        return Value(pl.lit(values), kind)
+
+    def text(self, name: str) -> pl.Expr:
+        text = trimmed(self.table.column(name))
+        return pl.lit(tidy_text(text) if self.table.untyped else text)
+
+    def kind(self, name: str) -> str:
+        if self.table.is_text(name):
+            return WORDS
+        return DATE if is_date(self.table.numbers(name).values) else NUMBER
+
+    def pair(self, name: str, side: int) -> pl.Expr:
+        text = without_blanks(trimmed(self.table.column(name)))
+        values = text.str.extract(PAIR, side).cast(pl.Float64)
+        self.readings[name] = Reading(values, values.is_null() & text.is_not_null())
+        return pl.lit(values)
+
+    def settle(self, expr: pl.Expr) -> pl.Expr:
+        return pl.lit(self.run(expr))
+
+
+class InEngine:
+    """Text is cast strictly, on the strength of the first rows. If a later cell differs, the query fails, and the
+    caller reads the table in memory instead."""
+
+    def __init__(self, lazy: Lazy, names: list[str], parsed: list[str]) -> None:
+        """`parsed` are columns used only as numbers, which a text file can parse as it goes."""
+        self.lib, self.sample = lazy.lib, lazy.sample(names)
+        self._parsed = [name for name in parsed if lazy.untyped and self._plain(name)]
+        self.frame = lazy.scan(self._parsed)
+        self.translator = Translator(self)
+
+    def _plain(self, name: str) -> bool:
+        column, reading = self.sample.column(name), self.sample.numbers(name)
+        return not reading.note and column.cast(pl.Float64, strict=False).equals(reading.values, check_dtypes=True)
+
+    def number(self, name: str) -> Value:
+        column, expr = self.sample.column(name), self.lib.col(name)
+        if name.startswith("^") or name == "*":  # Polars would read it as a pattern
+            raise NotPushableError
+        if column.dtype == pl.String and column.null_count() < len(column) and column.str.contains(ISO_DATE).all():
+            return Value(self._days(expr.str.to_date("%Y-%m-%d")), DATE)
+        if column.dtype == pl.Date or (is_date(column) and column.dtype == pl.Datetime(column.dtype.time_unit)):  # type: ignore[attr-defined]
+            if column.dtype == pl.Date:
+                return Value(self._days(expr), DATE)
+            seconds = (expr.dt.hour().cast(self.lib.Float64) * 60 + expr.dt.minute()) * 60 + expr.dt.second()
+            return Value(self._days(expr) + (seconds + expr.dt.microsecond() / 1e6) / 86400, DATE)
+        if column.dtype.is_integer() or column.dtype == pl.Boolean:
+            if not is_date(self.sample.numbers(name).values):
+                return Value(expr.cast(self.lib.Float64), NUMBER)
+        elif column.dtype.is_numeric() or (column.dtype == pl.String and self._plain(name)):
+            expr = expr.cast(self.lib.Float64)
+            return Value(expr.fill_nan(None), NUMBER)
+        raise NotPushableError
+
+    def _days(self, date: Any) -> Any:
+        """From the year and the day of the year, which every engine gives alike."""
+        if self.lib is pl:
+            return date.dt.date().cast(pl.Int32).cast(pl.Float64)
+        years = date.dt.year().cast(self.lib.Float64) - 1
+        leaps = (years / 4).floor() - (years / 100).floor() + (years / 400).floor()
+        return years * 365 + leaps + date.dt.ordinal_day() - 719_163
+
+    def text(self, name: str) -> Any:
+        column = self.sample.column(name)
+        if not is_words(column) or name in self._parsed:
+            raise NotPushableError
+        if not tidy_text(column.cast(pl.String)).equals(column.cast(pl.String)):
+            raise NotPushableError
+        text = self.lib.col(name).cast(self.lib.String).str.strip_chars()
+        return self.lib.when(text != "").then(text)
+
+    def kind(self, name: str) -> str:
+        return InMemory(self.sample).kind(name)
+
+    def pair(self, name: str, side: int) -> Any:
+        raise NotPushableError
+
+    def settle(self, expr: Any) -> Any:
+        raise NotPushableError

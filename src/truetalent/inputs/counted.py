@@ -1,0 +1,85 @@
+"""Saying what was counted."""
+
+import re
+from dataclasses import dataclass
+
+from truetalent.errors import DataError, listed
+from truetalent.inputs.request import names_of, parse, quoted
+from truetalent.language.frames import pair_part
+from truetalent.language.graph import COLUMN, ONE, Node
+from truetalent.tables.cells import PAIR, is_words, trimmed
+from truetalent.tables.source import Source
+
+_FORMS = {
+    "binomial": [{"successes"}, {"successes", "trials"}, {"successes", "failures"}, {"rate", "trials"}],
+    "poisson": [{"count", "exposure"}, {"count"}],
+    "normal": [{"value"}, {"value", "weight"}, {"value", "se"}],
+}
+_COLUMNS = {"binomial": ("successes", "trials"), "poisson": ("count", "exposure"), "normal": ("value", "weight")}
+_KEYWORDS = ("successes", "rate", "count", "value", "trials", "failures", "exposure", "weight", "se")
+_WON_LOST = re.compile(r"(w|wins?|won)\W*(l|loss(es)?|lost)|record|rec|overall", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counted:
+    """Each field is a column or an expression, as the user wrote it."""
+
+    successes: str | None = None
+    trials: str | None = None
+    failures: str | None = None
+    rate: str | None = None
+    count: str | None = None
+    exposure: str | None = None
+    value: str | None = None
+    weight: str | None = None
+    se: str | None = None
+    percent: bool | None = None  # whether `rate` ran from 0 to 100 when last read; it settles a doubt in new data
+
+    def __post_init__(self) -> None:
+        for text in self.given.values():
+            names_of([text])
+        if not any(set(self.given) in forms for forms in _FORMS.values()):
+            got = f"{listed(self.given)} alone cannot" if len(self.given) == 1 else f"{listed(self.given)} cannot"
+            raise DataError(
+                f"{got + ' say' if self.given else 'Nothing says'} what was counted. Give successes with trials or "
+                "failures; rate with trials; successes alone (0/1 rows, or cells such as 6-11); count with exposure; "
+                "or value with weight or se."
+            )
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The outcome first, then its size if there is one."""
+        return {keyword: getattr(self, keyword) for keyword in _KEYWORDS if getattr(self, keyword) is not None}
+
+    @property
+    def luck(self) -> str:
+        return next(luck for luck, forms in _FORMS.items() if set(self.given) in forms)
+
+    @property
+    def columns(self) -> tuple[str, str]:
+        return _COLUMNS[self.luck]
+
+    def formulas(self, source: Source) -> tuple[str, str]:
+        """y and n in the model language, for model text that a user can edit. A rate's product is not rounded."""
+        a, b, *_ = [*(factor(source, text) for text in self.given.values()), "1"]
+        if self.rate:
+            return f"{a}*{b}{'/100' if self.percent else ''}", b
+        return a, f"({a} + {b})" if self.failures else f"1/{b}^2" if self.se else b
+
+    def nodes(self, source: Source) -> tuple[Node, Node]:
+        """The outcome and its size (trials, failures, exposure, weight or se), as the table has them."""
+        outcome, *size = (parse(source, text) for text in self.given.values())
+        if size or not self.successes or outcome.op is not COLUMN or not _holds_pairs(source, outcome.label):
+            return outcome, size[0] if size else ONE
+        first, second = pair_part(outcome, 1), pair_part(outcome, 2)
+        return first, first + second if _WON_LOST.fullmatch(outcome.label) else second
+
+
+def factor(source: Source, text: str) -> str:
+    """A column or an expression, fit to stand in a product."""
+    return quoted(name) if (name := source.find(text)) else f"({text})"
+
+
+def _holds_pairs(source: Source, name: str) -> bool:
+    column = (source.lazy.sample([name]) if source.lazy else source.table).column(name)
+    return is_words(column) and bool(trimmed(column.drop_nulls().head(1000)).str.contains(PAIR).any())

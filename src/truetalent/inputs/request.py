@@ -1,0 +1,75 @@
+"""What a verb asks of a table, parsed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from truetalent.errors import DataError, ModelError, nearest, unknown
+from truetalent.language.expression import parse_expression
+from truetalent.language.frames import columns_of
+from truetalent.language.graph import COLUMN, Node
+from truetalent.tables.source import Source
+
+Known = Mapping[str, pl.Series | Sequence[Any]]
+
+
+def names_of(given: str | Iterable[str] | None) -> list[str]:
+    """One column, several or none, as a list."""
+    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise DataError(f"Expected a column's name or an expression, as text, but got {str(name)[:60]}.")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def quoted(name: str) -> str:
+    """A column's name as an expression would have it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def parse(source: Source, text: Node | str) -> Node:
+    if isinstance(text, Node):
+        return text
+    if not isinstance(text, str):
+        raise DataError(f"Expected a column's name or an expression, as text, but got {str(text)[:60]}.")
+    try:
+        return parse_expression(text, source)
+    except ModelError:
+        # A misspelt awkward name, such as 3P% or Total Cmp, would otherwise be reported as bad syntax.
+        if not set(text) & set("=<>()`") and (nearest(text, source.names, 0.8) or not set(text) & set("+-*/^")):
+            raise DataError(unknown("column", text, source.names)) from None
+        raise
+
+
+@dataclass
+class Request:
+    numbers: dict[str, Node]
+    labels: dict[str, Node]
+    where: Node | None
+    where_text: str | None
+
+    @classmethod
+    def of(
+        cls, source: Source, numbers: Mapping[str, Node | str], labels: Iterable[str], where: str | None
+    ) -> "Request":
+        return cls(
+            {key: parse(source, text) for key, text in numbers.items()},
+            {text: parse(source, text) for text in labels},
+            None if where is None else parse(source, where),
+            where,
+        )
+
+    @cached_property
+    def label_columns(self) -> list[str]:
+        return list(dict.fromkeys(node.label for node in self.labels.values() if node.op is COLUMN))
+
+    @cached_property
+    def filter_columns(self) -> list[str]:
+        return columns_of([self.where] if self.where else [])
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*columns_of([*self.labels.values(), *self.numbers.values()]), *self.filter_columns]))

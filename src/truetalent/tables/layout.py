@@ -1,0 +1,163 @@
+"""Finding the table in a grid of text: under titles and over-headers, and among blank, note and repeated rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, islice, pairwise
+
+import numpy as np
+import polars as pl
+
+from truetalent.errors import FileError, listed
+from truetalent.tables.cells import BLANKS
+from truetalent.tables.header import Header
+from truetalent.tables.table import Table
+
+HEAD_ROWS = 100  # the header must be among these
+MOST_CELLS = 500_000_000
+
+_BATCH = 1_000_000  # cells held as Python objects at a time
+_NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ]*$")
+_REMARK = re.compile(r"[#*†]+\s|(sources?|notes?|provided by|generated|exported|copyright)\b|©|.*\w:(\s|$)", re.I)
+_BLANKS = frozenset(BLANKS)
+
+
+@dataclass
+class Layout:
+    row: int  # the header's place
+    header: Header
+    headings: list[list[str]]  # the header, and the over-header if there is one
+    numeric: set[int]  # the places of the columns that hold numbers
+
+    @cached_property
+    def _openings(self) -> set[str]:
+        return {cells[0] for cells in self.headings}
+
+    def verdict(self, cells: Sequence[str]) -> str:
+        """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
+        width = len(self.header.names)
+        first = cells[0].strip("\ufeff ") if cells else ""
+        if len(cells) == width and first and cells[-1].strip() and first not in self._openings:
+            return ""
+        tidy = _tidy(cells)
+        filled = [(i, cell) for i, cell in enumerate(tidy) if cell]
+        if not filled:
+            return "blank"
+        for heading in self.headings:
+            same = sum(i < len(heading) and cell == heading[i] for i, cell in filled)
+            if same >= min(2, width) and 2 * same > len(filled):
+                return "header"
+        (place, opening), alone = filled[0], len(filled) == 1
+        if width == 1 or (len(cells) >= width and 2 * len(filled) > width):
+            return ""
+        wordy = place in self.numeric and not _NUMBER.match(opening) and opening.lower() not in _BLANKS
+        if alone:
+            return "note" * bool(wordy or len(cells) == 1 or _REMARK.match(opening) or opening.count(" ") > 3)
+        return "note" * bool(_REMARK.match(opening) and len(filled) < width)
+
+
+def _tidy(cells: Sequence[str]) -> list[str]:
+    return [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
+
+
+def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
+    """The header is the row with most names among the wide rows above the first row of numbers."""
+    rows = {at: cells for at, cells in enumerate(map(_tidy, head)) if any(cells)}
+    if not rows:
+        raise FileError(f"{name} is empty. Give a table with a header row and data.")
+    filled = {at: sum(map(bool, cells)) for at, cells in rows.items()}
+    counts = Counter(filled.values())
+    usual = max(counts, key=lambda count: (counts[count] * count * count, count))
+    wide = [at for at in rows if 2 * filled[at] >= usual and filled[at] >= min(2, usual)]
+    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:20]])
+    above = []
+    for at in wide:
+        cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and cell.lower() not in _BLANKS]
+        if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
+            above.append(at)
+        elif filled[at] >= 0.8 * usual or (above and filled[above[-1]] >= usual):
+            break
+
+    def merit(at: int) -> tuple[int, bool, bool]:
+        names = {cell for cell in rows[at] if cell and not _NUMBER.match(cell)}
+        return min(len(names), usual), not _REMARK.match(rows[at][0]), at + 1 in rows
+
+    full = next(at for at in wide if filled[at] >= 0.8 * usual)
+    row = max(above, key=merit, default=full)
+    if filled[row] < 0.8 * usual and full > row and len(rows[row]) < len(rows[full]) and at_most_words(rows[full]):
+        row = full
+    over = rows.get(row - 1, [])
+    if not any(over[1:]):
+        return Layout(row, Header(rows[row]), [rows[row]], numeric)
+    spans = over + [""] * (len(rows[row]) - len(over))
+    if not any(a and a == b for a, b in pairwise(over)):  # merged cells, whose text stands only in the first
+        spans = list(accumulate(spans, lambda before, cell: cell or before))
+    return Layout(row, Header(rows[row], spans), [rows[row], over], numeric)
+
+
+def at_most_words(cells: list[str]) -> bool:
+    return not any(_NUMBER.match(cell) for cell in cells)
+
+
+def _numeric(rows: list[list[str]]) -> set[int]:
+    votes: Counter[int] = Counter()
+    for cells in rows:
+        for i, cell in enumerate(cells):
+            if cell.lower() not in _BLANKS:
+                votes[i] += 1 if _NUMBER.match(cell) else -1
+    return {i for i, vote in votes.items() if vote >= 0}
+
+
+def read_grid(records: Iterable[Sequence[str]], name: str, ragged: bool = False) -> Table:
+    """`ragged` says that separators make the cells, so that a row longer than the header has slipped."""
+    records = iter(records)
+    head = list(islice(records, HEAD_ROWS))
+    layout = find_layout(head, name)
+    width = len(layout.header.names)
+    skipped: dict[str, list[int]] = {"title": [], "blank": [], "header": [], "note": []}
+    skipped["title"] = [at + 1 for at in range(layout.row + 1 - len(layout.headings)) if any(_tidy(head[at]))]
+    batches: list[pl.DataFrame] = []
+    batch: list[Sequence[str]] = []
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
+    number = layout.row + 1
+    for number, cells in enumerate(chain(head[layout.row + 1 :], records), layout.row + 2):
+        if verdict := layout.verdict(cells):
+            skipped[verdict].append(number)
+            continue
+        if len(cells) != width:
+            if ragged and any(_tidy(cells[width:])):
+                raise FileError(
+                    f"Row {number} of {name} has {len(cells)} cells, but the header has {width}. "
+                    "Put quotes round any cell that holds the separator, or name every column."
+                )
+            cells = [*cells[:width], *[""] * (width - len(cells))]
+        batch.append(cells)
+        if len(batch) * width >= _BATCH:
+            batches.append(pl.DataFrame(batch, schema, orient="row"))
+            batch = []
+            if len(batches) * _BATCH > MOST_CELLS:
+                raise FileError(f"{name} has more than {MOST_CELLS:,} cells and needs tidying. Save it as Parquet.")
+    places = {column: i for i, column in enumerate(layout.header.names)}
+
+    def get(column: str) -> pl.Series:
+        at = places[column]
+        last = pl.Series([cells[at] or None for cells in batch], dtype=pl.String)
+        return pl.concat([*(frame.to_series(at).replace("", None) for frame in batches), last]) if batches else last
+
+    rows = np.setdiff1d(np.arange(layout.row + 2, number + 1), [*chain(*skipped.values())], assume_unique=True)
+    skipped["blank"] = [at for at in skipped["blank"] if len(rows) and at < rows[-1]]
+    return Table(layout.header, get, rows, untyped=True, notes=_notes(layout, skipped))
+
+
+def _notes(layout: Layout, skipped: dict[str, list[int]]) -> list[str]:
+    words = {"title": "above the header", "blank": "blank", "header": "the header again", "note": "notes, not data"}
+    notes = [f"Skipped as {words[kind]}: {row_list(rows)}." for kind, rows in skipped.items() if rows]
+    if len(layout.headings) > 1:
+        notes.append(f"Row {layout.row + 1} was read as the header, and row {layout.row} as headings over it.")
+    return notes
+
+
+def row_list(rows: Sequence[int]) -> str:
+    return f"row{'s' * (len(rows) > 1)} {listed(rows, most=6)}"
