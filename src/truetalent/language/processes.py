@@ -1,0 +1,110 @@
+"""Distributions that only an effect can have: several that are correlated, or one that moves in time."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations
+
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Argument, Distribution
+from truetalent.language.graph import ONE, POSITIVE, ZERO, Node, Range, total
+
+MOST_CORRELATED = 12
+_CORRELATION = Range(-1.0, 1.0)
+
+
+class Correlated(Distribution):
+    """Normal effects with mean 0. The arguments are their sds, then the pairs (1,2), (1,3), ..., (2,3), ..."""
+
+    variadic = True
+    for_effects = True
+
+    def __init__(self, *args: Node) -> None:
+        super().__init__(*args)
+        self.outcomes = (math.isqrt(8 * len(args) + 1) - 1) // 2
+
+    def objection(self) -> str | None:
+        count = self.outcomes
+        if count < 2 or len(self.args) != count * (count + 1) // 2:
+            return (
+                "Correlated takes an sd for each effect and then a correlation for each pair: "
+                f"3 arguments for two effects, 6 for three, 10 for four. This has {len(self.args)}."
+            )
+        return f"At most {MOST_CORRELATED} effects can be correlated. Split them." if count > MOST_CORRELATED else None
+
+    def arguments(self) -> list[Argument]:
+        sds = [Argument("sd of Correlated", node, POSITIVE) for node in self.args[: self.outcomes]]
+        return sds + [Argument("correlation of Correlated", node, _CORRELATION) for node in self.args[self.outcomes :]]
+
+    def factor(self) -> list[list[Node]]:
+        """The rows of the covariance's lower Cholesky factor. NaN where the correlations cannot hold together."""
+        rho = dict(zip(combinations(range(self.outcomes), 2), self.args[self.outcomes :], strict=True))
+        rows: list[list[Node]] = []
+        for i in range(self.outcomes):
+            row: list[Node] = []
+            for j, above in enumerate(rows):
+                row.append((rho[j, i] - total(a * b for a, b in zip(row, above, strict=False))) / above[j])
+            rows.append([*row, f.sqrt(1 - total(a * a for a in row))])
+        return [[sd * entry for entry in row] for sd, row in zip(self.args, rows, strict=False)]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (ZERO,) * self.outcomes
+
+    def variance(self) -> tuple[Node, ...]:
+        return tuple(sd * sd for sd in self.args[: self.outcomes])
+
+
+class Process(Distribution):
+    """A normal Markov series with mean 0, one for each entity. Its first argument is its scale."""
+
+    for_effects = True
+
+    def step(self, gap: Node) -> tuple[Node, Node]:
+        """(carry, variance) in x(t + gap) = carry * x(t) + sqrt(variance) * noise."""
+        raise NotImplementedError
+
+    def first(self) -> Node:
+        """The variance at a series' first time."""
+        return self.args[0] * self.args[0]
+
+    def mean(self) -> tuple[Node, ...]:
+        return (ZERO,)
+
+
+class Drift(Process):
+    """Ornstein-Uhlenbeck: the correlation between two times halves with every half-life between them."""
+
+    takes = {"sd": POSITIVE, "half_life": POSITIVE}
+
+    def step(self, gap: Node) -> tuple[Node, Node]:
+        fade = math.log(2) * gap / self.args[1]
+        return f.exp(-fade), -self.first() * f.expm1(-2 * fade)
+
+
+class AR1(Process):
+    takes = {"sd": POSITIVE, "rho": _CORRELATION}
+
+    def step(self, gap: Node) -> tuple[Node, Node]:
+        carry = f.power(self.args[1], gap)
+        return carry, self.first() * (1 - carry) * (1 + carry)
+
+
+class RandomWalk(Process):
+    takes = {"step_sd": POSITIVE}
+
+    def step(self, gap: Node) -> tuple[Node, Node]:
+        return ONE, self.args[0] * self.args[0] * gap
+
+    def first(self) -> Node:
+        return ZERO
+
+
+def working(distribution: Distribution) -> tuple[Callable[[Node], Node], Callable[[Node], Node]]:
+    """To and from the unbounded scale on which an effect is nearest to normal: itself, a log or a logit."""
+    low, high = distribution.support()
+    if math.isfinite(low) and math.isfinite(high):
+        return lambda x: f.logit((x - low) / (high - low)), lambda w: low + (high - low) * f.logistic(w)
+    if math.isfinite(low):
+        return lambda x: f.log(x - low), lambda w: low + f.exp(w)
+    if math.isfinite(high):
+        return lambda x: f.log(high - x), lambda w: high - f.exp(w)
+    return lambda x: x, lambda w: w
