@@ -86,11 +86,11 @@ def _sum(values: Any, starts: int, n: int) -> Floats:
 
 
 class Objective:
-    noise = 1e-13
-
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms = list(terms)
         self.rows = sum(term.n for term in terms)
+        # Only without free levels does a basis go in before the squaring.
+        self.noise = 1e-12 if any(p.lookups for term in terms for p in term.form.predictors) else 1e-16
         self.constant = sum(term.constant for term in terms)
         self._blocks = [
             (_plan(term.form), block)
@@ -130,6 +130,21 @@ class Objective:
                 for sum_so_far, part in zip(whole, found, strict=True):
                     sum_so_far[job[2]] += part
         return whole
+
+
+class Total:
+    """The sum of surfaces."""
+
+    def __init__(self, *parts: Surface) -> None:
+        self.parts = parts
+        self.rows, self.noise = sum(part.rows for part in parts), max(part.noise for part in parts)
+
+    def value(self, theta: Floats) -> Floats:
+        return np.asarray(np.sum([part.value(theta) for part in self.parts], axis=0))
+
+    def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
+        found = [part.slopes(theta, basis, exact) for part in self.parts]
+        return Slopes(*(np.sum(fields, axis=0) for fields in zip(*found, strict=True)))
 
 
 def _width(form: Form) -> int:

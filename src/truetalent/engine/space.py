@@ -33,6 +33,7 @@ class Space:
     ceiling: Floats
     scale: Floats  # a typical size
     signed: Bools  # keeps its sign and moves by ratios, as the multiplier of a steep exponential must
+    linear: Bools  # given the others, the distributions' arguments are linear in these
 
     @cached_property
     def _kinds(self) -> tuple[Bools, Bools, Floats]:
@@ -45,6 +46,11 @@ class Space:
     def curved(self) -> Bools:
         return self._kinds[0] | self._kinds[1]
 
+    @cached_property
+    def projected(self) -> Bools:
+        """The linear parameters that can be solved for, with no range to leave."""
+        return self.linear & (self.signed | ~self.curved)
+
     def box(self) -> tuple[Floats, Floats]:
         """The bounds, drawn in so that the ends of natural ranges are never quite reached."""
         between, _, _ = self._kinds
@@ -54,7 +60,8 @@ class Space:
             far = np.where(np.isfinite(self.low) | np.isfinite(self.high), size * REACH, np.inf)
             floor = np.where(np.isfinite(self.low), self.low + inside[0], -far)
             ceiling = np.where(np.isfinite(self.high), self.high - inside[1], far)
-        return np.maximum(self.floor, floor), np.minimum(self.ceiling, ceiling)
+            floor = np.where(self.signed & (self.low == 0), 1e-305, np.where(self.signed, self.low, floor))
+        return np.maximum(self.floor, floor), np.minimum(self.ceiling, np.where(self.signed, self.high, ceiling))
 
     def units(self, theta: Floats) -> tuple[Floats, Floats]:
         """The first derivative of each parameter by its step, and the second as a share of the first."""
@@ -101,7 +108,7 @@ def space_of(problem: Problem) -> Space:
             f"No value of {problem.layout.names[i]} suits both its bounds and every place where it stands, "
             f"which keep it between {low[i]:g} and {high[i]:g}. Check its bounds, or use two parameters."
         )
-    return Space(low, high, floor, ceiling, np.ones(size), np.zeros(size, bool))
+    return Space(low, high, floor, ceiling, np.ones(size), np.zeros(size, bool), np.zeros(size, bool))
 
 
 def _ranges(problem: Problem) -> dict[str, Range]:

@@ -74,7 +74,9 @@ class Term:
         keys = [value for node, value in self.values.items() if np.ndim(value) and node not in summed]
         # Sorting is the cost, so first count the repeats among a sample's hashes.
         step = max(1, self.n // 20_000)
-        glimpse = sum((np.sin(key[::step] * (1.1 + i) + i) for i, key in enumerate(keys)), np.zeros(self.n)[::step])
+        glimpse = np.zeros(self.n, np.uint64)[::step]
+        for key in keys:
+            glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
         if len(np.unique(glimpse)) > len(glimpse) * (1 - 0.3 / step):
             return self
         columns = [_codes(key) for key in keys] or [np.zeros(self.n, np.intp)]

@@ -1,0 +1,240 @@
+"""Find the highest optimum and its rivals: search on a sample of rows, and race the best on more and more of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.engine import knots as kn
+from truetalent.engine.newton import Climb, climb, diagonal
+from truetalent.engine.objective import Objective, Surface
+from truetalent.engine.roles import read_roles
+from truetalent.engine.space import Space
+from truetalent.engine.starts import Starts
+from truetalent.engine.term import Term
+from truetalent.errors import FitError
+from truetalent.language import graph as g
+
+_SAMPLE = 2_000  # rows, at the least
+_GROWTH = 8
+_LOOSE = 1e-4
+_ALIVE = 15.0  # log-likelihood units behind, on a sample, from which an optimum could still win
+MOST_RIVALS = 6
+
+
+class Search:
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        priors: Sequence[Term],
+        space: Space,
+        groups: Sequence[slice],
+        hint: Mapping[int, float],
+    ) -> None:
+        """`groups` are the free effects and splines, whose first level may have to be held."""
+        self.terms, self.priors, self.hint = terms, priors, hint
+        self.roles = read_roles(terms, len(space.low))
+        self.size = max(_SAMPLE, 100 * len(space.low))
+        if max(term.n for term in terms) < 2 * self.size:
+            self.size *= 2
+        self.starts = Starts([term.sample(self.size) for term in terms], priors, space, self.roles)
+        self.exhausted = False  # whether every gap of the one knot has been climbed, on all the rows
+        self.rng = np.random.default_rng(0)
+        self.references = self._hold_references(groups)
+        self.knots = kn.within_bounds(self.roles.knots, self.space)
+        floor, ceiling = self.space.floor.copy(), self.space.ceiling.copy()
+        for place, values in self.knots.items():
+            floor[place], ceiling[place] = values[0], values[-1]
+        self.starts.space = replace(self.space, floor=floor, ceiling=ceiling)
+
+    @property
+    def space(self) -> Space:
+        return self.starts.space
+
+    def _hold_references(self, groups: Sequence[slice]) -> list[int]:
+        """Where shifting all of a group's levels can be undone by other parameters, hold its first level at 0.
+
+        Levels that multiply are positive, and their first is held at 1.
+        """
+        if not groups:
+            return []
+        space, theta = self.space, self._legal(self.starts.plain()).theta[:1]
+        theta = space.move(theta, 0.01 * self.rng.normal(size=theta.shape))
+        with np.errstate(all="ignore"):
+            rough = np.nan_to_num(Objective(self.starts.terms).slopes(theta).rough[0], posinf=0, neginf=0)
+        alone = np.ones(len(rough), bool)
+        for group in groups:
+            alone[group] = False
+        shift = np.where(space.low == 0, theta[0], 1.0)
+        others, floor, ceiling, held = np.eye(len(rough))[:, alone], space.floor.copy(), space.ceiling.copy(), []
+        for group in groups:
+            own = np.zeros(len(rough))
+            own[group] = shift[group]
+            others = others / np.sqrt(np.maximum(np.einsum("ij,ij->j", others, rough @ others), 1e-300))
+            overlap = others.T @ rough @ own
+            left = own @ rough @ own - overlap @ np.linalg.pinv(others.T @ rough @ others, 1e-13, True) @ overlap
+            first, reference = group.start, float(space.low[group.start] == 0)
+            legal = floor[first] <= reference <= ceiling[first] and space.low[first] < reference < space.high[first]
+            if legal and left <= 1e-9 * (diagonal(rough) @ own**2):
+                floor[first] = ceiling[first] = reference
+                held.append(first)
+            else:
+                others = np.column_stack([others, own])
+        self.starts.space = replace(space, floor=floor, ceiling=ceiling)
+        return held
+
+    def _legal(self, theta: Floats, kept: Bools | None = None) -> Climb:
+        """The starts completed, best first, with more drawn if none is legal."""
+        theta, value = self.starts.completed(theta, kept)
+        for attempt in range(6):
+            if value.max() > -np.inf:
+                return Climb(theta, value, np.zeros(len(value), bool)).take(np.argsort(-value, kind="stable"))
+            theta, value = self.starts.completed(self.starts.drawn(self._affordable(128), self.rng))
+            if attempt or value.max() == -np.inf:
+                theta, value = self.starts.scattered(theta, self.rng)
+        raise FitError(
+            "No values of the parameters could be found under which every row is possible. Check that each argument "
+            "can stay in its range (exp() keeps it positive, logistic() between 0 and 1), or suggest some with `start`."
+        )
+
+    def _affordable(self, count: int) -> int:
+        size = len(self.space.low)
+        return int(np.clip(min(2e7 / size**2, 2e6 / self.starts.surface.rows), 2, count))
+
+    def hinted(self) -> Climb:
+        """One start that keeps every hint that it can."""
+        theta, kept = self.starts.plain(), np.zeros(len(self.space.low), bool)
+        floor, ceiling = self.space.box()
+        for place, value in self.hint.items():
+            kept[place], theta[0, place] = True, np.clip(value, floor[place], ceiling[place])
+        kept &= ~self.space.signed | (theta[0] != 0)
+        return self._legal(theta, kept).take(slice(1))
+
+    def run(self, everywhere: bool = True) -> Climb:
+        """Candidates for the whole data, best first."""
+        surface, hint = self.starts.surface, self.hint
+        first = self.hinted()
+        found = first
+        everywhere &= self.roles.many_optima or not self.roles.linear.all()
+        largest = max(term.n for term in self.terms)
+        if everywhere:
+            found = self._explore(first if hint else None, sampled=largest > self.size)
+        elif largest > self.size and len(hint) < len(self.space.low):
+            found = climb(surface, self.space, first.theta, tolerance=1e-2, most=12)
+        size = self.size * _GROWTH
+        for most in (8, 4, 3, 3, 3, 3, 3, 3):
+            if size * 3 > largest or not (everywhere or len(hint) < len(self.space.low)):
+                break
+            surface = Objective([*(term.sample(size) for term in self.terms), *self.priors])
+            starts = self.carried(surface, self.distinct(found, most, _ALIVE))
+            found = climb(surface, self.space, starts, tolerance=1e-2, most=20, race=True)
+            size *= _GROWTH
+        return self.distinct(found, 3, _ALIVE) if largest > self.size else self.distinct(found, 1 + MOST_RIVALS)
+
+    def carried(self, surface: Surface, found: Climb) -> Floats:
+        """The starts, made legal on more rows than they were found on."""
+        theta = found.theta.copy()
+        if all(
+            argument.range == g.REAL or not argument.inner.args for t in self.terms for argument in t.form.arguments
+        ):
+            return theta
+        illegal = np.flatnonzero(surface.value(theta) == -np.inf)
+        if len(illegal):
+            flat = self.starts.flattened(theta[illegal])
+            for share in (0.97, 0.8, 0.3, 0.0):
+                theta[illegal] = flat + share * (found.theta[illegal] - flat)
+                still = surface.value(theta[illegal]) == -np.inf
+                illegal, flat = illegal[still], flat[still]
+        return theta
+
+    def _explore(self, hinted: Climb | None, sampled: bool) -> Climb:
+        starts = self.starts
+        nonlinear = np.unique(starts.families[~self.roles.linear])
+        only_a_knot = len(nonlinear) == len(self.knots) == 1 and not self.roles.many_optima
+        if only_a_knot:
+            self.exhausted = not sampled and len(next(iter(self.knots.values()))) <= self._affordable(40) + 1
+            found = self._legal(starts.plain())._replace(value=np.array([-np.inf]))
+        else:
+            found = self._round(None, hinted)
+        for _ in range(2 + 2 * len(nonlinear)):
+            best = self.distinct(found, 1)
+            agreed = (found.value > best.value[0] - 0.01).mean() > 0.3
+            more = [self._scan(place, best.theta[0], sampled) for place in self.knots]
+            if len(nonlinear) > 1 and not agreed:
+                more.append(self._round(best.theta[0], None))
+            found = joined([found, *more])
+            if only_a_knot or found.value.max() < best.value[0] + 0.01:
+                break
+        return found
+
+    def _round(self, around: Floats | None, hinted: Climb | None) -> Climb:
+        """Draw many starts, and climb from the most promising and from some of the rest."""
+        starts, nonlinear = self.starts, len(np.unique(self.starts.families[~self.roles.linear]))
+        cloud = self._legal(starts.drawn(self._affordable(min(24 * 2**nonlinear, 768)), self.rng, around))
+        cloud = cloud.take(cloud.value > -np.inf)
+        count = self._affordable(8 if nonlinear < 2 else 12 if starts.surface.rows > 1000 else 20)
+        rest = self.rng.permutation(np.arange(count, len(cloud.value)))[: count // 2]
+        theta = [cloud.theta[:count], cloud.theta[rest]]
+        if self.roles.many_optima:
+            shaken, value = starts.scattered(cloud.theta[self.rng.integers(len(cloud.value), size=24)], self.rng)
+            theta = [cloud.theta[: count if nonlinear else 1], shaken[value > -np.inf]]
+        if hinted:
+            theta = [hinted.theta, starts.completed(hinted.theta)[0], *theta]
+        most = 30 if starts.surface.rows > 1000 else 80
+        tolerance = _LOOSE * (100 if starts.surface.rows > 1000 else 1)
+        return climb(starts.surface, self.space, np.concatenate(theta), tolerance=tolerance, most=most, race=True)
+
+    def _scan(self, place: int, theta: Floats, sampled: bool) -> Climb:
+        starts = self.starts
+        edges = kn.cells(self.knots[place], self._affordable(12 if sampled else 40))
+        tolerance = 1e-9 if self.exhausted else _LOOSE * (100 if sampled else 1)
+        found, peaks = kn.scan(starts.surface, self.space, self.knots, place, theta, edges, tolerance, starts.completed)
+        return found if sampled else found.take(peaks)
+
+    def distinct(self, found: Climb, most: int, within: float = 25.0, tie: float = 2e-3) -> Climb:
+        """The best few that differ, both in their parameters and by more than a relabelling."""
+        floor, ceiling = self.space.box()
+        value = found.value
+        if self.roles.many_optima:  # a component that has shrunk on to one row has no optimum, only a spike
+            spike = ((found.theta < 1e-8 * self.space.scale) & (self.space.low == 0) & (self.space.high > 1)).any(
+                axis=1
+            )
+            spike &= value > value[~spike].max(initial=-np.inf) + 1
+            value = np.where(spike & (value[~spike] > -np.inf).any(), -np.inf, value)
+        left = np.flatnonzero(value >= value.max() - within)
+        widths = self.space.scale.copy()
+        for place in self.knots:
+            widths[place] = (ceiling[place] - floor[place]) / 3
+        nonlinear = ~self.roles.linear | self.roles.many_optima
+        chosen = []
+        while len(left) and len(chosen) < most:
+            tied = left[value[left] >= value[left].max() - tie]
+            best = tied[np.argmax(self._naturalness(found.theta[tied]))] if len(tied) > 1 else tied[0]
+            chosen.append(best)
+            with np.errstate(all="ignore"):
+                apart = (found.theta[left] - found.theta[best]) / widths
+                apart = np.where(self.space.curved, self.space.step(found.theta[best], found.theta[left]), apart)
+            left = left[(np.abs(apart[:, nonlinear]).max(axis=1, initial=0) > 0.05) & ~np.isin(left, tied)]
+        return found.take(np.array(chosen))
+
+    def _naturalness(self, theta: Floats) -> Floats:
+        """Among relabellings: nearest to the hint; else with cap - floor positive, positive signs, and rising order."""
+        score = np.zeros(len(theta))
+        if self.hint:
+            hinted, values = list(self.hint), np.array(list(self.hint.values()))
+            with np.errstate(all="ignore"):
+                distance = np.abs(theta[:, hinted] - values) / (np.abs(theta[:, hinted]) + np.abs(values) + 1e-300)
+            score -= 1e4 * distance.sum(axis=1).round(1)
+        for term in self.terms:
+            for predictor in term.form.predictors:
+                signs = {coefficient: term.values[parameter] for parameter, coefficient in predictor.columns}
+                if signs.keys() == {g.ONE, g.MINUS_ONE}:
+                    score += 100 * (theta[:, signs[g.ONE]] > theta[:, signs[g.MINUS_ONE]])
+        nonlinear = theta[:, (~self.roles.linear | self.roles.many_optima) & ~self.space.curved]
+        rising = np.triu(nonlinear[:, :, None] < nonlinear[:, None]).mean(axis=(1, 2)) if nonlinear.size else 0
+        return np.asarray(score + (theta > 0).sum(axis=1) + rising)
+
+
+def joined(parts: Sequence[Climb]) -> Climb:
+    return Climb(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))

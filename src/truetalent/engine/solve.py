@@ -1,0 +1,231 @@
+"""Fit a problem: search, finish each candidate on all the rows, and judge the best."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine import knots as kn
+from truetalent.engine.estimate import Doubt, Estimate
+from truetalent.engine.newton import Climb, climb
+from truetalent.engine.objective import Objective, Surface, Total
+from truetalent.engine.problem import Problem
+from truetalent.engine.roles import on_corners
+from truetalent.engine.search import MOST_RIVALS, Search, joined
+from truetalent.engine.space import Space, space_of
+from truetalent.engine.verdict import Verdict, judge
+from truetalent.errors import Error, FitError, unknown
+
+if TYPE_CHECKING:
+    from truetalent.engine.effects.marginal import Marginal
+
+_LARGE = 20_000  # rows, above which no step is spent on confirming the obvious
+
+
+class Landscape:
+    """A problem's surface, and what is known of its shape before any climbing."""
+
+    def __init__(self, problem: Problem, integrate: str, start: Mapping[str, float]) -> None:
+        if integrate not in ("auto", "laplace"):
+            raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
+        self.problem, layout = problem, problem.layout
+        self.marginal: Marginal | None = None
+        self.surface: Surface
+        if problem.model.effects:
+            from truetalent.engine.effects import marginal
+
+            self.marginal = marginal.Marginal(problem, integrate)
+            terms = self.marginal.stand_ins()
+            self.surface = Total(self.marginal, Objective(problem.priors)) if problem.priors else self.marginal
+        else:
+            terms = problem.terms
+            self.surface = Objective([*terms, *problem.priors])
+        groups = [layout.span(name) for name in problem.model.parameters if name in layout.starts]
+        self.search = Search(terms, problem.priors, space_of(problem), groups, _hints(problem, start))
+        self.space = self.search.space
+        # Below this, a gain is lost in the rounding of the sum.
+        rounding = 1e-15 * sum(abs(term.constant) for term in terms)
+        self.tolerance = max(1e-5 if self.marginal else 1e-3 if self.surface.rows > _LARGE else 1e-9, rounding)
+
+    def climb(self, starts: Floats) -> Climb:
+        return climb(self.surface, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1)
+
+    def finish(self, found: Climb) -> tuple[Climb, bool]:
+        """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
+        knots, small = self.search.knots, self.surface.rows <= _LARGE and not self.marginal
+        for _ in range(1 + 2 * (len(knots) > 1)):
+            before = found.value[0]
+            for place, values in knots.items():
+                stepped = not found.settled[0] or self.search.roles.jumps
+                if (small or stepped) and not (small and self.search.exhausted and found.settled[0]):
+                    reach = max(1, len(values) // 30) if small or self.search.roles.jumps else 1
+                    found = kn.zoom(self.surface, self.space, knots, place, found, reach, self.tolerance)
+            if found.value[0] < before + 1e-6:
+                break
+        if found.settled[0] or not isinstance(self.surface, Objective):
+            return found, False
+        from truetalent.engine.corners import slide
+
+        found = slide(self.surface.terms, self.space, found)
+        return found, bool(found.settled[0])
+
+
+def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
+    layout, hints = problem.layout, {}
+    for name, value in start.items():
+        if name not in layout.places and name not in problem.model.parameters:
+            if name in problem.model.definitions:
+                continue
+            raise Error(f"In `start`: {unknown('parameter', name, layout.names)}")
+        if not isinstance(value, int | float | np.number) or value != value:
+            raise Error(f"In `start`: {name} is {value!r}. Give a number, or leave it out.")
+        span = layout.span(name)
+        hints |= dict.fromkeys(range(span.start, span.stop), float(np.clip(value, -1e308, 1e308)))
+    return hints
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    landscape: Landscape
+    estimate: Estimate
+
+    @classmethod
+    def at(cls, problem: Problem, estimate: Estimate, integrate: str = "auto") -> "Solution":
+        """An estimate joined to its problem again, with no fitting."""
+        landscape = Landscape(problem, integrate, {})
+        while landscape.marginal and landscape.marginal.refine(estimate.theta):
+            pass
+        return cls(landscape, estimate)
+
+    @property
+    def problem(self) -> Problem:
+        return self.landscape.problem
+
+    @property
+    def space(self) -> Space:
+        return self.landscape.space
+
+    @property
+    def surface(self) -> Surface:
+        """The log-likelihood plus the log priors."""
+        return self.landscape.surface
+
+    @property
+    def marginal(self) -> "Marginal | None":
+        return self.landscape.marginal
+
+    @cached_property
+    def notes(self) -> list[str]:
+        from truetalent.engine.doubts import sentences
+
+        return sentences(self)
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        """The profile-likelihood interval of a parameter, or of a definition that is one number."""
+        from truetalent.engine.profile import interval
+
+        return interval(self, name, level)
+
+    def profile(self, name: str) -> tuple[Floats, Floats]:
+        """Values of a parameter, and the greatest height that each allows."""
+        from truetalent.engine.profile import curve
+
+        return curve(self, name)
+
+
+def solve(
+    problem: Problem, start: Mapping[str, float] | None = None, integrate: str = "auto", search: bool = True
+) -> Solution:
+    """With `search` off, climb only from `start`, filled out where it is silent."""
+    with np.errstate(all="ignore"):
+        land = Landscape(problem, integrate, start or {})
+        finalists = _finalists(land, search)
+        best, cornered = finalists[0]
+        for _ in range(10):
+            if land.marginal and land.marginal.refine(best.theta[0]):
+                best, cornered = land.finish(land.climb(best.theta))
+                continue
+            verdict = judge(land.surface, land.space, best.theta[0], _held(land, best, cornered), cornered)
+            if verdict.better is None:
+                break
+            best, cornered = land.finish(land.climb(verdict.better[None]))
+        rivals = [found for found, _ in finalists[1:] if found.settled[0] and found.value[0] < verdict.height - 1e-5]
+        return Solution(land, _estimate(land, verdict, cornered, rivals))
+
+
+def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
+    search = land.search
+    found = search.run(everywhere)
+    if land.marginal:
+        starts = search.distinct(found, 3).theta
+        if len(search.hint) == len(land.space.low):
+            starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
+        elif hasattr(land.marginal, "improve"):
+            starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box())
+        found = land.climb(starts)
+    elif not search.exhausted:
+        found = land.climb(search.carried(land.surface, found))
+    if found.value.max() == -np.inf:
+        raise FitError(
+            "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "
+            "range (exp() keeps it positive, logistic() between 0 and 1), or suggest values with `start`."
+        )
+    found = search.distinct(found, 1 + MOST_RIVALS, tie=max(1e-6, 10 * land.tolerance))
+    finished = [land.finish(found.take(slice(i, i + 1))) for i in range(len(found.value))]
+    kept = search.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=max(1e-6, 10 * land.tolerance))
+    return [next(pair for pair in finished if np.array_equal(pair[0].theta[0], theta)) for theta in kept.theta]
+
+
+def _held(land: Landscape, best: Climb, cornered: bool) -> dict[int, Doubt]:
+    search, theta = land.search, best.theta[0]
+    doubts: dict[int, Doubt] = dict.fromkeys(search.references, "reference")
+    for place, values in search.knots.items():
+        if (value := kn.on_a_value(values, theta[place])) is not None:
+            data = search.roles.knots[place]
+            doubts[place] = "unidentified" if value in data[[0, -1]] else "kink" if value in data else "bound"
+    if cornered:
+        at_kinks = on_corners(search.terms, search.roles, theta)
+        doubts = (dict.fromkeys(at_kinks, "kink") if at_kinks else dict.fromkeys(range(len(theta)), "bound")) | doubts
+    return doubts
+
+
+def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Climb]) -> Estimate:
+    space, theta, reported, doubts = land.space, verdict.theta, verdict.theta.copy(), verdict.doubts
+    # In an exact fit an sd is only rounding error, and no slope can be read through it.
+    exact = (space.low == 0) & ~space.signed & (theta < 1e-14 * space.scale) & (verdict.gain > 1e-3)
+    doubts |= dict.fromkeys(np.flatnonzero(exact).tolist(), "limit")
+    _, ceiling = space.box()
+    for place, doubt in doubts.items():
+        if doubt == "limit":
+            upper = theta[place] >= ceiling[place]
+            reported[place] = space.high[place] if upper else space.low[place]
+        elif place in land.search.knots and doubt in ("kink", "bound"):
+            value = kn.on_a_value(land.search.knots[place], theta[place])
+            reported[place] = theta[place] if value is None else value
+    for place, values in land.search.knots.items():
+        if (
+            doubts.get(place) == "unidentified"
+            and land.search.roles.jumps
+            and kn.on_a_value(values, theta[place]) is None
+        ):
+            doubts[place] = "kink"
+    enough = max(1e-2 if land.search.roles.kinked else 1e-3, 10 * land.tolerance)
+    converged = cornered or exact.any() or (verdict.peak and verdict.gain < enough)
+    points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
+    heights = np.array([verdict.height, *(rival.value[0] for rival in rivals)])
+    logliks = heights - Objective(land.problem.priors).value(points)
+    return Estimate(
+        theta=theta,
+        reported=reported,
+        height=float(heights[0]),
+        loglik=float(logliks[0]),
+        converged=bool(converged and "unbounded" not in doubts.values()),
+        spread=verdict.spread,
+        flat=verdict.flat,
+        doubts={land.problem.layout.names[place]: doubts[place] for place in sorted(doubts)},
+        rivals=points[1:],
+        rival_logliks=logliks[1:],
+    )
