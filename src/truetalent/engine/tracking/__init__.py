@@ -1,0 +1,1 @@
+"""Follow each entity's talent through time, at given parameters."""

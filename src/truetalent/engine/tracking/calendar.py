@@ -1,0 +1,116 @@
+"""How time runs in a ledger, and so what season and age an entity will have at a time to come."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.tracking.base import Columns, heads
+from truetalent.engine.tracking.ledger import YEAR, Ledger, extremes
+
+
+def step_of(ledger: Ledger) -> float:
+    """From one time to the next."""
+    if ledger.dated:
+        return 1.0
+    times = np.unique(ledger.rows["time"])
+    gaps = np.diff(times)
+    if not len(gaps):
+        return 1.0
+    return float(np.gcd.reduce(gaps.astype(np.int64)) if (gaps % 1 == 0).all() else np.median(gaps))
+
+
+def rhythm(ledger: Ledger, rows: Columns) -> dict[str, float]:
+    """The step, the period (a season or a year) and the pace of ageing. `rows` are the ledger's, in order."""
+    entity, time = rows["entity"], rows["time"]
+    firsts = heads(entity)
+    lasts = np.append(firsts[1:], len(time)) - 1
+    found, clock, span = {"step": step_of(ledger)}, time, float(np.ptp(time))
+    starts = np.sort(extremes(rows["season"], time)[0]) if "season" in rows else np.zeros(0)
+    starts = np.unique(starts[np.isfinite(starts)])
+    pace = 0.0
+    if "age" in rows:
+        yearly = "season" in rows and len(heads(entity, rows["season"], rows["age"])) == len(
+            heads(entity, rows["season"])
+        )
+        clock = extremes(rows["season"], time)[0][rows["season"]] if yearly else time
+        passed = (clock[lasts] - clock[firsts]).sum()
+        pace = max(float((rows["age"][lasts] - rows["age"][firsts]).sum() / passed), 0.0) if passed else 0.0
+        found["age_by_season"] = float(yearly)
+    if len(starts) > 1:
+        period = float(np.median(np.diff(starts)))
+    elif ledger.dated:
+        period = YEAR if span >= YEAR else span / 2
+    elif time.min() >= 1800 and time.max() <= 2200:  # years
+        period = 1.0
+    else:
+        careers = float(np.average(time[lasts] - time[firsts], weights=lasts - firsts + 1))
+        period = min(1 / pace, span) if pace else careers / 4
+    found["period"] = max(period, found["step"])
+    if "age" in rows:
+        found["age_pace"] = pace or (1 / YEAR if ledger.dated else float(period == 1))
+    return found
+
+
+class Calendar:
+    """Makes the rows with which to ask about entities at any time. `ledger` holds only what has been played."""
+
+    def __init__(self, ledger: Ledger, params: Mapping[str, float]) -> None:
+        self.ledger, self.rows, self.params = ledger, ledger.rows, params
+        self.first, self.last = extremes(self.rows["entity"], self.rows["time"])
+
+    def _row_at(self, times: Floats) -> Ints:
+        """For each entity code, a row at its own one of these times, or -1."""
+        found = np.full(len(times), -1)
+        rows = np.flatnonzero(self.rows["time"] == times[self.rows["entity"]])
+        found[self.rows["entity"][rows]] = rows
+        return found
+
+    @cached_property
+    def _latest(self) -> Ints:
+        return np.append(self._row_at(self.last), -1)
+
+    @cached_property
+    def _debuts(self) -> Ints:
+        """Newcomers' first rows, or everyone's where nobody came after the opening."""
+        late = np.isfinite(self.first) & (self.first >= self.first.min() + self.params["period"] / 2)
+        return self._row_at(self.first)[late if late.any() else np.isfinite(self.first)]
+
+    def _seasons(self, time: Floats) -> tuple[Ints, Floats]:
+        """Each time's season, and when that began. A season yields to the next halfway through the break."""
+        starts, ends = extremes(self.rows["season"], self.rows["time"])
+        codes = np.flatnonzero(np.isfinite(starts))
+        codes = codes[np.argsort(starts[codes])]
+        starts, ends = starts[codes], ends[codes]
+        spacing = self.params["period"] if len(codes) > 1 else YEAR if self.ledger.dated else np.inf
+        length = (ends - starts).max()
+        turn = starts[-1] + (length + spacing) / 2
+        if ends[-1] > starts[-1]:  # just after the last time is still in its season
+            turn = max(turn, ends[-1] + 1.5 * self.params["step"])
+        own = np.searchsorted((ends[:-1] + starts[1:]) / 2, time)
+        ahead = time >= turn
+        if not ahead.any():
+            return codes[own], starts[own]
+        began = starts[-1] + spacing * (1 + (time - turn) // spacing)
+        return np.where(ahead, len(self.ledger.levels["season"]), codes[own]), np.where(ahead, began, starts[own])
+
+    def ask(self, entity: Ints, time: Floats | float) -> dict[str, Floats | Ints]:
+        """Rows with no result, each with its entity's latest terms. An unseen entity is an average newcomer."""
+        rows, time = self.rows, np.broadcast_to(time, len(entity)).astype(np.float64)
+        latest = self._latest[np.minimum(entity, len(self._latest) - 1)]
+        seen, none = latest >= 0, np.zeros(len(entity))
+        asked: dict[str, Floats | Ints] = {"entity": entity, "time": time, "y": none, "n": none, "played": none}
+        passed = time - rows["time"][latest]
+        if "season" in rows:
+            asked["season"], began = self._seasons(time)
+            if self.params.get("age_by_season"):
+                passed = began - extremes(rows["season"], rows["time"])[0][rows["season"][latest]]
+        for name in rows.keys() - asked.keys():
+            own = rows[name][latest]
+            if name == "age":
+                years = passed * self.params["age_pace"]
+                own = own + (np.round(years) if self.params["age_by_season"] else years)
+            newcomer = -1 if name in self.ledger.levels or seen.all() else rows[name][self._debuts].mean()
+            asked[name] = np.where(seen, own, newcomer)
+        return asked

@@ -1,0 +1,134 @@
+"""Named formulas of the model language, evaluated on rows, with past() carried on from one batch to the next."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.layout import distinct
+from truetalent.engine.timeline import Timeline
+from truetalent.engine.tracking.base import Columns
+from truetalent.language.functions import past
+from truetalent.language.graph import COLUMN, PARAMETER, ZERO, Node, leaf, walk
+from truetalent.language.program import evaluate
+from truetalent.language.statements import Names, parse_model
+
+_NAME = re.compile(r"\b(?!if\b|else\b)[a-z]\w*\b(?![(=])", re.ASCII)  # not a function, nor a keyword argument
+
+
+def names_in(formula: str) -> list[str]:
+    return _NAME.findall(formula)
+
+
+def renamed(formula: str, rename: Callable[[str], str]) -> str:
+    return _NAME.sub(lambda match: rename(match.group()), formula)
+
+
+def line_of(name: str, formula: str) -> str:
+    """A definition. One that runs over several lines is held together by brackets."""
+    return f"{name} = ({formula})".replace("\n", "\n    ") if "\n" in formula else f"{name} = {formula}"
+
+
+def reached(formulas: Mapping[str, str], roots: Iterable[str]) -> dict[str, None]:
+    """Every name that these lines rest on, through any number of formulas, as an ordered set."""
+    found: dict[str, None] = {}
+    waiting = [name for root in roots for name in names_in(root)]
+    for name in waiting:
+        if name not in found:
+            found[name] = None
+            waiting += names_in(formulas.get(name, ""))
+    return found
+
+
+@lru_cache(maxsize=32)
+def _parse(formulas: tuple[tuple[str, str], ...], columns: Collection[str]) -> Mapping[str, Node]:
+    written = dict(formulas)
+    parameters = [name for name in reached(written, written) if name not in written and name not in columns]
+    # A model must have a likelihood that uses each of its parameters. This one is never evaluated.
+    lines = [line_of(*pair) for pair in formulas] + [f"y ~ Normal({' + '.join(parameters)}, 1)"]
+    return parse_model("\n".join(lines), Names(columns)).definitions
+
+
+class Memory(NamedTuple):
+    """Each past() as it stood at one time, that time's own rows included."""
+
+    time: float
+    sums: Mapping[Node, tuple[Ints, Floats]]  # each group's key, in order, and its sum
+
+
+class Sheet:
+    """Each formula is worked out once, when first asked for. So `params` may gain entries, but none may change."""
+
+    def __init__(
+        self, formulas: Mapping[str, str], params: Mapping[str, float], rows: Columns, memory: Memory | None = None
+    ) -> None:
+        self.formulas, self.params, self.rows, self.memory = formulas, params, rows, memory
+        self._nodes = _parse(tuple(formulas.items()), frozenset(rows))
+        self._values: dict[Node, Any] = {leaf(COLUMN, name): column for name, column in rows.items()}
+        self._keys: dict[Node, Ints] = {}  # by timeline: a key for each group, which is the same in every batch
+
+    def __getitem__(self, name: str) -> Floats:
+        if name in self.rows:
+            return self.rows[name]
+        for part in reversed(reached(self.formulas, [name])):
+            if part in self._nodes:
+                self._value(self._nodes[part])
+        return np.broadcast_to(self._value(self._nodes[name]), len(self.rows["time"]))
+
+    def _value(self, root: Node) -> Any:
+        values = self._values
+        for node in walk([root], stop=values.__contains__):
+            if node.op is PARAMETER:
+                values[node] = np.float64(self.params[node.label])
+            elif node.op is past and node not in values:
+                values[node] = self._past(node)
+        if root not in values:
+            values[root] = evaluate(root, values)
+        return values[root]
+
+    def _past(self, node: Node) -> Floats:
+        x, rate, order = map(self._value, node.args[:3])
+        line = self._timeline(node.args[3])
+        sums = line.sums(x, rate, int(order))
+        if self.memory is None or order:
+            return sums
+        keys, held = self.memory.sums[node]
+        own = self._keys[node.args[3]]
+        places = np.minimum(np.searchsorted(keys, own), len(keys) - 1)
+        carried = np.where(keys[places] == own, held[places], 0.0)
+        return np.asarray(sums + carried[line.groups] * np.exp(-rate * (line.times - self.memory.time)))
+
+    def _timeline(self, node: Node) -> Timeline:
+        if node not in self._values:
+            times = self.rows["time"]
+            labels = [self.rows[name].astype(np.intp, copy=False) for name in node.label[0]]
+            labels = labels or [np.zeros(len(times), np.intp)]
+            codes = [label - label.min() for label in labels]
+            groups, firsts = distinct(codes, [int(column.max()) + 1 for column in codes])
+            self._keys[node] = reduce(lambda key, code: (key << 32) + code, [label[firsts] for label in labels])
+            self._values[node] = Timeline(groups, times)
+        line: Timeline = self._values[node]
+        return line
+
+    def remembered(self) -> Memory:
+        """What the next batch needs of these rows and of those before them."""
+        times, sums = self.rows["time"], {}
+        last = float(times.max())
+        fades: dict[Node, Any] = {ZERO: 1.0}
+        for node in walk(self._nodes.values()):
+            if node.op is past and node.args[2] is ZERO:
+                x, rate = map(self._value, node.args[:2])
+                if node.args[1] not in fades:
+                    fades[node.args[1]] = np.exp(rate * (times - last))
+                totals = np.bincount(self._timeline(node.args[3]).groups, x * fades[node.args[1]])
+                keys = self._keys[node.args[3]]
+                if self.memory:
+                    old_keys, held = self.memory.sums[node]
+                    keys, places = np.unique(np.concatenate([old_keys, keys]), return_inverse=True)
+                    held = held * np.exp(rate * (self.memory.time - last))
+                    totals = np.bincount(places, np.concatenate([held, totals]))
+                sums[node] = (keys, np.asarray(totals, np.float64))
+        return Memory(last, sums)

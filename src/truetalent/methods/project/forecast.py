@@ -1,0 +1,119 @@
+"""From a ledger to a fitted course, on arrays alone, so that a backtest can run it in any process."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.belief import Belief
+from truetalent.engine.luck import LUCKS
+from truetalent.engine.tracking.base import Columns
+from truetalent.engine.tracking.calendar import rhythm
+from truetalent.engine.tracking.course import Course, before
+from truetalent.engine.tracking.decay import Decay
+from truetalent.engine.tracking.drift import Drift
+from truetalent.engine.tracking.ledger import Ledger, in_order
+from truetalent.engine.tracking.marcel import RECIPE
+from truetalent.errors import DataError, Error, unknown
+from truetalent.methods.project.fitting import Fitting
+from truetalent.methods.project.formulas import Recipe
+from truetalent.methods.project.scales import scales_of
+
+METHODS = ("auto", "decay", "drift", "marcel")
+MOST_TOWARD_LEVELS = 200
+
+_POSITIVE = ("ballast", "half_life", "_sd", "noise", "period", "step", "few", "spread", "row_trials")
+
+
+class Fitted(NamedTuple):
+    course: Course
+    recipe: Recipe | None  # Marcel has none
+    spreads: Mapping[str, Floats]  # see Fitting
+    notes: list[str]
+
+
+def forecast(ledger: Ledger, method: str, at: float, entities: Ints, lower_is_better: bool = False) -> Belief:
+    """What `project` believes of these entities at `at`."""
+    course = fit_course(ledger, method, at, lower_is_better=lower_is_better).course
+    return course.belief(*course.now(entities)[:2])
+
+
+def fit_course(
+    ledger: Ledger,
+    method: str,
+    at: float,
+    held: Mapping[str, float] | None = None,
+    toward: str | float | None = None,
+    lower_is_better: bool = False,
+) -> Fitted:
+    """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms."""
+    held = {name: _checked(name, value) for name, value in (held or {}).items()}
+    known = ledger.take(before(ledger, at))
+    if not known.rows["n"].any():
+        raise DataError("No row before `at` has any trials. Give a later `at`, or check the filter and the columns.")
+    rows, places = in_order(known.rows)
+    kind, clock = LUCKS[ledger.luck], rhythm(known, rows)
+    scales = clock | scales_of(known, rows, kind, held.get("period", clock["period"]))
+    if method == "marcel":
+        params = RECIPE | clock | {"noise": scales["noise"] if kind.name == "normal" else 1.0}
+        _check_names(held, params)
+        return Fitted(_marcel(Course(method, {}, params | held, lower_is_better, ledger, at), rows), None, {}, [])
+    if not np.ptp(rows["time"][rows["n"] > 0]) and "ballast" not in held:
+        raise DataError(
+            "All rows before `at` are at one time, so there is no telling how well a record predicts the next. "
+            "Use regress for a single season, or give `ballast`."
+        )
+    _check_terms(known)
+    method = "decay" if method == "auto" else method
+    recipe = Recipe(known, scales | {name: held[name] for name in held.keys() & scales}, method, toward)
+    fitted = [name for stage in reversed(recipe.stages.values()) for name in stage.priors]
+    names = dict.fromkeys([*fitted, "noise", "doubt", "least_doubt", *scales])
+    _check_names(held, names)
+    fitting = Fitting(recipe, (Drift if method == "drift" else Decay)(kind, recipe.formulas, {}), rows, held)
+    estimates, tracker = fitting.run()
+    course = Course(
+        method, recipe.formulas, {name: fitting.params[name] for name in names}, lower_is_better, ledger, at
+    )
+    return Fitted(course.having(estimates.take(places), tracker), recipe, fitting.spreads, fitting.notes)
+
+
+def _marcel(course: Course, rows: Columns) -> Course:
+    if "season" not in rows and (course.ledger.dated or (rows["time"] % 1).any()):
+        raise DataError("Marcel works on whole seasons. Give `season`, or a time that is the season's number.")
+    if np.isnan(course.now(rows["entity"][:1]).talent).any():
+        raise DataError('Marcel needs a finished season before `at`. Give a later `at`, or use method="auto".')
+    return course
+
+
+def _checked(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+        raise Error(f"{name} is {value!r}, but it must be a number.")
+    number = float(value)
+    if str(name).endswith(_POSITIVE) and number <= 0:
+        raise Error(f"{name} is {number:g}, but it must be above 0.")
+    if str(name).endswith("doubt") and number < 0:
+        raise Error(f"{name} is {number:g}, but it must be 0 or more.")
+    if name == "carry" and not 0 <= number <= 1:
+        raise Error(f"carry is {number:g}, but it is a share, from 0 to 1.")
+    if math.isinf(number) and not str(name).endswith("half_life"):
+        raise Error(f"{name} must be finite. Give a large number in its place.")
+    return min(number, 1e300)
+
+
+def _check_names(held: Mapping[str, float], names: Mapping[str, object]) -> None:
+    for name in held.keys() - names.keys():
+        raise Error(unknown("parameter of this projection", name, names))
+
+
+def _check_terms(ledger: Ledger) -> None:
+    for term in ledger.terms:
+        if term.role == "toward" and term.column in ledger.levels:
+            count = len(np.unique(ledger.rows[term.column]))
+            if count > MOST_TOWARD_LEVELS:
+                raise DataError(
+                    f"toward: {term.text} has {count:,} levels; the limit is {MOST_TOWARD_LEVELS}. Give a coarser "
+                    "grouping, or put it in `adjust`."
+                )

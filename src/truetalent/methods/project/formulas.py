@@ -1,0 +1,227 @@
+"""The projection model, written in the model language on a ledger's own column names."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.engine.tracking.ledger import Ledger, Term
+
+_LINKS = {"binomial": ("logit", "logistic"), "poisson": ("log", "exp"), "normal": ("", "")}
+_LIKELIHOODS = {
+    "binomial": "y ~ Binomial(n, {})",
+    "poisson": "y ~ Poisson(n*{})",
+    "normal": "observed ~ Normal({}, sqrt(noise/n))",
+}
+
+
+class Prior(NamedTuple):
+    text: str
+    start: float
+
+
+class Stage(NamedTuple):
+    """Parameters that are fitted together, with all earlier ones held."""
+
+    lines: list[str]  # its ~ lines, apart from the priors
+    priors: dict[str, Prior]
+
+
+def near(mode: float, spread: float) -> Prior:
+    """For a positive parameter. A fit climbs to the mode, which a log-normal has at exp(mu - sigma^2)."""
+    return Prior(f"LogNormal({math.log(mode) + spread**2:.4g}, {spread:g})", mode)
+
+
+def small(sd: float) -> Prior:
+    return Prior(f"Normal(0, {sd:.3g})", 0.0)
+
+
+def _past(x: str, by: str = "", half_life: str = "") -> str:
+    return f"past({x}{f', by=[{by}]' * bool(by)}, time=time{f', half_life={half_life}' * bool(half_life)})"
+
+
+class Recipe:
+    """The formulas, and the stages in which their parameters are fitted. `ledger` holds the rows to fit on."""
+
+    def __init__(self, ledger: Ledger, scales: Mapping[str, float], method: str, toward: str | float | None) -> None:
+        self.ledger, self.scales, self.luck = ledger, scales, ledger.luck
+        self.halves = self.luck == "binomial" and bool((ledger.rows["y"] % 1).any())  # ties, which count as half
+        self.formulas: dict[str, str] = {}
+        self.headings: dict[str, str] = {}  # the comment above a formula
+        self.dummies: dict[str, tuple[Term, str]] = {}  # the formulas that stand for one level of a term
+        self.spread = scales["spread"]  # talent's rough sd on the link scale, which every prior is measured in
+        self.stages = {"league": self._league()}
+        self._context()
+        priors = self._centre(toward, latent=method == "drift")
+        self.stages["talent"] = self._drift(priors) if method == "drift" else self._decay(priors)
+
+    def _link(self, x: str) -> str:
+        return f"{_LINKS[self.luck][0]}({x})" if self.luck != "normal" or " " in x else x
+
+    def _unlink(self, x: str) -> str:
+        return f"{_LINKS[self.luck][1]}({x})"
+
+    def _write(self, heading: str = "", /, **formulas: str) -> None:
+        if heading:
+            self.headings[next(iter(formulas))] = heading
+        self.formulas |= formulas
+
+    def _stage(self, mean: str, priors: dict[str, Prior], *lines: str) -> Stage:
+        likelihood = "2*y ~ Binomial(2*n, {})" if self.halves else _LIKELIHOODS[self.luck]
+        return Stage([likelihood.format(mean), *lines], priors)
+
+    def _league(self) -> Stage:
+        self._write(
+            "The league's rate, as known before each time; `level` adds that time's own rows, for looking back on it.",
+            league_total=f"{_past('y', half_life='league_half_life')} + league_ballast*league_mean",
+            league_trials=f"{_past('n', half_life='league_half_life')} + league_ballast",
+            league="league_total / league_trials",
+            level="(league_total + present(y, time=time)) / (league_trials + present(n, time=time))",
+        )
+        return self._stage("league", {"league_half_life": near(self.scales["period"], 1.5)})
+
+    def _gap(self, expected: str, by: str, half_life: str, ballast: str) -> str:
+        """How far a group's record lies above what was expected of it, after ballast, on the link scale."""
+        below = f"({_past('n', by, half_life)} + {ballast})"
+        sides = [f"({_past(x, by, half_life)} + {ballast}*league) / {below}" for x in ("y", f"n*{expected}")]
+        return "\n- ".join(map(self._link, sides))
+
+    def _context(self) -> None:
+        terms = [term for term in self.ledger.terms if term.role == "adjust"]
+        if not terms:
+            self._write(context="0", par="level")
+            return
+        slopes, priors = [], {"lift": small(self.spread)}
+        wide = 3 * math.sqrt(self.scales["noise"] + self.spread**2) if self.luck == "normal" else 2
+        for term in (term for term in terms if term.column not in self.ledger.levels):
+            name = term.name
+            self.formulas[f"{name}_x"] = f"clip({term.column}, {name}_low, {name}_high) - {name}_mean"
+            slopes.append(f"{name}*{name}_x")
+            priors[name] = small(wide / self.scales[f"{name}_sd"])
+        self._write(
+            "Conditions. Each level, such as an opponent, is judged against a rough estimate of those whom it met.",
+            setting=" + ".join(slopes) or "0",
+            plain=self._unlink(f"{self._link('level')} + setting"),
+            lean=self._gap("plain", "entity", "rough_half_life", "rough_ballast"),
+            rough=self._unlink(f"{self._link('level')} + setting + lean + lift"),
+        )
+        base = f"{self._link('league')} + lean + lift"
+        self.stages["setting"] = self._stage(self._unlink(f"{base} + setting"), priors)
+        effects, priors = [], {}
+        for term in (term for term in terms if self.scales.get(f"{term.name}_levels", True)):
+            half_life, ballast = f"{term.name}_half_life", f"{term.name}_ballast"
+            self.formulas[f"{term.name}_effect"] = self._gap("rough", term.column, half_life, ballast)
+            effects.append(f"{term.name}_effect")
+            priors[half_life] = near(self.scales["period"], 1.0)
+            priors[ballast] = near(5 * self.scales["rough_ballast"], 2.0)
+        self._write(context=" + ".join(["setting", *effects]), par=self._unlink(f"{self._link('level')} + context"))
+        self.stages["levels"] = self._stage(self._unlink(f"{base} + context"), priors)
+
+    def _centre(self, toward: str | float | None, latent: bool) -> dict[str, Prior]:
+        """The prior's distance from the league, on the link scale."""
+        if toward is not None:
+            self._write(centre="0" if toward == "mean" else f"{self._link(repr(toward))} - {self._link('league')}")
+            return {}
+        games, trials = (_past(x, "entity", "period") for x in ("played", "n"))
+        self._write(
+            "What earlier playing time says. Those who were there at the opening are not newcomers.",
+            typical=f"({_past('n', half_life='period')} + row_trials) / ({_past('played', half_life='period')} + 1)",
+            usage=f"log(({trials}/typical + few/5)\n/ ({games} + few/5))",
+            settled="time - opening >= 0",
+            founding="1 - settled",
+            newness=f"settled / (1 + {_past('played', 'entity')}/few)",
+            rust=f"settled / (1 + {games}/few)",
+            experience=f"settled * log1p({_past('n', 'entity')} / (4*few*typical))",
+        )
+        parts = {"centre_settled": ("settled", 1.0), "centre_founding": ("founding", 2.0), "newcomer": ("newness", 1.0)}
+        parts |= {"centre_usage": ("usage", 0.5), "centre_rust": ("rust", 0.3)}
+        if not latent:  # beside a latent talent, it would pass for ageing
+            parts["centre_experience"] = ("experience", 0.3)
+        if "age" in self.ledger.rows and not latent:
+            sd = self.scales["age_sd"]
+            parts |= {"centre_age": ("years", 0.3 / sd), "centre_age_bend": ("years^2", 0.1 / sd**2)}
+        for term in (term for term in self.ledger.terms if term.role == "toward"):
+            parts |= self._toward(term)
+        self._write(centre="\n+ ".join(f"{name}*{x}" for name, (x, _) in parts.items()))
+        return {name: small(self.spread * size) for name, (_, size) in parts.items()}
+
+    def _toward(self, term: Term) -> dict[str, tuple[str, float]]:
+        name = term.name
+        if term.column not in self.ledger.levels:
+            x = f"clip({term.column}, {name}_low, {name}_high) - {name}_mean"
+            if self.scales[f"{name}_varies"]:  # a row's own value, such as its minutes, is not known beforehand
+                total, count = (_past(part, "entity", "period/12") for part in (f"played*({x})", "played"))
+                x = f"{total}\n/ ({count} + 1e-200)"
+            self.formulas[f"{name}_x"] = x
+            return {name: (f"{name}_x", 3 / self.scales[f"{name}_sd"])}
+        parts = {}
+        for code in np.unique(self.ledger.rows[term.column]):
+            level = self.ledger.levels[term.column][code]
+            own = f"{name}_{re.sub(r'[^A-Za-z0-9]+', '_', level)}"
+            while own in parts:
+                own += "_"
+            self.formulas[f"is_{own}"] = f"{term.column} == {code}"
+            self.dummies[f"is_{own}"] = (term, level)
+            parts[own] = (f"is_{own}", 2.0)
+        return parts
+
+    def _ageing(self) -> dict[str, Prior]:
+        self._write(years="clip(age, age_low, age_high) - age_mean")
+        sd = self.scales["age_sd"]
+        bend = small(0.3 * self.spread / sd**2)
+        return {"age_slope": small(self.spread / sd), "age_bend": bend, "youth_bend": bend}
+
+    def _decay(self, priors: dict[str, Prior]) -> Stage:
+        own = {"ballast": near(self.scales["rough_ballast"], 1.0), "half_life": near(2 * self.scales["period"], 1.2)}
+
+        def record(x: str) -> str:
+            whole = _past(x, "entity", "half_life")
+            this_season = _past(x, "entity, season", "half_life")
+            return f"carry*{whole}\n+ (1 - carry)*{this_season}" if self.scales["seasonal"] else whole
+
+        if self.scales["seasonal"]:
+            own["carry"] = Prior("Beta(5, 1.5)", 0.85)
+        self._write(
+            "The fading record, and the rate that an average entity would have had in its place.",
+            made=record("y"),
+            tried=record("n"),
+            faced=f"({record('n*par')}\n+ ballast*league) / (tried + ballast)",
+            regressed=f"(made + ballast*{self._unlink(self._link('faced') + ' + centre')}) / (tried + ballast)",
+        )
+        score = f"{self._link('league')} + {self._link('regressed')} - {self._link('faced')}"
+        if "age" in self.ledger.rows:
+            own |= self._ageing()
+            self._write(
+                "Ageing, from the record's mean age to now. It compares no entity with another, so survivors cannot bend it.",
+                then=f"({record('n*years')}\n+ ballast*years) / (tried + ballast)",
+                ageing=f"{age_curve('years')}\n- ({age_curve('then')})",
+            )
+            score += " + ageing"
+        self._write(score=score, talent=self._unlink("score"), expected=self._unlink("score + context"))
+        return self._stage("expected", own | priors)
+
+    def _drift(self, priors: dict[str, Prior]) -> Stage:
+        own = {name: near(0.7 * self.spread, 0.8) for name in ("skill_sd", "form_sd")}
+        own["half_life"] = near(2 * self.scales["period"], 1.2)
+        offset = f"{self._link('league')} + centre"
+        if "age" in self.ledger.rows:
+            own |= self._ageing() | {"centre_debut": small(0.5 * self.spread / self.scales["age_sd"])}
+            self._write(
+                "The age at debut has its own slope, so that ageing is measured within careers.",
+                first=f"{_past('played', 'entity')} == 0",
+                debut=f"({_past('played*first*years', 'entity')} + first*years)\n"
+                f"/ ({_past('played*first', 'entity')} + first)",
+            )
+            offset += f" + centre_debut*debut + {age_curve('years')}"
+        self._write(offset=offset)
+        effects = ["skill[entity] ~ Normal(0, skill_sd)", "form[entity, time] ~ Drift(form_sd, half_life)"]
+        return self._stage(
+            self._unlink("offset + context + skill[entity] + form[entity, time]"), own | priors, *effects
+        )
+
+
+def age_curve(x: str) -> str:
+    """A parabola with its own curvature on the young side."""
+    return f"age_slope*{x} + age_bend*{x}^2 + youth_bend*min({x}, 0)^2"
