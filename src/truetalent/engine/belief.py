@@ -13,7 +13,7 @@ from scipy import special
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.luck import LUCKS, Luck
 
-_CERTAIN = 1e100  # stands for an infinite size, and keeps products finite
+CERTAIN = 1e40  # stands for an infinite size, and keeps products finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Belief:
     @classmethod
     def of(cls, luck: str, means: Any, sizes: Any, noise: Any = 1.0, weights: Any = 1.0) -> "Belief":
         """From anything that broadcasts to (entities, parts). Sizes may be infinite."""
-        means, sizes = LUCKS[luck].inside(means), np.clip(sizes, 1e-12, _CERTAIN)
+        means, sizes = LUCKS[luck].inside(means), np.clip(sizes, 1e-12, CERTAIN)
         arrays = [np.atleast_2d(np.asarray(x, np.float64)) for x in (weights, means, sizes, noise)]
         return cls(luck, *np.broadcast_arrays(*arrays))
 

@@ -43,6 +43,10 @@ class Luck:
         """The nearest rate that has a finite link."""
         return rate
 
+    def toward_limits(self, rate: Any) -> tuple[Any, Any]:
+        """The rates that are nearly all the way from this one to each end of talent's range."""
+        return rate + 0.999 * (self.low - rate), rate + 0.999 * (self.high - rate)
+
     def size(self, mean: Any, variance: Any) -> Any:
         """The size that gives talent this variance."""
         with np.errstate(divide="ignore", over="ignore"):

@@ -6,21 +6,26 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Floats
 from truetalent.engine.belief import Belief
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.counts import NegBinomial
+from truetalent.language.distributions.inversion import invert
+from truetalent.language.distributions.rates import BetaBinomial
 from truetalent.language.graph import COLUMN, leaf
-from truetalent.language.program import Program
+from truetalent.language.program import Program, evaluate
 
 _INPUTS = [leaf(COLUMN, name) for name in ("y", "n", "mean", "size")]
 
 
+def _family(luck: str) -> Distribution:
+    _, n, mean, size = _INPUTS
+    return BetaBinomial(n, mean, size) if luck == "binomial" else NegBinomial(n * mean, mean * size)
+
+
 @cache
 def _program(luck: str, what: str) -> Program:
-    from truetalent.language import distributions as d
-
-    y, n, mean, size = _INPUTS
-    family = d.BetaBinomial(n, mean, size) if luck == "binomial" else d.NegBinomial(n * mean, mean * size)
-    return Program([getattr(family, what)(y)])
+    return Program([getattr(_family(luck), what)(_INPUTS[0])])
 
 
 def _evaluate(luck: str, what: str, *inputs: Any) -> Floats:
@@ -65,9 +70,6 @@ class Outcome:
     def mean(self) -> Floats:
         return self.belief.mean if self.belief.luck == "normal" else self.belief.mean * self.n
 
-    def take(self, rows: Ints) -> "Outcome":
-        return Outcome(self.belief.take(rows), self.n[rows])
-
     def _parts(self, what: str, y: Any) -> Floats:
         return _evaluate(
             self.belief.luck, what, np.reshape(y, (-1, 1)), self.n[:, None], self.belief.means, self._sizes
@@ -86,7 +88,7 @@ class Outcome:
     def cdf(self, y: Any) -> Floats:
         """The chance of y or less."""
         if self.belief.luck == "normal":
-            return self._smooth().cdf(y)
+            return self.rates().cdf(y)
         return np.minimum((self.belief.weights * np.exp(self._parts("logcdf", y))).sum(axis=1), 1)
 
     def odds(self, line: Any) -> tuple[Floats, Floats, Floats]:
@@ -101,21 +103,23 @@ class Outcome:
     def quantile(self, chance: float) -> Floats:
         """For counts, the least whole number with at least this chance of not being passed."""
         if self.belief.luck == "normal":
-            return self._smooth().quantile(chance)
-        probe = np.round(self.n * self._smooth().merged().quantile(chance))
-        low, high = np.full(len(probe), -np.inf), np.full(len(probe), np.inf)
-        left, stride = np.arange(len(probe)), 1
-        while len(left):  # stride away from the guess until the answer is bracketed, then halve
-            short = self.take(left).cdf(probe) < chance
-            low[left[short]], high[left[~short]] = probe[short], probe[~short]
-            left = left[high[left] - low[left] > np.maximum(1, 1e-15 * np.abs(probe))]
-            below, above = low[left], high[left]
-            middle = np.floor((below + above) / 2)
-            probe = np.where(np.isinf(above), below + stride, np.where(np.isinf(below), above - stride, middle))
-            stride *= 2
-        return high
+            return self.rates().quantile(chance)
+        guess = np.round(self.n * self.rates().merged().quantile(chance))
+        return invert(self.cdf, chance, guess, 1e-3 * self.n * self.rates().sd, discrete=True)
 
-    def _smooth(self) -> Belief:
+    def draw(self, rng: np.random.Generator) -> Floats:
+        belief = self.belief
+        part = (
+            np.arange(len(belief)),
+            (belief.weights.cumsum(axis=1)[:, :-1] < rng.random((len(belief), 1))).sum(axis=1),
+        )
+        mean, size = belief.means[part], self._sizes[part]
+        if belief.luck == "normal":
+            return rng.normal(mean, size**-0.5)
+        values = dict(zip(_INPUTS[1:], (np.ceil(self.n) if belief.kind.extra else self.n, mean, size), strict=True))
+        return _family(belief.luck).draw(lambda node: evaluate(node, values), rng)[0]
+
+    def rates(self) -> Belief:
         """The later sample's rate as a continuous distribution: exact for normal luck, a close guess for counts."""
         belief, sizes, n = self.belief, self._sizes, self.n[:, None]
         if belief.luck != "normal":

@@ -1,6 +1,5 @@
 """A fitted distribution of talent, and what it makes of any record."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from truetalent.engine.link_normal import link_normal_posterior
 from truetalent.engine.luck import LUCKS, Luck
 from truetalent.engine.outcome import updated
 
-_BLOCK = 8192  # entities at a time, so that memory does not grow with the parts of a posterior
+_BLOCK = 12_000  # entities times parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +28,7 @@ class Records:
     terms: Floats | None = None  # (entities, terms), on which the centre is fitted
     centre: Floats | None = None  # or each entity's centre, as it stands
     playing: Floats | None = None  # the trials that stand for playing time, if not n; 0 where it is not known
+    group: Floats | None = None  # (entities, 2): what its group in a hierarchy adds to the centre, and the variance
 
     @property
     def kind(self) -> Luck:
@@ -53,19 +53,20 @@ class Records:
 
 
 class Trend(NamedTuple):
-    """The allowance for playing time: what is added to the centre's link, straight between knots and flat beyond."""
+    """The allowance for playing time: slope * (sqrt(trials) - middle) is added to the centre's link."""
 
-    log_trials: Floats
-    shifts: Floats
-    doubts: Floats  # the variance of each shift
+    slope: float
+    middle: float
+    fewest: float  # the trend is flat beyond the trials that it was fitted on
+    most: float
     share: float  # how much of the trend in the records is put down to talent
-    spread: float  # the variance of the shifts over all trials: the doubt where playing time is not known
+    spread: float  # the variance of the allowance, over all trials
+    widens: bool  # whether an allowance adds its square to talent's variance, as it may not apply to this entity
 
     def at(self, trials: Floats) -> tuple[Floats, Floats]:
-        known = trials > 0
-        place = np.log(np.where(known, trials, 1))
-        shift, doubt = (np.interp(place, self.log_trials, x) for x in (self.shifts, self.doubts))
-        return np.where(known, shift, 0), np.where(known, doubt, self.spread)
+        """The allowance, and what it adds to the variance of talent's link. 0 trials are an unknown playing time."""
+        shift = np.where(trials > 0, self.slope * (np.sqrt(np.clip(trials, self.fewest, self.most)) - self.middle), 0)
+        return shift, np.where(trials > 0, shift**2, self.spread) * self.widens
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,14 +92,21 @@ class Population:
     def kind(self) -> Luck:
         return LUCKS[self.luck]
 
-    def _centres(self, records: Records) -> tuple[Floats, Floats]:
-        """The link of each entity's centre in each part, and its variance."""
-        offset, design = records.design()
-        shift, doubt = np.zeros((2, len(records)))
+    def _parts(self, records: Records) -> tuple[Floats, Floats, Floats]:
+        """For each entity in each part: the link of its centre, that link's variance, and the size."""
+        kind, (offset, design) = self.kind, records.design()
+        scores = (offset + design @ self.coefficients)[:, None] + self.shifts
+        doubts = ((design @ self.covariances) * design).sum(axis=2).T
+        sizes = np.broadcast_to(self.sizes, scores.shape)
         if self.trend:
-            shift, doubt = self.trend.at(records.n if records.playing is None else records.playing)
-        scores = (offset + shift + design @ self.coefficients)[:, None] + self.shifts
-        return scores, ((design @ self.covariances) * design).sum(axis=2).T + doubt[:, None]
+            shift, wider = self.trend.at(records.n if records.playing is None else records.playing)
+            scores += shift[:, None]
+            sizes = sizes / (1 + sizes * wider[:, None] * kind.variance(kind.unlink(scores)))
+        if records.group is not None:
+            centres = kind.unlink(scores)
+            moved = np.clip(centres + records.group[:, :1], *kind.toward_limits(centres))
+            scores, doubts = kind.link(moved), doubts + records.group[:, 1:] / kind.variance(moved) ** 2
+        return scores, doubts, sizes
 
     def prior(self, records: Records) -> Belief:
         """Each entity's talent before its record is seen."""
@@ -108,10 +116,10 @@ class Population:
 
     def posterior(self, records: Records) -> Belief:
         kind, y, n = self.kind, records.y, records.n
-        scores, doubts = self._centres(records)
+        scores, doubts, sizes = self._parts(records)
         if self.shape == "link-normal":
             return link_normal_posterior(kind, scores, doubts, self.sizes, self.noise, self.weights, y, n)
-        before = Belief.of(self.luck, kind.unlink(scores), self.sizes, self.noise, self.weights)
+        before = Belief.of(self.luck, kind.unlink(scores), sizes, self.noise, self.weights)
         after = updated(before, y, n) if self.shape == "learned" else before.add(y, n)
         if not doubts.any():
             return after
@@ -124,36 +132,30 @@ class Population:
     def ballasts(self, records: Records) -> Floats:
         """(entities, parts), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
         if self.shape == "conjugate":
-            return np.broadcast_to(self.sizes * self.noise, (len(records), len(self.sizes)))
+            return self._parts(records)[2] * self.noise
         if self.shape == "learned":
             whole = self.prior(records).merged()
             return np.broadcast_to(whole.sizes * whole.noise, (len(records), len(self.sizes)))
         nodes, weights = special.roots_hermitenorm(9)
-        rates = self.kind.unlink(self._centres(records)[0][..., None] + nodes / np.sqrt(self.sizes)[:, None])
+        rates = self.kind.unlink(self._parts(records)[0][..., None] + nodes / np.sqrt(self.sizes)[:, None])
         mean = np.average(rates, axis=2, weights=weights)
         variance = np.average((rates - mean[..., None]) ** 2, axis=2, weights=weights)
         ballasts: Floats = self.kind.size(mean, variance) * self.noise
         return ballasts
+
+    def centres(self, records: Records) -> Floats:
+        """What each record is regressed toward."""
+        if self.shape == "conjugate":
+            centres: Floats = self.kind.unlink(self._parts(records)[0]) @ self.weights
+            return centres
+        return self.prior(records).mean if records.centre is None else records.centre
 
     def reliability(self, records: Records) -> Floats:
         n = records.n[:, None]
         reliability: Floats = (n / np.maximum(n + self.ballasts(records), 1e-300)) @ self.weights
         return reliability
 
-    def blocks(self, records: Records) -> Iterator[Records]:
-        return (records.take(slice(start, start + _BLOCK)) for start in range(0, len(records), _BLOCK))
-
-
-class Summary(NamedTuple):
-    """A population in a few numbers. Sds are of rates; the observed and luck sds give every entity equal weight."""
-
-    mean: float
-    ballast: float
-    ballast_low: float
-    ballast_high: float
-    observed_sd: float
-    luck_sd: float
-    talent_sd: float  # about the prior's centre
-    centre_sd: float  # of that centre, from entity to entity
-    luck_share: float  # of the variance between entities
-    noise: float  # see Belief.noise
+    def blocks(self, rows: Ints) -> list[Ints]:
+        """Few enough entities at a time that memory does not grow with the parts of a posterior."""
+        size = _BLOCK // (len(self.weights) * (8 if self.shape == "link-normal" else 1)) + 1
+        return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,50 +1,266 @@
 """What `regress` returns."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats
-from truetalent.engine.population import Population
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.population import Population, Records
+from truetalent.engine.threads import spread
+from truetalent.errors import DataError, Error, unknown
+from truetalent.inputs.counted import Counted
+from truetalent.inputs.sums import read_sums
+from truetalent.results import regression_checks as checks
 from truetalent.results.base import Result
+from truetalent.results.regression_checks import Funnel, Shape
+from truetalent.results.regression_records import Toward, from_groups, groups, name_of, places, records_of
 from truetalent.results.talent import Talent
+from truetalent.tables.frames import as_kind
+from truetalent.tables.labels import label_text, positions
+from truetalent.tables.source import open_source
+
+ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 
 
-class Funnel(NamedTuple):
-    """Where observed rates should fall, at each number of trials."""
+class _Scalar:
+    """A column of the summary, as a number where there is one population."""
 
-    trials: Floats
-    centre: Floats
-    luck_low: Floats  # if all had the centre's talent
-    luck_high: Floats
-    low: Floats  # with the fitted spread of talent as well
-    high: Floats
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
 
-
-class Shape(NamedTuple):
-    """The assumed shape of talent against the data."""
-
-    rate: Floats
-    talent: Floats  # the density of talent over `rate`
-    edges: Floats  # of bins of observed rates
-    observed: Floats  # entities in each bin
-    expected: Floats  # what that talent and each entity's luck would put there
+    def __get__(self, result: "Regression", owner: type) -> float:
+        return self if result is None else result._only()[self.name]  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Regression(Result):
-    """Each entity's talent, and the population's."""
+    """Each entity's talent, and the population that it was regressed toward."""
 
     method: str
-    luck: str
     level: float
     lower_is_better: bool
+    counted: Counted
     entity: list[str]
     by: list[str]
-    records: pl.DataFrame
-    summary: pl.DataFrame
+    nest: list[str]
+    toward: Toward
+    labels: pl.DataFrame  # by, nest and entity columns, a row for each of `records`
+    records: Records
+    summary: pl.DataFrame  # a row for each of `priors`
     priors: list[Population]
+    hierarchy: pl.DataFrame | None = None  # with `nest`, a row for each group
+
+    entities = _Scalar()
+    trials = _Scalar()  # or exposure, or weight, in all
+    mean = _Scalar()  # the league's rate: the prior's centre, averaged over all trials
+    ballast = _Scalar()  # the average trials added to a typical record
+    ballast_low = _Scalar()
+    ballast_high = _Scalar()
+    observed_sd = _Scalar()  # of the rates about their centre, each entity counting once
+    luck_sd = _Scalar()  # what luck alone would make of that
+    talent_sd = _Scalar()  # about the centre
+    centre_sd = _Scalar()  # of the centre itself, from entity to entity
+    luck_share = _Scalar()  # of the variance between entities
+    noise = _Scalar()  # luck's variance: as a multiple of binomial or Poisson luck, or in one unit of weight
+    within_variance = _Scalar()  # of one trial, for an entity of known talent
+    between_variance = _Scalar()
+    trend_share = _Scalar()  # how much of the trend with playing time is allowed for
+
+    __iter__ = None  # r[0] is the entity called 0, not the first
+
+    @property
+    def luck(self) -> str:
+        return self.counted.luck
+
+    @property
+    def columns(self) -> tuple[str, str]:
+        return self.records.kind.columns
+
+    @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """`table`, as Polars."""
+        return self._table(self.labels, self.records, self._rows)
+
+    @property
+    def table(self) -> Any:
+        """A row for each entity, best first: its record, prior, talent with an interval, and reliability."""
+        return as_kind(self.estimates, self.frame_kind)
+
+    @property
+    def populations(self) -> Any:
+        """A row for each population of `by`, with all that is a single number without it."""
+        return as_kind(self.summary, self.frame_kind)
+
+    @property
+    def ballast_interval(self) -> tuple[float, float]:
+        """Its upper end is infinite where luck alone could explain the spread."""
+        only = self._only()
+        return only["ballast_low"], only["ballast_high"]
+
+    @property
+    def centre(self) -> str:
+        """How the prior's centre was set."""
+        ways = {
+            "nest": self.nest,
+            "prior": self.toward.prior,
+            "terms": self.toward.terms,
+            "number": self.toward.number is not None,
+            "playing time": any(prior.trend for prior in self.priors),
+        }
+        return next((way for way, used in ways.items() if used), "mean")
+
+    @property
+    def exact(self) -> bool:
+        """Whether talent is (successes + ballast * prior) / (trials + ballast) in every row."""
+        return all(
+            prior.shape == "conjugate" and len(prior.weights) == 1 and not (prior.trend and prior.trend.widens)
+            for prior in self.priors
+        )
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """Of `toward`'s terms, on the log-odds, log or plain scale. A text term's first level is 0."""
+        self._only()
+        if not self.toward.terms:
+            return {}
+        found = dict(zip(["intercept", *self.toward.names], self.priors[0].coefficients.tolist(), strict=True))
+        for term, levels in self.toward.terms.items():
+            first = found[f"{term}[{levels[0]}]"] if levels else 0.0
+            found |= {f"{term}[{level}]": found[f"{term}[{level}]"] - first for level in levels or ()}
+            found["intercept"] += first
+        return found
+
+    @property
+    def variances(self) -> dict[str, float]:
+        """The structure parameters of credibility: between the groups of each `nest` column, between and within."""
+        only = self._only()
+        return {name: only[f"{name}_variance"] for name in [*self.nest, "between", "within"]}
+
+    @property
+    def levels(self) -> Any:
+        """With `nest`, each group's own credibility estimate; otherwise None."""
+        if self.hierarchy is None:
+            return None
+        names = pl.col("depth").replace_strict(dict(enumerate(self.nest, 1)), return_dtype=pl.String)
+        shown = self.hierarchy.filter(pl.col("depth") > 0).select(
+            names.alias("level"), *self.by, *self.nest, "weight", "observed", "talent", "reliability"
+        )
+        return as_kind(shown, self.frame_kind)
+
+    def trials_for(self, reliability: float) -> float:
+        """The trials at which a record gets this weight. At one half, it is the ballast."""
+        if not 0 < reliability < 1:
+            raise Error(f"reliability is {reliability}, but it must lie between 0 and 1. For 70%, give 0.7.")
+        return float(self.ballast * reliability / (1 - reliability))
+
+    def predict(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
+        """The same table for other records, under the fitted prior.
+
+        Where that prior allows for playing time, an entity keeps the playing time that it had in the fit, and a new
+        one gets the league's centre: a short record early in a season is no sign of a poor player.
+        """
+        source = open_source(data, sheet)
+        return as_kind(self.predicted(source, where)[0], source.frame_kind)
+
+    def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
+        """`predict`'s table as Polars, with notes on the rows that it left out."""
+        entity = self.entity if self.call.get("entity") else []
+        sums = read_sums(
+            open_source(data),
+            self.counted,
+            entity=entity,
+            labels=self.by + self.nest,
+            terms=self.toward.texts,
+            where=where,
+            known={name: self.labels[name].unique().to_list() for name in self.by + self.nest + entity},
+        )
+        labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
+        if self.centre == "playing time":
+            seen = places(labels, self.labels) if entity else np.full(len(labels), -1)
+            records = replace(records, playing=np.append(self.records.n, 0)[seen])
+        if self.hierarchy is not None:
+            records = replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
+        found = groups(labels, self.by)
+        fitted = places(found.keys, self.summary.select(self.by)) if self.by else np.zeros(1, np.intp)
+        if (fitted < 0).any():
+            raise DataError(
+                f"No population was fitted for {name_of(found.keys, int(fitted.argmin()))}. Leave its rows out with "
+                "`where`, or fit again without `by`."
+            )
+        return self._table(labels, records, dict(zip(fitted.tolist(), found.rows, strict=True))), sums.notes
 
     def __getitem__(self, key: Any) -> Talent:
-        raise NotImplementedError
+        """One entity's talent. Give a tuple for several columns, and with `by`, the population too."""
+        row = self._find(key if isinstance(key, tuple) else (key,))
+        prior = next(self.priors[i] for i, rows in self._rows.items() if row in rows)
+        record = self.records.take(slice(row, row + 1))
+        return Talent.of(
+            prior.posterior(record),
+            name=", ".join(map(str, self.labels.select(self.entity + self.by).row(row))),
+            record=(float(record.y[0]), float(record.n[0])),
+            prior=prior.prior(record),
+        )
+
+    def funnel(self, population: int = 0) -> Funnel:
+        """The limits within which luck, and luck and talent together, should keep the observed rates."""
+        return checks.funnel(self.priors[population], self._played(population), self.level)
+
+    def shape(self, population: int = 0) -> Shape:
+        """The fitted distribution of talent, and the observed rates against those that it would give."""
+        return checks.shape(self.priors[population], self._played(population))
+
+    @cached_property
+    def _rows(self) -> dict[int, Ints]:
+        return dict(enumerate(groups(self.labels, self.by).rows))
+
+    def _played(self, population: int) -> Records:
+        rows = self._rows[population]
+        return self.records.take(rows[self.records.n[rows] > 0])
+
+    def _only(self) -> dict[str, Any]:
+        if len(self.summary) > 1:
+            raise Error(f"This differs between the {len(self.summary):,} populations. Read it from `.populations`.")
+        return self.summary.row(0, named=True)
+
+    def _find(self, key: tuple[Any, ...]) -> int:
+        orders = [self.entity, self.by + self.entity, self.entity + self.by, self.labels.columns]
+        for names in (names for names in orders if len(names) == len(key)):
+            matches = [positions(self.labels[name], [part]) == 0 for name, part in zip(names, key, strict=True)]
+            rows = np.flatnonzero(np.all(matches, axis=0))
+            if len(rows) == 1:
+                return int(rows[0])
+            if len(rows):
+                raise DataError(
+                    f"{len(rows):,} records match. Name one in full ({', '.join(self.labels.columns)}), "
+                    f"such as [{self.labels.row(int(rows[0]))!r}]."
+                )
+        if len(key) == len(self.entity) == 1:
+            choices = label_text(self.labels[self.entity[0]]).unique(maintain_order=True).head(50_000)
+            raise DataError(unknown(self.entity[0], key[0], choices))
+        raise DataError(f"There is no record {key!r}. Give its {', '.join(self.labels.columns)}, in that order.")
+
+    def _table(self, labels: pl.DataFrame, records: Records, members: dict[int, Ints]) -> pl.DataFrame:
+        def work(job: tuple[Population, Ints]) -> tuple[Floats, ...]:
+            prior, block = job[0], records.take(job[1])
+            belief = prior.posterior(block)
+            return prior.centres(block), belief.mean, *belief.interval(self.level), prior.reliability(block)
+
+        jobs = [(self.priors[i], block) for i, rows in members.items() for block in self.priors[i].blocks(rows)]
+        found = np.empty((len(ESTIMATES), len(records)))
+        found[0] = np.where(records.n > 0, records.rate, np.nan)
+        # Threads pay only where each job is long enough to leave the interpreter free.
+        elements = 20 * len(records) * (len(records) > 2000 * len(jobs))
+        for (_, rows), columns in zip(jobs, spread(work, jobs, elements), strict=True):
+            found[1:, rows] = columns
+        normal = self.luck == "normal"
+        counts = [x if normal else _whole(x) for x in (found[0] if normal else records.y, records.n)]
+        named = zip((*self.columns, *ESTIMATES), (*counts, *found), strict=True)
+        table = labels.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
+        return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)
+
+
+def _whole(counts: Floats) -> Any:
+    return counts.astype(np.int64) if counts.max(initial=0) < 2**53 and (counts % 1 == 0).all() else counts

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import Belief
+from truetalent.engine.belief import CERTAIN, Belief
 from truetalent.engine.luck import luck_named
 from truetalent.engine.outcome import Outcome, updated
 from truetalent.errors import DataError, Error, check_level
@@ -102,7 +102,7 @@ class Talent(Result):
         noise = float(whole.noise[0, 0])
         return cls(
             mean=float(belief.kind.inside(belief.mean[0])),
-            ballast=float(whole.sizes[0, 0]) * noise if whole.sizes[0, 0] < 1e99 else math.inf,
+            ballast=float(whole.sizes[0, 0]) * noise if whole.sizes[0, 0] < CERTAIN / 1e3 else math.inf,
             luck=belief.luck,
             luck_sd=math.sqrt(noise) if belief.luck == "normal" else None,
             posterior=belief,

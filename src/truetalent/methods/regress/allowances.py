@@ -1,0 +1,89 @@
+"""What the default method allows for before it fits: streaky luck, and playing time as a sign of talent."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from truetalent.arrays import Floats
+from truetalent.engine.population import Records, Trend
+from truetalent.methods.regress.league import League
+from truetalent.methods.regress.moments import straub
+
+_FEWEST = 12  # entities, below which no trend is looked for
+_MOST_SHARE = 0.6
+
+
+def _believed(statistic: float, threshold: float) -> float:
+    """0 up to a threshold of significance and soon 1, with no jump for one more row to fall off."""
+    return 1 - (threshold / statistic) ** 4 if statistic > threshold else 0.0
+
+
+def streakiness(records: Records) -> float:
+    """How many times wider than binomial or Poisson luck an entity's own rows vary; 1 unless that is clear."""
+    if records.luck == "normal" or records.rows is None or records.within is None:
+        return 1.0
+    several = records.take(np.flatnonzero(records.rows > 1))
+    assert several.rows is not None and several.within is not None
+    kind, n = records.kind, several.n
+    # What the rows would show if the entity's events were dealt out among its trials at random.
+    expected = (several.rows - 1) * kind.variance(several.rate) * (n / np.maximum(n - 1, 1) if kind.extra else 1)
+    if not expected.any():
+        return 1.0
+    excess = float(several.within.sum() / expected.sum()) - 1
+    events = np.maximum(n * kind.variance(several.rate), 1e-9)
+    error = np.sqrt(expected**2 @ (2 / (several.rows - 1) + 1 / events)) / expected.sum()
+    return 1 + max(excess, 0) * _believed(excess / float(error), 2.0)
+
+
+def playing_time(league: League, widens: bool) -> Trend | None:
+    """The part of the trend of rates with the root of trials that is put down to talent, where there is a trend.
+
+    Talent earns playing time, but so does luck, and a record already counts that luck once. Selection on luck leaves
+    the short records closer together than luck allows; a real mix of abilities leaves them further apart. So the share
+    rises with how widely they vary, as far as that is known. docs/mathematics.md has the reasoning.
+    """
+    n = league.n
+    if len(n) < _FEWEST or np.ptp(n) <= 1e-6 * league.typical:
+        return None
+    middle = float(np.sqrt(n) @ n / n.sum())
+    root, scale = np.sqrt(n) - middle, float(np.sqrt(n).std())
+    ones = np.ones(len(n))
+    straight = replace(league, design=np.column_stack([ones, root / scale]))
+    weights, noise = _weights(straight)
+    centre = straight.centre(weights)
+    # The larger of the model's error and a robust one, so that neither a few giants nor a few oddities make a trend.
+    pulls = straight.design @ centre.covariance[1] * weights * (league.rate - centre.rates)
+    variance = max(noise * centre.covariance[1, 1], pulls**2 @ (1 / np.maximum(1 - centre.leverage, 1e-9)))
+    statistic = abs(centre.coefficients[1]) / max(np.sqrt(variance), 1e-300)
+    believed = _believed(float(statistic), float(special.stdtrit(straight.df, 0.995)))
+    if not believed:
+        return None
+    logs = np.log(n)
+    bent = replace(league, design=np.column_stack([straight.design, (logs - logs.mean()) / logs.std()]))
+    share = believed * float(np.clip(_MOST_SHARE + _least_dispersion(bent) - 1, 0, _MOST_SHARE))
+    slope = share * float(centre.coefficients[1]) / scale
+    spread = float((slope * root) ** 2 @ n / n.sum())
+    return Trend(slope, middle, float(n.min()), float(n.max()), share, spread, widens) if share else None
+
+
+def _weights(league: League) -> tuple[Floats, float]:
+    """Rough precisions and noise. Where nothing measures luck, it is taken as half of a typical record's variance."""
+    if league.noise:
+        return league.weights(straub(league, league.noise) or 1e-9), league.noise
+    weights = league.weights(league.typical)
+    return weights, float(weights @ league.squares(league.centre(weights))) / league.df or 1.0
+
+
+def _least_dispersion(league: League) -> float:
+    """The mean squared z-score of the shorter half of the records about their trend, less two standard errors."""
+    weights, noise = _weights(league)
+    centre = league.centre(weights)
+    # A record too short to expect one event has a z-score that says nothing.
+    telling = (league.n * league.kind.variance(centre.rates) > noise) | (league.kind.name == "normal")
+    if not telling.any():
+        return 0.0
+    short = telling & (league.n <= np.median(league.n[telling]))
+    # One wild record is not a mix of abilities.
+    squares = np.minimum(weights * league.squares(centre) / noise, 16)
+    return float(squares[short].mean() - 2 * np.sqrt(2 / short.sum()))

@@ -1,0 +1,53 @@
+"""The methods by name, for one population's records."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from truetalent.engine.population import Records
+from truetalent.errors import Error, unknown
+from truetalent.methods.regress import allowances, likelihood, moments
+from truetalent.methods.regress.league import Fitted, League
+from truetalent.methods.regress.npmle import npmle
+
+METHODS: dict[str, Callable[[League, float | None, float], Fitted]] = {
+    "auto": likelihood.bayes,
+    "tango": moments.tango,
+    "buhlmann": moments.buhlmann,
+    "ml": likelihood.maximum,
+    "james-stein": moments.james_stein,
+    "logit-normal": likelihood.link_normal,
+    "npmle": npmle,
+}
+
+
+def fit_population(
+    records: Records, method: str = "auto", ballast: float | None = None, level: float = 0.95, trend: bool = True
+) -> Fitted:
+    """`trend` lets the default method allow for playing time, where the records set no centre of their own."""
+    if method not in METHODS:
+        raise Error(unknown("method", method, METHODS))
+    league, found = League.of(records), None
+    if method == "auto" and (noise := allowances.streakiness(records)) > 1:
+        note = (
+            f"An entity's rows vary {noise:.2f} times as much as {records.luck.replace('p', 'P')} luck allows. Luck "
+            "was widened by as much, so that streaks do not pass for talent."
+        )
+        league = replace(league, noise=noise, notes=(*league.notes, note))
+    # A standard error is not a measure of playing time.
+    if method == "auto" and trend and records.terms is None and records.centre is None and not records.known_luck:
+        found = allowances.playing_time(league, widens=ballast is None)
+    if found:
+        league = replace(league, offset=found.at(league.n)[0])
+    fitted = METHODS[method](league, ballast, level)
+    if found and found.widens:
+        fitted = _widened(fitted, found.spread * float(league.kind.variance(league.pooled)))
+    population, notes = replace(fitted.population, trend=found), [*league.notes, *fitted.notes]
+    return fitted._replace(population=population, notes=notes, terms=league.design.shape[1])
+
+
+def _widened(fitted: Fitted, variance: float) -> Fitted:
+    """Report the ballast of a record with an average allowance, which is also that of an entity not seen before."""
+    noise = float(fitted.population.weights @ fitted.population.noise)
+    ballast, low, high = (1 / (1 / k + variance / noise) if k else 0.0 for k in (fitted.ballast, *fitted.interval))
+    notes = [note for note in fitted.notes if note != likelihood.LOWER_BOUND]
+    return fitted._replace(ballast=ballast, interval=(low, high), notes=notes)

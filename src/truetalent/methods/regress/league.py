@@ -1,0 +1,164 @@
+"""The records that a prior is fitted to, and the weighted fit of their centre that every method starts from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine.belief import CERTAIN
+from truetalent.engine.luck import Luck
+from truetalent.engine.population import Population, Records
+from truetalent.errors import DataError
+
+_LOST = 14  # how far a link must run from the league's before it counts as running for ever
+
+
+class Centre(NamedTuple):
+    coefficients: Floats
+    rates: Floats  # each entity's centre
+    covariance: Floats  # of the coefficients, for each unit of noise
+    leverage: Floats
+
+
+class Fitted(NamedTuple):
+    """What every method returns."""
+
+    population: Population
+    ballast: float
+    interval: tuple[float, float]
+    notes: list[str]
+    terms: int = 1  # how many coefficients the centre took
+
+
+@dataclass(frozen=True, eq=False)
+class League:
+    """Only entities with trials. The centre's link is offset + design @ coefficients, and the design is orthogonal."""
+
+    kind: Luck
+    y: Floats
+    n: Floats
+    offset: Floats
+    design: Floats
+    basis: Floats  # takes these coefficients to those of Records.design
+    noise: float | None  # see Belief.noise; None for normal luck that nothing measures
+    noise_df: float  # the degrees of freedom behind it; infinite where it is known
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, records: Records) -> "League":
+        if not (records.n > 0).all():
+            records = records.take(np.flatnonzero(records.n > 0))
+        if not len(records):
+            raise DataError(f"No entity has any {records.kind.columns[1]}, so there is nothing to learn from.")
+        offset, design = records.design()
+        basis = _orthogonal(design)
+        noise, df = 1.0, np.inf
+        if records.luck == "normal" and not records.known_luck:
+            df = 0.0 if records.rows is None else float((records.rows - 1).sum())
+            noise = float(records.within.sum()) / df if df and records.within is not None else 0.0
+            # Rows that never differ are copies, not evidence that there is no luck.
+            df = df if noise > 1e-24 * float(records.n @ records.y**2) else 0.0
+        league = cls(records.kind, records.y, records.n, offset, design @ basis, basis, noise if df else None, df)
+        return league if records.luck == "normal" or records.centre is not None else league._with_events()
+
+    @cached_property
+    def rate(self) -> Floats:
+        return self.kind.rate(self.y, self.n)
+
+    @cached_property
+    def pooled(self) -> float:
+        return float(self.rate @ self.n / self.n.sum())
+
+    @cached_property
+    def typical(self) -> float:
+        """Trials."""
+        return float(np.median(self.n))
+
+    @property
+    def df(self) -> int:
+        """How many entities are left to show a spread, once the centre is fitted."""
+        return len(self.n) - self.design.shape[1]
+
+    def weights(self, ballast: float) -> Floats:
+        """Each record's precision, in trials: its rate has the variance noise * variance(centre) / weight."""
+        if ballast == np.inf:
+            return self.n
+        return self.n * (ballast + self.kind.extra * (self.noise or 1)) / (ballast + self.n)
+
+    def centre(self, weights: Floats) -> Centre:
+        """Weighted least squares, iterated where the link bends. With no terms, it is the weighted mean."""
+        kind, design = self.kind, self.design
+        coefficients = np.zeros(design.shape[1])
+        mean = kind.link(kind.inside(self.rate @ weights / weights.sum()))
+        coefficients[:1] = np.clip(mean, *(-30, 30) if self.pooled in (kind.low, kind.high) else (None, None))
+        coefficients[:1] -= self.offset @ weights / weights.sum()
+        for _ in range(40):
+            rates = kind.inside(kind.unlink(self.offset + design @ coefficients))
+            precision = weights * kind.variance(rates)
+            information = (design.T * precision) @ design
+            covariance = 1 / information if len(information) < 2 else np.linalg.pinv(information, 1e-15, True)
+            step = covariance @ (design.T @ (weights * (self.rate - rates)))
+            reach = np.abs(design @ step).max()
+            if reach <= 1e-10 * (np.abs(rates).max() if kind.name == "normal" else 1):
+                break
+            if kind.name != "normal" and np.abs(design[:, 1:] @ coefficients[1:]).max() > _LOST + 4:
+                break
+            coefficients += step if kind.name == "normal" else step / max(1, reach / 2)
+        return Centre(coefficients, rates, covariance, precision * ((design @ covariance) * design).sum(axis=1))
+
+    def squares(self, centre: Centre) -> Floats:
+        """Each rate's squared distance from its centre, in units of one trial's variance."""
+        squares: Floats = (self.rate - centre.rates) ** 2 / self.kind.variance(centre.rates)
+        return squares
+
+    def population(self, ballast: float, centre: Centre, noise: float) -> Population:
+        """With the ballast taken as known. Where it is infinite, the centre's own doubt is all that is left."""
+        covariance = self.basis @ centre.covariance @ self.basis.T * noise * (ballast == np.inf)
+        return Population(
+            luck=self.kind.name,
+            weights=np.ones(1),
+            sizes=np.array([min(ballast / noise, CERTAIN)]),
+            noise=np.array([noise]),
+            shifts=np.zeros(1),
+            coefficients=self.basis @ centre.coefficients,
+            covariances=covariance[None],
+        )
+
+    def _with_events(self) -> "League":
+        """A group in which nothing ever happened would get a centre of exactly 0, so it is given half an event."""
+        kind = self.kind
+        if self.pooled in (kind.low, kind.high):
+            halves = self.n / self.n.sum()
+            where = "any record"
+        elif self.design.shape[1] > 1:
+            centre = self.centre(self.n)
+            lost = np.abs(kind.link(centre.rates) - kind.link(self.pooled)) > _LOST
+            halves = centre.leverage * (lost & ((self.rate == kind.low) | (self.rate == kind.high)))
+            where = f"{np.count_nonzero(halves):,} of the records, which `toward` sets apart from the rest"
+        else:
+            return self
+        if not halves.any():
+            return self
+        happened = self.rate[halves > 0] > 0
+        what = "no failure" if happened.all() else "no event" if not happened.any() else "only one kind of outcome"
+        note = (
+            f"There is {what} in {where}. The centre allows for half of one, since a rate is never known to be exact."
+        )
+        y = self.y + np.where(self.rate > 0, -0.5, 0.5) * halves
+        return replace(self, y=y, notes=(*self.notes, note))
+
+
+def _orthogonal(design: Floats) -> Floats:
+    """A basis that centres and scales the terms, and leaves out any that repeat the others."""
+    if design.shape[1] < 2:
+        return np.eye(design.shape[1])
+    middle = design[:, 1:].mean(axis=0)
+    terms = design[:, 1:] - middle
+    scale = np.sqrt((terms**2).mean(axis=0))
+    scale = np.where(scale > 1e-12 * np.abs(middle), scale, np.inf)
+    terms /= scale
+    sizes, axes = np.linalg.eigh(terms.T @ terms / len(terms))
+    slopes = axes[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]) / scale[:, None]
+    return np.block([[np.ones((1, 1)), -(middle @ slopes)[None]], [np.zeros((len(middle), 1)), slopes]])

@@ -1,0 +1,199 @@
+"""The methods that rest on a likelihood: its maximum, and two full posteriors."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from truetalent.arrays import Floats
+from truetalent.engine.belief import CERTAIN
+from truetalent.engine.objective import Surface
+from truetalent.engine.population import Population, Records
+from truetalent.errors import FitError
+from truetalent.methods.regress import models, moments
+from truetalent.methods.regress.league import Fitted, League
+from truetalent.methods.regress.moments import NO_SPREAD, NOT_TOLD_APART, REMEDY
+from truetalent.methods.regress.ridge import LogPrior, Ridge, across, summit, trace
+
+# The default prior: a typical record's reliability is Beta(a, b). docs/mathematics.md says why.
+RELIABILITY_PRIOR = (0.5, 1.0)
+LOWER_BOUND = "Luck alone could explain the spread, so the ballast has only a lower bound."
+
+
+def maximum(league: League, ballast: float | None, level: float) -> Fitted:
+    """Beta-binomial, gamma-Poisson or normal-normal, with the ballast's interval from its profile."""
+    if ballast is not None and (league.kind.name == "normal" or not 0 < ballast < np.inf or not league.design.size):
+        return moments.buhlmann(league, ballast, level)
+    surface, notes = models.conjugate(league), []
+    if ballast is None:
+        moments.check_learnable(league)
+        if league.noise is None and np.ptp(league.n) <= 1e-9 * league.typical:
+            raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
+        ridge = _ridge(league, surface, _shrinkage_prior(league), level)
+        best, low, high = ridge.profile(level)
+        theta = ridge.at(np.array([best]), ridge.thetas)[0]
+        if np.isfinite(best):
+            theta = summit(surface, theta, _scale(league))
+        ballast, interval = float(np.exp(theta[0] if np.isfinite(best) else best)), (np.exp(low), np.exp(high))
+        notes = [NO_SPREAD] if best == np.inf else _doubts(league, low, high)
+    else:
+        theta, interval = _settled(league, surface, np.log(ballast)).thetas[0], (ballast, ballast)
+    centre = league.centre(league.n)
+    if ballast < np.inf:
+        centre = centre._replace(coefficients=theta[len(theta) - len(centre.coefficients) :])
+    noise = float(np.exp(theta[1])) if models.fits_luck(league) else 1.0
+    used = ballast or (float(np.exp(theta[0])) if models.fits_luck(league) else 0.0)
+    return Fitted(
+        league.population(used, centre, noise), used, (min(float(interval[0]), used), float(interval[1])), notes
+    )
+
+
+def bayes(league: League, ballast: float | None, level: float) -> Fitted:
+    """The conjugate model, averaged over the posterior of its ballast, with the centre's doubt carried too."""
+    fits_luck, typical = models.fits_luck(league), league.typical
+    unit = 1.0 if fits_luck else league.noise or 1.0  # trials for each unit of size
+    if ballast is None:
+        prior = _shrinkage_prior(league)
+        ridge = _ridge(league, models.conjugate(league), prior, level)
+        t, weights = ridge.posterior(prior, np.log(typical / unit))
+        _, low, high = ridge.profile(level)
+        ballasts, interval, notes = np.exp(t) * unit, np.exp([low, high]) * unit, _doubts(league, low, high)
+    else:
+        ballasts, weights = np.clip([ballast], 1e-12, CERTAIN), np.ones(1)
+        interval, notes = np.array([ballast, ballast]), []
+    effective = _effective(ballasts, weights, typical) if ballast is None else ballast
+    # One centre serves every ballast, so that talent is exactly the reliability-weighted mean of record and centre.
+    centre = league.centre(league.weights(effective or 1e-12))
+    precisions = [league.weights(k) for k in ballasts]
+    noise = np.array([_luck(league, w, league.squares(centre)) if fits_luck else unit for w in precisions])
+    slopes, design = league.kind.variance(centre.rates), league.design
+    covariances = np.linalg.pinv([(design.T * (w * slopes)) @ design for w in precisions], hermitian=True)
+    population = Population(
+        luck=league.kind.name,
+        weights=weights,
+        sizes=ballasts / noise,
+        noise=noise,
+        shifts=np.zeros(len(weights)),
+        coefficients=league.basis @ centre.coefficients,
+        covariances=league.basis @ covariances @ league.basis.T * noise[:, None, None],
+    )
+    return Fitted(population, effective, _around(interval, effective), notes)
+
+
+def link_normal(league: League, ballast: float | None, level: float) -> Fitted:
+    """Normal talent on the log-odds or log scale, its sd ~ HalfNormal(1). With normal luck that is the default model."""
+    kind, size = league.kind, league.design.shape[1]
+    if kind.name == "normal" or ballast in (0, np.inf):
+        return bayes(league, ballast, level)
+    surface, unit = models.link_normal(league), float(kind.variance(league.pooled))
+    if ballast is None:
+        ridge = _ridge(league, surface, _half_normal_prior, level, np.log(unit))
+        t, weights = ridge.posterior(_half_normal_prior, np.log(league.typical * unit))
+        ends = np.array(ridge.profile(level)[1:])
+    else:
+        t, weights = np.log([(ballast + kind.extra) * unit]), np.ones(1)
+        ridge = _settled(league, surface, float(t[0]))
+    coefficients = ridge.at(t, ridge.thetas[:, 1:])
+    mean = weights @ coefficients
+    population = Population(
+        luck=kind.name,
+        shape="link-normal",
+        weights=weights,
+        sizes=np.exp(t),
+        noise=np.ones(len(t)),
+        shifts=(coefficients - mean)[:, 0] if size else np.zeros(len(t)),
+        coefficients=league.basis @ mean,
+        covariances=league.basis @ ridge.at(t, ridge.covariances) @ league.basis.T,
+    )
+    if ballast is not None:
+        return Fitted(population, ballast, (ballast, ballast), [])
+    # The ballasts that give the same sd of talent, at the league's centre.
+    centre = kind.unlink(np.array([league.offset.mean() + mean[:1].sum()]))
+    sizes = np.exp(np.clip(np.append(t, ends), -4, 40))
+    plain = replace(population, sizes=sizes, noise=sizes**0, shifts=0 * sizes, coefficients=np.zeros(0))
+    ballasts = replace(plain, covariances=np.zeros((1, 0, 0))).ballasts(
+        Records(kind.name, centre, centre, centre=centre)
+    )[0]
+    effective = _effective(ballasts[:-2], weights, league.typical)
+    interval = np.where(np.isfinite(ends), ballasts[-2:], np.exp(ends))
+    return Fitted(population, effective, _around(interval, effective), _doubts(league, *ends))
+
+
+def _effective(ballasts: Floats, weights: Floats, trials: float) -> float:
+    """The one ballast that regresses a typical record as far as the posterior does."""
+    return float(weights @ (ballasts / (ballasts + trials)) / (weights @ (1 / (ballasts + trials))))
+
+
+def _around(interval: Floats, ballast: float) -> tuple[float, float]:
+    return min(float(interval[0]), ballast), max(float(interval[1]), ballast)
+
+
+def _doubts(league: League, low: float, high: float) -> list[str]:
+    if league.df < 3:
+        return [
+            "There are too few entities to learn much about the league, so the answer rests on the method's own "
+            "prior. Give `ballast` and a number for `toward` if you know them."
+        ]
+    if low == -np.inf and league.noise is None:
+        return [f"{NOT_TOLD_APART} from one value for each entity, so the ballast is barely known. {REMEDY}"]
+    if league.kind.extra and league.n.max() <= 1:
+        return [f"{NOT_TOLD_APART} when every record is one trial. Give `entity`, so that its rows are added up."]
+    return [LOWER_BOUND] if high == np.inf else []
+
+
+def _shrinkage_prior(league: League) -> LogPrior:
+    (a, b), even = RELIABILITY_PRIOR, np.log(league.typical / (1 if models.fits_luck(league) else league.noise or 1))
+
+    def prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+        z = special.expit(even - t)
+        return a * special.log_expit(even - t) + b * special.log_expit(t - even), (a + b) * z - a, (a + b) * z * (1 - z)
+
+    return prior
+
+
+def _half_normal_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+    half = np.exp(-np.maximum(t, -300)) / 2  # of the variance
+    return -half - t / 2, half - 0.5, half
+
+
+def _luck(league: League, weights: Floats, squares: Floats) -> float:
+    """Normal luck's variance under one ballast, widened so that a normal interval is as wide as Student's."""
+    df = league.df + league.noise_df
+    total = float(weights @ squares) + (league.noise or 0) * league.noise_df
+    if not df or total <= 1e-24 * float(league.n @ league.y**2):
+        raise FitError(moments.NO_LUCK)
+    return total / df * float(special.stdtrit(df, 0.975) / special.ndtri(0.975)) ** 2
+
+
+def _scale(league: League) -> Floats:
+    spread = float(league.rate.std()) or 1.0 if league.kind.name == "normal" else 1.0
+    return np.array([1.0] * (1 + models.fits_luck(league)) + [spread] * league.design.shape[1])
+
+
+def _ridge(league: League, surface: Surface, prior: LogPrior, level: float, shift: float = 0.0) -> Ridge:
+    """From the moment estimate. `shift` takes the log of a conjugate size to the surface's own t."""
+    guess = moments.straub(league, league.noise) if league.noise and league.df else league.typical
+    guess = float(np.clip(guess, min(league.typical, 1) / 10, league.typical * np.sqrt(len(league.n))))
+    centre = league.centre(league.weights(guess))
+    fits_luck = models.fits_luck(league)
+    start = np.array(
+        [np.log(guess / (1 if fits_luck else league.noise or 1)) + shift, *[0] * fits_luck, *centre.coefficients]
+    )
+    with_luck = partial(_with_luck, league, league.squares(centre)) if fits_luck else np.asarray
+    return trace(surface, prior, start, _scale(league), level, with_luck)
+
+
+def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
+    """Normal luck's variance has a closed form at each ballast, which is a far better start than a straight line."""
+    _luck(league, league.n, squares)  # refuses values that do not vary
+    totals = (
+        np.array([league.weights(k) @ squares for k in np.exp(thetas[:, 0])]) + (league.noise or 0) * league.noise_df
+    )
+    return np.column_stack([thetas[:, 0], np.log(totals / (len(squares) + league.noise_df)), thetas[:, 2:]])
+
+
+def _settled(league: League, surface: Surface, t: float) -> Ridge:
+    """The centre at one given t, to full precision."""
+    ridge = across(surface, np.array([[t, *league.centre(league.weights(league.typical)).coefficients]]), np.zeros(1))
+    return across(surface, across(surface, ridge.thetas, np.zeros(1)).thetas, np.zeros(1))

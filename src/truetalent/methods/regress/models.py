@@ -1,0 +1,73 @@
+"""The models behind the likelihood methods, written in the model language and put on the engine.
+
+Their parameters are, in order: t, the log of the size (see engine.luck); s, the log of normal luck's variance where that
+is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine.data import Data, Labels
+from truetalent.engine.objective import Objective, Surface
+from truetalent.engine.problem import Problem
+from truetalent.engine.term import Term
+from truetalent.language.graph import COLUMN, PARAMETER, leaf
+from truetalent.language.model import Model
+from truetalent.language.statements import Names, parse_model
+from truetalent.methods.regress.league import League
+
+_CONJUGATE = {
+    "binomial": "y ~ BetaBinomial(n, mean=logistic({centre}), ballast=exp(t))",
+    "poisson": "y ~ NegBinomial(mean=n*exp({centre}), shape=exp(t + {centre}))",
+    "normal": "y ~ Normal({centre}, sqrt(exp(-t) + 1/n))",
+    # `within` is the sd between an entity's own rows, and counts once for each degree of freedom that it has.
+    "luck fitted": "y ~ Normal({centre}, sqrt(exp(s - t) + exp(s)/n)); within ~ Normal(0, exp(s/2))",
+}
+_LINK_NORMAL = {
+    "binomial": "y ~ Binomial(n, logistic({centre} + u[entity]))",
+    "poisson": "y ~ Poisson(n*exp({centre} + u[entity]))",
+}
+
+
+def fits_luck(league: League) -> bool:
+    return league.noise_df < np.inf
+
+
+def conjugate(league: League) -> Surface:
+    """Luck that is wider than binomial or Poisson makes a record worth that many times fewer trials."""
+    columns = _columns(league)
+    model = _model(_CONJUGATE["luck fitted" if fits_luck(league) else league.kind.name], tuple(columns))
+    names = ["t", *"s" * fits_luck(league), *(f"b{j}" for j in range(league.design.shape[1]))]
+    places = {leaf(PARAMETER, name): i for i, name in enumerate(names)}
+    # The rows are checked already, and need not be whole numbers here, so the terms are made without a Problem.
+    first, last = model.likelihoods[0], model.likelihoods[-1]
+    terms = [Term.of(first.distribution, first.outcomes, Data.of(columns).numbers | places, len(league.n)).merged()]
+    if fits_luck(league) and league.noise:
+        within = {leaf(COLUMN, "within"): np.sqrt([league.noise])}
+        terms.append(Term.of(last.distribution, last.outcomes, within | places, 1, np.array([league.noise_df])))
+    return Objective(terms)
+
+
+def link_normal(league: League) -> Surface:
+    from truetalent.engine.effects.marginal import Marginal
+
+    columns, count = _columns(league), len(league.n)
+    model = _model("u[entity] ~ Normal(0, exp(-t/2)); " + _LINK_NORMAL[league.kind.name], tuple(columns))
+    return Marginal(Problem(model, Data.of(columns, {"entity": Labels(np.arange(count), list(range(count)))})), "auto")
+
+
+def _columns(league: League) -> dict[str, Floats]:
+    noise = 1.0 if fits_luck(league) else league.noise or 1.0
+    columns = {"y": league.y / (1 if league.kind.name == "normal" else noise), "n": league.n / noise}
+    columns |= {"offset": league.offset} if league.offset.any() or not league.design.shape[1] else {}
+    columns |= {f"x{j}": league.design[:, j].copy() for j in range(1, league.design.shape[1])}
+    return columns | ({"x0": np.ones(len(league.n))} if league.design.shape[1] else {})
+
+
+@lru_cache(maxsize=64)
+def _model(text: str, columns: tuple[str, ...]) -> Model:
+    terms = [f"b{name[1:]}*{name}" for name in columns if name[0] == "x" and name != "x0"]
+    centre = " + ".join(["b0"] * ("x0" in columns) + terms + ["offset"] * ("offset" in columns))
+    return parse_model(text.format(centre=centre), Names([*columns, "within", "entity"]))

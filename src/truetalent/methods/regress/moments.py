@@ -1,0 +1,122 @@
+"""The methods that are formulas: Tango's, Bühlmann and Straub's, and James and Stein's."""
+
+import numpy as np
+from scipy import special
+
+from truetalent.errors import FitError
+from truetalent.methods.regress.league import Centre, Fitted, League
+
+NO_SPREAD = (
+    "Luck explains all of the spread, so the ballast is infinite and everyone gets the centre. Intervals show only "
+    'the doubt about that centre; method="auto" also allows for a spread too small to detect.'
+)
+NOT_TOLD_APART = "Luck and talent cannot be told apart"
+NO_LUCK = "Nothing shows how large luck is, since the values do not vary about their centre. Give `se`."
+REMEDY = "Give `se`, or `ballast`, or several rows for each entity."
+
+
+def tango(league: League, ballast: float | None, level: float) -> Fitted:
+    """Observed variance less luck's is talent's, and the ballast is one trial's variance over that."""
+    centre = league.centre(league.n)
+    if ballast is not None:
+        return finish(league, ballast, False, level, centre)
+    observed, luck = spreads(league, centre, known_noise(league))
+    unit = known_noise(league) * float(league.kind.variance(centre.rates).mean())
+    fitted = finish(league, unit / (observed - luck) if observed > luck else np.inf, True, level, centre)
+    if np.mean(1 / league.n) * league.typical > 3:
+        fitted.notes.append(
+            "Tango's formula gives every record equal weight, and here the shortest records supply most of the "
+            'spread. Set `min_trials`, or use method="auto", which weighs them.'
+        )
+    return fitted
+
+
+def buhlmann(league: League, ballast: float | None, level: float) -> Fitted:
+    """The unbiased estimates of the within and between variances; the centre is the credibility-weighted mean."""
+    estimate = straub(league, known_noise(league)) if ballast is None else ballast
+    return finish(league, estimate, ballast is None, level, league.centre(league.weights(estimate or 1e-12)))
+
+
+def james_stein(league: League, ballast: float | None, level: float) -> Fitted:
+    """Shrink by (df - 2) / the sum of squared z-scores. Unequal records take the ballast that meets the same sum."""
+    if ballast is not None:
+        return buhlmann(league, ballast, level)
+    noise = known_noise(league)
+    if league.df < 3:
+        raise FitError(
+            f"James and Stein's estimator needs at least {len(league.n) - league.df + 3} entities, and there are "
+            f'{len(league.n)}. Use method="auto".'
+        )
+    centre = league.centre(league.n)
+    for _ in range(1 if np.ptp(league.n) == 0 else 4):
+        estimate = _ballast_for(league, centre, (league.df - 2) * noise, extra=0)
+        centre = league.centre(league.weights(estimate))
+    return finish(league, estimate, True, level, centre)
+
+
+def spreads(league: League, centre: Centre, noise: float) -> tuple[float, float]:
+    """The variance of the rates about their centre, and what luck alone would give; each entity counts once."""
+    misses = league.rate - centre.rates
+    misses -= misses.mean() if len(centre.coefficients) else 0
+    luck = noise * float(np.mean(league.kind.variance(centre.rates) / league.n))
+    return float(misses @ misses) / max(league.df, 1), luck
+
+
+def straub(league: League, noise: float) -> float:
+    """The ballast from the trial-weighted sum of squares, which has a closed form."""
+    centre = league.centre(league.n)
+    excess = float(league.n @ league.squares(centre)) / noise - league.df
+    reach = float(league.n @ (1 - centre.leverage)) / noise - league.kind.extra * league.df
+    return noise * max(reach / excess - league.kind.extra, 0) if excess > 0 < reach else np.inf
+
+
+def finish(league: League, ballast: float, fitted: bool, level: float, centre: Centre, df: int | None = None) -> Fitted:
+    """The population for a ballast that was `fitted` or given, and the ballast's interval."""
+    noise = league.noise or noise_given(league, ballast, centre)
+    low = high = ballast
+    if fitted:
+        # The ballasts under which the sum of squared z-scores is not surprising.
+        chances = np.array([1 + level, 1 - level]) / 2
+        limits = (df or league.df) * special.fdtri(df or league.df, min(league.noise_df, 1e9), chances)
+        high, low = (_ballast_for(league, centre, limit * noise, league.kind.extra) for limit in limits)
+    notes = [NO_SPREAD] if fitted and ballast == np.inf else []
+    return Fitted(league.population(ballast, centre, noise), ballast, (min(low, ballast), max(high, ballast)), notes)
+
+
+def noise_given(league: League, ballast: float, centre: Centre) -> float:
+    """Normal luck's variance, from the spread between entities and the share of it that a ballast leaves to luck."""
+    total = float(league.weights(ballast) @ league.squares(centre))
+    if not league.df or total <= 1e-24 * float(league.n @ league.y**2):
+        raise FitError(NO_LUCK)
+    return total / league.df
+
+
+def check_learnable(league: League) -> None:
+    if league.df < 1:
+        raise FitError(
+            f"{len(league.n):,} {'entity is' if len(league.n) == 1 else 'entities are'} too few to learn both a centre "
+            "and a ballast from. Give `ballast` and a number for `toward`."
+        )
+    if league.kind.extra and league.n.max() <= 1:
+        raise FitError(
+            f"{NOT_TOLD_APART} when every record is one trial. Give `entity`, so that its rows are added up."
+        )
+
+
+def known_noise(league: League) -> float:
+    check_learnable(league)
+    if league.noise is None:
+        raise FitError(f"{NOT_TOLD_APART} by this method, since each entity has only one value. {REMEDY}")
+    return league.noise
+
+
+def _ballast_for(league: League, centre: Centre, total: float, extra: float) -> float:
+    """Where the weighted sum of squares falls to `total`. Newton's method on its reciprocal rises to the answer."""
+    squares, luck, share = league.squares(centre), 1 / league.n, 0.0
+    for _ in range(60):
+        weights = 1 / (luck + share * (1 - extra * luck))
+        found, slope = squares @ weights, squares @ (weights * weights * (1 - extra * luck))
+        if found <= total * (1 + 1e-10) or slope <= 0 or share * extra >= 1:
+            break
+        share += found * (found / total - 1) / slope
+    return max(1 / float(share) - extra, 0.0) if share else np.inf

@@ -1,0 +1,63 @@
+"""A fitted population in a few numbers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.engine.population import Records
+from truetalent.methods.regress.league import Fitted
+
+
+class Summary(NamedTuple):
+    """Each is described at the attribute of Regression that has its name."""
+
+    entities: int
+    trials: float
+    mean: float
+    ballast: float
+    ballast_low: float
+    ballast_high: float
+    observed_sd: float
+    luck_sd: float
+    talent_sd: float
+    centre_sd: float
+    luck_share: float
+    noise: float
+    within_variance: float
+    between_variance: float
+    trend_share: float
+
+
+SUMMARY = Summary._fields
+
+
+def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
+    population, played = fitted.population, np.flatnonzero(records.n > 0)
+    centres = np.concatenate([population.centres(records.take(rows)) for rows in population.blocks(played)])
+    n, noise = records.n[played], float(population.weights @ population.noise)
+    unit = noise * records.kind.variance(centres)
+    misses, fitted_terms = records.rate[played] - centres, fitted.terms
+    misses -= misses.mean() if fitted_terms else 0
+    observed, luck = float(misses @ misses) / max(len(n) - fitted_terms, 1), float(np.mean(unit / n))
+    # Tango's formula leaves out the one trial that a beta distribution's variance has besides its ballast.
+    extra = 0 if method == "tango" else records.kind.extra * noise
+    talent = float(unit.mean()) / max(fitted.ballast + extra, 1e-12)
+    alike = np.ptp(centres) == 0
+    centre = 0.0 if alike else float(centres.var())
+    return Summary(
+        len(records),
+        float(n.sum()),
+        float(centres[0] if alike else centres @ n / n.sum()),
+        fitted.ballast,
+        *fitted.interval,
+        math.sqrt(observed),
+        math.sqrt(luck),
+        math.sqrt(talent),
+        math.sqrt(centre),
+        luck / (luck + talent + centre),
+        noise,
+        float(unit.mean()) - extra * talent,
+        talent,
+        population.trend.share if population.trend else 0.0,
+    )
