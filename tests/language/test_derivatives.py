@@ -27,6 +27,7 @@ FORMS = {
     "min({}, {} + 0.0137)": lambda x, y: min(x, y + 0.0137),
     "max({}, {} + 0.0291)": lambda x, y: max(x, y + 0.0291),
     "({} if a < b else {})": None,
+    "floor({} + 0.0311)": lambda x: mp.floor(x + 0.0311),
     "(-{})": lambda x: -x,
     "({})^3": lambda x: x**3,
     "(2 + cos({}))^-2": lambda x: (2 + mp.cos(x)) ** -2,

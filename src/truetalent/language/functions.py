@@ -206,7 +206,7 @@ def _fill(x: Node, value: Node) -> Node:
 # name: (fewest arguments, most arguments, the node that a call stands for)
 FUNCTIONS: dict[str, tuple[int, float, Callable[..., Node]]] = {
     **{f.name: (1, 1, f) for f in (exp, log, log1p, expm1, sqrt, absolute, logistic, softplus, probit, normal_cdf)},
-    **{f.name: (1, 1, f) for f in (sin, cos, atan, tanh, lgamma, missing)},
+    **{f.name: (1, 1, f) for f in (sin, cos, atan, tanh, lgamma, floor, missing)},
     "log10": (1, 1, lambda x: log(x) / math.log(10)),
     "logit": (1, 1, logit),
     "min": (2, math.inf, lambda *xs: reduce(minimum, xs)),

@@ -98,7 +98,7 @@ def _stencil(order: int) -> list[tuple[float, float]]:
 def _family(
     name: str, value: Callable[..., Any], slots: list[Node], slope: Callable[[Node], Node], sheet: str
 ) -> Primitive:
-    """A log tail of (shapes..., x). Its slope by x is exact; those by the shapes have no formula and are differenced."""
+    """A log tail of (shapes..., x). Its slope by x is exact; those by the shapes are differenced."""
 
     @cache
     def member(*orders: int) -> Primitive:
