@@ -1,0 +1,112 @@
+"""Every flag, once. Its name is the library's keyword; "verb.flag" is for a verb in which it means something else."""
+
+from typing import Annotated, Any
+
+import typer
+
+Repeated = list[str]
+
+_ARGUMENTS = {
+    "data": "A CSV, TSV, xlsx, Parquet or JSON Lines file, or - for standard input.",
+    "saved": "A .json file that --save wrote.",
+    "record": "Such as 100/162: successes/trials, count/exposure or value/weight.",
+}
+
+# name: (type, what stands for its value, help)
+_OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "entity": (Repeated, "COLUMN", "Whose record a row is. Repeat it for several columns."),
+    "successes": (str, "COLUMN", "Binomial luck: successes. Any COLUMN may be an expression of columns."),
+    "trials": (str, "COLUMN", "Attempts, for --successes or --rate."),
+    "failures": (str, "COLUMN", "Instead of --trials."),
+    "rate": (str, "COLUMN", "Instead of --successes: a share or a percentage of --trials."),
+    "count": (str, "COLUMN", "Poisson luck: events, such as goals or claims."),
+    "exposure": (str, "COLUMN", "The time or amount in which --count happened."),
+    "value": (str, "COLUMN", "Normal luck: a measurement or an average."),
+    "weight": (str, "COLUMN", "How much stands behind --value, such as minutes."),
+    "se": (str, "COLUMN", "Instead of --weight: the standard error of --value."),
+    "where": (str, "CONDITION", 'Keep only these rows: "season == 2018 and minutes > 0".'),
+    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "level": (float, "SHARE", "The width of intervals. Default: 0.95."),
+    "seed": (int, "N", "For random work. Default: 0."),
+    # regress, project, backtest and stability
+    "regress.method": (str, "NAME", "auto (the default), tango, buhlmann, ml, james-stein, logit-normal or npmle."),
+    "project.method": (str, "NAME", "auto (the default), decay, drift or marcel."),
+    "regress.toward": (Repeated, "TERM", "The prior's centre: mean, a number, or a term to fit. Repeat it for terms."),
+    "toward": (Repeated, "TERM", "A term on which the prior's centre is fitted. Repeat it for more."),
+    "prior": (str, "COLUMN", "Each entity's centre as it stands, such as a market line."),
+    "ballast": (float, "N", "The average trials to add to each record, if it is not to be fitted."),
+    "by": (Repeated, "COLUMN", "Fit a separate population for each value."),
+    "nest": (Repeated, "COLUMN", "With buhlmann: the groups of a hierarchy, outermost first."),
+    "min_trials": (float, "N", "Leave out entities with fewer trials, or less exposure or weight."),
+    "lower_is_better": (bool, "", "Put the lowest talent first."),
+    "time": (str, "COLUMN", "When each row happened: dates or numbers."),
+    "season": (str, "COLUMN", "The season of each row."),
+    "age": (str, "COLUMN", "Fit an age curve on this."),
+    "adjust": (Repeated, "TERM", "A condition to allow for, such as the opponent. Repeat it for more."),
+    "at": (str, "TIME", "Project to this date or time, from earlier rows. Default: just after the last."),
+    "half_life": (float, "TIME", "How fast a record fades, if it is not to be fitted; in days for dates."),
+    "params": (Repeated, "NAME=VALUE", "Hold a parameter fixed. Repeat it for more."),
+    "replace": (bool, "", "Let new rows take the place of those already absorbed."),
+    "split": (str, "HOW", "half, season, walk, or a time to cut at."),
+    "methods": (Repeated, "NAME", "One to try: raw, mean, history, marcel, project, any of regress, or model text."),
+    "jobs": (int, "N", "Work in this many processes."),
+    "sizes": (list[float], "N", "A sample size to measure. Repeat it for more. Default: chosen from the data."),
+    # models
+    "model": (str, "TEXT", "The model, with ; between statements."),
+    "model_file": (str, "FILE", "Instead of --model."),
+    "compare.model": (Repeated, "TEXT", "A model. Repeat it for each."),
+    "compare.model_file": (Repeated, "FILE", "A model that is named after its file. Repeat it for each."),
+    "weights": (str, "COLUMN", "Count each row this many times."),
+    "start": (Repeated, "NAME=VALUE", "A hint of where a parameter lies. None is needed."),
+    "integrate": (str, "HOW", "For group effects: auto (the default) or laplace."),
+    "interval": (Repeated, "NAME", "Also give this parameter's interval. Repeat it for more."),
+    "draws": (int, "N", "Of the posterior. Default: 4000."),
+    "folds": (int, "N", "For cross-validation. Default: 10."),
+    "quantity": (str, "NAME", "Predict this definition of the model, instead of the outcome."),
+    "outcome": (str, "EXPRESSION", 'Of a model with several: one of them, or such as "home_goals - away_goals".'),
+    "line": (str, "N", "Give the odds of over, under and push against this number or column."),
+    # estimate and simulate
+    "luck": (str, "KIND", "binomial (the default), poisson or normal."),
+    "luck_sd": (float, "SD", "For normal luck: its sd in one unit of weight."),
+    "estimate.mean": (float, "RATE", "The league's rate."),
+    "estimate.ballast": (float, "N", "The average trials to add to a record."),
+    "estimate.observed_sd": (float, "SD", "Instead of --ballast: the sd of the league's records."),
+    "estimate.trials": (float, "N", "The length of the records in --observed-sd."),
+    "estimate.above": (float, "RATE", "Give the chance that talent is above this."),
+    "estimate.next": (float, "N", "Forecast the next so many trials."),
+    "estimate.line": (float, "N", "Give the odds of over, under and push for --next."),
+    "simulate.entities": (int, "N", "How many players or teams. Default: 300."),
+    "simulate.trials": (float, "N", "For each entity in each period. Default: 150."),
+    "simulate.exposure": (float, "N", "The same, for Poisson luck."),
+    "simulate.weight": (float, "N", "The same, for normal luck."),
+    "simulate.mean": (float, "RATE", "Of talent. Default: 0.36."),
+    "simulate.talent_sd": (float, "SD", "Of talent. Default: 0.025."),
+    "simulate.trials_sd": (float, "SD", "Make the entities' trials unequal, by this much."),
+    "simulate.periods": (int, "N", "Rows for each entity."),
+    "simulate.drift": (float, "SD", "Of talent's change from one period to the next."),
+    "simulate.shape": (str, "NAME", "Of talent: normal (the default), heavy, skewed or two-groups."),
+    # what to show and write
+    "json": (bool, "", "Print one JSON object instead of the summary."),
+    "rows": (int, "N", "Print this many rows of a long table. Default: 20."),
+    "out": (str, "FILE", "Write the whole table as .csv, .tsv, .parquet or .xlsx."),
+    "demo.out": (str, "FILE", "Write a copy of the data as .csv, .tsv or .parquet."),
+    "save": (str, "FILE", "Save the result as .json."),
+    "report": (str, "FILE", "Write an .html page with the answer, pictures and table."),
+    "plot": (str, "FILE", "Write a picture as .png, .svg or .pdf."),
+    "regress.kind": (str, "NAME", "For --plot: shrinkage (the default), funnel, entity or shape."),
+    "fit.kind": (str, "NAME", "For --plot: curve (the default), profile, residuals, effects or parameters."),
+    "sample.kind": (str, "NAME", "For --plot: posterior (the default), curve, residuals or effects."),
+    "kind": (str, "NAME", "For --plot: ranking (the default), career or age."),
+    "backtest.kind": (str, "NAME", "For --plot: errors (the default), calibration or ranking."),
+    "simulate.kind": (str, "NAME", "For --plot: luck (the default) or fallback."),
+    "name": (Repeated, "NAME", "For --plot: the entity, column, parameter, effect, method or split to draw."),
+}
+
+
+def annotation(flag: str, verb: str) -> Any:
+    if flag in _ARGUMENTS:
+        return Annotated[str | None, typer.Argument(help=_ARGUMENTS[flag], metavar=flag.upper())]
+    kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or _OPTIONS[flag]
+    least = 1 if flag in ("jobs", "rows") else None
+    option = typer.Option(f"--{flag.replace('_', '-')}", help=text, metavar=metavar or None, min=least)
+    return Annotated[kind | None, option]

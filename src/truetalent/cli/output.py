@@ -1,0 +1,75 @@
+"""What the command prints and writes."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from truetalent.display.document import SHOWN_ROWS
+from truetalent.display.files import check_suffix
+from truetalent.display.views import View
+from truetalent.display.wording import printable
+from truetalent.errors import Error
+from truetalent.tables.writing import check_writable, write_table
+
+
+@dataclass(frozen=True)
+class Output:
+    json: bool = False
+    rows: int = SHOWN_ROWS
+    out: str | None = None
+    save: str | None = None
+    report: str | None = None
+    plot: str | None = None
+    kind: str | None = None
+    name: list[str] | None = None
+
+    @property
+    def files(self) -> dict[str, str]:
+        named = {"table": self.out, "saved result": self.save, "report": self.report, "plot": self.plot}
+        return {kind: path for kind, path in named.items() if path is not None}
+
+    def check(self, result: str, inputs: list[str]) -> None:
+        """Whatever can be found wrong before the work starts."""
+        for kind, path in self.files.items():
+            check_writable(path, inputs)
+            check_suffix(path, kind)
+        if self.plot is None and (self.kind or self.name):
+            raise Error("--kind and --name say what to draw. Also give --plot with a file, such as --plot picture.png.")
+        if self.kind:
+            from truetalent.display.plots import kinds
+
+            kinds(result, self.kind)
+
+    def write(self, view: View[Any]) -> None:
+        """The result is saved first, so that a picture that cannot be drawn does not cost the work."""
+        if self.save:
+            view.result.save(self.save)
+        if self.out and Path(self.out).suffix.lower() == ".xlsx":
+            from truetalent.display.sheets import write_workbook
+
+            write_workbook(view, self.out)
+        elif self.out:
+            write_table(view.table(), self.out)
+        if self.report:
+            from truetalent.display.report import write_report
+
+            write_report(view, self.report)
+        if self.plot:
+            from truetalent.display.plots import write_plot
+
+            name = self.name and (tuple(self.name) if len(self.name) > 1 else self.name[0])
+            write_plot(view.result, self.plot, self.kind, name)
+
+    def text(self, view: View[Any]) -> str:
+        if self.json:
+            from truetalent.display.strict_json import as_json
+
+            return as_json(view.facts())
+        from truetalent.display.terminal import WIDTH, as_text
+
+        width = min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
+        written = "".join(f"\nWrote {printable(path)}" for path in self.files.values())
+        text = as_text(view.summary(), "give --rows N, or --out FILE", self.rows, width)
+        return f"{text}\n{written}" if written else text

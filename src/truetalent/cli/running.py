@@ -1,0 +1,144 @@
+"""From a verb's flags to the library's calls."""
+
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import truetalent as tt
+from truetalent.cli.output import Output
+from truetalent.cli.verbs import Verb
+from truetalent.display.views import View, view_of
+from truetalent.display.wording import printable
+from truetalent.progress import task
+
+_INPUTS = ("data", "saved", "model_file")
+
+
+def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
+    output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
+    inputs = [given[flag] for flag in _INPUTS if flag in given]
+    output.check(verb.result, [path for paths in inputs for path in ([paths] if isinstance(paths, str) else paths)])
+    for flag in given.keys() & {"start", "params"}:
+        given[flag] = dict(_assignment(flag, text) for text in given[flag])
+    for flag in given.keys() & {"at", "split", "line"}:
+        given[flag] = _number_or_text(given[flag])
+    with task("Working"), warnings.catch_warnings(record=True) as caught:
+        view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(getattr(tt, name)(**given))
+        text = output.text(view)
+        output.write(view)
+    sys.stdout.buffer.write(f"{text}\n".encode()) if output.json else print(text)
+    sys.stdout.flush()
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+def _number_or_text(text: Any) -> Any:
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return int(number) if number.is_integer() else number
+
+
+def _assignment(flag: str, text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    if not name or isinstance(number := _number_or_text(value), str):
+        raise tt.Error(f"--{flag} is {text!r}, but it must be a name and a number, such as k=28.")
+    return name.strip(), number
+
+
+def _estimate(
+    record: str | None = None, ballast: float | None = None, observed_sd: float | None = None, **given: Any
+) -> View[Any]:
+    from truetalent.display.views.talent import TalentView
+
+    call = {"verb": "estimate", "record": record, "ballast": ballast, "observed_sd": observed_sd} | given
+    asked = {name: given.pop(name) for name in ("level", "above", "next", "line") if name in given}
+    if "line" in asked and "next" not in asked:
+        raise tt.Error("--line is a mark for the next sample. Say how large that is, such as --next 162.")
+    if ballast is not None and observed_sd is None and "trials" not in given:
+        talent = tt.Talent(ballast=ballast, **given)
+    elif ballast is None and observed_sd is not None and "trials" in given:
+        talent = tt.Talent.from_spread(observed_sd, **given)
+    else:
+        raise tt.Error("Give either --ballast, or --observed-sd with the --trials behind it.")
+    if record is not None:
+        parts = [_number_or_text(part) for part in re.sub(r",(?=\d{3}\b)", "", record).split("/")]
+        if len(parts) != 2 or str in map(type, parts):
+            raise tt.Error(f"The record is {record!r}. Write it as successes/trials, such as 100/162.")
+        talent = talent.update(*parts)
+    return TalentView(replace(talent, call=call), coming=asked.pop("next", None), **asked)
+
+
+def _one_model(model: str | None, model_file: str | None) -> str | Path:
+    if (model is None) == (model_file is None):
+        raise tt.Error('Give the model once: as --model "y ~ Normal(a + b*x, s)", or as --model-file FILE.')
+    return model if model is not None else Path(model_file or "")
+
+
+def _fit(model: str | None = None, model_file: str | None = None, interval: Any = (), **given: Any) -> View[Any]:
+    from truetalent.display.views.fit import FitView
+
+    return FitView(tt.fit(_one_model(model, model_file), **given), interval)
+
+
+def _sample(model: str | None = None, model_file: str | None = None, **given: Any) -> View[Any]:
+    return view_of(tt.sample(_one_model(model, model_file), **given))
+
+
+def _compare(data: str, model: Any = (), model_file: Any = (), sheet: str | None = None, **given: Any) -> View[Any]:
+    from truetalent.tables.source import open_source
+
+    call = {"verb": "compare", "data": data, "model": model, "model_file": model_file, "sheet": sheet} | given
+    scoring = {name: given.pop(name) for name in ("folds", "seed") if name in given}
+    stems = [Path(path).stem for path in model_file]
+    names = [f"model {i}" for i in range(1, len(model) + 1)] + (stems if len({*stems}) == len(stems) else model_file)
+    models = dict(zip(names, [*model, *map(Path, model_file)], strict=True))
+    if len(models) < 2:
+        raise tt.Error("Give two models or more, each with --model or --model-file.")
+    source = open_source(data, sheet)
+    comparison = tt.compare({name: tt.fit(text, source, **given) for name, text in models.items()}, **scoring)
+    return view_of(replace(comparison, call=call))
+
+
+def _backtest(jobs: int = 1, **given: Any) -> View[Any]:
+    if jobs == 1:
+        return view_of(tt.backtest(**given))
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    # Polars' threads do not survive a fork. Ctrl-C ends a worker at once, with no traceback.
+    with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL)) as executor:
+        return view_of(tt.backtest(**given, executor=executor))
+
+
+def _predict(saved: str, data: str, **given: Any) -> View[Any]:
+    from truetalent.display.views.prediction import PredictionView
+
+    return PredictionView(tt.load(saved), data, **given)
+
+
+def _update(saved: str, **given: Any) -> View[Any]:
+    from truetalent.results.projection import Projection
+
+    projection = tt.load(saved)
+    if not isinstance(projection, Projection):
+        raise tt.Error(f"{saved} holds a {type(projection).__name__}, but only what `project` saved can be updated.")
+    return view_of(projection.update(**given))
+
+
+def _demo() -> View[Any]:
+    from truetalent.display.views.demo import DemoView
+
+    return DemoView()
+
+
+# The verbs that are more than one call of the function that has their name.
+_SPECIAL: dict[str, Callable[..., View[Any]]] = {
+    work.__name__[1:]: work for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _update, _demo)
+}

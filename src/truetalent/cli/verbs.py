@@ -1,0 +1,88 @@
+"""The verbs, and which flags each takes. A flag that ends in ! must be given."""
+
+from typing import NamedTuple
+
+
+class Verb(NamedTuple):
+    help: str
+    flags: str
+    examples: list[str]
+    result: str = ""  # the class of what it draws
+
+
+_COUNTED = "successes trials failures rate count exposure value weight se"
+_ROWS = "where sheet level"
+_FILES = "json out save report plot"
+_SHOWN = f"{_FILES} kind name rows"
+_THREES = "games.csv --entity player --successes fg3m --trials fg3a"
+
+VERBS = {
+    "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
+    "regress": Verb(
+        "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",
+        f"data! entity {_COUNTED} method toward prior ballast by nest min_trials lower_is_better {_ROWS} {_SHOWN}",
+        [_THREES, "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx"],
+        "Regression",
+    ),
+    "estimate": Verb(
+        "What is this one record worth?\n\nGive the league's mean, and its ballast or the spread of its records.",
+        f"record mean! ballast observed_sd trials luck luck_sd above next line level {_FILES}",
+        ["100/162 --mean 0.5 --ballast 74 --next 162 --line 104.5"],
+        "Talent",
+    ),
+    "fit": Verb(
+        "Fit your own model.\n\nBy maximum likelihood, with group effects integrated out and no starting values.",
+        f"data! model model_file weights start integrate interval {_ROWS} {_SHOWN}",
+        ['ages.csv --model "ws48 ~ Normal(a + b*min(age, k), s)" --interval k --save curve.json'],
+        "Fit",
+    ),
+    "sample": Verb(
+        "Draw from your model's posterior.",
+        f"data! model model_file weights draws seed {_ROWS} {_SHOWN}",
+        ["games.csv --model-file shooters.txt --report posterior.html"],
+        "Posterior",
+    ),
+    "compare": Verb(
+        "Which of your models fits best?\n\nBy AIC, BIC and the score on held-out rows.",
+        f"data! model model_file weights integrate folds seed where sheet {_FILES}",
+        ["ages.csv --model-file line.txt --model-file knot.txt"],
+        "Comparison",
+    ),
+    "project": Verb(
+        "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
+        f"data! entity! time! {_COUNTED} season age adjust toward at method ballast half_life params lower_is_better "
+        f"{_ROWS} {_SHOWN}",
+        [f"{_THREES} --time date --save monday.json"],
+        "Projection",
+    ),
+    "predict": Verb(
+        "Use a saved result on new rows.\n\nIt may come from regress, fit, sample or project.",
+        f"saved! data! line quantity outcome {_ROWS} json out rows",
+        ["curve.json prospects.csv", "monday.json tonight.csv --line 2.5"],
+    ),
+    "update": Verb(
+        "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",
+        f"saved! data! replace at where sheet {_SHOWN}",
+        ["monday.json last_night.csv --save tuesday.json"],
+        "Projection",
+    ),
+    "backtest": Verb(
+        "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
+        f"data! entity! time! {_COUNTED} season split methods min_trials jobs {_ROWS} {_SHOWN}",
+        [f"{_THREES} --time date --season season"],
+        "Backtest",
+    ),
+    "stability": Verb(
+        "How soon does a record mean something?\n\nSplit-half reliability against sample size.",
+        f"data! entity {_COUNTED} season time sizes min_trials seed {_ROWS} {_FILES}",
+        [f"{_THREES} --season season"],
+        "Stability",
+    ),
+    "simulate": Verb(
+        "How much of a table is luck?\n\nPlay a league whose talent is known.",
+        "entities trials mean talent_sd luck exposure weight luck_sd trials_sd periods drift shape seed "
+        f"{_FILES} kind rows",
+        ["--entities 30 --trials 162 --mean 0.5 --talent-sd 0.06 --plot luck.png"],
+        "Simulation",
+    ),
+}

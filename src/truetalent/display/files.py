@@ -1,0 +1,19 @@
+"""The kinds of file that results are written to."""
+
+import os
+from pathlib import Path
+
+from truetalent.errors import FileError, listed
+
+SUFFIXES = {
+    "table": (".csv", ".tsv", ".parquet", ".xlsx"),
+    "workbook": (".xlsx",),
+    "report": (".html", ".htm"),
+    "plot": (".png", ".svg", ".pdf", ".jpg", ".jpeg"),
+    "saved result": (".json",),
+}
+
+
+def check_suffix(path: str | os.PathLike[str], kind: str) -> None:
+    if Path(path).suffix.lower() not in SUFFIXES[kind]:
+        raise FileError(f"{path} cannot hold a {kind}. End its name in {listed(SUFFIXES[kind], 'or')}.")

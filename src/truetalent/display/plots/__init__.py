@@ -1,0 +1,72 @@
+"""Pictures of results. A module here is named after the result's class, and lists its KINDS, the default first."""
+
+import io
+import os
+import warnings
+from importlib import import_module
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from truetalent.display.plots.canvas import SIZE, STYLE, Canvas, Kind
+from truetalent.display.views import in_polars
+from truetalent.errors import Error, unknown
+from truetalent.results.base import Result
+from truetalent.tables.writing import atomically
+
+
+def kinds(class_name: str, kind: str | None = None) -> list[Kind]:
+    """All those of a class of result, or the one that is named."""
+    known: dict[str, Kind] = import_module(f"{__name__}.{class_name.lower()}").KINDS
+    if kind is not None and not (isinstance(kind, str) and kind in known):
+        raise Error(unknown("kind of plot", kind, known))
+    return list(known.values()) if kind is None else [known[kind]]
+
+
+def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
+    chosen = _chosen(result, kind)
+    if ax is not None:
+        with rc_context(STYLE):
+            chosen.draw(in_polars(result), Canvas(ax, own=False), name)
+        return ax
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(figsize=SIZE, layout="constrained")
+    try:
+        return _draw(result, chosen, name, figure).axes[0]
+    except BaseException:
+        pyplot.close(figure)
+        raise
+
+
+def write_plot(result: Result, path: str | os.PathLike[str], kind: str | None, name: Any) -> None:
+    with atomically(path, [result.call.get("data")]) as temporary:
+        _draw(result, _chosen(result, kind), name).savefig(temporary, dpi=200)
+
+
+def gallery(result: Result) -> list[tuple[bytes, str]]:
+    """Every picture that suits the result, as SVG with its caption."""
+    pictures = []
+    # The browser draws the text, in whichever of its fonts has the letters.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "truetalent"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        for kind in kinds(type(result).__name__):
+            for name in kind.subjects(result):
+                figure, svg = _draw(result, kind, name), io.BytesIO()
+                figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+                pictures.append((svg.getvalue(), kind.caption))
+    return pictures
+
+
+def _chosen(result: Result, kind: str | None) -> Kind:
+    choices = kinds(type(result).__name__, kind)
+    return next((one for one in choices if one.subjects(result)), choices[0])
+
+
+def _draw(result: Result, kind: Kind, name: Any, figure: Figure | None = None) -> Figure:
+    with rc_context(STYLE):
+        figure = figure or Figure(figsize=SIZE, layout="constrained")
+        kind.draw(in_polars(result), Canvas(figure.add_subplot(), own=True), name)
+    return figure

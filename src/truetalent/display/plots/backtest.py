@@ -1,0 +1,74 @@
+"""Predictions against what happened."""
+
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.plots.canvas import BLUE, GREY, INK, SERIES, Canvas, Kind, plain
+from truetalent.errors import Error, unknown
+from truetalent.results.backtest import Backtest
+
+
+def errors(test: Backtest, canvas: Canvas, _: Any) -> None:
+    scores = test.summary.drop_nulls("rmse")
+    places = canvas.rows([test.labels[method] for method in scores["method"]], inches=0.34)
+    best, tied = scores["rmse"][0], scores["tied"].to_numpy()
+    for chosen, colour, marker, label in ((tied, BLUE, "o", "Best, or tied with it"), (~tied, GREY, "s", "Worse")):
+        if chosen.any():
+            own = scores.filter(chosen)
+            ends = best + own["gap_low"], best + own["gap_high"]
+            canvas.intervals(places[chosen], own["rmse"], *ends, label, colour, marker)
+    canvas.reference(x=best)
+    canvas.finish("Each method's error", f"RMSE, with the {w.width(test.level)} interval of its gap to the best")
+
+
+def calibration(test: Backtest, canvas: Canvas, name: Any) -> None:
+    ax = canvas.ax
+    for method, (colour, marker, _) in zip(_methods(test, name, 3), cycle(SERIES)):
+        bins = test.bins.filter(method=method)
+        label = plain(test.labels[method], 24)
+        canvas.errors(bins["predicted"], bins["actual"], bins["low"], bins["high"], label, colour, marker)
+    middle = test.bins["actual"][0]
+    ax.axline((middle, middle), slope=1, color=GREY, linewidth=1, linestyle="--", label="Perfect", zorder=1)
+    canvas.finish("Did the predictions come true?", "Predicted", "What happened")
+
+
+def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
+    ax, ranked = canvas.ax, test.ranking(name).drop_nulls("rank")
+    cases = ranked.filter(method=ranked["method"][0])
+    sizes = cases["trials"].to_numpy()
+    canvas.dots(cases["rank"], cases["actual"], "What happened", sizes=np.clip(sizes / sizes.mean(), 0.15, 4))
+    ax.plot(cases["rank"], cases["observed"], color=INK, linewidth=2, label="Earlier record")
+    # Past a few dozen entities, a line through each prediction is only a scribble.
+    run = -(-len(cases) // 30)
+    for method, (colour, _, style) in zip(_methods(test, None, len(SERIES), but="raw"), SERIES, strict=False):
+        own = ranked.filter(method=method).group_by((pl.col("rank") - 1).floordiv(run).alias("run"))
+        line = own.agg(pl.col("rank", "predicted").mean()).sort("rank")
+        ax.plot(line["rank"], line["predicted"], color=colour, linestyle=style, label=plain(test.labels[method], 24))
+    if len(cases) > 100:
+        low, high = np.quantile(np.concatenate([cases["actual"], cases["observed"]]), [0.02, 0.98])
+        if low < high:
+            ax.set_ylim(low - 0.25 * (high - low), high + 0.25 * (high - low))
+    canvas.x_scale(cases["rank"])
+    canvas.finish(f"The earlier ranking, and what followed: {plain(ranked['split'][0], 20)}", "Rank by earlier record")
+
+
+def _methods(test: Backtest, name: Any, most: int, but: str = "") -> list[str]:
+    """The one that is named; or the best, and the simple ones that it is measured against."""
+    scored = {test.labels[method]: method for method in test.summary.drop_nulls("rmse")["method"] if method != but}
+    if name is not None:
+        if name not in scored:
+            raise Error(unknown("scored method", name, scored))
+        return [scored[name]]
+    methods = list(scored.values())
+    return list(dict.fromkeys([*methods[:1], *(m for m in ("raw", "auto", "mean") if m in methods), *methods]))[:most]
+
+
+KINDS = {
+    "errors": Kind(errors, "Lower is better. A method whose interval reaches the dashed line is tied with the best."),
+    "calibration": Kind(calibration, "Predictions in groups. A trustworthy method's points lie on the diagonal."),
+    "ranking": Kind(ranking, "The lines are predictions, averaged over neighbours. Larger dots had more trials."),
+}

@@ -1,0 +1,84 @@
+"""Records, and what is left of them when luck is taken out."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.plots import talent
+from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, Kind, ends, plain
+from truetalent.errors import Error, unknown
+from truetalent.results.regression import Regression
+
+
+def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
+    ax, (shown, hidden) = canvas.ax, ends(fitted.estimates)
+    places = canvas.rows(w.names(shown, fitted.entity + fitted.by), hidden)
+    observed = shown["observed"].to_numpy()
+    ax.hlines(places, observed, shown["talent"], color=RED, linewidth=0.8, alpha=0.6)
+    ax.plot(observed, places, "o", color=RED, markerfacecolor="white", markersize=6, label="Observed", zorder=3)
+    canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(fitted.level)}")
+    if len(fitted.summary) == 1:
+        canvas.reference(x=fitted.mean, label="League")
+    canvas.finish("From records to talent", _measure(fitted))
+
+
+def funnel(fitted: Regression, canvas: Canvas, name: Any) -> None:
+    ax, (population, table, which) = canvas.ax, _population(fitted, name)
+    limits, size, level = fitted.funnel(population), fitted.columns[1], w.width(fitted.level)
+    canvas.dots(table[size], table["observed"], "Observed")
+    lucky = (limits.trials, limits.luck_low, limits.luck_high)
+    ax.fill_between(*lucky, color=BLUE, alpha=0.18, linewidth=0, label=f"Luck alone, {level}")
+    ax.plot(limits.trials, limits.centre, color=BLUE, label="Prior")
+    ax.plot(limits.trials, limits.low, "--", color=RED, label=f"Luck and talent, {level}")
+    ax.plot(limits.trials, limits.high, "--", color=RED)
+    canvas.x_scale(table[size], log=True)
+    named = table[[0, -1, 1, -2, 2, -3]] if len(table) > 12 else table
+    canvas.name_points(named[size].to_numpy(), named["observed"].to_numpy(), w.names(named, fitted.entity))
+    canvas.finish(f"Small samples stray furthest{which}", size.capitalize(), _measure(fitted, 36))
+
+
+def entity(fitted: Regression, canvas: Canvas, name: Any) -> None:
+    columns = fitted.labels.columns
+    key = fitted.estimates.select(columns).row(0) if name is None else name
+    talent.belief(fitted[key], canvas, measure=w.measure(fitted.counted.given), level=fitted.level)
+
+
+def shape(fitted: Regression, canvas: Canvas, name: Any) -> None:
+    ax, (population, _, which) = canvas.ax, _population(fitted, name)
+    found = fitted.shape(population)
+    middles, step = (found.edges[:-1] + found.edges[1:]) / 2, found.edges[1] - found.edges[0]
+    ax.bar(middles, found.observed, step * 0.92, color=PALE, label="Observed")
+    ax.plot(middles, found.expected, "o--", color=INK, markersize=3.5, linewidth=1, label="Expected, with luck")
+    ax.plot(found.rate, found.talent * found.observed.sum() * step, color=BLUE, linewidth=2, label="Talent alone")
+    ax.set_ylim(0, min(ax.get_ylim()[1], 4 * found.observed.max()))
+    canvas.finish(f"The spread of talent, against the records{which}", _measure(fitted), "Entities")
+
+
+def _measure(fitted: Regression, most: int = 50) -> str:
+    return plain(w.measure(fitted.counted.given), most)
+
+
+def _population(fitted: Regression, name: Any) -> tuple[int, pl.DataFrame, str]:
+    """The one that is named, or the last: its number, its rows that have trials, and words for a title."""
+    played = fitted.estimates.drop_nulls("observed")
+    if not fitted.by:
+        if name is not None:
+            raise Error(f'There is one population, so {name!r} names nothing here. For one entity, use "entity".')
+        return 0, played, ""
+    keys = fitted.summary.select(fitted.by)
+    names = w.names(keys, fitted.by)
+    wanted = names[-1] if name is None else ", ".join(map(w.label, name if isinstance(name, tuple) else [name]))
+    if wanted not in names:
+        raise Error(unknown("population", wanted, names))
+    i = names.index(wanted)
+    return i, played.join(keys[i], on=fitted.by, how="semi", maintain_order="left"), f": {plain(wanted, 24)}"
+
+
+KINDS = {
+    "shrinkage": Kind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
+    "funnel": Kind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
+    "entity": Kind(entity, talent.CAPTION),
+    "shape": Kind(shape, "If the assumed shape of talent is right, the bars follow the dashed line."),
+}

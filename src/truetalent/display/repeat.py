@@ -1,0 +1,36 @@
+"""The command that repeats a result."""
+
+import shlex
+from collections.abc import Mapping
+from inspect import signature
+from typing import Any
+
+import truetalent
+
+
+def repeating(call: Mapping[str, Any]) -> str:
+    """A shell command where the data came from a file, and otherwise the call in Python."""
+    if "verb" not in call:
+        return ""
+    defaults = {name: one.default for name, one in signature(getattr(truetalent, call["verb"])).parameters.items()}
+    options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
+    options.pop("data", None)
+    if "data" in call and call["data"] is None:
+        given = [repr(options.pop("model"))] if "model" in options else []
+        given += ["data", *(f"{name}={value!r}" for name, value in options.items())]
+        return f"tt.{call['verb']}({', '.join(given)})"
+    words = ["truetalent", call["verb"], *([str(call["data"])] if "data" in call else [])]
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, bool):
+            words += [flag] * value
+        elif isinstance(value, Mapping):
+            words += [word for key, number in value.items() for word in (flag, f"{key}={_word(number)}")]
+        else:
+            items = value if isinstance(value, list | tuple) else [value]
+            words += [word for item in items for word in (flag, _word(item))]
+    return shlex.join(words)
+
+
+def _word(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

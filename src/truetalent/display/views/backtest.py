@@ -1,0 +1,44 @@
+"""Which method predicted best."""
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Block, Code, Summary, Table
+from truetalent.display.views import View
+from truetalent.results.backtest import Backtest
+
+_SPLITS = {
+    "half": "second halves of seasons from their first halves",
+    "season": "seasons from what came before them",
+    "walk": "each stretch of time from what came before it",
+    "time": "later rows from earlier ones",
+}
+_PRINTED = ["method", "mae", "rmse", "talent_rmse", "log_loss", "coverage", "gap", "gap_low", "gap_high", "tied"]
+
+
+class BacktestView(View[Backtest]):
+    attributes = "verdict best ties luck level split splits cases scores calibration failures predictions"
+
+    def summary(self) -> Summary:
+        test = self.result
+        answer = [
+            test.verdict,
+            f"Each method predicted {_SPLITS[test.split]}: {w.counted(test.cases, 'prediction')} "
+            f"over {w.counted(len(test.splits), 'split')}.",
+        ]
+        error = w.scale(test.summary["rmse"], bare=test.luck == "binomial")
+        formats = dict.fromkeys(["mae", "rmse", "talent_rmse", "gap", "gap_low", "gap_high"], error)
+        formats |= {"log_loss": w.scale(test.summary["log_loss"], digits=4), "coverage": lambda x: w.percent(x, 1)}
+        scores = test.summary.select(_PRINTED).with_columns(
+            pl.col("method").replace(test.labels), tied=pl.when("tied").then(pl.lit("yes"))
+        )
+        blocks: list[Block] = [
+            Table(scores, formats=formats),
+            f"talent_rmse has the later sample's own luck taken out. coverage should be near {w.width(test.level)}. "
+            "gap is rmse less the best method's, with its paired interval.",
+            *(Code(short, text) for text, short in test.labels.items() if short != text),
+        ]
+        if len(test.failed):
+            failed = test.failed.with_columns(pl.col("method").replace(test.labels)).select("split", "method")
+            blocks.append(Table(failed, "Failed", ["split"], attribute="failures"))
+        return Summary("Which method predicts best", answer, blocks, test.notes)

@@ -1,0 +1,123 @@
+"""Each entity's talent."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Block, Summary, Table
+from truetalent.display.views import View
+from truetalent.errors import listed
+from truetalent.results.regression import Regression
+
+_RATES = ["value", "observed", "prior", "talent", "low", "high", "mean", "observed_sd", "luck_sd", "talent_sd"]
+_SCALES = {"binomial": "log-odds", "poisson": "log", "normal": "value's own"}
+_POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_low", "ballast_high", "talent_sd"]
+
+
+def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "table") -> Table:
+    rate = w.talent_format(frame, result.luck)
+    formats = {name: rate for name in _RATES if name not in result.labels.columns}
+    shown = frame.drop("observed") if result.luck == "normal" else frame  # it is the value again
+    return Table(shown, "", result.labels.columns, formats | {"reliability": w.SHARE}, attribute)
+
+
+class RegressionView(View[Regression]):
+    attributes = "method luck level centre populations"
+
+    @cached_property
+    def rate(self) -> w.Format:
+        return w.talent_format(self.result.estimates, self.result.luck)
+
+    def facts(self) -> dict[str, Any]:
+        fitted, facts = self.result, super().facts()
+        if len(fitted.summary) == 1:
+            facts |= fitted.summary.drop(fitted.by).row(0, named=True)
+            facts |= {name: getattr(fitted, name) for name in ("ballast_interval", "coefficients", "variances")}
+        return facts | {"levels": fitted.levels, "table": fitted.estimates}
+
+    def summary(self) -> Summary:
+        fitted = self.result
+        blocks: list[Block] = []
+        if len(fitted.summary) > 1:
+            answer = self._several()
+            formats = dict.fromkeys(["mean", "talent_sd"], self.rate) | {"luck_share": w.percent}
+            populations = fitted.summary.select(*fitted.by, *_POPULATION)
+            blocks.append(Table(populations, "", fitted.by, formats, "populations"))
+        else:
+            answer = self._one()
+            blocks += self._working()
+        if fitted.hierarchy is not None:
+            formats = {"observed": self.rate, "talent": self.rate, "reliability": w.SHARE}
+            blocks.append(Table(fitted.levels, "Each group", fitted.by + fitted.nest, formats, "levels"))
+        blocks.append(estimates_table(fitted.estimates, fitted))
+        return Summary(f"True talent: {w.measure(fitted.counted.given)}", answer, blocks, fitted.notes)
+
+    def _who(self) -> str:
+        entities, trials = (self.result.summary[name].sum() for name in ("entities", "trials"))
+        who = w.entities(int(entities), self.result.entity)
+        return who if self.result.counted.se else f"{who}, {w.size(float(trials), self.result.luck)}"
+
+    def _one(self) -> list[str]:
+        fitted = self.result
+        added = w.size(fitted.ballast, fitted.luck, "average")
+        doubt = w.ballast_range(*fitted.ballast_interval, fitted.level)
+        if fitted.call.get("ballast") is not None:
+            ballast = f"Each record has {added} added to it, as asked."
+        elif fitted.ballast == math.inf:
+            ballast = f"No record is enough to move an estimate: the ballast is infinite ({doubt})."
+        else:
+            ballast = f"Add {added} to any record ({doubt})."
+        league = "League mean" if fitted.luck == "normal" else "League rate"
+        luck = f"Luck explains {w.percent(fitted.luck_share)} of the spread between them."
+        return [
+            f"{self._who()}. {league} {self.rate(fitted.mean)}.",
+            *([luck] if fitted.entities > 1 else []),
+            ballast,
+            self._centre(),
+        ]
+
+    def _several(self) -> list[str]:
+        fitted = self.result
+        ballasts, shares = fitted.summary["ballast"].sort(), fitted.summary["luck_share"].sort()
+        return [
+            f"{self._who()}, in {len(ballasts):,} populations by {listed(fitted.by)}.",
+            f"Luck explains from {w.percent(shares[0])} to {w.percent(shares[-1])} of the spread within them.",
+            f"The ballast runs from {w.figure(ballasts[0])} to {w.figure(ballasts[-1])}.",
+            self._centre(),
+        ]
+
+    def _centre(self) -> str:
+        fitted = self.result
+        league = f"{'its own' if fitted.by else 'the'} league {'mean' if fitted.luck == 'normal' else 'rate'}"
+        toward = {
+            "mean": league,
+            "playing time": f"{league}, with an allowance for its playing time",
+            "number": f"{self.rate(fitted.toward.number or 0)}, as asked",
+            "terms": f"a centre fitted on {listed(fitted.toward.texts)}",
+            "prior": f"its own {fitted.toward.prior}",
+            "nest": f"the estimate for its {listed(fitted.nest[-1:])}",
+        }
+        return f"Each record is regressed toward {toward[fitted.centre]}."
+
+    def _working(self) -> list[Block]:
+        """What a reader of this method expects to see on the way to the answer."""
+        fitted = self.result
+        blocks: list[Block] = []
+        if fitted.method == "tango":
+            sds = {"observed": fitted.observed_sd, "luck": fitted.luck_sd, "talent": fitted.talent_sd}
+            frame = pl.DataFrame({"spread": list(sds), "sd": list(sds.values())})
+            formats = {"sd": w.scale(frame["sd"], bare=fitted.luck == "binomial")}
+            blocks.append(Table(frame, "Talent's variance is the observed variance less luck's", formats=formats))
+        if fitted.method == "buhlmann":
+            sources = [f"between {name}" for name in [*fitted.nest, ", ".join(fitted.entity)]] + ["within"]
+            frame = pl.DataFrame({"source": sources, "variance": list(fitted.variances.values())})
+            title = "Structure parameters (k is the ballast, and Z the reliability)"
+            blocks.append(Table(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
+        if terms := fitted.coefficients:
+            frame = pl.DataFrame({"term": list(terms), "coefficient": list(terms.values())})
+            title = f"The centre, on the {_SCALES[fitted.luck]} scale"
+            blocks.append(Table(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
+        return blocks

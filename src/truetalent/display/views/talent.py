@@ -1,0 +1,70 @@
+"""One talent, and the questions that `truetalent estimate` can put to it."""
+
+from typing import Any
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Summary
+from truetalent.display.views import View
+from truetalent.results.talent import Talent
+
+
+class TalentView(View[Talent]):
+    attributes = "luck record observed mean sd ballast"
+
+    def __init__(
+        self,
+        result: Talent,
+        level: float = 0.95,
+        above: float | None = None,
+        coming: float | None = None,
+        line: float | None = None,
+    ) -> None:
+        """`coming` is the size of the next sample, and `line` a mark for its outcome."""
+        super().__init__(result)
+        self.level, self.above, self.coming, self.line = level, above, coming, line
+
+    def facts(self) -> dict[str, Any]:
+        talent = self.result
+        facts = super().facts() | {"level": self.level, "interval": talent.interval(self.level)}
+        if self.above is not None:
+            facts["chance_above"] = talent.chance_above(self.above)
+        if self.coming is not None or self.line is not None:
+            facts["outcome_interval"] = talent.outcome_interval(self.coming, self.level)
+        if self.line is not None:
+            facts["odds"] = talent.odds(self.coming, line=self.line)
+        return facts
+
+    def table(self) -> pl.DataFrame:
+        facts = self.facts()
+        row = {"observed": facts["observed"], "talent": facts["mean"], "sd": facts["sd"]}
+        row |= zip(("low", "high"), facts["interval"], strict=True)
+        row |= {name: facts[name] for name in ["chance_above"] if name in facts}
+        row |= zip(("outcome_low", "outcome_high"), facts.get("outcome_interval", ()), strict=False)
+        row |= zip(("over", "under", "push"), facts.get("odds", ()), strict=False)
+        return pl.DataFrame([row]).cast(pl.Float64)
+
+    def summary(self) -> Summary:
+        talent, facts, level = self.result, self.facts(), w.width(self.level)
+        low, high = facts["interval"]
+        rate = w.scale(talent.mean, high - low, bare=talent.luck == "binomial")
+        who = f"{talent.name}: true talent" if talent.name else "True talent"
+        answer = [f"{who} is about {rate(talent.mean)} ({level}: {rate(low)} to {rate(high)})."]
+        if talent.record and talent.observed is not None:
+            start = f", regressed toward {rate(float(talent.prior.mean[0]))}" if talent.prior else ""
+            record = f"{rate(talent.observed)} in {w.size(talent.record[1], talent.luck)}"
+            answer.append(f"The record is {record}{start}.")
+        else:
+            answer.append(f"With no record yet, that knowledge is worth {w.size(talent.ballast, talent.luck)}.")
+        if self.above is not None:
+            answer.append(f"The chance that talent is above {rate(self.above)}: {w.percent(facts['chance_above'], 1)}.")
+        if "outcome_interval" in facts:
+            ends = " to ".join(map(rate if talent.luck == "normal" else w.figure, facts["outcome_interval"]))
+            what = {"binomial": f"{ends} successes", "poisson": f"a count of {ends}", "normal": f"a mean of {ends}"}
+            answer.append(f"In the next {w.size(self.coming or 1, talent.luck)}, expect {what[talent.luck]} ({level}).")
+        if self.line is not None:
+            over, under, push = (w.percent(chance, 1) for chance in facts["odds"])
+            tie = f", push {push}" if facts["odds"].push else ""
+            answer.append(f"Against a line of {self.line:,.10g}: over {over}, under {under}{tie}.")
+        return Summary(talent.name or "True talent", answer, notes=talent.notes)
