@@ -1,0 +1,1 @@
+"""Group effects, integrated out of the likelihood."""

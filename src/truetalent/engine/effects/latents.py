@@ -1,0 +1,294 @@
+"""Each effect as centre + spread * z, on its working scale, where the latents z are what gets integrated out.
+
+The Laplace approximation does not change under this map, but an sd of 0 and a correlation of 1 become ordinary points.
+The latents take the effects' places in the vector of unknowns.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.engine.effects.ordering import Family
+from truetalent.engine.layout import level_name
+from truetalent.engine.problem import Problem
+from truetalent.engine.term import Term
+from truetalent.errors import DataError, ModelError, listed
+from truetalent.language import functions as f
+from truetalent.language import graph as g
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.custom import DensityOnly, LogDensity
+from truetalent.language.distributions.positive import LogNormal
+from truetalent.language.distributions.real import Normal, Shifted
+from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, ONE, PARAMETER, REAL, ZERO, Node, Primitive, leaf
+from truetalent.language.model import Effect
+from truetalent.language.processes import AR1, Correlated, Process, working
+from truetalent.language.program import evaluate
+from truetalent.language.special import LOG_ROOT_TAU
+
+latent = Primitive("latent", lambda z: z, lambda *_: [1])  # marks a latent, and keeps it out of the linear predictors
+_LEAST_STEP = 1e-9  # the variance of a step in time, as a share of the usual; less would cost the factor its precision
+
+
+class Standardised(Distribution):
+    """A normal density, given its standardised residual and the log of its sd."""
+
+    def arguments(self) -> list[Any]:
+        return LogDensity(self.args[0]).arguments() + LogDensity(self.args[1]).arguments()
+
+    def logpdf(self, *y: Node) -> Node:
+        return -0.5 * (self.args[0] * self.args[0]) - self.args[1] - LOG_ROOT_TAU
+
+    @classmethod
+    def of(cls, y: Node, mean: Node, sd: Node) -> "Standardised":
+        return cls((y - mean) / sd, f.log(sd))
+
+
+@dataclass(eq=False)
+class Group:
+    """An effect's ~ line, as a table with a row for each level. Its nodes are of the leaves in `values`."""
+
+    effect: Effect
+    levels: int
+    values: dict[Node, Any]
+    distribution: Distribution = field(init=False)
+    working: list[Node] = field(default_factory=list)  # each effect, on its working scale
+    spreads: list[Node] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)  # the density of the latents that are not standard normal
+    standard: Bools | bool = True
+    times: Floats | None = None
+    firsts: Ints | None = None  # for each level in time, the first level of its series
+    normal: bool = True
+
+    def written(self) -> list[Node]:
+        return [working(self.distribution)[1](node) for node in self.working]
+
+
+class Latents:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.layout = problem, problem.layout
+        self.parameters = len(self.layout.names)
+        self._lines = {name: effect for effect in problem.model.effects for name in effect.names}
+        self._groups: dict[Effect, Group] = {}
+        self.groups = [self._group(effect, ()) for effect in problem.model.effects]
+        self.size = sum(len(group.effect.names) * group.levels for group in self.groups)
+        self.values = dict(problem.values)
+        self.distributions = []  # of each likelihood line, in latents
+        for line in problem.model.likelihoods:
+            nodes = self._expand([argument.node for argument in line.distribution.arguments()], self.values, ())
+            self.distributions.append(line.distribution.given(nodes))
+
+    def span(self, name: str) -> slice:
+        """Where an effect sits among the latents."""
+        span = self.layout.span(name)
+        return slice(span.start - self.parameters, span.stop - self.parameters)
+
+    def families(self) -> list[Family]:
+        found: dict[Any, Family] = {}
+        for group in self.groups:
+            names = group.effect.names
+            key = frozenset(index for name in names for index in self.problem.model.indexes[name]), group.times is None
+            family = found.setdefault(key, Family([], group.levels, group.times))
+            family.starts.extend(self.span(name).start for name in names)
+        return list(found.values())
+
+    def terms(self) -> list[Term]:
+        """The likelihood lines, and then every density of latents other than the standard normal."""
+        problem, terms = self.problem, []
+        for line, distribution in zip(problem.model.likelihoods, self.distributions, strict=True):
+            outcomes = line.outcomes
+            if type(distribution) is Normal and not latents_in([distribution.args[1]]):
+                distribution, outcomes = Standardised.of(*outcomes, *distribution.args), ()
+            terms.append(Term.of(distribution, outcomes, self.values, problem.data.n, problem.weights).merged())
+            if not np.isfinite(terms[-1].constant):
+                return problem.terms  # which refuses the row
+        return terms + [term for group in self.groups for term in group.terms]
+
+    def _expand(self, nodes: list[Node], values: dict[Node, Any], within: tuple[Effect, ...]) -> list[Node]:
+        """Write out the group effects in these nodes, and add the values of the leaves that this brings in."""
+        replacements = {}
+        for node in (node for node in g.walk(nodes) if node.op is LEVEL and node.label[0] in self._lines):
+            name, index = node.label
+            group = self._group(self._lines[name], within)
+            level, written = values[node] - self.layout.starts[name], group.written()[group.effect.names.index(name)]
+            renamed = {}
+            for part in (part for part in g.walk([written]) if part.op in (COLUMN, LEVEL)):
+                path = (group.effect.names, index, part)
+                renamed[part] = leaf(part.op, (part.label[0], path) if part.op is LEVEL else path)
+                values[renamed[part]] = group.values[part][level]
+            replacements[node] = g.substitute([written], renamed)[0]
+        return g.substitute(nodes, replacements)
+
+    def _group(self, effect: Effect, within: tuple[Effect, ...]) -> Group:
+        if effect in self._groups:
+            return self._groups[effect]
+        name, given = effect.names[0], effect.distribution
+        if effect in within:
+            raise ModelError(f"{name} is described in terms of itself. Take it out of the right side of its ~ line.")
+        _check(effect)
+        values = {node: value for node, value in self.problem.values.items() if node.op is PARAMETER}
+        group = Group(effect, len(self.layout.levels[name]), values)
+        nodes = self._by_level(group, [argument.node for argument in given.arguments()])
+        group.distribution = given.given(self._expand(nodes, values, (*within, effect)))
+        own = [leaf(LEVEL, (name, ())) for name in effect.names]
+        values |= {node: self.layout.starts[node.label[0]] + np.arange(group.levels) for node in own}
+        if isinstance(group.distribution, Process):
+            self._series(group, group.distribution, own[0])
+        else:
+            _standardise(group, [latent(node) for node in own])
+        self._keep_legal(group)
+        self._groups[effect] = group
+        return group
+
+    def _by_level(self, group: Group, nodes: list[Node]) -> list[Node]:
+        """The same nodes, with one value for each level of whatever comes from the rows."""
+        edge = g.walk(nodes, stop=lambda node: not node.unknowns)
+        parts = [node for node in edge if node.op is LEVEL or (node.rowwise and not node.unknowns)]
+        if not parts:
+            return nodes
+        data, name, index = self.problem.data, group.effect.names[0], group.effect.index
+        level, rows = self.layout.levels[name].find(index, data), np.full(group.levels, -1)
+        rows[level[::-1]] = np.arange(data.n)[::-1]
+        line = f"{name}[{', '.join(index)}]"
+        if rows.min() < 0:
+            raise DataError(
+                f"{self._named(name, rows.argmin())} never stands in {listed(index)}, so no row gives the columns that "
+                f"the ~ line of {line} needs for it. Add such a row, or move those terms to the likelihood."
+            )
+        for part in parts:
+            column = np.broadcast_to(evaluate(part, self.problem.values), data.n)
+            usual = column[rows]
+            columns = part.label[1] if part.op is LEVEL else [n.label for n in g.walk([part]) if n.op is COLUMN]
+            for row in np.flatnonzero(~np.isfinite(column))[:1]:
+                raise DataError(
+                    f"Row {data.rows[row]}: the ~ line of {line} is not finite there. Check {listed(columns)}."
+                )
+            slack = 0 if part.op is LEVEL else 1e-12 * np.abs(column)
+            for row in np.flatnonzero(np.abs(column - usual[level]) > slack)[:1]:
+                raise DataError(
+                    f"Rows {data.rows[rows[level[row]]]} and {data.rows[row]}: {listed(columns)} changes within "
+                    f"{self._named(name, level[row])}, but the ~ line of {line} needs one value for each level. "
+                    "Move that term to the likelihood, or add the column to the effect's index."
+                )
+            group.values[part if part.op is LEVEL else leaf(COLUMN, part)] = usual
+        return g.substitute(nodes, {part: leaf(COLUMN, part) for part in parts if part.op is not LEVEL})
+
+    def _named(self, name: str, level: Any) -> str:
+        levels = self.layout.levels[name]
+        return f"{name}[{level_name(v[code] for v, code in zip(levels.values, levels.codes[:, level], strict=True))}]"
+
+    def _keep_legal(self, group: Group) -> None:
+        """spread * z would be as happy with a negative spread, so give it no chance."""
+        for words, node, (low, high) in group.distribution.arguments():
+            if (
+                node.op in (PARAMETER, LEVEL, CONSTANT)
+                or node.op.range.within(g.Range(low, high))
+                or latents_in([node])
+            ):
+                continue
+            legal = f.both(f.at_most(low, node), f.at_most(node, high))
+            if node.unknowns:
+                group.terms.append(Term.of(LogDensity(f.where(legal, ZERO, f.NEVER)), (), group.values, group.levels))
+            elif not np.all(met := evaluate(legal, group.values)):
+                where = self._named(group.effect.names[0], np.argmin(met))
+                raise DataError(f"For {where}, the {words} must lie between {low:g} and {high:g}. Check its columns.")
+
+    def _series(self, group: Group, process: Process, own: Node) -> None:
+        name, time = group.effect.names[0], group.effect.index[-1]
+        levels = self.layout.levels[name]
+        for text in (value for value in levels.values[-1] if isinstance(value, str)):
+            raise DataError(
+                f"The last index of {name} is its time, but {time} holds text, such as {text!r}. "
+                f"Write {name}[entity, time], with numbers or dates for the time."
+            )
+        group.times = times = np.array(levels.values[-1], np.float64)[levels.codes[-1]]
+        for odd in times[~np.isfinite(times) | (isinstance(process, AR1) & (times != np.floor(times)))][:1]:
+            remedy = "AR1 needs whole-number times; Drift takes any." if np.isfinite(odd) else "Times must be finite."
+            raise DataError(f"{time} holds {odd:g}. {remedy}")
+        group.standard = first = np.append(True, np.diff(levels.codes[:-1], axis=1).any(axis=0))
+        group.firsts = np.flatnonzero(first)[np.cumsum(first) - 1]
+        later = np.flatnonzero(~first)
+        gaps, pinned = times[later] - times[later - 1], process.first() is ZERO
+        # A walk whose steps differ in size is not one series times a number.
+        spread = ONE if pinned and process.args[0].rowwise else process.args[0]
+        unit = process.given([ONE, *process.args[1:]]) if spread is not ONE else process
+        moves, gap, before = leaf(COLUMN, "moves"), leaf(COLUMN, "gap"), leaf(LEVEL, (name, "before"))
+        group.values[moves] = 1.0 - first
+        group.working, group.spreads = [spread * latent(own) * (moves if pinned else ONE)], [process.args[0]]
+        if not len(later):
+            return
+        source = {node: value[later] if np.ndim(value) else value for node, value in group.values.items()}
+        source |= {gap: gaps, before: source[own] - 1, moves: group.values[moves][later - 1]}
+        carry, variance = unit.step(gap)
+        least = _LEAST_STEP * unit.step(g.constant(np.median(gaps)))[1] if pinned else g.constant(_LEAST_STEP)
+        sd = f.sqrt(f.sqrt(variance * variance + least * least))
+        step = Standardised.of(latent(own), carry * latent(before) * (moves if pinned else ONE), sd)
+        group.terms.append(Term.of(step, (), source, len(later)))
+
+
+def _check(effect: Effect) -> None:
+    name, distribution = effect.names[0], effect.distribution
+    if len(set(effect.names)) < len(effect.names):
+        raise ModelError(f"{name} stands twice left of its ~. Give each effect its own name.")
+    if any(node.op is f.past and node.unknowns for node in g.walk(a.node for a in distribution.arguments())):
+        raise ModelError(f"A past() with parameters cannot stand in the ~ line of {name}. Move it to the likelihood.")
+    if isinstance(distribution, DensityOnly):
+        raise ModelError(
+            f"{distribution.name} cannot describe the effect {name}. Use a named distribution, such as Normal(0, sd), "
+            "or leave the line out for a free parameter at each level."
+        )
+    if distribution.discrete or distribution.atom:
+        raise ModelError(
+            f"An effect is continuous, so {name} cannot be {distribution.name}. Try Normal, Beta or Gamma."
+        )
+    if any(edge.op is not CONSTANT for edge in distribution.edges()):
+        raise ModelError(f"The limits of the effect {name} must be numbers. Stretch a Beta effect instead.")
+
+
+def _standardise(group: Group, z: list[Node]) -> None:
+    distribution = group.distribution
+    if isinstance(distribution, Correlated):
+        group.working = [g.total(a * b for a, b in zip(row, z, strict=False)) for row in distribution.factor()]
+        group.spreads = list(distribution.args[: len(z)])
+        return
+    if isinstance(distribution, Shifted | LogNormal):
+        centre, spread = distribution.args[-2:]
+        group.standard = group.normal = isinstance(distribution, Normal | LogNormal)
+        density = distribution.given([*distribution.args[:-2], ZERO, ONE]).logpdf(z[0])
+    else:
+        group.standard = group.normal = False
+        (to_working, to_written), (middle, spread) = working(distribution), distribution.whereabouts()
+        centre, w = to_working(middle), leaf(g.SLOT, "working")
+        stretch = _log_slope(distribution, w)
+        if distribution.support() != REAL:  # as for a lognormal, so that a wide spread is tempered
+            ratio = spread * f.exp(-g.substitute([stretch], {w: centre})[0])
+            spread = f.sqrt(f.log1p(ratio * ratio))
+        density = distribution.logpdf(to_written(w)) + stretch + f.log(spread)
+        density = g.substitute([density], {w: centre + spread * z[0]})[0]
+    group.working, group.spreads = [centre + spread * z[0]], [spread]
+    if not group.normal:
+        group.terms.append(Term.of(LogDensity(density), (), group.values, group.levels))
+
+
+def _log_slope(distribution: Distribution, w: Node) -> Node:
+    """The log of how fast an effect changes with its working value."""
+    low, high = distribution.support()
+    if np.isfinite(high - low):
+        return float(np.log(high - low)) - f.softplus(w) - f.softplus(-w)
+    return w if np.isfinite(low) or np.isfinite(high) else ZERO
+
+
+def latents_in(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in g.walk(nodes) if node.op is latent]
+
+
+def at_centre(nodes: list[Node]) -> list[Node]:
+    """The nodes with every latent at 0."""
+    return g.substitute(nodes, dict.fromkeys(latents_in(nodes), ZERO))
+
+
+def filled(values: Mapping[Node, Any], vectors: Floats) -> dict[Node, Any]:
+    """A group's values for a Program, with each unknown looked up in (starts, unknowns)."""
+    return {node: vectors[:, np.atleast_1d(value)] if node.unknowns else value for node, value in values.items()}

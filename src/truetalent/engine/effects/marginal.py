@@ -1,0 +1,213 @@
+"""The likelihood with the group effects integrated out, as a surface to climb."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.engine.effects import laplace
+from truetalent.engine.effects.curvature import Point, apart, corrected, differenced, units, unsigned
+from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
+from truetalent.engine.effects.laplace import Expansion
+from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, rule
+from truetalent.engine.effects.starts import Starts
+from truetalent.engine.effects.summary import Summary, summarise
+from truetalent.engine.objective import BLOCK, Slopes, rebased
+from truetalent.engine.problem import Problem
+from truetalent.engine.space import space_of
+from truetalent.engine.term import Term
+from truetalent.language import functions as f
+from truetalent.language.distributions.custom import LogDensity
+from truetalent.language.graph import LEVEL
+
+_STABLE = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
+_REMEMBERED = 5
+
+
+class Marginal:
+    """`integrate` is "auto" or "laplace". Each search for the mode starts from the nearest one found before."""
+
+    noise = 1e-12
+
+    def __init__(self, problem: Problem, integrate: str = "auto") -> None:
+        self.joint = joint = Joint(problem)
+        self.size, self.rows = joint.size, joint.rows
+        self.notes: list[str] = []
+        self._space = space_of(problem)
+        self._starts = Starts(joint, self._space)
+        self._normal = all(group.normal for group in joint.latents.groups)
+        # Gauss-Newton sees little of a density that is all in one argument.
+        self._blind = not self._normal or any(type(line) is LogDensity for line in joint.latents.distributions)
+        stage = blocks_of(joint)
+        self.separable = stage is not None
+        self._quadrature = Quadrature(joint, stage) if stage else None
+        wanted = self._quadrature and integrate == "auto" and not joint.quadratic
+        self._ladder = self._quadrature.ladder() if self._quadrature and wanted else []
+        if wanted and not self._ladder:
+            self.notes.append(
+                "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
+            )
+        self.nodes = self._ladder[0] if self._ladder else 1
+        self.method = "exact" if joint.quadratic else "quadrature" if self._ladder else "laplace"
+        self._points: list[Point] = []
+        self._last: tuple[Floats, float, Mode] | None = None
+
+    def stand_ins(self) -> list[Term]:
+        """Terms with no group effects that touch every parameter, on which to find starting values."""
+        return self._starts.stand_ins()
+
+    def improve(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self._starts.improve(theta)
+
+    def _batches(self, theta: Floats) -> Iterator[Floats]:
+        step = max(1, 2 * BLOCK // (self.rows + self.joint.plan.work))
+        return (theta[start : start + step] for start in range(0, len(theta), step))
+
+    def _guess(self, theta: Floats) -> Floats:
+        """The nearest known mode, moved along its tangent."""
+        z, least, space = np.zeros((len(theta), self.size)), np.full(len(theta), np.inf), self._space
+        for point in self._points[::-1]:
+            step = apart(space, point.theta, theta)
+            distance = step**2 @ (np.diagonal(point.information) + space.curved)
+            if (nearer := distance < least).any():
+                # A latent shrinks as its spread grows, but never past 0.
+                step = np.where(space.curved, -np.sign(step) * np.expm1(-np.abs(step)), step)[nearer]
+                z[nearer] = point.z + step * units(space, point.theta)[0] @ point.tangent
+                least[nearer] = distance[nearer]
+        return z
+
+    def _mode(self, theta: Floats, tolerance: float = LOOSE) -> Mode:
+        if self._last and np.array_equal(self._last[0], theta):
+            if self._last[1] <= tolerance or self.joint.quadratic:
+                return self._last[2]
+            z = self._last[2].z + self._last[2].step
+        else:
+            z = self._guess(theta)
+        self._last = None  # frees its factor before the next is made
+        mode = self.joint.mode(theta, z, tolerance)
+        self._last = theta.copy(), tolerance, mode
+        return mode
+
+    def _rule(self, nodes: int) -> Rule:
+        assert self._quadrature
+        return rule(nodes, self._quadrature.size, wide=nodes > (33 if self._normal else 5))
+
+    def _value(self, mode: Mode, nodes: int) -> Floats:
+        if self._quadrature and nodes > 1:
+            return self._quadrature.integrate(mode, self._rule(nodes))[0]
+        return laplace.value(self.joint, mode)
+
+    def value(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            tolerance = LOOSE if self._ladder else TIGHT  # the log determinant is not level at the mode
+            return np.concatenate(
+                [self._value(self._mode(part, tolerance), self.nodes) for part in self._batches(theta)]
+            )
+
+    def _gradient(self, theta: Floats, tolerance: float) -> tuple[Floats, Floats, Expansion]:
+        mode, direct = self._mode(theta, tolerance), None
+        if self._quadrature and self.nodes > 1:
+            value, shares = self._quadrature.integrate(mode, self._rule(self.nodes))
+            direct = self._quadrature.direct(mode, self._rule(self.nodes), shares)
+        else:
+            value = laplace.value(self.joint, mode)
+        expansion = Expansion(self.joint, mode)
+        gradient, correction = expansion.gradient(direct)
+        legal = np.isfinite(value + correction + gradient.sum(axis=1))
+        return np.where(legal, value + correction, -np.inf), np.where(legal[:, None], gradient, np.nan), expansion
+
+    def _visit(self, theta: Floats, tolerance: float) -> Iterator[Point]:
+        for part in self._batches(theta):
+            value, gradient, expansion = self._gradient(part, tolerance)
+            information, tangent = expansion.information()
+            first = units(self._space, part)[0]
+            scale = first * np.where(self._starts.variances & self._normal, np.sqrt(2), 1)
+            information = [unsigned(matrix) for matrix in information * scale[:, None] * scale[..., None]]
+            z = expansion.mode.z + expansion.mode.step
+            del expansion
+            for fields in zip(part.copy(), value, z, tangent, gradient * first, information, strict=True):
+                point = Point(*fields)
+                if point.value > -np.inf:
+                    self._points = [*self._points[-_REMEMBERED:], point]
+                yield point
+
+    def _gradients(self, theta: Floats) -> Floats:
+        return np.concatenate([self._gradient(part, TIGHT)[1] for part in self._batches(theta)])
+
+    def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
+        space, found, exact = self._space, [], exact or self._blind
+        with np.errstate(all="ignore"):
+            for point in self._visit(theta, TIGHT if exact else LOOSE):
+                curvature = rough = point.information
+                if point.value > -np.inf and exact:
+                    curvature = differenced(space, point, self._gradients, self._known(), self._kinked())
+                    rough = unsigned(curvature) if self._blind else rough
+                elif point.value > -np.inf:
+                    curvature = corrected(space, point, self._points[:-1])
+                first, second = units(space, point.theta)
+                square = first * first[:, None]
+                curvature = curvature + np.diag(point.gradient * second)
+                found.append((point.value, point.gradient / first, curvature / square, rough / square))
+        slopes = Slopes(*map(np.array, zip(*found, strict=True)))
+        return slopes if basis is None else rebased(slopes, basis)
+
+    def _known(self) -> Bools:
+        """The parameters in which the marginal log-likelihood is exactly quadratic."""
+        known = ~self._starts.variances & ~self._space.curved & self.joint.quadratic
+        for line in self.joint.lines:
+            for s in set(range(len(line.designs))) - line.channels.straight:
+                known[line.parameters(s)] = False
+        return known
+
+    def _kinked(self) -> Bools:
+        problem, kinked = self.joint.latents.problem, np.zeros(self.joint.parameters, bool)
+        for node in problem.model.nodes:
+            if node.op in (f.maximum, f.minimum, f.absolute) or node.op in f.COMPARISONS:
+                for unknown in node.unknowns:
+                    kinked[problem.layout.span(unknown.label[0] if unknown.op is LEVEL else unknown.label)] = True
+        return kinked
+
+    def refine(self, theta: Floats) -> bool:
+        """Double the quadrature's nodes until the answer is stable. True if they changed, so the top has moved."""
+        if not self._ladder:
+            return False
+        with np.errstate(all="ignore"):
+            mode, before, change = self._mode(theta[None]), self.nodes, 0.0
+            value = self._value(mode, before)[0]
+            for nodes in (nodes for nodes in self._ladder if nodes > before):
+                finer = self._value(mode, nodes)[0]
+                value, change = finer, abs(finer - value)
+                if not change > _STABLE:
+                    break
+                self.nodes = nodes
+        if change > 100 * _STABLE:
+            self.notes = [
+                f"The integral over the effects still changed by {change:.2g} at {self.nodes} nodes, the most allowed, "
+                "so the log-likelihood may be off by about that much."
+            ]
+        if self.nodes > before:  # their gradients belong to another surface
+            self._points = [point._replace(gradient=point.gradient * np.nan) for point in self._points]
+        return self.nodes > before
+
+    def tangent(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The latents' mode, and its derivatives (parameters, latents). Later searches for a mode start from these."""
+        with np.errstate(all="ignore"):
+            (point,) = self._visit(theta[None], LOOSE)
+        return point.z, point.tangent
+
+    def draw(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        """Latents from their exact conditional, for a model that is `separable`."""
+        assert self._quadrature
+        with np.errstate(all="ignore"):
+            return np.concatenate([self._quadrature.draw(self._mode(part), rng) for part in self._batches(theta)])
+
+    def summary(self, theta: Floats) -> Summary:
+        with np.errstate(all="ignore"):
+            mode = self._mode(theta[None])
+            z, entries, shape = mode.z[0] + mode.step[0], mode.entries[0].copy(), np.zeros((2, self.size))
+            tangent = Expansion(self.joint, mode).information()[1][0]
+            if self._quadrature and self.nodes > 1:
+                z, covariance, shape[0], shape[1] = self._quadrature.moments(mode, self._rule(self.nodes))
+                entries[self._quadrature.stage.blocks] = np.linalg.inv(covariance).transpose(1, 2, 0)
+            return summarise(self.joint, theta, z, tangent, entries, shape)

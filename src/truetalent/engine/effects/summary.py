@@ -1,0 +1,130 @@
+"""What a fit knows of its effects, in a form that can be saved and needs none of the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.effects.factor import Factor
+from truetalent.engine.effects.joint import Joint
+from truetalent.engine.effects.latents import filled
+from truetalent.engine.effects.ordering import Family, number_pairs, plan
+from truetalent.engine.effects.scatter import add_at, pick
+from truetalent.language.graph import derivative, walk
+from truetalent.language.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The effects given the rows, on their working scales, in the layout's order.
+
+    effect = mean + slopes @ (parameters - their estimates) + sum(loadings * noise[places]), where the noise has mean 0
+    and a sparse precision: an entry for each level, and one for each pair of levels that share a row.
+    """
+
+    mean: Floats
+    slopes: Floats  # (effects, parameters)
+    skew: Floats  # 0 unless quadrature knows it, as is the excess kurtosis
+    kurtosis: Floats
+    places: Ints  # (a few, effects)
+    loadings: Floats
+    pairs: Ints  # (2, pairs), sorted
+    precision: Floats  # the diagonal, and then the pairs
+    families: list[Family]
+
+    def _factor(self, left: Ints, right: Ints) -> tuple[Factor, Ints]:
+        """A factor that also has entries for these pairs, and those entries."""
+        size = len(self.mean)
+        edges, (own, asked) = number_pairs(size, [(self.pairs[0], self.pairs[1]), (left, right)])
+        planned = plan(self.families, edges)
+        entries = np.zeros((1, planned.entries))
+        entries[0, np.append(np.arange(size), own)] = self.precision
+        return Factor(planned, entries), asked
+
+    @cached_property
+    def _plain(self) -> Factor:
+        return self._factor(self.pairs[0, :0], self.pairs[0, :0])[0]
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return np.asarray(self._plain.inverse()[0])
+
+    def _between(self, left: Ints, right: Ints) -> Floats:
+        """The noise's covariances: looked up, solved for, or from a factor with room for them, whichever is least work."""
+        size = len(self.mean)
+        keys = np.append(self.pairs[0] * size + self.pairs[1], size * size)
+        asked = np.minimum(left, right) * size + np.maximum(left, right)
+        place = np.searchsorted(keys, asked)
+        found = self._inverse[np.where(left == right, left, size + place)]
+        new = np.flatnonzero((left != right) & (keys[place] != asked))
+        if not len(new):
+            return found
+        left, right = left[new], right[new]
+        counts = np.bincount(np.append(left, right))
+        hub, other = np.where(counts[left] >= counts[right], [left, right], [right, left])
+        hubs, which = np.unique(hub, return_inverse=True)
+        if len(hubs) * len(self.precision) > 3e8:
+            factor, entries = self._factor(left, right)
+            found[new] = factor.inverse()[0, entries]
+            return found
+        step = max(1, 2_000_000 // len(self.precision))
+        for start in range(0, len(hubs), step):
+            sides = (hubs[start : start + step, None] == np.arange(size)) * 1.0
+            here = (which >= start) & (which < start + step)
+            found[new[here]] = self._plain.solve(sides[None])[0, which[here] - start, other[here]]
+        return found
+
+    def covariance(self, i: Ints, j: Ints) -> Floats:
+        """Of any pairs of effects, with the parameters held."""
+        weights = pick(self.loadings, i)[:, None] * pick(self.loadings, j)
+        left, right = np.broadcast_arrays(self.places[:, None, i], self.places[None, :, j])
+        used = weights != 0
+        weights[used] *= self._between(left[used], right[used])
+        return np.asarray(weights.sum(axis=(0, 1)))
+
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        """(n, effects) joint normal deviations from the mean, with the parameters held."""
+        drawn, step = np.zeros((n, len(self.mean))), max(1, 2_000_000 // len(self.precision))
+        for part in (drawn[start : start + step] for start in range(0, n, step)):
+            noise = self._plain.draw(rng.standard_normal((1, *part.shape)))[0]
+            for places, loadings in zip(self.places, self.loadings, strict=True):
+                part += pick(noise, places) * loadings
+        return drawn
+
+    def shaped(self, normals: Floats, levels: Ints) -> Floats:
+        """Standard normals, bent to these levels' skewness and kurtosis (Cornish-Fisher), still with variance 1."""
+        square = np.clip(self.skew[levels], -1.5, 1.5) / 6
+        cube = np.clip(self.kurtosis[levels] / 24 - 2 * square**2, 0, 0.1)
+        line = np.sqrt(1 - 2 * square**2 - 6 * cube**2)
+        return np.asarray(line * normals + square * (normals**2 - 1) + cube * normals * (normals**2 - 3))
+
+
+def summarise(joint: Joint, theta: Floats, z: Floats, tangent: Floats, entries: Floats, shape: Floats) -> Summary:
+    """From the latents' means, slopes (parameters, latents), precision, and (2, latents) skewness and kurtosis."""
+    latents, size = joint.latents, joint.size
+    mean, slopes = np.empty(size), np.zeros((size, joint.parameters))
+    places: list[Ints] = []
+    loadings: list[Floats] = []
+    for group in latents.groups:
+        values = filled(group.values, np.append(theta, z)[None])
+        for name, node in zip(group.effect.names, group.working, strict=True):
+            span, depth = latents.span(name), 0
+            unknowns = [part for part in walk([node]) if part in node.unknowns]
+            mean[span], *partials = Program([node, *(derivative(node, unknown) for unknown in unknowns)])(values)
+            for unknown, partial in zip(unknowns, partials, strict=True):
+                place, partial = np.atleast_1d(group.values[unknown]), np.ravel(partial)
+                if place[0] < joint.parameters:
+                    add_at(slopes.reshape(-1), np.arange(span.start, span.stop) * joint.parameters + place, partial)
+                    continue
+                if depth == len(places):
+                    places.append(np.arange(size))
+                    loadings.append(np.zeros(size))
+                places[depth][span], loadings[depth][span] = place - joint.parameters, partial
+                slopes[span] += (tangent[:, place - joint.parameters] * partial).T
+                depth += 1
+    # Only an effect that is one latent times a positive number has that latent's shape.
+    alone = (np.count_nonzero(loadings, axis=0) == 1) & (loadings[0] > 0) & (places[0] == np.arange(size))
+    pairs, precision = np.array(joint.edges[:2]), entries[: size + len(joint.edges.entry)]
+    skew, kurtosis = shape * alone
+    return Summary(mean, slopes, skew, kurtosis, np.array(places), np.array(loadings), pairs, precision, joint.families)
