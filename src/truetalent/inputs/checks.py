@@ -114,12 +114,13 @@ class Checker:
         return np.floor(rate * n / scale + 0.5), n
 
     def _whole(self, side: int, x: Floats, halves: bool = False) -> Floats:
-        """Halves are ties. A product, such as a per-game average times games, is rounded."""
-        nearest = np.rint(2 * x) / 2 if halves else np.rint(x)
+        """A product, such as a per-game average times games, is rounded; but its halves may stand, as ties."""
+        product = any(node.op in (multiply, divide) for node in walk([self.nodes[side]]))
+        nearest = np.rint(2 * x) / 2 if halves and product else np.rint(x)
         off = abs(x - nearest) > 1e-6
         if not off.any():
             return nearest
-        if not any(node.op in (multiply, divide) for node in walk([self.nodes[side]])):
+        if not product:
             self._refuse(off, lambda i: self._fraction(side, x, i))
         self.notes.append(f"{self.texts[side]} was rounded to whole numbers.")
         return np.floor(x + 0.5)

@@ -1,9 +1,12 @@
 """A table's columns as expressions: read with every care in memory, or only where they are plain in an engine."""
 
+import math
 from typing import Any
 
 import polars as pl
 
+from truetalent.arrays import Bools
+from truetalent.errors import DataError
 from truetalent.language.frames import DATE, NUMBER, WORDS, NotPushableError, Translator, Value
 from truetalent.language.graph import COLUMN, Node
 from truetalent.tables.cells import PAIR, Reading, is_words, trimmed, without_blanks
@@ -17,8 +20,9 @@ class InMemory:
 
     lib = pl
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, among: Bools | None = None, remembered: dict[str, float] | None = None) -> None:
+        """mean() and sd() are of the rows `among`, unless they are already `remembered`."""
+        self.table, self.among, self.remembered = table, among, {} if remembered is None else remembered
         self.readings: dict[str, Reading] = {}
         self.translator = Translator(self)
 
@@ -52,6 +56,15 @@ class InMemory:
         self.readings[name] = Reading(values, values.is_null() & text.is_not_null())
         return pl.lit(values)
 
+    def statistic(self, text: str, expr: pl.Expr) -> float:
+        if text not in self.remembered:
+            values = self.run(expr) if self.among is None else self.run(expr).filter(self.among)
+            found = values.mean() if text.startswith("mean") else values.std()
+            if not isinstance(found, float) or not math.isfinite(found):
+                raise DataError(f"{text} cannot be worked out: it needs more rows with finite numbers in them.")
+            self.remembered[text] = found
+        return self.remembered[text]
+
     def settle(self, expr: pl.Expr) -> pl.Expr:
         return pl.lit(self.run(expr))
 
@@ -73,13 +86,11 @@ class InEngine:
 
     def number(self, name: str) -> Value:
         column, expr = self.sample.column(name), self.lib.col(name)
-        if name.startswith("^") or name == "*":  # Polars would read it as a pattern
-            raise NotPushableError
         if column.dtype == pl.String and column.null_count() < len(column) and column.str.contains(ISO_DATE).all():
             return Value(self._days(expr.str.to_date("%Y-%m-%d")), DATE)
-        if column.dtype == pl.Date or (is_date(column) and column.dtype == pl.Datetime(column.dtype.time_unit)):  # type: ignore[attr-defined]
-            if column.dtype == pl.Date:
-                return Value(self._days(expr), DATE)
+        if column.dtype == pl.Date:
+            return Value(self._days(expr), DATE)
+        if is_date(column):
             seconds = (expr.dt.hour().cast(self.lib.Float64) * 60 + expr.dt.minute()) * 60 + expr.dt.second()
             return Value(self._days(expr) + (seconds + expr.dt.microsecond() / 1e6) / 86400, DATE)
         if column.dtype.is_integer() or column.dtype == pl.Boolean:
@@ -111,6 +122,9 @@ class InEngine:
         return InMemory(self.sample).kind(name)
 
     def pair(self, name: str, side: int) -> Any:
+        raise NotPushableError
+
+    def statistic(self, text: str, expr: Any) -> float:
         raise NotPushableError
 
     def settle(self, expr: Any) -> Any:

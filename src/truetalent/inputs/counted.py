@@ -1,7 +1,9 @@
 """Saying what was counted."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from truetalent.errors import DataError, listed
 from truetalent.inputs.request import names_of, parse, quoted
@@ -34,6 +36,12 @@ class Counted:
     weight: str | None = None
     se: str | None = None
     percent: bool | None = None  # whether `rate` ran from 0 to 100 when last read; it settles a doubt in new data
+    remembered: dict[str, float] = field(default_factory=dict)  # what each mean() and sd() came to when first read
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "Counted":
+        """From a verb's keywords."""
+        return cls(**{keyword: options[keyword] for keyword in _KEYWORDS})
 
     def __post_init__(self) -> None:
         for text in self.given.values():

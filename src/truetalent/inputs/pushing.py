@@ -1,9 +1,75 @@
-"""Leaving work with a lazy engine, for as long as its table proves plain."""
+"""Leaving work with a lazy engine, for as long as its table proves plain. Anything else is read in memory."""
 
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from truetalent.inputs.columns import InEngine
 from truetalent.inputs.request import Request
+from truetalent.language.frames import NotPushableError, number_columns
+from truetalent.tables.entities import Entities
+from truetalent.tables.names import cleaned
+from truetalent.tables.roles import AGE, SEASON, Roles
 from truetalent.tables.source import Source
-from truetalent.tables.table import Table
+from truetalent.tables.table import ROW, EngineError, Lazy, Table
 
 
 def narrowed(source: Source, request: Request) -> Table:
+    """A table that holds every row and column that the request can use, and few others."""
+    if not source.lazy:
+        return source.table
+    roles = Roles(source.names)
+    ids = [roles.id_of(name) for name in request.label_columns]
+    ages = roles.all(AGE) if roles.person in request.label_columns and not roles.all(SEASON) else []
+    names = list(dict.fromkeys([*request.columns, *roles.watched(request.label_columns), *filter(None, ids), *ages]))
+    with suppress(EngineError, NotPushableError):
+        table = _fetched(source.lazy, request, names)
+        if not Entities(table, request.label_columns, request.columns).suspect:
+            return table
     return source.table
+
+
+def engine_for(lazy: Lazy, request: Request, names: list[str]) -> InEngine:
+    if any(name == "*" or name.startswith("^") for name in names):  # Polars would take it for a pattern
+        raise NotPushableError
+    roots = [*request.numbers.values(), *filter(None, [request.where])]
+    others = {*request.label_columns, *Roles(lazy.header.names).watched(request.label_columns)}
+    return InEngine(lazy, names, [name for name in number_columns(roots) if name not in others])
+
+
+def passing(engine: InEngine, lazy: Lazy, request: Request) -> Any:
+    """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
+    assert request.where is not None
+    for name in request.filter_columns:
+        sample = engine.sample
+        if name == Roles(lazy.header.names).person or cleaned(sample.labels(name), sample.distinct(name)):
+            raise NotPushableError
+    return engine.translator.condition(request.where)
+
+
+def _fetched(lazy: Lazy, request: Request, names: list[str]) -> Table:
+    engine = engine_for(lazy, request, names)
+    frame = lazy.numbered(engine.frame)
+    columns = [*names, *[ROW] * (lazy.first_row is not None), *filter(None, [lazy.spare])]
+    if request.where and request.where.rowwise:
+        with suppress(NotPushableError):
+            # Undecided rows come too, to be counted in the notes.
+            wanted = passing(engine, lazy, request).fill_null(True)
+            frame = frame.filter(wanted | ~lazy.lib.col(lazy.spare).is_null() if lazy.spare else wanted)
+    table = lazy.table(frame.select(*columns))
+    if lazy.spare and not _all_data(pl.DataFrame([table.column(name) for name in (*names, lazy.spare)])):
+        raise NotPushableError
+    if not len(table.rows):
+        return lazy.sample(names)  # no row of it passes either, and it can explain why
+    return table
+
+
+def _all_data(cells: pl.DataFrame) -> bool:
+    """Whether no line of a text file was blank, too long, or the header again."""
+    *used, spare = cells.get_columns()
+    if spare.null_count() < len(spare):
+        return False
+    if all(column.has_nulls() for column in used) and cells.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+        return False
+    return any(column.dtype != pl.String for column in used) or not (used[0] == used[0].name).any()

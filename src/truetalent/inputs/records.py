@@ -73,7 +73,13 @@ class Plan:
         texts = list(counted.given.values())
         outcome, size = f"  {texts[0]}", f"   {texts[-1]}"
         wanted: dict[str, Node | str] = dict(zip((outcome, size), counted.nodes(source), strict=True))
-        request = Request.of(source, wanted | {key: text for text, key in keys.items()}, entity + labels + words, where)
+        request = Request.of(
+            source,
+            wanted | {key: text for text, key in keys.items()},
+            entity + labels + words,
+            where,
+            counted.remembered,
+        )
         return cls(source, counted, entity, request, outcome, size, keys, terms)
 
     @property
@@ -114,11 +120,11 @@ def records_of(plan: Plan, table: Table, optional: Collection[str] = (), known: 
     counted = plan.counted
     selection = Selection(table, plan.request, known=known)
     if not counted.se:
-        _excuse_empty_rows(plan, selection.values)
+        _excuse_empty_rows(plan, selection)
     rows = selection.rows(optional)
     frame, notes = rows.frame, rows.notes
     a, b = frame[plan.outcome].to_numpy(), frame[plan.size].to_numpy()
-    percent = False
+    counted, percent = replace(counted, remembered=plan.request.remembered), False
     if counted.rate and not rows.percents.intersection(columns_of(plan.nodes[:1])):
         percent = is_percent(counted, a, b)
         counted, notes = replace(counted, percent=percent), [*notes, scale_note(counted, percent)]
@@ -140,8 +146,9 @@ def records_of(plan: Plan, table: Table, optional: Collection[str] = (), known: 
     )
 
 
-def _excuse_empty_rows(plan: Plan, values: dict[str, pl.Series]) -> None:
+def _excuse_empty_rows(plan: Plan, selection: Selection) -> None:
     """A row of no trials has no rate, and log(trials) is no fault in it."""
+    values = selection.values
     empty = (values[plan.size] == 0).fill_null(False)
     if plan.counted.failures:
         empty &= (values[plan.outcome] == 0).fill_null(False)
@@ -150,5 +157,9 @@ def _excuse_empty_rows(plan: Plan, values: dict[str, pl.Series]) -> None:
     if plan.counted.rate or plan.counted.value:
         outcome = values[plan.outcome]
         values[plan.outcome] = outcome.set(empty & ~outcome.is_finite().fill_null(False), 0.0)
-    for key in (plan.numbers[term] for term in plan.terms if term in plan.numbers):
-        values[key] = values[key].set(empty & ~values[key].is_finite().fill_null(True), None)
+    for term in filter(plan.numbers.__contains__, plan.terms):
+        void = (empty & ~values[plan.numbers[term]].is_finite().fill_null(True)).to_numpy() & selection.kept
+        if count := int(void.sum()):
+            selection.kept = selection.kept & ~void
+            rows = f"{count:,} row{'s' * (count > 1)} with no {plan.counted.columns[1]}"
+            selection.notes.append(f"Left out {rows}, for which {term} has no value.")

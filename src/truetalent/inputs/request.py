@@ -1,5 +1,6 @@
 """What a verb asks of a table, parsed."""
 
+import ast
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,10 @@ from typing import Any
 import polars as pl
 
 from truetalent.errors import DataError, ModelError, nearest, unknown
-from truetalent.language.expression import parse_expression
-from truetalent.language.frames import columns_of
-from truetalent.language.graph import COLUMN, Node
+from truetalent.language.expression import Reader
+from truetalent.language.frames import columns_of, statistic
+from truetalent.language.graph import COLUMN, Node, leaf
+from truetalent.language.syntax import Syntax
 from truetalent.tables.source import Source
 
 Known = Mapping[str, pl.Series | Sequence[Any]]
@@ -30,13 +32,32 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
 
+class _Reader(Reader):
+    """Adds mean() and sd(), which here are worked out on the table."""
+
+    def call(self, name: str, tree: ast.Call) -> Node:
+        if name in ("spline", "past"):
+            raise self.syntax.error(tree, f"{name} belongs in a model. Use fit, or work it out as a column first.")
+        if name not in ("mean", "sd"):
+            return super().call(name, tree)
+        if tree.keywords or len(tree.args) != 1:
+            raise self.syntax.error(tree, f"{name} takes one column.")
+        return statistic(self.read(tree.args[0]), label=self.syntax.source(tree))
+
+    def functions(self) -> list[str]:
+        return sorted([*super().functions(), "mean", "sd"])
+
+
 def parse(source: Source, text: Node | str) -> Node:
     if isinstance(text, Node):
         return text
     if not isinstance(text, str):
         raise DataError(f"Expected a column's name or an expression, as text, but got {str(text)[:60]}.")
     try:
-        return parse_expression(text, source)
+        if (name := source.find(text)) is not None:
+            return leaf(COLUMN, name)
+        syntax = Syntax(text)
+        return _Reader(syntax, source).read(syntax.expression())
     except ModelError:
         # A misspelt awkward name, such as 3P% or Total Cmp, would otherwise be reported as bad syntax.
         if not set(text) & set("=<>()`") and (nearest(text, source.names, 0.8) or not set(text) & set("+-*/^")):
@@ -50,16 +71,23 @@ class Request:
     labels: dict[str, Node]
     where: Node | None
     where_text: str | None
+    remembered: dict[str, float]  # each mean() and sd() outside the filter, by its text; it fills as they are met
 
     @classmethod
     def of(
-        cls, source: Source, numbers: Mapping[str, Node | str], labels: Iterable[str], where: str | None
+        cls,
+        source: Source,
+        numbers: Mapping[str, Node | str],
+        labels: Iterable[str],
+        where: str | None,
+        remembered: Mapping[str, float] | None = None,
     ) -> "Request":
         return cls(
             {key: parse(source, text) for key, text in numbers.items()},
             {text: parse(source, text) for text in labels},
             None if where is None else parse(source, where),
             where,
+            dict(remembered or {}),
         )
 
     @cached_property

@@ -17,7 +17,7 @@ from truetalent.language.graph import COLUMN, Node
 from truetalent.tables.cells import PAIR, is_words
 from truetalent.tables.dates import ISO_DATE, as_dates, days, is_date, read_dates
 from truetalent.tables.entities import Entities
-from truetalent.tables.labels import spelt_as
+from truetalent.tables.labels import ranked, spelt_as
 from truetalent.tables.source import Source
 from truetalent.tables.table import Table
 
@@ -36,9 +36,9 @@ class Rows:
 
 
 def place(rows: Ints, names: pl.Series | None, i: int) -> str:
-    """'Row 412 (Joe Ingles)'."""
+    """'Row 412 (Joe Ingles)'. Row 0 is one whose place its engine does not know."""
     name = None if names is None else names[int(i)]
-    return f"Row {rows[i]}" + ("" if name is None else f" ({str(name)[:60]})")
+    return (f"Row {rows[i]}" if rows[i] else "A row") + ("" if name is None else f" ({str(name)[:60]})")
 
 
 def fetch(
@@ -49,12 +49,14 @@ def fetch(
     optional: Collection[str] = (),
     every_row: bool = False,
     known: Known | None = None,
+    remembered: Mapping[str, float] | None = None,
 ) -> Rows:
     """Rows with a blank are left out and noted, unless its key is `optional`.
 
-    `every_row` is for predictions: only `where` leaves rows out. `known` holds the labels that were fitted.
+    `every_row` is for predictions: only `where` leaves rows out. `known` holds the labels that were fitted, and
+    `remembered` the values that mean() and sd() had.
     """
-    request = Request.of(source, numbers, labels, where)
+    request = Request.of(source, numbers, labels, where, remembered)
     selection = Selection(narrowed(source, request), request, every_row, known)
     return selection.rows(selection.values if every_row else optional)
 
@@ -71,10 +73,10 @@ class Selection:
         self.notes = [*table.notes, *entities.notes]
         self.kept: Bools = np.ones(len(table.rows), bool)
         if request.where:
-            self._filter(request.where, entities)
+            self._filter(request.where)
         if not every_row:
             self.kept = entities.counted_once(self.kept, self.notes)
-        self.cells = InMemory(self.table)
+        self.cells = InMemory(self.table, self.kept, request.remembered)
         self.values = {key: self._label(key, node) for key, node in request.labels.items()}
         self.values |= {key: self.cells.numbers(node) for key, node in request.numbers.items()}
         self._check_cells(self.cells, self.kept)
@@ -82,7 +84,7 @@ class Selection:
     def place(self, i: int) -> str:
         return place(self.table.rows, self.entities.names, i)
 
-    def _filter(self, where: Node, entities: Entities) -> None:
+    def _filter(self, where: Node) -> None:
         cells = InMemory(self.table)
         passed = cells.run(cells.translator.condition(where))
         self.kept, undecided = passed.fill_null(False).to_numpy(), passed.is_null().to_numpy()
@@ -96,7 +98,7 @@ class Selection:
     def _label(self, key: str, node: Node) -> pl.Series:
         translator = self.cells.translator
         if node.op is COLUMN:
-            return self.entities.apart(node.label, self.kept, self.known.get(key), self.notes)
+            return self.entities.apart(node.label, self.known.get(key), self.notes)
         if translator.is_text(node):
             return self.cells.run(translator.text(node))
         expr, kind = translator.value(node)
@@ -218,9 +220,5 @@ def _coded(column: pl.Series, date: bool) -> Labels:
     elif not date and not column.dtype.is_integer():
         column = column.cast(pl.Float64)
         column = column.cast(pl.Int64) if ((column == column.floor()) & (column.abs() < 2**53)).all() else column
-    levels = column.drop_nulls().unique().sort()
-    if column.dtype == pl.String:
-        places = column.cast(pl.Enum(levels)).to_physical()
-    else:
-        places = levels.search_sorted(column).set(column.is_null(), None)
-    return Labels(places.cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp), levels.to_list())
+    places, levels = ranked(column)
+    return Labels(places, levels.to_list())

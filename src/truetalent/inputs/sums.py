@@ -1,6 +1,7 @@
 """Each entity's rows, added up."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,8 +14,10 @@ from truetalent.inputs.counted import Counted
 from truetalent.inputs.pushing import narrowed
 from truetalent.inputs.records import Plan, Records, records_of
 from truetalent.inputs.request import Known, names_of
+from truetalent.language.frames import NotPushableError
 from truetalent.tables.labels import codes
 from truetalent.tables.source import Source
+from truetalent.tables.table import EngineError
 
 MOST_SHARES = 200_000_000  # entities times the levels of a text term
 
@@ -60,6 +63,11 @@ def read_sums(
 ) -> Sums:
     """A row for each entity and combination of `labels`. A lazy engine does the work where it can."""
     plan = Plan.of(source, counted, entity, labels, (), terms, where, known)
+    if source.lazy and plan.entity:
+        from truetalent.inputs.pushed_sums import PushedSums
+
+        with suppress(NotPushableError, EngineError):
+            return PushedSums(plan, source.lazy).sums(names_of(labels), known)
     return add_up(records_of(plan, narrowed(source, plan.request), known=known), labels, terms)
 
 
@@ -67,7 +75,7 @@ def add_up(records: Records, labels: Sequence[str] = (), terms: Sequence[str] = 
     y, n = records.y, records.n
     x = y if records.counted.value else np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
     numbers = {term: records.numbers[term] for term in terms if term in records.numbers}
-    cells = Cells(records.labels, y, n, x, (n > 0) * 1.0, 0.0, n * n, 1.0, numbers)
+    cells = Cells(records.labels, y, n, x, (n > 0).astype(np.float64), 0.0, n * n, 1.0, numbers)
     return merged(cells, records.counted, records.entity, names_of(labels), names_of(terms), records.notes)
 
 

@@ -22,6 +22,7 @@ from truetalent.language.graph import (
     Primitive,
     add,
     divide,
+    leaf,
     multiply,
     negate,
     subtract,
@@ -33,6 +34,7 @@ NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
 _LARGEST = 400  # operations in one expression, shared parts counted each time; past it, a part is worked out first
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
+statistic = Primitive("statistic")  # mean(x) or sd(x), labelled with its text
 _CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
 
 
@@ -60,19 +62,23 @@ class Cells(Protocol):
 
     def pair(self, name: str, side: int) -> Any: ...
 
+    def statistic(self, text: str, expr: Any) -> float: ...
+
     def settle(self, expr: Any) -> Any:
         """The same values, worked out now."""
 
 
-def table_nodes(roots: Iterable[Node]) -> list[Node]:
-    """What only a table can work out: columns, blanks, and comparisons that may be of text or dates."""
+def _reads_cells(node: Node) -> bool:
+    """Whether a node decides for itself if its arguments are numbers or text."""
+    return node.op in f.COMPARISONS or node.op in (f.missing, f.filled, pair_part)
 
-    def own(node: Node) -> bool:
-        if node.op in f.COMPARISONS:
-            return any(arg.op is TEXT for arg in node.args) or all(arg.op is COLUMN for arg in node.args)
-        return node.op in (COLUMN, f.missing, f.filled, pair_part)
 
-    return [node for node in walk(roots, stop=own) if own(node)]
+def number_columns(roots: Iterable[Node]) -> list[str]:
+    """The columns that are never compared with text or read as pairs."""
+    nodes = walk(roots)
+    wordy = [node for node in nodes if node.op is pair_part or any(arg.op is TEXT for arg in node.args)]
+    others = set(columns_of(wordy))
+    return [node.label for node in nodes if node.op is COLUMN and node.label not in others]
 
 
 def columns_of(roots: Iterable[Node]) -> list[str]:
@@ -95,6 +101,9 @@ class Translator:
         expr, kind = self.value(node)
         return expr if kind == CONDITION else self._known(node) != 0
 
+    def blank(self, name: str) -> Any:
+        return self.condition(f.missing(leaf(COLUMN, name)))
+
     def is_text(self, node: Node) -> bool:
         if node.op is f.filled:
             return self.is_text(node.args[0]) or (node.args[1].op is TEXT and self._kind(node.args[0]) != DATE)
@@ -112,8 +121,7 @@ class Translator:
     def value(self, root: Node) -> Value:
         """Arguments are settled first and in order, so that a long sum needs no recursion."""
         if root not in self._values:
-            by_itself = {*table_nodes([root])}
-            for node in walk([root], stop=lambda node: node in by_itself or node in self._values):
+            for node in walk([root], stop=lambda node: _reads_cells(node) or node in self._values):
                 if node not in self._values:
                     expr, kind = self._value(node)
                     repeats = 8 if node.op in _CHOOSING else 2 if kind == CONDITION else 1
@@ -139,6 +147,9 @@ class Translator:
             return Value(lib.lit(node.label, lib.Float64), NUMBER)
         if op is TEXT:
             return Value(lib.lit(day_number(node.label), lib.Float64), DATE)
+        if op is statistic:
+            kind = self.value(args[0]).kind == DATE and node.label.startswith("mean")
+            return Value(lib.lit(self.cells.statistic(node.label, self._known(args[0]))), DATE if kind else NUMBER)
         if op is pair_part:
             return Value(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)
         if op in f.COMPARISONS:

@@ -120,7 +120,7 @@ def _numbers(text: pl.Series, mark: Callable[[], str]) -> Reading:
 
 def _has_decimal_comma(text: pl.Series, mark: Callable[[], str]) -> bool:
     point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
-    if (lead := int(comma.sum() - point.sum())) or not (open_ := text.filter(text.str.contains(_EITHER))).len():
+    if (lead := int(comma.sum()) - int(point.sum())) or not (open_ := text.filter(text.str.contains(_EITHER))).len():
         return lead > 0
     if mark() != ";":
         return mark() == ","

@@ -16,7 +16,8 @@ from truetalent.tables.layout import HEAD_ROWS, find_layout, read_grid
 from truetalent.tables.table import Lazy, Table
 
 _SEPARATORS = "\t;,|"
-_ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1250", "cp1251", "mac_roman", "cp932", "gbk"]
+# On a table of names the Central European pages tie with the Western one, and would win by coming first.
+_ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
 _SPARE = "\0spare"
 
 
@@ -73,7 +74,7 @@ def scan(file: Path, start: bytes) -> Lazy | None:
 
 def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
     reader = csv.reader(io.StringIO(text + "\n\n", newline=""), delimiter=separator, skipinitialspace=True)
-    row, cells = 0, []
+    row, cells = 0, list[str]()
     try:
         for row, cells in enumerate(reader, 1):  # noqa: B007
             yield cells

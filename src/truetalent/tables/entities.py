@@ -1,21 +1,265 @@
 """Which rows are entities, and what they are called."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import DataError, listed
+from truetalent.tables import roles as r
+from truetalent.tables.cells import is_words, read_cells, trimmed
+from truetalent.tables.labels import codes
+from truetalent.tables.layout import row_list
+from truetalent.tables.names import cleaned, identifies, told_apart
+from truetalent.tables.summaries import AVERAGE, CERTAIN, POSSIBLE, adds_up
 from truetalent.tables.table import Table
+from truetalent.tables.trades import COUNTED_TEAMS, TOTAL_TEAMS, Lines, Trade, find_trades
+
+_MEASURES = 40  # numeric columns that are asked for evidence
 
 
 class Entities:
-    def __init__(self, table: Table, labels: list[str], used: list[str]) -> None:
-        self.table = table
-        self.notes: list[str] = []
-        self.names = table.labels(labels[0]) if labels else None
+    """`labels` are the columns that a verb groups by, and `used` all that it reads."""
+
+    def __init__(self, table: Table, labels: Sequence[str], used: Sequence[str]) -> None:
+        self.roles, self.labels, self.used = r.Roles(table.names), labels, used
+        self.table, self.notes = table, list[str]()
+        self._ids: dict[str, pl.Series] = {}
+        self._watched = [name for name in self.roles.watched(labels) if is_words(table.column(name))]
+        for name in self._watched:
+            if name in used and (found := cleaned(table.labels(name), self.table.distinct(name))):
+                self.table = self.table.having(name, found.names)
+                self.notes += found.notes
+                if found.ids is not None:
+                    self._ids[name] = found.ids.alias("The id")
+        others = (name for name in labels if not r.plays(r.SEASON, name) and not r.plays(r.TEAM, name))
+        self._who = self.roles.person or next(others, None)
+
+    @cached_property
+    def names(self) -> pl.Series | None:
+        """Who each row is about, for messages."""
+        name = self._who or next(iter(self.labels), self.roles.team)
+        column = self.table.column(name) if name else None
+        return None if column is None or column.dtype.is_nested() else column
+
+    def apart(self, name: str, known: pl.Series | Sequence[Any] | None, notes: list[str]) -> pl.Series:
+        """A label column in which no two entities share a name, if the table can tell them apart."""
+        labels = self.table.labels(name)
+        if not is_words(labels) or self.roles.id_of(name) in self.labels:
+            return labels
+        if (ids := self._id(name)) is None:
+            notes += self._doubt_namesakes(name)
+            return labels
+        labels, note = told_apart(labels, ids, known)
+        notes += [note] * bool(note)
+        return labels
+
+    def _id(self, name: str) -> pl.Series | None:
+        if name in self._ids:
+            return self._ids[name]
+        column = self.roles.id_of(name)
+        if column is None or self.table.column(column).dtype.is_nested():
+            return None
+        ids = self.table.labels(column)
+        return ids if identifies(ids, self.table.labels(name)) else None
+
+    def _doubt_namesakes(self, name: str) -> list[str]:
+        age = self.roles.first(r.AGE)
+        if name != self.roles.person or not age or age in self.labels or self.roles.first(r.SEASON):
+            return []
+        ages = pl.DataFrame({"name": self.table.labels(name), "age": self.table.column(age)}).unique()
+        twice = ages.drop_nulls().filter(pl.col("name").is_duplicated())["name"].unique().sort()
+        if not 0 < 20 * len(twice) <= len(ages):
+            return []
+        return [
+            f"Some names come with two ages, and no id tells whether they are one person: {listed(twice, most=5)}. "
+            f"Each was taken as one. To keep them apart, group by both {name} and {age}."
+        ]
+
+    @property
+    def suspect(self) -> bool:
+        """Whether any row could be a total or an average, which only the whole table can settle."""
+        nameless = self._nameless is not None and self._watched[0] not in self.labels
+        return self._totals is not None or bool(self.candidates) or nameless
 
     def counted_once(self, kept: Bools, notes: list[str]) -> Bools:
-        return kept
+        """The kept rows, less those that repeat others. A filter that asks for totals alone gets them."""
+        summaries = self._summaries(notes)
+        if (summaries & kept).any() and (kept & ~summaries).any():
+            rows = np.flatnonzero(summaries & kept)
+            words = dict.fromkeys(self._called.get(row, "no name") for row in rows[:100])
+            places = row_list(self.table.rows[rows].tolist())
+            notes.append(f"Left out as totals or averages of other rows: {places} ({listed(words, most=4)}).")
+            kept = kept & ~summaries
+        return self._without_doubles(kept.copy(), notes) if self.trades else kept
 
-    def apart(self, name: str, kept: Bools, known: Any, notes: list[str]) -> pl.Series:
-        return self.table.labels(name)
+    def _matching(self, name: str, words: pl.Series) -> Bools:
+        return self.table.labels(name).cast(pl.String).is_in(words.implode()).fill_null(False).to_numpy()
+
+    @cached_property
+    def candidates(self) -> list[tuple[str, str]]:
+        """Each column and label that could mark a summary row."""
+        found = []
+        for name in self._watched:
+            words = self.table.distinct(name)
+            found += [(name, word) for word in words.filter(words.str.contains(f"{CERTAIN}|{POSSIBLE}")).sort()[:1000]]
+        return found
+
+    @cached_property
+    def _nameless(self) -> Bools | None:
+        if not self._watched or not len(self.table.distinct(self._watched[0])):
+            return None
+        blank = self.table.labels(self._watched[0]).is_null()
+        return blank.to_numpy() if 0 < blank.sum() <= max(2, 0.1 * len(blank)) else None
+
+    def _summaries(self, notes: list[str]) -> Bools:
+        height = len(self.table.rows)
+        found = np.zeros(height, bool)
+        self._called: dict[int, str] = {}
+        if not self.candidates and self._nameless is None:
+            return found
+        places: dict[tuple[str, str], Ints] = {}
+        for name in dict.fromkeys(name for name, _ in self.candidates):
+            words = pl.Series([word for column, word in self.candidates if column == name])
+            rows = np.flatnonzero(self._matching(name, words))
+            cells = self.table.labels(name).gather(rows).cast(pl.String)
+            places |= {(name, word): rows[(cells == word).to_numpy()] for word in words}
+        ordinary = np.ones(height, bool) if self._nameless is None else ~self._nameless
+        for rows in places.values():
+            ordinary[rows] = False
+        traded = [row for trade in self.trades for row in (trade.total, *trade.subtotals)]
+        for trade in self.trades:
+            ordinary[[*trade.subtotals, *([trade.total] if trade.complete else trade.parts)]] = False
+        for (_, word), rows in places.items():
+            rows = np.setdiff1d(rows, traded)
+            label = pl.Series([word])
+            certain = label.str.contains(CERTAIN)[0]
+            if len(rows) and (certain or self._adds_up(rows, ordinary, label.str.contains(AVERAGE)[0]).mean() >= 0.8):
+                found[rows] = True
+                self._called |= dict.fromkeys(rows.tolist(), word)
+            elif len(rows) == 1 and self._exceeds(rows[0], ordinary):
+                notes.append(
+                    f"Row {self.table.rows[rows[0]]} ({word}) is larger than all the others together, but is not their "
+                    "sum, so it was kept. If it is a total, leave it out with where."
+                )
+        if self._nameless is not None:
+            rows = np.flatnonzero(self._nameless)
+            found[rows] |= self._adds_up(rows, ordinary, False)
+        return found
+
+    def _adds_up(self, rows: Ints, ordinary: Bools, averaged: bool) -> Bools:
+        measures = self._all_measures
+        if not measures.size:
+            return np.zeros(len(rows), bool)
+        return adds_up(measures, rows, ordinary, self._groupings, averaged)
+
+    def _exceeds(self, row: int, ordinary: Bools) -> bool:
+        counts = self._all_measures[:, ~np.any(self._all_measures % 1 > 0, 0)]
+        return bool(counts.size and ordinary.sum() >= 5 and np.all(counts[row] > np.nansum(counts[ordinary], 0)))
+
+    @cached_property
+    def _all_measures(self) -> Floats:
+        return self._measures(np.arange(len(self.table.rows)))[1]
+
+    @cached_property
+    def _groupings(self) -> list[Ints]:
+        seasons = self._keys(self.roles.all(r.SEASON))
+        names = dict.fromkeys([*self._watched, *self.labels, *self.roles.all(r.LEAGUE)])
+        choices = [
+            seasons,
+            *([*both, *self._keys([name])] for name in names for both in ([], seasons)[: 1 + bool(seasons)]),
+        ]
+        return [codes(columns, len(self.table.rows)) for columns in choices]
+
+    def _keys(self, names: Sequence[str]) -> list[pl.Series]:
+        return [self.table.labels(name) for name in names if not self.table.column(name).dtype.is_nested()]
+
+    def _measures(self, rows: Ints) -> tuple[list[str], Floats]:
+        """The numeric columns on these rows, the used ones first."""
+        keys = {*self.roles.all(r.SEASON, r.AGE, r.RANK, r.POSITION), *self.labels, *self._watched[:2]}
+        found: dict[str, Floats] = {}
+        for name in dict.fromkeys([*self.used, *self.table.names]):
+            if name in keys or name.lower().endswith("id") or len(found) == _MEASURES:
+                continue
+            with suppress(DataError):  # a column that the verb does not use must not stop it
+                column = self.table.column(name).gather(rows)
+                if is_words(column) and not column.cast(pl.String).head(50).str.contains("^[^A-Za-z]+$").any():
+                    continue
+                values = read_cells(column, lambda: self.table.mark).values
+                if values.dtype == pl.Float64 and values.is_finite().any() and not (values.abs() > 1e100).any():
+                    found[name] = values.to_numpy()
+        return list(found), np.array([*found.values()], np.float64).reshape(len(found), len(rows)).T
+
+    @cached_property
+    def _totals(self) -> Bools | None:
+        team = self.roles.team
+        if team is None or team not in self._watched:
+            return None
+        teams = self.table.distinct(team)
+        words = teams.filter(teams.str.to_lowercase().is_in(TOTAL_TEAMS))
+        return self._matching(team, words) if len(words) else None
+
+    @cached_property
+    def trades(self) -> list[Trade]:
+        if self._totals is None or self.roles.team is None:
+            return []
+        periods = self._keys(self.roles.all(r.SEASON, r.AGE))
+        group = codes([*self._players(), *periods], len(self.table.rows))
+        sizes, totals = np.bincount(group), np.bincount(group, self._totals)
+        rows = np.flatnonzero((totals[group] > 0) & (sizes[group] > 1))
+        names, measures = self._measures(rows) if len(rows) else ([], np.empty(0))
+        if not names:
+            return []
+        teams = self.table.labels(self.roles.team).gather(rows).cast(pl.String)
+        ranks = [group[rows], *(codes([rank.gather(rows)], len(rows)) for rank in self._keys(self.roles.all(r.RANK)))]
+        # Sports-Reference gives a player's rows one rank.
+        one_rank = len(ranks) > 1 and len(np.unique(ranks, axis=1).T) == len(np.unique(group[rows]))
+        lines = Lines(
+            group=group[rows],
+            total=self._totals[rows],
+            measures=np.nan_to_num(measures),
+            games=np.array([r.plays(r.GAMES, name) for name in names]),
+            certain=one_rank or bool(teams.str.to_lowercase().is_in(COUNTED_TEAMS).any()),
+            one_season=bool(periods) or 5 * (sizes[totals == 0] > 1).sum() <= (totals == 0).sum(),
+        )
+        return [
+            Trade(int(rows[total]), rows[subtotals].tolist(), rows[parts].tolist(), complete)
+            for total, subtotals, parts, complete in find_trades(lines)
+        ]
+
+    def _players(self) -> list[pl.Series]:
+        """What tells one player from another. A page of one player's seasons has nothing."""
+        taken = self.roles.all(r.TEAM, r.LEAGUE, r.SEASON, r.AGE, r.RANK, r.POSITION)
+        first = (name for name in self.table.names[:3] if name not in taken and self.table.is_text(name))
+        name = self._who or self.roles.player_id or next(first, None)
+        if name is None or not self._keys([name]):
+            return []
+        names, ids = self.table.labels(name), self._id(name)
+        if is_words(names) and (found := cleaned(names, self.table.distinct(name))):
+            names, ids = found.names, found.ids if ids is None else ids
+        return [names] if ids is None else [trimmed(ids).fill_null(names.cast(pl.String))]
+
+    def _without_doubles(self, kept: Bools, notes: list[str]) -> Bools:
+        """A total stands for the season, unless the verb looks at teams or leagues, which only the parts have."""
+        assert self._totals is not None
+        by_team = bool(set(self.used) & set(self.roles.all(r.TEAM, r.LEAGUE))) and (kept & ~self._totals).any()
+        totals, parts = [], []
+        for trade in self.trades:
+            if kept[trade.total] and not (by_team and trade.complete):
+                parts += [row for row in (*trade.subtotals, *trade.parts) if kept[row]]
+            elif kept[trade.parts].any() or (by_team and trade.complete):
+                totals += [row for row in (trade.total, *trade.subtotals) if kept[row]]
+        for rows, stays, goes in ((parts, "total", "team"), (totals, "team rows", "total")):
+            if rows:
+                first = min(rows)
+                who = "" if self.names is None else f" ({self.names[first]})"
+                notes.append(
+                    f"A traded player's season was counted once, by his {stays}. Left out {len(rows):,} {goes} "
+                    f"row{'s' * (len(rows) > 1)}, starting at row {self.table.rows[first]}{who}."
+                )
+                kept[rows] = False
+        return kept

@@ -1,7 +1,7 @@
 """The caller's own frames, on the way in and on the way out."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def as_kind(frame: pl.DataFrame, frame_kind: str) -> Any:
 def open_frame(data: Any) -> tuple[Table | Lazy, str]:
     """The table, and the kind of frame in which answers go back."""
     if isinstance(data, pl.DataFrame):
-        return Table(Header(data.columns), _by_place(data.columns, data.to_series), _count(len(data))), "polars"
+        return _table(data.columns, data.to_series, len(data)), "polars"
     if isinstance(data, pl.LazyFrame):
         return open_lazy(data, pl), "polars"
     if isinstance(data, Mapping):
@@ -35,8 +35,7 @@ def open_frame(data: Any) -> tuple[Table | Lazy, str]:
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         return _from_pandas(data), "pandas"
     if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.Table | arrow.RecordBatch):
-        get = _by_place(data.column_names, lambda i: _series(data.column_names[i], data.column(i)))
-        return Table(Header(data.column_names), get, _count(len(data))), "pyarrow"
+        return _table(data.column_names, lambda i: _series(data.column_names[i], data[i]), len(data)), "pyarrow"
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         return from_records(data), "polars"
     import narwhals as nw
@@ -60,20 +59,16 @@ def open_lazy(frame: Any, lib: Any) -> Lazy:
     return Lazy(Header(names), lib, lambda _: frame, lambda: Table.of(collect(frame)), 1 if lib is pl else None)
 
 
-def from_records(records: list[Mapping[Any, Any]]) -> Table:
-    names = dict.fromkeys(name for record in records for name in record)
-    get = _by_place([str(name) for name in names], lambda i: _series(str(keys[i]), [r.get(keys[i]) for r in records]))
-    keys = list(names)
-    return Table(Header([str(name) for name in names]), get, _count(len(records)))
+def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    names = [str(key) for key in keys]
+    return _table(names, lambda i: _series(names[i], [record.get(keys[i]) for record in records]), len(records))
 
 
-def _count(height: int) -> Any:
-    return np.arange(1, height + 1)
-
-
-def _by_place(written: list[str], get: Any, over: tuple[str, ...] = ()) -> Any:
-    places = {name: i for i, name in enumerate(Header(written, over).names)}
-    return lambda name: get(places[name])
+def _table(written: Sequence[str], get: Callable[[int], pl.Series], height: int, over: Sequence[str] = ()) -> Table:
+    header = Header(written, over)
+    places = {name: i for i, name in enumerate(header.names)}
+    return Table(header, lambda name: get(places[name]), np.arange(1, height + 1))
 
 
 def _from_columns(data: Mapping[Any, Any]) -> Table:
@@ -87,8 +82,7 @@ def _from_columns(data: Mapping[Any, Any]) -> Table:
             raise DataError(
                 f"{name} has {len(column):,} values but {names[0]} has {len(columns[0]):,}. Make them the same length."
             )
-    get = _by_place(names, lambda i: _series(names[i], columns[i]))
-    return Table(Header(names), get, _count(len(columns[0]) if columns else 0))
+    return _table(names, lambda i: _series(names[i], columns[i]), len(columns[0]) if columns else 0)
 
 
 def _from_pandas(data: Any) -> Table:
@@ -102,7 +96,7 @@ def _from_pandas(data: Any) -> Table:
         values = data.index.get_level_values(index[i]).to_series() if i < len(index) else data.iloc[:, i - len(index)]
         return _series(names[i], values)
 
-    return Table(Header(names, over), _by_place(names, get, over), _count(len(data)))
+    return _table(names, get, len(data), over)
 
 
 def _series(name: str, values: Any) -> pl.Series:

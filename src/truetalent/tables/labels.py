@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,19 +16,27 @@ _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 _DECIMAL = r"^-?(0|[1-9][0-9]{0,8})?(\.[0-9]+)?$"
 
 
-def read_labels(column: pl.Series, untyped: bool) -> pl.Series:
+class Labelled(NamedTuple):
+    cells: pl.Series
+    words: pl.Series = pl.Series(dtype=pl.String)  # the distinct ones, if they are text
+
+
+def read_labels(column: pl.Series, untyped: bool) -> Labelled:
     """Labels with null for blanks. A frame's keep their type; a text file's become numbers or dates if all are."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
         raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
     if column.dtype.is_float():
-        return column.fill_nan(None)
+        return Labelled(column.fill_nan(None))
     if not is_words(column):
-        return column
+        return Labelled(column)
     distinct = column.drop_nulls().unique().cast(pl.String)
     tidy = trimmed(distinct)
     if untyped:
         tidy = _typed(tidy_text(tidy))
-    return respelt(column, distinct, tidy)
+    cells = respelt(column, distinct, tidy)
+    if tidy.dtype != pl.String:
+        return Labelled(cells)
+    return Labelled(cells, tidy if cells is column else tidy.drop_nulls().unique())
 
 
 def respelt(column: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
@@ -107,10 +115,19 @@ def spelt_as(labels: pl.Series, known: pl.Series | Sequence[Any]) -> pl.Series:
     return matched.zip_with(at >= 0, labels)
 
 
+def ranked(column: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each cell's place among the sorted distinct values, or -1 for a blank; and those values."""
+    if column.dtype == pl.Null:
+        return np.full(len(column), -1), column.clear()
+    levels = column.drop_nulls().unique().sort()
+    places = column.replace_strict(levels, pl.Series(np.arange(len(levels))), default=-1, return_dtype=pl.Int64)
+    return places.to_numpy().astype(np.intp) if len(levels) else np.full(len(column), -1), levels
+
+
 def codes(columns: Sequence[pl.Series], height: int) -> Ints:
     """A number from 0 up for each distinct row of these columns, in sorted order; a blank is a value like any other."""
     found = np.zeros(height, np.intp)
     for i, column in enumerate(columns):
-        ranks = column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+        ranks = ranked(column.cast(pl.String) if is_words(column) else column)[0] + 1
         found = np.unique(found * (height + 1) + ranks, return_inverse=True)[1] if i else ranks
     return found - found.min() if height else found

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import polars as pl
@@ -54,7 +54,7 @@ class Layout:
             return ""
         wordy = place in self.numeric and not _NUMBER.match(opening) and opening.lower() not in _BLANKS
         if alone:
-            return "note" * bool(wordy or len(cells) == 1 or _REMARK.match(opening) or opening.count(" ") > 3)
+            return "note" * bool(wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3)
         return "note" * bool(_REMARK.match(opening) and len(filled) < width)
 
 
@@ -72,7 +72,7 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
     usual = max(counts, key=lambda count: (counts[count] * count * count, count))
     wide = [at for at in rows if 2 * filled[at] >= usual and filled[at] >= min(2, usual)]
     numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:20]])
-    above = []
+    above: list[int] = []
     for at in wide:
         cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and cell.lower() not in _BLANKS]
         if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
@@ -86,18 +86,19 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
 
     full = next(at for at in wide if filled[at] >= 0.8 * usual)
     row = max(above, key=merit, default=full)
-    if filled[row] < 0.8 * usual and full > row and len(rows[row]) < len(rows[full]) and at_most_words(rows[full]):
+    if filled[row] < 0.8 * usual and full > row and len(rows[row]) < len(rows[full]) and _all_words(rows[full]):
         row = full
     over = rows.get(row - 1, [])
     if not any(over[1:]):
         return Layout(row, Header(rows[row]), [rows[row]], numeric)
     spans = over + [""] * (len(rows[row]) - len(over))
     if not any(a and a == b for a, b in pairwise(over)):  # merged cells, whose text stands only in the first
-        spans = list(accumulate(spans, lambda before, cell: cell or before))
+        for i in range(1, len(spans)):
+            spans[i] = spans[i] or spans[i - 1]
     return Layout(row, Header(rows[row], spans), [rows[row], over], numeric)
 
 
-def at_most_words(cells: list[str]) -> bool:
+def _all_words(cells: list[str]) -> bool:
     return not any(_NUMBER.match(cell) for cell in cells)
 
 

@@ -1,7 +1,7 @@
 """A table whose rows are in memory, and one that an engine still holds."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -32,7 +32,17 @@ class Table:
     def __post_init__(self) -> None:
         self.column = cache(lambda name: self.get(name).alias(name))
         self.numbers: Callable[[str], Reading] = cache(lambda name: read_cells(self.column(name), lambda: self.mark))
-        self.labels: Callable[[str], pl.Series] = cache(lambda name: read_labels(self.column(name), self.untyped))
+        self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
+
+    def labels(self, name: str) -> pl.Series:
+        return self._labels(name).cells
+
+    def distinct(self, name: str) -> pl.Series:
+        """The different labels of a column of text; none if they are numbers or dates."""
+        return self._labels(name).words
+
+    def having(self, name: str, column: pl.Series) -> "Table":
+        return replace(self, get=lambda other: column if other == name else self.column(other))
 
     @classmethod
     def of(cls, frame: pl.DataFrame, untyped: bool = False, separator: str = "") -> "Table":

@@ -1,0 +1,234 @@
+"""Filtering, checking and adding up inside a lazy engine, so that only a row for each entity comes back.
+
+The engine only tells plainly good rows from the rest. Those are explained, or refused, by the checks in memory.
+"""
+
+import operator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.errors import DataError
+from truetalent.inputs.checks import MOST_COUNT, MOST_VALUE, is_percent, scale_note
+from truetalent.inputs.columns import InMemory
+from truetalent.inputs.pushing import engine_for, passing
+from truetalent.inputs.records import Plan, records_of
+from truetalent.inputs.request import Known
+from truetalent.inputs.rows import blanks_note, undecided_note
+from truetalent.inputs.sums import Cells, Sums, merged
+from truetalent.language.frames import DATE, NotPushableError, columns_of
+from truetalent.language.graph import COLUMN
+from truetalent.tables.cells import is_words
+from truetalent.tables.entities import Entities
+from truetalent.tables.labels import spelt_as
+from truetalent.tables.names import identifies
+from truetalent.tables.roles import Roles
+from truetalent.tables.summaries import CERTAIN, SUMMARY_WORDS
+from truetalent.tables.table import ROW, Lazy, Table, collect
+from truetalent.tables.trades import TOTAL_TEAMS
+
+# Up to this many rows, a label such as Total sends the table to memory. Past it, the engine is asked for evidence.
+FEW_ROWS = 5_000_000
+_EXAMPLES = 10_000
+
+
+class PushedSums:
+    """Raises NotPushableError or EngineError where the table has to be read in memory."""
+
+    def __init__(self, plan: Plan, lazy: Lazy) -> None:
+        self.plan, self.lazy, self.lib, self.counted = plan, lazy, lazy.lib, plan.counted
+        self.request, self.roles, self.notes = plan.request, Roles(lazy.header.names), list(lazy.notes)
+        labels = self.request.label_columns
+        ids = {name: column for name in labels if (column := self.roles.id_of(name))}
+        self.names = list(dict.fromkeys([*self.request.columns, *self.roles.watched(labels), *ids.values()]))
+        self.engine = engine = engine_for(lazy, self.request, self.names)
+        self.keys = {name: self.lib.col(name) for name in dict.fromkeys([*labels, *self._ids(ids)])}
+        for text, node in self.request.labels.items():
+            if node.op is not COLUMN:
+                if engine.translator.is_text(node) or engine.translator.value(node).kind == DATE or not node.rowwise:
+                    raise NotPushableError
+                self.keys[text] = engine.translator.value(node).expr
+        self.frame = engine.frame
+        self.undecided = self.lib.lit(False)
+        if self.request.where:
+            passed = passing(engine, lazy, self.request)
+            self.wanted, self.undecided = passed.fill_null(True), passed.is_null()
+            self.frame = self.frame.filter(self.wanted)
+        self.values = {key: engine.translator.number(node) for key, node in self.request.numbers.items()}
+        self._formulas()
+
+    def _ids(self, ids: dict[str, str]) -> list[str]:
+        sample, found = self.engine.sample, []
+        for name, column in ids.items():
+            if is_words(sample.labels(name)) and identifies(sample.labels(column), sample.labels(name)):
+                if column.lower() == "id" and sample.labels(column).is_unique().all():
+                    raise NotPushableError  # it may yet prove to number the rows
+                found.append(column)
+        return found
+
+    def _formulas(self) -> None:
+        """y, n and x for each row, and whether the row is blank or plainly good."""
+        lib, counted, plan = self.lib, self.counted, self.plan
+        a, b = self.values[plan.outcome], self.values[plan.size]
+        if counted.rate or counted.weight:
+            a = self.values[plan.outcome] = lib.when((b == 0) & a.is_null()).then(0.0).otherwise(a)
+        y, n, self.centre = a, b, 0.0
+        if counted.value:
+            good = (a.abs() <= MOST_VALUE) & b.is_between(MOST_VALUE**-0.5 if counted.se else 0, MOST_VALUE)
+            n = 1 / (b * b) if counted.se else b
+            # Squares are taken about a typical value, so that they do not cancel.
+            typical = InMemory(self.engine.sample).numbers(plan.nodes[0])
+            self.centre = float(typical.filter(typical.is_finite()).median() or 0)  # type: ignore[arg-type]
+            y = n * (a - self.centre)
+        elif counted.count:
+            good = _whole(a) & b.is_between(0, MOST_VALUE) & ((b > 0) | (a == 0))
+        elif counted.rate:
+            scale = 100 if self._is_percent(a, b) else 1
+            good, y = a.is_between(0, scale) & _whole(b), (a * b / scale + 0.5).floor()
+        elif counted.failures:
+            good, n = _whole(a) & _whole(b), a + b
+        else:
+            good = (a >= 0) & (a <= b) & (a.floor() == a) & _whole(b)
+        self.terms = {text: self.values[key] for text, key in plan.numbers.items()}
+        self.good = reduce(operator.and_, [term.is_finite() for term in self.terms.values()], good & ~self.undecided)
+        self.good = self.good.fill_null(False)
+        self.y, self.n = y, n
+
+    def _is_percent(self, rate: Any, trials: Any) -> bool:
+        frame = self.frame.filter(~self.undecided & (rate > 0) & (trials > 0)).select(a=rate, b=trials)
+        seen = collect(frame.head(_EXAMPLES))
+        if not (seen["a"] > 1).any():
+            seen = pl.concat([collect(frame.filter(self.lib.col("a") > 1).head(_EXAMPLES // 2)), seen])
+        percent = is_percent(self.counted, seen["a"].to_numpy(), seen["b"].to_numpy())
+        self.counted = replace(self.counted, percent=percent)
+        self.notes.append(scale_note(self.counted, percent))
+        return percent
+
+    def sums(self, labels: list[str], known: Known | None) -> Sums:
+        groups = self._added(self.frame)
+        height = int(groups["\0height"].sum())
+        if not height:
+            records_of(self.plan, self.engine.sample)  # refuses, and says why
+            raise NotPushableError
+        table = Table.of(groups, self.lazy.untyped)
+        entities = Entities(table, self.request.label_columns, self.request.columns)
+        if groups["\0doubt"].sum() or entities.suspect:
+            self._settle_doubt(entities, height)
+        if groups["\0good"].sum() < height:
+            self._explain(height)
+            groups = self._added(self.frame.filter(self.good))
+            table = Table.of(groups, self.lazy.untyped)
+            entities = Entities(table, self.request.label_columns, self.request.columns)
+        self.notes += entities.notes
+        found = []
+        for text, node in self.request.labels.items():
+            column = (
+                entities.apart(node.label, (known or {}).get(text), self.notes) if node.op is COLUMN else groups[text]
+            )
+            found.append((spelt_as(column, known[text]) if known and text in known else column).alias(text))
+        keys, groups = self._named(pl.DataFrame(found), groups)
+        return merged(self._cells(keys, groups), self.counted, self.plan.entity, labels, self.plan.terms, self.notes)
+
+    def _added(self, frame: Any) -> pl.DataFrame:
+        lib, y, n = self.lib, self.y, self.n
+        parts = {"y": y, "n": n, "rows": (n > 0).cast(lib.Int32), "n_squared": n * n}
+        parts |= {"squares": y * y / lib.when(n > 0).then(n).otherwise(1.0)}
+        parts |= {"good": self.good.cast(lib.Int32), "doubt": self._doubtful().cast(lib.Int32)}
+        for i, term in enumerate(self.terms.values()):
+            parts |= {f"weighted{i}": term * n, f"plain{i}": term}
+        keys = {f"key{i}": expr for i, expr in enumerate(self.keys.values())}
+        added = frame.select(**keys, **parts).group_by(*keys).agg(lib.col(*parts).sum(), height=lib.len())
+        names = dict(zip(keys, self.keys, strict=True))
+        sums = pl.exclude(*keys).cast(pl.Float64).name.prefix("\0")
+        return collect(added).select(*keys, sums).rename(names)
+
+    def _doubtful(self) -> Any:
+        """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
+        flags = [~self.lib.col(self.lazy.spare).is_null()] if self.lazy.spare else []
+        for name in self.roles.watched(self.request.label_columns):
+            if name not in self.keys and len(self.engine.sample.distinct(name)):
+                flags.append(self._among(name, SUMMARY_WORDS + TOTAL_TEAMS * (name == self.roles.team)))
+        return reduce(operator.or_, flags, self.lib.lit(False))
+
+    def _among(self, name: str, words: list[str]) -> Any:
+        spellings = {spell(word) for word in words for spell in (str.lower, str.upper, str.title, str.capitalize)}
+        return self.lib.col(name).cast(self.lib.String).is_in(sorted(spellings)).fill_null(False)
+
+    def _settle_doubt(self, entities: Entities, height: int) -> None:
+        """Go on only if the table is large and its doubtful rows prove ordinary: a team called TOT, a shop Total."""
+        if height <= FEW_ROWS:
+            raise NotPushableError
+        trials = entities.table.column("\0n")
+        for name, word in entities.candidates:
+            share = trials.filter(entities.table.labels(name).cast(pl.String) == word).sum()
+            if (
+                float(share) > 0.3 * float(trials.sum()) or pl.Series([word]).str.contains(CERTAIN)[0]
+            ):  # a true total holds half of all trials
+                raise NotPushableError
+        team, whole = self.roles.team, self.lazy.scan(())
+        doubtful = self._doubtful() | self._among(team, TOTAL_TEAMS) if team in self.keys and team else self._doubtful()
+        who = self.roles.person or self.request.label_columns[0]
+        examples = collect(whole.filter(doubtful).head(_EXAMPLES))
+        if self.lazy.spare and examples[self.lazy.spare].is_not_null().any():
+            raise NotPushableError
+        if len(people := examples[who].drop_nulls().unique().sort().head(200)):
+            theirs = self.lazy.table(whole.filter(self.lib.col(who).is_in(people.to_list())).head(FEW_ROWS))
+            again = Entities(theirs, self.request.label_columns, self.request.columns)
+            if not again.counted_once(np.ones(len(theirs.rows), bool), []).all():
+                raise NotPushableError
+
+    def _explain(self, height: int) -> None:
+        """Note the rows that are blank, and refuse the first that is impossible."""
+        lib, translator = self.lib, self.engine.translator
+        inputs = {name: translator.blank(name) for name in columns_of(self.request.numbers.values())}
+        unknown = reduce(operator.or_, [value.is_null() for value in self.values.values()])
+        blank = ~self.undecided & unknown & reduce(operator.or_, inputs.values(), lib.lit(False))
+        bad = ~self.good & ~blank & ~self.undecided
+        flags = [bad, self.undecided, blank, *(blank & null for null in inputs.values())]
+        counts = self.frame.with_columns(**{f"flag {i}": flag.cast(lib.Int64) for i, flag in enumerate(flags)})
+        totals = collect(counts.select(lib.col(*(f"flag {i}" for i in range(len(flags)))).sum()))
+        wrong, undecided, blanks, *by_column = map(int, totals.row(0))
+        if wrong:
+            frame = self.lazy.numbered(self.engine.frame).filter(bad & self.wanted if self.request.where else bad)
+            examples = frame.select(*self.names, *[ROW] * (self.lazy.first_row is not None)).head(1)
+            if height > FEW_ROWS and not self.counted.rate:  # one row cannot show the scale of a rate
+                table = self.lazy.table(examples)
+                records_of(self.plan, table if self.lazy.first_row else replace(table, rows=table.rows * 0))
+            raise NotPushableError
+        if undecided:
+            self.notes.append(undecided_note(undecided))
+        if blanks:
+            self.notes.append(
+                blanks_note(blanks, height - undecided, dict(zip(inputs, by_column, strict=True)), [*inputs])
+            )
+
+    def _named(self, keys: pl.DataFrame, groups: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Without the groups that have a blank label."""
+        heights = groups["\0height"]
+        blanks = {column.name: int(heights.filter(column.is_null()).sum()) for column in keys}
+        if any(blanks.values()):
+            named = reduce(operator.and_, [column.is_not_null() for column in keys])
+            self.notes.append(blanks_note(int(heights.filter(~named).sum()), int(heights.sum()), blanks, []))
+            keys, groups = keys.filter(named), groups.filter(named)
+        if not len(keys):
+            raise DataError(" ".join(["No row is left to use.", *self.notes]))
+        return keys, groups
+
+    def _cells(self, keys: pl.DataFrame, groups: pl.DataFrame) -> Cells:
+        part = {column.name[1:]: column.to_numpy() for column in groups if column.name.startswith("\0")}
+        y, n, rows, height = part["y"], part["n"], part["rows"], part["height"]
+        x = np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
+        within = part["squares"] - x * y
+        within[within <= 1e-13 * part["squares"]] = 0  # rounding error, where an entity's rows are all alike
+        means = {
+            term: np.divide(part[f"weighted{i}"], n, out=part[f"plain{i}"] / height, where=n > 0)
+            for i, term in enumerate(self.terms)
+        }
+        return Cells(keys, y, n, x + self.centre, rows, within, part["n_squared"], height, means)
+
+
+def _whole(x: Any) -> Any:
+    return x.is_between(0, MOST_COUNT) & (x.floor() == x)

@@ -1,0 +1,84 @@
+"""One player, one name: marks and ids come off names, and an id keeps namesakes apart."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from truetalent.errors import listed
+from truetalent.tables.labels import label_text, positions, respelt
+from truetalent.tables.roles import NAME, PLAYER, TEAM, plays
+
+_MARKS = r"\s*[*#+†‡]+$"
+_WITH_ID = r"^([^\\]+)\\([^\\\s]+)$"
+# Two to five words, the last a surname or Jr.: not C#, Disney+, Apple TV+ or Galaxy S24+.
+_PROPER_NAME = r"^\p{Lu}[\p{L}.'’-]*(\s[\p{L}.'’&()-]+){0,3}\s(\p{L}[\p{L}'’-]*\p{Ll}\.?|II+|IV|[0-9]+ers)$"
+
+
+class Cleaned(NamedTuple):
+    names: pl.Series
+    ids: pl.Series | None
+    notes: list[str]
+
+
+def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
+    """A column of players or teams without its marks and \\ids, or None if it has neither."""
+    title, is_player = column.name, plays(PLAYER, column.name)
+    if not (is_player or plays(NAME, title) or plays(TEAM, title)) or not distinct.str.contains(r"[*#+†‡]$|\\").any():
+        return None
+    notes, names, ids = [], distinct, None
+    left, right = (distinct.str.extract(_WITH_ID, side) for side in (1, 2))
+    bare = left.str.replace(_MARKS, "").drop_nulls()
+    if 2 * len(bare) > len(distinct) and (is_player or _are_proper(bare)):
+        names, ids = left.fill_null(distinct), respelt(column, distinct, right)
+        notes.append(
+            f"In {title}, a cell such as {distinct.filter(left.is_not_null())[0]} was read as a name and an id."
+        )
+    bare = names.str.replace(_MARKS, "")
+    marked = (bare != names) & (bare != "")
+    if marked.any() and (is_player or (_are_proper(bare) and _are_proper(bare.filter(marked)))):
+        examples = names.filter(marked).sort()
+        notes.append(
+            f"Marks were taken off the end of {_count(len(examples), 'name')} in {title}, as in {examples[0]}."
+        )
+        names = bare.zip_with(marked, names)
+    return Cleaned(respelt(column, distinct, names), ids, notes) if notes else None
+
+
+def _are_proper(names: pl.Series) -> bool:
+    return names.str.contains(_PROPER_NAME).sum() >= 0.75 * len(names)
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def identifies(ids: pl.Series, names: pl.Series) -> bool:
+    """Whether these are the ids of the names, as against those of games or of rows."""
+    pairs = pl.DataFrame({"name": names, "id": ids}).drop_nulls().unique()
+    count, people = len(pairs), pairs["name"].n_unique()
+    if pairs["id"].n_unique() < 0.9 * count or not count:
+        return False
+    shared = pairs.filter(pl.col("name").is_duplicated())["name"].n_unique()
+    if ids.name.lower() != "id":
+        return 2 * shared <= people or people == 1
+    counter = (ids.dtype.is_integer() and (ids.diff().drop_nulls() == 1).mean()) or 0
+    return float(counter) < 0.8 and shared <= max(0.1 * people, people >= 3)  # type: ignore[arg-type]
+
+
+def told_apart(names: pl.Series, ids: pl.Series, known: pl.Series | Sequence[Any] | None) -> tuple[pl.Series, str]:
+    """Names, with the id in brackets after any that two ids share, here or among the known labels; and a note."""
+    pairs = pl.DataFrame({"name": names.cast(pl.String), "id": ids}).drop_nulls().unique()
+    shared = pairs["name"].is_duplicated()
+    if known is not None:
+        shared |= pl.Series(positions(_with_id(pairs["name"], pairs["id"]), known) >= 0)
+    if not shared.any():
+        return names, ""
+    twice = pairs["name"].filter(shared).unique().sort()
+    text = names.cast(pl.String)
+    note = f"{ids.name} tells apart those who share a name, and is shown after it: {listed(twice, most=5)}."
+    return _with_id(text, ids).zip_with(text.is_in(twice.implode()) & ids.is_not_null(), text).alias(names.name), note
+
+
+def _with_id(names: pl.Series, ids: pl.Series) -> pl.Series:
+    return names + " (" + label_text(ids) + ")"

@@ -1,0 +1,105 @@
+"""A traded player's total beside his team rows. The numbers must prove it, since TOT is also Tottenham."""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+
+# What sites write in the team column. The first kind can mean nothing else.
+COUNTED_TEAMS = [f"{n}{teams}" for n in range(2, 10) for teams in ("tm", " tms", " teams", " clubs", " squads")]
+TOTAL_TEAMS = [*COUNTED_TEAMS, "tot", "total", "- - -", "---", "multi", "multiple"]
+
+_NEAREST = 8  # rows among which a total's parts are sought, when his other rows do not all add up to it
+_LONGEST = 200  # rows of one player in one season; more are games, not teams
+
+
+class Trade(NamedTuple):
+    total: int
+    subtotals: list[int]  # such as one league's part of the season
+    parts: list[int]
+    complete: bool  # whether the parts are all there
+
+
+class Lines(NamedTuple):
+    """The rows of players who have a total and some other row in the same season."""
+
+    group: Ints  # the player and season
+    total: Bools
+    measures: Floats  # rows by numeric columns, 0 for a blank
+    games: Bools  # which measures count games
+    certain: bool  # whether something besides the numbers shows that these are totals
+    one_season: bool  # whether a group is known to be a single season
+
+
+def find_trades(lines: Lines) -> list[Trade]:
+    order = np.argsort(lines.group, kind="stable")
+    groups = [g for g in np.split(order, np.flatnonzero(np.diff(lines.group[order])) + 1) if len(g) <= _LONGEST]
+    found: list[Trade] = []
+    unmatched: list[Trade] = []
+    for rows in groups:
+        totals, free = (rows[mask].tolist() for mask in (lines.total[rows], ~lines.total[rows]))
+        totals.sort(key=lambda row: -_size(lines, row))
+        own: list[Trade] = []
+        spare = []
+        for total in totals:
+            if parts := _parts(lines, total, free):
+                own.append(Trade(total, [], parts, True))
+                free = [row for row in free if row not in parts]
+            elif whole := next((trade for trade in own if _parts(lines, total, trade.parts)), None):
+                whole.subtotals.append(total)
+            else:
+                spare.append(total)
+        found += own
+        if spare and not own:
+            unmatched.append(Trade(spare[0], spare[1:], free, False))
+    against = sum(len(trade.parts) > 1 for trade in unmatched)
+    if not lines.certain and len(found) < max(1, against):
+        return []
+    counts = _counts(lines, found)
+    return found + [trade for trade in unmatched if _covers(lines, trade, counts)]
+
+
+def _size(lines: Lines, row: int) -> float:
+    return float(lines.measures[row, lines.games if lines.games.any() else slice(None)].sum())
+
+
+def _parts(lines: Lines, total: int, rows: list[int]) -> list[int]:
+    """Those of the rows that make up the total: all of them if they do, or else the best choice of the nearest."""
+    if len(rows) < 2:
+        return []
+    if _evidence(lines, total, rows, np.ones((1, len(rows)), bool))[0]:
+        return rows
+    near = sorted(sorted(rows, key=lambda row: abs(row - total))[:_NEAREST])
+    choices = np.array(list(product([True, False], repeat=len(near))))
+    choices = choices[choices.sum(1) > 1]
+    best = (evidence := _evidence(lines, total, near, choices)).argmax()
+    return np.array(near)[choices[best]].tolist() if evidence[best] > 1 else []
+
+
+def _evidence(lines: Lines, total: int, rows: list[int], choices: Bools) -> Ints:
+    """For each choice of rows, the columns that add up to the total's; 0 unless nearly all the rest are averages."""
+    whole, parts = lines.measures[total], lines.measures[rows]
+    gap = abs(choices @ parts - whole)
+    added = (gap < 1e-6) & (whole > 0)
+    chosen = choices[:, :, None]
+    between = (np.where(chosen, parts, np.inf).min(1) <= whole) & (whole <= np.where(chosen, parts, -np.inf).max(1))
+    rounded = gap <= np.where(whole % 1 > 0, 0.11, 0.002 * whole)
+    telling = (added.sum(1) > 1) | (added & (lines.games | (whole >= 30))).any(1)
+    return added.sum(1) * (telling & ((rounded | between).mean(1) >= 0.8))  # type: ignore[no-any-return]
+
+
+def _counts(lines: Lines, trades: list[Trade]) -> Bools:
+    """The columns that are added up, as against averaged."""
+    if not trades:
+        return lines.games if lines.games.any() else np.all((lines.measures % 1 == 0) & (lines.measures >= 0), 0)
+    added = [abs(lines.measures[t.parts].sum(0) - lines.measures[t.total]) < 1e-6 for t in trades]
+    return (np.mean(added, 0) >= 0.9) & np.all(lines.measures >= 0, 0)  # type: ignore[no-any-return]
+
+
+def _covers(lines: Lines, trade: Trade, counts: Bools) -> bool:
+    """Whether a total has only some of its parts, as in a table cut off at a minimum."""
+    whole = lines.measures[trade.total, counts]
+    fits = np.all(lines.measures[trade.parts][:, counts].sum(0) <= whole + 1e-6)
+    return bool(lines.one_season and fits and np.all(lines.measures[trade.subtotals][:, counts] <= whole))
