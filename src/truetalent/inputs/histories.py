@@ -15,8 +15,8 @@ from truetalent.engine.tracking.ledger import Ledger, Term, extremes
 from truetalent.errors import DataError, Error
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.records import Records, read_records
-from truetalent.inputs.request import Known, parse
-from truetalent.inputs.rows import Rows, fetch, quoted
+from truetalent.inputs.request import Known, parse, quoted
+from truetalent.inputs.rows import Rows, fetch
 from truetalent.tables.dates import as_dates, day_number
 from truetalent.tables.labels import label_text, positions, spelt_as
 from truetalent.tables.source import Source
@@ -173,7 +173,7 @@ class Reading:
         self, source: Source, where: str | None, earlier: Ledger | None = None
     ) -> tuple["Reading", Ledger, Records]:
         labels, numbers = [self.season] if self.season else [], [self.time, *filter(None, [self.age])]
-        known = earlier and self._known(earlier)
+        known = self._known(earlier) if earlier else None
         terms = [*self.adjust, *self.toward]
         records = read_records(source, self.counted, self.entity, labels, numbers, terms, where, (), True, known)
         ledger, entities = ledger_of(
@@ -183,7 +183,7 @@ class Reading:
             age=self.age,
             adjust=self.adjust,
             toward=self.toward,
-            earlier=earlier and (earlier, self.entities),
+            earlier=(earlier, self.entities) if earlier else None,
         )
         return replace(self, counted=records.counted, entities=entities), ledger, records
 

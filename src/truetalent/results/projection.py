@@ -101,8 +101,14 @@ class Projection(Result):
         columns["last_seen"] = times_as_given(course.calendar.last[seen], self.dated)
         if isinstance(tracker := course.run[1], Marcel):
             columns["playing_time"] = tracker.playing_time(course.calendar.ask(seen, course.at))
-        table = self.reading.entities[seen].with_columns(**columns)
-        return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)
+        return self.reading.entities[seen].with_columns(**columns)[self._ranking]
+
+    @property
+    def current(self) -> pl.DataFrame:
+        """The rows of `estimates` for those seen in the last season or year."""
+        course = self.course
+        since = course.calendar.last.max() - course.params["period"]
+        return self.estimates.filter(course.calendar.last[self._seen][self._ranking] > since)
 
     @cached_property
     def past_estimates(self) -> pl.DataFrame:
@@ -216,6 +222,7 @@ class Projection(Result):
         replace  lets rows stand in for all that were absorbed for the same entity and time; otherwise they are refused
         at       by default just after the last new row, or the old `at` if that is later
         """
+        call = {"replace": replace, "at": None if at is None else str(at), "where": where, "sheet": sheet}
         source, course = open_source(data, sheet), self.course
         reading, new, records = self.reading.read(source, where, course.ledger)
         old, partners = course.clashes(new.rows)
@@ -238,6 +245,7 @@ class Projection(Result):
         return dataclasses.replace(
             self,
             notes=list(dict.fromkeys([*self.notes, *records.notes])),
+            call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
             reading=reading,
             course=course,
             skipped=pl.concat(skipped, how="vertical_relaxed"),
@@ -250,6 +258,10 @@ class Projection(Result):
     @cached_property
     def _now(self) -> Estimates:
         return self.course.now(self._seen)
+
+    @cached_property
+    def _ranking(self) -> Ints:
+        return np.argsort(self._now.talent if self.lower_is_better else -self._now.talent, kind="stable")
 
     @cached_property
     def _history(self) -> Estimates:

@@ -26,6 +26,12 @@ class Estimates(NamedTuple):
     def take(self, rows: Any) -> "Estimates":
         return Estimates(*(column[rows] for column in self))
 
+    def calibrated(self, kind: Luck, params: Mapping[str, float]) -> "Estimates":
+        """With variances that match how far later samples really fell from their estimates."""
+        unit = kind.variance(self.talent)
+        variance = params["doubt"] * self.variance + params["least_doubt"] * unit
+        return self._replace(variance=np.minimum(variance, 0.9 * unit) if kind.extra else variance)
+
     def in_context(self, kind: Luck) -> tuple[Floats, Floats]:
         """The mean and variance of the rate in each row's own conditions."""
         if not self.context.any():

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.tracking.base import Columns, heads
@@ -75,7 +77,7 @@ class Calendar:
     def _debuts(self) -> Ints:
         """Newcomers' first rows, or everyone's where nobody came after the opening."""
         late = np.isfinite(self.first) & (self.first >= self.first.min() + self.params["period"] / 2)
-        return self._row_at(self.first)[late if late.any() else np.isfinite(self.first)]
+        return np.compress(late if late.any() else np.isfinite(self.first), self._row_at(self.first))
 
     def _seasons(self, time: Floats) -> tuple[Ints, Floats]:
         """Each time's season, and when that began. A season yields to the next halfway through the break."""
@@ -95,12 +97,12 @@ class Calendar:
         began = starts[-1] + spacing * (1 + (time - turn) // spacing)
         return np.where(ahead, len(self.ledger.levels["season"]), codes[own]), np.where(ahead, began, starts[own])
 
-    def ask(self, entity: Ints, time: Floats | float) -> dict[str, Floats | Ints]:
+    def ask(self, entity: Ints, time: Floats | float) -> dict[str, NDArray[Any]]:
         """Rows with no result, each with its entity's latest terms. An unseen entity is an average newcomer."""
         rows, time = self.rows, np.broadcast_to(time, len(entity)).astype(np.float64)
         latest = self._latest[np.minimum(entity, len(self._latest) - 1)]
         seen, none = latest >= 0, np.zeros(len(entity))
-        asked: dict[str, Floats | Ints] = {"entity": entity, "time": time, "y": none, "n": none, "played": none}
+        asked: dict[str, NDArray[Any]] = {"entity": entity, "time": time, "y": none, "n": none, "played": none}
         passed = time - rows["time"][latest]
         if "season" in rows:
             asked["season"], began = self._seasons(time)

@@ -104,7 +104,7 @@ class Course:
                 scores = sheet[f"{term.name}_effect"] + (
                     0 if names else self.params[term.name] * sheet[f"{term.name}_x"]
                 )
-                levels: list[str | None] = [names[value] if names else f"{value:.0f}" for value in values]
+                levels: list[str | None] = [names[int(value)] if names else f"{value:.0f}" for value in values]
             else:
                 scores, levels = np.array([self.params[term.name]]), [None]
             effects = kind.unlink(kind.link(sheet["league"]) + scores) - sheet["league"]

@@ -48,7 +48,7 @@ def _parse(formulas: tuple[tuple[str, str], ...], columns: Collection[str]) -> M
     written = dict(formulas)
     parameters = [name for name in reached(written, written) if name not in written and name not in columns]
     # A model must have a likelihood that uses each of its parameters. This one is never evaluated.
-    lines = [line_of(*pair) for pair in formulas] + [f"y ~ Normal({' + '.join(parameters)}, 1)"]
+    lines = [line_of(*pair) for pair in formulas] + [f"y ~ Normal({' + '.join(['0', *parameters])}, 1)"]
     return parse_model("\n".join(lines), Names(columns)).definitions
 
 

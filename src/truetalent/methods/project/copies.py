@@ -21,14 +21,14 @@ class Bins:
     def __init__(self, sheet: Sheet, kind: Luck, width: float, most: int) -> None:
         self.sheet, self.kind = sheet, kind
         self.firsts = _firsts(sheet, width)
-        self.n = self.total(sheet["n"])
-        keep = self.n > 0
+        keep = np.add.reduceat(sheet["n"], self.firsts) > 0
         if keep.sum() > most:  # whole entities, the same on every call
             entity = np.unique(sheet.rows["entity"][self.firsts], return_inverse=True)[1]
             counts = np.bincount(entity, keep)
             order = np.random.default_rng(0).permutation(len(counts))
             keep &= np.isin(entity, order[: np.searchsorted(np.cumsum(counts[order]), most) + 1])
         self.kept = np.flatnonzero(keep)
+        self.n = self.total(sheet["n"])
 
     @classmethod
     def finest(cls, sheet: Sheet, kind: Luck, period: float, enough: int) -> "Bins":
@@ -41,15 +41,10 @@ class Bins:
         return cls(sheet, kind, widths[0], 3 * enough)
 
     def total(self, x: Floats) -> Floats:
-        return np.add.reduceat(x, self.firsts)
+        return np.add.reduceat(x, self.firsts)[self.kept]
 
     def mean(self, x: Floats) -> Floats:
-        first = self.first(x)
-        if len(self.firsts) == len(x):
-            return first
-        spans = np.diff(self.firsts, append=len(x))
-        away = self.total((x - np.repeat(x[self.firsts], spans)) * self.sheet["n"])  # exact where x is constant
-        return first + away[self.kept] / self.n[self.kept]
+        return self.total(x * self.sheet["n"]) / self.n
 
     def first(self, x: Floats) -> Floats:
         return x[self.firsts[self.kept]]
@@ -59,8 +54,10 @@ class Bins:
             return np.asarray(self.kind.link(self("par")) - self.kind.link(self("level")))
         x = self.sheet[name]
         if name in ("y", "n"):
-            return self.total(x)[self.kept]
-        return self.mean(x) if name in ("time", "par", "level") else self.first(x)
+            return self.total(x)
+        if name == "time":  # exact where a bin has one time, so that it still ties with others
+            return self.first(x) + self.mean(x - np.repeat(x[self.firsts], np.diff(self.firsts, append=len(x))))
+        return self.mean(x) if name in ("par", "level", "cold") else self.first(x)
 
 
 def _firsts(sheet: Sheet, width: float) -> Ints:
@@ -73,8 +70,14 @@ def pooled(sheet: Sheet, width: float) -> Copy:
     """The whole league's rows added up within slots of time."""
     time = sheet["time"]
     slot, _ = moments(np.zeros(len(time), np.intp), np.floor((time - time.min()) / width))
-    y, n, times = (np.bincount(slot, x) for x in (sheet["y"], sheet["n"], sheet["n"] * time))
-    return {"y": y[n > 0], "n": n[n > 0], "time": times[n > 0] / n[n > 0]}.__getitem__
+    n = np.bincount(slot, sheet["n"])
+
+    def column(name: str) -> Floats:
+        summed = name in ("y", "n")
+        totals = np.bincount(slot, sheet[name] if summed else sheet[name] * sheet["n"])[n > 0]
+        return np.asarray(totals if summed else totals / n[n > 0])
+
+    return column
 
 
 def latest(sheet: Sheet, most: int) -> Copy:

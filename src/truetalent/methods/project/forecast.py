@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
 
@@ -10,22 +11,31 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.belief import Belief
 from truetalent.engine.luck import LUCKS
-from truetalent.engine.tracking.base import Columns
+from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.calendar import rhythm
 from truetalent.engine.tracking.course import Course, before
 from truetalent.engine.tracking.decay import Decay
 from truetalent.engine.tracking.drift import Drift
 from truetalent.engine.tracking.ledger import Ledger, in_order
-from truetalent.engine.tracking.marcel import RECIPE
+from truetalent.engine.tracking.marcel import RECIPE, Marcel
+from truetalent.engine.tracking.sheet import Sheet
 from truetalent.errors import DataError, Error, unknown
+from truetalent.methods.project.copies import Bins, Copy, latest, pooled
 from truetalent.methods.project.fitting import Fitting
 from truetalent.methods.project.formulas import Recipe
-from truetalent.methods.project.scales import scales_of
+from truetalent.methods.project.scales import scales_of, successive_noise
+from truetalent.methods.project.widths import calibrate, measure_noise
+from truetalent.progress import task
 
 METHODS = ("auto", "decay", "drift", "marcel")
 MOST_TOWARD_LEVELS = 200
 
-_POSITIVE = ("ballast", "half_life", "_sd", "noise", "period", "step", "few", "spread", "row_trials")
+# Past these sizes more rows move no estimate that matters, so the parameters are fitted on a copy.
+_BINS = 25_000
+_LATENT_BINS = 8_000
+_CONDITION_ROWS = 50_000
+_WIDTHS = ("noise", "doubt", "least_doubt")
+_POSITIVE = ("ballast", "half_life", "_sd", "noise", "period", "step", "few", "spread", "row_trials", "season_rows")
 
 
 class Fitted(NamedTuple):
@@ -58,9 +68,8 @@ def fit_course(
     kind, clock = LUCKS[ledger.luck], rhythm(known, rows)
     scales = clock | scales_of(known, rows, kind, held.get("period", clock["period"]))
     if method == "marcel":
-        params = RECIPE | clock | {"noise": scales["noise"] if kind.name == "normal" else 1.0}
-        _check_names(held, params)
-        return Fitted(_marcel(Course(method, {}, params | held, lower_is_better, ledger, at), rows), None, {}, [])
+        course = Course(method, {}, {}, lower_is_better, ledger, at)
+        return _marcel(course, rows, RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}, held)
     if not np.ptp(rows["time"][rows["n"] > 0]) and "ballast" not in held:
         raise DataError(
             "All rows before `at` are at one time, so there is no telling how well a record predicts the next. "
@@ -70,22 +79,62 @@ def fit_course(
     method = "decay" if method == "auto" else method
     recipe = Recipe(known, scales | {name: held[name] for name in held.keys() & scales}, method, toward)
     fitted = [name for stage in reversed(recipe.stages.values()) for name in stage.priors]
-    names = dict.fromkeys([*fitted, "noise", "doubt", "least_doubt", *scales])
+    names = dict.fromkeys([*fitted, *_WIDTHS, *scales])
     _check_names(held, names)
-    fitting = Fitting(recipe, (Drift if method == "drift" else Decay)(kind, recipe.formulas, {}), rows, held)
-    estimates, tracker = fitting.run()
+    fitting = Fitting(recipe.formulas, scales, held)
+    estimates, tracker = _run(
+        recipe, fitting, (Drift if method == "drift" else Decay)(kind, recipe.formulas, fitting.params), rows
+    )
     course = Course(
         method, recipe.formulas, {name: fitting.params[name] for name in names}, lower_is_better, ledger, at
     )
     return Fitted(course.having(estimates.take(places), tracker), recipe, fitting.spreads, fitting.notes)
 
 
-def _marcel(course: Course, rows: Columns) -> Course:
+def _run(recipe: Recipe, fitting: Fitting, tracker: Decay, rows: Columns) -> tuple[Estimates, Decay]:
+    """The league, the conditions, talent, and then the width of its intervals."""
+    sheet, kind, stages, params = tracker.sheet(rows), tracker.kind, recipe.stages, fitting.params
+    period, counted, latent = params["period"], kind.name != "normal", isinstance(tracker, Drift)
+    with task("Fitting the projection", 3) as advance:
+        league = pooled(sheet, period / 12)
+        swings = successive_noise(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
+        swings /= kind.variance(params["league_mean"]) * (1 if counted else params["noise"])
+        fitting.fit(stages["league"], league, rows, 1 / max(swings, 1))
+        for name in (name for name in ("setting", "levels") if name in stages):
+            fitting.fit(stages[name], latest(sheet, _CONDITION_ROWS), rows)
+        advance()
+        spells = Bins(sheet, kind, period / 6, _BINS)
+        noise = measure_noise(fitting, spells, recipe.ledger.known_luck)
+        stage, bins = stages["talent"], Bins.finest(sheet, kind, period, _LATENT_BINS if latent else _BINS)
+        if latent and counted:
+            params["noise"] = 1.0 if noise else params["noise"]  # in season lines, form takes up any excess
+        elif latent:
+            stage = stage._replace(priors=stage.priors | noise)
+        # A latent talent is fitted against each time's own league, or the league's moves would pass for form.
+        copy: Copy = (lambda name: bins("level" if name == "league" else name)) if latent else bins
+        fitting.fit(stage, copy, rows, 1 / params["noise"] if counted else 1)
+        advance()
+        estimates, after = tracker.follow(sheet)
+        calibrate(fitting, estimates, spells, {} if latent else noise, 1 if latent else params["noise"])
+    return estimates.calibrated(kind, params), replace(after, memory=sheet.remembered())
+
+
+def _marcel(course: Course, rows: Columns, scales: dict[str, float], held: Mapping[str, float]) -> Fitted:
+    """The recipe gives no intervals, so those alone are fitted."""
     if "season" not in rows and (course.ledger.dated or (rows["time"] % 1).any()):
         raise DataError("Marcel works on whole seasons. Give `season`, or a time that is the season's number.")
+    _check_names(held, dict.fromkeys([*scales, *_WIDTHS]))
+    kind, fitting = LUCKS[course.ledger.luck], Fitting({}, scales, held)
+    sheet = Sheet({"context": "0", "par": "0"}, {}, rows)
+    noise = measure_noise(fitting, Bins(sheet, kind, scales["period"] / 6, _BINS), course.ledger.known_luck)
+    estimates = Marcel(kind, fitting.params, course.lower_is_better).follow(rows)
+    calibrate(
+        fitting, estimates, Bins(sheet, kind, np.inf if "season" in rows else 0, _BINS), noise, fitting.params["noise"]
+    )
+    course = replace(course, params=fitting.params)
     if np.isnan(course.now(rows["entity"][:1]).talent).any():
         raise DataError('Marcel needs a finished season before `at`. Give a later `at`, or use method="auto".')
-    return course
+    return Fitted(course, None, {}, fitting.notes)
 
 
 def _checked(name: str, value: object) -> float:

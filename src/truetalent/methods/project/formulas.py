@@ -20,6 +20,10 @@ _LIKELIHOODS = {
 class Prior(NamedTuple):
     text: str
     start: float
+    least: float = 0.0
+
+    def lines(self, name: str) -> list[str]:
+        return [f"{name} ~ {self.text}", *[f"{name} >= {self.least:g}"] * (self.least > 0)]
 
 
 class Stage(NamedTuple):
@@ -27,11 +31,12 @@ class Stage(NamedTuple):
 
     lines: list[str]  # its ~ lines, apart from the priors
     priors: dict[str, Prior]
+    weight: float = 1.0  # of each row
 
 
-def near(mode: float, spread: float) -> Prior:
+def near(mode: float, spread: float, least: float = 0.0) -> Prior:
     """For a positive parameter. A fit climbs to the mode, which a log-normal has at exp(mu - sigma^2)."""
-    return Prior(f"LogNormal({math.log(mode) + spread**2:.4g}, {spread:g})", mode)
+    return Prior(f"LogNormal({math.log(mode) + spread**2:.4g}, {spread:g})", mode, least)
 
 
 def small(sd: float) -> Prior:
@@ -70,17 +75,32 @@ class Recipe:
 
     def _stage(self, mean: str, priors: dict[str, Prior], *lines: str) -> Stage:
         likelihood = "2*y ~ Binomial(2*n, {})" if self.halves else _LIKELIHOODS[self.luck]
-        return Stage([likelihood.format(mean), *lines], priors)
+        return Stage([likelihood.format(mean), *lines], priors, 0.5 if self.halves else 1.0)
 
     def _league(self) -> Stage:
+        period, trials = self.scales["period"], _past("n", half_life="league_half_life")
         self._write(
             "The league's rate, as known before each time; `level` adds that time's own rows, for looking back on it.",
             league_total=f"{_past('y', half_life='league_half_life')} + league_ballast*league_mean",
-            league_trials=f"{_past('n', half_life='league_half_life')} + league_ballast",
-            league="league_total / league_trials",
-            level="(league_total + present(y, time=time)) / (league_trials + present(n, time=time))",
+            league_trials=f"{trials} + league_ballast",
         )
-        return self._stage("league", {"league_half_life": near(self.scales["period"], 1.5)})
+        league = "league_total / league_trials"
+        level = "(league_total + present(y, time=time)) / (league_trials + present(n, time=time))"
+        # It is fitted on twelfths of a period, which cannot tell a very short memory from none.
+        priors = {"league_half_life": near(0.8 * period, 0.6, least=period / 4)}
+        if not self.scales["seasonal"]:
+            self._write(league=league, level=level, cold="0")
+            return self._stage("league", priors)
+        self._write(
+            "A season's first weeks may run cold. That is no loss of talent, so `league` is the rate in mid-season.",
+            early=f"1 / (1 + 10*{_past('played', 'season')}/season_rows) - 1/6",
+            cold="cold_start*early",
+            chill=f"cold_start*{_past('n*early', half_life='league_half_life')} / league_trials",
+            league=self._unlink(f"{self._link(league)} - chill"),
+            level=self._unlink(f"{self._link(level)} - chill + cold"),
+        )
+        priors["cold_start"] = small(0.3 * self.spread)
+        return self._stage(self._unlink(f"{self._link('league')} + cold"), priors)
 
     def _gap(self, expected: str, by: str, half_life: str, ballast: str) -> str:
         """How far a group's record lies above what was expected of it, after ballast, on the link scale."""
@@ -136,7 +156,8 @@ class Recipe:
             experience=f"settled * log1p({_past('n', 'entity')} / (4*few*typical))",
         )
         parts = {"centre_settled": ("settled", 1.0), "centre_founding": ("founding", 2.0), "newcomer": ("newness", 1.0)}
-        parts |= {"centre_usage": ("usage", 0.5), "centre_rust": ("rust", 0.3)}
+        parts |= {"centre_usage": ("usage", 0.5), "centre_usage_bend": ("usage^2", 0.2)}
+        parts["centre_rust"] = ("rust", 0.3)
         if not latent:  # beside a latent talent, it would pass for ageing
             parts["centre_experience"] = ("experience", 0.3)
         if "age" in self.ledger.rows and not latent:
@@ -194,12 +215,12 @@ class Recipe:
         if "age" in self.ledger.rows:
             own |= self._ageing()
             self._write(
-                "Ageing, from the record's mean age to now. It compares no entity with another, so survivors cannot bend it.",
+                "Ageing, from the record's mean age to now. Each is compared with itself, not with other survivors.",
                 then=f"({record('n*years')}\n+ ballast*years) / (tried + ballast)",
                 ageing=f"{age_curve('years')}\n- ({age_curve('then')})",
             )
             score += " + ageing"
-        self._write(score=score, talent=self._unlink("score"), expected=self._unlink("score + context"))
+        self._write(score=score, talent=self._unlink("score"), expected=self._unlink("score + context + cold"))
         return self._stage("expected", own | priors)
 
     def _drift(self, priors: dict[str, Prior]) -> Stage:

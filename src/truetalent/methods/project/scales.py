@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.engine.luck import Luck
 from truetalent.engine.tracking.base import Columns, heads
 from truetalent.engine.tracking.ledger import Ledger, extremes
@@ -16,7 +16,7 @@ def scales_of(ledger: Ledger, rows: Columns, kind: Luck, period: float) -> dict[
     mean = float((y.sum() + 0.5) / (n.sum() + kind.extra) if kind.name != "normal" else y.sum() / n.sum())
     unit = float(kind.variance(mean))
     spells = heads(entity, (time - time.min()) // period)
-    noise = rough_noise(ledger, rows, kind, mean)
+    noise = _rough_noise(ledger, rows, kind, mean)
     variance = _talent_variance(np.add.reduceat(y, spells), np.add.reduceat(n, spells), mean, noise * unit)
     scales = {
         "noise": noise,
@@ -31,6 +31,8 @@ def scales_of(ledger: Ledger, rows: Columns, kind: Luck, period: float) -> dict[
         "few": float(np.quantile(np.diff(spells, append=len(n)), 0.75)) / 4,
     }
     scales["seasonal"] = float("season" in rows and np.less(*extremes(rows["season"], time)).any())
+    if scales["seasonal"]:
+        scales["season_rows"] = float(np.bincount(rows["season"]).max())
     if "age" in rows:
         scales |= _range("age", rows["age"], n)
     for term in (term for term in ledger.terms if term.column not in ledger.levels):
@@ -51,18 +53,20 @@ def _range(name: str, x: Floats, n: Floats) -> dict[str, float]:
     return {f"{name}_{what}": float(value) for what, value in found.items()}
 
 
-def rough_noise(ledger: Ledger, rows: Columns, kind: Luck, mean: float) -> float:
-    """Luck's variance, from the differences between an entity's successive rows. Any drift counts in it."""
+def successive_noise(y: Floats, n: Floats, entity: Ints) -> float:
+    """The variance of one trial, from the differences between an entity's successive rows. Any drift counts in it."""
+    pairs = entity[1:] == entity[:-1]
+    return float((np.diff(y / n) ** 2 / (1 / n[1:] + 1 / n[:-1]))[pairs].mean()) if pairs.any() else 0.0
+
+
+def _rough_noise(ledger: Ledger, rows: Columns, kind: Luck, mean: float) -> float:
     if ledger.known_luck or kind.name == "binomial":
         return 1.0
-    tried = rows["n"] > 0
-    entity, n = rows["entity"][tried], rows["n"][tried]
-    x, pairs = rows["y"][tried] / n, entity[1:] == entity[:-1]
-    misses = (np.diff(x) ** 2 / (1 / n[1:] + 1 / n[:-1]))[pairs] if pairs.any() else n * (x - mean) ** 2 / 2
-    noise = float(misses.mean() / kind.variance(mean))
+    y, n, entity = (rows[name][rows["n"] > 0] for name in ("y", "n", "entity"))
+    noise = successive_noise(y, n, entity)
     if kind.name == "poisson":
-        return max(noise, 1.0) if pairs.sum() >= FEWEST_REPEATS else 1.0
-    return noise or float(np.mean(n * (x - mean) ** 2)) * 1e-6 or (mean**2 or 1) * 1e-12
+        return max(noise / mean, 1.0) if len(n) - len(heads(entity)) >= FEWEST_REPEATS else 1.0
+    return noise or float(np.mean((y - n * mean) ** 2 / n)) / 2 or (mean**2 or 1) * 1e-12
 
 
 def _talent_variance(y: Floats, n: Floats, mean: float, luck: float) -> float:

@@ -39,7 +39,7 @@ def model_text(
         elif name in used:
             lines.append(line_of(rename(name), renamed(formula, rename)))
     lines += ["", *(renamed(line, rename) for line in stage.lines), "", "# Weak priors, which steady a short history."]
-    lines += [f"{rename(name)} ~ {prior.text}" for name, prior in free.items()]
+    lines += [line for name, prior in free.items() for line in prior.lines(rename(name))]
     lines += ["", "# Settings, and what was fitted beforehand. Delete a line to have it fitted."]
     fixed = [name for name in params if name in used and name not in free]
     lines += [f"{rename(name)} = {params[name]:.10g}" for name in fixed if name != "opening" or not recipe.ledger.dated]

@@ -14,6 +14,7 @@ from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.histories import Reading, time_of
 from truetalent.inputs.request import names_of
+from truetalent.methods.options import call_of
 from truetalent.methods.project.ageing import age_curve_of
 from truetalent.methods.project.forecast import METHODS, fit_course
 from truetalent.methods.project.text import model_text
@@ -71,11 +72,11 @@ def project(
     where            a filter, applied before anything else
     sheet            of a workbook
     """
-    call = {name: given for name, given in locals().items() if name not in ("data", "params")}
+    given = dict(locals())
     check_level(level)
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
-    counted = Counted(**{name: call[name] for name in call.keys() & Counted.__annotations__})
+    counted = Counted(**{name: given[name] for name in given.keys() & Counted.__annotations__})
     centre = _centre(toward, counted.luck)
     reading = Reading(
         counted=counted,
@@ -90,20 +91,15 @@ def project(
     _check(reading)
     source = open_source(data, sheet)
     reading, ledger, records = reading.read(source, where)
-    held = dict(params or {}) | {name: call[name] for name in ("ballast", "half_life") if call[name] is not None}
+    held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(ledger) if at is None else time_of(at, ledger.dated)
     fitted = fit_course(ledger, method, when, held, centre, lower_is_better)
     course = fitted.course
-    call |= {"at": None if at is None else str(at), "toward": reading.toward or centre}
-    call |= {"entity": reading.entity, "adjust": reading.adjust or None, "level": float(level)}
-    call |= {name: course.params[name] for name in ("ballast", "half_life") if call[name] is not None}
-    call |= {"params": {name: course.params[name] for name in params} if params else None}
     return Projection(
         notes=[*records.notes, *_notes(reading, course.params, method, toward), *fitted.notes],
-        call={"verb": "project", "data": source.path}
-        | {name: given for name, given in call.items() if given is not None},
+        call=call_of(project, given, source.path),
         frame_kind=source.frame_kind,
-        level=level,
+        level=float(level),
         model=model_text(fitted.recipe, course.params, held, reading, source) if fitted.recipe else "",
         age_curve=age_curve_of(course, fitted.spreads, level) if age else None,
         reading=reading,
@@ -141,7 +137,7 @@ def _check(reading: Reading) -> None:
 
 def _notes(reading: Reading, params: Mapping[str, float], method: str, toward: object) -> list[str]:
     if method == "marcel":
-        unused = [name for name, given in (("adjust", reading.adjust), ("toward", toward)) if given]
+        unused = [name for name, terms in (("adjust", reading.adjust), ("toward", toward)) if terms]
         notes = [f"Marcel is a fixed recipe, so {listed(unused)} had no effect."] if unused else []
         return notes + ["Without `age`, Marcel's age factor was left out."] * (not reading.age)
     notes = []
