@@ -1,6 +1,11 @@
 """Checks of the options that several verbs take."""
 
-from numbers import Integral
+from collections.abc import Callable, Mapping
+from inspect import signature
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 from truetalent.errors import Error
 
@@ -10,3 +15,29 @@ def check_whole(name: str, value: object, least: int = 1) -> int:
     if not whole or (number := int(value)) < least:  # type: ignore[call-overload]
         raise Error(f"{name} is {value!r}, but it must be a whole number, {least} or more.")
     return int(number)
+
+
+def check_trials(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not float(value) >= 0:
+        raise Error(f"{name} is {value!r}, but it must be a number of trials, 0 or more.")
+
+
+def call_of(verb: Callable[..., Any], given: Mapping[str, Any], path: str | None = None) -> dict[str, Any]:
+    """A result's `call`: the verb, its file, and the options that differ from their defaults, as plain values."""
+    call: dict[str, Any] = {"verb": verb.__name__}
+    for name, parameter in signature(verb).parameters.items():
+        if name == "data":
+            call[name] = path
+        elif name != "executor" and (value := _plain(given[name])) != _plain(parameter.default):
+            call[name] = value
+    return call
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)

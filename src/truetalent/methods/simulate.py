@@ -12,7 +12,7 @@ from scipy import special
 from truetalent.arrays import Floats
 from truetalent.engine.luck import Luck, luck_named
 from truetalent.errors import Error, unknown
-from truetalent.methods.options import check_whole
+from truetalent.methods.options import call_of, check_whole
 from truetalent.results.simulation import Simulation
 
 MOST_ROWS = 50_000_000
@@ -62,7 +62,7 @@ def simulate(
     shape      of talent, on the log-odds scale for binomial luck and the log scale for Poisson: "normal", "heavy"
                (more stars and duds), "skewed" (a long upper tail) or "two-groups" (a quarter stand apart)
     """
-    call = {name: value for name, value in locals().items() if isinstance(value, str | int | float)}
+    call = call_of(simulate, locals())
     kind = luck_named(luck)
     entities, periods = check_whole("entities", entities), check_whole("periods", periods)
     if entities * periods > MOST_ROWS:
@@ -101,7 +101,7 @@ def simulate(
         table=table,
         again=observed[1],
         notes=[],
-        call={"verb": "simulate", **call},
+        call=call,
     )
 
 

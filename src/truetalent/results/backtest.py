@@ -91,9 +91,8 @@ class Backtest(Result):
             return f"Only {best} was scored, so there is nothing to compare it with."
         if not ties:
             return f"Use {best}: it predicted better than {listed(beaten)}, by more than chance explains."
-        tie = f"Use {best}, or {listed(ties, 'or')}: it is a tie. The least error was {best}'s"
-        rest = f" It did beat {listed(beaten)}." if beaten else ""
-        return f"{tie}, but by no more than chance explains.{rest}"
+        tie = f"Use {listed([best, *ties], 'or')}: it is a tie, as {best} leads by no more than chance explains."
+        return f"{tie} It did beat {listed(beaten)}." if beaten else tie
 
     def ranking(self, split: Any = None) -> pl.DataFrame:
         """One split's `predictions` (the last unless given), with each entity's `rank` by its earlier record."""

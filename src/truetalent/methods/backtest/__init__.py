@@ -1,0 +1,5 @@
+"""Which method predicts best?"""
+
+from truetalent.methods.backtest.verb import backtest
+
+__all__ = ["backtest"]

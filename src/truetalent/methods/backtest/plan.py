@@ -1,0 +1,116 @@
+"""From the user's `split`, `time` and `season` to rows in order of time, and named splits of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.tracking.ledger import extremes
+from truetalent.errors import DataError, Error, nearest
+from truetalent.inputs.histories import time_of, times_as_given
+from truetalent.inputs.records import Records
+from truetalent.methods.backtest.splits import Calendar, Split, check_count
+from truetalent.tables.labels import codes, label_text
+
+WAYS = ("half", "season", "walk")
+CLOCK = "the time"  # the key, among the rows' numbers, of a time that runs on from season to season
+
+
+@dataclass(frozen=True)
+class Plan:
+    way: str  # one of WAYS, or "time"
+    rows: Records  # in order of time
+    seasons: Ints  # of those rows
+    splits: list[Split]
+    names: pl.Series  # of the splits: the season, or the first time that is predicted
+    notes: list[str]
+
+    def has_history(self, split: Split) -> bool:
+        """Whether there is more than one time before it."""
+        times = self.rows.numbers[CLOCK]
+        return bool(split.cut and times[0] < times[split.cut - 1])
+
+
+def plan(rows: Records, time: str | None, season: str | None, split: Any, steps: int) -> Plan:
+    dated = time in rows.dates
+    seasons = codes([rows.labels[season]] if season else [], len(rows.n))
+    times, restarts = _clock(rows, time, season, seasons)
+    order = np.argsort(times, kind="stable")
+    rows = replace(rows, numbers=rows.numbers | {CLOCK: times}, dates=rows.dates | ({CLOCK} if dated else set()))
+    rows, places = rows.take(order), np.argsort(np.argsort(extremes(seasons, times)[0], kind="stable"))
+    calendar = Calendar(times[order], places[seasons[order]])
+    check_count(len(places))
+    if calendar.times[0] == calendar.times[-1]:
+        raise DataError(f"Every row has the same {time or season}, so there is nothing later to predict.")
+
+    way = _default(calendar, season, dated) if split is None else split if split in WAYS else "time"
+    if way == "season" and not season:
+        if dated:
+            raise DataError(f'split="season" needs `season`, since {time} holds dates.')
+        calendar = Calendar(calendar.times, np.unique(calendar.times, return_inverse=True)[1])
+        check_count(calendar.seasons[-1])
+    elif way in ("half", "walk") and not calendar.divisible:
+        if way == "half":
+            raise DataError(f'No {season} has more than one time, so it has no halves. Use split="season".')
+        calendar = Calendar(calendar.times, np.zeros(len(times), np.intp))
+
+    notes = [f"{time} starts again in each {season}, so those were taken in sorted order."] * restarts
+    if way == "time":
+        splits = calendar.at(_time(split, dated, restarts, calendar))
+        if beyond := np.count_nonzero(calendar.seasons > calendar.seasons[splits[0].later[0]]):
+            notes.append(f"Only the {season} in which the split falls is predicted, not the {beyond:,} rows after it.")
+    elif way == "walk":
+        splits = calendar.walk(steps)
+    else:
+        splits = calendar.halves() if way == "half" else calendar.next_seasons()
+    if not splits:
+        raise DataError(f'There is only one {season}, so there is no next one to predict. Use split="half".')
+    names = _names(rows.take(np.array([cut.later[0] for cut in splits])), way, time, season)
+    return Plan(way, rows, calendar.seasons, splits, names, notes)
+
+
+def _clock(rows: Records, time: str | None, season: str | None, seasons: Ints) -> tuple[Floats, bool]:
+    """Each row's time, and whether the user's starts again each season, as a week's number does."""
+    if time is None:
+        labels = rows.labels[str(season)]
+        return (labels.to_numpy() if labels.dtype.is_numeric() else seasons).astype(np.float64), False
+    times = rows.numbers[time]
+    starts, ends = extremes(seasons, times)
+    overlaps = (starts[1:] < ends[:-1]) & (ends[1:] >= starts[:-1])
+    if time in rows.dates or 2 * overlaps.sum() <= len(overlaps):
+        return times, False
+    return times + seasons * 2 * (np.ptp(times) + 1), True
+
+
+def _default(calendar: Calendar, season: str | None, dated: bool) -> str:
+    times = calendar.times
+    years = not dated and times[0] >= 1800 and times[-1] <= 2200 and not (times % 1).any()
+    return "season" if (not calendar.divisible if season else years) else "half"
+
+
+def _time(split: Any, dated: bool, restarts: bool, calendar: Calendar) -> float:
+    try:
+        at = time_of(split, dated)
+    except DataError:
+        close = "".join(f" Did you mean {way!r}?" for way in nearest(str(split), WAYS)[:1])
+        one = "a date such as 2019-01-15" if dated else "a number, as the times are"
+        raise Error(f'split is {split!r}. Give "half", "season", "walk", or {one}.{close}') from None
+    if restarts:
+        raise DataError(f"Every season has a time {split}. Choose one with `where`, or give a time that runs on.")
+    if not calendar.times[0] < at <= calendar.times[-1]:
+        first, last = times_as_given(calendar.times[[0, -1]], dated)
+        raise DataError(f"split is {split}, but the times run from {first} to {last}. It needs rows on both sides.")
+    return at
+
+
+def _names(firsts: Records, way: str, time: str | None, season: str | None) -> pl.Series:
+    if season and (way in ("half", "season") or time is None):
+        return firsts.labels[season]
+    names = times_as_given(firsts.numbers[str(time)], time in firsts.dates)
+    return (
+        label_text(firsts.labels[season]) + ", " + label_text(names)
+        if season and not names.is_unique().all()
+        else names
+    )
