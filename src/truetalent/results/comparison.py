@@ -1,0 +1,38 @@
+"""The result of `compare`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from truetalent.results.base import Result
+from truetalent.tables.frames import as_kind
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison(Result):
+    """Fits of the same rows, best first: by held-out score, or by AIC where there are no folds."""
+
+    scores: pl.DataFrame
+    n: int | float  # the rows that were fitted
+    folds: int
+    forward: bool  # whether each fold was predicted from earlier times only
+
+    @property
+    def table(self) -> Any:
+        """model, parameters, loglik, aic, bic, score, score_se, gap, gap_se.
+
+        `score` is the log of the density predicted for the held-out rows, added up: higher is better. `gap` is its
+        distance from the best, and `gap_se` the error of that, paired row by row.
+        """
+        return as_kind(self.scores, self.frame_kind)
+
+    @property
+    def best(self) -> str:
+        return str(self.scores["model"][0])
+
+    @property
+    def tied(self) -> list[str]:
+        """The others that cannot be told from the best: within two standard errors, or without folds, 2 of AIC."""
+        near = -pl.col("gap") <= 2 * pl.col("gap_se") + 1e-6 if self.folds else pl.col("aic") <= pl.col("aic").min() + 2
+        return [name for name in self.scores.filter(near)["model"] if name != self.best]

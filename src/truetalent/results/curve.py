@@ -1,0 +1,169 @@
+"""A fitted mean against one column, beside the data."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Floats, Ints
+from truetalent.engine.data import Data, Labels
+from truetalent.engine.form import sums
+from truetalent.engine.layout import level_name
+from truetalent.engine.prediction.cases import in_row
+from truetalent.engine.prediction.history import pasts_in
+from truetalent.engine.prediction.predictor import Predictor
+from truetalent.errors import DataError, Error, unknown
+from truetalent.language.distributions.rates import Trials
+from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf
+from truetalent.language.model import Likelihood, labels_in
+from truetalent.language.program import evaluate
+from truetalent.results.new_rows import shaping
+from truetalent.tables.dates import as_dates
+
+if TYPE_CHECKING:
+    from truetalent.results.modelled import Modelled
+
+_POINTS, _BINS, _MOST_LEVELS = 161, 30, 40
+
+
+class Curve(NamedTuple):
+    x: str | None  # none where the data are set against the fitted mean itself
+    y: str
+    line: pl.DataFrame  # x, mean, low, high
+    bins: pl.DataFrame  # x, y, se, rows
+    adjusted: bool  # whether the bins are partial residuals: the data, moved to typical values of the other columns
+
+
+def _arguments(line: Likelihood) -> list[Node]:
+    return [argument.node for argument in line.distribution.predictive().arguments()]
+
+
+def choices(result: "Modelled", line: Likelihood) -> list[str]:
+    """Columns of many values, then times, then labels, then flags."""
+    data, roots = result.problem.data, _arguments(line)
+    if pasts_in(roots):
+        return []
+    ranks = {}
+    for name in labels_in(roots):
+        levels = data.labels[name].levels
+        if 1 < len(levels) <= _MOST_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
+            ranks[name] = 2 if isinstance(levels[0], str) else 1
+    for node in shaping(roots):
+        if node.label not in data.labels and (count := len(np.unique(data.numbers[node][:10_000]))) > 1:
+            ranks[node.label] = 0 if count > 2 else 3
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _times(result: "Modelled") -> list[str]:
+    return [line.index[-1] for line in result.bound.effects if hasattr(line.distribution, "step")]
+
+
+def curve(result: "Modelled", x: str | None, line: Likelihood, place: int) -> Curve:
+    problem, predictor, options = result.problem, result.predictor, choices(result, line)
+    data, name = problem.data, line.names[place]
+    if x is not None and (x := result.columns.get(x, x)) not in options:
+        raise Error(unknown("column to draw against called", x, options))
+    size, target = _per_unit(line, place)
+    observed, fitted, variance, *_ = predictor.percentiles(data, line, place, fitted=True).columns
+    sizes, weights = evaluate(size, problem.values) + np.zeros(data.n), problem.weights
+    used = np.flatnonzero((sizes > 0) & np.isfinite(fitted))
+    if not len(used):
+        raise Error(f"{name} has no mean under this model, so there is no curve to draw. Plot its residuals instead.")
+    weights = np.ones(len(used)) if weights is None else weights[used]
+    sizes, observed, fitted, variance = sizes[used], observed[used], fitted[used], variance[used]
+    words = name if size is ONE else f"{name} per {size.label}" if size.op is COLUMN else f"{name} as a rate"
+
+    def bins(places: Floats, heights: Floats) -> pl.DataFrame:
+        groups = _grouped(places)
+        columns = (sizes, sizes * places, sizes * heights + observed - fitted, variance)
+        totals = [np.bincount(groups, weights * column) for column in columns]
+        found = {"x": totals[1] / totals[0], "y": totals[2] / totals[0], "se": np.sqrt(totals[3]) / totals[0]}
+        return pl.DataFrame(found | {"rows": np.bincount(groups)})
+
+    for column in options[:3] if x is None else [x]:
+        places, grid, rows = _across(data, column)
+        try:
+            mean, low, high = _typical(predictor, column).mean(rows, target, result.level).columns
+        except DataError:  # typical values of the other columns need not go together
+            if x is None:
+                continue
+            raise
+        drawn = pl.DataFrame({"x": grid, "mean": mean, "low": low, "high": high})
+        binned = bins(places[used], np.interp(places[used], grid, mean))
+        adjusted = any(
+            node.rowwise and not node.args and not _is(node, column) and node is not size
+            for node in in_row(_arguments(line))
+        )
+        return Curve(column, words, *(_worded(frame, result, column) for frame in (drawn, binned)), adjusted)
+    rates = fitted / sizes
+    ends = np.array([rates.min(), rates.max()])
+    return Curve(
+        None, words, pl.DataFrame(dict.fromkeys(["x", "mean", "low", "high"], ends)), bins(rates, rates), False
+    )
+
+
+def _is(node: Node, column: str) -> bool:
+    return bool(node.label[1] == (column,) if node.op is LEVEL else node.label == column)
+
+
+def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
+    """A row's trials or exposure, and what to predict for one unit of it."""
+    distribution = line.distribution.predictive()
+    if isinstance(distribution, Trials):
+        return distribution.args[0], distribution.args[1]
+    mean = distribution.mean()[place]
+    (part, factor), *others = sums([mean])[mean].items()
+    if distribution.discrete and not others and factor.rowwise and not set(in_row([factor])) & set(shaping([mean])):
+        return factor, part
+    return ONE, line.outcomes[place]
+
+
+def _across(data: Data, column: str) -> tuple[Floats, Floats, Data]:
+    """Each row's place on the axis, a grid of places, and rows for those with all other columns at their middles."""
+    if column in data.labels:
+        codes, levels = data.labels[column]
+        axis = np.arange(float(len(levels))) if isinstance(levels[0], str) else np.array(levels, np.float64)
+        places, grid = axis[codes], axis
+    else:
+        places = data.numbers[leaf(COLUMN, column)]
+        few = np.unique(places[:100_000])
+        grid = np.linspace(places.min(), places.max(), _POINTS if len(few) > 2 else 2)
+        grid = np.union1d(grid, few) if len(few) <= _MOST_LEVELS else grid
+    numbers = {node: np.full(len(grid), np.quantile(x, 0.5, method="lower")) for node, x in data.numbers.items()}
+    labels = {
+        name: Labels(np.full(len(grid), np.bincount(codes).argmax()), levels)
+        for name, (codes, levels) in data.labels.items()
+    }
+    if column in labels:
+        labels[column] = Labels(np.arange(len(grid)), labels[column].levels)
+    return places, grid, Data(numbers | {leaf(COLUMN, column): grid}, labels, np.arange(1, len(grid) + 1))
+
+
+def _typical(predictor: Predictor, column: str) -> Predictor:
+    """With each group effect that the column does not index at its population's centre."""
+    model = predictor.model
+    centres: dict[Node, Node] = {}
+    for line in model.effects:
+        own = line.distribution
+        for name, index in ((name, index) for name in line.names for index in model.indexes[name]):
+            if column not in index:
+                centres[leaf(LEVEL, (name, index))] = ZERO if hasattr(own, "for_effects") else own.whereabouts()[0]
+    for _ in model.effects:
+        model = model.substituted(centres)
+    return replace(predictor, model=model)
+
+
+def _grouped(places: Floats) -> Ints:
+    """A bin for each value where they are few; otherwise bins of equal counts."""
+    values = np.unique(places)
+    edges = values if len(values) <= _MOST_LEVELS else np.quantile(places, np.arange(_BINS) / _BINS, method="lower")
+    return np.searchsorted(np.unique(edges), places, "right") - 1
+
+
+def _worded(frame: pl.DataFrame, result: "Modelled", column: str) -> pl.DataFrame:
+    places: Any = frame["x"].to_numpy()
+    labels = result.problem.data.labels.get(column)
+    if labels and isinstance(labels.levels[0], str):
+        return frame.with_columns(x=pl.Series([level_name([labels.levels[round(place)]]) for place in places]))
+    return frame.with_columns(x=as_dates(np.rint(places))) if column in result.dates else frame

@@ -1,0 +1,164 @@
+"""The result of `fit`."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from truetalent.arrays import Floats
+from truetalent.engine.estimate import Doubt, Estimate
+from truetalent.engine.prediction.estimates import defined, errors
+from truetalent.engine.prediction.unknowns import Approximation
+from truetalent.engine.solve import Solution
+from truetalent.errors import Error, check_level, unknown
+from truetalent.results.modelled import Modelled
+from truetalent.tables.source import open_source
+
+if TYPE_CHECKING:
+    from truetalent.engine.effects.summary import Summary
+
+_WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which `save` works out every profile interval
+_EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
+
+
+class Rival(NamedTuple):
+    params: dict[str, float]
+    loglik: float
+
+
+class Profile(NamedTuple):
+    values: Floats
+    heights: Floats  # the best log-likelihood at each value, with any log priors, less that of the fit
+    cutoff: float  # the height at the ends of the interval
+    rivals: list[tuple[float, float]]  # each one's value and height
+
+
+class Interval(NamedTuple):
+    name: str
+    level: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Fit(Modelled):
+    """A model at its best parameters, with their errors."""
+
+    estimate: Estimate
+    integration: str | None  # how the group effects were integrated out
+    group_effects: "Summary | None"
+    intervals: list[Interval] = field(default_factory=list)  # profile intervals, worked out when it was saved
+    _solution: Solution | None = None
+
+    @cached_property
+    def _unknowns(self) -> Approximation:
+        return Approximation(self.bound, self.layout, self.estimate, self.group_effects, self.n)
+
+    @cached_property
+    def solution(self) -> Solution:
+        return self._solution or Solution.at(self.problem, self.estimate, self.call.get("integrate", "auto"))
+
+    @cached_property
+    def _numbers(self) -> dict[str, tuple[float, float]]:
+        pairs = zip(self.estimate.reported.tolist(), errors(self._unknowns).tolist(), strict=True)
+        return dict(zip(self.layout.names, pairs, strict=True)) | self._defined(self._unknowns)
+
+    def _defined(self, at: Approximation) -> dict[str, tuple[float, float]]:
+        return {name: defined(at, node) for name, node in self.bound.definitions.items() if not node.rowwise}
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The parameters, and then the definitions that are one number."""
+        return {name: value for name, (value, _) in self._numbers.items()}
+
+    @property
+    def se(self) -> dict[str, float]:
+        """Standard errors. One that cannot be trusted is nan, and `doubts` says why."""
+        return {name: error for name, (_, error) in self._numbers.items()}
+
+    @property
+    def doubts(self) -> dict[str, Doubt]:
+        return dict(self.estimate.doubts)
+
+    @property
+    def table(self) -> Any:
+        """name, estimate, se, doubt."""
+        (values, sizes), names = np.reshape(list(self._numbers.values()), (-1, 2)).T, list(self._numbers)
+        words = {"name": names, "doubt": [self.estimate.doubts.get(name) for name in names]}
+        name, doubt = (pl.Series(key, own, pl.String) for key, own in words.items())
+        return self._table(None, {"name": name, "estimate": values, "se": sizes, "doubt": doubt})
+
+    @property
+    def loglik(self) -> float:
+        """With all constants, and without priors."""
+        return self.estimate.loglik
+
+    @property
+    def converged(self) -> bool:
+        return self.estimate.converged
+
+    @property
+    def df(self) -> int:
+        """The parameters that count: not reference levels, and only as many as are identified."""
+        held = sum(doubt == "reference" for doubt in self.estimate.doubts.values())
+        return len(self.layout.names) - held - int(self._unknowns.flat.shape[1])
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.df - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.n) * self.df - 2 * self.loglik
+
+    @property
+    def rivals(self) -> list[Rival]:
+        """The other local optima, best first."""
+        found = []
+        for theta, loglik in zip(self.estimate.rivals, self.estimate.rival_logliks.tolist(), strict=True):
+            there = replace(self._unknowns, estimate=replace(self.estimate, theta=theta, reported=theta))
+            definitions = {name: value for name, (value, _) in self._defined(there).items()}
+            found.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
+        return found
+
+    @cached_property
+    def _intervals(self) -> dict[tuple[str, float], tuple[float, float]]:
+        return {(name, level): (low, high) for name, level, low, high in self.intervals}
+
+    def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
+        """The profile-likelihood interval of a parameter, or of a definition that is one number: (low, high)."""
+        level = self.level if level is None else level
+        check_level(level)
+        if not isinstance(name, str) or name not in self._numbers:
+            raise Error(unknown("parameter", name, self._numbers))
+        if (name, level) not in self._intervals:
+            low, high = self.solution.interval(name, level)
+            self._intervals[name, level] = float(low), float(high)
+        return self._intervals[name, level]
+
+    def profile(self, name: str) -> Profile:
+        """How well each value of a parameter can do, with the others at their best for it."""
+        values, heights = self.solution.profile(name)
+        rivals, top = self.estimate.rivals, self.estimate.height
+        own = self.solution.surface.value(rivals) - top if len(rivals) else np.zeros(0)
+        marks = list(zip(rivals[:, self.layout.places[name]].tolist(), own.tolist(), strict=True))
+        return Profile(values, heights - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
+
+    def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
+        """For each row of `data`, the log of the density that this fit predicts for its outcomes: `score`."""
+        source, lines = open_source(data, sheet), self.bound.likelihoods
+        roots = [node for line in lines for node in (*line.outcomes, *(a.node for a in line.distribution.arguments()))]
+        return self._table(source, {"score": self._asked(source, where, roots, self.predictor.scores)[1][0]})
+
+    def for_saving(self) -> Self:
+        """With the profile intervals that were asked for, and all those at its own level if they are cheap."""
+        if self.has_data:
+            rows = self.solution.surface.rows * (_EFFECTS_COST if self.group_effects else 1)
+            if (rows + 1000) * len(self._numbers) ** 2 <= _WORTH_PROFILING:
+                for name in self._numbers:
+                    self.interval(name)
+        return replace(self, intervals=[Interval(*key, *ends) for key, ends in self._intervals.items()])

@@ -1,0 +1,111 @@
+"""A user's new rows, read for a fitted model, and the cautions that go with their predictions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from truetalent.arrays import Bools
+from truetalent.engine.data import Data
+from truetalent.engine.form import sums
+from truetalent.engine.prediction.cases import in_row, wanted
+from truetalent.engine.prediction.predictor import Answer, Predictor
+from truetalent.errors import DataError, listed
+from truetalent.inputs.request import quoted
+from truetalent.inputs.rows import model_data
+from truetalent.language.graph import COLUMN, ONE, Node, leaf, substitute, walk
+from truetalent.tables.dates import as_dates
+from truetalent.tables.source import Source
+
+
+def read_new(
+    predictor: Predictor, dates: Sequence[str], source: Source, roots: Sequence[Node], where: str | None
+) -> Data:
+    """Every row, in those of the columns that the table has. They may differ from the fitted ones in case."""
+    numbers, labels = wanted(predictor.model, roots)
+    names = {node.label: source.find(node.label) for node in walk(numbers) if node.op is COLUMN}
+    names |= {name: source.find(name) for name in labels}
+    numbers = [node for node in numbers if all(names[part.label] for part in walk([node]) if part.op is COLUMN)]
+    spelt = substitute(numbers, {leaf(COLUMN, old): leaf(COLUMN, new) for old, new in names.items() if new})
+    found = {name: new for name in labels if (new := names[name])}
+    known = {found[name]: levels for name, levels in _levels(predictor) if name in found and name not in dates}
+    data, rows = model_data(source, spelt, list(found.values()), where, every_row=True, known=known)
+    for name in [*found, *(node.label for node in numbers if node.op is COLUMN)]:
+        blank = (
+            not data.labels[found[name]].levels
+            if name in found
+            else np.isnan(data.numbers[leaf(COLUMN, names[name])]).all()
+        )
+        if (name in dates) != (names[name] in rows.dates) and not blank:
+            kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
+            raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
+    return Data(
+        {old: data.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
+        {old: data.labels[new] for old, new in found.items()},
+        data.rows,
+    )
+
+
+def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]]]:
+    if predictor.history:
+        yield from predictor.history.levels.items()
+    for name, indexes in predictor.model.indexes.items():
+        for index in indexes:
+            yield from zip(index, predictor.layout.levels[name].values, strict=True)
+
+
+def shaping(roots: Sequence[Node]) -> list[Node]:
+    """The columns whose influence was fitted: not trials, nor an exposure that only multiplies an argument."""
+    parts = []
+    for root in roots:
+        (part, _), *others = sums([root])[root].items()
+        parts += [root] if others or (part is not ONE and not part.rowwise) else [part]
+    return [node for node in in_row(parts) if node.op is COLUMN]
+
+
+def extrapolations(
+    predictor: Predictor,
+    ranges: Mapping[str, tuple[float, float]],
+    dates: Sequence[str],
+    data: Data,
+    roots: Sequence[Node],
+) -> list[str]:
+    model, notes = predictor.model, []
+    asked = [line for line in model.likelihoods if set(line.outcomes) & set(in_row(roots))]
+    arguments = [argument.node for line in asked for argument in line.distribution.predictive().arguments()]
+    for node in shaping([*arguments, *(root for root in roots if root.unknowns)]):
+        if node not in data.numbers or node.label not in ranges:
+            continue
+        values, (low, high) = data.numbers[node], ranges[node.label]
+        if (beyond := (values < low) | (values > high)).any():
+            far = values[beyond][np.argmax(np.maximum(low - values[beyond], values[beyond] - high))]
+            shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
+            notes.append(
+                f"{node.label} lies outside the fitted {shown[1]} to {shown[2]} in {_rows(data, beyond)}, reaching "
+                f"{shown[0]}. The intervals there hold only if the model's shape does."
+            )
+    return notes
+
+
+def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:
+    """`named` has the doubt about each parameter that has one."""
+
+    def names(doubt: str) -> str:
+        return listed(name for name, own in named.items() if own == doubt)
+
+    notes = []
+    if answer.undetermined.any():
+        notes.append(
+            f"The fit does not determine {_rows(data, answer.undetermined)}, since it leaves {names('unidentified')} "
+            "unidentified. What depends on that is left blank."
+        )
+    if answer.endless.any():
+        notes.append(
+            f"With {names('unbounded')} unbounded, the estimates for {_rows(data, answer.endless)} are only a limit: "
+            "the mean has no interval there, and odds are too sure. Add a prior."
+        )
+    return notes
+
+
+def _rows(data: Data, chosen: Bools) -> str:
+    rows = data.rows[chosen]
+    return f"row{'s' * (len(rows) > 1)} {listed(rows, most=5) if len(rows) < 6 else f'{rows[0]} and {len(rows) - 1:,} more'}"

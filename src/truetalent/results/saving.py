@@ -1,0 +1,102 @@
+"""Any result to a JSON file, and back. Nothing in a file is ever run."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from truetalent import __version__
+from truetalent.errors import FileError
+from truetalent.results.base import Result
+from truetalent.results.plain import plain, rebuilt
+from truetalent.tables.writing import atomically
+
+FORMAT = 1
+MOST_BYTES = 2_000_000_000
+# Each is the class of that name, in the module of that name.
+KINDS = ("talent", "regression", "fit", "comparison", "posterior", "projection", "backtest", "stability", "simulation")
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    with atomically(path, [result.call.get("data")]) as temporary, temporary.open("wb") as file:
+        fields, kind = plain(getattr(result, "for_saving", lambda: result)()), type(result).__name__.lower()
+        head = {"format": FORMAT, "truetalent": __version__, "kind": kind, "checksum": _checksum(kind, fields)}
+        file.writelines([*_written(head | {"result": fields}, b"\n"), b"\n"])
+        if file.tell() > MOST_BYTES:
+            raise FileError(
+                f"This result would take more than {MOST_BYTES:,} bytes. Write its table as Parquet instead."
+            )
+
+
+def _checksum(kind: str, fields: Any) -> int:
+    """Of the content and not the text, so that a change of spacing or line ends does no harm."""
+    return zlib.crc32(msgspec.msgpack.encode([kind, fields]))
+
+
+def _written(tree: Any, indent: bytes) -> Iterator[bytes]:
+    """Objects have a line for each key, and lists of plain values stay on one."""
+    named = isinstance(tree, dict)
+    if not (tree and (named or (isinstance(tree, list) and isinstance(tree[0], dict)))):
+        yield msgspec.json.encode(tree)
+        return
+    for i, item in enumerate(tree):
+        yield (
+            (b"," if i else b"{" if named else b"[")
+            + indent
+            + b"  "
+            + (msgspec.json.encode(item) + b": " if named else b"")
+        )
+        yield from _written(tree[item] if named else item, indent + b"  ")
+    yield indent + (b"}" if named else b"]")
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result that `save` wrote. It predicts as the original did, with no need of the data.
+
+    The file is checked first: one that is damaged, edited or from a newer version raises `FileError`.
+    """
+    tree = _read(path)
+    if not isinstance(tree, dict) or not isinstance(tree.get("format"), int) or "kind" not in tree:
+        raise FileError(f"{path} is not a saved result. Give a file that save() or --save wrote.")
+    if tree["format"] > FORMAT:
+        raise FileError(
+            f"{path} has format {tree['format']}, from a newer truetalent; this one ({__version__}) reads format "
+            f"{FORMAT}. Upgrade it: pip install --upgrade truetalent."
+        )
+    kind, fields = tree["kind"], tree.get("result")
+    try:
+        if tree["format"] < 1 or tree.get("checksum") != _checksum(kind, fields):
+            raise ValueError("its content does not match its checksum")
+        if kind not in KINDS:
+            raise ValueError(f"this version knows no result of the kind {str(kind)[:40]!r}")
+        return rebuilt(fields, getattr(import_module(f"truetalent.results.{kind}"), kind.title()))
+    except (ValueError, LookupError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
+        raise FileError(_damaged(path, error)) from None
+
+
+def _read(path: Any) -> Any:
+    try:
+        file = Path(path).expanduser()
+        if file.exists() and not file.is_file():
+            raise OSError("it is not a file")
+        if file.stat().st_size > MOST_BYTES:
+            raise OSError(f"it has more than {MOST_BYTES:,} bytes")
+        content = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"Cannot read {str(path)[:200]}: {reason}. Give a file that save() or --save wrote.") from None
+    try:
+        return msgspec.json.decode(content)
+    except (ValueError, RecursionError) as error:
+        if b'"format"' not in content[:200]:
+            return None
+        raise FileError(_damaged(path, error)) from None
+
+
+def _damaged(path: Any, error: Exception) -> str:
+    return f"{path} is damaged or was edited: {str(error)[:200]}. Restore it from a copy, or make the result again."
