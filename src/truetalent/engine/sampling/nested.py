@@ -1,0 +1,77 @@
+"""Ways to weigh a draw of the parameters where the model has group effects, cheapest first."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.engine.sampling.importance import Route, Singles
+from truetalent.engine.sampling.proposal import Proposal
+from truetalent.engine.sampling.target import Target
+from truetalent.engine.threads import spread
+
+if TYPE_CHECKING:
+    from truetalent.engine.effects.marginal import Marginal
+
+_BLOCK = 50_000  # draws times rows worked out together
+_QUIET, _NOISY = 0.5, 1.5  # sds of the log weight, given the parameters
+
+
+class NestedLaplace:
+    """Draws the effects from a normal approximation at each draw of the parameters, and weighs the two together.
+
+    The weights are exact whatever the approximation, so one Newton step from a linear guess at the mode often serves.
+    """
+
+    def __init__(self, target: Target, marginal: "Marginal", rng: np.random.Generator) -> None:
+        self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
+        self.mode, slopes = marginal.tangent(target.origin)
+        self.slopes = (slopes * target.units(target.origin)[:, None])[target.free]
+        self.thorough = False
+
+    def __call__(self, x: Floats) -> tuple[Floats, Singles]:
+        step = max(1, _BLOCK // self.rows)
+        blocks = [x[start : start + step] for start in range(0, len(x), step)]
+        jobs = list(zip(blocks, self.rng.spawn(len(blocks)), strict=True))
+        heights, effects = zip(*spread(lambda job: self._weigh(*job), jobs, len(x) * self.rows), strict=True)
+        return np.concatenate(heights) + self.target.log_prior(self.target.theta(x)), np.concatenate(effects)
+
+    def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Singles]:
+        with np.errstate(all="ignore"):
+            theta, z = self.target.theta(x), self.mode + x @ self.slopes
+            if self.thorough:
+                z, _, factor = self.joint.mode(theta, z)
+            else:
+                _, step, factor = self.joint.newton(theta, z)
+                z = z + step
+            normals = rng.standard_normal((len(x), 1, self.joint.size))
+            z = z + factor.draw(normals)[:, 0]
+            height = self.joint.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2
+            return height, self.joint.effects(theta, z).astype(np.float32)
+
+    def noise(self, x: Floats) -> float:
+        """The sd of the log weight that comes from the effects alone, at its worst but for the oddest few points."""
+        heights = self(np.repeat(x, 4, axis=0))[0].reshape(-1, 4)
+        legal = self.target.log_prior(self.target.theta(x)) > -np.inf
+        variances = np.nan_to_num(heights[legal].var(axis=1, ddof=1), nan=np.inf)
+        return float(np.sqrt(np.sort(variances)[: max(1, len(variances) * 9 // 10)].mean()))
+
+
+def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iterator[Route]:
+    marginal = target.solution.marginal
+    assert marginal
+    laplace, trial = NestedLaplace(target, marginal, rng), proposal.draw(30, rng)
+    if not (noise := laplace.noise(trial)) < _QUIET:
+        laplace.thorough = True
+        noise = laplace.noise(trial)
+    if noise < (2 * _QUIET if marginal.separable else _NOISY):
+        yield Route("nested Laplace", laplace, marginal.joint.size)
+    if marginal.separable:
+        exact = type(marginal)(target.problem, "auto")
+        while exact.refine(target.origin):
+            pass
+        exact.tangent(target.origin)
+        yield Route(
+            "quadrature", target.weigher(exact), 0, lambda theta: exact.joint.effects(theta, exact.draw(theta, rng))
+        )
