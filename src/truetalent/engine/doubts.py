@@ -38,18 +38,12 @@ def sentences(solution: "Solution") -> list[str]:
             f"search stopped. Add {_prior(solution, names[-1])}."
         )
     notes += [_at_limit(solution, name, values[name]) for name in named.get("limit", [])[:8]]
-    space, places = solution.space, solution.problem.layout.places
-    bound = named.get("bound", [])
-    written = [
-        name
-        for name in bound
-        if np.isclose(values[name], [space.floor[places[name]], space.ceiling[places[name]]], 1e-8, 0).any()
-    ]
-    for name in written[:8]:
+    for name in named.get("bound", [])[:8]:
         notes.append(
-            f"{name} rests on its bound, {values[name]:g}, so it has no standard error. Widen the bound unless you mean it."
+            f"{name} rests on its bound, {values[name]:g}, so it has no standard error. Widen the bound "
+            "unless you mean it."
         )
-    if edge := [name for name in bound if name not in written]:
+    if edge := named.get("edge"):
         notes.append(
             f"The best fit lies at the edge of what is possible for some row, so {listed(edge)} have no standard errors. "
             "Use profile intervals, or keep the argument in range with exp() or logistic()."
@@ -64,10 +58,9 @@ def sentences(solution: "Solution") -> list[str]:
         for name in named.get("reference", [])
     ]
     if not estimate.converged and "unbounded" not in named:
-        notes.insert(
-            0,
-            "The search stopped short of an optimum, so these values are not the best fit. Simplify the model, bound its parameters, or suggest values with `start`.",
-        )
+        moving = f" with {listed(named['moving'])} still moving, perhaps without end" if "moving" in named else ""
+        remedy = "Simplify the model, add bounds or priors, or suggest values with `start`."
+        notes.insert(0, f"The search stopped short of an optimum{moving}. {remedy}")
     return notes
 
 
@@ -85,7 +78,9 @@ def _prior(solution: "Solution", name: str) -> str:
 
 
 def _at_limit(solution: "Solution", name: str, value: float) -> str:
-    model = solution.problem.model
+    model, place = solution.problem.model, solution.problem.layout.places[name]
+    if value == 0 and solution.estimate.theta[place] > solution.space.box()[0][place]:
+        return f"The model fits every row exactly, so {name} is 0 and the likelihood has no top. Simplify the model."
     spreads = [
         f"{effect.names[0]}[{', '.join(effect.index)}]"
         for effect in model.effects

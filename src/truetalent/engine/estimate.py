@@ -8,9 +8,11 @@ from truetalent.arrays import Floats
 Doubt = Literal[
     "reference",  # held at 0, since the other levels and a constant cover it
     "limit",  # at an end of its natural range: an sd of 0, an infinite ballast
-    "bound",  # at a bound that the model wrote, or at the edge of the legal region
+    "bound",  # at a bound that the model wrote
+    "edge",  # the optimum is at the edge of the legal region
     "kink",  # a knot on a data value
     "unbounded",  # the fit improves for ever as it grows
+    "moving",  # it had not come to rest when the search gave up
     "unidentified",  # other values fit equally well
 ]
 

@@ -4,6 +4,7 @@ Each stage has few inputs, so a line with fifty covariates needs no more derivat
 """
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from truetalent.language import functions as f
@@ -122,6 +123,7 @@ def _cut(roots: list[Node]) -> tuple[list[Node], tuple[Predictor, ...]]:
     return [whole(found[root]) for root in roots], tuple(predictors.values())
 
 
+@lru_cache(maxsize=256)
 def form(distribution: Distribution, outcomes: tuple[Node, ...]) -> Form:
     inputs = [(argument.node, argument.range) for argument in distribution.arguments()]
     inputs += [(outcome, distribution.support()) for outcome in outcomes]

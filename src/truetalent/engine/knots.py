@@ -61,10 +61,11 @@ def scan(
         starts = np.where((value > surface.value(starts))[:, None], fresh, starts)
     found = climb(surface, space, starts, (floor, ceiling), tolerance, most=25 if complete else 60)
     padded = np.concatenate([[-np.inf], found.value, [-np.inf]])
-    slack = 10 * tolerance
+    slack = min(10 * tolerance, 0.01)
     inside = (found.theta[:, place] > floor[:, place]) & (found.theta[:, place] < ceiling[:, place])
-    inside &= found.settled & (found.theta[:, place] != starts[:, place])
+    inside &= found.settled & (found.theta[:, place] != starts[:, place])  # a step has no slope to follow
     inside &= np.minimum(np.abs(found.value - padded[:-2]), np.abs(found.value - padded[2:])) > slack
+    inside[[0, -1]] = False  # with one value beyond it, a knot's place in its gap makes no difference
     peaks = inside | (found.value >= np.maximum(padded[:-2], padded[2:]) - slack)
     return found, peaks & (found.value > -np.inf)
 
@@ -84,7 +85,7 @@ def zoom(surface: Surface, space: Space, knots: Knots, place: int, best: Climb, 
         found, _ = scan(surface, space, knots, place, best.theta[0], cells(window, 11), tolerance if fine else 1e-4)
         top = int(np.argmax(found.value))
         gained = found.value[top] - best.value[0]
-        if gained > -10 * tolerance:
+        if gained > -min(10 * tolerance, 1e-3):
             best = found.take(slice(top, top + 1))
         if fine and (0 < top < len(found.value) - 1 or gained < 10 * tolerance):
             break

@@ -1,6 +1,7 @@
 """Profile likelihood: how high the fit can get with one quantity held at each value."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import ndtri
 
 from truetalent.arrays import Floats
 from truetalent.engine import knots as kn
+from truetalent.engine.corners import slide
 from truetalent.engine.newton import climb
 from truetalent.engine.objective import Objective, Total
 from truetalent.engine.term import Term
@@ -42,24 +44,32 @@ def interval(solution: "Solution", name: str, level: float) -> tuple[float, floa
 
 
 def held_at(solution: "Solution", place: int, values: Floats, near: Floats) -> tuple[Floats, Floats]:
-    """The best parameters and their heights, with one parameter held at each value, climbing from `near`."""
-    land, estimate = solution.landscape, solution.estimate
-    space, (floor, ceiling) = land.space, (np.tile(bound, (len(values), 1)) for bound in land.space.box())
-    floor[:, place] = ceiling[:, place] = values
-    plain = np.tile(near, (len(values), 1))
+    """The best parameters and their heights, with one parameter held at each value, climbing from each of `near`."""
+    land, estimate, space = solution.landscape, solution.estimate, solution.space
+    plain, held = np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
+    floor, ceiling = (np.where(held, np.tile(values, len(near))[:, None], bound) for bound in space.box())
     # The others are expected to follow along the regression line of the estimates.
     local = estimate.spread / space.units(estimate.theta)[0][:, None]
     line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
-    guesses = [plain, space.move(plain, np.nan_to_num(space.step(plain, floor)[:, [place]] * line))]
-    guesses = [np.clip(guess, floor, ceiling) for guess in guesses]
-    if land.marginal:  # each of its values is dear
-        starts = guesses[1]
-    else:
+    starts = np.clip(space.move(plain, np.nan_to_num(space.step(plain, floor)[:, [place]] * line)), floor, ceiling)
+    if not land.marginal:  # whose every value is dear
+        guesses = [starts, np.clip(plain, floor, ceiling)]
         if not space.linear.all():
-            guesses.append(land.search.starts.completed(guesses[0], np.arange(len(near)) == place)[0])
-        values = land.surface.value(np.concatenate(guesses)).reshape(len(guesses), -1)
-        starts = np.array(guesses)[values.argmax(axis=0), np.arange(len(plain))]
+            guesses.append(land.search.starts.completed(guesses[1], held)[0])
+        heights = land.surface.value(np.concatenate(guesses))
+        if len(values) == 1 and heights.max() == -np.inf:  # beside the edge of the legal region: feel for a way in
+            shakes = np.random.default_rng(0).normal(size=(96, *plain.shape)) * np.geomspace(1e-3, 1, 96)[:, None, None]
+            guesses = list(np.clip(space.move(plain, shakes), floor, ceiling))
+            heights = land.surface.value(np.concatenate(guesses))
+        starts = np.array(guesses)[heights.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
     found = climb(land.surface, space, starts, (floor, ceiling), max(land.tolerance, 1e-6), most=100)
+    found = found.take(found.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
+    stalled = len(values) == 1 and found.value[0] > -np.inf and not found.settled[0]
+    if stalled and isinstance(land.surface, Objective) and not land.search.knots:
+        pinned = replace(
+            space, floor=np.where(held, values, space.floor), ceiling=np.where(held, values, space.ceiling)
+        )
+        found = slide(land.surface.terms, pinned, found)
     return found.theta, found.value
 
 
@@ -71,6 +81,7 @@ def _of_parameter(solution: "Solution", place: int, goal: float) -> tuple[float,
         return float(theta[place]), float(theta[place])
     # Other optima that are nearly as high belong inside, so the search for each end starts from the outermost.
     inside = [(theta, estimate.height), *zip(estimate.rivals, land.surface.value(estimate.rivals), strict=True)]
+    optima = np.array([point for point, height in inside if height > estimate.height - goal**2 / 2])
     if place in land.search.knots:
         inside += zip(*_across_knot(solution, place), strict=True)
     inside = [(point, height) for point, height in inside if height > estimate.height - goal**2 / 2]
@@ -91,6 +102,7 @@ def _of_parameter(solution: "Solution", place: int, goal: float) -> tuple[float,
 
         def at(position: float, near: Floats, origin: Floats = origin, direction: float = direction) -> Point:
             value = space.move(origin, np.full(len(origin), direction * position))[place]
+            near = np.vstack([near, optima]) if len(optima) > 1 and place not in land.search.knots else near[None]
             points, heights = held_at(solution, place, np.clip([value], floor[place], ceiling[place]), near)
             return Point(position, _root(estimate.height - heights[0]), float(points[0, place]), points[0])
 
@@ -175,7 +187,7 @@ def _across_knot(solution: "Solution", place: int) -> tuple[Floats, Floats]:
     land = solution.landscape
     edges = kn.cells(land.search.knots[place], 12 if land.marginal or land.surface.rows > 20_000 else 40)
     values = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
-    return held_at(solution, place, values, solution.estimate.theta)
+    return held_at(solution, place, values, solution.estimate.theta[None])
 
 
 def curve(solution: "Solution", name: str) -> tuple[Floats, Floats]:
@@ -187,7 +199,7 @@ def curve(solution: "Solution", name: str) -> tuple[Floats, Floats]:
     optima = np.concatenate([estimate.theta[None], estimate.rivals])
     with np.errstate(all="ignore"):
         if place in land.search.knots:
-            found = [_across_knot(solution, place)]
+            points, heights = _across_knot(solution, place)
         else:
             centre = estimate.theta if estimate.doubts.get(name) != "limit" else land.search.starts.plain()[0]
             reach = land.space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
@@ -195,11 +207,9 @@ def curve(solution: "Solution", name: str) -> tuple[Floats, Floats]:
             ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in land.space.box()))
             others = estimate.rivals[:, place]
             values = np.linspace(others.min(initial=ends[0]), others.max(initial=ends[1]), 15 if land.marginal else 41)
-            found = [held_at(solution, place, values, near) for near in optima]
-            best = np.argmax([heights for _, heights in found], axis=0)
-            found = [(found[0][0], np.array([heights for _, heights in found])[best, np.arange(len(best))])]
-    values = np.concatenate([found[0][0][:, place], optima[:, place]])
-    heights = np.concatenate([found[0][1], land.surface.value(optima)])
+            points, heights = held_at(solution, place, values, optima)
+    values = np.concatenate([points[:, place], optima[:, place]])
+    heights = np.concatenate([heights, land.surface.value(optima)])
     order = np.argsort(values)
     order = order[np.isfinite(heights[order]) & (np.abs(values[order]) < 1e15 * land.space.scale[place])]
     return values[order], heights[order]

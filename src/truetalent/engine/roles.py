@@ -40,6 +40,7 @@ class Roles(NamedTuple):
     knots: dict[int, Floats]  # by parameter, the sorted values at which it meets a row
     kinked: bool  # whether the surface has corners, at knots or elsewhere
     jumps: bool  # whether it has steps, which no slope points to
+    waves: bool  # whether it has a fitted frequency, whose optimum is narrow among many
     many_optima: bool
 
 
@@ -100,6 +101,7 @@ def read_roles(terms: Sequence[Term], size: int) -> Roles:
         {place: values[np.isfinite(values)] for place, values in knots.items() if len(values) > 1},
         kinked=any(next(corners(term.form), None) for term in terms),
         jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in corners(term.form)),
+        waves=any(node.op in (f.sin, f.cos) for term in terms for node in walk(a.inner for a in term.form.arguments)),
         many_optima=any(term.distribution.many_optima for term in terms),
     )
 

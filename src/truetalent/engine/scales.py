@@ -91,6 +91,9 @@ def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Float
         elif node.op is f.past:
             equations += [args[1] + args[3]] * bool(node.args[1].unknowns)
             sizes[node] = args[0] + measured(np.bincount(term.values[node.args[3]].groups) / 2)
+        elif node.op in (f.sin, f.cos):  # a few cycles
+            equations.append(args[0] - measured(np.array(8.0)))
+            sizes[node] = one
         else:
             # A logarithm takes any size; so does the base of a power.
             equations += [] if node.op is f.log or node.op in f.CONDITIONS else args[-1:]

@@ -20,7 +20,7 @@ _SAMPLE = 2_000  # rows, at the least
 _GROWTH = 8
 _LOOSE = 1e-4
 _ALIVE = 15.0  # log-likelihood units behind, on a sample, from which an optimum could still win
-MOST_RIVALS = 6
+MOST_RIVALS = 5
 
 
 class Search:
@@ -127,10 +127,10 @@ class Search:
             if size * 3 > largest or not (everywhere or len(hint) < len(self.space.low)):
                 break
             surface = Objective([*(term.sample(size) for term in self.terms), *self.priors])
-            starts = self.carried(surface, self.distinct(found, most, _ALIVE))
+            starts = self.carried(surface, self.distinct(found, most, _ALIVE, 0.05))
             found = climb(surface, self.space, starts, tolerance=1e-2, most=20, race=True)
             size *= _GROWTH
-        return self.distinct(found, 3, _ALIVE) if largest > self.size else self.distinct(found, 1 + MOST_RIVALS)
+        return self.distinct(found, 3, _ALIVE, 0.05) if largest > self.size else self.distinct(found, 1 + MOST_RIVALS)
 
     def carried(self, surface: Surface, found: Climb) -> Floats:
         """The starts, made legal on more rows than they were found on."""
@@ -157,21 +157,30 @@ class Search:
             found = self._legal(starts.plain())._replace(value=np.array([-np.inf]))
         else:
             found = self._round(None, hinted)
-        for _ in range(2 + 2 * len(nonlinear)):
-            best = self.distinct(found, 1)
-            agreed = (found.value > best.value[0] - 0.01).mean() > 0.3
-            more = [self._scan(place, best.theta[0], sampled) for place in self.knots]
-            if len(nonlinear) > 1 and not agreed:
-                more.append(self._round(best.theta[0], None))
-            found = joined([found, *more])
-            if only_a_knot or found.value.max() < best.value[0] + 0.01:
+        # Unless most independent starts agree, redraw a parameter or two of the leaders until that stops helping.
+        agreed = (found.value > found.value.max() - (1.5 if sampled else 0.05)).mean() > 0.4
+        patience = 0 if agreed else min(len(nonlinear) - 1 - len(self.knots) // 2, 2 if sampled else 4)
+        failures, scanned = 0, np.nan
+        for _ in range(3 + 3 * len(nonlinear)):
+            leaders = self.distinct(found, 2, np.inf)
+            more = [self._round(leaders.theta[-(failures % 2)], None)] if failures < patience else []
+            if not leaders.value[0] < scanned + 0.05:
+                more += [self._scan(place, leaders.theta[0], sampled) for place in self.knots]
+                scanned = np.inf if only_a_knot else leaders.value[0]
+            if not more:
                 break
+            found = joined([found, *more])
+            failures = 0 if found.value.max() > leaders.value[0] + 0.05 else failures + 1
+            if len(self.knots) == 1:
+                scanned = max(scanned, more[-1].value.max(initial=-np.inf))
         return found
 
     def _round(self, around: Floats | None, hinted: Climb | None) -> Climb:
         """Draw many starts, and climb from the most promising and from some of the rest."""
         starts, nonlinear = self.starts, len(np.unique(self.starts.families[~self.roles.linear]))
-        cloud = self._legal(starts.drawn(self._affordable(min(24 * 2**nonlinear, 768)), self.rng, around))
+        cloud = self._legal(
+            starts.drawn(self._affordable(1500 if self.roles.waves else min(24 * 2**nonlinear, 768)), self.rng, around)
+        )
         cloud = cloud.take(cloud.value > -np.inf)
         count = self._affordable(8 if nonlinear < 2 else 12 if starts.surface.rows > 1000 else 20)
         rest = self.rng.permutation(np.arange(count, len(cloud.value)))[: count // 2]

@@ -48,10 +48,12 @@ class Landscape:
         self.space = self.search.space
         # Below this, a gain is lost in the rounding of the sum.
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)
-        self.tolerance = max(1e-5 if self.marginal else 1e-3 if self.surface.rows > _LARGE else 1e-9, rounding)
+        self.tolerance = max(5e-4 if self.marginal else 0.02 if self.surface.rows > _LARGE else 1e-9, rounding)
+        self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 
     def climb(self, starts: Floats) -> Climb:
-        return climb(self.surface, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1)
+        eager = 0.5 if self.marginal else np.inf  # its curvature already allows for an sd that is far from its best
+        return climb(self.surface, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1, eager=eager)
 
     def finish(self, found: Climb) -> tuple[Climb, bool]:
         """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
@@ -148,11 +150,16 @@ def solve(
             if land.marginal and land.marginal.refine(best.theta[0]):
                 best, cornered = land.finish(land.climb(best.theta))
                 continue
-            verdict = judge(land.surface, land.space, best.theta[0], _held(land, best, cornered), cornered)
+            theta, exact = _exact_fit(land, best.theta[0])
+            verdict = judge(
+                land.surface, land.space, theta, _held(land, best, cornered and not exact) | exact, cornered
+            )
             if verdict.better is None:
                 break
             best, cornered = land.finish(land.climb(verdict.better[None]))
-        rivals = [found for found, _ in finalists[1:] if found.settled[0] and found.value[0] < verdict.height - 1e-5]
+        rivals = [
+            found for found, _ in finalists[1:] if found.settled[0] and found.value[0] < verdict.height - land.tie
+        ]
         return Solution(land, _estimate(land, verdict, cornered, rivals))
 
 
@@ -163,7 +170,8 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
         starts = search.distinct(found, 3).theta
         if len(search.hint) == len(land.space.low):
             starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
-        elif hasattr(land.marginal, "improve"):
+        else:
+            starts = climb(search.starts.surface, land.space, starts, tolerance=0.5, most=12).theta
             starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box())
         found = land.climb(starts)
     elif not search.exhausted:
@@ -173,10 +181,20 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "
             "range (exp() keeps it positive, logistic() between 0 and 1), or suggest values with `start`."
         )
-    found = search.distinct(found, 1 + MOST_RIVALS, tie=max(1e-6, 10 * land.tolerance))
+    found = search.distinct(found, 1 + MOST_RIVALS, tie=land.tie)
     finished = [land.finish(found.take(slice(i, i + 1))) for i in range(len(found.value))]
-    kept = search.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=max(1e-6, 10 * land.tolerance))
+    kept = search.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=land.tie)
     return [next(pair for pair in finished if np.array_equal(pair[0].theta[0], theta)) for theta in kept.theta]
+
+
+def _exact_fit(land: Landscape, theta: Floats) -> tuple[Floats, dict[int, Doubt]]:
+    """An sd that is only rounding error has no optimum. Hold it just above that, where slopes can still be read."""
+    space = land.space
+    tiny = (space.low == 0) & ~space.signed & (theta < 1e-14 * space.scale)
+    held = np.where(tiny, 1e-11 * space.scale, theta)
+    if tiny.any() and np.ptp(land.surface.value(np.array([theta, held]))) > 1:
+        return held, dict.fromkeys(np.flatnonzero(tiny).tolist(), "limit")
+    return theta, {}
 
 
 def _held(land: Landscape, best: Climb, cornered: bool) -> dict[int, Doubt]:
@@ -188,32 +206,29 @@ def _held(land: Landscape, best: Climb, cornered: bool) -> dict[int, Doubt]:
             doubts[place] = "unidentified" if value in data[[0, -1]] else "kink" if value in data else "bound"
     if cornered:
         at_kinks = on_corners(search.terms, search.roles, theta)
-        doubts = (dict.fromkeys(at_kinks, "kink") if at_kinks else dict.fromkeys(range(len(theta)), "bound")) | doubts
+        doubts = (dict.fromkeys(at_kinks, "kink") if at_kinks else dict.fromkeys(range(len(theta)), "edge")) | doubts
     return doubts
 
 
 def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Climb]) -> Estimate:
     space, theta, reported, doubts = land.space, verdict.theta, verdict.theta.copy(), verdict.doubts
-    # In an exact fit an sd is only rounding error, and no slope can be read through it.
-    exact = (space.low == 0) & ~space.signed & (theta < 1e-14 * space.scale) & (verdict.gain > 1e-3)
-    doubts |= dict.fromkeys(np.flatnonzero(exact).tolist(), "limit")
     _, ceiling = space.box()
     for place, doubt in doubts.items():
         if doubt == "limit":
-            upper = theta[place] >= ceiling[place]
-            reported[place] = space.high[place] if upper else space.low[place]
+            reported[place] = space.high[place] if theta[place] >= ceiling[place] else space.low[place]
         elif place in land.search.knots and doubt in ("kink", "bound"):
             value = kn.on_a_value(land.search.knots[place], theta[place])
             reported[place] = theta[place] if value is None else value
-    for place, values in land.search.knots.items():
-        if (
-            doubts.get(place) == "unidentified"
-            and land.search.roles.jumps
-            and kn.on_a_value(values, theta[place]) is None
-        ):
+    for place in land.search.knots.keys() & doubts.keys():
+        values, elsewhere = land.search.knots[place], np.tile(theta, (3, 1))
+        elsewhere[:, place] = np.quantile(values, [0.25, 0.5, 0.75])
+        if doubts[place] != "bound" and np.abs(land.surface.value(elsewhere) - verdict.height).max() < 1e-4:
+            doubts[place] = "unidentified"
+        elif land.search.roles.jumps and doubts[place] == "unidentified" and values[0] < reported[place] < values[-1]:
             doubts[place] = "kink"
-    enough = max(1e-2 if land.search.roles.kinked else 1e-3, 10 * land.tolerance)
-    converged = cornered or exact.any() or (verdict.peak and verdict.gain < enough)
+            verdict.flat = verdict.flat[:, verdict.flat[place] == 0]
+    enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
+    converged = cornered or (verdict.peak and verdict.gain < enough)
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
     heights = np.array([verdict.height, *(rival.value[0] for rival in rivals)])
     logliks = heights - Objective(land.problem.priors).value(points)
@@ -222,7 +237,7 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
         reported=reported,
         height=float(heights[0]),
         loglik=float(logliks[0]),
-        converged=bool(converged and "unbounded" not in doubts.values()),
+        converged=bool(converged and not {"unbounded", "moving"} & set(doubts.values())),
         spread=verdict.spread,
         flat=verdict.flat,
         doubts={land.problem.layout.names[place]: doubts[place] for place in sorted(doubts)},

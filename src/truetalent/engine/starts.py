@@ -49,6 +49,7 @@ class Starts:
         space, shape = self.space, (count, len(self.families))
         uniform, blend, coin = rng.random((3, *shape))[..., self.families]
         ratio = rng.normal(0, 1.8, shape)[:, self.families]
+        blend = np.clip(3 * blend - 1.4, 0, 1)
         size = self.sizes[0] ** blend * self.sizes[1] ** (1 - blend) * np.exp(ratio)
         with np.errstate(invalid="ignore"):
             choices = [space.low + (space.high - space.low) * (0.02 + 0.96 * uniform), space.low + size]

@@ -1,25 +1,37 @@
 """Judge a point: is it an optimum, and which of its errors can be trusted?"""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.estimate import Doubt
-from truetalent.engine.newton import diagonal, local_slopes
+from truetalent.engine.newton import diagonal, local_slopes, whiten
 from truetalent.engine.objective import Slopes, Surface
 from truetalent.engine.space import Space
+
+
+class Reading(NamedTuple):
+    """The curvature at a point, in the space's local units."""
+
+    spread: Floats
+    flat: Floats
+    step: Floats  # Newton's
+    gain: float  # what that step promises
+    peak: bool  # no direction curves upwards
+    delicate: bool  # some direction is so weak that the reading holds only at the very top
 
 
 @dataclass
 class Verdict:
     theta: Floats
+    doubts: dict[int, Doubt]
+    spread: Floats
+    flat: Floats
     height: float = -np.inf
-    gain: float = np.inf  # what one more Newton step promised
-    peak: bool = False  # no direction curves upwards
-    spread: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    flat: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    doubts: dict[int, Doubt] = field(default_factory=dict)
+    gain: float = np.inf
+    peak: bool = False
     better: Floats | None = None  # a higher point, met while probing a limit
 
 
@@ -28,84 +40,84 @@ def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt
 
     A `cornered` point is an optimum with a slope on every side, so no step is taken from it.
     """
-    verdict, (floor, ceiling) = Verdict(theta.copy(), doubts=dict(doubts)), space.box()
-    previous = np.inf
-    with np.errstate(all="ignore"):
-        for turn in range(8):
-            here = Slopes(*(field[0] for field in local_slopes(surface, space, verdict.theta[None], exact=True)))
-            if here.value == -np.inf:
-                verdict.height = float(surface.value(verdict.theta[None])[0])
-                verdict.doubts = dict.fromkeys(range(len(theta)), "bound") | verdict.doubts
-                verdict.spread = verdict.flat = np.zeros((len(theta), 0))
-                break
-            verdict.height = float(here.value)
-            _find_limits(surface, space, verdict, here)
-            if verdict.better is not None:
-                break
-            free = np.ones(len(theta), bool)
-            free[list(verdict.doubts)] = False
-            spread, flat, step, verdict.gain, verdict.peak, delicate = _analyse(
-                surface, space, verdict.theta, here, free, cornered
-            )
-            units = space.units(verdict.theta)[0]
-            verdict.spread, verdict.flat = units[:, None] * spread, units[:, None] * flat
-            sizes = np.abs(step) * np.where(space.curved, 1, np.abs(units) / space.scale)
-            size = sizes.max(initial=0)
-            if cornered:
-                break
-            # Where there is no optimum, each Newton step is as long as the last while the gain vanishes.
-            if turn and size > max(0.02, previous / 2) and verdict.gain < 1e-5:
-                verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 50).tolist(), "unbounded")
-                break
-            moved = np.clip(space.move(verdict.theta, step), floor, ceiling)
-            if size < 0.02 and verdict.gain < 1e-3 and (turn or not delicate):
-                if not delicate:
-                    verdict.theta, verdict.height = moved, verdict.height + verdict.gain
-                break
-            if not surface.value(moved[None])[0] > verdict.height - 1e-9 * (1 + abs(verdict.height)):
-                break
-            verdict.theta, previous = moved, size
-        shares = (
-            np.abs(verdict.flat) / np.where(space.curved, np.abs(space.units(verdict.theta)[0]), space.scale)[:, None]
-        )
-        for place in np.flatnonzero((shares > 1e-5 * shares.max(axis=0, initial=0)).any(axis=1)):
-            far = space.linear[place] and not space.curved[place] and np.count_nonzero(verdict.flat[place]) == 1
-            far = (
-                far
-                and abs(verdict.theta[place]) > 25 * space.scale[place]
-                and (np.count_nonzero(verdict.flat, axis=0) == 1).all()
-            )
-            verdict.doubts.setdefault(int(place), "unbounded" if far else "unidentified")
+    verdict, previous = Verdict(theta.copy(), dict(doubts), *np.zeros((2, len(theta), 0))), np.inf
+    for turn in range(8):
+        here = Slopes(*(field[0] for field in local_slopes(surface, space, verdict.theta[None], exact=True)))
+        if here.value == -np.inf:  # legal, but with no finite slope
+            verdict.height = float(surface.value(verdict.theta[None])[0])
+            verdict.doubts = dict.fromkeys(range(len(theta)), "edge") | verdict.doubts
+            return verdict
+        verdict.height, units = float(here.value), space.units(verdict.theta)[0]
+        _find_limits(surface, space, verdict, here)
+        if verdict.better is not None:
+            return verdict
+        free = ~np.isin(np.arange(len(theta)), list(verdict.doubts))
+        reading = _read(surface, space, verdict.theta, here, free)
+        verdict.gain, verdict.peak = reading.gain, reading.peak
+        sizes = np.abs(reading.step) * np.where(space.curved, 1, np.abs(units) / space.scale)
+        size = sizes.max(initial=0)
+        # Where there is no optimum, each Newton step is as long as the last while the gain vanishes.
+        if size > max(0.02, previous / 2) and reading.gain < 1e-5:
+            verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 50).tolist(), "unbounded")
+            break
+        moved = np.clip(space.move(verdict.theta, reading.step), *space.box())
+        if cornered or (size < 0.02 and reading.gain < 5e-3 and (turn or not reading.delicate)):
+            if not (cornered or reading.delicate):
+                verdict.theta, verdict.height = moved, verdict.height + reading.gain
+            break
+        if turn == 7 or not surface.value(moved[None])[0] > verdict.height - 1e-9 * (1 + abs(verdict.height)):
+            break
+        verdict.theta, previous = moved, size
+    if not cornered and verdict.gain > 1e-5 and size > 0.05 and "unbounded" not in verdict.doubts.values():
+        verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 10).tolist(), "moving")
+    _name_flats(space, verdict, units, reading.flat, cornered)
+    # A parameter on a kink is no better known for that, so the others' errors must allow for it.
+    loose = [place for place, doubt in verdict.doubts.items() if doubt in ("kink", "edge")]
+    if loose:
+        free[loose] = True
+        reading = _read(surface, space, verdict.theta, here, free)
+    if (loose or cornered) and not reading.peak:
+        reading = _read(surface, space, verdict.theta, here._replace(curvature=here.rough), free)
+    verdict.spread = units[:, None] * reading.spread
     return verdict
+
+
+def _name_flats(space: Space, verdict: Verdict, units: Floats, flat: Floats, cornered: bool) -> None:
+    shares = np.abs(flat) * np.where(space.curved, 1, np.abs(units) / space.scale)[:, None]
+    flat = np.where(shares > 1e-5 * shares.max(axis=0, initial=0), flat, 0)
+    kept = []
+    for direction in flat.T:
+        places = np.flatnonzero(direction)
+        # A linear parameter that has run so far that no row feels it any more was on its way to infinity.
+        gone = len(places) == 1 and space.projected[places[0]] and abs(units / space.scale)[places[0]] > 25
+        straight = len(places) == 1 and cornered and not space.linear[places[0]]
+        doubt: Doubt = "unbounded" if gone else "kink" if straight else "unidentified"
+        verdict.doubts |= dict.fromkeys(places.tolist(), doubt)
+        kept.append(doubt != "kink")
+    verdict.flat = units[:, None] * flat[:, np.array(kept, bool)]
 
 
 def _find_limits(surface: Surface, space: Space, verdict: Verdict, here: Slopes) -> None:
     """Mark the parameters that rest on a bound, or that do best at an end of their range."""
     floor, ceiling = space.box()
     theta, slack = verdict.theta, max(1e-7, surface.noise, 1e-13 * abs(verdict.height))
-    for place in range(len(theta)):
-        if place in verdict.doubts:
+    resting = (theta <= space.floor) | (theta >= space.ceiling)
+    slack_tails = space.curved & ~space.signed & (np.abs(diagonal(here.curvature)) < 0.05)
+    for place in np.flatnonzero(resting | slack_tails).tolist():
+        if resting[place] or place in verdict.doubts:
+            verdict.doubts.setdefault(place, "bound")
             continue
-        if theta[place] <= space.floor[place] or theta[place] >= space.ceiling[place]:
-            verdict.doubts[place] = "bound"
-        elif space.curved[place] and not space.signed[place]:
-            if theta[place] <= floor[place] or theta[place] >= ceiling[place]:
-                if abs(here.gradient[place]) > 0.1:  # an exact fit: the likelihood has no top
-                    verdict.doubts[place] = "limit"
-                    continue
-            elif abs(here.curvature[place, place]) > 0.05:
-                continue
-            # Near a limit the slope vanishes whether or not the limit is best, so look along the whole range.
-            ladder = np.tile(theta, (8, 1))
-            ladder[:, place] = _rungs(space, place, floor[place], ceiling[place])
-            values = surface.value(ladder) - verdict.height
-            end = 0 if values[0] > values[-1] else -1
-            if values[1:-1].max() > max(values[end], 0) + 10 * slack:
-                verdict.better = ladder[1 + np.argmax(values[1:-1])]
-            elif values[end] > -slack and values.min() < -10 * slack:
-                natural = ladder[end, place] not in (space.floor[place], space.ceiling[place])
-                verdict.doubts[place] = "limit" if natural else "bound"
-                verdict.theta[place], verdict.height = ladder[end, place], verdict.height + values[end]
+        # Near a limit the slope vanishes whether or not the limit is best, so look along the whole range.
+        ladder = np.tile(theta, (8, 1))
+        ladder[:, place] = _rungs(space, place, floor[place], ceiling[place])
+        values = surface.value(ladder) - verdict.height
+        end = 0 if values[0] > values[-1] else -1
+        if values[1:-1].max() > max(values[end], 0) + 10 * slack:
+            verdict.better = ladder[1 + np.argmax(values[1:-1])]
+        elif values[end] > -slack and values.min() < -10 * slack:
+            natural = ladder[end, place] not in (space.floor[place], space.ceiling[place])
+            verdict.doubts[place] = "limit" if natural else "bound"
+            verdict.theta[place], verdict.height = ladder[end, place], verdict.height + values[end]
 
 
 def _rungs(space: Space, place: int, floor: float, ceiling: float) -> Floats:
@@ -118,44 +130,23 @@ def _rungs(space: Space, place: int, floor: float, ceiling: float) -> Floats:
     return np.clip(np.concatenate([[floor], inner, [ceiling]]), floor, ceiling)
 
 
-def _analyse(
-    surface: Surface, space: Space, theta: Floats, here: Slopes, free: Bools, cornered: bool
-) -> tuple[Floats, Floats, Floats, float, bool, bool]:
-    """In local units: the spread, the flat directions, the Newton step, its gain; and whether this is a peak, and
-    whether any direction is so weak that the reading depends on being exactly at the top."""
+def _read(surface: Surface, space: Space, theta: Floats, here: Slopes, free: Bools) -> Reading:
+    """Find what the rough curvature cannot see, then read the exact one against it."""
     _, gradient, curvature, rough = here
     sizes = np.maximum(diagonal(rough), np.abs(diagonal(curvature)))
-    dead = free & (sizes <= np.where(space.curved, 1e-11, 1e-24 * sizes[free & ~space.curved].max(initial=1)))
-    live = np.flatnonzero(free & ~dead)
-    flats = [np.eye(len(theta))[:, dead]]
-    if (diagonal(rough) < 1e-9 * sizes)[live].any():  # a LogDensity has no rough curvature
-        rough = curvature
-    elif cornered:
-        curvature = rough
-    factor = 1 / np.sqrt(sizes[live])
-    heights, axes = np.linalg.eigh(rough[np.ix_(live, live)] * factor * factor[:, None])
-    heights, basis = np.abs(heights), np.zeros((len(theta), len(live)))
-    basis[live] = axes * factor[:, None]
-    delicate, null = heights.min(initial=1) < 1e-9, heights < 10 * surface.noise
-    if delicate and surface.noise < 1e-15 and rough is not curvature:
-        # Squaring the Jacobian lost half of its digits. Whitened first, it keeps them, and tells a nearly
-        # collinear design (a cubic in the year) from a redundant one.
-        basis /= np.sqrt(np.maximum(heights, 1e-14))
+    dead = free & (sizes <= np.where(space.curved, 1e-11, 1e-22 * sizes[free & ~space.curved].max(initial=1)))
+    blind = (diagonal(rough) < 1e-9 * sizes)[free & ~dead].any()  # a LogDensity has no rough curvature
+    basis, null, weak = whiten(surface, space, theta, curvature if blind else rough, free & ~dead, again=not blind)
+    if weak and curvature is not rough:
         units, bends = space.units(theta)
-        _, slope, bent, whitened = (field[0] for field in surface.slopes(theta[None], (units[:, None] * basis)[None]))
+        _, slope, bent, _ = (field[0] for field in surface.slopes(theta[None], (units[:, None] * basis)[None]))
         bent -= basis.T @ ((gradient * bends)[:, None] * basis)
-        heights, axes = np.linalg.eigh(whitened)
-        basis, null, slope, bent = basis @ axes, heights < 1e-10, slope @ axes, axes.T @ bent @ axes
     else:
         slope, bent = gradient @ basis, basis.T @ curvature @ basis
-    flats.append(basis[:, null])
-    factor = 1 / np.sqrt(heights[~null])
-    heights, axes = np.linalg.eigh(bent[np.ix_(~null, ~null)] * factor * factor[:, None])
-    basis, slope = (basis[:, ~null] * factor) @ axes, (slope[~null] * factor) @ axes
-    null = np.abs(heights) < max(1e-7, 100 * surface.noise)
-    flats.append(basis[:, null])
-    factor = 1 / np.sqrt(np.abs(heights[~null]))
-    spread, pull = basis[:, ~null] * factor, slope[~null] * factor
-    peak = bool((heights[~null] > 0).all())
-    delicate |= heights.min(initial=1) < 1e-3
-    return spread, np.concatenate(flats, axis=1), spread @ pull, float(pull @ pull / 2), peak, bool(delicate)
+    heights, axes = np.linalg.eigh(np.nan_to_num(bent, posinf=0, neginf=0))
+    level = np.abs(heights) < max(1e-7, 100 * surface.noise)
+    flat = np.concatenate([np.eye(len(theta))[:, dead], null, basis @ axes[:, level]], axis=1)
+    axes = axes[:, ~level] / np.sqrt(np.abs(heights[~level]))
+    spread, pull = basis @ axes, slope @ axes
+    delicate = weak or flat.size > 0 or heights.min(initial=1) < 1e-3
+    return Reading(spread, flat, spread @ pull, float(pull @ pull / 2), (heights[~level] > 0).all(), delicate)

@@ -1,0 +1,142 @@
+"""How a benchmark job is written, and how one is timed."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+JOBS = {}
+COMMAND = str(Path(sys.executable).with_name("truetalent"))
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+
+
+@dataclass
+class Timed:
+    """What a contestant returns when the harness's own clock or count would be wrong for it."""
+
+    answer: Any = None
+    seconds: float | None = None  # as measured inside another process
+    yields: float = 1.0  # what its time is divided by in the ratio, such as effective draws
+    megabytes: float | None = None
+
+
+@dataclass
+class Contest:
+    """Peers import their packages inside their own functions; one that is not installed is reported as such."""
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
+    agree: Callable[[Any, Any], bool] | None = None  # (our answer, a peer's); required unless the peer is a yardstick
+    command: Sequence[Any] | None = None  # the arguments of the same job as a whole `truetalent` process
+
+
+@dataclass
+class Job:
+    make: Callable[[Any, Path | None, Path], Contest | None]
+    title: str
+    sizes: Mapping[str, Any]
+    target: float | None
+    raced: Sequence[str]
+
+
+def job(sizes=None, target=2.0, raced=("usual",)):
+    """Register `make(size, data folder or None, scratch folder)`, whose docstring is the job's title.
+
+    `sizes` maps "small", "usual" and "ten times" to whatever `make` takes. Peers run at the sizes in `raced`.
+    `target` is the least ratio of the fastest correct peer's time to ours: 1/1.5 for "within 1.5 times".
+    `make` returns None where it needs a data folder and has none.
+    """
+
+    def register(make):
+        name = f"{make.__module__.rpartition('.')[2]}.{make.__name__}"
+        JOBS[name] = Job(make, make.__doc__.strip().splitlines()[0], sizes or {"usual": None}, target, raced)
+        return make
+
+    return register
+
+
+def process(*args):
+    """Run a whole process. The answer is its standard output."""
+    # A child's peak memory starts from its parent's, so a small go-between starts it and takes the measurements.
+    between = (
+        "import resource, subprocess, sys, time; began = time.perf_counter(); code = subprocess.call(sys.argv[2:]);"
+        "print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss,"
+        "file=open(sys.argv[1], 'w')); sys.exit(code)"
+    )
+    with tempfile.NamedTemporaryFile("r") as figures:
+        done = subprocess.run([sys.executable, "-c", between, figures.name, *map(str, args)], capture_output=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr.decode()[-2000:])
+        seconds, kilobytes = map(float, figures.read().split())
+    return Timed(done.stdout.decode(), seconds, megabytes=kilobytes / 1024)
+
+
+def rscript(code, *args):
+    """Run R code that defines `fit()` and `answer(model)`, with `args` as text. The best of three fits counts."""
+    script = f"""
+    args <- commandArgs(TRUE)
+    suppressMessages({{ {code} }})
+    seconds <- Inf
+    for (turn in 1:3) {{
+      began <- Sys.time(); model <- suppressWarnings(suppressMessages(fit()))
+      seconds <- min(seconds, as.numeric(Sys.time() - began, units = "secs"))
+      if (seconds > 10) break
+    }}
+    cat(sprintf("%.15g", c(seconds, answer(model))), "\\n")
+    """
+    with tempfile.NamedTemporaryFile("w", suffix=".R") as file:
+        file.write(script)
+        file.flush()
+        output = subprocess.run([RSCRIPT, file.name, *map(str, args)], capture_output=True, text=True, check=True)
+    seconds, *answer = map(float, output.stdout.splitlines()[-1].split())
+    return Timed(answer, seconds)
+
+
+def best_of(call, budget=1.5):
+    """The fastest warm call. The first call is the warm-up, unless it takes so long that one is enough."""
+    runs, began = [], time.perf_counter()
+    while True:
+        start = time.perf_counter()
+        found = call()
+        seconds = time.perf_counter() - start
+        found = found if isinstance(found, Timed) else Timed(found)
+        self_timed = found.seconds is not None and found.megabytes is None
+        found.seconds = seconds if found.seconds is None else found.seconds
+        runs = [min([*runs, found], key=lambda run: run.seconds / run.yields)] * (len(runs) + 1)
+        spent = time.perf_counter() - began
+        if self_timed or spent > 60 or (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget):
+            return runs[0]
+
+
+def measure(name, size, folder):
+    """One job at one size. Call it in a fresh process, so that the peak memory is its own."""
+    task = JOBS[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        contest = task.make(task.sizes[size], folder, Path(scratch))
+        if contest is None:
+            return None
+        ours = best_of(contest.ours)
+        peak = ours.megabytes or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        row = {"seconds": ours.seconds, "megabytes": peak, "peers": {}}
+        if contest.command:
+            whole = best_of(lambda: process(COMMAND, *contest.command))
+            row |= {"command_seconds": whole.seconds, "command_megabytes": whole.megabytes}
+        for peer, call in contest.peers.items() if size in task.raced else ():
+            try:
+                theirs = best_of(call)
+            except (ModuleNotFoundError, FileNotFoundError):
+                row["peers"][peer] = {"verdict": "not installed"}
+                continue
+            agrees = contest.agree is None or contest.agree(ours.answer, theirs.answer)
+            row["peers"][peer] = {
+                "verdict": "agrees" if agrees else "another answer",
+                "seconds": theirs.seconds,
+                "ratio": (theirs.seconds / theirs.yields) / (ours.seconds / ours.yields),
+            }
+    return row

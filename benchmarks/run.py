@@ -1,0 +1,99 @@
+"""Time every job beside its peers, and print the table of docs/benchmarks.md."""
+
+import argparse
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import JOBS, measure
+
+HERE = Path(__file__).parent
+HEADER = ["Job", "Size", "Library", "MB", "Command", "MB", "Fastest correct peer", "Ratio", "Target", "Other peers"]
+
+
+def duration(seconds):
+    if seconds is None:
+        return ""
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def cells(name, size, row):
+    task = JOBS[name]
+    if "error" in row:
+        return [task.title, size, f"failed: {row['error']}"]
+    correct = {peer: found for peer, found in row["peers"].items() if found["verdict"] == "agrees"}
+    fastest = min(correct, key=lambda peer: correct[peer]["ratio"], default=None)
+    race = ["", "", ""]
+    if fastest:
+        ratio = correct[fastest]["ratio"]
+        target = f"{task.target:.2g}{'' if ratio >= task.target else ', **missed**'}" if task.target else ""
+        race = [f"{fastest}, {duration(correct[fastest]['seconds'])}", f"{ratio:.{2 if ratio < 2 else 1}f}", target]
+    others = [
+        f"{peer} {duration(found.get('seconds'))}" + ("" if peer in correct else f" ({found['verdict']})")
+        for peer, found in row["peers"].items()
+        if peer != fastest
+    ]
+    amount = task.sizes[size]
+    memory = [f"{row[key]:.0f}" if key in row else "" for key in ("megabytes", "command_megabytes")]
+    return [
+        task.title if size == next(iter(task.sizes)) else "",
+        f"{amount:,}" if isinstance(amount, int) else amount if isinstance(amount, str) else size,
+        *(duration(row["seconds"]), memory[0], duration(row.get("command_seconds")), memory[1]),
+        *race,
+        "; ".join(others),
+    ]
+
+
+def line(parts):
+    return "| " + " | ".join(parts) + " |"
+
+
+def table(rows):
+    lines, area = [], None
+    for name, task in JOBS.items():
+        for size in (size for size in task.sizes if f"{name} {size}" in rows):
+            if area != (area := name.partition(".")[0]):
+                title = sys.modules[task.make.__module__].__doc__.splitlines()[0].rstrip(".")
+                lines += ["", f"### {title}", "", line(HEADER), line(["---"] * len(HEADER))]
+            lines.append(line(cells(name, size, rows[f"{name} {size}"])))
+    return "\n".join(lines) + "\n"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of real tables; without it, the jobs make their own")
+    parser.add_argument("--only", default="", help="a pattern that 'area.job size' must match")
+    parser.add_argument("--results", type=Path, help="a JSON file to add the measurements to")
+    parser.add_argument("--page", type=Path, help="a Markdown file whose marked table is replaced")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    for module in pkgutil.iter_modules([HERE / "jobs"]):
+        if not options.one or options.one[0].startswith(module.name + "."):
+            importlib.import_module(f"jobs.{module.name}")
+    if options.one:
+        print("\n" + json.dumps(measure(*options.one, options.data)))
+        return
+    rows = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
+    wanted = [(name, size) for name, task in JOBS.items() for size in task.sizes]
+    for name, size in (pair for pair in wanted if re.search(options.only, " ".join(pair))):
+        data = ["--data", options.data] if options.data else []
+        done = subprocess.run([sys.executable, __file__, "--one", name, size, *data], capture_output=True, text=True)
+        last = (done.stderr if done.returncode else done.stdout).strip().rpartition("\n")[2]
+        if row := {"error": last} if done.returncode else json.loads(last):
+            rows[f"{name} {size}"] = row
+            print(line([name, *cells(name, size, row)[1:]]), file=sys.stderr)
+            if options.results:
+                options.results.write_text(json.dumps(rows, indent=1))
+    if options.page:
+        before, _, after = options.page.read_text().split("<!-- table -->\n")
+        options.page.write_text("<!-- table -->\n".join([before, table(rows) + "\n", after]))
+    else:
+        print(table(rows))
+
+
+if __name__ == "__main__":
+    main()
