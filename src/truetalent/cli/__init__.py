@@ -1,5 +1,6 @@
 """The `truetalent` command. It passes flags to the library as keywords, and shows what comes back."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -21,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail for want of a letter
+    # Imports leave no garbage, and looking for it in them is a quarter of a short run. `run` turns this on again.
+    gc.disable()
     try:
         _app(arguments[0] if arguments else "")(arguments or ["--help"], prog_name="truetalent")
     except Error as error:
@@ -30,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.enable()
 
 
 def _app(chosen: str) -> typer.Typer:

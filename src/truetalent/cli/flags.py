@@ -49,6 +49,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "replace": (bool, "", "Let new rows take the place of those already absorbed."),
     "split": (str, "HOW", "half, season, walk, or a time to cut at."),
     "methods": (Repeated, "NAME", "One to try: raw, mean, history, marcel, project, any of regress, or model text."),
+    "steps": (int, "N", "How often --split walk cuts each season. Default: 10."),
     "jobs": (int, "N", "Work in this many processes."),
     "sizes": (list[float], "N", "A sample size to measure. Repeat it for more. Default: chosen from the data."),
     # models
@@ -97,6 +98,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "fit.kind": (str, "NAME", "For --plot: curve (the default), profile, residuals, effects or parameters."),
     "sample.kind": (str, "NAME", "For --plot: posterior (the default), curve, residuals or effects."),
     "kind": (str, "NAME", "For --plot: ranking (the default), career or age."),
+    "show.kind": (str, "NAME", "For --plot: any kind that the result's own verb offers."),
     "backtest.kind": (str, "NAME", "For --plot: errors (the default), calibration or ranking."),
     "simulate.kind": (str, "NAME", "For --plot: luck (the default) or fallback."),
     "name": (Repeated, "NAME", "For --plot: the entity, column, parameter, effect, method or split to draw."),

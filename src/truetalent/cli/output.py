@@ -37,7 +37,7 @@ class Output:
             check_suffix(path, kind)
         if self.plot is None and (self.kind or self.name):
             raise Error("--kind and --name say what to draw. Also give --plot with a file, such as --plot picture.png.")
-        if self.kind:
+        if self.kind and result:
             from truetalent.display.plots import kinds
 
             kinds(result, self.kind)

@@ -1,5 +1,6 @@
 """From a verb's flags to the library's calls."""
 
+import gc
 import re
 import signal
 import sys
@@ -28,7 +29,10 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
     for flag in given.keys() & {"at", "split", "line"}:
         given[flag] = _number_or_text(given[flag])
     with task("Working"), warnings.catch_warnings(record=True) as caught:
-        view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(getattr(tt, name)(**given))
+        work: Any = getattr(tt, name, None)
+        gc.freeze()  # the imports are done: see `main`
+        gc.enable()
+        view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
         text = output.text(view)
         output.write(view)
     sys.stdout.buffer.write(f"{text}\n".encode()) if output.json else print(text)
@@ -117,10 +121,10 @@ def _backtest(jobs: int = 1, **given: Any) -> View[Any]:
         return view_of(tt.backtest(**given, executor=executor))
 
 
-def _predict(saved: str, data: str, **given: Any) -> View[Any]:
-    from truetalent.display.views.prediction import PredictionView
+def _predict(**given: Any) -> View[Any]:
+    from truetalent.cli.predicting import predict
 
-    return PredictionView(tt.load(saved), data, **given)
+    return predict(**given)
 
 
 def _update(saved: str, **given: Any) -> View[Any]:
@@ -129,7 +133,11 @@ def _update(saved: str, **given: Any) -> View[Any]:
     projection = tt.load(saved)
     if not isinstance(projection, Projection):
         raise tt.Error(f"{saved} holds a {type(projection).__name__}, but only what `project` saved can be updated.")
-    return view_of(projection.update(**given))
+    return view_of(replace(projection.update(**given), call={"verb": "update", "saved": saved} | given))
+
+
+def _show(saved: str) -> View[Any]:
+    return view_of(tt.load(saved))
 
 
 def _demo() -> View[Any]:
@@ -140,5 +148,5 @@ def _demo() -> View[Any]:
 
 # The verbs that are more than one call of the function that has their name.
 _SPECIAL: dict[str, Callable[..., View[Any]]] = {
-    work.__name__[1:]: work for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _update, _demo)
+    work.__name__[1:]: work for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _update, _show, _demo)
 }

@@ -66,9 +66,15 @@ VERBS = {
         ["monday.json last_night.csv --save tuesday.json"],
         "Projection",
     ),
+    "show": Verb(
+        "Print, draw or export a saved result.",
+        "saved! json out report plot kind name rows",
+        ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
+    ),
     "backtest": Verb(
         "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
-        f"data! entity! time! {_COUNTED} season split methods min_trials jobs {_ROWS} {_SHOWN}",
+        f"data! entity! {_COUNTED} time season split steps methods min_trials toward age adjust lower_is_better jobs "
+        f"seed {_ROWS} {_FILES} kind name",
         [f"{_THREES} --time date --season season"],
         "Backtest",
     ),

@@ -30,6 +30,10 @@ class Table:
     keys: Sequence[str] = ()  # columns that name a row, even where they are numbers
     formats: Mapping[str, Format] = field(default_factory=dict)  # of columns that are read as numbers
     attribute: str = ""  # of the result, that holds every row; a table without one is never cut
+    brief: bool = False  # whether it is a side matter, which is printed in half the rows
+
+    def printed(self, most: int) -> Excerpt:
+        return self.excerpt(-(-most // 2) if self.brief and len(self.frame) > most else most)
 
     def excerpt(self, most: int) -> Excerpt:
         """As text: every row, or the top and the bottom."""

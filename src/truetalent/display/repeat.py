@@ -12,18 +12,27 @@ def repeating(call: Mapping[str, Any]) -> str:
     """A shell command where the data came from a file, and otherwise the call in Python."""
     if "verb" not in call:
         return ""
-    defaults = {name: one.default for name, one in signature(getattr(truetalent, call["verb"])).parameters.items()}
+    verb = getattr(truetalent, call["verb"], None)
+    defaults = {name: one.default for name, one in signature(verb).parameters.items()} if verb else {}
     options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
-    options.pop("data", None)
+    arguments = [str(options.pop(name)) for name in ("saved", "data", "record") if name in options]
+    if call["verb"] == "update" and "saved" not in call:
+        given = [
+            repr(call["data"]) if call["data"] else "data",
+            *(f"{name}={value!r}" for name, value in options.items()),
+        ]
+        return f"projection.update({', '.join(given)})"
     if "data" in call and call["data"] is None:
         given = [repr(options.pop("model"))] if "model" in options else []
         given += ["data", *(f"{name}={value!r}" for name, value in options.items())]
         return f"tt.{call['verb']}({', '.join(given)})"
-    words = ["truetalent", call["verb"], *([str(call["data"])] if "data" in call else [])]
+    words = ["truetalent", call["verb"], *arguments]
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
         if isinstance(value, bool):
             words += [flag] * value
+        elif isinstance(value, Mapping) and name == "methods":
+            words += [word for method in value.values() for word in (flag, method)]
         elif isinstance(value, Mapping):
             words += [word for key, number in value.items() for word in (flag, f"{key}={_word(number)}")]
         else:

@@ -38,7 +38,7 @@ def _block(block: Block, rest: str, rows: int, width: int) -> str:
 
 
 def _table(table: Table, rest: str, rows: int) -> list[str]:
-    columns, gap, hidden = table.excerpt(rows)
+    columns, gap, hidden = table.printed(rows)
     lines = ["  ".join(row).rstrip() for row in zip(*map(_aligned, columns), strict=True)]
     if hidden:
         lines.insert(gap + 1, f"... {hidden:,} more rows: {rest.format(table.attribute)}")

@@ -33,7 +33,8 @@ def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
         return ax
     from matplotlib import pyplot
 
-    figure = pyplot.figure(figsize=SIZE, layout="constrained")
+    with rc_context(STYLE):
+        figure = pyplot.figure(figsize=SIZE, layout="constrained")
     try:
         return _draw(result, chosen, name, figure).axes[0]
     except BaseException:
@@ -47,14 +48,18 @@ def write_plot(result: Result, path: str | os.PathLike[str], kind: str | None, n
 
 
 def gallery(result: Result) -> list[tuple[bytes, str]]:
-    """Every picture that suits the result, as SVG with its caption."""
+    """Every picture that suits the result, as SVG with its caption; or only the reason why it cannot be drawn."""
     pictures = []
     # The browser draws the text, in whichever of its fonts has the letters.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "truetalent"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         for kind in kinds(type(result).__name__):
             for name in kind.subjects(result):
-                figure, svg = _draw(result, kind, name), io.BytesIO()
+                try:
+                    figure, svg = _draw(result, kind, name), io.BytesIO()
+                except Error as reason:
+                    pictures.append((b"", f"A picture is left out. {reason}"))
+                    continue
                 figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
                 pictures.append((svg.getvalue(), kind.caption))
     return pictures

@@ -39,8 +39,7 @@ def calibration(test: Backtest, canvas: Canvas, name: Any) -> None:
 def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
     ax, ranked = canvas.ax, test.ranking(name).drop_nulls("rank")
     cases = ranked.filter(method=ranked["method"][0])
-    sizes = cases["trials"].to_numpy()
-    canvas.dots(cases["rank"], cases["actual"], "What happened", sizes=np.clip(sizes / sizes.mean(), 0.15, 4))
+    canvas.dots(cases["rank"], cases["actual"], "What happened", sizes=cases["trials"].to_numpy())
     ax.plot(cases["rank"], cases["observed"], color=INK, linewidth=2, label="Earlier record")
     # Past a few dozen entities, a line through each prediction is only a scribble.
     run = -(-len(cases) // 30)
@@ -53,7 +52,8 @@ def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
         if low < high:
             ax.set_ylim(low - 0.25 * (high - low), high + 0.25 * (high - low))
     canvas.x_scale(cases["rank"])
-    canvas.finish(f"The earlier ranking, and what followed: {plain(ranked['split'][0], 20)}", "Rank by earlier record")
+    title = f"The earlier ranking, and what followed: {plain(ranked['split'][0], 12)}"
+    canvas.finish(title, "Rank by earlier record", "Value" if test.luck == "normal" else "Rate")
 
 
 def _methods(test: Backtest, name: Any, most: int, but: str = "") -> list[str]:
@@ -70,5 +70,8 @@ def _methods(test: Backtest, name: Any, most: int, but: str = "") -> list[str]:
 KINDS = {
     "errors": Kind(errors, "Lower is better. A method whose interval reaches the dashed line is tied with the best."),
     "calibration": Kind(calibration, "Predictions in groups. A trustworthy method's points lie on the diagonal."),
-    "ranking": Kind(ranking, "The lines are predictions, averaged over neighbours. Larger dots had more trials."),
+    "ranking": Kind(
+        ranking,
+        "The lines are predictions, averaged over neighbours. Larger dots had more trials; the most extreme may lie outside.",
+    ),
 }

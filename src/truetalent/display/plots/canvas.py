@@ -25,6 +25,8 @@ STYLE: Any = {
     "text.color": INK,
     "text.usetex": False,
     "text.parse_math": True,
+    "figure.constrained_layout.h_pad": 0.1,
+    "figure.constrained_layout.w_pad": 0.1,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
@@ -102,16 +104,18 @@ class Canvas:
         self.ax.hlines(places, low, high, color=colour, linewidth=5, alpha=0.3)
         self.ax.plot(centre, places, marker, color=colour, markersize=6, label=label, zorder=4)
 
-    def band(self, x: Any, centre: Any, low: Any, high: Any, label: str) -> None:
-        self.ax.fill_between(x, low, high, color=BLUE, alpha=0.18, linewidth=0, zorder=2)
-        self.ax.plot(x, centre, color=BLUE, linewidth=2, label=label, zorder=3)
+    def band(self, x: Any, centre: Any, low: Any, high: Any, label: str, series: int = 0) -> None:
+        colour, _, style = SERIES[series]
+        self.ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=2)
+        self.ax.plot(x, centre, color=colour, linestyle=style, linewidth=2, label=label, zorder=3)
 
     def errors(self, x: Any, y: Any, low: Any, high: Any, label: str, colour: str = INK, marker: str = "o") -> None:
         self.ax.vlines(x, low, high, color=colour, linewidth=1, alpha=0.6, zorder=4)
         self.ax.plot(x, y, marker, color=colour, markersize=4.5, label=label, zorder=5)
 
     def dots(self, x: Any, y: Any, label: str, colour: str = GREY, sizes: Any = 1.0, marker: str = "o") -> None:
-        """Smaller and fainter as they grow many. `sizes` are relative areas."""
+        """Smaller and fainter as they grow many. `sizes` set their relative areas."""
+        sizes = np.clip(sizes / np.mean(sizes), 0.15, 4)
         step = -(-len(x) // MOST_DOTS) or 1
         x, y, sizes = (np.broadcast_to(values, len(x))[::step] for values in (x, y, sizes))
         area, alpha = np.clip(300 / np.sqrt(len(x) + 1), 3, 36), np.clip(12 / np.sqrt(len(x) + 1), 0.15, 0.8)

@@ -80,5 +80,8 @@ KINDS = {
     "shrinkage": Kind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
     "funnel": Kind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
     "entity": Kind(entity, talent.CAPTION),
-    "shape": Kind(shape, "If the assumed shape of talent is right, the bars follow the dashed line."),
+    "shape": Kind(
+        shape,
+        "If the assumed shape of talent is right, the bars follow the dashed line. The end bars take in all beyond them.",
+    ),
 }

@@ -11,16 +11,17 @@ def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", lev
     ax, curves = canvas.ax, talent.curves()
     low, high = talent.interval(level)
     rate = w.scale(talent.mean, high - low, bare=talent.luck == "binomial")
-    if curves.prior is not None and curves.likelihood is not None and talent.record:
-        record = f"{rate(talent.observed)} in {w.size(talent.record[1], talent.luck)}"
-        ax.plot(curves.rate, curves.prior, "--", color=GREY, label="Before the record (prior)")
-        ax.plot(curves.rate, curves.likelihood, ":", color=RED, linewidth=2, label=f"The record alone: {record}")
-    ax.plot(curves.rate, curves.posterior, color=BLUE, linewidth=2, label="Talent (posterior)")
+    if curves.prior is not None and curves.likelihood is not None:
+        ax.plot(curves.rate, curves.prior, "--", color=GREY, label="Prior")
+        ax.plot(
+            curves.rate, curves.likelihood, ":", color=RED, linewidth=2, label=f"Record alone ({rate(talent.observed)})"
+        )
+    ax.plot(curves.rate, curves.posterior, color=BLUE, linewidth=2, label="Posterior")
     inside = (low <= curves.rate) & (curves.rate <= high)
     label = f"{w.width(level)}: {rate(low)} to {rate(high)}"
     ax.fill_between(curves.rate, curves.posterior, where=inside.tolist(), color=BLUE, alpha=0.18, lw=0, label=label)
     # A density can be infinite at an end of its range.
-    ax.set_ylim(0, min(ax.get_ylim()[1], 4 / max(high - low, 1e-300) * 2))
+    ax.set_ylim(0, min(ax.get_ylim()[1], 8 / max(high - low, 1e-300)))
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
     who = f"{plain(talent.name, 30)}: talent" if talent.name else "Talent"

@@ -23,6 +23,7 @@ def in_polars(result: R) -> R:
 
 class View(Generic[R]):
     attributes: ClassVar[str] = ""  # of the result, for --json
+    formulas: ClassVar[str] = ""  # the module in `sheets` that writes its workbook, if that has formulas
 
     def __init__(self, result: R) -> None:
         self.result = in_polars(result)
@@ -34,6 +35,10 @@ class View(Generic[R]):
         """The main one, for --out."""
         table: pl.DataFrame = self.result.table  # type: ignore[attr-defined]
         return table
+
+    def other_tables(self) -> dict[str, pl.DataFrame]:
+        """Further sheets for a workbook."""
+        return {}
 
     def facts(self) -> dict[str, Any]:
         return {name: getattr(self.result, name) for name in [*self.attributes.split(), "notes"]}

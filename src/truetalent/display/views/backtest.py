@@ -19,6 +19,9 @@ _PRINTED = ["method", "mae", "rmse", "talent_rmse", "log_loss", "coverage", "gap
 class BacktestView(View[Backtest]):
     attributes = "verdict best ties luck level split splits cases scores calibration failures predictions"
 
+    def other_tables(self) -> dict[str, pl.DataFrame]:
+        return {"Calibration": self.result.bins, "Predictions": self.result.forecasts}
+
     def summary(self) -> Summary:
         test = self.result
         answer = [

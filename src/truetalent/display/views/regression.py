@@ -26,10 +26,15 @@ def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "t
 
 class RegressionView(View[Regression]):
     attributes = "method luck level centre populations"
+    formulas = "regression"
 
     @cached_property
     def rate(self) -> w.Format:
         return w.talent_format(self.result.estimates, self.result.luck)
+
+    def other_tables(self) -> dict[str, pl.DataFrame]:
+        groups = {} if self.result.hierarchy is None else {"Groups": self.result.levels}
+        return groups | {"Populations": self.result.summary}
 
     def facts(self) -> dict[str, Any]:
         fitted, facts = self.result, super().facts()

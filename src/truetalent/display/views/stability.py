@@ -23,7 +23,7 @@ class StabilityView(View[Stability]):
         else:
             answer = [f"These records differ by no more than luck, so the ballast has no upper limit ({ends})."]
         answer.append(f"Measured on {w.counted(found.entities, 'entity', 'entities')}.")
-        formats = dict.fromkeys(["measured", "low", "high", "implied"], w.SHARE)
+        formats = dict.fromkeys(["measured", "low", "high", "implied"], w.SHARE) | {"trials": lambda n: w.figure(n, 2)}
         title = "How well two samples of one size agree, as measured and as the ballast implies"
         blocks = [Table(found.points, title, formats=formats)]
         return Summary("How soon a record means something", answer, blocks, found.notes)

@@ -1,0 +1,46 @@
+"""`truetalent predict`: one command for each kind of saved result that can predict."""
+
+import warnings
+from inspect import signature
+from typing import Any
+
+import polars as pl
+
+import truetalent as tt
+from truetalent.display.views import in_polars
+from truetalent.display.views.prediction import PredictionView
+from truetalent.inputs.rows import fetch
+from truetalent.results.modelled import Modelled, PredictionWarning
+from truetalent.results.regression import Regression
+from truetalent.tables.source import Source, open_source
+
+_MOST_NAMES = 2
+
+
+def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> PredictionView:
+    call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet} | given
+    result: Any = in_polars(tt.load(saved))
+    kind = type(result).__name__
+    if not hasattr(result, "predict"):
+        raise tt.Error(f"{saved} holds a {kind}, which cannot predict. Save from regress, fit, sample or project.")
+    work = getattr(result, "odds", result.predict) if "line" in given else result.predict
+    for flag in sorted(given.keys() - signature(work).parameters.keys()):
+        what = "odds" if work.__name__ == "odds" else "predictions"
+        raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. Leave it out.")
+    source = open_source(data, sheet)
+    if isinstance(result, Regression):
+        return PredictionView(result, *result.predicted(source, **given), call)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PredictionWarning)
+        frame = work(source, **given)
+    if isinstance(result, Modelled):
+        frame = _with_inputs(frame, result, source, given.get("where"))
+    return PredictionView(result, frame, [str(warning.message) for warning in caught], call)
+
+
+def _with_inputs(frame: pl.DataFrame, model: Modelled, source: Source, where: str | None) -> pl.DataFrame:
+    """A model's answers name no row, so they follow the file's first columns of text and those that it reads."""
+    read = [found for name in model.columns.values() if (found := source.find(name))]
+    names = [name for name in source.names[:5] if source.is_text(name)][:_MOST_NAMES]
+    shown = [name for name in dict.fromkeys(names + read) if name not in frame.columns]
+    return fetch(source, {}, shown, where, every_row=True).frame.select(shown).hstack(frame) if shown else frame

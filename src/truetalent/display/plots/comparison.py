@@ -1,0 +1,22 @@
+"""Models side by side."""
+
+from typing import Any
+
+from truetalent.display.plots.canvas import BLUE, Canvas, Kind
+from truetalent.results.comparison import Comparison
+
+
+def scores(found: Comparison, canvas: Canvas, _: Any) -> None:
+    table = found.scores
+    places = canvas.rows(table["model"].to_list(), inches=0.34)
+    if found.folds:
+        gap, reach = table["gap"].to_numpy(), 2 * table["gap_se"].to_numpy()
+        canvas.intervals(places, gap, gap - reach, gap + reach)
+        canvas.reference(x=0)
+    else:
+        canvas.ax.plot(table["aic"], places, "o", color=BLUE)
+    axis = "Held-out score less the best, with two standard errors" if found.folds else "AIC (lower is better)"
+    canvas.finish("Which model fits best", axis)
+
+
+KINDS = {"scores": Kind(scores, "The best model is at the top.")}

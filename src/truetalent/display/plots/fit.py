@@ -1,0 +1,49 @@
+"""A fit's parameters, and how well they are known."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.plots.canvas import BLUE, RED, Canvas, Kind, ends, plain
+from truetalent.display.plots.modelled import CURVE, EFFECTS, RESIDUALS
+from truetalent.results.fit import Fit
+
+
+def profile(fit: Fit, canvas: Canvas, name: Any) -> None:
+    name = name or fit.telling
+    ax, found = canvas.ax, fit.profile(name)
+    ax.plot(found.values, found.heights, color=BLUE, linewidth=2)
+    best = f"Best: {w.measured(fit.params[name], fit.se[name])}"
+    ax.plot([fit.params[name]], [0], "o", color=BLUE, markersize=7, label=best, zorder=4)
+    if found.rivals:
+        values, heights = zip(*found.rivals, strict=True)
+        label = f"Rival: {w.measured(values[0], fit.se[name])}" if len(values) == 1 else "Rivals"
+        ax.plot(values, heights, "s", color=RED, markersize=7, label=label, zorder=4)
+    canvas.reference(y=found.cutoff, label=f"Edge of the {w.width(fit.level)} interval")
+    floor = min([4 * found.cutoff, *(1.5 * height for _, height in found.rivals)])
+    if ax.get_ylim()[0] < floor:
+        ax.set_ylim(floor, -0.06 * floor)
+    canvas.finish(f"How well each value of {plain(name, 24)} fits", plain(name), "Log-likelihood, less the best")
+
+
+def parameters(fit: Fit, canvas: Canvas, _: Any) -> None:
+    shown, hidden = ends(fit.table.filter(pl.col("estimate").is_finite()))
+    places = canvas.rows(shown["name"].to_list(), hidden, inches=0.3)
+    value, reach = shown["estimate"].to_numpy(), 2 * np.nan_to_num(shown["se"].to_numpy())
+    canvas.intervals(places, value, value - reach, value + reach)
+    canvas.finish("Parameters", "Estimate, with two standard errors")
+
+
+KINDS = {
+    "curve": CURVE,
+    "profile": Kind(
+        profile,
+        "At each value, the other parameters are fitted again.",
+        lambda fit: [None] * (fit.has_data and bool(fit.rivals or fit.n <= 5000 and not fit.groups)),
+    ),
+    "residuals": RESIDUALS,
+    "effects": EFFECTS,
+    "parameters": Kind(parameters, "Each on its own scale.", lambda fit: [None] * (not fit.has_data)),
+}

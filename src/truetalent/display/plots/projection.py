@@ -1,0 +1,62 @@
+"""Talent through time."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.plots.canvas import BLUE, Canvas, Kind, ends, plain
+from truetalent.errors import Error
+from truetalent.results.projection import Projection
+
+_MOST_DOTS = 50  # single games would swamp the band
+
+
+def ranking(found: Projection, canvas: Canvas, _: Any) -> None:
+    shown, hidden = ends(found.current)
+    places = canvas.rows(w.names(shown, found.entity), hidden)
+    canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(found.level)}")
+    canvas.reference(x=found.league, label="League")
+    canvas.finish(f"Talent as of {w.label(found.at)}", _measure(found))
+
+
+def career(found: Projection, canvas: Canvas, name: Any) -> None:
+    key = found.current.select(found.entity).row(0) if name is None else name
+    ax, rows = canvas.ax, found.career(key)
+    played = rows.drop_nulls("observed")
+    time, talent, low, high = (rows[column].to_numpy() for column in ("time", "talent", "low", "high"))
+    canvas.band(time, talent, low, high, f"Talent as known then, {w.width(found.level)}")
+    ax.plot(time[-1:], talent[-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5)
+    if (run := -(-len(played) // _MOST_DOTS)) > 1:
+        trials = pl.col("trials")
+        played = played.group_by(pl.int_range(pl.len()).floordiv(run).alias("run"), maintain_order=True).agg(
+            pl.col("time").get(pl.len() // 2), (pl.col("observed") * trials).sum() / trials.sum(), trials.sum()
+        )
+    if len(played):
+        label = "Observed" if run == 1 else f"Observed, {run:,} rows at a time"
+        canvas.dots(played["time"].to_numpy(), played["observed"].to_numpy(), label, sizes=played["trials"].to_numpy())
+    canvas.x_scale(rows["time"])
+    canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reading.time), _measure(found, 36))
+
+
+def age(found: Projection, canvas: Canvas, _: Any) -> None:
+    if found.age_curve is None:
+        raise Error("This projection has no age curve. Name the column of ages, with `age`.")
+    ages, talent, low, high = (column.cast(pl.Float64).to_numpy() for column in found.age_curve)
+    band = "" if np.isnan(low).all() else f", {w.width(found.level)}"
+    canvas.band(ages, talent, low, high, f"An average entity{band}")
+    if found.peak_age is not None:
+        canvas.reference(x=found.peak_age, label=f"Peak at {w.figure(found.peak_age)}")
+    canvas.finish("How talent changes with age", plain(found.reading.age), _measure(found, 36))
+
+
+def _measure(found: Projection, most: int = 50) -> str:
+    return plain(w.measure(found.reading.counted.given), most)
+
+
+KINDS = {
+    "ranking": Kind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
+    "career": Kind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
+    "age": Kind(age, "Fitted within careers, since only the good last.", lambda p: [None] * (p.age_curve is not None)),
+}

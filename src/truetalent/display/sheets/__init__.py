@@ -1,0 +1,25 @@
+"""Results as Excel workbooks. The main table comes first, with its headings in row 1, so that it can be read back."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from truetalent.display.files import check_suffix
+from truetalent.display.sheets.book import Book, columns_of
+from truetalent.display.views import View
+from truetalent.tables.writing import atomically
+
+
+def write_workbook(view: View[Any], path: str | os.PathLike[str]) -> None:
+    check_suffix(path, "workbook")
+    with atomically(path, [view.result.call.get("data")]) as temporary, Book(temporary) as book:
+        if view.formulas:
+            guide = import_module(f"{__name__}.{view.formulas}").write(book, view.result)
+        else:
+            book.table("Table", columns_of(view.table()))
+            guide = ["Every cell is a value. Nothing here is worked out again when a cell is changed."]
+        for name, frame in view.other_tables().items():
+            book.table(book.free_title(name), columns_of(frame))
+        summary = view.summary()
+        parts = {"This workbook": guide, "Notes": summary.notes, "To repeat this": [view.command()]}
+        book.words("About", {summary.title: summary.answer} | parts)

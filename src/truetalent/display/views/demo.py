@@ -1,0 +1,47 @@
+"""The demonstration, and the commands that repeat it."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Block, Code, Summary, Table
+from truetalent.display.repeat import repeating
+from truetalent.display.views import View
+from truetalent.display.views.regression import RegressionView, estimates_table
+from truetalent.methods.demo import demo
+from truetalent.results.regression import Regression
+
+_COPY = "batting.csv"
+
+
+class DemoView(View[Regression]):
+    def __init__(self) -> None:
+        self.demo = demo()
+        super().__init__(self.demo.regression)
+
+    def table(self) -> pl.DataFrame:
+        return pl.read_csv(self.demo.path)
+
+    def command(self) -> str:
+        calls = [result.call | {"data": _COPY} for result in (self.demo.regression, self.demo.backtest)]
+        return "\n".join([f"truetalent demo --out {_COPY}", *map(repeating, calls)])
+
+    def facts(self) -> dict[str, Any]:
+        facts = {name: getattr(self.demo, name) for name in ("season", "checks", "credit")}
+        return facts | {"commands": self.command().splitlines()} | RegressionView(self.result).facts()
+
+    def summary(self) -> Summary:
+        season, checks = self.demo.season, self.demo.checks
+        formats = dict.fromkeys(["raw", "regressed", "projected"], w.fixed(4, bare=True)) | {"cut": w.percent}
+        blocks: list[Block] = [
+            replace(estimates_table(self.result.estimates, self.result), brief=True),
+            Table(checks, f"How far each kind of estimate missed the {season + 1} season (RMSE)", formats=formats),
+            f"Regressing cut the error in {checks['statistic'][0]} by {w.percent(checks['cut'][0])}. "
+            "A projection uses earlier seasons and age as well.",
+            Code("To repeat this, and then try a file of your own", self.command()),
+            self.demo.credit,
+        ]
+        answer = [f"Major-league batting averages in {season}.", *RegressionView(self.result).summary().answer]
+        return Summary("A demonstration", answer, blocks)

@@ -1,0 +1,75 @@
+"""A model at its best fit."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Block, Summary, Table
+from truetalent.display.views.modelled import ModelledView, estimates
+from truetalent.errors import listed
+from truetalent.results.fit import Fit
+
+_DOUBTS = {
+    "reference": "held at 0",
+    "limit": "at its limit",
+    "bound": "at a bound",
+    "kink": "on a data value",
+    "unbounded": "unbounded",
+    "unidentified": "not identified",
+}
+
+
+class FitView(ModelledView[Fit]):
+    attributes = "model columns n converged loglik aic bic df params se doubts rivals integration table"
+    formulas = "fit"
+
+    def __init__(self, result: Fit, profiled: Sequence[str] = ()) -> None:
+        """`profiled` are the parameters whose intervals are wanted."""
+        super().__init__(result)
+        self.profiled = profiled
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return {name: self.result.interval(name) for name in self.profiled}
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | ({"intervals": self.intervals} if self.profiled else {})
+
+    def summary(self) -> Summary:
+        fit = self.result
+        verdict = "Converged" if fit.converged else "The search did not converge, so this may not be the best fit"
+        answer = [
+            f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
+            f"Log-likelihood {fit.loglik:,.2f}, AIC {fit.aic:,.2f}, BIC {fit.bic:,.2f}.",
+        ]
+        if doubtful := [name for name, doubt in fit.doubts.items() if doubt != "reference"]:
+            answer.append(f"No standard error can be trusted for {listed(doubtful)}.")
+        if fit.rivals:
+            rivals = w.counted(len(fit.rivals), "rival optimum", "rival optima")
+            answer.append(f"The search found {rivals}, reaching a log-likelihood of {fit.rivals[0].loglik:,.2f}.")
+        for name, ends in self.intervals.items():
+            value, low, high = (w.measured(x, (ends[1] - ends[0]) / 4) for x in (fit.params[name], *ends))
+            answer.append(f"{name} is {value} ({w.width(fit.level)}: {low} to {high}).")
+        table = fit.table.with_columns(pl.col("doubt").replace(_DOUBTS))
+        blocks: list[Block] = [estimates(table if fit.doubts else table.drop("doubt"), "se", "estimate")]
+        blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
+        if fit.integration:
+            how = {"laplace": "Laplace's approximation", "quadrature": "adaptive quadrature"}
+            blocks.append(f"Group effects were integrated out by {how.get(fit.integration, 'formula')}.")
+        return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
+
+    def _rivals(self) -> list[Block]:
+        fit = self.result
+        if not fit.rivals:
+            return []
+        optima = {"best": fit} | {f"rival {i}": rival for i, rival in enumerate(fit.rivals[:4], 1)}
+        names = list(fit.rivals[0].params)
+        columns = {
+            heading: [f"{one.loglik:,.2f}", *(w.measured(one.params[name], fit.se[name]) for name in names)]
+            for heading, one in optima.items()
+        }
+        frame = pl.DataFrame({"name": ["log-likelihood", *names]} | columns)
+        return [Table(frame, "Local optima", formats=dict.fromkeys(optima, str), attribute="rivals")]

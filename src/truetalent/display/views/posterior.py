@@ -1,0 +1,27 @@
+"""A model's posterior."""
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Summary
+from truetalent.display.views.modelled import ModelledView, estimates
+from truetalent.errors import listed
+from truetalent.results.posterior import Posterior
+
+
+class PosteriorView(ModelledView[Posterior]):
+    attributes = "model columns n level route pareto_k priors params se ess table"
+
+    def other_tables(self) -> dict[str, pl.DataFrame]:
+        return {f"Effect {name}": table for name, table in self._effects().items()}
+
+    def summary(self) -> Summary:
+        found = self.result
+        draws = max(map(len, found.draws.values()))
+        answer = [f"{w.counted(draws, 'draw')} by {found.route}, from {self._size()}."]
+        if sizes := {name: size for name, size in found.ess.items() if size == size}:
+            worst = min(sizes, key=sizes.__getitem__)
+            answer.append(f"They are worth at least {sizes[worst]:,.0f} independent ones (the fewest are for {worst}).")
+        table = estimates(found.estimates, "sd", "mean", "low", "high", ess=w.fixed(0))
+        blocks = [table, *self._effect_tables(), *self._model()]
+        return Summary(f"The posterior of a model of {listed(found.outcomes)}", answer, blocks, found.notes)

@@ -1,0 +1,49 @@
+"""Talent at one time, from a history."""
+
+import polars as pl
+
+from truetalent.display import wording as w
+from truetalent.display.document import Block, Summary, Table
+from truetalent.display.views import View
+from truetalent.results.projection import Projection
+
+
+class ProjectionView(View[Projection]):
+    attributes = "method luck level at league peak_age params model age_curve conditions table history"
+
+    def other_tables(self) -> dict[str, pl.DataFrame]:
+        tables = {"Age curve": self.result.age_curve, "Conditions": self.result.conditions}
+        return {name: table for name, table in tables.items() if table is not None and len(table)}
+
+    def summary(self) -> Summary:
+        found = self.result
+        table, params = found.estimates, found.params
+        rate = w.talent_format(table, found.luck)
+        league = "League mean" if found.luck == "normal" else "League rate"
+        answer = [f"{w.entities(len(table), found.entity)}, as of {w.label(found.at)}. {league} {rate(found.league)}."]
+        if found.method == "marcel":
+            answer.append("Marcel weighs the last three seasons 5, 4 and 3, and adds the league's rate as ballast.")
+        elif found.method == "drift":
+            answer.append(f"Half of a change in form is gone after {self._span(params['half_life'])}.")
+        else:
+            answer.append(f"A result counts half as much after {self._span(params['half_life'])}.")
+            answer.append(f"Add {w.size(params['ballast'], found.luck, 'average')} to the faded record.")
+        if "carry" in params:
+            answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
+        if found.peak_age is not None:
+            answer.append(f"Talent peaks at about age {w.figure(found.peak_age)}.")
+        blocks: list[Block] = []
+        if len(found.conditions):
+            effect = w.scale(found.conditions["effect"], bare=found.luck == "binomial", digits=2)
+            title = "What each condition adds to the league's rate"
+            largest = found.conditions.sort("effect", descending=True, maintain_order=True)
+            blocks.append(Table(largest, title, (), {"effect": effect}, "conditions", brief=True))
+        formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
+        blocks.append(Table(table, "", [*found.entity, "last_seen"], formats, "table"))
+        return Summary(f"Projected talent: {w.measure(found.reading.counted.given)}", answer, blocks, found.notes)
+
+    def _span(self, time: float) -> str:
+        if self.result.dated:
+            return w.counted(time, "day")
+        unit = self.result.reading.time.lower()
+        return w.counted(time, unit) if unit in ("year", "season", "week", "day") else f"{w.figure(time)} in {unit}"
