@@ -111,7 +111,7 @@ class Belief:
         low, high = (kind.link(kind.inside(self.mean + self.sd * reach)) for reach in (-1 / odds, odds))
         score = np.clip(kind.guess(goal, whole.means[:, 0], whole.sizes[:, 0]), low, high)
         left = np.arange(len(self))
-        for _ in range(80):
+        for turn in range(150):
             here = score[left]
             below, density = self.take(left)._curve(here)
             with np.errstate(all="ignore"):
@@ -120,8 +120,10 @@ class Belief:
                 step = here + miss * np.exp(-z * z / 2) / (np.sqrt(2 * np.pi) * density)
             low, high = np.where(miss > 0, here, low), np.where(miss > 0, high, here)
             safe = (low <= step) & (step <= high)
-            score[left] = np.where(safe, step, (low + high) / 2)
-            going = ~(safe & (np.abs(miss) < 1e-4)) & (high - low > 1e-14 * np.abs(here))
+            there = safe & (np.abs(miss) < 1e-4)
+            # Between the humps of a mixture the steps can go round in a circle, which halving breaks.
+            score[left] = np.where(safe if turn < 4 or turn % 2 else there, step, (low + high) / 2)
+            going = ~there & (high - low > 1e-14 * np.abs(here))
             left, low, high = left[going], low[going], high[going]
             if not len(left):
                 break

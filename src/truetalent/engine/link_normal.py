@@ -1,11 +1,26 @@
 """The posterior of a talent that is normal on the link scale, by adaptive Gauss-Hermite quadrature."""
 
+from functools import cache
+
 import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.engine.belief import Belief
 from truetalent.engine.luck import Luck
+
+# Up to each sd of talent's link: the nodes, the slices, and the share of the variance that lies between slices.
+_WIDEST = (0.15, 0.4, 0.9)
+_RULES = ((7, 1, 0.0), (11, 3, 0.3), (25, 7, 0.64), (61, 13, 0.8))
+
+
+@cache
+def _rule(which: int) -> tuple[Floats, Floats, Floats]:
+    """Nodes, their weights, and each one's share in each slice. Slices of a normal are themselves normal."""
+    nodes, count, between = _RULES[which]
+    (z, mass), (places, shares) = special.roots_hermitenorm(nodes), special.roots_hermitenorm(count)
+    away = z[:, None] - np.sqrt(between) * places
+    return z, mass, special.softmax(np.log(shares) - away**2 / (2 * (1 - between)), axis=1)
 
 
 def link_normal_posterior(
@@ -15,8 +30,7 @@ def link_normal_posterior(
     trials, rate = n[:, None] / noise, kind.rate(y, n)[:, None]
     mode = _mode(kind, centres, sizes, trials, rate)
     precision = sizes + trials * kind.variance(kind.unlink(mode))
-    widest = float((1 / precision + doubts).max()) ** 0.5
-    z, mass = special.roots_hermitenorm(7 if widest < 0.1 else 15 if widest < 0.5 else 41)
+    z, mass, slices = _rule(int(np.searchsorted(_WIDEST, sizes.min() ** -0.5)))
     away = z / np.sqrt(precision)[..., None]
     # The log density against its value at the mode, in a form that keeps its digits when trials are many.
     at_mode = kind.unlink(mode)[..., None]
@@ -27,11 +41,12 @@ def link_normal_posterior(
     mass = special.softmax(log_density + z * z / 2 + np.log(mass), axis=2)
     # Doubt about the centre moves the whole posterior, in so far as talent is regressed to it.
     middle = (mass * away).sum(axis=2, keepdims=True)
-    stretch = np.sqrt(1 + doubts * sizes**2 / precision)[..., None]
-    rates = kind.unlink(mode[..., None] + middle + (away - middle) * stretch)
+    added = (doubts * (sizes / precision) ** 2)[..., None]
+    stretch = np.sqrt(1 + added * precision[..., None])
+    # The centre's posterior leans so that its mean rate is the rate at its mode.
+    lean = (added * (precision / sizes)[..., None]) * (1 - 2 * kind.extra * kind.unlink(centres)[..., None]) / 2
+    rates = kind.unlink(mode[..., None] + middle - lean + (away - middle) * stretch)
     # A wide posterior is far from conjugate, but overlapping slices of it are not: each becomes a part.
-    places, shares = special.roots_hermitenorm(1 if widest < 0.1 else 3 if widest < 0.5 else 7)
-    slices = special.softmax(np.log(shares) - (z[:, None] - 0.8 * places) ** 2 / 0.72, axis=1)
     change = rates - at_mode
     held, first, second = (np.maximum(mass, 1e-200) * change**power @ slices for power in range(3))
     means = kind.inside(at_mode + first / held)

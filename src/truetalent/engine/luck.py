@@ -120,7 +120,8 @@ class _Binomial(_Counted):
 
     def exact(self, score: Floats, a: Floats, b: Floats, size: Floats) -> tuple[Floats, Floats]:
         log_rate = special.log_expit(score)
-        return special.betainc(a, b, np.exp(log_rate)), np.exp(size * log_rate - b * score - special.betaln(a, b))
+        below: Any = special.betainc(a, b, np.exp(log_rate))
+        return below, np.exp(size * log_rate - b * score - special.betaln(a, b))
 
 
 class _Poisson(_Counted):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.engine.belief import Belief
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.counts import NegBinomial
@@ -89,7 +89,8 @@ class Outcome:
         """The chance of y or less."""
         if self.belief.luck == "normal":
             return self.rates().cdf(y)
-        return np.minimum((self.belief.weights * np.exp(self._parts("logcdf", y))).sum(axis=1), 1)
+        below: Floats = np.minimum((self.belief.weights * np.exp(self._parts("logcdf", y))).sum(axis=1), 1)
+        return below
 
     def odds(self, line: Any) -> tuple[Floats, Floats, Floats]:
         """The chances of over, under and exactly the line."""
@@ -104,8 +105,25 @@ class Outcome:
         """For counts, the least whole number with at least this chance of not being passed."""
         if self.belief.luck == "normal":
             return self.rates().quantile(chance)
-        guess = np.round(self.n * self.rates().merged().quantile(chance))
-        return invert(self.cdf, chance, guess, 1e-3 * self.n * self.rates().sd, discrete=True)
+        rates = self.rates().merged()
+        found: Floats = np.round(self.n * rates.quantile(chance))
+        chance *= 1 - 1e-12  # so that rounding cannot step past a count that meets it exactly
+        below, left = self.cdf(found), np.arange(len(found))
+        # That guess is seldom off by more than one or two, and a step costs one term of the sum behind `cdf`.
+        for _ in range(5):
+            up = below[left] < chance
+            mass = np.exp(self._take(left).logpdf(found[left] + up))
+            down = ~up & (below[left] - mass >= chance) & (found[left] > 0)
+            found[left] += 1.0 * up - down
+            below[left] += mass * up - mass * down
+            left = left[down | (below[left] < chance)]
+            if not len(left):
+                return found
+        found[left] = invert(self._take(left).cdf, chance, found[left], 0.05 * (self.n * rates.sd)[left], discrete=True)
+        return found
+
+    def _take(self, rows: Ints) -> "Outcome":
+        return Outcome(self.belief.take(rows), self.n[rows])
 
     def draw(self, rng: np.random.Generator) -> Floats:
         belief = self.belief
@@ -115,7 +133,7 @@ class Outcome:
         )
         mean, size = belief.means[part], self._sizes[part]
         if belief.luck == "normal":
-            return rng.normal(mean, size**-0.5)
+            return np.asarray(rng.normal(mean, size**-0.5))
         values = dict(zip(_INPUTS[1:], (np.ceil(self.n) if belief.kind.extra else self.n, mean, size), strict=True))
         return _family(belief.luck).draw(lambda node: evaluate(node, values), rng)[0]
 

@@ -1,13 +1,13 @@
 """A fitted distribution of talent, and what it makes of any record."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import Belief
+from truetalent.engine.belief import CERTAIN, Belief
 from truetalent.engine.link_normal import link_normal_posterior
 from truetalent.engine.luck import LUCKS, Luck
 from truetalent.engine.outcome import updated
@@ -38,11 +38,16 @@ class Records:
     def rate(self) -> Floats:
         return self.kind.rate(self.y, self.n)
 
+    @property
+    def playing_time(self) -> Floats:
+        return self.n if self.playing is None else self.playing
+
     def __len__(self) -> int:
         return len(self.n)
 
     def take(self, rows: Ints | slice) -> "Records":
-        return replace(self, **{name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)})
+        taken: dict[str, Any] = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **taken)
 
     def design(self) -> tuple[Floats, Floats]:
         """The centre's link is offset + design @ coefficients."""
@@ -99,7 +104,7 @@ class Population:
         doubts = ((design @ self.covariances) * design).sum(axis=2).T
         sizes = np.broadcast_to(self.sizes, scores.shape)
         if self.trend:
-            shift, wider = self.trend.at(records.n if records.playing is None else records.playing)
+            shift, wider = self.trend.at(records.playing_time)
             scores += shift[:, None]
             sizes = sizes / (1 + sizes * wider[:, None] * kind.variance(kind.unlink(scores)))
         if records.group is not None:
@@ -111,8 +116,7 @@ class Population:
     def prior(self, records: Records) -> Belief:
         """Each entity's talent before its record is seen."""
         nothing = np.zeros(len(records))
-        playing = records.n if records.playing is None else records.playing
-        return self.posterior(replace(records, y=nothing, n=nothing, playing=playing))
+        return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
 
     def posterior(self, records: Records) -> Belief:
         kind, y, n = self.kind, records.y, records.n
@@ -132,7 +136,8 @@ class Population:
     def ballasts(self, records: Records) -> Floats:
         """(entities, parts), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
         if self.shape == "conjugate":
-            return self._parts(records)[2] * self.noise
+            sizes = self._parts(records)[2]
+            return np.where(sizes < CERTAIN, sizes * self.noise, np.inf)
         if self.shape == "learned":
             whole = self.prior(records).merged()
             return np.broadcast_to(whole.sizes * whole.noise, (len(records), len(self.sizes)))
@@ -149,6 +154,11 @@ class Population:
             centres: Floats = self.kind.unlink(self._parts(records)[0]) @ self.weights
             return centres
         return self.prior(records).mean if records.centre is None else records.centre
+
+    def widening(self, records: Records) -> Floats:
+        """What the allowance for playing time adds to the reciprocal of each entity's size."""
+        wider = self.trend.at(records.playing_time)[1] if self.trend else 0.0
+        return np.asarray(wider * self.kind.variance(self.centres(records)))
 
     def reliability(self, records: Records) -> Floats:
         n = records.n[:, None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,19 @@ from truetalent.tables.source import open_source
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 
 
+class Working(NamedTuple):
+    """The arithmetic behind a conjugate table, for a workbook.
+
+    reliability = the sum over parts of chance * n / (n + 1 / (1 / ballast + widening / noise))
+    talent = prior + reliability * (observed - prior)
+    """
+
+    parts: pl.DataFrame  # population, the `by` columns, prior (for a new entity; once), ballast, chance, noise
+    population: Ints  # of each row of the table
+    widening: Floats  # likewise
+    new_widening: Floats  # for each population, of an entity whose playing time is not known
+
+
 class _Scalar:
     """A column of the summary, as a number where there is one population."""
 
@@ -32,7 +45,7 @@ class _Scalar:
         self.name = name
 
     def __get__(self, result: "Regression", owner: type) -> float:
-        return self if result is None else result._only()[self.name]  # type: ignore[return-value]
+        return self if result is None else result._only()[self.name]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -55,7 +68,8 @@ class Regression(Result):
 
     entities = _Scalar()
     trials = _Scalar()  # or exposure, or weight, in all
-    mean = _Scalar()  # the league's rate: the prior's centre, averaged over all trials
+    pooled = _Scalar()  # the league's rate: all successes over all trials
+    mean = _Scalar()  # the prior's centre, averaged over all trials
     ballast = _Scalar()  # the average trials added to a typical record
     ballast_low = _Scalar()
     ballast_high = _Scalar()
@@ -111,14 +125,6 @@ class Regression(Result):
             "playing time": any(prior.trend for prior in self.priors),
         }
         return next((way for way, used in ways.items() if used), "mean")
-
-    @property
-    def exact(self) -> bool:
-        """Whether talent is (successes + ballast * prior) / (trials + ballast) in every row."""
-        return all(
-            prior.shape == "conjugate" and len(prior.weights) == 1 and not (prior.trend and prior.trend.widens)
-            for prior in self.priors
-        )
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -211,6 +217,27 @@ class Regression(Result):
     def shape(self, population: int = 0) -> Shape:
         """The fitted distribution of talent, and the observed rates against those that it would give."""
         return checks.shape(self.priors[population], self._played(population))
+
+    def working(self) -> Working | None:
+        """None where talent is not conjugate, and so has no formula."""
+        if any(prior.shape != "conjugate" for prior in self.priors):
+            return None
+        population, widening = np.zeros(len(self.labels), np.intp), np.zeros(len(self.labels))
+        new_widening, parts = np.zeros(len(self.priors)), []
+        for i, rows in self._rows.items():
+            prior, centre = self.priors[i], self.summary["mean"][i]
+            population[rows], widening[rows] = i, prior.widening(self.records.take(rows))
+            if prior.trend:
+                new = Records(self.luck, np.zeros(1), np.zeros(1))
+                centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
+            ballasts = np.clip(prior.sizes * prior.noise, 1e-12, 1e40)
+            for j, part in enumerate(zip(ballasts, prior.weights, prior.noise, strict=True)):
+                parts.append((i, None if j else centre, *part))
+        frame = pl.DataFrame(parts, ["population", "prior", "ballast", "chance", "noise"], orient="row")
+        keys = [self.summary[name].gather(frame["population"]) for name in self.by]
+        order = places(self.estimates, self.labels)
+        frame = frame.select("population", *keys, pl.exclude("population"))
+        return Working(frame, population[order], widening[order], new_widening)
 
     @cached_property
     def _rows(self) -> dict[int, Ints]:

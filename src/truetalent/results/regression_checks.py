@@ -1,7 +1,7 @@
 """A fitted population set against its own records, for the funnel and shape plots."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,9 @@ def funnel(population: Population, records: Records, level: float) -> Funnel:
     """For an entity of average terms. Every record has trials."""
     trials = np.geomspace(records.n.min() / 1.05, records.n.max() * 1.05, _POINTS)
     given = {name: getattr(records, name) for name in ("terms", "centre", "group")}
-    average = {name: np.repeat(x.mean(0, keepdims=True), _POINTS, 0) for name, x in given.items() if x is not None}
+    average: dict[str, Any] = {
+        name: np.repeat(x.mean(0, keepdims=True), _POINTS, 0) for name, x in given.items() if x is not None
+    }
     prior = population.prior(Records(records.luck, 0 * trials, trials, **average))
     alike = Belief.of(prior.luck, prior.mean[:, None], np.inf, prior.average(prior.noise)[:, None])
     lucky, real = (Outcome(belief, trials).rates().interval(level) for belief in (alike, prior))

@@ -101,5 +101,5 @@ def from_groups(keys: pl.DataFrame, hierarchy: pl.DataFrame, by: list[str], nest
         level, names = hierarchy.filter(pl.col("depth") == depth), by + nest[:depth]
         found = places(keys, level.select(names)) if names else np.zeros(len(keys), np.intp)
         known = found >= 0
-        group[known] = level.select("lift", "doubt" if depth == len(nest) else "doubt_below").to_numpy()[found[known]]
+        group[known] = level.select("lift", "doubt").to_numpy()[found[known]]
     return group

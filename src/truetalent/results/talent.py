@@ -195,7 +195,7 @@ class Talent(Result):
         ends = np.array([belief.interval(0.998) for belief in beliefs])[..., 0]
         # Each curve has its own share of the points, so that a narrow one is drawn as well as a wide one.
         spans = [*ends, (ends.min(), ends.max())]
-        rate = np.unique(kind.inside(np.concatenate([np.linspace(*span, points // len(spans)) for span in spans])))
+        rate = np.unique(kind.inside(np.concatenate([np.linspace(a, b, points // len(spans)) for a, b in spans])))
         posterior, *before = (belief.density(rate) for belief in beliefs)
         prior, likelihood = before or (None, None)
         return Curves(rate, prior, likelihood, posterior)

@@ -48,6 +48,11 @@ def playing_time(league: League, widens: bool) -> Trend | None:
         return None
     middle = float(np.sqrt(n) @ n / n.sum())
     root, scale = np.sqrt(n) - middle, float(np.sqrt(n).std())
+    # Most tables have no trend, and a glance at the correlation spares them the fits.
+    weights = league.weights(league.typical)
+    rate, size = (x - x @ weights / weights.sum() for x in (league.rate, root))
+    if len(n) * (weights @ (rate * size)) ** 2 <= 1.5 * (weights @ rate**2) * (weights @ size**2):
+        return None
     ones = np.ones(len(n))
     straight = replace(league, design=np.column_stack([ones, root / scale]))
     weights, noise = _weights(straight)

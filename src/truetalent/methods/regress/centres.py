@@ -42,8 +42,8 @@ def with_levels(toward: Toward, sums: Sums) -> Toward:
     toward = replace(toward, terms=terms or None)
     if len(toward.names) > MOST_TERMS:
         raise DataError(
-            f"`toward` has {len(toward.names):,} coefficients; the limit is {MOST_TERMS}. For a column with many levels, "
-            'use method="buhlmann" with `nest`, or a group effect in `fit`.'
+            f"`toward` has {len(toward.names):,} coefficients; the limit is {MOST_TERMS}. For a column with many "
+            'levels, use method="buhlmann" with `nest`, or a group effect in `fit`.'
         )
     return toward
 

@@ -11,6 +11,7 @@ from truetalent.engine.population import Records
 from truetalent.errors import FitError
 from truetalent.methods.regress.league import Fitted, League
 from truetalent.methods.regress.moments import finish, known_noise
+from truetalent.tables.labels import codes
 
 
 class Hierarchy(NamedTuple):
@@ -20,70 +21,77 @@ class Hierarchy(NamedTuple):
 
 
 class _Level(NamedTuple):
-    parents: Ints  # each member's group in the level above
+    """The entities, or the groups of one column of `nest`, or the whole collective as a level of one."""
+
+    keys: pl.DataFrame
+    trials: Floats
     means: Floats  # each member's own evidence, as a distance from the centre
+    parents: Ints  # each member's place in the level above
     reliability: Floats
-    variance: float  # between members of one group
+    variance: float  # between the members of one group; for the collective, that of its estimate
 
 
 def jewell(records: Records, nest: pl.DataFrame, ballast: float | None, level: float) -> Hierarchy:
-    """`nest` has a column for each level, outermost first. Each level is Bühlmann-Straub on the one below."""
-    league, nest = League.of(records), nest.filter(records.n > 0)
+    """`nest` has a column for each level, outermost first."""
+    league = League.of(records)
     kind, noise, centre = league.kind, known_noise(league), league.centre(league.n)
-    unit = noise * float(kind.variance(centre.rates) @ league.n / league.n.sum())
-    # Binomial luck within an entity is less than at the mean rate, by the variance of all talent.
-    if kind.extra:
-        unit = float(league.n @ kind.variance(league.rate)) / max(league.n.sum() - len(league.n), 1) or unit
-
-    levels, tables, weights = [], [], [league.n]
-    keys, means, weight, below = nest, league.rate - centre.rates, league.n, unit
-    for depth in range(nest.width, -1, -1):
-        parents = keys.select(pl.struct(nest.columns[:depth]).rank("dense") - 1).to_series().to_numpy() if depth else 0
-        parents = np.broadcast_to(parents, len(keys)).astype(np.intp)
-        if levels or ballast is None:
-            variance = _between(parents, means, weight, below, nest.columns[depth] if levels else None)
-        else:
-            variance = unit / max(ballast, 1e-12)
-        reliability = weight * variance / (weight * variance + below)
-        levels.append(_Level(parents, means, reliability, variance))
-        # With no variance at this level its members are pooled, and the level above sees their own weights.
-        weight, below = (reliability, variance) if variance else (weight, below)
-        means, weight = (
-            np.bincount(parents, weight * means) / np.bincount(parents, weight),
-            np.bincount(parents, weight),
-        )
-        keys = keys[np.unique(parents, return_index=True)[1]]
-        tables.append(
-            keys.select(pl.col(n) if i < depth else pl.when(False).then(n) for i, n in enumerate(nest.columns))
-        )
-        weights.append(np.bincount(parents, weights[-1]))
-
     base = float(centre.rates @ league.n / league.n.sum())
-    fitted_centre = bool(len(centre.coefficients))
-    lift, doubt = means * fitted_centre, below / weight * fitted_centre
-    frames, own, reliability = [], means, np.ones(1)
-    for depth, (step, table, total) in enumerate(zip(levels[::-1], tables[::-1], weights[::-1], strict=False)):
-        columns = {"weight": total, "observed": base + own, "talent": base + lift, "reliability": reliability}
-        columns |= {
-            "lift": lift,
-            "doubt": doubt,
-            "doubt_below": doubt + sum(x.variance for x in levels[1 : -depth or None]),
-        }
-        frames.append(table.with_columns(depth=pl.lit(depth), **columns))
-        own, reliability = step.means, step.reliability
-        doubt = (1 - reliability) * step.variance + (1 - reliability) ** 2 * doubt[step.parents]
-        lift = lift[step.parents] + reliability * (own - lift[step.parents])
+    within = noise * float(kind.variance(base))
+    if kind.extra:  # binomial luck at an entity's own rate is less than at the league's
+        within = float(league.n @ kind.variance(league.rate)) / max(league.n.sum() - len(league.n), 1) or within
+    given = None if ballast is None else within / max(ballast, 1e-12)
+    entities, *groups = _upward(nest.filter(records.n > 0), league.n, league.rate - centre.rates, within, given)
 
-    found = unit / levels[0].variance if levels[0].variance else np.inf
+    found = ballast if ballast is not None else within / entities.variance if entities.variance else np.inf
     # The ballast's interval is that of the records about their own groups' means.
-    parents = levels[0].parents
-    group = np.bincount(parents, league.weights(found) * league.rate) / np.bincount(parents, league.weights(found))
-    inside = centre._replace(rates=kind.inside(centre.rates - base + group[parents]))
-    fitted = finish(league, found, ballast is None, level, inside, df=max(len(parents) - len(group), 1))
-    certain = replace(fitted.population, covariances=0 * fitted.population.covariances)
-    variances = {name: step.variance for name, step in zip(nest.columns, levels[:0:-1], strict=True)}
+    inside = centre._replace(rates=kind.inside(centre.rates + groups[0].means[entities.parents]))
+    fitted = finish(league, found, ballast is None, level, inside, df=max(len(league.n) - len(groups[0].means), 1))
+    variances = {name: step.variance for name, step in zip(nest.columns, groups[-2::-1], strict=True)}
     notes = [f"The {name} groups differ no more than luck would make them." for name, v in variances.items() if not v]
-    return Hierarchy(fitted._replace(population=certain, notes=fitted.notes + notes), pl.concat(frames), variances)
+    fitted = fitted._replace(
+        population=replace(fitted.population, covariances=0 * fitted.population.covariances),
+        notes=fitted.notes + notes,
+        terms=len(centre.coefficients),
+        unit=within + kind.extra * entities.variance,
+    )
+    return Hierarchy(fitted, _downward(groups[::-1], base, bool(len(centre.coefficients))), variances)
+
+
+def _upward(keys: pl.DataFrame, trials: Floats, means: Floats, below: float, given: float | None) -> list[_Level]:
+    """From the entities to the collective. Each level is Bühlmann-Straub, on the credibilities of the one below."""
+    levels: list[_Level] = []
+    names, weight = keys.columns, trials
+    for depth in range(len(names), -1, -1):
+        parents = codes([keys[name] for name in names[:depth]], len(keys))
+        if levels or given is None:
+            given = _between(parents, means, weight, below, names[depth] if levels else None)
+        reliability = weight * given / (weight * given + below)
+        levels.append(_Level(keys, trials, means, parents, reliability, given))
+        # With no variance at this level its members are pooled, and the level above sees their own weights.
+        weight, below = (reliability, given) if given else (weight, below)
+        trials, total, weight = (_sums(parents, x) for x in (trials, weight * means, weight))
+        means, keys = total / weight, keys[np.unique(parents, return_index=True)[1]]
+        keys = keys.with_columns(pl.when(False).then(name) for name in names[depth:])
+    return [*levels, _Level(keys, trials, means, np.zeros(1, np.intp), np.ones(1), float(below / weight[0]))]
+
+
+def _downward(levels: list[_Level], base: float, fitted_centre: bool) -> pl.DataFrame:
+    """Each group's estimate, regressed toward that of the group above it, with the variance of its error."""
+    frames, lift, doubt = [], levels[0].means * fitted_centre, np.array([levels[0].variance * fitted_centre])
+    for depth, step in enumerate(levels):
+        if depth:
+            doubt = (1 - step.reliability) * step.variance + (1 - step.reliability) ** 2 * doubt[step.parents]
+            lift = lift[step.parents] + step.reliability * (step.means - lift[step.parents])
+        # An entity that takes this group's estimate is in no known group below it, and those groups differ too.
+        unknown = sum(lower.variance for lower in levels[depth + 1 :])
+        columns = {"weight": step.trials, "observed": base + step.means, "talent": base + lift}
+        columns |= {"reliability": step.reliability, "lift": lift, "doubt": doubt + unknown}
+        frames.append(step.keys.with_columns(depth=pl.lit(depth), **columns))
+    return pl.concat(frames)
+
+
+def _sums(parents: Ints, values: Floats) -> Floats:
+    return np.asarray(np.bincount(parents, values), np.float64)
 
 
 def _between(parents: Ints, means: Floats, weight: Floats, below: float, name: str | None) -> float:

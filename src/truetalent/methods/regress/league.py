@@ -30,6 +30,7 @@ class Fitted(NamedTuple):
     interval: tuple[float, float]
     notes: list[str]
     terms: int = 1  # how many coefficients the centre took
+    unit: float | None = None  # one trial's variance, where the method did not take it at the final centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +77,15 @@ class League:
         """Trials."""
         return float(np.median(self.n))
 
+    @cached_property
+    def telling(self) -> float:
+        """The trials of a typical record or, where events are rare, of one long enough to expect an event."""
+        return max(self.typical, 0 if self.kind.name == "normal" else 1 / float(self.kind.variance(self.pooled)))
+
     @property
     def df(self) -> int:
         """How many entities are left to show a spread, once the centre is fitted."""
-        return len(self.n) - self.design.shape[1]
+        return len(self.n) - int(self.design.shape[1])
 
     def weights(self, ballast: float) -> Floats:
         """Each record's precision, in trials: its rate has the variance noise * variance(centre) / weight."""
@@ -94,19 +100,25 @@ class League:
         mean = kind.link(kind.inside(self.rate @ weights / weights.sum()))
         coefficients[:1] = np.clip(mean, *(-30, 30) if self.pooled in (kind.low, kind.high) else (None, None))
         coefficients[:1] -= self.offset @ weights / weights.sum()
-        for _ in range(40):
+        for _ in range(3 if kind.name == "normal" else 40):
             rates = kind.inside(kind.unlink(self.offset + design @ coefficients))
             precision = weights * kind.variance(rates)
-            information = (design.T * precision) @ design
-            covariance = 1 / information if len(information) < 2 else np.linalg.pinv(information, 1e-15, True)
+            covariance = self.covariance(precision)
             step = covariance @ (design.T @ (weights * (self.rate - rates)))
             reach = np.abs(design @ step).max()
-            if reach <= 1e-10 * (np.abs(rates).max() if kind.name == "normal" else 1):
+            if reach <= (1e-13 * np.abs(rates).max() if kind.name == "normal" else 1e-9):
                 break
             if kind.name != "normal" and np.abs(design[:, 1:] @ coefficients[1:]).max() > _LOST + 4:
                 break
             coefficients += step if kind.name == "normal" else step / max(1, reach / 2)
         return Centre(coefficients, rates, covariance, precision * ((design @ covariance) * design).sum(axis=1))
+
+    def covariance(self, precision: Floats) -> Floats:
+        """Of the coefficients, given the precision of each record's link."""
+        information = (self.design.T * precision) @ self.design
+        if len(information) < 2:
+            return np.asarray(1 / information)
+        return np.linalg.inv(information + 1e-15 * information[0, 0] * np.eye(len(information)))
 
     def squares(self, centre: Centre) -> Floats:
         """Each rate's squared distance from its centre, in units of one trial's variance."""

@@ -1,5 +1,6 @@
 """The methods that rest on a likelihood: its maximum, and two full posteriors."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -16,8 +17,6 @@ from truetalent.methods.regress.league import Fitted, League
 from truetalent.methods.regress.moments import NO_SPREAD, NOT_TOLD_APART, REMEDY
 from truetalent.methods.regress.ridge import LogPrior, Ridge, across, summit, trace
 
-# The default prior: a typical record's reliability is Beta(a, b). docs/mathematics.md says why.
-RELIABILITY_PRIOR = (0.5, 1.0)
 LOWER_BOUND = "Luck alone could explain the spread, so the ballast has only a lower bound."
 
 
@@ -30,7 +29,7 @@ def maximum(league: League, ballast: float | None, level: float) -> Fitted:
         moments.check_learnable(league)
         if league.noise is None and np.ptp(league.n) <= 1e-9 * league.typical:
             raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
-        ridge = _ridge(league, surface, _shrinkage_prior(league), level)
+        ridge = _ridge(league, surface, level)
         best, low, high = ridge.profile(level)
         theta = ridge.at(np.array([best]), ridge.thetas)[0]
         if np.isfinite(best):
@@ -52,27 +51,25 @@ def maximum(league: League, ballast: float | None, level: float) -> Fitted:
 def bayes(league: League, ballast: float | None, level: float) -> Fitted:
     """The conjugate model, averaged over the posterior of its ballast, with the centre's doubt carried too."""
     fits_luck, typical = models.fits_luck(league), league.typical
-    unit = 1.0 if fits_luck else league.noise or 1.0  # trials for each unit of size
+    unit = _unit(league)
     if ballast is None:
-        prior = _shrinkage_prior(league)
-        ridge = _ridge(league, models.conjugate(league), prior, level)
-        t, weights = ridge.posterior(prior, np.log(typical / unit))
+        ridge = _ridge(league, models.conjugate(league), level)
+        t, weights = ridge.posterior(_shrinkage_prior(league), np.log(league.telling / unit))
         _, low, high = ridge.profile(level)
         ballasts, interval, notes = np.exp(t) * unit, np.exp([low, high]) * unit, _doubts(league, low, high)
     else:
-        ballasts, weights = np.clip([ballast], 1e-12, CERTAIN), np.ones(1)
+        ballasts, weights = np.clip([ballast], 1e-12, CERTAIN * 1e30), np.ones(1)
         interval, notes = np.array([ballast, ballast]), []
     effective = _effective(ballasts, weights, typical) if ballast is None else ballast
     # One centre serves every ballast, so that talent is exactly the reliability-weighted mean of record and centre.
     centre = league.centre(league.weights(effective or 1e-12))
     precisions = [league.weights(k) for k in ballasts]
     noise = np.array([_luck(league, w, league.squares(centre)) if fits_luck else unit for w in precisions])
-    slopes, design = league.kind.variance(centre.rates), league.design
-    covariances = np.linalg.pinv([(design.T * (w * slopes)) @ design for w in precisions], hermitian=True)
+    covariances = np.array([league.covariance(w * league.kind.variance(centre.rates)) for w in precisions])
     population = Population(
         luck=league.kind.name,
         weights=weights,
-        sizes=ballasts / noise,
+        sizes=np.minimum(ballasts / noise, CERTAIN),
         noise=noise,
         shifts=np.zeros(len(weights)),
         coefficients=league.basis @ centre.coefficients,
@@ -82,17 +79,21 @@ def bayes(league: League, ballast: float | None, level: float) -> Fitted:
 
 
 def link_normal(league: League, ballast: float | None, level: float) -> Fitted:
-    """Normal talent on the log-odds or log scale, its sd ~ HalfNormal(1). With normal luck that is the default model."""
+    """Normal talent on the log-odds or log scale, with mean ~ Normal(0, 10) and sd ~ HalfNormal(1)."""
     kind, size = league.kind, league.design.shape[1]
-    if kind.name == "normal" or ballast in (0, np.inf):
+    # In each of these cases the shape of talent makes no difference.
+    if kind.name == "normal" or ballast in (0, np.inf) or league.n.sum() * kind.variance(league.pooled) < 0.51:
         return bayes(league, ballast, level)
-    surface, unit = models.link_normal(league), float(kind.variance(league.pooled))
+    start, unit = _start(league), float(kind.variance(league.pooled))
+    start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + kind.extra) * unit)
+    surface = models.link_normal(league, start)
     if ballast is None:
-        ridge = _ridge(league, surface, _half_normal_prior, level, np.log(unit))
-        t, weights = ridge.posterior(_half_normal_prior, np.log(league.typical * unit))
+        ridge = trace(surface, _half_normal_prior, start, _scale(league), level, np.asarray)
+        ridge = ridge.with_prior_on(0, 10) if size else ridge
+        t, weights = ridge.posterior(_half_normal_prior, np.log(league.telling * unit))
         ends = np.array(ridge.profile(level)[1:])
     else:
-        t, weights = np.log([(ballast + kind.extra) * unit]), np.ones(1)
+        t, weights = start[:1], np.ones(1)
         ridge = _settled(league, surface, float(t[0]))
     coefficients = ridge.at(t, ridge.thetas[:, 1:])
     mean = weights @ coefficients
@@ -143,13 +144,19 @@ def _doubts(league: League, low: float, high: float) -> list[str]:
 
 
 def _shrinkage_prior(league: League) -> LogPrior:
-    (a, b), even = RELIABILITY_PRIOR, np.log(league.typical / (1 if models.fits_luck(league) else league.noise or 1))
+    """The default: every reliability from 0 to 1 is equally likely for a typical record."""
+    even = np.log(league.telling / _unit(league))
 
     def prior(t: Floats) -> tuple[Floats, Floats, Floats]:
         z = special.expit(even - t)
-        return a * special.log_expit(even - t) + b * special.log_expit(t - even), (a + b) * z - a, (a + b) * z * (1 - z)
+        return special.log_expit(even - t) + special.log_expit(t - even), 2 * z - 1, 2 * z * (1 - z)
 
     return prior
+
+
+def _unit(league: League) -> float:
+    """The ballast at which t is 0."""
+    return 1.0 if models.fits_luck(league) else league.noise or 1.0
 
 
 def _half_normal_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
@@ -171,17 +178,21 @@ def _scale(league: League) -> Floats:
     return np.array([1.0] * (1 + models.fits_luck(league)) + [spread] * league.design.shape[1])
 
 
-def _ridge(league: League, surface: Surface, prior: LogPrior, level: float, shift: float = 0.0) -> Ridge:
-    """From the moment estimate. `shift` takes the log of a conjugate size to the surface's own t."""
+def _start(league: League) -> Floats:
+    """The parameters of the conjugate model, by moments."""
     guess = moments.straub(league, league.noise) if league.noise and league.df else league.typical
-    guess = float(np.clip(guess, min(league.typical, 1) / 10, league.typical * np.sqrt(len(league.n))))
-    centre = league.centre(league.weights(guess))
-    fits_luck = models.fits_luck(league)
-    start = np.array(
-        [np.log(guess / (1 if fits_luck else league.noise or 1)) + shift, *[0] * fits_luck, *centre.coefficients]
-    )
-    with_luck = partial(_with_luck, league, league.squares(centre)) if fits_luck else np.asarray
-    return trace(surface, prior, start, _scale(league), level, with_luck)
+    least = 0.1 if league.kind.extra else league.typical / 1e6
+    guess = float(np.clip(guess, least, league.telling * np.sqrt(len(league.n))))
+    coefficients = league.centre(league.weights(guess)).coefficients
+    return np.array([np.log(guess / _unit(league)), *[0] * models.fits_luck(league), *coefficients])
+
+
+def _ridge(league: League, surface: Surface, level: float) -> Ridge:
+    start = _start(league)
+    improve: Callable[[Floats], Floats] = np.asarray
+    if models.fits_luck(league):
+        improve = partial(_with_luck, league, (league.y - league.offset - league.design @ start[2:]) ** 2)
+    return trace(surface, _shrinkage_prior(league), start, _scale(league), level, improve)
 
 
 def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
@@ -195,5 +206,8 @@ def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
 
 def _settled(league: League, surface: Surface, t: float) -> Ridge:
     """The centre at one given t, to full precision."""
-    ridge = across(surface, np.array([[t, *league.centre(league.weights(league.typical)).coefficients]]), np.zeros(1))
-    return across(surface, across(surface, ridge.thetas, np.zeros(1)).thetas, np.zeros(1))
+    thetas = np.array([[t, *league.centre(league.weights(league.typical)).coefficients]])
+    for _ in range(3):
+        ridge = across(surface, thetas, _scale(league), np.zeros(1))
+        thetas = ridge.thetas
+    return ridge

@@ -1,7 +1,7 @@
 """The models behind the likelihood methods, written in the model language and put on the engine.
 
-Their parameters are, in order: t, the log of the size (see engine.luck); s, the log of normal luck's variance where that
-is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
+Their parameters are, in order: t, the log of the size (see engine.luck); s, the log of normal luck's variance where
+that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
 """
 
 from functools import lru_cache
@@ -14,7 +14,7 @@ from truetalent.engine.objective import Objective, Surface
 from truetalent.engine.problem import Problem
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, PARAMETER, leaf
-from truetalent.language.model import Model
+from truetalent.language.model import Likelihood, Model
 from truetalent.language.statements import Names, parse_model
 from truetalent.methods.regress.league import League
 
@@ -29,6 +29,13 @@ _LINK_NORMAL = {
     "binomial": "y ~ Binomial(n, logistic({centre} + u[entity]))",
     "poisson": "y ~ Poisson(n*exp({centre} + u[entity]))",
 }
+
+
+class _Checked(Problem):
+    """Records that were checked as they were read. Here they need not be whole: a tie is half a success."""
+
+    def _check(self, line: Likelihood) -> None:
+        pass
 
 
 def fits_luck(league: League) -> bool:
@@ -50,12 +57,15 @@ def conjugate(league: League) -> Surface:
     return Objective(terms)
 
 
-def link_normal(league: League) -> Surface:
+def link_normal(league: League, start: Floats) -> Surface:
+    """Its quadrature is made fine enough for a spread of talent somewhat wider than that of `start`."""
     from truetalent.engine.effects.marginal import Marginal
 
     columns, count = _columns(league), len(league.n)
     model = _model("u[entity] ~ Normal(0, exp(-t/2)); " + _LINK_NORMAL[league.kind.name], tuple(columns))
-    return Marginal(Problem(model, Data.of(columns, {"entity": Labels(np.arange(count), list(range(count)))})), "auto")
+    marginal = Marginal(_Checked(model, Data.of(columns, {"entity": Labels(np.arange(count), list(range(count)))})))
+    marginal.refine(start - np.eye(len(start))[0])
+    return marginal
 
 
 def _columns(league: League) -> dict[str, Floats]:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from truetalent.arrays import Floats
 from truetalent.errors import FitError
 from truetalent.methods.regress.league import Centre, Fitted, League
 
@@ -34,7 +35,8 @@ def tango(league: League, ballast: float | None, level: float) -> Fitted:
 def buhlmann(league: League, ballast: float | None, level: float) -> Fitted:
     """The unbiased estimates of the within and between variances; the centre is the credibility-weighted mean."""
     estimate = straub(league, known_noise(league)) if ballast is None else ballast
-    return finish(league, estimate, ballast is None, level, league.centre(league.weights(estimate or 1e-12)))
+    fitted = finish(league, estimate, ballast is None, level, league.centre(league.weights(estimate or 1e-12)))
+    return fitted._replace(unit=float(fitted.population.noise[0] * league.kind.variance(league.pooled)))
 
 
 def james_stein(league: League, ballast: float | None, level: float) -> Fitted:
@@ -49,7 +51,7 @@ def james_stein(league: League, ballast: float | None, level: float) -> Fitted:
         )
     centre = league.centre(league.n)
     for _ in range(1 if np.ptp(league.n) == 0 else 4):
-        estimate = _ballast_for(league, centre, (league.df - 2) * noise, extra=0)
+        estimate = _ballast_for(league, league.squares(centre), (league.df - 2) * noise, extra=0)
         centre = league.centre(league.weights(estimate))
     return finish(league, estimate, True, level, centre)
 
@@ -76,9 +78,12 @@ def finish(league: League, ballast: float, fitted: bool, level: float, centre: C
     low = high = ballast
     if fitted:
         # The ballasts under which the sum of squared z-scores is not surprising.
+        squares, df = league.squares(centre), df or league.df
+        if league.n @ squares < df * noise:  # less spread than luck gives is itself luck, and rules out no more
+            squares = noise * df / len(squares) / league.n
         chances = np.array([1 + level, 1 - level]) / 2
-        limits = (df or league.df) * special.fdtri(df or league.df, min(league.noise_df, 1e9), chances)
-        high, low = (_ballast_for(league, centre, limit * noise, league.kind.extra) for limit in limits)
+        limits = df * special.fdtri(df, min(league.noise_df, 1e9), chances)
+        high, low = (_ballast_for(league, squares, limit * noise, league.kind.extra) for limit in limits)
     notes = [NO_SPREAD] if fitted and ballast == np.inf else []
     return Fitted(league.population(ballast, centre, noise), ballast, (min(low, ballast), max(high, ballast)), notes)
 
@@ -110,13 +115,13 @@ def known_noise(league: League) -> float:
     return league.noise
 
 
-def _ballast_for(league: League, centre: Centre, total: float, extra: float) -> float:
+def _ballast_for(league: League, squares: Floats, total: float, extra: float) -> float:
     """Where the weighted sum of squares falls to `total`. Newton's method on its reciprocal rises to the answer."""
-    squares, luck, share = league.squares(centre), 1 / league.n, 0.0
+    luck, share = 1 / league.n, 0.0
     for _ in range(60):
         weights = 1 / (luck + share * (1 - extra * luck))
         found, slope = squares @ weights, squares @ (weights * weights * (1 - extra * luck))
         if found <= total * (1 + 1e-10) or slope <= 0 or share * extra >= 1:
             break
-        share += found * (found / total - 1) / slope
-    return max(1 / float(share) - extra, 0.0) if share else np.inf
+        share += float(found * (found / total - 1) / slope)
+    return max(1 / share - extra, 0.0) if share else np.inf

@@ -1,10 +1,11 @@
 """The shape of talent, learned from the records.
 
 The plain nonparametric estimate is a few spikes, which would give intervals of no width. So the shape is a mixture of
-kernels with maximum-likelihood weights, and the kernels are narrowed only while the records clearly favour that.
+kernels with maximum-likelihood weights, averaged over their widths: a narrower one must earn its place by likelihood.
 """
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.engine.belief import Belief
@@ -16,7 +17,7 @@ from truetalent.methods.regress.league import Fitted, League
 
 MOST_SHAPE_RECORDS = 20_000  # distinct ones; of more, an even sample sets the shape
 _MOST_KERNELS = 120
-_WORTH_NARROWING = 2.0  # in log-likelihood
+_COST_OF_HALVING = 3.0  # in log-likelihood
 
 
 def npmle(league: League, ballast: float | None, level: float) -> Fitted:
@@ -37,23 +38,26 @@ def npmle(league: League, ballast: float | None, level: float) -> Fitted:
     slight = Belief.of(kind.name, kind.unlink(scores)[:, None], max(loose / noise / 8, 0.5 * kind.extra), noise)
     places = kind.link(slight.add(y, n).mean) - scores
 
-    best, found = -np.inf, None
-    for _ in range(10):
-        width /= 1.5 if found is None else 2
-        shifts = width * np.unique(np.round(places / width)[:, None] + [-1, 0, 1])
-        if found and len(shifts) > _MOST_KERNELS:
+    heights: list[float] = []
+    shapes = []
+    for halvings in range(10):
+        step = width / 1.5 / 2**halvings
+        shifts = step * np.unique(np.round(places / step)[:, None] + [-1, 0, 1])
+        if halvings and len(shifts) > _MOST_KERNELS:
             break
-        sizes = 1 / (width**2 * kind.variance(kind.inside(kind.unlink(kind.link(mean) + shifts))))
-        logliks = evidence(
-            Belief.of(kind.name, kind.unlink(scores[:, None] + shifts), sizes, noise, 1 / len(sizes)), y, n
-        )
+        sizes = 1 / (step**2 * kind.variance(kind.inside(kind.unlink(kind.link(mean) + shifts))))
+        kernels = Belief.of(kind.name, kind.unlink(scores[:, None] + shifts), sizes, noise, 1 / len(sizes))
+        logliks = evidence(kernels, y, n)
         top = logliks.max(axis=1)
         weights, height = _mixture(np.exp(logliks - top[:, None]), counts)
-        if height + counts @ top < best + _WORTH_NARROWING:
+        heights.append(height + counts @ top - _COST_OF_HALVING * halvings)
+        shapes.append(np.array([weights, shifts, sizes]))
+        if heights[-1] < max(heights):
             break
-        best, found = height + counts @ top, [x[weights > 0] for x in (weights, shifts, sizes)]
-    assert found
-    weights, shifts, sizes = found
+    for shape, share in zip(shapes, special.softmax(heights), strict=True):
+        shape[0] *= share * (share > 0.02)
+    weights, shifts, sizes = (every := np.hstack(shapes))[:, every[0] > 0]
+    weights /= weights.sum()
     coefficients = league.basis @ centre.coefficients
     if not len(coefficients):  # a centre that was given is the shape's mean
         for _ in range(1 if kind.name != "binomial" else 20):

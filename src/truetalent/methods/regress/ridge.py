@@ -73,10 +73,10 @@ class Ridge(NamedTuple):
         mass = special.softmax(self.heights + self.log_widths + prior(t)[0])
         mean = mass @ t
         sd = np.sqrt(mass @ (t - mean) ** 2)
-        even = min(even, mean + 1)
+        even = min(even, float(mean) + 1)
         x = special.expit(even - t)
         middle, scale = mass @ x, np.sqrt(mass @ (x - mass @ x) ** 2)
-        count = min(1 + int(np.searchsorted([0.02, 0.15, 0.35, 0.6], sd)), np.count_nonzero(mass > 1e-6))
+        count = min(1 + int(np.searchsorted([0.02, 0.15, 0.35, 0.6], sd)), int(np.count_nonzero(mass > 1e-6)))
         if count == 1:
             return np.array([mean]), np.ones(1)
         # Golub and Welsch: the nodes are the eigenvalues of x among the polynomials that are orthogonal under `mass`.
@@ -84,6 +84,15 @@ class Ridge(NamedTuple):
         basis = np.linalg.qr(np.sqrt(mass)[:, None] * z[:, None] ** np.arange(count))[0]
         nodes, vectors = np.linalg.eigh((basis.T * z) @ basis)
         return even - special.logit(np.clip(middle + scale * nodes, x.min(), x.max())), vectors[0] ** 2
+
+    def with_prior_on(self, j: int, sd: float) -> "Ridge":
+        """With a Normal(0, sd) prior on the parameter after t numbered j. The profile stays that of the likelihood."""
+        pull, value = self.covariances[:, j], self.thetas[:, 1 + j]
+        total = sd**2 + pull[:, j]
+        thetas = np.column_stack([self.thetas[:, 0], self.thetas[:, 1:] - pull * (value / total)[:, None]])
+        covariances = self.covariances - pull[:, None] * pull[..., None] / total[:, None, None]
+        log_widths = self.log_widths - (value**2 / total + np.log(total)) / 2
+        return self._replace(thetas=thetas, covariances=covariances, log_widths=log_widths)
 
     def at(self, t: Floats, values: Floats) -> Floats:
         """Something known at each node, interpolated."""
@@ -108,36 +117,40 @@ def trace(
     curvature = tilted.latest.curvature[0]
     lean = -np.linalg.lstsq(curvature[1:, 1:], curvature[1:, 0])[0]
     sd = min(max(curvature[0, 0] + curvature[0, 1:] @ lean, 1e-12) ** -0.5, 2.0)
-    if sd < _SHARP:
-        z = np.linspace(-1, 1, 5) * max(3, 1.3 * special.ndtri((1 + level) / 2))
+    reach = max(3, 1.3 * special.ndtri((1 + level) / 2))
+    if sd < _SHARP / 3:  # three nodes, with the widths that give a normal posterior its variance
+        away, widths = sd * reach * np.arange(-1, 2), np.array([1, 2 * (reach**2 - 1) * np.exp(-(reach**2) / 2), 1])
+    elif sd < _SHARP:
+        z = np.linspace(-reach, reach, 5)
         away, widths = sd * z, np.ones(5)
     else:
         z = np.linspace(-2.1, 2.1, 15)
         away, widths = 2.5 * sd * np.sinh(z), np.cosh(z)
     thetas = mode + np.column_stack([away, np.tanh(away)[:, None] * lean])
-    return across(surface, improve(thetas), np.log(widths))
+    return across(surface, improve(thetas), scale, np.log(widths))
 
 
-def across(surface: Surface, thetas: Floats, log_widths: Floats) -> Ridge:
+def across(surface: Surface, thetas: Floats, scale: Floats, log_widths: Floats) -> Ridge:
     """Settle the other parameters at each t. The last Newton step is not taken but allowed for."""
     count, size = thetas.shape
-    heights, slopes, logdets = np.full((3, count), -np.inf)
+    (heights, reached, slopes, logdets), radius = np.full((4, count), -np.inf), np.full(count, 2.0)
     covariances, thetas, left = np.zeros((count, size - 1, size - 1)), thetas.copy(), np.arange(count)
     for _ in range(30):
         found = surface.slopes(thetas[left])
         legal = np.isfinite(found.value) & np.isfinite(found.curvature).all(axis=(1, 2))
         left, (value, gradient, curvature, _) = left[legal], (x[legal] for x in found)
-        scale = np.sqrt(np.abs(np.diagonal(curvature, axis1=1, axis2=2)[:, 1:]) + 1e-300)
-        sizes, axes = np.linalg.eigh(curvature[:, 1:, 1:] / scale[:, None] / scale[..., None])
-        sizes, axes = np.maximum(np.abs(sizes), 1e-12), axes / scale[..., None]
+        sizes, axes = np.linalg.eigh(curvature[:, 1:, 1:] * scale[1:] * scale[1:, None])
+        sizes, axes = np.maximum(np.abs(sizes), 1e-12), axes * scale[1:, None]
         covariances[left] = (axes / sizes[:, None]) @ axes.transpose(0, 2, 1)
         step = np.einsum("nij,nj->ni", covariances[left], gradient[:, 1:])
         gain = (step * gradient[:, 1:]).sum(axis=1) / 2
-        heights[left], logdets[left] = value + gain, np.log(sizes * scale**2).sum(axis=1)
+        heights[left], logdets[left] = value + np.minimum(gain, 1), np.log(sizes).sum(axis=1)
         slopes[left] = gradient[:, 0] - (curvature[:, 0, 1:] * step).sum(axis=1)
-        reach = np.abs(step).max(axis=1, initial=0)
-        thetas[left, 1:] += step / np.maximum(1, np.minimum(reach, np.sqrt(gain)))[:, None]
-        left = left[(gain > 0.02) & (heights[left] + 2 * gain > heights.max() - 15)]
+        radius[left] /= np.where(value < reached[left], 2, 1)
+        reached[left] = value
+        reach = np.abs(step / scale[1:]).max(axis=1, initial=0) / radius[left]
+        thetas[left, 1:] += step / np.maximum(1, reach)[:, None]
+        left = left[(gain > 0.02) & (value + 3 * gain > reached.max() - 15)]
         if not len(left):
             break
     kept = np.isfinite(heights)

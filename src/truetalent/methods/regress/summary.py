@@ -14,6 +14,7 @@ class Summary(NamedTuple):
 
     entities: int
     trials: float
+    pooled: float
     mean: float
     ballast: float
     ballast_low: float
@@ -42,12 +43,14 @@ def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
     observed, luck = float(misses @ misses) / max(len(n) - fitted_terms, 1), float(np.mean(unit / n))
     # Tango's formula leaves out the one trial that a beta distribution's variance has besides its ballast.
     extra = 0 if method == "tango" else records.kind.extra * noise
-    talent = float(unit.mean()) / max(fitted.ballast + extra, 1e-12)
+    trial = fitted.unit or float(unit.mean())
+    talent = trial / max(fitted.ballast + extra, 1e-12)
     alike = np.ptp(centres) == 0
     centre = 0.0 if alike else float(centres.var())
     return Summary(
         len(records),
         float(n.sum()),
+        float(records.rate[played] @ n / n.sum()),
         float(centres[0] if alike else centres @ n / n.sum()),
         fitted.ballast,
         *fitted.interval,
@@ -57,7 +60,7 @@ def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
         math.sqrt(centre),
         luck / (luck + talent + centre),
         noise,
-        float(unit.mean()) - extra * talent,
+        trial - extra * talent,
         talent,
         population.trend.share if population.trend else 0.0,
     )
