@@ -82,7 +82,10 @@ class InEngine:
 
     def _plain(self, name: str) -> bool:
         column, reading = self.sample.column(name), self.sample.numbers(name)
-        return not reading.note and column.cast(pl.Float64, strict=False).equals(reading.values, check_dtypes=True)
+        if reading.note or is_date(reading.values) or column.dtype in (pl.Categorical, pl.Enum):
+            return False
+        cast = column.cast(pl.Float64, strict=False)
+        return cast.null_count() == column.null_count() and cast.fill_nan(None).equals(reading.values)
 
     def number(self, name: str) -> Value:
         column, expr = self.sample.column(name), self.lib.col(name)
@@ -93,13 +96,10 @@ class InEngine:
         if is_date(column):
             seconds = (expr.dt.hour().cast(self.lib.Float64) * 60 + expr.dt.minute()) * 60 + expr.dt.second()
             return Value(self._days(expr) + (seconds + expr.dt.microsecond() / 1e6) / 86400, DATE)
-        if column.dtype.is_integer() or column.dtype == pl.Boolean:
-            if not is_date(self.sample.numbers(name).values):
-                return Value(expr.cast(self.lib.Float64), NUMBER)
-        elif column.dtype.is_numeric() or (column.dtype == pl.String and self._plain(name)):
-            expr = expr.cast(self.lib.Float64)
-            return Value(expr.fill_nan(None), NUMBER)
-        raise NotPushableError
+        if not self._plain(name):
+            raise NotPushableError
+        number = expr.cast(self.lib.Float64)
+        return Value(number if column.dtype.is_integer() else number.fill_nan(None), NUMBER)
 
     def _days(self, date: Any) -> Any:
         """From the year and the day of the year, which every engine gives alike."""

@@ -63,8 +63,9 @@ class PushedSums:
     def _ids(self, ids: dict[str, str]) -> list[str]:
         sample, found = self.engine.sample, []
         for name, column in ids.items():
-            if is_words(sample.labels(name)) and identifies(sample.labels(column), sample.labels(name)):
-                if column.lower() == "id" and sample.labels(column).is_unique().all():
+            bare = column.lower() == "id"
+            if is_words(sample.labels(name)) and (not bare or identifies(sample.labels(column), sample.labels(name))):
+                if bare and sample.labels(column).is_unique().all():
                     raise NotPushableError  # it may yet prove to number the rows
                 found.append(column)
         return found

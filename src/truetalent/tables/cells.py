@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from truetalent.errors import DataError
-from truetalent.tables.dates import is_date, read_dates
+from truetalent.tables.dates import as_dates, is_date, read_dates
 
 # What stands where a number or a date is not known.
 BLANKS = [
@@ -72,14 +72,23 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> Reading:
     found = _spelt(distinct, mark)
     values = text.replace_strict(distinct, found.values, default=None, return_dtype=found.values.dtype)
     unread = values.is_null() & text.is_not_null()
+    if values.dtype == pl.Float64 and not found.note:
+        found = _packed_dates(values.alias(column.name))
+        values = found.values
     return found._replace(values=values, unread=unread if unread.any() else None)
 
 
 def _packed_dates(numbers: pl.Series) -> Reading:
-    """20190115 is a date, in a column that is called one."""
-    if "date" in numbers.name.lower() and len(numbers) and numbers.is_between(18000101, 22001231).all():
+    """20190115 is a date, and so is a spreadsheet's 43480, in a column that is called one."""
+    if not re.search(r"(\b|_)[Dd](ate|ATE)(\b|_)|[a-z]Date\b", numbers.name) or numbers.null_count() == len(numbers):
+        return Reading(numbers)
+    if numbers.is_between(25_569, 60_000).all():
+        dates = as_dates(numbers - 25_569).alias(numbers.name)
+        shown = f"{numbers.drop_nulls()[0]:g} is {dates.drop_nulls()[0]}"
+        return Reading(dates, note=f"{numbers.name} was read as a spreadsheet's day numbers ({shown}).")
+    if numbers.is_between(18000101, 22001231).all():
         dates = read_dates(numbers.cast(pl.Int64).cast(pl.String))
-        if dates.null_count() == numbers.null_count() < len(numbers):
+        if dates.null_count() == numbers.null_count():
             return Reading(dates)
     return Reading(numbers)
 
@@ -96,7 +105,7 @@ def _spelt(text: pl.Series, mark: Callable[[], str]) -> Reading:
 
 def _numbers(text: pl.Series, mark: Callable[[], str]) -> Reading:
     name, steps = text.name, []
-    bare = text.str.to_lowercase().str.replace(r"^[−–]", "-").str.replace(r"^\((.*)\)$", "-$1")
+    bare = text.str.normalize("NFKC").str.to_lowercase().str.replace(r"^[−–]", "-").str.replace(r"^\((.*)\)$", "-$1")
     bare = bare.str.replace(r'^="(.*)"$|^\x27(.*)$', "$1$2").str.replace(r"^([+-]?)[$€£¥]\s*|\s*[€£]$", "$1")
     percent = bare.str.ends_with("%")
     bare = bare.str.replace(r"\s*%$", "")

@@ -18,13 +18,16 @@ from truetalent.tables.table import Lazy, Table
 _SEPARATORS = "\t;,|"
 # On a table of names the Central European pages tie with the Western one, and would win by coming first.
 _ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
+_HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
 _SPARE = "\0spare"
 
 
 def decode(raw: bytes, name: str) -> tuple[str, list[str]]:
     """The text, and a note if its encoding had to be guessed."""
     text = raw.decode("utf-8-sig", "ignore")
-    if "\0" not in text[:100] and len(text.encode()) + 3 * raw.startswith(codecs.BOM_UTF8) == len(raw):
+    if 4 * text[:100].count("\0") < len(text[:100]) + 1 and len(text.encode()) + 3 * raw.startswith(
+        codecs.BOM_UTF8
+    ) == len(raw):
         return text, []
     from charset_normalizer import from_bytes
 
@@ -46,30 +49,41 @@ def read(raw: bytes, name: str) -> Table:
     return table
 
 
-def scan(file: Path, start: bytes) -> Lazy | None:
-    """The file as a query, if its start shows that Polars can read it as it stands."""
-    text = start[: start.rfind(b"\n") + 1].decode("utf-8-sig", "replace")
-    if not text or re.search("[\0\ufffd]|\r(?!\n)", text):
+def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
+    """The file as a query, if its first and last lines show that Polars can read it as it stands."""
+    first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
+    separator, wrapped = _dialect(first)
+    # Polars cannot take a lone carriage return for a line's end, or pass over the space before a quote.
+    if wrapped or not first.strip() or re.search(f'[\0\ufffd]|\r[^\n]|[{separator}] +"', first + "\n" + last):
         return None
-    separator, wrapped = _dialect(text)
-    head = _head(text, separator)
-    if (
-        wrapped
-        or not head
-        or re.search(f'{re.escape(separator)} +"|[^"\n{re.escape(separator)}]"[^"\r\n{re.escape(separator)}]', text)
-    ):
-        return None
+    head = _head(first, separator)
     layout = find_layout(head, str(file))
     names = layout.header.names
-    if layout.row or any(len(cells) != len(names) or layout.verdict(cells) for cells in head[1:]):
+    body = [*head[layout.row + 1 : -1], *_head(last.rstrip(), separator)]
+    if any(len(cells) != len(names) or layout.verdict(cells) for cells in body):
         return None
+    lines = layout.row + 1 + sum(cell.count("\n") for cells in head[: layout.row + 1] for cell in cells)
 
     def query(numbers: Iterable[str]) -> pl.LazyFrame:
         schema = dict.fromkeys([*names, _SPARE], pl.String()) | dict.fromkeys(numbers, pl.Float64())
-        options = {"has_header": False, "skip_rows": 1, "missing_columns": "insert", "glob": False}
-        return pl.scan_csv(file, separator=separator, schema=schema, **options)  # type: ignore[arg-type]
+        return pl.scan_csv(
+            file,
+            separator=separator,
+            schema=schema,
+            has_header=False,
+            skip_lines=lines,
+            missing_columns="insert",
+            glob=False,
+        )
 
-    return Lazy(layout.header, pl, query, lambda: read(file.read_bytes(), str(file)), 2, True, separator, [], _SPARE)
+    def load() -> Table:
+        return read(file.read_bytes(), str(file))
+
+    return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, layout.notes(head), _SPARE)
+
+
+def _whole_lines(start: bytes, end: bytes) -> tuple[list[bytes], list[bytes]]:
+    return start.split(b"\n", HEAD_ROWS)[:-1], end.split(b"\n")[1:][-20:]
 
 
 def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
@@ -85,8 +99,7 @@ def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
 
 
 def _head(text: str, separator: str) -> list[list[str]]:
-    # No cell in this much text can pass the csv module's limit.
-    lines = io.StringIO(text[:100_000], newline="")
+    lines = io.StringIO(text[:_HEAD], newline="")
     return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), HEAD_ROWS))
 
 
@@ -102,11 +115,10 @@ def _dialect(text: str) -> tuple[str, bool]:
 
     if stated := re.match(r"sep=([^\w\s\"]|\t)\r?\n", text):
         return stated[1], False
-    scores = {separator: evenness(separator) for separator in _SEPARATORS if separator in text[:100_000]}
+    scores = {separator: evenness(separator) for separator in _SEPARATORS if separator in text[:_HEAD]}
     best = max(scores, key=scores.__getitem__, default=",")
-    lines = [cells for cells in _head(text, ",") if cells]
-    if 2 * sum(len(cells) > 1 for cells in lines) < len(lines) and 2 * scores.get(best, (0,))[0] < len(lines):
-        inner = "\n".join(cells[0] for cells in lines)
-        if any(separator in inner and all(separator in cells[0] for cells in lines[:2]) for separator in _SEPARATORS):
-            return (_dialect(inner)[0], True) if text.lstrip().startswith('"') else (best, False)
+    quoted = re.findall(r'^"((?:[^"\r\n]|"")*)"\r?$', text[:_HEAD], re.MULTILINE)[:HEAD_ROWS]
+    # One quoted column is told from wrapped lines by its header, which has no separator in it.
+    if len(quoted) > scores.get(best, (0,))[0] + 1 and any(separator in quoted[0] for separator in _SEPARATORS):
+        return _dialect("\n".join(f" {line}".replace('""', '"') for line in quoted))[0], True
     return best, False

@@ -207,8 +207,8 @@ class Entities:
     def trades(self) -> list[Trade]:
         if self._totals is None or self.roles.team is None:
             return []
-        periods = self._keys(self.roles.all(r.SEASON, r.AGE))
-        group = codes([*self._players(), *periods], len(self.table.rows))
+        players = self._players()
+        group = codes([*players, *self._keys(self.roles.all(r.SEASON, r.AGE, r.SPLIT))], len(self.table.rows))
         sizes, totals = np.bincount(group), np.bincount(group, self._totals)
         rows = np.flatnonzero((totals[group] > 0) & (sizes[group] > 1))
         names, measures = self._measures(rows) if len(rows) else ([], np.empty(0))
@@ -224,7 +224,9 @@ class Entities:
             measures=np.nan_to_num(measures),
             games=np.array([r.plays(r.GAMES, name) for name in names]),
             certain=one_rank or bool(teams.str.to_lowercase().is_in(COUNTED_TEAMS).any()),
-            one_season=bool(periods) or 5 * (sizes[totals == 0] > 1).sum() <= (totals == 0).sum(),
+            named=bool(players),
+            seasons=bool(self.roles.all(r.SEASON, r.AGE)),
+            others=sizes[totals == 0],
         )
         return [
             Trade(int(rows[total]), rows[subtotals].tolist(), rows[parts].tolist(), complete)

@@ -1,6 +1,5 @@
 """From a path to a table. A file's first bytes decide its format, because extensions lie."""
 
-import glob
 import re
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ from truetalent.tables import delimited
 from truetalent.tables.frames import open_lazy
 from truetalent.tables.header import Header
 from truetalent.tables.table import Lazy, Table, collect
-from truetalent.tables.writing import protect
+from truetalent.tables.writing import matches, protect
 
 SCANNED_BYTES = 1 << 18  # a larger file stays with Polars, which reads only what is used
 MOST_UNPACKED_BYTES = 1 << 31
@@ -48,8 +47,7 @@ def _files(path: str) -> list[Path]:
         raise FileError(f"{path} is a folder. Give one file, or a pattern such as '{file / '*.parquet'}'.")
     if file.exists():
         return [file]
-    matches = sorted(map(Path, glob.glob(str(file), recursive=True)))  # noqa: PTH207
-    if files := [match for match in matches if match.is_file()]:
+    if files := [match for match in map(Path, matches(str(file))) if match.is_file()]:
         return files
     close = nearest(file.name, (other.name for other in file.parent.iterdir())) if file.parent.is_dir() else []
     remedy = f"Did you mean {listed([file.with_name(name) for name in close], 'or')}?" if close else "Check the path."
@@ -60,10 +58,12 @@ def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
     if sheet is None and file.is_file():
         with file.open("rb") as stream:
             start = stream.read(SCANNED_BYTES + 1)
+            stream.seek(max(0, file.stat().st_size - SCANNED_BYTES))
+            end = stream.read()
         if len(start) > SCANNED_BYTES:
             if start.startswith(b"PAR1"):
                 return open_lazy(pl.scan_parquet(file, glob=False), pl)
-            if _format(start) == "delimited" and (lazy := delimited.scan(file, start)):
+            if _format(start) == "delimited" and (lazy := delimited.scan(file, start, end)):
                 return lazy
     return _from_bytes(file.read_bytes(), str(file), sheet)
 
@@ -91,7 +91,7 @@ def _from_bytes(raw: bytes, name: str, sheet: str | int | None) -> Table:
         raise FileError(f"sheet chooses a sheet of a workbook, but {name} is not one. Leave sheet out.")
     if kind == "parquet":
         return Table.of(collect(pl.scan_parquet(raw)))
-    if kind == "json":
+    if kind == "json" or name.lower().endswith((".jsonl", ".ndjson", ".json")):
         from truetalent.tables.json_lines import read_json
 
         return read_json(delimited.decode(raw, name)[0], name)

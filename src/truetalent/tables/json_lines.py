@@ -4,9 +4,11 @@ import json
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from truetalent.errors import FileError
 from truetalent.tables.frames import from_records
+from truetalent.tables.labels import tidy_text
 from truetalent.tables.table import Table
 
 
@@ -36,8 +38,12 @@ def read_json(text: str, name: str) -> Table:
     table = from_records(records)
     if not table.names:
         raise FileError(f'{name} is empty. Give each row as {{"column": value}}.')
-    table.rows = np.array(rows, np.intp)
-    return table
+
+    def get(key: str) -> pl.Series:
+        column = table.column(key)
+        return tidy_text(column) if column.dtype == pl.String else column
+
+    return Table(table.header, get, np.array(rows, np.intp))
 
 
 def _next_value(text: str, at: int) -> int:

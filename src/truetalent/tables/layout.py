@@ -20,7 +20,8 @@ MOST_CELLS = 500_000_000
 
 _BATCH = 1_000_000  # cells held as Python objects at a time
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ]*$")
-_REMARK = re.compile(r"[#*†]+\s|(sources?|notes?|provided by|generated|exported|copyright)\b|©|.*\w:(\s|$)", re.I)
+_CREDIT = re.compile(r"[#*†]+\s|©|provided by\b|(sources?|notes?|generated|exported|copyright)\b[^:]{0,12}:", re.I)
+_REMARK = re.compile(rf"{_CREDIT.pattern}|(generated|exported|copyright)\b|.*\w:(\s|$)", re.I)
 _BLANKS = frozenset(BLANKS)
 
 
@@ -34,6 +35,13 @@ class Layout:
     @cached_property
     def _openings(self) -> set[str]:
         return {cells[0] for cells in self.headings}
+
+    def notes(self, head: Sequence[Sequence[str]]) -> list[str]:
+        titles = [at + 1 for at in range(self.row + 1 - len(self.headings)) if any(_tidy(head[at]))]
+        notes = [f"Skipped as above the header: {row_list(titles)}."] if titles else []
+        if len(self.headings) > 1:
+            notes.append(f"Row {self.row + 1} was read as the header, and row {self.row} as headings over it.")
+        return notes
 
     def verdict(self, cells: Sequence[str]) -> str:
         """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
@@ -55,7 +63,7 @@ class Layout:
         wordy = place in self.numeric and not _NUMBER.match(opening) and opening.lower() not in _BLANKS
         if alone:
             return "note" * bool(wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3)
-        return "note" * bool(_REMARK.match(opening) and len(filled) < width)
+        return "note" * bool(_CREDIT.match(opening) and len(filled) < width)
 
 
 def _tidy(cells: Sequence[str]) -> list[str]:
@@ -77,7 +85,7 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
         cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and cell.lower() not in _BLANKS]
         if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
             above.append(at)
-        elif filled[at] >= 0.8 * usual or (above and filled[above[-1]] >= usual):
+        elif filled[at] >= 0.8 * usual and at + 1 in rows and not rows[at][0].endswith(":"):
             break
 
     def merit(at: int) -> tuple[int, bool, bool]:
@@ -88,8 +96,9 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
     row = max(above, key=merit, default=full)
     if filled[row] < 0.8 * usual and full > row and len(rows[row]) < len(rows[full]) and _all_words(rows[full]):
         row = full
+    rows[row] = [re.sub(r"^'(?=[=+@-])", "", cell) for cell in rows[row]]
     over = rows.get(row - 1, [])
-    if not any(over[1:]):
+    if not any(over[1:]) or _REMARK.match(over[0]):
         return Layout(row, Header(rows[row]), [rows[row]], numeric)
     spans = over + [""] * (len(rows[row]) - len(over))
     if not any(a and a == b for a, b in pairwise(over)):  # merged cells, whose text stands only in the first
@@ -117,8 +126,7 @@ def read_grid(records: Iterable[Sequence[str]], name: str, ragged: bool = False)
     head = list(islice(records, HEAD_ROWS))
     layout = find_layout(head, name)
     width = len(layout.header.names)
-    skipped: dict[str, list[int]] = {"title": [], "blank": [], "header": [], "note": []}
-    skipped["title"] = [at + 1 for at in range(layout.row + 1 - len(layout.headings)) if any(_tidy(head[at]))]
+    skipped: dict[str, list[int]] = {"blank": [], "header": [], "note": []}
     batches: list[pl.DataFrame] = []
     batch: list[Sequence[str]] = []
     schema = dict.fromkeys(map(str, range(width)), pl.String)
@@ -149,15 +157,12 @@ def read_grid(records: Iterable[Sequence[str]], name: str, ragged: bool = False)
 
     rows = np.setdiff1d(np.arange(layout.row + 2, number + 1), [*chain(*skipped.values())], assume_unique=True)
     skipped["blank"] = [at for at in skipped["blank"] if len(rows) and at < rows[-1]]
-    return Table(layout.header, get, rows, untyped=True, notes=_notes(layout, skipped))
+    return Table(layout.header, get, rows, untyped=True, notes=layout.notes(head) + _skipped(skipped))
 
 
-def _notes(layout: Layout, skipped: dict[str, list[int]]) -> list[str]:
-    words = {"title": "above the header", "blank": "blank", "header": "the header again", "note": "notes, not data"}
-    notes = [f"Skipped as {words[kind]}: {row_list(rows)}." for kind, rows in skipped.items() if rows]
-    if len(layout.headings) > 1:
-        notes.append(f"Row {layout.row + 1} was read as the header, and row {layout.row} as headings over it.")
-    return notes
+def _skipped(rows: dict[str, list[int]]) -> list[str]:
+    words = {"blank": "blank", "header": "the header again", "note": "notes, not data"}
+    return [f"Skipped as {words[kind]}: {row_list(numbers)}." for kind, numbers in rows.items() if numbers]
 
 
 def row_list(rows: Sequence[int]) -> str:

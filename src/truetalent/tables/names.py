@@ -35,7 +35,7 @@ def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
             f"In {title}, a cell such as {distinct.filter(left.is_not_null())[0]} was read as a name and an id."
         )
     bare = names.str.replace(_MARKS, "")
-    marked = (bare != names) & (bare != "")
+    marked = (bare != names) & bare.str.contains("^[^*#+]+$")
     if marked.any() and (is_player or (_are_proper(bare) and _are_proper(bare.filter(marked)))):
         examples = names.filter(marked).sort()
         notes.append(

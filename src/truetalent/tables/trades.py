@@ -1,5 +1,6 @@
 """A traded player's total beside his team rows. The numbers must prove it, since TOT is also Tottenham."""
 
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -30,35 +31,43 @@ class Lines(NamedTuple):
     measures: Floats  # rows by numeric columns, 0 for a blank
     games: Bools  # which measures count games
     certain: bool  # whether something besides the numbers shows that these are totals
-    one_season: bool  # whether a group is known to be a single season
+    named: bool  # whether the table says who the player is; if not, a group may be a whole league
+    seasons: bool  # whether it says which season a row is from
+    others: Ints  # how many rows each of the other groups has
 
 
 def find_trades(lines: Lines) -> list[Trade]:
     order = np.argsort(lines.group, kind="stable")
     groups = [g for g in np.split(order, np.flatnonzero(np.diff(lines.group[order])) + 1) if len(g) <= _LONGEST]
     found: list[Trade] = []
-    unmatched: list[Trade] = []
+    partial: list[Trade] = []
+    votes, repeated = [], int((lines.others > 1).sum())
     for rows in groups:
         totals, free = (rows[mask].tolist() for mask in (lines.total[rows], ~lines.total[rows]))
-        totals.sort(key=lambda row: -_size(lines, row))
         own: list[Trade] = []
         spare = []
-        for total in totals:
+        for total in sorted(totals, key=lambda row: -_size(lines, row)):
             if parts := _parts(lines, total, free):
+                # Some choice of scattered rows may add up by chance, so only all of them, or a run, is proof.
+                places = np.searchsorted(rows, [total, *parts])
+                votes.append(parts == free or np.ptp(places) == len(parts))
                 own.append(Trade(total, [], parts, True))
                 free = [row for row in free if row not in parts]
             elif whole := next((trade for trade in own if _parts(lines, total, trade.parts)), None):
                 whole.subtotals.append(total)
             else:
+                votes += [False] * (len(free) > 1)
                 spare.append(total)
         found += own
+        repeated += len(own) > 1 or bool(own and free)
         if spare and not own:
-            unmatched.append(Trade(spare[0], spare[1:], free, False))
-    against = sum(len(trade.parts) > 1 for trade in unmatched)
-    if not lines.certain and len(found) < max(1, against):
+            partial.append(Trade(spare[0], spare[1:], free, False))
+    if not lines.certain and 2 * sum(votes) < max(1, len(votes)):
         return []
+    if not lines.seasons and 5 * repeated > len(groups) + len(lines.others):
+        return found  # the table spans seasons without saying so, and a player's other rows may be other years'
     counts = _counts(lines, found)
-    return found + [trade for trade in unmatched if _covers(lines, trade, counts)]
+    return found + [trade for trade in partial if _covers(lines, trade, counts)]
 
 
 def _size(lines: Lines, row: int) -> float:
@@ -71,11 +80,17 @@ def _parts(lines: Lines, total: int, rows: list[int]) -> list[int]:
         return []
     if _evidence(lines, total, rows, np.ones((1, len(rows)), bool))[0]:
         return rows
+    if not (lines.named or lines.certain):
+        return []
     near = sorted(sorted(rows, key=lambda row: abs(row - total))[:_NEAREST])
-    choices = np.array(list(product([True, False], repeat=len(near))))
-    choices = choices[choices.sum(1) > 1]
+    choices = _choices(len(near))
     best = (evidence := _evidence(lines, total, near, choices)).argmax()
     return np.array(near)[choices[best]].tolist() if evidence[best] > 1 else []
+
+
+@cache
+def _choices(count: int) -> Bools:
+    return np.array([choice for choice in product([True, False], repeat=count) if sum(choice) > 1])
 
 
 def _evidence(lines: Lines, total: int, rows: list[int], choices: Bools) -> Ints:
@@ -86,7 +101,11 @@ def _evidence(lines: Lines, total: int, rows: list[int], choices: Bools) -> Ints
     chosen = choices[:, :, None]
     between = (np.where(chosen, parts, np.inf).min(1) <= whole) & (whole <= np.where(chosen, parts, -np.inf).max(1))
     rounded = gap <= np.where(whole % 1 > 0, 0.11, 0.002 * whole)
-    telling = (added.sum(1) > 1) | (added & (lines.games | (whole >= 30))).any(1)
+    if lines.games.any():
+        telling = added[:, lines.games].any(1)
+    else:  # one column is enough if it is the only count, as minutes are beside a rating
+        telling = added.sum(1) >= (1 if np.all(parts % 1 == 0, 0).sum() == 1 else 2)
+        telling |= (added & (whole >= 200)).any(1) | (lines.certain & added.any(1))
     return added.sum(1) * (telling & ((rounded | between).mean(1) >= 0.8))  # type: ignore[no-any-return]
 
 
@@ -102,4 +121,4 @@ def _covers(lines: Lines, trade: Trade, counts: Bools) -> bool:
     """Whether a total has only some of its parts, as in a table cut off at a minimum."""
     whole = lines.measures[trade.total, counts]
     fits = np.all(lines.measures[trade.parts][:, counts].sum(0) <= whole + 1e-6)
-    return bool(lines.one_season and fits and np.all(lines.measures[trade.subtotals][:, counts] <= whole))
+    return bool(fits and np.all(lines.measures[trade.subtotals][:, counts] <= whole))

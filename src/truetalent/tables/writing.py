@@ -1,5 +1,6 @@
 """Writing files: whole or not at all, and never over an input."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,10 @@ def protect(path: PathLike) -> None:
     _inputs.add(os.path.realpath(path))
 
 
+def matches(pattern: str) -> list[str]:
+    return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+
+
 def check_writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
     """The file that a path leads to. Call it before long work, so that a bad path fails at once."""
     try:
@@ -39,8 +44,9 @@ def check_writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
         raise FileError(f"Cannot write {path!r}: {error}. Give the name of a file.") from None
     if not target.is_file():
         raise FileError(f"{path} is not an ordinary file. Give the name of a file to write.")
-    for other in (*_inputs, *inputs):
-        if isinstance(other, str | Path) and os.path.exists(other) and target.samefile(other):  # noqa: PTH110
+    named = [os.path.expanduser(other) for other in inputs if isinstance(other, str | Path)]  # noqa: PTH111
+    for other in map(Path, {*_inputs, *named, *(match for name in named for match in matches(name))}):
+        if other.exists() and target.samefile(other):
             raise FileError(f"{path} is an input, and writing there would destroy it. Choose another name.")
     return target
 

@@ -1,0 +1,94 @@
+"""What every lazy engine must do: give the answers that memory gives, without handing over its rows."""
+
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+
+import truetalent as tt
+from truetalent.inputs import pushed_sums, sums
+from truetalent.inputs.counted import Counted
+from truetalent.inputs.rows import fetch
+from truetalent.tables.source import open_source
+
+SHOTS = {"successes": "made", "trials": "tried"}
+CASES = {
+    "binomial": (SHOTS, {}),
+    "filtered": (SHOTS, {"where": "day <= '2020-03-01' and pos != 'C' and not missing(gappy)"}),
+    "terms": (SHOTS, {"labels": ["season", "tried > 4"], "terms": ["pos", "log(minutes)", "max(minutes, 20)"]}),
+    "blanks": ({"successes": "gappy", "failures": "tried"}, {"where": "gappy < 4 or season == 2020"}),
+    "per cent": ({"rate": "pct", "trials": "tried"}, {}),
+    "0/1 rows": ({"successes": "made > 1"}, {}),
+    "poisson": ({"count": "made", "exposure": "minutes"}, {}),
+    "normal": ({"value": "salary", "weight": "minutes"}, {}),
+    "se": ({"value": "salary", "se": "minutes"}, {}),
+}
+
+
+def games(height=1500):
+    rng = np.random.default_rng(0)
+    tried = rng.poisson(4, height)
+    frame = pl.DataFrame(
+        {
+            "player": [f"p{i}" for i in rng.integers(40, size=height)],
+            "team": rng.choice(["ARS", "CHE"], height),
+            "pos": rng.choice(["C", "G", "F"], height),
+            "season": rng.integers(2019, 2021, height),
+            "day": [dt.date(2019, 12, 1) + dt.timedelta(int(d)) for d in rng.integers(200, size=height)],
+            "made": rng.binomial(tried, 0.4),
+            "tried": tried,
+            "minutes": rng.uniform(5, 40, height),
+            "salary": 1e9 + rng.normal(size=height),
+        }
+    )
+    made, tried = pl.col("made"), pl.col("tried")
+    return frame.with_columns(
+        pct=pl.when(tried > 0).then(100 * made / tried).round(1), gappy=pl.when(tried != 3).then(made)
+    )
+
+
+def forbid_rows(monkeypatch):
+    monkeypatch.setattr(sums, "narrowed", lambda *_: pytest.fail("the rows were fetched"))
+
+
+def check_sums(convert, case, monkeypatch):
+    counted, options = CASES[case]
+    expected = sums.read_sums(open_source(games()), Counted(**counted), ["player"], **options)
+    forbid_rows(monkeypatch)
+    found = sums.read_sums(open_source(convert(games())), Counted(**counted), ["player"], **options)
+    assert found.keys.rows() == expected.keys.rows()
+    for name in ("y", "n", "rows", "within", "n_squared"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, atol=1e-9, err_msg=name)
+    for term, means in expected.means.items():
+        np.testing.assert_allclose(found.means[term], means)
+    for term, (_, shares) in expected.shares.items():
+        np.testing.assert_allclose(found.shares[term].shares, shares)
+    assert sorted(note[:22] for note in found.notes) == sorted(note[:22] for note in expected.notes)
+
+
+def check_fetch(convert):
+    source = open_source(convert(games()))
+    source.lazy.load = lambda: pytest.fail("the whole table was fetched")
+    options = {"numbers": {"x": "made / minutes", "t": "day"}, "labels": ["player"], "where": "season == 2020"}
+    found, expected = (fetch(one, **options).frame.sort(pl.all()) for one in (source, open_source(games())))
+    assert found.rows() == expected.rows()
+
+
+def check_large_tables_stay(convert, monkeypatch):
+    """Past the size at which a doubt is settled in memory."""
+    monkeypatch.setattr(pushed_sums, "FEW_ROWS", 1400)
+    trade = games()[:3].with_columns(
+        player=pl.lit("Al"), team=pl.Series(["2TM", "ARS", "CHE"]), day=pl.col("day").max()
+    )
+    trade = trade.with_columns(season=pl.Series([2020] * 3), made=pl.Series([3, 1, 2]), tried=pl.Series([90, 40, 50]))
+    slim = ["player", "team", "season", "made", "tried"]
+    table = tt.regress(convert(pl.concat([games(), trade]).select(slim)), entity="player", **SHOTS).table
+    assert table.filter(player="Al")["trials"].item() == 90
+    forbid_rows(monkeypatch)
+    ordinary = games().with_columns(pl.col("team").replace("ARS", "TOT"), pl.col("player").replace("p1", "Total"))
+    result = tt.regress(convert(ordinary), entity="player", **SHOTS)
+    assert result.table["trials"].sum() == games()["tried"].sum()
+    wrong = games().with_columns(made=pl.when(pl.int_range(pl.len()) == 1200).then(99).otherwise("made"))
+    with pytest.raises(tt.DataError, match=rf"\({wrong['player'][1200]}\): made is 99"):
+        tt.regress(convert(wrong), entity="player", **SHOTS)

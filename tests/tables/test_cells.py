@@ -1,0 +1,201 @@
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import truetalent as tt
+from truetalent.inputs.rows import fetch
+from truetalent.tables.dates import as_dates, day_number
+from truetalent.tables.frames import as_kind
+from truetalent.tables.labels import positions, spelt_as
+from truetalent.tables.source import open_source
+
+
+def numbers(cells, name="x"):
+    return fetch(open_source({name: cells}), {"x": name}, every_row=True).frame["x"].to_list()
+
+
+def from_file(folder, text):
+    (folder / "t.csv").write_text(text, encoding="utf-8")
+    return open_source(folder / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([".794", "163.0", "+3", "1e3", " 5 "], [0.794, 163, 3, 1000, 5]),
+        (["18.7 %", "5%", "100.0%"], [0.187, 0.05, 1]),
+        (["4,295", "812", "1,234,567.5"], [4295, 812, 1234567.5]),
+        (["0,794", "1,234", "1.234,5"], [0.794, 1.234, 1234.5]),
+        (["18,7 %", "5 %"], [0.187, 0.05]),
+        (["1 234", "1\xa0234", "1'234", "1,23,456"], [1234, 1234, 1234, 123456]),
+        (["$1,200", "-$5", "(30)", "−2", "7 €"], [1200, -5, -30, -2, 7]),
+        (["1", "NA", "n/a", "-", "", "#DIV/0!", "NaN", "Did Not Play", None], [1, *[None] * 8]),
+        (["TRUE", "false", "Yes", "no"], [1, 0, 1, 0]),
+        (["34:30", "12", "0:45"], [34.5, 12, 0.75]),
+        (["1999-00", "2023-24", "2023/2024"], [1999, 2023, 2023]),
+        ([1, 2.5, None, float("nan"), "3"], [1, 2.5, None, None, 3]),
+        ([True, False, None], [1, 0, None]),
+        ([np.int8(3), np.float32(0.5), 2], [3, 0.5, 2]),
+        (np.array([100, 127], np.int8), [100, 127]),
+        (np.ma.array([1, 2], mask=[0, 1]), [1, None]),
+        (range(2), [0, 1]),
+        (pd.Series([1, None], dtype="Int64"), [1, None]),
+        (pd.Series(["1", "2"], dtype="category"), [1, 2]),
+    ],
+)
+def test_numbers(cells, expected):
+    assert numbers(cells) == expected
+
+
+@pytest.mark.parametrize("bad", ["about 3", "1,23.4", "1.2.3", "12kg", "inf", "1_000"])
+def test_a_cell_that_is_no_number_is_refused_by_row(bad):
+    with pytest.raises(tt.DataError, match="Row 3: x is"):
+        numbers(["1.5", "2.5", bad])
+
+
+def test_a_bad_cell_that_the_filter_leaves_out_does_no_harm():
+    source = open_source({"ok": [1, 0], "x": ["1", "abc"]})
+    assert fetch(source, {"x": "x"}, where="ok == 1 and x > 0").frame["x"].to_list() == [1]
+    with pytest.raises(tt.DataError, match="Row 2"):
+        fetch(source, {}, where="x > 0")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x;y\n1.234;0,5\n2.345;1,25\n", [1234, 2345]),
+        ("x;y\n1,234;0,5\n2,345;1,25\n", [1.234, 2.345]),
+        ("x;y\n1.234;0.5\n2.345;1.25\n", [1.234, 2.345]),
+        ("x;y\n1.234;1\n812;2\n", [1234, 812]),
+        ('x,y\n"1,234",1\n"2,345",2\n', [1234, 2345]),
+        ("x,y\n1.234,1\n812,2\n", [1.234, 812]),
+    ],
+)
+def test_other_cells_settle_what_a_mark_means(tmp_path, text, expected):
+    assert fetch(from_file(tmp_path, text), {"x": "x"}).frame["x"].to_list() == expected
+
+
+def test_an_unsettled_comma_is_refused(tmp_path):
+    with pytest.raises(tt.DataError, match="could be a decimal mark"):
+        fetch(from_file(tmp_path, "x;y\n1,234;1\n2,345;2\n"), {"x": "x"})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2018-01-11", "2018-02-25"],
+        ["2018/1/11", "2018/2/25"],
+        ["1/11/2018", "2/25/2018"],
+        ["11/01/2018", "25/02/2018"],
+        ["1/11/18", "2/25/18"],
+        ["11.01.2018", "25.02.2018"],
+        ["Jan 11, 2018", "February 25th, 2018"],
+        ["Thu, Jan 11, 2018", "Sun Feb 25 2018"],
+        ["11 Jan 2018", "25-Feb-18"],
+        ["2018-01-11 00:00:00", "2018-02-25T00:00:00Z"],
+        ["1/11/2018 12:00:00 AM", "2/25/2018 0:00"],
+        [20180111, 20180225],
+        [43111, 43156],
+        [dt.date(2018, 1, 11), dt.datetime(2018, 2, 25)],
+        np.array(["2018-01-11", "2018-02-25"], "datetime64[s]"),
+        pd.Series(pd.to_datetime(["2018-01-11", "2018-02-25"])).dt.tz_localize("Asia/Tokyo"),
+    ],
+    ids=str,
+)
+def test_dates(cells):
+    assert numbers(cells, "date") == [17542, 17587]
+
+
+def test_times_of_day():
+    assert numbers(["2018-01-11T18:00:00-05:00", "2018-01-11 6:00 PM", "2018-01-11 12:00 pm"]) == [17542.75] * 2 + [
+        17542.5
+    ]
+    assert as_dates([17542.75])[0] == dt.datetime(2018, 1, 11, 18)
+
+
+def test_day_against_month_is_never_guessed():
+    with pytest.raises(tt.DataError, match="'01/02/2024' in x could have the day first.*year-month-day"):
+        numbers(["01/02/2024", "03/04/2024"])
+    with pytest.raises(tt.DataError):
+        numbers(["13/02/2024", "02/13/2024"])
+    with pytest.raises(tt.DataError, match="Row 2.*cannot be read as a date"):
+        numbers(["2024-02-01", "2024-02-30"])
+    assert numbers(["01.02.2024"]) == [day_number("2024-02-01")]
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=5))
+def test_formatted_numbers_come_back(cents):
+    english = [f"{cent / 100:,.2f}" for cent in cents]
+    german = [cell.translate(str.maketrans(",.", ".,")) for cell in english]
+    assert numbers(english) == numbers(german) == [cent / 100 for cent in cents]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["007", "7", "12"], ["007", "7", "12"]),
+        (["7", "8.0", "NA"], [7, 8, None]),
+        (["NA", "EU", " EU "], ["NA", "EU", "EU"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1e3", "2e3"], ["1e3", "2e3"]),
+        (
+            ["12345678901234567890123", "12345678901234567890124"],
+            ["12345678901234567890123", "12345678901234567890124"],
+        ),
+        (["2018-01-11"], [dt.date(2018, 1, 11)]),
+        (["2023-24"], ["2023-24"]),
+        (["Al\xa0Li", "Jokic\u0301"], ["Al Li", "Jokić"]),
+    ],
+)
+def test_labels_from_a_file(tmp_path, cells, expected):
+    source = from_file(tmp_path, "who,x\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert fetch(source, {}, ["who"], every_row=True).frame["who"].to_list() == expected
+
+
+def test_labels_match_across_types():
+    assert positions([7.0, 8.0, None], ["007", "7"]).tolist() == [1, -1, -1]
+    assert positions(["7.0", "007", "2"], [2, 7]).tolist() == [1, -1, 0]
+    assert positions(["1.0", "1"], ["1", "1.0"]).tolist() == [1, 0]
+    assert positions(["2018-01-11"], [dt.date(2018, 1, 11)]).tolist() == [0]
+    assert positions(["a"], []).tolist() == [-1]
+    assert spelt_as(pl.Series([7.0, 9.0]), [7, 8]).to_list() == [7, 9]
+    assert spelt_as(pl.Series(["7", "009"]), [7, 8]).to_list() == ["7", "009"]
+
+
+def test_pandas_index_levels_and_odd_columns():
+    columns = pd.MultiIndex.from_tuples([("Total", "Att"), ("Short", "Att"), ("Unnamed: 2_level_0", "junk")])
+    frame = pd.DataFrame([[1, 2, object()]], pd.Index(["Al"], name="who"), columns)
+    assert fetch(open_source(frame), {"x": "Short Att"}, ["who"]).frame.rows() == [("Al", 2)]
+
+
+@pytest.mark.parametrize(("kind", "cls"), [("polars", pl.DataFrame), ("pandas", pd.DataFrame), ("pyarrow", pa.Table)])
+def test_tables_go_back_as_they_came(kind, cls):
+    frame = as_kind(pl.DataFrame({"who": ["007", None], "x": [1.5, None]}), kind)
+    assert isinstance(frame, cls)
+    assert open_source(frame).frame_kind == kind
+    assert fetch(open_source(frame), {"x": "x"}, ["who"], every_row=True).frame.rows() == [("007", 1.5), (None, None)]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (None, "not a table"),
+        (np.ones((2, 2)), "not a table"),
+        ({}, "no columns"),
+        ({"x": 3}, "not a column"),
+        ({"x": [1], "y": [1, 2]}, "same length"),
+        ({"x": np.ones((2, 2))}, "dimensions"),
+        ({"x": [[1], [2]]}, "holds List"),
+        ({"x": []}, "no rows"),
+    ],
+)
+def test_what_is_not_a_table(data, message):
+    with pytest.raises(tt.DataError, match=message):
+        fetch(open_source(data), {"x": "x"})

@@ -1,0 +1,203 @@
+"""Rows that are not entities, and the ordinary data that look like them."""
+
+import io
+
+import duckdb
+import polars as pl
+import pytest
+
+import truetalent as tt
+from truetalent.inputs.counted import Counted
+from truetalent.inputs.rows import fetch
+from truetalent.inputs.sums import read_sums
+from truetalent.tables.source import open_source
+
+
+def table(text):
+    return pl.read_csv(io.StringIO(text.replace(" / ", "\n")))
+
+
+def records(data, entity="Player", **options):
+    sums = read_sums(open_source(data), Counted(successes="H", trials="AB"), [entity], **options)
+    keys = [key if len(key) > 1 else key[0] for key in sums.keys.rows()]
+    return dict(zip(keys, zip(sums.y, sums.n, strict=True), strict=True)), " ".join(sums.notes)
+
+
+TRADE = "Player,Tm,H,AB / Al,{0},30,100 / Al,BOS,10,40 / Al,NYY,20,60 / Bo,{0},9,50 / Cy,BOS,5,20"
+ONCE = {"Al": (30, 100), "Bo": (9, 50), "Cy": (5, 20)}
+SEASONS = (
+    "Player,{},Tm,H,AB / Al,1,BOS,7,30 / Al,2,TOT,30,100 / Al,2,BOS,10,40 / Al,2,NYY,20,60 / Al,3,TOT,11,70"
+    " / Al,3,NYY,5,25 / Al,3,SEA,6,45 / Bo,1,SEA,3,12 / Bo,2,SEA,4,16"
+)
+
+
+@pytest.mark.parametrize("token", ["TOT", "2TM", "2 Teams", "- - -", "Total"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda t: t,
+        lambda t: t.reverse(),
+        lambda t: t.sort("AB"),
+        pl.DataFrame.lazy,
+        lambda t: duckdb.from_arrow(t.to_arrow()),
+    ],
+    ids=["plain", "reversed", "sorted", "lazy", "duckdb"],
+)
+def test_a_traded_player_counts_once(token, form):
+    found, notes = records(form(table(TRADE.format(token))))
+    assert found == ONCE
+    assert "counted once" in notes
+
+
+@pytest.mark.parametrize("period", ["Season", "Age", "campaign"])
+def test_season_by_season(period):
+    assert records(table(SEASONS.format(period)))[0] == {"Al": (48, 200), "Bo": (7, 28)}
+
+
+def test_a_total_that_stands_alone_in_its_season_is_kept():
+    assert records(table(SEASONS.format("Season") + " / Bo,3,TOT,20,80"))[0]["Bo"] == (27, 108)
+    assert records(table(SEASONS.format("campaign") + " / Bo,3,TOT,20,80"))[0]["Bo"] == (27, 108)
+
+
+def test_league_subtotals_and_a_second_stint():
+    rows = "Al,TOT,MLB,13,105 / Al,TOT,AL,9,89 / Al,TOR,AL,8,76 / Al,PHI,NL,4,16 / Al,TOR,AL,1,13"
+    data = table(f"Player,Tm,Lg,H,AB / {rows}")
+    assert records(data)[0] == records(data, labels=[], where="Lg != 'x'")[0] == {"Al": (13, 105)}
+    assert records(data, where="Lg == 'AL'")[0] == {"Al": (9, 89)}
+
+
+def test_teams_get_their_own_rows():
+    data = table(TRADE.format("TOT"))
+    assert records(data, "Tm")[0] == {"BOS": (15, 60), "NYY": (20, 60), "TOT": (9, 50)}
+    assert records(data, where="Tm == 'BOS'")[0] == {"Al": (10, 40), "Cy": (5, 20)}
+    assert records(data, where="Tm != 'BOS'")[0] == {"Al": (20, 60), "Bo": (9, 50)}
+    assert records(data, where="Tm == 'TOT'")[0] == {"Al": (30, 100), "Bo": (9, 50)}
+
+
+def test_a_total_stands_for_parts_that_are_cut_off():
+    assert records(table(TRADE.format("TOT")), where="AB >= 50")[0] == {"Al": (30, 100), "Bo": (9, 50)}
+    assert records(table(TRADE.format("2TM")).filter(pl.col("AB") >= 50))[0] == {"Al": (30, 100), "Bo": (9, 50)}
+    assert records(table(TRADE.format("TOT") + " / Bo,SEA,8,45"))[0] == ONCE
+
+
+def test_a_namesake_is_not_part_of_the_total():
+    assert records(table(TRADE.format("TOT") + " / Al,SEA,1,7"))[0]["Al"] == (31, 107)
+
+
+def test_per_game_averages_are_known_by_their_games():
+    data = table("Player,Tm,G,PTS / Al,TOT,60,12.5 / Al,BOS,30,10.0 / Al,NYK,30,15.0 / Bo,BOS,70,8.1")
+    assert fetch(open_source(data), {"x": "PTS"}).frame["x"].to_list() == [12.5, 8.1]
+
+
+def test_a_page_of_one_players_seasons():
+    rows = "2021,BOS,7,30 / 2022,2TM,30,100 / 2022,BOS,10,40 / 2022,NYY,20,60 / 2 Yrs,,37,130 / BOS (2 Yrs),,17,70"
+    assert records(table(f"Season,Team,H,AB / {rows}"), "Season")[0] == {"2021": (7, 30), "2022": (30, 100)}
+
+
+def test_every_verb_counts_once_but_a_prediction_keeps_its_rows():
+    text = SEASONS.format("Season") + " / League Average,3,,9,40"
+    messy, clean = table(text), table(text).filter(~pl.int_range(pl.len()).is_in([2, 3, 5, 6, 9]))
+    fit = tt.fit("H ~ Binomial(AB, p)", messy)
+    assert (fit.n, fit.params["p"]) == (5, pytest.approx(55 / 228))
+    assert len(fit.predict(messy)) == len(messy)
+    options = {"entity": "Player", "time": "Season", "successes": "H", "trials": "AB", "method": "marcel"}
+    assert tt.project(messy, **options).table.equals(tt.project(clean, **options).table)
+
+
+BASE = "Player,H,AB / Al,10,40 / Bo,20,60 / Cy,6,20"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "League Average,12,40",
+        "Team Totals,50,200",
+        "Total,36,120",
+        "TOTAL:,36,120",
+        "All,36,120",
+        "Average,12,40",
+        ",36,120",
+    ],
+)
+@pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.reverse, pl.DataFrame.lazy])
+def test_summary_rows(row, form):
+    data = form(table(f"{BASE} / {row}"))
+    assert records(data)[0] == {"Al": (10, 40), "Bo": (20, 60), "Cy": (6, 20)}
+    rows = fetch(open_source(data), {"n": "AB"})
+    assert rows.frame["n"].sum() == 120
+    assert "totals or averages" in rows.notes[0]
+
+
+def test_a_total_for_each_season_beside_traded_players():
+    data = table(SEASONS.format("Season") + " / Total,1,,10,42 / Total,2,,34,116")
+    assert records(data)[0] == {"Al": (48, 200), "Bo": (7, 28)}
+
+
+def test_a_filter_that_asks_for_the_totals_gets_them():
+    data = table("Player,H,AB / Al,10,40 / Bo,20,60 / All,30,100")
+    assert records(data, where="Player == 'All'")[0] == {"All": (30, 100)}
+
+
+def test_a_total_of_more_than_is_shown_is_doubted():
+    found, notes = records(table(f"{BASE} / Di,1,5 / Ed,2,9 / Total,900,3000"))
+    assert "Total" in found and "If it is a total" in notes
+
+
+@pytest.mark.parametrize(
+    ("entity", "text"),
+    [
+        ("Team", "Team,H,AB / ARS,10,40 / CHE,20,60 / TOT,15,38 / LIV,9,30"),
+        ("Team", "Team,H,AB / ARS,10,38 / CHE,20,38 / TOT,30,38"),
+        ("Player", "Player,Team,H,AB / Kane,TOT,30,120 / Kane,BAY,20,90 / Son,TOT,10,80 / Saka,ARS,9,70"),
+        ("Player", "Player,Team,H,AB / Kane,TOT,30,120 / Kane,BAY,20,90 / Kane,LEI,2,11 / Son,TOT,10,80"),
+        ("Player", "Player,Season,Team,H,AB / Kane,1,TOT,30,100 / Kane,2,BAY,20,60 / Kane,3,BAY,10,40"),
+        ("shop", "shop,H,AB / Shell,10,40 / BP,20,60 / Total,12,55 / Esso,6,20"),
+        ("shop", "shop,H,AB / Shell,10,40 / Total,10,40"),
+        ("shop", "shop,H,AB / Shell,1,1 / BP,0,1 / Total,1,1 / Shell,1,1 / BP,1,1 / Total,0,1"),
+        ("grade", "grade,H,AB / Poor,1,40 / Average,20,300 / Good,30,90 / Great,18,20"),
+        ("product", "product,H,AB / C,1,4 / C#,2,6 / C++,3,8 / Visual Basic+,1,9"),
+        ("name", "name,H,AB / C,1,4 / C#,2,6 / C++,3,8 / F#,1,9"),
+        ("name", "name,H,AB / Apple TV,1,4 / Apple TV+,2,6 / Galaxy S24,3,8 / Galaxy S24+,1,9 / Prime Video,1,2"),
+        ("name", r"name,H,AB / CORP\al,1,4 / CORP\bo,2,6"),
+        ("Player", "id,Player,H,AB / 1,Al,1,4 / 2,Bo,2,6 / 3,Cy,1,3 / 4,Al,1,9"),
+        ("Player", "id,Player,H,AB / 70,Al,1,4 / 70,Bo,2,6 / 92,Al,1,3 / 92,Bo,1,9"),
+    ],
+)
+def test_nothing_fires_on_ordinary_data(entity, text):
+    data = table(text)
+    expected = {name: (h, ab) for name, h, ab in data.group_by(entity).agg(pl.col("H", "AB").sum()).rows()}
+    assert records(data, entity) == (expected, "")
+
+
+@pytest.mark.parametrize("column", ["Player", "Name", "Tm"])
+@pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.lazy])
+def test_marks_do_not_split_a_player(column, form):
+    data = form(table(f"{column},H,AB / Al Li*,1,4 / Al Li,2,6 / Bo Ng Jr.#,1,3 / Cy Young*+,1,9"))
+    found, notes = records(data, column)
+    assert found == {"Al Li": (3, 10), "Bo Ng Jr.": (1, 3), "Cy Young": (1, 9)}
+    assert "Marks were taken off" in notes
+    assert records(data, column, where=f"{column} == 'Al Li'")[0] == {"Al Li": (3, 10)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"Name,H,AB / Al Li*\lial01,1,4 / Al Li\lial01,1,2 / Al Li\lial02,2,6 / Bo Ng\ngbo01,1,3",
+        *(
+            f"Name,H,AB,{id_} / Al Li*,1,4,lial01 / Al Li,1,2,lial01 / Al Li,2,6,lial02 / Bo Ng,1,3,ngbo01"
+            for id_ in ("playerid", "Name-additional", "-9999", "player_id")
+        ),
+    ],
+)
+@pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.lazy])
+def test_namesakes_stay_apart(text, form):
+    found, notes = records(form(table(text)), "Name")
+    assert found == {"Al Li (lial01)": (2, 6), "Al Li (lial02)": (2, 6), "Bo Ng": (1, 3)}
+    assert "share a name" in notes
+    later = fetch(open_source(table(text)[2]), {}, ["Name"], every_row=True, known={"Name": list(found)})
+    assert later.frame["Name"].to_list() == ["Al Li (lial02)"]
+
+
+def test_namesakes_with_no_id_are_doubted():
+    data = pl.DataFrame({"Player": [*map(str, range(30)), "Al", "Al"], "Age": [25] * 31 + [33], "H": 1, "AB": 4})
+    assert "two ages" in records(data)[1]
