@@ -1,5 +1,6 @@
 """What is doubtful about a fit, in sentences with remedies."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,88 +10,89 @@ from truetalent.errors import listed
 if TYPE_CHECKING:
     from truetalent.engine.solve import Solution
 
+_MOST_NAMED = 8  # parameters that get a sentence each, for one kind of doubt
+
 
 def sentences(solution: "Solution") -> list[str]:
-    estimate, model = solution.estimate, solution.problem.model
-    named = {
-        kind: [name for name, doubt in estimate.doubts.items() if doubt == kind] for kind in estimate.doubts.values()
-    }
+    estimate, lookalikes = solution.estimate, solution.problem.model.lookalikes
     values = dict(zip(solution.problem.layout.names, estimate.reported.tolist(), strict=True))
+    named: dict[str, list[str]] = defaultdict(list)
+    for name, doubt in estimate.doubts.items():
+        named[doubt].append(name)
     notes = []
-    if names := named.get("unidentified"):
-        typos = [
-            f"{name} is fitted as a parameter; did you mean the column {model.lookalikes[name]}? "
+    if names := named["unidentified"]:
+        typos = "".join(
+            f"{name} is fitted as a parameter; did you mean the column {lookalikes[name]}? "
             for name in names
-            if name in model.lookalikes
-        ]
-        if len(names) > 1:
-            cause = f"{listed(names)} are not identified: they trade off, so other values fit just as well"
-        else:
-            cause = f"{names[0]} is not identified: other values fit just as well"
-        notes.append(
-            f"{''.join(typos)}{cause}, and no standard error is given. Take one out, fix its value with =, or give it a prior."
+            if name in lookalikes
         )
-    if names := named.get("unbounded"):
-        one = len(names) == 1
         notes.append(
-            f"{listed(names)} {'is' if one else 'are'} unbounded: the fit keeps improving as {'it runs' if one else 'they run'} "
-            "off to infinity, as when a predictor separates the outcomes perfectly. The values shown are only where the "
-            f"search stopped. Add {_prior(solution, names[-1])}."
+            f"{typos}{_subject(names)} not identified: {'they trade off, so ' * (len(names) > 1)}other values fit just "
+            "as well, and no standard error is given. Take one out, fix its value with =, or give it a prior."
         )
-    notes += [_at_limit(solution, name, values[name]) for name in named.get("limit", [])[:8]]
-    for name in named.get("bound", [])[:8]:
+    if names := named["unbounded"]:
         notes.append(
-            f"{name} rests on its bound, {values[name]:g}, so it has no standard error. Widen the bound "
-            "unless you mean it."
+            f"{_subject(names)} unbounded: the fit keeps improving towards infinity, as when a predictor separates the "
+            "outcomes perfectly. The values shown are only where the search stopped. "
+            f"Add {_prior(solution, names[-1])}."
         )
-    if edge := named.get("edge"):
+    elif not estimate.converged:
+        moving = f" with {listed(named['moving'])} still moving, perhaps without end" if named["moving"] else ""
         notes.append(
-            f"The best fit lies at the edge of what is possible for some row, so {listed(edge)} have no standard errors. "
-            "Use profile intervals, or keep the argument in range with exp() or logistic()."
+            f"The search stopped short of an optimum{moving}. "
+            "Simplify the model, add bounds or priors, or suggest values with `start`."
         )
-    if names := named.get("kink"):
+    notes += [_at_limit(solution, name, values[name]) for name in named["limit"][:_MOST_NAMED]]
+    if names := named["limit"][_MOST_NAMED:]:
+        notes.append(f"{_subject(names)} at a limit too.")
+    if names := named["bound"]:
+        places = listed(f"{values[name]:g}" for name in names)
+        notes.append(f"{_subject(names)} on a bound ({places}), with no standard error. Widen it unless you mean it.")
+    if names := named["edge"]:
         notes.append(
-            f"The best {listed(names)} {'sits' if len(names) == 1 else 'sit'} on a kink or step of the likelihood, where a "
-            "standard error means nothing. Use the profile interval."
+            f"The best fit lies at the edge of what is possible for some row, so {_subject(names)} given no standard "
+            "error. Use profile intervals, or keep the argument in range with exp() or logistic()."
         )
-    notes += [
-        f"{name} is held at {values[name]:g}; the other levels are measured from it."
-        for name in named.get("reference", [])
+    if names := named["kink"]:
+        notes.append(
+            f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing. "
+            "Use the profile interval."
+        )
+    references = named["reference"]
+    return notes + [
+        f"{name} is held at {values[name]:g}; the other levels are measured from it." for name in references
     ]
-    if not estimate.converged and "unbounded" not in named:
-        moving = f" with {listed(named['moving'])} still moving, perhaps without end" if "moving" in named else ""
-        remedy = "Simplify the model, add bounds or priors, or suggest values with `start`."
-        notes.insert(0, f"The search stopped short of an optimum{moving}. {remedy}")
-    return notes
+
+
+def _subject(names: list[str]) -> str:
+    return f"{listed(names)} {'is' if len(names) == 1 else 'are'}"
 
 
 def _prior(solution: "Solution", name: str) -> str:
-    if "[" in name:
-        effect = name.partition("[")[0]
-        index = solution.problem.model.indexes.get(effect)
-        return (
-            f"a group effect's line, such as {effect}[{', '.join(index[0])}] ~ Normal(0, spread)"
-            if index
-            else "a prior"
-        )
+    effect = name.partition("[")[0]
+    if index := solution.problem.model.indexes.get(effect):
+        return f"a prior for the levels, such as {effect}[{', '.join(index[0])}] ~ Normal(0, spread)"
     scale = solution.space.scale[solution.problem.layout.places[name]]
-    return f"a prior, such as {name} ~ Normal(0, {float(f'{5 * scale:.1g}'):g})"
+    return f"a prior, such as {name} ~ Normal(0, {float(f'{5 * scale:.1g}'):g})" if effect == name else "a prior"
 
 
 def _at_limit(solution: "Solution", name: str, value: float) -> str:
-    model, place = solution.problem.model, solution.problem.layout.places[name]
+    place = solution.problem.layout.places[name]
     if value == 0 and solution.estimate.theta[place] > solution.space.box()[0][place]:
         return f"The model fits every row exactly, so {name} is 0 and the likelihood has no top. Simplify the model."
+    # The arguments of an effect's line at whose limit the levels are all alike.
+    vanishing = ("sd", "scale", "step_sd") if value == 0 else ("ballast", "shape")
     spreads = [
-        f"{effect.names[0]}[{', '.join(effect.index)}]"
-        for effect in model.effects
-        if any(
-            argument.node.label == name and argument.range.high == np.inf
-            for argument in effect.distribution.arguments()
-        )
+        f"{effect.names[min(i, len(effect.names) - 1)]}[{', '.join(effect.index)}]"
+        for effect in solution.problem.model.effects
+        for i, argument in enumerate(effect.distribution.arguments())
+        if argument.node.label == name and argument.name.startswith(vanishing)
     ]
     meaning = f", so {listed(spreads)} shows no spread beyond luck" if spreads else ""
     low, high = solution.interval(name)
-    other = high if value <= low else low
-    reach = f" The data allow {'up' if value <= low else 'down'} to {other:.3g} (95%)." if np.isfinite(other) else ""
-    return f"{name} is at its limit, {'infinity' if value == np.inf else f'{value:g}'}{meaning}.{reach} It has no standard error; a prior would keep it off the limit."
+    direction, other = ("up", high) if value <= low else ("down", low)
+    reach = f" The data allow {direction} to {other:.3g} (95%)." if np.isfinite(other) else ""
+    return (
+        f"{name} is at its limit, {'infinity' if value == np.inf else f'{value:g}'}{meaning}.{reach} "
+        "It has no standard error; a prior would keep it off the limit."
+    )

@@ -127,7 +127,8 @@ def _cut(roots: list[Node]) -> tuple[list[Node], tuple[Predictor, ...]]:
 def form(distribution: Distribution, outcomes: tuple[Node, ...]) -> Form:
     inputs = [(argument.node, argument.range) for argument in distribution.arguments()]
     inputs += [(outcome, distribution.support()) for outcome in outcomes]
-    given, arguments = [], []
+    given: list[Node] = []
+    arguments: list[Argument] = []
     for place, (node, legal) in enumerate(inputs):
         if node.unknowns:
             factor, link, inner = peel(node)

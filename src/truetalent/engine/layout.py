@@ -179,7 +179,7 @@ class Layout:
         """Each leaf's value. That of an unknown is its place in the vector: for a level, row by row; -1 if unseen."""
         nodes = list(nodes)
         values = with_timelines(nodes, data)
-        for node in {unknown for node in nodes for unknown in node.unknowns}:
+        for node in {unknown for root in nodes for unknown in root.unknowns}:
             if node.op is PARAMETER:
                 values[node] = self.places[node.label]
             elif node.op is LEVEL:

@@ -21,7 +21,7 @@ class Climb(NamedTuple):
     settled: Bools  # false where it stalled, as on a kink or at the edge of the legal region, or ran out of steps
 
     def take(self, which: Ints | Bools | slice) -> "Climb":
-        return Climb(*(field[which] for field in self))
+        return Climb(self.theta[which], self.value[which], self.settled[which])
 
 
 class Frame(NamedTuple):
@@ -50,7 +50,7 @@ def climb(
     theta, count = np.clip(starts, floor, ceiling), len(starts)
     with np.errstate(all="ignore"):
         here = local_slopes(surface, space, theta)
-        frame = _frame(surface, space, theta, here, np.isinf([floor, ceiling]).all(axis=(0, 1)))
+        frame = _frame(surface, space, theta, here, floor, ceiling)
         if frame is not None:
             here = local_slopes(surface, space, theta, frame=frame)
         settled, cautious = np.zeros((2, count), bool)
@@ -146,12 +146,12 @@ def whiten(
         doubtful = np.count_nonzero(heights < 1e-10)
         heights, axes = np.linalg.eigh(np.nan_to_num(second, posinf=0, neginf=0))
         basis, null = basis @ axes, heights < 1e-13
-        weak = doubtful > np.count_nonzero(null)
-    return basis[:, ~null] / np.sqrt(heights[~null]), basis[:, null], bool(weak)
+        weak = bool(doubtful > np.count_nonzero(null))
+    return basis[:, ~null] / np.sqrt(heights[~null]), basis[:, null], weak
 
 
-def _frame(surface: Surface, space: Space, theta: Floats, here: Slopes, unbounded: Bools) -> Frame | None:
-    best = np.argmax(here.value)
+def _frame(surface: Surface, space: Space, theta: Floats, here: Slopes, floor: Floats, ceiling: Floats) -> Frame | None:
+    best, unbounded = np.argmax(here.value), (np.isinf(floor) & np.isinf(ceiling)).all(axis=0)
     mixed = space.linear & ~space.curved & unbounded & (diagonal(here.rough[best]) > 0)
     if mixed.sum() < 2 or here.value[best] == -np.inf or surface.noise > 1e-15:
         return None
@@ -184,7 +184,7 @@ def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]
 
 
 def _model(gradient: Floats, curvature: Floats, rough: Floats, held: Bools, cautious: Bools, turn: int) -> Floats:
-    """The curvature where it is definite. Elsewhere, by turns, the rough one and the curvature with its signs dropped."""
+    """The curvature where it is definite. Elsewhere the rough one, or now and then itself with its signs dropped."""
     straight = np.maximum(np.abs(diagonal(curvature)), diagonal(rough)) < 1e-9 * np.abs(gradient)
     diagonal(curvature)[:] += straight * np.abs(gradient)
     sizes = np.abs(diagonal(curvature))

@@ -217,7 +217,7 @@ def _weighted(left: Floats, weight: Any, right: Floats, starts: int, n: int) -> 
         return _weighted(right, weight, left, starts, n).transpose(0, 2, 1)
     weight = (weight if weight.shape == (starts, n) else np.broadcast_to(weight, (starts, n)))[:, None]
     if right.shape[2] == 1:
-        return (left @ weight.transpose(0, 2, 1)) * right.transpose(0, 2, 1)
+        return np.asarray((left @ weight.transpose(0, 2, 1)) * right.transpose(0, 2, 1))
     return np.asarray((left * weight) @ right.transpose(0, 2, 1))
 
 

@@ -154,8 +154,8 @@ def _of_definition(solution: "Solution", node: Node, goal: float) -> tuple[float
     if len(used) < 2:
         theta = np.tile(estimate.theta, (203, 1))
         for place in used:
-            ends = _of_parameter(solution, place, goal)
-            theta[:-1, place] = [*ends, *np.linspace(*np.clip(ends, -1e300, 1e300), 200)]
+            low, high = _of_parameter(solution, place, goal)
+            theta[:-1, place] = [low, high, *np.linspace(max(low, -1e300), min(high, 1e300), 200)]
         return float(np.nanmin(value(node, theta))), float(np.nanmax(value(node, theta)))
     slopes = np.zeros(len(places))
     for parameter in node.unknowns:

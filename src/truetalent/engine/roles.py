@@ -109,7 +109,7 @@ def read_roles(terms: Sequence[Term], size: int) -> Roles:
 def _crossings(index: int, term: Term) -> Iterator[Crossing]:
     bent = _bent(term.form)
     sums = [p.slot for p in bent if p.offset.rowwise or any(x.rowwise for _, x in _unknowns(p))]
-    gaps = {slot: False for slot in sums} | {gap: True for _, gap in corners(term.form)}
+    gaps = dict.fromkeys(sums, False) | {gap: True for _, gap in corners(term.form)}
     for node, kink in gaps.items():
         sliders = [
             (len(_unknowns(predictor)), unknown, slope.label * coefficient.label)

@@ -81,8 +81,8 @@ def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Float
         elif node.op in (g.multiply, g.divide):
             sizes[node] = args[0] + args[1] if node.op is g.multiply else args[0] - args[1]
         elif node.op in _ALIKE or node.op is f.where:
-            parts = sorted(node.args[node.op is f.where :], key=lambda arg: bool(arg.unknowns))
-            common = alike([sizes[arg] for arg in parts if arg is not ZERO] or [one])
+            sides = sorted(node.args[node.op is f.where :], key=lambda arg: bool(arg.unknowns))
+            common = alike([sizes[arg] for arg in sides if arg is not ZERO] or [one])
             sizes[node] = one if node.op in f.COMPARISONS else common
         elif node.op in _SAME or node.op is f.sqrt:
             sizes[node] = args[0] / (2 if node.op is f.sqrt else 1)

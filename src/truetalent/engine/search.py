@@ -7,6 +7,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine import knots as kn
+from truetalent.engine.choosing import Chooser
 from truetalent.engine.newton import Climb, climb, diagonal
 from truetalent.engine.objective import Objective, Surface
 from truetalent.engine.roles import read_roles
@@ -41,6 +42,7 @@ class Search:
         self.starts = Starts([term.sample(self.size) for term in terms], priors, space, self.roles)
         self.exhausted = False  # whether every gap of the one knot has been climbed, on all the rows
         self.rng = np.random.default_rng(0)
+        self.chooser = Chooser(self.starts, hint)
         self.references = self._hold_references(groups)
         self.knots = kn.within_bounds(self.roles.knots, self.space)
         floor, ceiling = self.space.floor.copy(), self.space.ceiling.copy()
@@ -127,10 +129,11 @@ class Search:
             if size * 3 > largest or not (everywhere or len(hint) < len(self.space.low)):
                 break
             surface = Objective([*(term.sample(size) for term in self.terms), *self.priors])
-            starts = self.carried(surface, self.distinct(found, most, _ALIVE, 0.05))
+            starts = self.carried(surface, self.chooser.distinct(found, most, _ALIVE, 0.05))
             found = climb(surface, self.space, starts, tolerance=1e-2, most=20, race=True)
             size *= _GROWTH
-        return self.distinct(found, 3, _ALIVE, 0.05) if largest > self.size else self.distinct(found, 1 + MOST_RIVALS)
+        limits = (3, _ALIVE, 0.05) if largest > self.size else (1 + MOST_RIVALS,)
+        return self.chooser.upright(self.chooser.distinct(found, *limits))
 
     def carried(self, surface: Surface, found: Climb) -> Floats:
         """The starts, made legal on more rows than they were found on."""
@@ -162,7 +165,7 @@ class Search:
         patience = 0 if agreed else min(len(nonlinear) - 1 - len(self.knots) // 2, 2 if sampled else 4)
         failures, scanned = 0, np.nan
         for _ in range(3 + 3 * len(nonlinear)):
-            leaders = self.distinct(found, 2, np.inf)
+            leaders = self.chooser.distinct(found, 2, np.inf)
             more = [self._round(leaders.theta[-(failures % 2)], None)] if failures < patience else []
             if not leaders.value[0] < scanned + 0.05:
                 more += [self._scan(place, leaders.theta[0], sampled) for place in self.knots]
@@ -200,49 +203,6 @@ class Search:
         tolerance = 1e-9 if self.exhausted else _LOOSE * (100 if sampled else 1)
         found, peaks = kn.scan(starts.surface, self.space, self.knots, place, theta, edges, tolerance, starts.completed)
         return found if sampled else found.take(peaks)
-
-    def distinct(self, found: Climb, most: int, within: float = 25.0, tie: float = 2e-3) -> Climb:
-        """The best few that differ, both in their parameters and by more than a relabelling."""
-        floor, ceiling = self.space.box()
-        value = found.value
-        if self.roles.many_optima:  # a component that has shrunk on to one row has no optimum, only a spike
-            spike = ((found.theta < 1e-8 * self.space.scale) & (self.space.low == 0) & (self.space.high > 1)).any(
-                axis=1
-            )
-            spike &= value > value[~spike].max(initial=-np.inf) + 1
-            value = np.where(spike & (value[~spike] > -np.inf).any(), -np.inf, value)
-        left = np.flatnonzero(value >= value.max() - within)
-        widths = self.space.scale.copy()
-        for place in self.knots:
-            widths[place] = (ceiling[place] - floor[place]) / 3
-        nonlinear = ~self.roles.linear | self.roles.many_optima
-        chosen = []
-        while len(left) and len(chosen) < most:
-            tied = left[value[left] >= value[left].max() - tie]
-            best = tied[np.argmax(self._naturalness(found.theta[tied]))] if len(tied) > 1 else tied[0]
-            chosen.append(best)
-            with np.errstate(all="ignore"):
-                apart = (found.theta[left] - found.theta[best]) / widths
-                apart = np.where(self.space.curved, self.space.step(found.theta[best], found.theta[left]), apart)
-            left = left[(np.abs(apart[:, nonlinear]).max(axis=1, initial=0) > 0.05) & ~np.isin(left, tied)]
-        return found.take(np.array(chosen))
-
-    def _naturalness(self, theta: Floats) -> Floats:
-        """Among relabellings: nearest to the hint; else with cap - floor positive, positive signs, and rising order."""
-        score = np.zeros(len(theta))
-        if self.hint:
-            hinted, values = list(self.hint), np.array(list(self.hint.values()))
-            with np.errstate(all="ignore"):
-                distance = np.abs(theta[:, hinted] - values) / (np.abs(theta[:, hinted]) + np.abs(values) + 1e-300)
-            score -= 1e4 * distance.sum(axis=1).round(1)
-        for term in self.terms:
-            for predictor in term.form.predictors:
-                signs = {coefficient: term.values[parameter] for parameter, coefficient in predictor.columns}
-                if signs.keys() == {g.ONE, g.MINUS_ONE}:
-                    score += 100 * (theta[:, signs[g.ONE]] > theta[:, signs[g.MINUS_ONE]])
-        nonlinear = theta[:, (~self.roles.linear | self.roles.many_optima) & ~self.space.curved]
-        rising = np.triu(nonlinear[:, :, None] < nonlinear[:, None]).mean(axis=(1, 2)) if nonlinear.size else 0
-        return np.asarray(score + (theta > 0).sum(axis=1) + rising)
 
 
 def joined(parts: Sequence[Climb]) -> Climb:

@@ -76,7 +76,8 @@ class Landscape:
 
 
 def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
-    layout, hints = problem.layout, {}
+    layout = problem.layout
+    hints: dict[int, float] = {}
     for name, value in start.items():
         if name not in layout.places and name not in problem.model.parameters:
             if name in problem.model.definitions:
@@ -167,7 +168,7 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
     search = land.search
     found = search.run(everywhere)
     if land.marginal:
-        starts = search.distinct(found, 3).theta
+        starts = search.chooser.distinct(found, 3).theta
         if len(search.hint) == len(land.space.low):
             starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
         else:
@@ -181,9 +182,9 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "
             "range (exp() keeps it positive, logistic() between 0 and 1), or suggest values with `start`."
         )
-    found = search.distinct(found, 1 + MOST_RIVALS, tie=land.tie)
+    found = search.chooser.distinct(found, 1 + MOST_RIVALS, tie=land.tie)
     finished = [land.finish(found.take(slice(i, i + 1))) for i in range(len(found.value))]
-    kept = search.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=land.tie)
+    kept = search.chooser.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=land.tie)
     return [next(pair for pair in finished if np.array_equal(pair[0].theta[0], theta)) for theta in kept.theta]
 
 
@@ -206,7 +207,8 @@ def _held(land: Landscape, best: Climb, cornered: bool) -> dict[int, Doubt]:
             doubts[place] = "unidentified" if value in data[[0, -1]] else "kink" if value in data else "bound"
     if cornered:
         at_kinks = on_corners(search.terms, search.roles, theta)
-        doubts = (dict.fromkeys(at_kinks, "kink") if at_kinks else dict.fromkeys(range(len(theta)), "edge")) | doubts
+        for place in at_kinks or range(len(theta)):
+            doubts.setdefault(place, "kink" if at_kinks else "edge")
     return doubts
 
 

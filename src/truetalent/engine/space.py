@@ -18,6 +18,7 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.graph import CONSTANT, LEVEL, ONE, PARAMETER, POSITIVE, REAL, UNIT, Node, Range
 from truetalent.language.program import evaluate
+from truetalent.language.special import lgamma
 
 REACH = 1e22  # how far a positive parameter may stray from its scale, either way; further counts as 0 or infinity
 _MARGIN = 1e-14  # how near a probability may come to 1
@@ -85,7 +86,7 @@ class Space:
 
     def step(self, theta: Floats, to: Floats) -> Floats:
         """The inverse of `move`. It is infinite for what cannot be reached."""
-        between, one_sided, anchor = self._kinds
+        between, _, anchor = self._kinds
         with np.errstate(all="ignore"):
             ratio = (to - anchor) / (theta - anchor)
             if between.any():
@@ -138,9 +139,8 @@ def _domains(nodes: list[Node], roots: set[Node]) -> Iterable[tuple[Node, Range]
     """What functions ask of their arguments. A parameter that is only ever squared may as well be positive."""
     signless = dict.fromkeys(roots, False)
     for node in (node for node in nodes if node.unknowns):
-        if node.op in (f.log, f.sqrt) or node.op.name == "lgamma":
-            yield node.args[0], POSITIVE
-        elif node.op is f.power and not (node.args[1].op is CONSTANT and node.args[1].label.is_integer()):
+        root = node.op is f.power and not (node.args[1].op is CONSTANT and node.args[1].label.is_integer())
+        if root or node.op in (f.log, f.sqrt, lgamma):
             yield node.args[0], POSITIVE
         elif node.op is f.log1p:
             yield node.args[0], Range(-1)

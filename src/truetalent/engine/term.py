@@ -6,17 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import logit, ndtri
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.form import Form, Predictor, form
 from truetalent.engine.layout import distinct
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
-from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELINE, Node, walk
+from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELINE, Node, Primitive, walk
 from truetalent.language.program import Program, evaluate
 
 _WORTH_MERGING = 2_000  # rows
-_INVERSE = {f.exp: np.log, f.logistic: lambda p: np.log(p / (1 - p)), f.normal_cdf: f.probit.value}
+_INVERSE: dict[Primitive, np.ufunc] = {f.exp: np.log, f.logistic: logit, f.normal_cdf: ndtri}
 
 
 @dataclass(frozen=True, eq=False)

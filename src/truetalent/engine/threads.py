@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-Job, Found = TypeVar("Job"), TypeVar("Found")
+Job = TypeVar("Job")
+Found = TypeVar("Found")
 _WORTH_THREADS = 60_000  # array elements
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 

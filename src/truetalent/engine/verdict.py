@@ -45,7 +45,7 @@ def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt
         here = Slopes(*(field[0] for field in local_slopes(surface, space, verdict.theta[None], exact=True)))
         if here.value == -np.inf:  # legal, but with no finite slope
             verdict.height = float(surface.value(verdict.theta[None])[0])
-            verdict.doubts = dict.fromkeys(range(len(theta)), "edge") | verdict.doubts
+            verdict.doubts = {place: verdict.doubts.get(place, "edge") for place in range(len(theta))}
             return verdict
         verdict.height, units = float(here.value), space.units(verdict.theta)[0]
         _find_limits(surface, space, verdict, here)
@@ -127,7 +127,7 @@ def _rungs(space: Space, place: int, floor: float, ceiling: float) -> Floats:
         inner = low + (high - low) * ratios / (1 + ratios)
     else:
         inner = low + space.scale[place] * ratios if np.isfinite(low) else high - space.scale[place] / ratios
-    return np.clip(np.concatenate([[floor], inner, [ceiling]]), floor, ceiling)
+    return np.array([floor, *np.clip(inner, floor, ceiling), ceiling])
 
 
 def _read(surface: Surface, space: Space, theta: Floats, here: Slopes, free: Bools) -> Reading:

@@ -20,7 +20,7 @@ class Effect(NamedTuple):
     """A group effect's ~ line. It has several names where they are correlated."""
 
     names: tuple[str, ...]
-    index: tuple[str, ...]
+    index: tuple[str, ...]  # type: ignore[assignment]
     distribution: Distribution
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
-from truetalent.language import remembered
+from truetalent.language import processes, remembered  # noqa: F401 (it registers its distributions)
 from truetalent.language.distributions import read_distribution
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
@@ -98,8 +98,10 @@ class ModelReader(Reader):
     def _lookalike(self, name: str) -> str | None:
         if len(name) < 3 or name in self.declared or self.widths[name]:
             return None
-        unused = [column for column in self.columns.names if column not in self.meanings.values()]
-        return next(iter(nearest(name, unused or self.columns.names, cutoff=0.75)), None)
+        # b_age and sd_team are named after their columns on purpose.
+        used = {column.casefold() for column in self.meanings.values()}
+        close = nearest(name, self.columns.names, cutoff=0.75)
+        return next((c for c in close if c.casefold() not in used or c.casefold() not in name.casefold()), None)
 
     # Statements
 
