@@ -159,7 +159,7 @@ def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
 
 
 def _totals(scores: Floats, weights: Floats, names: list[str], notes: list[str]) -> dict[str, Floats]:
-    scored = ~np.isnan(scores).any(axis=0)
+    scored = ~np.isnan(scores.max(axis=0))
     if scored.sum() < 2:
         raise FitError("No held-out row can be predicted by every model. Pass folds=0 for only AIC and BIC.")
     if not scored.all():

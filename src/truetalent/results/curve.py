@@ -17,6 +17,7 @@ from truetalent.errors import DataError, Error, unknown
 from truetalent.language.distributions.rates import Trials
 from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf
 from truetalent.language.model import Likelihood, labels_in
+from truetalent.language.processes import Correlated, Process
 from truetalent.language.program import evaluate
 from truetalent.results.new_rows import shaping
 from truetalent.tables.dates import as_dates
@@ -49,14 +50,14 @@ def choices(result: "Modelled", line: Likelihood) -> list[str]:
         levels = data.labels[name].levels
         if 1 < len(levels) <= _MOST_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
             ranks[name] = 2 if isinstance(levels[0], str) else 1
-    for node in shaping(roots):
+    for node in shaping(line.distribution.predictive().arguments()):
         if node.label not in data.labels and (count := len(np.unique(data.numbers[node][:10_000]))) > 1:
             ranks[node.label] = 0 if count > 2 else 3
     return sorted(ranks, key=ranks.__getitem__)
 
 
 def _times(result: "Modelled") -> list[str]:
-    return [line.index[-1] for line in result.bound.effects if hasattr(line.distribution, "step")]
+    return [line.index[-1] for line in result.bound.effects if isinstance(line.distribution, Process)]
 
 
 def curve(result: "Modelled", x: str | None, line: Likelihood, place: int) -> Curve:
@@ -95,7 +96,7 @@ def curve(result: "Modelled", x: str | None, line: Likelihood, place: int) -> Cu
             node.rowwise and not node.args and not _is(node, column) and node is not size
             for node in in_row(_arguments(line))
         )
-        return Curve(column, words, *(_worded(frame, result, column) for frame in (drawn, binned)), adjusted)
+        return Curve(column, words, _worded(drawn, result, column), _worded(binned, result, column), adjusted)
     rates = fitted / sizes
     ends = np.array([rates.min(), rates.max()])
     return Curve(
@@ -114,7 +115,12 @@ def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
         return distribution.args[0], distribution.args[1]
     mean = distribution.mean()[place]
     (part, factor), *others = sums([mean])[mean].items()
-    if distribution.discrete and not others and factor.rowwise and not set(in_row([factor])) & set(shaping([mean])):
+    if (
+        distribution.discrete
+        and not others
+        and factor.rowwise
+        and not set(in_row([factor])) & set(shaping(distribution.arguments()))
+    ):
         return factor, part
     return ONE, line.outcomes[place]
 
@@ -146,9 +152,9 @@ def _typical(predictor: Predictor, column: str) -> Predictor:
     centres: dict[Node, Node] = {}
     for line in model.effects:
         own = line.distribution
-        for name, index in ((name, index) for name in line.names for index in model.indexes[name]):
-            if column not in index:
-                centres[leaf(LEVEL, (name, index))] = ZERO if hasattr(own, "for_effects") else own.whereabouts()[0]
+        centre = ZERO if isinstance(own, Process | Correlated) else own.whereabouts()[0]
+        levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]
+        centres |= {leaf(LEVEL, label): centre for label in levels}
     for _ in model.effects:
         model = model.substituted(centres)
     return replace(predictor, model=model)

@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
 from truetalent.arrays import Floats
+from truetalent.engine.effects.summary import Summary
 from truetalent.engine.estimate import Doubt, Estimate
 from truetalent.engine.prediction.estimates import defined, errors
 from truetalent.engine.prediction.unknowns import Approximation
@@ -17,9 +18,6 @@ from truetalent.engine.solve import Solution
 from truetalent.errors import Error, check_level, unknown
 from truetalent.results.modelled import Modelled
 from truetalent.tables.source import open_source
-
-if TYPE_CHECKING:
-    from truetalent.engine.effects.summary import Summary
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which `save` works out every profile interval
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
@@ -50,7 +48,7 @@ class Fit(Modelled):
 
     estimate: Estimate
     integration: str | None  # how the group effects were integrated out
-    group_effects: "Summary | None"
+    group_effects: Summary | None
     intervals: list[Interval] = field(default_factory=list)  # profile intervals, worked out when it was saved
     _solution: Solution | None = None
 
@@ -88,8 +86,7 @@ class Fit(Modelled):
     def table(self) -> Any:
         """name, estimate, se, doubt."""
         (values, sizes), names = np.reshape(list(self._numbers.values()), (-1, 2)).T, list(self._numbers)
-        words = {"name": names, "doubt": [self.estimate.doubts.get(name) for name in names]}
-        name, doubt = (pl.Series(key, own, pl.String) for key, own in words.items())
+        name, doubt = (pl.Series(own, dtype=pl.String) for own in (names, list(map(self.estimate.doubts.get, names))))
         return self._table(None, {"name": name, "estimate": values, "se": sizes, "doubt": doubt})
 
     @property
@@ -125,6 +122,16 @@ class Fit(Modelled):
             found.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
         return found
 
+    @property
+    def telling(self) -> str:
+        """The parameter most worth profiling: a knot, or the one that differs most between rivals, or the first."""
+        if not self.layout.names:
+            raise Error("This model has no parameters to profile.")
+        estimate, knots = self.estimate, list(self.solution.landscape.search.knots)
+        sizes = np.hypot.reduce(estimate.spread, axis=1, initial=1e-300)
+        moves = np.abs(estimate.rivals - estimate.theta).max(axis=0, initial=0) / np.maximum(sizes, 1e-9)
+        return self.layout.names[knots[0] if knots else int(np.argmax(moves))]
+
     @cached_property
     def _intervals(self) -> dict[tuple[str, float], tuple[float, float]]:
         return {(name, level): (low, high) for name, level, low, high in self.intervals}
@@ -150,9 +157,9 @@ class Fit(Modelled):
 
     def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
         """For each row of `data`, the log of the density that this fit predicts for its outcomes: `score`."""
-        source, lines = open_source(data, sheet), self.bound.likelihoods
-        roots = [node for line in lines for node in (*line.outcomes, *(a.node for a in line.distribution.arguments()))]
-        return self._table(source, {"score": self._asked(source, where, roots, self.predictor.scores)[1][0]})
+        source, outcomes = open_source(data, sheet), [node for line in self.bound.likelihoods for node in line.outcomes]
+        _, (scores,) = self._asked(source, where, outcomes, self.predictor.scores, observed=True)
+        return self._table(source, {"score": scores})
 
     def for_saving(self) -> Self:
         """With the profile intervals that were asked for, and all those at its own level if they are cheap."""

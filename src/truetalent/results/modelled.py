@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +14,7 @@ from scipy.special import ndtri_exp
 from truetalent.arrays import Floats
 from truetalent.engine.data import Data
 from truetalent.engine.layout import Layout
-from truetalent.engine.prediction.cases import AbsentColumn, feeds, in_row
+from truetalent.engine.prediction.cases import AbsentColumn, feeds, in_row, question_of
 from truetalent.engine.prediction.estimates import effect
 from truetalent.engine.prediction.history import History
 from truetalent.engine.prediction.predictor import Answer, Predictor
@@ -25,6 +25,7 @@ from truetalent.inputs.request import parse
 from truetalent.language.expression import parse_expression
 from truetalent.language.graph import COLUMN, PARAMETER, Node, constant, leaf, substitute, walk
 from truetalent.language.model import Model
+from truetalent.language.processes import Process
 from truetalent.language.statements import Names, parse_model
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
@@ -80,6 +81,11 @@ class Modelled(Result):
     def groups(self) -> dict[str, int]:
         """Each group effect, and how many levels it has."""
         return {name: len(self.layout.levels[name]) for line in self.bound.effects for name in line.names}
+
+    @property
+    def in_time(self) -> list[str]:
+        """The group effects whose last index is a time."""
+        return [line.names[0] for line in self.bound.effects if isinstance(line.distribution, Process)]
 
     @property
     def vector(self) -> Floats:
@@ -210,16 +216,14 @@ class Modelled(Result):
             source, rows = None, self.problem.data
             answer = self.predictor.percentiles(rows, line, place, fitted=True).columns
         else:
-            source, roots = open_source(data, sheet), [*line.outcomes, *(a.node for a in line.distribution.arguments())]
-            rows, answer = self._asked(
-                source, where, roots, lambda new: self.predictor.percentiles(new, line, place, False)
-            )
-        observed, fitted, _, *logs = answer
+            source, work = open_source(data, sheet), partial(self.predictor.percentiles, line=line, place=place)
+            rows, answer = self._asked(source, where, line.outcomes, work, observed=True)
+        observed, fitted, _, below, through, above = answer
         columns = {
             "row": rows.rows,
             "observed": observed,
             "fitted": fitted,
-            "residual": _normal_scores(*logs, seed=seed),
+            "residual": _normal_scores(below, through, above, seed),
         }
         return self._table(source, columns.items())
 
@@ -299,14 +303,23 @@ class Modelled(Result):
         return definitions.get(name) or leaf(PARAMETER, name)
 
     def _asked(
-        self, source: Source, where: str | None, roots: Sequence[Node], work: Callable[[Data], Answer]
+        self,
+        source: Source,
+        where: str | None,
+        targets: Sequence[Node],
+        work: Callable[[Data], Answer],
+        observed: bool = False,
     ) -> tuple[Data, Floats]:
+        """The new rows and the answer for them, with its cautions given. `observed` outcomes are read as well."""
+        lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
+        arguments = [argument.node for line in lines for argument in line.distribution.arguments()]
+        roots = [*targets, *arguments] if observed else question_of(self.bound, targets).roots
         rows = new_rows.read_new(self.predictor, self.dates, source, roots, where)
         try:
             answer = work(rows)
         except AbsentColumn as absent:
             raise DataError(f"The model needs {absent.name}. {unknown('column', absent.name, source.names)}") from None
-        notes = new_rows.extrapolations(self.predictor, self.ranges, self.dates, rows, roots)
+        notes = [] if observed else new_rows.extrapolations(self.predictor, self.ranges, self.dates, rows, targets)
         for note in notes + new_rows.doubts(answer, rows, getattr(self, "doubts", {})):
             warnings.warn(note, PredictionWarning, stacklevel=3)
         return rows, answer.columns
@@ -329,4 +342,4 @@ def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> 
         upper = np.logaddexp(
             np.where(through == 0, np.where(mass < -30, above, -np.inf), above), mass + np.log1p(-share)
         )
-        return np.where(lower < -0.7, ndtri_exp(lower), -ndtri_exp(upper))
+        return np.asarray(np.where(lower < -0.7, ndtri_exp(lower), -ndtri_exp(upper)))

@@ -1,18 +1,19 @@
 """A user's new rows, read for a fitted model, and the cautions that go with their predictions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from truetalent.arrays import Bools
 from truetalent.engine.data import Data
 from truetalent.engine.form import sums
-from truetalent.engine.prediction.cases import in_row, wanted
+from truetalent.engine.prediction.cases import in_row, question_of, wanted
 from truetalent.engine.prediction.predictor import Answer, Predictor
 from truetalent.errors import DataError, listed
 from truetalent.inputs.request import quoted
 from truetalent.inputs.rows import model_data
-from truetalent.language.graph import COLUMN, ONE, Node, leaf, substitute, walk
+from truetalent.language.distributions.base import Argument
+from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
 from truetalent.tables.dates import as_dates
 from truetalent.tables.source import Source
 
@@ -53,12 +54,12 @@ def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]
             yield from zip(index, predictor.layout.levels[name].values, strict=True)
 
 
-def shaping(roots: Sequence[Node]) -> list[Node]:
-    """The columns whose influence was fitted: not trials, nor an exposure that only multiplies an argument."""
+def shaping(arguments: Iterable[Argument]) -> list[Node]:
+    """The columns whose influence was fitted: not trials, nor an exposure that only multiplies a rate."""
     parts = []
-    for root in roots:
-        (part, _), *others = sums([root])[root].items()
-        parts += [root] if others or (part is not ONE and not part.rowwise) else [part]
+    for _, node, legal in arguments:
+        (part, _), *others = sums([node])[node].items()
+        parts.append(node if others or (node.unknowns and legal != POSITIVE) else part)
     return [node for node in in_row(parts) if node.op is COLUMN]
 
 
@@ -69,10 +70,9 @@ def extrapolations(
     data: Data,
     roots: Sequence[Node],
 ) -> list[str]:
-    model, notes = predictor.model, []
-    asked = [line for line in model.likelihoods if set(line.outcomes) & set(in_row(roots))]
-    arguments = [argument.node for line in asked for argument in line.distribution.predictive().arguments()]
-    for node in shaping([*arguments, *(root for root in roots if root.unknowns)]):
+    question, notes = question_of(predictor.model, roots), []
+    arguments = [argument for line in question.lines for argument in line.distribution.arguments()]
+    for node in shaping([*arguments, *(Argument("", target, REAL) for target in question.targets)]):
         if node not in data.numbers or node.label not in ranges:
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]
@@ -108,4 +108,5 @@ def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:
 
 def _rows(data: Data, chosen: Bools) -> str:
     rows = data.rows[chosen]
-    return f"row{'s' * (len(rows) > 1)} {listed(rows, most=5) if len(rows) < 6 else f'{rows[0]} and {len(rows) - 1:,} more'}"
+    named = listed(rows) if len(rows) < 6 else f"{rows[0]} and {len(rows) - 1:,} more"
+    return f"row{'s' * (len(rows) > 1)} {named}"

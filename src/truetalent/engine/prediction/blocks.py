@@ -1,8 +1,8 @@
 """New rows in blocks of bounded size, each checked and with its uncertain inputs worked out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from itertools import product
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,25 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.engine.data import Data
 from truetalent.engine.layout import Layout
 from truetalent.engine.prediction.cases import NewRows, Question, in_row
+from truetalent.engine.prediction.checks import Checks
 from truetalent.engine.prediction.clouds import AT_ONCE, Cloud, DrawnCloud, NormalCloud, Values, taken
-from truetalent.engine.prediction.delta import Linearised, plan_of
+from truetalent.engine.prediction.delta import Linearised, pair_slot, plan_of
 from truetalent.engine.prediction.history import Continued, History, pasts_in
 from truetalent.engine.prediction.levels import role
 from truetalent.engine.prediction.rules import scattered
 from truetalent.engine.prediction.stages import Stages, cut, data_slot
 from truetalent.engine.prediction.unknowns import Approximation, Unknowns
 from truetalent.engine.threads import spread
-from truetalent.errors import DataError, listed
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.custom import DensityOnly
-from truetalent.language.graph import COLUMN, PARAMETER, POSITIVE, REAL, Node, Range, constant, substitute
+from truetalent.language.graph import PARAMETER, REAL, ZERO, Node, Range, substitute
 from truetalent.language.model import Model
 from truetalent.language.program import Program, evaluate
 
 _ROWS = 16_384
 _ELEMENTS = 4_000_000  # of any one array that is held for more than a block
+
+Job = tuple[Ints, Values]  # a block's rows, and what was worked out for many blocks at once
 
 
 class Block:
@@ -43,55 +44,55 @@ class Block:
     @cached_property
     def undetermined(self) -> tuple[Bools, Bools]:
         """The rows whose mean the fit does not determine, and those whose outcome's distribution it does not."""
-        found = np.zeros((2, self.size), bool)
-        if self.linearised and self.linearised.fit.flat.size and self.stages.inputs:
-            assert isinstance(self.cloud, NormalCloud)
-            (lines, targets), means, rest = self.stages.outer, {}, []
-            for outcomes, distribution in lines:
-                if isinstance(distribution, DensityOnly):
-                    rest += distribution.args
-                    continue
-                for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
-                    centre, luck, mean = substitute([*own.whereabouts(), *own.mean()], means)
-                    means |= {outcome: f.where(f.less(f.absolute(mean), np.inf), mean, centre)} if role(outcome) else {}
-                    rest += [centre, luck]
-            first = substitute(targets[:1], means) or [constant(0)]
-            changed = self.linearised.undetermined(self.cloud, Program([*first, *rest]))
-            found[:] = changed[0], np.any(changed, axis=0)
-        return found[0], found[1]
+        if not (isinstance(self.cloud, NormalCloud) and self.linearised and self.linearised.fit.flat.size):
+            return np.zeros(self.size, bool), np.zeros(self.size, bool)
+        means: dict[Node, Node] = {}
+        rest: list[Node] = []
+        for outcomes, distribution in self.stages.outer.lines:
+            if isinstance(distribution, DensityOnly):
+                rest += distribution.args
+                continue
+            for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
+                centre, luck, mean = substitute([*own.whereabouts(), *own.mean()], means)
+                rest += [centre, luck]
+                if role(outcome):
+                    means[outcome] = f.where(f.less(f.absolute(mean), np.inf), mean, centre)
+        first = substitute(self.stages.outer.targets[:1], means) or [ZERO]
+        changed = self.linearised.undetermined(self.cloud, Program([*first, *rest]))
+        return changed[0], changed.any(axis=0)
 
 
 class Work:
-    """One pass over some new rows."""
+    """One pass over some new rows. With `observed` outcomes, a row is scored however impossible it is."""
 
-    def __init__(self, model: Model, layout: Layout, unknowns: Unknowns, history: History | None, data: Data) -> None:
-        self.model, self.unknowns, self.history, self.data = model, unknowns, history, data
+    def __init__(
+        self, model: Model, layout: Layout, unknowns: Unknowns, history: History | None, data: Data, observed: bool
+    ) -> None:
+        self.model, self.history, self.data, self.observed = model, history, data, observed
         self.fit = unknowns if isinstance(unknowns, Approximation) else None
         self.vectors = unknowns.typical if isinstance(unknowns, Approximation) else unknowns.vectors
-        self.strict = True  # whether a row that the model makes impossible is refused
         self.new = NewRows(model, layout, data, working=bool(self.fit))
 
     @cached_property
-    def _continued(self) -> Continued:
+    def continued(self) -> Continued:
         assert self.history
         return Continued(self.history, self.model, self.data)
 
-    def answered(
-        self, question: Question, legal: Range, chance: bool, width: int, answer: Callable[[Block], Floats]
-    ) -> Floats:
+    def answered(self, question: Question, legal: Range, width: int, answer: Callable[[Block], Floats]) -> Floats:
         """(width, rows), NaN where a row lacks an input. Rows that the model cannot tell apart are worked out once."""
-        found, self.strict = np.full((width, self.data.n), np.nan), chance
-        for case, rows in self.new.cases(question, np.arange(self.data.n), chance):
-            own = _Case(self, case, legal, self.vectors)
-            distinct, copies = own.distinct(rows)
 
-            def work(job: tuple[Ints, Values], own: _Case = own) -> Floats:
-                with np.errstate(all="ignore"):
-                    return answer(own.block(*job))
+        def work(case: _Case, job: Job) -> Floats:
+            with np.errstate(all="ignore"):
+                return answer(case.block(*job))
 
-            for jobs in own.jobs(distinct):
-                for job, part in zip(jobs, spread(work, jobs, 4 * len(distinct) * len(self.vectors)), strict=True):
-                    found[:, _span(job[0])] = part
+        found = np.full((width, self.data.n), np.nan)
+        for written, rows in self.new.cases(question, np.arange(self.data.n), chance=not self.observed):
+            case = _Case(self, written, legal, self.vectors)
+            distinct, copies = case.distinct(rows)
+            for jobs in case.jobs(distinct):
+                parts = spread(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors))
+                for (own, _), part in zip(jobs, parts, strict=True):
+                    found[:, _span(own)] = part
             if copies is not None:
                 found[:, _span(rows)] = found[:, distinct].take(copies, axis=1)
         return found
@@ -99,21 +100,21 @@ class Work:
     def drawn(self, question: Question, draws: int, rng: np.random.Generator) -> Iterator[tuple[slice, Block, Values]]:
         """Joint draws of the inputs, some draws and some rows at a time."""
         cases = list(self.new.cases(question, np.arange(self.data.n), chance=True))
-        size = max(self.vectors.shape[1], self.data.n if self.model.effects else 1)
+        size = max(1, self.vectors.shape[1], self.data.n if self.model.effects else 1)
         step, order = max(1, _ELEMENTS // size), np.resize(rng.permutation(len(self.vectors)), draws)
         for part in (slice(i, min(i + step, draws)) for i in range(0, draws, step)):
-            count, noise = part.stop - part.start, {}
-            vectors = self.vectors if self.fit else self.vectors[order[part]]
+            count, vectors = part.stop - part.start, self.vectors if self.fit else self.vectors[order[part]]
+            noise: Values = {}
             for placed in dict.fromkeys(self.new.placed.values()):
-                noise |= placed.noise(count, rng, lambda nodes, rows, at=vectors: self.values(nodes, rows, at))  # type: ignore[misc]
+                noise |= placed.noise(count, rng, partial(self.values, vectors=vectors))
             if self.fit:
                 errors = rng.standard_normal((count, self.fit.spread.shape[1]))
                 effects = self.fit.effects.draw(rng, count) if self.fit.effects else None
-            for case, rows in cases:
-                own = _Case(self, case, REAL, vectors)
-                for some, pasts in (job for jobs in own.jobs(rows, count) for job in jobs):
-                    fresh = {node: z[:, places[some]] for node, (z, places) in noise.items()}
-                    block = own.block(some, pasts, fresh)
+            for written, rows in cases:
+                case = _Case(self, written, REAL, vectors)
+                for own, shared in (job for jobs in case.jobs(rows, count) for job in jobs):
+                    fresh = {node: z[:, places[own]] for node, (z, places) in noise.items()}
+                    block = case.block(own, shared, fresh)
                     if isinstance(block.cloud, NormalCloud) and block.linearised:
                         yield part, block, block.cloud.drawn(block.linearised.deviations(errors, effects, fresh))
                     else:
@@ -122,118 +123,89 @@ class Work:
     def values(self, roots: Sequence[Node], rows: Ints, vectors: Floats) -> Values:
         """The leaves that these rows supply, with the unknowns from each vector and the fresh slots at 0."""
         values: Values = {}
+        span = _span(rows)
         for node in in_row(roots):
-            if node.unknowns and not node.args and node not in self.new.values:
-                place = self.new.layout.places.get(node.label) if node.op is PARAMETER else None
-                values[node] = 0.0 if place is None else np.asarray(vectors[:, place, None], np.float64)
+            if node.op is PARAMETER:
+                values[node] = np.asarray(vectors[:, self.new.layout.places[node.label], None], np.float64)
             elif node in self.new.values:
-                found = self.new.values[node]
-                found = found[_span(rows)] if np.ndim(found) else [found]
+                found = self.new.values[node][span]
                 values[node] = np.asarray(vectors[:, found], np.float64) if node.unknowns else found
+            elif role(node):
+                values[node] = np.float64(0)
         return values
 
 
 class _Case:
     def __init__(self, work: Work, question: Question, legal: Range, vectors: Floats) -> None:
-        self.work, self.vectors, self.stages = work, vectors, cut(question, legal, drawn=not work.fit)
-        self.roots = question.roots
+        self.work, self.vectors, self.roots = work, vectors, question.roots
+        self.stages = cut(question, legal, drawn=not work.fit)
+        self.checks = None if work.observed else Checks(question, legal)
         self.unknowns = sorted({unknown for node in self.roots for unknown in node.unknowns}, key=repr)
-        self.pasts = pasts_in(self.roots)
-        self.pasts = list(dict.fromkeys(self.pasts + plan_of(self.stages.inputs).pasts)) if work.fit else self.pasts
-        self.checks, self.counts = [Argument("prediction", node, legal) for node in question.targets], []
-        for outcomes, distribution in question.lines:
-            self.checks += distribution.arguments()
-            self.counts += [a for a in distribution.arguments() if a.name.startswith("n of ")]
-            if len(outcomes) == 2:  # the shift that DixonColes gives the low scores can be too much
-                cells = [distribution.logpdf(*map(constant, scores)) for scores in product((0, 1), repeat=2)]
-                self.checks += [Argument("chance of a low score", f.exp(cell), POSITIVE) for cell in cells]
-        if not work.strict:
-            self.checks = []
-        self.checks = [a for a in self.checks if not any(role(unknown) == "outcome" for unknown in a.node.unknowns)]
-        self.checking = Program([argument.node for argument in self.checks], self.pasts)
+        self.pasts = pasts_in([*self.roots, *(plan_of(self.stages.inputs).pasts if work.fit else ())])
 
     def distinct(self, rows: Ints) -> tuple[Ints, Ints | None]:
         """The first of each set of equal rows, in order, and each row's place among those."""
-        columns = [x for node in in_row(self.roots) if np.ndim(x := self.work.new.values.get(node))]
-
-        def hashes(some: Ints) -> Any:
-            found = np.zeros(len(some), np.uint64)
-            for column in columns:
-                found = (found ^ column[_span(some)].astype(np.float64).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-                found ^= found >> np.uint64(32)
-                found *= np.uint64(0xBF58476D1CE4E5B9)
-            return found
-
+        columns = [self.work.new.values[n] for n in in_row(self.roots) if n.rowwise and n in self.work.new.values]
         glimpse = rows[:: max(1, len(rows) // 8192)]
-        if self.pasts or len(rows) < 16 or len(np.unique(hashes(glimpse))) > 0.97 * len(glimpse):
+        if self.pasts or len(rows) < 16 or len(np.unique(_hashes(columns, glimpse))) > 0.97 * len(glimpse):
             return rows, None
-        _, copies = np.unique(hashes(rows), return_inverse=True)
+        _, copies = np.unique(_hashes(columns, rows), return_inverse=True)
         firsts = np.empty(copies.max() + 1, np.intp)
         firsts[copies[::-1]] = np.arange(len(rows))[::-1]
         return rows[np.sort(firsts)], firsts.argsort().argsort()[copies]
 
-    def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[tuple[Ints, Values]]]:
-        """Blocks of rows, with their past() sums, which take a pass over the history and so are found for many."""
-        fit, vectors = self.work.fit, self.vectors
-        width = fit.spread.shape[1] + fit.flat.shape[1] if fit else 1
-        step = max(1, min(_ROWS, 2 * AT_ONCE // max(draws, len(vectors)), _ELEMENTS // 4 // (1 + width)))
-        many = max(step, _ELEMENTS // len(vectors)) if self.pasts else len(rows)
+    def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[Job]]:
+        fit, count = self.work.fit, len(self.vectors)
+        width = len(self.stages.inputs) * (fit.spread.shape[1] + fit.flat.shape[1]) if fit else 0
+        step = max(1, min(_ROWS, 2 * AT_ONCE // max(draws, count), _ELEMENTS // 4 // (1 + width)))
+        many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
         for some in (rows[i : i + many] for i in range(0, len(rows), many)):
-            pasts = {}
-            if self.pasts:
-                inside = list({unknown for node in self.pasts for unknown in node.unknowns})
-                pasts = self.work._continued.sums(self.pasts, self.work.values(inside, some, vectors), some)
-            yield [(some[i : i + step], taken(pasts, slice(i, i + step))) for i in range(0, len(some), step)]
+            shared = self._shared(some)
+            yield [(some[i : i + step], taken(shared, slice(i, i + step))) for i in range(0, len(some), step)]
 
-    def block(self, rows: Ints, pasts: Values, fresh: Values | None = None) -> Block:
+    def _shared(self, rows: Ints) -> Values:
+        """What takes a pass over the history or over all the effects: past() sums, and the effects' covariances."""
+        work, shared = self.work, {}
+        if self.pasts:
+            inside = [unknown for node in self.pasts for unknown in node.unknowns]
+            shared = work.continued.sums(self.pasts, work.values(inside, rows, self.vectors), rows)
+        if work.fit and work.fit.effects:
+            first = len(work.fit.layout.names)
+            known = {node: work.new.values[node][rows] - first for node in self.unknowns if role(node) == "known"}
+            for one, other in combinations_with_replacement(known, 2):
+                shared[pair_slot(one, other)] = work.fit.effects.covariance(known[one], known[other])
+        return shared
+
+    def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> Block:
         work, stages = self.work, self.stages
-        values = work.values(self.roots, rows, self.vectors) | pasts
+        values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
+        if self.checks:
+            self.checks(values, work.data, rows)
         if work.fit:
-            self._check(values, rows)
-            places = {
-                node: x[_span(rows)] if np.ndim(x) else x
-                for node in self.unknowns
-                if (x := work.new.values.get(node)) is not None
-            }
-            linearised = Linearised(stages, work.fit, values, places, len(rows))
+            places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
+            linearised = Linearised(stages, work.fit, values, taken(places, _span(rows)), len(rows))
             return Block(stages, rows, linearised.cloud(), linearised)
-        few = slice(None, None, max(1, len(self.vectors) // 15))
-        self._check({node: x[few] if np.ndim(x) == 2 else x for node, x in values.items()}, rows)
-        if fresh is None:
-            slots = [node for node in self.unknowns if role(node) == "fresh"]
-            fresh = (
-                dict(zip(slots, ndtri(scattered(len(slots) + 1, len(self.vectors))[1:, :, None]), strict=True))
-                if slots
-                else {}
-            )
-        found = Program([*stages.inputs, *stages.data], pasts)(values | fresh)
+        if fresh is None and (slots := [node for node in self.unknowns if role(node) == "fresh"]):
+            fresh = dict(zip(slots, ndtri(scattered(len(slots) + 1, len(self.vectors))[1:, :, None]), strict=True))
+        found = Program([*stages.inputs, *stages.data], shared)(values | (fresh or {}))
         inputs = np.empty((len(stages.inputs), len(self.vectors), len(rows)))
         for own, x in zip(inputs, found, strict=False):
             own[:] = x
         return Block(stages, rows, DrawnCloud({data_slot(i): x for i, x in enumerate(found[len(inputs) :])}, inputs))
 
-    def _check(self, values: Values, rows: Ints) -> None:
-        """Refuse the first row that is impossible at the estimates, or in most draws."""
-        for argument, found in zip(self.checks, self.checking(values), strict=True):
-            (name, node, (low, high)), found = argument, np.atleast_2d(found)
-            legal = (found >= low) & (found <= high) & np.isfinite(found)
-            legal &= found == np.floor(found) if argument in self.counts else True
-            if legal.all() or not len(bad := np.flatnonzero(legal.mean(axis=0) < 0.5)):
-                continue
-            value, row = np.median(found[:, bad[0]]), rows[bad[0]]
-            wanted = f"lie between {low:g} and {high:g}" if high < np.inf else f"be at least {low:g}"
-            wanted = "be a whole number, 0 or more" if argument in self.counts else wanted
-            cause = f"the {name} comes to {value:.6g}, but must {wanted}"
-            cause = cause if np.isfinite(value) else f"the {name} cannot be worked out, or is impossible"
-            columns = [part for part in in_row([node]) if part.op is COLUMN and part in self.work.data.numbers]
-            cells = listed(f"{part.label} is {self.work.data.numbers[part][row]:.10g}" for part in columns)
-            remedy = "Leave the row out, or keep the model in range with logistic(), exp() or clip()."
-            raise DataError(
-                f"Row {self.work.data.rows[row]}: {f'where {cells}, ' if cells else ''}{cause}. "
-                + (remedy if node.unknowns else "Correct the row, or leave it out.")
-            )
+
+def _hashes(columns: list[Any], rows: Ints) -> Any:
+    """64 well-mixed bits for each row."""
+    found = np.zeros(len(rows), np.uint64)
+    for column in columns:
+        found ^= column[_span(rows)].astype(np.float64, copy=False).view(np.uint64)
+        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+            found ^= found >> np.uint64(32)
+            found *= np.uint64(multiplier)
+    return found
 
 
 def _span(rows: Ints) -> Ints | slice:
-    """Rows, in order, as a slice where they are unbroken: that copies nothing."""
-    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+    """Rows as a slice where they are unbroken: that copies nothing."""
+    unbroken = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if unbroken else rows

@@ -14,6 +14,7 @@ from truetalent.engine.prediction.levels import Placed
 from truetalent.errors import DataError, ModelError, listed, nearest
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, SLOT, TIMELINE, Node, leaf, substitute, walk
 from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
 
@@ -53,6 +54,8 @@ class Question(NamedTuple):
 
     def opened(self, likelihood: Likelihood) -> "Question":
         """With this line's outcomes no longer read from the data, but left to chance."""
+        if isinstance(likelihood.distribution, DensityOnly):
+            likelihood.distribution.mean()  # refuses
         slots = {node: leaf(SLOT, ("outcome", name)) for name, node in zip(*likelihood[:2], strict=True)}
         question = self._replace(lines=(Line(likelihood.outcomes, likelihood.distribution.predictive()), *self.lines))
         return question.given({node: node for node in pasts_in(question.roots)} | slots)
@@ -117,7 +120,7 @@ class NewRows:
             self.values |= placed.values
 
     def cases(self, question: Question, rows: Ints, chance: bool) -> Iterator[tuple[Question, Ints]]:
-        """Rows that lack an input are in no case. With `chance`, a blank that the model has a line for is not lacking."""
+        """Rows that lack an input are in no case. With `chance`, a blank that has a ~ line is not lacking."""
         if not len(rows):
             return
         nodes = in_row(question.roots)
@@ -139,7 +142,11 @@ class NewRows:
         rows = rows[~self._blank(question.roots, rows)]
         if len(rows):
             self._look_up(question.roots, rows)
-            yield question.ordered(), rows
+            # What the table worked out becomes a plain column, since its parts are not at hand.
+            worked = {node: leaf(COLUMN, node) for node in nodes if from_table(node) and node.op is not COLUMN}
+            self.values |= {column: self.values[node] for node, column in worked.items()}
+            kept = {node: node for node in nodes if node.op is f.past}
+            yield (question.given(kept | worked) if worked else question).ordered(), rows
 
     def _blank(self, roots: Sequence[Node], rows: Ints, absent: bool = False) -> Bools:
         """Which of the rows lack an input. A column that is not there at all is refused, unless it may be `absent`."""

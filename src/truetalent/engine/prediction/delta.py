@@ -13,9 +13,10 @@ from truetalent.engine.prediction.history import pasts_in
 from truetalent.engine.prediction.levels import role
 from truetalent.engine.prediction.stages import Spread, Stages, data_slot
 from truetalent.engine.prediction.unknowns import Approximation
-from truetalent.language.graph import PARAMETER, ZERO, Node, derivative, total
+from truetalent.language.graph import PARAMETER, SLOT, ZERO, Node, derivative, leaf, total
 from truetalent.language.program import Program
 
+_NEVER = 800.0  # a finite log that is as good as infinite
 _LEAST_FREEDOM = 3.0  # that an uncertain population spread can leave
 _ENDLESS = 30.0  # an error this large on a log or logit scale says that the estimate has run off to infinity
 
@@ -38,19 +39,26 @@ class Plan:
 plan_of = lru_cache(maxsize=64)(Plan)
 
 
+def pair_slot(one: Node, other: Node) -> Node:
+    """Stands for the covariance of two fitted levels, with the parameters held."""
+    return leaf(SLOT, ("pair", frozenset((one, other))))
+
+
 class Linearised:
     """Some rows' inputs as straight-line functions of the unknowns. `places` says where those sit in the vector."""
 
     def __init__(self, stages: Stages, fit: Approximation, values: Values, places: Values, rows: int) -> None:
-        self.stages, self.fit, self.places, self.rows = stages, fit, places, rows
+        self.stages, self.fit, self.values, self.places, self.rows = stages, fit, values, places, rows
         self.size, plan = len(stages.inputs), plan_of(stages.inputs)
         outputs = [np.ravel(x) for x in plan.program(values)]
         self.centre = np.array([np.broadcast_to(x, rows) for x in outputs[: self.size]]).reshape(self.size, rows)
         self.slopes: list[dict[Node, Floats]] = [{} for _ in range(2 * self.size)]
         # A rate of exactly 0 has a log with no slope, and stays 0.
-        pinned = [None if np.isfinite(x).all() else ~np.isfinite(x) for x in self.centre] * 2
+        pinned = {i: np.isinf(x) for i, x in enumerate(self.centre) if stages.linked[i] and np.isinf(x).any()}
         for (i, by), slope in zip(plan.keys, outputs[self.size :], strict=True):
-            self.slopes[i][by] = slope if pinned[i] is None else np.where(pinned[i], 0.0, slope)
+            self.slopes[i][by] = np.where(pinned[i], 0.0, slope) if i in pinned else slope
+        for i in pinned:
+            self.centre[i] = np.where(pinned[i], np.copysign(_NEVER, self.centre[i]), self.centre[i])
         found = Program(stages.data, pasts_in(stages.data))(values)
         self.data = {data_slot(i): x for i, x in enumerate(found)}
         self.loadings = [self._along(fit.spread, i) for i in range(2 * self.size)]
@@ -69,9 +77,8 @@ class Linearised:
         return found
 
     def cloud(self) -> NormalCloud:
-        size, rows, first = self.size, self.rows, len(self.fit.layout.names)
+        size, rows = self.size, self.rows
         covariance, fresh = np.zeros((2, size, size, rows))
-        pairs: dict[frozenset[Node], Floats] = {}
         for i, j in combinations_with_replacement(range(size), 2):
             one, other = self.slopes[i], self.slopes[j]
             fresh[i, j] = fresh[j, i] = sum(
@@ -79,10 +86,7 @@ class Linearised:
             )
             covariance[i, j] = fresh[i, j] + _dots(self.loadings[i], self.loadings[j])
             for a, b in ((a, b) for a in one if role(a) == "known" for b in other if role(b) == "known"):
-                if (key := frozenset((a, b))) not in pairs:
-                    assert self.fit.effects
-                    pairs[key] = self.fit.effects.covariance(self.places[a] - first, self.places[b] - first)
-                covariance[i, j] += one[a] * other[b] * pairs[key]
+                covariance[i, j] += one[a] * other[b] * self.values[pair_slot(a, b)]
             covariance[j, i] = covariance[i, j]
         if "unbounded" in self.fit.estimate.doubts.values():
             self.endless = (np.einsum("iir->ir", covariance - fresh)[list(self.stages.linked)] > _ENDLESS**2).any(
@@ -122,14 +126,16 @@ class Linearised:
 
         return Doubt(spread, inflation, freedom(known + luck), freedom(known))
 
-    def undetermined(self, cloud: NormalCloud, function: Callable[[Values], list[Floats]]) -> list[Bools]:
+    def undetermined(self, cloud: NormalCloud, function: Callable[[Values], list[Floats]]) -> Bools:
         """For each value of the function, the rows in which it changes along a direction that the fit does not."""
         moves = np.zeros((self.size, self.fit.flat.shape[1], self.rows))
         for i, move in enumerate(moves):
             net, gross = (self._along(self.fit.flat, i, absolute) for absolute in (False, True))
             move[:] = np.where(np.abs(net) > 1e-4 * gross, 1e-4 * net, 0).T
-        up, down = (np.array(np.broadcast_arrays(*function(cloud.at(x)), moves[0])[:-1]) for x in (moves, -moves))
-        return list((np.abs(up - down) > 1e-9 * np.abs(up).sum(axis=0)).any(axis=1))
+        up, down = (
+            np.array(np.broadcast_arrays(*function(cloud.at(x)), moves.sum(axis=0))[:-1]) for x in (moves, -moves)
+        )
+        return np.asarray((np.abs(up - down) > 1e-9 * np.abs(up).sum(axis=0)).any(axis=1))
 
     def deviations(self, errors: Floats, effects: Floats | None, fresh: Values) -> Floats:
         """(inputs, draws, rows), from draws of the parameters' standard errors, of fitted levels and of fresh slots."""

@@ -78,16 +78,18 @@ class Continued:
 
     def _count_once(self, keys: list[Any]) -> None:
         """A new row that repeats a fitted one is passed over; one that corrects a fitted one takes its place."""
-        rows, old = np.flatnonzero(self._counts), self._old
-        moments = _numbered([key[rows] for key in keys])
-        fitted = np.bincount(moments[:old], minlength=len(rows))
-        if not fitted[moments[old:]].any():
+        near, new = self._counts.copy(), np.flatnonzero(self._counts[self._old :]) + self._old
+        for key in keys:
+            near &= np.isin(key, key[new]) if key.dtype.kind == "i" else key >= key[new].min()
+        rows = np.flatnonzero(near)
+        if not (old := len(rows) - len(new)):
             return
+        moments = _numbered([key[rows] for key in keys])
         cells = _numbered([moments, *(column[rows] for column in self._data.numbers.values())])
-        repeats = np.isin(cells[old:], cells[:old])
-        self._counts[rows[old:][repeats]] = False
-        corrected = (fitted[moments[:old]] == 1) & np.isin(moments[:old], moments[old:][~repeats])
-        self._counts[:old] &= ~corrected | np.isin(cells[:old], cells[old:])
+        repeats, alone = np.isin(cells[old:], cells[:old]), np.bincount(moments[:old])[moments[:old]] == 1
+        self._counts[new[repeats]] = False
+        corrected = alone & np.isin(moments[:old], moments[old:]) & ~np.isin(cells[:old], cells[old:])
+        self._counts[rows[:old][corrected]] = False
 
     def sums(self, pasts: Sequence[Node], parameters: Mapping[Node, Floats], rows: Ints) -> dict[Node, Floats]:
         """Each past() for some of the new rows. Parameters are numbers, or (draws, 1)."""
@@ -99,10 +101,10 @@ class Continued:
         counts, places = self._counts[chosen], np.searchsorted(chosen, rows)
         values |= {node: _Counting(value, counts) for node, value in values.items() if node.op is TIMELINE}
         fixed = [node for node in pasts if not any(np.ndim(parameters[unknown]) for unknown in node.unknowns)]
-        found = Program(fixed)(values | dict(parameters))
+        found = Program(fixed, values)(values | dict(parameters))
         sums = {node: value[places] for node, value in zip(fixed, found, strict=True)}
         if varying := [node for node in pasts if node not in sums]:
-            program, step = Program(varying), max(1, _AT_ONCE // len(chosen))
+            program, step = Program(varying, values), max(1, _AT_ONCE // len(chosen))
             parts = [
                 [x[:, places] for x in program(values | {node: v[i : i + step] for node, v in parameters.items()})]
                 for i in range(0, len(next(iter(parameters.values()))), step)

@@ -186,7 +186,7 @@ class Placed:
         correlations: Any = 0.0
         for kind in np.unique(kinds[joined]):
             now, before = _bridge(process, kind, left, right), _bridge(process, kind, left - step, right + step)
-            # Cov(earlier, later) = carry * (the earlier's variance / the later's, both from the left) * the later's own.
+            # Their covariance is carry * the ratio of their variances from the left * the later one's variance.
             node = carry * before[3] / now[3] * f.sqrt(now[2] / before[2])
             (found,) = Program([node], values)(values)
             correlations = np.where(joined & (kinds == kind), np.nan_to_num(found), correlations)

@@ -64,7 +64,7 @@ class Blend:
         return np.asarray(found)
 
     def _place(self, at: Floats) -> Floats:
-        y = (at - self.shift) / np.where(self.slope == 0, 1e-300, self.slope)
+        y: Floats = (at - self.shift) / np.where(self.slope == 0, 1e-300, self.slope)
         return np.where(np.abs(y - np.rint(y)) < 1e-9, np.rint(y), y) if self.distribution.discrete else y
 
     def odds(self, line: Floats) -> Odds:

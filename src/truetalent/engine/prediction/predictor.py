@@ -13,14 +13,14 @@ from truetalent.engine.layout import Layout
 from truetalent.engine.prediction import joint
 from truetalent.engine.prediction.blocks import Block, Work
 from truetalent.engine.prediction.cases import Line, Question, question_of
-from truetalent.engine.prediction.clouds import NormalCloud, Values, Whereabouts
+from truetalent.engine.prediction.clouds import NormalCloud, Whereabouts
 from truetalent.engine.prediction.history import History
 from truetalent.engine.prediction.outcomes import Blend, Outcomes, Student
-from truetalent.engine.prediction.stages import input_slot
+from truetalent.engine.prediction.stages import Stages, input_slot
 from truetalent.engine.prediction.unknowns import Unknowns
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.distributions.real import Normal
-from truetalent.language.graph import REAL, Node, total
+from truetalent.language.graph import REAL, Node, constant, substitute, total
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program
 
@@ -74,15 +74,15 @@ class Predictor:
                 found[0] = exact.logpdf(block.column(lines[0].outcomes[0]))
             else:
                 program = Program([total(line.distribution.logpdf(*line.outcomes) for line in lines)])
-                for rows, values, weights in block.cloud.points(_whereabouts(lines), exact=True):
+                for rows, values, weights in block.cloud.points(_whereabouts(block.stages), exact=True):
                     terms = np.nan_to_num(program(values)[0] + np.log(weights), nan=-np.inf, neginf=-np.inf)
                     found[0, rows] = logsumexp(terms, axis=0)
             return np.where(block.undetermined[1], np.nan, found)
 
         lines = tuple(Line(line.outcomes, line.distribution) for line in self.model.likelihoods)
-        return self._answer(data, Question(lines, ()), 1, work, chance=False)
+        return self._answer(data, Question(lines, ()), 1, work, observed=True)
 
-    def percentiles(self, data: Data, line: Likelihood, place: int, fitted: bool) -> Answer:
+    def percentiles(self, data: Data, line: Likelihood, place: int, fitted: bool = False) -> Answer:
         """An outcome, its mean and variance, the log chances of less and of no more than it, and that of more.
 
         Rows that were `fitted` are judged at the estimates; others, allowing for the estimates' errors.
@@ -93,7 +93,7 @@ class Predictor:
             ((y,), distribution), cloud = own, block.cloud.certain() if fitted else block.cloud
             nodes = [y, *distribution.mean(), *distribution.variance(), *distribution.bracket(y), distribution.logsf(y)]
             program = Program(nodes)
-            for rows, values, weights in cloud.points(_whereabouts([own]), exact=True):
+            for rows, values, weights in cloud.points(_whereabouts(block.stages), exact=True):
                 outputs, average = program(values), Blend(distribution, values, weights, len(rows)).average
                 found[:3, rows] = [average(x) for x in outputs[:3]]
                 logs = [np.broadcast_to(x, (len(weights), len(rows))) + np.log(weights) for x in outputs[3:]]
@@ -101,17 +101,18 @@ class Predictor:
             return found
 
         own = Line((line.outcomes[place],), line.distribution.marginals()[place])
-        return self._answer(data, Question((own,), ()), 6, work, chance=False)
+        return self._answer(data, Question((own,), ()), 6, work, observed=True)
 
     def simulate(self, data: Data, targets: Sequence[Node], draws: int, seed: int, means: bool = False) -> Answer:
         """(targets, draws, rows) of joint draws. With `means`, each target's mean and then its variance instead."""
         rng, question = np.random.default_rng(seed), question_of(self.model, targets)
-        work = Work(self.model, self.layout, self.unknowns, self.history, data)
+        work = Work(self.model, self.layout, self.unknowns, self.history, data, observed=False)
         found = np.full((len(targets) * (1 + means), draws, data.n), np.nan)
         undetermined, endless = np.zeros((2, data.n), bool)
         with np.errstate(all="ignore"):
             for part, block, values in work.drawn(question, draws, rng):
-                shape, moments = (part.stop - part.start, block.size), {}
+                shape = (part.stop - part.start, block.size)
+                moments: dict[Node, tuple[Node, Node]] = {}
                 for slots, distribution in block.stages.outer.lines:
                     value = joint.broadcast(values, shape)
                     values = values | dict(zip(slots, distribution.draw(value, rng), strict=True))
@@ -132,16 +133,16 @@ class Predictor:
         width: int,
         answer: Callable[[Block], Floats],
         quantity: Node | None = None,
-        chance: bool = True,
+        observed: bool = False,
     ) -> Answer:
         arguments = [a for line in self.model.likelihoods for a in line.distribution.arguments()]
         legal = next((argument.range for argument in arguments if argument.node is quantity), REAL)
-        work = Work(self.model, self.layout, self.unknowns, self.history, data)
+        work = Work(self.model, self.layout, self.unknowns, self.history, data, observed)
 
         def flagged(block: Block) -> Floats:
             return np.vstack([answer(block), block.undetermined[quantity is None], block.endless])
 
-        found = work.answered(question, legal, chance, width + 2, flagged)
+        found = work.answered(question, legal, width + 2, flagged)
         return Answer(found[:width], found[width] == 1, found[width + 1] == 1)
 
 
@@ -152,21 +153,20 @@ def _mean(block: Block, level: float) -> Floats:
     return np.where(block.undetermined[0], np.nan, found)
 
 
-def _whereabouts(lines: Sequence[Line]) -> Whereabouts | None:
-    """Each outcome's centre and spread, with the outcomes before it at their centres."""
-    if any(isinstance(line.distribution, DensityOnly) for line in lines):
+def _whereabouts(stages: Stages) -> Whereabouts | None:
+    """The centre and spread of each link, each part of a mixture, and each outcome with those before it at theirs."""
+    if any(isinstance(line.distribution, DensityOnly) for line in stages.outer.lines):
         return None
-    pairs = [pair for line in lines for pair in zip(line.outcomes, line.distribution.marginals(), strict=True)]
-    programs = [(outcome, Program(own.whereabouts())) for outcome, own in pairs]
-
-    def whereabouts(values: Values) -> list[Floats]:
-        found: list[Floats] = []
-        for outcome, program in programs:
-            found += program(values)
-            values = {outcome: found[-2]} | values
-        return found
-
-    return whereabouts
+    nodes = [node for i, linked in enumerate(stages.linked) if linked for node in (input_slot(i), constant(2))]
+    centres: dict[Node, Node] = {}
+    for outcomes, distribution in stages.outer.lines:
+        for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
+            parts = [own]
+            for part in parts:
+                parts += getattr(part, "inner", ())
+            nodes += substitute([node for part in parts[::-1] for node in part.whereabouts()], centres)
+            centres |= {outcome: nodes[-2]} if outcome.unknowns else {}
+    return Program(nodes)
 
 
 def _student(block: Block) -> Student | None:
@@ -186,6 +186,6 @@ def _outcomes(block: Block, exact: bool) -> Outcomes:
     if target in lines[0].outcomes and (found := _student(block)):
         yield np.arange(block.size), found
         return
-    for rows, values, weights in block.cloud.points(_whereabouts(lines), exact):
+    for rows, values, weights in block.cloud.points(_whereabouts(block.stages), exact):
         for part, outcome in joint.outcomes(lines, target, values, weights, len(rows)):
             yield rows[part], outcome

@@ -19,7 +19,7 @@ def enough(sharpness: Floats) -> Ints:
         squared = np.nan_to_num(np.square(sharpness), nan=0.0, posinf=1e12)
         hermite = np.ceil(-8 / np.log(squared / (1 + squared)))
         even = np.ceil(2 ** (np.ceil(np.log2(1 + squared) + 6) / 2))
-    return np.where(squared < 2, np.clip(hermite, 1, 20), np.clip(even, 23, _MOST_IN_LINE)).astype(np.intp)
+    return np.asarray(np.where(squared < 2, np.clip(hermite, 1, 20), np.clip(even, 23, _MOST_IN_LINE)), np.intp)
 
 
 @cache

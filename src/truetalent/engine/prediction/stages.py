@@ -81,6 +81,7 @@ def cut(question: Question, legal: Range, drawn: bool) -> Stages:
         nodes = [cutter.argument(argument) for argument in arguments]
         lines.append(Line(tuple(map(cutter.outer, line.outcomes)), line.distribution.given(nodes)))
         spreads.append(cutter.spread(arguments, nodes, first))
+        cutter.amounts.update(line.outcomes if line.distribution.support().low >= 0 else ())
     first = len(cutter.inputs)
     targets = tuple(cutter.argument(Argument("", target, legal)) for target in question.targets)
     spreads.append(cutter.spread([], [], first))
@@ -95,6 +96,7 @@ class _Cutter:
         self.inputs: dict[Node, int] = {}
         self.data: dict[Node, int] = {}
         self.linked: set[Node] = set()
+        self.amounts: set[Node] = set()  # the outcomes that cannot be negative
         self._done: dict[Node, Node] = {}
 
     def spread(self, arguments: list[Argument], nodes: list[Node], first: int) -> Spread:
@@ -119,6 +121,14 @@ class _Cutter:
         if not node.unknowns:
             return self.outer(node)
         legal = legal.meet(node.op.range) if not name else legal
+        if legal == POSITIVE and node in self.amounts:
+            return node
+        if legal == POSITIVE and node.op is g.multiply and not self.amounts.isdisjoint(node.unknowns):
+            # Factor by factor, so that a mean stays in proportion to uncertain attempts or minutes.
+            one, other = (
+                self.argument(Argument("part", f.absolute(x) if not x.unknowns else x, legal)) for x in node.args
+            )
+            return one * other
         factor, link, inner = peel(node)
         if name in _RECIPROCALS and not effects_in(node) and self._whole(node):
             return 1 / f.maximum(self._input(1 / node), 1e-22)

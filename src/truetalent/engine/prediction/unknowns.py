@@ -44,7 +44,7 @@ class Approximation:
         for name, (_, written) in self._scales.items():
             if written is not _X:
                 vector[self.layout.span(name)] = weights @ self.percentiles(name, points[0], whole=False)
-        return vector
+        return np.asarray(vector)
 
     @cached_property
     def lean(self) -> Floats | None:

@@ -1,0 +1,53 @@
+"""Refusing the rows for which a model predicts the impossible."""
+
+from itertools import product
+
+import numpy as np
+
+from truetalent.arrays import Ints
+from truetalent.engine.data import Data
+from truetalent.engine.prediction.cases import Question, in_row
+from truetalent.engine.prediction.clouds import Values
+from truetalent.engine.prediction.history import pasts_in
+from truetalent.engine.prediction.levels import role
+from truetalent.errors import DataError, listed
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Argument
+from truetalent.language.graph import COLUMN, POSITIVE, Range, constant
+from truetalent.language.program import Program
+
+_DRAWS = 15
+
+
+class Checks:
+    def __init__(self, question: Question, legal: Range) -> None:
+        arguments = [Argument("prediction", node, legal) for node in question.targets]
+        for outcomes, distribution in question.lines:
+            arguments += distribution.arguments()
+            if len(outcomes) == 2:  # the shift that DixonColes gives the low scores can be too much
+                cells = [distribution.logpdf(*map(constant, scores)) for scores in product((0, 1), repeat=2)]
+                arguments += [Argument("chance of a low score", f.exp(cell), POSITIVE) for cell in cells]
+        self._arguments = [a for a in arguments if not any(role(unknown) == "outcome" for unknown in a.node.unknowns)]
+        nodes = [argument.node for argument in self._arguments]
+        self._program = Program(nodes, pasts_in(nodes))
+
+    def __call__(self, values: Values, data: Data, rows: Ints) -> None:
+        """Refuse the first row that is impossible at the estimates, or in most of a few draws."""
+        few = {node: x[:: max(1, len(x) // _DRAWS)] if np.ndim(x) == 2 else x for node, x in values.items()}
+        for (name, node, (low, high)), own in zip(self._arguments, self._program(few), strict=True):
+            found, trials = np.atleast_2d(own), name.startswith("n of ")
+            legal = (found >= low) & (found <= high) & np.isfinite(found)
+            legal &= found == np.floor(found) if trials else True
+            if legal.all() or not len(bad := np.flatnonzero(legal.mean(axis=0) < 0.5)):
+                continue
+            value, row = np.median(found[:, bad[0]]), rows[bad[0]]
+            wanted = f"lie between {low:g} and {high:g}" if high < np.inf else f"be at least {low:g}"
+            cause = f"comes to {value:.6g}, but must {'be a whole number, 0 or more' if trials else wanted}"
+            cause = cause if np.isfinite(value) else "is too large, or cannot be worked out"
+            columns = [part for part in in_row([node]) if part.op is COLUMN and part in data.numbers]
+            cells = listed(f"{part.label} is {data.numbers[part][row]:.10g}" for part in columns)
+            remedy = "keep the model in range with logistic(), exp() or clip()" if node.unknowns else "correct it"
+            raise DataError(
+                f"Row {data.rows[row]}: {f'where {cells}, ' if cells else ''}the {name} {cause}. "
+                f"Leave the row out, or {remedy}."
+            )
