@@ -175,6 +175,8 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             starts = climb(search.starts.surface, land.space, starts, tolerance=0.5, most=12).theta
             starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box())
         found = land.climb(starts)
+        if everywhere and len(more := land.marginal.other_starts(starts[0], found.theta[found.value.argmax()])):
+            found = joined([found, land.climb(more)])
     elif not search.exhausted:
         found = land.climb(search.carried(land.surface, found))
     if found.value.max() == -np.inf:

@@ -48,10 +48,14 @@ def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt
             verdict.doubts = {place: verdict.doubts.get(place, "edge") for place in range(len(theta))}
             return verdict
         verdict.height, units = float(here.value), space.units(verdict.theta)[0]
+        before = verdict.theta.copy()
         _find_limits(surface, space, verdict, here)
         if verdict.better is not None:
             return verdict
         free = ~np.isin(np.arange(len(theta)), list(verdict.doubts))
+        # An sd of 0 leaves its effect's half-life or correlation with nothing to do, which shows only at 0 itself.
+        if not turn and np.any(verdict.theta != before) and np.any(free & _slack_tails(space, here)):
+            continue
         reading = _read(surface, space, verdict.theta, here, free)
         verdict.gain, verdict.peak = reading.gain, reading.peak
         sizes = np.abs(reading.step) * np.where(space.curved, 1, np.abs(units) / space.scale)
@@ -97,13 +101,16 @@ def _name_flats(space: Space, verdict: Verdict, units: Floats, flat: Floats, cor
     verdict.flat = units[:, None] * flat[:, np.array(kept, bool)]
 
 
+def _slack_tails(space: Space, here: Slopes) -> Bools:
+    return space.curved & ~space.signed & (np.abs(diagonal(here.curvature)) < 0.05)
+
+
 def _find_limits(surface: Surface, space: Space, verdict: Verdict, here: Slopes) -> None:
     """Mark the parameters that rest on a bound, or that do best at an end of their range."""
     floor, ceiling = space.box()
     theta, slack = verdict.theta, max(1e-7, surface.noise, 1e-13 * abs(verdict.height))
     resting = (theta <= space.floor) | (theta >= space.ceiling)
-    slack_tails = space.curved & ~space.signed & (np.abs(diagonal(here.curvature)) < 0.05)
-    for place in np.flatnonzero(resting | slack_tails).tolist():
+    for place in np.flatnonzero(resting | _slack_tails(space, here)).tolist():
         if resting[place] or place in verdict.doubts:
             verdict.doubts.setdefault(place, "bound")
             continue

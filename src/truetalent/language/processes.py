@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations
 
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Argument, Distribution
-from truetalent.language.graph import ONE, POSITIVE, ZERO, Node, Range, total
+from truetalent.language.graph import ONE, PARAMETER, POSITIVE, ZERO, Node, Range, leaf, total
+from truetalent.language.model import Model
 
 MOST_CORRELATED = 12
 _CORRELATION = Range(-1.0, 1.0)
@@ -35,22 +37,76 @@ class Correlated(Distribution):
         sds = [Argument("sd of Correlated", node, POSITIVE) for node in self.args[: self.outcomes]]
         return sds + [Argument("correlation of Correlated", node, _CORRELATION) for node in self.args[self.outcomes :]]
 
-    def factor(self) -> list[list[Node]]:
-        """The rows of the covariance's lower Cholesky factor. NaN where the correlations cannot hold together."""
-        rho = dict(zip(combinations(range(self.outcomes), 2), self.args[self.outcomes :], strict=True))
+    def pairs(self) -> dict[tuple[int, int], Node]:
+        return dict(zip(combinations(range(self.outcomes), 2), self.args[self.outcomes :], strict=True))
+
+    def unit_factor(self) -> list[list[Node]]:
+        """The rows of the correlations' lower Cholesky factor. NaN where they cannot hold together."""
+        rho = self.pairs()
         rows: list[list[Node]] = []
         for i in range(self.outcomes):
             row: list[Node] = []
             for j, above in enumerate(rows):
                 row.append((rho[j, i] - total(a * b for a, b in zip(row, above, strict=False))) / above[j])
             rows.append([*row, f.sqrt(1 - total(a * a for a in row))])
-        return [[sd * entry for entry in row] for sd, row in zip(self.args, rows, strict=False)]
+        return rows
+
+    def factor(self) -> list[list[Node]]:
+        """The rows of the covariance's lower Cholesky factor."""
+        return [[sd * entry for entry in row] for sd, row in zip(self.args, self.unit_factor(), strict=False)]
 
     def mean(self) -> tuple[Node, ...]:
         return (ZERO,) * self.outcomes
 
     def variance(self) -> tuple[Node, ...]:
         return tuple(sd * sd for sd in self.args[: self.outcomes])
+
+
+class _Partial(Correlated):
+    """The same, by the correlation of each pair given the effects before both. Any from -1 to 1 can hold together."""
+
+    called = "Correlated"
+
+    def unit_factor(self) -> list[list[Node]]:
+        partial, rows = self.pairs(), []
+        for i in range(self.outcomes):
+            row, left = [], ONE
+            for j in range(i):
+                row.append(left * partial[j, i])
+                left = left * f.sqrt((1 - partial[j, i]) * (1 + partial[j, i]))
+            rows.append([*row, left])
+        return rows
+
+
+def with_partial_correlations(model: Model) -> Model:
+    """Fit three or more correlated effects by partial correlations, and report the written ones as definitions.
+
+    Three correlations cannot vary freely, and the best fit often lies on the curved edge of what they can be.
+    A correlation that has a prior or a bound, or is used twice, stays as written.
+    """
+    for place, line in enumerate(model.effects):
+        if not isinstance(written := line.distribution, Correlated) or written.outcomes < 3:
+            continue
+        later = {pair: node for pair, node in written.pairs().items() if pair[0]}
+        arguments = [a.node for other in (*model.likelihoods, *model.effects) for a in other.distribution.arguments()]
+        arguments += [prior.parameter for prior in model.priors]
+        if not all(
+            node.op is PARAMETER and node.label not in model.bounds and sum(node in a.unknowns for a in arguments) == 1
+            for node in later.values()
+        ):
+            continue
+        renamed = {node: leaf(PARAMETER, f"partial({node.label})") for node in later.values()}
+        partial = _Partial(*(renamed.get(node, node) for node in written.args))
+        rows = partial.unit_factor()
+        meant = {node: total(a * b for a, b in zip(rows[i], rows[j], strict=False)) for (i, j), node in later.items()}
+        model, names = model.substituted(meant), {old.label: new.label for old, new in renamed.items()}
+        model = replace(
+            model,
+            effects=(*model.effects[:place], line._replace(distribution=partial), *model.effects[place + 1 :]),
+            definitions={node.label: meaning for node, meaning in meant.items()} | dict(model.definitions),
+            parameters=tuple(names.get(name, name) for name in model.parameters),
+        )
+    return model
 
 
 class Process(Distribution):

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
-from truetalent.language import processes, remembered  # noqa: F401 (it registers its distributions)
+from truetalent.language import remembered
 from truetalent.language.distributions import read_distribution
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
+from truetalent.language.processes import with_partial_correlations
 from truetalent.language.syntax import Statement, Syntax
 
 MOST_STATEMENTS = 1_000
@@ -80,7 +81,7 @@ class ModelReader(Reader):
             lookalikes={name: column for name in parameters if (column := self._lookalike(name))},
         )
         self._check(model, lines)
-        return model
+        return with_partial_correlations(model)
 
     def _declare(self, statement: Statement) -> None:
         if statement.sign not in ("param", "="):

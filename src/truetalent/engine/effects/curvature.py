@@ -11,7 +11,10 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.space import Space
 
-_STEP = 1e-4  # of a standard error
+UNFELT = 1e-24  # information about a parameter, in local units
+_STEP = 2e-4  # of a standard error
+_WORTH_PROBING = 8  # parameters
+_CLOSE = 5e-3  # about the largest relative error in any variance
 
 
 class Point(NamedTuple):
@@ -23,6 +26,7 @@ class Point(NamedTuple):
     tangent: Floats  # (parameters, latents)
     gradient: Floats  # in local units, as is the next
     information: Floats
+    misfit: Floats  # for the sds, the gradient's share from the size of the residuals or effects; otherwise NaN
 
 
 def units(space: Space, theta: Floats) -> tuple[Floats, Floats]:
@@ -46,18 +50,38 @@ def unsigned(matrix: Floats) -> Floats:
         return np.asarray((axes * np.abs(heights)) @ axes.T * scale * scale[:, None])
 
 
-def corrected(space: Space, here: Point, earlier: Sequence[Point]) -> Floats:
-    """The information, made to agree with how the gradient has changed from nearby points (BFGS)."""
-    matrix = here.information
+def _with_diagonal(matrix: Floats, wanted: Floats) -> Floats:
+    """Raised by adding, and lowered by scaling, so that it stays positive definite. NaN leaves an entry alone."""
+    ratio = wanted / np.diagonal(matrix)
+    scale = np.sqrt(np.where(ratio < 1, ratio, 1))
+    return np.asarray(matrix * scale * scale[:, None] + np.diag(np.where(ratio > 1, wanted - np.diagonal(matrix), 0)))
+
+
+def _sds(point: Point) -> tuple[Floats, Floats]:
+    """For each log sd, the curvature that it has, and the one under which Newton's step is Fisher's in the variance.
+
+    Both are exact for groups of one size, where the likelihood is far from quadratic in the log of the sd.
+    """
+    slope, average = point.gradient, np.diagonal(point.information)
+    reliability = np.clip(average / (2 * point.misfit), 0, 1)
+    expected = np.maximum(average - 2 * reliability * slope, average / 50)
+    step = np.minimum(np.log1p(np.maximum(2 * slope / expected, np.expm1(-4))) / 2, 3)
+    return np.maximum(average - 2 * (1 - reliability) * slope, average / 3), slope / step
+
+
+def climbing(space: Space, here: Point, earlier: Sequence[Point]) -> tuple[Floats, Floats]:
+    """A curvature to step by, with and without what nearby gradients add to it (BFGS)."""
+    actual, wanted = _sds(here)
+    matrix = own = _with_diagonal(here.information, actual)
     for there in earlier:
         step = -apart(space, here.theta, there.theta)
         # A secant sees the mean curvature along the way, so allow for the part of the change that is known.
-        change = (here.information - there.information) @ step
+        change = (own - _with_diagonal(there.information, _sds(there)[0])) @ step
         seen, expected = there.gradient - here.gradient + change / 2, matrix @ step
         size = step @ expected
         if size > 1e-9 and abs(step @ change) < size / 2 and 0.1 < step @ seen / size < 10:
             matrix = matrix + np.outer(seen, seen / (step @ seen)) - np.outer(expected, expected / size)
-    return matrix
+    return _with_diagonal(matrix, np.diagonal(matrix) * wanted / actual), _with_diagonal(own, wanted)
 
 
 def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats], known: Bools, alone: Bools) -> Floats:
@@ -69,19 +93,28 @@ def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats]
     information = here.information
     sizes = np.sqrt(np.abs(np.diagonal(information)))
     sizes = np.where(space.curved, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
+    known = known | (space.curved & (np.diagonal(information) < UNFELT))
     basis, undo, mixed = np.diag(1 / sizes), np.diag(sizes), np.flatnonzero(~(known | alone | space.curved))
     if len(mixed) > 1:
         among = np.ix_(mixed, mixed)
         heights, axes = np.linalg.eigh(information[among] / sizes[mixed] / sizes[mixed, None])
         lengths = np.sqrt(np.maximum(np.abs(heights), 1e-9))
         basis[among], undo[among] = axes / lengths / sizes[mixed, None], (axes * lengths).T * sizes[mixed]
-    matrix, moved = basis.T @ information @ basis, np.flatnonzero(~known)
-    if len(moved):
-        steps = _STEP * basis.T[moved]
+    matrix, moved = basis.T @ information @ basis, ~known
+
+    def measured(directions: Floats) -> Floats:
+        steps = _STEP * directions @ basis.T
         points = np.where(space.curved, space.move(here.theta, steps), here.theta + steps)
-        found = (here.gradient - gradients(points) * units(space, points)[0]) @ basis / _STEP
+        return np.asarray((here.gradient - gradients(points) * units(space, points)[0]) @ basis / _STEP)
+
+    if len(mixed) > _WORTH_PROBING:  # with many rows to a level the information is already right, as two probes show
+        probes = np.zeros((2, len(sizes)))
+        probes[:, mixed] = np.random.default_rng(0).standard_normal((2, len(mixed)))
+        moved[mixed] = not np.linalg.norm((measured(probes) - probes @ matrix)[:, mixed]) < _CLOSE
+    if moved.any():
+        found = measured(np.eye(len(sizes))[moved])
         legal = np.isfinite(found).all(axis=1)
-        moved, found = moved[legal], found[legal]
+        moved, found = np.flatnonzero(moved)[legal], found[legal]
         matrix[moved], matrix[:, moved] = found, found.T
         matrix[np.ix_(moved, moved)] = (found[:, moved] + found[:, moved].T) / 2
     return np.asarray(undo.T @ matrix @ undo)

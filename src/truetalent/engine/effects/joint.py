@@ -1,5 +1,6 @@
 """The joint density of the rows and the latents, and its mode. Everything has a leading axis of starts."""
 
+from itertools import count as count_from
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from truetalent.language.program import Program
 from truetalent.language.special import LOG_ROOT_TAU
 
 TIGHT, LOOSE = 1e-14, 1e-10  # for the squared length of the next Newton step, in sds
-_MOST_STEPS = 60
+_MOST_TRIALS = 60
 MOST_SLOPES = 50_000_000  # levels times parameters
 
 
@@ -125,7 +126,8 @@ class Joint:
 
     def _climb(self, frames: list[Frame], z: Floats, tolerance: float) -> Mode:
         here, before, stuck = self.local(frames, z), np.full(len(z), np.inf), np.zeros(len(z), bool)
-        for count in range(_MOST_STEPS):
+        trials = 0
+        for count in count_from():
             if not (self.quadratic and count):
                 factor = Factor(self.plan, here.entries.copy())
             step = factor.solve(here.gradient[:, None])[:, 0]
@@ -138,19 +140,19 @@ class Joint:
             if np.any(flat := settled & saddle):  # only a push gets off a point of symmetry
                 step[flat] = 0.1 * np.random.default_rng(count).standard_normal(self.size)
             moving = (~settled | flat) & ~stuck & np.isfinite(gain + here.value)
-            if not moving.any():
+            if not moving.any() or trials > _MOST_TRIALS:
                 break
             before = np.where(moving, gain, before)
             share, slack = moving * 1.0, np.where(flat, np.inf, 1e-13 * np.abs(here.value) + 1e-9)
             move = np.where(moving[:, None], step, 0)
             while True:
                 trial = z + share[:, None] * move
-                there = self.local(frames, trial)
+                there, trials = self.local(frames, trial), trials + 1
                 worse = (share > 0) & ~(there.value + slack > here.value + 0.01 * share * gain)
                 if not worse.any():
                     break
-                share[worse] /= 4
-                stuck |= worse & (share * share * gain < 1e-12)  # on a kink, or against a wall
+                share[worse] *= np.where(there.value > here.value - 10 * share * gain, 0.4, 0.1)[worse]
+                stuck |= worse & (share < 1e-6)  # on a kink, or against a wall
                 share[stuck] = 0
             z, here = trial, there
         step[stuck | moving] = 0

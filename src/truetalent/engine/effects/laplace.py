@@ -89,6 +89,13 @@ class Expansion:
             line.pull(pulls, gathered([*slopes.items(), *parts]), gradient)
         return gradient, np.vecdot(by_mode, mode.step)
 
+    def misfit(self) -> Floats:
+        """The part of the gradient that comes through the channels with latents: z'z, for the log of an sd."""
+        found = np.zeros((len(self.mode.z), self.joint.parameters))
+        for line, _, outer, pulls in self.lines:
+            line.pull(pulls, {(a,): outer[a,] for a in line.channels.active if (a,) in outer}, found)
+        return found
+
     def information(self) -> tuple[Floats, Floats]:
         """Gauss-Newton's information about the parameters with the latents integrated out, and the mode's tangent.
 

@@ -20,7 +20,8 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.custom import DensityOnly, LogDensity
-from truetalent.language.distributions.positive import LogNormal
+from truetalent.language.distributions.positive import Gamma, LogNormal
+from truetalent.language.distributions.rates import Beta
 from truetalent.language.distributions.real import Normal, Shifted
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, ONE, PARAMETER, REAL, ZERO, Node, Primitive, leaf
 from truetalent.language.model import Effect
@@ -29,7 +30,7 @@ from truetalent.language.program import evaluate
 from truetalent.language.special import LOG_ROOT_TAU
 
 latent = Primitive("latent", lambda z: z, lambda *_: [1])  # marks a latent, and keeps it out of the linear predictors
-_LEAST_STEP = 1e-9  # the variance of a step in time, as a share of the usual; less would cost the factor its precision
+_LEAST_STEP = 1e-7  # the variance of a step in time, as a share of the usual; less would cost the factor its precision
 
 
 class Standardised(Distribution):
@@ -59,7 +60,8 @@ class Group:
     terms: list[Term] = field(default_factory=list)  # the density of the latents that are not standard normal
     standard: Bools | bool = True
     times: Floats | None = None
-    firsts: Ints | None = None  # for each level in time, the first level of its series
+    since: Floats | None = None  # for each level in time, how long after the first of its series
+    pinned: bool = False  # whether each series starts at 0
     normal: bool = True
 
     def written(self) -> list[Node]:
@@ -208,9 +210,10 @@ class Latents:
             remedy = "AR1 needs whole-number times; Drift takes any." if np.isfinite(odd) else "Times must be finite."
             raise DataError(f"{time} holds {odd:g}. {remedy}")
         group.standard = first = np.append(True, np.diff(levels.codes[:-1], axis=1).any(axis=0))
-        group.firsts = np.flatnonzero(first)[np.cumsum(first) - 1]
+        group.since = times - times[first][np.cumsum(first) - 1]
         later = np.flatnonzero(~first)
-        gaps, pinned = times[later] - times[later - 1], process.first() is ZERO
+        gaps = times[later] - times[later - 1]
+        group.pinned = pinned = process.first() is ZERO
         # A walk whose steps differ in size is not one series times a number.
         spread = ONE if pinned and process.args[0].rowwise else process.args[0]
         unit = process.given([ONE, *process.args[1:]]) if spread is not ONE else process
@@ -267,6 +270,8 @@ def _standardise(group: Group, z: list[Node]) -> None:
             spread = f.sqrt(f.log1p(ratio * ratio))
         density = distribution.logpdf(to_written(w)) + stretch + f.log(spread)
         density = g.substitute([density], {w: centre + spread * z[0]})[0]
+        if isinstance(distribution, Beta | Gamma):  # so narrow, they are normal, and their own formulas lose all digits
+            density = f.where(f.less(spread, 1e-3), Normal(ZERO, ONE).logpdf(z[0]), density)
     group.working, group.spreads = [centre + spread * z[0]], [spread]
     if not group.normal:
         group.terms.append(Term.of(LogDensity(density), (), group.values, group.levels))

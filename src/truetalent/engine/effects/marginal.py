@@ -1,12 +1,13 @@
 """The likelihood with the group effects integrated out, as a surface to climb."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects import laplace
-from truetalent.engine.effects.curvature import Point, apart, corrected, differenced, units, unsigned
+from truetalent.engine.effects.curvature import UNFELT, Point, apart, climbing, differenced, units, unsigned
 from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
 from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, rule
@@ -22,6 +23,7 @@ from truetalent.language.graph import LEVEL
 
 _STABLE = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
 _REMEMBERED = 5
+_MANY = 100_000  # rows and levels
 
 
 class Marginal:
@@ -60,6 +62,13 @@ class Marginal:
         with np.errstate(all="ignore"):
             return self._starts.improve(theta)
 
+    def other_starts(self, start: Floats, top: Floats) -> Floats:
+        """An effect in time may fade fast or slowly. Try both, unless the rows are many and leave no doubt."""
+        point = min(self._points, key=lambda point: np.abs(apart(self._space, point.theta, top)).sum(), default=None)
+        sure = point is not None and np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) > 1
+        with np.errstate(all="ignore"):
+            return top[None][:0] if sure and self.rows > _MANY else self._starts.other_memories(start)
+
     def _batches(self, theta: Floats) -> Iterator[Floats]:
         step = max(1, 2 * BLOCK // (self.rows + self.joint.plan.work))
         return (theta[start : start + step] for start in range(0, len(theta), step))
@@ -70,7 +79,8 @@ class Marginal:
         for point in self._points[::-1]:
             step = apart(space, point.theta, theta)
             distance = step**2 @ (np.diagonal(point.information) + space.curved)
-            if (nearer := distance < least).any():
+            # A spread that has grown manyfold would throw the same latents far off.
+            if (nearer := (distance < least) & (step[:, space.curved] < 3).all(axis=1)).any():
                 # A latent shrinks as its spread grows, but never past 0.
                 step = np.where(space.curved, -np.sign(step) * np.expm1(-np.abs(step)), step)[nearer]
                 z[nearer] = point.z + step * units(space, point.theta)[0] @ point.tangent
@@ -125,8 +135,12 @@ class Marginal:
             scale = first * np.where(self._starts.variances & self._normal, np.sqrt(2), 1)
             information = [unsigned(matrix) for matrix in information * scale[:, None] * scale[..., None]]
             z = expansion.mode.z + expansion.mode.step
+            # Such as the half-life of an effect with no spread, whose slope is only rounding.
+            gradient[self._space.curved & (np.einsum("sii->si", information) < UNFELT)] = 0
+            misfit = expansion.misfit() * first
+            misfit = np.where(self._starts.sds & (misfit > 0), misfit, np.nan)
             del expansion
-            for fields in zip(part.copy(), value, z, tangent, gradient * first, information, strict=True):
+            for fields in zip(part.copy(), value, z, tangent, gradient * first, information, misfit, strict=True):
                 point = Point(*fields)
                 if point.value > -np.inf:
                     self._points = [*self._points[-_REMEMBERED:], point]
@@ -141,10 +155,10 @@ class Marginal:
             for point in self._visit(theta, TIGHT if exact else LOOSE):
                 curvature = rough = point.information
                 if point.value > -np.inf and exact:
-                    curvature = differenced(space, point, self._gradients, self._known(), self._kinked())
+                    curvature = differenced(space, point, self._gradients, self._known, self._kinked)
                     rough = unsigned(curvature) if self._blind else rough
                 elif point.value > -np.inf:
-                    curvature = corrected(space, point, self._points[:-1])
+                    curvature, rough = climbing(space, point, self._points[:-1])
                 first, second = units(space, point.theta)
                 square = first * first[:, None]
                 curvature = curvature + np.diag(point.gradient * second)
@@ -152,6 +166,7 @@ class Marginal:
         slopes = Slopes(*map(np.array, zip(*found, strict=True)))
         return slopes if basis is None else rebased(slopes, basis)
 
+    @cached_property
     def _known(self) -> Bools:
         """The parameters in which the marginal log-likelihood is exactly quadratic."""
         known = ~self._starts.variances & ~self._space.curved & self.joint.quadratic
@@ -160,6 +175,7 @@ class Marginal:
                 known[line.parameters(s)] = False
         return known
 
+    @cached_property
     def _kinked(self) -> Bools:
         problem, kinked = self.joint.latents.problem, np.zeros(self.joint.parameters, bool)
         for node in problem.model.nodes:

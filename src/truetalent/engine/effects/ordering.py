@@ -69,22 +69,30 @@ def plan(families: Sequence[Family], edges: Edges) -> Plan:
         degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
         members, remaining = _largest(families, alive, edges), int(alive.sum())
         rest = remaining - members.size
-        if members.size and (rest <= _TINY or members.size > remaining / 8):
-            work = float(np.sum(degrees[members] ** 2.0)) / 2
-            if rest <= 4 * _TINY or work > min(_MOST_PAIRS, rest**3 / 2000 if rest <= MOST_DENSE else np.inf):
-                if rest > MOST_DENSE:
-                    break
-                return Plan(size, entries + 1, [*stages, _bordered(members, alive, edges)])
+        # What each way would cost, in about nanoseconds.
+        schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MOST_DENSE else np.inf
+        pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
+        if members.size and rest <= _TINY or schur < 1e6:
+            return Plan(size, entries + 1, [*stages, _bordered(members, alive, edges)])
+        if pairs < min(_MOST_PAIRS, schur / 80):
             chosen = np.zeros(size, bool)
             chosen[members[0]] = True
         else:
             chosen = _scattered(alive & (degrees <= _FEW), degrees, edges)
-            if remaining <= _TINY or not remaining / 16 < chosen.sum() < remaining:
+            if (
+                remaining <= _TINY
+                or not max(remaining / 16, members.size * (schur < np.inf)) < chosen.sum() < remaining
+            ):
                 break
         stage, edges, entries = _round(chosen, edges, entries)
         stages.append(stage)
         alive &= ~chosen
-    return Plan(size, entries + 1, [*stages, _frontal(_order(families, alive, edges), edges, size)])
+    if schur > 1e8 or any(family.times is not None for family in families):
+        order, widths = _order(families, alive, edges)
+        if 0.15 * np.sum(widths**2) < schur:
+            _check(widths)
+            return Plan(size, entries + 1, [*stages, _frontal(order, edges, size)])
+    return Plan(size, entries + 1, [*stages, _bordered(members, alive, edges)])
 
 
 def _largest(families: Sequence[Family], alive: Bools, edges: Edges) -> Ints:
@@ -171,11 +179,11 @@ def _entering(order: Ints, edges: Edges, size: int) -> tuple[Ints, Ints]:
     return turn, enters
 
 
-def _order(families: Sequence[Family], alive: Bools, edges: Edges) -> Ints:
-    """The order that keeps the front narrowest: by time, entity by entity, or reverse Cuthill-McKee."""
+def _order(families: Sequence[Family], alive: Bools, edges: Edges) -> tuple[Ints, Floats]:
+    """The order that keeps the front narrowest (by time, by entity, or reverse Cuthill-McKee), and its widths."""
     variables, size = np.flatnonzero(alive), len(alive)
     if len(variables) <= _TINY:
-        return variables
+        return variables, np.arange(len(variables), 0.0, -1)
     by_time, by_entity = np.full((2, size), -np.inf)
     for family in families:
         if family.times is not None:
@@ -199,14 +207,16 @@ def _order(families: Sequence[Family], alive: Bools, edges: Edges) -> Ints:
         banded = csgraph.reverse_cuthill_mckee(graph).astype(np.intp)
         orders.append(banded[alive[banded]])
     order = min(orders, key=lambda order: float(np.sum(widths(order) ** 2)))
-    found = widths(order)
-    if found.max() > MOST_DENSE or found.sum() > MOST_FILL:
+    return order, widths(order)
+
+
+def _check(widths: Floats) -> None:
+    if widths.max() > MOST_DENSE or widths.sum() > MOST_FILL:
         raise ModelError(
-            f"The effects tie {found.max():,.0f} levels to one another at once, and need {found.sum():,.0f} numbers "
+            f"The effects tie {widths.max():,.0f} levels to one another at once, and need {widths.sum():,.0f} numbers "
             f"to factor; the limits are {MOST_DENSE:,} and {MOST_FILL:,}. Drop or coarsen the second largest "
             "effect, or fit the data in parts."
         )
-    return order
 
 
 def _frontal(order: Ints, edges: Edges, size: int) -> Frontal:

@@ -60,7 +60,7 @@ class Quadrature:
 
     def ladder(self) -> list[int]:
         """The numbers of nodes for each effect that can be afforded."""
-        counts = (3, 5, 9, 17, 33, 65, 129, 257)[self.size < 3 :]
+        counts = (5, 9, 17, 33, 65, 129, 257) if self.size == 1 else (3, 5, 8, 12, 18, 27, 41, 62)[self.size == 2 :]
         return [n for n in counts if n**self.size <= min(MOST_POINTS, MOST_WORK / self.joint.rows)]
 
     def _shifts(self, mode: Mode, x: Floats) -> Floats:

@@ -69,6 +69,16 @@ class Starts:
             found[self.problem.layout.span(name)] = False
         return found
 
+    @cached_property
+    def sds(self) -> Bools:
+        """Those of them that are, as they stand, the sd of a normal outcome or effect."""
+        nodes = [line.args[1] for line in self._centred if type(line) is Normal]
+        nodes += [spread for group in self.latents.groups if group.normal for spread in group.spreads]
+        found = np.zeros(self.joint.parameters, bool)
+        for name in _names([node for node in nodes if not node.args]):
+            found[self.problem.layout.span(name)] = True
+        return found & self.variances
+
     def stand_ins(self) -> list[Term]:
         problem, seen, terms = self.problem, set(self._seen), []
         for line, centred in zip(problem.model.likelihoods, self._centred, strict=True):
@@ -109,14 +119,9 @@ class Starts:
         if isinstance(distribution, Correlated):
             return sizes + [0.0] * (len(distribution.args) - len(sizes))
         if isinstance(distribution, Process):
-            assert group.times is not None and group.firsts is not None
-            since = group.times - group.times[group.firsts]
-            if not since.any():
-                return [sizes[0], 0.5]
-            gap, span = np.median(np.diff(group.times)[since[1:] > 0]), 2 * np.mean(since[since > 0])
+            gap, span = _gap_and_span(group)
             if isinstance(distribution, Drift | AR1):
-                half_life = np.sqrt(gap * span)
-                return [sizes[0], half_life if isinstance(distribution, Drift) else 0.5 ** (1 / gap)]
+                return [sizes[0], np.sqrt(gap * span) if isinstance(distribution, Drift) else 0.5 ** (1 / gap)]
             return [sizes[0] / np.sqrt(span)]
         sample = np.linspace(-1.6, 1.6, 9) * (sizes[0] if distribution.support() == REAL else _USUAL)
         sample = working(distribution)[1](g.leaf(g.COLUMN, "w")), {g.leaf(g.COLUMN, "w"): sample}
@@ -124,34 +129,60 @@ class Starts:
 
     def improve(self, theta: Floats) -> Floats:
         """Set each spread so that the levels' scores vary as they would: E score^2 = h + spread^2 h^2."""
-        joint, better = self.joint, theta.copy()
-        zeros, lines = np.zeros((1, joint.size)), slice(len(self.problem.model.likelihoods))
-        _, (score,), (entries,) = joint.local(joint.frames(theta[None]), zeros, damped=True, lines=lines)
-        information = entries[: joint.size] - np.maximum(joint.standard, 0.01)
+        joint, better, count = self.joint, theta.copy(), len(self.problem.model.likelihoods)
+        zeros = np.zeros((1, joint.size))
+        _, (score,), (entries,) = joint.local(joint.frames(theta[None]), zeros, damped=True, lines=slice(count))
+        information, explained = entries[: joint.size] - np.maximum(joint.standard, 0.01), 0.0
         for group in self.latents.groups:
             for name, spread in zip(group.effect.names, group.spreads, strict=True):
-                span, reach = self.latents.span(name), 1.0
-                if isinstance(group.distribution, Process) and group.distribution.first() is ZERO:
-                    reach = group.times - group.times[group.firsts]  # type: ignore[operator, index]
+                span, reach = self.latents.span(name), 1.0 if group.since is None or not group.pinned else group.since
                 ratio = _moment(score[span] ** 2 * reach, information[span] * reach)
-                if np.isfinite(ratio):
-                    self._rescale(group, at_centre([spread])[0], np.log(ratio) / 2, theta, better)
+                if np.isfinite(ratio) and self._multiply(group.values, spread, np.sqrt(ratio), theta, better):
+                    explained += ratio * np.sum(information[span] * reach)
+        if count == 1 and type(line := self._centred[0]) is Normal:  # its sd has so far stood for the effects' too
+            rows = self.problem.data.n if self.problem.weights is None else self.problem.weights.sum()
+            self._multiply(self.latents.values, line.args[1], np.sqrt(max(1 - explained / rows, 0.2)), theta, better)
         return better
 
-    def _rescale(self, group: Group, spread: Node, change: float, theta: Floats, better: Floats) -> None:
-        """Move a parameter that raises the log of the spread about equally at every level."""
-        values: dict[Node, Any] = filled(
-            {n: v for n, v in group.values.items() if not n.unknowns or n in spread.unknowns}, theta[None]
-        )
-        for unknown in (node for node in g.walk([spread]) if not node.args and _names([node]) - self._seen):
+    def other_memories(self, theta: Floats) -> Floats:
+        """The same start with each effect in time fading much faster, and much more slowly."""
+        found = []
+        for group in (group for group in self.latents.groups if isinstance(group.distribution, Drift | AR1)):
+            memory, (gap, span) = group.distribution.args[1], _gap_and_span(group)
+            for change, rho in [(np.sqrt(gap / span) / 2, -0.3), (2 * np.sqrt(span / gap), 0.5 ** (1 / span))]:
+                other = theta.copy()
+                if isinstance(group.distribution, Drift):
+                    self._multiply(group.values, memory, change, theta, other)
+                elif memory.unknowns and not memory.args:
+                    other[self.problem.layout.span(*_names([memory]))] = rho
+                found += [other] * bool(np.any(other != theta))
+        return np.reshape(found, (len(found), len(theta)))
+
+    def _multiply(self, source: dict[Node, Any], node: Node, factor: float, theta: Floats, into: Floats) -> bool:
+        """Move a parameter that multiplies an expression about equally in every row, if it has one."""
+        (node,) = at_centre([node])
+        leaves = [part for part in g.walk([node]) if part in source]
+        values = filled({part: source[part] for part in leaves}, theta[None])
+        for unknown in (part for part in leaves if part.unknowns):
             span = self.problem.layout.span(*_names([unknown]))
-            size, slope = Program([spread, g.derivative(spread, unknown)])(values)
-            positive = bool(np.all(self.space.low[span] == 0) and np.all(self.space.high[span] == np.inf))
-            slope = slope / size * (values[unknown] if positive else 1)
-            if np.ptp(slope) < abs(np.mean(slope)) / 2 and (positive or spread.op is f.exp):
-                step = change / np.mean(slope)
-                better[span] = theta[span] * np.exp(step) if positive else theta[span] + step
-                return
+            positive = self.space.low[span.start] == 0 and self.space.high[span.start] == np.inf
+            if self.variances[span.start] and (positive or node.op is f.exp):
+                size, slope = Program([node, g.derivative(node, unknown)], values)(values)
+                slope = slope / size * (values[unknown] if positive else 1)
+                if np.ptp(slope) < abs(slope.mean()) / 2:
+                    step = np.log(factor) / slope.mean()
+                    into[span] = theta[span] * np.exp(step) if positive else theta[span] + step
+                    return True
+        return False
+
+
+def _gap_and_span(group: Group) -> tuple[float, float]:
+    """The usual time between an entity's levels, and the usual length of its series."""
+    assert group.times is not None and group.since is not None
+    later = group.since > 0
+    if not later.any():
+        return 1.0, 1.0
+    return float(np.median(np.diff(group.times)[later[1:]])), 2 * float(np.mean(group.since[later]))
 
 
 def _moment(squares: Floats, information: Floats) -> float:
