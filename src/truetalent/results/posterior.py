@@ -68,7 +68,9 @@ class Posterior(Modelled):
     @property
     def se(self) -> dict[str, float]:
         """Posterior sds."""
-        return {name: float(draws.std(ddof=1)) for name, draws in self._numbers.items()}
+        with np.errstate(all="ignore"):  # hypot, since a multiplier's square can overflow
+            sizes = {name: np.hypot.reduce(draws - draws.mean()) for name, draws in self._numbers.items()}
+        return {name: float(size / np.sqrt(len(self.parameter_draws) - 1)) for name, size in sizes.items()}
 
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
         """The central interval of a parameter, or of a definition that is one number."""

@@ -54,7 +54,7 @@ def importance_sample(
     x, heights, mixed = np.empty((0, proposal.mixture.centres.shape[1])), np.empty(0), np.empty(0)
     rounds: list[tuple[int, Proposal]] = []
     effects: list[Singles] = []
-    stride, worth, shown, passed = 1, 0.0, 0, False
+    stride, worth, shown, polishing = 1, 0.0, 0, 0
     for turn in range(_MOST_ROUNDS):
         while (len(x) + count) * levels > MOST_EFFECT_CELLS * stride:
             effects, stride = [np.concatenate(effects)[::2].copy()] if effects else [], 2 * stride
@@ -72,7 +72,10 @@ def importance_sample(
         advance(max(int(draws * min(worth / wanted, 1)) - shown, 0))
         shown = max(shown, int(draws * min(worth / wanted, 1)))
         # Where no weight stands out, the shape of their tail does not matter.
-        if passed := worth >= wanted and (shape < 0.7 or weights.sum() > wanted / 4):
+        passed = worth >= wanted and (shape < 0.7 or weights.sum() > wanted / 4)
+        # Large weights in one parameter's tail cost that parameter more than they cost the rest.
+        polishing += passed
+        if passed and (polishing > 3 or _least_size(x, weights) > 0.75 * wanted):
             break
         own = heights[-count:] - proposal.logpdf(new)
         efficiency = effective_size(np.nan_to_num(np.exp(own - own.max()))) / count
@@ -84,3 +87,9 @@ def importance_sample(
         growth = 4 if efficiency > 0.6 else 0.6
         count = int(np.clip(needed, _FIRST_ROUND if worth < wanted else len(x) / 4, max(_FIRST_ROUND, growth * len(x))))
     return Weighted(passed, x, weights, shape, stride, np.concatenate(effects))
+
+
+def _least_size(x: Floats, weights: Floats) -> float:
+    """The least effective size of any coordinate's mean."""
+    squares = (x - weights @ x / weights.sum()) ** 2
+    return float(np.min(weights.sum() * (weights @ squares) / (weights**2 @ squares), initial=np.inf))

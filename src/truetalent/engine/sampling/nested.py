@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from truetalent.engine.effects.marginal import Marginal
 
 _BLOCK = 50_000  # draws times rows worked out together
-_QUIET, _NOISY = 0.5, 1.5  # sds of the log weight, given the parameters
+_NEAR = 0.01  # the squared length of a Newton step, in sds, that is not worth taking
+_QUIET, _NOISY = 0.5, 2.5  # sds of the log weight, given the parameters
 
 
 class NestedLaplace:
@@ -40,11 +41,11 @@ class NestedLaplace:
     def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Singles]:
         with np.errstate(all="ignore"):
             theta, z = self.target.theta(x), self.mode + x @ self.slopes
-            if self.thorough:
-                z, _, factor = self.joint.mode(theta, z)
+            quick = None if self.thorough else self.joint.newton(theta, z)
+            if quick and np.isfinite(quick.factor.logdet).all():
+                z, factor = z + quick.step, quick.factor
             else:
-                _, step, factor = self.joint.newton(theta, z)
-                z = z + step
+                z, _, factor, *_ = self.joint.mode(theta, z, _NEAR)
             normals = rng.standard_normal((len(x), 1, self.joint.size))
             z = z + factor.draw(normals)[:, 0]
             height = self.joint.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2

@@ -1,11 +1,13 @@
 """NUTS, from walnutpie, on coordinates in which the posterior is as near a standard normal as can be arranged."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.effects.scatter import add_at, spread_to
 from truetalent.engine.objective import Plan
 from truetalent.engine.sampling.checks import chain_checks
 from truetalent.engine.sampling.importance import MOST_EFFECT_CELLS, Singles
@@ -21,10 +23,11 @@ CHAINS = 4
 MOST_LENGTHENING = 4  # chains that mix badly run up to this many times as long, and are thinned
 GOOD_SIZE, GOOD_RHAT = 400, 1.02
 _WARM_UP, _PILOT = 100, 75
+_PATIENCE = 50  # gradients for each draw asked for, after which the chains are not lengthened
 
 
 class _Gradient:
-    """The sum of some terms and its gradient, at one point, without the cost of a Hessian."""
+    """The sum of some terms and its gradient, without the cost of a Hessian."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.parts = []
@@ -34,17 +37,17 @@ class _Gradient:
             program = Program([density, *(argument.inner for argument in plan.checked), *slopes])
             self.parts.append((term, plan, program, [term.design(predictor) for predictor in predictors]))
 
-    def __call__(self, theta: Floats) -> tuple[float, Floats]:
-        value, gradient = 0.0, np.zeros(theta.shape[1])
+    def __call__(self, theta: Floats) -> tuple[Floats, Floats]:
+        value, gradient = np.zeros(len(theta)), np.zeros(theta.shape)
         for term, plan, program, designs in self.parts:
             outputs = program(term.at(theta, designs))
-            value += plan.total(outputs, 1, term.n)[0]
+            value += plan.total(outputs, len(theta), term.n)
             for predictor, design, slope in zip(term.form.predictors, designs, outputs[-len(designs) :], strict=True):
-                slope = slope.reshape(-1) if slope.size == term.n else np.full(term.n, slope.item())
+                slope = spread_to(slope, (len(theta), term.n))
                 places = [term.values[parameter] for parameter, _ in predictor.columns]
-                gradient[places] += design @ slope if design.shape[1] > 1 else design[:, 0] * slope.sum()
+                gradient[:, places] += (slope if design.shape[1] > 1 else slope.sum(axis=1, keepdims=True)) @ design.T
                 for level, x in predictor.lookups:
-                    gradient += np.bincount(term.values[level], slope * term.values[x], len(gradient))
+                    add_at(gradient, term.values[level], slope * term.values[x])
         return value, gradient
 
 
@@ -84,45 +87,55 @@ class _Whitened:
         return self.centre + y @ self.root.T, mean + sd * w
 
     def backward(self, x: Floats, z: Floats | None) -> Floats:
-        y = np.linalg.solve(self.root, x - self.centre)
+        y = np.linalg.solve(self.root, (x - self.centre).T).T
         mean, sd, _ = self._levels(y)
-        return np.concatenate([y, 0 * sd if z is None else (z - mean) / sd])
+        return np.hstack([y, 0 * sd if z is None else (z - mean) / sd])
 
-    def __call__(self, point: Floats) -> tuple[float, Floats]:
-        target, y, w = self.target, point[: self.size], point[self.size :]
-        with np.errstate(all="ignore"):
-            theta = target.theta((self.centre + self.root @ y)[None])
-            value, by_theta = self.fixed(theta)
-            value, by_theta = value + target.value(theta)[0], by_theta + target.derivatives(theta)[0][0]
-            by_y, by_w = 0 * y, w
-            if self.marginal:
-                mean, sd, factor = self._levels(y)
-                joint, more, by_z = (x[0] for x in self.marginal.joint.slopes(theta, (mean + sd * w)[None]))
-                share, by_w = 1 - sd * sd, by_z * sd
-                by_log_r = by_z * mean * (1 - 2 * share) - (by_w * w + 1) * share
-                by_y = ((by_z * factor) @ self.b + by_log_r @ self.log_r)[1:]
-                value, by_theta = value + joint + np.log(sd).sum(), by_theta + more
-            gradient = np.concatenate([by_y + (by_theta * target.units(theta)[0])[target.free] @ self.root, by_w])
-            return (value, gradient) if np.isfinite(value + gradient.sum()) else (-np.inf, np.zeros(len(point)))
+    def __call__(self, points: Floats) -> tuple[Floats, Floats]:
+        target, y, w = self.target, points[:, : self.size], points[:, self.size :]
+        theta = target.theta(self.centre + y @ self.root.T)
+        (value, by_theta), (more, first, _) = self.fixed(theta), target.derivatives(theta)
+        value, by_theta, gradient = value + more, by_theta + first, np.zeros(points.shape)
+        if self.marginal:
+            mean, sd, factor = self._levels(y)
+            more, first, by_z = self.marginal.joint.slopes(theta, mean + sd * w)
+            share, by_w = 1 - sd * sd, by_z * sd
+            by_log_r = by_z * mean * (1 - 2 * share) - (by_w * w + 1) * share
+            gradient = np.hstack([((by_z * factor) @ self.b + by_log_r @ self.log_r)[:, 1:], by_w])
+            value, by_theta = value + more + np.log(sd).sum(axis=1), by_theta + first
+        gradient[:, : self.size] += (by_theta * target.units(theta))[:, target.free] @ self.root
+        illegal = ~np.isfinite(value + gradient.sum(axis=1))
+        value[illegal], gradient[illegal] = -np.inf, 0
+        return value, gradient
 
-    def run(self, start: Floats, length: int, rng: np.random.Generator) -> Floats:
+    def run(self, starts: Floats, length: int, rng: np.random.Generator) -> tuple[Floats, int]:
+        """The draws from each start, as (chains, length, size), and how many gradients they took."""
         from walnutpie import walnuts_pyfunc
 
-        # One chain and fixed lengths, since the library's own stopping rules depend on the timing of its threads.
-        (chain,) = walnuts_pyfunc(
-            self,
-            inits=start,
-            num_chains=1,
-            seed=int(rng.integers(2**31)),
-            init_inv_metric=np.ones(len(start)),
-            min_warmup_iter=_WARM_UP,
-            max_warmup_iter=_WARM_UP,
-            min_sampling_iter=length,
-            max_sampling_iter=length,
-            max_trajectory_doublings=7,
-            max_hamiltonian_error=1.0,
-        )
-        return np.asarray(chain)
+        def density(point: Floats) -> tuple[float, Floats]:
+            with np.errstate(all="ignore"):  # the library calls from a thread of its own
+                value, gradient = self(point[None])
+            next(calls)
+            return value[0], gradient[0]
+
+        # One chain at a time, of fixed length, since the library's stopping rules depend on the timing of its threads.
+        calls, chains = itertools.count(), []
+        for start in starts:
+            chains += walnuts_pyfunc(
+                density,
+                inits=start,
+                num_chains=1,
+                seed=int(rng.integers(2**31)),
+                init_inv_metric=np.ones(len(start)),
+                min_warmup_iter=_WARM_UP,
+                max_warmup_iter=_WARM_UP,
+                min_sampling_iter=length,
+                max_sampling_iter=length,
+                max_trajectory_doublings=6,
+                max_step_halvings=4,
+                max_hamiltonian_error=1.0,
+            )
+        return np.array(chains), next(calls)
 
 
 class Chains(NamedTuple):
@@ -142,29 +155,29 @@ def run_chains(
 ) -> Chains:
     """`length` draws from each of the starts. A short pilot first improves on `root`, the guess at their spread."""
     white = _Whitened(target, marginal, np.zeros(len(root)), root)
-    pilots = [white.forward(white.run(white.backward(x, None), _PILOT, rng)) for x in starts]
-    seen = np.concatenate([x for x, _ in pilots])
+    x, z = white.forward(white.run(white.backward(starts, None), _PILOT, rng)[0])
+    seen = np.concatenate(list(x))
     y, memory = np.linalg.solve(root, (seen - seen.mean(axis=0)).T), len(root) ** 2
     root = root @ np.linalg.cholesky((y @ y.T + memory * np.eye(len(root))) / (len(seen) + memory))
     white = _Whitened(target, marginal, seen.mean(axis=0), root)
-    points, levels = [white.backward(x[-1], z[-1]) for x, z in pilots], len(white.b)
+    points, levels = white.backward(x[:, -1], z[:, -1]), len(white.b)
     stride = 1 + CHAINS * length * levels // MOST_EFFECT_CELLS
-    piece = stride * max(1, min(500, MOST_EFFECT_CELLS // (4 * levels + 1)) // stride)
-    x, effects = np.empty((CHAINS, 0, len(root))), np.empty((CHAINS, 0, levels), np.float32)
+    piece = stride * max(1, min(500, MOST_EFFECT_CELLS // (16 * levels + 1)) // stride)
+    x, effects, work = x[:, :0], np.empty((CHAINS, 0, levels), np.float32), 0
     for times in range(1, MOST_LENGTHENING + 1):
-        xs, drawn = [], []
-        for chain in range(CHAINS):
-            for done in range(0, length, piece):
-                run = white.run(points[chain], min(piece, length - done), rng)
-                points[chain], (new, z) = run[-1], white.forward(run)
-                z = marginal.joint.effects(target.theta(new[::stride]), z[::stride]) if marginal else z[::stride]
-                xs.append(new)
-                drawn.append(z.astype(np.float32))
-                advance(len(run) * (times == 1))
-        x = np.concatenate([x, np.concatenate(xs).reshape(CHAINS, length, -1)], axis=1)
-        effects = np.concatenate([effects, np.concatenate(drawn).reshape(CHAINS, -(-length // stride), levels)], axis=1)
+        for done in range(0, length, piece):
+            run, calls = white.run(points, min(piece, length - done), rng)
+            points, (new, z), work = run[:, -1], white.forward(run), work + calls
+            z = z[:, ::stride]
+            if marginal:
+                z = np.array(
+                    [marginal.joint.effects(target.theta(a), b) for a, b in zip(new[:, ::stride], z, strict=True)]
+                )
+            x, effects = np.hstack([x, new]), np.hstack([effects, z.astype(np.float32)])
+            advance(CHAINS * run.shape[1] * (times == 1))
         sizes, rhats = chain_checks(x)
-        if sizes.min(initial=np.inf) >= min(GOOD_SIZE, length) and rhats.max(initial=1) < GOOD_RHAT:
+        good = sizes.min(initial=np.inf) >= min(GOOD_SIZE, length) and rhats.max(initial=1) < GOOD_RHAT
+        if good or work > _PATIENCE * CHAINS * length:
             break
     places = (np.arange(times)[:, None] * length + np.arange(0, length, stride)).ravel()
     return Chains(x[:, ::times], places[places % times == 0] // times, effects[:, places % times == 0])

@@ -46,7 +46,10 @@ def default_priors(solution: Solution, space: Space) -> Defaults:
     names, knots = problem.layout.names, solution.landscape.search.roles.knots
     anchor = np.where(np.isfinite(space.low), space.low, np.where(np.isfinite(space.high), space.high, 0.0))
     logged, centre, sd = np.zeros(len(names), bool), anchor.copy(), np.full(len(names), np.inf)
-    errors, written = np.linalg.norm(estimate.spread, axis=1), {prior.parameter.label for prior in problem.model.priors}
+    errors, written = (
+        np.hypot.reduce(estimate.spread, axis=1, initial=0),
+        {prior.parameter.label for prior in problem.model.priors},
+    )
     described = {}
     for i, name in enumerate(names):
         if name in written or space.floor[i] == space.ceiling[i]:

@@ -58,7 +58,7 @@ class Mixture:
     def refitted(self, x: Floats, weights: Floats) -> "Mixture":
         """By weighted EM, with as many parts as the weights can pay for."""
         # A few huge weights show where to look, but not the shape there.
-        weights = np.minimum(weights, np.sort(weights)[-min(10, np.count_nonzero(weights))])
+        weights = np.minimum(weights / np.sort(weights)[-min(10, np.count_nonzero(weights))], 1)
         worth, size, count = effective_size(weights), x.shape[1], len(self.shares) // 2
         weights = weights * (worth / weights.sum())
         shares, centres, roots = self.shares[:count], self.centres[:count], self.roots[:count]

@@ -15,7 +15,7 @@ from truetalent.engine.sampling.proposal import Proposal
 from truetalent.engine.sampling.target import Target
 from truetalent.engine.solve import solve
 from truetalent.engine.threads import one_blas_thread
-from truetalent.errors import listed
+from truetalent.errors import ModelError, listed
 from truetalent.progress import task
 
 
@@ -43,6 +43,8 @@ class Sample:
 
 
 def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
+    if not problem.layout.names and not problem.model.effects:
+        raise ModelError("The model has nothing to sample. Put a name in place of one of its numbers.")
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"), one_blas_thread():
         with task("Finding the mode"):

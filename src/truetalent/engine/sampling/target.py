@@ -46,6 +46,7 @@ class Target:
         self.free = self.space.floor != self.space.ceiling
         self.defaults, self.priors = default_priors(solution, self.space), Objective(self.problem.priors)
         self._ends = np.stack([np.where(self.space.signed, 0, self.space.low), self.space.high])[:, None]
+        self._limited = np.isfinite(self._ends) & self.free
         self._refuse_improper()
         estimate = solution.estimate
         optima = [estimate.theta, *estimate.rivals[estimate.rival_logliks > estimate.loglik - _NEGLIGIBLE]]
@@ -56,6 +57,13 @@ class Target:
             modes = modes._replace(theta=starts, value=self._surface.value(starts))
         self._modes = modes.take(np.argsort(-modes.value)[: max(1, np.isfinite(modes.value).sum())])
         self.origin = self._modes.theta[0]
+        vanishing = (self.space.low == 0) & (self.origin < 1e-13 * self.space.scale) & self.free
+        spreads, places = standing_as(SPREADS, self.problem.model.likelihoods), self.problem.layout.places
+        if names := [name for name in spreads if vanishing[places[name]]]:
+            raise FitError(
+                f"There is no posterior: the model fits its rows exactly, so {listed(names)} can shrink without end. "
+                f"Check that the outcome is not among its own predictors, or add a bound such as {names[0]} > 0.01."
+            )
 
     def _refuse_improper(self) -> None:
         estimate, layout = self.solution.estimate, self.problem.layout
@@ -76,19 +84,19 @@ class Target:
                 "Give a proper prior, or take out the Flat() line to get a diffuse one."
             )
 
-    def value(self, theta: Floats) -> Floats:
-        gaps = np.where(np.isfinite(self._ends) & self.free, np.abs(theta - self._ends), 1)
-        return np.asarray(self.defaults.slopes(theta)[0] + np.log(gaps).sum(axis=(0, 2)))
+    def derivatives(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The value, the gradient, and the diagonal of the Hessian, which has nothing else."""
+        (value, first, second), gaps = self.defaults.slopes(theta), np.where(self._limited, theta - self._ends, 1)
+        pulls = self._limited / gaps
+        return value + np.log(np.abs(gaps)).sum(axis=(0, 2)), first + pulls.sum(axis=0), second - (pulls**2).sum(axis=0)
 
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The gradient of `value`, and the diagonal of its Hessian, which has nothing else."""
-        (_, first, second), pulls = self.defaults.slopes(theta), np.where(self.free, 1 / (theta - self._ends), 0)
-        return first + pulls.sum(axis=0), second - (pulls * pulls).sum(axis=0)
+    def value(self, theta: Floats) -> Floats:
+        return self.derivatives(theta)[0]
 
     def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
-        first, second = self.derivatives(theta)
+        value, first, second = self.derivatives(theta)
         curvature = -second[..., None] * np.eye(theta.shape[1])
-        slopes = Slopes(self.value(theta), first, curvature, np.abs(curvature))
+        slopes = Slopes(value, first, curvature, np.abs(curvature))
         return slopes if basis is None else rebased(slopes, basis)
 
     def theta(self, x: Floats) -> Floats:
