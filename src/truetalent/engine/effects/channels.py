@@ -32,13 +32,18 @@ def _cut(roots: list[Node], slots: set[Node]) -> dict[Node, Node]:
     linear: set[Node] = set()
     for node in g.walk(roots):
         has = [not slots.isdisjoint(arg.unknowns) for arg in node.args]
-        if slots.isdisjoint(node.unknowns) or node in slots:
-            linear.add(node)
-        elif linear.issuperset(node.args) and (
-            node.op in (g.add, g.subtract, g.negate)
-            or (node.op is g.multiply and not all(has))
-            or (node.op is g.divide and not has[1])
-            or (node.op is f.where and not has[0])
+        if (
+            slots.isdisjoint(node.unknowns)
+            or node in slots
+            or (
+                linear.issuperset(node.args)
+                and (
+                    node.op in (g.add, g.subtract, g.negate)
+                    or (node.op is g.multiply and not all(has))
+                    or (node.op is g.divide and not has[1])
+                    or (node.op is f.where and not has[0])
+                )
+            )
         ):
             linear.add(node)
     edge = g.walk(roots, stop=lambda node: node in linear and node.op is not g.negate)

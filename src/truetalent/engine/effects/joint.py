@@ -1,7 +1,7 @@
 """The joint density of the rows and the latents, and its mode. Everything has a leading axis of starts."""
 
-from itertools import count as count_from
 from functools import cached_property
+from itertools import count as count_from
 from typing import NamedTuple
 
 import numpy as np

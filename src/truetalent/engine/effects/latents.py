@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats, Ints
+from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects.ordering import Family
 from truetalent.engine.layout import level_name
 from truetalent.engine.problem import Problem

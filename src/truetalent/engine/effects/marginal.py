@@ -12,7 +12,8 @@ from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
 from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, rule
 from truetalent.engine.effects.starts import Starts
-from truetalent.engine.effects.summary import Summary, summarise
+from truetalent.engine.effects.summarise import summarise
+from truetalent.engine.effects.summary import Summary
 from truetalent.engine.objective import BLOCK, Slopes, rebased
 from truetalent.engine.problem import Problem
 from truetalent.engine.space import space_of
@@ -111,9 +112,8 @@ class Marginal:
     def value(self, theta: Floats) -> Floats:
         with np.errstate(all="ignore"):
             tolerance = LOOSE if self._ladder else TIGHT  # the log determinant is not level at the mode
-            return np.concatenate(
-                [self._value(self._mode(part, tolerance), self.nodes) for part in self._batches(theta)]
-            )
+            values = [self._value(self._mode(part, tolerance), self.nodes) for part in self._batches(theta)]
+        return np.concatenate([np.zeros(0), *values])
 
     def _gradient(self, theta: Floats, tolerance: float) -> tuple[Floats, Floats, Expansion]:
         mode, direct = self._mode(theta, tolerance), None

@@ -72,7 +72,7 @@ def plan(families: Sequence[Family], edges: Edges) -> Plan:
         # What each way would cost, in about nanoseconds.
         schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MOST_DENSE else np.inf
         pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
-        if members.size and rest <= _TINY or schur < 1e6:
+        if (members.size and rest <= _TINY) or schur < 1e6:
             return Plan(size, entries + 1, [*stages, _bordered(members, alive, edges)])
         if pairs < min(_MOST_PAIRS, schur / 80):
             chosen = np.zeros(size, bool)

@@ -15,7 +15,7 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.base import Argument, Distribution, Guess, Value, spread_of
 from truetalent.language.distributions.real import Normal
-from truetalent.language.graph import LEVEL, POSITIVE, REAL, ZERO, Node, Range
+from truetalent.language.graph import LEVEL, POSITIVE, REAL, Node, Range
 from truetalent.language.processes import AR1, Correlated, Drift, Process, working
 from truetalent.language.program import Program, evaluate
 
