@@ -95,7 +95,7 @@ class Projection(Result):
     @cached_property
     def estimates(self) -> pl.DataFrame:
         """`table`, as Polars."""
-        course, seen, rows = self.course, self._seen, self.course.calendar.rows
+        course, seen, rows = self.course, self._seen, self.course.known.rows
         columns = self._described(self._now)
         columns[self.reading.counted.columns[1]] = np.bincount(rows["entity"], rows["n"])[seen]
         columns["last_seen"] = times_as_given(course.calendar.last[seen], self.dated)

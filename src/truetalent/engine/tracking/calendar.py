@@ -59,8 +59,14 @@ class Calendar:
     """Makes the rows with which to ask about entities at any time. `ledger` holds only what has been played."""
 
     def __init__(self, ledger: Ledger, params: Mapping[str, float]) -> None:
-        self.ledger, self.rows, self.params = ledger, ledger.rows, params
-        self.first, self.last = extremes(self.rows["entity"], self.rows["time"])
+        rows, time = ledger.rows, ledger.rows["time"]
+        self.first, self.last = extremes(rows["entity"], time)
+        ends = (time == self.first[rows["entity"]]) | (time == self.last[rows["entity"]])
+        if "season" in rows:
+            self._starts, self._ends = extremes(rows["season"], time)
+            ends |= (time == self._starts[rows["season"]]) | (time == self._ends[rows["season"]])
+        self.ledger, self.params = ledger.take(ends), params  # only the ends of careers and seasons matter here
+        self.rows = self.ledger.rows
 
     def _row_at(self, times: Floats) -> Ints:
         """For each entity code, a row at its own one of these times, or -1."""
@@ -81,10 +87,9 @@ class Calendar:
 
     def _seasons(self, time: Floats) -> tuple[Ints, Floats]:
         """Each time's season, and when that began. A season yields to the next halfway through the break."""
-        starts, ends = extremes(self.rows["season"], self.rows["time"])
-        codes = np.flatnonzero(np.isfinite(starts))
-        codes = codes[np.argsort(starts[codes])]
-        starts, ends = starts[codes], ends[codes]
+        codes = np.flatnonzero(np.isfinite(self._starts))
+        codes = codes[np.argsort(self._starts[codes])]
+        starts, ends = self._starts[codes], self._ends[codes]
         spacing = self.params["period"] if len(codes) > 1 else YEAR if self.ledger.dated else np.inf
         length = (ends - starts).max()
         turn = starts[-1] + (length + spacing) / 2
@@ -107,7 +112,7 @@ class Calendar:
         if "season" in rows:
             asked["season"], began = self._seasons(time)
             if self.params.get("age_by_season"):
-                passed = began - extremes(rows["season"], rows["time"])[0][rows["season"][latest]]
+                passed = began - self._starts[rows["season"][latest]]
         for name in rows.keys() - asked.keys():
             own = rows[name][latest]
             if name == "age":

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.engine.belief import Belief
@@ -22,7 +24,7 @@ def before(ledger: Ledger, at: float) -> Bools:
     return np.asarray((ledger.rows["played"] > 0) & (ledger.rows["time"] < at))
 
 
-def _joined(first: Columns, second: Columns) -> Columns:
+def _joined(first: Columns, second: Columns) -> dict[str, NDArray[Any]]:
     return {name: np.concatenate([column, second[name]]) for name, column in first.items()}
 
 
@@ -54,13 +56,17 @@ class Course:
         return before(self.ledger, self.at)
 
     @cached_property
+    def known(self) -> Ledger:
+        return self.ledger.take(self.absorbed)
+
+    @cached_property
     def calendar(self) -> Calendar:
-        return Calendar(self.ledger.take(self.absorbed), self.params)
+        return Calendar(self.known, self.params)
 
     @cached_property
     def run(self) -> tuple[Estimates, Tracker]:
         """The absorbed rows' estimates, and what is known after them."""
-        rows, places = in_order(self.calendar.rows)
+        rows, places = in_order(self.known.rows)
         estimates, tracker = self._blank.absorb(rows)
         return estimates.take(places), tracker
 
@@ -74,7 +80,7 @@ class Course:
 
     def read(self, rows: Columns) -> Estimates:
         """For rows with no result, each from the absorbed rows before its own time."""
-        known = self.calendar.rows
+        known = self.known.rows
         if rows["time"].min() > self.calendar.last.max():
             return _read(self.run[1], rows)
         return _read(self._blank, _joined(known, rows)).take(slice(len(known["time"]), None))
@@ -97,7 +103,7 @@ class Course:
         for term in (term for term in self.ledger.terms if term.role == "adjust" and isinstance(tracker, Decay)):
             names = self.ledger.levels.get(term.column)
             by_level = f"{term.name}_effect" in self.formulas
-            values = np.unique(self.calendar.rows[term.column]) if by_level else np.zeros(1)
+            values = np.unique(self.known.rows[term.column]) if by_level else np.zeros(1)
             rows = self.calendar.ask(np.zeros(len(values), np.intp), self.at) | {term.column: values}
             sheet = Sheet(self.formulas, self.params, rows, tracker.memory)  # type: ignore[attr-defined]
             if by_level:
@@ -127,7 +133,7 @@ class Course:
         """With new rows, and without some old ones. Rows that simply follow on cost no pass over the old."""
         old = self.ledger.rows
         kept = taken(old, np.delete(np.arange(len(old["time"])), dropped)) if len(dropped) else old
-        course = replace(self, ledger=replace(new, rows=dict(_joined(kept, new.rows))), at=at)
+        course = replace(self, ledger=replace(new, rows=_joined(kept, new.rows)), at=at)
         fresh = taken(new.rows, before(new, at))
         same_past = not self.absorbed[dropped].any() and np.array_equal(
             course.absorbed[: len(kept["time"])], np.delete(self.absorbed, dropped)
@@ -137,4 +143,5 @@ class Course:
         rows, places = in_order(fresh)
         estimates, tracker = self.run[1].absorb(rows)
         pairs = zip(self.run[0], estimates.take(places), strict=True)
+        vars(course)["calendar"] = Calendar(replace(new, rows=_joined(self.calendar.rows, fresh)), self.params)
         return course.having(Estimates(*map(np.concatenate, pairs)), tracker)

@@ -30,5 +30,5 @@ class Decay:
         """With the model's own variances, and whatever is to be kept beside the sheet's memory."""
         talent, tried = self.kind.inside(sheet["talent"]), sheet["tried"]
         known = tried + self.params["ballast"]
-        variance = self.kind.variance(talent) / (known + self.kind.extra)
+        variance = self.params["noise"] * self.kind.variance(talent) / (known + self.kind.extra)
         return Estimates(talent, variance, tried / known, sheet["context"], sheet["league"]), self

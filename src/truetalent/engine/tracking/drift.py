@@ -76,4 +76,5 @@ class Drift(Decay):
             move += going * np.clip(step, -1, 1)
         shrink = 1 / (1 + variance * information)
         skew = np.bincount(owner, slope * (1 - 2 * kind.extra * rate))  # takes the mode to the mean
-        return (move + step) / variance - skew * variance * shrink**2 / 2, information * shrink
+        sd = np.sqrt(variance * shrink)
+        return (move + step - sd * np.clip(skew * sd**3 / 2, -0.3, 0.3)) / variance, information * shrink

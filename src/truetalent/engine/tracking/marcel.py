@@ -87,7 +87,7 @@ class Marcel:
                 edge = 0.5 / (n + ballast + 1)  # half an event, so that no rate is certain to be 0 or 1
                 talent = np.where(talent <= 0, edge, np.where(talent >= kind.high, 1 - edge, talent))
         # The recipe gives no interval. This is the ballast model's, in trials of the latest season.
-        variance = kind.variance(talent) / ((n + ballast) / WEIGHTS[0] + kind.extra)
+        variance = self.params["noise"] * kind.variance(talent) / ((n + ballast) / WEIGHTS[0] + kind.extra)
         return Estimates(talent, variance, n / (n + ballast), np.zeros(len(n)), baseline)
 
     def playing_time(self, rows: Columns) -> Floats:

@@ -13,7 +13,7 @@ from truetalent.engine.timeline import Timeline
 from truetalent.engine.tracking.base import Columns
 from truetalent.language.functions import past
 from truetalent.language.graph import COLUMN, PARAMETER, ZERO, Node, leaf, walk
-from truetalent.language.program import evaluate
+from truetalent.language.program import Program
 from truetalent.language.statements import Names, parse_model
 
 _NAME = re.compile(r"\b(?!if\b|else\b)[a-z]\w*\b(?![(=])", re.ASCII)  # not a function, nor a keyword argument
@@ -43,13 +43,23 @@ def reached(formulas: Mapping[str, str], roots: Iterable[str]) -> dict[str, None
     return found
 
 
+class _Plan(NamedTuple):
+    nodes: Mapping[str, Node]
+    pasts: list[Node]  # those that look back, which present() does not
+    programs: Mapping[Node, Program]  # each works from the other named parts, so that none is computed twice
+
+
 @lru_cache(maxsize=32)
-def _parse(formulas: tuple[tuple[str, str], ...], columns: Collection[str]) -> Mapping[str, Node]:
+def _plan(formulas: tuple[tuple[str, str], ...], columns: Collection[str]) -> _Plan:
     written = dict(formulas)
     parameters = [name for name in reached(written, written) if name not in written and name not in columns]
     # A model must have a likelihood that uses each of its parameters. This one is never evaluated.
     lines = [line_of(*pair) for pair in formulas] + [f"y ~ Normal({' + '.join(['0', *parameters])}, 1)"]
-    return parse_model("\n".join(lines), Names(columns)).definitions
+    nodes = parse_model("\n".join(lines), Names(columns)).definitions
+    pasts = [node for node in walk(nodes.values()) if node.op is past]
+    parts = {*nodes.values(), *pasts, *(arg for node in pasts for arg in node.args[:3])}
+    programs = {node: Program([node], parts - {node}) for node in parts if node.op is not past}
+    return _Plan(nodes, [node for node in pasts if node.args[2] is ZERO], programs)
 
 
 class Memory(NamedTuple):
@@ -66,28 +76,25 @@ class Sheet:
         self, formulas: Mapping[str, str], params: Mapping[str, float], rows: Columns, memory: Memory | None = None
     ) -> None:
         self.formulas, self.params, self.rows, self.memory = formulas, params, rows, memory
-        self._nodes = _parse(tuple(formulas.items()), frozenset(rows))
+        self._plan = _plan(tuple(formulas.items()), frozenset(rows))
         self._values: dict[Node, Any] = {leaf(COLUMN, name): column for name, column in rows.items()}
         self._keys: dict[Node, Ints] = {}  # by timeline: a key for each group, which is the same in every batch
 
     def __getitem__(self, name: str) -> Floats:
         if name in self.rows:
             return self.rows[name]
-        for part in reversed(reached(self.formulas, [name])):
-            if part in self._nodes:
-                self._value(self._nodes[part])
-        return np.broadcast_to(self._value(self._nodes[name]), len(self.rows["time"]))
+        return np.broadcast_to(self._value(self._plan.nodes[name]), len(self.rows["time"]))
 
-    def _value(self, root: Node) -> Any:
-        values = self._values
-        for node in walk([root], stop=values.__contains__):
+    def _value(self, node: Node) -> Any:
+        if node not in self._values:
             if node.op is PARAMETER:
-                values[node] = np.float64(self.params[node.label])
-            elif node.op is past and node not in values:
-                values[node] = self._past(node)
-        if root not in values:
-            values[root] = evaluate(root, values)
-        return values[root]
+                self._values[node] = np.float64(self.params[node.label])
+            elif node.op is past:
+                self._values[node] = self._past(node)
+            else:
+                program = self._plan.programs[node]
+                (self._values[node],) = program({part: self._value(part) for part in program.inputs})
+        return self._values[node]
 
     def _past(self, node: Node) -> Floats:
         x, rate, order = map(self._value, node.args[:3])
@@ -118,17 +125,16 @@ class Sheet:
         times, sums = self.rows["time"], {}
         last = float(times.max())
         fades: dict[Node, Any] = {ZERO: 1.0}
-        for node in walk(self._nodes.values()):
-            if node.op is past and node.args[2] is ZERO:
-                x, rate = map(self._value, node.args[:2])
-                if node.args[1] not in fades:
-                    fades[node.args[1]] = np.exp(rate * (times - last))
-                totals = np.bincount(self._timeline(node.args[3]).groups, x * fades[node.args[1]])
-                keys = self._keys[node.args[3]]
-                if self.memory:
-                    old_keys, held = self.memory.sums[node]
-                    keys, places = np.unique(np.concatenate([old_keys, keys]), return_inverse=True)
-                    held = held * np.exp(rate * (self.memory.time - last))
-                    totals = np.bincount(places, np.concatenate([held, totals]))
-                sums[node] = (keys, np.asarray(totals, np.float64))
+        for node in self._plan.pasts:
+            x, rate = map(self._value, node.args[:2])
+            if node.args[1] not in fades:
+                fades[node.args[1]] = np.exp(rate * (times - last))
+            totals = np.bincount(self._timeline(node.args[3]).groups, x * fades[node.args[1]])
+            keys = self._keys[node.args[3]]
+            if self.memory:
+                old_keys, held = self.memory.sums[node]
+                keys, places = np.unique(np.concatenate([old_keys, keys]), return_inverse=True)
+                held = held * np.exp(rate * (self.memory.time - last))
+                totals = np.bincount(places, np.concatenate([held, totals]))
+            sums[node] = (keys, np.asarray(totals, np.float64))
         return Memory(last, sums)

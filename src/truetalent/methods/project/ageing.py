@@ -19,7 +19,7 @@ _POINTS = 101
 
 def age_curve_of(course: Course, spreads: Mapping[str, Floats], level: float) -> pl.DataFrame:
     """The career of one who has the league's rate at the average age. The band is of the change from that age."""
-    kind, params, rows = LUCKS[course.ledger.luck], course.params, course.calendar.rows
+    kind, params, rows = LUCKS[course.ledger.luck], course.params, course.known.rows
     league = float(course.now(rows["entity"][:1]).league[0])
     ages = np.linspace(rows["age"].min(), rows["age"].max(), _POINTS)
     low = high = np.full(_POINTS, np.nan)
@@ -37,5 +37,6 @@ def age_curve_of(course: Course, spreads: Mapping[str, Floats], level: float) ->
         talent = kind.unlink(score)
         if all(name in spreads for name in _SHAPE):
             error = np.linalg.norm(basis @ np.array([spreads[name] for name in _SHAPE]), axis=1)
+            error *= params["caution"] ** 0.5 if course.method == "decay" else 1
             low, high = (kind.unlink(score + side * special.ndtri((1 + level) / 2) * error) for side in (-1, 1))
     return pl.DataFrame({"age": ages, "talent": talent, "low": low, "high": high}).fill_nan(None)

@@ -25,6 +25,11 @@ class Fitting:
     def needs(self, stage: Stage) -> bool:
         return bool(stage.priors.keys() - self.held.keys())
 
+    def freedom(self, stage: Stage) -> float:
+        """How many of a fitted stage's parameters the rows decided, and not the priors."""
+        spreads = [(self.spreads[name], prior.sd) for name, prior in stage.priors.items() if name in self.spreads]
+        return sum(max(1 - float(spread @ spread) / sd**2, 0) if sd else 0.5 for spread, sd in spreads)
+
     def fit(self, stage: Stage, copy: Copy, columns: Collection[str], weight: float = 1) -> None:
         """Formulas that involve the stage's parameters are model text; all that they rest on is copied as columns."""
         if not self.needs(stage):

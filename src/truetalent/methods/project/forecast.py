@@ -35,7 +35,19 @@ _BINS = 25_000
 _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
 _WIDTHS = ("noise", "doubt", "least_doubt")
-_POSITIVE = ("ballast", "half_life", "_sd", "noise", "period", "step", "few", "spread", "row_trials", "season_rows")
+_POSITIVE = (
+    "ballast",
+    "half_life",
+    "_sd",
+    "noise",
+    "period",
+    "step",
+    "few",
+    "spread",
+    "row_trials",
+    "season_rows",
+    "caution",
+)
 
 
 class Fitted(NamedTuple):
@@ -112,10 +124,11 @@ def _run(recipe: Recipe, fitting: Fitting, tracker: Decay, rows: Columns) -> tup
             stage = stage._replace(priors=stage.priors | noise)
         # A latent talent is fitted against each time's own league, or the league's moves would pass for form.
         copy: Copy = (lambda name: bins("level" if name == "league" else name)) if latent else bins
-        fitting.fit(stage, copy, rows, 1 / params["noise"] if counted else 1)
+        fitting.fit(stage, copy, rows, 1 / params["noise"] if latent and counted else 1)
         advance()
         estimates, after = tracker.follow(sheet)
-        calibrate(fitting, estimates, spells, {} if latent else noise, 1 if latent else params["noise"])
+        used = fitting.freedom(stage) + 1
+        calibrate(fitting, estimates, spells, {} if latent else noise, used)
     return estimates.calibrated(kind, params), replace(after, memory=sheet.remembered())
 
 
@@ -128,9 +141,7 @@ def _marcel(course: Course, rows: Columns, scales: dict[str, float], held: Mappi
     sheet = Sheet({"context": "0", "par": "0"}, {}, rows)
     noise = measure_noise(fitting, Bins(sheet, kind, scales["period"] / 6, _BINS), course.ledger.known_luck)
     estimates = Marcel(kind, fitting.params, course.lower_is_better).follow(rows)
-    calibrate(
-        fitting, estimates, Bins(sheet, kind, np.inf if "season" in rows else 0, _BINS), noise, fitting.params["noise"]
-    )
+    calibrate(fitting, estimates, Bins(sheet, kind, np.inf if "season" in rows else 0, _BINS), noise, 1)
     course = replace(course, params=fitting.params)
     if np.isnan(course.now(rows["entity"][:1]).talent).any():
         raise DataError('Marcel needs a finished season before `at`. Give a later `at`, or use method="auto".')

@@ -21,6 +21,7 @@ class Prior(NamedTuple):
     text: str
     start: float
     least: float = 0.0
+    sd: float = 0.0  # where it is normal
 
     def lines(self, name: str) -> list[str]:
         return [f"{name} ~ {self.text}", *[f"{name} >= {self.least:g}"] * (self.least > 0)]
@@ -36,11 +37,12 @@ class Stage(NamedTuple):
 
 def near(mode: float, spread: float, least: float = 0.0) -> Prior:
     """For a positive parameter. A fit climbs to the mode, which a log-normal has at exp(mu - sigma^2)."""
-    return Prior(f"LogNormal({math.log(mode) + spread**2:.4g}, {spread:g})", mode, least)
+    spread = max(round(spread, 2), 0.05)
+    return Prior(f"LogNormal({math.log(mode) + spread**2:.3f}, {spread:g})", mode, least)
 
 
 def small(sd: float) -> Prior:
-    return Prior(f"Normal(0, {sd:.3g})", 0.0)
+    return Prior(f"Normal(0, {sd:.3g})", 0.0, sd=sd)
 
 
 def _past(x: str, by: str = "", half_life: str = "") -> str:
@@ -59,6 +61,9 @@ class Recipe:
         self.spread = scales["spread"]  # talent's rough sd on the link scale, which every prior is measured in
         self.stages = {"league": self._league()}
         self._context()
+        # The decay model's likelihood is too sure of each row, so its priors are narrowed to match.
+        self.narrow = 1.0 if method == "drift" else scales["caution"] ** -0.5
+        self.spread *= self.narrow
         priors = self._centre(toward, latent=method == "drift")
         self.stages["talent"] = self._drift(priors) if method == "drift" else self._decay(priors)
 
@@ -153,12 +158,12 @@ class Recipe:
             founding="1 - settled",
             newness=f"settled / (1 + {_past('played', 'entity')}/few)",
             rust=f"settled / (1 + {games}/few)",
-            experience=f"settled * log1p({_past('n', 'entity')} / (4*few*typical))",
         )
         parts = {"centre_settled": ("settled", 1.0), "centre_founding": ("founding", 2.0), "newcomer": ("newness", 1.0)}
         parts |= {"centre_usage": ("usage", 0.5), "centre_usage_bend": ("usage^2", 0.2)}
         parts["centre_rust"] = ("rust", 0.3)
-        if not latent:  # beside a latent talent, it would pass for ageing
+        if not latent and "age" not in self.ledger.rows:  # it would bend the age curve
+            self._write(experience=f"settled * log1p({_past('n', 'entity')} / (4*few*typical))")
             parts["centre_experience"] = ("experience", 0.3)
         if "age" in self.ledger.rows and not latent:
             sd = self.scales["age_sd"]
@@ -195,7 +200,8 @@ class Recipe:
         return {"age_slope": small(self.spread / sd), "age_bend": bend, "youth_bend": bend}
 
     def _decay(self, priors: dict[str, Prior]) -> Stage:
-        own = {"ballast": near(self.scales["rough_ballast"], 1.0), "half_life": near(2 * self.scales["period"], 1.2)}
+        own = {"ballast": near(self.scales["rough_ballast"], self.narrow)}
+        own["half_life"] = near(2 * self.scales["period"], 1.2 * self.narrow)
 
         def record(x: str) -> str:
             whole = _past(x, "entity", "half_life")

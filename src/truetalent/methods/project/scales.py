@@ -17,11 +17,16 @@ def scales_of(ledger: Ledger, rows: Columns, kind: Luck, period: float) -> dict[
     unit = float(kind.variance(mean))
     spells = heads(entity, (time - time.min()) // period)
     noise = _rough_noise(ledger, rows, kind, mean)
-    variance = _talent_variance(np.add.reduceat(y, spells), np.add.reduceat(n, spells), mean, noise * unit)
+    trials = np.add.reduceat(n, spells)
+    variance = _talent_variance(np.add.reduceat(y, spells), trials, mean, noise * unit)
+    ballast = noise * unit / variance
+    earlier = np.where(np.diff(entity[spells], prepend=-1) == 0, np.roll(trials, 1), 0)
     scales = {
         "noise": noise,
         "spread": min(variance**0.5 / unit, np.inf if kind.name == "normal" else 1.5),
-        "rough_ballast": noise * unit / variance,
+        "rough_ballast": ballast,
+        # A period's record misses its forecast by this many times the variance that the likelihood allows it.
+        "caution": float(1 + np.mean(trials / (ballast + 2 * earlier))) * (noise if kind.name == "poisson" else 1),
         "rough_half_life": 2 * period,
         "league_mean": mean,
         "league_ballast": row_trials if kind.name == "normal" else 2 / unit,

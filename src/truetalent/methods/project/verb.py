@@ -89,6 +89,8 @@ def project(
         entities=pl.DataFrame(),
     )
     _check(reading)
+    if not isinstance(params, Mapping | None):
+        raise Error(f'params is {params!r}, but it must be a dict, such as {{"half_life": 900}}.')
     source = open_source(data, sheet)
     reading, ledger, records = reading.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
@@ -126,6 +128,7 @@ def _centre(toward: object, luck: str) -> str | float | None:
 def _check(reading: Reading) -> None:
     if not reading.entity or reading.time is None:
         raise DataError("A projection needs `entity`, to say whose row it is, and `time`, to say when it was.")
+    names_of([text for text in (reading.time, reading.season, reading.age) if text is not None])
     for name in {*reading.entity, reading.time} & {*COLUMNS, *reading.counted.columns}:
         raise DataError(f"The result has a column of its own called {name}. Rename yours.")
     if reading.time in reading.entity:

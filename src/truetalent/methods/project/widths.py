@@ -27,7 +27,7 @@ def measure_noise(fitting: Fitting, bins: Bins, known: bool) -> dict[str, Prior]
     return {}
 
 
-def calibrate(fitting: Fitting, estimates: Estimates, bins: Bins, priors: dict[str, Prior], doubt: float) -> None:
+def calibrate(fitting: Fitting, estimates: Estimates, bins: Bins, priors: dict[str, Prior], freedom: float) -> None:
     """Scale the model's variances to the misses of its own forecasts, a bin at a time."""
     kind, params = bins.kind, fitting.params
     first = Estimates(*map(bins.first, estimates))._replace(context=bins("context"))
@@ -36,14 +36,17 @@ def calibrate(fitting: Fitting, estimates: Estimates, bins: Bins, priors: dict[s
     columns = {
         "miss": bins("y") / bins("n") - rate,
         "luck": unit / bins("n"),
-        "modelled": variance,
+        "modelled": variance / params["noise"],
         "unit": unit * (unit / kind.variance(first.talent)),
     }
     least = 0.02 * params["noise"] / params["rough_ballast"]
-    priors = {"doubt": near(doubt, 0.5), "least_doubt": near(least, 1.5), **priors}
+    priors = {"doubt": near(1, 0.25), "least_doubt": near(least, 1.5), **priors}
     params |= {name: prior.start for name, prior in priors.items() if name not in fitting.held}
     if known.any():
-        stage = Stage(["miss ~ Normal(0, sqrt(noise*luck + doubt*modelled + least_doubt*unit))"], priors)
+        stage = Stage(["miss ~ Normal(0, sqrt(noise*(luck + doubt*modelled) + least_doubt*unit))"], priors)
         fitting.fit(stage, lambda name: columns[name][known], columns)
-    if "least_doubt" not in fitting.held:  # the league's rate and the prior's centre are themselves estimates
-        params["least_doubt"] += 3 * params["noise"] / float(bins.sheet["n"].sum())
+    if "least_doubt" not in fitting.held:
+        # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
+        modelled = np.median((columns["modelled"] / unit)[known]) if known.any() else 0
+        missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * modelled)
+        params["least_doubt"] += float(missed * freedom / max(len(rate) - freedom, 2))

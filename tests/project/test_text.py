@@ -1,0 +1,68 @@
+"""past() in the language, and the text that a projection hands to `fit`."""
+
+import numpy as np
+import polars as pl
+import pytest
+from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
+from scipy import optimize, stats
+
+import truetalent as tt
+
+BALLAST = """
+made = past(y, by=player, time=date, half_life=h)
+tried = past(n, by=player, time=date, half_life=h)
+y ~ Binomial(n, (made + k*m) / (tried + k))
+"""
+LOGS = game_logs(players=20, games=10, summer=0.4)
+LOGS = pl.concat([LOGS, LOGS.head(30)]).sample(fraction=1, shuffle=True, seed=0)  # unsorted, with ties
+
+
+def rates(h, k, m):
+    day, player = LOGS["date"].to_physical().to_numpy(), LOGS["player"].rank("dense").to_numpy()
+    lag = day[:, None] - day
+    weights = (player[:, None] == player) * (lag > 0) * 0.5 ** (np.abs(lag) / h)
+    return (weights @ LOGS["y"].to_numpy() + k * m) / (weights @ LOGS["n"].to_numpy() + k)
+
+
+def test_a_ballast_model_agrees_with_one_by_hand():
+    def loss(x):
+        return -stats.binom.logpmf(LOGS["y"], LOGS["n"], rates(*np.exp(x))).sum()
+
+    best, fit = optimize.minimize(loss, np.log([200, 20, 0.3])), tt.fit(BALLAST, LOGS)
+    assert fit.converged
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5)
+    assert [fit.params[name] for name in "hkm"] == pytest.approx(np.exp(best.x), rel=1e-3)
+
+
+def test_predictions_continue_from_the_fitted_history(tmp_path):
+    last = (LOGS["date"] == LOGS["date"].max()).to_numpy()
+    tt.fit(BALLAST, LOGS.filter(~last)).save(tmp_path / "fit.json")
+    fit = tt.load(tmp_path / "fit.json")
+    expected = (rates(**fit.params) * LOGS["n"].to_numpy())[last]
+    assert fit.predict(LOGS.filter(last).drop("y"))["mean"].to_numpy() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("luck", COUNTED)
+def test_fit_finds_what_project_found(luck):
+    # These columns share their names with formulas in the text.
+    lines = (
+        season_lines(luck, players=40, years=6).rename({"y": "made", "n": "Tried"}).with_columns(league=pl.lit("NL"))
+    )
+    counted = dict(zip(COUNTED[luck], ["made", "Tried"], strict=True))
+    p = tt.project(lines, **LINES, **counted, age="age", params={"noise": 400 if luck == "normal" else 1})
+    fit = tt.fit(p.model, lines, start={"ballast": 100})
+    for name in ("ballast", "half_life", "age_slope", "newcomer"):
+        assert fit.params[name] == pytest.approx(p.params[name], rel=0.01, abs=1e-4)
+
+
+def test_the_text_carries_conditions_roles_and_seasons():
+    p = tt.project(LOGS, **GAMES, rate="100*y/n", trials="n")
+    fit = tt.fit(p.model, LOGS)
+    assert fit.params["ballast"] == pytest.approx(p.params["ballast"], rel=0.02)
+    assert fit.params["toward_role_big"] == pytest.approx(p.params["toward_role_big"], abs=0.01)
+
+
+def test_the_drift_text_fits():
+    lines = season_lines(players=60, years=6)
+    p = tt.project(lines, **LINES, **COUNTED["binomial"], method="drift")
+    assert tt.fit(p.model, lines).params["skill_sd"] == pytest.approx(p.params["skill_sd"], rel=0.1)
