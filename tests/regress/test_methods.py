@@ -186,3 +186,12 @@ def test_units_change_nothing(method):
     data = league("poisson")
     found, expected = (regress(data.with_columns(pl.col("n") * x), "poisson", method=method) for x in (3600, 1))
     assert column(found, "high") * 3600 == approx(column(expected, "high"), abs=2e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_standard_errors_in_any_unit(method, unit):
+    data = league("normal", rows=1, ballast=10)
+    found, expected = (tt.regress(data, value=f"y*{x}", se=f"{x}*0.45/sqrt(n)", method=method) for x in (unit, 1))
+    assert column(found, "high") / unit == approx(column(expected, "high"), abs=2e-4)
+    assert found.talent_sd / unit == approx(expected.talent_sd, rel=1e-3)

@@ -29,7 +29,7 @@ class Belief:
     @classmethod
     def of(cls, luck: str, means: Any, sizes: Any, noise: Any = 1.0, weights: Any = 1.0) -> "Belief":
         """From anything that broadcasts to (entities, parts). Sizes may be infinite."""
-        means, sizes = LUCKS[luck].inside(means), np.clip(sizes, 1e-12, CERTAIN)
+        means, sizes = LUCKS[luck].inside(means), np.clip(sizes, LUCKS[luck].least, CERTAIN)
         arrays = [np.atleast_2d(np.asarray(x, np.float64)) for x in (weights, means, sizes, noise)]
         return cls(luck, *np.broadcast_arrays(*arrays))
 
@@ -95,8 +95,12 @@ class Belief:
         return np.where(inside == rate, self._curve(self.kind.link(inside))[1] / self.kind.variance(inside), 0.0)
 
     def _curve(self, score: Floats) -> tuple[Floats, Floats]:
-        below, density = self.kind.curve(score[:, None], self.means, self.sizes)
-        return np.minimum((self.weights * below).sum(axis=1), 1), (self.weights * density).sum(axis=1)
+        scores, weights, means, sizes = np.broadcast_arrays(score[:, None], self.weights, self.means, self.sizes)
+        live = weights > 1e-9  # a long record rules out most of a learned shape
+        curves = np.zeros((2, *live.shape))
+        curves[:, live] = self.kind.curve(scores[live], means[live], sizes[live])
+        below, density = (curves * weights).sum(axis=2)
+        return np.minimum(below, 1), density
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)

@@ -24,6 +24,7 @@ class Luck:
     columns = ("value", "weight")
     low, high = -math.inf, math.inf  # where talent can lie
     extra = 0.0  # talent's variance is variance(mean) / (size + extra)
+    least = 1e-100  # stands for a size of 0; a size has the units of the data, unless it is a number of trials
 
     def link(self, rate: Any) -> Any:
         return rate
@@ -50,7 +51,7 @@ class Luck:
     def size(self, mean: Any, variance: Any) -> Any:
         """The size that gives talent this variance."""
         with np.errstate(divide="ignore", over="ignore"):
-            return np.maximum(self.variance(mean) / variance - self.extra, 1e-12)
+            return np.maximum(self.variance(mean) / variance - self.extra, self.least)
 
     def guess(self, z: Any, mean: Floats, size: Floats) -> Any:
         """Roughly the link of the quantile at the normal score z."""
@@ -102,6 +103,7 @@ class _Binomial(_Counted):
     name = "binomial"
     columns = ("successes", "trials")
     high = extra = 1.0
+    least = 1e-12
 
     def link(self, rate: Any) -> Any:
         return special.logit(rate)

@@ -46,7 +46,7 @@ def evidence(belief: Belief, y: Floats, n: Floats) -> Floats:
 
 def updated(belief: Belief, y: Floats, n: Floats) -> Belief:
     """Bayes's rule: the record moves each part, and favours the parts that foresaw it."""
-    if belief.means.shape[1] > 1:
+    if belief.means.shape[1] > 1 and n.any():
         belief = belief.reweighed(evidence(belief, y, n))
     return belief.add(y, n)
 

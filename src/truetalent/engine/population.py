@@ -49,6 +49,21 @@ class Records:
         taken: dict[str, Any] = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         return replace(self, **taken)
 
+    def distinct(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those of the rows whose records differ, where that is quick to tell, and each row's place among them."""
+        y, n = self.y[rows], self.n[rows]
+        alike = all(x is None for x in (self.terms, self.centre, self.playing, self.group))
+        if (
+            not alike
+            or self.luck == "normal"
+            or len(rows) < 1000
+            or max(y.max(), n.max()) > 2**26
+            or (y % 1 + n % 1).any()
+        ):
+            return rows, np.arange(len(rows))
+        _, first, places = np.unique(n * 2**26 + n + y, return_index=True, return_inverse=True)
+        return rows[first], places
+
     def design(self) -> tuple[Floats, Floats]:
         """The centre's link is offset + design @ coefficients."""
         if self.centre is not None:

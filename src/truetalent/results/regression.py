@@ -230,7 +230,7 @@ class Regression(Result):
             if prior.trend:
                 new = Records(self.luck, np.zeros(1), np.zeros(1))
                 centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
-            ballasts = np.clip(prior.sizes * prior.noise, 1e-12, 1e40)
+            ballasts = np.clip(prior.sizes * prior.noise, prior.kind.least, 1e40)
             for j, part in enumerate(zip(ballasts, prior.weights, prior.noise, strict=True)):
                 parts.append((i, None if j else centre, *part))
         frame = pl.DataFrame(parts, ["population", "prior", "ballast", "chance", "noise"], orient="row")
@@ -275,13 +275,16 @@ class Regression(Result):
             belief = prior.posterior(block)
             return prior.centres(block), belief.mean, *belief.interval(self.level), prior.reliability(block)
 
-        jobs = [(self.priors[i], block) for i, rows in members.items() for block in self.priors[i].blocks(rows)]
+        distinct = {i: records.distinct(rows) for i, rows in members.items()}
+        jobs = [(self.priors[i], block) for i, (rows, _) in distinct.items() for block in self.priors[i].blocks(rows)]
         found = np.empty((len(ESTIMATES), len(records)))
         found[0] = np.where(records.n > 0, records.rate, np.nan)
         # Threads pay only where each job is long enough to leave the interpreter free.
-        elements = 20 * len(records) * (len(records) > 2000 * len(jobs))
+        elements = 20 * len(records) * (len(records) > 2000 * len(members))
         for (_, rows), columns in zip(jobs, spread(work, jobs, elements), strict=True):
             found[1:, rows] = columns
+        for i, (rows, same) in distinct.items():
+            found[1:, members[i]] = found[1:, rows[same]]
         normal = self.luck == "normal"
         counts = [x if normal else _whole(x) for x in (found[0] if normal else records.y, records.n)]
         named = zip((*self.columns, *ESTIMATES), (*counts, *found), strict=True)

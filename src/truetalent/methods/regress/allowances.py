@@ -75,7 +75,7 @@ def playing_time(league: League, widens: bool) -> Trend | None:
 def _weights(league: League) -> tuple[Floats, float]:
     """Rough precisions and noise. Where nothing measures luck, it is taken as half of a typical record's variance."""
     if league.noise:
-        return league.weights(straub(league, league.noise) or 1e-9), league.noise
+        return league.weights(straub(league, league.noise)), league.noise
     weights = league.weights(league.typical)
     return weights, float(weights @ league.squares(league.centre(weights))) / league.df or 1.0
 

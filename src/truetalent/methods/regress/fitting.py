@@ -9,6 +9,10 @@ from truetalent.methods.regress import allowances, likelihood, moments
 from truetalent.methods.regress.league import Fitted, League
 from truetalent.methods.regress.npmle import npmle
 
+_TREND = (
+    "Rates trend with playing time, and the prior's centre follows only part of that trend, since luck also buys "
+    'playing time. Use toward="mean" to ignore it, `toward` with terms that explain it, or `project` for history.'
+)
 METHODS: dict[str, Callable[[League, float | None, float], Fitted]] = {
     "auto": likelihood.bayes,
     "tango": moments.tango,
@@ -29,7 +33,7 @@ def fit_population(
     league, found = League.of(records), None
     if method == "auto" and (noise := allowances.streakiness(records)) > 1:
         note = (
-            f"An entity's rows vary {noise:.2f} times as much as {records.luck.replace('p', 'P')} luck allows. Luck "
+            f"An entity's rows vary {noise:.1f} times as much as {records.luck.replace('p', 'P')} luck allows. Luck "
             "was widened by as much, so that streaks do not pass for talent."
         )
         league = replace(league, noise=noise, notes=(*league.notes, note))
@@ -37,7 +41,7 @@ def fit_population(
     if method == "auto" and trend and records.terms is None and records.centre is None and not records.known_luck:
         found = allowances.playing_time(league, widens=ballast is None)
     if found:
-        league = replace(league, offset=found.at(league.n)[0])
+        league = replace(league, offset=found.at(league.n)[0], notes=(*league.notes, _TREND))
     fitted = METHODS[method](league, ballast, level)
     if found and found.widens:
         fitted = _widened(fitted, found.spread * float(league.kind.variance(league.pooled)))

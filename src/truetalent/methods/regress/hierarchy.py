@@ -39,7 +39,7 @@ def jewell(records: Records, nest: pl.DataFrame, ballast: float | None, level: f
     within = noise * float(kind.variance(base))
     if kind.extra:  # binomial luck at an entity's own rate is less than at the league's
         within = float(league.n @ kind.variance(league.rate)) / max(league.n.sum() - len(league.n), 1) or within
-    given = None if ballast is None else within / max(ballast, 1e-12)
+    given = None if ballast is None else within / max(ballast, 1e-12 * league.typical)
     entities, *groups = _upward(nest.filter(records.n > 0), league.n, league.rate - centre.rates, within, given)
 
     found = ballast if ballast is not None else within / entities.variance if entities.variance else np.inf

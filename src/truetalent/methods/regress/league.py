@@ -91,6 +91,7 @@ class League:
         """Each record's precision, in trials: its rate has the variance noise * variance(centre) / weight."""
         if ballast == np.inf:
             return self.n
+        ballast = max(ballast, 1e-12 * self.typical)
         return self.n * (ballast + self.kind.extra * (self.noise or 1)) / (ballast + self.n)
 
     def centre(self, weights: Floats) -> Centre:

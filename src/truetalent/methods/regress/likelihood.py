@@ -58,11 +58,11 @@ def bayes(league: League, ballast: float | None, level: float) -> Fitted:
         _, low, high = ridge.profile(level)
         ballasts, interval, notes = np.exp(t) * unit, np.exp([low, high]) * unit, _doubts(league, low, high)
     else:
-        ballasts, weights = np.clip([ballast], 1e-12, CERTAIN * 1e30), np.ones(1)
+        ballasts, weights = np.clip([ballast], 1e-12 * min(typical, 1), CERTAIN**2), np.ones(1)
         interval, notes = np.array([ballast, ballast]), []
     effective = _effective(ballasts, weights, typical) if ballast is None else ballast
     # One centre serves every ballast, so that talent is exactly the reliability-weighted mean of record and centre.
-    centre = league.centre(league.weights(effective or 1e-12))
+    centre = league.centre(league.weights(effective))
     precisions = [league.weights(k) for k in ballasts]
     noise = np.array([_luck(league, w, league.squares(centre)) if fits_luck else unit for w in precisions])
     covariances = np.array([league.covariance(w * league.kind.variance(centre.rates)) for w in precisions])

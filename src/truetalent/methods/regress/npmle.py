@@ -25,7 +25,7 @@ def npmle(league: League, ballast: float | None, level: float) -> Fitted:
         raise Error('method="npmle" learns the whole shape of talent, so it has no ballast to fix. Leave one out.')
     pilot = likelihood.maximum(league, None, level)
     kind, noise = league.kind, float(pilot.population.noise[0])
-    centre = league.centre(league.weights(pilot.ballast or 1e-9))
+    centre = league.centre(league.weights(pilot.ballast))
     mean = float(centre.rates @ league.n / league.n.sum())
     unit = float(kind.variance(mean))
     # Where no spread shows, the widest one that the records could hide sets the scale.
@@ -56,7 +56,8 @@ def npmle(league: League, ballast: float | None, level: float) -> Fitted:
             break
     for shape, share in zip(shapes, special.softmax(heights), strict=True):
         shape[0] *= share * (share > 0.02)
-    weights, shifts, sizes = (every := np.hstack(shapes))[:, every[0] > 0]
+    every = np.hstack(shapes)
+    weights, shifts, sizes = (row[every[0] > 0] for row in every)
     weights /= weights.sum()
     coefficients = league.basis @ centre.coefficients
     if not len(coefficients):  # a centre that was given is the shape's mean

@@ -44,7 +44,7 @@ def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
     # Tango's formula leaves out the one trial that a beta distribution's variance has besides its ballast.
     extra = 0 if method == "tango" else records.kind.extra * noise
     trial = fitted.unit or float(unit.mean())
-    talent = trial / max(fitted.ballast + extra, 1e-12)
+    talent = trial / max(fitted.ballast + extra, records.kind.least)
     alike = np.ptp(centres) == 0
     centre = 0.0 if alike else float(centres.var())
     return Summary(
