@@ -29,7 +29,7 @@ _STEADY = 30  # entities, below which a correlation says little
 _HOW = {
     "attempts": "The two samples are attempts drawn at random, averaged over every way of drawing them.",
     "rows": "The two samples are whole rows drawn at random, so luck shared within a row does not pass for talent.",
-    "time": "The two samples are each entity's first trials and its next, so a change in talent lowers their agreement.",
+    "time": "The samples are each entity's first trials and its next, so a change in talent lowers their agreement.",
     "totals": (
         "Most entities have one row, so the two samples are dealt out of their totals. That assumes, as the curve "
         "does, that trials are independent: game rows would test it, and these cannot."

@@ -90,9 +90,9 @@ class Backtest(Result):
         if not ties and not beaten:
             return f"Only {best} was scored, so there is nothing to compare it with."
         if not ties:
-            return f"Use {best}: it predicted better than {listed(beaten)}, by more than chance explains."
-        tie = f"Use {listed([best, *ties], 'or')}: it is a tie, as {best} leads by no more than chance explains."
-        return f"{tie} It did beat {listed(beaten)}." if beaten else tie
+            return f"Use {best}: it predicted better than {listed(beaten, most=12)}, by more than chance explains."
+        tie = f"Use {best}, though it is a tie: its lead over {listed(ties)} is no more than chance explains."
+        return f"{tie} It did beat {listed(beaten, most=12)}." if beaten else tie
 
     def ranking(self, split: Any = None) -> pl.DataFrame:
         """One split's `predictions` (the last unless given), with each entity's `rank` by its earlier record."""

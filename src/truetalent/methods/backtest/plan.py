@@ -8,7 +8,7 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.tracking.ledger import extremes
-from truetalent.errors import DataError, Error, nearest
+from truetalent.errors import DataError, Error, listed, nearest
 from truetalent.inputs.histories import time_of, times_as_given
 from truetalent.inputs.records import Records
 from truetalent.methods.backtest.splits import Calendar, Split, check_count
@@ -33,7 +33,7 @@ class Plan:
         return bool(split.cut and times[0] < times[split.cut - 1])
 
 
-def plan(rows: Records, time: str | None, season: str | None, split: Any, steps: int) -> Plan:
+def plan(rows: Records, time: str | None, season: str | None, split: Any, steps: int, since: Any) -> Plan:
     dated = time in rows.dates
     seasons = codes([rows.labels[season]] if season else [], len(rows.n))
     times, restarts = _clock(rows, time, season, seasons)
@@ -58,7 +58,7 @@ def plan(rows: Records, time: str | None, season: str | None, split: Any, steps:
 
     notes = [f"{time} starts again in each {season}, so those were taken in sorted order."] * restarts
     if way == "time":
-        splits = calendar.at(_time(split, dated, restarts, calendar))
+        splits = calendar.at(_time("split", split, dated, restarts, calendar))
         if beyond := np.count_nonzero(calendar.seasons > calendar.seasons[splits[0].later[0]]):
             notes.append(f"Only the {season} in which the split falls is predicted, not the {beyond:,} rows after it.")
     elif way == "walk":
@@ -67,6 +67,10 @@ def plan(rows: Records, time: str | None, season: str | None, split: Any, steps:
         splits = calendar.halves() if way == "half" else calendar.next_seasons()
     if not splits:
         raise DataError(f'There is only one {season}, so there is no next one to predict. Use split="half".')
+    if since is not None:
+        start = _time("since", since, dated, restarts, calendar)
+        if not (splits := [cut for cut in splits if calendar.times[cut.later[0]] >= start]):
+            raise DataError(f"No split falls on or after {since}. Give an earlier `since`.")
     names = _names(rows.take(np.array([cut.later[0] for cut in splits])), way, time, season)
     return Plan(way, rows, calendar.seasons, splits, names, notes)
 
@@ -90,18 +94,19 @@ def _default(calendar: Calendar, season: str | None, dated: bool) -> str:
     return "season" if (not calendar.divisible if season else years) else "half"
 
 
-def _time(split: Any, dated: bool, restarts: bool, calendar: Calendar) -> float:
+def _time(option: str, given: Any, dated: bool, restarts: bool, calendar: Calendar) -> float:
     try:
-        at = time_of(split, dated)
+        at = time_of(given, dated)
     except DataError:
-        close = "".join(f" Did you mean {way!r}?" for way in nearest(str(split), WAYS)[:1])
-        one = "a date such as 2019-01-15" if dated else "a number, as the times are"
-        raise Error(f'split is {split!r}. Give "half", "season", "walk", or {one}.{close}') from None
+        ways = WAYS if option == "split" else ()
+        close = "".join(f" Did you mean {way!r}?" for way in nearest(str(given), ways)[:1])
+        wanted = [*map(repr, ways), "a date such as 2019-01-15" if dated else "a number, as the times are"]
+        raise Error(f"{option} is {given!r}. Give {listed(wanted, 'or')}.{close}") from None
     if restarts:
-        raise DataError(f"Every season has a time {split}. Choose one with `where`, or give a time that runs on.")
-    if not calendar.times[0] < at <= calendar.times[-1]:
+        raise DataError(f"{option} is {given}, but every season has that time. Use `where`, or a time that runs on.")
+    if at > calendar.times[-1] or (option == "split" and at <= calendar.times[0]):
         first, last = times_as_given(calendar.times[[0, -1]], dated)
-        raise DataError(f"split is {split}, but the times run from {first} to {last}. It needs rows on both sides.")
+        raise DataError(f"{option} is {given}, but the times run from {first} to {last}. It needs rows on both sides.")
     return at
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from truetalent.arrays import Ints
 from truetalent.engine.population import Records
 from truetalent.engine.tracking.ledger import Ledger
+from truetalent.errors import DataError
 from truetalent.inputs import records as inputs
 from truetalent.inputs.histories import coded, ledger_of
 from truetalent.inputs.sums import Sums, add_up
@@ -17,7 +18,7 @@ from truetalent.methods.backtest.plan import CLOCK
 from truetalent.methods.backtest.running import Job
 from truetalent.methods.backtest.scoring import Forecast
 from truetalent.methods.backtest.splits import Split
-from truetalent.methods.project.forecast import forecast
+from truetalent.methods.project.forecast import fit_course
 from truetalent.methods.regress import METHODS, fit_population
 from truetalent.methods.regress.centres import with_levels
 from truetalent.results.regression_records import Toward, records_of
@@ -93,7 +94,8 @@ class Rounds:
             return partial(_regress, this.earlier, this.scored, method, self.trend)
         if method in PROJECTIONS:
             known, at = self._ledger.take(slice(this.split.cut)), self.rows.numbers[CLOCK][this.split.later[0]]
-            return partial(_project, known, PROJECTIONS[method], float(at), this.entities, self.lower_is_better)
+            toward = self.toward.number if self.trend or self.toward != Toward() else "mean"
+            return partial(_project, known, PROJECTIONS[method], float(at), this.entities, toward, self.lower_is_better)
         if method == "history":
             last = self.round(this.split.rehearsal) if this.split.rehearsal else None
             pairs = (last.earlier.take(last.scored), last.later) if last else None
@@ -107,5 +109,14 @@ def _regress(records: Records, scored: Ints, method: str, trend: bool) -> Foreca
     return Forecast.joined(blocks)._replace(notes=tuple(fitted.notes))
 
 
-def _project(known: Ledger, method: str, at: float, entities: Ints, lower_is_better: bool) -> Forecast:
-    return Forecast.of(forecast(known, method, at, entities, lower_is_better))
+def _project(
+    known: Ledger, method: str, at: float, entities: Ints, toward: str | float | None, lower_is_better: bool
+) -> Forecast:
+    try:
+        fitted = fit_course(known, method, at, toward=toward, lower_is_better=lower_is_better)
+    except DataError as error:
+        cause, _, remedy = str(error).partition(". ")
+        # A backtest sets `at` itself, so advice about it would mislead.
+        raise DataError(f"{cause.replace('`at`', 'the split')}. {remedy * ('`at`' not in cause)}".strip()) from None
+    belief = fitted.course.belief(*fitted.course.now(entities)[:2])
+    return Forecast.of(belief)._replace(notes=tuple(fitted.notes))

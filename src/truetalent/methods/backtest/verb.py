@@ -41,9 +41,10 @@ def backtest(
     se: str | None = None,
     split: Any = None,
     steps: int = 10,
+    since: Any = None,
     methods: Method | Sequence[Method] | Mapping[str, Method] | None = None,
     min_trials: float = 0,
-    toward: Names = None,
+    toward: float | Names = None,
     age: str | None = None,
     adjust: Names = None,
     lower_is_better: bool = False,
@@ -65,11 +66,12 @@ def backtest(
                 "walk": each season is cut `steps` times, and each stretch is predicted from all before it
                 a time: the rows before it predict the rest of its season
                 Unless given, "season" for season lines and otherwise "half"
+    since       a time: only splits from then on are tried, and earlier rows serve as their history
     methods     "raw", "mean", "history" (last season's line of later on earlier), any method of `regress`, "marcel",
                 "project" (or its "decay" or "drift"), and model text or a Path to it. A dict gives them names
     min_trials  an entity's record before a split must have this many trials, to be fitted and to be scored;
                 projections weigh short records for themselves, so they are fitted on all earlier rows
-    toward      terms for the prior's centre, in `regress` methods and `project`
+    toward      the prior's centre, in `regress` methods and `project`
     age, adjust, lower_is_better   as for `project`
     level       the width of every interval, and so how large a gap must be to count
     executor    any concurrent.futures.Executor; the results are the same with or without one
@@ -90,7 +92,7 @@ def backtest(
         for name, method in (chosen or {}).items()
         if method not in NAMED
     }
-    cuts = plan(shared_rows(rows, list(models.values())), time, season, split, steps)
+    cuts = plan(shared_rows(rows, list(models.values())), time, season, split, steps, since)
     chosen = chosen or {name: name for name in _usual(cuts)}
     rounds = Rounds(
         rows=cuts.rows,
