@@ -50,7 +50,7 @@ def choices(result: "Modelled", line: Likelihood) -> list[str]:
         levels = data.labels[name].levels
         if 1 < len(levels) <= _MOST_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
             ranks[name] = 2 if isinstance(levels[0], str) else 1
-    for node in shaping(line.distribution.predictive().arguments()):
+    for node in shaping(*line.distribution.predictive().arguments()):
         if node.label not in data.labels and (count := len(np.unique(data.numbers[node][:10_000]))) > 1:
             ranks[node.label] = 0 if count > 2 else 3
     return sorted(ranks, key=ranks.__getitem__)
@@ -119,7 +119,7 @@ def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
         distribution.discrete
         and not others
         and factor.rowwise
-        and not set(in_row([factor])) & set(shaping(distribution.arguments()))
+        and not set(in_row([factor])) & set(shaping(*distribution.arguments()))
     ):
         return factor, part
     return ONE, line.outcomes[place]

@@ -14,10 +14,11 @@ from scipy.special import ndtri_exp
 from truetalent.arrays import Floats
 from truetalent.engine.data import Data
 from truetalent.engine.layout import Layout
+from truetalent.engine.prediction.blocks import Answer
 from truetalent.engine.prediction.cases import AbsentColumn, feeds, in_row, question_of
 from truetalent.engine.prediction.estimates import effect
 from truetalent.engine.prediction.history import History
-from truetalent.engine.prediction.predictor import Answer, Predictor
+from truetalent.engine.prediction.predictor import Predictor
 from truetalent.engine.prediction.unknowns import Unknowns
 from truetalent.engine.problem import Problem
 from truetalent.errors import DataError, Error, ModelError, check_level, listed, unknown
@@ -313,7 +314,7 @@ class Modelled(Result):
         """The new rows and the answer for them, with its cautions given. `observed` outcomes are read as well."""
         lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
         arguments = [argument.node for line in lines for argument in line.distribution.arguments()]
-        roots = [*targets, *arguments] if observed else question_of(self.bound, targets).roots
+        roots = [*targets, *arguments] if observed else question_of(self.bound, *targets).roots
         rows = new_rows.read_new(self.predictor, self.dates, source, roots, where)
         try:
             answer = work(rows)

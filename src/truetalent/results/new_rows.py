@@ -1,14 +1,16 @@
 """A user's new rows, read for a fitted model, and the cautions that go with their predictions."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from truetalent.arrays import Bools
 from truetalent.engine.data import Data
 from truetalent.engine.form import sums
+from truetalent.engine.prediction.blocks import Answer
 from truetalent.engine.prediction.cases import in_row, question_of, wanted
-from truetalent.engine.prediction.predictor import Answer, Predictor
+from truetalent.engine.prediction.predictor import Predictor
 from truetalent.errors import DataError, listed
 from truetalent.inputs.request import quoted
 from truetalent.inputs.rows import model_data
@@ -22,7 +24,7 @@ def read_new(
     predictor: Predictor, dates: Sequence[str], source: Source, roots: Sequence[Node], where: str | None
 ) -> Data:
     """Every row, in those of the columns that the table has. They may differ from the fitted ones in case."""
-    numbers, labels = wanted(predictor.model, roots)
+    numbers, labels = wanted(predictor.model, *roots)
     names = {node.label: source.find(node.label) for node in walk(numbers) if node.op is COLUMN}
     names |= {name: source.find(name) for name in labels}
     numbers = [node for node in numbers if all(names[part.label] for part in walk([node]) if part.op is COLUMN)]
@@ -31,12 +33,13 @@ def read_new(
     known = {found[name]: levels for name, levels in _levels(predictor) if name in found and name not in dates}
     data, rows = model_data(source, spelt, list(found.values()), where, every_row=True, known=known)
     for name in [*found, *(node.label for node in numbers if node.op is COLUMN)]:
-        blank = (
-            not data.labels[found[name]].levels
+        if (name in dates) == (names[name] in rows.dates):
+            continue
+        if (
+            data.labels[found[name]].levels
             if name in found
-            else np.isnan(data.numbers[leaf(COLUMN, names[name])]).all()
-        )
-        if (name in dates) != (names[name] in rows.dates) and not blank:
+            else np.isfinite(data.numbers[leaf(COLUMN, names[name])]).any()
+        ):
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
     return Data(
@@ -54,7 +57,8 @@ def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]
             yield from zip(index, predictor.layout.levels[name].values, strict=True)
 
 
-def shaping(arguments: Iterable[Argument]) -> list[Node]:
+@lru_cache(maxsize=64)
+def shaping(*arguments: Argument) -> list[Node]:
     """The columns whose influence was fitted: not trials, nor an exposure that only multiplies a rate."""
     parts = []
     for _, node, legal in arguments:
@@ -70,9 +74,9 @@ def extrapolations(
     data: Data,
     roots: Sequence[Node],
 ) -> list[str]:
-    question, notes = question_of(predictor.model, roots), []
+    question, notes = question_of(predictor.model, *roots), []
     arguments = [argument for line in question.lines for argument in line.distribution.arguments()]
-    for node in shaping([*arguments, *(Argument("", target, REAL) for target in question.targets)]):
+    for node in shaping(*arguments, *(Argument("", target, REAL) for target in question.targets)):
         if node not in data.numbers or node.label not in ranges:
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]

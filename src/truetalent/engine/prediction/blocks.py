@@ -1,9 +1,9 @@
 """New rows in blocks of bounded size, each checked and with its uncertain inputs worked out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -27,10 +27,18 @@ from truetalent.language.graph import PARAMETER, REAL, ZERO, Node, Range, substi
 from truetalent.language.model import Model
 from truetalent.language.program import Program, evaluate
 
-_ROWS = 16_384
+_ROWS = 32_768
 _ELEMENTS = 4_000_000  # of any one array that is held for more than a block
 
+_checks = lru_cache(maxsize=64)(Checks)
+
 Job = tuple[Ints, Values]  # a block's rows, and what was worked out for many blocks at once
+
+
+class Answer(NamedTuple):
+    columns: Floats  # (columns, rows), NaN where there is no answer
+    undetermined: Bools  # the rows in which something was withheld, since the fit does not determine it
+    endless: Bools  # the rows that depend on an unbounded parameter, and so have no errors
 
 
 class Block:
@@ -40,6 +48,11 @@ class Block:
 
     def column(self, node: Node) -> Floats:
         return np.broadcast_to(evaluate(node, self.cloud.data), self.size)
+
+    def withheld(self, columns: Any, outcome: bool) -> Any:
+        """With NaN in the rows where the fit does not determine the mean, or the outcome's whole distribution."""
+        blank = self.undetermined[outcome]
+        return np.where(blank, np.nan, columns) if blank.any() else columns
 
     @cached_property
     def undetermined(self) -> tuple[Bools, Bools]:
@@ -78,23 +91,27 @@ class Work:
         assert self.history
         return Continued(self.history, self.model, self.data)
 
-    def answered(self, question: Question, legal: Range, width: int, answer: Callable[[Block], Floats]) -> Floats:
-        """(width, rows), NaN where a row lacks an input. Rows that the model cannot tell apart are worked out once."""
+    def answered(self, question: Question, legal: Range, width: int, answer: Callable[[Block], Any]) -> Answer:
+        """Rows that the model cannot tell apart are worked out once."""
+        found = Answer(np.empty((width, self.data.n)), *np.zeros((2, self.data.n), bool))
+        done = np.zeros(self.data.n, bool)
 
-        def work(case: _Case, job: Job) -> Floats:
+        def work(case: _Case, job: Job) -> None:
             with np.errstate(all="ignore"):
-                return answer(case.block(*job))
+                block, span = case.block(*job), _span(job[0])
+                for column, part in zip(found.columns, answer(block), strict=True):
+                    column[span] = part
+                found.undetermined[span], found.endless[span] = block.undetermined[1], block.endless
 
-        found = np.full((width, self.data.n), np.nan)
         for written, rows in self.new.cases(question, np.arange(self.data.n), chance=not self.observed):
-            case = _Case(self, written, legal, self.vectors)
+            case, span = _Case(self, written, legal, self.vectors), _span(rows)
             distinct, copies = case.distinct(rows)
             for jobs in case.jobs(distinct):
-                parts = spread(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors))
-                for (own, _), part in zip(jobs, parts, strict=True):
-                    found[:, _span(own)] = part
-            if copies is not None:
-                found[:, _span(rows)] = found[:, distinct].take(copies, axis=1)
+                list(spread(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors)))
+            for column in (*found.columns, *found[1:]) if copies is not None else ():
+                column[span] = column[distinct].take(copies)
+            done[span] = True
+        found.columns[:, ~done] = np.nan
         return found
 
     def drawn(self, question: Question, draws: int, rng: np.random.Generator) -> Iterator[tuple[slice, Block, Values]]:
@@ -139,14 +156,15 @@ class _Case:
     def __init__(self, work: Work, question: Question, legal: Range, vectors: Floats) -> None:
         self.work, self.vectors, self.roots = work, vectors, question.roots
         self.stages = cut(question, legal, drawn=not work.fit)
-        self.checks = None if work.observed else Checks(question, legal)
+        self.checks = None if work.observed else _checks(question, legal, self.stages.inputs if work.fit else ())
         self.unknowns = sorted({unknown for node in self.roots for unknown in node.unknowns}, key=repr)
-        self.pasts = pasts_in([*self.roots, *(plan_of(self.stages.inputs).pasts if work.fit else ())])
+        self.pasts = [node for node in in_row(self.roots) if node.op is f.past]
+        self.pasts = pasts_in([*self.pasts, *(plan_of(self.stages.inputs, self.stages.data).pasts if work.fit else ())])
 
     def distinct(self, rows: Ints) -> tuple[Ints, Ints | None]:
         """The first of each set of equal rows, in order, and each row's place among those."""
         columns = [self.work.new.values[n] for n in in_row(self.roots) if n.rowwise and n in self.work.new.values]
-        glimpse = rows[:: max(1, len(rows) // 8192)]
+        glimpse = rows[:: max(1, len(rows) // 4096)]
         if self.pasts or len(rows) < 16 or len(np.unique(_hashes(columns, glimpse))) > 0.97 * len(glimpse):
             return rows, None
         _, copies = np.unique(_hashes(columns, rows), return_inverse=True)
@@ -179,12 +197,14 @@ class _Case:
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> Block:
         work, stages = self.work, self.stages
         values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
-        if self.checks:
-            self.checks(values, work.data, rows)
         if work.fit:
             places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
             linearised = Linearised(stages, work.fit, values, taken(places, _span(rows)), len(rows))
+            if self.checks:
+                self.checks(values | linearised.inputs, work.data, rows)
             return Block(stages, rows, linearised.cloud(), linearised)
+        if self.checks:
+            self.checks(values, work.data, rows)
         if fresh is None and (slots := [node for node in self.unknowns if role(node) == "fresh"]):
             fresh = dict(zip(slots, ndtri(scattered(len(slots) + 1, len(self.vectors))[1:, :, None]), strict=True))
         found = Program([*stages.inputs, *stages.data], shared)(values | (fresh or {}))

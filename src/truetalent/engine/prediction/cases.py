@@ -1,6 +1,7 @@
 """New rows, sorted into cases that one set of expressions describes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from truetalent.errors import DataError, ModelError, listed, nearest
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.custom import DensityOnly
-from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, SLOT, TIMELINE, Node, leaf, substitute, walk
+from truetalent.language.graph import COLUMN, LEVEL, SLOT, TIMELINE, Node, leaf, substitute, walk
 from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
 
 
@@ -32,6 +33,17 @@ class Line(NamedTuple):
     @property
     def arguments(self) -> list[Node]:
         return [argument.node for argument in self.distribution.arguments()]
+
+    # Lines that are written alike are equal, so that what is built from one is kept for the next call.
+    def __hash__(self) -> int:
+        return hash((self.outcomes, _written(self.distribution)))
+
+    def __eq__(self, other: Any) -> bool:
+        return bool((self.outcomes, _written(self.distribution)) == (other.outcomes, _written(other.distribution)))
+
+
+def _written(distribution: Distribution) -> tuple[Any, ...]:
+    return type(distribution), distribution.args, *map(_written, getattr(distribution, "inner", ()))
 
 
 class Question(NamedTuple):
@@ -75,9 +87,14 @@ class Question(NamedTuple):
             ) from None
 
 
-def in_row(roots: Sequence[Node]) -> list[Node]:
+def in_row(roots: Sequence[Node]) -> tuple[Node, ...]:
     """The nodes that a row works out for itself: all but those inside past() and those inside the table."""
-    return walk(roots, stop=lambda node: node.op is f.past or from_table(node))
+    return _in_row(tuple(roots))
+
+
+@lru_cache(maxsize=256)
+def _in_row(roots: tuple[Node, ...]) -> tuple[Node, ...]:
+    return tuple(walk(roots, stop=lambda node: node.op is f.past or from_table(node)))
 
 
 def feeds(upstream: Likelihood, line: Likelihood) -> bool:
@@ -85,7 +102,8 @@ def feeds(upstream: Likelihood, line: Likelihood) -> bool:
     return upstream is not line and any(outcome in nodes for outcome in upstream.outcomes)
 
 
-def question_of(model: Model, targets: Sequence[Node]) -> Question:
+@lru_cache(maxsize=64)
+def question_of(model: Model, *targets: Node) -> Question:
     """The outcomes in the targets are left to chance, apart from any that is an input to another of them."""
     nodes, question = in_row(targets), Question((), tuple(targets))
     asked = [line for line in model.likelihoods if any(outcome in nodes for outcome in line.outcomes)]
@@ -94,9 +112,10 @@ def question_of(model: Model, targets: Sequence[Node]) -> Question:
     return question
 
 
-def wanted(model: Model, roots: Sequence[Node]) -> tuple[list[Node], list[str]]:
+@lru_cache(maxsize=64)
+def wanted(model: Model, *asked: Node) -> tuple[list[Node], list[str]]:
     """The numbers and labels that these nodes may come to need."""
-    roots, count = list(roots), 0
+    roots, count = list(asked), 0
     while count < len(nodes := set(walk(roots))):
         count, effects = len(nodes), {node.label[0] for node in nodes if node.op is LEVEL}
         lines = [line.distribution for line in model.effects if effects & set(line.names)]
@@ -126,7 +145,7 @@ class NewRows:
         nodes = in_row(question.roots)
         for node in nodes:
             if node.op is LEVEL and (placed := self.placed.get(node.label[0])):
-                rows = rows[~self._blank([node], rows)]
+                rows = self._complete([node], rows)
                 kinds = placed.kinds(node)[rows]
                 for kind in np.flatnonzero(np.bincount(kinds)).tolist():
                     written = question.given({node: placed.expression(node, kind)})
@@ -139,7 +158,7 @@ class NewRows:
                 yield from self.cases(question, rows[~blank], chance)
                 yield from self.cases(question.opened(line), rows[blank], chance)
                 return
-        rows = rows[~self._blank(question.roots, rows)]
+        rows = self._complete(question.roots, rows)
         if len(rows):
             self._look_up(question.roots, rows)
             # What the table worked out becomes a plain column, since its parts are not at hand.
@@ -148,10 +167,14 @@ class NewRows:
             kept = {node: node for node in nodes if node.op is f.past}
             yield (question.given(kept | worked) if worked else question).ordered(), rows
 
+    def _complete(self, roots: Sequence[Node], rows: Ints) -> Ints:
+        blank = self._blank(roots, rows)
+        return rows[~blank] if blank.any() else rows
+
     def _blank(self, roots: Sequence[Node], rows: Ints, absent: bool = False) -> Bools:
         """Which of the rows lack an input. A column that is not there at all is refused, unless it may be `absent`."""
-        timelines = [node.args[3] for node in pasts_in(roots)]
-        nodes = in_row([*roots, *(node.label[1] for node in timelines)]) + timelines
+        timelines = [node.args[3] for node in in_row(roots) if node.op is f.past]
+        nodes = [*in_row([*roots, *(node.label[1] for node in timelines)]), *timelines]
         blank = np.zeros(self.data.n, bool)
         for name in labels_in(node for node in nodes if node.op in (LEVEL, TIMELINE)):
             if name not in self.data.labels:
@@ -161,11 +184,11 @@ class NewRows:
             if node not in self.values and not absent:
                 raise AbsentColumn(listed(part.label for part in walk([node]) if part.op is COLUMN))
             blank |= np.isnan(self.values.get(node, np.nan))
-        return blank[rows]
+        return blank if len(rows) == len(blank) else blank[rows]
 
     def _look_up(self, roots: Sequence[Node], rows: Ints) -> None:
         for node in {unknown for root in roots for unknown in root.unknowns}:
-            if node.op in (PARAMETER, LEVEL) and node not in self.values:
+            if node.op is LEVEL and node not in self.values:
                 self.values |= self.layout.values([node], self.data)
             if node.op is LEVEL and len(unseen := rows[self.values[node][rows] < 0]):
                 name, index = node.label

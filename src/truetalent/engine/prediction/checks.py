@@ -13,14 +13,15 @@ from truetalent.engine.prediction.levels import role
 from truetalent.errors import DataError, listed
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Argument
-from truetalent.language.graph import COLUMN, POSITIVE, Range, constant
+from truetalent.language.graph import COLUMN, POSITIVE, Node, Range, constant
 from truetalent.language.program import Program
 
 _DRAWS = 15
 
 
 class Checks:
-    def __init__(self, question: Question, legal: Range) -> None:
+    def __init__(self, question: Question, legal: Range, given: tuple[Node, ...]) -> None:
+        """`given` are nodes whose values will be at hand."""
         arguments = [Argument("prediction", node, legal) for node in question.targets]
         for outcomes, distribution in question.lines:
             arguments += distribution.arguments()
@@ -29,13 +30,16 @@ class Checks:
                 arguments += [Argument("chance of a low score", f.exp(cell), POSITIVE) for cell in cells]
         self._arguments = [a for a in arguments if not any(role(unknown) == "outcome" for unknown in a.node.unknowns)]
         nodes = [argument.node for argument in self._arguments]
-        self._program = Program(nodes, pasts_in(nodes))
+        self._program = Program(nodes, [*given, *pasts_in(nodes)])
 
     def __call__(self, values: Values, data: Data, rows: Ints) -> None:
         """Refuse the first row that is impossible at the estimates, or in most of a few draws."""
-        few = {node: x[:: max(1, len(x) // _DRAWS)] if np.ndim(x) == 2 else x for node, x in values.items()}
+        few = {node: values[node] for node in self._program.inputs}
+        few = {node: x[:: max(1, len(x) // _DRAWS)] if x.ndim == 2 else x for node, x in few.items()}
         for (name, node, (low, high)), own in zip(self._arguments, self._program(few), strict=True):
             found, trials = np.atleast_2d(own), name.startswith("n of ")
+            if not trials and low <= found.min() and found.max() <= high and np.isfinite(found.sum()):
+                continue
             legal = (found >= low) & (found <= high) & np.isfinite(found)
             legal &= found == np.floor(found) if trials else True
             if legal.all() or not len(bad := np.flatnonzero(legal.mean(axis=0) < 0.5)):

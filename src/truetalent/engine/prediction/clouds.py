@@ -15,16 +15,22 @@ from truetalent.engine.prediction.stages import Spread, input_slot
 from truetalent.language.graph import Node
 
 Values = dict[Node, Any]  # each with rows on its last axis, and points on the one before
-Function = Callable[[Values], Floats]
 Whereabouts = Callable[[Values], list[Floats]]  # a centre and a spread for each outcome, in turn
 Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
 
 AT_ONCE = 131_072  # points times rows
 _STRATA = 400
+_SIDES = np.array([[-1.0], [1.0]])
 
 
 def taken(values: Values, rows: Any) -> Values:
     return {node: value[..., rows] if np.shape(value)[-1:] > (1,) else value for node, value in values.items()}
+
+
+class Mean(NamedTuple):
+    at: Callable[[Values], Floats]  # its value at each point
+    inputs: list[int]  # those that it depends on
+    slow: bool
 
 
 class Doubt(NamedTuple):
@@ -38,8 +44,8 @@ class Doubt(NamedTuple):
 
 def student(freedom: Floats, chance: float) -> Floats:
     """Quantiles of t. Degrees of freedom come rounded, so few are distinct."""
-    if freedom.min() == freedom.max():
-        return np.full(freedom.shape, special.stdtrit(freedom[0], chance))
+    if not freedom.strides[0] or freedom.min() == freedom.max():
+        return np.asarray(special.stdtrit(freedom[:1], chance))
     values, places = np.unique(freedom, return_inverse=True)
     return np.asarray(special.stdtrit(values, chance)[places])
 
@@ -48,16 +54,16 @@ def student(freedom: Floats, chance: float) -> Floats:
 class NormalCloud:
     data: Values
     centre: Floats  # (inputs, rows)
+    expected: Floats  # the same with the effects at their means, which differ where they are skewed
     covariance: Floats  # (inputs, inputs, rows)
-    fresh: Floats  # the part of that which is due to levels and times that were not fitted
-    lean: Floats  # from the centre to where the effects have their means, if they are skewed
+    fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
     doubts: list[Doubt]
 
     def take(self, rows: Ints) -> "NormalCloud":
-        doubts = [d._replace(freedom=d.freedom[rows], mean_freedom=d.mean_freedom[rows]) for d in self.doubts]
-        arrays = (array[..., rows] for array in (self.centre, self.covariance, self.fresh, self.lean))
-        centre, covariance, fresh, lean = arrays
-        return NormalCloud(taken(self.data, rows), centre, covariance, fresh, lean, doubts)
+        """Some rows, for their points."""
+        doubts = [doubt._replace(freedom=doubt.freedom[rows]) for doubt in self.doubts]
+        centre = self.centre.take(rows, axis=1)
+        return NormalCloud(taken(self.data, rows), centre, centre, self.covariance.take(rows, axis=2), None, doubts)
 
     def at(self, deviations: Floats) -> Values:
         """Deviations are (inputs, points, rows)."""
@@ -65,28 +71,33 @@ class NormalCloud:
 
     def certain(self) -> "NormalCloud":
         """With all that was fitted taken as known."""
-        return replace(self, centre=self.centre + self.lean, covariance=self.fresh, doubts=[])
+        covariance = np.zeros(self.covariance.shape) if self.fresh is None else self.fresh
+        return replace(self, centre=self.expected, covariance=covariance, doubts=[])
 
-    def summary(self, function: Function, chance: float, slow: bool) -> tuple[Floats, Floats, Floats]:
+    def summary(self, mean: Mean, chance: float) -> list[Floats]:
         """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
         on each side. The ends are thus always possible values, and a monotone function of the inputs gets theirs."""
-        size, rows = self.centre.shape
-        mean = np.empty(rows)
-        counts = np.where(np.einsum("iir->ir", self.fresh) > 0, 21 if size < 4 else 7, 1)
-        for part, values, weights in self.certain()._gridded(counts):
-            mean[part] = (function(values) * weights).sum(axis=0)
-        factor = _cholesky(self.covariance)
-        direction = factor[:, 0] if size else self.centre
-        if size > 1:
+        (size, rows), middle = self.centre.shape, np.empty(self.centre.shape[1])
+        if self.fresh is None:
+            middle[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
+        else:
+            counts = np.where(np.einsum("iir->ir", self.fresh) > 0, 21 if size < 4 else 7, 1)
+            for part, values, weights in self.certain()._gridded(counts):
+                middle[part] = (mean.at(values) * weights).sum(axis=0)
+        if len(mean.inputs) > 1:
+            factor = _cholesky(self.covariance)
             steps = 0.5 * np.concatenate([factor, -factor], axis=1)
-            up, down = np.split(np.broadcast_to(function(self.at(steps)), steps.shape[1:]), 2)
-            slopes = np.nan_to_num(up - down) / np.maximum(np.abs(up - down).max(axis=0), 1e-300)
+            up, down = np.split(np.broadcast_to(mean.at(self.at(steps)), steps.shape[1:]), 2)
+            slopes = np.nan_to_num((up - down) / np.abs(up - down).max(axis=0))
             direction = np.einsum("ijr,jr->ir", factor, slopes / np.maximum(np.linalg.norm(slopes, axis=0), 1))
-        reach = np.full((size, rows), special.ndtri(chance))
-        for doubt in self.doubts:
-            reach[doubt.spread.members] = student(doubt.mean_freedom, chance) * np.sqrt(doubt.inflation)
-        ends = np.broadcast_to(function(self.at((reach * direction)[:, None] * [[-1], [1]])), (2, rows))
-        return mean, np.minimum(ends.min(axis=0), mean), np.maximum(ends.max(axis=0), mean)
+        values = dict(self.data)
+        for i in mean.inputs:
+            doubt = next((doubt for doubt in self.doubts if i in doubt.spread.members), None)
+            reach = student(doubt.mean_freedom, chance) * np.sqrt(doubt.inflation) if doubt else special.ndtri(chance)
+            step = reach * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
+            values[input_slot(i)] = self.centre[i] + step * _SIDES
+        one, other = np.broadcast_to(mean.at(values), (2, rows))
+        return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
     def points(self, whereabouts: Whereabouts | None, exact: bool) -> Points:
         """As many points as each row needs, by how far each direction moves an outcome against its own luck."""
@@ -178,11 +189,14 @@ class DrawnCloud:
     def certain(self) -> "DrawnCloud":
         return DrawnCloud(self.data, self.inputs.mean(axis=1, keepdims=True))
 
-    def summary(self, function: Function, chance: float, slow: bool) -> tuple[Floats, Floats, Floats]:
-        inputs = self.inputs[:, :: max(1, self.inputs.shape[1] // _STRATA) if slow else 1]
-        found = np.broadcast_to(function(self._values(inputs)), inputs.shape[1:])
-        low, high = np.quantile(np.sort(found.T), [1 - chance, chance], axis=1)
-        return found.mean(axis=0), low, high
+    def summary(self, mean: Mean, chance: float) -> list[Floats]:
+        inputs = self.inputs[:, :: max(1, self.inputs.shape[1] // _STRATA) if mean.slow else 1]
+        found = np.broadcast_to(mean.at(self._values(inputs)), inputs.shape[1:])
+        ordered, rank = np.sort(np.ascontiguousarray(found.T)), (1 - chance) * (len(found) - 1)
+        nearer, share = int(rank), rank % 1
+        further = min(nearer + 1, len(found) - 1)
+        low, high = (x[:, nearer] * (1 - share) + x[:, further] * share for x in (ordered, ordered[:, ::-1]))
+        return [found.mean(axis=0), low, high]
 
     def points(self, whereabouts: Whereabouts | None, exact: bool) -> Points:
         """Every draw, or if they need not be `exact`, draws that are evenly spaced in the last outcome's centre."""

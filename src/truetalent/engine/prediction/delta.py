@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -22,16 +22,17 @@ _ENDLESS = 30.0  # an error this large on a log or logit scale says that the est
 
 
 class Plan:
-    """The inputs, the variance that unfitted levels give each, and the derivatives of both."""
+    """The inputs, the variance that unfitted levels give each, the derivatives of both, and then the data."""
 
-    def __init__(self, inputs: tuple[Node, ...]) -> None:
+    def __init__(self, inputs: tuple[Node, ...], data: tuple[Node, ...]) -> None:
         slopes = [{by: derivative(node, by) for by in sorted(node.unknowns, key=repr)} for node in inputs]
         fresh = [total(d * d for by, d in own.items() if role(by) == "fresh") for own in slopes]
         slopes += [
             {by: derivative(node, by) for by in sorted(node.unknowns, key=repr) if not role(by)} for node in fresh
         ]
         self.keys = [(i, by) for i, own in enumerate(slopes) for by, d in own.items() if d is not ZERO]
-        outputs = [*inputs, *(slopes[i][by] for i, by in self.keys)]
+        outputs = [*inputs, *(slopes[i][by] for i, by in self.keys), *data]
+        self.fresh = [by for by in dict.fromkeys(by for _, by in self.keys) if role(by) == "fresh"]
         self.pasts = pasts_in(outputs)
         self.program = Program(outputs, self.pasts)
 
@@ -49,89 +50,88 @@ class Linearised:
 
     def __init__(self, stages: Stages, fit: Approximation, values: Values, places: Values, rows: int) -> None:
         self.stages, self.fit, self.values, self.places, self.rows = stages, fit, values, places, rows
-        self.size, plan = len(stages.inputs), plan_of(stages.inputs)
-        outputs = [np.ravel(x) for x in plan.program(values)]
-        self.centre = np.array([np.broadcast_to(x, rows) for x in outputs[: self.size]]).reshape(self.size, rows)
+        self.size, self.plan = len(stages.inputs), plan_of(stages.inputs, stages.data)
+        outputs = [x.ravel() for x in self.plan.program(values)]
+        self.centre = np.empty((self.size, rows))
         self.slopes: list[dict[Node, Floats]] = [{} for _ in range(2 * self.size)]
-        # A rate of exactly 0 has a log with no slope, and stays 0.
-        pinned = {i: np.isinf(x) for i, x in enumerate(self.centre) if stages.linked[i] and np.isinf(x).any()}
-        for (i, by), slope in zip(plan.keys, outputs[self.size :], strict=True):
-            self.slopes[i][by] = np.where(pinned[i], 0.0, slope) if i in pinned else slope
-        for i in pinned:
-            self.centre[i] = np.where(pinned[i], np.copysign(_NEVER, self.centre[i]), self.centre[i])
-        found = Program(stages.data, pasts_in(stages.data))(values)
-        self.data = {data_slot(i): x for i, x in enumerate(found)}
-        self.loadings = [self._along(fit.spread, i) for i in range(2 * self.size)]
+        self.data = {data_slot(i): x for i, x in enumerate(outputs[self.size + len(self.plan.keys) :])}
         self.endless: Bools = np.zeros(rows, bool)
+        for (i, by), slope in zip(self.plan.keys, outputs[self.size :], strict=False):
+            self.slopes[i][by] = slope
+        for i, x in enumerate(outputs[: self.size]):
+            self.centre[i] = x
+            if stages.linked[i] and (never := np.isinf(x)).any():  # a rate of exactly 0 stays so
+                self.centre[i] = np.clip(x, -_NEVER, _NEVER)
+                self.slopes[i] = {by: np.where(never, 0.0, slope) for by, slope in self.slopes[i].items()}
+        self.inputs = dict(zip(stages.inputs, outputs, strict=False))
+        self.loadings = [self._along(fit.spread, i) for i in range(2 * self.size)]
 
     def _along(self, moves: Floats, i: int, absolute: bool = False) -> Floats:
-        """(rows or 1, directions): how an input changes as the unknowns make these moves."""
+        """(directions, rows or 1): how an input changes as the unknowns make these moves."""
         size: Callable[[Any], Any] = np.abs if absolute else np.asarray
         own = {by: size(slope) for by, slope in self.slopes[i].items() if role(by) != "fresh"}
-        found = np.zeros((1, moves.shape[1]))
-        if parameters := [by for by in own if by.op is PARAMETER]:
-            design = np.array(np.broadcast_arrays(*(own.pop(by) for by in parameters)))
-            found = design.T @ size(moves[[self.places[by] for by in parameters]])
+        parameters = [by for by in own if by.op is PARAMETER]
+        design = np.empty((len(parameters), max((len(own[by]) for by in parameters), default=1)))
+        for row, by in zip(design, parameters, strict=True):
+            row[:] = own.pop(by)
+        found = size(moves[[self.fit.layout.places[by.label] for by in parameters]]).T @ design
         for by, slope in own.items():
-            found = found + slope[:, None] * size(moves[self.places[by]])
-        return found
+            found = found + slope * size(moves.take(self.places[by], axis=0)).T
+        return np.asarray(found)
 
     def cloud(self) -> NormalCloud:
         size, rows = self.size, self.rows
-        covariance, fresh = np.zeros((2, size, size, rows))
+        covariance = np.empty((size, size, rows))
+        fresh = np.zeros((size, size, rows)) if self.plan.fresh else None
         for i, j in combinations_with_replacement(range(size), 2):
             one, other = self.slopes[i], self.slopes[j]
-            fresh[i, j] = fresh[j, i] = sum(
-                d * other[by] for by, d in one.items() if role(by) == "fresh" and by in other
-            )
-            covariance[i, j] = fresh[i, j] + _dots(self.loadings[i], self.loadings[j])
-            for a, b in ((a, b) for a in one if role(a) == "known" for b in other if role(b) == "known"):
+            covariance[i, j] = _dots(self.loadings[i], self.loadings[j])
+            for a, b in product(*([by for by in own if role(by) == "known"] for own in (one, other))):
                 covariance[i, j] += one[a] * other[b] * self.values[pair_slot(a, b)]
+            if fresh is not None:
+                fresh[i, j] = fresh[j, i] = sum(one[z] * other[z] for z in self.plan.fresh if z in one and z in other)
+                covariance[i, j] += fresh[i, j]
             covariance[j, i] = covariance[i, j]
         if "unbounded" in self.fit.estimate.doubts.values():
-            self.endless = (np.einsum("iir->ir", covariance - fresh)[list(self.stages.linked)] > _ENDLESS**2).any(
-                axis=0
-            )
-            covariance = np.where(self.endless, fresh, covariance)
-        doubts = [self._doubt(spread, covariance, fresh) for spread in self.stages.spreads]
-        lean = np.zeros((size, rows))
+            kept = 0.0 if fresh is None else fresh
+            variances = np.einsum("iir->ir", covariance - kept)[np.array(self.stages.linked, bool)]
+            self.endless = (variances > _ENDLESS**2).any(axis=0)
+            covariance = np.where(self.endless, kept, covariance)
+        doubts = [doubt for spread in self.stages.spreads if (doubt := self._doubt(spread, covariance, fresh))]
+        expected = self.centre
         if self.fit.lean is not None:
-            for i in range(size):
-                lean[i] = self._along(self.fit.lean[:, None], i)[:, 0]
-        return NormalCloud(self.data, self.centre, covariance, fresh, lean, [doubt for doubt in doubts if doubt])
+            expected = self.centre.copy()
+            for i, own in enumerate(expected):
+                own += self._along(self.fit.lean[:, None], i)[0]
+        return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts)
 
-    def _doubt(self, spread: Spread, covariance: Floats, fresh: Floats) -> Doubt | None:
+    def _doubt(self, spread: Spread, covariance: Floats, fresh: Floats | None) -> Doubt | None:
         """Satterthwaite's degrees of freedom, 2 V² / var(V). For least squares they are exactly n - p."""
         members, scale, power = spread
-        known = unfitted = doubt = luck = np.zeros(self.rows)
-        if members:
-            lead = members[0]
-            known, unfitted = covariance[lead, lead] - fresh[lead, lead], fresh[lead, lead]
-            doubt = _dots(*[self.loadings[self.size + lead]] * 2) / 2
-        inflation, own = 1.0, np.full(self.rows, np.inf)
-        if scale is not None and covariance[scale, scale].any():
-            n = self.fit.n
-            inflation = n / max(n - self.fit.spent([self.stages.inputs[i] for i in members]), 1)
-            own = np.maximum(power**2 / (2 * inflation * covariance[scale, scale]), 1)
-            luck = np.exp(2 * self.centre[scale] / power)
-        elif scale is not None or not doubt.any():
+        inflation, own, luck = 1.0, np.full(1, np.inf), 0.0
+        if scale is not None:
+            variance = _dots(self.loadings[scale], self.loadings[scale])
+            if not variance.any():
+                return None
+            inflation = self.fit.n / max(self.fit.n - self.fit.spent([self.stages.inputs[i] for i in members]), 1)
+            own = np.maximum(power**2 / (2 * inflation * variance), 1)
+        doubt = _dots(*[self.loadings[self.size + members[0]]] * 2) / 2 if members else np.zeros(1)
+        if fresh is None or not members or not fresh[members[0], members[0]].any():
+            return None if scale is None else Doubt(spread, inflation, *[_rounded(own, self.rows)] * 2)
+        if scale is None and not doubt.any():
             return None
-
-        def freedom(measured: Floats) -> Floats:
-            whole = measured + unfitted
-            found = np.nan_to_num(1 / ((measured / whole) ** 2 / own + doubt / whole / whole), nan=1e6)
-            found = np.clip(found, np.minimum(own, _LEAST_FREEDOM), 1e6)
-            step = 10 ** (np.floor(np.log10(found)) - 2)
-            return np.asarray(np.rint(found / step) * step)
-
-        return Doubt(spread, inflation, freedom(known + luck), freedom(known))
+        whole, unfitted = covariance[members[0], members[0]], fresh[members[0], members[0]]
+        luck = luck if scale is None else np.exp(2 * self.centre[scale] / power)
+        freedoms = [1 / ((1 - unfitted / v) ** 2 / own + doubt / v / v) for v in (whole + luck, whole)]
+        outcome, mean = (_rounded(np.maximum(x, np.minimum(own, _LEAST_FREEDOM)), self.rows) for x in freedoms)
+        return Doubt(spread, inflation, outcome, mean)
 
     def undetermined(self, cloud: NormalCloud, function: Callable[[Values], list[Floats]]) -> Bools:
         """For each value of the function, the rows in which it changes along a direction that the fit does not."""
         moves = np.zeros((self.size, self.fit.flat.shape[1], self.rows))
         for i, move in enumerate(moves):
             net, gross = (self._along(self.fit.flat, i, absolute) for absolute in (False, True))
-            move[:] = np.where(np.abs(net) > 1e-4 * gross, 1e-4 * net, 0).T
+            move[:] = np.where(np.abs(net) > 1e-4 * gross, 1e-4 * net, 0)
         up, down = (
             np.array(np.broadcast_arrays(*function(cloud.at(x)), moves.sum(axis=0))[:-1]) for x in (moves, -moves)
         )
@@ -141,7 +141,7 @@ class Linearised:
         """(inputs, draws, rows), from draws of the parameters' standard errors, of fitted levels and of fresh slots."""
         found, first = np.zeros((self.size, len(errors), self.rows)), len(self.fit.layout.names)
         for i, deviation in enumerate(found):
-            deviation += np.where(self.endless, 0, errors @ self.loadings[i].T)
+            deviation += np.where(self.endless, 0, errors @ self.loadings[i])
             for by, slope in self.slopes[i].items():
                 if role(by) == "fresh":
                     deviation += slope * fresh[by]
@@ -151,4 +151,13 @@ class Linearised:
 
 
 def _dots(one: Floats, other: Floats) -> Floats:
-    return np.asarray(np.einsum("rd,rd->r", *np.broadcast_arrays(one, other)))
+    if other.shape[1] == 1:
+        return np.asarray(other[:, 0] @ one)
+    return _dots(other, one) if one.shape[1] == 1 else np.asarray(np.einsum("dr,dr->r", one, other))
+
+
+def _rounded(freedom: Floats, rows: int) -> Floats:
+    """To three digits, so that rows share their quantiles of t."""
+    freedom = np.fmin(freedom, 1e6)
+    step = 10 ** (np.floor(np.log10(freedom)) - 2)
+    return np.broadcast_to(np.rint(freedom / step) * step, rows)

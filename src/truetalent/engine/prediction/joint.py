@@ -5,12 +5,14 @@ Each line that is spread out adds an axis in front of those of the points and th
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.prediction.cases import Line
-from truetalent.engine.prediction.clouds import Function, Values, taken
+from truetalent.engine.prediction.cases import Line, Question
+from truetalent.engine.prediction.clouds import Mean, Values, taken
+from truetalent.engine.prediction.levels import role
 from truetalent.engine.prediction.outcomes import Blend, Outcomes, Table, summed
 from truetalent.engine.prediction.rules import scattered
 from truetalent.engine.prediction.stages import affine
@@ -48,6 +50,8 @@ def outcomes(lines: Sequence[Line], target: Node, values: Values, weights: Float
     counts = [line.distribution.discrete for line in lines]
 
     def finished(values: Values, weights: Floats, rows: int, blended: bool) -> Blend | Table:
+        if target is last.outcomes[0] and blended:
+            return Blend(last.distribution, values, weights, rows)
         if blended:
             nodes = [substitute([target], {last.outcomes[0]: ZERO})[0], derivative(target, last.outcomes[0])]
             shift, slope = (_defined(x, weights) for x in Program(nodes)(values))
@@ -73,9 +77,10 @@ def outcomes(lines: Sequence[Line], target: Node, values: Values, weights: Float
             yield row, finished(own, np.full((size, 1), 1 / size), 1, straight)
 
 
-def expectation(lines: Sequence[Line], target: Node) -> tuple[Function, bool]:
-    """The target's mean at each point, and whether that is slow: it is exact wherever an outcome enters linearly."""
-    lines = _used(lines, target)
+@lru_cache(maxsize=64)
+def expectation(asked: tuple[Line, ...], target: Node) -> Mean:
+    """The target's mean at each point, which needs no sum wherever an outcome enters linearly."""
+    lines = _used(asked, target)
     while lines and affine(target, lines[-1].outcomes):
         last = lines.pop()
         (target,) = substitute([target], dict(zip(last.outcomes, last.distribution.mean(), strict=True)))
@@ -102,7 +107,8 @@ def expectation(lines: Sequence[Line], target: Node) -> tuple[Function, bool]:
                 found[:, row] = _defined(program(own)[0], np.ones(1)).mean(axis=0)
         return found
 
-    return mean, bool(lines)
+    unknowns = {unknown for node in Question(tuple(lines), (target,)).roots for unknown in node.unknowns}
+    return Mean(mean, sorted(node.label[1] for node in unknowns if role(node) == "input"), bool(lines))
 
 
 def _summed(lines: Sequence[Line], values: Values, weights: Floats, rows: Ints) -> Spread:
@@ -112,8 +118,7 @@ def _summed(lines: Sequence[Line], values: Values, weights: Floats, rows: Ints) 
     (slots, distribution), count = lines[0], len(rows)
     ends = np.nan_to_num([Blend(own, values, weights, count).quantiles(_TAILS) for own in distribution.marginals()])
     widths, before = ends[:, 1] - ends[:, 0] + 1, math.prod(weights.shape[:-1])
-    masses = [distribution.logmass(*slots) if len(slots) == 1 else distribution.logpdf(*slots)]
-    program, step = Program(masses), max(1, int(_AT_ONCE / (before * widths.max(axis=1).prod())))
+    program, step = _masses(lines[0]), max(1, int(_AT_ONCE / (before * widths.max(axis=1).prod())))
     for part in (slice(i, i + step) for i in range(0, count, step)):
         own, shares = taken(values, part), weights[..., part] if weights.shape[-1] > 1 else weights
         if before * widths[:, part].max(axis=1).prod() > _MOST_TERMS:
@@ -126,6 +131,12 @@ def _summed(lines: Sequence[Line], values: Values, weights: Floats, rows: Ints) 
         shares = np.nan_to_num(np.exp(program(own)[0]), copy=False) * inside * shares
         shares /= shares.sum(axis=tuple(range(shares.ndim - 1)))
         yield from _summed(lines[1:], own, shares, rows[part])
+
+
+@lru_cache(maxsize=64)
+def _masses(line: Line) -> Program:
+    slots, distribution = line
+    return Program([distribution.logmass(*slots) if len(slots) == 1 else distribution.logpdf(*slots)])
 
 
 def _sampled(lines: Sequence[Line], values: Values, percentiles: Floats, shape: tuple[int, ...]) -> Values:

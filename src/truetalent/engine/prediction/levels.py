@@ -5,7 +5,7 @@ normal. Everything else in prediction then treats all three kinds alike.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,9 @@ class Quantile(Primitive):
             return distribution.given(slots).quantile(lambda node: evaluate(node, values), ndtr(np.clip(z, -7, 7)))
 
         super().__init__("quantile", value, range=distribution.support())
+
+
+_quantile = lru_cache(maxsize=64)(Quantile)
 
 
 class Placed:
@@ -131,11 +134,7 @@ class Placed:
             return total(share * z for share, z in zip(row, fresh, strict=False))
         if type(distribution) is Normal:
             return distribution.args[0] + distribution.args[1] * fresh[0]
-        return self._quantile(fresh[0], *(argument.node for argument in distribution.arguments()))
-
-    @cached_property
-    def _quantile(self) -> Quantile:
-        return Quantile(self.line.distribution)
+        return _quantile(distribution)(fresh[0], *(argument.node for argument in distribution.arguments()))
 
     def noise(self, draws: int, rng: np.random.Generator, at: At) -> dict[Node, Any]:
         """Each fresh slot's joint draws, as (draws, new levels) with each row's place among them.

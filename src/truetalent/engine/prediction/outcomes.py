@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def summed(weights: Floats, shape: tuple[int, ...]) -> Floats:
     return np.asarray(weights.sum(axis=axes, keepdims=True)) if axes else weights
 
 
+@lru_cache(maxsize=256)
+def _program(distribution: Distribution, name: str) -> Program:
+    if name == "arguments":
+        return Program(argument.node for argument in distribution.arguments())
+    return Program(distribution.whereabouts() if name == "whereabouts" else [getattr(distribution, name)(_Y)])
+
+
 @dataclass
 class Blend:
     """shift + slope * y, where y has a distribution at each point. Rows are the last axis, and points all others."""
@@ -38,20 +46,17 @@ class Blend:
     rows: int
     shift: Any = 0.0
     slope: Any = 1.0
-    _programs: dict[str, Program] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        arguments = self._run("arguments", lambda: [argument.node for argument in self.distribution.arguments()])
+        arguments = self._run("arguments")
         self._shape = np.broadcast_shapes(*map(np.shape, [*arguments, self.shift, self.slope]), (1, self.rows))
         self._plain = np.ndim(self.shift) == np.ndim(self.slope) == self.shift == self.slope - 1 == 0
         weights = summed(self.weights, self._shape)
         self._shape = np.broadcast_shapes(self._shape, weights.shape)
         self._weights = np.broadcast_to(weights, self._shape).reshape(-1, self.rows)
 
-    def _run(self, name: str, nodes: Any, y: Any = None) -> list[Any]:
-        if name not in self._programs:
-            self._programs[name] = Program(nodes())
-        return self._programs[name](self.values | {_Y: y})
+    def _run(self, name: str, y: Any = None) -> list[Any]:
+        return _program(self.distribution, name)(self.values | {_Y: y})
 
     def average(self, x: Any) -> Floats:
         """Over the points, passing over any at which the arguments do not go together. Leading axes are kept."""
@@ -69,9 +74,9 @@ class Blend:
 
     def odds(self, line: Floats) -> Odds:
         y = line if self._plain else self._place(line)
-        below, push = np.exp(self._run("cdf", lambda: [self.distribution.logcdf(_Y)], y)[0]), 0.0
+        below, push = np.exp(self._run("logcdf", y)[0]), 0.0
         if self.distribution.atom or (self.distribution.discrete and (y == np.floor(y)).any()):
-            push = np.exp(self._run("mass", lambda: [self.distribution.logmass(_Y)], y)[0])
+            push = np.exp(self._run("logmass", y)[0])
         over, under = 1 - below, np.maximum(below - push, 0)
         if not self._plain:
             over, under = np.where(self.slope < 0, under, over), np.where(self.slope < 0, over, under)
@@ -79,11 +84,11 @@ class Blend:
 
     def _cdf(self, at: Floats) -> Floats:
         if self._plain:
-            return self.average(np.exp(self._run("cdf", lambda: [self.distribution.logcdf(_Y)], at)[0]))
+            return self.average(np.exp(self._run("logcdf", at)[0]))
         return 1 - self.odds(at)[0]
 
     def quantiles(self, chances: Sequence[float]) -> list[Floats]:
-        centres, spreads = self._run("whereabouts", self.distribution.whereabouts)
+        centres, spreads = self._run("whereabouts")
         centres, spreads = self.shift + self.slope * centres, self.slope * spreads
         centre = self.average(centres)
         spread = np.sqrt(self.average(np.square(spreads) + np.square(centres - centre)))
@@ -101,7 +106,7 @@ class Blend:
         step = int(min(last - first + 1, max(np.median(reach) - first, 0) + 2, max(4, 1e6 // self._weights.size)))
         for start in range(first, first + 4 * _MOST_STEPS, step):
             y = np.arange(start, start + step, dtype=np.float64).reshape(-1, *[1] * len(self._shape))
-            masses = self.average(np.exp(self._run("mass", lambda: [self.distribution.logmass(_Y)], y)[0]))
+            masses = self.average(np.exp(self._run("logmass", y)[0]))
             cumulative = cumulative[-1] + masses.cumsum(axis=0)
             found += [(cumulative < chance * (1 - 1e-13)).sum(axis=0) for chance in chances]
             if not (cumulative[-1] < max(chances)).any():

@@ -1,34 +1,29 @@
 """Predictions, odds and simulations for the engine's view of new rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data
 from truetalent.engine.layout import Layout
 from truetalent.engine.prediction import joint
-from truetalent.engine.prediction.blocks import Block, Work
+from truetalent.engine.prediction.blocks import Answer, Block, Work
 from truetalent.engine.prediction.cases import Line, Question, question_of
 from truetalent.engine.prediction.clouds import NormalCloud, Whereabouts
 from truetalent.engine.prediction.history import History
-from truetalent.engine.prediction.outcomes import Blend, Outcomes, Student
-from truetalent.engine.prediction.stages import Stages, input_slot
+from truetalent.engine.prediction.outcomes import Blend, Outcome, Student
+from truetalent.engine.prediction.stages import input_slot
 from truetalent.engine.prediction.unknowns import Unknowns
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import REAL, Node, constant, substitute, total
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program
-
-
-class Answer(NamedTuple):
-    columns: Floats  # (columns, rows), NaN where there is no answer
-    undetermined: Bools  # the rows in which something was withheld, since the fit does not determine it
-    endless: Bools  # the rows that depend on an unbounded parameter, and so have no errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,44 +35,46 @@ class Predictor:
 
     def mean(self, data: Data, target: Node, level: float = 0.95) -> Answer:
         """The expected value of an outcome or a definition, and its interval: mean, low, high."""
-        return self._answer(data, question_of(self.model, [target]), 3, lambda block: _mean(block, level), target)
+        return self._answer(data, question_of(self.model, target), 3, lambda block: _mean(block, level), target)
 
     def predict(self, data: Data, outcome: Node, level: float = 0.95) -> Answer:
         """As `mean`, and then the interval of the outcome itself."""
 
-        def work(block: Block) -> Floats:
+        def work(block: Block) -> list[Floats]:
             ends = np.empty((2, block.size))
             for rows, found in _outcomes(block, exact=False):
                 ends[:, rows] = found.quantiles([(1 - level) / 2, (1 + level) / 2])
-            return np.vstack([_mean(block, level), np.where(block.undetermined[1], np.nan, ends)])
+            return [*_mean(block, level), *block.withheld(ends, outcome=True)]
 
-        return self._answer(data, question_of(self.model, [outcome]), 5, work)
+        return self._answer(data, question_of(self.model, outcome), 5, work)
 
     def odds(self, data: Data, outcome: Node, line: Node) -> Answer:
         """Over, under, push."""
 
-        def work(block: Block) -> Floats:
+        def work(block: Block) -> Any:
             odds, lines = np.empty((3, block.size)), block.column(block.stages.outer.targets[1])
             for rows, found in _outcomes(block, exact=True):
                 odds[:, rows] = found.odds(lines[rows])
-            return np.where(block.undetermined[1], np.nan, np.clip(odds / odds.sum(axis=0), 0, 1))
+            return block.withheld(np.clip(odds / odds.sum(axis=0), 0, 1), outcome=True)
 
-        question = question_of(self.model, [outcome])
+        question = question_of(self.model, outcome)
         return self._answer(data, question._replace(targets=(*question.targets, line)), 3, work)
 
     def scores(self, data: Data) -> Answer:
         """The log of the predicted density of each row's outcomes."""
 
-        def work(block: Block) -> Floats:
+        def work(block: Block) -> Any:
             lines, found = block.stages.outer.lines, np.empty((1, block.size))
             if exact := _student(block):
                 found[0] = exact.logpdf(block.column(lines[0].outcomes[0]))
             else:
                 program = Program([total(line.distribution.logpdf(*line.outcomes) for line in lines)])
-                for rows, values, weights in block.cloud.points(_whereabouts(block.stages), exact=True):
+                for rows, values, weights in block.cloud.points(
+                    _whereabouts(block.stages.outer, block.stages.linked), exact=True
+                ):
                     terms = np.nan_to_num(program(values)[0] + np.log(weights), nan=-np.inf, neginf=-np.inf)
                     found[0, rows] = logsumexp(terms, axis=0)
-            return np.where(block.undetermined[1], np.nan, found)
+            return block.withheld(found, outcome=True)
 
         lines = tuple(Line(line.outcomes, line.distribution) for line in self.model.likelihoods)
         return self._answer(data, Question(lines, ()), 1, work, observed=True)
@@ -93,7 +90,9 @@ class Predictor:
             ((y,), distribution), cloud = own, block.cloud.certain() if fitted else block.cloud
             nodes = [y, *distribution.mean(), *distribution.variance(), *distribution.bracket(y), distribution.logsf(y)]
             program = Program(nodes)
-            for rows, values, weights in cloud.points(_whereabouts(block.stages), exact=True):
+            for rows, values, weights in cloud.points(
+                _whereabouts(block.stages.outer, block.stages.linked), exact=True
+            ):
                 outputs, average = program(values), Blend(distribution, values, weights, len(rows)).average
                 found[:3, rows] = [average(x) for x in outputs[:3]]
                 logs = [np.broadcast_to(x, (len(weights), len(rows))) + np.log(weights) for x in outputs[3:]]
@@ -105,7 +104,7 @@ class Predictor:
 
     def simulate(self, data: Data, targets: Sequence[Node], draws: int, seed: int, means: bool = False) -> Answer:
         """(targets, draws, rows) of joint draws. With `means`, each target's mean and then its variance instead."""
-        rng, question = np.random.default_rng(seed), question_of(self.model, targets)
+        rng, question = np.random.default_rng(seed), question_of(self.model, *targets)
         work = Work(self.model, self.layout, self.unknowns, self.history, data, observed=False)
         found = np.full((len(targets) * (1 + means), draws, data.n), np.nan)
         undetermined, endless = np.zeros((2, data.n), bool)
@@ -122,7 +121,7 @@ class Predictor:
                         )
                 nodes = [node for target in block.stages.outer.targets for node in moments.get(target, [target])]
                 for own, x in zip(found, Program(nodes)(values), strict=True):
-                    own[part, block.rows] = np.where(block.undetermined[1], np.nan, x)
+                    own[part, block.rows] = block.withheld(x, outcome=True)
                 undetermined[block.rows], endless[block.rows] = block.undetermined[1], block.endless
         return Answer(found, undetermined, endless)
 
@@ -131,35 +130,32 @@ class Predictor:
         data: Data,
         question: Question,
         width: int,
-        answer: Callable[[Block], Floats],
+        answer: Callable[[Block], Any],
         quantity: Node | None = None,
         observed: bool = False,
     ) -> Answer:
         arguments = [a for line in self.model.likelihoods for a in line.distribution.arguments()]
         legal = next((argument.range for argument in arguments if argument.node is quantity), REAL)
         work = Work(self.model, self.layout, self.unknowns, self.history, data, observed)
-
-        def flagged(block: Block) -> Floats:
-            return np.vstack([answer(block), block.undetermined[quantity is None], block.endless])
-
-        found = work.answered(question, legal, width + 2, flagged)
-        return Answer(found[:width], found[width] == 1, found[width + 1] == 1)
+        return work.answered(question, legal, width, answer)
 
 
-def _mean(block: Block, level: float) -> Floats:
-    function, slow = joint.expectation(block.stages.outer.lines, block.stages.outer.targets[0])
-    found = np.array(block.cloud.summary(function, (1 + level) / 2, slow))
-    found[1:, block.endless] = np.nan
-    return np.where(block.undetermined[0], np.nan, found)
+def _mean(block: Block, level: float) -> Any:
+    mean = joint.expectation(block.stages.outer.lines, block.stages.outer.targets[0])
+    found = block.cloud.summary(mean, (1 + level) / 2)
+    for end in found[1:]:
+        end[block.endless] = np.nan
+    return block.withheld(found, outcome=False)
 
 
-def _whereabouts(stages: Stages) -> Whereabouts | None:
+@lru_cache(maxsize=64)
+def _whereabouts(question: Question, linked: tuple[bool, ...]) -> Whereabouts | None:
     """The centre and spread of each link, each part of a mixture, and each outcome with those before it at theirs."""
-    if any(isinstance(line.distribution, DensityOnly) for line in stages.outer.lines):
+    if any(isinstance(line.distribution, DensityOnly) for line in question.lines):
         return None
-    nodes = [node for i, linked in enumerate(stages.linked) if linked for node in (input_slot(i), constant(2))]
+    nodes = [node for i in np.flatnonzero(linked).tolist() for node in (input_slot(i), constant(2))]
     centres: dict[Node, Node] = {}
-    for outcomes, distribution in stages.outer.lines:
+    for outcomes, distribution in question.lines:
         for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
             parts = [own]
             for part in parts:
@@ -177,15 +173,15 @@ def _student(block: Block) -> Student | None:
     if len(cloud.doubts) != 1 or cloud.doubts[0].spread[:2] != ([0], 1) or lines[0].arguments[0] is not input_slot(0):
         return None
     _, inflation, freedom, _ = cloud.doubts[0]
-    scale = np.sqrt(inflation) * np.hypot(np.exp(cloud.centre[1]), np.sqrt(cloud.covariance[0, 0]))
+    scale = np.sqrt(inflation * (np.exp(2 * cloud.centre[1]) + cloud.covariance[0, 0]))
     return Student(cloud.centre[0], scale, freedom)
 
 
-def _outcomes(block: Block, exact: bool) -> Outcomes:
+def _outcomes(block: Block, exact: bool) -> Iterator[tuple[Ints | slice, Outcome]]:
     lines, target = block.stages.outer.lines, block.stages.outer.targets[0]
-    if target in lines[0].outcomes and (found := _student(block)):
-        yield np.arange(block.size), found
+    if target is lines[0].outcomes[0] and (found := _student(block)):
+        yield slice(None), found
         return
-    for rows, values, weights in block.cloud.points(_whereabouts(block.stages), exact):
+    for rows, values, weights in block.cloud.points(_whereabouts(block.stages.outer, block.stages.linked), exact):
         for part, outcome in joint.outcomes(lines, target, values, weights, len(rows)):
             yield rows[part], outcome

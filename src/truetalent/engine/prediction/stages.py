@@ -6,6 +6,7 @@ parameterised; everything from the inputs on is integrated.
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from truetalent.engine.form import peel
@@ -72,6 +73,7 @@ def effects_in(node: Node) -> list[Node]:
     return [unknown for unknown in node.unknowns if role(unknown) in ("known", "fresh")]
 
 
+@lru_cache(maxsize=64)
 def cut(question: Question, legal: Range, drawn: bool) -> Stages:
     """`legal` is the range of the targets. Where the unknowns are `drawn`, nothing needs to be linear."""
     cutter = _Cutter(drawn)
