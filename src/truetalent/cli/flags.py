@@ -50,6 +50,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "split": (str, "HOW", "half, season, walk, or a time to cut at."),
     "methods": (Repeated, "NAME", "One to try: raw, mean, history, marcel, project, any of regress, or model text."),
     "steps": (int, "N", "How often --split walk cuts each season. Default: 10."),
+    "since": (str, "TIME", "Try only the splits from this time on."),
     "jobs": (int, "N", "Work in this many processes."),
     "sizes": (list[float], "N", "A sample size to measure. Repeat it for more. Default: chosen from the data."),
     # models

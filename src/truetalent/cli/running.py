@@ -1,6 +1,7 @@
 """From a verb's flags to the library's calls."""
 
 import gc
+import os
 import re
 import signal
 import sys
@@ -26,14 +27,18 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output.check(verb.result, [path for paths in inputs for path in ([paths] if isinstance(paths, str) else paths)])
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
-    for flag in given.keys() & {"at", "split", "line"}:
+    for flag in given.keys() & {"at", "split", "since", "line"}:
         given[flag] = _number_or_text(given[flag])
+    if os.name == "posix":
+        signal.siginterrupt(signal.SIGINT, True)  # Polars has just told reads, such as of standard input, to ignore it
     with task("Working"), warnings.catch_warnings(record=True) as caught:
         work: Any = getattr(tt, name, None)
         gc.freeze()  # the imports are done: see `main`
         gc.enable()
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
         text = output.text(view)
+        if name == "update" and not (output.save or output.json):
+            text += "\n\nThis was not saved. To keep it, give --save with a new name."
         output.write(view)
     sys.stdout.buffer.write(f"{text}\n".encode()) if output.json else print(text)
     sys.stdout.flush()

@@ -73,8 +73,8 @@ VERBS = {
     ),
     "backtest": Verb(
         "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
-        f"data! entity! {_COUNTED} time season split steps methods min_trials toward age adjust lower_is_better jobs "
-        f"seed {_ROWS} {_FILES} kind name",
+        f"data! entity! {_COUNTED} time season split steps since methods min_trials toward age adjust "
+        f"lower_is_better jobs seed {_ROWS} {_FILES} kind name",
         [f"{_THREES} --time date --season season"],
         "Backtest",
     ),

@@ -1,7 +1,8 @@
 """A summary, written once for the terminal, the notebook, the report and the workbook."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -31,6 +32,14 @@ class Table:
     formats: Mapping[str, Format] = field(default_factory=dict)  # of columns that are read as numbers
     attribute: str = ""  # of the result, that holds every row; a table without one is never cut
     brief: bool = False  # whether it is a side matter, which is printed in half the rows
+
+    def answer_first(self) -> "Table":
+        """With talent beside the names, so that a narrow screen shows it."""
+        columns, answer = self.frame.columns, ["talent", "low", "high"]
+        if not set(answer) <= set(columns):
+            return self
+        order = dict.fromkeys([*takewhile(self.keys.__contains__, columns), *answer, *columns])
+        return replace(self, frame=self.frame[list(order)])
 
     def printed(self, most: int) -> Excerpt:
         return self.excerpt(-(-most // 2) if self.brief and len(self.frame) > most else most)

@@ -1,5 +1,6 @@
 """The command that repeats a result."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from inspect import signature
@@ -38,7 +39,13 @@ def repeating(call: Mapping[str, Any]) -> str:
         else:
             items = value if isinstance(value, list | tuple) else [value]
             words += [word for item in items for word in (flag, _word(item))]
-    return shlex.join(words)
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """In double quotes where no shell would look inside them: they are easier to read, and work on Windows too."""
+    safe = shlex.quote(word)
+    return safe if safe == word or re.search(r'["$`!\\]', word) else f'"{word}"'
 
 
 def _word(value: object) -> str:

@@ -23,8 +23,8 @@ def as_text(summary: Summary, rest: str = "see .{}", rows: int = SHOWN_ROWS, wid
 
 
 def _wrapped(text: str, width: int, bullet: str = "") -> str:
-    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-    return textwrap.fill(printable(text), width, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(width, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(printable(text))
 
 
 def _block(block: Block, rest: str, rows: int, width: int) -> str:

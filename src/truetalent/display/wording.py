@@ -132,11 +132,11 @@ def column_format(column: pl.Series) -> Format:
     return fixed(0) if (values == np.round(values)).all() else scale(values)
 
 
-def measured(x: float, error: float) -> str:
-    """An estimate to four digits, or to the second digit of its error if that is finer."""
+def measured(x: float, error: float, digits: int = 4) -> str:
+    """An estimate to that many digits, or to the second digit of its error if that is finer."""
     if not (x and math.isfinite(x) and 0 < error < math.inf):
-        return figure(x, 4)
-    return figure(x, int(np.clip(math.floor(math.log10(abs(x))) - math.floor(math.log10(error)) + 2, 4, 12)))
+        return figure(x, digits)
+    return figure(x, int(np.clip(math.floor(math.log10(abs(x))) - math.floor(math.log10(error)) + 2, digits, 12)))
 
 
 def _typical(values: Any) -> float:

@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from matplotlib import rc_context
@@ -26,7 +27,7 @@ def kinds(class_name: str, kind: str | None = None) -> list[Kind]:
 
 
 def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
-    chosen = _chosen(result, kind)
+    chosen = _chosen(result, kind, name)
     if ax is not None:
         with rc_context(STYLE):
             chosen.draw(in_polars(result), Canvas(ax, own=False), name)
@@ -44,7 +45,7 @@ def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
 
 def write_plot(result: Result, path: str | os.PathLike[str], kind: str | None, name: Any) -> None:
     with atomically(path, [result.call.get("data")]) as temporary:
-        _draw(result, _chosen(result, kind), name).savefig(temporary, dpi=200)
+        _draw(result, _chosen(result, kind, name), name).savefig(temporary, dpi=200)
 
 
 def gallery(result: Result) -> list[tuple[bytes, str]]:
@@ -65,9 +66,13 @@ def gallery(result: Result) -> list[tuple[bytes, str]]:
     return pictures
 
 
-def _chosen(result: Result, kind: str | None) -> Kind:
+def _chosen(result: Result, kind: str | None, name: Any) -> Kind:
+    """Unless one is asked for, the first that suits the result."""
     choices = kinds(type(result).__name__, kind)
-    return next((one for one in choices if one.subjects(result)), choices[0])
+    chosen = choices[0] if kind else next((one for one in choices if one.subjects(result)), choices[0])
+    if name is not None and "name" not in signature(chosen.draw).parameters:
+        raise Error(f"The {chosen.draw.__name__} plot takes no name. Leave out {name!r}, or choose another kind.")
+    return chosen
 
 
 def _draw(result: Result, kind: Kind, name: Any, figure: Figure | None = None) -> Figure:

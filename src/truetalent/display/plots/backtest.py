@@ -72,6 +72,6 @@ KINDS = {
     "calibration": Kind(calibration, "Predictions in groups. A trustworthy method's points lie on the diagonal."),
     "ranking": Kind(
         ranking,
-        "The lines are predictions, averaged over neighbours. Larger dots had more trials; the most extreme may lie outside.",
+        "Lines are predictions, averaged over neighbours. The wildest dots may lie outside.",
     ),
 }

@@ -1,12 +1,12 @@
 """The look that all pictures share, and the marks that several of them use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from matplotlib import dates, patheffects, ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
@@ -43,7 +43,7 @@ STYLE: Any = {
 
 
 class Kind(NamedTuple):
-    draw: Callable[[Any, "Canvas", Any], None]  # (result, canvas, the name that the user gave or None)
+    draw: Callable[[Any, "Canvas", Any], None]  # (result, canvas, name); one that has no use for a name calls it _
     caption: str
     subjects: Callable[[Any], Sequence[Any]] = lambda _: [None]  # the names that a report draws it for
 
@@ -104,7 +104,9 @@ class Canvas:
         self.ax.hlines(places, low, high, color=colour, linewidth=5, alpha=0.3)
         self.ax.plot(centre, places, marker, color=colour, markersize=6, label=label, zorder=4)
 
-    def band(self, x: Any, centre: Any, low: Any, high: Any, label: str, series: int = 0) -> None:
+    def band(self, columns: Iterable[Any], label: str, series: int = 0) -> None:
+        """`columns` are x, the centre, and the lower and upper edges."""
+        x, centre, low, high = map(np.asarray, columns)
         colour, _, style = SERIES[series]
         self.ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=2)
         self.ax.plot(x, centre, color=colour, linestyle=style, linewidth=2, label=label, zorder=3)
@@ -119,9 +121,9 @@ class Canvas:
         step = -(-len(x) // MOST_DOTS) or 1
         x, y, sizes = (np.broadcast_to(values, len(x))[::step] for values in (x, y, sizes))
         area, alpha = np.clip(300 / np.sqrt(len(x) + 1), 3, 36), np.clip(12 / np.sqrt(len(x) + 1), 0.15, 0.8)
-        style = {"color": colour, "marker": marker, "linewidths": 0}
-        self.ax.scatter(x, y, area * sizes, alpha=alpha, rasterized=len(x) > 500, **style)  # type: ignore[arg-type]
-        self.ax.scatter(x[:0], y[:0], 24, alpha=0.8, label=label, **style)  # type: ignore[arg-type]
+        style: Any = {"color": colour, "marker": marker, "linewidths": 0}
+        self.ax.scatter(x, y, area * sizes, alpha=alpha, rasterized=len(x) > 500, **style)
+        self.ax.scatter(x[:0], y[:0], 24, alpha=0.8, label=label, **style)
 
     def reference(self, *, x: float | None = None, y: float | None = None, label: str = "") -> None:
         draw, at = (self.ax.axhline, y) if x is None else (self.ax.axvline, x)
@@ -142,10 +144,10 @@ class Canvas:
                 continue
             taken.append((left, right, v))
             ax.plot(*point, "o", color=INK, markersize=4, zorder=6)
-            style = {"fontsize": 9, "va": "center", "ha": "right" if leftward else "left", "zorder": 6}
-            halo = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+            style: Any = {"fontsize": 9, "va": "center", "ha": "right" if leftward else "left", "zorder": 6}
+            backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
             shift = (-5 if leftward else 5, 0)
-            ax.annotate(text, point, shift, textcoords="offset points", path_effects=halo, **style)
+            ax.annotate(text, point, shift, textcoords="offset points", bbox=backing, **style)
 
     def x_scale(self, values: pl.Series, log: bool = False) -> None:
         """Ticks that suit dates, whole numbers, or sizes that span powers of ten."""

@@ -29,11 +29,15 @@ def profile(fit: Fit, canvas: Canvas, name: Any) -> None:
 
 
 def parameters(fit: Fit, canvas: Canvas, _: Any) -> None:
+    """Each is divided by the far end of its own interval, since a knot and a slope share no scale."""
     shown, hidden = ends(fit.table.filter(pl.col("estimate").is_finite()))
-    places = canvas.rows(shown["name"].to_list(), hidden, inches=0.3)
+    names = [f"{w.shortened(name, 14)} = {w.figure(x, 4)}" for name, x in shown.select("name", "estimate").rows()]
+    places = canvas.rows(names, hidden, inches=0.3)
     value, reach = shown["estimate"].to_numpy(), 2 * np.nan_to_num(shown["se"].to_numpy())
-    canvas.intervals(places, value, value - reach, value + reach)
-    canvas.finish("Parameters", "Estimate, with two standard errors")
+    canvas.intervals(places, *(np.array([value, value - reach, value + reach]) / (np.abs(value) + reach + 1e-300)))
+    canvas.reference(x=0)
+    canvas.ax.set(xticks=[0], xlim=(-1.1, 1.1))
+    canvas.finish("How far each parameter is from 0", "Estimate and two standard errors, each on its own scale")
 
 
 KINDS = {
@@ -41,9 +45,13 @@ KINDS = {
     "profile": Kind(
         profile,
         "At each value, the other parameters are fitted again.",
-        lambda fit: [None] * (fit.has_data and bool(fit.rivals or fit.n <= 5000 and not fit.groups)),
+        lambda fit: [None] * (fit.has_data and bool(fit.rivals or (fit.n <= 5000 and not fit.groups))),
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,
-    "parameters": Kind(parameters, "Each on its own scale.", lambda fit: [None] * (not fit.has_data)),
+    "parameters": Kind(
+        parameters,
+        "A bar that crosses the dashed line could have either sign.",
+        lambda fit: [None] * (not fit.has_data),
+    ),
 }

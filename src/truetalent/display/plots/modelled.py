@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, INK, Canvas, Kind, ends, plain
+from truetalent.display.plots.canvas import BLUE, INK, SERIES, Canvas, Kind, ends, plain
 from truetalent.display.views.modelled import EFFECT
-from truetalent.errors import Error
+from truetalent.errors import Error, unknown
 from truetalent.results.modelled import Modelled
 
 
@@ -25,7 +24,7 @@ def curve(model: Modelled, canvas: Canvas, name: Any) -> None:
         canvas.ax.plot(shown["y"], places, "o", color=INK, markerfacecolor="none", label=data, zorder=5)
         canvas.finish(title, plain(found.y))
         return
-    canvas.band(*(column.to_numpy() for column in line), fitted if found.x else "Model")
+    canvas.band(line, fitted if found.x else "Model")
     canvas.errors(bins["x"].to_numpy(), bins["y"], low, high, data + (", two se" if (high > low).any() else ""))
     canvas.x_scale(bins["x"])
     canvas.finish(title, plain(found.x or "Fitted mean"), plain(found.y, 36))
@@ -42,11 +41,17 @@ def residuals(model: Modelled, canvas: Canvas, name: Any) -> None:
 
 
 def effects(model: Modelled, canvas: Canvas, name: Any) -> None:
+    """The name is an effect's, or a tuple of that and the levels to show."""
     if name is None and not model.layout.levels:
         raise Error("This model has no effects to draw. One is written with an index, as in skill[player].")
-    name = name or next(iter(model.groups or model.layout.levels))
+    name, *wanted = name if isinstance(name, tuple) else [name or next(iter(model.groups or model.layout.levels))]
     table = model.effects(name)
     keys = table.columns[: -len(EFFECT)]
+    if wanted:
+        known = w.names(table, keys[:1])
+        if absent := [level for level in map(w.label, wanted) if level not in known]:
+            raise Error(unknown(keys[0], absent[0], dict.fromkeys(known)))
+        table = table.filter(pl.Series(known).is_in(list(map(w.label, wanted))))
     if name in model.in_time:
         _in_time(table, keys, canvas, name, model.level)
         return
@@ -60,10 +65,10 @@ def effects(model: Modelled, canvas: Canvas, name: Any) -> None:
 
 def _in_time(table: pl.DataFrame, keys: list[str], canvas: Canvas, name: str, level: float) -> None:
     """The few series that have the most times."""
-    series = sorted(table.partition_by(keys[:-1]) if keys[1:] else [table], key=len, reverse=True)[:3]
-    for i, own in enumerate(series):
+    series = sorted(table.partition_by(keys[:-1]) if keys[1:] else [table], key=len, reverse=True)
+    for i, own in enumerate(series if len(series) <= len(SERIES) else series[:3]):
         label = plain(w.names(own.head(1), keys[:-1])[0], 24) if keys[1:] else ""
-        canvas.band(*(own[column].to_numpy() for column in (keys[-1], "mean", "low", "high")), label, i)
+        canvas.band(own.select(keys[-1], "mean", "low", "high"), label, i)
     canvas.x_scale(table[keys[-1]])
     canvas.finish(f"{plain(name, 30)} through time", plain(keys[-1]), f"Effect, with its {w.width(level)} interval")
 

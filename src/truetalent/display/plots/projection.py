@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
@@ -25,9 +24,10 @@ def career(found: Projection, canvas: Canvas, name: Any) -> None:
     key = found.current.select(found.entity).row(0) if name is None else name
     ax, rows = canvas.ax, found.career(key)
     played = rows.drop_nulls("observed")
-    time, talent, low, high = (rows[column].to_numpy() for column in ("time", "talent", "low", "high"))
-    canvas.band(time, talent, low, high, f"Talent as known then, {w.width(found.level)}")
-    ax.plot(time[-1:], talent[-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5)
+    canvas.band(rows.select("time", "talent", "low", "high"), f"Talent as known then, {w.width(found.level)}")
+    ax.plot(
+        rows["time"].to_numpy()[-1:], rows["talent"][-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5
+    )
     if (run := -(-len(played) // _MOST_DOTS)) > 1:
         trials = pl.col("trials")
         played = played.group_by(pl.int_range(pl.len()).floordiv(run).alias("run"), maintain_order=True).agg(
@@ -43,9 +43,8 @@ def career(found: Projection, canvas: Canvas, name: Any) -> None:
 def age(found: Projection, canvas: Canvas, _: Any) -> None:
     if found.age_curve is None:
         raise Error("This projection has no age curve. Name the column of ages, with `age`.")
-    ages, talent, low, high = (column.cast(pl.Float64).to_numpy() for column in found.age_curve)
-    band = "" if np.isnan(low).all() else f", {w.width(found.level)}"
-    canvas.band(ages, talent, low, high, f"An average entity{band}")
+    band = "" if found.age_curve["low"].fill_nan(None).is_null().all() else f", {w.width(found.level)}"
+    canvas.band(found.age_curve.cast(pl.Float64), f"An average entity{band}")
     if found.peak_age is not None:
         canvas.reference(x=found.peak_age, label=f"Peak at {w.figure(found.peak_age)}")
     canvas.finish("How talent changes with age", plain(found.reading.age), _measure(found, 36))

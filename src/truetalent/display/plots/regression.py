@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
@@ -20,7 +19,7 @@ def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
     ax.plot(observed, places, "o", color=RED, markerfacecolor="white", markersize=6, label="Observed", zorder=3)
     canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(fitted.level)}")
     if len(fitted.summary) == 1:
-        canvas.reference(x=fitted.mean, label="League")
+        canvas.reference(x=fitted.mean, label="Average")
     canvas.finish("From records to talent", _measure(fitted))
 
 
@@ -82,6 +81,6 @@ KINDS = {
     "entity": Kind(entity, talent.CAPTION),
     "shape": Kind(
         shape,
-        "If the assumed shape of talent is right, the bars follow the dashed line. The end bars take in all beyond them.",
+        "If the assumed shape is right, the bars follow the dashes. End bars hold all beyond them.",
     ),
 }

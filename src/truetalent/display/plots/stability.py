@@ -15,7 +15,7 @@ def reliability(found: Stability, canvas: Canvas, _: Any) -> None:
     sizes = points["trials"].to_numpy()
     marks = [n for n in (found.ballast, found.stabilization_point) if sizes.min() / 4 < n < sizes.max() * 10]
     trials = np.geomspace(min([sizes.min(), *marks]) / 1.3, max([sizes.max(), *marks]) * 1.3, 200)
-    canvas.band(trials, *found.curve(trials), "n / (n + ballast)")
+    canvas.band([trials, *found.curve(trials)], "n / (n + ballast)")
     canvas.errors(sizes, points["measured"], points["low"], points["high"], f"Measured, {w.width(found.level)}")
     for height, words in ((0.5, "the ballast"), (0.7, "the stabilization point")):
         if (n := found.trials_for(height)) in marks:

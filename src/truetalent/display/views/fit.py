@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import polars as pl
@@ -17,7 +18,8 @@ _DOUBTS = {
     "limit": "at its limit",
     "bound": "at a bound",
     "kink": "on a data value",
-    "unbounded": "unbounded",
+    "edge": "at the edge of what is legal",
+    "moving": "still moving",
     "unidentified": "not identified",
 }
 
@@ -45,7 +47,7 @@ class FitView(ModelledView[Fit]):
             f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
             f"Log-likelihood {fit.loglik:,.2f}, AIC {fit.aic:,.2f}, BIC {fit.bic:,.2f}.",
         ]
-        if doubtful := [name for name, doubt in fit.doubts.items() if doubt != "reference"]:
+        if doubtful := [name for name, doubt in fit.doubts.items() if doubt != "reference" and isnan(fit.se[name])]:
             answer.append(f"No standard error can be trusted for {listed(doubtful)}.")
         if fit.rivals:
             rivals = w.counted(len(fit.rivals), "rival optimum", "rival optima")

@@ -6,6 +6,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Code, Table
+from truetalent.display.repeat import repeating
 from truetalent.display.views import View
 from truetalent.errors import listed
 from truetalent.results.modelled import Modelled
@@ -27,6 +28,9 @@ def estimates(frame: pl.DataFrame, error: str, *values: str, **more: Any) -> Tab
 
 
 class ModelledView(View[M]):
+    def command(self) -> str:
+        return repeating({"model": self.result.model.strip()} | self.result.call)
+
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"effects": self._effects()}
 

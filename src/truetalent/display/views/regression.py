@@ -62,7 +62,7 @@ class RegressionView(View[Regression]):
 
     def _who(self) -> str:
         entities, trials = (self.result.summary[name].sum() for name in ("entities", "trials"))
-        who = w.entities(int(entities), self.result.entity)
+        who = w.counted(int(entities), "record") if self.result.by else w.entities(int(entities), self.result.entity)
         return who if self.result.counted.se else f"{who}, {w.size(float(trials), self.result.luck)}"
 
     def _one(self) -> list[str]:
@@ -78,7 +78,7 @@ class RegressionView(View[Regression]):
         league = "League mean" if fitted.luck == "normal" else "League rate"
         luck = f"Luck explains {w.percent(fitted.luck_share)} of the spread between them."
         return [
-            f"{self._who()}. {league} {self.rate(fitted.mean)}.",
+            f"{self._who()}. {league} {self.rate(fitted.pooled)}.",
             *([luck] if fitted.entities > 1 else []),
             ballast,
             self._centre(),
@@ -96,7 +96,8 @@ class RegressionView(View[Regression]):
 
     def _centre(self) -> str:
         fitted = self.result
-        league = f"{'its own' if fitted.by else 'the'} league {'mean' if fitted.luck == 'normal' else 'rate'}"
+        several = len(fitted.summary) > 1
+        league = "its population's average talent" if several else f"the average talent of {self.rate(fitted.mean)}"
         toward = {
             "mean": league,
             "playing time": f"{league}, with an allowance for its playing time",

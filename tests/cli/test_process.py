@@ -1,0 +1,66 @@
+"""What only a whole process shows: pipes, signals, terminals and imports."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from truetalent import progress
+
+COMMAND = [sys.executable, "-m", "truetalent"]
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
+
+
+def test_standard_input_with_no_needless_imports_and_an_old_encoding():
+    line = [sys.executable, "-X", "importtime", *COMMAND[1:], "regress", "-", "--entity", "name", "--successes", "y"]
+    rows = "name,y\n" + "Jokić,1\nJokić,1\nJokić,0\nAl,0\nAl,1\nBo,0\nBo,0\n"
+    run = subprocess.run(line, input=rows.encode(), capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert run.returncode == 0
+    assert b"Joki\\u0107" in run.stdout and b"\x1b" not in run.stdout
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
+    assert imported & {"matplotlib", "jinja2", "xlsxwriter", "pandas", "scipy.stats", "rich.console"} == set()
+
+
+@posix
+def test_a_closed_pipe_ends_quietly():
+    with subprocess.Popen([*COMMAND, "simulate"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert run.stderr.read() == b""
+
+
+@posix
+def test_a_slow_verb_shows_life_on_a_terminal_and_ctrl_c_is_clean(tmp_path):
+    screen, terminal = os.openpty()
+    line = [*COMMAND, "regress", "-", "--successes", "y", "--out", tmp_path / "t.csv"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stderr=terminal) as run, open(screen, "rb", 0) as shown:  # noqa: PTH123
+        text = shown.read(1000)  # it waits for input that never comes
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130
+        os.write(terminal, b"end")
+        while not text.endswith(b"end"):
+            text += shown.read(1000)
+    os.close(terminal)
+    assert text.startswith(b"\rWorking ") and text.endswith(b" \rend") and b"\n" not in text
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_counts_the_outermost_steps_and_only_on_a_terminal(monkeypatch, terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    with progress.task("Quick", 1):
+        pass
+    assert screen.getvalue() == ""
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    with progress.task("Working"), progress.task("Splits", 4) as advance, progress.task("Draws", 9):
+        advance(3)
+        for _ in range(1000 if terminal else 5):
+            if "75%" not in screen.getvalue():
+                time.sleep(0.01)
+    assert ("Splits [###############-----] 75%" in screen.getvalue()) == terminal
+    assert bool(screen.getvalue()) == terminal
