@@ -6,13 +6,14 @@ import mpmath as mp
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import special
 
 from truetalent.language.distributions.counts import NegBinomial, Poisson
 from truetalent.language.distributions.positive import Gamma
 from truetalent.language.distributions.rates import Beta, BetaBinomial, Binomial
 from truetalent.language.distributions.real import Normal, StudentT
 from truetalent.language.functions import exp, logistic
-from truetalent.language.graph import COLUMN, SLOT, constant, derivative, leaf
+from truetalent.language.graph import COLUMN, SLOT, constant, derivative, leaf, walk
 from truetalent.language.program import evaluate
 from truetalent.language.special import polygamma
 
@@ -142,3 +143,18 @@ def test_many_rows_give_what_single_rows_do():
         few = values | {N: n[:50], Y: values[Y][:50]}
         assert evaluate(node, values)[:, :50] == approx(evaluate(node, few), rel=1e-12)
         node = derivative(node, slot)
+
+
+@pytest.mark.parametrize("size", [3.0, 1e19])
+@pytest.mark.parametrize("y", [0.0, 4.0])
+def test_spreadsheet_forms_agree(y, size):
+    sheet = {"IF": lambda test, a, b: a if test else b, "LN": np.log, "GAMMALN": special.gammaln, "MAX": max}
+
+    def formula(node):
+        return node.op.sheet.format(*map(formula, node.args)) if node.args else f"v[{node.label!r}]"
+
+    for d in (BetaBinomial(N, A, B), NegBinomial(A, B), StudentT(B, A, N), Binomial(N, A), Poisson(A)):
+        node, values = d.logpdf(Y), {Y: np.float64(y), N: np.float64(9), A: np.float64(0.3), B: np.float64(size)}
+        cells = {part.label: evaluate(part, values) for part in walk([node]) if not part.args}
+        with np.errstate(all="ignore"):
+            assert eval(formula(node).replace("=", "=="), sheet | {"v": cells}) == approx(evaluate(node, values))

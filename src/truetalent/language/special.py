@@ -216,6 +216,7 @@ excess: Primitive = Primitive(
     _excess,
     lambda _, order, a, n: [0, excess(order + 1, a, n), 0],
     simplify=lambda order, a, n: ZERO if n is ZERO else None,
+    sheet="IF({1}>1E7,{2}*({2}-1)/2/{1},GAMMALN({1}+{2})-GAMMALN({1})-{2}*LN({1}))",  # a sheet needs only order 0
 )
 # log(1 + x) - x / (1 + x)
 _gap = Primitive(
@@ -228,7 +229,7 @@ scaled_log1p = Primitive(
     "scaled_log1p",
     lambda k, u: k * np.log1p(u / k),
     lambda _, k, u: [_gap(u / k), 1 / (1 + u / k)],
-    sheet="({0}*LN(1+{1}/{0}))",
+    sheet="IF({1}<{0}/1E6,{1}-{1}*{1}/2/{0},{0}*LN(1+{1}/{0}))",
 )
 # These three take counts, which are never differentiated by.
 log_factorial = Primitive("log_factorial", _log_factorial, sheet="GAMMALN({0}+1)")
@@ -241,16 +242,19 @@ factorial_remainder = Primitive(
 )
 # The log probabilities, each less the most that a binomial or Poisson can give to the same counts.
 # beta_binomial(successes, failures, mean, 1 - mean, ballast) and negative_binomial(count, mean, shape).
+# A sheet's GAMMALN cannot tell a huge ballast from its neighbours, so there the limit stands in.
 beta_binomial = Primitive(
     "beta_binomial",
     _beta_binomial,
     chain=_beta_binomial_chain,
-    sheet="(GAMMALN({0}+{2}*{4})-GAMMALN({2}*{4})+GAMMALN({1}+{3}*{4})-GAMMALN({3}*{4})-GAMMALN({0}+{1}+{4})"
-    "+GAMMALN({4})-{0}*LN(MAX({0},1))-{1}*LN(MAX({1},1))+({0}+{1})*LN(MAX({0}+{1},1)))",
+    sheet="(IF({4}>1E9,IF({0}=0,0,{0}*LN({2}))+IF({1}=0,0,{1}*LN({3})),GAMMALN({0}+{2}*{4})-GAMMALN({2}*{4})"
+    "+GAMMALN({1}+{3}*{4})-GAMMALN({3}*{4})-GAMMALN({0}+{1}+{4})+GAMMALN({4}))"
+    "-{0}*LN(MAX({0},1))-{1}*LN(MAX({1},1))+({0}+{1})*LN(MAX({0}+{1},1)))",
 )
 negative_binomial = Primitive(
     "negative_binomial",
     _negative_binomial,
     chain=_negative_binomial_chain,
-    sheet="(GAMMALN({0}+{2})-GAMMALN({2})+{2}*LN({2}/({1}+{2}))+IF({0}=0,0,{0}*(LN({1}/({1}+{2})/{0})+1)))",
+    sheet="(IF({2}>1E9,-{1},GAMMALN({0}+{2})-GAMMALN({2})+{2}*LN({2})-({0}+{2})*LN({1}+{2}))"
+    "+IF({0}=0,0,{0}*(LN({1}/{0})+1)))",
 )

@@ -105,7 +105,7 @@ class Posterior(Modelled):
         except ImportError as error:
             raise Error(f"ArviZ cannot be imported ({error}). Run: pip install 'truetalent[arviz]'") from None
         layout, draws = self.layout, self.draws
-        posterior = {name: values[self.kept] for name, values in self._numbers.items()}
+        posterior: dict[str, Any] = {name: values[self.kept] for name, values in self._numbers.items()}
         for name in layout.levels:
             for level in layout.names[layout.span(name)]:
                 del posterior[level]

@@ -72,14 +72,15 @@ def importance_sample(
         advance(max(int(draws * min(worth / wanted, 1)) - shown, 0))
         shown = max(shown, int(draws * min(worth / wanted, 1)))
         # Where no weight stands out, the shape of their tail does not matter.
-        passed = worth >= wanted and (shape < 0.7 or weights.sum() > wanted / 4)
+        spent = len(x) > wanted / _LEAST_EFFICIENCY
+        passed = worth >= wanted / (1 + spent) and (shape < 0.7 or weights.sum() > wanted / 4)
         # Large weights in one parameter's tail cost that parameter more than they cost the rest.
         polishing += passed
         if passed and (polishing > 3 or _least_size(x, weights) > 0.75 * wanted):
             break
         own = heights[-count:] - proposal.logpdf(new)
         efficiency = effective_size(np.nan_to_num(np.exp(own - own.max()))) / count
-        if not worth or len(x) > wanted / _LEAST_EFFICIENCY or (turn >= 7 and worth < _LEAST_EFFICIENCY / 2 * len(x)):
+        if not worth or spent or (turn >= 7 and worth < _LEAST_EFFICIENCY / 2 * len(x)):
             break
         if efficiency < 0.92 or worth < before or worth >= wanted:
             proposal = proposal.refitted(x, weights)

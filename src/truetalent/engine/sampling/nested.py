@@ -66,13 +66,19 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if not (noise := laplace.noise(trial)) < _QUIET:
         laplace.thorough = True
         noise = laplace.noise(trial)
-    if noise < (2 * _QUIET if marginal.separable else _NOISY):
-        yield Route("nested Laplace", laplace, marginal.joint.size)
+    nested = Route("nested Laplace", laplace, marginal.joint.size)
+    if noise < (_QUIET if marginal.separable else _NOISY):
+        yield nested
     if marginal.separable:
         exact = type(marginal)(target.problem, "auto")
         while exact.refine(target.origin):
             pass
+        if exact.notes:  # it was too slow or did not settle, so it would be only another approximation
+            yield from [nested] * (_QUIET <= noise < _NOISY)
+            return
         exact.tangent(target.origin)
-        yield Route(
-            "quadrature", target.weigher(exact), 0, lambda theta: exact.joint.effects(theta, exact.draw(theta, rng))
-        )
+
+        def effects(theta: Floats) -> Floats:
+            return exact.joint.effects(theta, exact.draw(theta, rng))
+
+        yield Route("quadrature", target.weigher(exact), 0, effects)

@@ -87,7 +87,7 @@ class _Whitened:
         return self.centre + y @ self.root.T, mean + sd * w
 
     def backward(self, x: Floats, z: Floats | None) -> Floats:
-        y = np.linalg.solve(self.root, (x - self.centre).T).T
+        y = np.asarray(np.linalg.solve(self.root, (x - self.centre).T).T, np.float64)
         mean, sd, _ = self._levels(y)
         return np.hstack([y, 0 * sd if z is None else (z - mean) / sd])
 

@@ -42,7 +42,8 @@ class Mixture:
     def _inverses(self) -> tuple[Floats, Floats]:
         size, dfs = self.centres.shape[1], self.dfs
         heights = special.gammaln((dfs + size) / 2) - special.gammaln(dfs / 2) - size / 2 * np.log(dfs * math.pi)
-        return np.linalg.inv(self.roots), np.log(self.shares) + heights - np.linalg.slogdet(self.roots)[1]
+        inverses = np.linalg.inv(self.roots).astype(np.float64)
+        return inverses, np.log(self.shares) + heights - np.linalg.slogdet(self.roots)[1]
 
     def _by_part(self, x: Floats) -> Floats:
         inverses, heights = self._inverses
@@ -58,7 +59,7 @@ class Mixture:
     def refitted(self, x: Floats, weights: Floats) -> "Mixture":
         """By weighted EM, with as many parts as the weights can pay for."""
         # A few huge weights show where to look, but not the shape there.
-        weights = np.minimum(weights / np.sort(weights)[-min(10, np.count_nonzero(weights))], 1)
+        weights = np.minimum(weights / np.sort(weights)[-min(10, int(np.count_nonzero(weights)))], 1)
         worth, size, count = effective_size(weights), x.shape[1], len(self.shares) // 2
         weights = weights * (worth / weights.sum())
         shares, centres, roots = self.shares[:count], self.centres[:count], self.roots[:count]

@@ -99,7 +99,7 @@ def _by_nuts(target: Target, first: Proposal, tried: Weighted | None, draws: int
     for name in (name for effect in target.problem.model.effects for name in effect.names if len(kept) >= 25):
         span = layout.span(name)
         levels = np.arange(span.start, span.stop)[:: 1 + (span.stop - span.start) // 300] - len(layout.names)
-        size, rhat = chain_checks(effects[..., levels])
+        size, rhat = chain_checks(effects[..., levels].astype(np.float64))
         # The worst of many levels is too pessimistic, by chance alone.
         names, sizes = [*names, name], np.append(sizes, np.quantile(size, 0.05) * length / len(kept))
         rhats = np.append(rhats, np.quantile(rhat, 0.95))

@@ -19,7 +19,7 @@ _NEGLIGIBLE = 15.0  # log-likelihood units below the best
 
 
 def _ranges(solution: Solution) -> Space:
-    """Bounds become the ends of ranges. A knot without a prior stays within the data, since nothing places it outside."""
+    """Bounds become the ends of ranges. A knot without a prior stays within the data."""
     problem, fitted, theta = solution.problem, solution.space, solution.estimate.theta
     written, held = space_of(problem), fitted.floor == fitted.ceiling
     has_prior = np.isin(problem.layout.names, [prior.parameter.label for prior in problem.model.priors])
