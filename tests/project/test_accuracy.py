@@ -21,14 +21,16 @@ def error(both):
 @pytest.mark.parametrize("method", ["decay", "drift", "marcel"])
 @pytest.mark.parametrize("luck", COUNTED)
 def test_intervals_cover_talent_and_later_samples(luck, method):
-    lines = season_lines(luck, players=250, years=10)
-    p = tt.project(lines, **LINES, **COUNTED[luck], method=method, at=2008)
-    later = pl.col("year") >= 2008
-    history = p.history.with_columns(lines["truth"]).filter(later)
-    assert 0.91 < history["truth"].is_between(history["low"], history["high"]).mean() < 0.99
-    coming = lines.filter(year=2008)
-    found = p.predict(coming)
-    assert 0.92 < coming["y"].is_between(found["outcome_low"], found["outcome_high"]).mean() < 0.985
+    talents, outcomes = [], []
+    for seed in range(3):  # each league's own estimate of luck moves its coverage by a few points
+        lines = season_lines(luck, players=120, years=10, seed=seed)
+        p = tt.project(lines, **LINES, **COUNTED[luck], method=method, at=2008)
+        history = p.history.with_columns(lines["truth"]).filter(pl.col("year") >= 2008)
+        talents.append(history["truth"].is_between(history["low"], history["high"]).mean())
+        found = p.predict(coming := lines.filter(year=2008))
+        outcomes.append(coming["y"].is_between(found["outcome_low"], found["outcome_high"]).mean())
+    assert 0.91 < np.mean(talents) < 0.99
+    assert 0.92 < np.mean(outcomes) < 0.985
 
 
 @pytest.mark.parametrize("method", ["decay", "drift"])
@@ -124,3 +126,10 @@ def test_ten_entities_and_two_seasons_give_honest_intervals(luck):
     both = pl.concat(runs)
     assert both["truth"].is_between(both["low"], both["high"]).mean() > 0.88
     assert error(both) < 0.75 * both["truth"].std()
+
+
+def test_two_terms_that_say_the_same_are_not_both_credited():
+    games = game_logs(players=60).with_columns(venue="opponent")
+    p = tt.project(games, entity="player", time="date", **RATES, adjust=["opponent", "venue"])
+    sizes = dict(p.conditions.group_by("term").agg(pl.col("effect").std()).iter_rows())
+    assert sizes["opponent"] + sizes["venue"] == pytest.approx(0.22 * np.linspace(-0.3, 0.3, 8).std(ddof=1), rel=0.15)

@@ -31,13 +31,12 @@ ODD = {
 }
 
 
-@pytest.mark.parametrize("name", ODD)
-@pytest.mark.parametrize(
-    ("luck", "method"), [("binomial", "decay"), ("poisson", "drift"), ("normal", "decay"), ("binomial", "marcel")]
-)
+WAYS = [("binomial", "decay"), ("poisson", "drift"), ("normal", "decay"), ("binomial", "marcel")]
+CASES = [(name, *way) for name in ODD for way in WAYS if (name, way[1]) != ("fractional times", "marcel")]
+
+
+@pytest.mark.parametrize(("name", "luck", "method"), CASES)
 def test_odd_tables_get_estimates_with_width(name, luck, method):
-    if (name, method) == ("fractional times", "marcel"):
-        pytest.skip("Marcel needs whole seasons")
     p = tt.project(ODD[name], **LINES, **COUNTED[luck], age="age", method=method)
     talent, low, high, reliability = p.table.select("talent", "low", "high", "reliability").to_numpy().T
     assert np.isfinite([talent, low, high]).all()

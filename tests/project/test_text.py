@@ -56,10 +56,12 @@ def test_fit_finds_what_project_found(luck):
 
 
 def test_the_text_carries_conditions_roles_and_seasons():
-    p = tt.project(LOGS, **GAMES, rate="100*y/n", trials="n")
+    options = GAMES | {"rate": "100*y/n", "trials": "n"}
+    held = tt.project(LOGS, **options).params
+    p = tt.project(LOGS, **options, params={name: held[name] for name in held.keys() - {"ballast", "toward_role_big"}})
     fit = tt.fit(p.model, LOGS)
-    assert fit.params["ballast"] == pytest.approx(p.params["ballast"], rel=0.02)
-    assert fit.params["toward_role_big"] == pytest.approx(p.params["toward_role_big"], abs=0.01)
+    assert fit.params["ballast"] == pytest.approx(p.params["ballast"], rel=0.001)
+    assert fit.params["toward_role_big"] == pytest.approx(p.params["toward_role_big"], abs=0.001)
 
 
 def test_the_drift_text_fits():

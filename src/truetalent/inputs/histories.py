@@ -13,15 +13,15 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.engine.tracking.base import heads
 from truetalent.engine.tracking.ledger import Ledger, Term, extremes
 from truetalent.errors import DataError, Error
-from truetalent.inputs.counted import Counted
+from truetalent.inputs.counted import Counted, factor
 from truetalent.inputs.records import Records, read_records
-from truetalent.inputs.request import Known, parse, quoted
+from truetalent.inputs.request import Known, parse
 from truetalent.inputs.rows import Rows, fetch
 from truetalent.tables.dates import as_dates, day_number
-from truetalent.tables.labels import label_text, positions, spelt_as
+from truetalent.tables.labels import label_text, positions, ranked, spelt_as
 from truetalent.tables.source import Source
 
-MOST_ROWS = 20_000_000
+MOST_ROWS = 10_000_000
 MOST_TERMS = 50
 
 
@@ -70,8 +70,8 @@ def _spelt(keys: pl.DataFrame) -> pl.Series:
 
 
 def _levels(column: pl.Series, known: list[str]) -> tuple[Ints, list[str]]:
-    codes, own = coded(column.to_frame())
-    texts = label_text(own.to_series()).to_list()
+    codes, own = ranked(column)
+    texts = label_text(own).to_list()
     levels = list(dict.fromkeys([*known, *texts]))
     places = {level: i for i, level in enumerate(levels)}
     return np.array([places[text] for text in texts], np.intp)[codes], levels
@@ -205,7 +205,15 @@ class Reading:
         numbers = {f" {column}": text for column, text in texts.items() if column not in labels}
         numbers |= {" line": line} if line else {}
         wanted = list(dict.fromkeys([*self.entity, *labels.values()]))
-        rows = fetch(source, numbers, wanted, where, every_row=True, known=self._known(ledger))
+        rows = fetch(
+            source,
+            numbers,
+            wanted,
+            where,
+            every_row=True,
+            known=self._known(ledger),
+            remembered=self.counted.remembered,
+        )
         if "time" in texts:
             _check_times(self.time, " time" in rows.dates, ledger.dated)
         needed = [*self.entity, *(labels.get(t.column, f" {t.column}") for t in ledger.terms if t.role == "adjust")]
@@ -241,14 +249,9 @@ def _has(source: Source, text: str) -> bool:
     return True
 
 
-def written(source: Source, text: str) -> str:
-    """A column or an expression, as it must stand inside a larger expression."""
-    return quoted(name) if (name := source.find(text)) else f"({text})"
-
-
 def size_text(source: Source, counted: Counted) -> str | None:
     """The trials, exposure, weight or standard error. None where each row is one."""
     outcome, *size = counted.given.values()
     if counted.failures:
-        return f"{written(source, outcome)} + {written(source, counted.failures)}"
+        return f"{factor(source, outcome)} + {factor(source, counted.failures)}"
     return size[0] if size else None

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import Belief
+from truetalent.arrays import Floats
 from truetalent.engine.luck import LUCKS
 from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.calendar import rhythm
@@ -57,12 +56,6 @@ class Fitted(NamedTuple):
     notes: list[str]
 
 
-def forecast(ledger: Ledger, method: str, at: float, entities: Ints, lower_is_better: bool = False) -> Belief:
-    """What `project` believes of these entities at `at`."""
-    course = fit_course(ledger, method, at, lower_is_better=lower_is_better).course
-    return course.belief(*course.now(entities)[:2])
-
-
 def fit_course(
     ledger: Ledger,
     method: str,
@@ -90,7 +83,7 @@ def fit_course(
     _check_terms(known)
     method = "decay" if method == "auto" else method
     recipe = Recipe(known, scales | {name: held[name] for name in held.keys() & scales}, method, toward)
-    fitted = [name for stage in reversed(recipe.stages.values()) for name in stage.priors]
+    fitted = [name for stage in (recipe.talent, *recipe.conditions, recipe.league) for name in stage.priors]
     names = dict.fromkeys([*fitted, *_WIDTHS, *scales])
     _check_names(held, names)
     fitting = Fitting(recipe.formulas, scales, held)
@@ -105,19 +98,19 @@ def fit_course(
 
 def _run(recipe: Recipe, fitting: Fitting, tracker: Decay, rows: Columns) -> tuple[Estimates, Decay]:
     """The league, the conditions, talent, and then the width of its intervals."""
-    sheet, kind, stages, params = tracker.sheet(rows), tracker.kind, recipe.stages, fitting.params
+    sheet, kind, params = tracker.sheet(rows), tracker.kind, fitting.params
     period, counted, latent = params["period"], kind.name != "normal", isinstance(tracker, Drift)
     with task("Fitting the projection", 3) as advance:
         league = pooled(sheet, period / 12)
         swings = successive_noise(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
         swings /= kind.variance(params["league_mean"]) * (1 if counted else params["noise"])
-        fitting.fit(stages["league"], league, rows, 1 / max(swings, 1))
-        for name in (name for name in ("setting", "levels") if name in stages):
-            fitting.fit(stages[name], latest(sheet, _CONDITION_ROWS), rows)
+        fitting.fit(recipe.league, league, rows, 1 / max(swings, 1))
+        for stage in recipe.conditions:
+            fitting.fit(stage, latest(sheet, _CONDITION_ROWS), rows)
         advance()
         spells = Bins(sheet, kind, period / 6, _BINS)
         noise = measure_noise(fitting, spells, recipe.ledger.known_luck)
-        stage, bins = stages["talent"], Bins.finest(sheet, kind, period, _LATENT_BINS if latent else _BINS)
+        stage, bins = recipe.talent, Bins.finest(sheet, kind, period, _LATENT_BINS if latent else _BINS)
         if latent and counted:
             params["noise"] = 1.0 if noise else params["noise"]  # in season lines, form takes up any excess
         elif latent:

@@ -49,6 +49,11 @@ def _past(x: str, by: str = "", half_life: str = "") -> str:
     return f"past({x}{f', by=[{by}]' * bool(by)}, time=time{f', half_life={half_life}' * bool(half_life)})"
 
 
+def _centred(term: Term) -> str:
+    """Never carried beyond the range that was fitted."""
+    return f"clip({term.column}, {term.name}_low, {term.name}_high) - {term.name}_mean"
+
+
 class Recipe:
     """The formulas, and the stages in which their parameters are fitted. `ledger` holds the rows to fit on."""
 
@@ -59,13 +64,14 @@ class Recipe:
         self.headings: dict[str, str] = {}  # the comment above a formula
         self.dummies: dict[str, tuple[Term, str]] = {}  # the formulas that stand for one level of a term
         self.spread = scales["spread"]  # talent's rough sd on the link scale, which every prior is measured in
-        self.stages = {"league": self._league()}
+        self.league = self._league()
+        self.conditions: list[Stage] = []
         self._context()
         # The decay model's likelihood is too sure of each row, so its priors are narrowed to match.
         self.narrow = 1.0 if method == "drift" else scales["caution"] ** -0.5
         self.spread *= self.narrow
         priors = self._centre(toward, latent=method == "drift")
-        self.stages["talent"] = self._drift(priors) if method == "drift" else self._decay(priors)
+        self.talent = self._drift(priors) if method == "drift" else self._decay(priors)
 
     def _link(self, x: str) -> str:
         return f"{_LINKS[self.luck][0]}({x})" if self.luck != "normal" or " " in x else x
@@ -110,7 +116,7 @@ class Recipe:
     def _gap(self, expected: str, by: str, half_life: str, ballast: str) -> str:
         """How far a group's record lies above what was expected of it, after ballast, on the link scale."""
         below = f"({_past('n', by, half_life)} + {ballast})"
-        sides = [f"({_past(x, by, half_life)} + {ballast}*league) / {below}" for x in ("y", f"n*{expected}")]
+        sides = [f"({_past(x, by, half_life)} + {ballast}*league)\n      / {below}" for x in ("y", f"n*{expected}")]
         return "\n- ".join(map(self._link, sides))
 
     def _context(self) -> None:
@@ -122,7 +128,7 @@ class Recipe:
         wide = 3 * math.sqrt(self.scales["noise"] + self.spread**2) if self.luck == "normal" else 2
         for term in (term for term in terms if term.column not in self.ledger.levels):
             name = term.name
-            self.formulas[f"{name}_x"] = f"clip({term.column}, {name}_low, {name}_high) - {name}_mean"
+            self.formulas[f"{name}_x"] = _centred(term)
             slopes.append(f"{name}*{name}_x")
             priors[name] = small(wide / self.scales[f"{name}_sd"])
         self._write(
@@ -130,19 +136,22 @@ class Recipe:
             setting=" + ".join(slopes) or "0",
             plain=self._unlink(f"{self._link('level')} + setting"),
             lean=self._gap("plain", "entity", "rough_half_life", "rough_ballast"),
-            rough=self._unlink(f"{self._link('level')} + setting + lean + lift"),
         )
-        base = f"{self._link('league')} + lean + lift"
-        self.stages["setting"] = self._stage(self._unlink(f"{base} + setting"), priors)
-        effects, priors = [], {}
+        known = ["setting"]
+
+        def rough(league: str) -> str:
+            return self._unlink(" + ".join([self._link(league), "lean", "lift", *known]))
+
+        self.conditions.append(self._stage(rough("league"), priors))
+        # Each term is judged after those before it, so that two which overlap are not both credited.
         for term in (term for term in terms if self.scales.get(f"{term.name}_levels", True)):
-            half_life, ballast = f"{term.name}_half_life", f"{term.name}_ballast"
-            self.formulas[f"{term.name}_effect"] = self._gap("rough", term.column, half_life, ballast)
-            effects.append(f"{term.name}_effect")
-            priors[half_life] = near(self.scales["period"], 1.0)
-            priors[ballast] = near(5 * self.scales["rough_ballast"], 2.0)
-        self._write(context=" + ".join(["setting", *effects]), par=self._unlink(f"{self._link('level')} + context"))
-        self.stages["levels"] = self._stage(self._unlink(f"{base} + context"), priors)
+            due, half_life, ballast = (f"{term.name}_{part}" for part in ("due", "half_life", "ballast"))
+            self.formulas[due] = rough("level")
+            self.formulas[f"{term.name}_effect"] = self._gap(due, term.column, half_life, ballast)
+            known.append(f"{term.name}_effect")
+            priors = {half_life: near(self.scales["period"], 1.0), ballast: near(5 * self.scales["rough_ballast"], 2.0)}
+            self.conditions.append(self._stage(rough("league"), priors))
+        self._write(context=" + ".join(known), par=self._unlink(f"{self._link('level')} + context"))
 
     def _centre(self, toward: str | float | None, latent: bool) -> dict[str, Prior]:
         """The prior's distance from the league, on the link scale."""
@@ -176,7 +185,7 @@ class Recipe:
     def _toward(self, term: Term) -> dict[str, tuple[str, float]]:
         name = term.name
         if term.column not in self.ledger.levels:
-            x = f"clip({term.column}, {name}_low, {name}_high) - {name}_mean"
+            x = _centred(term)
             if self.scales[f"{name}_varies"]:  # a row's own value, such as its minutes, is not known beforehand
                 total, count = (_past(part, "entity", "period/12") for part in (f"played*({x})", "played"))
                 x = f"{total}\n/ ({count} + 1e-200)"

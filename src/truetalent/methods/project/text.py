@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 from truetalent.engine.tracking.sheet import line_of, reached, renamed
-from truetalent.inputs.histories import Reading, size_text, written
+from truetalent.inputs.counted import factor
+from truetalent.inputs.histories import Reading, size_text
 from truetalent.methods.project.formulas import Recipe
 from truetalent.tables.dates import as_dates
 from truetalent.tables.source import Source
@@ -14,7 +15,7 @@ def model_text(
     recipe: Recipe, params: Mapping[str, float], held: Mapping[str, float], reading: Reading, source: Source
 ) -> str:
     """Talent's own parameters are left free, with their priors. Those of the other stages stand as numbers."""
-    stage, columns = recipe.stages["talent"], _columns(recipe, reading, source)
+    stage, columns = recipe.talent, _columns(recipe, reading, source)
     free = {name: prior for name, prior in stage.priors.items() if name not in held}
     used = reached(recipe.formulas, [*stage.lines, "talent"])
     own = [name for name in used if name not in columns]
@@ -49,14 +50,14 @@ def model_text(
 def _columns(recipe: Recipe, reading: Reading, source: Source) -> dict[str, str]:
     """The user's own words for each of the ledger's columns."""
     counted = reading.counted
-    outcome, size = written(source, next(iter(counted.given.values()))), size_text(source, counted)
-    n = written(source, size) if size else "1"
+    outcome, size = factor(source, next(iter(counted.given.values()))), size_text(source, counted)
+    n = factor(source, size) if size else "1"
     n = f"(1/{n}^2)" if counted.se else n
     y = f"({n}*{outcome})" if counted.value else outcome
     if counted.rate:
         y = f"floor({outcome}*{n}{'/100' * bool(counted.percent)} + 0.5)"
     texts = {"time": reading.time, "season": reading.season, "age": reading.age}
     texts |= {term.column: term.text for term in recipe.ledger.terms}
-    entity = ", ".join(written(source, name) for name in reading.entity)
+    entity = ", ".join(factor(source, name) for name in reading.entity)
     found = {"y": y, "n": n, "observed": outcome, "played": "1", "entity": entity}
-    return found | {column: written(source, text) for column, text in texts.items() if text}
+    return found | {column: factor(source, text) for column, text in texts.items() if text}

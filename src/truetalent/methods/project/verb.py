@@ -76,7 +76,7 @@ def project(
     check_level(level)
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
-    counted = Counted(**{name: given[name] for name in given.keys() & Counted.__annotations__})
+    counted = Counted.among(given)
     centre = _centre(toward, counted.luck)
     reading = Reading(
         counted=counted,
