@@ -149,11 +149,14 @@ def test_many_rows_give_what_single_rows_do():
 @pytest.mark.parametrize("y", [0.0, 4.0])
 def test_spreadsheet_forms_agree(y, size):
     sheet = {"IF": lambda test, a, b: a if test else b, "LN": np.log, "GAMMALN": special.gammaln, "MAX": max}
+    sheet["PI"] = lambda: np.pi
 
     def formula(node):
         return node.op.sheet.format(*map(formula, node.args)) if node.args else f"v[{node.label!r}]"
 
-    for d in (BetaBinomial(N, A, B), NegBinomial(A, B), StudentT(B, A, N), Binomial(N, A), Poisson(A)):
+    for d in (BetaBinomial(N, A, B), NegBinomial(A, B), StudentT(B, A, N), Binomial(N, A), Poisson(A), Gamma(Y, B)):
+        if d.name == "Gamma" and not y:
+            continue
         node, values = d.logpdf(Y), {Y: np.float64(y), N: np.float64(9), A: np.float64(0.3), B: np.float64(size)}
         cells = {part.label: evaluate(part, values) for part in walk([node]) if not part.args}
         with np.errstate(all="ignore"):

@@ -205,7 +205,7 @@ remainder = Primitive(
     "remainder",
     lambda x: _remainder(0, x),
     lambda _, x: [_remainder_slope(1, x)],
-    sheet="(GAMMALN({0})-{0}*LN({0})+{0})",
+    sheet="IF({0}>1000,LN(2*PI()/{0})/2+1/12/{0},GAMMALN({0})-{0}*LN({0})+{0})",
 )
 _remainder_slope: Primitive = Primitive(
     "remainder_slope", _remainder, lambda _, order, x: [0, _remainder_slope(order + 1, x)]
