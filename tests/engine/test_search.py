@@ -111,3 +111,13 @@ def test_least_absolute_deviations_slide_along_corners():
 def test_bad_start(start, words):
     with pytest.raises(tt.Error, match=words):
         tt.fit(KNOT, TWO_OPTIMA, start=start)
+
+
+def test_a_signal_too_faint_for_the_first_sample_is_still_found():
+    rng = np.random.default_rng(7)
+    player, day = np.divmod(np.arange(60_000), 150)
+    y = rng.binomial(3, rng.normal(0.35, 0.012, 400)[player])
+    made, tried = (f"past({x}, by=player, time=day, half_life=h)" for x in "y3")
+    model = f"y ~ Binomial(3, ({made} + k*m) / ({tried} + k))"
+    data = {"player": player, "day": day, "y": y}
+    assert tt.fit(model, data).loglik > tt.fit(f"{model}; h = 1e6", data).loglik - 0.05

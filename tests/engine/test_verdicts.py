@@ -126,3 +126,9 @@ def test_a_billion_trials():
 def test_impossible_rows_and_models(model, words):
     with pytest.raises(tt.Error, match=words):
         tt.fit(model, {"x": [1, 2, 3], "y": [1, 3, 2]})
+
+
+@pytest.mark.parametrize("g", ["aaaa", "aabb"])
+def test_a_first_level_with_no_events_is_not_taken_for_a_reference(g):
+    fit = tt.fit("y ~ Poisson(n*p[g])", {"y": [0, 0, 3 * (g[2] == "b"), 0], "n": [50] * 4, "g": list(g)})
+    assert fit.params["p[a]"] == 0

@@ -8,7 +8,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine import knots as kn
 from truetalent.engine.choosing import Chooser
-from truetalent.engine.newton import Climb, climb, diagonal
+from truetalent.engine.newton import Climb, climb, diagonal, local_slopes
 from truetalent.engine.objective import Objective, Surface
 from truetalent.engine.roles import read_roles
 from truetalent.engine.space import Space
@@ -41,6 +41,7 @@ class Search:
             self.size *= 2
         self.starts = Starts([term.sample(self.size) for term in terms], priors, space, self.roles)
         self.exhausted = False  # whether every gap of the one knot has been climbed, on all the rows
+        self._adrift = False
         self.rng = np.random.default_rng(0)
         self.chooser = Chooser(self.starts, hint)
         self.references = self._hold_references(groups)
@@ -64,7 +65,10 @@ class Search:
         space, theta = self.space, self._legal(self.starts.plain()).theta[:1]
         theta = space.move(theta, 0.01 * self.rng.normal(size=theta.shape))
         with np.errstate(all="ignore"):
-            rough = np.nan_to_num(Objective(self.starts.terms).slopes(theta).rough[0], posinf=0, neginf=0)
+            real, aims = Objective(self.starts.terms).slopes(theta), self.starts.aims.slopes(theta)
+            # Any matrix will do that is flat just where the arguments are. A LogDensity has only its curvature.
+            rough = real.rough[0] + aims.rough[0]
+            rough = np.nan_to_num(rough if rough.any() else real.curvature[0] @ real.curvature[0], posinf=0, neginf=0)
         alone = np.ones(len(rough), bool)
         for group in groups:
             alone[group] = False
@@ -78,7 +82,7 @@ class Search:
             left = own @ rough @ own - overlap @ np.linalg.pinv(others.T @ rough @ others, 1e-13, True) @ overlap
             first, reference = group.start, float(space.low[group.start] == 0)
             legal = floor[first] <= reference <= ceiling[first] and space.low[first] < reference < space.high[first]
-            if legal and left <= 1e-9 * (diagonal(rough) @ own**2):
+            if legal and left < 1e-9 * (diagonal(rough) @ own**2):
                 floor[first] = ceiling[first] = reference
                 held.append(first)
             else:
@@ -115,28 +119,37 @@ class Search:
 
     def run(self, everywhere: bool = True) -> Climb:
         """Candidates for the whole data, best first."""
-        surface, hint = self.starts.surface, self.hint
-        first = self.hinted()
-        found = first
+        surface, largest = self.starts.surface, max(term.n for term in self.terms)
+        found = self._seeds = self.hinted()
         everywhere &= self.roles.many_optima or not self.roles.linear.all()
-        largest = max(term.n for term in self.terms)
+        sampled = largest > self.size and (everywhere or len(self.hint) < len(self.space.low))
         if everywhere:
-            found = self._explore(first if hint else None, sampled=largest > self.size)
-        elif largest > self.size and len(hint) < len(self.space.low):
-            found = climb(surface, self.space, first.theta, tolerance=1e-2, most=12)
-        size = self.size * _GROWTH
-        for most in (8, 4, 3, 3, 3, 3, 3, 3):
-            if size * 3 > largest or not (everywhere or len(hint) < len(self.space.low)):
+            found = self._explore(found if self.hint else None, sampled)
+        elif sampled:
+            found = climb(surface, self.space, found.theta, tolerance=1e-2, most=12)
+        size, most = self.size * _GROWTH, 8
+        while sampled:
+            found = self.chooser.distinct(found, most if size * 3 <= largest else 3, _ALIVE, 0.05)
+            self._adrift = self._unsure(surface, found.theta[:1])
+            if size * 3 > largest:
                 break
             surface = Objective([*(term.sample(size) for term in self.terms), *self.priors])
-            starts = self.carried(surface, self.chooser.distinct(found, most, _ALIVE, 0.05))
-            found = climb(surface, self.space, starts, tolerance=1e-2, most=20, race=True)
-            size *= _GROWTH
-        limits = (3, _ALIVE, 0.05) if largest > self.size else (1 + MOST_RIVALS,)
-        return self.chooser.upright(self.chooser.distinct(found, *limits))
+            found = climb(surface, self.space, self.carried(surface, found), tolerance=1e-2, most=20, race=True)
+            size, most = size * _GROWTH, 4
+        return self.chooser.upright(self.chooser.distinct(found, 1 + MOST_RIVALS))
+
+    def _unsure(self, surface: Surface, theta: Floats) -> bool:
+        """Whether these rows leave some parameter free to have wandered to where more rows could not call it back."""
+        rough = local_slopes(surface, self.space, theta).rough[0]
+        felt = (self.space.floor < self.space.ceiling) & ((diagonal(rough) > 0) | ~self.roles.linear)
+        variances = diagonal(
+            np.linalg.pinv(np.nan_to_num(rough[np.ix_(felt, felt)]) + 0.01 * np.eye(felt.sum()), hermitian=True)
+        )
+        return bool((variances > np.where(self.roles.linear & ~self.space.curved, 25, 1)[felt]).any())
 
     def carried(self, surface: Surface, found: Climb) -> Floats:
-        """The starts, made legal on more rows than they were found on."""
+        """Starts that are legal on more rows than they were found on; with the first ones again, if need be."""
+        found = joined([found, self._seeds]) if self._adrift else found
         theta = found.theta.copy()
         if all(
             argument.range == g.REAL or not argument.inner.args for t in self.terms for argument in t.form.arguments
@@ -185,6 +198,8 @@ class Search:
             starts.drawn(self._affordable(1500 if self.roles.waves else min(24 * 2**nonlinear, 768)), self.rng, around)
         )
         cloud = cloud.take(cloud.value > -np.inf)
+        if around is None:
+            self._seeds = cloud.take(slice(2))
         count = self._affordable(8 if nonlinear < 2 else 12 if starts.surface.rows > 1000 else 20)
         rest = self.rng.permutation(np.arange(count, len(cloud.value)))[: count // 2]
         theta = [cloud.theta[:count], cloud.theta[rest]]

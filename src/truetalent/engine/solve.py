@@ -1,7 +1,7 @@
 """Fit a problem: search, finish each candidate on all the rows, and judge the best."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -48,7 +48,8 @@ class Landscape:
         self.space = self.search.space
         # Below this, a gain is lost in the rounding of the sum.
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)
-        self.tolerance = max(5e-4 if self.marginal else 0.02 if self.surface.rows > _LARGE else 1e-9, rounding)
+        small, large = (2e-5, 5e-4) if self.marginal else (1e-9, 0.02)
+        self.tolerance = max(large if self.surface.rows > _LARGE else small, rounding)
         self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 
     def climb(self, starts: Floats) -> Climb:
@@ -94,6 +95,7 @@ def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
 class Solution:
     landscape: Landscape
     estimate: Estimate
+    _intervals: dict[tuple[str, float], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def at(cls, problem: Problem, estimate: Estimate, integrate: str = "auto") -> "Solution":
@@ -130,7 +132,9 @@ class Solution:
         """The profile-likelihood interval of a parameter, or of a definition that is one number."""
         from truetalent.engine.profile import interval
 
-        return interval(self, name, level)
+        if (name, level) not in self._intervals:
+            self._intervals[name, level] = interval(self, name, level)
+        return self._intervals[name, level]
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
         """Values of a parameter, and the greatest height that each allows."""

@@ -119,6 +119,7 @@ def _ranges(problem: Problem) -> dict[str, Range]:
     nodes = g.walk([node for node, _ in demands], stop=lambda node: not node.unknowns)
     demands += [(prior.parameter, prior.distribution.support()) for prior in model.priors]
     demands += _domains(nodes, {node for node, _ in demands})
+    demands += _ballasts(nodes, problem)
     found: dict[str, Range] = {}
     seen = set()
     while demands:
@@ -151,6 +152,17 @@ def _domains(nodes: list[Node], roots: set[Node]) -> Iterable[tuple[Node, Range]
         even = node.op is f.absolute or (node.op is g.multiply and node.args[0] is node.args[1])
         signless |= {arg: even and signless.get(arg, True) for arg in node.args if arg.op is PARAMETER}
     yield from ((node, POSITIVE) for node, only_even in signless.items() if only_even)
+
+
+def _ballasts(nodes: list[Node], problem: Problem) -> Iterable[tuple[Node, Range]]:
+    """In x / (trials + k), where trials start from 0, a negative k would put a pole among the rows."""
+    for below in (node.args[1] for node in nodes if node.op is g.divide and node.args[1].op is g.add):
+        for k, trials in (below.args, below.args[::-1]):
+            counted = trials.args[0] if trials.op is f.past else trials
+            if k.op in (PARAMETER, LEVEL) and not counted.unknowns:
+                least = np.min(evaluate(counted, problem.values))
+                if least == 0 or (least > 0 and trials.op is f.past):
+                    yield k, POSITIVE
 
 
 def _passed_down(node: Node, legal: Range, problem: Problem) -> list[tuple[Node, Range]]:

@@ -54,7 +54,8 @@ def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt
             return verdict
         free = ~np.isin(np.arange(len(theta)), list(verdict.doubts))
         # An sd of 0 leaves its effect's half-life or correlation with nothing to do, which shows only at 0 itself.
-        if not turn and np.any(verdict.theta != before) and np.any(free & _slack_tails(space, here)):
+        idle = not turn and np.any(verdict.theta != before) and np.any(free & _slack_tails(space, here))
+        if turn < 7 and (idle or verdict.height > here.value + 1e-3):
             continue
         reading = _read(surface, space, verdict.theta, here, free)
         verdict.gain, verdict.peak = reading.gain, reading.peak
@@ -146,7 +147,7 @@ def _read(surface: Surface, space: Space, theta: Floats, here: Slopes, free: Boo
     basis, null, weak = whiten(surface, space, theta, curvature if blind else rough, free & ~dead, again=not blind)
     if weak and curvature is not rough:
         units, bends = space.units(theta)
-        _, slope, bent, _ = (field[0] for field in surface.slopes(theta[None], (units[:, None] * basis)[None]))
+        _, slope, bent, _ = (field[0] for field in surface.slopes(theta[None], (units[:, None] * basis)[None], True))
         bent -= basis.T @ ((gradient * bends)[:, None] * basis)
     else:
         slope, bent = gradient @ basis, basis.T @ curvature @ basis
