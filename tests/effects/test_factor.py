@@ -54,7 +54,7 @@ def test_agrees_with_dense_algebra(families, lines, last):
     assert last in (None, type(planned.stages[-1]).__name__)
     dense = np.zeros((3, size, size))
     dense[:, edges.left, edges.right] = RNG.normal(size=(3, len(edges.left)))
-    dense += dense.mT.copy()
+    dense[:, edges.right, edges.left] = dense[:, edges.left, edges.right]
     dense[:, range(size), range(size)] = np.abs(dense).sum(axis=1) + 0.5
     dense[2, 3, 3] = -1
     entries = np.zeros((3, planned.entries))

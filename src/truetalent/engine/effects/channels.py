@@ -12,7 +12,7 @@ from truetalent.engine.effects.latents import at_centre, latent, latents_in
 from truetalent.engine.form import Form
 from truetalent.language import functions as f
 from truetalent.language import graph as g
-from truetalent.language.graph import REAL, SLOT, ZERO, Node, derivative, leaf
+from truetalent.language.graph import SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 
 
@@ -65,9 +65,9 @@ class Channels:
         inners = g.substitute(inners, parts)
         self.density = g.substitute([form.density], {a.slot: x for a, x in zip(form.arguments, inners, strict=True)})[0]
         self.value = self.density
-        for argument, inner in zip(form.arguments, inners, strict=True):
-            if argument.range != REAL and not inner.op.range.within(argument.range):
-                legal = f.both(f.at_most(argument.range.low, inner), f.at_most(inner, argument.range.high))
+        for argument, x in zip(form.arguments, inners, strict=True):
+            if not x.op.range.within(argument.range):
+                legal = f.both(f.at_most(argument.range.low, x), f.at_most(x, argument.range.high))
                 self.value = f.where(legal, self.value, f.NEVER)
         loadings = {(a, j): derivative(part, z) for a, part in enumerate(parts) for j, z in enumerate(self.latents)}
         self.loadings = Table(loadings)

@@ -1,7 +1,4 @@
-"""The marginal likelihood's curvature: cheaply from secants while climbing, and by differences at the top.
-
-Both work in local units: the log of a positive parameter, the logit of a bounded one, and any other as it is.
-"""
+"""The marginal likelihood's curvature: cheaply from secants while climbing, and by differences at the top."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.space import Space
+from truetalent.engine.effects.local import Local
 
 UNFELT = 1e-24  # information about a parameter, in local units
 _STEP = 2e-4  # of a standard error
@@ -24,18 +21,9 @@ class Point(NamedTuple):
     value: float
     z: Floats
     tangent: Floats  # (parameters, latents)
-    gradient: Floats  # in local units, as is the next
+    gradient: Floats  # in local coordinates, as are the rest
     information: Floats
     misfit: Floats  # for the sds, the gradient's share from the size of the residuals or effects; otherwise NaN
-
-
-def units(space: Space, theta: Floats) -> tuple[Floats, Floats]:
-    first, second = space.units(theta)
-    return np.where(space.curved, first, 1.0), second
-
-
-def apart(space: Space, theta: Floats, to: Floats) -> Floats:
-    return np.where(space.curved, space.step(theta, to), to - theta)
 
 
 def unsigned(matrix: Floats) -> Floats:
@@ -69,12 +57,12 @@ def _sds(point: Point) -> tuple[Floats, Floats]:
     return np.maximum(average - 2 * (1 - reliability) * slope, average / 3), slope / step
 
 
-def climbing(space: Space, here: Point, earlier: Sequence[Point]) -> tuple[Floats, Floats]:
+def climbing(local: Local, here: Point, earlier: Sequence[Point]) -> tuple[Floats, Floats]:
     """A curvature to step by, with and without what nearby gradients add to it (BFGS)."""
     actual, wanted = _sds(here)
     matrix = own = _with_diagonal(here.information, actual)
     for there in earlier:
-        step = -apart(space, here.theta, there.theta)
+        step = -local.apart(here.theta, there.theta)
         # A secant sees the mean curvature along the way, so allow for the part of the change that is known.
         change = (own - _with_diagonal(there.information, _sds(there)[0])) @ step
         seen, expected = there.gradient - here.gradient + change / 2, matrix @ step
@@ -84,7 +72,7 @@ def climbing(space: Space, here: Point, earlier: Sequence[Point]) -> tuple[Float
     return _with_diagonal(matrix, np.diagonal(matrix) * wanted / actual), _with_diagonal(own, wanted)
 
 
-def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats], known: Bools, alone: Bools) -> Floats:
+def differenced(local: Local, here: Point, gradients: Callable[[Floats], Floats], known: Bools, alone: Bools) -> Floats:
     """Minus the Hessian, from the gradient a small step away along each of some directions.
 
     The information is already exact among the `known` parameters. Others that are unbounded, and not to be moved
@@ -92,9 +80,9 @@ def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats]
     """
     information = here.information
     sizes = np.sqrt(np.abs(np.diagonal(information)))
-    sizes = np.where(space.curved, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
-    known = known | (space.curved & (np.diagonal(information) < UNFELT))
-    basis, undo, mixed = np.diag(1 / sizes), np.diag(sizes), np.flatnonzero(~(known | alone | space.curved))
+    sizes = np.where(local.curved, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
+    known = known | (local.curved & (np.diagonal(information) < UNFELT) & (here.gradient == 0))
+    basis, undo, mixed = np.diag(1 / sizes), np.diag(sizes), np.flatnonzero(~(known | alone | local.curved))
     if len(mixed) > 1:
         among = np.ix_(mixed, mixed)
         heights, axes = np.linalg.eigh(information[among] / sizes[mixed] / sizes[mixed, None])
@@ -103,9 +91,8 @@ def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats]
     matrix, moved = basis.T @ information @ basis, ~known
 
     def measured(directions: Floats) -> Floats:
-        steps = _STEP * directions @ basis.T
-        points = np.where(space.curved, space.move(here.theta, steps), here.theta + steps)
-        return np.asarray((here.gradient - gradients(points) * units(space, points)[0]) @ basis / _STEP)
+        points = local.move(here.theta, _STEP * directions @ basis.T)
+        return np.asarray((here.gradient - gradients(points) * local.units(points)) @ basis / _STEP)
 
     if len(mixed) > _WORTH_PROBING:  # with many rows to a level the information is already right, as two probes show
         probes = np.zeros((2, len(sizes)))
@@ -114,7 +101,7 @@ def differenced(space: Space, here: Point, gradients: Callable[[Floats], Floats]
     if moved.any():
         found = measured(np.eye(len(sizes))[moved])
         legal = np.isfinite(found).all(axis=1)
-        moved, found = np.flatnonzero(moved)[legal], found[legal]
-        matrix[moved], matrix[:, moved] = found, found.T
-        matrix[np.ix_(moved, moved)] = (found[:, moved] + found[:, moved].T) / 2
+        rows, found = np.flatnonzero(moved)[legal], found[legal]
+        matrix[rows], matrix[:, rows] = found, found.T
+        matrix[np.ix_(rows, rows)] = (found[:, rows] + found[:, rows].T) / 2
     return np.asarray(undo.T @ matrix @ undo)

@@ -11,7 +11,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.joint import Joint, Mode
-from truetalent.engine.effects.line import Keyed, gathered
+from truetalent.engine.effects.line import Keyed, Line, gathered
 from truetalent.engine.effects.scatter import pick
 from truetalent.language.special import LOG_ROOT_TAU
 
@@ -32,10 +32,10 @@ def value(joint: Joint, mode: Mode) -> Floats:
 class Expansion:
     """The derivatives of every line at a mode."""
 
-    def __init__(self, joint: Joint, mode: Mode) -> None:
+    def __init__(self, joint: Joint, mode: Mode, lines: list[Line]) -> None:
         self.joint, self.mode = joint, mode
         self.lines = []
-        for line, frame in zip(joint.lines, mode.frames, strict=True):
+        for line, frame in zip(lines, mode.frames, strict=True):
             values = line.at(frame, mode.z)
             self.lines.append((line, frame, line.channels.outer(values), line.channels.pulls(values)))
 

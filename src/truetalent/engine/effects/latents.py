@@ -233,8 +233,6 @@ class Latents:
 
 def _check(effect: Effect) -> None:
     name, distribution = effect.names[0], effect.distribution
-    if len(set(effect.names)) < len(effect.names):
-        raise ModelError(f"{name} stands twice left of its ~. Give each effect its own name.")
     if any(node.op is f.past and node.unknowns for node in g.walk(a.node for a in distribution.arguments())):
         raise ModelError(f"A past() with parameters cannot stand in the ~ line of {name}. Move it to the likelihood.")
     if isinstance(distribution, DensityOnly):

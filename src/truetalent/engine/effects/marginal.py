@@ -7,14 +7,15 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects import laplace
-from truetalent.engine.effects.curvature import UNFELT, Point, apart, climbing, differenced, units, unsigned
+from truetalent.engine.effects.curvature import UNFELT, Point, climbing, differenced, unsigned
 from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
+from truetalent.engine.effects.local import Local
 from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, rule
 from truetalent.engine.effects.starts import Starts
 from truetalent.engine.effects.summarise import summarise
 from truetalent.engine.effects.summary import Summary
-from truetalent.engine.objective import BLOCK, Slopes, rebased
+from truetalent.engine.objective import BLOCK, Slopes
 from truetalent.engine.problem import Problem
 from truetalent.engine.space import space_of
 from truetalent.engine.term import Term
@@ -30,14 +31,13 @@ _MANY = 100_000  # rows and levels
 class Marginal:
     """`integrate` is "auto" or "laplace". Each search for the mode starts from the nearest one found before."""
 
-    noise = 1e-12
-
     def __init__(self, problem: Problem, integrate: str = "auto") -> None:
         self.joint = joint = Joint(problem)
         self.size, self.rows = joint.size, joint.rows
         self.notes: list[str] = []
-        self._space = space_of(problem)
-        self._starts = Starts(joint, self._space)
+        self._local = Local(space_of(problem), joint.lines)
+        self.noise = 1e-12 if self._local.turn is None else 1e-16
+        self._starts = Starts(joint, self._local.space)
         self._normal = all(group.normal for group in joint.latents.groups)
         # Gauss-Newton sees little of a density that is all in one argument.
         self._blind = not self._normal or any(type(line) is LogDensity for line in joint.latents.distributions)
@@ -65,7 +65,7 @@ class Marginal:
 
     def other_starts(self, start: Floats, top: Floats) -> Floats:
         """An effect in time may fade fast or slowly. Try both, unless the rows are many and leave no doubt."""
-        point = min(self._points, key=lambda point: np.abs(apart(self._space, point.theta, top)).sum(), default=None)
+        point = min(self._points, key=lambda point: np.abs(self._local.apart(point.theta, top)).sum(), default=None)
         sure = point is not None and np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) > 1
         with np.errstate(all="ignore"):
             return top[None][:0] if sure and self.rows > _MANY else self._starts.other_memories(start)
@@ -76,15 +76,15 @@ class Marginal:
 
     def _guess(self, theta: Floats) -> Floats:
         """The nearest known mode, moved along its tangent."""
-        z, least, space = np.zeros((len(theta), self.size)), np.full(len(theta), np.inf), self._space
+        z, least, local = np.zeros((len(theta), self.size)), np.full(len(theta), np.inf), self._local
         for point in self._points[::-1]:
-            step = apart(space, point.theta, theta)
-            distance = step**2 @ (np.diagonal(point.information) + space.curved)
+            step = local.apart(point.theta, theta)
+            distance = step**2 @ (np.diagonal(point.information) + local.curved)
             # A spread that has grown manyfold would throw the same latents far off.
-            if (nearer := (distance < least) & (step[:, space.curved] < 3).all(axis=1)).any():
+            if (nearer := (distance < least) & (step[:, local.curved] < 3).all(axis=1)).any():
                 # A latent shrinks as its spread grows, but never past 0.
-                step = np.where(space.curved, -np.sign(step) * np.expm1(-np.abs(step)), step)[nearer]
-                z[nearer] = point.z + step * units(space, point.theta)[0] @ point.tangent
+                step = np.where(local.curved, -np.sign(step) * np.expm1(-np.abs(step)), step)[nearer]
+                z[nearer] = point.z + step * local.units(point.theta) @ point.tangent
                 least[nearer] = distance[nearer]
         return z
 
@@ -122,7 +122,7 @@ class Marginal:
             direct = self._quadrature.direct(mode, self._rule(self.nodes), shares)
         else:
             value = laplace.value(self.joint, mode)
-        expansion = Expansion(self.joint, mode)
+        expansion = Expansion(self.joint, mode, self._local.lines)
         gradient, correction = expansion.gradient(direct)
         legal = np.isfinite(value + correction + gradient.sum(axis=1))
         return np.where(legal, value + correction, -np.inf), np.where(legal[:, None], gradient, np.nan), expansion
@@ -131,16 +131,17 @@ class Marginal:
         for part in self._batches(theta):
             value, gradient, expansion = self._gradient(part, tolerance)
             information, tangent = expansion.information()
-            first = units(self._space, part)[0]
+            first = self._local.units(part)
             scale = first * np.where(self._starts.variances & self._normal, np.sqrt(2), 1)
-            information = [unsigned(matrix) for matrix in information * scale[:, None] * scale[..., None]]
+            information = np.array([unsigned(matrix) for matrix in information * scale[:, None] * scale[..., None]])
             z = expansion.mode.z + expansion.mode.step
             # Such as the half-life of an effect with no spread, whose slope is only rounding.
-            gradient[self._space.curved & (np.einsum("sii->si", information) < UNFELT)] = 0
+            gradient *= first
+            gradient[self._local.curved & (np.einsum("sii->si", information) < UNFELT) & (np.abs(gradient) < 1e-4)] = 0
             misfit = expansion.misfit() * first
             misfit = np.where(self._starts.sds & (misfit > 0), misfit, np.nan)
             del expansion
-            for fields in zip(part.copy(), value, z, tangent, gradient * first, information, misfit, strict=True):
+            for fields in zip(part.copy(), value, z, tangent, gradient, information, misfit, strict=True):
                 point = Point(*fields)
                 if point.value > -np.inf:
                     self._points = [*self._points[-_REMEMBERED:], point]
@@ -150,26 +151,22 @@ class Marginal:
         return np.concatenate([self._gradient(part, TIGHT)[1] for part in self._batches(theta)])
 
     def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
-        space, found, exact = self._space, [], exact or self._blind
+        local, found, exact = self._local, [], exact or self._blind
         with np.errstate(all="ignore"):
             for point in self._visit(theta, TIGHT if exact else LOOSE):
                 curvature = rough = point.information
                 if point.value > -np.inf and exact:
-                    curvature = differenced(space, point, self._gradients, self._known, self._kinked)
+                    curvature = differenced(local, point, self._gradients, self._known, self._kinked)
                     rough = unsigned(curvature) if self._blind else rough
                 elif point.value > -np.inf:
-                    curvature, rough = climbing(space, point, self._points[:-1])
-                first, second = units(space, point.theta)
-                square = first * first[:, None]
-                curvature = curvature + np.diag(point.gradient * second)
-                found.append((point.value, point.gradient / first, curvature / square, rough / square))
-        slopes = Slopes(*map(np.array, zip(*found, strict=True)))
-        return slopes if basis is None else rebased(slopes, basis)
+                    curvature, rough = climbing(local, point, self._points[:-1])
+                found.append((point.value, point.gradient, curvature, rough))
+            return local.written(theta, Slopes(*map(np.array, zip(*found, strict=True))), basis)
 
     @cached_property
     def _known(self) -> Bools:
         """The parameters in which the marginal log-likelihood is exactly quadratic."""
-        known = ~self._starts.variances & ~self._space.curved & self.joint.quadratic
+        known = ~self._starts.variances & ~self._local.curved & self.joint.quadratic
         for line in self.joint.lines:
             for s in set(range(len(line.designs))) - line.channels.straight:
                 known[line.parameters(s)] = False
@@ -210,7 +207,7 @@ class Marginal:
         """The latents' mode, and its derivatives (parameters, latents). Later searches for a mode start from these."""
         with np.errstate(all="ignore"):
             (point,) = self._visit(theta[None], LOOSE)
-        return point.z, point.tangent
+        return point.z, point.tangent if self._local.turn is None else self._local.turn.T @ point.tangent
 
     def draw(self, theta: Floats, rng: np.random.Generator) -> Floats:
         """Latents from their exact conditional, for a model that is `separable`."""
@@ -222,7 +219,7 @@ class Marginal:
         with np.errstate(all="ignore"):
             mode = self._mode(theta[None])
             z, entries, shape = mode.z[0] + mode.step[0], mode.entries[0].copy(), np.zeros((2, self.size))
-            tangent = Expansion(self.joint, mode).information()[1][0]
+            tangent = Expansion(self.joint, mode, self.joint.lines).information()[1][0]
             if self._quadrature and self.nodes > 1:
                 z, covariance, shape[0], shape[1] = self._quadrature.moments(mode, self._rule(self.nodes))
                 entries[self._quadrature.stage.blocks] = np.linalg.inv(covariance).transpose(1, 2, 0)

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
         """About how many numbers one factor holds."""
         last = self.stages[-1]
         if isinstance(last, Frontal):
-            return self.entries + sum(len(front.variables) * front.count for front in last.fronts)
+            return self.entries + sum(len(front.variables) * front.going for front in last.fronts)
         return self.entries + (len(last.rest) ** 2 if isinstance(last, Bordered) else 0)
 
 

@@ -127,7 +127,7 @@ class Quadrature:
         return Direct(slopes, by_mode, inverse)
 
     def moments(self, mode: Mode, rule: Rule) -> tuple[Floats, Floats, Floats, Floats]:
-        """At one start: the latents' means, each block's covariance (groups, q, q), and skewness and excess kurtosis."""
+        """At one start: the means, each block's covariance (groups, q, q), and the skewness and excess kurtosis."""
         shares, shifts = self.integrate(mode, rule)[1][:, 0], self._shifts(mode, rule.points[:, None, :, None])[:, 0]
         weights = pick(shares, self._group)
         mean = np.einsum("kn,kn->n", weights, shifts)
@@ -150,7 +150,7 @@ class Quadrature:
         for _ in range(30):
             new, new_weight = proposed()
             taken = new_weight - weight > -rng.standard_exponential(weight.shape)
-            z, weight = np.where(pick(taken, self._group), new, z), np.where(taken, new_weight, weight)
+            z, weight = np.where(taken[:, self._group], new, z), np.where(taken, new_weight, weight)
             unmoved &= ~taken
             if unmoved[np.isfinite(mode.value)].sum() <= 0.01 * unmoved.size:
                 break

@@ -79,7 +79,7 @@ def _squared(roots: Floats) -> Floats:
     halves = np.array([lapack.dlauum(root.T)[0].T for root in roots])
     whole = halves + halves.mT
     np.einsum("sii->si", whole)[:] /= 2
-    return whole
+    return np.asarray(whole)
 
 
 class Round(NamedTuple):
@@ -206,7 +206,7 @@ def _sampled(border: Any, dense: Floats) -> Floats:
 
 class Front(NamedTuple):
     variables: Ints  # in the order of elimination
-    count: int  # how many of them go now
+    going: int  # how many of them go now
     carried: Ints  # where those that the last front left stand in this one
     edges: Edges  # (later place, earlier or equal place, entry), for the columns that go now
 

@@ -115,17 +115,18 @@ class Starts:
 
     def _targets(self, group: Group) -> Guess:
         distribution = group.distribution
-        sizes: Guess = [_USUAL * self._size(name) for name in group.effect.names]
+        sizes = [_USUAL * self._size(name) for name in group.effect.names]
         if isinstance(distribution, Correlated):
-            return sizes + [0.0] * (len(distribution.args) - len(sizes))
+            return [*sizes, *[0.0] * (len(distribution.args) - len(sizes))]
         if isinstance(distribution, Process):
             gap, span = _gap_and_span(group)
             if isinstance(distribution, Drift | AR1):
                 return [sizes[0], np.sqrt(gap * span) if isinstance(distribution, Drift) else 0.5 ** (1 / gap)]
             return [sizes[0] / np.sqrt(span)]
         sample = np.linspace(-1.6, 1.6, 9) * (sizes[0] if distribution.support() == REAL else _USUAL)
-        sample = working(distribution)[1](g.leaf(g.COLUMN, "w")), {g.leaf(g.COLUMN, "w"): sample}
-        return distribution.guess(lambda node: np.full(9, np.mean(evaluate(node, group.values))), evaluate(*sample))
+        w = g.leaf(g.COLUMN, "w")
+        sample = evaluate(working(distribution)[1](w), {w: sample})
+        return distribution.guess(lambda node: np.full(9, np.mean(evaluate(node, group.values))), sample)
 
     def improve(self, theta: Floats) -> Floats:
         """Set each spread so that the levels' scores vary as they would: E score^2 = h + spread^2 h^2."""
@@ -187,7 +188,7 @@ def _gap_and_span(group: Group) -> tuple[float, float]:
 
 def _moment(squares: Floats, information: Floats) -> float:
     """The multiple of the variance that suits the scores; never under its own standard error."""
-    ratio = 1.0
+    ratio: Any = 1.0
     for _ in range(6):
         weights = information / (1 + ratio * information) ** 2
         precision = weights @ information

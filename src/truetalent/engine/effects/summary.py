@@ -47,7 +47,7 @@ class Summary:
         return np.asarray(self._plain.inverse()[0])
 
     def _between(self, left: Ints, right: Ints) -> Floats:
-        """The noise's covariances: looked up, solved for, or from a factor with room for them, whichever is least work."""
+        """The noise's covariances: looked up, or else solved for, or if many, from a factor with room for them."""
         size = len(self.mean)
         keys = np.append(self.pairs[0] * size + self.pairs[1], size * size)
         asked = np.minimum(left, right) * size + np.maximum(left, right)
