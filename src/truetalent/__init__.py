@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from truetalent.methods.sample import sample
     from truetalent.methods.simulate import simulate
     from truetalent.methods.stability import stability
+    from truetalent.results.modelled import PredictionWarning
     from truetalent.results.saving import load
     from truetalent.results.talent import Talent
 
@@ -24,6 +25,7 @@ __all__ = [
     "FileError",
     "FitError",
     "ModelError",
+    "PredictionWarning",
     "Talent",
     "backtest",
     "compare",
@@ -36,7 +38,7 @@ __all__ = [
     "stability",
 ]
 
-_HOMES = {"Talent": "results.talent", "load": "results.saving"}
+_HOMES = {"PredictionWarning": "results.modelled", "Talent": "results.talent", "load": "results.saving"}
 
 if not TYPE_CHECKING:
 

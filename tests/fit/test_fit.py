@@ -112,4 +112,5 @@ def test_bins_scatter_about_the_curve(model, table, x, y):
         heights = curve.line["mean"].to_numpy()
     else:
         heights = np.interp(curve.bins["x"].to_physical(), curve.line["x"].to_physical(), curve.line["mean"])
+    assert x != "opponent" or (curve.line["high"] - curve.line["low"]).max() < 0.115
     assert np.abs((curve.bins["y"] - heights) / curve.bins["se"]).max() < 4

@@ -25,6 +25,13 @@ def test_unseen_groups_get_the_population_and_share_their_draws():
     assert ranks[1, 2] > 0.95 and 0.1 < ranks[1, 3] < 0.4  # D and E share only the error of mu
 
 
+def test_a_newcomer_is_less_certain_even_where_no_spread_was_found():
+    fit = tt.fit("y ~ Normal(mu + u[g], s); u[g] ~ Normal(0, tau)", {"g": list("AABBCC"), "y": [1, 3, 0, 4, 1.5, 2.5]})
+    seen, unseen, blank = fit.predict({"g": ["A", "D", None]}).rows()
+    assert fit.params["tau"] == 0 and seen[0] == approx(unseen[0]) and unseen[2] > seen[2] + 0.5
+    assert fit.predict({"g": [None]}).row(0) == blank == (None,) * 5
+
+
 KERNELS = {
     "Drift(1, 15)": lambda s, t, first: 0.5 ** (np.abs(s - t) / 15),
     "AR1(1, -0.8)": lambda s, t, first: (-0.8) ** np.abs(s - t),

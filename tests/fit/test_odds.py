@@ -72,6 +72,13 @@ def test_dixon_coles_against_its_table(outcome, line):
     assert fit.predict({"id": [1]}, outcome=outcome)["mean"][0] == approx((values * chances).sum(), abs=1e-4)
 
 
+def test_dixon_coles_is_refused_only_where_its_table_is_truly_impossible():
+    fit = tt.fit("hg, ag ~ DixonColes(m*x, m*x, 0.5*r)", goals().with_columns(x=1, r=0.1))
+    assert sum(fit.odds({"x": [4], "r": [0.1]}, 0, outcome="hg - ag").row(0)) == approx(1)
+    with pytest.raises(tt.DataError, match="Row 1.*chance of a low score comes to -0.0"):
+        fit.odds({"x": [1], "r": [1.9]}, 0, outcome="hg - ag")
+
+
 def test_several_outcomes_must_be_named():
     with pytest.raises(tt.Error, match="several outcomes: hg and ag"):
         fitted(GOALS, goals).predict(goals())

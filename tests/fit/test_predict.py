@@ -108,6 +108,14 @@ def test_no_trials_and_no_exposure_give_exactly_nothing():
     assert fitted("made ~ Poisson(tried * rate)", shots).predict({"tried": [0]}).row(0) == (0,) * 5
 
 
+@pytest.mark.parametrize("model", ["y ~ Binomial(n, p)", "n - y ~ Binomial(n, 1 - p[g])", "y ~ Poisson(n * p)"])
+def test_nothing_yet_is_not_never(model):
+    fit, row = tt.fit(model, {"y": [0, 0], "n": [50, 50], "g": ["a", "a"]}), {"n": [100], "g": ["a"]}
+    mean, low, high, *_ = fit.predict(row).row(0)
+    assert mean in (approx(0), approx(100)) and high - low == approx(1.92, rel=0.05)
+    assert 0.1 < 1 - fit.odds(row, round(mean))["push"][0] < 0.35  # Jeffreys's prior gives 0.29
+
+
 def test_an_impossible_prediction_is_refused_by_row():
     fit = tt.fit("y ~ Binomial(n, a + b*x)", {"x": [1, 2, 3, 4], "n": [100] * 4, "y": [20, 40, 60, 80]})
     for ask in (fit.predict, fit.simulate, lambda rows: fit.odds(rows, 5)):
@@ -157,6 +165,7 @@ def test_a_weight_of_two_is_a_repeated_row():
     for name in ("params", "se", "n", "bic"):
         assert getattr(weighted, name) == approx(getattr(repeated, name))
     assert weighted.predict(data).to_numpy() == approx(repeated.predict(data).to_numpy())
+    assert tt.fit(LINE, data, weights=data["w"], where="x > 1").params == tt.fit(LINE, data, "w", where="x > 1").params
     assert "3 rows with a weight of 0" in weighted.notes[0]
 
 

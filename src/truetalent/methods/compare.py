@@ -1,21 +1,19 @@
 """Which of several fits of the same rows predicts best."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 
 import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.prediction.history import History
 from truetalent.engine.prediction.predictor import Predictor
-from truetalent.engine.prediction.unknowns import Approximation
 from truetalent.engine.problem import Problem
 from truetalent.engine.solve import solve
 from truetalent.errors import DataError, Error, FitError, listed
 from truetalent.language.graph import LEVEL, TIMELINE
 from truetalent.language.processes import Process
 from truetalent.language.program import evaluate
+from truetalent.methods.options import check_whole
 from truetalent.progress import task
 from truetalent.results.comparison import Comparison
 from truetalent.results.fit import Fit
@@ -35,10 +33,9 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: i
     """
     named = _named(fits)
     _check_alike(named)
-    if not isinstance(folds, Integral) or folds == 1 or not 0 <= folds <= MOST_FOLDS:
-        raise Error(f"folds is {folds!r}. Give a whole number from 2 to {MOST_FOLDS:,}, or 0 for only AIC and BIC.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise Error(f"seed is {seed!r}. Give a whole number, 0 or more.")
+    folds, seed = check_whole("folds", folds, 0), check_whole("seed", seed, 0)
+    if folds == 1 or folds > MOST_FOLDS:
+        raise Error(f"folds is {folds}. Give a whole number from 2 to {MOST_FOLDS:,}, or 0 for only AIC and BIC.")
     if folds and (loaded := [name for name, fit in named.items() if not fit.has_data]):
         raise Error(
             f"Holding rows out needs the rows, and {listed(loaded)} came from a file. Give them back with "
@@ -77,7 +74,7 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: i
         forward=times is not None,
         notes=notes,
         call={"verb": "compare", "data": first.call.get("data")}
-        | {key: int(value) for key, value, usual in (("folds", folds, 10), ("seed", seed, 0)) if value != usual},
+        | {key: value for key, value, usual in (("folds", folds, 10), ("seed", seed, 0)) if value != usual},
         frame_kind=first.frame_kind,
     )
 
@@ -148,14 +145,10 @@ def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
     # The choice among close optima has seen the held-out rows, so where there are any, each fold makes its own.
     contested = bool((estimate.rival_logliks > estimate.loglik - 10).any())
     solution = solve(problem, start, integrate, search=contested)
-    effects = solution.marginal.summary(solution.estimate.theta) if solution.marginal else None
-    n = len(fitted) if weights is None else float(weights.sum())
-    unknowns = Approximation(problem.model, problem.layout, solution.estimate, effects, n)
-    predictor = Predictor(problem.model, problem.layout, unknowns, History.of(problem.model, data))
     free = [node for node in problem.model.nodes if node.op is LEVEL and node.label[0] not in fit.groups]
     for name, index in (node.label for node in free):
         held = held[problem.layout.levels[name].find(index, whole.data.take(held)) >= 0]
-    return held, predictor.scores(whole.data.take(held)).columns[0]
+    return held, Predictor.of(solution).scores(whole.data.take(held)).columns[0]
 
 
 def _totals(scores: Floats, weights: Floats, names: list[str], notes: list[str]) -> dict[str, Floats]:

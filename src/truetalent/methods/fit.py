@@ -4,6 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from truetalent.engine.prediction.unknowns import Approximation
 from truetalent.engine.solve import solve
 from truetalent.errors import Error, check_level
 from truetalent.results.fit import Fit
@@ -13,7 +16,7 @@ from truetalent.results.training import read
 def fit(
     model: str | os.PathLike[str],
     data: Any,
-    weights: str | None = None,
+    weights: str | ArrayLike | None = None,
     start: Mapping[str, float] | None = None,
     integrate: str = "auto",
     *,
@@ -25,7 +28,7 @@ def fit(
 
     model      its text, such as "y ~ Normal(a + b*x, s)", or a Path to a file of it
     data       a path, a frame or a dict of columns
-    weights    a column or expression; a row of weight 2 counts as two rows
+    weights    a column, an expression, or a number for each row; a row of weight 2 counts as two rows
     start      values to try as well as those of the search, by name; never required
     integrate  how group effects are integrated out: "auto" (quadrature where one factor allows it) or "laplace"
     where      a condition that chooses rows, before anything else
@@ -40,7 +43,7 @@ def fit(
         raise Error("start gives values by name, such as start={'k': 28}.")
     problem, fields = read(model, data, where, sheet, weights)
     solution = solve(problem, start, integrate)
-    estimate, marginal = solution.estimate, solution.marginal
+    estimate, marginal, found = solution.estimate, solution.marginal, Approximation.of(solution)
     # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
     typos = tuple(
         f"{name} is fitted as" for name in problem.model.lookalikes if estimate.doubts.get(name) == "unidentified"
@@ -59,6 +62,7 @@ def fit(
         level=level,
         estimate=estimate,
         integration=marginal.method if marginal else None,
-        group_effects=marginal.summary(estimate.theta) if marginal else None,
+        group_effects=found.effects,
+        leeway=found.leeway,
         _solution=solution,
     )

@@ -15,7 +15,7 @@ from truetalent.engine.prediction.history import pasts_in
 from truetalent.engine.prediction.predictor import Predictor
 from truetalent.errors import DataError, Error, unknown
 from truetalent.language.distributions.rates import Trials
-from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf
+from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf, substitute
 from truetalent.language.model import Likelihood, labels_in
 from truetalent.language.processes import Correlated, Process
 from truetalent.language.program import evaluate
@@ -85,7 +85,8 @@ def curve(result: "Modelled", x: str | None, line: Likelihood, place: int) -> Cu
     for column in options[:3] if x is None else [x]:
         places, grid, rows = _across(data, column)
         try:
-            mean, low, high = _typical(predictor, column).mean(rows, target, result.level).columns
+            typical, asked = _typical(predictor, target, column)
+            mean, low, high = typical.mean(rows, asked, result.level).columns
         except DataError:  # typical values of the other columns need not go together
             if x is None:
                 continue
@@ -146,7 +147,7 @@ def _across(data: Data, column: str) -> tuple[Floats, Floats, Data]:
     return places, grid, Data(numbers | {leaf(COLUMN, column): grid}, labels, np.arange(1, len(grid) + 1))
 
 
-def _typical(predictor: Predictor, column: str) -> Predictor:
+def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor, Node]:
     """With each group effect that the column does not index at its population's centre."""
     model = predictor.model
     centres: dict[Node, Node] = {}
@@ -156,8 +157,8 @@ def _typical(predictor: Predictor, column: str) -> Predictor:
         levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]
         centres |= {leaf(LEVEL, label): centre for label in levels}
     for _ in model.effects:
-        model = model.substituted(centres)
-    return replace(predictor, model=model)
+        model, (target,) = model.substituted(centres), substitute([target], centres)
+    return replace(predictor, model=model), target
 
 
 def _grouped(places: Floats) -> Ints:

@@ -13,6 +13,7 @@ from truetalent.arrays import Floats
 from truetalent.engine.effects.summary import Summary
 from truetalent.engine.estimate import Doubt, Estimate
 from truetalent.engine.prediction.estimates import defined, errors
+from truetalent.engine.prediction.leeway import Leeway
 from truetalent.engine.prediction.unknowns import Approximation
 from truetalent.engine.solve import Solution
 from truetalent.errors import Error, check_level, unknown
@@ -49,12 +50,13 @@ class Fit(Modelled):
     estimate: Estimate
     integration: str | None  # how the group effects were integrated out
     group_effects: Summary | None
+    leeway: Leeway | None
     intervals: list[Interval] = field(default_factory=list)  # profile intervals, worked out when it was saved
     _solution: Solution | None = None
 
     @cached_property
     def _unknowns(self) -> Approximation:
-        return Approximation(self.bound, self.layout, self.estimate, self.group_effects, self.n)
+        return Approximation(self.bound, self.layout, self.estimate, self.group_effects, self.n, self.leeway)
 
     @cached_property
     def solution(self) -> Solution:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from truetalent.engine.problem import Problem
 from truetalent.errors import DataError, Error, ModelError, check_level, listed, unknown
 from truetalent.inputs.request import parse
 from truetalent.language.expression import parse_expression
-from truetalent.language.graph import COLUMN, PARAMETER, Node, constant, leaf, substitute, walk
+from truetalent.language.graph import COLUMN, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Model
 from truetalent.language.processes import Process
 from truetalent.language.statements import Names, parse_model
@@ -102,16 +103,21 @@ class Modelled(Result):
         if self._problem is None:
             raise Error(
                 "This needs the rows that were fitted, which a saved result does not hold. "
-                "Give them back first: result = result.with_data(data)."
+                "Give them back first: result.with_data(data), or on the command line, truetalent show SAVED DATA."
             )
         return self._problem
 
-    def with_data(self, data: Any, *, sheet: str | int | None = None) -> Self:
-        """A loaded result joined again to the table that it was fitted on, for residuals, profiles and plots."""
-        source = open_source(data, sheet)
+    def with_data(self, data: Any, *, weights: Any = None, sheet: str | int | None = None) -> Self:
+        """A loaded result joined again to the table that it was fitted on, for residuals, profiles and plots.
+
+        `weights` need be given again only if they were a list of numbers.
+        """
+        source = open_source(
+            data, self.call.get("sheet") if sheet is None and isinstance(data, str | PathLike) else sheet
+        )
         for column in self.columns.values():
             source.column(column)
-        where, weights = self.call.get("where"), self.call.get("weights")
+        where, weights = self.call.get("where"), self.call.get("weights", weights)
         problem, fields = training.read(self.model, source, where, weights=weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
@@ -288,9 +294,7 @@ class Modelled(Result):
         names = {name: name for name in (*source.names, *self.columns.values())} | self.columns
         node = parse_expression(text, Names(names | {name: name for name in meanings}))
         (node,) = substitute([node], {leaf(COLUMN, name): meaning for name, meaning in meanings.items()})
-        (rest,) = substitute([node], dict.fromkeys(named.values(), leaf(PARAMETER, "")))
-        inside = {part for part in walk(named.values()) if part.op is COLUMN}
-        if rest is node or (inside & set(in_row([rest])) and not any(part in inside for part in in_row([node])[-1:])):
+        if set(named.values()).isdisjoint(in_row([node])):
             raise ModelError(f"{text!r} is not made of this model's outcomes. Write it in terms of {listed(named)}.")
         return node
 

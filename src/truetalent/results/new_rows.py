@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from truetalent.arrays import Bools
-from truetalent.engine.data import Data
+from truetalent.engine.data import Data, Labels
 from truetalent.engine.form import sums
 from truetalent.engine.prediction.blocks import Answer
 from truetalent.engine.prediction.cases import in_row, question_of, wanted
@@ -44,7 +44,7 @@ def read_new(
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
     return Data(
         {old: data.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
-        {old: data.labels[new] for old, new in found.items()},
+        {old: Labels(data.labels[new].codes, data.labels[new].levels or [0]) for old, new in found.items()},
         data.rows,
     )
 

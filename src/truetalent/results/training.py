@@ -3,23 +3,24 @@
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.layout import Layout
+from truetalent.engine.data import Data
 from truetalent.engine.prediction.history import History
 from truetalent.engine.problem import Problem
-from truetalent.errors import FileError, ModelError
+from truetalent.errors import DataError, FileError, ModelError
 from truetalent.inputs.request import parse
 from truetalent.inputs.rows import model_data
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.language.statements import parse_model
-from truetalent.tables.source import open_source
+from truetalent.tables.source import Source, open_source
 from truetalent.tables.writing import protect
 
 MOST_MODEL_BYTES = 1_000_000
@@ -51,17 +52,16 @@ def read(
     data: Any,
     where: str | None = None,
     sheet: str | int | None = None,
-    weights: str | None = None,
-    layout: Layout | None = None,
+    weights: Any = None,
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a `Modelled` result that describe it: all but `level`, with a plain `call`."""
     text, source = model_text(model), open_source(data, sheet)
     parsed = parse_model(text, source)
-    weight = None if weights is None else parse(source, weights)
+    weight = parse(source, weights) if isinstance(weights, str) else None
     numbers = list(dict.fromkeys(parsed.numbers + numbers_in([weight] if weight else [])))
     table, rows = model_data(source, numbers, parsed.labels, where)
-    counts = None if weight is None else evaluate(weight, table.numbers) + np.zeros(table.n)
-    problem = Problem(parsed, table, counts, layout)
+    counts = evaluate(weight, table.numbers) + np.zeros(table.n) if weight else _listed(weights, source, table)
+    problem = Problem(parsed, table, counts)
     table, notes = problem.data, rows.notes + _misspelt(parsed)
     if left_out := len(rows.rows) - table.n:
         notes.append(f"Left out {left_out:,} row{'s' * (left_out > 1)} with a weight of 0.")
@@ -69,7 +69,7 @@ def read(
     weighted = [] if problem.weights is None or (problem.weights == 1).all() else [problem.weights]
     outcomes = [evaluate(node, problem.values) for line in problem.model.likelihoods for node in line.outcomes]
     inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values]
-    options = {"where": where, "sheet": sheet, "weights": weights}
+    options = {"where": where, "sheet": sheet, "weights": weights if weight else None}
     return problem, {
         "model": text,
         "columns": dict(parsed.columns),
@@ -88,6 +88,17 @@ def read(
         "frame_kind": source.frame_kind,
         "_problem": problem,
     }
+
+
+def _listed(weights: Any, source: Source, kept: Data) -> Floats | None:
+    """Weights that were given one for each row of the table, for the rows that were kept."""
+    if weights is None:
+        return None
+    rows = source.table.rows
+    with suppress(TypeError, ValueError):
+        if (numbers := np.asarray(weights, np.float64)).shape == rows.shape:
+            return np.asarray(numbers[np.searchsorted(rows, kept.rows)])
+    raise DataError(f"weights must be a column, an expression, or {len(rows):,} numbers: one for each row.")
 
 
 def _misspelt(model: Model) -> list[str]:

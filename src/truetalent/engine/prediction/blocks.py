@@ -72,7 +72,7 @@ class Block:
                     means[outcome] = f.where(f.less(f.absolute(mean), np.inf), mean, centre)
         first = substitute(self.stages.outer.targets[:1], means) or [ZERO]
         changed = self.linearised.undetermined(self.cloud, Program([*first, *rest]))
-        return changed[0], changed.any(axis=0)
+        return changed[0], np.asarray(changed.any(axis=0))
 
 
 class Work:
@@ -83,7 +83,7 @@ class Work:
     ) -> None:
         self.model, self.history, self.data, self.observed = model, history, data, observed
         self.fit = unknowns if isinstance(unknowns, Approximation) else None
-        self.vectors = unknowns.typical if isinstance(unknowns, Approximation) else unknowns.vectors
+        self.vectors = unknowns.vectors
         self.new = NewRows(model, layout, data, working=bool(self.fit))
 
     @cached_property
@@ -108,8 +108,9 @@ class Work:
             distinct, copies = case.distinct(rows)
             for jobs in case.jobs(distinct):
                 list(spread(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors)))
-            for column in (*found.columns, *found[1:]) if copies is not None else ():
-                column[span] = column[distinct].take(copies)
+            if copies is not None:
+                for column in (*found.columns, *found[1:]):
+                    column[span] = column[distinct].take(copies)
             done[span] = True
         found.columns[:, ~done] = np.nan
         return found
@@ -123,7 +124,7 @@ class Work:
             count, vectors = part.stop - part.start, self.vectors if self.fit else self.vectors[order[part]]
             noise: Values = {}
             for placed in dict.fromkeys(self.new.placed.values()):
-                noise |= placed.noise(count, rng, partial(self.values, vectors=vectors))
+                noise |= placed.noise(count, rng, partial(self.values, vectors=vectors[:1] if self.fit else vectors))
             if self.fit:
                 errors = rng.standard_normal((count, self.fit.spread.shape[1]))
                 effects = self.fit.effects.draw(rng, count) if self.fit.effects else None

@@ -12,8 +12,8 @@ from truetalent.engine.prediction.history import pasts_in
 from truetalent.engine.prediction.levels import role
 from truetalent.errors import DataError, listed
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Argument
-from truetalent.language.graph import COLUMN, POSITIVE, Node, Range, constant
+from truetalent.language.distributions.base import Argument, Distribution
+from truetalent.language.graph import COLUMN, POSITIVE, Node, Range, constant, total
 from truetalent.language.program import Program
 
 _DRAWS = 15
@@ -26,8 +26,7 @@ class Checks:
         for outcomes, distribution in question.lines:
             arguments += distribution.arguments()
             if len(outcomes) == 2:  # the shift that DixonColes gives the low scores can be too much
-                cells = [distribution.logpdf(*map(constant, scores)) for scores in product((0, 1), repeat=2)]
-                arguments += [Argument("chance of a low score", f.exp(cell), POSITIVE) for cell in cells]
+                arguments.append(Argument("chance of a low score", _shortfall(distribution), POSITIVE))
         self._arguments = [a for a in arguments if not any(role(unknown) == "outcome" for unknown in a.node.unknowns)]
         nodes = [argument.node for argument in self._arguments]
         self._program = Program(nodes, [*given, *pasts_in(nodes)])
@@ -55,3 +54,13 @@ class Checks:
                 f"Row {data.rows[row]}: {f'where {cells}, ' if cells else ''}the {name} {cause}. "
                 f"Leave the row out, or {remedy}."
             )
+
+
+def _shortfall(joint: Distribution) -> Node:
+    """The chance of any of the four low scores that is negative, unless it is too slight to move the odds."""
+    cells = [tuple(map(constant, scores)) for scores in product((0, 1), repeat=2)]
+    home, away = joint.marginals()
+    kept = total(f.exp(home.logpdf(one) + away.logpdf(other)) for one, other in cells)
+    chances = [f.exp(joint.logpdf(*cell)) for cell in cells]
+    negative = kept - total(f.where(f.at_most(0, chance), chance, 0) for chance in chances)
+    return f.where(f.less(negative, -1e-3), negative, 0)

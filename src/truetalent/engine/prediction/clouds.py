@@ -54,7 +54,7 @@ def student(freedom: Floats, chance: float) -> Floats:
 class NormalCloud:
     data: Values
     centre: Floats  # (inputs, rows)
-    expected: Floats  # the same with the effects at their means, which differ where they are skewed
+    expected: Floats  # the same at the estimates, which differ for skewed effects and for parameters at a limit
     covariance: Floats  # (inputs, inputs, rows)
     fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
     doubts: list[Doubt]

@@ -51,7 +51,8 @@ class Linearised:
     def __init__(self, stages: Stages, fit: Approximation, values: Values, places: Values, rows: int) -> None:
         self.stages, self.fit, self.values, self.places, self.rows = stages, fit, values, places, rows
         self.size, self.plan = len(stages.inputs), plan_of(stages.inputs, stages.data)
-        outputs = [x.ravel() for x in self.plan.program(values)]
+        found = self.plan.program(values)
+        outputs = [x[0] if x.ndim == 2 else x.ravel() for x in found]
         self.centre = np.empty((self.size, rows))
         self.slopes: list[dict[Node, Floats]] = [{} for _ in range(2 * self.size)]
         self.data = {data_slot(i): x for i, x in enumerate(outputs[self.size + len(self.plan.keys) :])}
@@ -63,7 +64,7 @@ class Linearised:
             if stages.linked[i] and (never := np.isinf(x)).any():  # a rate of exactly 0 stays so
                 self.centre[i] = np.clip(x, -_NEVER, _NEVER)
                 self.slopes[i] = {by: np.where(never, 0.0, slope) for by, slope in self.slopes[i].items()}
-        self.inputs = dict(zip(stages.inputs, outputs, strict=False))
+        self.inputs = dict(zip(stages.inputs, found, strict=False))
         self.loadings = [self._along(fit.spread, i) for i in range(2 * self.size)]
 
     def _along(self, moves: Floats, i: int, absolute: bool = False) -> Floats:
@@ -99,10 +100,10 @@ class Linearised:
             covariance = np.where(self.endless, kept, covariance)
         doubts = [doubt for spread in self.stages.spreads if (doubt := self._doubt(spread, covariance, fresh))]
         expected = self.centre
-        if self.fit.lean is not None:
-            expected = self.centre.copy()
-            for i, own in enumerate(expected):
-                own += self._along(self.fit.lean[:, None], i)[0]
+        if len(self.fit.vectors) > 1:
+            expected = np.array([np.atleast_2d(x)[-1] + np.zeros(rows) for x in self.inputs.values()]).reshape(
+                size, rows
+            )
         return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts)
 
     def _doubt(self, spread: Spread, covariance: Floats, fresh: Floats | None) -> Doubt | None:

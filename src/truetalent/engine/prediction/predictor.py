@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -18,12 +18,15 @@ from truetalent.engine.prediction.clouds import NormalCloud, Whereabouts
 from truetalent.engine.prediction.history import History
 from truetalent.engine.prediction.outcomes import Blend, Outcome, Student
 from truetalent.engine.prediction.stages import input_slot
-from truetalent.engine.prediction.unknowns import Unknowns
+from truetalent.engine.prediction.unknowns import Approximation, Unknowns
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import REAL, Node, constant, substitute, total
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program
+
+if TYPE_CHECKING:
+    from truetalent.engine.solve import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,11 @@ class Predictor:
     layout: Layout
     unknowns: Unknowns
     history: History | None = None
+
+    @classmethod
+    def of(cls, solution: "Solution") -> "Predictor":
+        problem = solution.problem
+        return cls(problem.model, problem.layout, Approximation.of(solution), History.of(problem.model, problem.data))
 
     def mean(self, data: Data, target: Node, level: float = 0.95) -> Answer:
         """The expected value of an outcome or a definition, and its interval: mean, low, high."""

@@ -138,7 +138,7 @@ class _Cutter:
             link, inner = None, node
             if legal == POSITIVE and (node.op not in _ADDITIVE or name in _SCALES):
                 link, inner = f.exp, _log(node)
-            elif legal == UNIT and node.op not in _ADDITIVE:
+            elif legal == UNIT and (node.op not in _ADDITIVE or (node.op is g.subtract and node.args[0] is ONE)):
                 link, inner = f.logistic, f.logit(node)
         if link and self._whole(inner):
             self.linked.add(inner)

@@ -9,6 +9,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.estimate import Estimate
 from truetalent.engine.layout import Layout
+from truetalent.engine.prediction.leeway import Leeway, leeway_of
 from truetalent.engine.prediction.rules import grid
 from truetalent.language.graph import LEVEL, PARAMETER, SLOT, Node, leaf
 from truetalent.language.model import Model
@@ -17,6 +18,7 @@ from truetalent.language.program import evaluate
 
 if TYPE_CHECKING:
     from truetalent.engine.effects.summary import Summary
+    from truetalent.engine.solve import Solution
 
 _X = leaf(SLOT, ("effect", 0))
 
@@ -30,30 +32,40 @@ class Approximation:
     estimate: Estimate
     effects: "Summary | None"
     n: float  # the rows that were fitted
+    leeway: Leeway | None = None
 
-    @cached_property
-    def typical(self) -> Floats:
-        """(1, unknowns)."""
-        theta = self.estimate.theta
-        return (theta if self.effects is None else np.concatenate([theta, self.effects.mean]))[None]
+    @classmethod
+    def of(cls, solution: "Solution") -> "Approximation":
+        problem, estimate, marginal = solution.problem, solution.estimate, solution.marginal
+        n = problem.data.n if problem.weights is None else float(problem.weights.sum())
+        effects = marginal.summary(estimate.theta) if marginal else None
+        return cls(problem.model, problem.layout, estimate, effects, n, leeway_of(solution))
 
     @cached_property
     def vector(self) -> Floats:
         """The parameters, and each group effect's mean on the scale on which it is written."""
-        vector, (points, weights) = self.typical[0].copy(), grid([9])
+        vector, (points, weights) = self._centre.copy(), grid([9])
         for name, (_, written) in self._scales.items():
             if written is not _X:
                 vector[self.layout.span(name)] = weights @ self.percentiles(name, points[0], whole=False)
-        return np.asarray(vector)
+        return vector
 
     @cached_property
-    def lean(self) -> Floats | None:
-        """From `typical` to `vector`, on the working scale, if they differ."""
-        lean = np.zeros(len(self.vector))
+    def vectors(self) -> Floats:
+        """(1 or 2, unknowns): the centre of the errors, and then `vector` on the working scale, if that differs."""
+        vectors = np.array([self._centre, self._centre])
+        if self.leeway:
+            vectors[0, : len(self.leeway.centre)] = self.leeway.centre
         for name, (inward, _) in self._scales.items():
             span = self.layout.span(name)
-            lean[span] = evaluate(inward, {_X: self.vector[span]}) - self.typical[0, span]
-        return np.nan_to_num(lean, posinf=0, neginf=0) if lean.any() else None
+            means = evaluate(inward, {_X: self.vector[span]})
+            vectors[1, span] = np.where(np.isfinite(means), means, self._centre[span])
+        return vectors[:1] if np.array_equal(*vectors) else vectors
+
+    @cached_property
+    def _centre(self) -> Floats:
+        theta = self.estimate.theta
+        return theta if self.effects is None else np.concatenate([theta, self.effects.mean])
 
     def percentiles(self, name: str, z: Floats, whole: bool) -> Floats:
         """(z, levels) of a group effect as written. With `whole`, the parameters' errors are included."""
@@ -62,7 +74,7 @@ class Approximation:
         levels = np.arange(span.start, span.stop) - len(self.layout.names)
         variance = self.effects.covariance(levels, levels) + whole * np.square(self.spread[span]).sum(axis=1)
         deviates = self.effects.shaped(np.repeat(z[:, None], len(levels), axis=1), levels)
-        return np.asarray(evaluate(self._scales[name][1], {_X: self.typical[0, span] + np.sqrt(variance) * deviates}))
+        return np.asarray(evaluate(self._scales[name][1], {_X: self._centre[span] + np.sqrt(variance) * deviates}))
 
     @cached_property
     def _scales(self) -> dict[str, list[Node]]:
@@ -72,7 +84,8 @@ class Approximation:
     @cached_property
     def spread(self) -> Floats:
         """(unknowns, directions): how each moves with the parameters' errors."""
-        return self._carried(np.hstack([self.estimate.spread, 1e4 * self._flat[:, self._endless]]))
+        extra = [self.leeway.spread] if self.leeway else []
+        return self._carried(np.hstack([self.estimate.spread, *extra, 1e4 * self._flat[:, self._endless]]))
 
     @cached_property
     def flat(self) -> Floats:
@@ -83,8 +96,8 @@ class Approximation:
         """How many free parameters these nodes depend on."""
         unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
         spans = map(self.layout.span, {u.label if u.op is PARAMETER else u.label[0] for u in unknowns})
-        moving = sum(int(self.estimate.spread[span].any(axis=1).sum()) for span in spans)
-        return min(moving, self.estimate.spread.shape[1] - 1)
+        moving = self.spread[: len(self.layout.names)].any(axis=1)
+        return min(sum(int(moving[span].sum()) for span in spans), self.spread.shape[1] - 1)
 
     @cached_property
     def _flat(self) -> Floats:
