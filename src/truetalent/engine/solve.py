@@ -235,6 +235,10 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
         elif land.search.roles.jumps and doubts[place] == "unidentified" and values[0] < reported[place] < values[-1]:
             doubts[place] = "kink"
             verdict.flat = verdict.flat[:, verdict.flat[place] == 0]
+        elif doubts[place] == "kink" and not land.search.roles.jumps:
+            # With many data values inside one standard error the kinks blur into a smooth peak, and the error holds.
+            if np.count_nonzero(np.abs(values - theta[place]) < np.linalg.norm(verdict.spread[place])) > 30:
+                del doubts[place]
     enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
     converged = cornered or (verdict.peak and verdict.gain < enough)
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
