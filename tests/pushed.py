@@ -17,7 +17,7 @@ CASES = {
     "binomial": (SHOTS, {}),
     "filtered": (SHOTS, {"where": "day <= '2020-03-01' and pos != 'C' and not missing(gappy)"}),
     "terms": (SHOTS, {"labels": ["season", "tried > 4"], "terms": ["pos", "log(minutes)", "max(minutes, 20)"]}),
-    "blanks": ({"successes": "gappy", "failures": "tried"}, {"where": "gappy < 4 or season == 2020"}),
+    "blanks": ({"successes": "gappy", "failures": "tried"}, {"where": "not gappy > 3 or season == 2020"}),
     "per cent": ({"rate": "pct", "trials": "tried"}, {}),
     "0/1 rows": ({"successes": "made > 1"}, {}),
     "poisson": ({"count": "made", "exposure": "minutes"}, {}),

@@ -201,3 +201,33 @@ def test_namesakes_stay_apart(text, form):
 def test_namesakes_with_no_id_are_doubted():
     data = pl.DataFrame({"Player": [*map(str, range(30)), "Al", "Al"], "Age": [25] * 31 + [33], "H": 1, "AB": 4})
     assert "two ages" in records(data)[1]
+
+
+SITES = {
+    "a league line per 600": "Rk,Name,Age,Tm,H,AB\n1,Al Li*\\lial01,30,BOS,10,40\n2,Bo Ng\\ngbo01,24,NYY,20,60\n"
+    ",LgAvg per 600 PA,,,130,540\n",
+    "a team page": "Pos,Name,H,AB\nC,Al Li*,10,40\nPos,Name,H,AB\n1B,Bo Ng#,20,60\n,Team Totals,30,100\n"
+    ",Rank in 15 AL teams,3,7\n,Non-Pitcher Totals,30,100\n,Pitcher Totals,0,0\n",
+    "credits": "--- When using our data, please cite us.\n\n\nPlayer,Tm,H,AB\nAl Li,BOS,10,40\nBo Ng,NYY,20,60\n\n"
+    'Provided by <a href="x">a site</a>: Generated 1/2/2024.\n',
+    "a box score": "Starters,MP,H,AB\nAl Li,30:10,10,40\nReserves,MP,H,AB\nBo Ng,8:00,20,60\n"
+    "Cy Oh,Did Not Play,Did Not Play,DNP-COACH'S DECISION\nTeam Totals,240,30,100\n",
+    "two team columns": "PLAYER_NAME,TEAM_ID,TEAM_ABBREVIATION,GP,H,AB\nAl Li,11,BOS,3,4,10\nAl Li,12,NYY,5,6,30\n"
+    "Al Li,0,TOT,8,10,40\nBo Ng,12,NYY,9,20,60\n",
+    "saved by pandas": ",Unnamed: 0_level_0,Unnamed: 1_level_0,Bat,Bat\n,Player,Pos,H,AB\n0,Al Li,C,10,40\n"
+    "1,Bo Ng,C,20,60\n",
+}
+
+
+@pytest.mark.parametrize("text", SITES.values(), ids=SITES)
+def test_as_sites_lay_them_out(tmp_path, text):
+    (path := tmp_path / "t.csv").write_text(text)
+    entity = next(name for name in ("Name", "Player", "Starters", "PLAYER_NAME") if open_source(path).find(name))
+    assert records(path, entity)[0] == {"Al Li": (10, 40), "Bo Ng": (20, 60)}
+
+
+def test_a_page_keeps_ids_in_attributes(tmp_path):
+    rows = [("Al Li", "lial01"), ("Al Li", "lial02"), ("Bo Ng", "ngbo01")]
+    body = "".join(f'<tr><td data-append-csv="{code}"><a>{name}</a>*<td>1<td>4' for name, code in rows)
+    (path := tmp_path / "t.xls").write_text(f"<table><tr><th>Player<th>H<th>AB{body}</table>")
+    assert list(records(path)[0]) == ["Al Li (lial01)", "Al Li (lial02)", "Bo Ng"]

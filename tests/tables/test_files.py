@@ -272,3 +272,19 @@ def test_a_bad_path_gets_one_message(tmp_path):
     for path, message in [(tmp_path / "tabel.csv", "Did you mean"), (tmp_path, "is a folder"), (CSV, "not a path")]:
         with pytest.raises(tt.FileError, match=message):
             read(path)
+
+
+def test_a_stray_cell_in_a_far_corner_is_refused_at_once(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "name")
+        sheet.write("XFD20000", 1)
+    with pytest.raises(tt.FileError, match="stray cell"):
+        read(path)
+
+
+def test_large_json_lines_keep_late_fractions(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "SCANNED_JSON_BYTES", 0)
+    path = saved(tmp_path, LINES * 500 + '{"name": "Cy", "h": 2.5, "ab": 9}\n', "t [1].jsonl")
+    assert open_source(path).lazy is not None
+    assert read(path)[0] == [*ROWS * 500, ("Cy", 2.5, 9)]

@@ -17,9 +17,9 @@ from truetalent.inputs.columns import InMemory
 from truetalent.inputs.pushing import engine_for, passing
 from truetalent.inputs.records import Plan, records_of
 from truetalent.inputs.request import Known
-from truetalent.inputs.rows import blanks_note, undecided_note
+from truetalent.inputs.rows import as_labels, blanks_note, undecided_note
 from truetalent.inputs.sums import Cells, Sums, merged
-from truetalent.language.frames import DATE, NotPushableError, columns_of
+from truetalent.language.frames import NotPushableError, columns_of
 from truetalent.language.graph import COLUMN
 from truetalent.tables.cells import is_words
 from truetalent.tables.entities import Entities
@@ -27,7 +27,7 @@ from truetalent.tables.labels import spelt_as
 from truetalent.tables.names import identifies
 from truetalent.tables.roles import Roles
 from truetalent.tables.summaries import CERTAIN, SUMMARY_WORDS
-from truetalent.tables.table import ROW, Lazy, Table, collect
+from truetalent.tables.table import ROW, Lazy, Table, collect, summed
 from truetalent.tables.trades import TOTAL_TEAMS
 
 # Up to this many rows, a label such as Total sends the table to memory. Past it, the engine is asked for evidence.
@@ -48,17 +48,23 @@ class PushedSums:
         self.keys = {name: self.lib.col(name) for name in dict.fromkeys([*labels, *self._ids(ids)])}
         for text, node in self.request.labels.items():
             if node.op is not COLUMN:
-                if engine.translator.is_text(node) or engine.translator.value(node).kind == DATE or not node.rowwise:
+                if engine.translator.is_text(node) or not node.rowwise:
                     raise NotPushableError
-                self.keys[text] = engine.translator.value(node).expr
-        self.frame = engine.frame
-        self.undecided = self.lib.lit(False)
-        if self.request.where:
-            passed = passing(engine, lazy, self.request)
-            self.wanted, self.undecided = passed.fill_null(True), passed.is_null()
-            self.frame = self.frame.filter(self.wanted)
-        self.values = {key: engine.translator.number(node) for key, node in self.request.numbers.items()}
+                self.keys[text] = engine.translator.number(node)
+        self.values = {key: self.lib.col(f"truetalent {i}") for i, key in enumerate(self.request.numbers)}
+        self.undecided = self.lib.col("truetalent undecided")
+        self.frame = self._prepared(engine.frame)
         self._formulas()
+
+    def _prepared(self, frame: Any) -> Any:
+        """Without the rows that fail the filter, and with a column for each number."""
+        undecided = self.lib.lit(False)
+        if self.request.where:
+            truth = passing(self.engine, self.lazy, self.request)
+            frame, undecided = frame.filter(~truth.fails), ~truth.holds
+        numbers = map(self.engine.translator.number, self.request.numbers.values())
+        named = [number.alias(f"truetalent {i}") for i, number in enumerate(numbers)]
+        return frame.with_columns(*named, undecided.alias("truetalent undecided"))
 
     def _ids(self, ids: dict[str, str]) -> list[str]:
         sample, found = self.engine.sample, []
@@ -126,9 +132,10 @@ class PushedSums:
         self.notes += entities.notes
         found = []
         for text, node in self.request.labels.items():
-            column = (
-                entities.apart(node.label, (known or {}).get(text), self.notes) if node.op is COLUMN else groups[text]
-            )
+            if node.op is COLUMN:
+                column = entities.apart(node.label, (known or {}).get(text), self.notes)
+            else:
+                column = as_labels(groups[text], self.engine.translator.value(node).kind)
             found.append((spelt_as(column, known[text]) if known and text in known else column).alias(text))
         keys, groups = self._named(pl.DataFrame(found), groups)
         return merged(self._cells(keys, groups), self.counted, self.plan.entity, labels, self.plan.terms, self.notes)
@@ -141,17 +148,17 @@ class PushedSums:
         for i, term in enumerate(self.terms.values()):
             parts |= {f"weighted{i}": term * n, f"plain{i}": term}
         keys = {f"key{i}": expr for i, expr in enumerate(self.keys.values())}
-        added = frame.select(**keys, **parts).group_by(*keys).agg(lib.col(*parts).sum(), height=lib.len())
-        names = dict(zip(keys, self.keys, strict=True))
+        parts["height"] = lib.lit(1, lib.Int64)
+        added = summed(frame.select(**keys, **parts), lib, list(keys), list(parts))
         sums = pl.exclude(*keys).cast(pl.Float64).name.prefix("\0")
-        return collect(added).select(*keys, sums).rename(names)
+        return added.select(*keys, sums).rename(dict(zip(keys, self.keys, strict=True)))
 
     def _doubtful(self) -> Any:
         """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
         flags = [~self.lib.col(self.lazy.spare).is_null()] if self.lazy.spare else []
         for name in self.roles.watched(self.request.label_columns):
             if name not in self.keys and len(self.engine.sample.distinct(name)):
-                flags.append(self._among(name, SUMMARY_WORDS + TOTAL_TEAMS * (name == self.roles.team)))
+                flags.append(self._among(name, SUMMARY_WORDS + TOTAL_TEAMS * (name in self.roles.teams)))
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _among(self, name: str, words: list[str]) -> Any:
@@ -169,8 +176,8 @@ class PushedSums:
                 float(share) > 0.3 * float(trials.sum()) or pl.Series([word]).str.contains(CERTAIN)[0]
             ):  # a true total holds half of all trials
                 raise NotPushableError
-        team, whole = self.roles.team, self.lazy.scan(())
-        doubtful = self._doubtful() | self._among(team, TOTAL_TEAMS) if team in self.keys and team else self._doubtful()
+        teams = [self._among(team, TOTAL_TEAMS) for team in self.roles.teams if team in self.keys]
+        whole, doubtful = self.lazy.scan(()), reduce(operator.or_, teams, self._doubtful())
         who = self.roles.person or self.request.label_columns[0]
         examples = collect(whole.filter(doubtful).head(_EXAMPLES))
         if self.lazy.spare and examples[self.lazy.spare].is_not_null().any():
@@ -193,7 +200,7 @@ class PushedSums:
         totals = collect(counts.select(lib.col(*(f"flag {i}" for i in range(len(flags)))).sum()))
         wrong, undecided, blanks, *by_column = map(int, totals.row(0))
         if wrong:
-            frame = self.lazy.numbered(self.engine.frame).filter(bad & self.wanted if self.request.where else bad)
+            frame = self._prepared(self.lazy.numbered(self.engine.frame)).filter(bad)
             examples = frame.select(*self.names, *[ROW] * (self.lazy.first_row is not None)).head(1)
             if height > FEW_ROWS and not self.counted.rate:  # one row cannot show the scale of a rate
                 table = self.lazy.table(examples)

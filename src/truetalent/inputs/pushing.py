@@ -1,13 +1,12 @@
 """Leaving work with a lazy engine, for as long as its table proves plain. Anything else is read in memory."""
 
 from contextlib import suppress
-from typing import Any
 
 import polars as pl
 
 from truetalent.inputs.columns import InEngine
 from truetalent.inputs.request import Request
-from truetalent.language.frames import NotPushableError, number_columns
+from truetalent.language.frames import NotPushableError, Truth, number_columns
 from truetalent.tables.entities import Entities
 from truetalent.tables.names import cleaned
 from truetalent.tables.roles import AGE, SEASON, Roles
@@ -38,9 +37,10 @@ def engine_for(lazy: Lazy, request: Request, names: list[str]) -> InEngine:
     return InEngine(lazy, names, [name for name in number_columns(roots) if name not in others])
 
 
-def passing(engine: InEngine, lazy: Lazy, request: Request) -> Any:
+def passing(engine: InEngine, lazy: Lazy, request: Request) -> Truth:
     """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
-    assert request.where is not None
+    if request.where is None or not request.where.rowwise:
+        raise NotPushableError
     for name in request.filter_columns:
         sample = engine.sample
         if name == Roles(lazy.header.names).person or cleaned(sample.labels(name), sample.distinct(name)):
@@ -52,11 +52,10 @@ def _fetched(lazy: Lazy, request: Request, names: list[str]) -> Table:
     engine = engine_for(lazy, request, names)
     frame = lazy.numbered(engine.frame)
     columns = [*names, *[ROW] * (lazy.first_row is not None), *filter(None, [lazy.spare])]
-    if request.where and request.where.rowwise:
-        with suppress(NotPushableError):
-            # Undecided rows come too, to be counted in the notes.
-            wanted = passing(engine, lazy, request).fill_null(True)
-            frame = frame.filter(wanted | ~lazy.lib.col(lazy.spare).is_null() if lazy.spare else wanted)
+    with suppress(NotPushableError):
+        # Undecided rows come too, to be counted in the notes.
+        wanted = ~passing(engine, lazy, request).fails
+        frame = frame.filter(wanted | ~lazy.lib.col(lazy.spare).is_null() if lazy.spare else wanted)
     table = lazy.table(frame.select(*columns))
     if lazy.spare and not _all_data(pl.DataFrame([table.column(name) for name in (*names, lazy.spare)])):
         raise NotPushableError

@@ -86,8 +86,8 @@ class Selection:
 
     def _filter(self, where: Node) -> None:
         cells = InMemory(self.table)
-        passed = cells.run(cells.translator.condition(where))
-        self.kept, undecided = passed.fill_null(False).to_numpy(), passed.is_null().to_numpy()
+        self.kept, fails = (cells.run(expr).to_numpy() for expr in cells.translator.condition(where))
+        undecided = ~self.kept & ~fails
         self._check_cells(cells, self.kept | undecided)
         if count := int(undecided.sum()):
             self.notes.append(undecided_note(count))
@@ -101,9 +101,7 @@ class Selection:
             return self.entities.apart(node.label, self.known.get(key), self.notes)
         if translator.is_text(node):
             return self.cells.run(translator.text(node))
-        expr, kind = translator.value(node)
-        found = self.cells.run(expr)
-        return found if kind == CONDITION else as_dates(found) if kind == DATE else found.fill_nan(None)
+        return as_labels(self.cells.numbers(node), translator.value(node).kind)
 
     def _check_cells(self, cells: InMemory, among: Bools) -> None:
         for name, reading in cells.readings.items():
@@ -153,6 +151,12 @@ class Selection:
             inputs = listed(f"{name} is {self.table.column(name)[i]}" for name in names)
             cause = inputs if node.op is COLUMN else f"{inputs}, which makes {key.strip()} {self.values[key][i]}"
             raise DataError(f"{self.place(i)}: {cause}. Correct it, or leave such rows out with where.")
+
+
+def as_labels(numbers: pl.Series, kind: str) -> pl.Series:
+    """An expression's values, as one would write them."""
+    numbers = numbers.fill_nan(None)
+    return numbers.cast(pl.Boolean) if kind == CONDITION else as_dates(numbers) if kind == DATE else numbers
 
 
 def undecided_note(count: int) -> str:

@@ -1,12 +1,14 @@
 """Graph nodes as expressions on a table, in Polars or, through Narwhals, in any lazy engine.
 
-A blank cell is null, and so is whatever depends on it. A comparison that cannot be made is null too.
+A blank cell is null, and so is whatever depends on it. Dask has no null among its truth values, so a condition is a
+pair: where it holds and where it fails. A blank may leave it neither.
 """
 
-import datetime as dt
-import math
-from collections.abc import Callable, Iterable
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,10 +30,10 @@ from truetalent.language.graph import (
     subtract,
     walk,
 )
-from truetalent.tables.dates import day_number
+from truetalent.tables.dates import ISO_DATE, day_number
 
 NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
-_LARGEST = 400  # operations in one expression, shared parts counted each time; past it, a part is worked out first
+_LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
 statistic = Primitive("statistic")  # mean(x) or sd(x), labelled with its text
@@ -45,6 +47,12 @@ class NotPushableError(Exception):
 class Value(NamedTuple):
     expr: Any
     kind: str  # a DATE is days since 1970
+    fails: Any = None  # of a CONDITION, whose `expr` is where it holds
+
+
+class Truth(NamedTuple):
+    holds: Any
+    fails: Any
 
 
 class Cells(Protocol):
@@ -94,15 +102,24 @@ class Translator:
         self._sizes: dict[Node, int] = {}
 
     def number(self, node: Node) -> Any:
-        expr, kind = self.value(node)
-        return expr.cast(self.cells.lib.Float64) if kind == CONDITION else expr
+        expr, kind, fails = self.value(node)
+        return self._choose(Truth(expr, fails), 1.0, 0.0) if kind == CONDITION else expr
 
-    def condition(self, node: Node) -> Any:
-        expr, kind = self.value(node)
-        return expr if kind == CONDITION else self._known(node) != 0
+    def _choose(self, test: Truth, yes: Any, no: Any) -> Any:
+        return self.cells.lib.when(test.holds).then(yes).otherwise(self.cells.lib.when(test.fails).then(no))
+
+    def condition(self, node: Node) -> Truth:
+        expr, kind, fails = self.value(node)
+        return Truth(expr, fails) if kind == CONDITION else self._test(operator.ne, self._known(node), 0.0)
+
+    @staticmethod
+    def _test(test: Any, *sides: Any) -> Truth:
+        """A side is an expression, or a plain number or text."""
+        known = reduce(operator.and_, [~side.is_null() for side in sides if not isinstance(side, float | str)])
+        return Truth(test(*sides) & known, ~test(*sides) & known)
 
     def blank(self, name: str) -> Any:
-        return self.condition(f.missing(leaf(COLUMN, name)))
+        return self.condition(f.missing(leaf(COLUMN, name))).holds
 
     def is_text(self, node: Node) -> bool:
         if node.op is f.filled:
@@ -123,13 +140,17 @@ class Translator:
         if root not in self._values:
             for node in walk([root], stop=lambda node: _reads_cells(node) or node in self._values):
                 if node not in self._values:
-                    expr, kind = self._value(node)
-                    repeats = 8 if node.op in _CHOOSING else 2 if kind == CONDITION else 1
-                    size = 1 + repeats * sum(self._sizes.get(arg, 1) for arg in node.args)
-                    if size > _LARGEST:
-                        expr, size = self.cells.settle(expr), 1
-                    self._values[node], self._sizes[node] = Value(expr, kind), size
+                    self._values[node] = self._settled(node, self._value(node))
         return self._values[root]
+
+    def _settled(self, node: Node, value: Value) -> Value:
+        repeats = 8 if node.op in _CHOOSING else 4 if node.op in f.COMPARISONS else 1
+        self._sizes[node] = 2 + repeats * sum(self._sizes.get(arg, 1) for arg in node.args)
+        if self._sizes[node] <= _LARGEST:
+            return value
+        self._sizes[node] = 1
+        fails = None if value.fails is None else self.cells.settle(value.fails)
+        return Value(self.cells.settle(value.expr), value.kind, fails)
 
     def _kind(self, node: Node) -> str:
         return self.cells.kind(node.label) if node.op is COLUMN else self.value(node).kind
@@ -152,12 +173,9 @@ class Translator:
             return Value(lib.lit(self.cells.statistic(node.label, self._known(args[0]))), DATE if kind else NUMBER)
         if op is pair_part:
             return Value(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)
-        if op in f.COMPARISONS:
-            return Value(self._compare(op.frame, *args), CONDITION)
-        if op in (f.both, f.either) and op.frame:
-            return Value(op.frame(*map(self.condition, args)), CONDITION)
-        if op is f.missing:
-            return Value((self.text(args[0]) if self.is_text(args[0]) else self._known(args[0])).is_null(), CONDITION)
+        if op in f.CONDITIONS or op is f.missing:
+            truth = self._truth(node)
+            return Value(truth.holds, CONDITION, truth.fails)
         if op is f.filled:
             if args[1].op is TEXT and self.is_text(node):
                 raise ModelError(f"Filling with {args[1].label!r} gives text. Compare it, or fill with a number.")
@@ -172,39 +190,49 @@ class Translator:
         lib, op = self.cells.lib, node.op
         numbers = [self.number(arg) for arg in node.args]
         if op is f.where:
-            test = self.condition(node.args[0])
-            return lib.when(test).then(numbers[1]).otherwise(lib.when(~test).then(numbers[2]))
+            return self._choose(self.condition(node.args[0]), *numbers[1:])
         if op in (f.maximum, f.minimum):  # the engines' own would pass over a blank
             a, b = map(self._known, node.args)
-            high, low = (a, b) if op is f.maximum else (b, a)
-            return lib.when(a >= b).then(high).otherwise(lib.when(a < b).then(low))
+            return self._choose(Truth(a >= b, a < b), *((a, b) if op is f.maximum else (b, a)))
         if op.frame and (lib is not pl or op in (add, subtract, multiply, divide, negate)):
             return op.frame(*numbers)
         if lib is not pl:
             raise NotPushableError
         return pl.map_batches(numbers, _by_numpy(op.value), pl.Float64, is_elementwise=True)
 
-    def _compare(self, test: Any, a: Node, b: Node) -> Any:
-        quoted, other = (a, b) if a.op is TEXT else (b, a)
-        if quoted.op is not TEXT:
-            if b.rowwise and a.rowwise and (self.is_text(a) or self.is_text(b)):
-                return test(self.text(a), self.text(b))
-            if CONSTANT in (a.op, b.op):
-                self._check_not_a_date(*((a, b) if b.op is CONSTANT else (b, a)))
-            return test(self._known(a), self._known(b))
-        if self.is_text(other):
-            return test(self.text(a), self.text(b))
-        if self._kind(other) == DATE:
-            day = day_number(quoted.label)
+    def _truth(self, node: Node) -> Truth:
+        a, b = node.args[0], node.args[-1]
+        if node.op is f.missing:
+            blank = (self.text(a) if self.is_text(a) else self._known(a)).is_null()
+            return Truth(blank, ~blank)
+        if node.op in f.COMPARISONS:
+            return self._test(node.op.frame, *self._sides(node))
+        p, q = self.condition(a), self.condition(b)
+        if node.op is f.both:
+            return Truth(p.holds & q.holds, p.fails | q.fails)
+        return Truth(p.holds | q.holds, p.fails & q.fails)
+
+    def _sides(self, comparison: Node) -> Sequence[Any]:
+        """Both as text, or both as numbers."""
+        a, b = comparison.args
+        given, other = (a, b) if a.op in (TEXT, CONSTANT) else (b, a)
+        if given.op is CONSTANT:
+            self._check_not_a_date(other, given)
+            sides = self._known(other), given.label
+        elif given.op is not TEXT:
+            return [*map(self.text if self.is_text(a) or self.is_text(b) else self._known, (a, b))]
+        elif self.is_text(other):
+            sides = self.text(other), given.label
+        elif self._kind(other) == DATE:
             # A bare date stands for its whole day, so that date <= '2018-01-11' keeps that evening's games.
-            sides = self._known(other) if ":" in quoted.label else self._known(other).floor(), day
-        elif (number := _as_number(quoted.label)) is not None:
-            sides = self._known(other), number
-        elif other.op is COLUMN and (test in (f.equal.frame, f.unequal.frame) or not _is_date(quoted.label)):
-            return test(self.text(a), self.text(b))
+            sides = self._known(other) if ":" in given.label else self._known(other).floor(), day_number(given.label)
+        elif re.fullmatch(r"-?[0-9]*\.?[0-9]+", given.label):
+            sides = self._known(other), float(given.label)
+        elif other.op is COLUMN and (comparison.op in (f.equal, f.unequal) or not re.match(ISO_DATE, given.label)):
+            sides = self.text(other), given.label
         else:
-            raise DataError(f"{quoted.label!r} is compared with numbers. Compare it with a column of text or dates.")
-        return test(sides[0], sides[1]) if other is a else test(self.cells.lib.lit(sides[1]), sides[0])
+            raise DataError(f"{given.label!r} is compared with numbers. Compare it with a column of text or dates.")
+        return sides if other is a else sides[::-1]
 
     def _check_not_a_date(self, side: Node, number: Node) -> None:
         if side.op is COLUMN and self.value(side).kind == DATE:
@@ -222,19 +250,3 @@ def _by_numpy(function: Any) -> Callable[[Any], pl.Series]:
         return pl.Series(result).set(pl.Series(blank), None)
 
     return apply
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _is_date(text: str) -> bool:
-    try:
-        dt.datetime.fromisoformat(text)
-    except ValueError:
-        return False
-    return True

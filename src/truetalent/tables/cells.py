@@ -7,13 +7,17 @@ from typing import NamedTuple
 import polars as pl
 
 from truetalent.errors import DataError
-from truetalent.tables.dates import as_dates, is_date, read_dates
+from truetalent.tables.dates import as_dates, first_days, is_date, read_dates
 
 # What stands where a number or a date is not known.
 BLANKS = [
     *("", "-", "--", "---", "–", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "\\n"),
-    *("#n/a", "#div/0!", "dnp", "did not play", "did not dress", "inactive", "not with team", "player suspended"),
+    *(
+        "#n/a",
+        "#div/0!",
+    ),
 ]
+ABSENT = r"(?i)^(dnp|dnd|did not (play|dress)|has not entered|inactive|not with team|(player )?suspended|bye)\b"
 PAIR = r"^([0-9]+) *(?:[-–/]|-?(?:of|for)-?) *([0-9]+)$"
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
@@ -40,7 +44,7 @@ def trimmed(column: pl.Series) -> pl.Series:
 
 def without_blanks(text: pl.Series) -> pl.Series:
     # A cell that repeats its column's name is a header, left in by whatever made the frame.
-    return text.set(text.str.to_lowercase().is_in(BLANKS) | (text == text.name), None)
+    return text.set(text.str.to_lowercase().is_in(BLANKS) | text.str.contains(ABSENT) | (text == text.name), None)
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
@@ -160,4 +164,4 @@ def _seasons(text: pl.Series) -> Reading:
 
 
 def _dates(text: pl.Series) -> Reading:
-    return Reading(read_dates(text))
+    return Reading(read_dates(first_days(text)))

@@ -48,10 +48,15 @@ def day_number(value: object) -> float:
         value = value.astype("datetime64[us]").item()
     if isinstance(value, dt.date):
         value = value.isoformat()
-    found = read_dates(pl.Series("", [str(value).strip()]))
+    found = read_dates(first_days(pl.Series("", [str(value).strip()])))
     if found.null_count():
         raise DataError(f"{value!r} is not a date. Write it as year-month-day, such as 2019-01-15.")
     return float(days(found)[0])
+
+
+def first_days(text: pl.Series) -> pl.Series:
+    """A month, such as 2019-01 or Jan 2019, stands for its first day."""
+    return text.str.replace(r"^([0-9]{4}-[0-9]{2})$", "$1-01").str.replace(r"^([A-Za-z]{3,9}[ -][0-9]{4})$", "1 $1")
 
 
 def read_dates(text: pl.Series) -> pl.Series:

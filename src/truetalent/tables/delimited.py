@@ -6,14 +6,16 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from truetalent.errors import FileError
-from truetalent.tables.layout import HEAD_ROWS, find_layout, read_grid
-from truetalent.tables.table import Lazy, Table
+from truetalent.tables.layout import HEAD_ROWS, Layout, find_layout, read_grid
+from truetalent.tables.table import ROW, EngineError, Lazy, Table, collect
 
 _SEPARATORS = "\t;,|"
 # On a table of names the Central European pages tie with the Western one, and would win by coming first.
@@ -77,9 +79,26 @@ def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
         )
 
     def load() -> Table:
+        with suppress(EngineError):
+            frame = collect(query(()).with_row_index(ROW, layout.row + 2))
+            if _all_data(frame, layout):
+                return replace(Table.of(frame.drop(_SPARE), True, separator), notes=layout.notes(head))
         return read(file.read_bytes(), str(file))
 
     return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, layout.notes(head), _SPARE)
+
+
+def _all_data(frame: pl.DataFrame, layout: Layout) -> bool:
+    """Whether every row that Polars read is plainly data. If not, each needs looking at in turn."""
+    cells = pl.nth(range(1, frame.width - 1))
+    headings = [pl.nth(i) == cell for i, cell in enumerate(layout.headings[0], 1)]
+    filled = pl.sum_horizontal(cells.is_not_null())
+    odd = frame.filter((2 * filled <= len(headings)) | (pl.sum_horizontal(headings) > 1)).select(cells)
+    rows = (
+        [cell or "" for cell in row[: max((i for i, c in enumerate(row, 1) if c), default=0)]]
+        for row in odd.iter_rows()
+    )
+    return frame[_SPARE].null_count() == len(frame) and not any(map(layout.verdict, rows))
 
 
 def _whole_lines(start: bytes, end: bytes) -> tuple[list[bytes], list[bytes]]:

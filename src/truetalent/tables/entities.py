@@ -42,7 +42,7 @@ class Entities:
     @cached_property
     def names(self) -> pl.Series | None:
         """Who each row is about, for messages."""
-        name = self._who or next(iter(self.labels), self.roles.team)
+        name = self._who or next(iter([*self.labels, *self.roles.teams]), None)
         column = self.table.column(name) if name else None
         return None if column is None or column.dtype.is_nested() else column
 
@@ -180,7 +180,7 @@ class Entities:
 
     def _measures(self, rows: Ints) -> tuple[list[str], Floats]:
         """The numeric columns on these rows, the used ones first."""
-        keys = {*self.roles.all(r.SEASON, r.AGE, r.RANK, r.POSITION), *self.labels, *self._watched[:2]}
+        keys = {*self.roles.all(r.SEASON, r.AGE, r.RANK, r.POSITION), *self.labels, *self._watched}
         found: dict[str, Floats] = {}
         for name in dict.fromkeys([*self.used, *self.table.names]):
             if name in keys or name.lower().endswith("id") or len(found) == _MEASURES:
@@ -195,32 +195,33 @@ class Entities:
         return list(found), np.array([*found.values()], np.float64).reshape(len(found), len(rows)).T
 
     @cached_property
-    def _totals(self) -> Bools | None:
-        team = self.roles.team
-        if team is None or team not in self._watched:
-            return None
-        teams = self.table.distinct(team)
-        words = teams.filter(teams.str.to_lowercase().is_in(TOTAL_TEAMS))
-        return self._matching(team, words) if len(words) else None
+    def _totals(self) -> tuple[str, Bools] | None:
+        """The team column, and the rows in which it says total."""
+        for team in filter(self._watched.__contains__, self.roles.teams):
+            teams = self.table.distinct(team)
+            if len(words := teams.filter(teams.str.to_lowercase().is_in(TOTAL_TEAMS))):
+                return team, self._matching(team, words)
+        return None
 
     @cached_property
     def trades(self) -> list[Trade]:
-        if self._totals is None or self.roles.team is None:
+        if self._totals is None:
             return []
+        team, is_total = self._totals
         players = self._players()
         group = codes([*players, *self._keys(self.roles.all(r.SEASON, r.AGE, r.SPLIT))], len(self.table.rows))
-        sizes, totals = np.bincount(group), np.bincount(group, self._totals)
+        sizes, totals = np.bincount(group), np.bincount(group, is_total)
         rows = np.flatnonzero((totals[group] > 0) & (sizes[group] > 1))
         names, measures = self._measures(rows) if len(rows) else ([], np.empty(0))
         if not names:
             return []
-        teams = self.table.labels(self.roles.team).gather(rows).cast(pl.String)
+        teams = self.table.labels(team).gather(rows).cast(pl.String)
         ranks = [group[rows], *(codes([rank.gather(rows)], len(rows)) for rank in self._keys(self.roles.all(r.RANK)))]
         # Sports-Reference gives a player's rows one rank.
         one_rank = len(ranks) > 1 and len(np.unique(ranks, axis=1).T) == len(np.unique(group[rows]))
         lines = Lines(
             group=group[rows],
-            total=self._totals[rows],
+            total=is_total[rows],
             measures=np.nan_to_num(measures),
             games=np.array([r.plays(r.GAMES, name) for name in names]),
             certain=one_rank or bool(teams.str.to_lowercase().is_in(COUNTED_TEAMS).any()),
@@ -236,7 +237,7 @@ class Entities:
     def _players(self) -> list[pl.Series]:
         """What tells one player from another. A page of one player's seasons has nothing."""
         taken = self.roles.all(r.TEAM, r.LEAGUE, r.SEASON, r.AGE, r.RANK, r.POSITION)
-        first = (name for name in self.table.names[:3] if name not in taken and self.table.is_text(name))
+        first = (name for name in self.table.names[:3] if name not in taken and self._has_letters(name))
         name = self._who or self.roles.player_id or next(first, None)
         if name is None or not self._keys([name]):
             return []
@@ -245,10 +246,13 @@ class Entities:
             names, ids = found.names, found.ids if ids is None else ids
         return [names] if ids is None else [trimmed(ids).fill_null(names.cast(pl.String))]
 
+    def _has_letters(self, name: str) -> bool:
+        return is_words(self.table.column(name)) and bool(self.table.distinct(name).str.contains(r"^\p{L}").any())
+
     def _without_doubles(self, kept: Bools, notes: list[str]) -> Bools:
         """A total stands for the season, unless the verb looks at teams or leagues, which only the parts have."""
         assert self._totals is not None
-        by_team = bool(set(self.used) & set(self.roles.all(r.TEAM, r.LEAGUE))) and (kept & ~self._totals).any()
+        by_team = bool(set(self.used) & set(self.roles.all(r.TEAM, r.LEAGUE))) and (kept & ~self._totals[1]).any()
         totals, parts = [], []
         for trade in self.trades:
             if kept[trade.total] and not (by_team and trade.complete):

@@ -1,21 +1,25 @@
 """From a path to a table. A file's first bytes decide its format, because extensions lie."""
 
+import glob
 import re
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from truetalent.errors import FileError, listed, nearest
+from truetalent.errors import DataError, FileError, listed, nearest
 from truetalent.tables import delimited
 from truetalent.tables.frames import open_lazy
 from truetalent.tables.header import Header
+from truetalent.tables.layout import MOST_UNPACKED_BYTES
 from truetalent.tables.table import Lazy, Table, collect
 from truetalent.tables.writing import matches, protect
 
 SCANNED_BYTES = 1 << 18  # a larger file stays with Polars, which reads only what is used
-MOST_UNPACKED_BYTES = 1 << 31
+SCANNED_JSON_BYTES = 1 << 24
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MARKUP = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|meta|body|table|div|style)\b", re.IGNORECASE)
@@ -36,6 +40,7 @@ def open_path(path: str, sheet: str | int | None) -> Table | Lazy:
 def _standard_input() -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
         raise FileError("- reads a table from standard input, but nothing is piped in. Give a file's name instead.")
+    protect("/dev/stdin")  # which leads to the file, where one is redirected
     return sys.stdin.buffer.read()
 
 
@@ -62,10 +67,34 @@ def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
             end = stream.read()
         if len(start) > SCANNED_BYTES:
             if start.startswith(b"PAR1"):
-                return open_lazy(pl.scan_parquet(file, glob=False), pl)
+                return _parquet(file)
+            if _format(start) == "json" and file.stat().st_size > SCANNED_JSON_BYTES and (lazy := _json(file)):
+                return lazy
             if _format(start) == "delimited" and (lazy := delimited.scan(file, start, end)):
                 return lazy
     return _from_bytes(file.read_bytes(), str(file), sheet)
+
+
+def _parquet(file: Path) -> Lazy:
+    frame = pl.scan_parquet(file, glob=False)
+    lazy = open_lazy(frame, pl)
+
+    def load() -> Table:
+        rows = np.arange(1, collect(frame.select(pl.len())).item() + 1)
+        return Table(
+            lazy.header, lambda name: collect(frame.select(pl.nth(lazy.header.names.index(name)))).to_series(), rows
+        )
+
+    return replace(lazy, load=load)
+
+
+def _json(file: Path) -> Lazy | None:
+    """Types are inferred from every line, since one guessed from the first few could cut 2.5 down to 2."""
+    with suppress(DataError):
+        lazy = open_lazy(frame := pl.scan_ndjson(glob.escape(str(file)), infer_schema_length=None), pl)
+        if pl.Struct not in frame.collect_schema().dtypes():
+            return replace(lazy, load=lambda: _from_bytes(file.read_bytes(), str(file), None))
+    return None
 
 
 def _format(raw: bytes) -> str:
@@ -115,9 +144,10 @@ def _unpacked(raw: bytes, name: str) -> bytes:
 
 
 def _stacked(files: list[Path], sheet: str | int | None) -> Table | Lazy:
-    """Several files as one table, their columns matched by name. Rows are counted on from file to file."""
+    """Several files as one table, their columns matched by name."""
     parts = [_open(file, sheet) for file in files]
-    notes = [f"{len(files):,} files were read as one table: {listed(file.name for file in files)}."]
+    named = listed((file.name for file in files), most=4)
+    notes = [f"{len(files):,} files were read as one table: {named}. Rows are numbered straight through them."]
 
     def load() -> Table:
         return _joined([part.load() if isinstance(part, Lazy) else part for part in parts], notes)

@@ -120,8 +120,13 @@ def ranked(column: pl.Series) -> tuple[Ints, pl.Series]:
     if column.dtype == pl.Null:
         return np.full(len(column), -1), column.clear()
     levels = column.drop_nulls().unique().sort()
-    places = column.replace_strict(levels, pl.Series(np.arange(len(levels))), default=-1, return_dtype=pl.Int64)
-    return places.to_numpy().astype(np.intp) if len(levels) else np.full(len(column), -1), levels
+    if column.dtype == pl.String:
+        places = column.cast(pl.Enum(levels)).to_physical().cast(pl.Int64)
+    elif len(levels) in (0, len(column)):
+        places = column.rank("dense").cast(pl.Int64) - 1
+    else:
+        places = column.replace_strict(levels, pl.Series(np.arange(len(levels))), default=None, return_dtype=pl.Int64)
+    return places.fill_null(-1).to_numpy().astype(np.intp), levels
 
 
 def codes(columns: Sequence[pl.Series], height: int) -> Ints:

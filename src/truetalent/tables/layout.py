@@ -11,18 +11,19 @@ import numpy as np
 import polars as pl
 
 from truetalent.errors import FileError, listed
-from truetalent.tables.cells import BLANKS
+from truetalent.tables.cells import ABSENT, BLANKS
 from truetalent.tables.header import Header
 from truetalent.tables.table import Table
 
 HEAD_ROWS = 100  # the header must be among these
-MOST_CELLS = 500_000_000
+MOST_CELLS = 200_000_000  # in a file that needs tidying row by row
+MOST_UNPACKED_BYTES = 1 << 31
 
 _BATCH = 1_000_000  # cells held as Python objects at a time
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ]*$")
 _CREDIT = re.compile(r"[#*†]+\s|©|provided by\b|(sources?|notes?|generated|exported|copyright)\b[^:]{0,12}:", re.I)
 _REMARK = re.compile(rf"{_CREDIT.pattern}|(generated|exported|copyright)\b|.*\w:(\s|$)", re.I)
-_BLANKS = frozenset(BLANKS)
+_BLANKS, _ABSENT = frozenset(BLANKS), re.compile(ABSENT)
 
 
 @dataclass
@@ -33,8 +34,8 @@ class Layout:
     numeric: set[int]  # the places of the columns that hold numbers
 
     @cached_property
-    def _openings(self) -> set[str]:
-        return {cells[0] for cells in self.headings}
+    def _ends(self) -> set[str]:
+        return {"", *(cells[at] for cells in self.headings for at in (0, -1))}
 
     def notes(self, head: Sequence[Sequence[str]]) -> list[str]:
         titles = [at + 1 for at in range(self.row + 1 - len(self.headings)) if any(_tidy(head[at]))]
@@ -47,7 +48,7 @@ class Layout:
         """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
         width = len(self.header.names)
         first = cells[0].strip("\ufeff ") if cells else ""
-        if len(cells) == width and first and cells[-1].strip() and first not in self._openings:
+        if len(cells) == width and first not in self._ends and cells[-1].strip() not in self._ends:
             return ""
         tidy = _tidy(cells)
         filled = [(i, cell) for i, cell in enumerate(tidy) if cell]
@@ -60,10 +61,14 @@ class Layout:
         (place, opening), alone = filled[0], len(filled) == 1
         if width == 1 or (len(cells) >= width and 2 * len(filled) > width):
             return ""
-        wordy = place in self.numeric and not _NUMBER.match(opening) and opening.lower() not in _BLANKS
+        wordy = place in self.numeric and not _NUMBER.match(opening) and not _is_blank(opening)
         if alone:
             return "note" * bool(wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3)
         return "note" * bool(_CREDIT.match(opening) and len(filled) < width)
+
+
+def _is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS or bool(_ABSENT.match(cell))
 
 
 def _tidy(cells: Sequence[str]) -> list[str]:
@@ -72,17 +77,18 @@ def _tidy(cells: Sequence[str]) -> list[str]:
 
 def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
     """The header is the row with most names among the wide rows above the first row of numbers."""
-    rows = {at: cells for at, cells in enumerate(map(_tidy, head)) if any(cells)}
+    tidy = ([cell * (not cell.startswith("Unnamed: ")) for cell in _tidy(cells)] for cells in head)  # from pandas
+    rows = {at: cells for at, cells in enumerate(tidy) if any(cells)}
     if not rows:
         raise FileError(f"{name} is empty. Give a table with a header row and data.")
     filled = {at: sum(map(bool, cells)) for at, cells in rows.items()}
     counts = Counter(filled.values())
     usual = max(counts, key=lambda count: (counts[count] * count * count, count))
     wide = [at for at in rows if 2 * filled[at] >= usual and filled[at] >= min(2, usual)]
-    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:20]])
+    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:10]])
     above: list[int] = []
     for at in wide:
-        cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and cell.lower() not in _BLANKS]
+        cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and not _is_blank(cell)]
         if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
             above.append(at)
         elif filled[at] >= 0.8 * usual and at + 1 in rows and not rows[at][0].endswith(":"):
@@ -90,7 +96,7 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
 
     def merit(at: int) -> tuple[int, bool, bool]:
         names = {cell for cell in rows[at] if cell and not _NUMBER.match(cell)}
-        return min(len(names), usual), not _REMARK.match(rows[at][0]), at + 1 in rows
+        return min(len(names), usual) - _repeats(rows[at]), not _REMARK.match(rows[at][0]), at + 1 in rows
 
     full = next(at for at in wide if filled[at] >= 0.8 * usual)
     row = max(above, key=merit, default=full)
@@ -101,10 +107,14 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
     if not any(over[1:]) or _REMARK.match(over[0]):
         return Layout(row, Header(rows[row]), [rows[row]], numeric)
     spans = over + [""] * (len(rows[row]) - len(over))
-    if not any(a and a == b for a, b in pairwise(over)):  # merged cells, whose text stands only in the first
+    if not _repeats(over):  # merged cells, whose text stands only in the first
         for i in range(1, len(spans)):
             spans[i] = spans[i] or spans[i - 1]
     return Layout(row, Header(rows[row], spans), [rows[row], over], numeric)
+
+
+def _repeats(cells: list[str]) -> int:
+    return sum(a == b != "" for a, b in pairwise(cells))
 
 
 def _all_words(cells: list[str]) -> bool:
@@ -115,7 +125,7 @@ def _numeric(rows: list[list[str]]) -> set[int]:
     votes: Counter[int] = Counter()
     for cells in rows:
         for i, cell in enumerate(cells):
-            if cell.lower() not in _BLANKS:
+            if not _is_blank(cell):
                 votes[i] += 1 if _NUMBER.match(cell) else -1
     return {i for i, vote in votes.items() if vote >= 0}
 

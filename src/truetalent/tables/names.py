@@ -36,7 +36,8 @@ def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
         )
     bare = names.str.replace(_MARKS, "")
     marked = (bare != names) & bare.str.contains("^[^*#+]+$")
-    if marked.any() and (is_player or (_are_proper(bare) and _are_proper(bare.filter(marked)))):
+    starred = names.str.contains(r"\p{Ll}{2}\*$").any()  # no product's name ends so
+    if marked.any() and (is_player or starred or (_are_proper(bare) and _are_proper(bare.filter(marked)))):
         examples = names.filter(marked).sort()
         notes.append(
             f"Marks were taken off the end of {_count(len(examples), 'name')} in {title}, as in {examples[0]}."
@@ -46,7 +47,7 @@ def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
 
 
 def _are_proper(names: pl.Series) -> bool:
-    return names.str.contains(_PROPER_NAME).sum() >= 0.75 * len(names)
+    return names.str.contains(_PROPER_NAME).sum() > 0.6 * len(names)
 
 
 def _count(count: int, noun: str) -> str:

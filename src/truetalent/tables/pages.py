@@ -1,5 +1,6 @@
 """HTML tables, which Sports-Reference saves under the name .xls."""
 
+from collections.abc import Sequence
 from html.parser import HTMLParser
 
 from truetalent.errors import FileError
@@ -22,7 +23,7 @@ def read_page(text: str, name: str, sheet: str | int | None) -> Table:
         raise FileError(f"{name} is a web page with no table in it. Save the table as CSV or as a workbook.")
     sizes = [len(grid) for grid in parser.grids]
     at = sizes.index(max(sizes)) if sheet is None else chosen(sheet, parser.titles, "table")
-    table = read_grid(parser.grids[at], name)
+    table = read_grid(_with_ids(parser.grids[at]), name)
     if sheet is None and len(sizes) > 1:
         table.notes.insert(
             0, f"Table {at + 1}, the longest of the page's {len(sizes)}, was read. For another, give sheet."
@@ -30,14 +31,28 @@ def read_page(text: str, name: str, sheet: str | int | None) -> Table:
     return table
 
 
+class _Row(list[str]):
+    player_id = ""
+    has_data = False
+
+
+def _with_ids(grid: list[_Row]) -> Sequence[list[str]]:
+    """Sports-Reference keeps a player's id in an attribute. Give it a column, as its CSV does."""
+    first = next((i for i, row in enumerate(grid) if row.player_id), 0)
+    header = next((row for row in reversed(grid[:first]) if not row.has_data), None)
+    if header is None:
+        return grid
+    return [[*row, "player id" if row == header else row.player_id] if len(row) == len(header) else row for row in grid]
+
+
 class _Tables(HTMLParser):
     """A heading fills every column that it spans, a data cell only the first; either fills the rows that it spans."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.grids: list[list[list[str]]] = []
+        self.grids: list[list[_Row]] = []
         self.titles: list[str] = []
-        self._open: list[list[list[str]]] = []
+        self._open: list[list[_Row]] = []
         self._cell: list[str] | None = None
         self._shape = (False, 1, 1)  # a heading?, columns, rows
         self._below: dict[int, tuple[int, str]] = {}  # by column: how many more rows a cell covers, and its text
@@ -51,9 +66,14 @@ class _Tables(HTMLParser):
             self.titles.append(dict(attrs).get("id") or str(len(self.grids)))
             self._below = {}
         elif tag == "tr" and self._open:
-            self._open[-1].append([])
+            self._open[-1].append(_Row())
             self._fill_from_above()
         elif tag in ("td", "th") and self._open and self._open[-1]:
+            row = self._open[-1][-1]
+            row.player_id, row.has_data = (
+                row.player_id or dict(attrs).get("data-append-csv") or "",
+                row.has_data or tag == "td",
+            )
             spans = [(dict(attrs).get(key) or "").strip() for key in ("colspan", "rowspan")]
             columns, rows = (min(max(int(span[:6]), 1), MOST_SPAN) if span.isdecimal() else 1 for span in spans)
             self._cell, self._shape = [], (tag == "th", columns, rows)

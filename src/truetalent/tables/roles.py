@@ -8,7 +8,8 @@ PLAYER = re.compile(r"(player|batter|hitter|pitcher|goalie|goaltender|skater|pas
 NAME = re.compile(r"(full ?)?name")
 TEAM = re.compile(r"(tm|teams?|squad|club|franchise|school)( ?name)?( ?(id|code|abbr\w*))?")
 LEAGUE = re.compile(r"(lg|league|comp|conf)( ?id)?")
-SEASON = re.compile(r"(season|year|yr)( ?id)?|(game )?date")
+YEAR = re.compile(r"(season|year|yr)( ?id)?")
+SEASON = re.compile(rf"{YEAR.pattern}|(game )?date")
 SPLIT = re.compile(r"(game |season )?type|split|phase|stage|(is )?(playoffs?|postseason)|week|round|game ?id")
 AGE = re.compile(r"age")
 RANK = re.compile(r"rk|rank|#|column 1")
@@ -32,7 +33,7 @@ class Roles:
     def __post_init__(self) -> None:
         self._words = {name: _words(name) for name in self.names}
         self.person = self.first(PLAYER) or self.first(NAME)
-        self.team, self.player_id = self.first(TEAM), self.first(_PLAYER_ID)
+        self.teams, self.player_id = self.all(TEAM), self.first(_PLAYER_ID)
 
     def all(self, *roles: re.Pattern[str]) -> list[str]:
         return [name for name, words in self._words.items() if any(role.fullmatch(words) for role in roles)]
@@ -51,7 +52,7 @@ class Roles:
 
     def watched(self, labels: Sequence[str]) -> list[str]:
         """The columns in which a row would say that it is a total."""
-        named = [name for name in (self.person, self.team, *labels) if name]
-        if not labels and not self.person:
-            named += [*self.all(SEASON), *self.names[:1]]
+        named = [name for name in (self.person, *self.teams, *labels) if name]
+        if not self.person:
+            named += [*self.all(YEAR), *self.names[: not labels]]
         return list(dict.fromkeys(named))

@@ -8,13 +8,16 @@ from truetalent.arrays import Bools, Floats, Ints
 
 # Labels that can mean nothing else, and those that may.
 CERTAIN = (
-    r"(?i)^((league|lg|mlb|nba|nhl|nfl|team|squad|opponent)\.? (average|avg\.?|totals?)|grand totals?"
-    r"|(162|82|17) game avg\.?|avg (team|tm/g)|[0-9]+ (yrs?|seasons)|\w+ \([0-9]+ (yrs?|seasons?)\))$"
+    r"(?i)^((league|lg|mlb|nba|nhl|nfl|team|squad|opponent|opp|(non-)?pitcher)\.? ?(average|avg\.?|totals?)( per .*)?"
+    r"|grand totals?|(162|82|17) game avg\.?|avg (team|tm/g)|rank in [0-9]+ .*teams|[0-9]+ (yrs?|seasons))$"
+    r"|^\w+ \([0-9]+ (yrs?|seasons?)\)$"
 )
 AVERAGE = r"(?i)^(averages?|avg\.?|mean|league|overall|all)\W*$"
-POSSIBLE = r"(?i)^(totals?|sum|all|overall|career|league|mlb|averages?|avg\.?|mean)\W*$|^(sub-?)?totals?\b|\btotals?$"
+POSSIBLE = (
+    r"(?i)^(totals?|sum|all|overall|career|team|league|mlb|averages?|avg\.?|mean)\W*$|^(sub-?)?totals?\b|\btotals?$"
+)
 SUMMARY_WORDS = ["league average", "league avg", "league total", "league totals", "team total", "team totals"]
-SUMMARY_WORDS += ["grand total", "total", "totals", "average", "overall", "all", "career"]
+SUMMARY_WORDS += ["lgavg", "lgavg per 600 pa", "grand total", "total", "totals", "average", "overall", "all", "career"]
 
 
 def adds_up(measures: Floats, rows: Ints, ordinary: Bools, groupings: Sequence[Ints], averaged: bool) -> Bools:

@@ -1,6 +1,7 @@
 """A table whose rows are in memory, and one that an engine still holds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from truetalent.tables.labels import read_labels
 
 ROW = "\0row"  # the user's row number, beside their own columns
 _SAMPLE = 1000
+_BATCH = 2_000_000
 
 
 @dataclass(eq=False)
@@ -66,9 +68,15 @@ class Table:
         column = self.column(name)
         if column.dtype != pl.String:
             return is_words(column)
-        unread = self.numbers(name).unread
-        words = 0 if unread is None else column.filter(unread).n_unique()
-        return 5 * words > column.n_unique() or bool(column.str.contains("^0[0-9]+$").any())
+        cells = column.drop_nulls()
+        cells = cells.gather_every(1 + len(cells) // _SAMPLE).unique()
+        if 5 * cells.str.contains("^[^0-9]{3,}$").sum() <= len(cells):  # the whole column settles the order of dates
+            unread = self.numbers(name).unread
+            cells = column
+        else:
+            unread = read_cells(cells, lambda: self.mark).unread
+        words = 0 if unread is None else cells.filter(unread).n_unique()
+        return 5 * words > cells.n_unique() or bool(cells.str.contains("^0[0-9]+$").any())
 
 
 class EngineError(DataError):
@@ -110,12 +118,36 @@ class Lazy:
 
 
 def collect(frame: Any) -> pl.DataFrame:
-    """Run a query. Engines share no base class for their errors, so any exception counts."""
-    try:
+    with _running():
         if isinstance(frame, pl.LazyFrame):
             return frame.collect(engine="streaming")
         found: pl.DataFrame = frame.collect(backend="polars").to_native()
         return found
+
+
+def summed(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]) -> pl.DataFrame:
+    """The sums of the parts by the keys."""
+    if lib is not pl:
+        return collect(frame.group_by(*keys).agg(lib.col(*parts).sum()))
+    # Given many keys, Polars keeps every row until the end. Folding in a batch at a time keeps only the sums.
+    with _running():
+        held, waiting = [pl.DataFrame(schema=frame.collect_schema())], 0
+        for batch in frame.collect_batches(chunk_size=_BATCH // 8, maintain_order=False, engine="streaming"):
+            held.append(batch)
+            if (waiting := waiting + len(batch)) >= max(_BATCH, len(held[0])):
+                held, waiting = [_folded(held, keys)], 0
+        return _folded(held, keys)
+
+
+def _folded(frames: list[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
+    return collect(pl.concat([frame.lazy() for frame in frames], how="vertical_relaxed").group_by(keys).sum())
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    """Engines share no base class for their errors, so any exception counts."""
+    try:
+        yield
     except (Error, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:

@@ -1,18 +1,29 @@
 """Excel workbooks."""
 
+import io
+import re
+import zipfile
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 
 import fastexcel
 import polars as pl
 
 from truetalent.errors import FileError, listed, unknown
-from truetalent.tables.layout import read_grid
+from truetalent.tables.layout import MOST_UNPACKED_BYTES, read_grid
 from truetalent.tables.table import Table, reason
+
+MOST_SHEET_CELLS = 50_000_000
+
+_CORNER = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]{1,9})([0-9]{1,12})"')
+_FILLED = re.compile(rb'c r="([A-Z]{1,9})([0-9]{1,12})"[^>/]*>')
 
 
 def read_workbook(raw: bytes, name: str, sheet: str | int | None) -> Table:
     """Without `sheet`, the first visible one that holds a table of numbers."""
     try:
+        _check_size(raw, name)
         book = fastexcel.read_excel(raw)
         titles = book.sheet_names
         places = range(len(titles)) if sheet is None else [chosen(sheet, titles, "sheet")]
@@ -32,6 +43,31 @@ def read_workbook(raw: bytes, name: str, sheet: str | int | None) -> Table:
         others = listed((title for title in titles if title != titles[at]), "or")
         table.notes.insert(0, f"The sheet {titles[at]} was read. For {others}, give sheet.")
     return table
+
+
+def _check_size(raw: bytes, name: str) -> None:
+    """The library lays out a sheet's whole rectangle, so one stray cell in a far corner would exhaust memory."""
+    with suppress(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OverflowError, OSError):
+        archive = zipfile.ZipFile(io.BytesIO(raw))
+        if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED_BYTES:
+            raise FileError(f"{name} unpacks to more than {MOST_UNPACKED_BYTES >> 30} GB. Save its table as CSV.")
+        for part in archive.namelist():
+            xml = archive.read(part) if "worksheets/" in part else b""
+            if (
+                _area(_CORNER.findall(xml[:5000]) or _FILLED.findall(xml))
+                > MOST_SHEET_CELLS
+                < _area(_FILLED.findall(xml))
+            ):
+                raise FileError(
+                    f"A sheet of {name} spans more than {MOST_SHEET_CELLS:,} cells. "
+                    "Delete any stray cell far below or beside the table, or save it as CSV."
+                )
+
+
+def _area(cells: list[tuple[bytes, bytes]]) -> int:
+    letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
+    columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    return int(columns * max((int(row) for _, row in cells), default=0))
 
 
 def _damaged(name: str, error: BaseException) -> FileError:
