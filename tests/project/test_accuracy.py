@@ -27,7 +27,7 @@ def test_intervals_cover_talent_and_later_samples(luck, method):
         p = tt.project(lines, **LINES, **COUNTED[luck], method=method, at=2008)
         history = p.history.with_columns(lines["truth"]).filter(pl.col("year") >= 2008)
         talents.append(history["truth"].is_between(history["low"], history["high"]).mean())
-        found = p.predict(coming := lines.filter(year=2008))
+        found = p.predict(coming := lines.filter(pl.col("year") >= 2008))
         outcomes.append(coming["y"].is_between(found["outcome_low"], found["outcome_high"]).mean())
     assert 0.91 < np.mean(talents) < 0.99
     assert 0.92 < np.mean(outcomes) < 0.985

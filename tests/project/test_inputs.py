@@ -1,4 +1,5 @@
 import datetime as dt
+import pickle
 
 import numpy as np
 import polars as pl
@@ -141,6 +142,14 @@ def test_predictions_and_odds():
         p["P1"]
 
 
+def test_a_projection_behaves_as_python_expects():
+    p = tt.project(LOGS, **GAMES, **RATES)
+    assert ("p1" in p, ["p1"] in p, "nobody" in p, None in p) == (True, True, False, False)
+    assert pickle.loads(pickle.dumps(p)).table.equals(p.table)
+    bigs = tt.project(LOGS, **GAMES, **RATES, params=p.params, where="role == 'big'")
+    assert bigs.params["ballast"] == p.params["ballast"]
+
+
 def test_a_career_ends_at_the_table():
     p = tt.project(LOGS, **GAMES, **RATES, at="2021-02-01")
     career = p.career("p2")
@@ -159,6 +168,7 @@ def test_a_career_ends_at_the_table():
         ({"ballast": -1}, "above 0"),
         ({"half_life": "long"}, "must be a number"),
         ({"params": {"balast": 5}}, "Did you mean 'ballast'"),
+        ({"method": "drift", "ballast": 5}, "has no ballast"),
         ({"params": 5}, "dict"),
         ({"toward": 36}, "Give a rate"),
         ({"adjust": "y"}, "no condition"),

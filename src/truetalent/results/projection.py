@@ -137,6 +137,11 @@ class Projection(Result):
         belief = self.course.belief(*self.course.now(np.array([code]))[:2])
         return Talent.of(belief, name=", ".join(map(str, self.reading.entities.row(code))))
 
+    def __contains__(self, key: Any) -> bool:
+        return self._find(key) is not None
+
+    __iter__ = None  # or Python would loop over p[0], p[1], ...
+
     def career(self, key: Any) -> pl.DataFrame:
         """One entity's rows before `at`, in order of time, and then its talent at `at`."""
         code, rows = self._code(key), self.course.ledger.rows
@@ -278,14 +283,20 @@ class Projection(Result):
         low[known], high[known] = self.course.belief(found.talent[known], found.variance[known]).interval(self.level)
         return {"talent": found.talent, "low": low, "high": high, "reliability": found.reliability}
 
+    def _find(self, key: Any) -> int | None:
+        parts, entities = key if isinstance(key, tuple | list) else (key,), self.reading.entities
+        if len(parts) != entities.width:
+            return None
+        own = pl.DataFrame([[str(part)] for part in parts], entities.columns, orient="col")
+        code = int(coded(own, entities)[0][0])
+        return code if code in self._seen else None
+
     def _code(self, key: Any) -> int:
-        parts, entities = key if isinstance(key, tuple) else (key,), self.reading.entities
-        if len(parts) == entities.width:
-            code = int(coded(pl.DataFrame([[part] for part in parts], entities.columns, orient="col"), entities)[0][0])
-            if code in self._seen:
-                return code
-        if len(parts) == entities.width == 1:
-            raise DataError(unknown(self.entity[0], key, label_text(entities.to_series()[self._seen]).head(50_000)))
+        if (code := self._find(key)) is not None:
+            return code
+        if len(self.entity) == 1:
+            names = label_text(self.reading.entities.to_series()[self._seen])
+            raise DataError(unknown(self.entity[0], key, names.head(50_000)))
         raise DataError(f"There is no record {key!r}. Give its {', '.join(self.entity)}, in that order.")
 
     def _expect(self, coming: Coming) -> tuple[Floats, Belief, Ints]:

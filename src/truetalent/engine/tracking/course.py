@@ -1,6 +1,6 @@
 """A tracker run over a ledger up to one time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +43,10 @@ class Course:
     lower_is_better: bool
     ledger: Ledger
     at: float
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the run, whose graph nodes belong to this process."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def _blank(self) -> Tracker:

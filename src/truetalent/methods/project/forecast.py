@@ -75,7 +75,7 @@ def fit_course(
     if method == "marcel":
         course = Course(method, {}, {}, lower_is_better, ledger, at)
         return _marcel(course, rows, RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}, held)
-    if not np.ptp(rows["time"][rows["n"] > 0]) and "ballast" not in held:
+    if not np.ptp(rows["time"][rows["n"] > 0]) and not held.keys() & {"ballast", "skill_sd"}:
         raise DataError(
             "All rows before `at` are at one time, so there is no telling how well a record predicts the next. "
             "Use regress for a single season, or give `ballast`."
@@ -85,7 +85,12 @@ def fit_course(
     recipe = Recipe(known, scales | {name: held[name] for name in held.keys() & scales}, method, toward)
     fitted = [name for stage in (recipe.talent, *recipe.conditions, recipe.league) for name in stage.priors]
     names = dict.fromkeys([*fitted, *_WIDTHS, *scales])
-    _check_names(held, names)
+    if method == "drift" and "ballast" in held:
+        raise Error('The drift method has no ballast. Leave it out, or use method="decay".')
+    levels = tuple(
+        f"{term.name}_" for term in ledger.terms if term.role == "toward"
+    )  # other rows may have had other levels
+    _check_names({name: held[name] for name in held if not str(name).startswith(levels)}, names)
     fitting = Fitting(recipe.formulas, scales, held)
     estimates, tracker = _run(
         recipe, fitting, (Drift if method == "drift" else Decay)(kind, recipe.formulas, fitting.params), rows
