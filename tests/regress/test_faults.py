@@ -138,3 +138,9 @@ def test_any_table_gives_an_answer_or_a_message(rows, luck, method):
         return
     assert np.isfinite(table.select("prior", "talent", "low", "high").to_numpy()).all()
     assert (table["low"] <= table["high"]).all() and table["reliability"].is_between(0, 1).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_happened_against_a_given_centre(method):
+    r = regress({"y": [0] * 10, "n": [50] * 10}, method=method, toward=0.001)
+    assert np.all((column(r, "talent") > 0) & (column(r, "talent") < 0.0011))

@@ -130,3 +130,8 @@ def test_what_the_fit_does_not_know_is_refused_by_name():
         tt.regress(DATA, entity="side", **COUNTED["binomial"])["eats"]
     with pytest.raises(tt.Error, match="2 records match"):
         regress(pl.concat([DATA, north]), by="side")[3]
+
+
+def test_a_column_may_be_both_entity_and_population():
+    r = tt.regress(DATA, entity=["who", "side"], by="side", **COUNTED["binomial"])
+    assert r[1, "east"].name == "1, east"

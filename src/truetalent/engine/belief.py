@@ -103,7 +103,8 @@ class Belief:
         return np.minimum(below, 1), density
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+        low, high = self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+        return np.minimum(low, high), high  # both may have underflowed
 
     def quantile(self, chance: Any) -> Floats:
         """By Newton's method from link to normal score, which is nearly a straight line: one step is usually enough."""

@@ -8,6 +8,7 @@ from scipy import special
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.belief import CERTAIN, Belief
+from truetalent.engine.layout import distinct
 from truetalent.engine.link_normal import link_normal_posterior
 from truetalent.engine.luck import LUCKS, Luck
 from truetalent.engine.outcome import updated
@@ -50,19 +51,12 @@ class Records:
         return replace(self, **taken)
 
     def distinct(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Those of the rows whose records differ, where that is quick to tell, and each row's place among them."""
-        y, n = self.y[rows], self.n[rows]
-        alike = all(x is None for x in (self.terms, self.centre, self.playing, self.group))
-        if (
-            not alike
-            or self.luck == "normal"
-            or len(rows) < 1000
-            or max(y.max(), n.max()) > 2**26
-            or (y % 1 + n % 1).any()
-        ):
+        """Those of the rows that differ, where that is quick to tell, and each row's place among them."""
+        if self.terms is not None or self.group is not None:
             return rows, np.arange(len(rows))
-        _, first, places = np.unique(n * 2**26 + n + y, return_index=True, return_inverse=True)
-        return rows[first], places
+        others = [x[rows] for x in (self.centre, self.playing) if x is not None]
+        first, same = distinct_records(self.y[rows], self.n[rows], *others)
+        return rows[first], same
 
     def design(self) -> tuple[Floats, Floats]:
         """The centre's link is offset + design @ coefficients."""
@@ -70,6 +64,17 @@ class Records:
             return self.kind.link(self.centre), np.empty((len(self), 0))
         ones = np.ones((len(self), 1))
         return np.zeros(len(self)), ones if self.terms is None else np.hstack([ones, self.terms])
+
+
+def distinct_records(y: Floats, n: Floats, *others: Floats) -> tuple[Ints, Ints]:
+    """A row for each pair of whole y and n, and each row's place among those; or all rows, if that loses anything."""
+    if len(n) > 1000 and max(np.abs(y).max(), n.max()) < 2**24:
+        whole_y, whole_n = y.astype(np.intp), n.astype(np.intp)
+        if (whole_y == y).all() and (whole_n == n).all():
+            same, first = distinct([whole_n, whole_y + 2**24], [2**24, 2**25])
+            if all((x[first][same] == x).all() for x in others):
+                return first, same
+    return np.arange(len(n)), np.arange(len(n))
 
 
 class Trend(NamedTuple):

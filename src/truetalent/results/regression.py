@@ -205,7 +205,7 @@ class Regression(Result):
         record = self.records.take(slice(row, row + 1))
         return Talent.of(
             prior.posterior(record),
-            name=", ".join(map(str, self.labels.select(self.entity + self.by).row(row))),
+            name=", ".join(map(str, self.labels.select(list(dict.fromkeys(self.entity + self.by))).row(row))),
             record=(float(record.y[0]), float(record.n[0])),
             prior=prior.prior(record),
         )

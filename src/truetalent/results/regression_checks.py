@@ -57,6 +57,8 @@ def shape(population: Population, records: Records) -> Shape:
     talent = np.mean([some.take(slice(i, i + 1)).density(rate) for i in range(len(some))], axis=0)
 
     ends = np.quantile(records.rate, [0.01, 0.99] if count > 200 else [0, 1])
+    if ends[0] == ends[1]:
+        ends = np.array([min(ends[0], rate[0]), max(ends[1], rate[-1])])
     edges = np.histogram_bin_edges(ends, int(np.clip(np.sqrt(count) * 1.5, 6, 40)))
     rng, expected = np.random.default_rng(0), np.zeros(len(edges) - 1)
 

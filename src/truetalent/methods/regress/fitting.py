@@ -44,7 +44,7 @@ def fit_population(
         league = replace(league, offset=found.at(league.n)[0], notes=(*league.notes, _TREND))
     fitted = METHODS[method](league, ballast, level)
     if found and found.widens:
-        fitted = _widened(fitted, found.spread * float(league.kind.variance(league.pooled)))
+        fitted = _widened(fitted, found.spread * league.unit)
     population, notes = replace(fitted.population, trend=found), [*league.notes, *fitted.notes]
     return fitted._replace(population=population, notes=notes, terms=league.design.shape[1])
 

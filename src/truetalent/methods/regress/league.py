@@ -78,9 +78,14 @@ class League:
         return float(np.median(self.n))
 
     @cached_property
+    def unit(self) -> float:
+        """One trial's variance at the league's rate or, if nothing ever happened, at the centres that were given."""
+        return float(self.kind.variance(self.pooled) or self.kind.variance(self.kind.unlink(self.offset)).mean())
+
+    @cached_property
     def telling(self) -> float:
         """The trials of a typical record or, where events are rare, of one long enough to expect an event."""
-        return max(self.typical, 0 if self.kind.name == "normal" else 1 / float(self.kind.variance(self.pooled)))
+        return max(self.typical, 0 if self.kind.name == "normal" else 1 / self.unit)
 
     @property
     def df(self) -> int:

@@ -32,7 +32,7 @@ def maximum(league: League, ballast: float | None, level: float) -> Fitted:
         ridge = _ridge(league, surface, level)
         best, low, high = ridge.profile(level)
         theta = ridge.at(np.array([best]), ridge.thetas)[0]
-        if np.isfinite(best):
+        if np.isfinite(best) and not high - low < 0.15:  # a narrower ridge is so nearly a parabola that this is its top
             theta = summit(surface, theta, _scale(league))
         ballast, interval = float(np.exp(theta[0] if np.isfinite(best) else best)), (np.exp(low), np.exp(high))
         notes = [NO_SPREAD] if best == np.inf else _doubts(league, low, high)
@@ -84,7 +84,7 @@ def link_normal(league: League, ballast: float | None, level: float) -> Fitted:
     # In each of these cases the shape of talent makes no difference.
     if kind.name == "normal" or ballast in (0, np.inf) or league.n.sum() * kind.variance(league.pooled) < 0.51:
         return bayes(league, ballast, level)
-    start, unit = _start(league), float(kind.variance(league.pooled))
+    start, unit = _start(league), league.unit
     start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + kind.extra) * unit)
     surface = models.link_normal(league, start)
     if ballast is None:

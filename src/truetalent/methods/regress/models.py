@@ -11,6 +11,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.engine.data import Data, Labels
 from truetalent.engine.objective import Objective, Surface
+from truetalent.engine.population import distinct_records
 from truetalent.engine.problem import Problem
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, PARAMETER, leaf
@@ -44,13 +45,17 @@ def fits_luck(league: League) -> bool:
 
 def conjugate(league: League) -> Surface:
     """Luck that is wider than binomial or Poisson makes a record worth that many times fewer trials."""
-    columns = _columns(league)
+    columns, counts = _columns(league), None
+    if league.design.shape[1] < 2:
+        rows, same = distinct_records(league.y, league.n, league.offset)
+        columns, counts = {name: column[rows] for name, column in columns.items()}, np.bincount(same).astype(float)
     model = _model(_CONJUGATE["luck fitted" if fits_luck(league) else league.kind.name], tuple(columns))
     names = ["t", *"s" * fits_luck(league), *(f"b{j}" for j in range(league.design.shape[1]))]
     places = {leaf(PARAMETER, name): i for i, name in enumerate(names)}
     # The rows are checked already, and need not be whole numbers here, so the terms are made without a Problem.
     first, last = model.likelihoods[0], model.likelihoods[-1]
-    terms = [Term.of(first.distribution, first.outcomes, Data.of(columns).numbers | places, len(league.n)).merged()]
+    values = Data.of(columns).numbers | places
+    terms = [Term.of(first.distribution, first.outcomes, values, len(columns["n"]), counts)]
     if fits_luck(league) and league.noise:
         within = {leaf(COLUMN, "within"): np.sqrt([league.noise])}
         terms.append(Term.of(last.distribution, last.outcomes, within | places, 1, np.array([league.noise_df])))

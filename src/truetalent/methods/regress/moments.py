@@ -36,7 +36,7 @@ def buhlmann(league: League, ballast: float | None, level: float) -> Fitted:
     """The unbiased estimates of the within and between variances; the centre is the credibility-weighted mean."""
     estimate = straub(league, known_noise(league)) if ballast is None else ballast
     fitted = finish(league, estimate, ballast is None, level, league.centre(league.weights(estimate)))
-    return fitted._replace(unit=float(fitted.population.noise[0] * league.kind.variance(league.pooled)))
+    return fitted._replace(unit=float(fitted.population.noise[0]) * league.unit)
 
 
 def james_stein(league: League, ballast: float | None, level: float) -> Fitted:

@@ -29,7 +29,7 @@ def npmle(league: League, ballast: float | None, level: float) -> Fitted:
     mean = float(centre.rates @ league.n / league.n.sum())
     unit = float(kind.variance(mean))
     # Where no spread shows, the widest one that the records could hide sets the scale.
-    loose = min(pilot.ballast, max(3 * pilot.interval[0], league.typical))
+    loose = min(pilot.ballast, max(3 * pilot.interval[0], league.typical)) or 1e-6 * league.typical
     width = min(np.sqrt(noise / (unit * (loose + kind.extra * noise))), np.inf if kind.name == "normal" else 1.5)
 
     cases, counts = _distinct(np.column_stack([league.y, league.n, kind.link(centre.rates)]))

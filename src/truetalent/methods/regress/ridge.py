@@ -61,6 +61,9 @@ class Ridge(NamedTuple):
         t, curve = np.append(t[:-1, None] + u * step, t[-1]), np.append(curve, self.heights[-1])
         top = curve.max()
         best = np.inf if curve[-1] > top - 1e-9 else -np.inf if curve[0] > top - 1e-9 else t[curve.argmax()]
+        if np.isfinite(best):  # where the slope of the curve passes 0
+            near = slice(curve.argmax() - 1, curve.argmax() + 2)
+            best = np.interp(0, -np.diff(curve[near]) / np.diff(t[near]), (t[near][1:] + t[near][:-1]) / 2)
         above = curve - top + special.ndtri((1 + level) / 2) ** 2 / 2
         i, j = np.flatnonzero(above >= 0)[[0, -1]]
         left = np.interp(0, above[[i - 1, i]], t[[i - 1, i]]) if i else -np.inf

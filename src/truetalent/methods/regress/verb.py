@@ -94,7 +94,11 @@ def regress(
     sums = read_sums(source, counted, entity=entity, labels=by + nest, terms=asked.texts, where=where)
     sums, notes = enough(sums, min_trials)
     labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))
-    taken = [*counted.columns, *ESTIMATES], [*SUMMARY] * bool(by), ["depth", "lift", "doubt", "level"] * bool(nest)
+    taken = (
+        [*counted.columns, *ESTIMATES],
+        [*SUMMARY, "population", "chance"],
+        ["depth", "lift", "doubt", "level", "weight"] * bool(nest),
+    )
     for names, reserved in zip((labels.columns, by, by + nest), taken, strict=True):
         if clash := [name for name in names if name in reserved]:
             raise DataError(f"The result has a column of its own called {clash[0]}. Rename that column in the data.")
