@@ -105,6 +105,8 @@ def test_fit_save_and_predict(run):
     assert "55" in found["notes"][0]
     assert f"{fit.odds({'x': [3]}, 2.5)['over'][0]:.1%}" in run("predict f.json new.csv --line 2.5")
     assert "--level does not apply to the odds" in run("predict f.json new.csv --line 2.5 --level 0.9", 2)
+    assert "a saved result does not hold" in run("show f.json --out f.xlsx", 2)
+    assert "Wrote f.xlsx" in run("show f.json knot.csv --out f.xlsx")
     assert "only what `project` saved" in run("update f.json new.csv", 2)
 
 

@@ -61,9 +61,9 @@ def awkward():
 def regulars():
     """The better play more."""
     rng = np.random.default_rng(2)
-    tried = np.geomspace(60, 600, 40).astype(int)
-    made = rng.binomial(tried, 0.25 + 0.018 * np.sqrt(tried) + rng.normal(0, 0.08, 40))
-    return {"player": [f"Player {i + 1}" for i in range(40)], "made": made, "tried": tried}
+    tried = np.geomspace(60, 600, 200).astype(int)
+    made = rng.binomial(tried, 0.2 + 0.015 * np.sqrt(tried) + rng.normal(0, 0.06, 200))
+    return {"player": [f"Player {i + 1}" for i in range(200)], "made": made, "tried": tried}
 
 
 MAKERS = {
@@ -74,6 +74,7 @@ MAKERS = {
         games(), entity="player", count="made", exposure="tried", method="buhlmann", nest="position"
     ),
     "toward": lambda: tt.regress(games(), entity="player", value="made/tried", weight="tried", toward="position"),
+    "twice named": lambda: tt.regress(games(6), **THREES | {"entity": ["player", "season"]}, by="season", ballast=50),
     "awkward": lambda: tt.regress(awkward(), **THREES, method="ml"),
     "no spread": lambda: tt.regress(
         {"made": [30] * 8 + [0], "tried": [100] * 8 + [0]}, successes="made", trials="tried"

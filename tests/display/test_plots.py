@@ -44,6 +44,7 @@ def check_readable(ax):
         ("awkward", "shrinkage"),
         ("awkward", "entity", "$x$ and $\\y$"),
         ("by season", "funnel", 2021),
+        ("twice named", "shrinkage"),
         ("no spread", "shape"),
         ("league",),
         *(("knot", kind) for kind in ("curve", "profile", "residuals", "parameters")),

@@ -33,7 +33,16 @@ def test_stored_printout(name):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("auto", ["40 players", "League rate .", "Luck explains", "average trials to any record (95%: "]),
+        (
+            "auto",
+            [
+                "200 players",
+                "allowance for its playing time",
+                "League rate .",
+                "Luck explains",
+                "average trials to any record (95%: ",
+            ],
+        ),
         ("no spread", ["or more)"]),
         ("toward", ["a centre fitted on position", "position[G]"]),
         ("unidentified", ["No standard error can be trusted for a and b.", "not identified"]),
@@ -87,8 +96,8 @@ def test_wide_letters_line_up_and_ids_are_not_numbers():
         (w.figure(0.99996), "1.00"),
         (w.figure(1e19), "1.00e+19"),
         (w.figure(math.inf), "infinity"),
-        (w.percent(0.9999), "over 99%"),
-        (w.percent(1e-9, 1), "under 0.1%"),
+        (w.percent(0.9999), ">99%"),
+        (w.percent(1e-9, 1), "<0.1%"),
         (w.scale([0.36], bare=True)(-0.0001), ".000"),
         (w.scale([0.36], [0.0002], bare=True)(0.361234), ".36123"),
         (w.scale([52_000.0])(61_234.5), "61,234"),

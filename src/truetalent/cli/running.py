@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -18,13 +19,10 @@ from truetalent.display.views import View, view_of
 from truetalent.display.wording import printable
 from truetalent.progress import task
 
-_INPUTS = ("data", "saved", "model_file")
-
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
-    inputs = [given[flag] for flag in _INPUTS if flag in given]
-    output.check(verb.result, [path for paths in inputs for path in ([paths] if isinstance(paths, str) else paths)])
+    output.check(verb.result, _inputs(given))
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
     for flag in given.keys() & {"at", "split", "since", "line"}:
@@ -44,6 +42,13 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
     sys.stdout.flush()
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+def _inputs(given: dict[str, Any]) -> list[str]:
+    """Standard input may be a file too."""
+    named = [given.get(flag, []) for flag in ("data", "saved", "model_file")]
+    paths = [path for one in named for path in ([one] if isinstance(one, str) else one)]
+    return ["/dev/stdin" if path == "-" else path for path in paths]
 
 
 def _number_or_text(text: Any) -> Any:
@@ -118,10 +123,13 @@ def _compare(data: str, model: Any = (), model_file: Any = (), sheet: str | None
 def _backtest(jobs: int = 1, **given: Any) -> View[Any]:
     if jobs == 1:
         return view_of(tt.backtest(**given))
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import InvalidStateError, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    # Polars' threads do not survive a fork. Ctrl-C ends a worker at once, with no traceback.
+    # Ctrl-C ends the workers at once, and the pool's own thread then trips over the jobs that were cancelled.
+    report = threading.excepthook
+    threading.excepthook = lambda failure: failure.exc_type is InvalidStateError or report(failure)
+    # Polars' threads do not survive a fork.
     with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL)) as executor:
         return view_of(tt.backtest(**given, executor=executor))
 
@@ -141,8 +149,13 @@ def _update(saved: str, **given: Any) -> View[Any]:
     return view_of(replace(projection.update(**given), call={"verb": "update", "saved": saved} | given))
 
 
-def _show(saved: str) -> View[Any]:
-    return view_of(tt.load(saved))
+def _show(saved: str, data: str | None = None, sheet: str | None = None) -> View[Any]:
+    result = tt.load(saved)
+    if data is None:
+        return view_of(result)
+    if not hasattr(result, "with_data"):
+        raise tt.Error(f"{saved} holds a {type(result).__name__}, which needs no data. Leave out {data}.")
+    return view_of(result.with_data(data, sheet=sheet))
 
 
 def _demo() -> View[Any]:

@@ -67,8 +67,8 @@ VERBS = {
         "Projection",
     ),
     "show": Verb(
-        "Print, draw or export a saved result.",
-        "saved! json out report plot kind name rows",
+        "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",
+        "saved! data sheet json out report plot kind name rows",
         ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
     ),
     "backtest": Verb(

@@ -38,7 +38,7 @@ def label(value: object) -> str:
 
 def names(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
     """Each row's name, from the columns that identify it."""
-    return [", ".join(map(label, row)) for row in frame.select(columns).iter_rows()]
+    return [", ".join(map(label, row)) for row in frame[list(dict.fromkeys(columns))].iter_rows()]
 
 
 def figure(x: float, digits: int = 3) -> str:
@@ -61,9 +61,9 @@ def percent(chance: float, decimals: int = 0) -> str:
     """Never rounded to certainty."""
     least = 10.0**-decimals
     if 0 < chance < least / 200:
-        return f"under {least:.{decimals}f}%"
+        return f"<{least:.{decimals}f}%"
     if 1 - least / 200 < chance < 1:
-        return f"over {100 - least:.{decimals}f}%"
+        return f">{100 - least:.{decimals}f}%"
     return f"{chance:.{decimals}%}"
 
 

@@ -32,7 +32,7 @@ class Result:
               project       "ranking", "career", "age"
               backtest      "errors", "calibration", "ranking"
               simulate      "luck", "fallback"
-        name  what to draw: the entity, column, parameter, effect, method or split, as the kind has it
+        name  what to draw: the entity, population, column, parameter, effect, method or split, as the kind has it
         ax    where to draw; without it, on a new figure
         """
         from truetalent.display.plots import plot

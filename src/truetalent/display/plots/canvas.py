@@ -32,7 +32,7 @@ STYLE: Any = {
     "axes.edgecolor": GREY,
     "axes.labelcolor": INK,
     "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
+    "axes.formatter.offset_threshold": 5,
     "axes.formatter.limits": (-5, 7),
     "xtick.color": GREY,
     "ytick.color": GREY,

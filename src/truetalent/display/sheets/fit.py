@@ -1,5 +1,6 @@
 """A workbook in which a model's mean and log-likelihood are formulas of its parameters."""
 
+import math
 import re
 from typing import Any
 
@@ -11,7 +12,7 @@ from truetalent.display.sheets.formulas import Formulas
 from truetalent.display.wording import label
 from truetalent.errors import listed
 from truetalent.language.distributions.custom import DensityOnly
-from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, TEXT, Node, leaf, total, walk
+from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, TEXT, Node, constant, leaf, total, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
 from truetalent.results.fit import Fit
@@ -65,7 +66,7 @@ def _means(model: Model) -> dict[str, Node]:
     """Of each outcome that has one."""
     lines = [line for line in model.likelihoods if not isinstance(line.distribution, DensityOnly)]
     pairs = (zip(line.names, line.distribution.predictive().mean(), strict=True) for line in lines)
-    return {name: mean for pair in pairs for name, mean in pair}
+    return {name: mean for pair in pairs for name, mean in pair if mean is not constant(math.nan)}
 
 
 def _guide(fit: Fit, rows: Formulas) -> list[str]:

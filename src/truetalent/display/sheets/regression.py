@@ -10,6 +10,7 @@ from truetalent.display.sheets.book import Book, Cells, cells_of, columns_of, le
 from truetalent.results.regression import Regression, Working
 
 _NEW_ROWS = 20
+_WIDENING = "prior's widening"
 
 
 class _Prior(NamedTuple):
@@ -75,7 +76,7 @@ def _places(book: Book, working: Working) -> list[_Prior]:
 def _formulas(fitted: Regression, working: Working, headings: list[str], prior: _Prior) -> dict[str, str]:
     cell = {heading: f"{letter(j)}{{row}}" for j, heading in enumerate(headings)}
     y, n = (cell[name] for name in fitted.columns)
-    ballast = f"1/(1/{prior.ballast}+{cell['widening']}/{prior.noise})" if "widening" in cell else prior.ballast
+    ballast = f"1/(1/{prior.ballast}+{cell[_WIDENING]}/{prior.noise})" if _WIDENING in cell else prior.ballast
     share = f"{n}/({n}+{ballast})"
     share = f"SUMPRODUCT({prior.chance}*{share})" if _mixed(working) else share
     return {
@@ -103,7 +104,7 @@ def _live(
 
 
 def _widened(table: pl.DataFrame, working: Working, widening: Floats) -> pl.DataFrame:
-    return table.with_columns(widening=widening) if working.widening.any() else table
+    return table.with_columns(pl.Series(_WIDENING, widening)) if working.widening.any() else table
 
 
 def _talent(fitted: Regression, working: Working, priors: list[_Prior]) -> list[Cells]:

@@ -1,6 +1,6 @@
 // Search, sort and page each table. Only one page of rows is ever in the document, so long tables stay quick.
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
-const asNumber = (cell) => parseFloat(cell.replace(/^(under|over) |,/g, "").replace("infinity", "Infinity"));
+const asNumber = (cell) => parseFloat(cell.replace(/[<>,]/g, "").replace("infinity", "Infinity"));
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 for (const section of document.querySelectorAll("section.table")) {

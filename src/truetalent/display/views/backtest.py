@@ -10,7 +10,7 @@ from truetalent.results.backtest import Backtest
 _SPLITS = {
     "half": "second halves of seasons from their first halves",
     "season": "seasons from what came before them",
-    "walk": "each stretch of time from what came before it",
+    "walk": "stretches of time from what came before them",
     "time": "later rows from earlier ones",
 }
 _PRINTED = ["method", "mae", "rmse", "talent_rmse", "log_loss", "coverage", "gap", "gap_low", "gap_high", "tied"]
@@ -33,7 +33,8 @@ class BacktestView(View[Backtest]):
         formats = dict.fromkeys(["mae", "rmse", "talent_rmse", "gap", "gap_low", "gap_high"], error)
         formats |= {"log_loss": w.scale(test.summary["log_loss"], digits=4), "coverage": lambda x: w.percent(x, 1)}
         scores = test.summary.select(_PRINTED).with_columns(
-            pl.col("method").replace(test.labels), tied=pl.when("tied").then(pl.lit("yes"))
+            pl.col("method").replace(test.labels),
+            tied=pl.when(pl.col("method") == test.best).then(pl.lit("best")).when("tied").then(pl.lit("yes")),
         )
         blocks: list[Block] = [
             Table(scores, formats=formats),
@@ -41,7 +42,4 @@ class BacktestView(View[Backtest]):
             "gap is rmse less the best method's, with its paired interval.",
             *(Code(short, text) for text, short in test.labels.items() if short != text),
         ]
-        if len(test.failed):
-            failed = test.failed.with_columns(pl.col("method").replace(test.labels)).select("split", "method")
-            blocks.append(Table(failed, "Failed", ["split"], attribute="failures"))
         return Summary("Which method predicts best", answer, blocks, test.notes)

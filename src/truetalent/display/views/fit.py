@@ -45,13 +45,13 @@ class FitView(ModelledView[Fit]):
         verdict = "Converged" if fit.converged else "The search did not converge, so this may not be the best fit"
         answer = [
             f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
-            f"Log-likelihood {fit.loglik:,.2f}, AIC {fit.aic:,.2f}, BIC {fit.bic:,.2f}.",
+            f"Log-likelihood {fit.loglik:z,.2f}, AIC {fit.aic:z,.2f}, BIC {fit.bic:z,.2f}.",
         ]
         if doubtful := [name for name, doubt in fit.doubts.items() if doubt != "reference" and isnan(fit.se[name])]:
             answer.append(f"No standard error can be trusted for {listed(doubtful)}.")
         if fit.rivals:
             rivals = w.counted(len(fit.rivals), "rival optimum", "rival optima")
-            answer.append(f"The search found {rivals}, reaching a log-likelihood of {fit.rivals[0].loglik:,.2f}.")
+            answer.append(f"The search found {rivals}, reaching a log-likelihood of {fit.rivals[0].loglik:z,.2f}.")
         for name, ends in self.intervals.items():
             value, low, high = (w.measured(x, (ends[1] - ends[0]) / 4) for x in (fit.params[name], *ends))
             answer.append(f"{name} is {value} ({w.width(fit.level)}: {low} to {high}).")
@@ -70,7 +70,7 @@ class FitView(ModelledView[Fit]):
         optima = {"best": fit} | {f"rival {i}": rival for i, rival in enumerate(fit.rivals[:4], 1)}
         names = list(fit.rivals[0].params)
         columns = {
-            heading: [f"{one.loglik:,.2f}", *(w.measured(one.params[name], fit.se[name]) for name in names)]
+            heading: [f"{one.loglik:z,.2f}", *(w.measured(one.params[name], fit.se[name]) for name in names)]
             for heading, one in optima.items()
         }
         frame = pl.DataFrame({"name": ["log-likelihood", *names]} | columns)

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
@@ -48,6 +49,9 @@ class ModelledView(View[M]):
     def _effect_tables(self) -> list[Block]:
         tables: list[Block] = []
         for name, table in self._effects().items():
+            if len(table) > 1 and np.ptp(table["mean"].to_numpy()) < 1e-6 * table["sd"].to_numpy().min():
+                tables.append(f"The levels of {name} are all estimated alike.")
+                continue
             keys = table.columns[: -len(EFFECT)]
             formats = dict.fromkeys(EFFECT, w.scale(table["mean"], table["sd"], digits=2))
             best = table.sort("mean", descending=True, maintain_order=True)

@@ -30,7 +30,7 @@ class ProjectionView(View[Projection]):
             answer.append(f"Add {w.size(params['ballast'], found.luck, 'average')} to the faded record.")
         if "carry" in params:
             answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
-        if found.peak_age is not None:
+        if found.peak_age is not None and found.method != "marcel":
             answer.append(f"Talent peaks at about age {w.figure(found.peak_age)}.")
         blocks: list[Block] = []
         if len(found.conditions):

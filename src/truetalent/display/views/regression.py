@@ -71,6 +71,8 @@ class RegressionView(View[Regression]):
         doubt = w.ballast_range(*fitted.ballast_interval, fitted.level)
         if fitted.call.get("ballast") is not None:
             ballast = f"Each record has {added} added to it, as asked."
+        elif fitted.counted.se:
+            ballast = f"Their talent has an sd of about {w.figure(fitted.talent_sd)}."
         elif fitted.ballast == math.inf:
             ballast = f"No record is enough to move an estimate: the ballast is infinite ({doubt})."
         else:
