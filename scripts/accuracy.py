@@ -1,6 +1,7 @@
 """Write docs/accuracy.md by running every experiment on the files in a folder: python scripts/accuracy.py FOLDER"""
 
 import argparse
+import textwrap
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -92,6 +93,10 @@ class Experiments:
         self.tests[name] = tt.backtest(data, methods=methods, executor=self.executor, **options)
         return self.tests[name]
 
+    def simulated(self, leagues, methods):
+        jobs = [self.executor.submit(against_truth, method, league) for league in leagues for method in methods]
+        return np.reshape([job.result() for job in jobs], (len(leagues), len(methods), 2))
+
     def threes(self):
         games = self.read("nba_games.parquet")
         run = partial(self.test, data=games, **THREES, **GAMES, age="age")
@@ -104,10 +109,13 @@ class Experiments:
             for x, y in [rows.select("observed", "actual").to_numpy().T]
         ]
         every = [*SIMPLE, "buhlmann", "james-stein", "npmle", *DEFAULTS]
+        whole = run("NBA threes", methods=every, since="2004-07-01")
         return f"""## Three-point shooting, 2017-18
 
 Games up to 11 January 2018 predict the rest of the season, for players with 20 attempts by then. `history` is 2016-17's
-line of second half on first, and `logit-normal` is the hierarchical Bayes model. {scores(one)}
+line of second half on first, and `logit-normal` is the hierarchical Bayes model.
+
+{scores(one)}
 
 The published figures for this experiment are a half-to-half correlation of about 0.25 and a slope of about 0.39. Both
 depend on who is counted:
@@ -116,7 +124,9 @@ depend on who is counted:
 
 ## Three-point shooting, every season
 
-Each first half from 2004-05 to 2018-19 predicts its second. {scores(run("NBA threes", methods=every, since="2004-07-01"))}"""
+Each first half from 2004-05 to 2018-19 predicts its second.
+
+{scores(whole)}"""
 
     def batting_2005(self):
         batters = self.read("brown_2005.csv")
@@ -143,7 +153,9 @@ Each first half from 2004-05 to 2018-19 predicts its second. {scores(run("NBA th
         ratios.insert(0, ["auto, toward pitcher and at-bats", brown(told, "auto")])
         return f"""## Batting in 2005
 
-The first half predicts the second, for everyone with 11 at-bats in it, pitchers too. {scores(plain)}
+The first half predicts the second, for everyone with 11 at-bats in it, pitchers too.
+
+{scores(plain)}
 
 Brown's measure gives each batter with 11 at-bats in both halves equal weight, on the arcsine scale. It is the squared
 error with luck taken out, as a share of the raw average's:
@@ -154,7 +166,22 @@ error with luck taken out, as a share of the raw average's:
         rows = halves(self.read("efron_morris.csv"), "player", ("h", "ab"), ("rest_h", "rest_ab"))
         methods = ["raw", "mean", "james-stein", "ml", "logit-normal", "auto"]
         test = self.test("Efron and Morris", rows, methods, entity="player", time="half", successes="h", trials="ab")
-        return f"## Efron and Morris's batters\n\nThe first 45 at-bats of 1970 predict the rest. {scores(test)}"
+        spreads, rivals = [0.01, 0.02, 0.03, 0.045, 0.06], ["auto", "james-stein", "ml"]
+        leagues = [{"entities": 18, "trials": 45, "mean": 0.265, "talent_sd": sd} for sd in spreads]
+        errors = [
+            [sd, *map(figure, row)] for sd, row in zip(spreads, self.simulated(leagues, rivals)[..., 1], strict=True)
+        ]
+        return f"""## Efron and Morris's batters
+
+The first 45 at-bats of 1970 predict the rest.
+
+{scores(test)}
+
+Eighteen short records say little about the spread of talent. `ml` stakes all on its best guess, which here is almost
+none; `auto` allows that there may be more, and so regresses less. That costs when the spread is small and pays when it
+is large. The RMSE against known talent, over 200 simulated leagues of the same size:
+
+{markdown(["Talent's sd", *rivals], errors)}"""
 
     def marcel(self):
         hitters = self.read("mlb_batting.parquet").filter(pl.col("year") >= 1980, pl.col("ab") > 0, is_pitcher=0)
@@ -184,7 +211,9 @@ Each season from 2011 to 2025 is predicted from those since 1980, for every hitt
         return f"""## Field goals
 
 Each kicker's rate in each season from 2008 to 2015, from the seasons before. `by distance` is the model below. It is
-told the length of each later kick, which no other method knows. {scores(test)}
+told the length of each later kick, which no other method knows.
+
+{scores(test)}
 
 ```text{KICKS}```"""
 
@@ -226,14 +255,19 @@ goal difference normal luck, and wins binomial luck.
         teams = {"entity": "franchise", "time": "year", "successes": "wins", "failures": "losses"}
         self.test("MLB team wins, next season", self.read("mlb_teams.csv"), **teams, where="year >= 1961", since=1996)
         table = side_by_side(dict(list(self.tests.items())[names:]), SIMPLE + DEFAULTS)
-        return f"## Other statistics\n\nTango's formula needs luck to be measurable, so it has no entry for win shares.\n\n{table}"
+        return f"""## Other statistics
+
+Second halves are from 2015-16 to 2018-19, the NBA's next seasons from 2004-05 to 2018-19, and baseball's from 1996 to
+2025. Tango's formula needs luck to be measurable, so it has no entry for win shares.
+
+{table}"""
 
     def coverage(self):
-        leagues = [(10, 45, "normal"), (30, 162, "normal"), *((300, 150, s) for s in ("normal", "heavy", "skewed"))]
+        sizes = [(10, 45, "normal"), (30, 162, "normal"), *((300, 150, s) for s in ("normal", "heavy", "skewed"))]
+        leagues = [{"entities": e, "trials": n, "shape": shape, "talent_sd": 0.03} for e, n, shape in sizes]
         methods = ["auto", "logit-normal", "ml", "tango"]
-        jobs = [(*league, method) for league in leagues for method in methods]
-        found = np.reshape(list(self.executor.map(covered, *zip(*jobs, strict=True))), (len(leagues), -1))
-        simulated = [[*league, *(f"{x:.1%}" for x in row)] for league, row in zip(leagues, found, strict=True)]
+        found = self.simulated(leagues, methods)[..., 0]
+        simulated = [[*size, *(f"{x:.1%}" for x in row)] for size, row in zip(sizes, found, strict=True)]
         real = [
             [name, *(f"{score(test, m, 'coverage'):.1%}" if m in test.labels else "" for m in DEFAULTS)]
             for name, test in self.tests.items()
@@ -246,7 +280,8 @@ talent sd of 0.03:
 {markdown(["Entities", "Trials", "Talent's shape", *methods], simulated)}
 
 The share of real later records inside their 95% outcome intervals. An interval of whole counts holds a little more than
-95% by design. `auto` takes talent as fixed, so it covers less where talent has a year in which to change.
+95% by design. `auto` takes talent as fixed, so it covers less where talent has a year in which to change,
+or where records are so precise that a small change shows, as with rebounds.
 
 {markdown(["Experiment", *DEFAULTS], real)}"""
 
@@ -255,28 +290,41 @@ The share of real later records inside their 95% outcome intervals. An interval 
         rows = []
         for name, test in self.tests.items():
             for default, rivals in (
-                ("auto", {"raw", "mean", *SIMPLE[3:], "james-stein"}),
+                ("auto", {"raw", "mean", *SIMPLE[3:], "buhlmann", "james-stein", "npmle"}),
                 ("project", {*SIMPLE, "auto", "marcel"}),
             ):
                 others = test.summary.drop_nulls("rmse").filter(pl.col("method").is_in(rivals))
                 if default in test.labels and (ratio := score(test, default, "rmse") / others["rmse"][0]) > 1.005:
-                    rows.append([name, default, others["method"][0], f"{ratio - 1:.1%}"])
-        table = markdown(["Experiment", "Default", "Did better", "Default's RMSE is higher by"], rows)
+                    rows.append(
+                        [
+                            name,
+                            default,
+                            others["method"][0],
+                            f"{ratio - 1:.1%}",
+                            figure(score(test, default, "slope"), 2),
+                        ]
+                    )
+        table = markdown(["Experiment", "Default", "Did better", "Default's RMSE is higher by", "Its slope"], rows)
         return f"""## Where a default is not the best
 
 Every experiment above in which a one-season method beat `auto`, or a simpler method beat `project`, by over 0.5%:
 
-{table if rows else "None."}"""
+{table if rows else "None."}
+
+The slope is of what happened on what was predicted. Above 1, the default regressed too much. Below 1 it regressed too
+little, as any one-season method does for a next season, since talent changes in between."""
 
 
-def covered(entities, trials, shape, method):
-    inside = []
+def against_truth(method, league):
+    """The coverage of talent's intervals, and its RMSE, over 200 simulated leagues."""
+    inside, squares = [], []
     for seed in range(200):
-        league = tt.simulate(entities, trials, 0.36, 0.03, shape=shape, seed=seed).table
-        found = tt.regress(league, entity="entity", successes="successes", trials="trials", method=method).table
+        table = tt.simulate(**league, seed=seed).table
+        found = tt.regress(table, entity="entity", successes="successes", trials="trials", method=method).table
         found = found.sort("entity")
-        inside.append(league["talent"].is_between(found["low"], found["high"]).mean())
-    return np.mean(inside)
+        inside.append(table["talent"].is_between(found["low"], found["high"]).mean())
+        squares.append(((table["talent"] - found["talent"]) ** 2).mean())
+    return np.mean(inside), np.sqrt(np.mean(squares))
 
 
 def page(run):
@@ -290,10 +338,12 @@ page, by `tt.backtest`, from the files listed at the end. To run the same test o
 [backtests](backtests.md), which also defines the scores.
 
 The defaults are `auto` for one season's records and `project` where there is history. Several of these data sets were
-used in designing them, so expect slightly smaller margins elsewhere. Gaps are 95% paired intervals against the best
+used in designing them, so margins elsewhere may be smaller. Gaps are 95% paired intervals against the best
 method. In the wide tables, the best and those tied with it are in bold."""
     closing = f"## Data\n\nThese files are not part of the package. Seasons are named by their last year.\n\n{credits}"
-    return "\n\n".join([opening, *sections, closing]) + "\n"
+    blocks = "\n\n".join([opening, *sections, closing]).split("\n\n")
+    fill = partial(textwrap.fill, width=120, break_on_hyphens=False)
+    return "\n\n".join(block if block.startswith(("|", "```")) else fill(block) for block in blocks) + "\n"
 
 
 if __name__ == "__main__":

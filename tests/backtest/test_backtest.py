@@ -113,6 +113,8 @@ def test_with_known_talent_the_scores_tell_the_truth(luck):
         ({"season": None}, [dt.date(2021, 4, 22)], 9, 9),
         ({"split": "2021-04-15"}, [dt.date(2021, 4, 15)], 2, 4),
         ({"split": dt.date(2021, 1, 1)}, [dt.date(2021, 4, 1)], 6, 6),
+        ({"since": 2022}, [2022], 3, 3),
+        ({"since": "2021", "time": "game"}, [2021, 2022], 3, 3),
         ({"split": 5, "time": "period", "season": None}, [5], 4, 14),
         ({"split": "walk", "steps": 2, "time": "period"}, [3, 5, 9, 11, 15, 17], 4, 2),
         ({"split": "walk", "time": "season"}, [2021, 2022], 12, 6),
@@ -123,6 +125,26 @@ def test_splits(options, splits, before, after):
     test = run(games(entities=5, trials_sd=0), methods="raw", **options)
     assert test.splits == splits
     assert test.predictions.select("observed_trials", "trials").row(-1) == (20 * before, 20 * after)
+
+
+@pytest.mark.parametrize("time", [None, "game"])
+@pytest.mark.parametrize(
+    "names, clear",
+    [
+        (["S9", "S10", "S11"], True),
+        (["Q4 2019", "Q1 2020", "Q2 2020"], True),
+        (["1998-99", "1999-00", "2000-01"], True),
+        (["98-99", "99-00", "00-01"], False),
+        (["spring", "summer", "autumn"], False),
+    ],
+)
+def test_named_seasons_are_put_in_order_or_refused(names, clear, time):
+    table = GAMES.with_columns(pl.col("season").replace_strict([2020, 2021, 2022], names))
+    if clear:
+        assert run(table, methods="raw", time=time, split="season").splits == names[1:]
+    else:
+        with pytest.raises(tt.Error, match="which came first"):
+            run(table, time=time)
 
 
 def test_order_and_kind_of_frame_change_nothing():
@@ -175,13 +197,15 @@ def test_the_usual_methods_fit_the_data():
         ({"methods": ["history"], "where": "season == 2020"}, "No method worked"),
         ({"split": "hlaf"}, "Did you mean 'half'"),
         ({"split": "2030-01-01"}, "both sides"),
-        ({"split": 3, "time": "game"}, "every season"),
+        ({"split": 3, "time": "game"}, "runs on"),
         ({"split": "season", "season": None}, "needs `season`"),
         ({"split": "season", "where": "season == 2020"}, "only one"),
         ({"split": "half", "time": "season"}, "no halves"),
         ({"since": "2022-05-01"}, "earlier `since`"),
         ({"where": "period == 1"}, "nothing later"),
         ({"min_trials": 10_000}, "Lower `min_trials`"),
+        ({"toward": "trials > mean(trials)"}, "would leak"),
+        ({"time": ["date", "game"]}, "one column"),
         ({"steps": 0}, "steps"),
         ({"executor": 2}, "Executor"),
     ],

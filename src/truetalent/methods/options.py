@@ -22,6 +22,13 @@ def check_trials(name: str, value: object) -> None:
         raise Error(f"{name} is {value!r}, but it must be a number of trials, 0 or more.")
 
 
+def check_columns(**given: object) -> None:
+    """For the options that take one column, or none."""
+    for name, value in given.items():
+        if not isinstance(value, str | None):
+            raise Error(f"{name} is {str(value)[:60]}, but it must be one column's name or an expression, as text.")
+
+
 def call_of(verb: Callable[..., Any], given: Mapping[str, Any], path: str | None = None) -> dict[str, Any]:
     """A result's `call`: the verb, its file, and the options that differ from their defaults, as plain values."""
     call: dict[str, Any] = {"verb": verb.__name__}

@@ -13,7 +13,7 @@ from truetalent.errors import DataError, Error, check_level
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.records import Records, names_of, read_records
 from truetalent.inputs.sums import Sums, add_up
-from truetalent.methods.options import call_of, check_trials, check_whole
+from truetalent.methods.options import call_of, check_columns, check_trials, check_whole
 from truetalent.methods.regress import fit_population
 from truetalent.methods.regress.centres import enough
 from truetalent.results.regression_records import Toward, records_of
@@ -74,6 +74,7 @@ def stability(
     """
     given = locals().copy()
     check_level(level)
+    check_columns(time=time, season=season)
     check_trials("min_trials", min_trials)
     random = np.random.default_rng(check_whole("seed", seed, least=0))
     source, counted = open_source(data, sheet), Counted.among(given)

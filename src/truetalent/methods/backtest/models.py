@@ -15,9 +15,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data, Labels
 from truetalent.engine.layout import distinct
 from truetalent.engine.luck import LUCKS
-from truetalent.engine.prediction.history import History
 from truetalent.engine.prediction.predictor import Predictor
-from truetalent.engine.prediction.unknowns import Approximation
 from truetalent.engine.problem import Problem
 from truetalent.engine.solve import solve
 from truetalent.errors import DataError, ModelError, listed
@@ -138,11 +136,8 @@ def shared_rows(records: Records, models: list[OwnModel]) -> Records:
 def _forecast(question: Question, earlier: Rows, coming: Rows, owner: Ints, n: Floats, unit: float | None) -> Forecast:
     """`owner` is each coming row's entity, in order."""
     model, before, after = _rebuilt(question, earlier, coming)
-    problem = Problem(model, before)
-    solution = solve(problem)
-    effects = solution.marginal.summary(solution.estimate.theta) if solution.marginal else None
-    unknowns = Approximation(problem.model, problem.layout, solution.estimate, effects, before.n)
-    predictor = Predictor(problem.model, problem.layout, unknowns, History.of(problem.model, before))
+    solution = solve(Problem(model, before))
+    predictor = Predictor.of(solution)
     target = predictor.model.likelihoods[question.outcome[0]].outcomes[question.outcome[1]]
     scale, counts = n if unit is None else np.full(len(n), unit), np.bincount(owner)
     predicted = np.bincount(owner, predictor.mean(after, target).columns[0] / scale) / counts

@@ -1,5 +1,6 @@
 """From the user's `split`, `time` and `season` to rows in order of time, and named splits of them."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +9,12 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.tracking.ledger import extremes
-from truetalent.errors import DataError, Error, listed, nearest
+from truetalent.errors import DataError, Error, listed, nearest, unknown
 from truetalent.inputs.histories import time_of, times_as_given
 from truetalent.inputs.records import Records
 from truetalent.methods.backtest.splits import Calendar, Split, check_count
-from truetalent.tables.labels import codes, label_text
+from truetalent.tables.cells import is_words
+from truetalent.tables.labels import codes, label_text, positions
 
 WAYS = ("half", "season", "walk")
 CLOCK = "the time"  # the key, among the rows' numbers, of a time that runs on from season to season
@@ -46,19 +48,11 @@ def plan(rows: Records, time: str | None, season: str | None, split: Any, steps:
         raise DataError(f"Every row has the same {time or season}, so there is nothing later to predict.")
 
     way = _default(calendar, season, dated) if split is None else split if split in WAYS else "time"
-    if way == "season" and not season:
-        if dated:
-            raise DataError(f'split="season" needs `season`, since {time} holds dates.')
-        calendar = Calendar(calendar.times, np.unique(calendar.times, return_inverse=True)[1])
-        check_count(calendar.seasons[-1])
-    elif way in ("half", "walk") and not calendar.divisible:
-        if way == "half":
-            raise DataError(f'No {season} has more than one time, so it has no halves. Use split="season".')
-        calendar = Calendar(calendar.times, np.zeros(len(times), np.intp))
-
-    notes = [f"{time} starts again in each {season}, so those were taken in sorted order."] * restarts
+    calendar = _suited(calendar, way, season, dated)
+    notes = [f"{time} starts again in each {season}, so those were taken in order of their numbers."] * restarts
+    own = not restarts and (time is not None or rows.labels[str(season)].dtype.is_numeric())
     if way == "time":
-        splits = calendar.at(_time("split", split, dated, restarts, calendar))
+        splits = calendar.at(_time("split", split, rows, season, own))
         if beyond := np.count_nonzero(calendar.seasons > calendar.seasons[splits[0].later[0]]):
             notes.append(f"Only the {season} in which the split falls is predicted, not the {beyond:,} rows after it.")
     elif way == "walk":
@@ -68,7 +62,7 @@ def plan(rows: Records, time: str | None, season: str | None, split: Any, steps:
     if not splits:
         raise DataError(f'There is only one {season}, so there is no next one to predict. Use split="half".')
     if since is not None:
-        start = _time("since", since, dated, restarts, calendar)
+        start = _time("since", since, rows, season, own)
         if not (splits := [cut for cut in splits if calendar.times[cut.later[0]] >= start]):
             raise DataError(f"No split falls on or after {since}. Give an earlier `since`.")
     names = _names(rows.take(np.array([cut.later[0] for cut in splits])), way, time, season)
@@ -79,13 +73,31 @@ def _clock(rows: Records, time: str | None, season: str | None, seasons: Ints) -
     """Each row's time, and whether the user's starts again each season, as a week's number does."""
     if time is None:
         labels = rows.labels[str(season)]
-        return (labels.to_numpy() if labels.dtype.is_numeric() else seasons).astype(np.float64), False
+        return (labels.to_numpy() if labels.dtype.is_numeric() else _turns(labels, seasons)).astype(np.float64), False
     times = rows.numbers[time]
     starts, ends = extremes(seasons, times)
-    overlaps = (starts[1:] < ends[:-1]) & (ends[1:] >= starts[:-1])
+    order = np.argsort(starts)
+    overlaps = starts[order][1:] < np.maximum.accumulate(ends[order])[:-1]
     if time in rows.dates or 2 * overlaps.sum() <= len(overlaps):
         return times, False
-    return times + seasons * 2 * (np.ptp(times) + 1), True
+    return times + _turns(rows.labels[str(season)], seasons) * 2 * (np.ptp(times) + 1), True
+
+
+def _turns(labels: pl.Series, seasons: Ints) -> Ints:
+    """Each row's season in order of time, from its name alone. Alphabetical order would put S10 before S2."""
+    if not is_words(labels):
+        return seasons
+    names = labels.gather(np.unique(seasons, return_index=True)[1]).cast(pl.String).to_list()
+    numbers = [sorted(re.findall("[0-9]+", name), key=lambda digits: len(digits) != 4) for name in names]
+    keys = [tuple(map(int, parts)) for parts in numbers]
+    leading = sorted(key[0] for key in keys if key)
+    two_centuries = len(leading) > 1 and leading[-1] < 100 and np.diff(leading).max() > 50
+    if len({re.sub("[0-9]+", "0", name) for name in names}) > 1 or two_centuries:
+        raise DataError(
+            f"The names in {labels.name} ({listed(names, most=4)}) do not show which came first. Give a `time` that "
+            "runs on from one to the next, such as a date."
+        )
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))[seasons]
 
 
 def _default(calendar: Calendar, season: str | None, dated: bool) -> str:
@@ -94,7 +106,30 @@ def _default(calendar: Calendar, season: str | None, dated: bool) -> str:
     return "season" if (not calendar.divisible if season else years) else "half"
 
 
-def _time(option: str, given: Any, dated: bool, restarts: bool, calendar: Calendar) -> float:
+def _suited(calendar: Calendar, way: str, season: str | None, dated: bool) -> Calendar:
+    """Season lines are a season a time for split="season", and one long season for a walk."""
+    if way == "season" and not season:
+        if dated:
+            raise DataError('split="season" needs `season`, since the times are dates.')
+        times, seasons = np.unique(calendar.times, return_inverse=True)
+        check_count(len(times))
+        return Calendar(calendar.times, seasons)
+    if way == "half" and not calendar.divisible:
+        raise DataError(f'No {season} has more than one time, so it has no halves. Use split="season".')
+    if way == "walk" and not calendar.divisible:
+        return Calendar(calendar.times, np.zeros_like(calendar.seasons))
+    return calendar
+
+
+def _time(option: str, given: Any, rows: Records, season: str | None, own: bool) -> float:
+    """A time, or the start of the season of that name. `own` is whether the rows' times are the user's."""
+    times, dated = rows.numbers[CLOCK], CLOCK in rows.dates
+    if season and (dated or not own):
+        if (first := int(positions([str(given)], rows.labels[season])[0])) >= 0:
+            return _inside(option, given, float(times[first]), rows)
+        if not own:
+            choices = [*WAYS * (option == "split"), *label_text(rows.labels[season].unique(maintain_order=True))]
+            raise DataError(f"{unknown(option, str(given), choices)} Other times need a `time` that runs on.")
     try:
         at = time_of(given, dated)
     except DataError:
@@ -102,10 +137,13 @@ def _time(option: str, given: Any, dated: bool, restarts: bool, calendar: Calend
         close = "".join(f" Did you mean {way!r}?" for way in nearest(str(given), ways)[:1])
         wanted = [*map(repr, ways), "a date such as 2019-01-15" if dated else "a number, as the times are"]
         raise Error(f"{option} is {given!r}. Give {listed(wanted, 'or')}.{close}") from None
-    if restarts:
-        raise DataError(f"{option} is {given}, but every season has that time. Use `where`, or a time that runs on.")
-    if at > calendar.times[-1] or (option == "split" and at <= calendar.times[0]):
-        first, last = times_as_given(calendar.times[[0, -1]], dated)
+    return _inside(option, given, at, rows)
+
+
+def _inside(option: str, given: Any, at: float, rows: Records) -> float:
+    times = rows.numbers[CLOCK]
+    if at > times[-1] or (option == "split" and at <= times[0]):
+        first, last = times_as_given(times[[0, -1]], CLOCK in rows.dates)
         raise DataError(f"{option} is {given}, but the times run from {first} to {last}. It needs rows on both sides.")
     return at
 
@@ -114,8 +152,6 @@ def _names(firsts: Records, way: str, time: str | None, season: str | None) -> p
     if season and (way in ("half", "season") or time is None):
         return firsts.labels[season]
     names = times_as_given(firsts.numbers[str(time)], time in firsts.dates)
-    return (
-        label_text(firsts.labels[season]) + ", " + label_text(names)
-        if season and not names.is_unique().all()
-        else names
-    )
+    if season and not names.is_unique().all():
+        return label_text(firsts.labels[season]) + ", " + label_text(names)
+    return names

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats
 from truetalent.engine.luck import LUCKS
 from truetalent.errors import FitError, listed
 from truetalent.methods.backtest.baselines import measured_noise
@@ -58,10 +57,10 @@ class Tally:
         rounds = [self.played[i] for i in self._shared[1]]
         sizes = [len(this.scored) for this in rounds]
         # Where the later rows are one each, the earlier ones may still measure normal luck.
-        later, earlier = np.array([[measured_noise(this.later), measured_noise(this.earlier)] for this in rounds]).T
-        noise: Floats = np.where(np.isnan(later), earlier, later)
+        noise = np.array([measured_noise(this.later) for this in rounds])
+        noise = np.where(np.isnan(noise), [measured_noise(this.earlier) for this in rounds], noise)
         if not np.isnan(noise).all():
-            noise = np.nan_to_num(noise, nan=np.nanmean(noise))
+            noise = np.nan_to_num(noise, nan=float(np.nanmean(noise)))
         return Cases(
             kind=LUCKS[rounds[0].later.luck],
             level=self.level,

@@ -13,7 +13,7 @@ from truetalent.methods.backtest.plan import Plan, plan
 from truetalent.methods.backtest.rounds import NAMED, Rounds
 from truetalent.methods.backtest.running import Job, run
 from truetalent.methods.backtest.tally import COLUMNS, Tally
-from truetalent.methods.options import call_of, check_trials, check_whole
+from truetalent.methods.options import call_of, check_columns, check_trials, check_whole
 from truetalent.methods.regress.centres import Names, read_toward
 from truetalent.progress import task
 from truetalent.results.backtest import Backtest
@@ -66,7 +66,7 @@ def backtest(
                 "walk": each season is cut `steps` times, and each stretch is predicted from all before it
                 a time: the rows before it predict the rest of its season
                 Unless given, "season" for season lines and otherwise "half"
-    since       a time: only splits from then on are tried, and earlier rows serve as their history
+    since       a time or a season: only splits from then on are tried, and earlier rows serve as their history
     methods     "raw", "mean", "history" (last season's line of later on earlier), any method of `regress`, "marcel",
                 "project" (or its "decay" or "drift"), and model text or a Path to it. A dict gives them names
     min_trials  an entity's record before a split must have this many trials, to be fitted and to be scored;
@@ -78,6 +78,7 @@ def backtest(
     """
     given = locals().copy()
     check_level(level)
+    check_columns(time=time, season=season, age=age)
     check_trials("min_trials", min_trials)
     steps, seed = check_whole("steps", steps), check_whole("seed", seed, least=0)
     entity, adjust, centre = names_of(entity), names_of(adjust), read_toward(toward, None)
@@ -87,6 +88,10 @@ def backtest(
     source, counted = open_source(data, sheet), Counted.among(given)
     numbers = names_of(time) + names_of(age)
     rows = read_records(source, counted, entity, names_of(season), numbers, [*adjust, *centre.texts], where)
+    for text, number in rows.counted.remembered.items():
+        raise Error(
+            f"{text} is taken over all rows, so it would leak later ones. Write a number, such as {number:.4g}."
+        )
     models = {
         name: OwnModel.read(source, method, rows.counted, where, seed)
         for name, method in (chosen or {}).items()
