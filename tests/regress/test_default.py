@@ -128,3 +128,8 @@ def test_the_working_gives_the_table(luck):
     ballast, chance, noise = parts.select("ballast", "chance", "noise").to_numpy().T
     n = r.table[r.columns[1]].to_numpy()[:, None]
     assert n / (n + 1 / (1 / ballast + widening[:, None] / noise)) @ chance == approx(r.table["reliability"].to_numpy())
+
+
+def test_a_trend_too_large_for_luck_is_used_among_few():
+    rng, n = np.random.default_rng(0), np.geomspace(60, 600, 40).astype(int)
+    assert regress({"y": rng.binomial(n, rng.normal(0.25 + 0.018 * np.sqrt(n), 0.05)), "n": n}).trend_share > 0.5

@@ -66,7 +66,10 @@ def playing_time(league: League, widens: bool) -> Trend | None:
         return None
     logs = np.log(n)
     bent = replace(league, design=np.column_stack([straight.design, (logs - logs.mean()) / logs.std()]))
-    share = believed * float(np.clip(_MOST_SHARE + _least_dispersion(bent) - 1, 0, _MOST_SHARE))
+    # However playing time is handed out, luck cannot buy a trend larger than luck itself.
+    reach = abs(centre.coefficients[1]) * np.sqrt(np.mean((root / scale) ** 2 * n) * league.unit / noise)
+    share = max(_MOST_SHARE + _least_dispersion(bent) - 1, 1 - 1 / reach)
+    share = believed * float(np.clip(share, 0, _MOST_SHARE))
     slope = share * float(centre.coefficients[1]) / scale
     spread = float((slope * root) ** 2 @ n / n.sum())
     return Trend(slope, middle, float(n.min()), float(n.max()), share, spread, widens) if share else None
