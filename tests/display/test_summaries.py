@@ -124,3 +124,4 @@ def test_the_repeating_command_quotes_for_a_shell_and_leaves_out_defaults():
     assert words[:3] == ["truetalent", "regress", "my games.csv"]
     assert "|".join(words[3:]) == "--entity|a|--entity|b|--where|x == 'it'|--min-trials|20|--lower-is-better"
     assert view_of(example("line")).command() == "tt.fit('y ~ Normal(a + b*x, s)', data)"
+    assert view_of(example("comparison")).command() == "tt.compare(fits, folds=3)"

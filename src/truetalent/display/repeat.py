@@ -10,43 +10,43 @@ import truetalent
 
 
 def repeating(call: Mapping[str, Any]) -> str:
-    """A shell command where the data came from a file, and otherwise the call in Python."""
+    """A shell command where all that went in came from files, and otherwise the call in Python."""
     if "verb" not in call:
         return ""
-    verb = getattr(truetalent, call["verb"], None)
-    defaults = {name: one.default for name, one in signature(verb).parameters.items()} if verb else {}
+    verb, data = call["verb"], call.get("data")
+    function = getattr(truetalent, verb, None)
+    defaults = {name: one.default for name, one in signature(function).parameters.items()} if function else {}
     options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
     arguments = [str(options.pop(name)) for name in ("saved", "data", "record") if name in options]
-    if call["verb"] == "update" and "saved" not in call:
-        given = [
-            repr(call["data"]) if call["data"] else "data",
-            *(f"{name}={value!r}" for name, value in options.items()),
-        ]
-        return f"projection.update({', '.join(given)})"
-    if "data" in call and call["data"] is None:
-        given = [repr(options.pop("model"))] if "model" in options else []
-        given += ["data", *(f"{name}={value!r}" for name, value in options.items())]
-        return f"tt.{call['verb']}({', '.join(given)})"
-    words = ["truetalent", call["verb"], *arguments]
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            words += [flag] * value
-        elif isinstance(value, Mapping) and name == "methods":
-            words += [word for method in value.values() for word in (flag, method)]
-        elif isinstance(value, Mapping):
-            words += [word for key, number in value.items() for word in (flag, f"{key}={_word(number)}")]
-        else:
-            items = value if isinstance(value, list | tuple) else [value]
-            words += [word for item in items for word in (flag, _word(item))]
-    return " ".join(map(_quoted, words))
+    if verb == "update" and "saved" not in call:
+        return _python("projection.update", [repr(data) if data else "data"], options)
+    if verb == "compare" and "model" not in call:
+        return _python("tt.compare", ["fits"], options)
+    if "data" in call and data is None:
+        model = [repr(options.pop("model"))] if "model" in options else []
+        return _python(f"tt.{verb}", [*model, "data"], options)
+    flags = [word for name, value in options.items() for word in _flag(name, value)]
+    return " ".join(map(_quoted, ["truetalent", verb, *arguments, *flags]))
+
+
+def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> str:
+    return f"{function}({', '.join([*arguments, *(f'{name}={value!r}' for name, value in options.items())])})"
+
+
+def _flag(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if isinstance(value, bool):
+        return [flag] * value
+    if isinstance(value, Mapping):
+        value = [item if name == "methods" else f"{key}={_word(item)}" for key, item in value.items()]
+    return [word for item in (value if isinstance(value, list | tuple) else [value]) for word in (flag, _word(item))]
+
+
+def _word(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _quoted(word: str) -> str:
     """In double quotes where no shell would look inside them: they are easier to read, and work on Windows too."""
     safe = shlex.quote(word)
     return safe if safe == word or re.search(r'["$`!\\]', word) else f'"{word}"'
-
-
-def _word(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

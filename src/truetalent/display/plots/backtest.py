@@ -50,7 +50,7 @@ def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
     if len(cases) > 100:
         low, high = np.quantile(np.concatenate([cases["actual"], cases["observed"]]), [0.02, 0.98])
         if low < high:
-            ax.set_ylim(low - 0.25 * (high - low), high + 0.25 * (high - low))
+            ax.set_ylim(*np.clip(ax.get_ylim(), low - 0.25 * (high - low), high + 0.25 * (high - low)))
     canvas.x_scale(cases["rank"])
     title = f"The earlier ranking, and what followed: {plain(ranked['split'][0], 12)}"
     canvas.finish(title, "Rank by earlier record", "Value" if test.luck == "normal" else "Rate")

@@ -15,7 +15,15 @@ from truetalent.display import wording as w
 # Okabe and Ito's colours. No two series differ by colour alone.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 INK, GREY, PALE = "#1d2329", "#66707a", "#c9cfd4"
-SERIES = [(BLUE, "o", "-"), (RED, "s", "--"), (GREEN, "^", "-."), (PINK, "D", ":"), (ORANGE, "v", (0, (6, 1)))]
+SERIES = [
+    (BLUE, "o", "-"),
+    (RED, "s", "--"),
+    (GREEN, "^", "-."),
+    (PINK, "D", ":"),
+    (ORANGE, "v", (0, (6, 1))),
+    (SKY, "P", (0, (3, 1, 1, 1, 1, 1))),
+    (GREY, "X", (0, (2, 3))),
+]
 
 SIZE = (7.0, 4.8)
 MOST_ROWS = 30  # of named entities in one picture; a longer list shows its top and bottom

@@ -101,12 +101,14 @@ class Book:
         """A sheet with headings, filters, and blue for what is there to be changed."""
         sheet, rows = self._book.add_worksheet(title), max(len(column.values) for column in columns)
         check_size(rows, len(columns))
-        heading, typed = self._format(bold=True, bottom=1), {"font_color": "#0050a0", "bg_color": "#f1f7fb"}
+        typed = {"font_color": "#0050a0", "bg_color": "#f1f7fb"}
         styles = [self._format(num_format=c.shown or "General", **(typed if c.typed else {})) for c in columns]
         for j, column in enumerate(columns):
             longest = max((len(str(v)) for v in column.values[:1000] if isinstance(v, str | dt.date)), default=0)
-            sheet.set_column(j, j, min(max(longest + 2, len(column.heading) + 4, 11), 42))
-            self._put(sheet, 0, j, column.heading, heading)
+            sheet.set_column(j, j, min(max(longest + 2, len(column.heading) + 5, 11), 42))
+            # The indent leaves room for the filter's button.
+            place = {"align": "left"} if longest else {"align": "right", "indent": 2 * bool(frozen)}
+            self._put(sheet, 0, j, column.heading, self._format(bold=True, bottom=1, **place))
         for i in range(rows):
             row = str(i + 2)
             for j, (_, values, formulas, _, _) in enumerate(columns):
@@ -127,6 +129,8 @@ class Book:
         for heading, sentences in parts.items():
             if any(sentences):
                 for i, text in enumerate([heading, *sentences]):
+                    lines = sum(len(line) // _WIDE + 1 for line in text.splitlines())
+                    sheet.set_row(row + i, min(16 * lines, 409))  # not every viewer makes room for wrapped text
                     style = self._format(bold=not i, text_wrap=True, valign="top")
                     self._put(sheet, row + i, 0, printable(text, keep="\n"), style)
                 row += len(sentences) + 2
