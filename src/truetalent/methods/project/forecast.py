@@ -10,6 +10,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.luck import LUCKS
+from truetalent.engine.threads import one_blas_thread
 from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.calendar import rhythm
 from truetalent.engine.tracking.course import Course, before
@@ -56,6 +57,7 @@ class Fitted(NamedTuple):
     notes: list[str]
 
 
+@one_blas_thread()  # its matrices are thin, and idle BLAS threads would spin beside the rest of the work
 def fit_course(
     ledger: Ledger,
     method: str,
