@@ -135,3 +135,12 @@ def test_what_the_fit_does_not_know_is_refused_by_name():
 def test_a_column_may_be_both_entity_and_population():
     r = tt.regress(DATA, entity=["who", "side"], by="side", **COUNTED["binomial"])
     assert r[1, "east"].name == "1, east"
+
+
+@pytest.mark.parametrize("options", [{"method": "auto"}, {"method": "ml"}, {"method": "ml", "toward": 0.3}])
+@pytest.mark.parametrize("luck", ["binomial", "poisson"])
+def test_many_small_populations_equal_their_own_fits(luck, options):
+    data = league(luck, entities=130).with_columns(group=pl.col("who").sqrt().floor() + 3 * (pl.col("who") == 0))
+    together = regress(data, luck, by="group", **options)
+    apart = pl.concat(regress(part, luck, **options).table for part in data.partition_by("group"))
+    assert column(together, "high") == approx(apart.sort("who")["high"].to_numpy(), abs=1e-6)

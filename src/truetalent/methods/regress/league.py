@@ -9,8 +9,9 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.engine.belief import CERTAIN
 from truetalent.engine.luck import Luck
-from truetalent.engine.population import Population, Records
+from truetalent.engine.population import Population, Records, Trend
 from truetalent.errors import DataError
+from truetalent.methods.regress.ridge import Ridge
 
 _LOST = 14  # how far a link must run from the league's before it counts as running for ever
 
@@ -46,6 +47,8 @@ class League:
     noise: float | None  # see Belief.noise; None for normal luck that nothing measures
     noise_df: float  # the degrees of freedom behind it; infinite where it is known
     notes: tuple[str, ...] = ()
+    trend: Trend | None = None  # the allowance for playing time, which is in the offset
+    ridge: Ridge | None = None  # of the conjugate model, where it was traced together with other leagues'
 
     @classmethod
     def of(cls, records: Records) -> "League":

@@ -1,5 +1,7 @@
 """The methods that rest on a likelihood: its maximum, and two full posteriors."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,14 +11,15 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.engine.belief import CERTAIN
-from truetalent.engine.objective import Surface
 from truetalent.engine.population import Population, Records
 from truetalent.errors import FitError
 from truetalent.methods.regress import models, moments
 from truetalent.methods.regress.league import Fitted, League
 from truetalent.methods.regress.moments import NO_SPREAD, NOT_TOLD_APART, REMEDY
-from truetalent.methods.regress.ridge import LogPrior, Ridge, across, summit, trace
+from truetalent.methods.regress.ridge import Ridge
+from truetalent.methods.regress.tracing import Surfaces, across, summits, trace
 
+_SMALL = 500  # entities, up to which a league's fit is mostly overhead
 LOWER_BOUND = "Luck alone could explain the spread, so the ballast has only a lower bound."
 
 
@@ -24,20 +27,18 @@ def maximum(league: League, ballast: float | None, level: float) -> Fitted:
     """Beta-binomial, gamma-Poisson or normal-normal, with the ballast's interval from its profile."""
     if ballast is not None and (league.kind.name == "normal" or not 0 < ballast < np.inf or not league.design.size):
         return moments.buhlmann(league, ballast, level)
-    surface, notes = models.conjugate(league), []
     if ballast is None:
         moments.check_learnable(league)
         if league.noise is None and np.ptp(league.n) <= 1e-9 * league.typical:
             raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
-        ridge = _ridge(league, surface, level)
-        best, low, high = ridge.profile(level)
-        theta = ridge.at(np.array([best]), ridge.thetas)[0]
-        if np.isfinite(best) and not high - low < 0.15:  # a narrower ridge is so nearly a parabola that this is its top
-            theta = summit(surface, theta, _scale(league))
-        ballast, interval = float(np.exp(theta[0] if np.isfinite(best) else best)), (np.exp(low), np.exp(high))
+        peak = (league.ridge or _ridges([league], level, polish=True)[0]).polished
+        assert peak
+        best, low, high, theta = peak
+        ballast, interval = float(np.exp(best)), (np.exp(low), np.exp(high))
         notes = [NO_SPREAD] if best == np.inf else _doubts(league, low, high)
     else:
-        theta, interval = _settled(league, surface, np.log(ballast)).thetas[0], (ballast, ballast)
+        theta = _settled(league, models.conjugate(league), np.log(ballast)).thetas[0]
+        interval, notes = (ballast, ballast), []
     centre = league.centre(league.n)
     if ballast < np.inf:
         centre = centre._replace(coefficients=theta[len(theta) - len(centre.coefficients) :])
@@ -53,9 +54,9 @@ def bayes(league: League, ballast: float | None, level: float) -> Fitted:
     fits_luck, typical = models.fits_luck(league), league.typical
     unit = _unit(league)
     if ballast is None:
-        ridge = _ridge(league, models.conjugate(league), level)
-        t, weights = ridge.posterior(_shrinkage_prior(league), np.log(league.telling / unit))
-        _, low, high = ridge.profile(level)
+        ridge, even = league.ridge or _ridges([league], level, polish=False)[0], np.log(league.telling / unit)
+        t, weights = ridge.posterior(_shrinkage_prior(ridge.thetas[:, 0] - even)[0], even)
+        _, low, high, _ = ridge.profile(level)
         ballasts, interval, notes = np.exp(t) * unit, np.exp([low, high]) * unit, _doubts(league, low, high)
     else:
         ballasts, weights = np.clip([ballast], 1e-12 * min(typical, 1), CERTAIN**2), np.ones(1)
@@ -88,10 +89,10 @@ def link_normal(league: League, ballast: float | None, level: float) -> Fitted:
     start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + kind.extra) * unit)
     surface = models.link_normal(league, start)
     if ballast is None:
-        ridge = trace(surface, _half_normal_prior, start, _scale(league), level, np.asarray)
+        (ridge,) = trace(surface, lambda t, _: _half_normal_prior(t), start[None], _scale(league), level)
         ridge = ridge.with_prior_on(0, 10) if size else ridge
-        t, weights = ridge.posterior(_half_normal_prior, np.log(league.telling * unit))
-        ends = np.array(ridge.profile(level)[1:])
+        t, weights = ridge.posterior(_half_normal_prior(ridge.thetas[:, 0])[0], np.log(league.telling * unit))
+        ends = np.array(ridge.profile(level)[1:3])
     else:
         t, weights = start[:1], np.ones(1)
         ridge = _settled(league, surface, float(t[0]))
@@ -143,15 +144,10 @@ def _doubts(league: League, low: float, high: float) -> list[str]:
     return [LOWER_BOUND] if high == np.inf else []
 
 
-def _shrinkage_prior(league: League) -> LogPrior:
-    """The default: every reliability from 0 to 1 is equally likely for a typical record."""
-    even = np.log(league.telling / _unit(league))
-
-    def prior(t: Floats) -> tuple[Floats, Floats, Floats]:
-        z = special.expit(even - t)
-        return special.log_expit(even - t) + special.log_expit(t - even), 2 * z - 1, 2 * z * (1 - z)
-
-    return prior
+def _shrinkage_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+    """The default: every reliability is equally likely for a typical record. t is 0 where that is one half."""
+    z = special.expit(-t)
+    return special.log_expit(-t) + special.log_expit(t), 2 * z - 1, 2 * z * (1 - z)
 
 
 def _unit(league: League) -> float:
@@ -187,12 +183,38 @@ def _start(league: League) -> Floats:
     return np.array([np.log(guess / _unit(league)), *[0] * models.fits_luck(league), *coefficients])
 
 
-def _ridge(league: League, surface: Surface, level: float) -> Ridge:
-    start = _start(league)
+def traced_together(leagues: list[League], level: float, polish: bool) -> list[League]:
+    """The same leagues, the small and plain ones with their ridges."""
+    alike, leagues = defaultdict[int, list[int]](list), leagues.copy()
+    for i, league in enumerate(leagues):
+        if len(league.n) <= _SMALL and league.design.shape[1] < 2 and not models.fits_luck(league):
+            alike[round(2 * math.log2(len(league.n))) * 2 + league.design.shape[1]].append(i)
+    for members in alike.values():
+        for i, ridge in zip(members, _ridges([leagues[i] for i in members], level, polish), strict=True):
+            leagues[i] = replace(leagues[i], ridge=ridge)
+    return leagues
+
+
+def _ridges(leagues: list[League], level: float, polish: bool) -> list[Ridge]:
+    """Of the conjugate model, for one league of any kind or several that can be stacked."""
+    first, starts = leagues[0], np.array([_start(league) for league in leagues])
+    surfaces = models.stacked(leagues) if len(leagues) > 1 else models.conjugate(first)
+    scale = np.mean([_scale(league) for league in leagues], axis=0)
+    evens = np.log([league.telling / _unit(league) for league in leagues])
     improve: Callable[[Floats], Floats] = np.asarray
-    if models.fits_luck(league):
-        improve = partial(_with_luck, league, (league.y - league.offset - league.design @ start[2:]) ** 2)
-    return trace(surface, _shrinkage_prior(league), start, _scale(league), level, improve)
+    if models.fits_luck(first):
+        improve = partial(_with_luck, first, (first.y - first.offset - first.design @ starts[0, 2:]) ** 2)
+    ridges = trace(surfaces, lambda t, which: _shrinkage_prior(t - evens[which]), starts, scale, level, improve)
+    if not polish:
+        return ridges
+    peaks = [ridge.profile(level) for ridge in ridges]
+    # A narrower ridge is so nearly a parabola that its profile has the top already.
+    rough = np.flatnonzero([np.isfinite(peak.t) and not peak.high - peak.low < 0.15 for peak in peaks])
+    if len(rough):
+        tops = summits(surfaces, np.array([peaks[i].theta for i in rough]), rough, scale, None, 1e-7)[0]
+        for i, theta in zip(rough, tops, strict=True):
+            peaks[i] = peaks[i]._replace(t=float(theta[0]), theta=theta)
+    return [ridge._replace(polished=peak) for ridge, peak in zip(ridges, peaks, strict=True)]
 
 
 def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
@@ -204,10 +226,10 @@ def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
     return np.column_stack([thetas[:, 0], np.log(totals / (len(squares) + league.noise_df)), thetas[:, 2:]])
 
 
-def _settled(league: League, surface: Surface, t: float) -> Ridge:
+def _settled(league: League, surface: Surfaces, t: float) -> Ridge:
     """The centre at one given t, to full precision."""
     thetas = np.array([[t, *league.centre(league.weights(league.typical)).coefficients]])
     for _ in range(3):
-        ridge = across(surface, thetas, _scale(league), np.zeros(1))
+        (ridge,) = across(surface, thetas, np.zeros(1, np.intp), _scale(league), np.zeros(1))
         thetas = ridge.thetas
     return ridge

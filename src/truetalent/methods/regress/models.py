@@ -4,13 +4,14 @@ Their parameters are, in order: t, the log of the size (see engine.luck); s, the
 that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data, Labels
-from truetalent.engine.objective import Objective, Surface
+from truetalent.engine.objective import BLOCK, Objective, Slopes
 from truetalent.engine.population import distinct_records
 from truetalent.engine.problem import Problem
 from truetalent.engine.term import Term
@@ -18,6 +19,7 @@ from truetalent.language.graph import COLUMN, PARAMETER, leaf
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.statements import Names, parse_model
 from truetalent.methods.regress.league import League
+from truetalent.methods.regress.tracing import Surfaces, alone
 
 _CONJUGATE = {
     "binomial": "y ~ BetaBinomial(n, mean=logistic({centre}), ballast=exp(t))",
@@ -43,26 +45,49 @@ def fits_luck(league: League) -> bool:
     return league.noise_df < np.inf
 
 
-def conjugate(league: League) -> Surface:
-    """Luck that is wider than binomial or Poisson makes a record worth that many times fewer trials."""
+def conjugate(league: League) -> Surfaces:
     columns, counts = _columns(league), None
     if league.design.shape[1] < 2:
         rows, same = distinct_records(league.y, league.n, league.offset)
         columns, counts = {name: column[rows] for name, column in columns.items()}, np.bincount(same).astype(float)
+    return alone(Objective(_terms(league, columns, counts)))
+
+
+def stacked(leagues: list[League]) -> Surfaces:
+    """The conjugate model of leagues whose luck is known and whose centre has no terms, each padded to the largest."""
+    own = [_columns(league) | {"offset": league.offset} for league in leagues]
+    (term,) = _terms(leagues[0], {name: np.concatenate([columns[name] for columns in own]) for name in own[0]}, None)
+    sizes = np.array([[len(league.n)] for league in leagues])
+    place = np.arange(sizes.max())
+    rows = sizes.cumsum()[:, None] - sizes + np.minimum(place, sizes - 1)
+    values = {node: value[rows] if np.ndim(value) else value for node, value in term.values.items()}
+    values |= {name: values[name] * (place < sizes) for name, _ in term.form.coefficients}
+
+    def slopes(theta: Floats, which: Ints) -> Slopes:
+        # The engine's leading axis of starts runs over leagues here, so each call must fit in one of its blocks.
+        found = []
+        for part in np.array_split(np.arange(len(theta)), 1 + 3 * len(theta) * len(place) // BLOCK):
+            taken = {node: value[which[part]] if np.ndim(value) else value for node, value in values.items()}
+            found.append(Objective([replace(term, n=len(place), values=taken, constant=0.0)]).slopes(theta[part]))
+        return Slopes(*map(np.concatenate, zip(*found, strict=True)))
+
+    return slopes
+
+
+def _terms(league: League, columns: dict[str, Floats], counts: Floats | None) -> list[Term]:
     model = _model(_CONJUGATE["luck fitted" if fits_luck(league) else league.kind.name], tuple(columns))
     names = ["t", *"s" * fits_luck(league), *(f"b{j}" for j in range(league.design.shape[1]))]
     places = {leaf(PARAMETER, name): i for i, name in enumerate(names)}
-    # The rows are checked already, and need not be whole numbers here, so the terms are made without a Problem.
+    # The rows are checked already, and the two lines have different rows, so the terms are made without a Problem.
     first, last = model.likelihoods[0], model.likelihoods[-1]
-    values = Data.of(columns).numbers | places
-    terms = [Term.of(first.distribution, first.outcomes, values, len(columns["n"]), counts)]
+    terms = [Term.of(first.distribution, first.outcomes, Data.of(columns).numbers | places, len(columns["n"]), counts)]
     if fits_luck(league) and league.noise:
         within = {leaf(COLUMN, "within"): np.sqrt([league.noise])}
         terms.append(Term.of(last.distribution, last.outcomes, within | places, 1, np.array([league.noise_df])))
-    return Objective(terms)
+    return terms
 
 
-def link_normal(league: League, start: Floats) -> Surface:
+def link_normal(league: League, start: Floats) -> Surfaces:
     """Its quadrature is made fine enough for a spread of talent somewhat wider than that of `start`."""
     from truetalent.engine.effects.marginal import Marginal
 
@@ -70,10 +95,11 @@ def link_normal(league: League, start: Floats) -> Surface:
     model = _model("u[entity] ~ Normal(0, exp(-t/2)); " + _LINK_NORMAL[league.kind.name], tuple(columns))
     marginal = Marginal(_Checked(model, Data.of(columns, {"entity": Labels(np.arange(count), list(range(count)))})))
     marginal.refine(start - np.eye(len(start))[0])
-    return marginal
+    return alone(marginal)
 
 
 def _columns(league: League) -> dict[str, Floats]:
+    """Luck that is wider than binomial or Poisson makes a record worth that many times fewer trials."""
     noise = 1.0 if fits_luck(league) else league.noise or 1.0
     columns = {"y": league.y / (1 if league.kind.name == "normal" else noise), "n": league.n / noise}
     columns |= {"offset": league.offset} if league.offset.any() or not league.design.shape[1] else {}

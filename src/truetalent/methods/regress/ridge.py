@@ -3,43 +3,21 @@
 One trace gives the profile interval and, with a prior and Laplace's approximation across the ridge, the posterior.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.newton import climb
-from truetalent.engine.objective import Slopes, Surface, rebased
-from truetalent.engine.space import Space
-
-LogPrior = Callable[[Floats], tuple[Floats, Floats, Floats]]  # of t: its value, slope and minus its second derivative
-_SHARP = 0.12  # an sd of t below which its likelihood is as good as normal
 
 
-@dataclass
-class _Tilted:
-    """A surface times a prior on its first parameter."""
+class Peak(NamedTuple):
+    """The maximum of the likelihood, and the ends of the interval of t. Each is infinite if the ridge never turns."""
 
-    surface: Surface
-    prior: LogPrior
-    rows: int
-    noise: float
-    latest: Slopes = field(init=False)
-
-    def value(self, theta: Floats) -> Floats:
-        return self.surface.value(theta) + self.prior(theta[:, 0])[0]
-
-    def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
-        value, gradient, curvature, rough = (x.copy() for x in self.surface.slopes(theta, None, exact))
-        height, slope, bend = self.prior(theta[:, 0])
-        gradient[:, 0] += slope
-        curvature[:, 0, 0] += bend
-        rough[:, 0, 0] += bend
-        self.latest = Slopes(value + height, gradient, curvature, rough)
-        return self.latest if basis is None else rebased(self.latest, basis)
+    t: float
+    low: float
+    high: float
+    theta: Floats  # always finite: at the last node, if t is not
 
 
 class Ridge(NamedTuple):
@@ -48,9 +26,9 @@ class Ridge(NamedTuple):
     slopes: Floats  # its derivative along the ridge
     covariances: Floats  # of the other parameters, at each node
     log_widths: Floats  # how much of the parameter space each node stands for
+    polished: Peak | None = None  # `profile`, climbed to full precision
 
-    def profile(self, level: float) -> tuple[float, float, float]:
-        """The best t, and the ends of its interval. Each is infinite where the likelihood does not turn."""
+    def profile(self, level: float) -> Peak:
         t, u = self.thetas[:, 0], np.linspace(0, 1, 64, endpoint=False)
         step, low, high = np.diff(t)[:, None], self.heights[:-1, None], self.heights[1:, None]
         # Hermite's cubic, with its slopes limited so that a flat tail grows no bump.
@@ -68,12 +46,12 @@ class Ridge(NamedTuple):
         i, j = np.flatnonzero(above >= 0)[[0, -1]]
         left = np.interp(0, above[[i - 1, i]], t[[i - 1, i]]) if i else -np.inf
         right = np.interp(0, above[[j + 1, j]], t[[j + 1, j]]) if j + 1 < len(t) else np.inf
-        return float(best), float(left), float(right)
+        return Peak(float(best), float(left), float(right), self.at(np.array([best]), self.thetas)[0])
 
-    def posterior(self, prior: LogPrior, even: float) -> tuple[Floats, Floats]:
+    def posterior(self, log_prior: Floats, even: float) -> tuple[Floats, Floats]:
         """A few values of t and their weights: Gauss's rule for its posterior, on the scale logistic(even - t)."""
         t = self.thetas[:, 0]
-        mass = special.softmax(self.heights + self.log_widths + prior(t)[0])
+        mass = special.softmax(self.heights + self.log_widths + log_prior)
         mean = mass @ t
         sd = np.sqrt(mass @ (t - mean) ** 2)
         even = min(even, float(mean) + 1)
@@ -102,59 +80,3 @@ class Ridge(NamedTuple):
         place = np.interp(t, self.thetas[:, 0], np.arange(len(values)))
         share = np.maximum(1 - np.abs(place[:, None] - np.arange(len(values))), 0)
         return np.tensordot(share, values, 1)
-
-
-def summit(surface: Surface, start: Floats, scale: Floats, tolerance: float = 1e-7) -> Floats:
-    free, plain = np.full(len(start), np.inf), np.zeros(len(start), bool)
-    space = Space(-free, free, -free, free, scale, plain, plain)
-    found: Floats = climb(surface, space, start[None], tolerance=tolerance).theta[0]
-    return found
-
-
-def trace(
-    surface: Surface, prior: LogPrior, start: Floats, scale: Floats, level: float, improve: Callable[[Floats], Floats]
-) -> Ridge:
-    """Nodes spread from the posterior's mode, ever wider apart. `improve` betters the first guess at each."""
-    tilted = _Tilted(surface, prior, surface.rows, surface.noise)
-    mode = summit(tilted, improve(start[None])[0], scale, tolerance=0.1)
-    curvature = tilted.latest.curvature[0]
-    lean = -np.linalg.lstsq(curvature[1:, 1:], curvature[1:, 0])[0]
-    sd = min(max(curvature[0, 0] + curvature[0, 1:] @ lean, 1e-12) ** -0.5, 2.0)
-    reach = max(3, 1.3 * special.ndtri((1 + level) / 2))
-    if sd < _SHARP / 3:  # three nodes, with the widths that give a normal posterior its variance
-        away, widths = sd * reach * np.arange(-1, 2), np.array([1, 2 * (reach**2 - 1) * np.exp(-(reach**2) / 2), 1])
-    elif sd < _SHARP:
-        z = np.linspace(-reach, reach, 5)
-        away, widths = sd * z, np.ones(5)
-    else:
-        z = np.linspace(-2.1, 2.1, 15)
-        away, widths = 2.5 * sd * np.sinh(z), np.cosh(z)
-    thetas = mode + np.column_stack([away, np.tanh(away)[:, None] * lean])
-    return across(surface, improve(thetas), scale, np.log(widths))
-
-
-def across(surface: Surface, thetas: Floats, scale: Floats, log_widths: Floats) -> Ridge:
-    """Settle the other parameters at each t. The last Newton step is not taken but allowed for."""
-    count, size = thetas.shape
-    (heights, reached, slopes, logdets), radius = np.full((4, count), -np.inf), np.full(count, 2.0)
-    covariances, thetas, left = np.zeros((count, size - 1, size - 1)), thetas.copy(), np.arange(count)
-    for _ in range(30):
-        found = surface.slopes(thetas[left])
-        legal = np.isfinite(found.value) & np.isfinite(found.curvature).all(axis=(1, 2))
-        left, (value, gradient, curvature, _) = left[legal], (x[legal] for x in found)
-        sizes, axes = np.linalg.eigh(curvature[:, 1:, 1:] * scale[1:] * scale[1:, None])
-        sizes, axes = np.maximum(np.abs(sizes), 1e-12), axes * scale[1:, None]
-        covariances[left] = (axes / sizes[:, None]) @ axes.transpose(0, 2, 1)
-        step = np.einsum("nij,nj->ni", covariances[left], gradient[:, 1:])
-        gain = (step * gradient[:, 1:]).sum(axis=1) / 2
-        heights[left], logdets[left] = value + np.minimum(gain, 1), np.log(sizes).sum(axis=1)
-        slopes[left] = gradient[:, 0] - (curvature[:, 0, 1:] * step).sum(axis=1)
-        radius[left] /= np.where(value < reached[left], 2, 1)
-        reached[left] = value
-        reach = np.abs(step / scale[1:]).max(axis=1, initial=0) / radius[left]
-        thetas[left, 1:] += step / np.maximum(1, reach)[:, None]
-        left = left[(gain > 0.02) & (value + 3 * gain > reached.max() - 15)]
-        if not len(left):
-            break
-    kept = np.isfinite(heights)
-    return Ridge(thetas[kept], heights[kept], slopes[kept], covariances[kept], (log_widths - logdets / 2)[kept])

@@ -13,7 +13,7 @@ from truetalent.inputs.request import names_of
 from truetalent.inputs.sums import read_sums
 from truetalent.methods.options import call_of, check_trials
 from truetalent.methods.regress.centres import Names, enough, read_toward, with_levels
-from truetalent.methods.regress.fitting import METHODS, fit_population
+from truetalent.methods.regress.fitting import METHODS, fit_populations
 from truetalent.methods.regress.hierarchy import jewell
 from truetalent.methods.regress.league import Fitted
 from truetalent.methods.regress.summary import SUMMARY, summarise
@@ -109,16 +109,17 @@ def regress(
     if len(found.rows) > MOST_POPULATIONS:
         raise DataError(f"`by` makes {len(found.rows):,} populations; the limit is {MOST_POPULATIONS:,}. Fit in parts.")
     fits, hierarchies, variances = [], [], []
+    members = [records.take(rows) for rows in found.rows] if by else [records]
+    flat = fit_populations(members, method, ballast, level, trend=toward is None)
     with task("Fitting populations", len(found.rows)) as advance:
-        for i, rows in enumerate(found.rows):
-            own = records.take(rows) if by else records
+        for i, (rows, own) in enumerate(zip(found.rows, members, strict=True)):
             try:
                 if nest:
                     fitted, hierarchy, between = jewell(own, labels.select(nest)[rows], ballast, level)
                     hierarchies.append(found.keys[i].join(hierarchy, how="cross") if by else hierarchy)
                     variances.append({f"{name}_variance": variance for name, variance in between.items()})
                 else:
-                    fitted = fit_population(own, method, ballast, level, trend=toward is None)
+                    fitted = next(flat)
             except Error as error:
                 raise (type(error)(f"For {name_of(found.keys, i)}: {error}") if by else error) from None
             fits.append(fitted)
