@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import special, stats
 
 from truetalent.engine.effects.marginal import Marginal
+from truetalent.engine.effects.summary import bent
 
 U = "; u[g] ~ Normal(0, su)"
 MODELS = {
@@ -76,7 +77,7 @@ def test_conditional_of_gamma_talent():
     sd = np.sqrt(summary.covariance(levels, levels))
     assert summary.mean == approx(special.digamma(3 + goals) - np.log(2.5), abs=1e-3)
     assert sd**2 == approx(special.polygamma(1, 3 + goals), rel=0.01)
-    ends = np.exp(summary.mean + sd * summary.shaped(np.array([[-1.96], [1.96]]), levels))
+    ends = np.exp(summary.mean + sd * bent(np.array([[-1.96], [1.96]]), summary.skew, summary.kurtosis))
     assert exact.cdf(ends) == approx(np.repeat([[0.025], [0.975]], 4, axis=1), abs=0.003)
     thetas = np.tile(theta, (8000, 1))
     drawn = marginal.joint.effects(thetas, marginal.draw(thetas, np.random.default_rng(0)))

@@ -82,6 +82,7 @@ def test_a_beta_effect_gives_the_conjugate_answer():
     new = {"g": ["a", "new"], "n": [20, 20]}
     assert fit.predict(new, outcome="y")["mean"].to_list() == approx([20 * effects[0, 0], 7.5], abs=1e-3)
     assert fit.predict(new, outcome="y").row(1)[1:3] == approx(20 * np.array(stats.beta(3, 5).interval(0.95)), abs=1e-3)
+    assert fit.odds(new, 4, outcome="y")["over"][0] == approx(stats.betabinom(20, 3, 10).sf(4), abs=1e-3)
     assert fit.odds(new, 9.5, outcome="y")["over"][1] == approx(stats.betabinom(20, 3, 5).sf(9), abs=1e-3)
 
 

@@ -344,7 +344,6 @@ def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> 
     with np.errstate(all="ignore"):
         mass = np.where(through > below, through + np.log(-np.expm1(below - through)), -np.inf)
         lower = np.logaddexp(below, mass + np.log(share))
-        upper = np.logaddexp(
-            np.where(through == 0, np.where(mass < -30, above, -np.inf), above), mass + np.log1p(-share)
-        )
+        censored = (through > -1e-12) & (above > -20)  # its percentiles reach to the top
+        upper = np.logaddexp(np.where(censored, -np.inf, above), mass + np.log1p(-share))
         return np.asarray(np.where(lower < -0.7, ndtri_exp(lower), -ndtri_exp(upper)))

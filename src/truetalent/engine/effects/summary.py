@@ -88,9 +88,10 @@ class Summary:
                 part += pick(noise, places) * loadings
         return drawn
 
-    def shaped(self, normals: Floats, levels: Ints) -> Floats:
-        """Standard normals, bent to these levels' skewness and kurtosis (Cornish-Fisher), still with variance 1."""
-        square = np.clip(self.skew[levels], -1.5, 1.5) / 6
-        cube = np.clip(self.kurtosis[levels] / 24 - 2 * square**2, 0, 0.1)
-        line = np.sqrt(1 - 2 * square**2 - 6 * cube**2)
-        return np.asarray(line * normals + square * (normals**2 - 1) + cube * normals * (normals**2 - 3))
+
+def bent(normals: Floats, skew: Floats, kurtosis: Floats) -> Floats:
+    """Standard normals, bent to this skewness and kurtosis (Cornish-Fisher), still with variance 1."""
+    square = np.clip(skew, -1.5, 1.5) / 6
+    cube = np.clip(kurtosis / 24 - 2 * square**2, 0, 0.1)
+    line = np.sqrt(1 - 2 * square**2 - 6 * cube**2)
+    return np.asarray(line * normals + square * (normals**2 - 1) + cube * normals * (normals**2 - 3))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Bools, Floats, Ints
+from truetalent.engine.effects.summary import bent
 from truetalent.engine.layout import distinct
 from truetalent.engine.prediction import rules
 from truetalent.engine.prediction.stages import Spread, input_slot
@@ -19,7 +20,7 @@ Whereabouts = Callable[[Values], list[Floats]]  # a centre and a spread for each
 Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
 
 AT_ONCE = 131_072  # points times rows
-_STRATA = 400
+_STRATA = 1000
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -58,12 +59,14 @@ class NormalCloud:
     covariance: Floats  # (inputs, inputs, rows)
     fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
     doubts: list[Doubt]
+    shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
 
     def take(self, rows: Ints) -> "NormalCloud":
         """Some rows, for their points."""
         doubts = [doubt._replace(freedom=doubt.freedom[rows]) for doubt in self.doubts]
-        centre = self.centre.take(rows, axis=1)
-        return NormalCloud(taken(self.data, rows), centre, centre, self.covariance.take(rows, axis=2), None, doubts)
+        centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
+        shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
+        return NormalCloud(taken(self.data, rows), centre, centre, covariance, None, doubts, shapes)
 
     def at(self, deviations: Floats) -> Values:
         """Deviations are (inputs, points, rows)."""
@@ -72,7 +75,7 @@ class NormalCloud:
     def certain(self) -> "NormalCloud":
         """With all that was fitted taken as known."""
         covariance = np.zeros(self.covariance.shape) if self.fresh is None else self.fresh
-        return replace(self, centre=self.expected, covariance=covariance, doubts=[])
+        return replace(self, centre=self.expected, covariance=covariance, doubts=[], shapes={})
 
     def summary(self, mean: Mean, chance: float) -> list[Floats]:
         """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
@@ -95,7 +98,7 @@ class NormalCloud:
             doubt = next((doubt for doubt in self.doubts if i in doubt.spread.members), None)
             reach = student(doubt.mean_freedom, chance) * np.sqrt(doubt.inflation) if doubt else special.ndtri(chance)
             step = reach * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
-            values[input_slot(i)] = self.centre[i] + step * _SIDES
+            values[input_slot(i)] = self.centre[i] + self._bent(i, step * _SIDES)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
@@ -131,7 +134,9 @@ class NormalCloud:
                     yield part, cloud.drawn(deviations), weights[:, None]
 
     def drawn(self, deviations: Floats) -> Values:
-        """From normal deviations, which are changed in place to allow for each line's spread being an estimate."""
+        """From normal deviations, which are changed in place to allow for skewed effects and for estimated spreads."""
+        for i in self.shapes:
+            deviations[i] = self._bent(i, deviations[i])
         for (members, scale, power), inflation, freedom, _ in self.doubts:
             lead = members[0] if scale is None else scale
             variance = np.maximum(self.covariance[lead, lead], 1e-300)
@@ -144,6 +149,12 @@ class NormalCloud:
             deviations[members] = shared + factor * (deviations[members] - shared)
             deviations[scale] = power * np.log(factor)
         return self.at(deviations)
+
+    def _bent(self, i: int, deviations: Floats) -> Floats:
+        if i not in self.shapes:
+            return deviations
+        sd = np.sqrt(np.maximum(self.covariance[i, i], 1e-300))
+        return np.asarray(sd * bent(deviations / sd, self.shapes[i][0], self.shapes[i][1]))
 
 
 def _cholesky(covariance: Floats) -> Floats:

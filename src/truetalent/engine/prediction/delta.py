@@ -104,7 +104,18 @@ class Linearised:
             expected = np.array([np.atleast_2d(x)[-1] + np.zeros(rows) for x in self.inputs.values()]).reshape(
                 size, rows
             )
-        return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts)
+        return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts, self._shapes(covariance))
+
+    def _shapes(self, covariance: Floats) -> dict[int, Floats]:
+        """Third and fourth cumulants add, over the fitted levels whose own quadrature knows them."""
+        shapes: dict[int, Floats] = {}
+        if (effects := self.fit.effects) and effects.skew.any():
+            for i, by in (key for key in self.plan.keys if role(key[1]) == "known"):
+                share = self.slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)] / covariance[i, i])
+                levels = self.places[by] - len(self.fit.layout.names)
+                own = np.nan_to_num([share**3 * effects.skew[levels], share**4 * effects.kurtosis[levels]])
+                shapes[i] = shapes.get(i, 0) + own
+        return shapes
 
     def _doubt(self, spread: Spread, covariance: Floats, fresh: Floats | None) -> Doubt | None:
         """Satterthwaite's degrees of freedom, 2 V² / var(V). For least squares they are exactly n - p."""

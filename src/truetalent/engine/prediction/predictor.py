@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data
@@ -81,7 +80,7 @@ class Predictor:
                     _whereabouts(block.stages.outer, block.stages.linked), exact=True
                 ):
                     terms = np.nan_to_num(program(values)[0] + np.log(weights), nan=-np.inf, neginf=-np.inf)
-                    found[0, rows] = logsumexp(terms, axis=0)
+                    found[0, rows] = np.logaddexp.reduce(terms)
             return block.withheld(found, outcome=True)
 
         lines = tuple(Line(line.outcomes, line.distribution) for line in self.model.likelihoods)
@@ -104,7 +103,7 @@ class Predictor:
                 outputs, average = program(values), Blend(distribution, values, weights, len(rows)).average
                 found[:3, rows] = [average(x) for x in outputs[:3]]
                 logs = [np.broadcast_to(x, (len(weights), len(rows))) + np.log(weights) for x in outputs[3:]]
-                found[3:, rows] = [x[0] if len(x) == 1 else logsumexp(x, axis=0) for x in logs]
+                found[3:, rows] = np.logaddexp.reduce(logs, axis=1)
             return found
 
         own = Line((line.outcomes[place],), line.distribution.marginals()[place])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
+from truetalent.engine.effects.summary import Summary, bent
 from truetalent.engine.estimate import Estimate
 from truetalent.engine.layout import Layout
 from truetalent.engine.prediction.leeway import Leeway, leeway_of
@@ -17,7 +18,6 @@ from truetalent.language.processes import working
 from truetalent.language.program import evaluate
 
 if TYPE_CHECKING:
-    from truetalent.engine.effects.summary import Summary
     from truetalent.engine.solve import Solution
 
 _X = leaf(SLOT, ("effect", 0))
@@ -30,7 +30,7 @@ class Approximation:
     model: Model
     layout: Layout
     estimate: Estimate
-    effects: "Summary | None"
+    effects: Summary | None
     n: float  # the rows that were fitted
     leeway: Leeway | None = None
 
@@ -73,7 +73,7 @@ class Approximation:
         span = self.layout.span(name)
         levels = np.arange(span.start, span.stop) - len(self.layout.names)
         variance = self.effects.covariance(levels, levels) + whole * np.square(self.spread[span]).sum(axis=1)
-        deviates = self.effects.shaped(np.repeat(z[:, None], len(levels), axis=1), levels)
+        deviates = bent(z[:, None], self.effects.skew[levels], self.effects.kurtosis[levels])
         return np.asarray(evaluate(self._scales[name][1], {_X: self._centre[span] + np.sqrt(variance) * deviates}))
 
     @cached_property
@@ -96,8 +96,8 @@ class Approximation:
         """How many free parameters these nodes depend on."""
         unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
         spans = map(self.layout.span, {u.label if u.op is PARAMETER else u.label[0] for u in unknowns})
-        moving = self.spread[: len(self.layout.names)].any(axis=1)
-        return min(sum(int(moving[span].sum()) for span in spans), self.spread.shape[1] - 1)
+        moving = np.count_nonzero(self.spread[: len(self.layout.names)], axis=1)
+        return min(sum(int(np.count_nonzero(moving[span])) for span in spans), self.spread.shape[1] - 1)
 
     @cached_property
     def _flat(self) -> Floats:
