@@ -159,7 +159,7 @@ def test_a_total_of_more_than_is_shown_is_doubted():
         ("name", "name,H,AB / C,1,4 / C#,2,6 / C++,3,8 / F#,1,9"),
         ("name", "name,H,AB / Apple TV,1,4 / Apple TV+,2,6 / Galaxy S24,3,8 / Galaxy S24+,1,9 / Prime Video,1,2"),
         ("name", r"name,H,AB / CORP\al,1,4 / CORP\bo,2,6"),
-        ("Player", "id,Player,H,AB / 1,Al,1,4 / 2,Bo,2,6 / 3,Cy,1,3 / 4,Al,1,9"),
+        ("name", "id,name,H,AB / 1,Al,1,4 / 2,Bo,2,6 / 3,Cy,1,3 / 4,Al,1,9"),
         ("Player", "id,Player,H,AB / 70,Al,1,4 / 70,Bo,2,6 / 92,Al,1,3 / 92,Bo,1,9"),
     ],
 )
@@ -231,3 +231,9 @@ def test_a_page_keeps_ids_in_attributes(tmp_path):
     body = "".join(f'<tr><td data-append-csv="{code}"><a>{name}</a>*<td>1<td>4' for name, code in rows)
     (path := tmp_path / "t.xls").write_text(f"<table><tr><th>Player<th>H<th>AB{body}</table>")
     assert list(records(path)[0]) == ["Al Li (lial01)", "Al Li (lial02)", "Bo Ng"]
+
+
+def test_a_namesake_outside_the_filter_changes_no_name():
+    data = table("Player,id,H,AB / Al,1,1,4 / Al,2,2,60 / Bo,3,1,3 / Cy,4,1,3")
+    assert list(records(data)[0]) == ["Al (1)", "Al (2)", "Bo", "Cy"]
+    assert list(records(data, where="AB < 9")[0]) == ["Al", "Bo", "Cy"]

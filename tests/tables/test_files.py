@@ -288,3 +288,26 @@ def test_large_json_lines_keep_late_fractions(tmp_path, monkeypatch):
     path = saved(tmp_path, LINES * 500 + '{"name": "Cy", "h": 2.5, "ab": 9}\n', "t [1].jsonl")
     assert open_source(path).lazy is not None
     assert read(path)[0] == [*ROWS * 500, ("Cy", 2.5, 9)]
+
+
+@pytest.mark.parametrize("padding", [0, 1000], ids=["small", "large"])
+@pytest.mark.parametrize(
+    ("head", "row", "options", "outcome"),
+    [
+        ("name,Tm,h,ab,^a$", "Al,TOT,3,9,1", {}, 3),
+        ("name,Tm,h,ab,*", "Al,BOS,3,9,1", {"toward": ["*"]}, 3),
+        ("name,Tm,h,ab,x", 'Al "Buck" Li",BOS,3,9,1', {"toward": ["Tm"]}, 3),
+        ("name,Tm,h,ab,x", "0000-01-01,BOS,3,9,1", {}, 3),
+        ("name,Tm,h,ab,x", "Al\0,BOS,3,9,1", {}, 3),
+        ("name,Tm,h,ab,x", "Al,BOS,0.3,inf,1", {"successes": None, "rate": "h"}, "ab is inf"),
+    ],
+)
+def test_what_fuzzing_found(tmp_path, padding, head, row, options, outcome):
+    rest = "".join(f"2018-01-{10 + i % 9},{'BOS' if i % 2 else 'NYY'},0,9,{i % 3}\n" for i in range(9 + padding))
+    path = saved(tmp_path, f"{head}\n{row}\n{rest}")
+    options = {"entity": "name", "successes": "h", "trials": "ab", "method": "tango"} | options
+    if isinstance(outcome, str):
+        with pytest.raises(tt.DataError, match=outcome):
+            tt.regress(path, **options)
+    else:
+        assert sum(row["successes"] for row in tt.regress(path, **options).table.to_dicts()) == outcome

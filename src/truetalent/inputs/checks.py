@@ -146,7 +146,7 @@ def _shown(number: float) -> str:
 
 def is_percent(counted: Counted, rate: Floats, n: Floats) -> bool:
     """Whether bare numbers run from 0 to 100. Where both scales could hold, the one that makes whole successes wins."""
-    known = (n > 0) & (rate > 0)
+    known = (n > 0) & (n <= MOST_COUNT) & (rate > 0) & (rate <= MOST_COUNT)
     rate, n = rate[known][:10_000], n[known][:10_000]
     if not len(rate):
         return bool(counted.percent)

@@ -89,5 +89,5 @@ def factor(source: Source, text: str) -> str:
 
 
 def _holds_pairs(source: Source, name: str) -> bool:
-    column = (source.lazy.sample([name]) if source.lazy else source.table).column(name)
+    column = source.sample([name]).column(name)
     return is_words(column) and bool(trimmed(column.drop_nulls().head(1000)).str.contains(PAIR).any())

@@ -133,7 +133,7 @@ class PushedSums:
         found = []
         for text, node in self.request.labels.items():
             if node.op is COLUMN:
-                column = entities.apart(node.label, (known or {}).get(text), self.notes)
+                column = entities.apart(node.label, None, (known or {}).get(text), self.notes)
             else:
                 column = as_labels(groups[text], self.engine.translator.value(node).kind)
             found.append((spelt_as(column, known[text]) if known and text in known else column).alias(text))
@@ -162,7 +162,7 @@ class PushedSums:
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _among(self, name: str, words: list[str]) -> Any:
-        spellings = {spell(word) for word in words for spell in (str.lower, str.upper, str.title, str.capitalize)}
+        spellings = {spell(word) for word in words for spell in (str, str.lower, str.upper, str.title, str.capitalize)}
         return self.lib.col(name).cast(self.lib.String).is_in(sorted(spellings)).fill_null(False)
 
     def _settle_doubt(self, entities: Entities, height: int) -> None:
@@ -170,12 +170,10 @@ class PushedSums:
         if height <= FEW_ROWS:
             raise NotPushableError
         trials = entities.table.column("\0n")
-        for name, word in entities.candidates:
-            share = trials.filter(entities.table.labels(name).cast(pl.String) == word).sum()
-            if (
-                float(share) > 0.3 * float(trials.sum()) or pl.Series([word]).str.contains(CERTAIN)[0]
-            ):  # a true total holds half of all trials
-                raise NotPushableError
+        for name, words in entities.candidates.items():
+            theirs = trials.filter(entities.table.labels(name).cast(pl.String).is_in(words.implode())).sum()
+            if float(theirs) > 0.3 * float(trials.sum()) or words.str.contains(CERTAIN).any():
+                raise NotPushableError  # true totals hold half of all the trials
         teams = [self._among(team, TOTAL_TEAMS) for team in self.roles.teams if team in self.keys]
         whole, doubtful = self.lazy.scan(()), reduce(operator.or_, teams, self._doubtful())
         who = self.roles.person or self.request.label_columns[0]
@@ -183,9 +181,9 @@ class PushedSums:
         if self.lazy.spare and examples[self.lazy.spare].is_not_null().any():
             raise NotPushableError
         if len(people := examples[who].drop_nulls().unique().sort().head(200)):
-            theirs = self.lazy.table(whole.filter(self.lib.col(who).is_in(people.to_list())).head(FEW_ROWS))
-            again = Entities(theirs, self.request.label_columns, self.request.columns)
-            if not again.counted_once(np.ones(len(theirs.rows), bool), []).all():
+            rows = self.lazy.table(whole.filter(self.lib.col(who).is_in(people.to_list())).head(FEW_ROWS))
+            again = Entities(rows, self.request.label_columns, self.request.columns)
+            if not again.counted_once(np.ones(len(rows.rows), bool), []).all():
                 raise NotPushableError
 
     def _explain(self, height: int) -> None:

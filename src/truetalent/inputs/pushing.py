@@ -11,7 +11,7 @@ from truetalent.tables.entities import Entities
 from truetalent.tables.names import cleaned
 from truetalent.tables.roles import AGE, SEASON, Roles
 from truetalent.tables.source import Source
-from truetalent.tables.table import ROW, EngineError, Lazy, Table
+from truetalent.tables.table import ROW, EngineError, Lazy, Table, is_pattern
 
 
 def narrowed(source: Source, request: Request) -> Table:
@@ -30,7 +30,7 @@ def narrowed(source: Source, request: Request) -> Table:
 
 
 def engine_for(lazy: Lazy, request: Request, names: list[str]) -> InEngine:
-    if any(name == "*" or name.startswith("^") for name in names):  # Polars would take it for a pattern
+    if any(map(is_pattern, names)):
         raise NotPushableError
     roots = [*request.numbers.values(), *filter(None, [request.where])]
     others = {*request.label_columns, *Roles(lazy.header.names).watched(request.label_columns)}

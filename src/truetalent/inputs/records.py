@@ -14,6 +14,7 @@ from truetalent.inputs.pushing import narrowed
 from truetalent.inputs.request import Known, Request, names_of, parse
 from truetalent.inputs.rows import Selection, place
 from truetalent.language.frames import columns_of
+from truetalent.language.functions import filled
 from truetalent.language.graph import COLUMN, Node
 from truetalent.tables.source import Source
 from truetalent.tables.table import Table
@@ -90,9 +91,7 @@ class Plan:
 def _is_text(source: Source, node: Node) -> bool:
     if node.op is COLUMN:
         return source.is_text(node.label)
-    if node.op.name != "filled":
-        return False
-    return InMemory(source.lazy.sample(columns_of([node])) if source.lazy else source.table).translator.is_text(node)
+    return node.op is filled and InMemory(source.sample(columns_of([node]))).translator.is_text(node)
 
 
 def read_records(

@@ -14,6 +14,7 @@ from truetalent.language.frames import columns_of, statistic
 from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.syntax import Syntax
 from truetalent.tables.source import Source
+from truetalent.tables.table import is_pattern
 
 Known = Mapping[str, pl.Series | Sequence[Any]]
 
@@ -89,6 +90,10 @@ class Request:
             where,
             dict(remembered or {}),
         )
+
+    def __post_init__(self) -> None:
+        if name := next(filter(is_pattern, self.labels), None):
+            raise DataError(f"A column of labels cannot be called {name!r}. Rename it.")
 
     @cached_property
     def label_columns(self) -> list[str]:

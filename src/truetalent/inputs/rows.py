@@ -12,7 +12,7 @@ from truetalent.errors import DataError, listed
 from truetalent.inputs.columns import InMemory
 from truetalent.inputs.pushing import narrowed
 from truetalent.inputs.request import Known, Request, quoted
-from truetalent.language.frames import CONDITION, DATE, columns_of
+from truetalent.language.frames import CONDITION, DATE, columns_of, number_columns
 from truetalent.language.graph import COLUMN, Node
 from truetalent.tables.cells import PAIR, is_words
 from truetalent.tables.dates import ISO_DATE, as_dates, days, is_date, read_dates
@@ -98,7 +98,7 @@ class Selection:
     def _label(self, key: str, node: Node) -> pl.Series:
         translator = self.cells.translator
         if node.op is COLUMN:
-            return self.entities.apart(node.label, self.known.get(key), self.notes)
+            return self.entities.apart(node.label, self.kept, self.known.get(key), self.notes)
         if translator.is_text(node):
             return self.cells.run(translator.text(node))
         return as_labels(self.cells.numbers(node), translator.value(node).kind)
@@ -140,8 +140,11 @@ class Selection:
                 name: (readings[name].values if name in readings else self.table.labels(name)).filter(mask).null_count()
                 for name in columns_of(nodes)
             }
+            fillable = [
+                name for name in number_columns(nodes) if name in readings and not is_date(readings[name].values)
+            ]
             first = self.place(int(blank.argmax()))
-            self.notes.append(blanks_note(int(blank.sum()), int(self.kept.sum()), counts, list(readings), first))
+            self.notes.append(blanks_note(int(blank.sum()), int(self.kept.sum()), counts, fillable, first))
             self.kept = self.kept & ~blank
 
     def _check_finite(self, key: str, node: Node) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
 
-ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$"
 
 _DAY = 86_400_000_000  # microseconds
 _NAMES = "january february march april may june july august september october november december"
@@ -89,7 +89,8 @@ def _moment(day_first: bool) -> pl.Expr:
     year_first = a.str.contains("^[0-9]{4}$")
     leading_day = b.str.contains("[a-z]") | (~a.str.contains("[a-z]") & ((pl.col("mark") == ".") | day_first))
     year = pl.when(year_first).then(a).when(c.str.len_bytes().is_in([2, 4])).then(c).cast(pl.Int32, strict=False)
-    year = pl.when(year < 69).then(year + 2000).when(year < 100).then(year + 1900).otherwise(year)
+    short = ~year_first & (c.str.len_bytes() == 2)
+    year = pl.when(short).then(year + 1900 + 100 * (year < 69)).when(year >= 1000).then(year)
     month = pl.when(year_first | leading_day).then(b).otherwise(a).replace({k: str(v) for k, v in _MONTHS.items()})
     day = pl.when(year_first).then(c).when(leading_day).then(a).otherwise(b)
     date = pl.concat_str(year, month, day, separator="-").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)

@@ -55,8 +55,9 @@ def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
     """The file as a query, if its first and last lines show that Polars can read it as it stands."""
     first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
     separator, wrapped = _dialect(first)
-    # Polars cannot take a lone carriage return for a line's end, or pass over the space before a quote.
-    if wrapped or not first.strip() or re.search(f'[\0\ufffd]|\r[^\n]|[{separator}] +"', first + "\n" + last):
+    # Polars cannot take a lone carriage return for a line's end, or a quote for anything but the start of a cell.
+    odd = f'[\0\ufffd]|\r[^\n]|[^"\n{separator}]"[^"\r\n{separator}]|[{separator}] +"'
+    if wrapped or not first.strip() or re.search(odd, f"{first}\n{last}"):
         return None
     head = _head(first, separator)
     layout = find_layout(head, str(file))

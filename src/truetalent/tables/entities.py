@@ -19,6 +19,7 @@ from truetalent.tables.summaries import AVERAGE, CERTAIN, POSSIBLE, adds_up
 from truetalent.tables.table import Table
 from truetalent.tables.trades import COUNTED_TEAMS, TOTAL_TEAMS, Lines, Trade, find_trades
 
+_NO_NAME = "no name"
 _MEASURES = 40  # numeric columns that are asked for evidence
 
 
@@ -46,15 +47,17 @@ class Entities:
         column = self.table.column(name) if name else None
         return None if column is None or column.dtype.is_nested() else column
 
-    def apart(self, name: str, known: pl.Series | Sequence[Any] | None, notes: list[str]) -> pl.Series:
-        """A label column in which no two entities share a name, if the table can tell them apart."""
+    def apart(
+        self, name: str, kept: Bools | None, known: pl.Series | Sequence[Any] | None, notes: list[str]
+    ) -> pl.Series:
+        """A label column in which no two kept entities share a name, if the table can tell them apart."""
         labels = self.table.labels(name)
         if not is_words(labels) or self.roles.id_of(name) in self.labels:
             return labels
         if (ids := self._id(name)) is None:
             notes += self._doubt_namesakes(name)
             return labels
-        labels, note = told_apart(labels, ids, known)
+        labels, note = told_apart(labels, ids, kept, known)
         notes += [note] * bool(note)
         return labels
 
@@ -83,83 +86,67 @@ class Entities:
     @property
     def suspect(self) -> bool:
         """Whether any row could be a total or an average, which only the whole table can settle."""
-        nameless = self._nameless is not None and self._watched[0] not in self.labels
-        return self._totals is not None or bool(self.candidates) or nameless
+        nameless = self._nameless.any() and self._watched[0] not in self.labels
+        return bool(self._totals or self.candidates or nameless)
 
     def counted_once(self, kept: Bools, notes: list[str]) -> Bools:
         """The kept rows, less those that repeat others. A filter that asks for totals alone gets them."""
-        summaries = self._summaries(notes)
-        if (summaries & kept).any() and (kept & ~summaries).any():
-            rows = np.flatnonzero(summaries & kept)
-            words = dict.fromkeys(self._called.get(row, "no name") for row in rows[:100])
-            places = row_list(self.table.rows[rows].tolist())
-            notes.append(f"Left out as totals or averages of other rows: {places} ({listed(words, most=4)}).")
-            kept = kept & ~summaries
+        if self.candidates or self._nameless.any():
+            rows, words = self._summaries(notes)
+            rows, words = rows[kept[rows]], words.filter(kept[rows]).unique(maintain_order=True)
+            if 0 < len(rows) < kept.sum():
+                places = row_list(self.table.rows[rows].tolist())
+                notes.append(f"Left out as totals or averages of other rows: {places} ({listed(words, most=4)}).")
+                kept = kept.copy()
+                kept[rows] = False
         return self._without_doubles(kept.copy(), notes) if self.trades else kept
 
     def _matching(self, name: str, words: pl.Series) -> Bools:
         return self.table.labels(name).cast(pl.String).is_in(words.implode()).fill_null(False).to_numpy()
 
     @cached_property
-    def candidates(self) -> list[tuple[str, str]]:
-        """Each column and label that could mark a summary row."""
-        found = []
-        for name in self._watched:
-            words = self.table.distinct(name)
-            found += [(name, word) for word in words.filter(words.str.contains(f"{CERTAIN}|{POSSIBLE}")).sort()[:1000]]
-        return found
+    def candidates(self) -> dict[str, pl.Series]:
+        """By column, the labels that could mark a summary row."""
+        words = {name: self.table.distinct(name) for name in self._watched}
+        found = {name: all_.filter(all_.str.contains(f"{CERTAIN}|{POSSIBLE}")) for name, all_ in words.items()}
+        return {name: some for name, some in found.items() if len(some)}
 
     @cached_property
-    def _nameless(self) -> Bools | None:
-        if not self._watched or not len(self.table.distinct(self._watched[0])):
-            return None
-        blank = self.table.labels(self._watched[0]).is_null()
-        return blank.to_numpy() if 0 < blank.sum() <= max(2, 0.1 * len(blank)) else None
+    def _nameless(self) -> Bools:
+        """The rows with no name, if they are few enough to be totals."""
+        if self._watched and len(self.table.distinct(self._watched[0])):
+            names = self.table.labels(self._watched[0])
+            if 0 < names.null_count() <= min(max(2, len(names) // 10), 1000):
+                return names.is_null().to_numpy()
+        return np.zeros(len(self.table.rows), bool)
 
-    def _summaries(self, notes: list[str]) -> Bools:
-        height = len(self.table.rows)
-        found = np.zeros(height, bool)
-        self._called: dict[int, str] = {}
-        if not self.candidates and self._nameless is None:
-            return found
-        places: dict[tuple[str, str], Ints] = {}
-        for name in dict.fromkeys(name for name, _ in self.candidates):
-            words = pl.Series([word for column, word in self.candidates if column == name])
-            rows = np.flatnonzero(self._matching(name, words))
-            cells = self.table.labels(name).gather(rows).cast(pl.String)
-            places |= {(name, word): rows[(cells == word).to_numpy()] for word in words}
-        ordinary = np.ones(height, bool) if self._nameless is None else ~self._nameless
-        for rows in places.values():
-            ordinary[rows] = False
-        traded = [row for trade in self.trades for row in (trade.total, *trade.subtotals)]
+    def _summaries(self, notes: list[str]) -> tuple[Ints, pl.Series]:
+        """The summary rows, and what each is called."""
+        called = pl.repeat(None, len(self.table.rows), dtype=pl.String, eager=True)
+        for name, words in self.candidates.items():
+            called = called.fill_null(
+                self.table.labels(name).cast(pl.String).set(pl.Series(~self._matching(name, words)), None)
+            )
+        ordinary = called.is_null().to_numpy() & ~self._nameless
+        rows = np.setdiff1d(np.flatnonzero(~ordinary), [trade.total for trade in self.trades])
         for trade in self.trades:
             ordinary[[*trade.subtotals, *([trade.total] if trade.complete else trade.parts)]] = False
-        for (_, word), rows in places.items():
-            rows = np.setdiff1d(rows, traded)
-            label = pl.Series([word])
-            certain = label.str.contains(CERTAIN)[0]
-            if len(rows) and (certain or self._adds_up(rows, ordinary, label.str.contains(AVERAGE)[0]).mean() >= 0.8):
-                found[rows] = True
-                self._called |= dict.fromkeys(rows.tolist(), word)
-            elif len(rows) == 1 and self._exceeds(rows[0], ordinary):
+        words = called.gather(rows).fill_null(_NO_NAME)
+        found, measures = words.str.contains(CERTAIN).to_numpy(), self._all_measures
+        if not found.all() and measures.size:
+            proved = adds_up(measures, rows, ordinary, self._groupings, words.str.contains(AVERAGE).to_numpy())
+            # One of a shop's many rows may add up by chance, so a label's rows stand or fall together.
+            label = codes([words], len(rows))
+            mostly = np.bincount(label, proved) >= 0.8 * np.bincount(label)
+            found = found | np.where(words == _NO_NAME, proved, mostly[label])
+            counts = measures[:, ~np.any(measures % 1 > 0, 0)]
+            larger = np.all(counts[rows] > np.nansum(counts[ordinary], 0), 1) & ~found
+            if larger.any() and counts.size and ordinary.sum() >= 5:
                 notes.append(
-                    f"Row {self.table.rows[rows[0]]} ({word}) is larger than all the others together, but is not their "
-                    "sum, so it was kept. If it is a total, leave it out with where."
+                    f"Row {self.table.rows[rows[larger][0]]} ({words.filter(larger)[0]}) is larger than all the others "
+                    "together, but is not their sum, so it was kept. If it is a total, leave it out with where."
                 )
-        if self._nameless is not None:
-            rows = np.flatnonzero(self._nameless)
-            found[rows] |= self._adds_up(rows, ordinary, False)
-        return found
-
-    def _adds_up(self, rows: Ints, ordinary: Bools, averaged: bool) -> Bools:
-        measures = self._all_measures
-        if not measures.size:
-            return np.zeros(len(rows), bool)
-        return adds_up(measures, rows, ordinary, self._groupings, averaged)
-
-    def _exceeds(self, row: int, ordinary: Bools) -> bool:
-        counts = self._all_measures[:, ~np.any(self._all_measures % 1 > 0, 0)]
-        return bool(counts.size and ordinary.sum() >= 5 and np.all(counts[row] > np.nansum(counts[ordinary], 0)))
+        return rows[found], words.filter(found)
 
     @cached_property
     def _all_measures(self) -> Floats:

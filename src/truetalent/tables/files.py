@@ -75,7 +75,7 @@ def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
     return _from_bytes(file.read_bytes(), str(file), sheet)
 
 
-def _parquet(file: Path) -> Lazy:
+def _parquet(file: Path | bytes) -> Lazy:
     frame = pl.scan_parquet(file, glob=False)
     lazy = open_lazy(frame, pl)
 
@@ -119,7 +119,7 @@ def _from_bytes(raw: bytes, name: str, sheet: str | int | None) -> Table:
     if sheet is not None:
         raise FileError(f"sheet chooses a sheet of a workbook, but {name} is not one. Leave sheet out.")
     if kind == "parquet":
-        return Table.of(collect(pl.scan_parquet(raw)))
+        return _parquet(raw).load()
     if kind == "json" or name.lower().endswith((".jsonl", ".ndjson", ".json")):
         from truetalent.tables.json_lines import read_json
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from truetalent.arrays import Bools
 from truetalent.errors import listed
 from truetalent.tables.labels import label_text, positions, respelt
 from truetalent.tables.roles import NAME, PLAYER, TEAM, plays
@@ -63,13 +65,17 @@ def identifies(ids: pl.Series, names: pl.Series) -> bool:
     shared = pairs.filter(pl.col("name").is_duplicated())["name"].n_unique()
     if ids.name.lower() != "id":
         return 2 * shared <= people or people == 1
-    counter = (ids.dtype.is_integer() and (ids.diff().drop_nulls() == 1).mean()) or 0
-    return float(counter) < 0.8 and shared <= max(0.1 * people, people >= 3)  # type: ignore[arg-type]
+    # A bare id that counts up may number orders or claims, but in a table with a row for each player it is his.
+    counter = ids.dtype.is_integer() and np.ptp(pairs["id"].to_numpy()) < 1.25 * len(ids) and ids.is_unique().all()
+    return shared <= max(0.1 * people, people >= 3) and (plays(PLAYER, names.name) or not counter)
 
 
-def told_apart(names: pl.Series, ids: pl.Series, known: pl.Series | Sequence[Any] | None) -> tuple[pl.Series, str]:
+def told_apart(
+    names: pl.Series, ids: pl.Series, kept: Bools | None, known: pl.Series | Sequence[Any] | None
+) -> tuple[pl.Series, str]:
     """Names, with the id in brackets after any that two ids share, here or among the known labels; and a note."""
-    pairs = pl.DataFrame({"name": names.cast(pl.String), "id": ids}).drop_nulls().unique()
+    pairs = pl.DataFrame({"name": names.cast(pl.String), "id": ids})
+    pairs = (pairs if kept is None else pairs.filter(kept)).drop_nulls().unique()
     shared = pairs["name"].is_duplicated()
     if known is not None:
         shared |= pl.Series(positions(_with_id(pairs["name"], pairs["id"]), known) >= 0)

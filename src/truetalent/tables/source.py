@@ -1,12 +1,13 @@
 """The one way in: whatever the caller gave as `data`."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from truetalent.errors import DataError, unknown
 from truetalent.tables.frames import open_frame
-from truetalent.tables.table import Lazy, Table
+from truetalent.tables.table import EngineError, Lazy, Table, is_pattern
 
 
 class Source:
@@ -29,7 +30,14 @@ class Source:
 
     def is_text(self, name: str) -> bool:
         name = self.column(name)
-        return (self.lazy.sample([name]) if self.lazy else self.table).is_text(name)
+        return self.sample([name]).is_text(name)
+
+    def sample(self, names: list[str]) -> Table:
+        """Enough rows of these columns to tell what they hold."""
+        if self.lazy and not any(map(is_pattern, names)):
+            with suppress(EngineError):
+                return self.lazy.sample(names)
+        return self.table
 
 
 def open_source(data: Any, sheet: str | int | None = None) -> Source:

@@ -17,11 +17,11 @@ POSSIBLE = (
     r"(?i)^(totals?|sum|all|overall|career|team|league|mlb|averages?|avg\.?|mean)\W*$|^(sub-?)?totals?\b|\btotals?$"
 )
 SUMMARY_WORDS = ["league average", "league avg", "league total", "league totals", "team total", "team totals"]
-SUMMARY_WORDS += ["lgavg", "lgavg per 600 pa", "grand total", "total", "totals", "average", "overall", "all", "career"]
+SUMMARY_WORDS += ["LgAvg", "LgAvg per 600 PA", "grand total", "total", "totals", "average", "overall", "all", "career"]
 
 
-def adds_up(measures: Floats, rows: Ints, ordinary: Bools, groupings: Sequence[Ints], averaged: bool) -> Bools:
-    """Which of `rows` are the sum, or with `averaged` the mean, of ordinary rows.
+def adds_up(measures: Floats, rows: Ints, ordinary: Bools, groupings: Sequence[Ints], averaged: Bools) -> Bools:
+    """Which of `rows` are the sum, or where `averaged` allows it the mean, of ordinary rows.
 
     Those may be all of them, the run just above or below, or the ones that share a value of some grouping.
     """
@@ -43,10 +43,10 @@ def adds_up(measures: Floats, rows: Ints, ordinary: Bools, groupings: Sequence[I
         # A count that is neither the sum nor small enough to be an average speaks against.
         largest = np.sqrt(total(filled**2))
         found |= telling & (added.sum(1) >= (~added & (own % 1 == 0) & (own > largest)).sum(1))
-        if averaged:
+        if averaged.any():
             count = np.maximum(total(~np.isnan(others)), 1)
             spread = np.sqrt(np.maximum(total(filled**2) / count - (sums / count) ** 2, 0))
             near = abs(own - sums / count) <= np.maximum(0.1 * spread, 0.5 * ((own % 1 == 0) & (spread > 1)))
             compared = ~np.isnan(own) & (spread > 0) & (count > 2)
-            found |= 3 * (near & compared).sum(1) > 2 * compared.sum(1) - (compared.sum(1) > 2)
+            found |= averaged & compared.any(1) & (3 * (near & compared).sum(1) >= 2 * compared.sum(1))
     return found

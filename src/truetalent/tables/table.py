@@ -32,7 +32,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.column = cache(lambda name: self.get(name).alias(name))
+        self.column = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
         self.numbers: Callable[[str], Reading] = cache(lambda name: read_cells(self.column(name), lambda: self.mark))
         self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
 
@@ -115,6 +115,11 @@ class Lazy:
     @cached_property
     def _head(self) -> Table:
         return Table.of(collect(self.scan(()).head(_SAMPLE)), self.untyped, self.separator)
+
+
+def is_pattern(name: str) -> bool:
+    """Whether Polars would take a column's name for a way of choosing columns."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
 
 
 def collect(frame: Any) -> pl.DataFrame:
