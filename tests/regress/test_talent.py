@@ -136,3 +136,9 @@ def test_many_outcome_quantiles_at_once(chance):
     successes = stats.betabinom.ppf(chance, n, mean * size, (1 - mean) * size)
     for luck, expected in (("poisson", counts), ("binomial", successes)):
         assert Outcome(Belief.of(luck, mean[:, None], size[:, None]), n).quantile(chance) == approx(expected)
+
+
+@pytest.mark.parametrize("luck", ["binomial", "poisson"])
+def test_an_interval_has_width_when_its_quantiles_underflow(luck):
+    low, high = tt.Talent(mean=1e-6, ballast=1, luck=luck).update(0, 1e6).interval()
+    assert low < high == approx(1e-12)
