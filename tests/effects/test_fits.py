@@ -34,6 +34,7 @@ def test_less_spread_than_luck(effects, doubts):
     data = table().with_columns(y=pl.Series(3 + np.arange(360) // 24 % 2))
     fit = tt.fit(f"y ~ Binomial(n, {effects}", data)
     assert fit.converged and fit.doubts == doubts
+    assert not any("not identified" in note for note in fit.notes)
     assert fit.loglik == approx(tt.fit("y ~ Binomial(n, p)", data).loglik, abs=1e-4)
     low, high = fit.predict(data.head(1)).select("low", "high").row(0)
     assert (low, high) == approx(8 * (13 / 30 + np.array([-1.96, 1.96]) * np.sqrt(13 * 17 / 900 / 2880)), abs=0.01)
@@ -79,6 +80,26 @@ def test_a_polynomial_in_the_year():
     assert raw.converged and not raw.doubts
     assert raw.loglik == approx(centred.loglik, abs=1e-4)
     assert (raw.se["c"], raw.se["su"]) == approx((centred.se["c"], centred.se["su"]), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_singular_slopes_do_not_depend_on_the_origin(seed):
+    """Far from the origin the best covariance lies along a narrow ridge, or behind an sd of 0."""
+    data = table().head(120).with_columns(y=np.random.default_rng(seed).normal(size=120))
+    text = "y ~ Normal(a + u[h] + (b + v[h])*x, s); u[h], v[h] ~ Correlated(su, sv, r)"
+    near, far = (tt.fit(text, data.with_columns(pl.col("x") + shift)) for shift in (0, 7))
+    assert near.converged and far.converged
+    assert far.loglik == approx(near.loglik, abs=1e-3)
+
+
+def test_a_series_with_no_noise():
+    walk = np.cumsum(np.convolve(np.random.default_rng(0).normal(size=80), np.ones(3)))
+    fit = tt.fit(
+        "y ~ Normal(a + u[g] + f[t], s); f[t] ~ RandomWalk(step); u[g] ~ Normal(0, 0.001)",
+        {"y": walk, "t": range(82), "g": [1] * 82},
+    )
+    assert fit.converged and fit.params["s"] == 0
+    assert fit.params["step"] == approx(np.sqrt(np.sum(np.diff(walk) ** 2) / 81), rel=0.01)
 
 
 def test_a_knot_beside_an_effect():

@@ -24,6 +24,11 @@ def in_time(time, kernel, *who):
     return design, (entity == entity[:, None]) * kernel(t, t[:, None])
 
 
+def by_size(design, covariance):
+    sd = np.exp(D["size"] @ design / design.sum(axis=0) / 3)
+    return design, covariance * sd * sd[:, None]
+
+
 def block(*parts):
     return np.hstack([design for design, _ in parts]), block_diag(*(covariance for _, covariance in parts))
 
@@ -83,8 +88,8 @@ CASES = {
     ),
     "walks of their own sizes": (
         "f[g, time]",
-        "f[g, time] ~ RandomWalk(c + 0*size + size - size)",
-        lambda c: in_time(D["time"], lambda s, t: c**2 * np.minimum(s, t), (D["g"], 1)),
+        "f[g, time] ~ RandomWalk(c*exp(size/3))",
+        lambda c: by_size(*in_time(D["time"], lambda s, t: c**2 * np.minimum(s, t), (D["g"], 1))),
     ),
 }
 

@@ -20,6 +20,12 @@ def sentences(solution: "Solution") -> list[str]:
     for name, doubt in estimate.doubts.items():
         named[doubt].append(name)
     notes = []
+    for line in solution.problem.model.effects:
+        labels = [argument.node.label for argument in line.distribution.arguments()]
+        zero = [name for name in labels[: len(line.names)] if name in named["limit"] and values[name] == 0]
+        if zero and (idle := [name for name in labels if name in named["unidentified"]]):
+            named["unidentified"] = [name for name in named["unidentified"] if name not in idle]
+            notes.append(f"{_subject(idle)} left with nothing to describe, since {_subject(zero)} 0.")
     if names := named["unidentified"]:
         typos = "".join(
             f"{name} is fitted as a parameter; did you mean the column {lookalikes[name]}? "

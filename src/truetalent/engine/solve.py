@@ -151,14 +151,17 @@ def solve(
         land = Landscape(problem, integrate, start or {})
         finalists = _finalists(land, search)
         best, cornered = finalists[0]
+        unfinished, slack = land.marginal, 1e-5 if land.marginal else 1e-7
         for _ in range(10):
             if land.marginal and land.marginal.refine(best.theta[0]):
                 best, cornered = land.finish(land.climb(best.theta))
                 continue
             theta, exact = _exact_fit(land, best.theta[0])
-            verdict = judge(
-                land.surface, land.space, theta, _held(land, best, cornered and not exact) | exact, cornered
-            )
+            held = _held(land, best, cornered and not exact) | exact
+            verdict = judge(land.surface, land.space, theta, held, cornered, slack)
+            if verdict.better is None and unfinished:
+                verdict.better = unfinished.finished(land.surface, land.space, verdict.theta, verdict.doubts)
+                unfinished = None
             if verdict.better is None:
                 break
             best, cornered = land.finish(land.climb(verdict.better[None]))

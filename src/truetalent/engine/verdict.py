@@ -35,10 +35,13 @@ class Verdict:
     better: Floats | None = None  # a higher point, met while probing a limit
 
 
-def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt], cornered: bool = False) -> Verdict:
+def judge(
+    surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt], cornered: bool = False, slack: float = 1e-7
+) -> Verdict:
     """Polish the point by exact Newton steps, and read the curvature there. Parameters already in doubt are held.
 
-    A `cornered` point is an optimum with a slope on every side, so no step is taken from it.
+    A `cornered` point is an optimum with a slope on every side, so no step is taken from it. Heights within `slack`
+    of each other count as equal.
     """
     verdict, previous = Verdict(theta.copy(), dict(doubts), *np.zeros((2, len(theta), 0))), np.inf
     for turn in range(8):
@@ -49,7 +52,7 @@ def judge(surface: Surface, space: Space, theta: Floats, doubts: dict[int, Doubt
             return verdict
         verdict.height, units = float(here.value), space.units(verdict.theta)[0]
         before = verdict.theta.copy()
-        _find_limits(surface, space, verdict, here)
+        _find_limits(surface, space, verdict, here, slack)
         if verdict.better is not None:
             return verdict
         free = ~np.isin(np.arange(len(theta)), list(verdict.doubts))
@@ -106,10 +109,10 @@ def _slack_tails(space: Space, here: Slopes) -> Bools:
     return space.curved & ~space.signed & (np.abs(diagonal(here.curvature)) < 0.05)
 
 
-def _find_limits(surface: Surface, space: Space, verdict: Verdict, here: Slopes) -> None:
+def _find_limits(surface: Surface, space: Space, verdict: Verdict, here: Slopes, slack: float) -> None:
     """Mark the parameters that rest on a bound, or that do best at an end of their range."""
     floor, ceiling = space.box()
-    theta, slack = verdict.theta, max(1e-7, surface.noise, 1e-13 * abs(verdict.height))
+    theta, slack = verdict.theta, max(slack, 1e-13 * abs(verdict.height))
     resting = (theta <= space.floor) | (theta >= space.ceiling)
     for place in np.flatnonzero(resting | _slack_tails(space, here)).tolist():
         if resting[place] or place in verdict.doubts:

@@ -37,6 +37,11 @@ class Correlated(Distribution):
         sds = [Argument("sd of Correlated", node, POSITIVE) for node in self.args[: self.outcomes]]
         return sds + [Argument("correlation of Correlated", node, _CORRELATION) for node in self.args[self.outcomes :]]
 
+    @property
+    def free(self) -> bool:
+        """Whether its correlations can hold together at any values from -1 to 1."""
+        return self.outcomes == 2 or isinstance(self, _Partial)
+
     def pairs(self) -> dict[tuple[int, int], Node]:
         return dict(zip(combinations(range(self.outcomes), 2), self.args[self.outcomes :], strict=True))
 
@@ -88,7 +93,7 @@ def with_partial_correlations(model: Model) -> Model:
         if not isinstance(written := line.distribution, Correlated) or written.outcomes < 3:
             continue
         later = {pair: node for pair, node in written.pairs().items() if pair[0]}
-        arguments = [a.node for other in (*model.likelihoods, *model.effects) for a in other.distribution.arguments()]
+        arguments = [a.node for others in (model.likelihoods, model.effects) for *_, d in others for a in d.arguments()]
         arguments += [prior.parameter for prior in model.priors]
         if not all(
             node.op is PARAMETER and node.label not in model.bounds and sum(node in a.unknowns for a in arguments) == 1

@@ -30,7 +30,7 @@ from truetalent.language.program import evaluate
 from truetalent.language.special import LOG_ROOT_TAU
 
 latent = Primitive("latent", lambda z: z, lambda *_: [1])  # marks a latent, and keeps it out of the linear predictors
-_LEAST_STEP = 1e-7  # the variance of a step in time, as a share of the usual; less would cost the factor its precision
+_LEAST = 1e-7  # a step's or a residual's variance, as a share of the effect's; less would cost the factor its digits
 
 
 class Standardised(Distribution):
@@ -102,7 +102,11 @@ class Latents:
         for line, distribution in zip(problem.model.likelihoods, self.distributions, strict=True):
             outcomes = line.outcomes
             if type(distribution) is Normal and not latents_in([distribution.args[1]]):
-                distribution, outcomes = Standardised.of(*outcomes, *distribution.args), ()
+                mean, sd = distribution.args
+                if self.size >= problem.data.n:  # the effects could fit every row, and the sd then rightly falls to 0
+                    loadings = at_centre([g.derivative(mean, mark.args[0]) for mark in latents_in([mean])])
+                    sd = f.sign(sd) * _root_above(sd * sd, _LEAST * g.total(x * x for x in loadings))
+                distribution, outcomes = Standardised.of(outcomes[0], mean, sd), ()
             terms.append(Term.of(distribution, outcomes, self.values, problem.data.n, problem.weights).merged())
             if not np.isfinite(terms[-1].constant):
                 return problem.terms  # which refuses the row
@@ -225,10 +229,15 @@ class Latents:
         source = {node: value[later] if np.ndim(value) else value for node, value in group.values.items()}
         source |= {gap: gaps, before: source[own] - 1, moves: group.values[moves][later - 1]}
         carry, variance = unit.step(gap)
-        least = _LEAST_STEP * unit.step(g.constant(np.median(gaps)))[1] if pinned else g.constant(_LEAST_STEP)
-        sd = f.sqrt(f.sqrt(variance * variance + least * least))
+        least = _LEAST * unit.step(g.constant(np.median(gaps)))[1] if pinned else g.constant(_LEAST)
+        sd = _root_above(variance, least)
         step = Standardised.of(latent(own), carry * latent(before) * (moves if pinned else ONE), sd)
         group.terms.append(Term.of(step, (), source, len(later)))
+
+
+def _root_above(variance: Node, least: Node) -> Node:
+    """The sd for a variance that is kept, smoothly, above the least."""
+    return f.sqrt(f.sqrt(variance * variance + least * least))
 
 
 def _check(effect: Effect) -> None:

@@ -1,6 +1,6 @@
 """The likelihood with the group effects integrated out, as a surface to climb."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,10 @@ from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, ru
 from truetalent.engine.effects.starts import Starts
 from truetalent.engine.effects.summarise import summarise
 from truetalent.engine.effects.summary import Summary
-from truetalent.engine.objective import BLOCK, Slopes
+from truetalent.engine.estimate import Doubt
+from truetalent.engine.objective import BLOCK, Slopes, Surface
 from truetalent.engine.problem import Problem
-from truetalent.engine.space import space_of
+from truetalent.engine.space import Space, space_of
 from truetalent.engine.term import Term
 from truetalent.language import functions as f
 from truetalent.language.distributions.custom import LogDensity
@@ -25,6 +26,7 @@ from truetalent.language.graph import LEVEL
 
 _STABLE = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
 _REMEMBERED = 5
+_FEW = 100  # parameters
 _MANY = 100_000  # rows and levels
 
 
@@ -69,6 +71,14 @@ class Marginal:
         sure = point is not None and np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) > 1
         with np.errstate(all="ignore"):
             return top[None][:0] if sure and self.rows > _MANY else self._starts.other_memories(start)
+
+    def finished(self, surface: Surface, space: Space, theta: Floats, doubts: Mapping[int, Doubt]) -> Floats | None:
+        """A better start than an optimum of `surface` whose covariances are in doubt, if there is one."""
+        if not doubts or len(theta) > _FEW:
+            return None
+        from truetalent.engine.effects.singular import finished
+
+        return finished(self.joint.latents.problem, surface, space, self._starts.sds, theta, doubts)
 
     def _batches(self, theta: Floats) -> Iterator[Floats]:
         step = max(1, 2 * BLOCK // (self.rows + self.joint.plan.work))
