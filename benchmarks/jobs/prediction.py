@@ -42,8 +42,8 @@ def against_statsmodels(size, scratch, model, peer, **options):
         import statsmodels.api as sm
 
         if not kept:
-            kept.update(fit=peer(sm, old).fit(), design=design(new))
-        return kept["fit"].get_prediction(kept["design"]).summary_frame().drop(columns="mean_se")
+            kept["fit"] = peer(sm, old).fit()
+        return kept["fit"].get_prediction(design(new)).summary_frame().drop(columns="mean_se")
 
     command = ["predict", scratch / "fit.json", scratch / "new.parquet", *(f"--{k}={v}" for k, v in options.items())]
     return Contest(lambda: fit.predict(new, **options), {"statsmodels": statsmodels}, close, command)
