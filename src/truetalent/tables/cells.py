@@ -109,7 +109,12 @@ def _spelt(text: pl.Series, mark: Callable[[], str]) -> Reading:
 
 def _numbers(text: pl.Series, mark: Callable[[], str]) -> Reading:
     name, steps = text.name, []
-    bare = text.str.normalize("NFKC").str.to_lowercase().str.replace(r"^[−–]", "-").str.replace(r"^\((.*)\)$", "-$1")
+    bare = (
+        text.str.normalize("NFKC")
+        .str.to_lowercase()
+        .str.replace(r"^[−–]", "-")
+        .str.replace(r"^\((.*)\)$|^([0-9.,]+)-$", "-$1$2")
+    )
     bare = bare.str.replace(r'^="(.*)"$|^\x27(.*)$', "$1$2").str.replace(r"^([+-]?)[$€£¥]\s*|\s*[€£]$", "$1")
     percent = bare.str.ends_with("%")
     bare = bare.str.replace(r"\s*%$", "")

@@ -126,7 +126,7 @@ def _head(text: str, separator: str) -> list[list[str]]:
 def _dialect(text: str) -> tuple[str, bool]:
     """The separator that gives most rows one width, and whether whole lines are quoted.
 
-    csv.Sniffer is no use here: titles, note rows and decimal commas each mislead it.
+    csv.Sniffer gives up where rows differ in width, as they do under a title, and cannot see into wrapped lines.
     """
 
     def evenness(separator: str) -> tuple[int, int]:

@@ -119,19 +119,10 @@ def ranked(column: pl.Series) -> tuple[Ints, pl.Series]:
     """Each cell's place among the sorted distinct values, or -1 for a blank; and those values."""
     if column.null_count() == len(column):
         return np.full(len(column), -1), column.clear()
-    if len(column) < 200_000 and not column.has_nulls() and column.head(500).is_unique().all():  # few repeats
-        order = column.arg_sort()
-        ordered = column.gather(order)
-        new = ordered.ne_missing(ordered.shift())
-        found = np.empty(len(column), np.intp)
-        found[order.to_numpy()] = np.cumsum(new.to_numpy()) - 1
-        return found, ordered.filter(new)
     levels = column.drop_nulls().unique().sort()
-    if column.dtype == pl.String:
-        places = column.cast(pl.Enum(levels)).to_physical().cast(pl.Int64)
-    else:
-        places = column.replace_strict(levels, pl.Series(np.arange(len(levels))), default=None, return_dtype=pl.Int64)
-    return places.fill_null(-1).to_numpy().astype(np.intp), levels
+    numbered = levels.to_frame("label").with_row_index("place")
+    places = column.to_frame("label").join(numbered, on="label", how="left", maintain_order="left")["place"]
+    return places.cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp), levels
 
 
 def codes(columns: Sequence[pl.Series], height: int) -> Ints:
