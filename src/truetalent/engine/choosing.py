@@ -14,7 +14,7 @@ from truetalent.language.graph import MINUS_ONE, ONE
 class Chooser:
     def __init__(self, starts: Starts, hint: Mapping[int, float]) -> None:
         self.starts, self.hint, self.roles = starts, hint, starts.roles
-        self.nonlinear = ~self.roles.linear | self.roles.many_optima
+        self.nonlinear = ~self.roles.linear | (self.roles.many_optima > 0)
         signs = [
             {coefficient: term.values[parameter] for parameter, coefficient in predictor.columns}
             for term in starts.terms

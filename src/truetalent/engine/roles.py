@@ -41,7 +41,7 @@ class Roles(NamedTuple):
     kinked: bool  # whether the surface has corners, at knots or elsewhere
     jumps: bool  # whether it has steps, which no slope points to
     waves: bool  # whether it has a fitted frequency, whose optimum is narrow among many
-    many_optima: bool
+    many_optima: int  # the scattered starts that its distributions call for
 
 
 def places(term: Term, unknown: Node) -> Ints:
@@ -102,7 +102,7 @@ def read_roles(terms: Sequence[Term], size: int) -> Roles:
         kinked=any(next(corners(term.form), None) for term in terms),
         jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in corners(term.form)),
         waves=any(node.op in (f.sin, f.cos) for term in terms for node in walk(a.inner for a in term.form.arguments)),
-        many_optima=any(term.distribution.many_optima for term in terms),
+        many_optima=max(term.distribution.many_optima for term in terms),
     )
 
 

@@ -120,11 +120,12 @@ class Search:
     def run(self, everywhere: bool = True) -> Climb:
         """Candidates for the whole data, best first."""
         surface, largest = self.starts.surface, max(term.n for term in self.terms)
-        found = self._seeds = self.hinted()
-        everywhere &= self.roles.many_optima or not self.roles.linear.all()
+        everywhere &= self.roles.many_optima > 0 or not self.roles.linear.all()
         sampled = largest > self.size and (everywhere or len(self.hint) < len(self.space.low))
+        unclimbed = Climb(self.starts.plain(), np.array([-np.inf]), np.zeros(1, bool))
+        found = self._seeds = self.hinted() if self.hint or sampled or not everywhere else unclimbed
         if everywhere:
-            found = self._explore(found if self.hint else None, sampled)
+            found = self._explore(found, sampled)
         elif sampled:
             found = climb(surface, self.space, found.theta, tolerance=1e-2, most=12)
         size, most = self.size * _GROWTH, 8
@@ -164,15 +165,14 @@ class Search:
                 illegal, flat = illegal[still], flat[still]
         return theta
 
-    def _explore(self, hinted: Climb | None, sampled: bool) -> Climb:
-        starts = self.starts
-        nonlinear = np.unique(starts.families[~self.roles.linear])
+    def _explore(self, first: Climb, sampled: bool) -> Climb:
+        nonlinear = np.unique(self.starts.families[~self.roles.linear])
         only_a_knot = len(nonlinear) == len(self.knots) == 1 and not self.roles.many_optima
         if only_a_knot:
             self.exhausted = not sampled and len(next(iter(self.knots.values()))) <= self._affordable(40) + 1
-            found = self._legal(starts.plain())._replace(value=np.array([-np.inf]))
+            found = first._replace(value=np.array([-np.inf]))
         else:
-            found = self._round(None, hinted)
+            found = self._round(None, first if self.hint else None)
         # Unless most independent starts agree, redraw a parameter or two of the leaders until that stops helping.
         agreed = (found.value > found.value.max() - (1.5 if sampled else 0.05)).mean() > 0.4
         patience = 0 if agreed else min(len(nonlinear) - 1 - len(self.knots) // 2, 2 if sampled else 4)
@@ -189,14 +189,16 @@ class Search:
             failures = 0 if found.value.max() > leaders.value[0] + 0.05 else failures + 1
             if len(self.knots) == 1:
                 scanned = max(scanned, more[-1].value.max(initial=-np.inf))
+        if found.value.max() == -np.inf:  # no stretch of the knot was legal from the plain start
+            self.exhausted = False
+            return self._round(None, None)
         return found
 
     def _round(self, around: Floats | None, hinted: Climb | None) -> Climb:
         """Draw many starts, and climb from the most promising and from some of the rest."""
         starts, nonlinear = self.starts, len(np.unique(self.starts.families[~self.roles.linear]))
-        cloud = self._legal(
-            starts.drawn(self._affordable(1500 if self.roles.waves else min(24 * 2**nonlinear, 768)), self.rng, around)
-        )
+        draws = self._affordable(1500 if self.roles.waves else min(24 * 2**nonlinear, 768))
+        cloud = self._legal(starts.drawn(draws, self.rng, around) if nonlinear else starts.plain())
         cloud = cloud.take(cloud.value > -np.inf)
         if around is None:
             self._seeds = cloud.take(slice(2))
@@ -204,8 +206,9 @@ class Search:
         rest = self.rng.permutation(np.arange(count, len(cloud.value)))[: count // 2]
         theta = [cloud.theta[:count], cloud.theta[rest]]
         if self.roles.many_optima:
-            shaken, value = starts.scattered(cloud.theta[self.rng.integers(len(cloud.value), size=24)], self.rng)
-            theta = [cloud.theta[: count if nonlinear else 1], shaken[value > -np.inf]]
+            picked = self.rng.integers(len(cloud.value), size=self.roles.many_optima)
+            shaken, value = starts.scattered(cloud.theta[picked], self.rng)
+            theta = [cloud.theta[:count], shaken[value > -np.inf]]
         if hinted:
             theta = [hinted.theta, starts.completed(hinted.theta)[0], *theta]
         most = 30 if starts.surface.rows > 1000 else 80
@@ -215,7 +218,7 @@ class Search:
     def _scan(self, place: int, theta: Floats, sampled: bool) -> Climb:
         starts = self.starts
         edges = kn.cells(self.knots[place], self._affordable(12 if sampled else 40))
-        tolerance = 1e-9 if self.exhausted else _LOOSE * (100 if sampled else 1)
+        tolerance = 1e-6 if self.exhausted else _LOOSE * (100 if sampled else 1)
         found, peaks = kn.scan(starts.surface, self.space, self.knots, place, theta, edges, tolerance, starts.completed)
         return found if sampled else found.take(peaks)
 

@@ -48,7 +48,7 @@ class Landscape:
         self.space = self.search.space
         # Below this, a gain is lost in the rounding of the sum.
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)
-        small, large = (2e-5, 5e-4) if self.marginal else (1e-9, 0.02)
+        small, large = (2e-5, 5e-4) if self.marginal else (1e-6, 0.02)
         self.tolerance = max(large if self.surface.rows > _LARGE else small, rounding)
         self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 

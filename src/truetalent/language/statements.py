@@ -3,6 +3,8 @@
 import ast
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
@@ -31,7 +33,19 @@ class Names:
 
 
 def parse_model(text: str, columns: Columns) -> Model:
-    return ModelReader(Syntax(text), columns).model()
+    """The same text and columns give the same object, so that a refit finds its derivatives already worked out."""
+    earlier = _readings(text, tuple(columns.names))
+    if not earlier or any(columns.find(name) != column for name, column in earlier[0].items()):
+        reader = ModelReader(Syntax(text), columns)
+        earlier[:] = reader.looked_up, reader.model()
+    model: Model = earlier[1]
+    return model
+
+
+@lru_cache(maxsize=64)
+def _readings(text: str, names: tuple[str, ...]) -> list[Any]:
+    """A place for the names that were looked up, with what each meant, and the model."""
+    return []
 
 
 def _parts(tree: ast.expr) -> list[ast.expr]:
@@ -48,6 +62,7 @@ class ModelReader(Reader):
         self.unknowns: dict[str, ast.expr] = {}  # each parameter and effect, where it first stands
         self.widths: dict[str, int] = {}  # how many columns index it; 0 for a parameter
         self.meanings: dict[str, str] = {}
+        self.looked_up: dict[str, str | None] = {}
         self.bounds: dict[str, Range] = {}
         self.filling = False
 
@@ -202,7 +217,7 @@ class ModelReader(Reader):
         return leaf(PARAMETER, name)
 
     def _column(self, tree: ast.Name, could_be_parameter: bool = True) -> Node | None:
-        column = self.columns.find(tree.id)
+        column = self.looked_up[tree.id] = self.columns.find(tree.id)
         if column is None:
             return None
         if could_be_parameter and len(tree.id) == 1 and column.swapcase() == tree.id != column:

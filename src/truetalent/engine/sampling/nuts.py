@@ -1,20 +1,16 @@
 """NUTS, from walnutpie, on coordinates in which the posterior is as near a standard normal as can be arranged."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.effects.scatter import add_at, spread_to
-from truetalent.engine.objective import Plan
+from truetalent.engine.objective import Objective
 from truetalent.engine.sampling.checks import chain_checks
 from truetalent.engine.sampling.importance import MOST_EFFECT_CELLS, Singles
 from truetalent.engine.sampling.target import Target
-from truetalent.engine.term import Term
-from truetalent.language.graph import derivative
-from truetalent.language.program import Program
 
 if TYPE_CHECKING:
     from truetalent.engine.effects.marginal import Marginal
@@ -26,31 +22,6 @@ _WARM_UP, _PILOT = 100, 75
 _PATIENCE = 50  # gradients for each draw asked for, after which the chains are not lengthened
 
 
-class _Gradient:
-    """The sum of some terms and its gradient, without the cost of a Hessian."""
-
-    def __init__(self, terms: Sequence[Term]) -> None:
-        self.parts = []
-        for term in (term for term in terms if term.form.arguments):
-            plan, density, predictors = Plan(term.form), term.form.composed(), term.form.predictors
-            slopes = [derivative(density, predictor.slot) for predictor in predictors]
-            program = Program([density, *(argument.inner for argument in plan.checked), *slopes])
-            self.parts.append((term, plan, program, [term.design(predictor) for predictor in predictors]))
-
-    def __call__(self, theta: Floats) -> tuple[Floats, Floats]:
-        value, gradient = np.zeros(len(theta)), np.zeros(theta.shape)
-        for term, plan, program, designs in self.parts:
-            outputs = program(term.at(theta, designs))
-            value += plan.total(outputs, len(theta), term.n)
-            for predictor, design, slope in zip(term.form.predictors, designs, outputs[-len(designs) :], strict=True):
-                slope = spread_to(slope, (len(theta), term.n))
-                places = [term.values[parameter] for parameter, _ in predictor.columns]
-                gradient[:, places] += (slope if design.shape[1] > 1 else slope.sum(axis=1, keepdims=True)) @ design.T
-                for level, x in predictor.lookups:
-                    add_at(gradient, term.values[level], slope * term.values[x])
-        return value, gradient
-
-
 class _Whitened:
     """The parameters are centre + root @ y. Each standardised effect is its conditional mean plus its sd times w.
 
@@ -60,7 +31,7 @@ class _Whitened:
 
     def __init__(self, target: Target, marginal: "Marginal | None", centre: Floats, root: Floats) -> None:
         self.target, self.marginal, self.centre, self.root, self.size = target, marginal, centre, root, len(centre)
-        self.fixed = _Gradient([*target.problem.priors, *(() if marginal else target.problem.terms)])
+        self.fixed = Objective([*target.problem.priors, *(() if marginal else target.problem.terms)])
         self.b = self.log_r = np.zeros((0, 1 + self.size))
         if marginal:
             points = target.theta(centre + np.vstack([0 * centre, root.T, -root.T]))
@@ -94,7 +65,7 @@ class _Whitened:
     def __call__(self, points: Floats) -> tuple[Floats, Floats]:
         target, y, w = self.target, points[:, : self.size], points[:, self.size :]
         theta = target.theta(self.centre + y @ self.root.T)
-        (value, by_theta), (more, first, _) = self.fixed(theta), target.derivatives(theta)
+        (value, by_theta), (more, first, _) = self.fixed.gradient(theta), target.derivatives(theta)
         value, by_theta, gradient = value + more, by_theta + first, np.zeros(points.shape)
         if self.marginal:
             mean, sd, factor = self._levels(y)

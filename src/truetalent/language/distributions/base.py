@@ -33,7 +33,7 @@ class Distribution:
     discrete: bool = False
     atom: bool = False  # whether, though not discrete, it gives exactly 0 a chance of its own
     outcomes: int = 1  # how many names stand left of the ~
-    many_optima: bool = False  # whether the likelihood can have several optima even where its arguments are linear
+    many_optima: int = 0  # the extra starts that it calls for, if it can have several optima with linear arguments
     called: ClassVar[str] = ""  # its name in the language, if not that of the class
     takes: ClassVar[dict[str, Range]] = {}  # each argument's name and legal range, in order
     keywords: ClassVar[tuple[str, ...]] = ()  # the arguments that must be given by keyword

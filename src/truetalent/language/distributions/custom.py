@@ -19,7 +19,7 @@ class DensityOnly(Distribution):
 
 class LogDensity(DensityOnly):
     takes = {"expression": REAL}
-    many_optima = True
+    many_optima = 24
 
     def logpdf(self, *y: Node) -> Node:
         return self.args[0]

@@ -56,7 +56,7 @@ class Zeros(Wrapper):
 
 class ZeroInflated(Zeros):
     takes = {"p": UNIT}
-    many_optima = True
+    many_optima = 4
 
     def _log_zero(self) -> Node:
         return f.logaddexp(f.log(self.args[0]), self._log_factor() + self.inner[0].logmass(ZERO))
@@ -101,7 +101,7 @@ class Mixture(Wrapper):
 
     takes = {"w": UNIT}
     signature = ("w", "D1", "D2")
-    many_optima = True
+    many_optima = 24
 
     def objection(self) -> str | None:
         if self.inner[0].discrete != self.inner[1].discrete:

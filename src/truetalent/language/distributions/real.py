@@ -88,7 +88,7 @@ def _robust_spread(y: Floats) -> float:
 
 class Cauchy(Shifted):
     takes = {"location": REAL, "scale": POSITIVE}
-    many_optima = True
+    many_optima = 4
 
     def _density(self, z: Node) -> Node:
         return -f.log1p(z * z) - math.log(math.pi)
@@ -112,7 +112,7 @@ class Cauchy(Shifted):
 class StudentT(Shifted):
     takes = {"df": POSITIVE, "mean": REAL, "scale": POSITIVE}
     keywords = tuple(takes)
-    many_optima = True
+    many_optima = 4
 
     def _density(self, z: Node) -> Node:
         # Every part has a finite limit as df grows, and together they tend to the normal's.

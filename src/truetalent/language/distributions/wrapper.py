@@ -24,7 +24,7 @@ class Wrapper(Distribution):
         self.written = [node is not self.defaults.get(name) for name, node in zip(self.takes, args, strict=True)]
         self.discrete = all(part.discrete for part in inner)
         self.atom = not self.discrete and (self.atom or any(part.atom for part in inner))
-        self.many_optima = self.many_optima or any(part.many_optima for part in inner)
+        self.many_optima = max(part.many_optima for part in (self, *inner))
 
     def objection(self) -> str | None:
         for part in self.inner:
