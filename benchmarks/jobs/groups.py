@@ -147,11 +147,11 @@ def insteval(rows, folder, scratch):
     return Contest(ours(RATINGS, table), peers, near(10), ["fit", path, "--model", RATINGS])
 
 
-@job({"small": "20 shooters", "usual": "one season"}, target=10, raced=("small",))
+@job({"small": "20 shooters", "usual": "one season"}, target=10, raced=("usual",))
 def drift(size, folder, scratch):
     """Form that drifts through a season"""
     table = real_games(folder, pl.col("season") == 2018) if folder else games(19_000, 300, 30, drift=0.2)
-    if size != "one season":  # glmmTMB keeps a dense matrix of every day for each player
+    if size != "one season":
         busiest = table.group_by("player_id").agg(pl.col("fg3a").sum()).sort("fg3a", "player_id").tail(20)
         table = table.join(busiest, on="player_id", how="semi")
     path, formula = written(table, scratch), "cbind(fg3m, fg3a - fg3m) ~ ou(day + 0 | player_id)"

@@ -96,7 +96,7 @@ class Channels:
 
     @cached_property
     def firsts(self) -> Table:
-        return Table({a: self._by((a,)) for a in range(len(self.slots))}, self.held.nodes)
+        return Table({(a,): self._by((a,)) for a in range(len(self.slots))}, self.held.nodes)
 
     @cached_property
     def outer(self) -> Table:

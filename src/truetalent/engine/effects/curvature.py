@@ -8,7 +8,6 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects.local import Local
 
-UNFELT = 1e-24  # information about a parameter, in local units
 _STEP = 2e-4  # of a standard error
 _WORTH_PROBING = 8  # parameters
 _CLOSE = 5e-3  # about the largest relative error in any variance
@@ -34,7 +33,7 @@ def unsigned(matrix: Floats) -> Floats:
         np.linalg.cholesky(scaled + 1e-10 * np.eye(len(scale)))
         return matrix
     except np.linalg.LinAlgError:
-        heights, axes = np.linalg.eigh(np.nan_to_num(scaled))
+        heights, axes = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e3, 1e3))
         return np.asarray((axes * np.abs(heights)) @ axes.T * scale * scale[:, None])
 
 
@@ -81,14 +80,14 @@ def differenced(local: Local, here: Point, gradients: Callable[[Floats], Floats]
     information = here.information
     sizes = np.sqrt(np.abs(np.diagonal(information)))
     sizes = np.where(local.curved, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
-    known = known | (local.curved & (np.diagonal(information) < UNFELT) & (here.gradient == 0))
+    unfelt = local.curved & (np.diagonal(information) == 0) & (here.gradient == 0)
     basis, undo, mixed = np.diag(1 / sizes), np.diag(sizes), np.flatnonzero(~(known | alone | local.curved))
     if len(mixed) > 1:
         among = np.ix_(mixed, mixed)
         heights, axes = np.linalg.eigh(information[among] / sizes[mixed] / sizes[mixed, None])
         lengths = np.sqrt(np.maximum(np.abs(heights), 1e-9))
         basis[among], undo[among] = axes / lengths / sizes[mixed, None], (axes * lengths).T * sizes[mixed]
-    matrix, moved = basis.T @ information @ basis, ~known
+    matrix, moved = basis.T @ information @ basis, ~(known | unfelt)
 
     def measured(directions: Floats) -> Floats:
         points = local.move(here.theta, _STEP * directions @ basis.T)

@@ -92,7 +92,7 @@ class Joint:
                 value += total(spread_to(line.channels.height(values)[0], (len(z), line.n)))
                 firsts = line.channels.firsts(values)
                 line.push(frame, firsts, by_z)
-                line.pull(line.channels.pulls(values), {(a,): first for a, first in firsts.items()}, by_theta)
+                line.pull(line.channels.pulls(values), firsts, by_theta)
         return np.where(np.isfinite(value), value, -np.inf), by_theta, by_z
 
     def local(self, frames: list[Frame], z: Floats, damped: bool = False, lines: slice = slice(None)) -> Local:
@@ -103,7 +103,7 @@ class Joint:
             found = line.channels.inner(line.at(frame, z))
             if () in found:
                 value += total(spread_to(found[()], (len(z), line.n)))
-            line.push(frame, {key[0]: part for key, part in found.items() if len(key) == 1}, gradient)
+            line.push(frame, found, gradient)
             if damped:
                 found = {key: -np.abs(part) for key, part in found.items() if len(key) == 2 and key[0] == key[1]}
             line.weigh(frame, found, entries)

@@ -5,13 +5,14 @@ Its gradient has three parts: F's own; -tr(S dH) / 2, which needs third derivati
 and the same through the moving mode, which takes one more solve.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.joint import Joint, Mode
-from truetalent.engine.effects.line import Keyed, Line, gathered
+from truetalent.engine.effects.keyed import Keyed, added, contract, ordered
+from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.scatter import pick
 from truetalent.language.special import LOG_ROOT_TAU
 
@@ -43,50 +44,25 @@ class Expansion:
         """The gradient, and what the step that was not taken would add to the value."""
         joint, mode = self.joint, self.mode
         direct = direct or Direct(None, np.zeros(mode.z.shape), mode.factor.inverse())
-        by_mode, partial = direct.by_mode.copy(), []
+        by_mode, slopes = direct.by_mode.copy(), []
         for i, (line, frame, outer, _) in enumerate(self.lines):
-            inverse = {pair: pick(direct.inverse, entries) for pair, entries in line.entries.items()}
+            inverse: Keyed = {pair: pick(direct.inverse, entries) for pair, entries in line.entries.items()}
+            inverse |= {pair[::-1]: part for pair, part in inverse.items()}
             # The covariances of each channel with each latent, and then with each channel.
-            half = gathered(
-                ((b, k), loading * inverse[min(j, k), max(j, k)])
-                for (b, j), loading in frame.loadings.items()
-                for k in range(len(line.places))
-            )
-            thirds = {key: part for key, part in outer.items() if len(key) == 3}
-            wanted = {key[1:] for key in thirds}
-            full = gathered(
-                ((b, c), half[b, k] * (loading * (0.5 if b == c else 1.0)))
-                for (c, k), loading in frame.loadings.items()
-                for b in line.channels.active
-                if (b, c) in wanted
-            )
-            bends = gathered((key[0], part * full[key[1:]]) for key, part in thirds.items())
+            half = contract("bj,jk->bk", frame.loadings, inverse)
+            full = contract("bk,ck->bc", half, frame.loadings, {key[1:] for key in outer}.__contains__)
+            bends = contract("abc,bc->a", outer, {(b, c): x / 2 if b == c else x for (b, c), x in full.items()})
             line.push(frame, bends, by_mode)
-            own = (
-                {key: part for key, part in outer.items() if len(key) == 1}
-                if direct.slopes is None
-                else direct.slopes[i]
-            )
-            parts: list[tuple[Any, Any]] = [*own.items(), *(((a,), part) for a, part in bends.items())]
-            parts += [
-                ((a, j), outer[a, b] * half[b, j])
-                for a, j in frame.loadings
-                for b in line.channels.active
-                if (a, b) in outer
-            ]
-            partial.append(gathered(parts))
-        shift = np.zeros(mode.z.shape) if not by_mode.any() else mode.factor.solve(by_mode[:, None])[:, 0]
-        if direct.slopes is None:
-            shift += mode.step
+            own = direct.slopes[i] if direct.slopes else {key: part for key, part in outer.items() if len(key) == 1}
+            slopes.append(added(own, bends, contract("ab,bj->aj", outer, half, frame.loadings.__contains__)))
+        shift = mode.factor.solve(by_mode[:, None])[:, 0] if by_mode.any() else by_mode
+        shift = shift if direct.slopes else shift + mode.step
         gradient = np.zeros((len(mode.z), joint.parameters))
-        for (line, frame, outer, pulls), slopes in zip(self.lines, partial, strict=True):
-            own = dict(enumerate(pick(shift, places) for places in line.places))
-            moved = gathered((b, loading * own[j]) for (b, j), loading in frame.loadings.items())
-            parts = [
-                ((key[0],), part * moved[key[1]]) for key, part in outer.items() if len(key) == 2 and key[1] in moved
-            ]
-            parts += [((a, j), outer[a,] * own[j]) for a, j in frame.loadings if (a,) in outer]
-            line.pull(pulls, gathered([*slopes.items(), *parts]), gradient)
+        for (line, frame, outer, pulls), own in zip(self.lines, slopes, strict=True):
+            moved = line.looked_up(shift)
+            by_channel = contract("ab,b->a", outer, contract("bj,j->b", frame.loadings, moved))
+            by_loading = contract("a,j->aj", outer, moved, frame.loadings.__contains__)
+            line.pull(pulls, added(own, by_channel, by_loading), gradient)
         return gradient, np.vecdot(by_mode, mode.step)
 
     def misfit(self) -> Floats:
@@ -106,30 +82,14 @@ class Expansion:
         starts, size = len(self.mode.z), joint.parameters
         own, (cross, turn) = np.zeros((starts, size, size)), np.zeros((2, starts, size, joint.size))
         for line, frame, outer, pulls in self.lines:
-            jacobian = {key: part for key, part in pulls.items() if len(key) == 2}
-            seconds = [(key, part) for key, part in outer.items() if len(key) == 2]
-            weighted = gathered(
-                ((s, b), part * pull) for (s, a), pull in jacobian.items() for (c, b), part in seconds if a == c
-            )
-            squares = (
-                (s, t, part, pull) for (s, b), part in weighted.items() for (t, a), pull in jacobian.items() if a == b
-            )
-            for (s, t), weight in gathered(((s, t), part * pull) for s, t, part, pull in squares if s <= t).items():
+            weighted = contract("sa,ab->sb", pulls, outer)
+            for (s, t), weight in contract("sb,tb->st", weighted, pulls, ordered).items():
                 block = np.zeros(own.shape)
                 line.square(s, t, weight, block)
                 own -= block if s == t else block + block.mT
-            parts = (
-                ((s, j), part * x)
-                for (s, b), part in weighted.items()
-                for (a, j), x in frame.loadings.items()
-                if a == b
-            )
-            for (s, j), weight in gathered(parts).items():
+            for (s, j), weight in contract("sb,bj->sj", weighted, frame.loadings).items():
                 line.cross(s, line.places[j], weight, cross)
-            parts = (
-                (key[::2], outer[key[1],] * pull) for key, pull in pulls.items() if len(key) == 3 and key[1:2] in outer
-            )
-            for (s, j), weight in gathered(parts).items():
+            for (s, j), weight in contract("saj,a->sj", pulls, outer).items():
                 line.cross(s, line.places[j], weight, turn)
         white = factor.whiten(np.concatenate([cross, cross + turn], axis=1))
         return own - white[:, :size] @ white[:, :size].mT, factor.draw(white[:, size:])

@@ -1,6 +1,5 @@
 """One term's rows, between the latents and parameters on one side and its channels on the other."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -9,11 +8,10 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.effects.channels import channels_of
+from truetalent.engine.effects.keyed import Key, Keyed, added, contract, ordered
 from truetalent.engine.effects.scatter import add_at, pick, spread_to, total
 from truetalent.engine.term import Term
 from truetalent.language.graph import Node
-
-Keyed = dict[Any, Any]  # arrays that broadcast to (starts, rows), keyed as in Channels; a missing key is 0
 
 
 class Frame(NamedTuple):
@@ -24,24 +22,17 @@ class Frame(NamedTuple):
     loadings: Keyed
 
 
-def gathered(parts: Iterable[tuple[Any, Any]]) -> Keyed:
-    """The sum of the parts that have each key."""
-    sums: Keyed = {}
-    for key, part in parts:
-        sums[key] = sums[key] + part if key in sums else part
-    return sums
-
-
 class Line:
     def __init__(self, term: Term, parameters: int) -> None:
         self.channels, self.n = channels_of(term.form), term.n
         lookups = {predictor.slot: predictor.lookups for predictor in term.form.predictors}
         self.places: list[Ints] = [term.values[lookups[slot][0][0]] - parameters for slot in self.channels.latents]
         self.pairs = list(combinations(range(len(self.places)), 2))
-        self.entries = {(j, j): places for j, places in enumerate(self.places)}  # Joint adds those of the pairs
+        # Where each pair of a row's latents sits in H. Joint, which knows every line, adds those off the diagonal.
+        self.entries: dict[Key, Ints] = {(j, j): places for j, places in enumerate(self.places)}
         # A row that looks up one level twice adds to its diagonal twice.
         same = {(j, k): self.places[j] == self.places[k] for j, k in self.pairs}
-        self._twice = {pair: 1.0 + rows for pair, rows in same.items() if rows.any()}
+        self._twice: Keyed = {pair: 1.0 + rows for pair, rows in same.items() if rows.any()}
         self._term = term = replace(term, form=term.form._replace(predictors=self.channels.predictors))
         predictors = term.form.predictors
         self.designs = [term.design(predictor) for predictor in predictors]
@@ -63,27 +54,24 @@ class Line:
             values[slots[a]] = values[slots[a]] + loading * own[j]
         return values
 
-    def push(self, frame: Frame, by_channel: Mapping[int, Any], into: Floats) -> None:
+    def looked_up(self, z: Floats) -> Keyed:
+        return {(j,): pick(z, places) for j, places in enumerate(self.places)}
+
+    def push(self, frame: Frame, slopes: Keyed, into: Floats) -> None:
         """Add a gradient by the channels to one by the latents."""
-        parts = ((j, by_channel[a] * loading) for (a, j), loading in frame.loadings.items() if a in by_channel)
-        for j, part in gathered(parts).items():
+        for (j,), part in contract("a,aj->j", slopes, frame.loadings).items():
             add_at(into, self.places[j], part)
 
     def weigh(self, frame: Frame, seconds: Keyed, into: Floats) -> None:
         """Add minus the Hessian by the latents to the entries, from the derivatives by (a, b) with a <= b."""
-        parts = (
-            ((j, k), seconds[key] * (-left * right))
-            for (a, j), left in frame.loadings.items()
-            for (b, k), right in frame.loadings.items()
-            if j <= k and (key := (min(a, b), max(a, b))) in seconds
-        )
-        for pair, part in gathered(parts).items():
+        seconds = seconds | {key[::-1]: part for key, part in seconds.items()}
+        half = contract("ab,aj->jb", seconds, {key: -loading for key, loading in frame.loadings.items()})
+        for pair, part in contract("jb,bk->jk", half, frame.loadings, ordered).items():
             add_at(into, self.entries[pair], part * self._twice[pair] if pair in self._twice else part)
 
     def pull(self, pulls: Keyed, slopes: Keyed, into: Floats) -> None:
         """Add a gradient by the channels (a,) and the loadings (a, j) to one by the parameters."""
-        parts = ((key[0], slopes[key[1:]] * pull) for key, pull in pulls.items() if key[1:] in slopes)
-        for s, part in gathered(parts).items():
+        for (s,), part in added(contract("sa,a->s", pulls, slopes), contract("saj,aj->s", pulls, slopes)).items():
             design, part = self.designs[s], spread_to(part, (len(into), self.n))
             into[:, self.columns[s]] += part @ design.T if design.shape[1] > 1 else total(part)[:, None] * design.T
             for places, x in self.lookups[s]:

@@ -1,13 +1,14 @@
 """The likelihood with the group effects integrated out, as a surface to climb."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects import laplace
-from truetalent.engine.effects.curvature import UNFELT, Point, climbing, differenced, unsigned
+from truetalent.engine.effects.curvature import Point, climbing, differenced, unsigned
 from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
 from truetalent.engine.effects.local import Local
@@ -20,12 +21,15 @@ from truetalent.engine.objective import BLOCK, Slopes, Surface
 from truetalent.engine.problem import Problem
 from truetalent.engine.space import Space, space_of
 from truetalent.engine.term import Term
+from truetalent.engine.threads import one_blas_thread
 from truetalent.language import functions as f
 from truetalent.language.distributions.custom import LogDensity
 from truetalent.language.graph import LEVEL
 
 _STABLE = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
 _REMEMBERED = 5
+_UNFELT = 1e-16  # information about a parameter, in local coordinates
+_HEAVY = 10_000_000  # numbers in the factor
 _FEW = 100  # parameters
 _MANY = 100_000  # rows and levels
 
@@ -57,19 +61,25 @@ class Marginal:
         self._points: list[Point] = []
         self._last: tuple[Floats, float, Mode] | None = None
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """BLAS's threads cost many times what they save, unless the factor is large."""
+        with np.errstate(all="ignore"), nullcontext() if self.joint.plan.work > _HEAVY else one_blas_thread():
+            yield
+
     def stand_ins(self) -> list[Term]:
         """Terms with no group effects that touch every parameter, on which to find starting values."""
         return self._starts.stand_ins()
 
     def improve(self, theta: Floats) -> Floats:
-        with np.errstate(all="ignore"):
+        with self._working():
             return self._starts.improve(theta)
 
     def other_starts(self, start: Floats, top: Floats) -> Floats:
         """An effect in time may fade fast or slowly. Try both, unless the rows are many and leave no doubt."""
         point = min(self._points, key=lambda point: np.abs(self._local.apart(point.theta, top)).sum(), default=None)
         sure = point is not None and np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) > 1
-        with np.errstate(all="ignore"):
+        with self._working():
             return top[None][:0] if sure and self.rows > _MANY else self._starts.other_memories(start)
 
     def finished(self, surface: Surface, space: Space, theta: Floats, doubts: Mapping[int, Doubt]) -> Floats | None:
@@ -120,7 +130,7 @@ class Marginal:
         return laplace.value(self.joint, mode)
 
     def value(self, theta: Floats) -> Floats:
-        with np.errstate(all="ignore"):
+        with self._working():
             tolerance = LOOSE if self._ladder else TIGHT  # the log determinant is not level at the mode
             values = [self._value(self._mode(part, tolerance), self.nodes) for part in self._batches(theta)]
         return np.concatenate([np.zeros(0), *values])
@@ -143,11 +153,12 @@ class Marginal:
             information, tangent = expansion.information()
             first = self._local.units(part)
             scale = first * np.where(self._starts.variances & self._normal, np.sqrt(2), 1)
-            information = np.array([unsigned(matrix) for matrix in information * scale[:, None] * scale[..., None]])
+            information, gradient = information * scale[:, None] * scale[..., None], gradient * first
+            # All is rounding for such a parameter as the half-life of an effect with no spread.
+            felt = ~self._local.curved | (np.abs(np.einsum("sii->si", information)) > _UNFELT)
+            information = np.array([unsigned(matrix) for matrix in information * felt[:, None] * felt[..., None]])
+            gradient[~felt & (np.abs(gradient) < 1e-4)] = 0
             z = expansion.mode.z + expansion.mode.step
-            # Such as the half-life of an effect with no spread, whose slope is only rounding.
-            gradient *= first
-            gradient[self._local.curved & (np.einsum("sii->si", information) < UNFELT) & (np.abs(gradient) < 1e-4)] = 0
             misfit = expansion.misfit() * first
             misfit = np.where(self._starts.sds & (misfit > 0), misfit, np.nan)
             del expansion
@@ -162,7 +173,7 @@ class Marginal:
 
     def slopes(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Slopes:
         local, found, exact = self._local, [], exact or self._blind
-        with np.errstate(all="ignore"):
+        with self._working():
             for point in self._visit(theta, TIGHT if exact else LOOSE):
                 curvature = rough = point.information
                 if point.value > -np.inf and exact:
@@ -195,7 +206,7 @@ class Marginal:
         """Double the quadrature's nodes until the answer is stable. True if they changed, so the top has moved."""
         if not self._ladder:
             return False
-        with np.errstate(all="ignore"):
+        with self._working():
             mode, before, change = self._mode(theta[None]), self.nodes, 0.0
             value = self._value(mode, before)[0]
             for nodes in (nodes for nodes in self._ladder if nodes > before):
@@ -215,18 +226,18 @@ class Marginal:
 
     def tangent(self, theta: Floats) -> tuple[Floats, Floats]:
         """The latents' mode, and its derivatives (parameters, latents). Later searches for a mode start from these."""
-        with np.errstate(all="ignore"):
+        with self._working():
             (point,) = self._visit(theta[None], LOOSE)
         return point.z, point.tangent if self._local.turn is None else self._local.turn.T @ point.tangent
 
     def draw(self, theta: Floats, rng: np.random.Generator) -> Floats:
         """Latents from their exact conditional, for a model that is `separable`."""
         assert self._quadrature
-        with np.errstate(all="ignore"):
+        with self._working():
             return np.concatenate([self._quadrature.draw(self._mode(part), rng) for part in self._batches(theta)])
 
     def summary(self, theta: Floats) -> Summary:
-        with np.errstate(all="ignore"):
+        with self._working():
             mode = self._mode(theta[None])
             z, entries, shape = mode.z[0] + mode.step[0], mode.entries[0].copy(), np.zeros((2, self.size))
             tangent = Expansion(self.joint, mode, self.joint.lines).information()[1][0]

@@ -79,10 +79,8 @@ def plan(families: Sequence[Family], edges: Edges) -> Plan:
             chosen[members[0]] = True
         else:
             chosen = _scattered(alive & (degrees <= _FEW), degrees, edges)
-            if (
-                remaining <= _TINY
-                or not max(remaining / 16, members.size * (schur < np.inf)) < chosen.sum() < remaining
-            ):
+            least = members.size if schur < np.inf else remaining / 16
+            if remaining <= _TINY or not least < chosen.sum() < remaining:
                 break
         stage, edges, entries = _round(chosen, edges, entries)
         stages.append(stage)

@@ -12,8 +12,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.joint import Joint, Mode
+from truetalent.engine.effects.keyed import Keyed, added, contract
 from truetalent.engine.effects.laplace import Direct
-from truetalent.engine.effects.line import Keyed, gathered
 from truetalent.engine.effects.scatter import add_at, pick, spread_to, total
 from truetalent.engine.effects.stages import Bordered
 from truetalent.engine.objective import BLOCK
@@ -107,17 +107,15 @@ class Quadrature:
             by_z = -joint.standard * z * pick(share, self._group)
             for i, (line, frame, owner) in enumerate(zip(joint.lines, mode.frames, self._owners, strict=True)):
                 if owner is None:
-                    slopes[i] = slopes[i] or {(a,): first for a, first in line.channels.firsts(frame.values).items()}
+                    slopes[i] = slopes[i] or line.channels.firsts(frame.values)
                     continue
                 weight = pick(share, owner)
                 firsts = {a: weight * first for a, first in line.channels.firsts(line.at(frame, z)).items()}
                 if share.min() < 1e-100:  # a point with no weight adds nothing, even where its slope is infinite
                     firsts = {a: np.where(weight < 1e-100, 0, first) for a, first in firsts.items()}
                 line.push(frame, firsts, by_z)
-                parts: Keyed = {(a,): first.sum(axis=0) for a, first in firsts.items()}
-                for a, j in (key for key in frame.loadings if key[0] in firsts):
-                    parts[a, j] = np.einsum("ksn,ksn->sn", firsts[a], pick(shifts, line.places[j]))
-                slopes[i] = gathered([*slopes[i].items(), *parts.items()])
+                parts = firsts | contract("a,j->aj", firsts, line.looked_up(shifts), frame.loadings.__contains__)
+                slopes[i] = added(slopes[i], {key: part.sum(axis=0) for key, part in parts.items()})
             by_mode += by_z.sum(axis=0)
             by_x += np.einsum("ksag,kb->sabg", pick(by_z, members), rule.points[part])
         # From the derivative by M to that by H, through the Cholesky factor: only the upper triangle counts.
