@@ -312,7 +312,8 @@ Every experiment above in which a one-season method beat `auto`, or a simpler me
 {table if rows else "None."}
 
 The slope is of what happened on what was predicted. Above 1, the default regressed too much. Below 1 it regressed too
-little, as any one-season method does for a next season, since talent changes in between."""
+little, as any one-season method does for a next season, since talent changes in between. In NBA field goals, every
+one-season method predicts too low a second half, and Tango's trial-weighted centre makes up a little of that."""
 
 
 def against_truth(method, league):

@@ -10,7 +10,7 @@ from backtest.leagues import COUNTED, MODELS, games, run
 from pytest import approx
 
 import truetalent as tt
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.methods.backtest.rounds import NAMED
 from truetalent.methods.backtest.scoring import Cases
 

@@ -7,8 +7,8 @@ from backtest.leagues import COUNTED, games
 from pytest import approx
 
 import truetalent as tt
-from truetalent.engine.halves import dealt
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.halves import dealt
+from truetalent.engine.talent.luck import LUCKS
 
 THREES = COUNTED["binomial"]
 

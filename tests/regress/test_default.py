@@ -7,7 +7,7 @@ from pytest import approx
 from regress.leagues import COUNTED, column, league, played, regress
 from scipy import special
 
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.methods.regress import fit_population
 
 

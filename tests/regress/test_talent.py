@@ -7,8 +7,8 @@ from pytest import approx
 from scipy import integrate, stats
 
 import truetalent as tt
-from truetalent.engine.belief import Belief
-from truetalent.engine.outcome import Outcome
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.outcome import Outcome
 
 LEAGUE = tt.Talent(mean=0.5, ballast=74)
 # A talent after a record, the same in SciPy, and the outcome of 30 more trials.

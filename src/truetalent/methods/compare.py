@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.fitting.solve import solve
 from truetalent.engine.prediction.predictor import Predictor
 from truetalent.engine.problem import Problem
-from truetalent.engine.solve import solve
 from truetalent.errors import DataError, Error, FitError, listed
 from truetalent.language.graph import LEVEL, TIMELINE
 from truetalent.language.processes import Process

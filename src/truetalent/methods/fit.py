@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from truetalent.engine.fitting.solve import solve
 from truetalent.engine.prediction.unknowns import Approximation
-from truetalent.engine.solve import solve
 from truetalent.errors import Error, check_level
 from truetalent.results.fit import Fit
 from truetalent.results.training import read

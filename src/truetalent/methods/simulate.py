@@ -10,7 +10,7 @@ import polars as pl
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.luck import Luck, luck_named
+from truetalent.engine.talent.luck import Luck, luck_named
 from truetalent.errors import Error, unknown
 from truetalent.methods.options import call_of, check_whole
 from truetalent.results.simulation import Simulation

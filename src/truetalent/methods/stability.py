@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.halves import FEWEST_ENTITIES, agreement, dealt, from_rows
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.halves import FEWEST_ENTITIES, agreement, dealt, from_rows
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.errors import DataError, Error, check_level
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.records import Records, names_of, read_records

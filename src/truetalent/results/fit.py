@@ -11,11 +11,11 @@ from scipy.special import ndtri
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.summary import Summary
-from truetalent.engine.estimate import Doubt, Estimate
+from truetalent.engine.fitting.estimate import Doubt, Estimate
+from truetalent.engine.fitting.solve import Solution
 from truetalent.engine.prediction.estimates import defined, errors
 from truetalent.engine.prediction.leeway import Leeway
 from truetalent.engine.prediction.unknowns import Approximation
-from truetalent.engine.solve import Solution
 from truetalent.errors import Error, check_level, unknown
 from truetalent.results.modelled import Modelled
 from truetalent.tables.source import open_source

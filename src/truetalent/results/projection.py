@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import Belief
-from truetalent.engine.luck import LUCKS
-from truetalent.engine.outcome import Outcome
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.luck import LUCKS
+from truetalent.engine.talent.outcome import Outcome
 from truetalent.engine.tracking.base import Estimates
 from truetalent.engine.tracking.course import Course
 from truetalent.engine.tracking.ledger import taken

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.population import Population, Records
+from truetalent.engine.talent.population import Population, Records
 from truetalent.engine.threads import spread
 from truetalent.errors import DataError, Error, unknown
 from truetalent.inputs.counted import Counted

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import Belief
-from truetalent.engine.outcome import Outcome
-from truetalent.engine.population import Population, Records
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.outcome import Outcome
+from truetalent.engine.talent.population import Population, Records
 
 _POINTS = 200
 _DRAWS = 100_000

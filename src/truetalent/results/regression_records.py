@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.errors import DataError, listed
 from truetalent.inputs.sums import Sums
 from truetalent.tables.labels import label_text

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.results.base import Result
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import CERTAIN, Belief
-from truetalent.engine.luck import luck_named
-from truetalent.engine.outcome import Outcome, updated
+from truetalent.engine.talent.belief import CERTAIN, Belief
+from truetalent.engine.talent.luck import luck_named
+from truetalent.engine.talent.outcome import Outcome, updated
 from truetalent.errors import DataError, Error, check_level
 from truetalent.results.base import Result
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.line import Line
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Slopes, rebased
-from truetalent.engine.space import Space
 
 _COLLINEAR = 1e-9  # the least eigenvalue of some columns' scaled products; below it, squaring them loses too much
 _REDUNDANT = 1e-12  # the least part of a column that is its own

@@ -16,10 +16,10 @@ from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, ru
 from truetalent.engine.effects.starts import Starts
 from truetalent.engine.effects.summarise import summarise
 from truetalent.engine.effects.summary import Summary
-from truetalent.engine.estimate import Doubt
+from truetalent.engine.fitting.estimate import Doubt
+from truetalent.engine.fitting.space import Space, space_of
 from truetalent.engine.objective import BLOCK, Slopes, Surface
 from truetalent.engine.problem import Problem
-from truetalent.engine.space import Space, space_of
 from truetalent.engine.term import Term
 from truetalent.engine.threads import one_blas_thread
 from truetalent.language import functions as f

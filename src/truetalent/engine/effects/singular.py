@@ -13,11 +13,11 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.engine.effects.curvature import unsigned
-from truetalent.engine.estimate import Doubt
-from truetalent.engine.newton import climb
+from truetalent.engine.fitting.estimate import Doubt
+from truetalent.engine.fitting.newton import climb
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Slopes, Surface, rebased
 from truetalent.engine.problem import Problem
-from truetalent.engine.space import Space
 from truetalent.language.graph import PARAMETER
 from truetalent.language.processes import Correlated
 

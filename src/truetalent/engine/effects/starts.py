@@ -8,8 +8,8 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects.joint import Joint
 from truetalent.engine.effects.latents import Group, at_centre, filled
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.form import peel, sums
-from truetalent.engine.space import Space
 from truetalent.engine.term import Term
 from truetalent.language import functions as f
 from truetalent.language import graph as g

@@ -12,7 +12,7 @@ from truetalent.language.distributions.base import Distribution
 from truetalent.language.graph import LEVEL, PARAMETER
 
 if TYPE_CHECKING:
-    from truetalent.engine.solve import Solution
+    from truetalent.engine.fitting.solve import Solution
 
 _RATES = ("p", "w", "mean", "mean1", "mean2")
 _SPREADS = ("sd", "step_sd", "sigma", "scale", "ballast", "shape")

@@ -25,7 +25,7 @@ from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program
 
 if TYPE_CHECKING:
-    from truetalent.engine.solve import Solution
+    from truetalent.engine.fitting.solve import Solution
 
 
 @dataclass(frozen=True, eq=False)

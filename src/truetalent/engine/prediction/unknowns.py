@@ -8,7 +8,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects.summary import Summary, bent
-from truetalent.engine.estimate import Estimate
+from truetalent.engine.fitting.estimate import Estimate
 from truetalent.engine.layout import Layout
 from truetalent.engine.prediction.leeway import Leeway, leeway_of
 from truetalent.engine.prediction.rules import grid
@@ -18,7 +18,7 @@ from truetalent.language.processes import working
 from truetalent.language.program import evaluate
 
 if TYPE_CHECKING:
-    from truetalent.engine.solve import Solution
+    from truetalent.engine.fitting.solve import Solution
 
 _X = leaf(SLOT, ("effect", 0))
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.solve import Solution
-from truetalent.engine.space import Space
+from truetalent.engine.fitting.solve import Solution
+from truetalent.engine.fitting.space import Space
 from truetalent.language.graph import PARAMETER
 from truetalent.language.model import Effect, Likelihood
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.fitting.solve import solve
 from truetalent.engine.objective import Objective
 from truetalent.engine.problem import Problem
 from truetalent.engine.sampling import nested
@@ -13,7 +14,6 @@ from truetalent.engine.sampling.checks import chain_checks, resampled_sizes
 from truetalent.engine.sampling.importance import MOST_EFFECT_CELLS, Route, Singles, Weighted, importance_sample
 from truetalent.engine.sampling.proposal import Proposal
 from truetalent.engine.sampling.target import Target
-from truetalent.engine.solve import solve
 from truetalent.engine.threads import one_blas_thread
 from truetalent.errors import ModelError, listed
 from truetalent.progress import task

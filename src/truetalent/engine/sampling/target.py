@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.newton import climb, local_slopes
+from truetalent.engine.fitting.newton import climb, local_slopes
+from truetalent.engine.fitting.solve import Solution
+from truetalent.engine.fitting.space import Space, space_of
 from truetalent.engine.objective import Objective, Slopes, Surface, Total, rebased
 from truetalent.engine.sampling.importance import Singles, Weigh
 from truetalent.engine.sampling.priors import SPREADS, default_priors, standing_as, starting_point
 from truetalent.engine.sampling.proposal import Mixture, Proposal
-from truetalent.engine.solve import Solution
-from truetalent.engine.space import Space, space_of
 from truetalent.errors import FitError, listed
 
 _NEGLIGIBLE = 15.0  # log-likelihood units below the best

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truetalent.arrays import Floats
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 
 # Rows sorted by entity and time: entity, time, y (a total, under normal luck too), n, played, and any further columns.
 # Labels are whole-number codes, and -1 where unknown. A row that is only asked about has 0 for y, n and played.

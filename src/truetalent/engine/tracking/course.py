@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.engine.belief import Belief
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.engine.tracking.base import Columns, Estimates, Tracker
 from truetalent.engine.tracking.calendar import Calendar
 from truetalent.engine.tracking.decay import Decay

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.sheet import Memory, Sheet
 

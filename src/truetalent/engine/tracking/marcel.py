@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.ledger import extremes
 

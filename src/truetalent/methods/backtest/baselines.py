@@ -3,7 +3,7 @@
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.errors import FitError
 from truetalent.methods.backtest.scoring import Forecast
 

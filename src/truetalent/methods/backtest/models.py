@@ -13,11 +13,11 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data, Labels
+from truetalent.engine.fitting.solve import solve
 from truetalent.engine.layout import distinct
-from truetalent.engine.luck import LUCKS
 from truetalent.engine.prediction.predictor import Predictor
 from truetalent.engine.problem import Problem
-from truetalent.engine.solve import solve
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.errors import DataError, ModelError, listed
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.records import Records

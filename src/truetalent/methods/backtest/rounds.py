@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Ints
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.engine.tracking.ledger import Ledger
 from truetalent.errors import DataError
 from truetalent.inputs import records as inputs

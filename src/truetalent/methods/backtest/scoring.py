@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import Belief
 from truetalent.engine.layout import distinct
-from truetalent.engine.luck import Luck
-from truetalent.engine.outcome import Outcome
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.luck import Luck
+from truetalent.engine.talent.outcome import Outcome
 
 _FEWEST_SPLITS = 5  # from which the scatter between splits can be measured
 _BINS = 10

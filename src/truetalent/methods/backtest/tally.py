@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.errors import FitError, listed
 from truetalent.methods.backtest.baselines import measured_noise
 from truetalent.methods.backtest.plan import Plan

@@ -7,7 +7,7 @@ import polars as pl
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.engine.tracking.course import Course
 from truetalent.engine.tracking.marcel import age_factor
 from truetalent.engine.tracking.sheet import Sheet

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 from truetalent.engine.timeline import moments
 from truetalent.engine.tracking.base import heads
 from truetalent.engine.tracking.sheet import Sheet

@@ -6,8 +6,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.data import Data, Labels
+from truetalent.engine.fitting.solve import solve
 from truetalent.engine.problem import Problem
-from truetalent.engine.solve import solve
 from truetalent.engine.tracking.sheet import line_of, names_in, reached
 from truetalent.language.statements import Names, parse_model
 from truetalent.methods.project.copies import Copy

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.engine.threads import one_blas_thread
 from truetalent.engine.tracking.base import Columns, Estimates
 from truetalent.engine.tracking.calendar import rhythm

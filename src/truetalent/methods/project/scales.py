@@ -3,7 +3,7 @@
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 from truetalent.engine.tracking.base import Columns, heads
 from truetalent.engine.tracking.ledger import Ledger, extremes
 

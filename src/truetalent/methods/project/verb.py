@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truetalent.engine.luck import LUCKS
+from truetalent.engine.talent.luck import LUCKS
 from truetalent.engine.tracking.calendar import step_of
 from truetalent.engine.tracking.ledger import Ledger
 from truetalent.errors import DataError, Error, check_level, listed, unknown

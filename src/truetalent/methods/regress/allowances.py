@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.population import Records, Trend
+from truetalent.engine.talent.population import Records, Trend
 from truetalent.methods.regress.league import League
 from truetalent.methods.regress.moments import straub
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.errors import Error, unknown
 from truetalent.methods.regress import allowances, likelihood, moments
 from truetalent.methods.regress.league import Fitted, League

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.errors import FitError
 from truetalent.methods.regress.league import Fitted, League
 from truetalent.methods.regress.moments import finish, known_noise

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import CERTAIN
-from truetalent.engine.luck import Luck
-from truetalent.engine.population import Population, Records, Trend
+from truetalent.engine.talent.belief import CERTAIN
+from truetalent.engine.talent.luck import Luck
+from truetalent.engine.talent.population import Population, Records, Trend
 from truetalent.errors import DataError
 from truetalent.methods.regress.ridge import Ridge
 

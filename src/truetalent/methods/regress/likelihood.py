@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import CERTAIN
-from truetalent.engine.population import Population, Records
+from truetalent.engine.talent.belief import CERTAIN
+from truetalent.engine.talent.population import Population, Records
 from truetalent.errors import FitError
 from truetalent.methods.regress import models, moments
 from truetalent.methods.regress.league import Fitted, League

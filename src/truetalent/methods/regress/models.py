@@ -1,6 +1,6 @@
 """The models behind the likelihood methods, written in the model language and put on the engine.
 
-Their parameters are, in order: t, the log of the size (see engine.luck); s, the log of normal luck's variance where
+Their parameters are, in order: t, the log of the size (see engine.talent.luck); s, the log of normal luck's variance where
 that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
 """
 
@@ -12,8 +12,8 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.engine.data import Data, Labels
 from truetalent.engine.objective import BLOCK, Objective, Slopes
-from truetalent.engine.population import distinct_records
 from truetalent.engine.problem import Problem
+from truetalent.engine.talent.population import distinct_records
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, PARAMETER, leaf
 from truetalent.language.model import Likelihood, Model

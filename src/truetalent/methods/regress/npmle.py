@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import Belief
-from truetalent.engine.outcome import evidence
-from truetalent.engine.population import Population
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.outcome import evidence
+from truetalent.engine.talent.population import Population
 from truetalent.errors import Error
 from truetalent.methods.regress import likelihood
 from truetalent.methods.regress.league import Fitted, League

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.methods.regress.league import Fitted
 
 

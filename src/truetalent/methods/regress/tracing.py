@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.newton import climb
+from truetalent.engine.fitting.newton import climb
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Slopes, Surface, rebased
-from truetalent.engine.space import Space
 from truetalent.methods.regress.ridge import Ridge
 
 Surfaces = Callable[[Floats, Ints], Slopes]  # at each row of parameters, in the league that has the number given

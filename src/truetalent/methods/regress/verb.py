@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from truetalent.arrays import Ints
-from truetalent.engine.population import Records
+from truetalent.engine.talent.population import Records
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.inputs.counted import Counted
 from truetalent.inputs.request import names_of

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import CERTAIN, Belief
 from truetalent.engine.layout import distinct
-from truetalent.engine.link_normal import link_normal_posterior
-from truetalent.engine.luck import LUCKS, Luck
-from truetalent.engine.outcome import updated
+from truetalent.engine.talent.belief import CERTAIN, Belief
+from truetalent.engine.talent.link_normal import link_normal_posterior
+from truetalent.engine.talent.luck import LUCKS, Luck
+from truetalent.engine.talent.outcome import updated
 
 _BLOCK = 12_000  # entities times parts
 

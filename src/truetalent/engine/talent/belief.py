@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.luck import LUCKS, Luck
+from truetalent.engine.talent.luck import LUCKS, Luck
 
 CERTAIN = 1e40  # stands for an infinite size, and keeps products finite
 
@@ -23,7 +23,7 @@ class Belief:
     luck: str  # "binomial", "poisson" or "normal"
     weights: Floats  # each row adds to one
     means: Floats
-    sizes: Floats  # see engine.luck
+    sizes: Floats  # see engine.talent.luck
     noise: Floats  # luck's variance, as a multiple of binomial or Poisson luck; for normal luck, of one unit of weight
 
     @classmethod

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.newton import Climb, climb
+from truetalent.engine.fitting.newton import Climb, climb
+from truetalent.engine.fitting.roles import corners
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Objective
-from truetalent.engine.roles import corners
-from truetalent.engine.space import Space
 from truetalent.engine.term import Term
 from truetalent.language import functions as f
 from truetalent.language.distributions.custom import LogDensity

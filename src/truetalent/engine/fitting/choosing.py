@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.newton import Climb
-from truetalent.engine.starts import Starts
+from truetalent.engine.fitting.newton import Climb
+from truetalent.engine.fitting.starts import Starts
 from truetalent.language.graph import MINUS_ONE, ONE
 
 

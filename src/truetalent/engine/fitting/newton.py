@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Slopes, Surface
-from truetalent.engine.space import Space
 
 _RIDGE = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
 _HOPELESS = 25.0  # log-likelihood units behind the leader

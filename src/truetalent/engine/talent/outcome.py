@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.belief import Belief
+from truetalent.engine.talent.belief import Belief
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.counts import NegBinomial
 from truetalent.language.distributions.inversion import invert

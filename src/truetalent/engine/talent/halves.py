@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.luck import Luck
 
 FEWEST_ENTITIES = 5
 

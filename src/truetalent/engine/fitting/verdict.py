@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.estimate import Doubt
-from truetalent.engine.newton import diagonal, local_slopes, whiten
+from truetalent.engine.fitting.estimate import Doubt
+from truetalent.engine.fitting.newton import diagonal, local_slopes, whiten
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Slopes, Surface
-from truetalent.engine.space import Space
 
 
 class Reading(NamedTuple):

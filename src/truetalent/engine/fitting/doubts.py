@@ -8,7 +8,7 @@ import numpy as np
 from truetalent.errors import listed
 
 if TYPE_CHECKING:
-    from truetalent.engine.solve import Solution
+    from truetalent.engine.fitting.solve import Solution
 
 _MOST_NAMED = 8  # parameters that get a sentence each, for one kind of doubt
 

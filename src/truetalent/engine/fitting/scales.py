@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.roles import places
+from truetalent.engine.fitting.roles import places
 from truetalent.engine.term import Term
 from truetalent.language import functions as f
 from truetalent.language import graph as g

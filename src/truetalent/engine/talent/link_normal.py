@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.engine.belief import Belief
-from truetalent.engine.luck import Luck
+from truetalent.engine.talent.belief import Belief
+from truetalent.engine.talent.luck import Luck
 
 # Up to each sd of talent's link: the nodes, the slices, and the share of the variance that lies between slices.
 _WIDEST = (0.15, 0.4, 0.9)

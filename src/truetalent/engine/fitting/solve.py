@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine import knots as kn
-from truetalent.engine.estimate import Doubt, Estimate
-from truetalent.engine.newton import Climb, climb
+from truetalent.engine.fitting import knots as kn
+from truetalent.engine.fitting.estimate import Doubt, Estimate
+from truetalent.engine.fitting.newton import Climb, climb
+from truetalent.engine.fitting.roles import on_corners
+from truetalent.engine.fitting.search import MOST_RIVALS, Search, joined
+from truetalent.engine.fitting.space import Space, space_of
+from truetalent.engine.fitting.verdict import Verdict, judge
 from truetalent.engine.objective import Objective, Surface, Total
 from truetalent.engine.problem import Problem
-from truetalent.engine.roles import on_corners
-from truetalent.engine.search import MOST_RIVALS, Search, joined
-from truetalent.engine.space import Space, space_of
-from truetalent.engine.verdict import Verdict, judge
 from truetalent.errors import Error, FitError, unknown
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Landscape:
                 break
         if found.settled[0] or not isinstance(self.surface, Objective):
             return found, False
-        from truetalent.engine.corners import slide
+        from truetalent.engine.fitting.corners import slide
 
         found = slide(self.surface.terms, self.space, found)
         return found, bool(found.settled[0])
@@ -124,13 +124,13 @@ class Solution:
 
     @cached_property
     def notes(self) -> list[str]:
-        from truetalent.engine.doubts import sentences
+        from truetalent.engine.fitting.doubts import sentences
 
         return sentences(self)
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The profile-likelihood interval of a parameter, or of a definition that is one number."""
-        from truetalent.engine.profile import interval
+        from truetalent.engine.fitting.profile import interval
 
         if (name, level) not in self._intervals:
             self._intervals[name, level] = interval(self, name, level)
@@ -138,7 +138,7 @@ class Solution:
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
         """Values of a parameter, and the greatest height that each allows."""
-        from truetalent.engine.profile import curve
+        from truetalent.engine.fitting.profile import curve
 
         return curve(self, name)
 

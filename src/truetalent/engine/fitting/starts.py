@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.newton import diagonal, linear_step
+from truetalent.engine.fitting.newton import diagonal, linear_step
+from truetalent.engine.fitting.roles import Roles, places
+from truetalent.engine.fitting.scales import log_sizes, scales
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Objective
-from truetalent.engine.roles import Roles, places
-from truetalent.engine.scales import log_sizes, scales
-from truetalent.engine.space import Space
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, LEVEL, leaf, total
 from truetalent.language.program import evaluate

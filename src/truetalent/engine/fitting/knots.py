@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.newton import Climb, climb
+from truetalent.engine.fitting.newton import Climb, climb
+from truetalent.engine.fitting.space import Space
 from truetalent.engine.objective import Surface
-from truetalent.engine.space import Space
 
 Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values between them
 

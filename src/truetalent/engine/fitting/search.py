@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine import knots as kn
-from truetalent.engine.choosing import Chooser
-from truetalent.engine.newton import Climb, climb, diagonal, local_slopes
+from truetalent.engine.fitting import knots as kn
+from truetalent.engine.fitting.choosing import Chooser
+from truetalent.engine.fitting.newton import Climb, climb, diagonal, local_slopes
+from truetalent.engine.fitting.roles import read_roles
+from truetalent.engine.fitting.space import Space
+from truetalent.engine.fitting.starts import Starts
 from truetalent.engine.objective import Objective, Surface
-from truetalent.engine.roles import read_roles
-from truetalent.engine.space import Space
-from truetalent.engine.starts import Starts
 from truetalent.engine.term import Term
 from truetalent.errors import FitError
 from truetalent.language import graph as g

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from truetalent.arrays import Floats
-from truetalent.engine import knots as kn
-from truetalent.engine.corners import slide
-from truetalent.engine.newton import climb
+from truetalent.engine.fitting import knots as kn
+from truetalent.engine.fitting.corners import slide
+from truetalent.engine.fitting.newton import climb
 from truetalent.engine.objective import Objective, Total
 from truetalent.engine.term import Term
 from truetalent.errors import Error, check_level, unknown
@@ -19,7 +19,7 @@ from truetalent.language.graph import COLUMN, Node, derivative, leaf
 from truetalent.language.program import evaluate
 
 if TYPE_CHECKING:
-    from truetalent.engine.solve import Solution
+    from truetalent.engine.fitting.solve import Solution
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
 

@@ -1,0 +1,1 @@
+"""One entity's talent given its population: its prior, its posterior and its next sample."""
