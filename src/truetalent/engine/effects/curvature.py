@@ -1,7 +1,8 @@
 """The marginal likelihood's curvature: cheaply from secants while climbing, and by differences at the top."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,8 @@ _WORTH_PROBING = 8  # parameters
 _CLOSE = 5e-3  # about the largest relative error in any variance
 
 
-class Point(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Point:
     """What an evaluation leaves for the next ones."""
 
     theta: Floats
@@ -23,6 +25,22 @@ class Point(NamedTuple):
     gradient: Floats  # in local coordinates, as are the rest
     information: Floats
     misfit: Floats  # for the sds, the gradient's share from the size of the residuals or effects; otherwise NaN
+
+    @cached_property
+    def diagonals(self) -> tuple[Floats, Floats]:
+        """Each log sd's curvature, and the one under which Newton's step is Fisher's in the variance.
+
+        Both are exact for groups of one size, where the likelihood is far from quadratic in the log of the sd.
+        """
+        slope, average = self.gradient, np.diagonal(self.information)
+        reliability = np.clip(average / (2 * self.misfit), 0, 1)
+        expected = np.maximum(average - 2 * reliability * slope, average / 50)
+        step = np.minimum(np.log1p(np.maximum(2 * slope / expected, np.expm1(-4))) / 2, 3)
+        return np.maximum(average - 2 * (1 - reliability) * slope, average / 3), slope / step
+
+    @cached_property
+    def curvature(self) -> Floats:
+        return _with_diagonal(self.information, self.diagonals[0])
 
 
 def unsigned(matrix: Floats) -> Floats:
@@ -44,26 +62,14 @@ def _with_diagonal(matrix: Floats, wanted: Floats) -> Floats:
     return np.asarray(matrix * scale * scale[:, None] + np.diag(np.where(ratio > 1, wanted - np.diagonal(matrix), 0)))
 
 
-def _sds(point: Point) -> tuple[Floats, Floats]:
-    """For each log sd, the curvature that it has, and the one under which Newton's step is Fisher's in the variance.
-
-    Both are exact for groups of one size, where the likelihood is far from quadratic in the log of the sd.
-    """
-    slope, average = point.gradient, np.diagonal(point.information)
-    reliability = np.clip(average / (2 * point.misfit), 0, 1)
-    expected = np.maximum(average - 2 * reliability * slope, average / 50)
-    step = np.minimum(np.log1p(np.maximum(2 * slope / expected, np.expm1(-4))) / 2, 3)
-    return np.maximum(average - 2 * (1 - reliability) * slope, average / 3), slope / step
-
-
 def climbing(local: Local, here: Point, earlier: Sequence[Point]) -> tuple[Floats, Floats]:
     """A curvature to step by, with and without what nearby gradients add to it (BFGS)."""
-    actual, wanted = _sds(here)
-    matrix = own = _with_diagonal(here.information, actual)
-    for there in earlier:
-        step = -local.apart(here.theta, there.theta)
+    actual, wanted = here.diagonals
+    matrix = own = here.curvature
+    steps = -local.apart(here.theta, np.reshape([there.theta for there in earlier], (len(earlier), len(own))))
+    for there, step in zip(earlier, steps, strict=True):
         # A secant sees the mean curvature along the way, so allow for the part of the change that is known.
-        change = (own - _with_diagonal(there.information, _sds(there)[0])) @ step
+        change = (own - there.curvature) @ step
         seen, expected = there.gradient - here.gradient + change / 2, matrix @ step
         size = step @ expected
         if size > 1e-9 and abs(step @ change) < size / 2 and 0.1 < step @ seen / size < 10:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -75,12 +76,17 @@ class Marginal:
         with self._working():
             return self._starts.improve(theta)
 
-    def other_starts(self, start: Floats, top: Floats) -> Floats:
-        """An effect in time may fade fast or slowly. Try both, unless the rows are many and leave no doubt."""
-        point = min(self._points, key=lambda point: np.abs(self._local.apart(point.theta, top)).sum(), default=None)
-        sure = point is not None and np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) > 1
+    def other_starts(self, start: Floats, top: Floats | None = None) -> Floats:
+        """An effect in time may fade fast or slowly, so these try both.
+
+        With few rows they are climbed beside `start`. With many they wait for its `top`, and for a doubt there.
+        """
+        wanted = (top is None) == (self.rows <= _MANY)
+        if wanted and top is not None and self._points:
+            point = min(self._points, key=lambda point: np.abs(self._local.apart(point.theta, top)).sum())
+            wanted = np.diagonal(point.information)[self._starts.variances].min(initial=np.inf) < 1
         with self._working():
-            return top[None][:0] if sure and self.rows > _MANY else self._starts.other_memories(start)
+            return self._starts.other_memories(start) if wanted else start[None][:0]
 
     def finished(self, surface: Surface, space: Space, theta: Floats, doubts: Mapping[int, Doubt]) -> Floats | None:
         """A better start than an optimum of `surface` whose covariances are in doubt, if there is one."""
@@ -96,16 +102,19 @@ class Marginal:
 
     def _guess(self, theta: Floats) -> Floats:
         """The nearest known mode, moved along its tangent."""
-        z, least, local = np.zeros((len(theta), self.size)), np.full(len(theta), np.inf), self._local
-        for point in self._points[::-1]:
-            step = local.apart(point.theta, theta)
-            distance = step**2 @ (np.diagonal(point.information) + local.curved)
-            # A spread that has grown manyfold would throw the same latents far off.
-            if (nearer := (distance < least) & (step[:, local.curved] < 3).all(axis=1)).any():
-                # A latent shrinks as its spread grows, but never past 0.
-                step = np.where(local.curved, -np.sign(step) * np.expm1(-np.abs(step)), step)[nearer]
-                z[nearer] = point.z + step * local.units(point.theta) @ point.tangent
-                least[nearer] = distance[nearer]
+        z, local, points = np.zeros((len(theta), self.size)), self._local, self._points[::-1]
+        if not points:
+            return z
+        steps = local.apart(np.array([point.theta for point in points])[:, None], theta)
+        weights = np.array([np.diagonal(point.information) for point in points]) + local.curved
+        distances = np.vecdot(steps * steps, weights[:, None])
+        # A spread that has grown manyfold would throw the same latents far off.
+        distances[~np.isfinite(distances) | (steps[..., local.curved] > 3).any(axis=2)] = np.inf
+        nearest = np.where(distances.min(axis=0) < np.inf, distances.argmin(axis=0), -1)
+        # A latent shrinks as its spread grows, but never past 0.
+        steps = np.where(local.curved, -np.sign(steps) * np.expm1(-np.abs(steps)), steps)
+        for i in set(nearest.tolist()) - {-1}:
+            z[nearest == i] = points[i].z + (steps[i, nearest == i] * local.units(points[i].theta)) @ points[i].tangent
         return z
 
     def _mode(self, theta: Floats, tolerance: float = LOOSE) -> Mode:
@@ -221,7 +230,7 @@ class Marginal:
                 "so the log-likelihood may be off by about that much."
             ]
         if self.nodes > before:  # their gradients belong to another surface
-            self._points = [point._replace(gradient=point.gradient * np.nan) for point in self._points]
+            self._points = [replace(point, gradient=point.gradient * np.nan) for point in self._points]
         return self.nodes > before
 
     def tangent(self, theta: Floats) -> tuple[Floats, Floats]:

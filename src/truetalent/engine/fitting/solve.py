@@ -181,7 +181,7 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
         else:
             starts = climb(search.starts.surface, land.space, starts, tolerance=0.5, most=12).theta
             starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box())
-        found = land.climb(starts)
+        found = land.climb(np.vstack([starts, land.marginal.other_starts(starts[0])]) if everywhere else starts)
         if everywhere and len(more := land.marginal.other_starts(starts[0], found.theta[found.value.argmax()])):
             found = joined([found, land.climb(more)])
     elif not search.exhausted:
