@@ -1,6 +1,7 @@
 """Use every core on large jobs, and keep BLAS's own threads from slowing small ones."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -10,6 +11,8 @@ Job = TypeVar("Job")
 Found = TypeVar("Found")
 _WORTH_THREADS = 60_000  # array elements
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_lock = threading.Lock()
+_holders: list[Any] = []
 
 
 @cache
@@ -29,8 +32,16 @@ def _blas() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    with _blas().limit(limits=1, user_api="blas"):
+    """The limit is the whole process's, so the first caller sets it and the last to leave lifts it."""
+    with _lock:
+        _holders.append(_holders[0] if _holders else _blas().limit(limits=1, user_api="blas"))
+    try:
         yield
+    finally:
+        with _lock:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()
 
 
 def spread(work: Callable[[Job], Found], jobs: Sequence[Job], elements: int) -> Iterable[Found]:

@@ -114,9 +114,9 @@ class ModelReader(Reader):
     def _lookalike(self, name: str) -> str | None:
         if len(name) < 3 or name in self.declared or self.widths[name]:
             return None
-        # b_age and sd_team are named after their columns on purpose.
+        # b_age, b12 and sd_team are named after their columns on purpose.
         used = {column.casefold() for column in self.meanings.values()}
-        close = nearest(name, self.columns.names, cutoff=0.75)
+        close = nearest(name, [c for c in self.columns.names if c[:1].casefold() == name[0].casefold()], cutoff=0.75)
         return next((c for c in close if c.casefold() not in used or c.casefold() not in name.casefold()), None)
 
     # Statements

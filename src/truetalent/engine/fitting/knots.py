@@ -87,7 +87,8 @@ def zoom(surface: Surface, space: Space, knots: Knots, place: int, best: Climb, 
         gained = found.value[top] - best.value[0]
         if gained > -min(10 * tolerance, 1e-3):
             best = found.take(slice(top, top + 1))
-        if fine and (0 < top < len(found.value) - 1 or gained < 10 * tolerance):
-            break
-        reach = max(1, reach // 4)
+        if 0 < top < len(found.value) - 1 or gained < 10 * tolerance:  # otherwise the window follows the slope
+            if fine:
+                break
+            reach = max(1, reach // 4)
     return best

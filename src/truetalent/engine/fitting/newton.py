@@ -1,5 +1,6 @@
 """Newton's method in a trust region, within bounds, from many starts at once."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from truetalent.engine.objective import Slopes, Surface
 _RIDGE = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
 _HOPELESS = 25.0  # log-likelihood units behind the leader
 _RADIUS = 3.0
+_ROOM = 1_000_000  # Hessian entries held at once
 
 
 class Climb(NamedTuple):
@@ -22,6 +24,10 @@ class Climb(NamedTuple):
 
     def take(self, which: Ints | Bools | slice) -> "Climb":
         return Climb(self.theta[which], self.value[which], self.settled[which])
+
+
+def joined(parts: Sequence[Climb]) -> Climb:
+    return Climb(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))
 
 
 class Frame(NamedTuple):
@@ -48,6 +54,11 @@ def climb(
     """
     floor, ceiling = (np.broadcast_to(bound, starts.shape) for bound in box or space.box())
     theta, count = np.clip(starts, floor, ceiling), len(starts)
+    if count > 1 and theta.size * theta.shape[1] > _ROOM:
+        halves = [slice(count // 2), slice(count // 2, None)]
+        return joined(
+            [climb(surface, space, theta[h], (floor[h], ceiling[h]), tolerance, most, race, eager) for h in halves]
+        )
     with np.errstate(all="ignore"):
         here = local_slopes(surface, space, theta)
         frame = _frame(surface, space, theta, here, floor, ceiling)

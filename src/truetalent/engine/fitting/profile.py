@@ -81,10 +81,10 @@ def _of_parameter(solution: "Solution", place: int, goal: float) -> tuple[float,
         return float(theta[place]), float(theta[place])
     # Other optima that are nearly as high belong inside, so the search for each end starts from the outermost.
     inside = [(theta, estimate.height), *zip(estimate.rivals, land.surface.value(estimate.rivals), strict=True)]
-    optima = np.array([point for point, height in inside if height > estimate.height - goal**2 / 2])
+    optima = np.array([point for point, height in inside if height >= estimate.height - goal**2 / 2])
     if place in land.search.knots:
         inside += zip(*_across_knot(solution, place), strict=True)
-    inside = [(point, height) for point, height in inside if height > estimate.height - goal**2 / 2]
+    inside = [(point, height) for point, height in inside if height >= estimate.height - goal**2 / 2]
     local = float(np.linalg.norm(estimate.spread[place] / space.units(theta)[0][place]))
     ends = []
     for side, bound, natural in ((-1, floor[place], space.low[place]), (1, ceiling[place], space.high[place])):

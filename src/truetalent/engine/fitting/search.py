@@ -8,7 +8,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.fitting import knots as kn
 from truetalent.engine.fitting.choosing import Chooser
-from truetalent.engine.fitting.newton import Climb, climb, diagonal, local_slopes
+from truetalent.engine.fitting.newton import Climb, climb, diagonal, joined, local_slopes
 from truetalent.engine.fitting.roles import read_roles
 from truetalent.engine.fitting.space import Space
 from truetalent.engine.fitting.starts import Starts
@@ -106,7 +106,7 @@ class Search:
 
     def _affordable(self, count: int) -> int:
         size = len(self.space.low)
-        return int(np.clip(min(2e7 / size**2, 2e6 / self.starts.surface.rows), 2, count))
+        return int(np.clip(min(4e6 / (1 + size**2), 2e6 / self.starts.surface.rows), min(8, count), count))
 
     def hinted(self) -> Climb:
         """One start that keeps every hint that it can."""
@@ -217,11 +217,7 @@ class Search:
 
     def _scan(self, place: int, theta: Floats, sampled: bool) -> Climb:
         starts = self.starts
-        edges = kn.cells(self.knots[place], self._affordable(12 if sampled else 40))
+        edges = kn.cells(self.knots[place], self._affordable(12 if sampled else max(10, 40 // len(self.knots))))
         tolerance = 1e-6 if self.exhausted else _LOOSE * (100 if sampled else 1)
         found, peaks = kn.scan(starts.surface, self.space, self.knots, place, theta, edges, tolerance, starts.completed)
         return found if sampled else found.take(peaks)
-
-
-def joined(parts: Sequence[Climb]) -> Climb:
-    return Climb(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))

@@ -1,6 +1,7 @@
 """Fit a problem: search, finish each candidate on all the rows, and judge the best."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,19 +11,21 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.engine.fitting import knots as kn
 from truetalent.engine.fitting.estimate import Doubt, Estimate
-from truetalent.engine.fitting.newton import Climb, climb
+from truetalent.engine.fitting.newton import Climb, climb, joined
 from truetalent.engine.fitting.roles import on_corners
-from truetalent.engine.fitting.search import MOST_RIVALS, Search, joined
+from truetalent.engine.fitting.search import MOST_RIVALS, Search
 from truetalent.engine.fitting.space import Space, space_of
 from truetalent.engine.fitting.verdict import Verdict, judge
 from truetalent.engine.objective import Objective, Surface, Total
 from truetalent.engine.problem import Problem
+from truetalent.engine.threads import one_blas_thread
 from truetalent.errors import Error, FitError, unknown
 
 if TYPE_CHECKING:
     from truetalent.engine.effects.marginal import Marginal
 
 _LARGE = 20_000  # rows, above which no step is spent on confirming the obvious
+_BLURRED = 30  # data values within a knot's standard error, past which its kinks blur into a peak and the error holds
 
 
 class Landscape:
@@ -64,7 +67,11 @@ class Landscape:
             for place, values in knots.items():
                 stepped = not found.settled[0] or self.search.roles.jumps
                 if (small or stepped) and not (small and self.search.exhausted and found.settled[0]):
-                    reach = max(1, len(values) // 30) if small or self.search.roles.jumps else 1
+                    reach = (
+                        max(1, len(values) // (12 if self.search.roles.jumps else 30))
+                        if small or self.search.roles.jumps
+                        else 1
+                    )
                     found = kn.zoom(self.surface, self.space, knots, place, found, reach, self.tolerance)
             if found.value[0] < before + 1e-6:
                 break
@@ -147,7 +154,8 @@ def solve(
     problem: Problem, start: Mapping[str, float] | None = None, integrate: str = "auto", search: bool = True
 ) -> Solution:
     """With `search` off, climb only from `start`, filled out where it is silent."""
-    with np.errstate(all="ignore"):
+    thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
+    with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
         land = Landscape(problem, integrate, start or {})
         finalists = _finalists(land, search)
         best, cornered = finalists[0]
@@ -191,7 +199,7 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "
             "range (exp() keeps it positive, logistic() between 0 and 1), or suggest values with `start`."
         )
-    found = search.chooser.distinct(found, 1 + MOST_RIVALS, tie=land.tie)
+    found = search.chooser.distinct(found, 1 + max(1, MOST_RIVALS // max(1, len(search.knots))), tie=land.tie)
     finished = [land.finish(found.take(slice(i, i + 1))) for i in range(len(found.value))]
     kept = search.chooser.distinct(joined([one for one, _ in finished]), 1 + MOST_RIVALS, tie=land.tie)
     return [next(pair for pair in finished if np.array_equal(pair[0].theta[0], theta)) for theta in kept.theta]
@@ -232,16 +240,15 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
             reported[place] = theta[place] if value is None else value
     for place in land.search.knots.keys() & doubts.keys():
         values, elsewhere = land.search.knots[place], np.tile(theta, (3, 1))
+        near = np.count_nonzero(np.abs(values - theta[place]) < np.linalg.norm(verdict.spread[place]))
         elsewhere[:, place] = np.quantile(values, [0.25, 0.5, 0.75])
         if doubts[place] != "bound" and np.abs(land.surface.value(elsewhere) - verdict.height).max() < 1e-4:
             doubts[place] = "unidentified"
         elif land.search.roles.jumps and doubts[place] == "unidentified" and values[0] < reported[place] < values[-1]:
             doubts[place] = "kink"
             verdict.flat = verdict.flat[:, verdict.flat[place] == 0]
-        elif doubts[place] == "kink" and not land.search.roles.jumps:
-            # With many data values inside one standard error the kinks blur into a smooth peak, and the error holds.
-            if np.count_nonzero(np.abs(values - theta[place]) < np.linalg.norm(verdict.spread[place])) > 30:
-                del doubts[place]
+        elif doubts[place] == "kink" and not land.search.roles.jumps and near > _BLURRED:
+            del doubts[place]
     enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
     converged = cornered or (verdict.peak and verdict.gain < enough)
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])

@@ -114,7 +114,7 @@ class Starts:
 
     @cached_property
     def _flat_aims(self) -> Objective:
-        means = [[t if t is None else np.full(len(t), np.nanmean(t)) for t in targets] for targets in self.targets]
+        means = [[t if t is None else _levelled(t) for t in targets] for targets in self.targets]
         return Objective(list(map(_aiming, self.terms, means)))
 
     def _aimed(self, aims: Objective, theta: Floats, solved: Bools) -> Floats:
@@ -137,6 +137,11 @@ class Starts:
             theta = space.move(theta, noise * np.where(space.curved, 1, min(spreads, default=1.0) / 2))
             theta = self._inside(theta, rng.random(theta.shape))
         return theta, self.surface.value(theta)
+
+
+def _levelled(target: Floats) -> Floats:
+    known = np.isfinite(target)
+    return np.where(known, target[known].sum() / max(1, known.sum()), np.nan)
 
 
 def _aiming(term: Term, targets: list[Floats | None]) -> Term:

@@ -43,7 +43,8 @@ def judge(
     A `cornered` point is an optimum with a slope on every side, so no step is taken from it. Heights within `slack`
     of each other count as equal.
     """
-    verdict, previous = Verdict(theta.copy(), dict(doubts), *np.zeros((2, len(theta), 0))), np.inf
+    verdict = Verdict(theta.copy(), dict(doubts), *np.zeros((2, len(theta), 0)))
+    previous = promised = np.inf
     for turn in range(8):
         here = Slopes(*(field[0] for field in local_slopes(surface, space, verdict.theta[None], exact=True)))
         if here.value == -np.inf:  # legal, but with no finite slope
@@ -65,7 +66,9 @@ def judge(
         sizes = np.abs(reading.step) * np.where(space.curved, 1, np.abs(units) / space.scale)
         size = sizes.max(initial=0)
         # Where there is no optimum, each Newton step is as long as the last while the gain vanishes.
-        if size > max(0.02, previous / 2) and reading.gain < 1e-5:
+        if size > max(0.02, previous * (0.5 if reading.gain < 1e-5 else 0.9)) and reading.gain < min(
+            promised / 2, 0.02
+        ):
             verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 50).tolist(), "unbounded")
             break
         moved = np.clip(space.move(verdict.theta, reading.step), *space.box())
@@ -75,7 +78,7 @@ def judge(
             break
         if turn == 7 or not surface.value(moved[None])[0] > verdict.height - 1e-9 * (1 + abs(verdict.height)):
             break
-        verdict.theta, previous = moved, size
+        verdict.theta, previous, promised = moved, size, max(reading.gain, 2e-5)
     if not cornered and verdict.gain > 1e-5 and size > 0.05 and "unbounded" not in verdict.doubts.values():
         verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 10).tolist(), "moving")
     _name_flats(space, verdict, units, reading.flat, cornered)
@@ -141,11 +144,28 @@ def _rungs(space: Space, place: int, floor: float, ceiling: float) -> Floats:
     return np.array([floor, *np.clip(inner, floor, ceiling), ceiling])
 
 
+def _read_plainly(here: Slopes, free: Bools, sizes: Floats) -> Reading | None:
+    """By Cholesky, which is far cheaper, where the curvature is well clear of singular."""
+    factor = 1 / np.sqrt(sizes[free])
+    try:
+        root = np.linalg.inv(np.linalg.cholesky(here.curvature[np.ix_(free, free)] * factor * factor[:, None])).T
+    except np.linalg.LinAlgError:
+        return None
+    if np.vecdot(root, root).max(initial=0) > 500 * np.sqrt(len(root)):
+        return None
+    spread = np.zeros((len(free), len(root)))
+    spread[free] = root * factor[:, None]
+    pull = here.gradient @ spread
+    return Reading(spread, spread[:, :0], spread @ pull, float(pull @ pull / 2), True, False)
+
+
 def _read(surface: Surface, space: Space, theta: Floats, here: Slopes, free: Bools) -> Reading:
     """Find what the rough curvature cannot see, then read the exact one against it."""
     _, gradient, curvature, rough = here
     sizes = np.maximum(diagonal(rough), np.abs(diagonal(curvature)))
     dead = free & (sizes <= np.where(space.curved, 1e-11, 1e-22 * sizes[free & ~space.curved].max(initial=1)))
+    if not dead.any() and (plain := _read_plainly(here, free, sizes)):
+        return plain
     blind = (diagonal(rough) < 1e-9 * sizes)[free & ~dead].any()  # a LogDensity has no rough curvature
     basis, null, weak = whiten(surface, space, theta, curvature if blind else rough, free & ~dead, again=not blind)
     if weak and curvature is not rough:
