@@ -22,6 +22,11 @@ def read(data, **counted):
         ({"a": [True, False]}, {"successes": "a"}, [1, 0], [1, 1]),
         ({"a": ["made", "missed"]}, {"successes": "a == 'made'"}, [1, 0], [1, 1]),
         ({"a": ["6-11", "0/3", "2 of 5", "1-for-4", "DNP"]}, {"successes": "a"}, [6, 0, 2, 1], [11, 3, 5, 4]),
+        ({"a": ["0-3", "11-Jun", "6-Nov", "Dec-35"]}, {"successes": "a"}, [0, 6, 6, 12], [3, 11, 11, 35]),
+        ({"a": ["0-3", "2024-06-11 00:00:00", "1935-12-01 00:00:00"]}, {"successes": "a"}, [0, 6, 12], [3, 11, 35]),
+        ({"a": ["0-3", "2024-01-01 00:00:00", "30.0%"]}, {"successes": "a"}, [0, 1], [3, 1]),
+        ({"a": [3, 1], "IP": [6.0, 0.1]}, {"count": "a", "exposure": "IP"}, [3, 1], [6, 1 / 3]),
+        ({"a": [3, 1], "IP": [6.7, 0.1]}, {"count": "a", "exposure": "IP"}, [3, 1], [6.7, 0.1]),
         ({"W-L": ["6-11", "9-3"]}, {"successes": "W-L"}, [6, 9], [17, 12]),
         ({"a": [0.333, None], "b": [9, 0]}, {"rate": "a", "trials": "b"}, [3, 0], [9, 0]),
         ({"a": [3, 0], "b": [1.5, 0]}, {"count": "a", "exposure": "b"}, [3, 0], [1.5, 0]),
@@ -99,8 +104,8 @@ def test_impossible_rows_are_refused_by_name(a, b, counted, message, lazy):
 def test_made_attempted_cells_are_not_misread():
     with pytest.raises(tt.DataError, match="name the column W-L"):
         read({"a": ["10-5"]}, successes="a")
-    with pytest.raises(tt.DataError, match="Row 2.*11-Jun"):
-        read({"a": ["0-3", "11-Jun"]}, successes="a")
+    with pytest.raises(tt.DataError, match="Row 2.*11-Jun.*again as text"):
+        read({"W-L": ["0-3", "11-Jun"]}, successes="W-L")
     with pytest.raises(tt.DataError, match="without trials"):
         read({"a": ["6-11"], "b": [11]}, **BINOMIAL)
 

@@ -94,6 +94,33 @@ def test_a_page_of_one_players_seasons():
     assert records(table(f"Season,Team,H,AB / {rows}"), "Season")[0] == {"2021": (7, 30), "2022": (30, 100)}
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "2021*,BOS,7,30 / 2022*+,2TM,30,100 / ,BOS,10,40 / ,NYY,20,60 / Career,,37,130 / 2 yrs,BOS,17,70",
+        "*2021,Duke,7,30 / 2022,Yale,30,100 / Career,Overall,37,130 / ,Duke,7,30 / ,Yale,30,100",
+        "2021,BOS,7,30 / 2022,BOS,10,40 / 2022,NY,20,60 / 2022,2022 Totals,30,100 / AS Roma (1 Season),,7,30",
+    ],
+)
+@pytest.mark.parametrize("where", [None, "Year > 2000"])
+def test_career_lines(rows, where):
+    assert fetch(open_source(table(f"Year,Tm,H,AB / {rows}")), {"n": "AB"}, where=where).frame["n"].sum() == 130
+
+
+@pytest.mark.parametrize("total", ["{} Total,", "{},Total"])
+@pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.lazy])
+def test_subtotals(total, form):
+    rows = f"East,a,10,40 / East,b,20,60 / {total.format('East')},30,100 / West,c,6,20 / {total.format('West')},6,20"
+    data = form(table(f"Region,Shop,H,AB / {rows}"))
+    assert records(data, "Region")[0] == {"East": (30, 100), "West": (6, 20)}
+    assert records(data, "Shop")[0] == {"a": (10, 40), "b": (20, 60), "c": (6, 20)}
+
+
+def test_made_attempted_cells_are_evidence():
+    data = table("Player,Tm,FG / Al,TOT,30-100 / Al,BOS,10-40 / Al,NYK,20-60 / Cy,BOS,6-20 / TEAM,,36-120")
+    assert read_sums(open_source(data), Counted(successes="FG"), ["Player"]).n.tolist() == [100, 20]
+
+
 def test_every_verb_counts_once_but_a_prediction_keeps_its_rows():
     text = SEASONS.format("Season") + " / League Average,3,,9,40"
     messy, clean = table(text), table(text).filter(~pl.int_range(pl.len()).is_in([2, 3, 5, 6, 9]))
@@ -117,6 +144,11 @@ BASE = "Player,H,AB / Al,10,40 / Bo,20,60 / Cy,6,20"
         "All,36,120",
         "Average,12,40",
         ",36,120",
+        "MLB Averages,13,43",
+        "Gesamtergebnis,36,120",
+        "All Players,36,120",
+        "14 Players,36,120",
+        "Total,36,120 / Opponents,30,110",
     ],
 )
 @pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.reverse, pl.DataFrame.lazy])
@@ -152,7 +184,19 @@ def test_a_total_of_more_than_is_shown_is_doubted():
         ("Player", "Player,Team,H,AB / Kane,TOT,30,120 / Kane,BAY,20,90 / Kane,LEI,2,11 / Son,TOT,10,80"),
         ("Player", "Player,Season,Team,H,AB / Kane,1,TOT,30,100 / Kane,2,BAY,20,60 / Kane,3,BAY,10,40"),
         ("shop", "shop,H,AB / Shell,10,40 / BP,20,60 / Total,12,55 / Esso,6,20"),
+        (
+            "Player",
+            "Player,Team,H,AB / Al,TOT,3,9 / Al,A,1,4 / Al,B,2,5 / Bo,TOT,1,7 / Bo,A,9,70 / Cy,TOT,2,3 / Cy,B,2,8",
+        ),
         ("shop", "shop,H,AB / Shell,10,40 / Total,10,40"),
+        ("shop", "shop,H,AB / Shell,10,40 / BP,20,60 / Total,30,100 / Esso,6,20 / Aral,7,30"),
+        ("cause", "cause,H,AB / Theft,10,40 / Glass,20,60 / Total loss,30,100"),
+        ("plan", "plan,H,AB / Solo,10,40 / Business,6,20 / Team,9,60"),
+        ("plan", "plan,H,AB / Gold (2 yrs),10,40 / Gold (1 yr),20,60 / 5 yrs,6,20 / 4 Seasons,1,9"),
+        ("risk", "risk,H,AB / Low,10,40 / Average,20,60 / High,30,80 / Top,21,61"),
+        ("side", "side,H,AB / Supporters,10,40 / Opponents,20,60"),
+        ("name", "name,H,AB / Gold Plan,10,40 / Gold Plan+,20,60 / Silver Plan,6,20"),
+        ("player", "player,H,AB / Roku,10,40 / Disney+,20,60 / Disney,6,20"),
         ("shop", "shop,H,AB / Shell,1,1 / BP,0,1 / Total,1,1 / Shell,1,1 / BP,1,1 / Total,0,1"),
         ("grade", "grade,H,AB / Poor,1,40 / Average,20,300 / Good,30,90 / Great,18,20"),
         ("product", "product,H,AB / C,1,4 / C#,2,6 / C++,3,8 / Visual Basic+,1,9"),
@@ -198,6 +242,15 @@ def test_namesakes_stay_apart(text, form):
     assert later.frame["Name"].to_list() == ["Al Li (lial02)"]
 
 
+def test_namesakes_written_surname_first():
+    data = table("last_name,first_name,player_id,H,AB / Li,Al,1,1,4 / Li,Al,2,2,6 / Li,Bo,3,1,3")
+    sums = read_sums(open_source(data), Counted(successes="H", trials="AB"), ["last_name", "first_name"])
+    assert sums.keys.rows() == [("Li", "Bo"), ("Li (1)", "Al"), ("Li (2)", "Al")]
+    name = "last_name, first_name"
+    data = data.with_columns(pl.format("{}, {}", "last_name", "first_name").alias(name))
+    assert list(records(data, name)[0]) == ["Li, Al (1)", "Li, Al (2)", "Li, Bo"]
+
+
 def test_namesakes_with_no_id_are_doubted():
     data = pl.DataFrame({"Player": [*map(str, range(30)), "Al", "Al"], "Age": [25] * 31 + [33], "H": 1, "AB": 4})
     assert "two ages" in records(data)[1]
@@ -214,6 +267,10 @@ SITES = {
     "Cy Oh,Did Not Play,Did Not Play,DNP-COACH'S DECISION\nTeam Totals,240,30,100\n",
     "two team columns": "PLAYER_NAME,TEAM_ID,TEAM_ABBREVIATION,GP,H,AB\nAl Li,11,BOS,3,4,10\nAl Li,12,NYY,5,6,30\n"
     "Al Li,0,TOT,8,10,40\nBo Ng,12,NYY,9,20,60\n",
+    "sorted on the site": "Player▲,Tm,H▼,AB\nAl Li,2TM,10,40\nAl Li,BOS,4,10\nAl Li,NYY,6,30\nBo Ng,NYY,20,60\n",
+    "divisions": "Name,H,AB\nEast,East,East\nAl Li*,10,40\nWest,West,West\nBo Ng+,20,60\n",
+    "marks in words": "Name,H,AB\nAl Li* (10-day IL),4,10\nAl Li,6,30\nBo Ng HOF,20,60\n",
+    "an injury": "Player,H,AB\nAl Li,10,40\nAl Li,Injured Reserve,Injured Reserve\nBo Ng,20,60\n",
     "saved by pandas": ",Unnamed: 0_level_0,Unnamed: 1_level_0,Bat,Bat\n,Player,Pos,H,AB\n0,Al Li,C,10,40\n"
     "1,Bo Ng,C,20,60\n",
 }

@@ -93,8 +93,6 @@ class Checker:
                 "If they are wins and losses, name the column W-L."
             ),
         )
-        reading = "6 successes in 11 trials" if self.nodes[1].op is pair_part else "6 wins and 11 losses"
-        self.notes.append(f"In {text}, a cell such as 6-11 was read as {reading}.")
         return a, b
 
     def _from_rate(self, rate: Floats, n: Floats, scale: int) -> tuple[Floats, Floats]:

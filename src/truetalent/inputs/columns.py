@@ -9,9 +9,10 @@ from truetalent.arrays import Bools
 from truetalent.errors import DataError
 from truetalent.language.frames import DATE, NUMBER, WORDS, NotPushableError, Translator, Value
 from truetalent.language.graph import COLUMN, Node
-from truetalent.tables.cells import PAIR, Reading, is_words, trimmed, without_blanks
+from truetalent.tables.cells import Reading, is_words, trimmed
 from truetalent.tables.dates import ISO_DATE, days, is_date
 from truetalent.tables.labels import tidy_text
+from truetalent.tables.pairs import read_pairs
 from truetalent.tables.table import Lazy, Table
 
 
@@ -51,10 +52,8 @@ class InMemory:
         return DATE if is_date(self.table.numbers(name).values) else NUMBER
 
     def pair(self, name: str, side: int) -> pl.Expr:
-        text = without_blanks(trimmed(self.table.column(name)))
-        values = text.str.extract(PAIR, side).cast(pl.Float64)
-        self.readings[name] = Reading(values, values.is_null() & text.is_not_null())
-        return pl.lit(values)
+        self.readings[name] = read_pairs(self.table.column(name))[side - 1]
+        return pl.lit(self.readings[name].values)
 
     def statistic(self, text: str, expr: pl.Expr) -> float:
         if text not in self.remembered:

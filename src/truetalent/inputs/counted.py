@@ -1,6 +1,5 @@
 """Saying what was counted."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from truetalent.errors import DataError, listed
 from truetalent.inputs.request import names_of, parse, quoted
 from truetalent.language.frames import pair_part
 from truetalent.language.graph import COLUMN, ONE, Node
-from truetalent.tables.cells import PAIR, is_words, trimmed
+from truetalent.tables.pairs import holds_pairs
 from truetalent.tables.source import Source
 
 _FORMS = {
@@ -19,7 +18,6 @@ _FORMS = {
 }
 _COLUMNS = {"binomial": ("successes", "trials"), "poisson": ("count", "exposure"), "normal": ("value", "weight")}
 _KEYWORDS = ("successes", "rate", "count", "value", "trials", "failures", "exposure", "weight", "se")
-_WON_LOST = re.compile(r"(w|wins?|won)\W*(l|loss(es)?|lost)|record|rec|overall", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,17 +75,12 @@ class Counted:
     def nodes(self, source: Source) -> tuple[Node, Node]:
         """The outcome and its size (trials, failures, exposure, weight or se), as the table has them."""
         outcome, *size = (parse(source, text) for text in self.given.values())
-        if size or not self.successes or outcome.op is not COLUMN or not _holds_pairs(source, outcome.label):
-            return outcome, size[0] if size else ONE
-        first, second = pair_part(outcome, 1), pair_part(outcome, 2)
-        return first, first + second if _WON_LOST.fullmatch(outcome.label) else second
+        alone = self.successes and not size and outcome.op is COLUMN
+        if alone and holds_pairs(source.sample([outcome.label]).column(outcome.label)):
+            return pair_part(outcome, 1), pair_part(outcome, 2)
+        return outcome, size[0] if size else ONE
 
 
 def factor(source: Source, text: str) -> str:
     """A column or an expression, fit to stand in a product."""
     return quoted(name) if (name := source.find(text)) else f"({text})"
-
-
-def _holds_pairs(source: Source, name: str) -> bool:
-    column = source.sample([name]).column(name)
-    return is_words(column) and bool(trimmed(column.drop_nulls().head(1000)).str.contains(PAIR).any())

@@ -14,7 +14,7 @@ import polars as pl
 from truetalent.errors import DataError
 from truetalent.inputs.checks import MOST_COUNT, MOST_VALUE, is_percent, scale_note
 from truetalent.inputs.columns import InMemory
-from truetalent.inputs.pushing import engine_for, passing
+from truetalent.inputs.pushing import engine_for, needed, passing, watched
 from truetalent.inputs.records import Plan, records_of
 from truetalent.inputs.request import Known
 from truetalent.inputs.rows import as_labels, blanks_note, undecided_note
@@ -26,13 +26,14 @@ from truetalent.tables.entities import Entities
 from truetalent.tables.labels import spelt_as
 from truetalent.tables.names import identifies
 from truetalent.tables.roles import Roles
-from truetalent.tables.summaries import CERTAIN, SUMMARY_WORDS
+from truetalent.tables.summaries import CERTAIN, SUMMARY
 from truetalent.tables.table import ROW, Lazy, Table, collect, summed
-from truetalent.tables.trades import TOTAL_TEAMS
+from truetalent.tables.trades import TOTAL_TEAM
 
 # Up to this many rows, a label such as Total sends the table to memory. Past it, the engine is asked for evidence.
 FEW_ROWS = 5_000_000
 _EXAMPLES = 10_000
+_DOUBTFUL_TEAM = f"{SUMMARY}|{TOTAL_TEAM.removeprefix('(?i)')}"
 
 
 class PushedSums:
@@ -43,7 +44,7 @@ class PushedSums:
         self.request, self.roles, self.notes = plan.request, Roles(lazy.header.names), list(lazy.notes)
         labels = self.request.label_columns
         ids = {name: column for name in labels if (column := self.roles.id_of(name))}
-        self.names = list(dict.fromkeys([*self.request.columns, *self.roles.watched(labels), *ids.values()]))
+        self.names = needed(lazy, self.request)
         self.engine = engine = engine_for(lazy, self.request, self.names)
         self.keys = {name: self.lib.col(name) for name in dict.fromkeys([*labels, *self._ids(ids)])}
         for text, node in self.request.labels.items():
@@ -156,14 +157,13 @@ class PushedSums:
     def _doubtful(self) -> Any:
         """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
         flags = [~self.lib.col(self.lazy.spare).is_null()] if self.lazy.spare else []
-        for name in self.roles.watched(self.request.label_columns):
+        for name in watched(self.lazy, self.request):
             if name not in self.keys and len(self.engine.sample.distinct(name)):
-                flags.append(self._among(name, SUMMARY_WORDS + TOTAL_TEAMS * (name in self.roles.teams)))
+                flags.append(self._matches(name, _DOUBTFUL_TEAM if name in self.roles.teams else SUMMARY))
         return reduce(operator.or_, flags, self.lib.lit(False))
 
-    def _among(self, name: str, words: list[str]) -> Any:
-        spellings = {spell(word) for word in words for spell in (str, str.lower, str.upper, str.title, str.capitalize)}
-        return self.lib.col(name).cast(self.lib.String).is_in(sorted(spellings)).fill_null(False)
+    def _matches(self, name: str, pattern: str) -> Any:
+        return self.lib.col(name).cast(self.lib.String).str.contains(pattern).fill_null(False)
 
     def _settle_doubt(self, entities: Entities, height: int) -> None:
         """Go on only if the table is large and its doubtful rows prove ordinary: a team called TOT, a shop Total."""
@@ -174,7 +174,7 @@ class PushedSums:
             theirs = trials.filter(entities.table.labels(name).cast(pl.String).is_in(words.implode())).sum()
             if float(theirs) > 0.3 * float(trials.sum()) or words.str.contains(CERTAIN).any():
                 raise NotPushableError  # true totals hold half of all the trials
-        teams = [self._among(team, TOTAL_TEAMS) for team in self.roles.teams if team in self.keys]
+        teams = [self._matches(team, TOTAL_TEAM) for team in self.roles.teams if team in self.keys]
         whole, doubtful = self.lazy.scan(()), reduce(operator.or_, teams, self._doubtful())
         who = self.roles.person or self.request.label_columns[0]
         examples = collect(whole.filter(doubtful).head(_EXAMPLES))
@@ -183,7 +183,7 @@ class PushedSums:
         if len(people := examples[who].drop_nulls().unique().sort().head(200)):
             rows = self.lazy.table(whole.filter(self.lib.col(who).is_in(people.to_list())).head(FEW_ROWS))
             again = Entities(rows, self.request.label_columns, self.request.columns)
-            if not again.counted_once(np.ones(len(rows.rows), bool), []).all():
+            if again.trades or not again.without_summaries(np.ones(len(rows.rows), bool), []).all():
                 raise NotPushableError
 
     def _explain(self, height: int) -> None:

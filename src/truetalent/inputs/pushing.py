@@ -18,10 +18,7 @@ def narrowed(source: Source, request: Request) -> Table:
     """A table that holds every row and column that the request can use, and few others."""
     if not source.lazy:
         return source.table
-    roles = Roles(source.names)
-    ids = [roles.id_of(name) for name in request.label_columns]
-    ages = roles.all(AGE) if roles.person in request.label_columns and not roles.all(SEASON) else []
-    names = list(dict.fromkeys([*request.columns, *roles.watched(request.label_columns), *filter(None, ids), *ages]))
+    names = needed(source.lazy, request)
     with suppress(EngineError, NotPushableError):
         table = _fetched(source.lazy, request, names)
         if not Entities(table, request.label_columns, request.columns).suspect:
@@ -29,11 +26,23 @@ def narrowed(source: Source, request: Request) -> Table:
     return source.table
 
 
+def needed(lazy: Lazy, request: Request) -> list[str]:
+    """The columns that the request uses, and those that say which rows are entities, in the table's own order."""
+    roles = Roles(lazy.header.names)
+    ages = roles.all(AGE) if roles.person in request.label_columns and not roles.all(SEASON) else []
+    names = {*request.columns, *watched(lazy, request), *map(roles.id_of, request.label_columns), *ages}
+    return [name for name in roles.names if name in names]
+
+
+def watched(lazy: Lazy, request: Request) -> list[str]:
+    return Roles(lazy.header.names).watched(request.label_columns, request.columns)
+
+
 def engine_for(lazy: Lazy, request: Request, names: list[str]) -> InEngine:
     if any(map(is_pattern, names)):
         raise NotPushableError
     roots = [*request.numbers.values(), *filter(None, [request.where])]
-    others = {*request.label_columns, *Roles(lazy.header.names).watched(request.label_columns)}
+    others = {*request.label_columns, *watched(lazy, request)}
     return InEngine(lazy, names, [name for name in number_columns(roots) if name not in others])
 
 

@@ -14,10 +14,11 @@ from truetalent.inputs.pushing import narrowed
 from truetalent.inputs.request import Known, Request, quoted
 from truetalent.language.frames import CONDITION, DATE, columns_of, number_columns
 from truetalent.language.graph import COLUMN, Node
-from truetalent.tables.cells import PAIR, is_words
+from truetalent.tables.cells import is_words
 from truetalent.tables.dates import ISO_DATE, as_dates, days, is_date, read_dates
 from truetalent.tables.entities import Entities
 from truetalent.tables.labels import ranked, spelt_as
+from truetalent.tables.pairs import MANGLED, PAIR
 from truetalent.tables.source import Source
 from truetalent.tables.table import Table
 
@@ -73,7 +74,9 @@ class Selection:
         self.notes = [*table.notes, *entities.notes]
         self.kept: Bools = np.ones(len(table.rows), bool)
         if request.where:
-            self._filter(request.where)
+            self._filter(request.where, every_row)
+        elif not every_row:
+            self.kept = entities.without_summaries(self.kept, self.notes)
         if not every_row:
             self.kept = entities.counted_once(self.kept, self.notes)
         self.cells = InMemory(self.table, self.kept, request.remembered)
@@ -84,11 +87,13 @@ class Selection:
     def place(self, i: int) -> str:
         return place(self.table.rows, self.entities.names, i)
 
-    def _filter(self, where: Node) -> None:
+    def _filter(self, where: Node, every_row: bool) -> None:
         cells = InMemory(self.table)
-        self.kept, fails = (cells.run(expr).to_numpy() for expr in cells.translator.condition(where))
-        undecided = ~self.kept & ~fails
-        self._check_cells(cells, self.kept | undecided)
+        holds, fails = (cells.run(expr).to_numpy() for expr in cells.translator.condition(where))
+        # A summary row goes first, so that Career among the years is not refused as unreadable.
+        possible = ~fails if every_row else self.entities.without_summaries(~fails, self.notes)
+        self.kept, undecided = possible & holds, possible & ~holds
+        self._check_cells(cells, possible)
         if count := int(undecided.sum()):
             self.notes.append(undecided_note(count))
         if not self.kept.any():
@@ -148,8 +153,9 @@ class Selection:
             self.kept = self.kept & ~blank
 
     def _check_finite(self, key: str, node: Node) -> None:
-        finite = self.values[key].is_finite()
-        if not finite.all() and len(bad := np.flatnonzero(~finite.fill_null(True).to_numpy() & self.kept)):
+        values = self.values[key]
+        wrong = ~np.isfinite(values.to_numpy()) & self.kept
+        if wrong.any() and len(bad := np.flatnonzero(wrong & values.is_not_null().to_numpy())):
             i, names = int(bad[0]), columns_of([node])
             inputs = listed(f"{name} is {self.table.column(name)[i]}" for name in names)
             cause = inputs if node.op is COLUMN else f"{inputs}, which makes {key.strip()} {self.values[key][i]}"
@@ -182,6 +188,8 @@ def _unread(table: Table, name: str, i: int, count: int) -> str:
     shown = repr(cell[0][:60])
     if cell.str.contains(PAIR)[0]:
         remedy = "Give made-attempted cells as successes alone, without trials."
+    elif cell.str.contains(MANGLED)[0]:
+        remedy = "If a spreadsheet made it from a cell such as 6-11, import that column again as text."
     elif 2 * count > len(table.rows):
         remedy = f"Choose a column of numbers, or compare this one: {quoted(name)} == {shown}."
     else:

@@ -12,18 +12,19 @@ from truetalent.tables.dates import as_dates, first_days, is_date, read_dates
 # What stands where a number or a date is not known.
 BLANKS = [
     *("", "-", "--", "---", "–", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "\\n"),
-    *(
-        "#n/a",
-        "#div/0!",
-    ),
+    *("#n/a", "#div/0!"),
 ]
-ABSENT = r"(?i)^(dnp|dnd|did not (play|dress)|has not entered|inactive|not with team|(player )?suspended|bye)\b"
-PAIR = r"^([0-9]+) *(?:[-–/]|-?(?:of|for)-?) *([0-9]+)$"
+ABSENT = (
+    r"(?i)^(dnp|dnd|did not (play|dress)|has not entered|inactive|not with team|(player )?suspended|bye"
+    r"|injured reserve|non-football injury|physically unable|(covid-19|exempt) list|on matchday squad)\b"
+)
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
 _POINT = r"^[+-]?([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?(e[+-]?[0-9]+)?$"
 _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$"
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_DATE_NAME = re.compile(r"(\b|_)[Dd](ate|ATE)(\b|_)|[a-z]Date\b")
+_INNINGS_NAME = re.compile(r"ip|inn|innings([ _]?pitched)?|p_formatted_ip", re.IGNORECASE)
 
 
 class Reading(NamedTuple):
@@ -39,7 +40,8 @@ def is_words(column: pl.Series) -> bool:
 
 def trimmed(column: pl.Series) -> pl.Series:
     """Text without its padding; null where nothing is left."""
-    return column.cast(pl.String).str.strip_chars().replace("", None)
+    text = column.cast(pl.String).str.strip_chars()
+    return text.replace("", None) if (text == "").any() else text
 
 
 def without_blanks(text: pl.Series) -> pl.Series:
@@ -64,28 +66,43 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> Reading:
         return Reading(column.dt.total_microseconds() / 60e6, note=f"{column.name} was read as minutes.")
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
-        return _packed_dates(numbers.fill_nan(None) if column.dtype.is_float() else numbers)
+        return _by_name(numbers.fill_nan(None) if column.dtype.is_float() and numbers.is_nan().any() else numbers)
     if not is_words(column):
         raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
     text = column.cast(pl.String)
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count() == text.null_count() and not (text.str.contains(_EITHER).any() and mark() in (",", ";")):
-        return _packed_dates(plain.fill_nan(None))
+        return _by_name(plain.fill_nan(None))
     text = without_blanks(trimmed(text))
     distinct = text.drop_nulls().unique(maintain_order=True)
     found = _spelt(distinct, mark)
     values = text.replace_strict(distinct, found.values, default=None, return_dtype=found.values.dtype)
     unread = values.is_null() & text.is_not_null()
     if values.dtype == pl.Float64 and not found.note:
-        found = _packed_dates(values.alias(column.name))
+        found = _by_name(values.alias(column.name))
         values = found.values
     return found._replace(values=values, unread=unread if unread.any() else None)
 
 
-def _packed_dates(numbers: pl.Series) -> Reading:
-    """20190115 is a date, and so is a spreadsheet's 43480, in a column that is called one."""
-    if not re.search(r"(\b|_)[Dd](ate|ATE)(\b|_)|[a-z]Date\b", numbers.name) or numbers.null_count() == len(numbers):
+def _by_name(numbers: pl.Series) -> Reading:
+    """Numbers, unless the column's name says that they stand for something else."""
+    if numbers.null_count() < len(numbers):
+        if _DATE_NAME.search(numbers.name):
+            return _packed_dates(numbers)
+        if _INNINGS_NAME.fullmatch(numbers.name):
+            return _innings(numbers)
+    return Reading(numbers)
+
+
+def _innings(numbers: pl.Series) -> Reading:
+    outs = (numbers % 1 * 10).round(4)
+    if not outs.is_in([0.0, 1.0, 2.0]).all() or not (outs > 0).any():
         return Reading(numbers)
+    return Reading(numbers.floor() + outs / 3, note=f"In {numbers.name}, .1 and .2 were read as thirds of an inning.")
+
+
+def _packed_dates(numbers: pl.Series) -> Reading:
+    """20190115 is a date, and so is a spreadsheet's 43480."""
     if numbers.is_between(25_569, 60_000).all():
         dates = as_dates(numbers - 25_569).alias(numbers.name)
         shown = f"{numbers.drop_nulls()[0]:g} is {dates.drop_nulls()[0]}"
@@ -100,7 +117,7 @@ def _packed_dates(numbers: pl.Series) -> Reading:
 def _spelt(text: pl.Series, mark: Callable[[], str]) -> Reading:
     """The reading that fits most of a column's distinct cells."""
     best = _numbers(text, mark)
-    for read in (_truths, _minutes, _seasons, _dates):
+    for read in (_truths, _minutes, _seasons, _ages, _dates):
         if best.values.null_count() == 0:
             break
         best = min(best, read(text), key=lambda reading: reading.values.null_count())
@@ -158,14 +175,25 @@ def _truths(text: pl.Series) -> Reading:
 
 
 def _minutes(text: pl.Series) -> Reading:
+    if text.str.contains("^[0-9]+:[0-9]+$").any():  # a spreadsheet takes 25:06 for hours, and saves 25:06:00
+        text = text.str.replace("^([0-9]+:[0-9]+):00$", "$1")
     minutes, seconds = (text.str.extract(r"^([0-9]+)(?::([0-5][0-9]))?$", i).cast(pl.Float64) for i in (1, 2))
     return Reading(minutes + seconds.fill_null(0) / 60, note=f"In {text.name}, a time such as 34:30 was read as 34.5.")
 
 
 def _seasons(text: pl.Series) -> Reading:
-    first, last = (text.str.extract(r"^([12][0-9]{3})[-–/]([0-9]{2}|[0-9]{4})$", i).cast(pl.Float64) for i in (1, 2))
-    note = f"In {text.name}, a season such as 2023-24 was read as its first year, 2023."
-    return Reading(first.set((first + 1 - last) % 100 != 0, None), note=note)
+    """A star or a plus beside the year marks an honour."""
+    spelling = r"^\*?([12][0-9]{3})(?:[-–/]([0-9]{2}|[0-9]{4}))?(?:\*\+?)?$"
+    first, last = (text.str.extract(spelling, i).cast(pl.Float64) for i in (1, 2))
+    odd = text.filter(first.is_not_null() & (text.str.len_bytes() > 4))
+    note = f"In {text.name}, a season such as {odd[0]} was read as {odd[0].lstrip('*')[:4]}." if len(odd) else ""
+    return Reading(first.set(((first + 1 - last) % 100 != 0).fill_null(False), None), note=note)
+
+
+def _ages(text: pl.Series) -> Reading:
+    years, days = (text.str.extract(r"^([0-9]{2})-([0-3][0-9]{2})d?$", i).cast(pl.Float64) for i in (1, 2))
+    ages = years + days / 365.25 if "age" in text.name.lower() else years.clear(len(years))
+    return Reading(ages, note=f"In {text.name}, a cell such as 22-100 was read as 22 years and 100 days.")
 
 
 def _dates(text: pl.Series) -> Reading:

@@ -12,7 +12,7 @@ ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$"
 
 _DAY = 86_400_000_000  # microseconds
 _NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:length]: i for i, name in enumerate(_NAMES.split(), 1) for length in (3, 4, 9)}
+MONTHS = {name[:length]: i for i, name in enumerate(_NAMES.split(), 1) for length in (3, 4, 9)}
 _SPELLING = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? *)?"
     r"(?<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/., ]+)"
@@ -91,7 +91,7 @@ def _moment(day_first: bool) -> pl.Expr:
     year = pl.when(year_first).then(a).when(c.str.len_bytes().is_in([2, 4])).then(c).cast(pl.Int32, strict=False)
     short = ~year_first & (c.str.len_bytes() == 2)
     year = pl.when(short).then(year + 1900 + 100 * (year < 69)).when(year >= 1000).then(year)
-    month = pl.when(year_first | leading_day).then(b).otherwise(a).replace({k: str(v) for k, v in _MONTHS.items()})
+    month = pl.when(year_first | leading_day).then(b).otherwise(a).replace({k: str(v) for k, v in MONTHS.items()})
     day = pl.when(year_first).then(c).when(leading_day).then(a).otherwise(b)
     date = pl.concat_str(year, month, day, separator="-").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
     hour, minute, second = (pl.col(part).cast(pl.Float64).fill_null(0) for part in ("hour", "minute", "second"))

@@ -1,6 +1,5 @@
 """CSV and its kin."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import charset_normalizer
 import polars as pl
 
 from truetalent.errors import FileError
@@ -19,33 +19,32 @@ from truetalent.tables.table import ROW, EngineError, Lazy, Table, collect
 
 _SEPARATORS = "\t;,|"
 # On a table of names the Central European pages tie with the Western one, and would win by coming first.
-_ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
 _HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
 _SPARE = "\0spare"
+_QUOTED = r'"((?:[^"]|"")*)"'
 
 
 def decode(raw: bytes, name: str) -> tuple[str, list[str]]:
     """The text, and a note if its encoding had to be guessed."""
-    text = raw.decode("utf-8-sig", "ignore")
-    if 4 * text[:100].count("\0") < len(text[:100]) + 1 and len(text.encode()) + 3 * raw.startswith(
-        codecs.BOM_UTF8
-    ) == len(raw):
-        return text, []
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=0.5, enable_fallback=False).best()
-    if best is None:
+    readings = charset_normalizer.from_bytes(
+        raw, cp_isolation=_ENCODINGS, threshold=3, preemptive_behaviour=False, enable_fallback=False
+    )
+    if not readings:
         raise FileError(f"{name} is not text in a known encoding, a workbook or Parquet. Save it as UTF-8 CSV.")
-    return str(best), [] if best.bom else [f"The file is not UTF-8, and was read as {best.encoding}."]
+    # They come best first, but as judged for prose: a few symbols in a table can rank UTF-8 below a code page.
+    best = min(readings, key=lambda reading: reading.encoding != "utf_8")
+    guessed = best.encoding != "utf_8" and not best.bom
+    return str(best), [f"The file is not UTF-8, and was read as {best.encoding}."] * guessed
 
 
 def read(raw: bytes, name: str) -> Table:
     text, notes = decode(raw, name)
     text = text.rstrip("\x1a\0")
-    separator, wrapped = _dialect(text)
-    if wrapped:
+    if _is_wrapped(text):
         notes.append("Each line was wrapped whole in quotes, which were taken off.")
         text = "\n".join(",".join(cells) for cells in _records(text, ",", name))
+    separator = _separator(text)
     table = read_grid(_records(text, separator, name), name, ragged=True)
     table.separator, table.notes = separator, notes + table.notes
     return table
@@ -54,10 +53,10 @@ def read(raw: bytes, name: str) -> Table:
 def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
     """The file as a query, if its first and last lines show that Polars can read it as it stands."""
     first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
-    separator, wrapped = _dialect(first)
+    separator = _separator(first)
     # Polars cannot take a lone carriage return for a line's end, or a quote for anything but the start of a cell.
     odd = f'[\0\ufffd]|\r[^\n]|[^"\n{separator}]"[^"\r\n{separator}]|[{separator}] +"'
-    if wrapped or not first.strip() or re.search(odd, f"{first}\n{last}"):
+    if _is_wrapped(first) or not first.strip() or re.search(odd, f"{first}\n{last}"):
         return None
     head = _head(first, separator)
     layout = find_layout(head, str(file))
@@ -94,7 +93,8 @@ def _all_data(frame: pl.DataFrame, layout: Layout) -> bool:
     cells = pl.nth(range(1, frame.width - 1))
     headings = [pl.nth(i) == cell for i, cell in enumerate(layout.headings[0], 1)]
     filled = pl.sum_horizontal(cells.is_not_null())
-    odd = frame.filter((2 * filled <= len(headings)) | (pl.sum_horizontal(headings) > 1)).select(cells)
+    banner = (pl.nth(1) == pl.nth(len(headings))) & pl.nth(1).str.contains("[A-Za-z]")
+    odd = frame.filter((2 * filled <= len(headings)) | (pl.sum_horizontal(headings) > 1) | banner).select(cells)
     rows = (
         [cell or "" for cell in row[: max((i for i, c in enumerate(row, 1) if c), default=0)]]
         for row in odd.iter_rows()
@@ -123,22 +123,29 @@ def _head(text: str, separator: str) -> list[list[str]]:
     return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), HEAD_ROWS))
 
 
-def _dialect(text: str) -> tuple[str, bool]:
-    """The separator that gives most rows one width, and whether whole lines are quoted.
+def _marks(text: str) -> list[str]:
+    """Of each of the first lines that has any, the characters outside quotes that could be separators."""
+    bare = re.sub(rf"(?<![^\r\n {_SEPARATORS}]){_QUOTED}", "", text[:_HEAD])
+    lines = (
+        re.sub(f"[^{_SEPARATORS}]+", "", line) for line in re.split("[\r\n]+", bare, maxsplit=HEAD_ROWS)[:HEAD_ROWS]
+    )
+    return [line for line in lines if line]
 
-    csv.Sniffer gives up where rows differ in width, as they do under a title, and cannot see into wrapped lines.
-    """
 
-    def evenness(separator: str) -> tuple[int, int]:
-        widths = Counter(len(cells) for cells in _head(text, separator) if len(cells) > 1)
-        return max(((rows, width) for width, rows in widths.items()), default=(0, 0))
+def _separator(text: str) -> str:
+    """csv.Sniffer gives up where a title or a note differs from the rows, so it is shown only a typical row, many
+    times, under the line that comes before it: that is the header, if the rows hold marks which the header lacks."""
+    if not (lines := _marks(text)):
+        return ","  # one column
+    counts = Counter(lines)
+    typical = max(counts, key=lambda line: (counts[line], len(line)))
+    above = lines[max(lines.index(typical) - 1, 0)]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    return sniffer.sniff("\n".join([above, *[typical] * 30]), _SEPARATORS).delimiter
 
-    if stated := re.match(r"sep=([^\w\s\"]|\t)\r?\n", text):
-        return stated[1], False
-    scores = {separator: evenness(separator) for separator in _SEPARATORS if separator in text[:_HEAD]}
-    best = max(scores, key=scores.__getitem__, default=",")
-    quoted = re.findall(r'^"((?:[^"\r\n]|"")*)"\r?$', text[:_HEAD], re.MULTILINE)[:HEAD_ROWS]
-    # One quoted column is told from wrapped lines by its header, which has no separator in it.
-    if len(quoted) > scores.get(best, (0,))[0] + 1 and any(separator in quoted[0] for separator in _SEPARATORS):
-        return _dialect("\n".join(f" {line}".replace('""', '"') for line in quoted))[0], True
-    return best, False
+
+def _is_wrapped(text: str) -> bool:
+    """Whether whole lines are quoted. One quoted column is told from that by its header, which has no separator."""
+    quoted = re.findall(rf"^{_QUOTED}\r?$", text[:_HEAD], re.MULTILINE)[:HEAD_ROWS]
+    return bool(quoted) and any(mark in quoted[0] for mark in _SEPARATORS) and len(quoted) > len(_marks(text))

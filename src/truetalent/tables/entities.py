@@ -12,14 +12,14 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, listed
 from truetalent.tables import roles as r
 from truetalent.tables.cells import is_words, read_cells, trimmed
-from truetalent.tables.labels import codes
+from truetalent.tables.labels import codes, label_text
 from truetalent.tables.layout import row_list
 from truetalent.tables.names import cleaned, identifies, told_apart
-from truetalent.tables.summaries import AVERAGE, CERTAIN, POSSIBLE, adds_up
+from truetalent.tables.pairs import holds_pairs, read_pairs
+from truetalent.tables.summaries import NO_NAME, SUMMARY, Evidence, are_summaries, career_lines
 from truetalent.tables.table import Table
-from truetalent.tables.trades import COUNTED_TEAMS, TOTAL_TEAMS, Lines, Trade, find_trades
+from truetalent.tables.trades import COUNTED_TEAM, TOTAL_TEAM, Lines, Trade, find_trades
 
-_NO_NAME = "no name"
 _MEASURES = 40  # numeric columns that are asked for evidence
 
 
@@ -30,7 +30,7 @@ class Entities:
         self.roles, self.labels, self.used = r.Roles(table.names), labels, used
         self.table, self.notes = table, list[str]()
         self._ids: dict[str, pl.Series] = {}
-        self._watched = [name for name in self.roles.watched(labels) if is_words(table.column(name))]
+        self._watched = [name for name in self.roles.watched(labels, used) if is_words(table.column(name))]
         for name in self._watched:
             if name in used and (found := cleaned(table.labels(name), self.table.distinct(name))):
                 self.table = self.table.having(name, found.names)
@@ -54,21 +54,26 @@ class Entities:
         labels = self.table.labels(name)
         if not is_words(labels) or self.roles.id_of(name) in self.labels:
             return labels
-        if (ids := self._id(name)) is None:
+        whole = labels
+        if r.plays(r.LAST_NAME, name):
+            if (first := self.roles.first(r.FIRST_NAME)) is None or first not in self.labels:
+                return labels
+            whole = label_text(self.table.labels(first)) + " " + labels.cast(pl.String)
+        if (ids := self._id(name, whole)) is None:
             notes += self._doubt_namesakes(name)
             return labels
-        labels, note = told_apart(labels, ids, kept, known)
+        labels, note = told_apart(labels, whole, ids, kept, known)
         notes += [note] * bool(note)
         return labels
 
-    def _id(self, name: str) -> pl.Series | None:
+    def _id(self, name: str, names: pl.Series) -> pl.Series | None:
         if name in self._ids:
             return self._ids[name]
         column = self.roles.id_of(name)
         if column is None or self.table.column(column).dtype.is_nested():
             return None
         ids = self.table.labels(column)
-        return ids if identifies(ids, self.table.labels(name)) else None
+        return ids if identifies(ids, names) else None
 
     def _doubt_namesakes(self, name: str) -> list[str]:
         age = self.roles.first(r.AGE)
@@ -89,8 +94,8 @@ class Entities:
         nameless = self._nameless.any() and self._watched[0] not in self.labels
         return bool(self._totals or self.candidates or nameless)
 
-    def counted_once(self, kept: Bools, notes: list[str]) -> Bools:
-        """The kept rows, less those that repeat others. A filter that asks for totals alone gets them."""
+    def without_summaries(self, kept: Bools, notes: list[str]) -> Bools:
+        """The kept rows, less totals and averages of others. A filter that asks for those alone gets them."""
         if self.candidates or self._nameless.any():
             rows, words = self._summaries(notes)
             rows, words = rows[kept[rows]], words.filter(kept[rows]).unique(maintain_order=True)
@@ -99,7 +104,7 @@ class Entities:
                 notes.append(f"Left out as totals or averages of other rows: {places} ({listed(words, most=4)}).")
                 kept = kept.copy()
                 kept[rows] = False
-        return self._without_doubles(kept.copy(), notes) if self.trades else kept
+        return kept
 
     def _matching(self, name: str, words: pl.Series) -> Bools:
         return self.table.labels(name).cast(pl.String).is_in(words.implode()).fill_null(False).to_numpy()
@@ -108,7 +113,7 @@ class Entities:
     def candidates(self) -> dict[str, pl.Series]:
         """By column, the labels that could mark a summary row."""
         words = {name: self.table.distinct(name) for name in self._watched}
-        found = {name: all_.filter(all_.str.contains(f"{CERTAIN}|{POSSIBLE}")) for name, all_ in words.items()}
+        found = {name: all_.filter(all_.str.contains(SUMMARY)) for name, all_ in words.items()}
         return {name: some for name, some in found.items() if len(some)}
 
     @cached_property
@@ -123,34 +128,25 @@ class Entities:
     def _summaries(self, notes: list[str]) -> tuple[Ints, pl.Series]:
         """The summary rows, and what each is called."""
         called = pl.repeat(None, len(self.table.rows), dtype=pl.String, eager=True)
+        careers = np.zeros(len(called), bool)
         for name, words in self.candidates.items():
-            called = called.fill_null(
-                self.table.labels(name).cast(pl.String).set(pl.Series(~self._matching(name, words)), None)
-            )
-        ordinary = called.is_null().to_numpy() & ~self._nameless
+            labels = self.table.labels(name).cast(pl.String)
+            called = called.fill_null(labels.set(pl.Series(~self._matching(name, words)), None))
+            careers |= career_lines(labels)
+        ordinary = called.is_null().to_numpy() & ~self._nameless & ~careers
         rows = np.setdiff1d(np.flatnonzero(~ordinary), [trade.total for trade in self.trades])
         for trade in self.trades:
             ordinary[[*trade.subtotals, *([trade.total] if trade.complete else trade.parts)]] = False
-        words = called.gather(rows).fill_null(_NO_NAME)
-        found, measures = words.str.contains(CERTAIN).to_numpy(), self._all_measures
-        if not found.all() and measures.size:
-            proved = adds_up(measures, rows, ordinary, self._groupings, words.str.contains(AVERAGE).to_numpy())
-            # One of a shop's many rows may add up by chance, so a label's rows stand or fall together.
-            label = codes([words], len(rows))
-            mostly = np.bincount(label, proved) >= 0.8 * np.bincount(label)
-            found = found | np.where(words == _NO_NAME, proved, mostly[label])
-            counts = measures[:, ~np.any(measures % 1 > 0, 0)]
-            larger = np.all(counts[rows] > np.nansum(counts[ordinary], 0), 1) & ~found
-            if larger.any() and counts.size and ordinary.sum() >= 5:
-                notes.append(
-                    f"Row {self.table.rows[rows[larger][0]]} ({words.filter(larger)[0]}) is larger than all the others "
-                    "together, but is not their sum, so it was kept. If it is a total, leave it out with where."
-                )
+        words, measures = called.gather(rows).fill_null(NO_NAME), self._measures(np.arange(len(called)))[1]
+        found = are_summaries(rows, words, careers[rows], Evidence(measures, ordinary, self._groupings))
+        counts = measures[:, ~np.any(measures % 1 > 0, 0)]
+        larger = np.all(counts[rows] > np.nansum(counts[ordinary], 0), 1) & ~found
+        if larger.any() and counts.size and ordinary.sum() >= 5:
+            notes.append(
+                f"Row {self.table.rows[rows[larger][0]]} ({words.filter(larger)[0]}) is larger than all the others "
+                "together, but is not their sum, so it was kept. If it is a total, leave it out with where."
+            )
         return rows[found], words.filter(found)
-
-    @cached_property
-    def _all_measures(self) -> Floats:
-        return self._measures(np.arange(len(self.table.rows)))[1]
 
     @cached_property
     def _groupings(self) -> list[Ints]:
@@ -170,10 +166,13 @@ class Entities:
         keys = {*self.roles.all(r.SEASON, r.AGE, r.RANK, r.POSITION), *self.labels, *self._watched}
         found: dict[str, Floats] = {}
         for name in dict.fromkeys([*self.used, *self.table.names]):
-            if name in keys or name.lower().endswith("id") or len(found) == _MEASURES:
+            if name in keys or name.lower().endswith("id") or len(found) >= _MEASURES:
                 continue
             with suppress(DataError):  # a column that the verb does not use must not stop it
                 column = self.table.column(name).gather(rows)
+                if name in self.used and holds_pairs(column):
+                    found |= {f"{name} {side}": x.values.to_numpy() for side, x in enumerate(read_pairs(column))}
+                    continue
                 if is_words(column) and not column.cast(pl.String).head(50).str.contains("^[^A-Za-z]+$").any():
                     continue
                 values = read_cells(column, lambda: self.table.mark).values
@@ -186,7 +185,7 @@ class Entities:
         """The team column, and the rows in which it says total."""
         for team in filter(self._watched.__contains__, self.roles.teams):
             teams = self.table.distinct(team)
-            if len(words := teams.filter(teams.str.to_lowercase().is_in(TOTAL_TEAMS))):
+            if len(words := teams.filter(teams.str.contains(TOTAL_TEAM))):
                 return team, self._matching(team, words)
         return None
 
@@ -196,7 +195,10 @@ class Entities:
             return []
         team, is_total = self._totals
         players = self._players()
-        group = codes([*players, *self._keys(self.roles.all(r.SEASON, r.AGE, r.SPLIT))], len(self.table.rows))
+        seasons = self._keys(self.roles.all(r.SEASON, r.AGE, r.SPLIT))
+        if not players:  # a player's own page may give the year once, beside his total
+            seasons = [season.fill_null(strategy="forward") for season in seasons]
+        group = codes([*players, *seasons], len(self.table.rows))
         sizes, totals = np.bincount(group), np.bincount(group, is_total)
         rows = np.flatnonzero((totals[group] > 0) & (sizes[group] > 1))
         names, measures = self._measures(rows) if len(rows) else ([], np.empty(0))
@@ -211,7 +213,7 @@ class Entities:
             total=is_total[rows],
             measures=np.nan_to_num(measures),
             games=np.array([r.plays(r.GAMES, name) for name in names]),
-            certain=one_rank or bool(teams.str.to_lowercase().is_in(COUNTED_TEAMS).any()),
+            certain=one_rank or bool(teams.str.contains(COUNTED_TEAM).any()),
             named=bool(players),
             seasons=bool(self.roles.all(r.SEASON, r.AGE)),
             others=sizes[totals == 0],
@@ -228,7 +230,8 @@ class Entities:
         name = self._who or self.roles.player_id or next(first, None)
         if name is None or not self._keys([name]):
             return []
-        names, ids = self.table.labels(name), self._id(name)
+        names = self.table.labels(name)
+        ids = self._id(name, names)
         if is_words(names) and (found := cleaned(names, self.table.distinct(name))):
             names, ids = found.names, found.ids if ids is None else ids
         return [names] if ids is None else [trimmed(ids).fill_null(names.cast(pl.String))]
@@ -236,9 +239,11 @@ class Entities:
     def _has_letters(self, name: str) -> bool:
         return is_words(self.table.column(name)) and bool(self.table.distinct(name).str.contains(r"^\p{L}").any())
 
-    def _without_doubles(self, kept: Bools, notes: list[str]) -> Bools:
+    def counted_once(self, kept: Bools, notes: list[str]) -> Bools:
         """A total stands for the season, unless the verb looks at teams or leagues, which only the parts have."""
-        assert self._totals is not None
+        if self._totals is None or not self.trades:
+            return kept
+        kept = kept.copy()
         by_team = bool(set(self.used) & set(self.roles.all(r.TEAM, r.LEAGUE))) and (kept & ~self._totals[1]).any()
         totals, parts = [], []
         for trade in self.trades:

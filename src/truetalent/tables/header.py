@@ -8,6 +8,7 @@ from functools import cached_property
 from truetalent.errors import DataError, FileError, listed
 
 MOST_COLUMNS = 20_000
+SORTED_BY = "▲▼"  # what a site leaves after the name of the column that it sorted by
 
 
 class Header:
@@ -57,5 +58,5 @@ class Header:
 
 def _keys(name: str) -> tuple[str, str]:
     """An underscore may stand for a space but not for nothing, so that a parameter x_1 is not the column x1."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
+    folded = unicodedata.normalize("NFKC", name).casefold().rstrip(SORTED_BY)
     return "".join(folded.split()), "_".join(folded.split())

@@ -29,7 +29,7 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
         return Labelled(column.fill_nan(None))
     if not is_words(column):
         return Labelled(column)
-    distinct = column.drop_nulls().unique().cast(pl.String)
+    distinct = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
     tidy = trimmed(distinct)
     if untyped:
         tidy = _typed(tidy_text(tidy))
@@ -119,10 +119,16 @@ def ranked(column: pl.Series) -> tuple[Ints, pl.Series]:
     """Each cell's place among the sorted distinct values, or -1 for a blank; and those values."""
     if column.null_count() == len(column):
         return np.full(len(column), -1), column.clear()
-    levels = column.drop_nulls().unique().sort()
-    numbered = levels.to_frame("label").with_row_index("place")
-    places = column.to_frame("label").join(numbered, on="label", how="left", maintain_order="left")["place"]
-    return places.cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp), levels
+    distinct = column.drop_nulls().unique(maintain_order=True)  # so that a sorted column is quick to sort
+    order = distinct.arg_sort()
+    levels, places = distinct.gather(order), np.full(len(column), -1, np.intp)
+    if len(levels) == len(column):
+        places[order.to_numpy()] = np.arange(len(column))
+        return places, levels
+    known = column.drop_nulls()
+    found = known.cast(pl.Enum(levels)).to_physical() if column.dtype == pl.String else levels.search_sorted(known)
+    places[column.is_not_null().to_numpy()] = found.to_numpy()
+    return places, levels
 
 
 def codes(columns: Sequence[pl.Series], height: int) -> Ints:

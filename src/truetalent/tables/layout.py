@@ -48,7 +48,8 @@ class Layout:
         """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
         width = len(self.header.names)
         first = cells[0].strip("\ufeff ") if cells else ""
-        if len(cells) == width and first not in self._ends and cells[-1].strip() not in self._ends:
+        last = cells[-1].strip() if cells else ""
+        if len(cells) == width and first != last and first not in self._ends and last not in self._ends:
             return ""
         tidy = _tidy(cells)
         filled = [(i, cell) for i, cell in enumerate(tidy) if cell]
@@ -59,12 +60,15 @@ class Layout:
             if same >= min(2, width) and 2 * same > len(filled):
                 return "header"
         (place, opening), alone = filled[0], len(filled) == 1
+        numbers = [cell for i, cell in filled if i in self.numeric]
+        if len(numbers) > 1 and set(tidy) == {opening} and not _NUMBER.match(opening) and not _is_blank(opening):
+            return "note"  # a banner across the table, such as a division's name, copied into every cell
         if width == 1 or (len(cells) >= width and 2 * len(filled) > width):
             return ""
         wordy = place in self.numeric and not _NUMBER.match(opening) and not _is_blank(opening)
         if alone:
             return "note" * bool(wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3)
-        return "note" * bool(_CREDIT.match(opening) and len(filled) < width)
+        return "note" * bool(_CREDIT.match(opening) and len(filled) < width and not _all_numbers(numbers))
 
 
 def _is_blank(cell: str) -> bool:
@@ -115,6 +119,10 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> Layout:
 
 def _repeats(cells: list[str]) -> int:
     return sum(a == b != "" for a, b in pairwise(cells))
+
+
+def _all_numbers(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(map(_NUMBER.match, cells))
 
 
 def _all_words(cells: list[str]) -> bool:

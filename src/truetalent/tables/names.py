@@ -11,7 +11,8 @@ from truetalent.errors import listed
 from truetalent.tables.labels import label_text, positions, respelt
 from truetalent.tables.roles import NAME, PLAYER, TEAM, plays
 
-_MARKS = r"\s*[*#+†‡]+$"
+# Handedness, honours and playoff berths; and the Hall of Fame, the college tournament and roster moves, in words.
+_MARKS = r"(\s*[*#+†‡]|\s(HOF|NCAA|\(([0-9]+-day [DI]L|40-man|DFA)\)))+$"
 _WITH_ID = r"^([^\\]+)\\([^\\\s]+)$"
 # Two to five words, the last a surname or Jr.: not C#, Disney+, Apple TV+ or Galaxy S24+.
 _PROPER_NAME = r"^\p{Lu}[\p{L}.'’-]*(\s[\p{L}.'’&()-]+){0,3}\s(\p{L}[\p{L}'’-]*\p{Ll}\.?|II+|IV|[0-9]+ers)$"
@@ -26,7 +27,7 @@ class Cleaned(NamedTuple):
 def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
     """A column of players or teams without its marks and \\ids, or None if it has neither."""
     title, is_player = column.name, plays(PLAYER, column.name)
-    if not (is_player or plays(NAME, title) or plays(TEAM, title)) or not distinct.str.contains(r"[*#+†‡]$|\\").any():
+    if not (is_player or plays(NAME, title) or plays(TEAM, title)) or not distinct.str.contains(rf"{_MARKS}|\\").any():
         return None
     notes, names, ids = [], distinct, None
     left, right = (distinct.str.extract(_WITH_ID, side) for side in (1, 2))
@@ -38,14 +39,22 @@ def cleaned(column: pl.Series, distinct: pl.Series) -> Cleaned | None:
         )
     bare = names.str.replace(_MARKS, "")
     marked = (bare != names) & bare.str.contains("^[^*#+]+$")
-    starred = names.str.contains(r"\p{Ll}{2}\*$").any()  # no product's name ends so
-    if marked.any() and (is_player or starred or (_are_proper(bare) and _are_proper(bare.filter(marked)))):
+    if marked.any() and _are_marks(title, names.filter(marked), bare.filter(marked), bare):
         examples = names.filter(marked).sort()
         notes.append(
             f"Marks were taken off the end of {_count(len(examples), 'name')} in {title}, as in {examples[0]}."
         )
         names = bare.zip_with(marked, names)
     return Cleaned(respelt(column, distinct, names), ids, notes) if notes else None
+
+
+def _are_marks(title: str, written: pl.Series, bare: pl.Series, everyone: pl.Series) -> bool:
+    """Whether the endings of these names are marks, as against part of them: C#, Apple News+."""
+    if written.str.contains(r"^[^*#†‡]*\+$").all():
+        return plays(PLAYER, title) and _are_proper(bare)
+    if plays(PLAYER, title) or written.str.contains(r"\p{Ll}{2}\*|\p{Ll} NCAA$").any():  # no product's name ends so
+        return True
+    return _are_proper(everyone) and _are_proper(bare)
 
 
 def _are_proper(names: pl.Series) -> bool:
@@ -71,20 +80,24 @@ def identifies(ids: pl.Series, names: pl.Series) -> bool:
 
 
 def told_apart(
-    names: pl.Series, ids: pl.Series, kept: Bools | None, known: pl.Series | Sequence[Any] | None
+    names: pl.Series, whole: pl.Series, ids: pl.Series, kept: Bools | None, known: pl.Series | Sequence[Any] | None
 ) -> tuple[pl.Series, str]:
-    """Names, with the id in brackets after any that two ids share, here or among the known labels; and a note."""
-    pairs = pl.DataFrame({"name": names.cast(pl.String), "id": ids})
-    pairs = (pairs if kept is None else pairs.filter(kept)).drop_nulls().unique()
-    shared = pairs["name"].is_duplicated()
+    """Names, with the id in brackets after any that two ids share, here or among the known labels; and a note.
+
+    `whole` are the names in full, where `names` are surnames.
+    """
+    text, whole = names.cast(pl.String), whole.cast(pl.String)
+    people = pl.DataFrame({"name": text, "whole": whole, "id": ids})
+    people = (people if kept is None else people.filter(kept)).drop_nulls().unique()
+    shared = people["whole"].is_duplicated()
     if known is not None:
-        shared |= pl.Series(positions(_with_id(pairs["name"], pairs["id"]), known) >= 0)
+        shared |= pl.Series(positions(_with_id(people["name"], people["id"]), known) >= 0)
     if not shared.any():
         return names, ""
-    twice = pairs["name"].filter(shared).unique().sort()
-    text = names.cast(pl.String)
+    twice = people["whole"].filter(shared).unique().sort()
     note = f"{ids.name} tells apart those who share a name, and is shown after it: {listed(twice, most=5)}."
-    return _with_id(text, ids).zip_with(text.is_in(twice.implode()) & ids.is_not_null(), text).alias(names.name), note
+    marked = whole.is_in(twice.implode()).fill_null(False) & ids.is_not_null()
+    return _with_id(text, ids).zip_with(marked, text).alias(names.name), note
 
 
 def _with_id(names: pl.Series, ids: pl.Series) -> pl.Series:

@@ -9,8 +9,9 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 
 # What sites write in the team column. The first kind can mean nothing else.
-COUNTED_TEAMS = [f"{n}{teams}" for n in range(2, 10) for teams in ("tm", " tms", " teams", " clubs", " squads")]
-TOTAL_TEAMS = [*COUNTED_TEAMS, "tot", "total", "- - -", "---", "multi", "multiple"]
+_COUNTED = r"[2-9](tm| tms| teams| clubs| squads)|[12][-0-9]{3,8} totals?"
+COUNTED_TEAM = rf"(?i)^{_COUNTED}$"
+TOTAL_TEAM = rf"(?i)^\s*({_COUNTED}|tot|total|- - -|---|multi|multiple)\s*$"
 
 _NEAREST = 8  # rows among which a total's parts are sought, when his other rows do not all add up to it
 _LONGEST = 200  # rows of one player in one season; more are games, not teams
@@ -56,7 +57,8 @@ def find_trades(lines: Lines) -> list[Trade]:
             elif whole := next((trade for trade in own if _parts(lines, total, trade.parts)), None):
                 whole.subtotals.append(total)
             else:
-                votes += [False] * (len(free) > 1)
+                # One other row says nothing, since the table may be cut off, unless it outweighs the total.
+                votes += [False] * (len(free) > 1 or any(_size(lines, row) > _size(lines, total) for row in free))
                 spare.append(total)
         found += own
         repeated += len(own) > 1 or bool(own and free)
