@@ -1,5 +1,7 @@
 """Model text gives a model or one clear error, and is never run."""
 
+from datetime import date
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,6 +39,8 @@ def test_parameters(text, parameters):
         ("y ~ Normal(a + expp(x), s)", "Did you mean 'exp'", "expp"),
         ("y ~ Normal(a, s", "never closed", "("),
         ("y ~ Normal(3P%, s)", "backticks", "3P%"),
+        ("y ~ Normal(x% - 1, s)", "backticks", "x%"),
+        ("y ~ Normal(x - 'May', s)", "Expected a date", "'May'"),
         ("y ~ Normal(`3P`, s)", "Did you mean '3P%'", "`3P`"),
         ("y ~ Binomial(n, p)", "param n", "n"),
         ("yy ~ Normal(a + b*x, s)", "Did you mean 'y'", "yy"),
@@ -71,6 +75,22 @@ def test_errors_underline_the_place(text, words, underlined):
     if underlined:
         line, marks = str(caught.value).splitlines()[-2:]
         assert line[marks.index("^") : len(marks)] == underlined
+
+
+@pytest.mark.parametrize(
+    "where, mean",
+    [
+        ("x % 2 == 0", 2.5),
+        ("x%2", 2.5),
+        ("x // 3", 3.5),
+        ("day - '2020-01-01' >= 30", 3.5),
+        ("'2020-01-02' - day > 0", 1),
+    ],
+)
+def test_remainders_and_dates(where, mean):
+    table = TABLE | {"day": [date(2020, 1, 1), date(2020, 1, 2), date(2020, 1, 31), date(2020, 3, 1)]}
+    assert tt.fit("y ~ Normal(a, 1)", table, where=where).params["a"] == pytest.approx(mean)
+    assert tt.fit(f"y ~ Normal(a if {where} else b, 1)", table).params["a"] == pytest.approx(mean)
 
 
 def test_caret_is_a_power_and_binds_like_one():

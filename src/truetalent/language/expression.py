@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from functools import reduce
 from typing import Protocol
 
@@ -14,7 +15,15 @@ from truetalent.language.syntax import Syntax
 
 MOST_DEPTH = 100
 
-_ARITHMETIC = {ast.Add: g.add, ast.Sub: g.subtract, ast.Mult: g.multiply, ast.Div: g.divide, ast.Pow: f.power}
+_ARITHMETIC: dict[type, Callable[[Node, Node], Node]] = {
+    ast.Add: g.add,
+    ast.Sub: g.subtract,
+    ast.Mult: g.multiply,
+    ast.Div: g.divide,
+    ast.Pow: f.power,
+    ast.FloorDiv: lambda a, b: f.floor(a / b),
+    ast.Mod: lambda a, b: a - b * f.floor(a / b),
+}
 _COMPARISONS: dict[type, Callable[[Node, Node], Node]] = {
     ast.Lt: f.less,
     ast.LtE: f.at_most,
@@ -96,10 +105,21 @@ class Reader:
         while isinstance(tree, ast.BinOp):
             spine.append(tree)
             tree = tree.left
-        node = self.read(tree)
+        node = self._operand(tree, spine[-1].op)
         for link in reversed(spine):
-            node = _ARITHMETIC[type(link.op)](node, self.read(link.right))
+            node = _ARITHMETIC[type(link.op)](node, self._operand(link.right, link.op))
         return node
+
+    def _operand(self, tree: ast.expr, op: ast.operator) -> Node:
+        """On either side of a minus, quoted text is a date: days since 1970, as a column of dates is."""
+        if not (isinstance(op, ast.Sub) and isinstance(tree, ast.Constant) and isinstance(tree.value, str)):
+            return self.read(tree)
+        try:
+            return constant((datetime.fromisoformat(tree.value) - datetime(1970, 1, 1)) / timedelta(days=1))
+        except (ValueError, TypeError):
+            raise self.syntax.error(
+                tree, "Expected a date such as '2020-01-31'. Quote a column in backticks."
+            ) from None
 
     def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Node:
         if isinstance(op, ast.In | ast.NotIn):
@@ -125,7 +145,7 @@ class Reader:
 
     def call(self, name: str, tree: ast.Call) -> Node:
         if name not in f.FUNCTIONS:
-            raise self.syntax.error(tree.func, unknown("function", name, self.functions()))
+            raise self.syntax.error(tree.func, f"{unknown('function', name, self.functions())} To multiply, write *.")
         fewest, most, build = f.FUNCTIONS[name]
         if tree.keywords or not fewest <= len(tree.args) <= most:
             wanted = f"{fewest} argument{'s' * (fewest > 1)}{' or more' * (most > fewest)}"

@@ -17,13 +17,14 @@ _TOKEN = re.compile(
       | (?P<text>"[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’)
       | (?P<quoted>`[^`\n]+`)
       | (?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!\w))
-      | (?P<name>[^\W\d]\w*)
-      | (?P<sign>\*\*|[<>=!]=|[-−+*/^<>=~,()\[\]])
+      | (?P<name>[^\W\d]\w*+(?!%(?![\w(])))  # BB% is a column that wants backticks, not the start of a remainder
+      | (?P<sign>\*\*|//|[<>=!]=|[-−+*/%^<>=~,()\[\]])
       | (?P<other>\w+%?|.)""",
     re.VERBOSE,
 )
 _WORDS = {"and", "or", "not", "if", "else", "in", "True", "False"}
 _SPELLINGS = {"^": "**", "−": "-"}
+_AWKWARD = "This cannot be read. Put an awkward column name in backticks, as in `3P%`, and write * to multiply."
 _HINTS = {
     ".": "A dot has no meaning here. Put a column name that holds one in backticks: `a.b`.",
     "&": "Write `and` to join conditions.",
@@ -90,7 +91,7 @@ class Syntax:
         for match in _TOKEN.finditer(self.text):
             token = Token(match.lastgroup or "", match.group(), *match.span())
             if token.kind == "other":
-                hint = _HINTS.get(token.text, "This cannot be read. Put an awkward column name in backticks: `3P%`.")
+                hint = _HINTS.get(token.text, _AWKWARD)
                 raise self._error(token.start, token.end, hint)
             if token.text in ("(", "["):
                 brackets.append(token)
