@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
+from truetalent.engine.hermite import hermite
 from truetalent.engine.talent.belief import Belief
 from truetalent.engine.talent.luck import Luck
 
@@ -18,7 +19,7 @@ _RULES = ((7, 1, 0.0), (11, 3, 0.3), (25, 7, 0.64), (61, 13, 0.8))
 def _rule(which: int) -> tuple[Floats, Floats, Floats]:
     """Nodes, their weights, and each one's share in each slice. Slices of a normal are themselves normal."""
     nodes, count, between = _RULES[which]
-    (z, mass), (places, shares) = special.roots_hermitenorm(nodes), special.roots_hermitenorm(count)
+    (z, mass), (places, shares) = hermite(nodes), hermite(count)
     away = z[:, None] - np.sqrt(between) * places
     return z, mass, special.softmax(np.log(shares) - away**2 / (2 * (1 - between)), axis=1)
 

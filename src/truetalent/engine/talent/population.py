@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.hermite import hermite
 from truetalent.engine.layout import distinct
 from truetalent.engine.talent.belief import CERTAIN, Belief
 from truetalent.engine.talent.link_normal import link_normal_posterior
@@ -161,7 +161,7 @@ class Population:
         if self.shape == "learned":
             whole = self.prior(records).merged()
             return np.broadcast_to(whole.sizes * whole.noise, (len(records), len(self.sizes)))
-        nodes, weights = special.roots_hermitenorm(9)
+        nodes, weights = hermite(9)
         rates = self.kind.unlink(self._parts(records)[0][..., None] + nodes / np.sqrt(self.sizes)[:, None])
         mean = np.average(rates, axis=2, weights=weights)
         variance = np.average((rates - mean[..., None]) ** 2, axis=2, weights=weights)
