@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
+from truetalent.engine.fitting.collinear import Frame, frame_for
 from truetalent.engine.fitting.space import Space
+from truetalent.engine.fitting.steps import definite, diagonal, linear_step, trusted_step
 from truetalent.engine.objective import Slopes, Surface
 
-_RIDGE = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
 _HOPELESS = 25.0  # log-likelihood units behind the leader
-_RADIUS = 3.0
+_RADIUS = 3.0  # in local units
 _ROOM = 1_000_000  # Hessian entries held at once
 
 
@@ -28,13 +29,6 @@ class Climb(NamedTuple):
 
 def joined(parts: Sequence[Climb]) -> Climb:
     return Climb(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))
-
-
-class Frame(NamedTuple):
-    """Directions to step in, for linear parameters too nearly collinear to be stepped one by one."""
-
-    mixed: Bools
-    basis: Floats  # zero outside the mixed rows and columns
 
 
 def climb(
@@ -60,64 +54,102 @@ def climb(
             [climb(surface, space, theta[h], (floor[h], ceiling[h]), tolerance, most, race, eager) for h in halves]
         )
     with np.errstate(all="ignore"):
-        here = local_slopes(surface, space, theta)
-        frame = _frame(surface, space, theta, here, floor, ceiling)
-        if frame is not None:
-            here = local_slopes(surface, space, theta, frame=frame)
-        settled, cautious = np.zeros((2, count), bool)
-        radius, length = np.full(count, _RADIUS), np.ones(count)
-        last, stretch = np.zeros_like(theta), np.ones_like(theta)
-        guarded, tails = ~space.linear | (space.curved & ~space.signed), space.curved & ~space.signed
-        projecting = space.projected.any() and not space.linear.all() and frame is None
-        live = np.flatnonzero(here.value > -np.inf)
+        party = _Party(surface, space, theta, floor, ceiling)
+        live = np.flatnonzero(party.here.value > -np.inf)
         for turn in range(most):
             if not len(live):
                 break
-            at, (value, gradient, curvature, rough) = theta[live], (field[live] for field in here)
-            room = _room(space, at, floor[live], ceiling[live])
-            held = ((room[0] >= 0) & (gradient <= 0)) | ((room[1] <= 0) & (gradient >= 0))
-            matrix = _model(gradient, curvature, rough, held, cautious[live], turn)
-            step, damped = _step(gradient, matrix, held, room, guarded, radius[live])
-            rise, bend = np.vecdot(gradient, step), np.vecdot(step, (matrix @ step[..., None])[..., 0]) / 2
-            gain = length[live] * (rise - length[live] * bend)
-            size = np.sqrt(np.vecdot(step, step * guarded))
-            if frame is not None:
-                step = np.where(frame.mixed, step @ frame.basis.T / space.units(at)[0], step)
-            arrived = (np.abs(rise - bend) < tolerance) & (~damped | (radius[live] > 0.3))
-            # The last step is too small to need checking.
-            small = arrived & (np.abs(step).max(axis=1, initial=0) < 0.05)
-            if small.any():
-                rows = live[small]
-                theta[rows] = np.clip(space.move(at[small], step[small]), floor[rows], ceiling[rows])
-                here.value[rows] += (rise - bend)[small]
-            going = ~arrived & (np.abs(gain) > tolerance * np.where(np.abs(rise - bend) < 5 * tolerance, 1, 1e-2))
-            settled[live] = arrived | (~going & ~damped & (np.abs(rise - bend) < 5 * tolerance))
+            plan = party.plan(live, turn)
+            going, heights = party.stop_some(live, plan, tolerance), party.here.value
             if race and turn > 5:
-                going &= value + np.abs(rise - bend) * (most - turn) > here.value.max() - _HOPELESS
-            if not going.all():
-                live, at, value, step, gain, size = (field[going] for field in (live, at, value, step, gain, size))
-                if not len(live):
-                    break
-            # Towards an sd of 0 or an infinite ballast every Newton step is the same size, so lengthen them.
-            steady = (
-                tails & (step * last[live] > 0.7 * last[live] ** 2) & (np.abs(step) > 0.3) & (gain < eager)[:, None]
-            )
-            stretch[live], last[live] = np.where(steady, np.minimum(2 * stretch[live], 4), 1), step
-            moved = space.move(at, step * stretch[live] * length[live, None])
-            trial = np.clip(moved, floor[live], ceiling[live])
-            there = local_slopes(surface, space, trial, frame=frame)
-            if projecting and (poor := np.flatnonzero((there.value < value + gain / 4) & (there.value > -np.inf))).size:
-                _project(surface, space, trial, there, poor, (floor[live[poor]], ceiling[live[poor]]))
-            better = there.value > value
-            theta[live[better]] = trial[better]
-            for field, new in zip(here, there, strict=True):
-                field[live[better]] = new[better]
-            good = there.value > value + gain / 2
-            shrunk = np.where(size > 0, size / 2, radius[live])
-            radius[live] = np.where(better, np.minimum(radius[live] * (1 + 2 * good), _RADIUS), shrunk)
-            length[live] = np.where(better, np.minimum(length[live] * (1.5 + 2 * good), 1), length[live] * 0.4)
-            cautious[live], last[live[~better]] = ~better & ~cautious[live], 0
-    return Climb(theta, here.value, settled)
+                going &= heights[live] + plan.promise * (most - turn) > heights.max() - _HOPELESS
+            if len(live := live[going]):
+                party.try_steps(live, _Plan(*(field[going] for field in plan)), eager)
+    return Climb(theta, party.here.value, party.settled)
+
+
+class _Plan(NamedTuple):
+    step: Floats
+    size: Floats  # of its guarded part
+    promise: Floats  # the gain from all of it
+    gain: Floats  # from as much of it as is trusted
+    damped: Floats  # above 0 where the radius holds it back
+
+
+class _Party:
+    """The starts as they climb, with how far each trusts its quadratic model. `live` picks those still going."""
+
+    def __init__(self, surface: Surface, space: Space, theta: Floats, floor: Floats, ceiling: Floats) -> None:
+        self.surface, self.space, self.theta, self.floor, self.ceiling = surface, space, theta, floor, ceiling
+        self.here = local_slopes(surface, space, theta)
+        self.frame = frame_for(surface, space, theta, self.here, floor, ceiling)
+        if self.frame:
+            self.here = local_slopes(surface, space, theta, frame=self.frame)
+        self.settled, self.cautious = np.zeros((2, len(theta)), bool)
+        self.radius, self.length = np.full(len(theta), _RADIUS), np.ones(len(theta))
+        self.last, self.stretch = np.zeros_like(theta), np.ones_like(theta)
+        self.tails = space.curved & ~space.signed
+        self.guarded = ~space.linear | self.tails  # a linear parameter may step as far as it likes
+        self.projecting = space.projected.any() and not space.linear.all() and not self.frame
+
+    def plan(self, live: Ints, turn: int) -> _Plan:
+        at, (_, gradient, curvature, rough) = self.theta[live], (field[live] for field in self.here)
+        # A step up lowers a parameter that hangs below its anchor, so either bound may be either way.
+        reach = self.space.step(at, np.array([self.floor[live], self.ceiling[live]]))
+        room = np.minimum(*reach), np.maximum(*reach)
+        held = ((room[0] >= 0) & (gradient <= 0)) | ((room[1] <= 0) & (gradient >= 0))
+        matrix = definite(gradient, curvature, rough, held, self.cautious[live], turn)
+        step, damping = trusted_step(gradient, matrix, held, room, self.guarded, self.radius[live])
+        rise, bend = np.vecdot(gradient, step), np.vecdot(step, (matrix @ step[..., None])[..., 0]) / 2
+        size, length = np.sqrt(np.vecdot(step, step * self.guarded)), self.length[live]
+        if self.frame:
+            step = np.where(self.frame.mixed, step @ self.frame.basis.T / self.space.units(at)[0], step)
+        return _Plan(step, size, np.abs(rise - bend), length * (rise - length * bend), damping)
+
+    def stop_some(self, live: Ints, plan: _Plan, tolerance: float) -> Bools:
+        """Finish the starts that have arrived or stalled, and say which go on."""
+        free, near = plan.damped == 0, plan.promise < 5 * tolerance
+        arrived = (plan.promise < tolerance) & (free | (self.radius[live] > 0.3))
+        if (small := arrived & (np.abs(plan.step).max(axis=1, initial=0) < 0.05)).any():  # too small to need checking
+            self.theta[live[small]] = self._moved(live[small], plan.step[small])
+            self.here.value[live[small]] += plan.promise[small]
+        going = ~arrived & (np.abs(plan.gain) > tolerance * np.where(near, 1, 1e-2))
+        self.settled[live] = arrived | (~going & free & near)
+        return np.asarray(going)
+
+    def try_steps(self, live: Ints, plan: _Plan, eager: float) -> None:
+        # Towards an sd of 0 or an infinite ballast every Newton step is the same size, so lengthen them.
+        last, value = self.last[live], self.here.value[live]
+        steady = self.tails & (plan.step * last > 0.7 * last**2) & (np.abs(plan.step) > 0.3)
+        self.stretch[live] = np.where(steady & (plan.gain < eager)[:, None], np.minimum(2 * self.stretch[live], 4), 1)
+        trial = self._moved(live, plan.step * self.stretch[live] * self.length[live, None])
+        there = local_slopes(self.surface, self.space, trial, frame=self.frame)
+        poor = np.flatnonzero((there.value < value + plan.gain / 4) & (there.value > -np.inf))
+        if self.projecting and len(poor):
+            self._project(trial, there, poor, live[poor])
+        better, good = there.value > value, there.value > value + plan.gain / 2
+        _adopt(self.theta, self.here, live, trial, there, better)
+        radius, length = self.radius[live], self.length[live]
+        shrunk = np.where(plan.size > 0, plan.size / 2, radius)
+        self.radius[live] = np.where(better, np.minimum(radius * (1 + 2 * good), _RADIUS), shrunk)
+        self.length[live] = np.where(better, np.minimum(length * (1.5 + 2 * good), 1), length * 0.4)
+        self.cautious[live], self.last[live] = ~better & ~self.cautious[live], plan.step * better[:, None]
+
+    def _moved(self, which: Ints, step: Floats) -> Floats:
+        return np.asarray(self.space.move(self.theta[which], step).clip(self.floor[which], self.ceiling[which]))
+
+    def _project(self, trial: Floats, there: Slopes, poor: Ints, which: Ints) -> None:
+        """Refit the linear parameters of poor trials, in place. It lets a step follow a curved valley a long way."""
+        floor, ceiling = self.floor[which], self.ceiling[which]
+        step = linear_step(there.gradient[poor], there.rough[poor], ~self.space.projected | (floor == ceiling))
+        second = np.clip(trial[poor] + self.space.units(trial[poor])[0] * step, floor, ceiling)
+        found = local_slopes(self.surface, self.space, second)
+        _adopt(trial, there, poor, second, found, found.value > there.value[poor])
+
+
+def _adopt(theta: Floats, here: Slopes, rows: Ints, trial: Floats, there: Slopes, better: Bools) -> None:
+    for field, new in zip((theta, *here), (trial, *there), strict=True):
+        field[rows[better]] = new[better]
 
 
 def local_slopes(
@@ -136,130 +168,3 @@ def local_slopes(
     diagonal(curvature)[:] -= gradient * bends
     finite = np.isfinite(gradient.sum(axis=1) + curvature.sum(axis=(1, 2)) + rough.sum(axis=(1, 2)))
     return Slopes(np.where(finite, value, -np.inf), gradient, curvature, rough)
-
-
-def whiten(
-    surface: Surface, space: Space, theta: Floats, rough: Floats, live: Bools, again: bool = True
-) -> tuple[Floats, Floats, bool]:
-    """Directions of unit rough curvature and directions of none, in local units; and whether any was very weak.
-
-    Squaring the Jacobian loses half of its digits. Measured `again` along the weak directions it keeps them, which
-    tells a nearly collinear design, such as a cubic in the year, from a redundant one.
-    """
-    factor = 1 / np.sqrt(np.abs(diagonal(rough)[live]) + 1e-300)
-    heights, axes = np.linalg.eigh(rough[np.ix_(live, live)] * factor * factor[:, None])
-    heights, basis = np.abs(heights), np.zeros((len(theta), len(factor)))
-    basis[live] = axes * factor[:, None]
-    null, weak = heights < max(10 * surface.noise, 1e-13), False
-    if again and heights.min(initial=1) < 1e-10 and surface.noise < 1e-15:
-        basis /= np.sqrt(np.maximum(heights, 1e-14))
-        second = surface.slopes(theta[None], (space.units(theta)[0][:, None] * basis)[None]).rough[0]
-        doubtful = np.count_nonzero(heights < 1e-10)
-        heights, axes = np.linalg.eigh(np.nan_to_num(second, posinf=0, neginf=0))
-        basis, null = basis @ axes, heights < 1e-13
-        weak = bool(doubtful > np.count_nonzero(null))
-    return basis[:, ~null] / np.sqrt(heights[~null]), basis[:, null], weak
-
-
-def _frame(surface: Surface, space: Space, theta: Floats, here: Slopes, floor: Floats, ceiling: Floats) -> Frame | None:
-    best, unbounded = np.argmax(here.value), (np.isinf(floor) & np.isinf(ceiling)).all(axis=0)
-    mixed = space.linear & ~space.curved & unbounded & (diagonal(here.rough[best]) > 0)
-    if mixed.sum() < 2 or here.value[best] == -np.inf or surface.noise > 1e-15:
-        return None
-    directions, _, weak = whiten(surface, space, theta[best], here.rough[best], mixed)
-    if not weak:
-        return None
-    basis = np.zeros((len(mixed), len(mixed)))
-    reach = np.sqrt(diagonal(here.rough[best])[mixed].max())
-    basis[:, np.flatnonzero(mixed)[: directions.shape[1]]] = space.units(theta[best])[0][:, None] * directions * reach
-    return Frame(mixed, basis)
-
-
-def diagonal(matrices: Floats) -> Floats:
-    """A view that can be written to."""
-    return np.asarray(np.einsum("...ii->...i", matrices))
-
-
-def _room(space: Space, theta: Floats, floor: Floats, ceiling: Floats) -> tuple[Floats, Floats]:
-    """The steps that reach the bounds. A step up lowers a parameter that hangs below its anchor."""
-    steps = space.step(theta, np.stack([floor, ceiling]))
-    return np.minimum(*steps), np.maximum(*steps)
-
-
-def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]:
-    """The matrix with a diagonal near 1 and its held rows cut loose, and the factor that took it there."""
-    factor = np.where(held | (sizes <= 1e-200), 0, 1 / np.sqrt(sizes))
-    scaled = matrix * factor[:, None] * factor[..., None]
-    diagonal(scaled)[:] += (factor == 0) + _RIDGE
-    return scaled, factor
-
-
-def _model(gradient: Floats, curvature: Floats, rough: Floats, held: Bools, cautious: Bools, turn: int) -> Floats:
-    """The curvature where it is definite. Elsewhere the rough one, or now and then itself with its signs dropped."""
-    straight = np.maximum(np.abs(diagonal(curvature)), diagonal(rough)) < 1e-9 * np.abs(gradient)
-    diagonal(curvature)[:] += straight * np.abs(gradient)
-    sizes = np.abs(diagonal(curvature))
-    scaled, factor = _scaled(curvature, held, np.maximum(sizes, diagonal(rough)))
-    blind = ((diagonal(rough) < 1e-9 * sizes) & ~held).any(axis=1)  # a LogDensity has no rough curvature
-    try:
-        np.linalg.cholesky(scaled)
-        return np.where((cautious & ~blind)[:, None, None], rough, curvature)
-    except np.linalg.LinAlgError:
-        if scaled.shape[1] > 200 and not blind.any():
-            return rough
-    heights, axes = np.linalg.eigh(scaled)
-    unsigned = blind | (~cautious & ((heights[:, 0] > 0) | ((heights[:, 0] > -0.01) & (turn % 3 == 2))))
-    axes = axes * np.where(factor > 0, 1 / factor, 0)[..., None]
-    lift = (axes * np.maximum(-2 * heights, 0)[:, None]) @ axes.transpose(0, 2, 1)
-    return np.where(unsigned[:, None, None], curvature + lift, rough)
-
-
-def _step(
-    gradient: Floats, matrix: Floats, held: Bools, room: tuple[Floats, Floats], guarded: Bools, radius: Floats
-) -> tuple[Floats, Bools]:
-    """The best step for a quadratic model, with the guarded parameters kept within the radius; and whether it binds."""
-    step, damping = np.zeros_like(gradient), np.zeros(len(gradient))
-    base = np.maximum(diagonal(matrix), np.abs(gradient) / 10)
-    system, pull = matrix.copy(), gradient
-    for _ in range(10):
-        diagonal(system)[:] = sizes = base + damping[:, None] * guarded
-        scaled, factor = _scaled(system, held, sizes)
-        step = np.where(held, step, solve_scaled(scaled, factor, pull))
-        free = step * (guarded & ~held)
-        size = np.sqrt(np.vecdot(free, free))
-        long = size > 1.3 * radius
-        outside = ((step < room[0]) | (step > room[1])) & ~long[:, None]
-        if long.any():  # Moré's update, which makes 1/size nearly linear in the damping
-            slope = np.vecdot(free, solve_scaled(scaled, factor, free))
-            damping = np.where(long, damping + size**2 / slope * (size / radius - 1), damping)
-        elif not outside.any():
-            break
-        if outside.any():
-            step, held = np.where(outside, np.clip(step, *room), step), held | outside
-            pull = gradient - (matrix @ (step * held)[..., None])[..., 0]
-    return np.clip(step, *room), damping > 0
-
-
-def solve_scaled(scaled: Floats, factor: Floats, pull: Floats) -> Floats:
-    try:
-        return np.asarray(np.linalg.solve(scaled, (pull * factor)[..., None])[..., 0] * factor)
-    except np.linalg.LinAlgError:  # singular to the last bit
-        return np.asarray((np.linalg.pinv(np.nan_to_num(scaled)) @ (pull * factor)[..., None])[..., 0] * factor)
-
-
-def linear_step(gradient: Floats, rough: Floats, held: Bools) -> Floats:
-    """The Gauss-Newton step in the parameters that are not held."""
-    return solve_scaled(*_scaled(rough, held, diagonal(rough)), gradient)
-
-
-def _project(
-    surface: Surface, space: Space, trial: Floats, there: Slopes, poor: Ints, box: tuple[Floats, Floats]
-) -> None:
-    """Refit the linear parameters of poor trials, in place. It lets a step follow a curved valley a long way."""
-    step = linear_step(there.gradient[poor], there.rough[poor], ~space.projected | (box[0] == box[1]))
-    second = np.clip(trial[poor] + space.units(trial[poor])[0] * step, *box)
-    found = local_slopes(surface, space, second)
-    better = found.value > there.value[poor]
-    trial[poor[better]] = second[better]
-    for field, new in zip(there, found, strict=True):
-        field[poor[better]] = new[better]

@@ -8,10 +8,11 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.fitting import knots as kn
 from truetalent.engine.fitting.choosing import Chooser
-from truetalent.engine.fitting.newton import Climb, climb, diagonal, joined, local_slopes
+from truetalent.engine.fitting.newton import Climb, climb, joined, local_slopes
 from truetalent.engine.fitting.roles import read_roles
 from truetalent.engine.fitting.space import Space
 from truetalent.engine.fitting.starts import Starts
+from truetalent.engine.fitting.steps import diagonal
 from truetalent.engine.objective import Objective, Surface
 from truetalent.engine.term import Term
 from truetalent.errors import FitError

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.engine.fitting.newton import diagonal, linear_step
 from truetalent.engine.fitting.roles import Roles, places
 from truetalent.engine.fitting.scales import log_sizes, scales
 from truetalent.engine.fitting.space import Space
+from truetalent.engine.fitting.steps import diagonal, linear_step
 from truetalent.engine.objective import Objective
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, LEVEL, leaf, total

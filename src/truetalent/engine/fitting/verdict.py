@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
+from truetalent.engine.fitting.collinear import whiten
 from truetalent.engine.fitting.estimate import Doubt
-from truetalent.engine.fitting.newton import diagonal, local_slopes, whiten
+from truetalent.engine.fitting.newton import local_slopes
 from truetalent.engine.fitting.space import Space
+from truetalent.engine.fitting.steps import diagonal
 from truetalent.engine.objective import Slopes, Surface
 
 
