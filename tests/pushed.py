@@ -64,7 +64,7 @@ def check_sums(convert, case, monkeypatch):
         np.testing.assert_allclose(found.means[term], means)
     for term, (_, shares) in expected.shares.items():
         np.testing.assert_allclose(found.shares[term].shares, shares)
-    assert sorted(note[:22] for note in found.notes) == sorted(note[:22] for note in expected.notes)
+    assert sorted(found.notes) == sorted(expected.notes)
 
 
 def check_fetch(convert):

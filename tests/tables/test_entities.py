@@ -251,6 +251,12 @@ def test_namesakes_written_surname_first():
     assert list(records(data, name)[0]) == ["Li, Al (1)", "Li, Al (2)", "Li, Bo"]
 
 
+@pytest.mark.parametrize("other", ["al o'neal", "Al O’Neal", "Al O'Neal."])
+def test_near_spellings_are_doubted(other):
+    found, notes = records(table(f"Player,H,AB / Al O'Neal,1,4 / {other},1,3"))
+    assert len(found) == 2 and "spell them alike" in notes
+
+
 def test_namesakes_with_no_id_are_doubted():
     data = pl.DataFrame({"Player": [*map(str, range(30)), "Al", "Al"], "Age": [25] * 31 + [33], "H": 1, "AB": 4})
     assert "two ages" in records(data)[1]

@@ -14,7 +14,7 @@ import polars as pl
 from truetalent.errors import DataError
 from truetalent.inputs.checks import MOST_COUNT, MOST_VALUE, is_percent, scale_note
 from truetalent.inputs.columns import InMemory
-from truetalent.inputs.pushing import engine_for, needed, passing, watched
+from truetalent.inputs.pushing import ages_asked, engine_for, needed, passing, watched
 from truetalent.inputs.records import Plan, records_of
 from truetalent.inputs.request import Known
 from truetalent.inputs.rows import as_labels, blanks_note, undecided_note
@@ -41,12 +41,17 @@ class PushedSums:
 
     def __init__(self, plan: Plan, lazy: Lazy) -> None:
         self.plan, self.lazy, self.lib, self.counted = plan, lazy, lazy.lib, plan.counted
-        self.request, self.roles, self.notes = plan.request, Roles(lazy.header.names), list(lazy.notes)
+        self.request, self.roles, self.notes = (
+            plan.request,
+            Roles(lazy.header.names),
+            [*lazy.notes, *plan.request.doubts],
+        )
         labels = self.request.label_columns
         ids = {name: column for name in labels if (column := self.roles.id_of(name))}
         self.names = needed(lazy, self.request)
         self.engine = engine = engine_for(lazy, self.request, self.names)
-        self.keys = {name: self.lib.col(name) for name in dict.fromkeys([*labels, *self._ids(ids)])}
+        ages = [] if ids else ages_asked(self.roles, labels)
+        self.keys = {name: self.lib.col(name) for name in dict.fromkeys([*labels, *self._ids(ids), *ages])}
         for text, node in self.request.labels.items():
             if node.op is not COLUMN:
                 if engine.translator.is_text(node) or not node.rowwise:
@@ -157,9 +162,12 @@ class PushedSums:
     def _doubtful(self) -> Any:
         """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
         flags = [~self.lib.col(self.lazy.spare).is_null()] if self.lazy.spare else []
-        for name in watched(self.lazy, self.request):
-            if name not in self.keys and len(self.engine.sample.distinct(name)):
+        sample = self.engine.sample
+        for i, name in enumerate(name for name in watched(self.lazy, self.request) if len(sample.distinct(name))):
+            if name not in self.keys:
                 flags.append(self._matches(name, _DOUBTFUL_TEAM if name in self.roles.teams else SUMMARY))
+                if i == 0 and 10 * sample.labels(name).null_count() <= max(20, len(sample.rows)):
+                    flags.append(self.lib.col(name).is_null())  # a total may have no name
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _matches(self, name: str, pattern: str) -> Any:

@@ -9,7 +9,7 @@ from truetalent.inputs.request import Request
 from truetalent.language.frames import NotPushableError, Truth, number_columns
 from truetalent.tables.entities import Entities
 from truetalent.tables.names import cleaned
-from truetalent.tables.roles import AGE, SEASON, Roles
+from truetalent.tables.roles import AGE, NAME, SEASON, Roles
 from truetalent.tables.source import Source
 from truetalent.tables.table import ROW, EngineError, Lazy, Table, is_pattern
 
@@ -29,9 +29,14 @@ def narrowed(source: Source, request: Request) -> Table:
 def needed(lazy: Lazy, request: Request) -> list[str]:
     """The columns that the request uses, and those that say which rows are entities, in the table's own order."""
     roles = Roles(lazy.header.names)
-    ages = roles.all(AGE) if roles.person in request.label_columns and not roles.all(SEASON) else []
-    names = {*request.columns, *watched(lazy, request), *map(roles.id_of, request.label_columns), *ages}
+    labels = request.label_columns
+    names = {*request.columns, *watched(lazy, request), *map(roles.id_of, labels), *ages_asked(roles, labels)}
     return [name for name in roles.names if name in names]
+
+
+def ages_asked(roles: Roles, labels: list[str]) -> list[str]:
+    """In a table of one season, two ages for one name suggest two people."""
+    return roles.all(AGE)[:1] if roles.person in labels and not roles.all(SEASON) else []
 
 
 def watched(lazy: Lazy, request: Request) -> list[str]:
@@ -50,10 +55,14 @@ def passing(engine: InEngine, lazy: Lazy, request: Request) -> Truth:
     """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
     if request.where is None or not request.where.rowwise:
         raise NotPushableError
-    for name in request.filter_columns:
-        sample = engine.sample
-        if name == Roles(lazy.header.names).person or cleaned(sample.labels(name), sample.distinct(name)):
-            raise NotPushableError
+    roles = Roles(lazy.header.names)
+    for name in set(request.filter_columns) & {roles.person, *roles.teams, *roles.all(NAME)}:
+        if len(engine.sample.distinct(name)):
+            if name == roles.person:
+                raise NotPushableError
+            every = lazy.distinct(name)
+            if cleaned(every.labels(name), every.distinct(name)):
+                raise NotPushableError
     return engine.translator.condition(request.where)
 
 

@@ -2,13 +2,14 @@
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from truetalent.errors import DataError, ModelError, nearest, unknown
+from truetalent.inputs.spellings import unmatched
 from truetalent.language.expression import Reader
 from truetalent.language.frames import columns_of, statistic
 from truetalent.language.graph import COLUMN, Node, leaf
@@ -73,6 +74,7 @@ class Request:
     where: Node | None
     where_text: str | None
     remembered: dict[str, float]  # each mean() and sd() outside the filter, by its text; it fills as they are met
+    doubts: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -83,13 +85,15 @@ class Request:
         where: str | None,
         remembered: Mapping[str, float] | None = None,
     ) -> "Request":
-        return cls(
+        request = cls(
             {key: parse(source, text) for key, text in numbers.items()},
             {text: parse(source, text) for text in labels},
             None if where is None else parse(source, where),
             where,
             dict(remembered or {}),
         )
+        request.doubts = unmatched(source, request.roots)
+        return request
 
     def __post_init__(self) -> None:
         if name := next(filter(is_pattern, self.labels), None):
@@ -103,6 +107,10 @@ class Request:
     def filter_columns(self) -> list[str]:
         return columns_of([self.where] if self.where else [])
 
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.labels.values(), *self.numbers.values(), *filter(None, [self.where])]
+
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*columns_of([*self.labels.values(), *self.numbers.values()]), *self.filter_columns]))
+        return columns_of(self.roots)

@@ -39,7 +39,7 @@ class Rows:
 def place(rows: Ints, names: pl.Series | None, i: int) -> str:
     """'Row 412 (Joe Ingles)'. Row 0 is one whose place its engine does not know."""
     name = None if names is None else names[int(i)]
-    return (f"Row {rows[i]}" if rows[i] else "A row") + ("" if name is None else f" ({str(name)[:60]})")
+    return (f"Row {rows[i]}" if rows[i] else "A row") + ("" if name in (None, "") else f" ({str(name)[:60]})")
 
 
 def fetch(
@@ -71,7 +71,7 @@ class Selection:
         self.request, self.known = request, known or {}
         self.entities = entities = Entities(table, request.label_columns, request.columns)
         self.table = entities.table
-        self.notes = [*table.notes, *entities.notes]
+        self.notes = [*table.notes, *entities.notes, *request.doubts * (not every_row)]
         self.kept: Bools = np.ones(len(table.rows), bool)
         if request.where:
             self._filter(request.where, every_row)
@@ -98,7 +98,8 @@ class Selection:
             self.notes.append(undecided_note(count))
         if not self.kept.any():
             message = f"No row passes where={self.request.where_text!r}. Check its spelling, or loosen it."
-            raise DataError(" ".join([message, *(reading.note for reading in cells.readings.values())]).strip())
+            hints = [*self.request.doubts, *(reading.note for reading in cells.readings.values() if reading.note)]
+            raise DataError(" ".join([message, *hints]))
 
     def _label(self, key: str, node: Node) -> pl.Series:
         translator = self.cells.translator
@@ -148,8 +149,7 @@ class Selection:
             fillable = [
                 name for name in number_columns(nodes) if name in readings and not is_date(readings[name].values)
             ]
-            first = self.place(int(blank.argmax()))
-            self.notes.append(blanks_note(int(blank.sum()), int(self.kept.sum()), counts, fillable, first))
+            self.notes.append(blanks_note(int(blank.sum()), int(self.kept.sum()), counts, fillable))
             self.kept = self.kept & ~blank
 
     def _check_finite(self, key: str, node: Node) -> None:
@@ -172,11 +172,10 @@ def undecided_note(count: int) -> str:
     return f"Left out {count:,} row{'s' * (count > 1)} for which a blank or 0/0 leaves `where` undecided."
 
 
-def blanks_note(count: int, of: int, by_column: dict[str, int], numbers: list[str], first: str = "") -> str:
+def blanks_note(count: int, of: int, by_column: dict[str, int], numbers: list[str]) -> str:
     by_column = {name: blanks for name, blanks in by_column.items() if blanks}
     columns = listed((f"{name} ({blanks:,})" for name, blanks in by_column.items()), "or") or "a used column"
-    note = f"Left out {count:,} of {of:,} rows with a blank in {columns}"
-    note += f", starting at {first[0].lower()}{first[1:]}." if first else "."
+    note = f"Left out {count:,} of {of:,} rows with a blank in {columns}."
     worst = max((name for name in by_column if name in numbers), key=by_column.__getitem__, default=None)
     if worst and (10 * by_column[worst] >= of or by_column[worst] >= 100):
         note += f" If a blank means zero, write fill({quoted(worst)}, 0)."

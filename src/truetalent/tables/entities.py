@@ -14,7 +14,7 @@ from truetalent.tables import roles as r
 from truetalent.tables.cells import is_words, read_cells, trimmed
 from truetalent.tables.labels import codes, label_text
 from truetalent.tables.layout import row_list
-from truetalent.tables.names import cleaned, identifies, told_apart
+from truetalent.tables.names import cleaned, doubt_spellings, identifies, told_apart
 from truetalent.tables.pairs import holds_pairs, read_pairs
 from truetalent.tables.summaries import NO_NAME, SUMMARY, Evidence, are_summaries, career_lines
 from truetalent.tables.table import Table
@@ -54,6 +54,7 @@ class Entities:
         labels = self.table.labels(name)
         if not is_words(labels) or self.roles.id_of(name) in self.labels:
             return labels
+        notes += doubt_spellings(name, self.table.distinct(name))
         whole = labels
         if r.plays(r.LAST_NAME, name):
             if (first := self.roles.first(r.FIRST_NAME)) is None or first not in self.labels:
@@ -141,6 +142,7 @@ class Entities:
         found = are_summaries(rows, words, careers[rows], Evidence(measures, ordinary, self._groupings))
         counts = measures[:, ~np.any(measures % 1 > 0, 0)]
         larger = np.all(counts[rows] > np.nansum(counts[ordinary], 0), 1) & ~found
+        larger &= (words != NO_NAME).to_numpy() | (self._watched[0] not in self.labels)  # or it goes as a blank
         if larger.any() and counts.size and ordinary.sum() >= 5:
             notes.append(
                 f"Row {self.table.rows[rows[larger][0]]} ({words.filter(larger)[0]}) is larger than all the others "

@@ -16,6 +16,7 @@ _MARKS = r"(\s*[*#+†‡]|\s(HOF|NCAA|\(([0-9]+-day [DI]L|40-man|DFA)\)))+$"
 _WITH_ID = r"^([^\\]+)\\([^\\\s]+)$"
 # Two to five words, the last a surname or Jr.: not C#, Disney+, Apple TV+ or Galaxy S24+.
 _PROPER_NAME = r"^\p{Lu}[\p{L}.'’-]*(\s[\p{L}.'’&()-]+){0,3}\s(\p{L}[\p{L}'’-]*\p{Ll}\.?|II+|IV|[0-9]+ers)$"
+_COMPARED = 10_000  # distinct labels; more are ids, which nobody types
 
 
 class Cleaned(NamedTuple):
@@ -63,6 +64,21 @@ def _are_proper(names: pl.Series) -> bool:
 
 def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def doubt_spellings(title: str, distinct: pl.Series) -> list[str]:
+    """A note of labels that may be one. They are not merged, since codes and ids can differ by as little."""
+    if len(distinct) > _COMPARED:
+        return []
+    folded = pl.first().str.normalize("NFKC").str.to_lowercase().str.replace_all("['’‘`]|[.]$", "")
+    spellings = distinct.to_frame().select(folded).to_series()
+    if spellings.n_unique() == len(spellings):
+        return []
+    alike = distinct.filter(spellings == spellings.filter(spellings.is_duplicated()).min()).sort()
+    return [
+        f"In {title}, labels that differ only in case or punctuation were kept apart, such as "
+        f"{listed(map(repr, alike), most=3)}. If they are one, spell them alike."
+    ]
 
 
 def identifies(ids: pl.Series, names: pl.Series) -> bool:

@@ -107,6 +107,9 @@ class Lazy:
             table.mark = self.sample(self.header.names).mark
         return table
 
+    def distinct(self, name: str) -> Table:
+        return self.table(self.scan(()).select(name).unique())
+
     def sample(self, names: Sequence[str]) -> Table:
         if self.untyped:
             return self._head
