@@ -225,6 +225,7 @@ def test_a_repeated_name_with_no_over_header_is_numbered(tmp_path):
     [
         ("team,2019,2020\nA,1,2\nB,3,4\n", ["team", "2019", "2020"], 2),
         ("x\n1\n2\n", ["x"], 2),
+        ("name|size, cm\nLi, Bo|51\nAl|48\n", ["name", "size, cm"], 2),
         ("name,h,ab,x\nSource: web,1,2,\n# 2,3,4,\n", ["name", "h", "ab", "x"], 2),
         ("→,±,×\n†,½,€\n", ["→", "±", "×"], 1),
         ('"name"\n"Li, Bo"\n"Ng, Al"\n', ["name"], 2),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from truetalent.errors import DataError, listed
-from truetalent.inputs.request import names_of, parse, quoted
+from truetalent.inputs.request import as_text, parse, quoted
 from truetalent.language.frames import pair_part
 from truetalent.language.graph import COLUMN, ONE, Node
 from truetalent.tables.pairs import holds_pairs
@@ -43,7 +43,7 @@ class Counted:
 
     def __post_init__(self) -> None:
         for text in self.given.values():
-            names_of([text])
+            as_text(text)
         if not any(set(self.given) in forms for forms in _FORMS.values()):
             got = f"{listed(self.given)} alone cannot" if len(self.given) == 1 else f"{listed(self.given)} cannot"
             raise DataError(

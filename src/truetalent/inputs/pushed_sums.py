@@ -4,6 +4,7 @@ The engine only tells plainly good rows from the rest. Those are explained, or r
 """
 
 import operator
+import re
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -171,6 +172,7 @@ class PushedSums:
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _matches(self, name: str, pattern: str) -> Any:
+        pattern = re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern)  # Dask warns of groups that capture
         return self.lib.col(name).cast(self.lib.String).str.contains(pattern).fill_null(False)
 
     def _settle_doubt(self, entities: Entities, height: int) -> None:

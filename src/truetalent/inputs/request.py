@@ -23,10 +23,13 @@ Known = Mapping[str, pl.Series | Sequence[Any]]
 def names_of(given: str | Iterable[str] | None) -> list[str]:
     """One column, several or none, as a list."""
     names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    for name in names:
-        if not isinstance(name, str):
-            raise DataError(f"Expected a column's name or an expression, as text, but got {str(name)[:60]}.")
-    return list(dict.fromkeys(map(str, names)))
+    return list(dict.fromkeys(map(as_text, names)))
+
+
+def as_text(given: object) -> str:
+    if not isinstance(given, str):
+        raise DataError(f"Expected a column's name or an expression, as text, but got {str(given)[:60]}.")
+    return str(given)
 
 
 def quoted(name: str) -> str:
@@ -53,8 +56,7 @@ class _Reader(Reader):
 def parse(source: Source, text: Node | str) -> Node:
     if isinstance(text, Node):
         return text
-    if not isinstance(text, str):
-        raise DataError(f"Expected a column's name or an expression, as text, but got {str(text)[:60]}.")
+    text = as_text(text)
     try:
         if (name := source.find(text)) is not None:
             return leaf(COLUMN, name)

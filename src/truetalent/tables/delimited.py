@@ -17,7 +17,7 @@ from truetalent.errors import FileError
 from truetalent.tables.layout import HEAD_ROWS, Layout, find_layout, read_grid
 from truetalent.tables.table import ROW, EngineError, Lazy, Table, collect
 
-_SEPARATORS = "\t;,|"
+_SEPARATORS = "\t|;,"  # where several fit, the one that cells are least likely to hold
 # On a table of names the Central European pages tie with the Western one, and would win by coming first.
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
 _HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
@@ -133,16 +133,14 @@ def _marks(text: str) -> list[str]:
 
 
 def _separator(text: str) -> str:
-    """csv.Sniffer gives up where a title or a note differs from the rows, so it is shown only a typical row, many
-    times, under the line that comes before it: that is the header, if the rows hold marks which the header lacks."""
-    if not (lines := _marks(text)):
+    """csv.Sniffer gives up unless nearly all lines agree, which titles and notes spoil. So it is shown each kind of
+    line once, and then the commonest kind often enough to outweigh them."""
+    if not (counts := Counter(_marks(text))):
         return ","  # one column
-    counts = Counter(lines)
-    typical = max(counts, key=lambda line: (counts[line], len(line)))
-    above = lines[max(lines.index(typical) - 1, 0)]
+    kinds = sorted(counts, key=lambda line: (counts[line], len(line)))[-10:]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
-    return sniffer.sniff("\n".join([above, *[typical] * 30]), _SEPARATORS).delimiter
+    return sniffer.sniff("\n".join(kinds + kinds[-1:] * 20 * len(kinds)), _SEPARATORS).delimiter
 
 
 def _is_wrapped(text: str) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 
 from truetalent.errors import DataError
 from truetalent.tables.header import Header
-from truetalent.tables.table import Lazy, Table, collect, reason
+from truetalent.tables.table import Lazy, Table, collect, reason, running
 
 
 def as_kind(frame: pl.DataFrame, frame_kind: str) -> Any:
@@ -52,10 +52,8 @@ def open_frame(data: Any) -> tuple[Table | Lazy, str]:
 
 
 def open_lazy(frame: Any, lib: Any) -> Lazy:
-    try:
+    with running():
         names = frame.collect_schema().names()
-    except (Exception, pl.exceptions.PanicException) as error:
-        raise DataError(f"The table could not be read: {reason(error)}. Check that it opens elsewhere.") from None
     return Lazy(Header(names), lib, lambda _: frame, lambda: Table.of(collect(frame)), 1 if lib is pl else None)
 
 

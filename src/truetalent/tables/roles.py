@@ -15,7 +15,7 @@ TEAM = re.compile(
     r"( ?name)?( ?(id|code|abbr\w*))?( [xy])?"
 )
 LEAGUE = re.compile(r"(lg|league|comp|conf)( ?id)?")
-YEAR = re.compile(r"(season|year|yr)( ?id)?")
+YEAR = re.compile(r"(season|year|yr)( ?(id|start|end))?( ?year)?")
 SEASON = re.compile(rf"{YEAR.pattern}|(game )?date")
 SPLIT = re.compile(r"(game |season )?type|split|phase|stage|(is )?(playoffs?|postseason)|week|round|game ?id")
 AGE = re.compile(r"age")

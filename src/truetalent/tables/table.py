@@ -126,7 +126,7 @@ def is_pattern(name: str) -> bool:
 
 
 def collect(frame: Any) -> pl.DataFrame:
-    with _running():
+    with running():
         if isinstance(frame, pl.LazyFrame):
             return frame.collect(engine="streaming")
         found: pl.DataFrame = frame.collect(backend="polars").to_native()
@@ -138,7 +138,7 @@ def summed(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]) -> p
     if lib is not pl:
         return collect(frame.group_by(*keys).agg(lib.col(*parts).sum()))
     # Given many keys, Polars keeps every row until the end. Folding in a batch at a time keeps only the sums.
-    with _running():
+    with running():
         held, waiting = [pl.DataFrame(schema=frame.collect_schema())], 0
         for batch in frame.collect_batches(chunk_size=_BATCH // 8, maintain_order=False, engine="streaming"):
             held.append(batch)
@@ -152,7 +152,7 @@ def _folded(frames: list[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
 
 
 @contextmanager
-def _running() -> Iterator[None]:
+def running() -> Iterator[None]:
     """Engines share no base class for their errors, so any exception counts."""
     try:
         yield

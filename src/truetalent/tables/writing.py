@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from truetalent.errors import FileError
+from truetalent.tables.cells import is_words
 
 PathLike = str | os.PathLike[str]
 
@@ -88,7 +89,7 @@ def write_table(frame: pl.DataFrame, path: PathLike, inputs: Iterable[object] = 
 
 def _inert(column: pl.Series) -> pl.Series:
     """Text with an apostrophe before whatever a spreadsheet would run. The reader takes it off again."""
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if not is_words(column):
         return column
     text = column.cast(pl.String)
     return ("'" + text).zip_with(text.str.contains(FORMULA) & ~text.str.contains(_SIGNED_NUMBER), text)
