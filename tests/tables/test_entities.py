@@ -194,6 +194,7 @@ def test_a_total_of_more_than_is_shown_is_doubted():
         ("plan", "plan,H,AB / Solo,10,40 / Business,6,20 / Team,9,60"),
         ("plan", "plan,H,AB / Gold (2 yrs),10,40 / Gold (1 yr),20,60 / 5 yrs,6,20 / 4 Seasons,1,9"),
         ("risk", "risk,H,AB / Low,10,40 / Average,20,60 / High,30,80 / Top,21,61"),
+        ("risk", "risk,H,AB / Low,100,400 / Fair,200,600 / High,300,800 / Average,203,610"),
         ("side", "side,H,AB / Supporters,10,40 / Opponents,20,60"),
         ("name", "name,H,AB / Gold Plan,10,40 / Gold Plan+,20,60 / Silver Plan,6,20"),
         ("player", "player,H,AB / Roku,10,40 / Disney+,20,60 / Disney,6,20"),

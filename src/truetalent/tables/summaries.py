@@ -110,6 +110,7 @@ class _Parts(NamedTuple):
     def average_to(self, own: Floats) -> Bools:
         mean = self.sums / np.maximum(self.filled, 1)
         sd = np.sqrt(np.maximum(self.squares / np.maximum(self.filled, 1) - mean**2, 0))
-        near = abs(own - mean) <= np.maximum(0.1 * sd, 0.5 * ((own % 1 == 0) & (sd > 1)))
+        # A whole number is the mean, rounded. A rate may be a weighted mean, so it gets more room.
+        near = abs(own - mean) <= np.where(own % 1 == 0, 0.5 * (sd > 1) + 1e-9, 0.1 * sd)
         compared = ~np.isnan(own) & (sd > 0) & (self.filled > 2)
         return compared.any(1) & (3 * (near & compared).sum(1) >= 2 * compared.sum(1))  # type: ignore[no-any-return]
