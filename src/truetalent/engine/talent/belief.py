@@ -104,9 +104,8 @@ class Belief:
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         low, high = self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
-        # Nearly all of a very skewed talent can lie within rounding of 0 or 1. Its interval then reaches to its mean.
-        flat = (np.maximum(low, high) < 1e-290) & (self.kind.low == 0) | (high <= low)
-        return np.where(flat, np.minimum(low, self.mean), low), np.where(flat, np.maximum(high, self.mean), high)
+        # A very skewed talent has its mean beyond a quantile. Its interval then reaches that far.
+        return np.minimum(low, self.mean), np.maximum(high, self.mean)
 
     def quantile(self, chance: Any) -> Floats:
         """By Newton's method from link to normal score, which is nearly a straight line: one step is usually enough."""

@@ -7,11 +7,13 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.engine.talent.population import Records, Trend
-from truetalent.methods.regress.league import League
+from truetalent.methods.regress.league import Centre, League
 from truetalent.methods.regress.moments import straub
 
 _FEWEST = 12  # entities, below which no trend is looked for
 _MOST_SHARE = 0.6
+# The share of a trend to keep, by how the short records vary: too little, as expected, or clearly too much.
+_DISPERSIONS, _SHARES = (-1.5, 0.0, 1.5, 2.0), (0.0, 0.25, 0.25, _MOST_SHARE)
 
 
 def _believed(statistic: float, threshold: float) -> float:
@@ -39,9 +41,9 @@ def streakiness(records: Records) -> float:
 def playing_time(league: League, widens: bool) -> Trend | None:
     """The part of the trend of rates with the root of trials that is put down to talent, where there is a trend.
 
-    Talent earns playing time, but so does luck, and a record already counts that luck once. Selection on luck leaves
-    the short records closer together than luck allows; a real mix of abilities leaves them further apart. So the share
-    rises with how widely they vary, as far as that is known. docs/mathematics.md has the reasoning.
+    Talent earns playing time, but so does luck, and a record already counts that luck once. The harm of following a
+    trend that luck bought grows with the square of the share, so the share is small unless the records show a real mix
+    of abilities. docs/mathematics.md has the reasoning.
     """
     n = league.n
     if len(n) < _FEWEST or np.ptp(n) <= 1e-6 * league.typical:
@@ -64,12 +66,10 @@ def playing_time(league: League, widens: bool) -> Trend | None:
     believed = _believed(float(statistic), float(special.stdtrit(straight.df, 0.995)))
     if not believed:
         return None
-    logs = np.log(n)
-    bent = replace(league, design=np.column_stack([straight.design, (logs - logs.mean()) / logs.std()]))
+    by_spread = np.interp(_dispersion(straight, centre, weights / noise), _DISPERSIONS, _SHARES)
     # However playing time is handed out, luck cannot buy a trend larger than luck itself.
     reach = abs(centre.coefficients[1]) * np.sqrt(np.mean((root / scale) ** 2 * n) * league.unit / noise)
-    share = max(_MOST_SHARE + _least_dispersion(bent) - 1, 1 - 1 / reach)
-    share = believed * float(np.clip(share, 0, _MOST_SHARE))
+    share = believed * min(max(float(by_spread), float(1 - 1 / reach)), _MOST_SHARE)
     slope = share * float(centre.coefficients[1]) / scale
     spread = float((slope * root) ** 2 @ n / n.sum())
     return Trend(slope, middle, float(n.min()), float(n.max()), share, spread, widens) if share else None
@@ -83,15 +83,13 @@ def _weights(league: League) -> tuple[Floats, float]:
     return weights, float(weights @ league.squares(league.centre(weights))) / league.df or 1.0
 
 
-def _least_dispersion(league: League) -> float:
-    """The mean squared z-score of the shorter half of the records about their trend, less two standard errors."""
-    weights, noise = _weights(league)
-    centre = league.centre(weights)
+def _dispersion(league: League, centre: Centre, precisions: Floats) -> float:
+    """By how many standard errors the shorter half of the records vary more about their trend than they should."""
     # A record too short to expect one event has a z-score that says nothing.
-    telling = (league.n * league.kind.variance(centre.rates) > noise) | (league.kind.name == "normal")
+    telling = (league.n * league.kind.variance(centre.rates) > (league.noise or 1)) | (league.kind.name == "normal")
     if not telling.any():
         return 0.0
     short = telling & (league.n <= np.median(league.n[telling]))
     # One wild record is not a mix of abilities.
-    squares = np.minimum(weights * league.squares(centre) / noise, 16)
-    return float(squares[short].mean() - 2 * np.sqrt(2 / short.sum()))
+    squares = np.minimum(precisions * league.squares(centre), 16)[short]
+    return float((squares.mean() - 1) / np.sqrt(2 / len(squares)))
