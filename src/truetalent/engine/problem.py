@@ -16,9 +16,14 @@ from truetalent.language.program import Program, evaluate
 
 
 class Problem:
-    """`weights` count each row that many times. Give `layout` to keep what was learnt from other rows."""
+    """`weights` count each row that many times. Give `layout` to keep what was learnt from other rows.
 
-    def __init__(self, model: Model, data: Data, weights: Floats | None = None, layout: Layout | None = None) -> None:
+    `check` may be off for rows that were checked as they were read.
+    """
+
+    def __init__(
+        self, model: Model, data: Data, weights: Floats | None = None, layout: Layout | None = None, check: bool = True
+    ) -> None:
         if weights is not None:
             bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
             if len(bad):
@@ -33,7 +38,7 @@ class Problem:
         self.layout = layout or Layout.learn(model, data, weights)
         self.model = self.layout.bind(model)
         self.values: dict[Node, Any] = self.layout.values(self.model.roots, data)
-        for line in self.model.likelihoods:
+        for line in self.model.likelihoods if check else ():
             self._check(line)
 
     @cached_property
