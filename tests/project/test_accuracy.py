@@ -133,3 +133,15 @@ def test_two_terms_that_say_the_same_are_not_both_credited():
     p = tt.project(games, entity="player", time="date", **RATES, adjust=["opponent", "venue"])
     sizes = dict(p.conditions.group_by("term").agg(pl.col("effect").std()).iter_rows())
     assert sizes["opponent"] + sizes["venue"] == pytest.approx(0.22 * np.linspace(-0.3, 0.3, 8).std(ddof=1), rel=0.15)
+
+
+@pytest.mark.parametrize("method", ["decay", "drift"])
+def test_a_steep_and_drifting_condition_leaves_the_average_entity_at_the_league_rate(method):
+    rng = np.random.default_rng(0)
+    year, kicker = np.divmod(np.arange(24_000) // 50, 60)
+    distance = rng.uniform(18, 55, len(year)) + year
+    chance = 1 / (1 + np.exp(0.12 * distance - 6.5 - 0.12 * year - rng.normal(0, 0.15, 60)[kicker]))
+    kicks = {"kicker": kicker, "year": 2001 + year, "distance": distance, "made": rng.binomial(1, chance)}
+    p = tt.project(kicks, entity="kicker", time="year", successes="made", adjust="distance", method=method)
+    assert p.table["talent"].mean() == pytest.approx(p.league, abs=0.01)
+    assert p.history["expected"].to_numpy()[year == 7].mean() == pytest.approx(chance[year == 7].mean(), abs=0.02)

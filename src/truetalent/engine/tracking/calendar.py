@@ -26,20 +26,13 @@ def step_of(ledger: Ledger) -> float:
 def rhythm(ledger: Ledger, rows: Columns) -> dict[str, float]:
     """The step, the period (a season or a year) and the pace of ageing. `rows` are the ledger's, in order."""
     entity, time = rows["entity"], rows["time"]
-    firsts = heads(entity)
-    lasts = np.append(firsts[1:], len(time)) - 1
-    found, clock, span = {"step": step_of(ledger)}, time, float(np.ptp(time))
+    firsts, lasts = _careers(entity)
+    found, span = {"step": step_of(ledger)}, float(np.ptp(time))
     starts = np.sort(extremes(rows["season"], time)[0]) if "season" in rows else np.zeros(0)
     starts = np.unique(starts[np.isfinite(starts)])
     pace = 0.0
     if "age" in rows:
-        yearly = "season" in rows and len(heads(entity, rows["season"], rows["age"])) == len(
-            heads(entity, rows["season"])
-        )
-        clock = extremes(rows["season"], time)[0][rows["season"]] if yearly else time
-        passed = (clock[lasts] - clock[firsts]).sum()
-        pace = max(float((rows["age"][lasts] - rows["age"][firsts]).sum() / passed), 0.0) if passed else 0.0
-        found["age_by_season"] = float(yearly)
+        pace, found["age_by_season"] = _ageing(rows)
     if len(starts) > 1:
         period = float(np.median(np.diff(starts)))
     elif ledger.dated:
@@ -53,6 +46,23 @@ def rhythm(ledger: Ledger, rows: Columns) -> dict[str, float]:
     if "age" in rows:
         found["age_pace"] = pace or (1 / YEAR if ledger.dated else float(period == 1))
     return found
+
+
+def _careers(entity: Ints) -> tuple[Ints, Ints]:
+    """Each entity's first and last row."""
+    firsts = heads(entity)
+    return firsts, np.append(firsts[1:], len(entity)) - 1
+
+
+def _ageing(rows: Columns) -> tuple[float, float]:
+    """The age gained in a unit of time; and 1 if age changes only between seasons, or else 0."""
+    entity, age, season, clock = rows["entity"], rows["age"], rows.get("season"), rows["time"]
+    yearly = season is not None and len(heads(entity, season, age)) == len(heads(entity, season))
+    if yearly:
+        clock = extremes(rows["season"], clock)[0][season]
+    firsts, lasts = _careers(entity)
+    passed, gained = ((x[lasts] - x[firsts]).sum() for x in (clock, age))
+    return max(float(gained / passed), 0.0) if passed else 0.0, float(yearly)
 
 
 class Calendar:

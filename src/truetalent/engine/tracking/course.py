@@ -1,5 +1,6 @@
 """A tracker run over a ledger up to one time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +15,8 @@ from truetalent.engine.tracking.base import Columns, Estimates, Tracker
 from truetalent.engine.tracking.calendar import Calendar
 from truetalent.engine.tracking.decay import Decay
 from truetalent.engine.tracking.drift import Drift
-from truetalent.engine.tracking.ledger import Ledger, in_order, taken
+from truetalent.engine.tracking.ledger import Ledger, Term, in_order, taken
 from truetalent.engine.tracking.marcel import Marcel
-from truetalent.engine.tracking.sheet import Sheet
 
 
 def before(ledger: Ledger, at: float) -> Bools:
@@ -103,23 +103,26 @@ class Course:
 
     def conditions(self) -> list[tuple[str, str | None, float]]:
         """Each adjust term's effect on the league's rate at `at`: for each level, or for one unit more."""
-        kind, tracker, found = LUCKS[self.ledger.luck], self.run[1], []
-        for term in (term for term in self.ledger.terms if term.role == "adjust" and isinstance(tracker, Decay)):
-            names = self.ledger.levels.get(term.column)
-            by_level = f"{term.name}_effect" in self.formulas
-            values = np.unique(self.known.rows[term.column]) if by_level else np.zeros(1)
-            rows = self.calendar.ask(np.zeros(len(values), np.intp), self.at) | {term.column: values}
-            sheet = Sheet(self.formulas, self.params, rows, tracker.memory)  # type: ignore[attr-defined]
-            if by_level:
-                scores = sheet[f"{term.name}_effect"] + (
-                    0 if names else self.params[term.name] * sheet[f"{term.name}_x"]
-                )
-                levels: list[str | None] = [names[int(value)] if names else f"{value:.0f}" for value in values]
-            else:
-                scores, levels = np.array([self.params[term.name]]), [None]
-            effects = kind.unlink(kind.link(sheet["league"]) + scores) - sheet["league"]
-            found += [(term.text, level, float(effect)) for level, effect in zip(levels, effects, strict=True)]
-        return found
+        tracker = self.run[1]
+        if not isinstance(tracker, Decay):
+            return []
+        terms = [term for term in self.ledger.terms if term.role == "adjust"]
+        return [(term.text, level, effect) for term in terms for level, effect in self._effects(term, tracker)]
+
+    def _effects(self, term: Term, tracker: Decay) -> Iterable[tuple[str | None, float]]:
+        kind, by_level = tracker.kind, f"{term.name}_effect" in self.formulas
+        values = np.unique(self.known.rows[term.column]) if by_level else np.zeros(1)
+        sheet = tracker.sheet(self.calendar.ask(np.zeros(len(values), np.intp), self.at) | {term.column: values})
+        levels: list[str | None]
+        if not by_level:
+            levels, scores = [None], np.array([self.params[term.name]])
+        elif names := self.ledger.levels.get(term.column):
+            levels, scores = [names[int(code)] for code in values], sheet[f"{term.name}_effect"]
+        else:
+            line = self.params[term.name] * sheet[f"{term.name}_x"] + self.params.get("neutral", 0)
+            levels, scores = [f"{value:.0f}" for value in values], sheet[f"{term.name}_effect"] + line
+        effects = kind.unlink(kind.link(sheet["league"]) + scores) - sheet["league"]
+        return zip(levels, effects.tolist(), strict=True)
 
     def belief(self, mean: Floats, variance: Floats) -> Belief:
         return Belief.from_moments(self.ledger.luck, mean, variance, self.params["noise"])

@@ -42,9 +42,8 @@ def in_order(rows: Columns) -> tuple[Columns, Ints]:
     """The rows by entity and time, and where each one went."""
     order = np.argsort(rows["time"], kind="stable")
     entity = rows["entity"][order]
-    order = order[
-        np.argsort(entity.astype(np.min_scalar_type(entity.max())), kind="stable")
-    ]  # small types sort by radix
+    entity = entity.astype(np.min_scalar_type(entity.max()))  # small types sort by radix
+    order = order[np.argsort(entity, kind="stable")]
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return taken(rows, order), places

@@ -26,9 +26,8 @@ def age_curve_of(course: Course, spreads: Mapping[str, Floats], level: float) ->
     if course.method == "marcel":  # its factor is one year's change
         yearly = np.log(age_factor(ages, params, course.lower_is_better))
         path = np.cumsum(yearly) * (ages[1] - ages[0])
-        talent = league + abs(league) * np.expm1(
-            path - np.interp(np.average(rows["age"], weights=rows["n"]), ages, path)
-        )
+        path -= np.interp(np.average(rows["age"], weights=rows["n"]), ages, path)
+        talent = league + abs(league) * np.expm1(path)
     else:
         years = {"time": ages, "y": ages, "years": ages - params["age_mean"]}
         units = [{name: float(name == one) for name in _SHAPE} for one in _SHAPE]

@@ -1,9 +1,7 @@
 """From a ledger to a fitted course, on arrays alone, so that a backtest can run it in any process."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +17,11 @@ from truetalent.engine.tracking.drift import Drift
 from truetalent.engine.tracking.ledger import Ledger, in_order
 from truetalent.engine.tracking.marcel import RECIPE, Marcel
 from truetalent.engine.tracking.sheet import Sheet
-from truetalent.errors import DataError, Error, unknown
+from truetalent.errors import DataError, Error
 from truetalent.methods.project.copies import Bins, Copy, latest, pooled
 from truetalent.methods.project.fitting import Fitting
 from truetalent.methods.project.formulas import Recipe
+from truetalent.methods.project.held import check_names, checked
 from truetalent.methods.project.scales import scales_of, successive_noise
 from truetalent.methods.project.widths import calibrate, measure_noise
 from truetalent.progress import task
@@ -35,19 +34,6 @@ _BINS = 25_000
 _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
 _WIDTHS = ("noise", "doubt", "least_doubt")
-_POSITIVE = (
-    "ballast",
-    "half_life",
-    "_sd",
-    "noise",
-    "period",
-    "step",
-    "few",
-    "spread",
-    "row_trials",
-    "season_rows",
-    "caution",
-)
 
 
 class Fitted(NamedTuple):
@@ -67,7 +53,7 @@ def fit_course(
     lower_is_better: bool = False,
 ) -> Fitted:
     """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms."""
-    held = {name: _checked(name, value) for name, value in (held or {}).items()}
+    held = {name: checked(name, value) for name, value in (held or {}).items()}
     known = ledger.take(before(ledger, at))
     if not known.rows["n"].any():
         raise DataError("No row before `at` has any trials. Give a later `at`, or check the filter and the columns.")
@@ -89,17 +75,14 @@ def fit_course(
     names = dict.fromkeys([*fitted, *_WIDTHS, *scales])
     if method == "drift" and "ballast" in held:
         raise Error('The drift method has no ballast. Leave it out, or use method="decay".')
-    levels = tuple(
-        f"{term.name}_" for term in ledger.terms if term.role == "toward"
-    )  # other rows may have had other levels
-    _check_names({name: held[name] for name in held if not str(name).startswith(levels)}, names)
+    # The rows that `held` was fitted on may have had other levels.
+    levels = tuple(f"{term.name}_" for term in ledger.terms if term.role == "toward")
+    check_names([name for name in held if not str(name).startswith(levels)], names)
     fitting = Fitting(recipe.formulas, scales, held)
-    estimates, tracker = _run(
-        recipe, fitting, (Drift if method == "drift" else Decay)(kind, recipe.formulas, fitting.params), rows
-    )
-    course = Course(
-        method, recipe.formulas, {name: fitting.params[name] for name in names}, lower_is_better, ledger, at
-    )
+    blank = (Drift if method == "drift" else Decay)(kind, recipe.formulas, fitting.params)
+    estimates, tracker = _run(recipe, fitting, blank, rows)
+    params = {name: fitting.params[name] for name in names}
+    course = Course(method, recipe.formulas, params, lower_is_better, ledger, at)
     return Fitted(course.having(estimates.take(places), tracker), recipe, fitting.spreads, fitting.notes)
 
 
@@ -136,7 +119,7 @@ def _marcel(course: Course, rows: Columns, scales: dict[str, float], held: Mappi
     """The recipe gives no intervals, so those alone are fitted."""
     if "season" not in rows and (course.ledger.dated or (rows["time"] % 1).any()):
         raise DataError("Marcel works on whole seasons. Give `season`, or a time that is the season's number.")
-    _check_names(held, dict.fromkeys([*scales, *_WIDTHS]))
+    check_names(held, [*scales, *_WIDTHS])
     kind, fitting = LUCKS[course.ledger.luck], Fitting({}, scales, held)
     sheet = Sheet({"context": "0", "par": "0"}, {}, rows)
     noise = measure_noise(fitting, Bins(sheet, kind, scales["period"] / 6, _BINS), course.ledger.known_luck)
@@ -146,26 +129,6 @@ def _marcel(course: Course, rows: Columns, scales: dict[str, float], held: Mappi
     if np.isnan(course.now(rows["entity"][:1]).talent).any():
         raise DataError('Marcel needs a finished season before `at`. Give a later `at`, or use method="auto".')
     return Fitted(course, None, {}, fitting.notes)
-
-
-def _checked(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
-        raise Error(f"{name} is {value!r}, but it must be a number.")
-    number = float(value)
-    if str(name).endswith(_POSITIVE) and number <= 0:
-        raise Error(f"{name} is {number:g}, but it must be above 0.")
-    if str(name).endswith("doubt") and number < 0:
-        raise Error(f"{name} is {number:g}, but it must be 0 or more.")
-    if name == "carry" and not 0 <= number <= 1:
-        raise Error(f"carry is {number:g}, but it is a share, from 0 to 1.")
-    if math.isinf(number) and not str(name).endswith("half_life"):
-        raise Error(f"{name} must be finite. Give a large number in its place.")
-    return min(number, 1e300)
-
-
-def _check_names(held: Mapping[str, float], names: Mapping[str, object]) -> None:
-    for name in held.keys() - names.keys():
-        raise Error(unknown("parameter of this projection", name, names))
 
 
 def _check_terms(ledger: Ledger) -> None:

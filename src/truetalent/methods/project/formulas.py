@@ -128,7 +128,9 @@ class Recipe:
         wide = 3 * math.sqrt(self.scales["noise"] + self.spread**2) if self.luck == "normal" else 2
         for term in (term for term in terms if term.column not in self.ledger.levels):
             name = term.name
-            self.formulas[f"{name}_x"] = _centred(term)
+            # From the conditions in which the league's rate was made, or a drift in them would count twice.
+            usual = _past(f"n*({_centred(term)})", half_life="league_half_life")
+            self.formulas[f"{name}_x"] = f"{_centred(term)}\n- {usual} / league_trials"
             slopes.append(f"{name}*{name}_x")
             priors[name] = small(wide / self.scales[f"{name}_sd"])
         self._write(
@@ -151,6 +153,11 @@ class Recipe:
             known.append(f"{term.name}_effect")
             priors = {half_life: near(self.scales["period"], 1.0), ballast: near(5 * self.scales["rough_ballast"], 2.0)}
             self.conditions.append(self._stage(rough("league"), priors))
+        if slopes and self.luck != "normal":
+            # The rate at the mean distance is not the mean rate. Neutral is where an average entity has the league's.
+            known.append("neutral")
+            mean = self._unlink(" + ".join([self._link("level"), *known]))
+            self.conditions.append(self._stage(mean, {"neutral": small(wide)}))
         self._write(context=" + ".join(known), par=self._unlink(f"{self._link('level')} + context"))
 
     def _centre(self, toward: str | float | None, latent: bool) -> dict[str, Prior]:
