@@ -10,6 +10,7 @@ from display.examples import KNOT, THREES, example, games
 
 import truetalent as tt
 from truetalent.cli import flags, main
+from truetalent.cli.spelling import as_flags
 from truetalent.cli.verbs import VERBS
 from truetalent.display.plots import kinds
 from truetalent.display.views import view_of
@@ -52,6 +53,24 @@ def test_every_keyword_is_a_flag(verb):
 def test_help_names_every_kind_of_plot(verb):
     text = flags.annotation("kind", verb).__metadata__[0].help
     assert [kind.draw.__name__ for kind in kinds(VERBS[verb].result) if kind.draw.__name__ not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("python", "command"),
+    [
+        ('Set `min_trials`, or use method="auto".', "Set --min-trials, or use --method auto."),
+        ("Pass folds=0, or replace=True.", "Pass --folds 0, or --replace."),
+        ("No row passes where='`count` > 3'.", "No row passes --where '`count` > 3'."),
+        ("Use `project`, or past(x, by=player), or k=28.",) * 2,
+        ("There is no column 'a `rate` trials=5'.",) * 2,
+    ],
+)
+def test_advice_is_spelt_as_flags(python, command):
+    assert as_flags(python) == command
+
+
+def test_notes_are_spelt_as_flags(run):
+    assert "Without --age," in run(f"project {GAMES} --time season --method marcel")
 
 
 def test_version_and_list_of_verbs(run):
@@ -120,11 +139,13 @@ def test_sample_and_compare(run):
 
 def test_a_daily_routine(run):
     run(f"project {GAMES} --time date --where 'season < 2022' --half-life 300 --save monday.json")
-    printed = run("update monday.json games.csv --where 'season == 2022' --save tuesday.json")
+    printed = run("update monday.json games.csv --where 'season == 2022' --save tuesday.json --history h.csv")
     expected = tt.load("monday.json").update(games().filter(season=2022))
     assert tt.load("tuesday.json").table["talent"].to_list() == pytest.approx(expected.table["talent"].to_list())
     assert "as of 2022-03-" in printed
-    assert "already counted" in run("update tuesday.json games.csv", 2)
+    assert pl.read_csv("h.csv")["talent"].to_list() == pytest.approx(expected.history["talent"].to_list())
+    assert "pass --replace to" in run("update tuesday.json games.csv", 2)
+    assert "is an input" in run("update tuesday.json games.csv --replace --save tuesday.json", 2)
     assert "not saved" in run("update monday.json games.csv --where 'season == 2022'")
     Path("tonight.csv").write_text("player,tried,line\nPlayer 1,8,2.5\nNewcomer,5,1\n")
     odds = run("predict tuesday.json tonight.csv --line line --json")["table"]
@@ -175,6 +196,8 @@ def test_the_demo_prints_commands_that_repeat_it(run):
         (f"regress {GAMES} --sucesses made", "--successes"),
         ("regres games.csv", "Did you mean 'regress'"),
         (f"project {GAMES}", "--time"),
+        (f"project {GAMES} --time date --at 1999-01-01", "Give a later --at"),
+        (f"project {GAMES} --time date --out t.csv --history ./t.csv", "same file"),
         ("fit knot.csv", "--model"),
         ("fit knot.csv --model-file absent.txt", "absent.txt"),
         ("fit knot.csv --model-file games.csv --out games.csv", "is an input"),

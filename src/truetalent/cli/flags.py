@@ -92,6 +92,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "rows": (int, "N", "Print this many rows of a long table. Default: 20."),
     "out": (str, "FILE", "Write the whole table as .csv, .tsv, .parquet or .xlsx."),
     "demo.out": (str, "FILE", "Write a copy of the data as .csv, .tsv or .parquet."),
+    "history": (str, "FILE", "Write each row with talent as known just before it, as .csv, .tsv or .parquet."),
     "save": (str, "FILE", "Save the result as .json."),
     "report": (str, "FILE", "Write an .html page with the answer, pictures and table."),
     "plot": (str, "FILE", "Write a picture as .png, .svg or .pdf."),

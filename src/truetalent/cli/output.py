@@ -2,10 +2,11 @@
 
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from truetalent.cli.spelling import as_flags
 from truetalent.display.document import SHOWN_ROWS
 from truetalent.display.files import check_suffix
 from truetalent.display.views import View
@@ -19,6 +20,7 @@ class Output:
     json: bool = False
     rows: int = SHOWN_ROWS
     out: str | None = None
+    history: str | None = None
     save: str | None = None
     report: str | None = None
     plot: str | None = None
@@ -27,14 +29,17 @@ class Output:
 
     @property
     def files(self) -> dict[str, str]:
-        named = {"table": self.out, "saved result": self.save, "report": self.report, "plot": self.plot}
+        named = {"table": self.out, "history": self.history, "saved result": self.save}
+        named |= {"report": self.report, "plot": self.plot}
         return {kind: path for kind, path in named.items() if path is not None}
 
     def check(self, result: str, inputs: list[str]) -> None:
         """Whatever can be found wrong before the work starts."""
+        targets = {check_writable(path, inputs) for path in self.files.values()}
         for kind, path in self.files.items():
-            check_writable(path, inputs)
             check_suffix(path, kind)
+        if len(targets) < len(self.files):
+            raise Error("Two outputs name the same file. Give each its own.")
         if self.plot is None and (self.kind or self.name):
             raise Error("--kind and --name say what to draw. Also give --plot with a file, such as --plot picture.png.")
         if self.kind and result:
@@ -52,6 +57,8 @@ class Output:
             write_workbook(view, self.out)
         elif self.out:
             write_table(view.table(), self.out)
+        if self.history:
+            write_table(view.result.history, self.history)
         if self.report:
             from truetalent.display.report import write_report
 
@@ -71,5 +78,7 @@ class Output:
 
         width = min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
         written = "".join(f"\nWrote {printable(path)}" for path in self.files.values())
-        text = as_text(view.summary(), "give --rows N, or --out FILE", self.rows, width)
+        summary = view.summary()
+        summary = replace(summary, notes=[as_flags(note) for note in summary.notes])
+        text = as_text(summary, "give --rows N, or --out FILE", self.rows, width)
         return f"{text}\n{written}" if written else text

@@ -51,7 +51,7 @@ VERBS = {
     "project": Verb(
         "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
         f"data! entity! time! {_COUNTED} season age adjust toward at method ballast half_life params lower_is_better "
-        f"{_ROWS} {_SHOWN}",
+        f"{_ROWS} {_SHOWN} history",
         [f"{_THREES} --time date --save monday.json"],
         "Projection",
     ),
@@ -62,7 +62,7 @@ VERBS = {
     ),
     "update": Verb(
         "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",
-        f"saved! data! replace at where sheet {_SHOWN}",
+        f"saved! data! replace at where sheet {_SHOWN} history",
         ["monday.json last_night.csv --save tuesday.json"],
         "Projection",
     ),

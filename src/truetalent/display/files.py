@@ -7,6 +7,7 @@ from truetalent.errors import FileError, listed
 
 SUFFIXES = {
     "table": (".csv", ".tsv", ".parquet", ".xlsx"),
+    "history": (".csv", ".tsv", ".parquet"),
     "workbook": (".xlsx",),
     "report": (".html", ".htm"),
     "plot": (".png", ".svg", ".pdf", ".jpg", ".jpeg"),

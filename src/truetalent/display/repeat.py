@@ -25,15 +25,19 @@ def repeating(call: Mapping[str, Any]) -> str:
     if "data" in call and data is None:
         model = [repr(options.pop("model"))] if "model" in options else []
         return _python(f"tt.{verb}", [*model, "data"], options)
-    flags = [word for name, value in options.items() for word in _flag(name, value)]
-    return " ".join(map(_quoted, ["truetalent", verb, *arguments, *flags]))
+    flags = [word for name, value in options.items() for word in flag_words(name, value)]
+    return shell_line(["truetalent", verb, *arguments, *flags])
+
+
+def shell_line(words: list[str]) -> str:
+    return " ".join(map(_quoted, words))
 
 
 def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> str:
     return f"{function}({', '.join([*arguments, *(f'{name}={value!r}' for name, value in options.items())])})"
 
 
-def _flag(name: str, value: Any) -> list[str]:
+def flag_words(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if isinstance(value, bool):
         return [flag] * value

@@ -12,8 +12,8 @@ Format = Callable[[Any], str]
 
 # Control codes would drive a terminal, and direction marks would reorder the rest of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_NOUNS = frozenset(
-    {"player", "team", "batter", "hitter", "pitcher", "shooter", "kicker", "goalie", "club", "region", "state", "row"}
+_NOUNS = re.compile(
+    "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|region|state|row|variant|arm|group|store|school"
 )
 _SIZES = {"binomial": "trials", "poisson": "units of exposure", "normal": "units of weight"}
 
@@ -85,7 +85,7 @@ def size(n: float, luck: str, adjective: str = "") -> str:
 def entities(n: int, columns: Sequence[str]) -> str:
     """So many players, where the column's name is a noun that is known to take an s."""
     noun = re.sub(r"[ _]?(id|name)$", "", columns[0].lower()) if len(columns) == 1 else ""
-    return counted(n, noun) if noun in _NOUNS else counted(n, "entity", "entities")
+    return counted(n, noun) if _NOUNS.fullmatch(noun) else counted(n, "entity", "entities")
 
 
 def measure(given: Mapping[str, str]) -> str:

@@ -23,21 +23,26 @@ def ranking(found: Projection, canvas: Canvas, _: Any) -> None:
 def career(found: Projection, canvas: Canvas, name: Any) -> None:
     key = found.current.select(found.entity).row(0) if name is None else name
     ax, rows = canvas.ax, found.career(key)
-    played = rows.drop_nulls("observed")
+    played = _pooled(rows.drop_nulls("observed"), pl.col("time").rle_id())
     canvas.band(rows.select("time", "talent", "low", "high"), f"Talent as known then, {w.width(found.level)}")
     ax.plot(
         rows["time"].to_numpy()[-1:], rows["talent"][-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5
     )
     if (run := -(-len(played) // _MOST_DOTS)) > 1:
-        trials = pl.col("trials")
-        played = played.group_by(pl.int_range(pl.len()).floordiv(run).alias("run"), maintain_order=True).agg(
-            pl.col("time").get(pl.len() // 2), (pl.col("observed") * trials).sum() / trials.sum(), trials.sum()
-        )
+        played = _pooled(played, pl.int_range(pl.len()) // run)
     if len(played):
-        label = "Observed" if run == 1 else f"Observed, {run:,} rows at a time"
+        label = "Observed" if run == 1 else f"Observed, {run:,} times to a dot"
         canvas.dots(played["time"].to_numpy(), played["observed"].to_numpy(), label, sizes=played["trials"].to_numpy())
     canvas.x_scale(rows["time"])
     canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reading.time), _measure(found, 36))
+
+
+def _pooled(rows: pl.DataFrame, run: pl.Expr) -> pl.DataFrame:
+    """Each run of rows as one record, at its middle time."""
+    trials = pl.col("trials")
+    return rows.group_by(run.alias("run"), maintain_order=True).agg(
+        pl.col("time").get(pl.len() // 2), (pl.col("observed") * trials).sum() / trials.sum(), trials.sum()
+    )
 
 
 def age(found: Projection, canvas: Canvas, _: Any) -> None:

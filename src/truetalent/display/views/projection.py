@@ -9,7 +9,7 @@ from truetalent.results.projection import Projection
 
 
 class ProjectionView(View[Projection]):
-    attributes = "method luck level at league peak_age params model age_curve conditions table history"
+    attributes = "method luck level at league peak_age params model age_curve conditions table"
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         tables = {"Age curve": self.result.age_curve, "Conditions": self.result.conditions}

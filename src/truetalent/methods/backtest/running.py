@@ -39,14 +39,13 @@ def run(jobs: Iterable[tuple[Key, Job]], executor: Executor | None) -> Iterator[
         return
     waiting: dict[Future[Forecast | str], Key] = {}
     try:
-        with one_blas_thread():  # threads that each set and restore the limit would otherwise undo one another
-            while True:
-                for key, job in islice(jobs, _QUEUED - len(waiting)):
-                    waiting[executor.submit(attempt, job)] = key
-                if not waiting:
-                    return
-                for future in wait(waiting, return_when=FIRST_COMPLETED).done:
-                    yield waiting.pop(future), future.result()
+        while True:
+            for key, job in islice(jobs, _QUEUED - len(waiting)):
+                waiting[executor.submit(attempt, job)] = key
+            if not waiting:
+                return
+            for future in wait(waiting, return_when=FIRST_COMPLETED).done:
+                yield waiting.pop(future), future.result()
     finally:
         for future in waiting:
             future.cancel()
