@@ -89,3 +89,9 @@ def test_seasons_minimum_and_frames():
 def test_refusals(table, options, words):
     with pytest.raises(tt.Error, match=words):
         tt.stability(table, **options)
+
+
+def test_whole_sizes_come_back_whole():
+    table = tt.simulate(80, trials=130).table
+    found = tt.stability(table, successes="successes", trials="trials", sizes=[3, 7, 49])
+    assert found.table["trials"].to_list() == [3, 7, 49]

@@ -59,14 +59,15 @@ def test_help_names_every_kind_of_plot(verb):
     ("python", "command"),
     [
         ('Set `min_trials`, or use method="auto".', "Set --min-trials, or use --method auto."),
-        ("Pass folds=0, or replace=True.", "Pass --folds 0, or --replace."),
+        ("Pass ballast=0, or lower_is_better=True.", "Pass --ballast 0, or --lower-is-better."),
+        ("Pass folds=0, or other `data`.",) * 2,
         ("No row passes where='`count` > 3'.", "No row passes --where '`count` > 3'."),
         ("Use `project`, or past(x, by=player), or k=28.",) * 2,
         ("There is no column 'a `rate` trials=5'.",) * 2,
     ],
 )
 def test_advice_is_spelt_as_flags(python, command):
-    assert as_flags(python) == command
+    assert as_flags(python, VERBS["regress"]) == command
 
 
 def test_notes_are_spelt_as_flags(run):

@@ -107,3 +107,9 @@ def test_a_wrong_name_is_one_message_and_leaves_no_figure(case, message):
     with pytest.raises(tt.Error, match=message):
         example(case[0]).plot(*case[1:])
     assert pyplot.get_fignums() == []
+
+
+def test_the_levels_of_one_parameter_share_a_scale():
+    arms = {"arm": ["a", "b"], "y": [100, 300], "n": [1000, 1000]}
+    first, second = tt.sample("y ~ Binomial(n, p[arm])", arms, draws=400).plot().lines
+    assert max(first.get_xdata()) < min(second.get_xdata())

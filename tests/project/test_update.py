@@ -4,7 +4,7 @@ from functools import cache
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from project.leagues import COUNTED, GAMES, game_logs
+from project.leagues import COUNTED, GAMES, game_logs, season_lines
 
 import truetalent as tt
 
@@ -102,3 +102,11 @@ def test_save_and_load(method, tmp_path):
     assert loaded.table.equals(p.table)
     assert loaded.predict(NEW).equals(p.predict(NEW))
     assert_same(loaded.update(NEW), p.update(NEW))
+
+
+def test_a_flag_given_as_a_number_survives_saving(tmp_path):
+    rows = season_lines(players=10, years=3)
+    tt.project(rows, entity="player", time="year", successes="y", trials="n", lower_is_better=1).save(
+        tmp_path / "p.json"
+    )
+    assert tt.load(tmp_path / "p.json").lower_is_better is True

@@ -12,7 +12,6 @@ import typer
 from truetalent import __version__
 from truetalent.cli.flags import annotation
 from truetalent.cli.verbs import VERBS, Verb
-from truetalent.errors import Error, ModelError
 
 _EXAMPLE = "\b\nStart with:\n  truetalent demo\n  truetalent regress --help"
 
@@ -26,14 +25,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.disable()
     try:
         _app(arguments[0] if arguments else "")(arguments or ["--help"], prog_name="truetalent")
-    except Error as error:
-        from truetalent.cli.spelling import as_flags
-        from truetalent.display.wording import printable
-
-        # The model language has keywords and backticks of its own.
-        message = str(error) if isinstance(error, ModelError) else as_flags(str(error))
-        print(printable(message, keep="\n"), file=sys.stderr)
-        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -6,7 +6,7 @@ import typer
 
 Repeated = list[str]
 
-_ARGUMENTS = {
+ARGUMENTS = {
     "data": "A CSV, TSV, xlsx, Parquet or JSON Lines file, or - for standard input.",
     "saved": "A .json file that --save wrote.",
     "record": "Such as 100/162: successes/trials, count/exposure or value/weight.",
@@ -108,8 +108,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
 
 
 def annotation(flag: str, verb: str) -> Any:
-    if flag in _ARGUMENTS:
-        return Annotated[str | None, typer.Argument(help=_ARGUMENTS[flag], metavar=flag.upper())]
+    if flag in ARGUMENTS:
+        return Annotated[str | None, typer.Argument(help=ARGUMENTS[flag], metavar=flag.upper())]
     kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or _OPTIONS[flag]
     least = 1 if flag in ("jobs", "rows") else None
     option = typer.Option(f"--{flag.replace('_', '-')}", help=text, metavar=metavar or None, min=least)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from truetalent.cli.spelling import as_flags
+from truetalent.cli.verbs import Verb
 from truetalent.display.document import SHOWN_ROWS
 from truetalent.display.files import check_suffix
 from truetalent.display.views import View
@@ -69,7 +70,7 @@ class Output:
             name = self.name and (tuple(self.name) if len(self.name) > 1 else self.name[0])
             write_plot(view.result, self.plot, self.kind, name)
 
-    def text(self, view: View[Any]) -> str:
+    def text(self, view: View[Any], verb: Verb) -> str:
         if self.json:
             from truetalent.display.strict_json import as_json
 
@@ -79,6 +80,6 @@ class Output:
         width = min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
         written = "".join(f"\nWrote {printable(path)}" for path in self.files.values())
         summary = view.summary()
-        summary = replace(summary, notes=[as_flags(note) for note in summary.notes])
+        summary = replace(summary, notes=[as_flags(note, verb) for note in summary.notes])
         text = as_text(summary, "give --rows N, or --out FILE", self.rows, width)
         return f"{text}\n{written}" if written else text

@@ -14,13 +14,25 @@ from typing import Any
 
 import truetalent as tt
 from truetalent.cli.output import Output
+from truetalent.cli.spelling import as_flags
 from truetalent.cli.verbs import Verb
 from truetalent.display.views import View, view_of
 from truetalent.display.wording import printable
+from truetalent.errors import ModelError
 from truetalent.progress import task
 
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
+    try:
+        _answer(name, verb, given)
+    except tt.Error as error:
+        # The model language has keywords and backticks of its own.
+        message = str(error) if isinstance(error, ModelError) else as_flags(str(error), verb)
+        print(printable(message, keep="\n"), file=sys.stderr)
+        sys.exit(2)
+
+
+def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
     output.check(verb.result, _inputs(given))
     for flag in given.keys() & {"start", "params"}:
@@ -34,7 +46,7 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
         gc.freeze()  # the imports are done: see `main`
         gc.enable()
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
-        text = output.text(view)
+        text = output.text(view, verb)
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."
         output.write(view)

@@ -2,24 +2,25 @@
 
 import re
 
-from truetalent.cli.verbs import VERBS
+from truetalent.cli.flags import ARGUMENTS
+from truetalent.cli.verbs import Verb
 from truetalent.display.repeat import flag_words, shell_line
 
-_FLAGS = {flag.rstrip("!") for verb in VERBS.values() for flag in verb.flags.split()} - {"data", "saved", "record"}
 # `name`, name="text", name=True or name=3. Other quoted text is the user's own, and is matched only to be passed over.
 _KEYWORD = re.compile(
     r"""(?<![^\s(])(?:`(?P<bare>\w+)`|(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*'|True\b|\d+\b)|"[^"]*"|'[^']*')"""
 )
 
 
-def as_flags(sentence: str) -> str:
+def as_flags(sentence: str, verb: Verb) -> str:
     """Set `min_trials`, or use method="auto" becomes: Set --min-trials, or use --method auto."""
-    return _KEYWORD.sub(_respelt, sentence)
+    flags = set(verb.flags.replace("!", "").split()) - set(ARGUMENTS)
+    return _KEYWORD.sub(lambda found: _respelt(found, flags), sentence)
 
 
-def _respelt(found: re.Match[str]) -> str:
+def _respelt(found: re.Match[str], flags: set[str]) -> str:
     name, value = found["bare"] or found["name"], found["value"]
-    if name not in _FLAGS:
+    if name not in flags:
         return found[0]
     if value in (None, "True"):
         return shell_line(flag_words(name, True))

@@ -105,8 +105,9 @@ def stability(
         )
 
     fitted = fit_population(records_of(sums, Toward()), level=level, trend=False)
-    points = pl.DataFrame([point for point in found if point]).unique(pl.col("trials").round_sig_figs(9), keep="first")
-    points = points.sort("trials").with_columns(implied=pl.col("trials") / (pl.col("trials") + fitted.ballast))
+    points = pl.DataFrame([point for point in found if point]).with_columns(pl.col("trials").round_sig_figs(9))
+    points = points.unique("trials", keep="first").sort("trials")
+    points = points.with_columns(implied=pl.col("trials") / (pl.col("trials") + fitted.ballast))
     notes += [_HOW[how], *fitted.notes]
     if sizes is not None and not all(found):
         missed = ", ".join(f"{size:g}" for size, point in zip(asked, found, strict=True) if not point)
@@ -118,7 +119,7 @@ def stability(
         )
     return Stability(
         luck=counted.luck,
-        level=level,
+        level=float(level),
         halves=how,
         entities=len(sums.n),
         ballast=float(fitted.ballast),

@@ -32,12 +32,14 @@ def posterior(found: Posterior, canvas: Canvas, name: Any) -> None:
 
 
 def _ridges(found: Posterior, canvas: Canvas) -> None:
-    """Each row has a scale of its own, so its numbers stand beside it."""
+    """The levels of one parameter share a scale. Others have their own, so each row's numbers stand beside it."""
     ax, names = canvas.ax, list(found.params)[:_MOST_SHOWN]
+    histograms = {name: _histogram(found, name) for name in names}
     for place, name in zip(canvas.rows(names, inches=0.62), names, strict=True):
-        heights, edges = _histogram(found, name)
+        heights, edges = histograms[name]
+        kin = np.array([histograms[other][1] for other in names if other.partition("[")[0] == name.partition("[")[0]])
         low, high = found.interval(name)
-        floor, across = place + 0.3, np.linspace(0, 1, len(edges))
+        floor, across = place + 0.3, (edges - kin.min()) / np.ptp(kin)
         ax.stairs(floor - 0.75 * heights, across, baseline=floor, fill=True, color=BLUE, alpha=0.3)
         ax.plot(np.interp([low, found.params[name], high], edges, across), [floor] * 3, **_INTERVAL)
     labels = [f"{plain(name, 30)}\n{_described(found, name)}" for name in names]
@@ -61,7 +63,7 @@ def _described(found: Posterior, name: str) -> str:
 
 
 KINDS = {
-    "posterior": Kind(posterior, "The draws of each parameter, on a scale of its own."),
+    "posterior": Kind(posterior, "The draws of each parameter, on a scale that only its own levels share."),
     "curve": CURVE,
     "residuals": RESIDUALS,
     "effects": EFFECTS,

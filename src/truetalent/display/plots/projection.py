@@ -31,7 +31,7 @@ def career(found: Projection, canvas: Canvas, name: Any) -> None:
     if (run := -(-len(played) // _MOST_DOTS)) > 1:
         played = _pooled(played, pl.int_range(pl.len()) // run)
     if len(played):
-        label = "Observed" if run == 1 else f"Observed, {run:,} times to a dot"
+        label = "Observed" if run == 1 else f"Observed, in runs of {run:,}"
         canvas.dots(played["time"].to_numpy(), played["observed"].to_numpy(), label, sizes=played["trials"].to_numpy())
     canvas.x_scale(rows["time"])
     canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reading.time), _measure(found, 36))

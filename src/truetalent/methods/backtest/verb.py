@@ -135,7 +135,7 @@ def backtest(
         notes = [note for name, model in models.items() for note in model.notes(labels[name], [*entity, time, season])]
         return Backtest(
             luck=counted.luck,
-            level=level,
+            level=float(level),
             split=cuts.way,
             entity=entity,
             labels=labels,

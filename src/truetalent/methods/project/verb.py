@@ -95,7 +95,7 @@ def project(
     reading, ledger, records = reading.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(ledger) if at is None else time_of(at, ledger.dated)
-    fitted = fit_course(ledger, method, when, held, centre, lower_is_better)
+    fitted = fit_course(ledger, method, when, held, centre, bool(lower_is_better))
     course = fitted.course
     return Projection(
         notes=[*records.notes, *_notes(reading, course.params, method, toward), *fitted.notes],
