@@ -151,7 +151,7 @@ def test_a_daily_routine(run):
     Path("tonight.csv").write_text("player,tried,line\nPlayer 1,8,2.5\nNewcomer,5,1\n")
     odds = run("predict tuesday.json tonight.csv --line line --json")["table"]
     assert [row["over"] for row in odds] == pytest.approx(expected.odds("tonight.csv", line="line")["over"].to_list())
-    assert "Newcomer" in run("predict tuesday.json tonight.csv")
+    assert "newcomers: Newcomer." in run("predict tuesday.json tonight.csv")
 
 
 def test_a_saved_regression_predicts_but_has_no_odds(run):

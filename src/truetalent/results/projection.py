@@ -15,7 +15,7 @@ from truetalent.engine.tracking.base import Estimates
 from truetalent.engine.tracking.course import Course
 from truetalent.engine.tracking.ledger import taken
 from truetalent.engine.tracking.marcel import Marcel
-from truetalent.errors import DataError, Error, check_level, unknown
+from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.inputs.histories import Coming, Reading, coded, time_of, times_as_given
 from truetalent.results.base import Result
 from truetalent.results.talent import Talent
@@ -25,6 +25,7 @@ from truetalent.tables.source import open_source
 
 # The names that the tables add to the user's own.
 COLUMNS = ("talent", "low", "high", "reliability", "last_seen", "playing_time", "expected", "rate", "mean")
+_FIRST_SEEN = "First seen in the latest update:"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -213,6 +214,20 @@ class Projection(Result):
         numbers = dict(zip(("over", "under", "push"), odds, strict=True))
         return as_kind(self._for_every_row(coming, rows, numbers), source.frame_kind)
 
+    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+        """Sentences that name what `predict` would find no record of in these rows, such as a misspelt name."""
+        ledger = self.course.ledger
+        coming = self.reading.coming(open_source(data, sheet), where, ledger, None)
+        frame = coming.rows.frame
+        new = frame.filter(coming.whole & ~np.isin(coming.entity, self._seen)).select(self.entity)
+        notes = [f"With no record, these are taken for newcomers: {_named(new)}."] if len(new) else []
+        for term in ledger.terms:
+            if term.column in ledger.levels.keys() & coming.given.keys():
+                levels = frame.filter(coming.given[term.column] < 0).select(term.text)
+                if len(levels):
+                    notes.append(f"With no record, these values of {term.text} count as average: {_named(levels)}.")
+        return notes
+
     def update(
         self,
         data: Any,
@@ -247,9 +262,12 @@ class Projection(Result):
             self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
             reading.skipped(source, where, records).with_columns(pl.col(" place") + kept),
         ]
+        notes = [note for note in self.notes if not note.startswith(_FIRST_SEEN)] + records.notes
+        if len(fresh := reading.entities[len(self.reading.entities) :]):
+            notes.append(f"{_FIRST_SEEN} {_named(fresh)}.")
         return dataclasses.replace(
             self,
-            notes=list(dict.fromkeys([*self.notes, *records.notes])),
+            notes=list(dict.fromkeys(notes)),
             call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
             reading=reading,
             course=course,
@@ -311,6 +329,10 @@ class Projection(Result):
         spread = np.full((len(numbers), len(coming.whole)), np.nan)
         spread[:, rows] = list(numbers.values())
         return coming.rows.frame.select(self.entity).with_columns(_series(dict(zip(numbers, spread, strict=True))))
+
+
+def _named(keys: pl.DataFrame) -> str:
+    return listed(" ".join(map(str, key)) for key in keys.unique(maintain_order=True).iter_rows())
 
 
 def _series(numbers: dict[str, Floats]) -> list[pl.Series]:
