@@ -81,19 +81,20 @@ def test_playing_time_that_signals_talent_is_used(luck):
     assert r.mean == approx(np.average(column(r, "observed"), weights=data["n"]), abs=0.01)
 
 
-def test_playing_time_that_luck_bought_does_little_harm():
-    rng, errors, teams = np.random.default_rng(0), [], np.arange(40)
-    for _ in range(15):
-        truth, (saves, shots) = rng.normal(0.91, 0.006, (40, 2)), np.zeros((2, 40, 2))
+@pytest.mark.parametrize("count, leagues, most", [(40, 15, 1.03), (600, 3, 1.04)])
+def test_playing_time_that_luck_bought_does_little_harm(count, leagues, most):
+    rng, errors, teams = np.random.default_rng(0), [], np.arange(count)
+    for _ in range(leagues):
+        truth, (saves, shots) = rng.normal(0.91, 0.006, (count, 2)), np.zeros((2, count, 2))
         for _ in range(82):  # whoever has the better record usually starts
             lead = np.diff((saves + 273) / (shots + 300))[:, 0]
-            starts = (rng.random(40) < special.expit(lead / 0.007)).astype(int)
+            starts = (rng.random(count) < special.expit(lead / 0.007)).astype(int)
             saves[teams, starts] += rng.binomial(30, truth[teams, starts])
             shots[teams, starts] += 30
         data = {"y": saves.ravel(), "n": shots.ravel()}
         errors.append([error(regress(data, **options), truth.ravel()) for options in ({}, {"toward": "mean"})])
     allowed, plain = np.mean(errors, axis=0)
-    assert allowed < 1.03 * plain
+    assert allowed < most * plain
 
 
 @pytest.mark.parametrize("luck, entities", [("binomial", 15), ("poisson", 60), ("normal", 40)])
@@ -128,6 +129,12 @@ def test_the_working_gives_the_table(luck):
     ballast, chance, noise = parts.select("ballast", "chance", "noise").to_numpy().T
     n = r.table[r.columns[1]].to_numpy()[:, None]
     assert n / (n + 1 / (1 / ballast + widening[:, None] / noise)) @ chance == approx(r.table["reliability"].to_numpy())
+
+
+def test_a_large_table_alone_does_not_earn_the_full_trend():
+    rng = np.random.default_rng(0)
+    n = rng.integers(20, 400, 3000)
+    assert 0 < regress({"y": rng.binomial(n, rng.normal(0.25 + 0.002 * np.sqrt(n), 0.02)), "n": n}).trend_share <= 0.25
 
 
 def test_a_trend_too_large_for_luck_is_used_among_few():

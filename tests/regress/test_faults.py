@@ -144,3 +144,19 @@ def test_any_table_gives_an_answer_or_a_message(rows, luck, method):
 def test_nothing_happened_against_a_given_centre(method):
     r = regress({"y": [0] * 10, "n": [50] * 10}, method=method, toward=0.001)
     assert np.all((column(r, "talent") > 0) & (column(r, "talent") < 0.0011))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_spread_about_a_given_centre_leaves_some_doubt(method):
+    table = regress({"y": [30] * 8, "n": [100] * 8}, method=method, toward=0.3).table
+    assert (table["high"] - table["low"]).min() > 0.02
+
+
+def test_a_very_skewed_talent_is_inside_its_interval():
+    table = regress({"y": [0, 0, 40, 40], "n": [40] * 4}, ballast=0.001).table
+    assert table["talent"].is_between(table["low"], table["high"]).all()
+
+
+def test_one_tiny_record_does_not_set_the_share_of_luck():
+    r = regress({"y": [1490, 610, 352, 131, 0], "n": [15_200, 8800, 4410, 1520, 3]}, "poisson")
+    assert r.luck_share == approx(1 - r.table["reliability"].mean(), abs=0.05)

@@ -8,6 +8,7 @@ from regress.leagues import COUNTED, METHODS, column, league, played, regress
 from scipy import optimize, special, stats
 
 import truetalent as tt
+from truetalent.methods.regress import models
 
 EVEN = league(entities=18, rows=1, trials=(45, 46), ballast=30)
 Y, RATE = EVEN["y"].to_numpy(), EVEN["y"].to_numpy() / 45
@@ -124,10 +125,10 @@ def test_auto_is_the_full_posterior():
         assert [np.sum(weights * exact.cdf(row[end])) for end in ("low", "high")] == approx([0.025, 0.975], abs=0.002)
 
 
-@pytest.mark.parametrize("ballast", [3, 60])
+@pytest.mark.parametrize("ballast, seed", [(3, 0), (60, 0), (60, 1)])
 @pytest.mark.parametrize("luck", ["binomial", "poisson"])
-def test_logit_normal_is_the_full_posterior(luck, ballast):
-    data = league(luck, entities=30, rows=1, ballast=ballast, trials=(3, 90))
+def test_logit_normal_is_the_full_posterior(luck, ballast, seed):
+    data = league(luck, entities=30, rows=1, ballast=ballast, trials=(3, 90), seed=seed)
     r, (y, n) = regress(data, luck, method="logit-normal"), data.select("y", "n").to_numpy().T[..., None]
     score = np.linspace(-8, 4, 1201)
     rate = special.expit(score) if luck == "binomial" else np.exp(score)
@@ -143,6 +144,13 @@ def test_logit_normal_is_the_full_posterior(luck, ballast):
     for end, chance in (("low", 0.025), ("high", 0.975)):
         found = [np.interp(x, rate, own) for x, own in zip(column(r, end), below, strict=True)]
         assert found == approx([chance] * 30, abs=0.004)
+
+
+def test_logit_normal_in_parts_is_the_same_fit(monkeypatch):
+    data = league(entities=400, rows=1)
+    whole = column(regress(data, method="logit-normal"), "talent")
+    monkeypatch.setattr(models, "_PART", 150)
+    assert column(regress(data, method="logit-normal"), "talent") == approx(whole, abs=1e-5)
 
 
 @pytest.mark.parametrize("luck", COUNTED)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
+from truetalent.engine.talent.belief import CERTAIN
 from truetalent.engine.talent.population import Population, Records
 from truetalent.engine.threads import spread
 from truetalent.errors import DataError, Error, unknown
@@ -77,7 +78,7 @@ class Regression(Result):
     luck_sd = _Scalar()  # what luck alone would make of that
     talent_sd = _Scalar()  # about the centre
     centre_sd = _Scalar()  # of the centre itself, from entity to entity
-    luck_share = _Scalar()  # of the variance between entities
+    luck_share = _Scalar()  # of a record's variance about the league, averaged over records
     noise = _Scalar()  # luck's variance: as a multiple of binomial or Poisson luck, or in one unit of weight
     within_variance = _Scalar()  # of one trial, for an entity of known talent
     between_variance = _Scalar()
@@ -230,7 +231,7 @@ class Regression(Result):
             if prior.trend:
                 new = Records(self.luck, np.zeros(1), np.zeros(1))
                 centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
-            ballasts = np.clip(prior.sizes * prior.noise, prior.kind.least, 1e40)
+            ballasts = np.clip(prior.sizes * prior.noise, prior.kind.least, CERTAIN)
             for j, part in enumerate(zip(ballasts, prior.weights, prior.noise, strict=True)):
                 parts.append((i, None if j else centre, *part))
         frame = pl.DataFrame(parts, ["population", "prior", "ballast", "chance", "noise"], orient="row")

@@ -210,7 +210,7 @@ def _exact_fit(land: Landscape, theta: Floats) -> tuple[Floats, dict[int, Doubt]
     space = land.space
     tiny = (space.low == 0) & ~space.signed & (theta < 1e-14 * space.scale)
     held = np.where(tiny, 1e-11 * space.scale, theta)
-    if tiny.any() and np.ptp(land.surface.value(np.array([theta, held]))) > 1:
+    if tiny.any() and 1 < np.ptp(land.surface.value(np.array([theta, held]))) < np.inf:
         return held, dict.fromkeys(np.flatnonzero(tiny).tolist(), "limit")
     return theta, {}
 

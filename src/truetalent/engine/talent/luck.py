@@ -14,7 +14,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import Error, unknown
 
 _NEAR_NORMAL = 1e6  # above this shape a skewed normal is good to 1e-7, and the exact functions slow down
-_TINY = 1e-300
+_TINY = 1e-100  # so that its product with a size, and its inverse's square, stay in range
 
 
 class Luck:

@@ -111,6 +111,7 @@ class Population:
     shifts: Floats  # added to the centre's link
     coefficients: Floats  # of Records.design
     covariances: Floats  # (parts, coefficients, coefficients): their uncertainty, where a method carries it
+    doubt: float = 0.0  # likewise the variance of the link of a centre that was given, and has no coefficients
     trend: Trend | None = None
 
     @property
@@ -121,7 +122,7 @@ class Population:
         """For each entity in each part: the link of its centre, that link's variance, and the size."""
         kind, (offset, design) = self.kind, records.design()
         scores = (offset + design @ self.coefficients)[:, None] + self.shifts
-        doubts = ((design @ self.covariances) * design).sum(axis=2).T
+        doubts = ((design @ self.covariances) * design).sum(axis=2).T + self.doubt
         sizes = np.broadcast_to(self.sizes, scores.shape)
         if self.trend:
             shift, wider = self.trend.at(records.playing_time)

@@ -1,5 +1,6 @@
 """The methods by name, for one population's records."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -49,6 +50,8 @@ def fit_populations(
             leagues = likelihood.traced_together(leagues, level, polish=method != "auto")
         for league in leagues:
             fitted = METHODS[method](league, ballast, level)
+            if ballast is None and fitted.ballast == math.inf and not league.design.size:
+                fitted = _doubted(fitted, league)
             if league.trend and league.trend.widens:
                 fitted = _widened(fitted, league.trend.spread * league.unit)
             population, notes = replace(fitted.population, trend=league.trend), [*league.notes, *fitted.notes]
@@ -71,6 +74,12 @@ def _prepared(records: Records, method: str, ballast: float | None, trend: bool)
     if found:
         league = replace(league, offset=found.at(league.n)[0], notes=(*league.notes, _TREND), trend=found)
     return league
+
+
+def _doubted(fitted: Fitted, league: League) -> Fitted:
+    """No spread about a given centre would leave no doubt at all. The records confirm it only as well as their mean."""
+    doubt = float(fitted.population.noise[0] / (league.n.sum() * league.unit))
+    return fitted._replace(population=replace(fitted.population, doubt=doubt))
 
 
 def _widened(fitted: Fitted, variance: float) -> Fitted:

@@ -44,7 +44,8 @@ def jewell(records: Records, nest: pl.DataFrame, ballast: float | None, level: f
 
     found = ballast if ballast is not None else within / entities.variance if entities.variance else np.inf
     # The ballast's interval is that of the records about their own groups' means.
-    inside = centre._replace(rates=kind.inside(centre.rates + groups[0].means[entities.parents]))
+    moved = centre.rates + groups[0].means[entities.parents]
+    inside = centre._replace(rates=np.clip(moved, *kind.toward_limits(centre.rates)))
     fitted = finish(league, found, ballast is None, level, inside, df=max(len(league.n) - len(groups[0].means), 1))
     variances = {name: step.variance for name, step in zip(nest.columns, groups[-2::-1], strict=True)}
     notes = [f"The {name} groups differ no more than luck would make them." for name, v in variances.items() if not v]

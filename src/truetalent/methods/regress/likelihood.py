@@ -211,7 +211,7 @@ def _ridges(leagues: list[League], level: float, polish: bool) -> list[Ridge]:
     # A narrower ridge is so nearly a parabola that its profile has the top already.
     rough = np.flatnonzero([np.isfinite(peak.t) and not peak.high - peak.low < 0.15 for peak in peaks])
     if len(rough):
-        tops = summits(surfaces, np.array([peaks[i].theta for i in rough]), rough, scale, None, 1e-7)[0]
+        tops = summits(surfaces, np.array([peaks[i].theta for i in rough]), rough, scale)
         for i, theta in zip(rough, tops, strict=True):
             peaks[i] = peaks[i]._replace(t=float(theta[0]), theta=theta)
     return [ridge._replace(polished=peak) for ridge, peak in zip(ridges, peaks, strict=True)]
@@ -229,7 +229,4 @@ def _with_luck(league: League, squares: Floats, thetas: Floats) -> Floats:
 def _settled(league: League, surface: Surfaces, t: float) -> Ridge:
     """The centre at one given t, to full precision."""
     thetas = np.array([[t, *league.centre(league.weights(league.typical)).coefficients]])
-    for _ in range(3):
-        (ridge,) = across(surface, thetas, np.zeros(1, np.intp), _scale(league), np.zeros(1))
-        thetas = ridge.thetas
-    return ridge
+    return across(surface, thetas, np.zeros(1, np.intp), _scale(league), np.zeros(1), tolerance=1e-7)[0]

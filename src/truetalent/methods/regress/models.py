@@ -1,7 +1,7 @@
 """The models behind the likelihood methods, written in the model language and put on the engine.
 
-Their parameters are, in order: t, the log of the size (see engine.talent.luck); s, the log of normal luck's variance where
-that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
+Their parameters are, in order: t, the log of the size (see engine.talent.luck); s, the log of normal luck's variance
+where that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
 """
 
 from dataclasses import replace
@@ -16,10 +16,10 @@ from truetalent.engine.problem import Problem
 from truetalent.engine.talent.population import distinct_records
 from truetalent.engine.term import Term
 from truetalent.language.graph import COLUMN, PARAMETER, leaf
-from truetalent.language.model import Likelihood, Model
+from truetalent.language.model import Model
 from truetalent.language.statements import Names, parse_model
 from truetalent.methods.regress.league import League
-from truetalent.methods.regress.tracing import Surfaces, alone
+from truetalent.methods.regress.tracing import Surfaces
 
 _CONJUGATE = {
     "binomial": "y ~ BetaBinomial(n, mean=logistic({centre}), ballast=exp(t))",
@@ -32,13 +32,8 @@ _LINK_NORMAL = {
     "binomial": "y ~ Binomial(n, logistic({centre} + u[entity]))",
     "poisson": "y ~ Poisson(n*exp({centre} + u[entity]))",
 }
-
-
-class _Checked(Problem):
-    """Records that were checked as they were read. Here they need not be whole: a tie is half a success."""
-
-    def _check(self, line: Likelihood) -> None:
-        pass
+_PART = 50_000  # entities that are integrated together
+_SMALL = 500  # entities times parameters, up to which the expected information is too rough a curvature
 
 
 def fits_luck(league: League) -> bool:
@@ -50,7 +45,8 @@ def conjugate(league: League) -> Surfaces:
     if league.design.shape[1] < 2:
         rows, same = distinct_records(league.y, league.n, league.offset)
         columns, counts = {name: column[rows] for name, column in columns.items()}, np.bincount(same).astype(float)
-    return alone(Objective(_terms(league, columns, counts)))
+    objective = Objective(_terms(league, columns, counts))
+    return lambda theta, _: objective.slopes(theta)
 
 
 def stacked(leagues: list[League]) -> Surfaces:
@@ -91,11 +87,25 @@ def link_normal(league: League, start: Floats) -> Surfaces:
     """Its quadrature is made fine enough for a spread of talent somewhat wider than that of `start`."""
     from truetalent.engine.effects.marginal import Marginal
 
-    columns, count = _columns(league), len(league.n)
+    columns, parts = _columns(league), []
     model = _model("u[entity] ~ Normal(0, exp(-t/2)); " + _LINK_NORMAL[league.kind.name], tuple(columns))
-    marginal = Marginal(_Checked(model, Data.of(columns, {"entity": Labels(np.arange(count), list(range(count)))})))
-    marginal.refine(start - np.eye(len(start))[0])
-    return alone(marginal)
+    # Entities are independent, so a large league's likelihood is a sum over parts, each the size that runs fastest.
+    count = -(-len(league.n) // _PART)
+    for first in range(count):
+        own = {name: column[first::count].copy() for name, column in columns.items()}
+        entities = Labels(np.arange(len(own["n"])), list(range(len(own["n"]))))
+        # The records were checked as they were read, and need not be whole: a tie is half a success.
+        parts.append(Marginal(Problem(model, Data.of(own, {"entity": entities}), check=False)))
+        parts[-1].refine(start - np.eye(len(start))[0])
+    # A climb's own curvature learns from earlier points, which would spoil the width of a ridge.
+    exact = len(league.n) * len(start) <= _SMALL
+
+    def slopes(theta: Floats, _: Ints) -> Slopes:
+        each = [part.slopes(theta, exact=exact) for part in parts]
+        found = Slopes(*(np.sum(field, axis=0) for field in zip(*each, strict=True)))
+        return found if exact else found._replace(curvature=found.rough)
+
+    return slopes
 
 
 def _columns(league: League) -> dict[str, Floats]:

@@ -17,7 +17,7 @@ from truetalent.methods.regress.league import Fitted, League
 
 MOST_SHAPE_RECORDS = 20_000  # distinct ones; of more, an even sample sets the shape
 _MOST_KERNELS = 120
-_COST_OF_HALVING = 3.0  # in log-likelihood
+_COST_OF_HALVING = 5.0  # in log-likelihood; narrower kernels gain about 3 by chance
 
 
 def npmle(league: League, ballast: float | None, level: float) -> Fitted:

@@ -47,6 +47,8 @@ def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
     talent = trial / max(fitted.ballast + extra, records.kind.least)
     alike = np.ptp(centres) == 0
     centre = 0.0 if alike else float(centres.var())
+    # Tango's share is that of his working. Otherwise each record has its own, so that one tiny record cannot rule it.
+    own = luck if method == "tango" else unit / n
     return Summary(
         len(records),
         float(n.sum()),
@@ -58,7 +60,7 @@ def summarise(fitted: Fitted, records: Records, method: str) -> Summary:
         math.sqrt(luck),
         math.sqrt(talent),
         math.sqrt(centre),
-        luck / (luck + talent + centre),
+        float(np.mean(own / (own + talent + centre))),
         noise,
         trial - extra * talent,
         talent,
