@@ -132,3 +132,13 @@ def test_impossible_rows_and_models(model, words):
 def test_a_first_level_with_no_events_is_not_taken_for_a_reference(g):
     fit = tt.fit("y ~ Poisson(n*p[g])", {"y": [0, 0, 3 * (g[2] == "b"), 0], "n": [50] * 4, "g": list(g)})
     assert fit.params["p[a]"] == 0
+
+
+def test_a_changing_sd_that_shrinks_on_to_one_row_is_named():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 30)
+    data = {"x": x, "y": rng.normal(1 + x, 0.01 + 0.5 * x)}
+    fit = tt.fit("y ~ Normal(c + d*x, a + b*x)", data)
+    assert not fit.converged and np.isnan(list(fit.se.values())).all()
+    assert len(fit.notes) == 1 and f"sd of Normal shrinks to 0 in row {x.argmin() + 1}," in fit.notes[0]
+    assert tt.fit("y ~ Normal(c + d*x, exp(a + b*x))", data).converged

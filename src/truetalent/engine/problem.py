@@ -56,6 +56,16 @@ class Problem:
         places = self.values | self.layout.values([prior.parameter for prior in self.model.priors], self.data)
         return [Term.of(distribution, (parameter,), places, 1) for parameter, distribution in self.model.priors]
 
+    def vanishing(self, theta: Floats) -> tuple[str, int] | None:
+        """A spread that varies from row to row and has shrunk to nothing in one: its name, and that row."""
+        lines = [] if self.model.effects else self.model.likelihoods
+        for name, node, _ in (argument for line in lines for argument in line.distribution.arguments()):
+            if name.startswith(("sd of", "sigma of", "scale of")) and node.unknowns and node.rowwise:
+                sizes = evaluate(node, {leaf: theta[x] if leaf.unknowns else x for leaf, x in self.values.items()})
+                if np.min(sizes) < 1e-6 * np.median(sizes):
+                    return name, int(self.data.rows[np.argmin(sizes)])
+        return None
+
     def _check(self, line: Likelihood) -> None:
         arguments = line.distribution.arguments()
         roots = [*line.outcomes, *(argument.node for argument in arguments)]

@@ -179,6 +179,13 @@ def complement(p: Node) -> Node:
     return p.op(-p.args[0]) if p.op in (logistic, normal_cdf) else 1 - p
 
 
+def gap(node: Node) -> Node | None:
+    """For a node with a corner or a step, the expression that is zero there."""
+    if node.op not in (maximum, minimum, absolute, less, at_most):
+        return None
+    return node.args[0] - node.args[1] if len(node.args) > 1 else node.args[0]
+
+
 def reciprocal(x: Node) -> Node:
     return exp(-x.args[0]) if x.op is exp else 1 / x
 

@@ -60,7 +60,8 @@ class Fit(Modelled):
 
     @cached_property
     def solution(self) -> Solution:
-        return self._solution or Solution.at(self.problem, self.estimate, self.call.get("integrate", "auto"))
+        integrate, rough = self.call.get("integrate", "auto"), self.integration in ("grid", "rounded")
+        return self._solution or Solution.at(self.problem, self.estimate, integrate, rough)
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:

@@ -12,7 +12,6 @@ from truetalent.engine.effects.latents import Latents, filled
 from truetalent.engine.effects.line import Frame, Line
 from truetalent.engine.effects.ordering import number_pairs, plan
 from truetalent.engine.effects.scatter import spread_to, total
-from truetalent.engine.problem import Problem
 from truetalent.errors import ModelError
 from truetalent.language.program import Program
 from truetalent.language.special import LOG_ROOT_TAU
@@ -44,8 +43,8 @@ class Mode(NamedTuple):
 
 
 class Joint:
-    def __init__(self, problem: Problem) -> None:
-        self.latents = latents = Latents(problem)
+    def __init__(self, latents: Latents) -> None:
+        self.latents = latents
         self.size, self.parameters = latents.size, latents.parameters
         if self.size * self.parameters > MOST_SLOPES:
             raise ModelError(

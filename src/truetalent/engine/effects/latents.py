@@ -78,6 +78,7 @@ class Latents:
         self.size = sum(len(group.effect.names) * group.levels for group in self.groups)
         self.values = dict(problem.values)
         self.distributions = []  # of each likelihood line, in latents
+        self.walls: list[Term] = []  # that stand in for the ends of ranges, once those are rounded
         for line in problem.model.likelihoods:
             nodes = self._expand([argument.node for argument in line.distribution.arguments()], self.values, ())
             self.distributions.append(line.distribution.given(nodes))
@@ -110,7 +111,7 @@ class Latents:
             terms.append(Term.of(distribution, outcomes, self.values, problem.data.n, problem.weights).merged())
             if not np.isfinite(terms[-1].constant):
                 return problem.terms  # which refuses the row
-        return terms + [term for group in self.groups for term in group.terms]
+        return terms + self.walls + [term for group in self.groups for term in group.terms]
 
     def _expand(self, nodes: list[Node], values: dict[Node, Any], within: tuple[Effect, ...]) -> list[Node]:
         """Write out the group effects in these nodes, and add the values of the leaves that this brings in."""

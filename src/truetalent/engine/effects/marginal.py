@@ -12,8 +12,10 @@ from truetalent.engine.effects import laplace
 from truetalent.engine.effects.curvature import Point, climbing, differenced, unsigned
 from truetalent.engine.effects.joint import LOOSE, TIGHT, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
+from truetalent.engine.effects.latents import Latents
+from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.local import Local
-from truetalent.engine.effects.quadrature import Quadrature, Rule, blocks_of, rule
+from truetalent.engine.effects.quadrature import Quadrature, Rule, Scores, blocks_of, rule
 from truetalent.engine.effects.starts import Starts
 from truetalent.engine.effects.summarise import summarise
 from truetalent.engine.effects.summary import Summary
@@ -27,7 +29,6 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.custom import LogDensity
 from truetalent.language.graph import LEVEL
 
-_STABLE = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
 _REMEMBERED = 5
 _UNFELT = 1e-16  # information about a parameter, in local coordinates
 _HEAVY = 10_000_000  # numbers in the factor
@@ -38,22 +39,27 @@ _MANY = 100_000  # rows and levels
 class Marginal:
     """`integrate` is "auto" or "laplace". Each search for the mode starts from the nearest one found before."""
 
+    stable = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
+    tolerance = 2e-5  # the gain below which a climb is lost in the error of the integral
+    fallible = False  # whether a Rough one is worth trying if this one fails
+
     def __init__(self, problem: Problem, integrate: str = "auto") -> None:
-        self.joint = joint = Joint(problem)
+        self.exact = joint = Joint(Latents(problem))
         self.size, self.rows = joint.size, joint.rows
         self.notes: list[str] = []
-        self._local = Local(space_of(problem), joint.lines)
+        self.unsteady = False  # whether the most nodes allowed were too few
+        self.blurred: set[int] = set()  # the parameters whose corners the effects smooth away
+        self._space = space_of(problem)
+        self._adopt(joint)
         self.noise = 1e-12 if self._local.turn is None else 1e-16
         self._starts = Starts(joint, self._local.space)
         self._normal = all(group.normal for group in joint.latents.groups)
         # Gauss-Newton sees little of a density that is all in one argument.
         self._blind = not self._normal or any(type(line) is LogDensity for line in joint.latents.distributions)
-        stage = blocks_of(joint)
-        self.separable = stage is not None
-        self._quadrature = Quadrature(joint, stage) if stage else None
-        wanted = self._quadrature and integrate == "auto" and not joint.quadratic
-        self._ladder = self._quadrature.ladder() if self._quadrature and wanted else []
-        if wanted and not self._ladder:
+        self.separable = self._quadrature is not None
+        counts = self._counts(self._quadrature.size) if self._quadrature and integrate == "auto" else None
+        self._ladder = self._quadrature.ladder(counts) if self._quadrature and counts else []
+        if counts is not None and not self._ladder:
             self.notes.append(
                 "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
             )
@@ -61,6 +67,18 @@ class Marginal:
         self.method = "exact" if joint.quadratic else "quadrature" if self._ladder else "laplace"
         self._points: list[Point] = []
         self._last: tuple[Floats, float, Mode] | None = None
+
+    def _adopt(self, joint: Joint) -> None:
+        """Take this as the density to integrate."""
+        stage = blocks_of(joint)
+        self.joint, self._local = joint, Local(self._space, joint.lines)
+        self._quadrature = Quadrature(joint, stage) if stage else None
+
+    def _counts(self, size: int) -> tuple[int, ...] | None:
+        """The numbers of nodes to try for each of a group's effects; None where one is exact."""
+        if self.joint.quadratic:
+            return None
+        return (5, 9, 17, 33, 65, 129, 257) if size == 1 else (3, 5, 8, 12, 18, 27, 41, 62)[size == 2 :]
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -133,10 +151,15 @@ class Marginal:
         assert self._quadrature
         return rule(nodes, self._quadrature.size, wide=nodes > (33 if self._normal else 5))
 
+    def _sums(self, mode: Mode, nodes: int) -> tuple[Floats, Floats]:
+        assert self._quadrature
+        return self._quadrature.integrate(mode, self._rule(nodes))
+
     def _value(self, mode: Mode, nodes: int) -> Floats:
-        if self._quadrature and nodes > 1:
-            return self._quadrature.integrate(mode, self._rule(nodes))[0]
-        return laplace.value(self.joint, mode)
+        return self._sums(mode, nodes)[0] if nodes > 1 else laplace.value(self.joint, mode)
+
+    def _expanded(self, mode: Mode, lines: list[Line]) -> Expansion | Scores:
+        return Expansion(self.joint, mode, lines)
 
     def value(self, theta: Floats) -> Floats:
         with self._working():
@@ -144,10 +167,10 @@ class Marginal:
             values = [self._value(self._mode(part, tolerance), self.nodes) for part in self._batches(theta)]
         return np.concatenate([np.zeros(0), *values])
 
-    def _gradient(self, theta: Floats, tolerance: float) -> tuple[Floats, Floats, Expansion]:
+    def _gradient(self, theta: Floats, tolerance: float) -> tuple[Floats, Floats, Expansion | Scores]:
         mode, direct = self._mode(theta, tolerance), None
         if self._quadrature and self.nodes > 1:
-            value, shares = self._quadrature.integrate(mode, self._rule(self.nodes))
+            value, shares = self._sums(mode, self.nodes)
             direct = self._quadrature.direct(mode, self._rule(self.nodes), shares)
         else:
             value = laplace.value(self.joint, mode)
@@ -216,22 +239,34 @@ class Marginal:
         if not self._ladder:
             return False
         with self._working():
-            mode, before, change = self._mode(theta[None]), self.nodes, 0.0
-            value = self._value(mode, before)[0]
+            before, change = self.nodes, 0.0
+            value = self._value(self._mode(theta[None]), before)[0]
             for nodes in (nodes for nodes in self._ladder if nodes > before):
-                finer = self._value(mode, nodes)[0]
+                finer = self._finer(theta, nodes)
                 value, change = finer, abs(finer - value)
-                if not change > _STABLE:
+                if not change > self.stable:
                     break
                 self.nodes = nodes
-        if change > 100 * _STABLE:
+        if change > max(0.01, 5 * self.stable):
+            self.unsteady = True
             self.notes = [
                 f"The integral over the effects still changed by {change:.2g} at {self.nodes} nodes, the most allowed, "
                 "so the log-likelihood may be off by about that much."
             ]
-        if self.nodes > before:  # their gradients belong to another surface
-            self._points = [replace(point, gradient=point.gradient * np.nan) for point in self._points]
+        if self.nodes > before:
+            self._forget()
         return self.nodes > before
+
+    def _finer(self, theta: Floats, nodes: int) -> float:
+        return float(self._value(self._mode(theta[None]), nodes)[0])
+
+    def shortfall(self, theta: Floats) -> float:
+        """What the model as written adds to the value of the one that is climbed."""
+        return 0.0
+
+    def _forget(self) -> None:
+        """The gradients seen so far belong to another surface."""
+        self._points = [replace(point, gradient=point.gradient * np.nan) for point in self._points]
 
     def tangent(self, theta: Floats) -> tuple[Floats, Floats]:
         """The latents' mode, and its derivatives (parameters, latents). Later searches for a mode start from these."""
@@ -249,8 +284,9 @@ class Marginal:
         with self._working():
             mode = self._mode(theta[None])
             z, entries, shape = mode.z[0] + mode.step[0], mode.entries[0].copy(), np.zeros((2, self.size))
-            tangent = Expansion(self.joint, mode, self.joint.lines).information()[1][0]
+            tangent = self._expanded(mode, self.joint.lines).information()[1][0]
             if self._quadrature and self.nodes > 1:
-                z, covariance, shape[0], shape[1] = self._quadrature.moments(mode, self._rule(self.nodes))
+                shares = self._sums(mode, self.nodes)[1]
+                z, covariance, shape[0], shape[1] = self._quadrature.moments(mode, self._rule(self.nodes), shares)
                 entries[self._quadrature.stage.blocks] = np.linalg.inv(covariance).transpose(1, 2, 0)
             return summarise(self.joint, theta, z, tangent, entries, shape)

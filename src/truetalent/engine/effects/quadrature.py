@@ -14,6 +14,7 @@ from truetalent.arrays import Floats
 from truetalent.engine.effects.joint import Joint, Mode
 from truetalent.engine.effects.keyed import Keyed, added, contract
 from truetalent.engine.effects.laplace import Direct
+from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.scatter import add_at, pick, spread_to, total
 from truetalent.engine.effects.stages import Bordered
 from truetalent.engine.objective import BLOCK
@@ -26,6 +27,21 @@ _DF = 8  # of the proposals for draws
 class Rule(NamedTuple):
     points: Floats  # (points, q)
     log_weights: Floats  # for a plain integral over x
+
+
+class Scores(NamedTuple):
+    """Moments of the log joint's slopes by the parameters, in the place of an Expansion about a mode."""
+
+    mode: Mode
+    gradient: Floats  # their mean
+    squares: Floats  # their mean squares, which serve only as scales
+    tangent: Floats  # their covariance with the latents, which is the slope of the latents' mean
+
+    def information(self) -> tuple[Floats, Floats]:
+        return np.diag(self.squares[0])[None], self.tangent[None]
+
+    def misfit(self) -> Floats:
+        return np.zeros(self.gradient.shape)
 
 
 @cache
@@ -58,9 +74,8 @@ class Quadrature:
         self._group = group
         self._owners = [group[line.places[0]] if line.places else None for line in joint.lines]
 
-    def ladder(self) -> list[int]:
-        """The numbers of nodes for each effect that can be afforded."""
-        counts = (5, 9, 17, 33, 65, 129, 257) if self.size == 1 else (3, 5, 8, 12, 18, 27, 41, 62)[self.size == 2 :]
+    def ladder(self, counts: tuple[int, ...]) -> list[int]:
+        """Those numbers of nodes for each effect that can be afforded."""
         return [n for n in counts if n**self.size <= min(MOST_POINTS, MOST_WORK / self.joint.rows)]
 
     def _shifts(self, mode: Mode, x: Floats) -> Floats:
@@ -124,9 +139,32 @@ class Quadrature:
         inverse[:, self.stage.blocks] = np.einsum("sbag,sgbc,scdg->sadg", roots, upper + np.triu(upper, 1).mT, roots)
         return Direct(slopes, by_mode, inverse)
 
-    def moments(self, mode: Mode, rule: Rule) -> tuple[Floats, Floats, Floats, Floats]:
+    def scores(self, mode: Mode, rule: Rule, shares: Floats, lines: list[Line]) -> Scores:
+        """At one start, for a rule so fine that it does not matter where its points lie."""
+        joint = self.joint
+        gradient, squares = np.zeros((2, 1, joint.parameters))
+        means, tangent = np.zeros((joint.parameters, self.groups)), np.zeros((joint.parameters, joint.size))
+        centre = np.zeros(joint.size)
+        for part, shifts in self._chunks(mode, rule.points):
+            share, own = shares[part], np.zeros((len(shifts), joint.parameters, self.groups))
+            for line, frame, owner in zip(lines, mode.frames, self._owners, strict=True):
+                values = line.at(frame, mode.z + shifts[:, 0])
+                pulls, firsts = line.channels.pulls(values), line.channels.firsts(values)
+                if owner is not None:
+                    for (s,), weight in contract("sa,a->s", pulls, firsts).items():
+                        line.cross(s, owner, weight, own)
+                elif not part.start:
+                    line.pull(pulls, firsts, gradient)
+            weighted = np.where(share > 1e-100, share * own, 0)  # a point with no weight may have an infinite slope
+            means += weighted.sum(axis=0)
+            squares += np.where(share > 1e-100, weighted * own, 0).sum(axis=(0, 2))
+            tangent += (pick(weighted, self._group) * shifts).sum(axis=0)
+            centre += (pick(share, self._group) * shifts).sum(axis=(0, 1))
+        return Scores(mode, gradient + means.sum(axis=1), squares, tangent - pick(means, self._group) * centre)
+
+    def moments(self, mode: Mode, rule: Rule, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """At one start: the means, each block's covariance (groups, q, q), and the skewness and excess kurtosis."""
-        shares, shifts = self.integrate(mode, rule)[1][:, 0], self._shifts(mode, rule.points[:, None, :, None])[:, 0]
+        shares, shifts = shares[:, 0], self._shifts(mode, rule.points[:, None, :, None])[:, 0]
         weights = pick(shares, self._group)
         mean = np.einsum("kn,kn->n", weights, shifts)
         shifts -= mean

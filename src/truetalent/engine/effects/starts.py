@@ -189,6 +189,7 @@ def _gap_and_span(group: Group) -> tuple[float, float]:
 def _moment(squares: Floats, information: Floats) -> float:
     """The multiple of the variance that suits the scores; never under its own standard error."""
     ratio: Any = 1.0
+    squares = np.where(information > 0, squares, 0)  # a level with no curvature would ask for a spread without end
     for _ in range(6):
         weights = information / (1 + ratio * information) ** 2
         precision = weights @ information

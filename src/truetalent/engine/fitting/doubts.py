@@ -20,6 +20,11 @@ def sentences(solution: "Solution") -> list[str]:
     for name, doubt in estimate.doubts.items():
         named[doubt].append(name)
     notes = []
+    if named["edge"] and not estimate.converged and (spike := solution.problem.vanishing(estimate.theta)):
+        return [
+            f"The {spike[0]} shrinks to 0 in row {spike[1]}, which the fit then passes through exactly, so the "
+            "likelihood has no top. Keep it away from 0: write it as exp(...), or bound its parameters."
+        ]
     for line in solution.problem.model.effects:
         labels = [argument.node.label for argument in line.distribution.arguments()]
         zero = [name for name in labels[: len(line.names)] if name in named["limit"] and values[name] == 0]

@@ -56,8 +56,8 @@ def _unknowns(predictor: Predictor) -> tuple[tuple[Node, Node], ...]:
 def corners(form: Form) -> Iterator[tuple[Node, Node]]:
     """Each node that has a corner or a jump, with the expression that is zero there."""
     for node in walk([argument.inner for argument in form.arguments]):
-        if node.unknowns and node.op in (f.maximum, f.minimum, f.absolute, f.less, f.at_most):
-            yield node, node.args[0] - node.args[1] if len(node.args) > 1 else node.args[0]
+        if node.unknowns and (gap := f.gap(node)) is not None:
+            yield node, gap
 
 
 @lru_cache(maxsize=256)

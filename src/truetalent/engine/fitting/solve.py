@@ -1,7 +1,7 @@
 """Fit a problem: search, finish each candidate on all the rows, and judge the best."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -31,16 +31,16 @@ _BLURRED = 30  # data values within a knot's standard error, past which its kink
 class Landscape:
     """A problem's surface, and what is known of its shape before any climbing."""
 
-    def __init__(self, problem: Problem, integrate: str, start: Mapping[str, float]) -> None:
+    def __init__(self, problem: Problem, integrate: str, start: Mapping[str, float], rough: bool = False) -> None:
         if integrate not in ("auto", "laplace"):
             raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
         self.problem, layout = problem, problem.layout
         self.marginal: Marginal | None = None
         self.surface: Surface
         if problem.model.effects:
-            from truetalent.engine.effects import marginal
+            from truetalent.engine.effects.rough import marginal_of
 
-            self.marginal = marginal.Marginal(problem, integrate)
+            self.marginal = marginal_of(problem, integrate, rough)
             terms = self.marginal.stand_ins()
             self.surface = Total(self.marginal, Objective(problem.priors)) if problem.priors else self.marginal
         else:
@@ -51,7 +51,7 @@ class Landscape:
         self.space = self.search.space
         # Below this, a gain is lost in the rounding of the sum.
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)
-        small, large = (2e-5, 5e-4) if self.marginal else (1e-6, 0.02)
+        small, large = (self.marginal.tolerance, max(self.marginal.tolerance, 5e-4)) if self.marginal else (1e-6, 0.02)
         self.tolerance = max(large if self.surface.rows > _LARGE else small, rounding)
         self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 
@@ -105,9 +105,9 @@ class Solution:
     _intervals: dict[tuple[str, float], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, problem: Problem, estimate: Estimate, integrate: str = "auto") -> "Solution":
+    def at(cls, problem: Problem, estimate: Estimate, integrate: str = "auto", rough: bool = False) -> "Solution":
         """An estimate joined to its problem again, with no fitting."""
-        landscape = Landscape(problem, integrate, {})
+        landscape = Landscape(problem, integrate, {}, rough)
         while landscape.marginal and landscape.marginal.refine(estimate.theta):
             pass
         return cls(landscape, estimate)
@@ -156,33 +156,49 @@ def solve(
     """With `search` off, climb only from `start`, filled out where it is silent."""
     thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
     with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
-        land = Landscape(problem, integrate, start or {})
-        finalists = _finalists(land, search)
-        best, cornered = finalists[0]
-        unfinished, slack = land.marginal, 1e-5 if land.marginal else 1e-7
-        for _ in range(10):
-            if land.marginal and land.marginal.refine(best.theta[0]):
-                best, cornered = land.finish(land.climb(best.theta))
-                continue
-            theta, exact = _exact_fit(land, best.theta[0])
-            held = _held(land, best, cornered and not exact) | exact
-            verdict = judge(land.surface, land.space, theta, held, cornered, slack)
-            if verdict.better is None and unfinished:
-                verdict.better = unfinished.finished(land.surface, land.space, verdict.theta, verdict.doubts)
-                unfinished = None
-            if verdict.better is None:
-                break
-            best, cornered = land.finish(land.climb(verdict.better[None]))
-        rivals = [
-            found for found, _ in finalists[1:] if found.settled[0] and found.value[0] < verdict.height - land.tie
-        ]
-        return Solution(land, _estimate(land, verdict, cornered, rivals))
+        land, plain = Landscape(problem, integrate, start or {}), None
+        if not (land.marginal and land.marginal.fallible):
+            return _solved(land, search)
+        with suppress(FitError, _Unsteady):
+            plain = _solved(land, search, steady=True)
+            if plain.estimate.converged or "unbounded" in plain.estimate.doubts.values():
+                return plain
+        found = _solved(Landscape(problem, integrate, start or {}, rough=True), search)
+        return plain if plain and not found.estimate.converged else found
+
+
+class _Unsteady(Exception):
+    """Quadrature about the modes has not settled."""
+
+
+def _solved(land: Landscape, search: bool, steady: bool = False) -> Solution:
+    finalists = _finalists(land, search)
+    best, cornered = finalists[0]
+    unfinished, slack = land.marginal, 1e-5 if land.marginal else 1e-7
+    for _ in range(10):
+        if land.marginal and land.marginal.refine(best.theta[0]):
+            if steady and land.marginal.unsteady:
+                raise _Unsteady
+            best, cornered = land.finish(land.climb(best.theta))
+            continue
+        theta, exact = _exact_fit(land, best.theta[0])
+        held = _held(land, best, cornered and not exact) | exact
+        verdict = judge(land.surface, land.space, theta, held, cornered, slack)
+        if verdict.better is None and unfinished:
+            verdict.better = unfinished.finished(land.surface, land.space, verdict.theta, verdict.doubts)
+            unfinished = None
+        if verdict.better is None:
+            break
+        best, cornered = land.finish(land.climb(verdict.better[None]))
+    rivals = [found for found, _ in finalists[1:] if found.settled[0] and found.value[0] < verdict.height - land.tie]
+    return Solution(land, _estimate(land, verdict, cornered, rivals))
 
 
 def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
     search = land.search
     found = search.run(everywhere)
     if land.marginal:
+        search.knots = {place: values for place, values in search.knots.items() if place not in land.marginal.blurred}
         starts = search.chooser.distinct(found, 3).theta
         if len(search.hint) == len(land.space.low):
             starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
@@ -251,9 +267,12 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
             del doubts[place]
     enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
     converged = cornered or (verdict.peak and verdict.gain < enough)
+    if not converged and land.problem.vanishing(theta):
+        doubts |= {place: "edge" for place in range(len(theta)) if doubts.get(place) != "reference"}
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
     heights = np.array([verdict.height, *(rival.value[0] for rival in rivals)])
     logliks = heights - Objective(land.problem.priors).value(points)
+    logliks += [land.marginal.shortfall(point) for point in points] if land.marginal else 0
     return Estimate(
         theta=theta,
         reported=reported,

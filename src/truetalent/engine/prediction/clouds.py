@@ -60,13 +60,14 @@ class NormalCloud:
     fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
     doubts: list[Doubt]
     shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
+    sharpness: int  # as in Stages
 
     def take(self, rows: Ints) -> "NormalCloud":
         """Some rows, for their points."""
         doubts = [doubt._replace(freedom=doubt.freedom[rows]) for doubt in self.doubts]
         centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
         shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
-        return NormalCloud(taken(self.data, rows), centre, centre, covariance, None, doubts, shapes)
+        return NormalCloud(taken(self.data, rows), centre, centre, covariance, None, doubts, shapes, self.sharpness)
 
     def at(self, deviations: Floats) -> Values:
         """Deviations are (inputs, points, rows)."""
@@ -80,6 +81,8 @@ class NormalCloud:
     def summary(self, mean: Mean, chance: float) -> list[Floats]:
         """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
         on each side. The ends are thus always possible values, and a monotone function of the inputs gets theirs."""
+        if self.sharpness > 1:
+            return self._drawn_summary(mean, chance)
         (size, rows), middle = self.centre.shape, np.empty(self.centre.shape[1])
         if self.fresh is None:
             middle[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
@@ -102,6 +105,17 @@ class NormalCloud:
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
+    def _drawn_summary(self, mean: Mean, chance: float) -> list[Floats]:
+        """Past a corner no one direction leads to the ends, so they are percentiles, and the value is the average."""
+        size, rows = self.centre.shape
+        half, found = special.ndtri(rules.scattered(size, _STRATA)), np.empty((3, rows))
+        for part in np.array_split(np.arange(rows), 1 + 2 * _STRATA * rows // AT_ONCE):
+            cloud = self.take(part)
+            values = cloud.drawn(np.einsum("ijr,jk->ikr", _cholesky(cloud.covariance), np.hstack([half, -half])))
+            inputs = np.array([values[input_slot(i)] for i in range(size)])
+            found[:, part] = DrawnCloud(cloud.data, inputs).summary(mean, chance)
+        return list(found)
+
     def points(self, whereabouts: Whereabouts | None, exact: bool) -> Points:
         """As many points as each row needs, by how far each direction moves an outcome against its own luck."""
         size, rows = self.centre.shape
@@ -117,7 +131,7 @@ class NormalCloud:
                 luck = np.maximum(spread[:, 1:] + spread[:, :-1], 1e-300)
                 moves = np.hypot(np.diff(centre, axis=1), 2 * np.diff(spread, axis=1)) / luck
                 sharpness = np.fmax(sharpness, np.fmax.reduce(moves, axis=1))
-        return self._gridded(rules.enough(sharpness))
+        return self._gridded(rules.enough(sharpness * self.sharpness))
 
     def _gridded(self, counts: Ints) -> Points:
         size, rows = self.centre.shape

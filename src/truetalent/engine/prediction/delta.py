@@ -104,7 +104,8 @@ class Linearised:
             expected = np.array([np.atleast_2d(x)[-1] + np.zeros(rows) for x in self.inputs.values()]).reshape(
                 size, rows
             )
-        return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts, self._shapes(covariance))
+        shapes, sharpness = self._shapes(covariance), self.stages.sharpness
+        return NormalCloud(self.data, self.centre, expected, covariance, fresh, doubts, shapes, sharpness)
 
     def _shapes(self, covariance: Floats) -> dict[int, Floats]:
         """Third and fourth cumulants add, over the fitted levels whose own quadrature knows them."""

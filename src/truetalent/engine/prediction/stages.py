@@ -45,6 +45,7 @@ class Stages(NamedTuple):
     data: tuple[Node, ...]
     outer: Question  # of the inputs' slots, the data's, and outcomes
     spreads: list[Spread]
+    sharpness: int  # how many times finer its integrals must be, for the corners and steps that effects run into
 
 
 def input_slot(i: int) -> Node:
@@ -88,8 +89,8 @@ def cut(question: Question, legal: Range, drawn: bool) -> Stages:
     targets = tuple(cutter.argument(Argument("", target, legal)) for target in question.targets)
     spreads.append(cutter.spread([], [], first))
     linked = tuple(node in cutter.linked for node in cutter.inputs)
-    outer = Question(tuple(lines), targets)
-    return Stages(tuple(cutter.inputs), linked, tuple(cutter.data), outer, [s for s in spreads if s.members or s.power])
+    outer, spreads = Question(tuple(lines), targets), [s for s in spreads if s.members or s.power]
+    return Stages(tuple(cutter.inputs), linked, tuple(cutter.data), outer, spreads, cutter.sharpness)
 
 
 class _Cutter:
@@ -99,6 +100,7 @@ class _Cutter:
         self.data: dict[Node, int] = {}
         self.linked: set[Node] = set()
         self.amounts: set[Node] = set()  # the outcomes that cannot be negative
+        self.sharpness = 1
         self._done: dict[Node, Node] = {}
 
     def spread(self, arguments: list[Argument], nodes: list[Node], first: int) -> Spread:
@@ -168,6 +170,8 @@ class _Cutter:
         if isinstance(node.op, Quantile):
             pairs = zip(node.op.arguments, node.args[1:], strict=True)
             return node.op(self.outer(node.args[0]), *(self.argument(a._replace(node=arg)) for a, arg in pairs))
+        if f.gap(node) is not None and effects_in(node):
+            self.sharpness = max(self.sharpness, 20 if node.op in f.COMPARISONS else 3)
         return node.op(*(self._done[arg] for arg in node.args), label=node.label)
 
 

@@ -26,8 +26,9 @@ class NestedLaplace:
     """
 
     def __init__(self, target: Target, marginal: "Marginal", rng: np.random.Generator) -> None:
-        self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
         self.mode, slopes = marginal.tangent(target.origin)
+        self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
+        self.exact = marginal.exact
         self.slopes = (slopes * target.units(target.origin)[:, None])[target.free]
         self.thorough = False
 
@@ -48,7 +49,7 @@ class NestedLaplace:
                 z, _, factor, *_ = self.joint.mode(theta, z, _NEAR)
             normals = rng.standard_normal((len(x), 1, self.joint.size))
             z = z + factor.draw(normals)[:, 0]
-            height = self.joint.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2
+            height = self.exact.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2
             return height, self.joint.effects(theta, z).astype(np.float32)
 
     def noise(self, x: Floats) -> float:
@@ -60,6 +61,8 @@ class NestedLaplace:
 
 
 def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iterator[Route]:
+    from truetalent.engine.effects.rough import marginal_of
+
     marginal = target.solution.marginal
     assert marginal
     laplace, trial = NestedLaplace(target, marginal, rng), proposal.draw(30, rng)
@@ -70,7 +73,7 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.separable else _NOISY):
         yield nested
     if marginal.separable:
-        exact = type(marginal)(target.problem, "auto")
+        exact = marginal_of(target.problem, "auto", marginal.method == "rounded")
         while exact.refine(target.origin):
             pass
         if exact.notes:  # it was too slow or did not settle, so it would be only another approximation

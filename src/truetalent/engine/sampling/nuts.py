@@ -69,7 +69,7 @@ class _Whitened:
         value, by_theta, gradient = value + more, by_theta + first, np.zeros(points.shape)
         if self.marginal:
             mean, sd, factor = self._levels(y)
-            more, first, by_z = self.marginal.joint.slopes(theta, mean + sd * w)
+            more, first, by_z = self.marginal.exact.slopes(theta, mean + sd * w)
             share, by_w = 1 - sd * sd, by_z * sd
             by_log_r = by_z * mean * (1 - 2 * share) - (by_w * w + 1) * share
             gradient = np.hstack([((by_z * factor) @ self.b + by_log_r @ self.log_r)[:, 1:], by_w])
