@@ -58,7 +58,8 @@ class Channels:
         inners = [argument.inner for argument in form.arguments]
         marks = latents_in(inners)
         self.latents = [mark.args[0] for mark in marks]
-        self.predictors = tuple(predictor for predictor in form.predictors if predictor.slot not in self.latents)
+        used = {slot for inner in inners for slot in inner.unknowns} - set(self.latents)  # u - u leaves one unused
+        self.predictors = tuple(predictor for predictor in form.predictors if predictor.slot in used)
         inners = g.substitute(inners, {latent(slot): slot for slot in self.latents})
         parts = _cut(inners, set(self.latents))
         self.parts, self.slots = list(parts), list(parts.values())

@@ -41,7 +41,8 @@ class Marginal:
 
     stable = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
     tolerance = 2e-5  # the gain below which a climb is lost in the error of the integral
-    fallible = False  # whether a Rough one is worth trying if this one fails
+    walled = False  # whether an effect could put an argument out of its range
+    patience = 300  # steps in one climb
 
     def __init__(self, problem: Problem, integrate: str = "auto") -> None:
         self.exact = joint = Joint(Latents(problem))
@@ -108,7 +109,7 @@ class Marginal:
 
     def finished(self, surface: Surface, space: Space, theta: Floats, doubts: Mapping[int, Doubt]) -> Floats | None:
         """A better start than an optimum of `surface` whose covariances are in doubt, if there is one."""
-        if not doubts or len(theta) > _FEW:
+        if not doubts or len(theta) > _FEW or self.method == "grid":
             return None
         from truetalent.engine.effects.singular import finished
 

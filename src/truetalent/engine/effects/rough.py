@@ -42,7 +42,7 @@ def _grid(nodes: int, size: int) -> Rule:
 
 
 class Rough(Marginal):
-    stable, tolerance = 0.02, 1e-3
+    stable, tolerance, patience = 0.02, 1e-3, 25
 
     def __init__(self, problem: Problem, integrate: str, rounding: Rounding) -> None:
         self._rounding, self._widths, self._resizes = rounding, np.zeros(0), 0
@@ -181,5 +181,5 @@ def marginal_of(problem: Problem, integrate: str, rough: bool) -> Marginal:
     rounding = Rounding(marginal.exact.latents)
     if rough or rounding.corners:
         return Rough(problem, integrate, rounding)
-    marginal.fallible = bool(rounding.ends) or marginal.method == "quadrature"
+    marginal.walled = bool(rounding.ends)
     return marginal

@@ -56,8 +56,9 @@ class Landscape:
         self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 
     def climb(self, starts: Floats) -> Climb:
-        eager = 0.5 if self.marginal else np.inf  # its curvature already allows for an sd that is far from its best
-        return climb(self.surface, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1, eager=eager)
+        # A marginal's curvature already allows for an sd that is far from its best.
+        most, eager = (self.marginal.patience, 0.5) if self.marginal else (300, np.inf)
+        return climb(self.surface, self.space, starts, None, self.tolerance, most, len(starts) > 1, eager)
 
     def finish(self, found: Climb) -> tuple[Climb, bool]:
         """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
@@ -157,11 +158,11 @@ def solve(
     thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
     with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
         land, plain = Landscape(problem, integrate, start or {}), None
-        if not (land.marginal and land.marginal.fallible):
+        if not land.marginal or land.marginal.method in ("grid", "rounded", "exact"):
             return _solved(land, search)
-        with suppress(FitError, _Unsteady):
+        with suppress(_Unsteady, FitError):
             plain = _solved(land, search, steady=True)
-            if plain.estimate.converged or "unbounded" in plain.estimate.doubts.values():
+            if plain.estimate.converged or "unbounded" in plain.estimate.doubts.values() or not land.marginal.walled:
                 return plain
         found = _solved(Landscape(problem, integrate, start or {}, rough=True), search)
         return plain if plain and not found.estimate.converged else found
@@ -179,8 +180,9 @@ def _solved(land: Landscape, search: bool, steady: bool = False) -> Solution:
         if land.marginal and land.marginal.refine(best.theta[0]):
             if steady and land.marginal.unsteady:
                 raise _Unsteady
-            best, cornered = land.finish(land.climb(best.theta))
-            continue
+            stalled, (best, cornered) = not best.settled[0], land.finish(land.climb(best.theta))
+            if best.settled[0] or not stalled:
+                continue
         theta, exact = _exact_fit(land, best.theta[0])
         held = _held(land, best, cornered and not exact) | exact
         verdict = judge(land.surface, land.space, theta, held, cornered, slack)
