@@ -34,8 +34,15 @@ CLASSICS = {
     "salamanders_zip": ("count ~ mined + (1 | site)", "poisson, ziformula = ~mined", "glmmTMB"),
     "owls_tweedie": ("NegPerChick ~ FoodTreatment + (1 | Nest)", "tweedie", "glmmTMB"),
     "sleepstudy_gamma": ("Reaction ~ Days + (1 | Subject)", 'Gamma("log")', "glmmTMB"),
+    "orange_logistic": (
+        "circumference ~ SSlogis(age, Asym, xmid, scal) ~ Asym | Tree",
+        "start = c(Asym = 200, xmid = 725, scal = 350)",
+        "nlmer",
+    ),
+    "wine_ordinal_laplace": ("factor(rating) ~ temp + contact + (1 | judge)", "link = 'logit'", "clmm"),
     "polio_ar1": ("cases ~ trend + cos12 + sin12 + cos6 + sin6 + ar1(factor(t) + 0 | g)", "poisson", "glmmTMB"),
 }
+PACKAGES = {"glmmTMB": "glmmTMB", "clmm": "ordinal"}
 
 
 def ours(model, table, **options):
@@ -50,8 +57,8 @@ def ours(model, table, **options):
 def in_r(function, formula, options, path, setup=""):
     """lme4's quadrature leaves the saturated model's log-likelihood out of its own, so that is put back."""
     code = f"""
-    library({"glmmTMB" if function == "glmmTMB" else "lme4"}); d <- read.csv(args[1]); d$g <- factor(1); {setup}
-    fit <- function() {{ model <- {function}({formula}, d, {options}); vcov(model); model }}
+    library({PACKAGES.get(function, "lme4")}); d <- read.csv(args[1]); d$g <- factor(1); {setup}
+    fit <- function() {{ model <- {function}({formula}, data = d, {options}); vcov(model); model }}
     saturated <- function(n, y) sum(dbinom(round(n * y), n, y, log = TRUE))
     answer <- function(m) logLik(m) + {"saturated(weights(m), getME(m, 'y'))" if "nAGQ" in options else 0}
     """

@@ -121,3 +121,17 @@ def test_a_signal_too_faint_for_the_first_sample_is_still_found():
     model = f"y ~ Binomial(3, ({made} + k*m) / ({tried} + k))"
     data = {"player": player, "day": day, "y": y}
     assert tt.fit(model, data).loglik > tt.fit(f"{model}; h = 1e6", data).loglik - 0.05
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_pooling_normal_rows_changes_nothing(offset, monkeypatch):
+    rng = np.random.default_rng(4)
+    age = rng.integers(19, 36, 400)
+    data = {"age": age, "y": offset + rng.normal(np.minimum(age, 26), age / 20), "w": rng.integers(1, 4, 400)}
+    model = "y ~ Normal(a + b*min(age, k), s*exp(c*(age - 27)))"
+    few = tt.fit(model, data, weights="w")
+    monkeypatch.setattr("truetalent.engine.problem.pooled", lambda *_: None)
+    every = tt.fit(model, data, weights="w")
+    assert (few.problem.terms[0].n, every.problem.terms[0].n) == (17, 400)
+    assert few.loglik == approx(every.loglik, abs=1e-3)
+    assert few.params == approx(every.params, rel=1e-3) and few.se == approx(every.se, rel=1e-3, nan_ok=True)

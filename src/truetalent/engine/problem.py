@@ -8,6 +8,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.engine.data import Data
 from truetalent.engine.layout import Layout
+from truetalent.engine.pooling import pooled
 from truetalent.engine.term import Term
 from truetalent.errors import DataError, listed
 from truetalent.language.graph import COLUMN, Node, walk
@@ -45,7 +46,11 @@ class Problem:
     def terms(self) -> list[Term]:
         """One for each likelihood line."""
         lines, n = self.model.likelihoods, self.data.n
-        terms = [Term.of(line.distribution, line.outcomes, self.values, n, self.weights).merged() for line in lines]
+        terms = [
+            pooled(line, self.values, n, self.weights)
+            or Term.of(line.distribution, line.outcomes, self.values, n, self.weights).merged()
+            for line in lines
+        ]
         for line, term in zip(lines, terms, strict=True):
             if not np.isfinite(term.constant):
                 self._refuse(~np.isfinite(evaluate(term.form.constant, self.values)), line, "The model rules it out.")

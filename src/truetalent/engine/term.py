@@ -73,15 +73,9 @@ class Term:
             return self
         summed = dict(self.form.coefficients)
         keys = [value for node, value in self.values.items() if np.ndim(value) and node not in summed]
-        # Sorting is the cost, so first count the repeats among a sample's hashes.
-        step = max(1, self.n // 20_000)
-        glimpse = np.zeros(self.n, np.uint64)[::step]
-        for key in keys:
-            glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
-        if len(np.unique(glimpse)) > len(glimpse) * (1 - 0.3 / step):
+        if not (found := alike(keys, self.n, 0.3)):
             return self
-        columns = [_codes(key) for key in keys] or [np.zeros(self.n, np.intp)]
-        codes, rows = distinct(columns, [int(column.max()) + 1 for column in columns])
+        codes, rows = found
         few = self.take(rows)
         totals = {name: np.bincount(codes, np.broadcast_to(self.values[name], self.n)) for name in summed}
         return replace(few, values={**few.values, **totals}, constant=self.constant)
@@ -153,6 +147,19 @@ class Term:
                     guess = inverse(guess / value(argument.factor))
                 targets.append(None if guess is None else np.broadcast_to(guess, self.n))
         return targets
+
+
+def alike(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints] | None:
+    """Each row's number among the distinct keys, and a row for each; None if under about this share are repeats."""
+    # Sorting is the cost, so first count the repeats among a sample's hashes.
+    step = max(1, n // 20_000)
+    glimpse = np.zeros(n, np.uint64)[::step]
+    for key in keys:
+        glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
+    if len(np.unique(glimpse)) > len(glimpse) * (1 - repeats / step):
+        return None
+    columns = [_codes(key) for key in keys] or [np.zeros(n, np.intp)]
+    return distinct(columns, [int(column.max()) + 1 for column in columns])
 
 
 def _take(node: Node, value: Any, rows: Ints | slice) -> Any:

@@ -154,8 +154,10 @@ class Selection:
 
     def _check_finite(self, key: str, node: Node) -> None:
         values = self.values[key]
+        if np.isfinite(float(values.sum())):
+            return
         wrong = ~np.isfinite(values.to_numpy()) & self.kept
-        if wrong.any() and len(bad := np.flatnonzero(wrong & values.is_not_null().to_numpy())):
+        if len(bad := np.flatnonzero(wrong & values.is_not_null().to_numpy())):
             i, names = int(bad[0]), columns_of([node])
             inputs = listed(f"{name} is {self.table.column(name)[i]}" for name in names)
             cause = inputs if node.op is COLUMN else f"{inputs}, which makes {key.strip()} {self.values[key][i]}"

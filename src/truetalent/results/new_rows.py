@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from truetalent.arrays import Bools
+from truetalent.arrays import Bools, Ints
 from truetalent.engine.data import Data, Labels
 from truetalent.engine.form import sums
 from truetalent.engine.prediction.blocks import Answer
@@ -80,7 +80,7 @@ def extrapolations(
         if node not in data.numbers or node.label not in ranges:
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]
-        if (beyond := (values < low) | (values > high)).any():
+        if len(beyond := np.flatnonzero((values < low) | (values > high))):
             far = values[beyond][np.argmax(np.maximum(low - values[beyond], values[beyond] - high))]
             shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
             notes.append(
@@ -110,7 +110,7 @@ def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:
     return notes
 
 
-def _rows(data: Data, chosen: Bools) -> str:
+def _rows(data: Data, chosen: Bools | Ints) -> str:
     rows = data.rows[chosen]
     named = listed(rows) if len(rows) < 6 else f"{rows[0]} and {len(rows) - 1:,} more"
     return f"row{'s' * (len(rows) > 1)} {named}"

@@ -1,5 +1,6 @@
 """Cells as people write them, read as numbers or dates."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -66,7 +67,7 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> Reading:
         return Reading(column.dt.total_microseconds() / 60e6, note=f"{column.name} was read as minutes.")
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
-        return _by_name(numbers.fill_nan(None) if column.dtype.is_float() and numbers.is_nan().any() else numbers)
+        return _by_name(numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers)
     if not is_words(column):
         raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
     text = column.cast(pl.String)
@@ -116,6 +117,8 @@ def _packed_dates(numbers: pl.Series) -> Reading:
 
 def _spelt(text: pl.Series, mark: Callable[[], str]) -> Reading:
     """The reading that fits most of a column's distinct cells."""
+    if not text.str.contains(r"\p{N}").any():
+        return _truths(text)
     best = _numbers(text, mark)
     for read in (_truths, _minutes, _seasons, _ages, _dates):
         if best.values.null_count() == 0:

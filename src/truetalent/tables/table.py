@@ -34,6 +34,7 @@ class Table:
     def __post_init__(self) -> None:
         self.column = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
         self.numbers: Callable[[str], Reading] = cache(lambda name: read_cells(self.column(name), lambda: self.mark))
+        self.is_text: Callable[[str], bool] = cache(self._is_text)
         self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
 
     def labels(self, name: str) -> pl.Series:
@@ -63,7 +64,7 @@ class Table:
         columns = [column.head(200).drop_nulls() for column in map(self.column, self.names) if is_words(column)]
         return decimal_mark(cell for column in columns for cell in column) or ";" * (self.separator == ";")
 
-    def is_text(self, name: str) -> bool:
+    def _is_text(self, name: str) -> bool:
         """Whether a column holds words or codes, as against numbers or dates with the odd slip."""
         column = self.column(name)
         if column.dtype != pl.String:

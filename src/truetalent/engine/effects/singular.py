@@ -30,7 +30,7 @@ class Factored:
     noise = 1e-12
 
     def __init__(self, surface: Surface, space: Space, blocks: list[tuple[Ints, Ints]]) -> None:
-        self.surface, self.rows, self.blocks, self._box = surface, surface.rows, blocks, space.box()
+        self.surface, self.rows, self.blocks, self._box = surface, surface.rows, blocks, space.box
         own, scale = np.zeros(len(space.low), bool), space.scale.copy()
         for sds, pairs in blocks:
             own[sds] = own[pairs] = True
@@ -94,10 +94,10 @@ def finished(
     for own, _ in blocks:  # 0 is a saddle
         start[own] = np.maximum(start[own], 0.1 * space.scale[own])
     found = climb(factored, factored.space, start[None], tolerance=1e-8, most=40)
-    best, height = np.clip(factored.written(found.theta[0]), *space.box()), found.value[0]
+    best, height = np.clip(factored.written(found.theta[0]), *space.box), found.value[0]
     if not found.settled[0]:  # a ridge that bends, as between skill and form that hardly fades, may end at an sd of 0
         for place in np.flatnonzero(alone):
-            start = np.where(np.arange(len(best)) == place, space.box()[0], theta)
+            start = np.where(np.arange(len(best)) == place, space.box[0], theta)
             found = climb(surface, space, start[None], tolerance=1e-7, most=30)
             best, height = (found.theta[0], found.value[0]) if found.value[0] > height else (best, height)
     return best if height - surface.value(theta[None])[0] > (-1e-5 if stalled else 1e-4) else None

@@ -29,6 +29,9 @@ class Pull(Distribution):
         super().__init__(node)
         self.legal, self.target = legal, target
 
+    def _key(self) -> tuple[Any, ...]:
+        return *super()._key(), self.legal, self.target
+
     def arguments(self) -> list[Argument]:
         return [Argument("start", self.args[0], self.legal)]
 

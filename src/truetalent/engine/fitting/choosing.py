@@ -39,7 +39,8 @@ class Chooser:
         chosen: list[int] = []
         while len(left) and len(chosen) < most:
             tied = value[left] >= value[left].max() - tie
-            chosen.append(left[tied][np.argmax(self._naturalness(found.theta[left[tied]]))])
+            equals = left[tied]
+            chosen.append(equals[np.argmax(self._naturalness(found.theta[equals])) if len(equals) > 1 else 0])
             best, others = found.theta[chosen[-1]], found.theta[left]
             apart = np.where(space.curved, space.step(best, others), (others - best) / widths)
             left = left[(np.abs(apart[:, self.nonlinear]).max(axis=1, initial=0) > 0.05) & ~tied]
@@ -57,7 +58,7 @@ class Chooser:
 
     def upright(self, found: Climb) -> Climb:
         """Where a floor lies above its cap and swapping them with some signs changes nothing, swap them."""
-        theta, (low, high) = found.theta.copy(), self.starts.space.box()
+        theta, (low, high) = found.theta.copy(), self.starts.space.box
         signed = np.flatnonzero(self.nonlinear & (low < 0) & (high > 0))
         signed = signed[~np.isin(signed, list(self.roles.knots))]
         flips: Sequence[Sequence[int]] = list(product([1, -1], repeat=len(signed))) if len(signed) < 6 else [[-1]]

@@ -13,7 +13,7 @@ Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values bet
 
 
 def within_bounds(knots: Knots, space: Space) -> Knots:
-    floor, ceiling = space.box()
+    floor, ceiling = space.box
     found = {place: np.unique(np.clip(values, floor[place], ceiling[place])) for place, values in knots.items()}
     return {place: values for place, values in found.items() if len(values) > 1}
 
@@ -49,7 +49,7 @@ def scan(
     `complete` offers a second start in each stretch. Without it this is a refinement, and other knots keep their gaps.
     """
     starts = np.tile(theta, (len(edges) - 1, 1))
-    floor, ceiling = (np.tile(bound, (len(starts), 1)) for bound in space.box())
+    floor, ceiling = (np.tile(bound, (len(starts), 1)) for bound in space.box)
     for other, values in knots.items():
         if other == place or not complete:
             gap = gap_of(values, theta[other])

@@ -46,7 +46,7 @@ def climb(
     In a `race`, starts that cannot catch the leader are left where they are. Steps towards a limit are lengthened
     only while they promise less than `eager`.
     """
-    floor, ceiling = (np.broadcast_to(bound, starts.shape) for bound in box or space.box())
+    floor, ceiling = (np.broadcast_to(bound, starts.shape) for bound in box or space.box)
     theta, count = np.clip(starts, floor, ceiling), len(starts)
     if count > 1 and theta.size * theta.shape[1] > _ROOM:
         halves = [slice(count // 2), slice(count // 2, None)]

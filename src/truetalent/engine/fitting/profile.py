@@ -47,7 +47,7 @@ def held_at(solution: "Solution", place: int, values: Floats, near: Floats) -> t
     """The best parameters and their heights, with one parameter held at each value, climbing from each of `near`."""
     land, estimate, space = solution.landscape, solution.estimate, solution.space
     plain, held = np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
-    floor, ceiling = (np.where(held, np.tile(values, len(near))[:, None], bound) for bound in space.box())
+    floor, ceiling = (np.where(held, np.tile(values, len(near))[:, None], bound) for bound in space.box)
     # The others are expected to follow along the regression line of the estimates.
     local = estimate.spread / space.units(estimate.theta)[0][:, None]
     line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
@@ -76,7 +76,7 @@ def held_at(solution: "Solution", place: int, values: Floats, near: Floats) -> t
 def _of_parameter(solution: "Solution", place: int, goal: float) -> tuple[float, float]:
     land, estimate = solution.landscape, solution.estimate
     space, theta = land.space, estimate.theta
-    doubt, (floor, ceiling) = estimate.doubts.get(land.problem.layout.names[place]), space.box()
+    doubt, (floor, ceiling) = estimate.doubts.get(land.problem.layout.names[place]), space.box
     if doubt == "reference":
         return float(theta[place]), float(theta[place])
     # Other optima that are nearly as high belong inside, so the search for each end starts from the outermost.
@@ -204,7 +204,7 @@ def curve(solution: "Solution", name: str) -> tuple[Floats, Floats]:
             centre = estimate.theta if estimate.doubts.get(name) != "limit" else land.search.starts.plain()[0]
             reach = land.space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
             ends = np.array(interval(solution, name, 0.997))
-            ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in land.space.box()))
+            ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in land.space.box))
             others = estimate.rivals[:, place]
             values = np.linspace(others.min(initial=ends[0]), others.max(initial=ends[1]), 15 if land.marginal else 41)
             points, heights = held_at(solution, place, values, optima)

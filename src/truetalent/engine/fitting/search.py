@@ -112,7 +112,7 @@ class Search:
     def hinted(self) -> Climb:
         """One start that keeps every hint that it can."""
         theta, kept = self.starts.plain(), np.zeros(len(self.space.low), bool)
-        floor, ceiling = self.space.box()
+        floor, ceiling = self.space.box
         for place, value in self.hint.items():
             kept[place], theta[0, place] = True, np.clip(value, floor[place], ceiling[place])
         kept &= ~self.space.signed | (theta[0] != 0)

@@ -206,7 +206,7 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
         else:
             starts = climb(search.starts.surface, land.space, starts, tolerance=0.5, most=12).theta
-            starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box())
+            starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box)
         found = land.climb(np.vstack([starts, land.marginal.other_starts(starts[0])]) if everywhere else starts)
         if everywhere and len(more := land.marginal.other_starts(starts[0], found.theta[found.value.argmax()])):
             found = joined([found, land.climb(more)])
@@ -249,7 +249,7 @@ def _held(land: Landscape, best: Climb, cornered: bool) -> dict[int, Doubt]:
 
 def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Climb]) -> Estimate:
     space, theta, reported, doubts = land.space, verdict.theta, verdict.theta.copy(), verdict.doubts
-    _, ceiling = space.box()
+    _, ceiling = space.box
     for place, doubt in doubts.items():
         if doubt == "limit":
             reported[place] = space.high[place] if theta[place] >= ceiling[place] else space.low[place]

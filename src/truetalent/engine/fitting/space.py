@@ -43,7 +43,7 @@ class Space:
         anchor = np.where(np.isfinite(self.low), self.low, np.where(np.isfinite(self.high), self.high, 0.0))
         return between, one_sided, anchor
 
-    @property
+    @cached_property
     def curved(self) -> Bools:
         return self._kinds[0] | self._kinds[1]
 
@@ -52,6 +52,7 @@ class Space:
         """The linear parameters that can be solved for, with no range to leave."""
         return self.linear & (self.signed | ~self.curved)
 
+    @cached_property
     def box(self) -> tuple[Floats, Floats]:
         """The bounds, drawn in so that the ends of natural ranges are never quite reached."""
         between, _, _ = self._kinds

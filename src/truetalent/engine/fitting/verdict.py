@@ -73,7 +73,7 @@ def judge(
         ):
             verdict.doubts |= dict.fromkeys(np.flatnonzero(sizes > size / 50).tolist(), "unbounded")
             break
-        moved = np.clip(space.move(verdict.theta, reading.step), *space.box())
+        moved = np.clip(space.move(verdict.theta, reading.step), *space.box)
         if cornered or (size < 0.02 and reading.gain < 5e-3 and (turn or not reading.delicate)):
             if not (cornered or reading.delicate):
                 verdict.theta, verdict.height = moved, verdict.height + reading.gain
@@ -116,7 +116,7 @@ def _slack_tails(space: Space, here: Slopes) -> Bools:
 
 def _find_limits(surface: Surface, space: Space, verdict: Verdict, here: Slopes, slack: float) -> None:
     """Mark the parameters that rest on a bound, or that do best at an end of their range."""
-    floor, ceiling = space.box()
+    floor, ceiling = space.box
     theta, slack = verdict.theta, max(slack, 1e-13 * abs(verdict.height))
     resting = (theta <= space.floor) | (theta >= space.ceiling)
     for place in np.flatnonzero(resting | _slack_tails(space, here)).tolist():

@@ -34,17 +34,6 @@ class Line(NamedTuple):
     def arguments(self) -> list[Node]:
         return [argument.node for argument in self.distribution.arguments()]
 
-    # Lines that are written alike are equal, so that what is built from one is kept for the next call.
-    def __hash__(self) -> int:
-        return hash((self.outcomes, _written(self.distribution)))
-
-    def __eq__(self, other: Any) -> bool:
-        return bool((self.outcomes, _written(self.distribution)) == (other.outcomes, _written(other.distribution)))
-
-
-def _written(distribution: Distribution) -> tuple[Any, ...]:
-    return type(distribution), distribution.args, *map(_written, getattr(distribution, "inner", ()))
-
 
 class Question(NamedTuple):
     lines: tuple[Line, ...]  # each after those that it depends on

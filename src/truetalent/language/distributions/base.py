@@ -47,6 +47,16 @@ class Distribution:
     def __init__(self, *args: Node) -> None:
         self.args = args
 
+    # Those that are written alike are equal, so that what is built from one is kept for the next fit.
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Distribution) and self._key() == other._key()
+
+    def _key(self) -> tuple[Any, ...]:
+        return type(self), self.args, getattr(self, "inner", ())
+
     @property
     def name(self) -> str:
         return self.called or type(self).__name__
