@@ -109,3 +109,16 @@ def test_crossed_effects_under_a_cap():
 def test_an_effect_inside_floor_is_refused():
     with pytest.raises(tt.Error, match="cannot stand inside floor"):
         tt.fit("y ~ Normal(floor(u[g]), s)" + EFFECT, league("knot")[1])
+
+
+def test_a_knot_and_a_level_for_each_group():
+    rng, z = np.random.default_rng(1), np.linspace(-6, 6, 601)[:, None, None]
+    x, knots, levels = rng.uniform(0, 10, (25, 8)), rng.normal(5, 1.5, (25, 1)), rng.normal(1, 1, (25, 1))
+    y = rng.normal(levels + np.maximum(x - knots, 0), 0.6)
+    model = "y ~ Normal(a[g] + c*max(x - u[g], 0), s); a[g] ~ Normal(mu, sa)" + EFFECT
+    fit = tt.fit(model, {"g": np.repeat(np.arange(25), 8), "x": x.ravel(), "y": y.ravel()})
+    q = fit.params  # given its knot, a group's outcomes are jointly normal
+    given = stats.multivariate_normal(np.full(8, q["mu"]), q["s"] ** 2 * np.eye(8) + q["sa"] ** 2)
+    heights = given.logpdf(y - q["c"] * np.maximum(x - q["m"] - q["t"] * z, 0)) + stats.norm.logpdf(z[..., 0])
+    assert fit.converged and fit.integration == "grid" and not fit.notes
+    assert fit.loglik == approx(special.logsumexp(heights, axis=0, b=0.02).sum(), abs=0.01)

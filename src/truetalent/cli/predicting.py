@@ -33,9 +33,7 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PredictionWarning)
         frame = work(source, **given)
-    notes = [str(warning.message) for warning in caught]
-    if hasattr(result, "unseen"):
-        notes += result.unseen(source, where=given.get("where"))
+    notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
     if isinstance(result, Modelled):
         frame = _with_inputs(frame, result, source, given.get("where"))
     return PredictionView(result, frame, notes, call)

@@ -25,7 +25,7 @@ from truetalent.engine.problem import Problem
 from truetalent.errors import DataError, Error, ModelError, check_level, listed, unknown
 from truetalent.inputs.request import parse
 from truetalent.language.expression import parse_expression
-from truetalent.language.graph import COLUMN, PARAMETER, Node, constant, leaf, substitute
+from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Model
 from truetalent.language.processes import Process
 from truetalent.language.statements import Names, parse_model
@@ -203,6 +203,15 @@ class Modelled(Result):
             warnings.simplefilter("always", PredictionWarning)
             self.predict(data, **options)
         return [str(warning.message) for warning in caught if warning.category is PredictionWarning]
+
+    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+        """Sentences that name what `predict` would take for new groups in these rows, such as a misspelt name."""
+        levels = [node for node in self.bound.nodes if node.op is LEVEL and node.label[0] in self.groups]
+        if not levels:
+            return []
+        return new_rows.newcomers(
+            self.predictor, new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
+        )
 
     def residuals(
         self,

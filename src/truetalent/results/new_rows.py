@@ -8,14 +8,16 @@ import numpy as np
 from truetalent.arrays import Bools, Ints
 from truetalent.engine.data import Data, Labels
 from truetalent.engine.form import sums
+from truetalent.engine.layout import level_name
 from truetalent.engine.prediction.blocks import Answer
 from truetalent.engine.prediction.cases import in_row, question_of, wanted
 from truetalent.engine.prediction.predictor import Predictor
-from truetalent.errors import DataError, listed
+from truetalent.errors import DataError, listed, nearest
 from truetalent.inputs.request import quoted
 from truetalent.inputs.rows import model_data
 from truetalent.language.distributions.base import Argument
 from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
+from truetalent.language.processes import Process
 from truetalent.tables.dates import as_dates
 from truetalent.tables.source import Source
 
@@ -88,6 +90,23 @@ def extrapolations(
                 f"{shown[0]}. The intervals there hold only if the model's shape does."
             )
     return notes
+
+
+def newcomers(predictor: Predictor, data: Data) -> list[str]:
+    """A note for each column that names a group that was not fitted. New times are no surprise."""
+    notes = {}
+    for name, line in {name: own for own in predictor.model.effects for name in own.names}.items():
+        count = len(line.index) - isinstance(line.distribution, Process)
+        for index in predictor.model.indexes[name]:
+            for column, values in zip(index[:count], predictor.layout.levels[name].values, strict=False):
+                codes, levels = data.labels.get(column, (np.zeros(0, np.intp), []))
+                fitted = {level_name([value]) for value in values}
+                given = (level_name([levels[code]]) for code in np.unique(codes[codes >= 0]))
+                if new := [label for label in given if label not in fitted]:
+                    close = nearest(new[0], fitted, 0.7)[:1] if isinstance(levels[0], str) else []
+                    hint = "".join(f" Is {new[0]!r} meant to be {match!r}?" for match in close)
+                    notes[column] = f"With no record, these values of {column} are taken for new: {listed(new)}.{hint}"
+    return list(notes.values())
 
 
 def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:

@@ -9,7 +9,6 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.engine.effects.local import Local
 
-_STEP = 2e-4  # of a standard error
 _WORTH_PROBING = 8  # parameters
 _CLOSE = 5e-3  # about the largest relative error in any variance
 
@@ -77,7 +76,9 @@ def climbing(local: Local, here: Point, earlier: Sequence[Point]) -> tuple[Float
     return _with_diagonal(matrix, np.diagonal(matrix) * wanted / actual), _with_diagonal(own, wanted)
 
 
-def differenced(local: Local, here: Point, gradients: Callable[[Floats], Floats], known: Bools, alone: Bools) -> Floats:
+def differenced(
+    local: Local, here: Point, gradients: Callable[[Floats], Floats], known: Bools, alone: Bools, step: float
+) -> Floats:
     """Minus the Hessian, from the gradient a small step away along each of some directions.
 
     The information is already exact among the `known` parameters. Others that are unbounded, and not to be moved
@@ -96,8 +97,8 @@ def differenced(local: Local, here: Point, gradients: Callable[[Floats], Floats]
     matrix, moved = basis.T @ information @ basis, ~(known | unfelt)
 
     def measured(directions: Floats) -> Floats:
-        points = local.move(here.theta, _STEP * directions @ basis.T)
-        return np.asarray((here.gradient - gradients(points) * local.units(points)) @ basis / _STEP)
+        points = local.move(here.theta, step * directions @ basis.T)
+        return np.asarray((here.gradient - gradients(points) * local.units(points)) @ basis / step)
 
     if len(mixed) > _WORTH_PROBING:  # with many rows to a level the information is already right, as two probes show
         probes = np.zeros((2, len(sizes)))

@@ -20,6 +20,7 @@ from truetalent.engine.effects.starts import Starts
 from truetalent.engine.effects.summarise import summarise
 from truetalent.engine.effects.summary import Summary
 from truetalent.engine.fitting.estimate import Doubt
+from truetalent.engine.fitting.newton import Climb, climb
 from truetalent.engine.fitting.space import Space, space_of
 from truetalent.engine.objective import BLOCK, Slopes, Surface
 from truetalent.engine.problem import Problem
@@ -41,8 +42,8 @@ class Marginal:
 
     stable = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
     tolerance = 2e-5  # the gain below which a climb is lost in the error of the integral
+    step = 2e-4  # of a standard error, over which the gradient is differenced
     walled = False  # whether an effect could put an argument out of its range
-    patience = 300  # steps in one climb
 
     def __init__(self, problem: Problem, integrate: str = "auto") -> None:
         self.exact = joint = Joint(Latents(problem))
@@ -58,8 +59,8 @@ class Marginal:
         # Gauss-Newton sees little of a density that is all in one argument.
         self._blind = not self._normal or any(type(line) is LogDensity for line in joint.latents.distributions)
         self.separable = self._quadrature is not None
-        counts = self._counts(self._quadrature.size) if self._quadrature and integrate == "auto" else None
-        self._ladder = self._quadrature.ladder(counts) if self._quadrature and counts else []
+        counts = self._counts(self._quadrature) if self._quadrature and integrate == "auto" else None
+        self._ladder = counts or []
         if counts is not None and not self._ladder:
             self.notes.append(
                 "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
@@ -75,11 +76,9 @@ class Marginal:
         self.joint, self._local = joint, Local(self._space, joint.lines)
         self._quadrature = Quadrature(joint, stage) if stage else None
 
-    def _counts(self, size: int) -> tuple[int, ...] | None:
-        """The numbers of nodes to try for each of a group's effects; None where one is exact."""
-        if self.joint.quadratic:
-            return None
-        return (5, 9, 17, 33, 65, 129, 257) if size == 1 else (3, 5, 8, 12, 18, 27, 41, 62)[size == 2 :]
+    def _counts(self, quadrature: Quadrature) -> list[int] | None:
+        """The numbers of nodes to try; None where one is exact."""
+        return None if self.joint.quadratic else quadrature.ladder()
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -91,9 +90,14 @@ class Marginal:
         """Terms with no group effects that touch every parameter, on which to find starting values."""
         return self._starts.stand_ins()
 
-    def improve(self, theta: Floats) -> Floats:
+    def improve(self, starts: Floats, space: Space) -> Floats:
+        """Starts from the stand-ins, with the spreads of the effects filled in."""
         with self._working():
-            return self._starts.improve(theta)
+            return np.asarray(np.clip([self._starts.improve(theta) for theta in starts], *space.box))
+
+    def climb(self, surface: Surface, space: Space, starts: Floats, tolerance: float, most: int = 300) -> Climb:
+        """On this surface with any priors. Its curvature already allows for an sd that is far from its best."""
+        return climb(surface, space, starts, None, tolerance, most, race=len(starts) > 1, eager=0.5)
 
     def other_starts(self, start: Floats, top: Floats | None = None) -> Floats:
         """An effect in time may fade fast or slowly, so these try both.
@@ -148,13 +152,13 @@ class Marginal:
         self._last = theta.copy(), tolerance, mode
         return mode
 
-    def _rule(self, nodes: int) -> Rule:
+    def _rule(self, mode: Mode, nodes: int) -> Rule:
         assert self._quadrature
         return rule(nodes, self._quadrature.size, wide=nodes > (33 if self._normal else 5))
 
     def _sums(self, mode: Mode, nodes: int) -> tuple[Floats, Floats]:
         assert self._quadrature
-        return self._quadrature.integrate(mode, self._rule(nodes))
+        return self._quadrature.integrate(mode, self._rule(mode, nodes))
 
     def _value(self, mode: Mode, nodes: int) -> Floats:
         return self._sums(mode, nodes)[0] if nodes > 1 else laplace.value(self.joint, mode)
@@ -172,7 +176,7 @@ class Marginal:
         mode, direct = self._mode(theta, tolerance), None
         if self._quadrature and self.nodes > 1:
             value, shares = self._sums(mode, self.nodes)
-            direct = self._quadrature.direct(mode, self._rule(self.nodes), shares)
+            direct = self._quadrature.direct(mode, self._rule(mode, self.nodes), shares)
         else:
             value = laplace.value(self.joint, mode)
         expansion = Expansion(self.joint, mode, self._local.lines)
@@ -210,7 +214,7 @@ class Marginal:
             for point in self._visit(theta, TIGHT if exact else LOOSE):
                 curvature = rough = point.information
                 if point.value > -np.inf and exact:
-                    curvature = differenced(local, point, self._gradients, self._known, self._kinked)
+                    curvature = differenced(local, point, self._gradients, self._known, self._kinked, self.step)
                     rough = unsigned(curvature) if self._blind else rough
                 elif point.value > -np.inf:
                     curvature, rough = climbing(local, point, self._points[:-1])
@@ -288,6 +292,7 @@ class Marginal:
             tangent = self._expanded(mode, self.joint.lines).information()[1][0]
             if self._quadrature and self.nodes > 1:
                 shares = self._sums(mode, self.nodes)[1]
-                z, covariance, shape[0], shape[1] = self._quadrature.moments(mode, self._rule(self.nodes), shares)
+                z, covariance = self._quadrature.moments(mode, self._rule(mode, self.nodes), shares)
+                shape = self._quadrature.shape(mode, self._rule(mode, self.nodes), shares, z)
                 entries[self._quadrature.stage.blocks] = np.linalg.inv(covariance).transpose(1, 2, 0)
             return summarise(self.joint, theta, z, tangent, entries, shape)

@@ -4,9 +4,9 @@ A group's nodes are z = mode + M x, with M M' the inverse of its block of H. The
 move with the parameters, so it is exact for any number of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.scatter import add_at, pick, spread_to, total
 from truetalent.engine.effects.stages import Bordered
 from truetalent.engine.objective import BLOCK
+from truetalent.engine.threads import Found, spread
 
 MOST_POINTS = 10_000  # for one group
 MOST_WORK = 100_000_000  # points times rows, in one evaluation
@@ -26,7 +27,8 @@ _DF = 8  # of the proposals for draws
 
 class Rule(NamedTuple):
     points: Floats  # (points, q)
-    log_weights: Floats  # for a plain integral over x
+    log_weights: Floats  # (points, 1, 1), for a plain integral over x
+    laid: bool = False  # then the points are shifts of the latents, (points, 1, latents), with weights for each group
 
 
 class Scores(NamedTuple):
@@ -34,11 +36,11 @@ class Scores(NamedTuple):
 
     mode: Mode
     gradient: Floats  # their mean
-    squares: Floats  # their mean squares, which serve only as scales
+    products: Floats  # with plentiful groups the information (BHHH); otherwise a diagonal that serves only for scale
     tangent: Floats  # their covariance with the latents, which is the slope of the latents' mean
 
     def information(self) -> tuple[Floats, Floats]:
-        return np.diag(self.squares[0])[None], self.tangent[None]
+        return self.products[None], self.tangent[None]
 
     def misfit(self) -> Floats:
         return np.zeros(self.gradient.shape)
@@ -54,7 +56,7 @@ def rule(nodes: int, size: int, wide: bool) -> Rule:
     if wide:
         bend = max(4, x[-1] / 6)
         x, logs = bend * np.sinh(x / bend), logs + np.log(np.cosh(x / bend))
-    return Rule(x[grid], logs[grid].sum(axis=1))
+    return Rule(x[grid], logs[grid].sum(axis=1)[:, None, None])
 
 
 def blocks_of(joint: Joint) -> Bordered | None:
@@ -73,9 +75,12 @@ class Quadrature:
         group[stage.members] = np.arange(self.groups)
         self._group = group
         self._owners = [group[line.places[0]] if line.places else None for line in joint.lines]
+        # Whether the spread of the groups' own slopes shows the curvature.
+        self.plentiful = self.groups > 10 * joint.parameters and all(line.places for line in joint.lines)
 
-    def ladder(self, counts: tuple[int, ...]) -> list[int]:
-        """Those numbers of nodes for each effect that can be afforded."""
+    def ladder(self) -> list[int]:
+        """The numbers of nodes for each effect that can be afforded."""
+        counts = (5, 9, 17, 33, 65, 129, 257) if self.size == 1 else (3, 5, 8, 12, 18, 27, 41, 62)[self.size == 2 :]
         return [n for n in counts if n**self.size <= min(MOST_POINTS, MOST_WORK / self.joint.rows)]
 
     def _shifts(self, mode: Mode, x: Floats) -> Floats:
@@ -85,10 +90,20 @@ class Quadrature:
             shifts[..., members[0] : members[-1] + 1] = sum(roots[:, b, a] * x[:, :, b] for b in range(a, self.size))
         return shifts
 
-    def _chunks(self, mode: Mode, points: Floats) -> Iterator[tuple[slice, Floats]]:
-        step = max(1, BLOCK // (len(mode.z) * self.joint.rows))
-        for start in range(0, len(points), step):
-            yield slice(start, start + step), self._shifts(mode, points[start : start + step, None, :, None])
+    def _nodes(self, mode: Mode, rule: Rule, part: slice = slice(None)) -> Floats:
+        return rule.points[part] if rule.laid else self._shifts(mode, rule.points[part, None, :, None])
+
+    def _over(self, mode: Mode, rule: Rule, work: Callable[[slice, Floats], Found]) -> Iterator[tuple[slice, Found]]:
+        """Some of the points at a time, with what `work` makes of them and of their shifts."""
+        count, size = len(rule.points), len(mode.z) * self.joint.rows
+        step = max(1, BLOCK // size)
+        parts = [slice(start, start + step) for start in range(0, count, step)]
+
+        def quietly(part: slice) -> Found:
+            with np.errstate(all="ignore"):
+                return work(part, self._nodes(mode, rule, part))
+
+        return zip(parts, spread(quietly, parts, count * size // 8), strict=True)
 
     def _heights(self, mode: Mode, z: Floats) -> Floats:
         """Each group's share of the log joint, up to a constant."""
@@ -101,12 +116,12 @@ class Quadrature:
     def integrate(self, mode: Mode, rule: Rule) -> tuple[Floats, Floats]:
         """The marginal log-likelihood, and each point's share of its group's integral."""
         shares = np.empty((len(rule.points), len(mode.z), self.groups))
-        for part, shifts in self._chunks(mode, rule.points):
-            shares[part] = self._heights(mode, mode.z + shifts) + rule.log_weights[part, None, None]
+        for part, heights in self._over(mode, rule, lambda _, shifts: self._heights(mode, mode.z + shifts)):
+            shares[part] = heights + rule.log_weights[part]
         top = shares.max(axis=0)
         shares = np.exp(shares - top, out=shares)
         sums = shares.sum(axis=0)
-        value = self.joint.constant + total(top + np.log(sums)) - 0.5 * mode.factor.logdet
+        value = self.joint.constant + total(top + np.log(sums)) - (0 if rule.laid else 0.5 * mode.factor.logdet)
         for line, frame, owner in zip(self.joint.lines, mode.frames, self._owners, strict=True):
             if owner is None:
                 value += total(spread_to(line.channels.height(frame.values)[0], (len(value), line.n)))
@@ -117,7 +132,7 @@ class Quadrature:
         joint, members, roots = self.joint, self.stage.members, mode.factor.states[0][0]
         slopes: list[Keyed] = [{} for _ in joint.lines]
         by_mode, by_x = np.zeros(mode.z.shape), np.zeros(roots.shape)
-        for part, shifts in self._chunks(mode, rule.points):
+        for part, shifts in self._over(mode, rule, lambda _, shifts: shifts):
             z, share = mode.z + shifts, shares[part]
             by_z = -joint.standard * z * pick(share, self._group)
             for i, (line, frame, owner) in enumerate(zip(joint.lines, mode.frames, self._owners, strict=True)):
@@ -142,36 +157,45 @@ class Quadrature:
     def scores(self, mode: Mode, rule: Rule, shares: Floats, lines: list[Line]) -> Scores:
         """At one start, for a rule so fine that it does not matter where its points lie."""
         joint = self.joint
-        gradient, squares = np.zeros((2, 1, joint.parameters))
-        means, tangent = np.zeros((joint.parameters, self.groups)), np.zeros((joint.parameters, joint.size))
-        centre = np.zeros(joint.size)
-        for part, shifts in self._chunks(mode, rule.points):
+        gradient, totals = np.zeros((1, joint.parameters)), [0.0] * 4
+        for line, frame, owner in zip(lines, mode.frames, self._owners, strict=True):
+            if owner is None:
+                line.pull(line.channels.pulls(frame.values), line.channels.firsts(frame.values), gradient)
+
+        def sums(part: slice, shifts: Floats) -> list[Any]:
             share, own = shares[part], np.zeros((len(shifts), joint.parameters, self.groups))
             for line, frame, owner in zip(lines, mode.frames, self._owners, strict=True):
-                values = line.at(frame, mode.z + shifts[:, 0])
-                pulls, firsts = line.channels.pulls(values), line.channels.firsts(values)
                 if owner is not None:
-                    for (s,), weight in contract("sa,a->s", pulls, firsts).items():
+                    values = line.at(frame, mode.z + shifts[:, 0])
+                    slopes = contract("sa,a->s", line.channels.pulls(values), line.channels.firsts(values))
+                    for (s,), weight in slopes.items():
                         line.cross(s, owner, weight, own)
-                elif not part.start:
-                    line.pull(pulls, firsts, gradient)
-            weighted = np.where(share > 1e-100, share * own, 0)  # a point with no weight may have an infinite slope
-            means += weighted.sum(axis=0)
-            squares += np.where(share > 1e-100, weighted * own, 0).sum(axis=(0, 2))
-            tangent += (pick(weighted, self._group) * shifts).sum(axis=0)
-            centre += (pick(share, self._group) * shifts).sum(axis=(0, 1))
-        return Scores(mode, gradient + means.sum(axis=1), squares, tangent - pick(means, self._group) * centre)
+            own = np.where(share > 1e-100, own, 0)  # a point with no weight may have an infinite slope
+            weighted = share * own
+            moved = [pick(x, self._group) * shifts for x in (weighted, share)]
+            return [x.sum(axis=0) for x in (weighted, weighted * own, *moved)]
 
-    def moments(self, mode: Mode, rule: Rule, shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """At one start: the means, each block's covariance (groups, q, q), and the skewness and excess kurtosis."""
-        shares, shifts = shares[:, 0], self._shifts(mode, rule.points[:, None, :, None])[:, 0]
+        for _, found in self._over(mode, rule, sums):
+            totals = [so_far + more for so_far, more in zip(totals, found, strict=True)]
+        means, squares, tangent, centre = map(np.asarray, totals)
+        scales = np.diag(squares.sum(axis=1))
+        products = means @ means.T + 1e-6 * scales if self.plentiful else scales
+        return Scores(mode, gradient + means.sum(axis=1), products, tangent - pick(means, self._group) * centre)
+
+    def moments(self, mode: Mode, rule: Rule, shares: Floats) -> tuple[Floats, Floats]:
+        """At one start: the means, and each block's covariance (groups, q, q)."""
+        shares, shifts = shares[:, 0], self._nodes(mode, rule)[:, 0]
         weights = pick(shares, self._group)
         mean = np.einsum("kn,kn->n", weights, shifts)
-        shifts -= mean
-        second, third, fourth = (np.sum(weights * shifts**power, axis=0) for power in (2, 3, 4))
-        own = pick(shifts, self.stage.members)
-        covariance = np.einsum("kg,kag,kbg->gab", shares, own, own)
-        return mode.z[0] + mean, covariance, third / second**1.5, fourth / second**2 - 3
+        own = pick(shifts - mean, self.stage.members)
+        return mode.z[0] + mean, np.einsum("kag,kbg->gab", shares[:, None] * own, own)
+
+    def shape(self, mode: Mode, rule: Rule, shares: Floats, mean: Floats) -> Floats:
+        """At one start, each latent's skewness and excess kurtosis."""
+        shifts = self._nodes(mode, rule)[:, 0] + mode.z[0] - mean
+        squares = pick(shares[:, 0], self._group) * shifts * shifts
+        second, third, fourth = (np.sum(squares * x, axis=0) for x in (1, shifts, shifts * shifts))
+        return np.array([third / second**1.5, fourth / second**2 - 3])
 
     def draw(self, mode: Mode, rng: np.random.Generator) -> Floats:
         """A draw from each group's own conditional, by independence Metropolis until the start is forgotten."""

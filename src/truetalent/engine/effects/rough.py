@@ -6,66 +6,96 @@ its mean and covariance (Naylor and Smith) since its mode says little. Elsewhere
 
 from collections.abc import Iterator
 from copy import copy
-from functools import cache
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.factor import Factor
+from truetalent.engine.effects.grids import SMOOTH_NODES, laid, spacing
 from truetalent.engine.effects.joint import LOOSE, Joint, Mode
 from truetalent.engine.effects.laplace import Expansion
 from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.marginal import Marginal
 from truetalent.engine.effects.quadrature import Quadrature, Rule, Scores
 from truetalent.engine.effects.rounding import Rounding
+from truetalent.engine.fitting.newton import Climb, climb
+from truetalent.engine.fitting.space import Space
+from truetalent.engine.objective import Slopes, Surface
 from truetalent.engine.problem import Problem
 from truetalent.language.graph import PARAMETER
 
-_BEND = 3.0  # sds from the centre at which a grid starts to spread out
 _BROAD = 0.3  # the share of their uncertainty over which corners are rounded for Laplace's method
-_MOST_RESIZES = 6
+_LEGS = 5
+_BEHIND = 10.0  # log-likelihood units, from which a start is given up
 _DRAWS = 16
-_COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by effects in a group
-_AFFORDABLE = 5_000_000  # points times rows, past which a grid is made no finer
-
-
-def _spacing(nodes: int) -> float:
-    """At the centre, in sds. A finer grid also reaches further."""
-    return float(2 * _BEND * np.arcsinh(max(6, nodes / 5) / _BEND) / (nodes - 1))
-
-
-@cache
-def _grid(nodes: int, size: int) -> Rule:
-    even = (np.indices((nodes,) * size).reshape(size, -1).T - (nodes - 1) / 2) * _spacing(nodes) / _BEND
-    even = even[np.vecdot(even, even) <= 1.1 * even.max() ** 2]
-    return Rule(_BEND * np.sinh(even), np.log(_spacing(nodes) * np.cosh(even)).sum(axis=1))
+_COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by rough effects
+_AFFORDABLE = 20_000_000  # points times rows
 
 
 class Rough(Marginal):
-    stable, tolerance, patience = 0.02, 1e-3, 25
+    stable, tolerance, step = 0.02, 1e-3, 0.02
 
     def __init__(self, problem: Problem, integrate: str, rounding: Rounding) -> None:
-        self._rounding, self._widths, self._resizes = rounding, np.zeros(0), 0
+        self._rounding, self._widths = rounding, np.zeros(0)
         super().__init__(problem, integrate)
         self._placed: Floats | None = None  # the entries of the precision that the latest grid was laid out by
-        self._summed: tuple[Mode, int, Floats, Floats] | None = None
-        self._blind |= bool(self._ladder)
+        self._summed: tuple[Mode, int, Rule, tuple[Floats, Floats]] | None = None
+        if self._quadrature and self._ladder:
+            self._normal, self._blind = False, not self._quadrature.plentiful
         unknowns = {unknown for gap in rounding.corners.values() for unknown in gap.unknowns}
         self.blurred = {problem.layout.places[node.label] for node in unknowns if node.op is PARAMETER}
         self.noise, self.method = 1e-9, "grid" if self._ladder else "rounded"
         if not self._ladder:
+            # Corners make a log determinant bumpy, so the information tells the errors of means better than differences.
+            self.tolerance, self.step, self._known = 0.02, 0.3, ~self._starts.variances & (not self._blind)
             self.notes.append(
                 "The effects run into corners or limits, which were rounded for Laplace's method. The log-likelihood "
                 "and the spreads are rougher than usual; tt.sample makes neither approximation."
             )
 
-    def _counts(self, size: int) -> tuple[int, ...]:
-        counts = _COUNTS.get(size, ())
-        return tuple(n for n in counts if n == counts[0] or n**size * self.rows <= _AFFORDABLE)
+    def _counts(self, quadrature: Quadrature) -> list[int]:
+        spans = [self.exact.latents.span(name) for name in self._rounding.effects]
+        rough = [a for a, first in enumerate(quadrature.stage.members[:, 0]) if first in [s.start for s in spans]]
+        self._rough = rough or list(range(quadrature.size))
+        size, work = len(self._rough), self.rows * SMOOTH_NODES ** (quadrature.size - len(self._rough))
+        counts = [n for n in _COUNTS.get(size, ()) if n**size * work <= _AFFORDABLE]
+        return counts if len(counts) > 1 else []  # one alone could not be checked
 
-    def _rule(self, nodes: int) -> Rule:
+    def improve(self, starts: Floats, space: Space) -> Floats:
+        """Slopes at one point cannot say how far corners move. So they first stand still while the rest is fitted."""
+        moving = self._starts.sds & np.isin(np.arange(starts.shape[1]), list(self.blurred))
+        better = super().improve(starts, space)
+        spreads = np.minimum(better, 3 * starts)
+        if moving.any() and (self._starts.sds & ~moving).any():
+            box = tuple(np.where(moving, 1e-6 * starts, bound) for bound in space.box)
+            found = climb(Marginal(self.exact.latents.problem, "laplace"), space, better, (box[0], box[1]), 0.1, 20)
+            kept = found.value >= found.value.max() - _BEHIND
+            better, spreads = found.theta[kept], spreads[kept]
+        return np.where(moving, spreads, better)
+
+    def climb(self, surface: Surface, space: Space, starts: Floats, tolerance: float, most: int = 8) -> Climb:
+        """In short legs, since the rounding must follow the effects' uncertainty as that changes."""
+        for _ in range(_LEGS):
+            found = super().climb(surface, space, starts, tolerance, most)
+            best = np.argmax(found.value)
+            resized = self._resize(found.theta[best])
+            if found.value[best] == -np.inf or (found.settled[best] and not resized):
+                return found
+            starts = found.theta[found.value >= found.value[best] - _BEHIND]
+        return super().climb(surface, space, starts, tolerance, most)
+
+    def _rule(self, mode: Mode, nodes: int) -> Rule:
+        return self._laid(mode, nodes)[0]
+
+    def _sums(self, mode: Mode, nodes: int) -> tuple[Floats, Floats]:
+        return self._laid(mode, nodes)[1]
+
+    def _laid(self, mode: Mode, nodes: int) -> tuple[Rule, tuple[Floats, Floats]]:
         assert self._quadrature
-        return _grid(nodes, self._quadrature.size)
+        if not (self._summed and self._summed[0] is mode and self._summed[1] == nodes):
+            rule = laid(self.joint, self._quadrature.stage, mode, self._rough, nodes)
+            self._summed = mode, nodes, rule, self._quadrature.integrate(mode, rule)
+        return self._summed[2:]
 
     def _batches(self, theta: Floats) -> Iterator[Floats]:
         return (one[None] for one in theta) if self._ladder else super()._batches(theta)
@@ -75,8 +105,8 @@ class Rough(Marginal):
         normals = np.random.default_rng(0).standard_normal((1, _DRAWS // 2, self.size))
         normals /= np.sqrt(np.mean(normals**2, axis=1))
         z, shifts = (mode.z[0], mode.factor.draw(normals)[0]) if mode else (np.zeros(self.size), normals[0] / 2)
-        share = _spacing(self.nodes) / 2 if self._ladder else _BROAD
-        widths = self._rounding.widths(theta, z, np.vstack([shifts, -shifts]), share)
+        share = spacing(self.nodes) / 2 if self._ladder else _BROAD
+        widths = self._rounding.widths(theta, z, np.vstack([shifts, -shifts]), share, np.inf if self._ladder else 0.1)
         if self._widths.shape == widths.shape:
             ratios = np.abs(np.log((widths + 1e-200) / (self._widths + 1e-200)))
             if not np.mean(ratios > 0.3 if widths.size else 0) > 0.1 and np.all(self._widths.any(1) >= widths.any(1)):
@@ -99,7 +129,7 @@ class Rough(Marginal):
     def _placed_at(self, theta: Floats) -> Mode:
         """Move each group's grid until it suits the moments that it measures. One that already does stays as it is."""
         assert self._quadrature
-        joint, stage, least = self.joint, self._quadrature.stage, _spacing(self.nodes) ** 2 / 4
+        joint, stage, least = self.joint, self._quadrature.stage, spacing(self.nodes) ** 2 / 4
         z, frames, entries = self._guess(theta), joint.frames(theta), np.zeros((1, joint.plan.entries))
         entries[:, : self.size] = 1
         entries = self._placed.copy() if self._placed is not None and z.any() else entries
@@ -108,7 +138,7 @@ class Rough(Marginal):
             value, shares = self._sums(mode, self.nodes)
             if value[0] == -np.inf:
                 return mode._replace(value=value)
-            mean, covariance = self._quadrature.moments(mode, self._rule(self.nodes), shares)[:2]
+            mean, covariance = self._quadrature.moments(mode, self._rule(mode, self.nodes), shares)
             shift, precision = (mean - z[0])[stage.members].T, entries[0, stage.blocks].transpose(2, 0, 1)
             # A grid that is far off widens as it moves, and one that sees a single point does not collapse on to it.
             covariance += shift[:, None] * shift[..., None] / 4 + least * np.linalg.inv(precision)
@@ -120,11 +150,6 @@ class Rough(Marginal):
             entries[0, stage.blocks[..., off]] = np.linalg.inv(covariance[off]).transpose(1, 2, 0)
         self._placed = mode.entries
         return mode
-
-    def _sums(self, mode: Mode, nodes: int) -> tuple[Floats, Floats]:
-        if not (self._summed and self._summed[0] is mode and self._summed[1] == nodes):
-            self._summed = mode, nodes, *super()._sums(mode, nodes)
-        return self._summed[2:]
 
     def _gradient(self, theta: Floats, tolerance: float) -> tuple[Floats, Floats, Expansion | Scores]:
         if not self._ladder:
@@ -138,22 +163,19 @@ class Rough(Marginal):
     def _expanded(self, mode: Mode, lines: list[Line]) -> Expansion | Scores:
         if not (self._quadrature and self._ladder):
             return super()._expanded(mode, lines)
-        return self._quadrature.scores(mode, self._rule(self.nodes), self._sums(mode, self.nodes)[1], lines)
+        return self._quadrature.scores(mode, self._rule(mode, self.nodes), self._sums(mode, self.nodes)[1], lines)
 
     def refine(self, theta: Floats) -> bool:
-        """Also suits the rounding to the effects' uncertainty here, and narrows it as the grid gets finer."""
-        resized = self._resize(theta)
-        finer = super().refine(theta)
-        if finer:
-            self._resizes, self._last = 0, None
+        """The rounding narrows as the grid gets finer."""
+        if finer := super().refine(theta):
+            self._last = None
             self._resize(theta)
-        return finer or resized
+        return finer
 
     def _resize(self, theta: Floats) -> bool:
         with self._working():
             mode = self._mode(theta[None])
-            if resized := bool(self._resizes < _MOST_RESIZES and mode.value[0] > -np.inf and self._round(theta, mode)):
-                self._resizes += 1
+            if resized := bool(mode.value[0] > -np.inf and self._round(theta, mode)):
                 self._forget()
         return resized
 
@@ -168,7 +190,7 @@ class Rough(Marginal):
             return 0.0
         with self._working():
             mode, stage = self._mode(theta[None]), self._quadrature.stage
-            finest = _grid(self._ladder[-1], self._quadrature.size)
+            finest = laid(self.joint, stage, mode, self._rough, self._ladder[-1])
             sharp = Quadrature(self.exact, stage).integrate(
                 mode._replace(frames=self.exact.frames(theta[None])), finest
             )

@@ -53,9 +53,14 @@ class Rounding:
             [end for end in _ends(line, given.outcomes[0]) if end.argument in self._moved] for line, given in lines
         ]
         self.ends = [end.room for ends in self._ends for end in ends]
+        levels = {u.label[0] for gap in (*self.corners.values(), *self.ends) for u in gap.unknowns if u.op is g.LEVEL}
+        self.effects = [name for line in latents.problem.model.effects for name in line.names if name in levels]
 
-    def widths(self, theta: Floats, z: Floats, shifts: Floats, share: float) -> Floats:
-        """(corners and then ends, rows), from draws z + shifts of the latents. An end that is out of reach gets 0."""
+    def widths(self, theta: Floats, z: Floats, shifts: Floats, share: float, most: float) -> Floats:
+        """(corners and then ends, rows), from draws z + shifts of the latents. An end that is out of reach gets 0.
+
+        No corner is rounded over more than the share `most` of its spread among the rows.
+        """
         n = self.latents.problem.data.n
         program, found = Program([*self.corners.values(), *self.ends]), []
         for draws in (z + shifts, z + _FAR * shifts):
@@ -63,8 +68,10 @@ class Rounding:
             gaps = program(filled(self.latents.values, vectors))
             found.append(np.nan_to_num([np.broadcast_to(gap, (len(draws), n)) for gap in gaps], posinf=0, neginf=0))
         near, far = (gaps.reshape(-1, len(shifts), n) for gaps in found)
-        widths = share * near.std(axis=1) + 1e-6 * np.abs(near).mean(axis=(1, 2))[:, None] + 1e-100
-        widths[len(self.corners) :] *= (far.min(axis=1) < 0)[len(self.corners) :]
+        widths, count = share * near.std(axis=1), len(self.corners)
+        widths[:count] = np.fmin(widths, most * near.std(axis=(1, 2))[:, None])[:count]
+        widths += 1e-6 * np.abs(near).mean(axis=(1, 2))[:, None] + 1e-100
+        widths[count:] *= (far.min(axis=1) < 0)[count:]
         return np.asarray(widths)
 
     def rounded(self, widths: Floats) -> Latents:

@@ -56,9 +56,9 @@ class Landscape:
         self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
 
     def climb(self, starts: Floats) -> Climb:
-        # A marginal's curvature already allows for an sd that is far from its best.
-        most, eager = (self.marginal.patience, 0.5) if self.marginal else (300, np.inf)
-        return climb(self.surface, self.space, starts, None, self.tolerance, most, len(starts) > 1, eager)
+        if self.marginal:
+            return self.marginal.climb(self.surface, self.space, starts, self.tolerance)
+        return climb(self.surface, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1)
 
     def finish(self, found: Climb) -> tuple[Climb, bool]:
         """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
@@ -180,9 +180,8 @@ def _solved(land: Landscape, search: bool, steady: bool = False) -> Solution:
         if land.marginal and land.marginal.refine(best.theta[0]):
             if steady and land.marginal.unsteady:
                 raise _Unsteady
-            stalled, (best, cornered) = not best.settled[0], land.finish(land.climb(best.theta))
-            if best.settled[0] or not stalled:
-                continue
+            best, cornered = land.finish(land.climb(best.theta))
+            continue
         theta, exact = _exact_fit(land, best.theta[0])
         held = _held(land, best, cornered and not exact) | exact
         verdict = judge(land.surface, land.space, theta, held, cornered, slack)
@@ -206,7 +205,7 @@ def _finalists(land: Landscape, everywhere: bool) -> list[tuple[Climb, bool]]:
             starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
         else:
             starts = climb(search.starts.surface, land.space, starts, tolerance=0.5, most=12).theta
-            starts = np.clip([land.marginal.improve(theta) for theta in starts], *land.space.box)
+            starts = land.marginal.improve(starts, land.space)
         found = land.climb(np.vstack([starts, land.marginal.other_starts(starts[0])]) if everywhere else starts)
         if everywhere and len(more := land.marginal.other_starts(starts[0], found.theta[found.value.argmax()])):
             found = joined([found, land.climb(more)])
@@ -267,7 +266,9 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
             verdict.flat = verdict.flat[:, verdict.flat[place] == 0]
         elif doubts[place] == "kink" and not land.search.roles.jumps and near > _BLURRED:
             del doubts[place]
-    enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
+    enough = max(
+        0.03 if land.search.roles.kinked else 5e-3, land.tie, 5 * land.marginal.tolerance if land.marginal else 0
+    )
     converged = cornered or (verdict.peak and verdict.gain < enough)
     if not converged and land.problem.vanishing(theta):
         doubts |= {place: "edge" for place in range(len(theta)) if doubts.get(place) != "reference"}

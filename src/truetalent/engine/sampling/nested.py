@@ -73,7 +73,7 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.separable else _NOISY):
         yield nested
     if marginal.separable:
-        exact = marginal_of(target.problem, "auto", marginal.method == "rounded")
+        exact = marginal_of(target.problem, "auto", marginal.method in ("grid", "rounded"))
         while exact.refine(target.origin):
             pass
         if exact.notes:  # it was too slow or did not settle, so it would be only another approximation

@@ -48,7 +48,9 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"), one_blas_thread():
         with task("Finding the mode"):
-            target = Target(solve(problem, integrate="laplace"))
+            solution = solve(problem, integrate="laplace")
+            rough = solution.marginal and solution.marginal.separable and solution.marginal.method == "rounded"
+            target = Target(solve(problem) if rough and not solution.estimate.converged else solution)
         first, found = target.first_proposal(), None
         for route in _routes(target, first, rng):
             with task(f"Sampling by {route.name}", draws) as advance:
