@@ -84,26 +84,32 @@ def test_an_unseen_group_is_predicted_as_it_is_simulated(name):
     assert found["low"][0] < draws.mean() - 1 and found["high"][0] > (4 if name == "cap" else 1.9)
 
 
-def test_rounded_corners_come_near_the_grid_and_say_that_they_are_rough(tmp_path):
+def test_straightened_corners_come_near_the_grid_and_say_that_they_are_rough(tmp_path):
     model, table, _ = league("knot")
-    fit, rounded = tt.fit(model, table), tt.fit(model, table, integrate="laplace")
-    assert rounded.integration == "rounded" and "rounded" in rounded.notes[0]
-    assert all(abs(rounded.params[k] - fit.params[k]) < fit.se[k] / 2 for k in fit.params)
-    fit.save(tmp_path / "fit.json")
-    assert tt.load(tmp_path / "fit.json").with_data(table).interval("t") == approx(fit.interval("t"), rel=0.01)
+    fit, lines = tt.fit(model, table), tt.fit(model, table, integrate="laplace")
+    assert lines.integration == "straightened" and "smoothed" in lines.notes[0]
+    assert all(abs(lines.params[k] - fit.params[k]) < fit.se[k] / 2 for k in fit.params)
+    for saved in (fit, lines):
+        saved.save(tmp_path / "fit.json")
+        assert tt.load(tmp_path / "fit.json").with_data(table).interval("t") == approx(fit.interval("t"), rel=0.03)
     posterior = tt.sample(model, table, draws=500)
     assert all(abs(posterior.params[k] - fit.params[k]) < fit.se[k] for k in fit.params)
 
 
-def test_crossed_effects_under_a_cap():
-    rng, g, h = np.random.default_rng(0), np.arange(800) % 40, np.arange(800) // 40
-    y = rng.normal(np.minimum(rng.normal(10, 1, 40)[g] + rng.normal(0, 0.5, 20)[h], 10.5), 0.5)
+@pytest.mark.parametrize("seed", range(4))
+def test_crossed_effects_under_a_cap(seed):
+    rng, g, h = np.random.default_rng(seed), np.arange(800) % 40, np.arange(800) // 40
+    u, v = rng.normal(10, 1, 40), rng.normal(0, 0.5, 20)
     model = "y ~ Normal(min(u[g] + v[h], cap), s); v[h] ~ Normal(0, sv)" + EFFECT
-    fit = tt.fit(model, {"g": g, "h": h, "y": y})
-    assert fit.converged and fit.integration == "rounded"
-    assert all(
-        abs(fit.params[k] - x) < 3 * fit.se[k] for k, x in {"cap": 10.5, "s": 0.5, "sv": 0.5, "m": 10, "t": 1}.items()
-    )
+    fit = tt.fit(model, {"g": g, "h": h, "y": rng.normal(np.minimum(u[g] + v[h], 10.5), 0.5)})
+    truth = {"cap": 10.5, "s": 0.5, "sv": v.std(), "m": u.mean() + v.mean(), "t": u.std()}
+    assert fit.converged and fit.integration == "straightened"
+    assert all(abs(fit.params[name] - value) < 2.5 * fit.se[name] for name, value in truth.items())
+
+
+def test_lines_that_are_far_from_their_corners_are_not_passed_off_as_an_answer():
+    model, table, _ = league("step")
+    assert not tt.fit(model, table, integrate="laplace").converged
 
 
 def test_an_effect_inside_floor_is_refused():

@@ -60,7 +60,7 @@ class Fit(Modelled):
 
     @cached_property
     def solution(self) -> Solution:
-        integrate, rough = self.call.get("integrate", "auto"), self.integration in ("grid", "rounded")
+        integrate, rough = self.call.get("integrate", "auto"), self.integration in ("grid", "straightened")
         return self._solution or Solution.at(self.problem, self.estimate, integrate, rough)
 
     @cached_property

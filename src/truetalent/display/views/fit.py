@@ -60,7 +60,7 @@ class FitView(ModelledView[Fit]):
         blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
             how = {"laplace": "Laplace's approximation", "quadrature": "adaptive quadrature", "grid": "a fine grid"}
-            how["rounded"] = "Laplace's approximation, with corners rounded"
+            how["straightened"] = "Laplace's approximation, with corners straightened"
             blocks.append(f"Group effects were integrated out by {how.get(fit.integration, 'formula')}.")
         return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
 

@@ -269,6 +269,10 @@ class Marginal:
         """What the model as written adds to the value of the one that is climbed."""
         return 0.0
 
+    def unsound(self, theta: Floats) -> bool:
+        """Whether the top of this surface should not be taken for that of the model."""
+        return False
+
     def _forget(self) -> None:
         """The gradients seen so far belong to another surface."""
         self._points = [replace(point, gradient=point.gradient * np.nan) for point in self._points]

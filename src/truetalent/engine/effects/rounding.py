@@ -1,7 +1,8 @@
-"""Round what the effects run into: the corners and steps of min, max, abs and conditions, and the ends of ranges.
+"""Smooth what the effects run into: the corners and steps of min, max, abs and conditions, and the ends of ranges.
 
 Each is rounded over a share of how far the effects leave it uncertain in that row. That gives the integrand slopes and
-a peak, and changes the integral by about the square of the share (for steps and ends, by the share itself).
+a peak, and changes the integral by about the square of the share (for steps and ends, by the share itself). Or a corner
+is straightened: it becomes the line that suits it best over that uncertainty.
 """
 
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.engine.effects.latents import Latents, filled, latent
@@ -21,6 +23,7 @@ from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.custom import LogDensity
 from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.program import Program
+from truetalent.language.special import LOG_ROOT_TAU
 
 _FAR = 4  # how much further than the draws an end may lie, and still be rounded
 
@@ -34,6 +37,22 @@ class End(NamedTuple):
     @property
     def room(self) -> Node:
         return (self.argument - self.at) * self.inward
+
+
+class Gaps(NamedTuple):
+    """How far each row is from each corner and then from each end, over the latents' uncertainty."""
+
+    mean: Floats
+    sd: Floats  # 0 for an end that is out of reach
+
+    def wider_or_narrower(self, before: "Gaps") -> bool:
+        ratios = np.abs(np.log((self.sd + 1e-200) / (before.sd + 1e-200)))
+        return bool(np.sum(ratios > 0.3) > ratios.size / 10 or np.any(self.sd.any(axis=1) > before.sd.any(axis=1)))
+
+    @property
+    def past(self) -> Floats:
+        """The chance that a gap is positive."""
+        return np.asarray(special.ndtr(self.mean / (self.sd + 1e-200)))
 
 
 class Rounding:
@@ -56,44 +75,50 @@ class Rounding:
         levels = {u.label[0] for gap in (*self.corners.values(), *self.ends) for u in gap.unknowns if u.op is g.LEVEL}
         self.effects = [name for line in latents.problem.model.effects for name in line.names if name in levels]
 
-    def widths(self, theta: Floats, z: Floats, shifts: Floats, share: float, most: float) -> Floats:
-        """(corners and then ends, rows), from draws z + shifts of the latents. An end that is out of reach gets 0.
-
-        No corner is rounded over more than the share `most` of its spread among the rows.
-        """
-        n = self.latents.problem.data.n
+    def gaps(self, theta: Floats, z: Floats, shifts: Floats) -> Gaps:
+        """From draws z + shifts of the latents."""
+        n, count = self.latents.problem.data.n, len(self.corners)
         program, found = Program([*self.corners.values(), *self.ends]), []
         for draws in (z + shifts, z + _FAR * shifts):
             vectors = np.hstack([np.tile(theta, (len(draws), 1)), draws])
             gaps = program(filled(self.latents.values, vectors))
             found.append(np.nan_to_num([np.broadcast_to(gap, (len(draws), n)) for gap in gaps], posinf=0, neginf=0))
         near, far = (gaps.reshape(-1, len(shifts), n) for gaps in found)
-        widths, count = share * near.std(axis=1), len(self.corners)
-        widths[:count] = np.fmin(widths, most * near.std(axis=(1, 2))[:, None])[:count]
-        widths += 1e-6 * np.abs(near).mean(axis=(1, 2))[:, None] + 1e-100
-        widths[count:] *= (far.min(axis=1) < 0)[count:]
-        return np.asarray(widths)
+        sd = near.std(axis=1) + 1e-5 * np.abs(near).mean(axis=(1, 2))[:, None] + 1e-100
+        sd[count:] *= far[count:].min(axis=1) < 0
+        return Gaps(near.mean(axis=1), sd)
 
-    def rounded(self, widths: Floats) -> Latents:
-        latents, n = copy(self.latents), self.latents.problem.data.n
-        leaves = [leaf(COLUMN, ("width", i)) for i in range(len(widths))]
-        latents.values = latents.values | dict(zip(leaves, widths, strict=True))
-        width, count = dict(zip(self.corners, leaves, strict=False)), len(self.corners)
-        reached = {room: leaves[i] for i, room in enumerate(self.ends, count) if widths[i].any()}
-        latents.distributions, latents.walls = [], []
+    def rounded(self, gaps: Gaps, share: float, straight: bool) -> Latents:
+        latents, n, count = copy(self.latents), self.latents.problem.data.n, len(self.corners)
+        # A line can pass an end that its corner could not, so then every end holds its argument in.
+        spare = np.abs(gaps.mean) / 10 * (straight and count > 0)
+        columns = {"width": np.where(gaps.sd > 0, share * gaps.sd, spare), "reached": np.sign(gaps.sd)}
+        # For a normal gap, max(gap, 0) is nearest to lift + slope * gap.
+        lifts = gaps.sd * np.exp(-0.5 * (gaps.mean / (gaps.sd + 1e-200)) ** 2 - LOG_ROOT_TAU)
+        columns |= {"slope": gaps.past, "lift": lifts}
+        latents.values = dict(latents.values)
+
+        def column(name: str, i: int) -> Node:
+            latents.values[leaf(COLUMN, (name, i))] = columns[name][i]
+            return leaf(COLUMN, (name, i))
+
+        names = ("width", "slope", "lift") if straight else ("width",)
+        shapes = {corner: [column(name, i) for name in names] for i, corner in enumerate(self.corners)}
+        latents.distributions, latents.walls, places = [], [], iter(range(count, len(lifts)))
         for line, ends in zip(self.latents.distributions, self._ends, strict=True):
-            nodes = self._smoothed([argument.node for argument in line.arguments()], width)
-            for end in (end for end in ends if end.room in reached):
+            nodes = self._smoothed([argument.node for argument in line.arguments()], shapes)
+            for end, i in ((end, i) for end, i in zip(ends, places, strict=False) if columns["width"][i].any()):
                 # Past the end, the argument stays just legal while the chance of being there fades away.
-                own, i = reached[end.room], end.place
-                inside = (nodes[i] - end.at) * end.inward / f.where(own, own, g.ONE)
-                nodes[i] = f.where(own, end.at + end.inward * own * f.softplus(inside), nodes[i])
-                fade = LogDensity(-f.softplus(-inside) * f.unequal(own, 0))
-                latents.walls.append(Term.of(fade, (), latents.values, n).merged())
+                width, node = column("width", i), nodes[end.place]
+                inside = (node - end.at) * end.inward / f.where(width, width, g.ONE)
+                nodes[end.place] = f.where(width, end.at + end.inward * width * f.softplus(inside), node)
+                if columns["reached"][i].any():
+                    fade = LogDensity(-f.softplus(-inside) * column("reached", i))
+                    latents.walls.append(Term.of(fade, (), latents.values, n).merged())
             latents.distributions.append(line.given(nodes))
         return latents
 
-    def _smoothed(self, roots: list[Node], width: dict[Node, Node]) -> list[Node]:
+    def _smoothed(self, roots: list[Node], shapes: dict[Node, list[Node]]) -> list[Node]:
         new: dict[Node, Node] = {}
         for node in g.walk(roots, stop=lambda node: node not in self._moved):
             if node not in self._moved:
@@ -102,7 +127,7 @@ class Rounding:
             args = [new[arg] for arg in node.args]
             chance = node.args[0] in self._moved and node.args[0].op in f.CONDITIONS
             if node in self.corners:
-                new[node] = _round(node.op, args, width[node])
+                new[node] = _round(node.op, args, *shapes[node])
             elif node.op is f.where and chance:
                 new[node] = args[0] * args[1] + (1 - args[0]) * args[2]
             elif node.op is f.equal and chance and args[1] is g.ZERO:
@@ -114,12 +139,12 @@ class Rounding:
         return [new[root] for root in roots]
 
 
-def _round(op: g.Primitive, args: list[Node], width: Node) -> Node:
+def _round(op: g.Primitive, args: list[Node], width: Node, *line: Node) -> Node:
     a, b = args if len(args) > 1 else (args[0], -args[0])
     if op in (f.less, f.at_most):
         return f.logistic((b - a) / (4 * width))  # wider, since a density makes a step steeper still
-    width = width if len(args) > 1 else 2 * width
-    above = width * f.softplus((a - b) / width)
+    gap = a - b if len(args) > 1 else a
+    above = (3 - len(args)) * (line[0] * gap + line[1] if line else width * f.softplus(gap / width))
     return a - above if op is f.minimum else b + above
 
 

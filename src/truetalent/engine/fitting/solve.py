@@ -158,7 +158,7 @@ def solve(
     thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
     with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
         land, plain = Landscape(problem, integrate, start or {}), None
-        if not land.marginal or land.marginal.method in ("grid", "rounded", "exact"):
+        if not land.marginal or land.marginal.method in ("grid", "straightened", "exact"):
             return _solved(land, search)
         with suppress(_Unsteady, FitError):
             plain = _solved(land, search, steady=True)
@@ -266,10 +266,9 @@ def _estimate(land: Landscape, verdict: Verdict, cornered: bool, rivals: list[Cl
             verdict.flat = verdict.flat[:, verdict.flat[place] == 0]
         elif doubts[place] == "kink" and not land.search.roles.jumps and near > _BLURRED:
             del doubts[place]
-    enough = max(
-        0.03 if land.search.roles.kinked else 5e-3, land.tie, 5 * land.marginal.tolerance if land.marginal else 0
-    )
+    enough = max(0.03 if land.search.roles.kinked else 5e-3, land.tie)
     converged = cornered or (verdict.peak and verdict.gain < enough)
+    converged = converged and not (land.marginal and land.marginal.unsound(theta))
     if not converged and land.problem.vanishing(theta):
         doubts |= {place: "edge" for place in range(len(theta)) if doubts.get(place) != "reference"}
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])

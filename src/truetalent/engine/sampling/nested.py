@@ -73,10 +73,11 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.separable else _NOISY):
         yield nested
     if marginal.separable:
-        exact = marginal_of(target.problem, "auto", marginal.method in ("grid", "rounded"))
+        exact = marginal_of(target.problem, "auto", marginal.method in ("grid", "straightened"))
         while exact.refine(target.origin):
             pass
-        if exact.notes:  # it was too slow or did not settle, so it would be only another approximation
+        # If it was too slow or did not settle, it would be only another approximation. But NUTS cannot cross a step.
+        if exact.notes and not (exact.method == "grid" and target.solution.landscape.search.roles.jumps):
             yield from [nested] * (_QUIET <= noise < _NOISY)
             return
         exact.tangent(target.origin)

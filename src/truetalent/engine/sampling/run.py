@@ -49,7 +49,7 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
     with np.errstate(all="ignore"), one_blas_thread():
         with task("Finding the mode"):
             solution = solve(problem, integrate="laplace")
-            rough = solution.marginal and solution.marginal.separable and solution.marginal.method == "rounded"
+            rough = solution.marginal and solution.marginal.separable and solution.marginal.method == "straightened"
             target = Target(solve(problem) if rough and not solution.estimate.converged else solution)
         first, found = target.first_proposal(), None
         for route in _routes(target, first, rng):
