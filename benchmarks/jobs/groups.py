@@ -166,6 +166,20 @@ def drift(size, folder, scratch):
     return Contest(ours(DRIFT, table), peers, near(1e-3), ["fit", path, "--model", DRIFT])
 
 
+@job({"small": 30, "usual": 300, "ten times": 3_000}, target=None)
+def own_peaks(players, folder, scratch):
+    """A level and a peak age for each player, on a grid"""
+    rng, player = np.random.default_rng(9), np.repeat(np.arange(players), 12)
+    age = rng.uniform(20, 38, len(player))
+    past = age - rng.normal(27, 2, players)[player]
+    y = rng.normal(rng.normal(10, 1, players)[player] + np.minimum(0.4 * past, -0.3 * past), 0.7)
+    model = """
+    y ~ Normal(level[player] + up*min(age - peak[player], 0) + down*max(age - peak[player], 0), s)
+    level[player] ~ Normal(mu, sigma); peak[player] ~ Normal(usual, spread)
+    """
+    return Contest(ours(model, pl.DataFrame({"player": player, "age": age, "y": y})))
+
+
 @job({name: name for name in CLASSICS}, raced=tuple(CLASSICS))
 def classics(name, folder, scratch):
     """The classic small mixed models"""

@@ -116,3 +116,13 @@ def half_season(players, folder, scratch):
 def crossed(players, folder, scratch):
     """Posterior of shooters crossed with defences, in effective draws a second"""
     return contest(games(players, folder), ["player", "opponent"], ["home"], scratch)
+
+
+@job({"usual": 400}, target=10)
+def by_nuts(players, folder, scratch):
+    """Posterior of crossed effects from four 0/1 rows a player, which needs NUTS, in effective draws a second"""
+    rng, player = np.random.default_rng(8), np.repeat(np.arange(players), 4)
+    opponent = rng.integers(20, size=len(player))
+    y = rng.binomial(1, expit(rng.normal(0, 2.5, players)[player] + rng.normal(0, 1, 20)[opponent]))
+    table = pl.DataFrame({"player": player, "opponent": opponent, "y": y, "n": 1})
+    return contest(table, ["player", "opponent"], [], scratch)
