@@ -50,7 +50,7 @@ def judge_ours(posterior):
         return judge_chains(posterior.draws)
     # A chain's formula would take shuffled copies for independent draws, so count the copies.
     origins = np.unique(posterior.draws["mu"], return_inverse=True)[1]
-    sizes = np.append(resampled_sizes(posterior.effect_draws, origins), list(posterior.ess.values()))
+    sizes = np.append(resampled_sizes(posterior.effect_draws, origins[posterior.kept]), list(posterior.ess.values()))
     return posterior.draws["sd_player"], sizes
 
 

@@ -51,7 +51,7 @@ def test_every_keyword_is_a_flag(verb):
 
 @pytest.mark.parametrize("verb", [name for name, verb in VERBS.items() if verb.result and " kind" in verb.flags])
 def test_help_names_every_kind_of_plot(verb):
-    text = flags.annotation("kind", verb).__metadata__[0].help
+    text = flags.parameter("kind", verb).help
     assert [kind.draw.__name__ for kind in kinds(VERBS[verb].result) if kind.draw.__name__ not in text] == []
 
 

@@ -3,14 +3,13 @@
 import gc
 import io
 import sys
-from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-import typer
+import click
 
 from truetalent import __version__
-from truetalent.cli.flags import annotation
+from truetalent.cli.flags import ARGUMENTS, parameter
 from truetalent.cli.verbs import VERBS, Verb
 
 _EXAMPLE = "\b\nStart with:\n  truetalent demo\n  truetalent regress --help"
@@ -24,50 +23,37 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Imports leave no garbage, and looking for it in them is a quarter of a short run. `run` turns this on again.
     gc.disable()
     try:
-        _app(arguments[0] if arguments else "")(arguments or ["--help"], prog_name="truetalent")
+        _app(arguments[0] if arguments else "")(list(arguments or ["--help"]), prog_name="truetalent")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         gc.enable()
 
 
-def _app(chosen: str) -> typer.Typer:
+def _app(chosen: str) -> click.Group:
     """With only the verb that is being run, if it is one."""
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
+    app = click.Group(
+        commands=[_command(name, verb) for name, verb in VERBS.items() if name == chosen or chosen not in VERBS],
+        help="Separate skill from luck.",
+        epilog=_EXAMPLE,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    app.callback(help="Separate skill from luck.", epilog=_EXAMPLE)(_top)
-    for name, verb in VERBS.items():
-        if name == chosen or chosen not in VERBS:
-            examples = "\n  ".join(f"truetalent {name} {example}".strip() for example in verb.examples)
-            app.command(name, help=verb.help, epilog=f"\b\nExample:\n  {examples}")(_command(name, verb))
-    return app
+    return click.version_option(__version__, message="%(prog)s %(version)s")(app)
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"truetalent {__version__}")
-        raise typer.Exit
-
-
-def _top(_: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False) -> None:
-    pass
-
-
-def _command(name: str, verb: Verb) -> Callable[..., None]:
-    """A function with a parameter for each of the verb's flags, which is how Typer learns of them."""
-
+def _command(name: str, verb: Verb) -> click.Command:
     def run(**given: Any) -> None:
         from truetalent.cli.running import run
 
         # What is not given is left to the library's defaults.
-        run(name, verb, {flag: value for flag, value in given.items() if value is not None and value is not False})
+        given = {flag: value for flag, value in given.items() if value not in (None, ()) and value is not False}
+        try:
+            run(name, verb, {flag: list(value) if isinstance(value, tuple) else value for flag, value in given.items()})
+        except KeyboardInterrupt:  # before Click can add a line of its own
+            sys.exit(130)
 
-    flags = {flag.rstrip("!"): Parameter.empty if flag.endswith("!") else None for flag in verb.flags.split()}
-    run.__annotations__ = {flag: annotation(flag, name) for flag in flags}
-    parameters = [Parameter(flag, Parameter.KEYWORD_ONLY, default=default) for flag, default in flags.items()]
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    return run
+    flags = [parameter(flag, name) for flag in verb.flags.split()]
+    arguments = [f"{flag.human_readable_name}: {ARGUMENTS[flag.name]}" for flag in flags if flag.name in ARGUMENTS]
+    examples = "\n  ".join(f"truetalent {name} {example}".strip() for example in verb.examples)
+    text = "\n\n".join([verb.help, *arguments])
+    return click.Command(name, callback=run, params=flags, help=text, epilog=f"\b\nExample:\n  {examples}")

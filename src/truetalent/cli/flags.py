@@ -1,8 +1,8 @@
 """Every flag, once. Its name is the library's keyword; "verb.flag" is for a verb in which it means something else."""
 
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
+import click
 
 Repeated = list[str]
 
@@ -107,10 +107,18 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
 }
 
 
-def annotation(flag: str, verb: str) -> Any:
+def parameter(written: str, verb: str) -> click.Parameter:
+    flag, required = written.rstrip("!"), written.endswith("!")
     if flag in ARGUMENTS:
-        return Annotated[str | None, typer.Argument(help=ARGUMENTS[flag], metavar=flag.upper())]
+        return click.Argument([flag], required=required)
     kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or _OPTIONS[flag]
-    least = 1 if flag in ("jobs", "rows") else None
-    option = typer.Option(f"--{flag.replace('_', '-')}", help=text, metavar=metavar or None, min=least)
-    return Annotated[kind | None, option]
+    each = get_args(kind)
+    return click.Option(
+        [f"--{flag.replace('_', '-')}"],
+        type=click.IntRange(min=1) if flag in ("jobs", "rows") else each[0] if each else kind,
+        multiple=bool(each),
+        is_flag=kind is bool,
+        required=required,
+        metavar=metavar or None,
+        help=text,
+    )
