@@ -3,11 +3,11 @@ import datetime as dt
 import numpy as np
 import polars as pl
 import pytest
-from backtest.leagues import COUNTED, MODELS, games, run
 from polars.testing import assert_frame_equal
 from pytest import approx
 
 import truetalent as tt
+from backtest.leagues import COUNTED, MODELS, games, run
 from truetalent.methods.demo import demo
 from truetalent.methods.regress import METHODS
 

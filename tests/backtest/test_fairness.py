@@ -6,10 +6,10 @@ from multiprocessing import get_all_start_methods, get_context
 import numpy as np
 import polars as pl
 import pytest
-from backtest.leagues import COUNTED, MODELS, games, run
 from pytest import approx
 
 import truetalent as tt
+from backtest.leagues import COUNTED, MODELS, games, run
 from truetalent.engine.talent.luck import LUCKS
 from truetalent.methods.backtest.rounds import NAMED
 from truetalent.methods.backtest.scoring import Cases

@@ -3,10 +3,10 @@ from itertools import permutations
 import numpy as np
 import polars as pl
 import pytest
-from backtest.leagues import COUNTED, games
 from pytest import approx
 
 import truetalent as tt
+from backtest.leagues import COUNTED, games
 from truetalent.engine.talent.halves import dealt
 from truetalent.engine.talent.luck import LUCKS
 

@@ -3,11 +3,11 @@ import itertools
 import matplotlib
 import numpy as np
 import pytest
-from display.examples import THREES, example
 from matplotlib import pyplot
 from matplotlib.text import Text
 
 import truetalent as tt
+from display.examples import THREES, example
 
 matplotlib.use("agg")
 

@@ -6,9 +6,9 @@ import shutil
 import subprocess
 
 import pytest
-from display.examples import AWKWARD, THREES, example
 
 import truetalent as tt
+from display.examples import AWKWARD, THREES, example
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 import pytest
-from display.examples import AWKWARD, MAKERS, THREES, example, games
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import truetalent as tt
+from display.examples import AWKWARD, MAKERS, THREES, example, games
 from truetalent.display import wording as w
 from truetalent.display.document import Summary, Table
 from truetalent.display.repeat import repeating

@@ -7,9 +7,9 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from display.examples import AWKWARD, THREES, example, games
 
 import truetalent as tt
+from display.examples import AWKWARD, THREES, example, games
 from truetalent.display.sheets import book
 
 OFFICE = shutil.which("soffice")

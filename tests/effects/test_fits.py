@@ -1,10 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from effects.samples import table
 from pytest import approx
 
 import truetalent as tt
+from effects.samples import table
 from truetalent.engine.effects import joint
 
 U, W = "; u[g] ~ Normal(0, su)", "; w[h] ~ Normal(0, sw)"

@@ -1,12 +1,12 @@
 import numpy as np
 import polars as pl
 import pytest
-from effects.samples import problem, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import special, stats
 
+from effects.samples import problem, table
 from truetalent.engine.effects.marginal import Marginal
 from truetalent.engine.effects.summary import bent
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from effects.samples import problem, table
 from pytest import approx
 from scipy import stats
 from scipy.linalg import block_diag
 
+from effects.samples import problem, table
 from truetalent.engine.effects.marginal import Marginal
 
 D = {name: column.to_numpy() for name, column in table().to_dict().items()}

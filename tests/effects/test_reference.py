@@ -1,10 +1,10 @@
 """Against lme4 2.0.6 and glmmTMB 1.1.14, by reference.R."""
 
 import pytest
-from effects.samples import table
 from pytest import approx
 
 import truetalent as tt
+from effects.samples import table
 
 U, W = "; u[g] ~ Normal(0, su)", "; w[h] ~ Normal(0, sw)"
 MODELS = {

@@ -1,11 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import BALLAST, DRIFT, LINE, SHOTS, fitted, line, series, shots
 from pytest import approx
 from scipy import stats
 
 import truetalent as tt
+from fit.examples import BALLAST, DRIFT, LINE, SHOTS, fitted, line, series, shots
 
 FLAT = "y ~ Normal(a, s)"
 

@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import BALLAST, DRIFT, series, shots
-from fit.test_odds import agrees_with_simulation
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
+from fit.examples import BALLAST, DRIFT, series, shots
+from fit.test_odds import agrees_with_simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
 

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import BALLAST, DRIFT, GOALS, LINE, SHOTS, fitted, goals, line, series, shots
 from pytest import approx
 from scipy import stats
 
 import truetalent as tt
+from fit.examples import BALLAST, DRIFT, GOALS, LINE, SHOTS, fitted, goals, line, series, shots
 
 
 def test_a_definition_has_the_error_it_would_have_as_a_parameter():

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import DRIFT, SHOTS, fitted, series, shots
-from fit.test_odds import agrees_with_simulation
 from pytest import approx
 from scipy import stats
 
 import truetalent as tt
+from fit.examples import DRIFT, SHOTS, fitted, series, shots
+from fit.test_odds import agrees_with_simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
 

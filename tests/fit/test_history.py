@@ -5,10 +5,10 @@ import datetime as dt
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import BALLAST, shots
 from pytest import approx
 
 import truetalent as tt
+from fit.examples import BALLAST, shots
 
 CUT = dt.date(2020, 2, 20)
 EARLY, LATE = shots().filter(pl.col("date") < CUT), shots().filter(pl.col("date") >= CUT)

@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
-from fit.examples import GOALS, fitted, goals, shots
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
+from fit.examples import GOALS, fitted, goals, shots
 
 pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
 Z = np.linspace(-7, 7, 20001)

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fit.examples import LINE, SHOTS, fitted, line, shots
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
+from fit.examples import LINE, SHOTS, fitted, line, shots
 from truetalent.results.modelled import PredictionWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")

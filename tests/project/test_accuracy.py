@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 
 import truetalent as tt
+from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 
 RATES = COUNTED["binomial"]
 

@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 
 import truetalent as tt
+from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 
 RATES = COUNTED["binomial"]
 SMALL = season_lines(players=12, years=4)

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 from scipy import optimize, stats
 
 import truetalent as tt
+from project.leagues import COUNTED, GAMES, LINES, game_logs, season_lines
 
 BALLAST = """
 made = past(y, by=player, time=date, half_life=h)

@@ -4,9 +4,9 @@ from functools import cache
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from project.leagues import COUNTED, GAMES, game_logs, season_lines
 
 import truetalent as tt
+from project.leagues import COUNTED, GAMES, game_logs, season_lines
 
 METHODS = ["decay", "drift", "marcel"]
 CUT = dt.date(2022, 1, 1)

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from regress.leagues import COUNTED, column, league, played, regress
 from scipy import special
 
+from regress.leagues import COUNTED, column, league, played, regress
 from truetalent.engine.talent.population import Records
 from truetalent.methods.regress import fit_population
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from regress.leagues import COUNTED, METHODS, column, league, regress
 
 import truetalent as tt
+from regress.leagues import COUNTED, METHODS, column, league, regress
 
 
 @pytest.mark.parametrize("method", METHODS)

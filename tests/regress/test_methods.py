@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from regress.leagues import COUNTED, METHODS, column, league, played, regress
 from scipy import optimize, special, stats
 
 import truetalent as tt
+from regress.leagues import COUNTED, METHODS, column, league, played, regress
 from truetalent.methods.regress import models
 
 EVEN = league(entities=18, rows=1, trials=(45, 46), ballast=30)

@@ -3,10 +3,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from pytest import approx
-from regress.leagues import COUNTED, METHODS, column, league, played, regress
 from scipy import special
 
 import truetalent as tt
+from regress.leagues import COUNTED, METHODS, column, league, played, regress
 
 DATA = league()
 

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from saving.make_files import FOLDER, NEW, RATE, RESULTS, answers, games
 
 import truetalent as tt
+from saving.make_files import FOLDER, NEW, RATE, RESULTS, answers, games
 from truetalent.arrays import Floats
 from truetalent.results.plain import plain, rebuilt
 from truetalent.results.saving import KINDS
