@@ -260,7 +260,7 @@ def test_where_the_header_is(tmp_path, text, names, height):
         (bytes(range(256)) * 4, "not text"),
         ("<html><p>Rate limited</p></html>", "no table"),
         (LINES + "{oops\n", "Line 4 .* not valid JSON"),
-        ('{"a":' * 5000, "nests too deeply"),
+        ('{"a":' * 5000 + "1" + "}" * 5000, "nests too deeply"),
         ("," * 30_000 + "a\n", "limit is 20,000"),
     ],
     ids=lambda value: repr(value)[:20],
