@@ -16,7 +16,6 @@ from truetalent.engine.effects.line import Line
 from truetalent.engine.effects.quadrature import Quadrature, Rule, Scores
 from truetalent.engine.effects.rough import Rough
 from truetalent.engine.effects.rounding import Gaps, Rounding
-from truetalent.engine.problem import Problem
 
 _COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by rough effects
 _AFFORDABLE = 20_000_000  # points times rows
@@ -27,8 +26,8 @@ class Gridded(Rough):
 
     stable, legs, stride = 0.02, 5, 8
 
-    def __init__(self, problem: Problem, integrate: str, rounding: Rounding) -> None:
-        super().__init__(problem, integrate, rounding)
+    def __init__(self, exact: Joint, integrate: str, rounding: Rounding) -> None:
+        super().__init__(exact, integrate, rounding)
         self._placed: Floats | None = None  # the entries of the precision that the latest grid was laid out by
         self._summed: tuple[Mode, int, Rule, tuple[Floats, Floats]] | None = None
         self.method, self._normal, self._blind = "grid", False, not (self._quadrature and self._quadrature.plentiful)

@@ -43,10 +43,12 @@ class Marginal:
     stable = 1e-4  # the change in the log-likelihood below which more nodes are not worth having
     tolerance = 2e-5  # the gain below which a climb is lost in the error of the integral
     step = 2e-4  # of a standard error, over which the gradient is differenced
+    smoothed = False  # whether it integrates a smoothed density in place of the exact one
     walled = False  # whether an effect could put an argument out of its range
 
-    def __init__(self, problem: Problem, integrate: str = "auto") -> None:
-        self.exact = joint = Joint(Latents(problem))
+    def __init__(self, problem: Problem, integrate: str = "auto", exact: Joint | None = None) -> None:
+        """`exact` is the problem's joint density, where that has been built already."""
+        self.exact = joint = exact or Joint(Latents(problem))
         self.size, self.rows = joint.size, joint.rows
         self.notes: list[str] = []
         self.unsteady = False  # whether the most nodes allowed were too few

@@ -93,17 +93,19 @@ class Quadrature:
     def _nodes(self, mode: Mode, rule: Rule, part: slice = slice(None)) -> Floats:
         return rule.points[part] if rule.laid else self._shifts(mode, rule.points[part, None, :, None])
 
+    def _parts(self, mode: Mode, rule: Rule) -> list[slice]:
+        step = max(1, BLOCK // (len(mode.z) * self.joint.rows))
+        return [slice(start, start + step) for start in range(0, len(rule.points), step)]
+
     def _over(self, mode: Mode, rule: Rule, work: Callable[[slice, Floats], Found]) -> Iterator[tuple[slice, Found]]:
         """Some of the points at a time, with what `work` makes of them and of their shifts."""
-        count, size = len(rule.points), len(mode.z) * self.joint.rows
-        step = max(1, BLOCK // size)
-        parts = [slice(start, start + step) for start in range(0, count, step)]
+        parts, size = self._parts(mode, rule), len(rule.points) * len(mode.z) * self.joint.rows
 
         def quietly(part: slice) -> Found:
             with np.errstate(all="ignore"):
                 return work(part, self._nodes(mode, rule, part))
 
-        return zip(parts, spread(quietly, parts, count * size // 8), strict=True)
+        return zip(parts, spread(quietly, parts, size // 8), strict=True)
 
     def _heights(self, mode: Mode, z: Floats) -> Floats:
         """Each group's share of the log joint, up to a constant."""
@@ -132,7 +134,8 @@ class Quadrature:
         joint, members, roots = self.joint, self.stage.members, mode.factor.states[0][0]
         slopes: list[Keyed] = [{} for _ in joint.lines]
         by_mode, by_x = np.zeros(mode.z.shape), np.zeros(roots.shape)
-        for part, shifts in self._over(mode, rule, lambda _, shifts: shifts):
+        for part in self._parts(mode, rule):
+            shifts = self._nodes(mode, rule, part)
             z, share = mode.z + shifts, shares[part]
             by_z = -joint.standard * z * pick(share, self._group)
             for i, (line, frame, owner) in enumerate(zip(joint.lines, mode.frames, self._owners, strict=True)):

@@ -18,13 +18,14 @@ _MOST_LOST = 0.08  # of the log density, a level; where lines give the grid's an
 
 
 class Rough(Marginal):
-    tolerance, step = 1e-3, 0.02
+    smoothed, tolerance, step = True, 1e-3, 0.02
     legs: int  # in one climb
     stride: int  # steps in each leg
 
-    def __init__(self, problem: Problem, integrate: str, rounding: Rounding) -> None:
+    def __init__(self, exact: Joint, integrate: str, rounding: Rounding) -> None:
+        problem = exact.latents.problem
         self._rounding, self._gaps = rounding, Gaps(np.zeros(0), np.zeros(0))
-        super().__init__(problem, integrate)
+        super().__init__(problem, integrate, exact)
         unknowns = {unknown for gap in rounding.corners.values() for unknown in gap.unknowns}
         self.blurred = {problem.layout.places[node.label] for node in unknowns if node.op is PARAMETER}
         self.noise, self._restless = 1e-9, False
@@ -39,8 +40,9 @@ class Rough(Marginal):
         better = super().improve(starts, space)
         spreads = np.minimum(better, 3 * starts)
         if moving.any() and (self._starts.sds & ~moving).any():
-            box = tuple(np.where(moving, 1e-6 * starts, bound) for bound in space.box)
-            found = climb(Marginal(self.exact.latents.problem, "laplace"), space, better, (box[0], box[1]), 0.1, 20)
+            floor, ceiling = (np.where(moving, 1e-6 * starts, bound) for bound in space.box)
+            plain = Marginal(self.exact.latents.problem, "laplace", self.exact)
+            found = climb(plain, space, better, (floor, ceiling), tolerance=0.1, most=20)
             kept = found.value >= found.value.max() - _BEHIND
             better, spreads = found.theta[kept], spreads[kept]
         return np.where(moving, spreads, better)
@@ -100,8 +102,8 @@ class Straightened(Rough):
 
     legs, stride = 60, 2
 
-    def __init__(self, problem: Problem, rounding: Rounding) -> None:
-        super().__init__(problem, "laplace", rounding)
+    def __init__(self, exact: Joint, rounding: Rounding) -> None:
+        super().__init__(exact, "laplace", rounding)
         self.method = "straightened"
         self.notes.append(
             "The effects run into corners or limits, which were smoothed for Laplace's method. The log-likelihood "
@@ -158,5 +160,5 @@ def marginal_of(problem: Problem, integrate: str, rough: bool) -> Marginal:
         return marginal
     from truetalent.engine.effects.gridded import Gridded
 
-    gridded = Gridded(problem, integrate, rounding)
-    return gridded if gridded.nodes > 1 else Straightened(problem, rounding)
+    gridded = Gridded(marginal.exact, integrate, rounding)
+    return gridded if gridded.nodes > 1 else Straightened(marginal.exact, rounding)

@@ -60,13 +60,13 @@ class Rounding:
         self.latents = latents
         arguments = [argument for line in latents.distributions for argument in line.arguments()]
         self._moved: set[Node] = set()  # the nodes that have latents in them
-        for node in g.walk(argument.node for argument in arguments):
+        nodes = g.walk(argument.node for argument in arguments)
+        for node in nodes:
             if not self._moved.isdisjoint(node.args) or node.op is latent:
                 self._moved.add(node)
         if any(node.op is f.floor for node in self._moved):
             raise ModelError("A group effect cannot stand inside floor() or %. Use a condition, or a smooth curve.")
-        nodes = [node for node in g.walk(argument.node for argument in arguments) if node in self._moved]
-        self.corners = {node: gap for node in nodes if (gap := f.gap(node)) is not None}
+        self.corners = {node: gap for node in nodes if node in self._moved and (gap := f.gap(node)) is not None}
         lines = zip(latents.distributions, latents.problem.model.likelihoods, strict=True)
         self._ends = [
             [end for end in _ends(line, given.outcomes[0]) if end.argument in self._moved] for line, given in lines

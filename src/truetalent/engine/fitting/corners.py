@@ -47,9 +47,9 @@ def _rounded(term: Term, theta: Floats, softness: float) -> Term:
     unused = iter(widths)
 
     def rule(node: Node) -> Node:
-        if not node.unknowns or node.op not in (f.maximum, f.minimum, f.absolute):
+        if not node.unknowns or node.op in f.COMPARISONS or (gap := f.gap(node)) is None:
             return node
-        gap, width = node.args[0] - node.args[1] if len(node.args) > 1 else node.args[0], next(unused, widths[-1])
+        width = next(unused, widths[-1])
         distance = f.sqrt(gap * gap + width * width)
         if node.op is f.absolute:
             return distance

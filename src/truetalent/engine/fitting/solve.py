@@ -158,7 +158,7 @@ def solve(
     thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
     with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
         land, plain = Landscape(problem, integrate, start or {}), None
-        if not land.marginal or land.marginal.method in ("grid", "straightened", "exact"):
+        if not land.marginal or land.marginal.smoothed or land.marginal.method == "exact":
             return _solved(land, search)
         with suppress(_Unsteady, FitError):
             plain = _solved(land, search, steady=True)

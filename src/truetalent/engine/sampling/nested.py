@@ -26,7 +26,7 @@ class NestedLaplace:
     """
 
     def __init__(self, target: Target, marginal: "Marginal", rng: np.random.Generator) -> None:
-        self.mode, slopes = marginal.tangent(target.origin)
+        self.mode, slopes = marginal.tangent(target.origin)  # first, since it may renew a smoothed joint
         self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
         self.exact = marginal.exact
         self.slopes = (slopes * target.units(target.origin)[:, None])[target.free]
@@ -73,7 +73,7 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.separable else _NOISY):
         yield nested
     if marginal.separable:
-        exact = marginal_of(target.problem, "auto", marginal.method in ("grid", "straightened"))
+        exact = marginal_of(target.problem, "auto", marginal.smoothed)
         while exact.refine(target.origin):
             pass
         # If it was too slow or did not settle, it would be only another approximation. But NUTS cannot cross a step.
