@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from truetalent.methods.simulate import simulate
     from truetalent.methods.stability import stability
     from truetalent.results.modelled import PredictionWarning
-    from truetalent.results.saving import load
     from truetalent.results.talent import Talent
+    from truetalent.saving.files import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +38,7 @@ __all__ = [
     "stability",
 ]
 
-_HOMES = {"PredictionWarning": "results.modelled", "Talent": "results.talent", "load": "results.saving"}
+_HOMES = {"PredictionWarning": "results.modelled", "Talent": "results.talent", "load": "saving.files"}
 
 if not TYPE_CHECKING:
 

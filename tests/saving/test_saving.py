@@ -2,10 +2,12 @@ import datetime as dt
 import json
 import subprocess
 import sys
+import zlib
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -14,54 +16,61 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import truetalent as tt
-from saving.make_files import FOLDER, NEW, RATE, RESULTS, answers, games
-from truetalent.arrays import Floats
-from truetalent.results.plain import plain, rebuilt
-from truetalent.results.saving import KINDS
+from saving.corpus import CASES, FILES, RATE, coming, games, predicted, shown
+from truetalent.saving import schema
+from truetalent.saving.converters import from_saved, to_saved
 
-KEPT = json.loads((FOLDER.parent / "answers.json").read_text())
+# One of each kind, and every struct of the schema among them.
+FRESH = """talent_regressed regression_trend regression_no_spread fit_at_limit fit_past comparison_no_folds posterior
+projection_gaps projection_drift backtest_walk stability simulation""".split()  # noqa: SIM905
 
 
 @cache
 def made(name):
-    return RESULTS[name]()
+    return CASES[name]()
 
 
 def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
-@pytest.mark.parametrize("name", RESULTS)
+def answers(result):
+    return [shown(result), predicted(result), repr(result)]
+
+
+def through_json(value, struct):
+    return from_saved(msgspec.convert(strict(msgspec.json.encode(to_saved(value))), struct, strict=False))
+
+
+@pytest.mark.parametrize("name", FRESH)
 def test_a_loaded_result_is_the_same_result(name, tmp_path):
     made(name).save(first := tmp_path / "first.json")
     loaded = tt.load(first)
     loaded.save(second := tmp_path / "second.json")
     assert strict(first.read_bytes()) == strict(second.read_bytes())
-    assert answers(loaded) == answers(made(name)) and repr(loaded) == repr(made(name))
-
-
-@pytest.mark.parametrize("name", KEPT)
-def test_format_1_files_still_give_their_answers(name):
-    found = answers(tt.load(FOLDER / f"{name}.json"))
-    for key, kept in KEPT[name].items():
-        assert found[key] == (kept if isinstance(kept, str) else approx(kept, rel=1e-6, abs=1e-9)), key
-
-
-def test_every_kind_has_a_kept_file():
-    assert {strict(path.read_bytes())["kind"] for path in FOLDER.iterdir()} == set(KINDS)
+    assert answers(loaded) == answers(made(name))
 
 
 def test_a_new_process_gives_identical_answers_without_the_data(tmp_path):
-    names = ["regression_no_spread", "fit", "fit_effects", "fit_past"]
+    names = ["regression_no_spread", "fit_at_limit", "fit_past"]
     for name in names:
         made(name).save(tmp_path / name)
     code = (
-        "import json, sys, truetalent as tt; from saving.make_files import answers; "
-        "print(json.dumps([answers(tt.load(path)) for path in sys.argv[1:]]))"
+        "import json, sys, truetalent as tt; from saving.corpus import predicted; "
+        "print(json.dumps([predicted(tt.load(path)) for path in sys.argv[1:]]))"
     )
     command = [sys.executable, "-c", code, *(str(tmp_path / name) for name in names)]
     found = json.loads(subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, check=True).stdout)
-    assert found == [answers(made(name)) for name in names] and found[0]["ballast"] == "inf"
+    assert found == [predicted(made(name)) for name in names]
+
+
+def test_a_loaded_projection_shows_its_saved_numbers_without_running_its_filter(tmp_path, monkeypatch):
+    fresh = made("projection_drift")
+    fresh.save(path := tmp_path / "projection.json")
+    expected = repr(fresh), fresh["007"].interval()
+    monkeypatch.setattr("truetalent.engine.tracking.drift.Drift.follow", None)
+    loaded = tt.load(path)
+    assert (repr(loaded), loaded["007"].interval()) == expected and loaded.table.equals(fresh.table)
 
 
 def test_a_fit_is_saved_without_its_rows_and_can_be_given_them_back(tmp_path):
@@ -72,7 +81,7 @@ def test_a_fit_is_saved_without_its_rows_and_can_be_given_them_back(tmp_path):
     loaded = tt.load(path)
     assert path.stat().st_size < 3000
     assert [loaded.interval("b", level) for level in (0.5, 0.95)] == [fit.interval("b", level) for level in (0.5, 0.95)]
-    assert loaded.residuals(NEW).equals(fit.residuals(NEW)) and tt.compare([loaded, fit], folds=0).tied
+    assert loaded.residuals(coming()).equals(fit.residuals(coming())) and tt.compare([loaded, fit], folds=0).tied
     for ask in (loaded.residuals, loaded.curve, lambda: loaded.interval("b", 0.8), lambda: tt.compare([loaded])):
         with pytest.raises(tt.Error, match=r"with_data\(data\)"):
             ask()
@@ -105,7 +114,7 @@ COLUMNS = [
 
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.dtype))
 def test_columns_keep_their_values_and_types(column):
-    found = rebuilt(strict(json.dumps(plain(column.to_frame("a")))), pl.DataFrame)["a"]
+    found = through_json(column.to_frame("a"), schema.Frame)["a"]
     assert found.equals(column, check_dtypes=True)
 
 
@@ -114,10 +123,10 @@ def test_columns_keep_their_values_and_types(column):
     [np.zeros((3, 0)), np.broadcast_to([np.nan, -np.inf, 5e-324], (2, 3)).T, np.float32([0.1, 3e38]), np.array(True)],
 )
 def test_arrays_keep_their_values_and_shapes(array):
-    np.testing.assert_array_equal(rebuilt(strict(json.dumps(plain(array))), Floats), array, strict=True)
+    np.testing.assert_array_equal(through_json(array, schema.Array), array, strict=True)
 
 
-GOOD = (FOLDER / "fit_effects.json").read_bytes()
+GOOD = (FILES / "fit_drift.json").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -132,12 +141,31 @@ GOOD = (FOLDER / "fit_effects.json").read_bytes()
         (GOOD[:2000], "damaged"),
         (GOOD.replace(b"Drift(0.1", b"Drift(0.2"), "checksum"),
         (GOOD.replace(b'"kind": "fit"', b'"kind": "talent"'), "checksum"),
-        (GOOD.replace(b'"format": 1', b'"format": 2'), "from a newer truetalent"),
+        (GOOD.replace(b'"format": 1', b'"format": 3'), "from a newer truetalent"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_gets_a_clear_message(content, message, tmp_path):
     (path := tmp_path / "bad.json").write_bytes(content)
+    with pytest.raises(tt.FileError, match=message):
+        tt.load(path)
+
+
+@pytest.mark.parametrize(
+    "edit, message",
+    [
+        (lambda result: result["priors"][0].update(extra=1), "unknown field `extra`"),
+        (lambda result: result["priors"][0].pop("trend"), "missing required field `trend`"),
+        (lambda result: result.update(level=[]), "Expected `float`"),
+        (lambda result: result["records"]["y"].update(dtype="object"), "cannot be of the type"),
+    ],
+)
+def test_a_file_must_match_the_schema_even_with_a_good_checksum(edit, message, tmp_path):
+    made("regression_trend").save(path := tmp_path / "regression.json")
+    file = json.loads(path.read_bytes())
+    edit(file["result"])
+    file["checksum"] = zlib.crc32(msgspec.msgpack.encode([file["kind"], file["result"]]))
+    path.write_text(json.dumps(file))
     with pytest.raises(tt.FileError, match=message):
         tt.load(path)
 
@@ -150,7 +178,7 @@ def test_what_is_no_file_is_refused(tmp_path):
 
 def test_spacing_line_ends_and_escapes_do_not_matter(tmp_path):
     (path := tmp_path / "fit.json").write_text(json.dumps(json.loads(GOOD), indent=8), "utf-8-sig", newline="\r\n")
-    assert answers(tt.load(path)) == answers(tt.load(FOLDER / "fit_effects.json"))
+    assert answers(tt.load(path)) == answers(tt.load(FILES / "fit_drift.json"))
 
 
 @given(st.integers(0, len(GOOD)), st.integers(0, 5), st.text('0123456789-e.,:"[]{} nul', max_size=3))
@@ -161,12 +189,12 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, at, cut, added):
         loaded = tt.load(path)
     except tt.FileError:
         return
-    assert plain(loaded) == json.loads(GOOD)["result"]
+    assert to_saved(loaded) == to_saved(tt.load(FILES / "fit_drift.json"))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     (path := tmp_path / "fit.json").write_text("old")
-    monkeypatch.setattr("truetalent.results.saving.MOST_BYTES", 100)
+    monkeypatch.setattr("truetalent.saving.files.MOST_BYTES", 100)
     with pytest.raises(tt.FileError, match="more than 100 bytes"):
-        made("fit").save(path)
+        made("simulation").save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

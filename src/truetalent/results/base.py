@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
-    """A result's fields are all that `save` keeps: plain values, arrays, Polars frames, and dataclasses of those."""
+    """Immutable. Each field needs its twin in `saving/schema.py`, unless it is a cache and starts with _."""
 
     notes: list[str]  # what was dropped, assumed or found doubtful
     call: dict[str, Any]  # "verb", "data" (a path or None) and the options given
@@ -18,9 +18,13 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result as JSON, for `tt.load`."""
-        from truetalent.results.saving import save
+        from truetalent.saving.files import save
 
         save(self, path)
+
+    def for_saving(self) -> Self:
+        """This result, with whatever a loaded copy could not work out for itself."""
+        return self
 
     def plot(self, kind: str | None = None, name: Any = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw this result with Matplotlib, and return the axes.

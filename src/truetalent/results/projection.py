@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,13 @@ COLUMNS = ("talent", "low", "high", "reliability", "last_seen", "playing_time", 
 _FIRST_SEEN = "First seen in the latest update:"
 
 
+class Snapshot(NamedTuple):
+    """What a projection showed when it was saved. A loaded one shows the same, without running its filter."""
+
+    posterior: Estimates  # of each entity that has been seen, at `at`
+    conditions: pl.DataFrame
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Projection(Result):
     """Each entity's talent at one time, how it got there, and what to expect of it next."""
@@ -38,6 +45,7 @@ class Projection(Result):
     reading: Reading
     course: Course
     skipped: pl.DataFrame  # see Reading.skipped
+    snapshot: Snapshot | None = None
 
     @property
     def method(self) -> str:
@@ -100,7 +108,7 @@ class Projection(Result):
         columns = self._described(self._now)
         columns[self.reading.counted.columns[1]] = np.bincount(rows["entity"], rows["n"])[seen]
         columns["last_seen"] = times_as_given(course.calendar.last[seen], self.dated)
-        if isinstance(tracker := course.run[1], Marcel):
+        if self.method == "marcel" and isinstance(tracker := course.run[1], Marcel):
             columns["playing_time"] = tracker.playing_time(course.calendar.ask(seen, course.at))
         return self.reading.entities[seen].with_columns(**columns)[self._ranking]
 
@@ -129,13 +137,15 @@ class Projection(Result):
     @cached_property
     def conditions(self) -> pl.DataFrame:
         """What each `adjust` term does to the league's rate at `at`: by level, or for one unit more."""
+        if self.snapshot:
+            return self.snapshot.conditions
         schema = {"term": pl.String, "level": pl.String, "effect": pl.Float64}
         return pl.DataFrame(self.course.conditions(), schema, orient="row")
 
     def __getitem__(self, key: Any) -> Talent:
         """One entity's talent at `at`. Give a tuple for several columns."""
         code = self._code(key)
-        belief = self.course.belief(*self.course.now(np.array([code]))[:2])
+        belief = self.course.belief(*self._posterior_of(code)[:2])
         return Talent.of(belief, name=", ".join(map(str, self.reading.entities.row(code))))
 
     def __contains__(self, key: Any) -> bool:
@@ -148,7 +158,7 @@ class Projection(Result):
         code, rows = self._code(key), self.course.ledger.rows
         own = np.flatnonzero((rows["entity"] == code) & self.course.absorbed)
         own = own[np.argsort(rows["time"][own], kind="stable")]
-        found = Estimates(*map(np.append, self._history.take(own), self.course.now(np.array([code]))))
+        found = Estimates(*map(np.append, self._history.take(own), self._posterior_of(code)))
         numbers = {"observed": np.append(self._observed[own], np.nan), "trials": np.append(rows["n"][own], 0)}
         times = times_as_given(np.append(rows["time"][own], self.course.at), self.dated)
         return pl.DataFrame([times.alias("time"), *_series(numbers | self._described(found))])
@@ -272,7 +282,11 @@ class Projection(Result):
             reading=reading,
             course=course,
             skipped=pl.concat(skipped, how="vertical_relaxed"),
+            snapshot=None,
         )
+
+    def for_saving(self) -> Self:
+        return dataclasses.replace(self, snapshot=Snapshot(self._now, self.conditions))
 
     @cached_property
     def _seen(self) -> Ints:
@@ -280,7 +294,10 @@ class Projection(Result):
 
     @cached_property
     def _now(self) -> Estimates:
-        return self.course.now(self._seen)
+        return self.snapshot.posterior if self.snapshot else self.course.now(self._seen)
+
+    def _posterior_of(self, code: int) -> Estimates:
+        return self._now.take(np.searchsorted(self._seen, [code]))
 
     @cached_property
     def _ranking(self) -> Ints:

@@ -103,10 +103,9 @@ class Course:
 
     def conditions(self) -> list[tuple[str, str | None, float]]:
         """Each adjust term's effect on the league's rate at `at`: for each level, or for one unit more."""
-        tracker = self.run[1]
-        if not isinstance(tracker, Decay):
-            return []
         terms = [term for term in self.ledger.terms if term.role == "adjust"]
+        if not terms or not isinstance(tracker := self.run[1], Decay):
+            return []
         return [(term.text, level, effect) for term in terms for level, effect in self._effects(term, tracker)]
 
     def _effects(self, term: Term, tracker: Decay) -> Iterable[tuple[str | None, float]]:

@@ -137,7 +137,7 @@ def regress(
         frame_kind=source.frame_kind,
         method=method,
         level=level,
-        lower_is_better=lower_is_better,
+        lower_is_better=bool(lower_is_better),
         counted=sums.counted,
         entity=sums.entity,
         by=by,

@@ -1,16 +1,12 @@
-"""A result's fields to and from what strict JSON can hold."""
+"""NumPy arrays and Polars frames to and from what strict JSON can hold, with their types and every digit kept."""
 
-import dataclasses
-import datetime as dt
-import math
-import os
-from typing import Any, Literal, TypeVar, get_origin
+from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
-Kind = TypeVar("Kind")
+from truetalent.saving.schema import Array, Column, Frame
 
 _TYPES: dict[str, Any] = {
     "text": pl.String,
@@ -27,58 +23,26 @@ _TYPES: dict[str, Any] = {
     },
 }
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
+_ARRAY_TYPES = {name for name in _TYPES if name.startswith(("bool", "float", "int", "uint"))}
 _MOMENT, _CLOCK = "%Y-%m-%dT%H:%M:%S%.f", "%H:%M:%S%.f"
 
 
-class _Array(msgspec.Struct):
-    dtype: Literal[
-        "float64",
-        "float32",
-        "float16",
-        "bool",
-        "int64",
-        "int32",
-        "int16",
-        "int8",
-        "uint64",
-        "uint32",
-        "uint16",
-        "uint8",
-    ]
-    shape: list[int]
-    values: list[Any]
+def save_array(array: Any) -> Array:
+    return Array(array.dtype.name, list(array.shape), _numbers(array.ravel()))
 
 
-class _Column(msgspec.Struct):
-    name: str
-    dtype: str
-    values: list[Any]
-    options: list[Any] = []  # a unit and a time zone, a precision and a scale, or the choices
+def load_array(array: Array) -> Any:
+    if array.dtype not in _ARRAY_TYPES:
+        raise ValueError(f"an array cannot be of the type {array.dtype[:40]!r}")
+    return np.array(array.values, array.dtype).reshape(array.shape)
 
 
-def plain(value: Any) -> Any:
-    """Numbers that JSON lacks become "inf", "-inf" and "nan". Fields whose names start with _ are left out."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, list | tuple):
-        return list(value) if set(map(type, value)) <= {str, int} else [plain(item) for item in value]
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return {"dtype": value.dtype.name, "shape": list(value.shape), "values": _numbers(value.ravel())}
-    if isinstance(value, pl.DataFrame):
-        return [_column(column) for column in value]
-    if isinstance(value, pl.Series):
-        return _column(value)
-    if dataclasses.is_dataclass(value):
-        return {own.name: plain(getattr(value, own.name)) for own in dataclasses.fields(value) if own.name[0] != "_"}
-    if isinstance(value, dt.date | os.PathLike):
-        return str(value)
-    raise TypeError(f"a {type(value).__name__} has no form in JSON")
+def save_frame(frame: pl.DataFrame) -> Frame:
+    return Frame([_column(column) for column in frame])
+
+
+def load_frame(frame: Frame) -> pl.DataFrame:
+    return pl.DataFrame([_series(column) for column in frame.columns])
 
 
 def _numbers(values: Any) -> list[Any]:
@@ -90,7 +54,7 @@ def _numbers(values: Any) -> list[Any]:
     return found
 
 
-def _column(column: pl.Series) -> dict[str, Any]:
+def _column(column: pl.Series) -> Column:
     dtype = column.dtype
     options: list[Any] = []
     if isinstance(dtype, pl.Datetime):
@@ -109,26 +73,10 @@ def _column(column: pl.Series) -> dict[str, Any]:
     values = _numbers(column.fill_null(0).to_numpy()) if dtype.is_float() else column.to_list()
     for place in column.is_null().arg_true() if dtype.is_float() else ():
         values[place] = None
-    return {"name": column.name, "dtype": name, **({"options": options} if options else {}), "values": values}
+    return Column(column.name, name, options, values)
 
 
-def rebuilt(tree: Any, kind: type[Kind]) -> Kind:
-    """Checked against the annotations of `kind`."""
-    return msgspec.convert(tree, kind, strict=False, dec_hook=_special)
-
-
-def _special(kind: Any, tree: Any) -> Any:
-    if (get_origin(kind) or kind) is np.ndarray:
-        array = msgspec.convert(tree, _Array)
-        return np.array(array.values, array.dtype).reshape(array.shape)
-    if kind is pl.DataFrame:
-        return pl.DataFrame([_series(column) for column in msgspec.convert(tree, list[_Column])])
-    if kind is pl.Series:
-        return _series(msgspec.convert(tree, _Column))
-    raise TypeError("this is not part of a saved result")
-
-
-def _series(column: _Column) -> pl.Series:
+def _series(column: Column) -> pl.Series:
     name, values, options = column.name, column.values, column.options
     if column.dtype == "datetime":
         unit, zone = options

@@ -3,7 +3,6 @@
 import os
 import zlib
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +12,22 @@ import polars as pl
 from truetalent import __version__
 from truetalent.errors import FileError
 from truetalent.results.base import Result
-from truetalent.results.plain import plain, rebuilt
+from truetalent.saving.converters import from_saved, to_saved
+from truetalent.saving.migrations import migrate
+from truetalent.saving.schema import FORMAT, KINDS, Envelope, Saved
 from truetalent.tables.writing import atomically
 
-FORMAT = 1
 MOST_BYTES = 2_000_000_000
-# Each is the class of that name, in the module of that name.
-KINDS = ("talent", "regression", "fit", "comparison", "posterior", "projection", "backtest", "stability", "simulation")
+_KINDS = {struct: kind for kind, struct in KINDS.items()}
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
+    """Write the file whole or not at all, and never over the result's own input."""
     with atomically(path, [result.call.get("data")]) as temporary, temporary.open("wb") as file:
-        fields, kind = plain(getattr(result, "for_saving", lambda: result)()), type(result).__name__.lower()
-        head = {"format": FORMAT, "truetalent": __version__, "kind": kind, "checksum": _checksum(kind, fields)}
-        file.writelines([*_written(head | {"result": fields}, b"\n"), b"\n"])
+        saved = to_saved(result.for_saving())
+        kind = _KINDS[type(saved)]
+        envelope = Envelope(FORMAT, __version__, kind, _checksum(kind, saved), saved)
+        file.writelines([*_written(envelope, b"\n"), b"\n"])
         if file.tell() > MOST_BYTES:
             raise FileError(
                 f"This result would take more than {MOST_BYTES:,} bytes. Write its table as Parquet instead."
@@ -40,8 +41,10 @@ def _checksum(kind: str, fields: Any) -> int:
 
 def _written(tree: Any, indent: bytes) -> Iterator[bytes]:
     """Objects have a line for each key, and lists of plain values stay on one."""
+    if isinstance(tree, Saved):
+        tree = dict(zip(tree.__struct_encode_fields__, msgspec.structs.astuple(tree), strict=True))
     named = isinstance(tree, dict)
-    if not (tree and (named or (isinstance(tree, list) and isinstance(tree[0], dict)))):
+    if not (tree and (named or (isinstance(tree, list) and isinstance(tree[0], dict | Saved)))):
         yield msgspec.json.encode(tree)
         return
     for i, item in enumerate(tree):
@@ -68,15 +71,20 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has format {tree['format']}, from a newer truetalent; this one ({__version__}) reads format "
             f"{FORMAT}. Upgrade it: pip install --upgrade truetalent."
         )
-    kind, fields = tree["kind"], tree.get("result")
     try:
-        if tree["format"] < 1 or tree.get("checksum") != _checksum(kind, fields):
-            raise ValueError("its content does not match its checksum")
-        if kind not in KINDS:
-            raise ValueError(f"this version knows no result of the kind {str(kind)[:40]!r}")
-        return rebuilt(fields, getattr(import_module(f"truetalent.results.{kind}"), kind.title()))
-    except (ValueError, LookupError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
+        return from_saved(_checked(msgspec.convert(tree, Envelope)))
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
         raise FileError(_damaged(path, error)) from None
+
+
+def _checked(file: Envelope) -> Saved:
+    """The result in the newest format, with every field's presence and type checked."""
+    if file.format < 1 or file.checksum != _checksum(file.kind, file.result):
+        raise ValueError("its content does not match its checksum")
+    if file.kind not in KINDS:
+        raise ValueError(f"this version knows no result of the kind {file.kind[:40]!r}")
+    migrate(file.format, file.kind, file.result)
+    return msgspec.convert(file.result, KINDS[file.kind], strict=False)  # not strict, so that "inf" is a number
 
 
 def _read(path: Any) -> Any:

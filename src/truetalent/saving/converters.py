@@ -1,0 +1,103 @@
+"""Results to the structs of the schema and back, attribute by attribute.
+
+A field that only one side has is an error, never a default. A field whose name starts with _ is a cache, and is not
+saved.
+"""
+
+import dataclasses
+import datetime as dt
+import math
+import os
+from importlib import import_module
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from truetalent.saving import arrays, schema
+
+# Each struct's class, by name, so that loading one kind of result does not import the code of the others.
+CLASSES: dict[type[schema.Saved], str] = {
+    schema.Talent: "truetalent.results.talent.Talent",
+    schema.Belief: "truetalent.engine.talent.belief.Belief",
+    schema.Regression: "truetalent.results.regression.Regression",
+    schema.Counted: "truetalent.inputs.counted.Counted",
+    schema.Toward: "truetalent.results.regression_records.Toward",
+    schema.Records: "truetalent.engine.talent.population.Records",
+    schema.Trend: "truetalent.engine.talent.population.Trend",
+    schema.Population: "truetalent.engine.talent.population.Population",
+    schema.Fit: "truetalent.results.fit.Fit",
+    schema.Interval: "truetalent.results.fit.Interval",
+    schema.Posterior: "truetalent.results.posterior.Posterior",
+    schema.Levels: "truetalent.engine.layout.Levels",
+    schema.Layout: "truetalent.engine.layout.Layout",
+    schema.History: "truetalent.engine.prediction.history.History",
+    schema.Estimate: "truetalent.engine.fitting.estimate.Estimate",
+    schema.Family: "truetalent.engine.effects.ordering.Family",
+    schema.Summary: "truetalent.engine.effects.summary.Summary",
+    schema.Leeway: "truetalent.engine.prediction.leeway.Leeway",
+    schema.Projection: "truetalent.results.projection.Projection",
+    schema.Snapshot: "truetalent.results.projection.Snapshot",
+    schema.Reading: "truetalent.inputs.histories.Reading",
+    schema.Term: "truetalent.engine.tracking.ledger.Term",
+    schema.Ledger: "truetalent.engine.tracking.ledger.Ledger",
+    schema.Course: "truetalent.engine.tracking.course.Course",
+    schema.Estimates: "truetalent.engine.tracking.base.Estimates",
+    schema.Comparison: "truetalent.results.comparison.Comparison",
+    schema.Backtest: "truetalent.results.backtest.Backtest",
+    schema.Stability: "truetalent.results.stability.Stability",
+    schema.Simulation: "truetalent.results.simulation.Simulation",
+}
+_STRUCTS = {name: struct for struct, name in CLASSES.items()}
+
+
+def class_of(struct: type[schema.Saved]) -> Any:
+    module, _, name = CLASSES[struct].rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def saved_fields(cls: Any) -> list[str]:
+    """The fields of a dataclass or a named tuple, without its caches."""
+    names = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else cls._fields
+    return [name for name in names if not name.startswith("_")]
+
+
+def to_saved(value: Any) -> Any:
+    """A result, or any part of one, in the schema's types. Numbers that JSON lacks become "inf", "-inf" and "nan"."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, np.ndarray):
+        return arrays.save_array(value)
+    if isinstance(value, pl.DataFrame):
+        return arrays.save_frame(value)
+    if isinstance(value, dt.date | os.PathLike):
+        return str(value)
+    if isinstance(value, dict):
+        return {str(key): to_saved(item) for key, item in value.items()}
+    cls = type(value)
+    if struct := _STRUCTS.get(f"{cls.__module__}.{cls.__name__}"):
+        return struct(**{name: to_saved(getattr(value, name)) for name in saved_fields(cls)})
+    if cls in (list, tuple):
+        only_labels = set(map(type, value)) <= {str, int}  # there may be millions
+        return list(value) if only_labels else [to_saved(item) for item in value]
+    raise TypeError(f"{cls.__name__} has no saved form. Give it a struct in the schema, and list it in CLASSES.")
+
+
+def from_saved(value: Any) -> Any:
+    """The inverse of `to_saved`, for what has been checked against the schema."""
+    if isinstance(value, schema.Array):
+        return arrays.load_array(value)
+    if isinstance(value, schema.Frame):
+        return arrays.load_frame(value)
+    if isinstance(value, schema.Saved):
+        return class_of(type(value))(**from_saved(msgspec.structs.asdict(value)))
+    if isinstance(value, dict):
+        return {key: from_saved(item) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], schema.Saved):
+        return [from_saved(item) for item in value]
+    return value

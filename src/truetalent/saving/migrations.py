@@ -1,0 +1,70 @@
+"""Older formats brought up to date, one format at a time.
+
+A migration edits the plain JSON of a file's `result` in place. It imports nothing of the product, and computes no
+statistics: where a later version adds a field, the migration gives it the value under which the old numbers stand.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Tree = dict[str, Any]
+
+
+def migrate(format: int, kind: str, result: Tree) -> None:
+    """From the given format to the newest."""
+    for migrations in _MIGRATIONS[format - 1 :]:
+        migrations[kind](result)
+
+
+def _frames(parent: Tree, *keys: str) -> None:
+    """In format 1, a table was a bare list of columns, and a column without options had no such key."""
+    for key in keys:
+        if parent[key] is not None:
+            parent[key] = {"columns": [{"options": []} | column for column in parent[key]]}
+
+
+def _named(values: list[Any], keys: str) -> Tree:
+    """In format 1, a named tuple was a list."""
+    return dict(zip(keys.split(), values, strict=True))
+
+
+def _talent(result: Tree) -> None:
+    pass
+
+
+def _regression(result: Tree) -> None:
+    _frames(result, "labels", "summary", "hierarchy")
+    for prior in result["priors"]:
+        if prior["trend"] is not None:
+            prior["trend"] = _named(prior["trend"], "slope middle fewest most share spread widens")
+
+
+def _modelled(result: Tree) -> None:
+    pass
+
+
+def _fit(result: Tree) -> None:
+    _modelled(result)
+    result["intervals"] = [_named(interval, "name level low high") for interval in result["intervals"]]
+
+
+def _projection(result: Tree) -> None:
+    _frames(result, "age_curve", "skipped")
+    _frames(result["reading"], "entities")
+    ledger = result["course"]["ledger"]
+    ledger["terms"] = [_named(term, "role text name column") for term in ledger["terms"]]
+    result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
+
+
+_FROM_FORMAT_1: dict[str, Callable[[Tree], None]] = {
+    "talent": _talent,
+    "regression": _regression,
+    "fit": _fit,
+    "comparison": lambda result: _frames(result, "scores"),
+    "posterior": _modelled,
+    "projection": _projection,
+    "backtest": lambda result: _frames(result, "summary", "forecasts", "bins", "failed"),
+    "stability": lambda result: _frames(result, "points"),
+    "simulation": lambda result: _frames(result, "table"),
+}
+_MIGRATIONS = [_FROM_FORMAT_1]

@@ -1,0 +1,360 @@
+"""Format 2 of a saved result, field by field. It imports nothing of the product, so no other edit can change it.
+
+Every field is required and no other is allowed, so a file never loads with a silent default. A struct's attributes are
+those of the class that `converters.CLASSES` pairs it with, where each is described. To rename one in the code without
+changing the file, keep its old key: `new: float = msgspec.field(name="old")`.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+FORMAT = 2
+
+Luck = Literal["binomial", "poisson", "normal"]
+Label = str | int | float
+
+
+class Saved(msgspec.Struct, forbid_unknown_fields=True):
+    """Any part of a file."""
+
+
+class Envelope(Saved):
+    format: int
+    truetalent: str  # the version that wrote it
+    kind: str  # a key of KINDS
+    checksum: int
+    result: Any  # checked against the struct of its kind, once it has been migrated
+
+
+class Array(Saved):
+    dtype: str
+    shape: list[int]
+    values: list[Any]  # in row order
+
+
+class Column(Saved):
+    name: str
+    dtype: str
+    options: list[Any]  # a unit and a time zone, a precision and a scale, or the choices
+    values: list[Any]
+
+
+class Frame(Saved):
+    columns: list[Column]
+
+
+class Result(Saved):
+    notes: list[str]
+    call: dict[str, Any]
+    frame_kind: str
+
+
+# Talent and regress
+
+
+class Belief(Saved):
+    luck: Luck
+    weights: Array
+    means: Array
+    sizes: Array
+    noise: Array
+
+
+class Talent(Result):
+    mean: float
+    ballast: float
+    luck: Luck
+    luck_sd: float | None
+    name: str | None
+    record: tuple[float, float] | None
+    prior: Belief | None
+    posterior: Belief | None
+
+
+class Counted(Saved):
+    successes: str | None
+    trials: str | None
+    failures: str | None
+    rate: str | None
+    count: str | None
+    exposure: str | None
+    value: str | None
+    weight: str | None
+    se: str | None
+    percent: bool | None
+    remembered: dict[str, float]
+
+
+class Toward(Saved):
+    number: float | None
+    prior: str | None
+    terms: dict[str, list[str] | None] | None
+
+
+class Records(Saved):
+    luck: Luck
+    y: Array
+    n: Array
+    rows: Array | None
+    within: Array | None
+    known_luck: bool
+    terms: Array | None
+    centre: Array | None
+    playing: Array | None
+    group: Array | None
+
+
+class Trend(Saved):
+    slope: float
+    middle: float
+    fewest: float
+    most: float
+    share: float
+    spread: float
+    widens: bool
+
+
+class Population(Saved):
+    luck: Luck
+    shape: Literal["conjugate", "link-normal", "learned"]
+    weights: Array
+    sizes: Array
+    noise: Array
+    shifts: Array
+    coefficients: Array
+    covariances: Array
+    doubt: float
+    trend: Trend | None
+
+
+class Regression(Result):
+    method: str
+    level: float
+    lower_is_better: bool
+    counted: Counted
+    entity: list[str]
+    by: list[str]
+    nest: list[str]
+    toward: Toward
+    labels: Frame
+    records: Records
+    summary: Frame
+    priors: list[Population]
+    hierarchy: Frame | None
+
+
+# fit and sample
+
+
+class Levels(Saved):
+    values: list[list[Label]]
+    codes: Array
+
+
+class Layout(Saved):
+    names: list[str]
+    starts: dict[str, int]
+    levels: dict[str, Levels]
+    learnt: dict[str, list[float]]
+
+
+class History(Saved):
+    numbers: list[Array]
+    codes: dict[str, Array]
+    levels: dict[str, list[Label]]
+
+
+class Modelled(Result):
+    model: str
+    columns: dict[str, str]
+    layout: Layout
+    n: int | float
+    level: float
+    ranges: dict[str, tuple[float, float]]
+    dates: list[str]
+    checksums: tuple[int, int]
+    history: History | None
+
+
+class Estimate(Saved):
+    theta: Array
+    reported: Array
+    height: float
+    loglik: float
+    converged: bool
+    spread: Array
+    flat: Array
+    doubts: dict[str, Literal["reference", "limit", "bound", "edge", "kink", "unbounded", "moving", "unidentified"]]
+    rivals: Array
+    rival_logliks: Array
+
+
+class Family(Saved):
+    starts: list[int]
+    levels: int
+    times: Array | None
+
+
+class Summary(Saved):
+    mean: Array
+    slopes: Array
+    skew: Array
+    kurtosis: Array
+    places: Array
+    loadings: Array
+    pairs: Array
+    precision: Array
+    families: list[Family]
+
+
+class Leeway(Saved):
+    centre: Array
+    spread: Array
+
+
+class Interval(Saved):
+    name: str
+    level: float
+    low: float
+    high: float
+
+
+class Fit(Modelled):
+    estimate: Estimate
+    integration: str | None
+    group_effects: Summary | None
+    leeway: Leeway | None
+    intervals: list[Interval]
+
+
+class Posterior(Modelled):
+    route: str
+    priors: dict[str, str]
+    ess: dict[str, float]
+    pareto_k: float
+    chains: int
+    parameter_draws: Array
+    kept: Array
+    effect_draws: Array
+
+
+# project
+
+
+class Reading(Saved):
+    counted: Counted
+    entity: list[str]
+    time: str
+    season: str | None
+    age: str | None
+    adjust: list[str]
+    toward: list[str]
+    entities: Frame
+
+
+class Term(Saved):
+    role: Literal["adjust", "toward"]
+    text: str
+    name: str
+    column: str
+
+
+class Ledger(Saved):
+    luck: Luck
+    known_luck: bool
+    dated: bool
+    terms: list[Term]
+    levels: dict[str, list[str]]
+    rows: dict[str, Array]
+
+
+class Course(Saved):
+    """The rows, and the fitted model as data: formulas in the model language, and their parameters' values."""
+
+    method: Literal["decay", "drift", "marcel"]
+    formulas: dict[str, str]
+    params: dict[str, float]
+    lower_is_better: bool
+    ledger: Ledger
+    at: float
+
+
+class Estimates(Saved):
+    talent: Array
+    variance: Array
+    reliability: Array
+    context: Array
+    league: Array
+
+
+class Snapshot(Saved):
+    posterior: Estimates
+    conditions: Frame
+
+
+class Projection(Result):
+    level: float
+    model: str
+    age_curve: Frame | None
+    reading: Reading
+    course: Course
+    skipped: Frame
+    snapshot: Snapshot | None  # None only in format 1
+
+
+# Results that are only their tables
+
+
+class Comparison(Result):
+    scores: Frame
+    n: int | float
+    folds: int
+    forward: bool
+
+
+class Backtest(Result):
+    luck: Luck
+    level: float
+    split: str
+    entity: list[str]
+    labels: dict[str, str]
+    summary: Frame
+    forecasts: Frame
+    bins: Frame
+    failed: Frame
+
+
+class Stability(Result):
+    luck: Luck
+    level: float
+    halves: str
+    entities: int
+    ballast: float
+    ballast_interval: tuple[float, float]
+    points: Frame
+
+
+class Simulation(Result):
+    luck: Luck
+    mean: float
+    talent_sd: float
+    luck_sd: float
+    drift: float
+    shape: str
+    periods: int
+    table: Frame
+    again: Array
+
+
+KINDS: dict[str, type[Result]] = {
+    "talent": Talent,
+    "regression": Regression,
+    "fit": Fit,
+    "comparison": Comparison,
+    "posterior": Posterior,
+    "projection": Projection,
+    "backtest": Backtest,
+    "stability": Stability,
+    "simulation": Simulation,
+}

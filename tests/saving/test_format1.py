@@ -1,0 +1,46 @@
+"""Every file that version 0.1.0 wrote opens whole. See corpus.py."""
+
+import json
+
+import pytest
+from pytest import approx
+
+import truetalent as tt
+from saving.corpus import ANSWERS, CASES, FILES, games, predicted, shown
+from truetalent.saving.converters import to_saved
+
+KINDS = {"talent", "regression", "fit", "comparison", "posterior", "projection", "backtest", "stability", "simulation"}
+
+
+def assert_has(found, kept, path=""):
+    """All that was kept is there. A later version may add columns and keys."""
+    if isinstance(kept, dict):
+        for key, item in kept.items():
+            assert_has(found[key], item, f"{path}/{key}")
+    elif isinstance(kept, list):
+        for i, pair in enumerate(zip(found, kept, strict=True)):
+            assert_has(*pair, f"{path}/{i}")
+    else:
+        assert found == (approx(kept, rel=1e-6, abs=1e-9) if isinstance(kept, float) else kept), path
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_format_1_file_shows_and_predicts_what_it_did(name, tmp_path):
+    loaded, kept = tt.load(FILES / f"{name}.json"), json.loads((ANSWERS / f"{name}.json").read_bytes())
+    assert_has(shown(loaded), kept["shown"])
+    assert_has(predicted(loaded), kept["predicted"])
+    assert repr(loaded)
+    loaded.save(tmp_path / "again.json")
+    assert to_saved(tt.load(tmp_path / "again.json")) == to_saved(loaded.for_saving())
+
+
+@pytest.mark.parametrize("name", ["fit_options", "fit_spline", "fit_quadrature", "fit_past_columns"])
+def test_a_format_1_fit_takes_its_rows_back(name):
+    fit = tt.load(FILES / f"{name}.json").with_data(games())
+    first = next(iter(fit.params))
+    (low, high), (inner_low, inner_high) = fit.interval(first), fit.interval(first, 0.5)
+    assert low < inner_low < fit.params[first] < inner_high < high
+
+
+def test_every_kind_of_format_1_has_a_file():
+    assert {json.loads(path.read_bytes())["kind"] for path in FILES.iterdir()} == KINDS
