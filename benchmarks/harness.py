@@ -1,5 +1,6 @@
 """How a benchmark job is written, and how one is timed."""
 
+import json
 import os
 import resource
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 JOBS = {}
-COMMAND = str(Path(sys.executable).with_name("truetalent"))
+BUDGET = 1.5  # seconds for which a quick call is repeated
+COMMAND = (sys.executable, "-m", "truetalent")
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 
 
@@ -24,6 +26,7 @@ class Timed:
     seconds: float | None = None  # as measured inside another process
     yields: float = 1.0  # what its time is divided by in the ratio, such as effective draws
     megabytes: float | None = None
+    warmed: bool = False  # it has done its own warm-up, so one call is enough
 
 
 @dataclass
@@ -95,10 +98,14 @@ def rscript(code, *args):
         file.flush()
         output = subprocess.run([RSCRIPT, file.name, *map(str, args)], capture_output=True, text=True, check=True)
     seconds, *answer = map(float, output.stdout.splitlines()[-1].split())
-    return Timed(answer, seconds)
+    return Timed(answer, seconds, warmed=True)
 
 
-def best_of(call, budget=1.5):
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def best_of(call, budget=BUDGET):
     """The fastest warm call. The first call is the warm-up, unless it takes so long that one is enough."""
     runs, began = [], time.perf_counter()
     while True:
@@ -106,28 +113,27 @@ def best_of(call, budget=1.5):
         found = call()
         seconds = time.perf_counter() - start
         found = found if isinstance(found, Timed) else Timed(found)
-        self_timed = found.seconds is not None and found.megabytes is None
         found.seconds = seconds if found.seconds is None else found.seconds
         runs = [min([*runs, found], key=lambda run: run.seconds / run.yields)] * (len(runs) + 1)
         spent = time.perf_counter() - began
-        if self_timed or spent > 60 or (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget):
+        if found.warmed or spent > 60 or (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget):
             return runs[0]
 
 
-def measure(name, size, folder):
+def measure(name, size, folder, peers=True, command=True, budget=BUDGET):
     """One job at one size. Call it in a fresh process, so that the peak memory is its own."""
     task = JOBS[name]
     with tempfile.TemporaryDirectory() as scratch:
         contest = task.make(task.sizes[size], folder, Path(scratch))
         if contest is None:
             return None
-        ours = best_of(contest.ours)
-        peak = ours.megabytes or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        row = {"seconds": ours.seconds, "megabytes": peak, "peers": {}}
-        if contest.command:
-            whole = best_of(lambda: process(COMMAND, *contest.command))
+        ours = best_of(contest.ours, budget)
+        peak = ours.megabytes or peak_megabytes()
+        row = {"seconds": ours.seconds, "yields": ours.yields, "megabytes": peak, "peers": {}}
+        if command and contest.command:
+            whole = best_of(lambda: process(*COMMAND, *contest.command), budget)
             row |= {"command_seconds": whole.seconds, "command_megabytes": whole.megabytes}
-        for peer, call in contest.peers.items() if size in task.raced else ():
+        for peer, call in contest.peers.items() if peers and size in task.raced else ():
             try:
                 theirs = best_of(call)
             except (ModuleNotFoundError, FileNotFoundError):
@@ -140,3 +146,20 @@ def measure(name, size, folder):
                 "ratio": (theirs.seconds / theirs.yields) / (ours.seconds / ours.yields),
             }
     return row
+
+
+def measure_apart(name, size, folder, source=None, **options):
+    """`measure` in a fresh process, which imports truetalent from the folder `source` if one is given."""
+    request = json.dumps({"name": name, "size": size, **options})
+    words = [sys.executable, Path(__file__).with_name("run.py"), "--one", request]
+    words += ["--data", folder] if folder else []
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    done = subprocess.run(words, capture_output=True, text=True, env=environment)
+    last = (done.stderr if done.returncode else done.stdout).strip().rpartition("\n")[2]
+    return {"error": last} if done.returncode else json.loads(last)
+
+
+def duration(seconds):
+    if seconds is None:
+        return ""
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"

@@ -1,24 +1,18 @@
-"""Time every job beside its peers, and print the table of docs/benchmarks.md."""
+"""Time every job beside its peers, and print the table of docs/benchmarks.md. Or time it against another checkout."""
 
 import argparse
 import importlib
 import json
 import pkgutil
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-from harness import JOBS, measure
+from against import compare
+from harness import JOBS, duration, measure, measure_apart
 
 HERE = Path(__file__).parent
 HEADER = ["Job", "Size", "Library", "MB", "Command", "MB", "Fastest correct peer", "Ratio", "Target", "Other peers"]
-
-
-def duration(seconds):
-    if seconds is None:
-        return ""
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def cells(name, size, row):
@@ -69,21 +63,32 @@ def main():
     parser.add_argument("--only", default="", help="a pattern that 'area.job size' must match")
     parser.add_argument("--results", type=Path, help="a JSON file to add the measurements to")
     parser.add_argument("--page", type=Path, help="a Markdown file whose marked table is replaced")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--list", action="store_true", help="only name the jobs and sizes that match")
+    parser.add_argument("--against", type=Path, metavar="SRC", help="another checkout's src, to time in place of peers")
+    parser.add_argument("--rounds", type=int, default=8, help="with --against, the most turns that each side gets")
+    parser.add_argument("--no-command", action="store_true", help="time the library alone")
+    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     for module in pkgutil.iter_modules([HERE / "jobs"]):
-        if not options.one or options.one[0].startswith(module.name + "."):
+        if not options.one or options.one["name"].startswith(module.name + "."):
             importlib.import_module(f"jobs.{module.name}")
     if options.one:
-        print("\n" + json.dumps(measure(*options.one, options.data)))
+        print("\n" + json.dumps(measure(**options.one, folder=options.data)))
         return
-    rows = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
     wanted = [(name, size) for name, task in JOBS.items() for size in task.sizes]
-    for name, size in (pair for pair in wanted if re.search(options.only, " ".join(pair))):
-        data = ["--data", options.data] if options.data else []
-        done = subprocess.run([sys.executable, __file__, "--one", name, size, *data], capture_output=True, text=True)
-        last = (done.stderr if done.returncode else done.stdout).strip().rpartition("\n")[2]
-        if row := {"error": last} if done.returncode else json.loads(last):
+    wanted = [pair for pair in wanted if re.search(options.only, " ".join(pair))]
+    if not wanted:
+        parser.error(f"no job matches {options.only!r}; --list names them")
+    if options.list:
+        print(*map(" ".join, wanted), sep="\n")
+        return
+    if options.against:
+        if options.results or options.page:
+            parser.error("--results and --page are for the table of peers, not for --against")
+        sys.exit(compare(wanted, options.against, options.data, options.rounds, not options.no_command))
+    rows = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
+    for name, size in wanted:
+        if row := measure_apart(name, size, options.data, command=not options.no_command):
             rows[f"{name} {size}"] = row
             print(line([name, *cells(name, size, row)[1:]]), file=sys.stderr)
             if options.results:

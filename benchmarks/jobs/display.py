@@ -28,11 +28,17 @@ def printout(size, folder, scratch):
 @job(ENTITIES, target=None)
 def picture(size, folder, scratch):
     """A funnel plot as PNG"""
-    from truetalent.display.plots import write_plot
+    from matplotlib import pyplot
 
     (result, command), path = league(size, scratch), scratch / "funnel.png"
     flags = ["--plot", path, "--kind", "funnel"]
-    return Contest(lambda: write_plot(result, path, "funnel", None), command=[*command, *flags])
+
+    def draw():
+        figure = result.plot("funnel").figure
+        figure.savefig(path, dpi=200)
+        pyplot.close(figure)
+
+    return Contest(draw, command=[*command, *flags])
 
 
 @job(ENTITIES, target=None)

@@ -32,7 +32,7 @@ def games(rows, entities):
 def contest(path, reader):
     options = ["--entity", "player", "--successes", "made", "--trials", "tried"]
     return Contest(
-        lambda: process(COMMAND, "regress", path, *options),
+        lambda: process(*COMMAND, "regress", path, *options),
         {"Polars read and group-by": lambda: process(sys.executable, "-c", BARE.format(reader=reader), path)},
         lambda ours, theirs: int(theirs) in {int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", ours)},
     )

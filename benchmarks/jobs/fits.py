@@ -1,6 +1,8 @@
 """Fitting a model."""
 
+import ast
 import json
+from operator import add, mul, neg, sub, truediv
 
 import numpy as np
 import polars as pl
@@ -114,6 +116,27 @@ def reference_fit(name, folder, scratch):
     return contest(case["model"], table, scratch, {package: lambda: rscript(code, cases / case["data"])})
 
 
+OPERATORS = {ast.Add: add, ast.Sub: sub, ast.Mult: mul, ast.Div: truediv, ast.Pow: pow}
+FUNCTIONS = {"exp": np.exp, "log": np.log, "sin": np.sin, "cos": np.cos, "atan": np.arctan}
+
+
+def as_function(node):
+    """A NIST formula as a NumPy function of a dict of its names' values, for the peer."""
+    match node:
+        case ast.Constant(number):
+            return lambda values: float(number)
+        case ast.Name(name):
+            return lambda values: values[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            function, parts = neg, [operand]
+        case ast.BinOp(left, operator, right):
+            function, parts = OPERATORS[type(operator)], [left, right]
+        case ast.Call(ast.Name(name), parts):
+            function = FUNCTIONS[name]
+    parts = [as_function(part) for part in parts]
+    return lambda values: function(*[part(values) for part in parts])
+
+
 @job(target=None)
 def nist(_, folder, scratch):
     """All 27 NIST problems, with no start"""
@@ -129,19 +152,16 @@ def nist(_, folder, scratch):
     def scipy(helped):
         from scipy.optimize import least_squares
 
-        from truetalent.language.graph import COLUMN, PARAMETER, leaf
-        from truetalent.language.program import Program
-        from truetalent.language.statements import Names, parse_model
-
         found = []
         for case, table in zip(cases, tables, strict=True):
-            (line,) = parse_model(case["model"], Names(table.columns)).likelihoods
-            program = Program([line.distribution.args[0] - line.outcomes[0]])
-            columns = {leaf(COLUMN, name): table[name].cast(pl.Float64).to_numpy() for name in table.columns}
-            names = [leaf(PARAMETER, name) for name in case["starts"][1]]
+            outcome, line = (ast.parse(side.strip(), mode="eval").body for side in case["model"].split("~"))
+            miss = as_function(ast.BinOp(line.args[0], ast.Sub(), outcome))
+            columns = {name: table[name].cast(pl.Float64).to_numpy() for name in table.columns} | {"pi": np.pi}
+            names = list(case["starts"][1])
 
-            def misses(q, program=program, columns=columns, names=names):
-                return np.nan_to_num(program(columns | dict(zip(names, q, strict=True)))[0], nan=1e99).clip(-1e99, 1e99)
+            def misses(q, miss=miss, columns=columns, names=names):
+                with np.errstate(all="ignore"):
+                    return np.nan_to_num(miss(columns | dict(zip(names, q, strict=True))), nan=1e99).clip(-1e99, 1e99)
 
             start = list(case["starts"][1].values()) if helped else np.ones(len(names))
             found.append(2 * least_squares(misses, start, method="lm", xtol=1e-14, ftol=1e-14, gtol=1e-14).cost)

@@ -65,7 +65,7 @@ def in_r(function, formula, options, path, setup=""):
 
     def run():
         found = rscript(code, path)
-        return Timed(found.answer[0], found.seconds)
+        return Timed(found.answer[0], found.seconds, warmed=True)
 
     return run
 

@@ -4,11 +4,10 @@ import time
 
 import numpy as np
 import polars as pl
-from harness import Contest, Timed, job
-from scipy.special import expit
+from harness import Contest, Timed, job, peak_megabytes
+from scipy.special import expit, ndtri
 
 import truetalent as tt
-from truetalent.engine.sampling.checks import chain_checks, resampled_sizes
 
 
 def games(players, folder):
@@ -33,25 +32,39 @@ def warm(run, judge):
         run(100, 1)
         began = time.perf_counter()
         found = run(1000, 2)
-        seconds = time.perf_counter() - began
+        seconds, megabytes = time.perf_counter() - began, peak_megabytes()
         spread, sizes = judge(found)
-        return Timed((float(spread.mean()), float(spread.std())), seconds, yields=float(sizes.min()))
+        return Timed((float(spread.mean()), float(spread.std())), seconds, float(sizes.min()), megabytes, warmed=True)
 
     return timed
 
 
 def judge_chains(chains):
+    """The draws of the players' spread, and the bulk effective size of every quantity."""
+    import arviz
+
     columns = [np.asarray(x, float).reshape(4, 1000, -1) for x in chains.values()]
-    return np.asarray(chains["sd_player"]), chain_checks(np.concatenate(columns, axis=2))[0]
+    sizes = arviz.ess(arviz.convert_to_dataset(np.concatenate(columns, axis=2)))["x"].to_numpy()
+    return np.asarray(chains["sd_player"]), sizes
+
+
+def sizes_of_copies(draws, copies):
+    """Each column's effective size, where row i is one of `copies[i]` copies of an independent proposal.
+
+    The variance of a mean is the sum of copies * score^2, over n^2. Scores are normal scores of ranks, as for chains.
+    """
+    ranks = 1 + draws.argsort(axis=0).argsort(axis=0)
+    scores = ndtri((ranks - 3 / 8) / (len(draws) + 1 / 4))
+    return len(draws) / np.average(np.broadcast_to(copies[:, None], draws.shape), axis=0, weights=scores**2)
 
 
 def judge_ours(posterior):
     if posterior.route == "NUTS":
         return judge_chains(posterior.draws)
     # A chain's formula would take shuffled copies for independent draws, so count the copies.
-    origins = np.unique(posterior.draws["mu"], return_inverse=True)[1]
-    sizes = np.append(resampled_sizes(posterior.effect_draws, origins[posterior.kept]), list(posterior.ess.values()))
-    return posterior.draws["sd_player"], sizes
+    _, origins, counts = np.unique(posterior.draws["mu"][posterior.kept], return_inverse=True, return_counts=True)
+    effects = [sizes_of_copies(draws, counts[origins]) for draws in posterior.draws.values() if draws.ndim == 2]
+    return posterior.draws["sd_player"], np.concatenate([*effects, list(posterior.ess.values())])
 
 
 def contest(table, groups, slopes, scratch):

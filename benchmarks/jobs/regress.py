@@ -110,4 +110,4 @@ def start_up(size, folder, scratch):
     careers(300).write_csv(scratch / "rows.csv")
     bare = "import numpy, scipy.special, scipy.linalg, polars"
     peers = {"imports alone": lambda: process(sys.executable, "-c", bare)}
-    return Contest(lambda: process(COMMAND, "regress", scratch / "rows.csv", *FLAGS), peers)
+    return Contest(lambda: process(*COMMAND, "regress", scratch / "rows.csv", *FLAGS), peers)
