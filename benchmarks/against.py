@@ -18,7 +18,7 @@ BUDGET = 0.5
 CONFIDENCE = 0.99
 # A smaller change is not reported however sure it is: the layout of memory alone can cause one.
 LEAST_CHANGE = 0.03
-# Rounds stop early once a change of this size is ruled out.
+# Rounds stop early once a change is certain, or one of this size is ruled out.
 PRECISION = 0.10
 
 
@@ -38,8 +38,13 @@ def verdict(centre, low, high):
 
 def settled(rounds):
     """Whether every figure is clearly close to the other checkout's, or clearly far from it."""
-    intervals = [ratio(rounds, figure)[1:] for figure in FIGURES if figure in rounds[0][0]]
-    return all(high < 1 + PRECISION or low > 1 + PRECISION for low, high in intervals)
+    for figure in (figure for figure in FIGURES if figure in rounds[0][0]):
+        _, low, high = ratio(rounds, figure)
+        close = low > 1 - PRECISION and high < 1 + PRECISION
+        far = low > 1 + LEAST_CHANGE or high < 1 - LEAST_CHANGE
+        if not (close or far):
+            return False
+    return True
 
 
 def alternate(name, size, other, folder, most, command):

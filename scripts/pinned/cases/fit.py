@@ -102,7 +102,7 @@ MODELS = {
     "quartic": ("curve ~ Normal(a + b*age + c*age^2 + d*age^3 + e*age^4, s)", 4, {}),
     "decay": ("decay ~ Normal(a + b*exp(-c*x), s); half = log(2)/c", 1.5, {"intervals": "c half", "more": "profile"}),
     "defined from two": (LINE + "; zero = -a/b; both = a + b", 1, {"intervals": "zero both"}),
-    "hard to start": ("decay ~ Normal(a + log(x - b)*sqrt(c - x), s)", 1.5, {}),
+    "hard to start": ("decay ~ Normal(a + c*log(x - b), s)", 1.5, {}),
     "curved constraint": ("goals ~ Poisson(a + b*x + c*z)", 2, {"intervals": "a c"}),
     "power": ("amount ~ LogNormal(log(a*(x + 3)^b), s)", 2, {}),
     "rivals": ("wave ~ Normal(a*sin(b*x + c), s); 0 < b < 12", 0, {"where": "age < 22", "intervals": "b"}),
