@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 import truetalent as tt
-from truetalent.inputs import pushed_sums, sums
-from truetalent.inputs.counted import Counted
-from truetalent.inputs.rows import fetch
-from truetalent.tables.source import open_source
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests import pushdown_sums, sums
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.rows import fetch
 
 SHOTS = {"successes": "made", "trials": "tried"}
 CASES = {
@@ -49,7 +49,7 @@ def games(height=1500):
 
 
 def forbid_rows(monkeypatch):
-    monkeypatch.setattr(sums, "narrowed", lambda *_: pytest.fail("the rows were fetched"))
+    monkeypatch.setattr(sums, "fetch_needed", lambda *_: pytest.fail("the rows were fetched"))
 
 
 def check_sums(convert, case, monkeypatch):
@@ -77,7 +77,7 @@ def check_fetch(convert):
 
 def check_large_tables_stay(convert, monkeypatch):
     """Past the size at which a doubt is settled in memory."""
-    monkeypatch.setattr(pushed_sums, "FEW_ROWS", 1400)
+    monkeypatch.setattr(pushdown_sums, "FEW_ROWS", 1400)
     trade = games()[:3].with_columns(
         player=pl.lit("Al"), team=pl.Series(["2TM", "ARS", "CHE"]), day=pl.col("day").max()
     )

@@ -3,22 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from truetalent import api, outputs
 from truetalent.errors import DataError, Error, FileError, FitError, ModelError
+from truetalent.results import ports
+from truetalent.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from truetalent.methods.backtest import backtest
-    from truetalent.methods.compare import compare
-    from truetalent.methods.fit import fit
-    from truetalent.methods.project import project
-    from truetalent.methods.regress import regress
-    from truetalent.methods.sample import sample
-    from truetalent.methods.simulate import simulate
-    from truetalent.methods.stability import stability
-    from truetalent.results.modelled import PredictionWarning
+    from truetalent.api.backtest import backtest
+    from truetalent.api.compare import compare
+    from truetalent.api.fit import fit
+    from truetalent.api.project import project
+    from truetalent.api.regress import regress
+    from truetalent.api.sample import sample
+    from truetalent.api.simulate import simulate
+    from truetalent.api.stability import stability
+    from truetalent.results.model_result import PredictionWarning
     from truetalent.results.talent import Talent
     from truetalent.saving.files import load
 
-__version__ = "0.1.0"
+ports.connect(outputs)
+
 __all__ = [
     "DataError",
     "Error",
@@ -38,7 +42,7 @@ __all__ = [
     "stability",
 ]
 
-_HOMES = {"PredictionWarning": "results.modelled", "Talent": "results.talent", "load": "saving.files"}
+_HOMES = {"PredictionWarning": "results.model_result", "Talent": "results.talent", "load": "saving.files"}
 
 if not TYPE_CHECKING:
 
@@ -46,7 +50,9 @@ if not TYPE_CHECKING:
         """Import a verb on first use, so that a command pays only for its own."""
         if name not in __all__:
             raise AttributeError(f"module 'truetalent' has no attribute {name!r}")
-        return getattr(import_module(f"truetalent.{_HOMES.get(name, 'methods.' + name)}"), name)
+        if name in api.VERBS:
+            return api.verb_named(name)
+        return getattr(import_module(f"truetalent.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -8,8 +8,8 @@ from pytest import approx
 
 import truetalent as tt
 from backtest.leagues import COUNTED, MODELS, games, run
-from truetalent.methods.demo import demo
-from truetalent.methods.regress import METHODS
+from truetalent.api.demo import demo
+from truetalent.shrinkage.methods import METHODS
 
 GAMES = games()
 THREES = {"entity": "entity", **COUNTED["binomial"]}

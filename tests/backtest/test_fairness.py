@@ -10,9 +10,9 @@ from pytest import approx
 
 import truetalent as tt
 from backtest.leagues import COUNTED, MODELS, games, run
-from truetalent.engine.talent.luck import LUCKS
-from truetalent.methods.backtest.rounds import NAMED
-from truetalent.methods.backtest.scoring import Cases
+from truetalent.evaluate.folds import NAMED
+from truetalent.evaluate.scoring import Actuals
+from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 
 PAST = """
 made = past(successes, by=entity, time=date, half_life=500)
@@ -69,7 +69,7 @@ def test_paired_intervals_allow_for_repeated_entities_and_shared_shocks(entity_s
     random = np.random.default_rng(0)
     entity, split = np.divmod(np.arange(40 * 8), 8)
     n = random.uniform(10, 100, len(entity))
-    cases = Cases(LUCKS["binomial"], 0.95, entity, split, n, n, n)
+    cases = Actuals(CONJUGATE_FAMILIES["binomial"], 0.95, entity, split, n, n, n)
     gaps = random.normal(size=(600, len(n))) + random.normal(0, entity_sd, (600, 40))[:, entity]
     gaps += random.normal(0, split_sd, (600, 8))[:, split]
     assert 0.92 < np.mean([abs(cases.mean(gap)) < cases.margin(gap) for gap in gaps]) < 0.985

@@ -7,8 +7,8 @@ from pytest import approx
 
 import truetalent as tt
 from backtest.leagues import COUNTED, games
-from truetalent.engine.talent.halves import dealt
-from truetalent.engine.talent.luck import LUCKS
+from truetalent.evaluate.split_half import moments_from_totals
+from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 
 THREES = COUNTED["binomial"]
 
@@ -39,7 +39,7 @@ def test_measured_follows_the_true_curve(luck, periods, trials, halves):
 def test_dealing_averages_every_deal():
     deals = np.array(list(permutations([1, 1, 1, 0, 0, 0, 0])))
     a, b = deals[:, :3].mean(axis=1), deals[:, 3:6].mean(axis=1)
-    found = dealt(LUCKS["binomial"], np.array([3.0]), np.array([7.0]), 3)
+    found = moments_from_totals(CONJUGATE_FAMILIES["binomial"], np.array([3.0]), np.array([7.0]), 3)
     assert np.ravel([found.a, found.aa, found.ab]) == approx([a.mean(), a @ a / len(a), a @ b / len(a)])
 
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import truetalent as tt
 from display.examples import AWKWARD, MAKERS, THREES, example, games
 from truetalent.display import wording as w
-from truetalent.display.document import Summary, Table
+from truetalent.display.document import Summary, TableBlock
 from truetalent.display.repeat import repeating
 from truetalent.display.strict_json import as_json
-from truetalent.display.terminal import as_text
+from truetalent.display.terminal import render_text
 from truetalent.display.views import view_of
 
 
@@ -85,7 +85,7 @@ def test_a_pandas_result_prints_alike_and_stays_pandas():
 
 def test_wide_letters_line_up_and_ids_are_not_numbers():
     frame = pl.DataFrame({"name": ["大谷", "Judge"], "year": [2024, 2025], "n": [1200, 7], "x": [0.5, None]})
-    lines = as_text(Summary("", [], [Table(frame, keys=["year"])])).splitlines()
+    lines = render_text(Summary("", [], [TableBlock(frame, keys=["year"])])).splitlines()
     assert lines == ["name   year      n      x", "大谷   2024  1,200  0.500", "Judge  2025      7"]
 
 

@@ -155,7 +155,7 @@ def test_other_results_are_tables_of_values(name, tmp_path):
 
 
 def test_too_large_a_table_is_refused_and_leaves_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(book, "MOST_ROWS", 10)
+    monkeypatch.setattr(book, "MAX_ROWS", 10)
     with pytest.raises(tt.Error, match="Write .csv or .parquet"):
         example("auto").to_excel(tmp_path / "book.xlsx")
     assert list(tmp_path.iterdir()) == []

@@ -11,7 +11,7 @@ import truetalent as tt
 from fit.examples import BALLAST, DRIFT, series, shots
 from fit.test_odds import agrees_with_simulation
 
-pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
 
 
 def test_every_draw_counts():

@@ -39,7 +39,7 @@ def test_rivals_and_the_profile_of_a_knot():
     data = {"x": range(1, 13), "y": [0, 2, 4, 4, 4, 4, 4, 4, 4, 4, 7, 10]}
     fit = tt.fit("y ~ Normal(a + b*x + c*max(x - k, 0), s); late = k - 10", data)
     (rival,) = [rival for rival in fit.rivals if rival.params["k"] == approx(2.26, abs=0.01)]
-    assert rival.params["late"] == rival.params["k"] - 10 and fit.telling == "k"
+    assert rival.params["late"] == rival.params["k"] - 10 and fit.parameter_to_profile == "k"
     profile = fit.profile("k")
     assert profile.heights.max() == approx(0, abs=1e-6)
     assert dict(profile.rivals)[rival.params["k"]] == approx(rival.loglik - fit.loglik)

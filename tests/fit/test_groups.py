@@ -10,7 +10,7 @@ import truetalent as tt
 from fit.examples import DRIFT, SHOTS, fitted, series, shots
 from fit.test_odds import agrees_with_simulation
 
-pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
 
 
 def test_unseen_groups_get_the_population_and_share_their_draws():

@@ -12,7 +12,7 @@ from scipy.special import expit
 import truetalent as tt
 from fit.examples import GOALS, fitted, goals, shots
 
-pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
 Z = np.linspace(-7, 7, 20001)
 WEIGHTS = stats.norm.pdf(Z) / stats.norm.pdf(Z).sum()
 

@@ -10,9 +10,9 @@ from scipy.special import expit
 
 import truetalent as tt
 from fit.examples import LINE, SHOTS, fitted, line, shots
-from truetalent.results.modelled import PredictionWarning
+from truetalent.results.model_result import PredictionWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::truetalent.results.modelled.PredictionWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
 
 
 @pytest.mark.parametrize("rows, level", [(4, 0.95), (8, 0.8), (30, 0.99)])

@@ -3,14 +3,14 @@ import polars as pl
 import pytest
 
 import truetalent as tt
-from truetalent.inputs.counted import Counted
-from truetalent.inputs.records import read_records
-from truetalent.inputs.sums import read_sums
-from truetalent.tables.source import open_source
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.records import read_counted_rows
+from truetalent.io.requests.sums import read_sums
 
 
 def read(data, **counted):
-    return read_records(open_source(data), Counted(**counted))
+    return read_counted_rows(open_source(data), Counted(**counted))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_the_scale_of_a_rate(name, rate, trials, y, note):
 
 def test_the_fitted_scale_settles_a_doubt_in_new_data():
     counted = read({"r": [18.7, 0.5], "n": [678, 200]}, rate="r", trials="n").counted
-    assert read_records(open_source({"r": [0.5], "n": [200]}), counted).y.tolist() == [1]
-    assert read_records(open_source({"r": [0.187], "n": [678]}), counted).y.tolist() == [127]
+    assert read_counted_rows(open_source({"r": [0.5], "n": [200]}), counted).y.tolist() == [1]
+    assert read_counted_rows(open_source({"r": [0.187], "n": [678]}), counted).y.tolist() == [127]
 
 
 def test_one_slip_does_not_change_the_scale():
@@ -136,5 +136,5 @@ def test_a_mean_in_a_term_is_remembered():
 
 
 def test_rows_still_to_be_played():
-    records = read_records(open_source({"a": [1, None], "b": [2, 5]}), Counted(**BINOMIAL), unplayed=True)
+    records = read_counted_rows(open_source({"a": [1, None], "b": [2, 5]}), Counted(**BINOMIAL), unplayed=True)
     np.testing.assert_equal((records.y, records.n), ([1, np.nan], [2, 5]))

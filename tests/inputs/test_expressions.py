@@ -9,10 +9,10 @@ import pytest
 from scipy import special
 
 import truetalent as tt
-from truetalent.inputs.request import parse
-from truetalent.inputs.rows import fetch, model_data
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.request import parse
+from truetalent.io.requests.rows import fetch, model_data
 from truetalent.language.functions import FUNCTIONS
-from truetalent.tables.source import open_source
 
 DATA = pl.DataFrame(
     {

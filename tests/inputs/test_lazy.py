@@ -4,9 +4,9 @@ import pushed
 import pytest
 
 import truetalent as tt
-from truetalent.inputs.rows import fetch
-from truetalent.tables import files
-from truetalent.tables.source import open_source
+from truetalent.io.readers import files
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.rows import fetch
 
 
 @pytest.fixture(params=["polars", "duckdb", "csv", "parquet"])

@@ -128,13 +128,15 @@ def test_density_tails_and_moments_agree(text):
 def test_draws_follow_the_distribution_and_give_a_legal_guess(text):
     d, rng = read(text), np.random.default_rng(0)
     (y,) = d.draw(constants(2000), rng)
-    assert all(at(rule, y).all() for rule, _ in d.rules(Y))
-    least, most = (np.exp(at(node, y)) for node in d.bracket(Y))
+    assert all(at(rule, y).all() for rule, _ in d.constraints(Y))
+    least, most = (np.exp(at(node, y)) for node in d.log_cdf_bounds(Y))
     assert stats.kstest(least + rng.random(2000) * (most - least), "uniform").pvalue > 1e-3
     slots = [leaf(SLOT, i) for i in range(len(d.arguments()))]
-    pairs = zip(d.guess(constants(2000), y), d.arguments(), strict=True)
+    pairs = zip(d.initial_values(constants(2000), y), d.arguments(), strict=True)
     guessed = [argument.node.label if guess is None else np.mean(guess) for guess, argument in pairs]
-    assert np.isfinite(evaluate(d.given(slots).logpdf(Y), {Y: y, **dict(zip(slots, guessed, strict=True))})).all()
+    assert np.isfinite(
+        evaluate(d.with_arguments(slots).logpdf(Y), {Y: y, **dict(zip(slots, guessed, strict=True))})
+    ).all()
 
 
 @pytest.mark.parametrize("part", ["logpdf", "logcdf", "logsf"])
@@ -145,7 +147,9 @@ def test_derivatives_to_third_order(text, part):
     y = d.quantile(constants(3), np.array([0.04, 0.45, 0.9]))
     fixed = ("n", "low", "high") if d.discrete else ()
     rates = itertools.cycle([0.1, -0.07, 0.05])
-    moved = d.given([a.node if a.name.split()[0] in fixed else a.node * (1 + next(rates) * t) for a in d.arguments()])
+    moved = d.with_arguments(
+        [a.node if a.name.split()[0] in fixed else a.node * (1 + next(rates) * t) for a in d.arguments()]
+    )
     nodes = [getattr(moved, part)(Y if d.discrete else Y * (1 + 0.03 * t))]
     for _ in range(3):
         nodes.append(derivative(nodes[-1], t))

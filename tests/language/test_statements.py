@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import truetalent as tt
+from truetalent.io.readers.source import open_source
 from truetalent.language.statements import parse_model
-from truetalent.tables.source import open_source
 
 TABLE = {"y": [1.0, 2, 4, 3], "x": [1.0, 2, 3, 4], "N": [5] * 4, "3P%": [0.1] * 4, "Player": list("abab")}
 SOURCE = open_source(TABLE)

@@ -115,7 +115,7 @@ def test_streaky_luck_does_not_pass_for_talent():
 def test_a_binned_copy_gives_the_same_answer(monkeypatch):
     games, options = game_logs(players=100), {"entity": "player", "time": "date", **RATES}
     whole = tt.project(games, **options).table
-    monkeypatch.setattr("truetalent.methods.project.forecast._BINS", 1500)
+    monkeypatch.setattr("truetalent.projection.fitting._BINS", 1500)
     both = whole.join(tt.project(games, **options).table, on="player")
     assert 0 < (both["talent"] - both["talent_right"]).abs().max() < 0.01
 

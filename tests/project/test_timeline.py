@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from truetalent.engine.timeline import Timeline
+from truetalent.model.past import Timeline
 
 
 def by_definition(groups, times, x, rate, order):

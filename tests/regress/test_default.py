@@ -7,8 +7,8 @@ from pytest import approx
 from scipy import special
 
 from regress.leagues import COUNTED, column, league, played, regress
-from truetalent.engine.talent.population import Records
-from truetalent.methods.regress import fit_population
+from truetalent.shrinkage.methods import fit_population
+from truetalent.shrinkage.population import Records
 
 
 def error(result, truth):
@@ -37,7 +37,7 @@ def test_talent_is_the_weighted_mean_of_record_and_prior(luck):
 def test_one_entity_keeps_the_doubt_about_the_ballast():
     r = regress(league(entities=8))
     talent = r[r.table["who"][0]]
-    assert talent.belief.means.shape[1] > 1
+    assert talent.mixture.means.shape[1] > 1
     assert talent.update(0, 0).interval() == approx(talent.interval())
     assert talent.prior.mean[0] == approx(r.mean)
 

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import truetalent as tt
 from regress.leagues import COUNTED, METHODS, column, league, played, regress
-from truetalent.methods.regress import models
+from truetalent.shrinkage import models
 
 EVEN = league(entities=18, rows=1, trials=(45, 46), ballast=30)
 Y, RATE = EVEN["y"].to_numpy(), EVEN["y"].to_numpy() / 45

@@ -7,8 +7,8 @@ from pytest import approx
 from scipy import integrate, stats
 
 import truetalent as tt
-from truetalent.engine.talent.belief import Belief
-from truetalent.engine.talent.outcome import Outcome
+from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.predictive import ConjugatePredictive
 
 LEAGUE = tt.Talent(mean=0.5, ballast=74)
 # A talent after a record, the same in SciPy, and the outcome of 30 more trials.
@@ -63,7 +63,7 @@ def test_two_records_equal_their_sum():
 
 
 def test_a_record_favours_the_parts_that_foresaw_it():
-    talent = tt.Talent.of(Belief.of("binomial", [0.2, 0.6], [30, 50], weights=[0.7, 0.3])).update(9, 12)
+    talent = tt.Talent.of(ConjugateMixture.of("binomial", [0.2, 0.6], [30, 50], weights=[0.7, 0.3])).update(9, 12)
     p = np.linspace(0, 1, 20_001)
     density = (0.7 * stats.beta.pdf(p, 6, 24) + 0.3 * stats.beta.pdf(p, 30, 20)) * stats.binom.pmf(9, 12, p)
     assert talent.mean == approx(np.average(p, weights=density))
@@ -87,7 +87,7 @@ def test_huge_counts():
 @pytest.mark.parametrize("luck", ["binomial", "poisson"])
 def test_wider_luck_widens_the_outcome_by_as_much(luck):
     k = np.arange(400)
-    mass = np.exp(Outcome(Belief.of(luck, np.full((400, 1), 0.3), np.inf, 2.5), 400).logpdf(k))
+    mass = np.exp(ConjugatePredictive(ConjugateMixture.of(luck, np.full((400, 1), 0.3), np.inf, 2.5), 400).logpdf(k))
     assert mass @ (k - 120) ** 2 == approx(2.5 * 400 * (0.21 if luck == "binomial" else 0.3))
 
 
@@ -99,7 +99,7 @@ def test_wider_luck_widens_the_outcome_by_as_much(luck):
 )
 def test_a_quantile_undoes_the_distribution_function(luck, parts, chance):
     means, digits = np.transpose(parts)
-    belief = Belief.of(luck, means, 10**digits, weights=1 / len(parts))
+    belief = ConjugateMixture.of(luck, means, 10**digits, weights=1 / len(parts))
     assert belief.cdf(belief.quantile(chance))[0] == approx(chance, abs=1e-6)
 
 
@@ -135,7 +135,9 @@ def test_many_outcome_quantiles_at_once(chance):
     counts = stats.nbinom.ppf(chance, mean * size, size / (size + n))
     successes = stats.betabinom.ppf(chance, n, mean * size, (1 - mean) * size)
     for luck, expected in (("poisson", counts), ("binomial", successes)):
-        assert Outcome(Belief.of(luck, mean[:, None], size[:, None]), n).quantile(chance) == approx(expected)
+        assert ConjugatePredictive(ConjugateMixture.of(luck, mean[:, None], size[:, None]), n).quantile(
+            chance
+        ) == approx(expected)
 
 
 @pytest.mark.parametrize("luck", ["binomial", "poisson"])

@@ -6,8 +6,8 @@ from pytest import approx
 from scipy import special, stats
 
 import truetalent as tt
-from truetalent.engine.sampling import importance, nested, nuts, run
-from truetalent.engine.sampling.checks import chain_checks, pareto_k, resampled_sizes
+from truetalent.sampling import importance, nested_laplace, nuts, run
+from truetalent.sampling.diagnostics import ess_and_rhat, pareto_k, resampled_ess
 
 
 def metropolis(log_density, start, steps=1500, walkers=200):
@@ -37,7 +37,7 @@ def assert_same(draws, reference, within=0.1):
 @pytest.fixture
 def only_nuts(monkeypatch):
     monkeypatch.setattr(run, "_routes", lambda *_: [])
-    monkeypatch.setattr(nuts, "MOST_LENGTHENING", 1)
+    monkeypatch.setattr(nuts, "MAX_LENGTHENING", 1)
 
 
 def test_a_rate_has_its_conjugate_posterior():
@@ -110,7 +110,7 @@ def test_nested_laplace(grouped):
 
 
 def test_quadrature(grouped, monkeypatch):
-    monkeypatch.setattr(nested, "_QUIET", 0)
+    monkeypatch.setattr(nested_laplace, "_QUIET", 0)
     check_grouped(tt.sample(GROUPED, GROUPS), "quadrature", grouped, 0.1)
 
 
@@ -122,7 +122,7 @@ def test_nuts(grouped, only_nuts):
 
 
 def test_only_some_draws_keep_their_effects_where_there_are_too_many(grouped, monkeypatch):
-    monkeypatch.setattr(importance, "MOST_EFFECT_CELLS", 15_000)
+    monkeypatch.setattr(importance, "MAX_EFFECT_CELLS", 15_000)
     p = tt.sample(GROUPED, GROUPS)
     assert 600 < len(p.kept) == len(p.draws["u"]) < 3000 < len(p.draws["mu"])
     check_grouped(p, "nested Laplace", grouped, 0.15)
@@ -144,7 +144,7 @@ def test_small_binary_groups_go_to_quadrature_unasked():
 
 
 def test_nuts_takes_over_when_the_weights_fail(monkeypatch):
-    monkeypatch.setattr(importance, "_LEAST_EFFICIENCY", 10)
+    monkeypatch.setattr(importance, "_MIN_EFFICIENCY", 10)
     data, model = {"y": [0, 3, 1, 7], "g": list("aabb")}, "y ~ Poisson(rate[g])"
     p = tt.sample(model, data, draws=402)
     assert p.route == "NUTS" and len(p.draws["rate[a]"]) == 402
@@ -174,7 +174,7 @@ def test_effective_sizes():
     for t in range(1, 5000):
         chains[:, t] += 0.8 * chains[:, t - 1]
     chains[0, :, 1] += 3
-    sizes, rhats = chain_checks(chains)
+    sizes, rhats = ess_and_rhat(chains)
     assert sizes[0] == approx(20_000 / 9, rel=0.15) and rhats[0] < 1.01 < 1.1 < rhats[1]
     origins = np.repeat(np.arange(500), 4)
-    assert resampled_sizes(rng.normal(size=(500, 1))[origins], origins) == approx(500)
+    assert resampled_ess(rng.normal(size=(500, 1))[origins], origins) == approx(500)

@@ -68,7 +68,7 @@ def test_a_loaded_projection_shows_its_saved_numbers_without_running_its_filter(
     fresh = made("projection_drift")
     fresh.save(path := tmp_path / "projection.json")
     expected = repr(fresh), fresh["007"].interval()
-    monkeypatch.setattr("truetalent.engine.tracking.drift.Drift.follow", None)
+    monkeypatch.setattr("truetalent.projection.drift.DriftFilter.filter_rows", None)
     loaded = tt.load(path)
     assert (repr(loaded), loaded["007"].interval()) == expected and loaded.table.equals(fresh.table)
 
@@ -194,7 +194,7 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, at, cut, added):
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     (path := tmp_path / "fit.json").write_text("old")
-    monkeypatch.setattr("truetalent.saving.files.MOST_BYTES", 100)
+    monkeypatch.setattr("truetalent.saving.files.MAX_BYTES", 100)
     with pytest.raises(tt.FileError, match="more than 100 bytes"):
         made("simulation").save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

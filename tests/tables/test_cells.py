@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import truetalent as tt
-from truetalent.inputs.rows import fetch
-from truetalent.tables.dates import as_dates, day_number
-from truetalent.tables.frames import as_kind
-from truetalent.tables.labels import positions, spelt_as
-from truetalent.tables.source import open_source
+from truetalent.io.cells.dates import as_dates, day_number
+from truetalent.io.cells.labels import match_labels, spelt_as
+from truetalent.io.readers.frames import as_kind
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.rows import fetch
 
 
 def numbers(cells, name="x"):
@@ -161,11 +161,11 @@ def test_labels_from_a_file(tmp_path, cells, expected):
 
 
 def test_labels_match_across_types():
-    assert positions([7.0, 8.0, None], ["007", "7"]).tolist() == [1, -1, -1]
-    assert positions(["7.0", "007", "2"], [2, 7]).tolist() == [1, -1, 0]
-    assert positions(["1.0", "1"], ["1", "1.0"]).tolist() == [1, 0]
-    assert positions(["2018-01-11"], [dt.date(2018, 1, 11)]).tolist() == [0]
-    assert positions(["a"], []).tolist() == [-1]
+    assert match_labels([7.0, 8.0, None], ["007", "7"]).tolist() == [1, -1, -1]
+    assert match_labels(["7.0", "007", "2"], [2, 7]).tolist() == [1, -1, 0]
+    assert match_labels(["1.0", "1"], ["1", "1.0"]).tolist() == [1, 0]
+    assert match_labels(["2018-01-11"], [dt.date(2018, 1, 11)]).tolist() == [0]
+    assert match_labels(["a"], []).tolist() == [-1]
     assert spelt_as(pl.Series([7.0, 9.0]), [7, 8]).to_list() == [7, 9]
     assert spelt_as(pl.Series(["7", "009"]), [7, 8]).to_list() == ["7", "009"]
 

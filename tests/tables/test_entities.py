@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 import truetalent as tt
-from truetalent.inputs.counted import Counted
-from truetalent.inputs.rows import fetch
-from truetalent.inputs.sums import read_sums
-from truetalent.tables.source import open_source
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.rows import fetch
+from truetalent.io.requests.sums import read_sums
 
 
 def table(text):

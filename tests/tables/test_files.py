@@ -10,9 +10,9 @@ import pytest
 import xlsxwriter
 
 import truetalent as tt
-from truetalent.inputs.rows import fetch
-from truetalent.tables import files
-from truetalent.tables.source import open_source
+from truetalent.io.readers import files
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.rows import fetch
 
 ROWS = [("Ronald Acuña", 12, 40), ("Li, Bo", 7, 30), ("Al Müller", 9, 25)]
 CSV = 'name,h,ab\nRonald Acuña,12,40\n"Li, Bo",7,30\nAl Müller,9,25\n'

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 import truetalent as tt
-from truetalent.inputs.rows import fetch
-from truetalent.tables.source import open_source
-from truetalent.tables.writing import atomically, write_table
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.rows import fetch
+from truetalent.io.writing import atomically, write_table
 
 NAMES = ["=1+1", "@cmd", "+x", "-2+3", "-5", "Jokić", "007"]
 FRAME = pl.DataFrame({"who": NAMES, "=x": -1.5})

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from truetalent import __version__
 from truetalent.cli.flags import ARGUMENTS, parameter
 from truetalent.cli.verbs import VERBS, Verb
+from truetalent.version import __version__
 
 _EXAMPLE = "\b\nStart with:\n  truetalent demo\n  truetalent regress --help"
 

@@ -10,10 +10,10 @@ from truetalent.cli.spelling import as_flags
 from truetalent.cli.verbs import Verb
 from truetalent.display.document import SHOWN_ROWS
 from truetalent.display.files import check_suffix
-from truetalent.display.views import View
+from truetalent.display.views.base import View
 from truetalent.display.wording import printable
 from truetalent.errors import Error
-from truetalent.tables.writing import check_writable, write_table
+from truetalent.io.writing import check_writable, write_table
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,11 @@ class Output:
             from truetalent.display.strict_json import as_json
 
             return as_json(view.facts())
-        from truetalent.display.terminal import WIDTH, as_text
+        from truetalent.display.terminal import WIDTH, render_text
 
         width = min(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH
         written = "".join(f"\nWrote {printable(path)}" for path in self.files.values())
         summary = view.summary()
         summary = replace(summary, notes=[as_flags(note, verb) for note in summary.notes])
-        text = as_text(summary, "give --rows N, or --out FILE", self.rows, width)
+        text = render_text(summary, "give --rows N, or --out FILE", self.rows, width)
         return f"{text}\n{written}" if written else text

@@ -7,14 +7,14 @@ from typing import Any
 import polars as pl
 
 import truetalent as tt
-from truetalent.display.views import in_polars
+from truetalent.display.views.base import in_polars
 from truetalent.display.views.prediction import PredictionView
-from truetalent.inputs.rows import fetch
-from truetalent.results.modelled import Modelled, PredictionWarning
+from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.rows import fetch
+from truetalent.results.model_result import ModelResult, PredictionWarning
 from truetalent.results.regression import Regression
-from truetalent.tables.source import Source, open_source
 
-_MOST_NAMES = 2
+_MAX_NAMES = 2
 
 
 def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> PredictionView:
@@ -34,14 +34,14 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
         warnings.simplefilter("always", PredictionWarning)
         frame = work(source, **given)
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
-    if isinstance(result, Modelled):
+    if isinstance(result, ModelResult):
         frame = _with_inputs(frame, result, source, given.get("where"))
     return PredictionView(result, frame, notes, call)
 
 
-def _with_inputs(frame: pl.DataFrame, model: Modelled, source: Source, where: str | None) -> pl.DataFrame:
+def _with_inputs(frame: pl.DataFrame, model: ModelResult, source: Source, where: str | None) -> pl.DataFrame:
     """A model's answers name no row, so they follow the file's first columns of text and those that it reads."""
     read = [found for name in model.columns.values() if (found := source.find(name))]
-    names = [name for name in source.names[:5] if source.is_text(name)][:_MOST_NAMES]
+    names = [name for name in source.names[:5] if source.is_text(name)][:_MAX_NAMES]
     shown = [name for name in dict.fromkeys(names + read) if name not in frame.columns]
     return fetch(source, {}, shown, where, every_row=True).frame.select(shown).hstack(frame) if shown else frame

@@ -16,7 +16,8 @@ import truetalent as tt
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.verbs import Verb
-from truetalent.display.views import View, view_of
+from truetalent.display.views import view_of
+from truetalent.display.views.base import View
 from truetalent.display.wording import printable
 from truetalent.errors import ModelError
 from truetalent.progress import task
@@ -118,7 +119,7 @@ def _sample(model: str | None = None, model_file: str | None = None, **given: An
 
 
 def _compare(data: str, model: Any = (), model_file: Any = (), sheet: str | None = None, **given: Any) -> View[Any]:
-    from truetalent.tables.source import open_source
+    from truetalent.io.readers.source import open_source
 
     call = {"verb": "compare", "data": data, "model": model, "model_file": model_file, "sheet": sheet} | given
     scoring = {name: given.pop(name) for name in ("folds", "seed") if name in given}

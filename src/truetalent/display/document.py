@@ -25,7 +25,7 @@ class Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     frame: pl.DataFrame
     title: str = ""
     keys: Sequence[str] = ()  # columns that name a row, even where they are numbers
@@ -33,7 +33,7 @@ class Table:
     attribute: str = ""  # of the result, that holds every row; a table without one is never cut
     brief: bool = False  # whether it is a side matter, which is printed in half the rows
 
-    def answer_first(self) -> "Table":
+    def answer_first(self) -> "TableBlock":
         """With talent beside the names, so that a narrow screen shows it."""
         columns, answer = self.frame.columns, ["talent", "low", "high"]
         if not set(answer) <= set(columns):
@@ -67,7 +67,7 @@ class Code(NamedTuple):
     text: str
 
 
-Block = str | Table | Code
+Block = str | TableBlock | Code
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-import truetalent
+from truetalent.api import VERBS, verb_named
 
 
 def repeating(call: Mapping[str, Any]) -> str:
@@ -14,7 +14,7 @@ def repeating(call: Mapping[str, Any]) -> str:
     if "verb" not in call:
         return ""
     verb, data = call["verb"], call.get("data")
-    function = getattr(truetalent, verb, None)
+    function = verb_named(verb) if verb in VERBS else None
     defaults = {name: one.default for name, one in signature(function).parameters.items()} if function else {}
     options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
     arguments = [str(options.pop(name)) for name in ("saved", "data", "record") if name in options]

@@ -7,14 +7,14 @@ from typing import Any
 
 import jinja2
 
-from truetalent import __version__
-from truetalent.display.document import SHOWN_ROWS, Code, Summary, Table
+from truetalent.display.document import SHOWN_ROWS, Code, Summary, TableBlock
 from truetalent.display.files import check_suffix
-from truetalent.display.views import View
+from truetalent.display.views.base import View
 from truetalent.display.wording import printable
-from truetalent.tables.writing import atomically
+from truetalent.io.writing import atomically
+from truetalent.version import __version__
 
-MOST_ROWS = 200_000  # of a longer table, a report holds the top and the bottom
+MAX_ROWS = 200_000  # of a longer table, a report holds the top and the bottom
 PAGE_ROWS = 25
 
 
@@ -42,8 +42,11 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"MOST_ROWS": MOST_ROWS, "PAGE_ROWS": PAGE_ROWS, "SHOWN_ROWS": SHOWN_ROWS, "zip": zip}
+    templates.globals |= {"MOST_ROWS": MAX_ROWS, "PAGE_ROWS": PAGE_ROWS, "SHOWN_ROWS": SHOWN_ROWS, "zip": zip}
     templates.filters["printable"] = lambda text: printable(text, keep="\n\t")
-    templates.tests |= {"table": lambda block: isinstance(block, Table), "code": lambda block: isinstance(block, Code)}
+    templates.tests |= {
+        "table": lambda block: isinstance(block, TableBlock),
+        "code": lambda block: isinstance(block, Code),
+    }
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return templates

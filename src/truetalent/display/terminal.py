@@ -1,17 +1,17 @@
-"""A summary as plain text."""
+"""Render a summary as plain text that fits the terminal."""
 
 import textwrap
 
 from rich.cells import cell_len
 
-from truetalent.display.document import SHOWN_ROWS, Block, Code, Column, Summary, Table
+from truetalent.display.document import SHOWN_ROWS, Block, Code, Column, Summary, TableBlock
 from truetalent.display.wording import printable, shortened
 
 WIDTH = 100
 _LONGEST_CELL = 40
 
 
-def as_text(summary: Summary, rest: str = "see .{}", rows: int = SHOWN_ROWS, width: int = WIDTH) -> str:
+def render_text(summary: Summary, rest: str = "see .{}", rows: int = SHOWN_ROWS, width: int = WIDTH) -> str:
     """`rest` says how to see the rows that are left out; {} in it is the attribute that holds them."""
     notes = [_wrapped(note, width, "- ") for note in summary.notes]
     parts = [
@@ -37,7 +37,7 @@ def _block(block: Block, rest: str, rows: int, width: int) -> str:
     return "\n".join([_wrapped(f"{block.title}:", width), *lines] if block.title else lines)
 
 
-def _table(table: Table, rest: str, rows: int) -> list[str]:
+def _table(table: TableBlock, rest: str, rows: int) -> list[str]:
     columns, gap, hidden = table.printed(rows)
     lines = ["  ".join(row).rstrip() for row in zip(*map(_aligned, columns), strict=True)]
     if hidden:

@@ -1,4 +1,4 @@
-"""Numbers and names as people read them."""
+"""Format numbers and names as people read them."""
 
 import math
 import re

@@ -1,1 +1,1 @@
-"""Model text to a checked expression graph."""
+"""The model language: text to a checked expression graph, with its functions and distributions."""

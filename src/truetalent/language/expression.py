@@ -1,4 +1,4 @@
-"""Syntax trees to graph nodes."""
+"""Turn Python syntax trees into graph nodes, by recursive descent over the constructs that the language allows."""
 
 import ast
 import math
@@ -13,7 +13,7 @@ from truetalent.language import graph as g
 from truetalent.language.graph import COLUMN, CONSTANT, TEXT, Node, constant, leaf
 from truetalent.language.syntax import Syntax
 
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 
 _ARITHMETIC: dict[type, Callable[[Node, Node], Node]] = {
     ast.Add: g.add,
@@ -62,8 +62,8 @@ class Reader:
     def read(self, tree: ast.expr, text: bool = False) -> Node:
         """`text` says whether quoted text may stand here."""
         self._depth += 1
-        if self._depth > MOST_DEPTH:
-            raise self.syntax.error(tree, f"This nests more than {MOST_DEPTH} deep. Write it more simply.")
+        if self._depth > MAX_DEPTH:
+            raise self.syntax.error(tree, f"This nests more than {MAX_DEPTH} deep. Write it more simply.")
         node = self._read(tree)
         self._depth -= 1
         if node.op is TEXT and not text:

@@ -24,7 +24,7 @@ from truetalent.language.graph import (
 )
 from truetalent.language.special import lgamma
 
-NEVER = constant(-math.inf)  # the log of no chance
+LOG_ZERO = constant(-math.inf)  # the log of no chance
 
 # Conditions are the numbers 0 and 1.
 
@@ -149,7 +149,7 @@ logaddexp: Primitive = Primitive(
     "logaddexp",
     np.logaddexp,
     chain=lambda node, d: total(_weighted(exp(x - node), slope) for x, slope in zip(node.args, d, strict=True)),
-    simplify=lambda a, b: b if a is NEVER else a if b is NEVER else None,
+    simplify=lambda a, b: b if a is LOG_ZERO else a if b is LOG_ZERO else None,
     sheet="(MAX({0},{1})+LN(1+EXP(-ABS({0}-{1}))))",
 )
 
@@ -179,7 +179,7 @@ def complement(p: Node) -> Node:
     return p.op(-p.args[0]) if p.op in (logistic, normal_cdf) else 1 - p
 
 
-def gap(node: Node) -> Node | None:
+def kink_distance(node: Node) -> Node | None:
     """For a node with a corner or a step, the expression that is zero there."""
     if node.op not in (maximum, minimum, absolute, less, at_most):
         return None

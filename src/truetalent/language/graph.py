@@ -1,4 +1,4 @@
-"""The expression graph: shared, immutable nodes that simplify as they are built."""
+"""The expression graph: hash-consed, immutable nodes that simplify as they are built, with symbolic derivatives."""
 
 from __future__ import annotations
 

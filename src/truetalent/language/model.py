@@ -54,12 +54,12 @@ class Model:
 
     @cached_property
     def numbers(self) -> list[Node]:
-        """The keys of `Data.numbers`."""
+        """The keys of `Dataset.numbers`."""
         return numbers_in(self.roots)
 
     @cached_property
     def labels(self) -> list[str]:
-        """The keys of `Data.labels`."""
+        """The keys of `Dataset.labels`."""
         return list(dict.fromkeys(labels_in(self.roots) + [name for effect in self.effects for name in effect.index]))
 
     @cached_property
@@ -73,7 +73,7 @@ class Model:
 
     def substituted(self, replacements: Mapping[Node, Node]) -> "Model":
         def given(distribution: Distribution) -> Distribution:
-            return distribution.given(substitute([a.node for a in distribution.arguments()], replacements))
+            return distribution.with_arguments(substitute([a.node for a in distribution.arguments()], replacements))
 
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""Distributions that only an effect can have: several that are correlated, or one that moves in time."""
+"""Priors for effects only: correlated normals (by a Cholesky factor), and Gauss-Markov processes in time."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from truetalent.language.distributions.base import Argument, Distribution
 from truetalent.language.graph import ONE, PARAMETER, POSITIVE, ZERO, Node, Range, leaf, total
 from truetalent.language.model import Model
 
-MOST_CORRELATED = 12
+MAX_CORRELATED = 12
 _CORRELATION = Range(-1.0, 1.0)
 
 
@@ -24,14 +24,14 @@ class Correlated(Distribution):
         super().__init__(*args)
         self.outcomes = (math.isqrt(8 * len(args) + 1) - 1) // 2
 
-    def objection(self) -> str | None:
+    def argument_error(self) -> str | None:
         count = self.outcomes
         if count < 2 or len(self.args) != count * (count + 1) // 2:
             return (
                 "Correlated takes an sd for each effect and then a correlation for each pair: "
                 f"3 arguments for two effects, 6 for three, 10 for four. This has {len(self.args)}."
             )
-        return f"At most {MOST_CORRELATED} effects can be correlated. Split them." if count > MOST_CORRELATED else None
+        return f"At most {MAX_CORRELATED} effects can be correlated. Split them." if count > MAX_CORRELATED else None
 
     def arguments(self) -> list[Argument]:
         sds = [Argument("sd of Correlated", node, POSITIVE) for node in self.args[: self.outcomes]]
@@ -40,12 +40,12 @@ class Correlated(Distribution):
     @property
     def free(self) -> bool:
         """Whether its correlations can hold together at any values from -1 to 1."""
-        return self.outcomes == 2 or isinstance(self, _Partial)
+        return self.outcomes == 2 or isinstance(self, _PartialCorrelated)
 
     def pairs(self) -> dict[tuple[int, int], Node]:
         return dict(zip(combinations(range(self.outcomes), 2), self.args[self.outcomes :], strict=True))
 
-    def unit_factor(self) -> list[list[Node]]:
+    def correlation_cholesky(self) -> list[list[Node]]:
         """The rows of the correlations' lower Cholesky factor. NaN where they cannot hold together."""
         rho = self.pairs()
         rows: list[list[Node]] = []
@@ -56,9 +56,9 @@ class Correlated(Distribution):
             rows.append([*row, f.sqrt(1 - total(a * a for a in row))])
         return rows
 
-    def factor(self) -> list[list[Node]]:
+    def covariance_cholesky(self) -> list[list[Node]]:
         """The rows of the covariance's lower Cholesky factor."""
-        return [[sd * entry for entry in row] for sd, row in zip(self.args, self.unit_factor(), strict=False)]
+        return [[sd * entry for entry in row] for sd, row in zip(self.args, self.correlation_cholesky(), strict=False)]
 
     def mean(self) -> tuple[Node, ...]:
         return (ZERO,) * self.outcomes
@@ -67,12 +67,12 @@ class Correlated(Distribution):
         return tuple(sd * sd for sd in self.args[: self.outcomes])
 
 
-class _Partial(Correlated):
+class _PartialCorrelated(Correlated):
     """The same, by the correlation of each pair given the effects before both. Any from -1 to 1 can hold together."""
 
     called = "Correlated"
 
-    def unit_factor(self) -> list[list[Node]]:
+    def correlation_cholesky(self) -> list[list[Node]]:
         partial, rows = self.pairs(), []
         for i in range(self.outcomes):
             row, left = [], ONE
@@ -101,8 +101,8 @@ def with_partial_correlations(model: Model) -> Model:
         ):
             continue
         renamed = {node: leaf(PARAMETER, f"partial({node.label})") for node in later.values()}
-        partial = _Partial(*(renamed.get(node, node) for node in written.args))
-        rows = partial.unit_factor()
+        partial = _PartialCorrelated(*(renamed.get(node, node) for node in written.args))
+        rows = partial.correlation_cholesky()
         meant = {node: total(a * b for a, b in zip(rows[i], rows[j], strict=False)) for (i, j), node in later.items()}
         model, names = model.substituted(meant), {old.label: new.label for old, new in renamed.items()}
         model = replace(
@@ -119,11 +119,11 @@ class Process(Distribution):
 
     for_effects = True
 
-    def step(self, gap: Node) -> tuple[Node, Node]:
+    def transition(self, gap: Node) -> tuple[Node, Node]:
         """(carry, variance) in x(t + gap) = carry * x(t) + sqrt(variance) * noise."""
         raise NotImplementedError
 
-    def first(self) -> Node:
+    def initial_variance(self) -> Node:
         """The variance at a series' first time."""
         return self.args[0] * self.args[0]
 
@@ -136,30 +136,30 @@ class Drift(Process):
 
     takes = {"sd": POSITIVE, "half_life": POSITIVE}
 
-    def step(self, gap: Node) -> tuple[Node, Node]:
+    def transition(self, gap: Node) -> tuple[Node, Node]:
         fade = math.log(2) * gap / self.args[1]
-        return f.exp(-fade), -self.first() * f.expm1(-2 * fade)
+        return f.exp(-fade), -self.initial_variance() * f.expm1(-2 * fade)
 
 
 class AR1(Process):
     takes = {"sd": POSITIVE, "rho": _CORRELATION}
 
-    def step(self, gap: Node) -> tuple[Node, Node]:
+    def transition(self, gap: Node) -> tuple[Node, Node]:
         carry = f.power(self.args[1], gap)
-        return carry, self.first() * (1 - carry) * (1 + carry)
+        return carry, self.initial_variance() * (1 - carry) * (1 + carry)
 
 
 class RandomWalk(Process):
     takes = {"step_sd": POSITIVE}
 
-    def step(self, gap: Node) -> tuple[Node, Node]:
+    def transition(self, gap: Node) -> tuple[Node, Node]:
         return ONE, self.args[0] * self.args[0] * gap
 
-    def first(self) -> Node:
+    def initial_variance(self) -> Node:
         return ZERO
 
 
-def working(distribution: Distribution) -> tuple[Callable[[Node], Node], Callable[[Node], Node]]:
+def working_scale(distribution: Distribution) -> tuple[Callable[[Node], Node], Callable[[Node], Node]]:
     """To and from the unbounded scale on which an effect is nearest to normal: itself, a log or a logit."""
     low, high = distribution.support()
     if math.isfinite(low) and math.isfinite(high):

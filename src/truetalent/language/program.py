@@ -1,4 +1,6 @@
-"""Evaluate nodes with NumPy: a flat list of calls, each shared part once."""
+"""Evaluate graph nodes with NumPy, as a flat list of calls in topological order that frees values after their last
+use.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any

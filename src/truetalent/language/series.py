@@ -14,7 +14,7 @@ from scipy import special
 from truetalent.language.graph import SLOT, ZERO, Node, Primitive, derivative, leaf, total
 from truetalent.language.program import Program
 
-MOST_TERMS = 1024  # a longer sum is added exactly at its ends, and integrated between them
+MAX_TERMS = 1024  # a longer sum is added exactly at its ends, and integrated between them
 _END = 192
 _BLOCK = 1 << 16  # terms worked out at once
 
@@ -68,13 +68,13 @@ class Series:
         flat = [np.ravel(arg if np.size(arg) == 1 else np.broadcast_to(arg, shape)) for arg in args]
         result = np.full(first.size, np.nan)
         # Rows go in order of length, in blocks, so that one long sum does not lengthen the rest.
-        lengths = np.minimum(last - first + 1, MOST_TERMS + 1)
+        lengths = np.minimum(last - first + 1, MAX_TERMS + 1)
         live = np.flatnonzero(lengths > 0)
         live = live[np.argsort(-lengths[live].astype(np.int16), kind="stable")]
         while len(live):
             length = int(lengths[live[0]])
             rows = live[: _BLOCK // length]
-            rows = rows[lengths[rows] > MOST_TERMS] if length > MOST_TERMS else rows
+            rows = rows[lengths[rows] > MAX_TERMS] if length > MAX_TERMS else rows
             live = live[len(rows) :]
             j, log_weights = _grid(first[rows], last[rows], length)
             values = [j, *[arg[rows] if len(arg) > 1 else arg for arg in flat]]
@@ -89,13 +89,13 @@ class Series:
 
 @cache
 def _legendre() -> tuple[Any, Any]:
-    nodes, weights = special.roots_legendre(MOST_TERMS - 2 * _END)
+    nodes, weights = special.roots_legendre(MAX_TERMS - 2 * _END)
     return nodes[:, None], weights[:, None]
 
 
 def _grid(first: Any, last: Any, length: int) -> tuple[Any, Any]:
     """The values of j, as (terms, rows), and the log of each one's weight."""
-    if length <= MOST_TERMS:
+    if length <= MAX_TERMS:
         return (first[:1] if first.min() == first.max() else first) + np.arange(length)[:, None], 0.0
     # On a log-odds scale the nodes crowd toward both ends, where the terms may change fastest.
     (nodes, weights), span, steps = _legendre(), last - first + 1, np.arange(_END)[:, None]

@@ -1,4 +1,4 @@
-"""Model text to a Model."""
+"""Parse model text into a `Model`: likelihoods, effects, priors, definitions and bounds, with every name resolved."""
 
 import ast
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
-from truetalent.language import remembered
+from truetalent.language import stateful
 from truetalent.language.distributions import read_distribution
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
@@ -16,12 +16,12 @@ from truetalent.language.model import Effect, Likelihood, Model, Prior, from_tab
 from truetalent.language.processes import with_partial_correlations
 from truetalent.language.syntax import Statement, Syntax
 
-MOST_STATEMENTS = 1_000
-MOST_NODES = 20_000
-MOST_SPLINE_DF = 30
+MAX_STATEMENTS = 1_000
+MAX_NODES = 20_000
+MAX_SPLINE_DF = 30
 
 
-class Names:
+class NamedColumns:
     """Columns known by name alone: a list of them, or a saved model's `columns`."""
 
     def __init__(self, names: Iterable[str] | Mapping[str, str]) -> None:
@@ -68,8 +68,8 @@ class ModelReader(Reader):
 
     def model(self) -> Model:
         statements = self.syntax.statements()
-        if len(statements) > MOST_STATEMENTS:
-            raise ModelError(f"The model has more than {MOST_STATEMENTS:,} statements. Write it with effects instead.")
+        if len(statements) > MAX_STATEMENTS:
+            raise ModelError(f"The model has more than {MAX_STATEMENTS:,} statements. Write it with effects instead.")
         for statement in statements:
             self._declare(statement)
         lines: dict[ast.expr, Likelihood | Effect | Prior] = {}
@@ -171,8 +171,8 @@ class ModelReader(Reader):
                 name = prior.parameter.label
                 raise self.syntax.error(self.unknowns[name], unknown("column", name, self.columns.names))
             raise ModelError("The model has no likelihood. Add a line such as y ~ Normal(a + b*x, s).")
-        if len(model.nodes) > MOST_NODES:
-            raise ModelError(f"The model has more than {MOST_NODES:,} parts. Write it with effects instead.")
+        if len(model.nodes) > MAX_NODES:
+            raise ModelError(f"The model has more than {MAX_NODES:,} parts. Write it with effects instead.")
         described: set[str] = set()
         for left, line in lines.items():
             if isinstance(line, Likelihood):
@@ -265,7 +265,7 @@ class ModelReader(Reader):
             x = self._data(tree.args[0], name)
             args = (f.filled(x, 0), f.missing(x)) if self.filling else (x, ZERO)
             key = self.syntax.source(tree) + " where not blank" * self.filling
-            return (remembered.mean if name == "mean" else remembered.sd)(*args, label=key)
+            return (stateful.mean if name == "mean" else stateful.sd)(*args, label=key)
         was, self.filling = self.filling, self.filling or name == "fill"
         node = super().call(name, tree)
         self.filling = was
@@ -275,7 +275,7 @@ class ModelReader(Reader):
         node = super().read(tree, text)
         if isinstance(tree, ast.Call | ast.Compare):
             inside = walk(filter(from_table, walk([node], stop=from_table)))
-            if any(part.op is f.past or part.op in remembered.REMEMBERED for part in inside):
+            if any(part.op is f.past or part.op in stateful.STATEFUL for part in inside):
                 raise self.syntax.error(tree, "Blanks and text belong to columns, not to mean(), sd() or past().")
         return node
 
@@ -292,13 +292,13 @@ class ModelReader(Reader):
         if len(args) != 2 or len(tree.args) + len(tree.keywords) != 2:
             raise self.syntax.error(tree, "spline takes a column and its degrees of freedom: spline(age, 4).")
         x, df = self._data(args[0], "spline"), self.read(args[1])
-        if df.op is not CONSTANT or df.label not in range(1, MOST_SPLINE_DF + 1):
-            raise self.syntax.error(args[1], f"A spline's df is a whole number from 1 to {MOST_SPLINE_DF}.")
+        if df.op is not CONSTANT or df.label not in range(1, MAX_SPLINE_DF + 1):
+            raise self.syntax.error(args[1], f"A spline's df is a whole number from 1 to {MAX_SPLINE_DF}.")
         name = f"spline({self.syntax.source(args[0])})"
         while self.unknowns.get(name, tree) is not tree:
             name += "'"
         self._note(name, tree, 1)
-        return remembered.spline(x, df, leaf(PARAMETER, name), label=name)
+        return stateful.spline(x, df, leaf(PARAMETER, name), label=name)
 
     def _past(self, name: str, tree: ast.Call) -> Node:
         options = {keyword.arg: keyword.value for keyword in tree.keywords}
@@ -316,7 +316,7 @@ class ModelReader(Reader):
             rate = math.log(2) / half_life
         by = self._index(options["by"]) if "by" in options else ()
         time = self._data(options["time"], "time")
-        if any(part.op is f.past or part.op in remembered.REMEMBERED for part in walk([time])):
+        if any(part.op is f.past or part.op in stateful.STATEFUL for part in walk([time])):
             raise self.syntax.error(options["time"], "A time is a column, or plain arithmetic on columns.")
         return f.past(x, rate, 0 if name == "past" else -1, leaf(TIMELINE, (by, time)))
 

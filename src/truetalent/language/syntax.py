@@ -1,4 +1,4 @@
-"""Text to Python syntax trees, which are read and never run. Errors underline the place."""
+"""Tokenise model text and parse it with Python's `ast`, never running it. Errors underline the place."""
 
 import ast
 import re
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from truetalent.errors import ModelError
 
-MOST_CHARACTERS = 200_000
-MOST_TOKENS = 5_000  # in one statement
-MOST_BRACKETS = 50
+MAX_CHARACTERS = 200_000
+MAX_TOKENS = 5_000  # in one statement
+MAX_BRACKETS = 50
 
 _TOKEN = re.compile(
     r"""(?P<skip>[^\S\n]+|\#[^\n]*|\\\r?\n)
@@ -53,8 +53,8 @@ class Syntax:
     """One text. In the trees that it gives, col_offset and end_col_offset are places in the whole text."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MOST_CHARACTERS:
-            raise ModelError(f"The text has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}. Shorten it.")
+        if len(text) > MAX_CHARACTERS:
+            raise ModelError(f"The text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. Shorten it.")
         self.text = text
         self.quoted: set[str] = set()  # names written in backticks, which must be columns
 
@@ -95,8 +95,8 @@ class Syntax:
                 raise self._error(token.start, token.end, hint)
             if token.text in ("(", "["):
                 brackets.append(token)
-                if len(brackets) > MOST_BRACKETS:
-                    message = f"Brackets nest more than {MOST_BRACKETS} deep. Give the inner parts names of their own."
+                if len(brackets) > MAX_BRACKETS:
+                    message = f"Brackets nest more than {MAX_BRACKETS} deep. Give the inner parts names of their own."
                     raise self._error(token.start, token.end, message)
             elif token.text in (")", "]") and (not brackets or brackets.pop().text + token.text not in ("()", "[]")):
                 raise self._error(token.start, token.end, "This bracket closes nothing.")
@@ -109,8 +109,8 @@ class Syntax:
         return [line for line in lines if line]
 
     def _statement(self, tokens: list[Token]) -> Statement:
-        if len(tokens) > MOST_TOKENS:
-            message = f"This statement has more than {MOST_TOKENS:,} parts. Split it into definitions."
+        if len(tokens) > MAX_TOKENS:
+            message = f"This statement has more than {MAX_TOKENS:,} parts. Split it into definitions."
             raise self._error(tokens[0].start, tokens[-1].end, message)
         if tokens[0].text == "param" and len(tokens) > 1 and tokens[1].kind == "name":
             return Statement("param", None, self._tree(tokens[1:]))

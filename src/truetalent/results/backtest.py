@@ -1,4 +1,4 @@
-"""What `backtest` returns."""
+"""The result of `backtest`: each method's scores, predictions and calibration, and the verdict."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from truetalent.errors import Error, listed, unknown
+from truetalent.io.readers.frames import as_kind
 from truetalent.results.base import Result
-from truetalent.tables.frames import as_kind
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

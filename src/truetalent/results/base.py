@@ -1,8 +1,10 @@
-"""What every result can do. Display is imported only when it is asked for."""
+"""What every result can do: print, plot, report and save, each through `ports`."""
 
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
+
+from truetalent.results import ports
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,9 +20,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result as JSON, for `tt.load`."""
-        from truetalent.saving.files import save
-
-        save(self, path)
+        ports.outputs.save(self, path)
 
     def for_saving(self) -> Self:
         """This result, with whatever a loaded copy could not work out for itself."""
@@ -39,32 +39,19 @@ class Result:
         name  what to draw: the entity, population, column, parameter, effect, method or split, as the kind has it
         ax    where to draw; without it, on a new figure
         """
-        from truetalent.display.plots import plot
-
-        return plot(self, kind, name, ax)
+        axes: Axes = ports.outputs.plot(self, kind, name, ax)
+        return axes
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that works offline: the answer, the pictures, the table and the notes."""
-        from truetalent.display.report import write_report
-        from truetalent.display.views import view_of
-
-        write_report(view_of(self), path)
+        ports.outputs.report(self, path)
 
     def to_excel(self, path: str | os.PathLike[str]) -> None:
         """Write an .xlsx workbook. Those of `regress` and `fit` hold live formulas."""
-        from truetalent.display.sheets import write_workbook
-        from truetalent.display.views import view_of
-
-        write_workbook(view_of(self), path)
+        ports.outputs.workbook(self, path)
 
     def __repr__(self) -> str:
-        from truetalent.display.terminal import as_text
-        from truetalent.display.views import view_of
-
-        return as_text(view_of(self).summary())
+        return ports.outputs.text(self)
 
     def _repr_html_(self) -> str:
-        from truetalent.display.report import for_notebook
-        from truetalent.display.views import view_of
-
-        return for_notebook(view_of(self).summary())
+        return ports.outputs.html(self)

@@ -1,12 +1,12 @@
-"""The result of `compare`."""
+"""The result of `compare`: information criteria and cross-validated log scores, with the ties among them."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from truetalent.io.readers.frames import as_kind
 from truetalent.results.base import Result
-from truetalent.tables.frames import as_kind
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

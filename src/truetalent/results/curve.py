@@ -1,31 +1,38 @@
-"""A fitted mean against one column, beside the data."""
+"""A partial-dependence curve of the fitted mean against one column, with binned partial residuals."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.data import Data, Labels
-from truetalent.engine.form import sums
-from truetalent.engine.layout import level_name
-from truetalent.engine.prediction.cases import in_row
-from truetalent.engine.prediction.history import pasts_in
-from truetalent.engine.prediction.predictor import Predictor
 from truetalent.errors import DataError, Error, unknown
+from truetalent.io.cells.dates import as_dates
 from truetalent.language.distributions.rates import Trials
 from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf, substitute
 from truetalent.language.model import Likelihood, labels_in
 from truetalent.language.processes import Correlated, Process
 from truetalent.language.program import evaluate
+from truetalent.model.dataset import Dataset, Labels
+from truetalent.model.decomposition import linear_combinations
+from truetalent.model.layout import level_name
+from truetalent.model.problem import Problem
+from truetalent.predict.history import pasts_in
+from truetalent.predict.predictor import Predictor
+from truetalent.predict.queries import in_row
 from truetalent.results.new_rows import shaping
-from truetalent.tables.dates import as_dates
 
-if TYPE_CHECKING:
-    from truetalent.results.modelled import Modelled
+_POINTS, _BINS, _MAX_LEVELS = 161, 30, 40
 
-_POINTS, _BINS, _MOST_LEVELS = 161, 30, 40
+
+class FittedModel(NamedTuple):
+    """What a curve needs of a fit or a posterior."""
+
+    problem: Problem
+    predictor: Predictor
+    level: float
+    dates: list[str]  # the columns that held dates
 
 
 class Curve(NamedTuple):
@@ -40,7 +47,7 @@ def _arguments(line: Likelihood) -> list[Node]:
     return [argument.node for argument in line.distribution.predictive().arguments()]
 
 
-def choices(result: "Modelled", line: Likelihood) -> list[str]:
+def choices(result: FittedModel, line: Likelihood) -> list[str]:
     """Columns of many values, then times, then labels, then flags."""
     data, roots = result.problem.data, _arguments(line)
     if pasts_in(roots):
@@ -48,7 +55,7 @@ def choices(result: "Modelled", line: Likelihood) -> list[str]:
     ranks = {}
     for name in labels_in(roots):
         levels = data.labels[name].levels
-        if 1 < len(levels) <= _MOST_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
+        if 1 < len(levels) <= _MAX_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
             ranks[name] = 2 if isinstance(levels[0], str) else 1
     for node in shaping(*line.distribution.predictive().arguments()):
         if node.label not in data.labels and (count := len(np.unique(data.numbers[node][:10_000]))) > 1:
@@ -56,14 +63,14 @@ def choices(result: "Modelled", line: Likelihood) -> list[str]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def _times(result: "Modelled") -> list[str]:
-    return [line.index[-1] for line in result.bound.effects if isinstance(line.distribution, Process)]
+def _times(result: FittedModel) -> list[str]:
+    return [line.index[-1] for line in result.predictor.model.effects if isinstance(line.distribution, Process)]
 
 
-def curve(result: "Modelled", x: str | None, line: Likelihood, place: int) -> Curve:
+def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> Curve:
     problem, predictor, options = result.problem, result.predictor, choices(result, line)
     data, name = problem.data, line.names[place]
-    if x is not None and (x := result.columns.get(x, x)) not in options:
+    if x is not None and x not in options:
         raise Error(unknown("column to draw against called", x, options))
     size, target = _per_unit(line, place)
     observed, fitted, variance, *_ = predictor.percentiles(data, line, place, fitted=True).columns
@@ -115,7 +122,7 @@ def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
     if isinstance(distribution, Trials):
         return distribution.args[0], distribution.args[1]
     mean = distribution.mean()[place]
-    (part, factor), *others = sums([mean])[mean].items()
+    (part, factor), *others = linear_combinations([mean])[mean].items()
     if (
         distribution.discrete
         and not others
@@ -126,7 +133,7 @@ def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
     return ONE, line.outcomes[place]
 
 
-def _across(data: Data, column: str) -> tuple[Floats, Floats, Data]:
+def _across(data: Dataset, column: str) -> tuple[Floats, Floats, Dataset]:
     """Each row's place on the axis, a grid of places, and rows for those with all other columns at their middles."""
     if column in data.labels:
         codes, levels = data.labels[column]
@@ -136,7 +143,7 @@ def _across(data: Data, column: str) -> tuple[Floats, Floats, Data]:
         places = data.numbers[leaf(COLUMN, column)]
         few = np.unique(places[:100_000])
         grid = np.linspace(places.min(), places.max(), _POINTS if len(few) > 2 else 2)
-        grid = np.union1d(grid, few) if len(few) <= _MOST_LEVELS else grid
+        grid = np.union1d(grid, few) if len(few) <= _MAX_LEVELS else grid
     numbers = {node: np.full(len(grid), np.quantile(x, 0.5, method="lower")) for node, x in data.numbers.items()}
     labels = {
         name: Labels(np.full(len(grid), np.bincount(codes).argmax()), levels)
@@ -144,7 +151,7 @@ def _across(data: Data, column: str) -> tuple[Floats, Floats, Data]:
     }
     if column in labels:
         labels[column] = Labels(np.arange(len(grid)), labels[column].levels)
-    return places, grid, Data(numbers | {leaf(COLUMN, column): grid}, labels, np.arange(1, len(grid) + 1))
+    return places, grid, Dataset(numbers | {leaf(COLUMN, column): grid}, labels, np.arange(1, len(grid) + 1))
 
 
 def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor, Node]:
@@ -153,7 +160,7 @@ def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor
     centres: dict[Node, Node] = {}
     for line in model.effects:
         own = line.distribution
-        centre = ZERO if isinstance(own, Process | Correlated) else own.whereabouts()[0]
+        centre = ZERO if isinstance(own, Process | Correlated) else own.location_scale()[0]
         levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]
         centres |= {leaf(LEVEL, label): centre for label in levels}
     for _ in model.effects:
@@ -164,11 +171,11 @@ def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor
 def _grouped(places: Floats) -> Ints:
     """A bin for each value where they are few; otherwise bins of equal counts."""
     values = np.unique(places)
-    edges = values if len(values) <= _MOST_LEVELS else np.quantile(places, np.arange(_BINS) / _BINS, method="lower")
+    edges = values if len(values) <= _MAX_LEVELS else np.quantile(places, np.arange(_BINS) / _BINS, method="lower")
     return np.searchsorted(np.unique(edges), places, "right") - 1
 
 
-def _worded(frame: pl.DataFrame, result: "Modelled", column: str) -> pl.DataFrame:
+def _worded(frame: pl.DataFrame, result: FittedModel, column: str) -> pl.DataFrame:
     places: Any = frame["x"].to_numpy()
     labels = result.problem.data.labels.get(column)
     if labels and isinstance(labels.levels[0], str):

@@ -1,4 +1,4 @@
-"""The result of `fit`."""
+"""The result of `fit`: maximum-likelihood estimates, standard errors, rival optima and profile intervals."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -10,15 +10,15 @@ import polars as pl
 from scipy.special import ndtri
 
 from truetalent.arrays import Floats
-from truetalent.engine.effects.summary import Summary
-from truetalent.engine.fitting.estimate import Doubt, Estimate
-from truetalent.engine.fitting.solve import Solution
-from truetalent.engine.prediction.estimates import defined, errors
-from truetalent.engine.prediction.leeway import Leeway
-from truetalent.engine.prediction.unknowns import Approximation
 from truetalent.errors import Error, check_level, unknown
-from truetalent.results.modelled import Modelled
-from truetalent.tables.source import open_source
+from truetalent.fitting.solve import Solution
+from truetalent.io.readers.source import open_source
+from truetalent.mixed.conditional_effects import ConditionalEffects
+from truetalent.optimize.estimate import Diagnosis, Estimate
+from truetalent.predict.boundary import BoundaryAdjustment
+from truetalent.predict.estimates import definition_estimate, standard_errors
+from truetalent.predict.unknowns import NormalApproximation
+from truetalent.results.model_result import ModelResult
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which `save` works out every profile interval
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
@@ -32,8 +32,8 @@ class Rival(NamedTuple):
 class Profile(NamedTuple):
     values: Floats
     heights: Floats  # the best log-likelihood at each value, with any log priors, less that of the fit
-    cutoff: float  # the height at the ends of the interval
-    rivals: list[tuple[float, float]]  # each one's value and height
+    cutoff: float  # the log density at the ends of the interval
+    rivals: list[tuple[float, float]]  # each one's value and log density
 
 
 class Interval(NamedTuple):
@@ -44,32 +44,34 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Fit(Modelled):
+class Fit(ModelResult):
     """A model at its best parameters, with their errors."""
 
     estimate: Estimate
     integration: str | None  # how the group effects were integrated out
-    group_effects: Summary | None
-    leeway: Leeway | None
+    group_effects: ConditionalEffects | None
+    boundary: BoundaryAdjustment | None
     intervals: list[Interval] = field(default_factory=list)  # profile intervals, worked out when it was saved
     _solution: Solution | None = None
 
     @cached_property
-    def _unknowns(self) -> Approximation:
-        return Approximation(self.bound, self.layout, self.estimate, self.group_effects, self.n, self.leeway)
+    def _unknowns(self) -> NormalApproximation:
+        return NormalApproximation(self.bound, self.layout, self.estimate, self.group_effects, self.n, self.boundary)
 
     @cached_property
     def solution(self) -> Solution:
-        integrate, rough = self.call.get("integrate", "auto"), self.integration in ("grid", "straightened")
-        return self._solution or Solution.at(self.problem, self.estimate, integrate, rough)
+        integrate, nonsmooth = self.call.get("integrate", "auto"), self.integration in ("grid", "straightened")
+        return self._solution or Solution.at(self.problem, self.estimate, integrate, nonsmooth)
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:
-        pairs = zip(self.estimate.reported.tolist(), errors(self._unknowns).tolist(), strict=True)
+        pairs = zip(self.estimate.reported.tolist(), standard_errors(self._unknowns).tolist(), strict=True)
         return dict(zip(self.layout.names, pairs, strict=True)) | self._defined(self._unknowns)
 
-    def _defined(self, at: Approximation) -> dict[str, tuple[float, float]]:
-        return {name: defined(at, node) for name, node in self.bound.definitions.items() if not node.rowwise}
+    def _defined(self, at: NormalApproximation) -> dict[str, tuple[float, float]]:
+        return {
+            name: definition_estimate(at, node) for name, node in self.bound.definitions.items() if not node.rowwise
+        }
 
     @property
     def params(self) -> dict[str, float]:
@@ -82,15 +84,17 @@ class Fit(Modelled):
         return {name: error for name, (_, error) in self._numbers.items()}
 
     @property
-    def doubts(self) -> dict[str, Doubt]:
-        return dict(self.estimate.doubts)
+    def doubts(self) -> dict[str, Diagnosis]:
+        return dict(self.estimate.diagnoses)
 
     @property
     def table(self) -> Any:
         """name, estimate, se, doubt."""
         (values, sizes), names = np.reshape(list(self._numbers.values()), (-1, 2)).T, list(self._numbers)
-        name, doubt = (pl.Series(own, dtype=pl.String) for own in (names, list(map(self.estimate.doubts.get, names))))
-        return self._table(None, {"name": name, "estimate": values, "se": sizes, "doubt": doubt})
+        name, diagnosis = (
+            pl.Series(own, dtype=pl.String) for own in (names, list(map(self.estimate.diagnoses.get, names)))
+        )
+        return self._table(None, {"name": name, "estimate": values, "se": sizes, "doubt": diagnosis})
 
     @property
     def loglik(self) -> float:
@@ -104,8 +108,8 @@ class Fit(Modelled):
     @property
     def df(self) -> int:
         """The parameters that count: not reference levels, and only as many as are identified."""
-        held = sum(doubt == "reference" for doubt in self.estimate.doubts.values())
-        return len(self.layout.names) - held - int(self._unknowns.flat.shape[1])
+        held = sum(diagnosis == "reference" for diagnosis in self.estimate.diagnoses.values())
+        return len(self.layout.names) - held - int(self._unknowns.null_space.shape[1])
 
     @property
     def aic(self) -> float:
@@ -126,12 +130,12 @@ class Fit(Modelled):
         return found
 
     @property
-    def telling(self) -> str:
+    def parameter_to_profile(self) -> str:
         """The parameter most worth profiling: a knot, or the one that differs most between rivals, or the first."""
         if not self.layout.names:
             raise Error("This model has no parameters to profile.")
-        estimate, knots = self.estimate, list(self.solution.landscape.search.knots)
-        sizes = np.hypot.reduce(estimate.spread, axis=1, initial=1e-300)
+        estimate, knots = self.estimate, list(self.solution.context.search.knots)
+        sizes = np.hypot.reduce(estimate.covariance_factor, axis=1, initial=1e-300)
         moves = np.abs(estimate.rivals - estimate.theta).max(axis=0, initial=0) / np.maximum(sizes, 1e-9)
         return self.layout.names[knots[0] if knots else int(np.argmax(moves))]
 
@@ -152,11 +156,11 @@ class Fit(Modelled):
 
     def profile(self, name: str) -> Profile:
         """How well each value of a parameter can do, with the others at their best for it."""
-        values, heights = self.solution.profile(name)
-        rivals, top = self.estimate.rivals, self.estimate.height
-        own = self.solution.surface.value(rivals) - top if len(rivals) else np.zeros(0)
+        values, log_densities = self.solution.profile(name)
+        rivals, top = self.estimate.rivals, self.estimate.log_density
+        own = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
         marks = list(zip(rivals[:, self.layout.places[name]].tolist(), own.tolist(), strict=True))
-        return Profile(values, heights - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
+        return Profile(values, log_densities - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
 
     def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
         """For each row of `data`, the log of the density that this fit predicts for its outcomes: `score`."""
@@ -167,7 +171,7 @@ class Fit(Modelled):
     def for_saving(self) -> Self:
         """With the profile intervals that were asked for, and all those at its own level if they are cheap."""
         if self.has_data:
-            rows = self.solution.surface.rows * (_EFFECTS_COST if self.group_effects else 1)
+            rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
             if (rows + 1000) * len(self._numbers) ** 2 <= _WORTH_PROFILING:
                 for name in self._numbers:
                     self.interval(name)

@@ -6,27 +6,27 @@ from functools import lru_cache
 import numpy as np
 
 from truetalent.arrays import Bools, Ints
-from truetalent.engine.data import Data, Labels
-from truetalent.engine.form import sums
-from truetalent.engine.layout import level_name
-from truetalent.engine.prediction.blocks import Answer
-from truetalent.engine.prediction.cases import in_row, question_of, wanted
-from truetalent.engine.prediction.predictor import Predictor
 from truetalent.errors import DataError, listed, nearest
-from truetalent.inputs.request import quoted
-from truetalent.inputs.rows import model_data
+from truetalent.io.cells.dates import as_dates
+from truetalent.io.readers.source import Source
+from truetalent.io.requests.request import quoted
+from truetalent.io.requests.rows import model_data
 from truetalent.language.distributions.base import Argument
 from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
 from truetalent.language.processes import Process
-from truetalent.tables.dates import as_dates
-from truetalent.tables.source import Source
+from truetalent.model.dataset import Dataset, Labels
+from truetalent.model.decomposition import linear_combinations
+from truetalent.model.layout import level_name
+from truetalent.predict.blocks import Predictions
+from truetalent.predict.predictor import Predictor
+from truetalent.predict.queries import in_row, needed_inputs, query_for
 
 
 def read_new(
     predictor: Predictor, dates: Sequence[str], source: Source, roots: Sequence[Node], where: str | None
-) -> Data:
+) -> Dataset:
     """Every row, in those of the columns that the table has. They may differ from the fitted ones in case."""
-    numbers, labels = wanted(predictor.model, *roots)
+    numbers, labels = needed_inputs(predictor.model, *roots)
     names = {node.label: source.find(node.label) for node in walk(numbers) if node.op is COLUMN}
     names |= {name: source.find(name) for name in labels}
     numbers = [node for node in numbers if all(names[part.label] for part in walk([node]) if part.op is COLUMN)]
@@ -44,7 +44,7 @@ def read_new(
         ):
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
-    return Data(
+    return Dataset(
         {old: data.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
         {old: Labels(data.labels[new].codes, data.labels[new].levels or [0]) for old, new in found.items()},
         data.rows,
@@ -64,7 +64,7 @@ def shaping(*arguments: Argument) -> list[Node]:
     """The columns whose influence was fitted: not trials, nor an exposure that only multiplies a rate."""
     parts = []
     for _, node, legal in arguments:
-        (part, _), *others = sums([node])[node].items()
+        (part, _), *others = linear_combinations([node])[node].items()
         parts.append(node if others or (node.unknowns and legal != POSITIVE) else part)
     return [node for node in in_row(parts) if node.op is COLUMN]
 
@@ -73,12 +73,12 @@ def extrapolations(
     predictor: Predictor,
     ranges: Mapping[str, tuple[float, float]],
     dates: Sequence[str],
-    data: Data,
+    data: Dataset,
     roots: Sequence[Node],
 ) -> list[str]:
-    question, notes = question_of(predictor.model, *roots), []
-    arguments = [argument for line in question.lines for argument in line.distribution.arguments()]
-    for node in shaping(*arguments, *(Argument("", target, REAL) for target in question.targets)):
+    query, notes = query_for(predictor.model, *roots), []
+    arguments = [argument for line in query.lines for argument in line.distribution.arguments()]
+    for node in shaping(*arguments, *(Argument("", target, REAL) for target in query.targets)):
         if node not in data.numbers or node.label not in ranges:
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]
@@ -92,7 +92,7 @@ def extrapolations(
     return notes
 
 
-def newcomers(predictor: Predictor, data: Data) -> list[str]:
+def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
     """A note for each column that names a group that was not fitted. New times are no surprise."""
     notes = {}
     for name, line in {name: own for own in predictor.model.effects for name in own.names}.items():
@@ -109,11 +109,11 @@ def newcomers(predictor: Predictor, data: Data) -> list[str]:
     return list(notes.values())
 
 
-def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:
+def doubts(answer: Predictions, data: Dataset, named: Mapping[str, str]) -> list[str]:
     """`named` has the doubt about each parameter that has one."""
 
-    def names(doubt: str) -> str:
-        return listed(name for name, own in named.items() if own == doubt)
+    def names(diagnosis: str) -> str:
+        return listed(name for name, own in named.items() if own == diagnosis)
 
     notes = []
     if answer.undetermined.any():
@@ -121,15 +121,15 @@ def doubts(answer: Answer, data: Data, named: Mapping[str, str]) -> list[str]:
             f"The fit does not determine {_rows(data, answer.undetermined)}, since it leaves {names('unidentified')} "
             "unidentified. What depends on that is left blank."
         )
-    if answer.endless.any():
+    if answer.unbounded.any():
         notes.append(
-            f"With {names('unbounded')} unbounded, the estimates for {_rows(data, answer.endless)} are only a limit: "
+            f"With {names('unbounded')} unbounded, the estimates for {_rows(data, answer.unbounded)} are only a limit: "
             "the mean has no interval there, and odds are too sure. Add a prior."
         )
     return notes
 
 
-def _rows(data: Data, chosen: Bools | Ints) -> str:
+def _rows(data: Dataset, chosen: Bools | Ints) -> str:
     rows = data.rows[chosen]
     named = listed(rows) if len(rows) < 6 else f"{rows[0]} and {len(rows) - 1:,} more"
     return f"row{'s' * (len(rows) > 1)} {named}"

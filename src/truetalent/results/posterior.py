@@ -1,4 +1,4 @@
-"""The result of `sample`."""
+"""The result of `sample`: equally weighted draws, with their means, sds and central intervals."""
 
 import warnings
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.layout import Layout
-from truetalent.engine.prediction.unknowns import Draws
 from truetalent.errors import Error, check_level, unknown
+from truetalent.io.readers.frames import as_kind
 from truetalent.language.graph import PARAMETER, leaf
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
-from truetalent.results.modelled import Modelled
-from truetalent.tables.frames import as_kind
+from truetalent.model.layout import Layout
+from truetalent.predict.unknowns import Draws
+from truetalent.results.model_result import ModelResult
 
 
 def named_draws(model: Model, layout: Layout, theta: Floats) -> dict[str, Floats]:
@@ -29,7 +29,7 @@ def named_draws(model: Model, layout: Layout, theta: Floats) -> dict[str, Floats
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Posterior(Modelled):
+class Posterior(ModelResult):
     """Equally weighted draws from a model's posterior."""
 
     route: str  # "importance sampling", "nested Laplace", "quadrature" or "NUTS"

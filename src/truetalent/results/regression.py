@@ -1,4 +1,4 @@
-"""What `regress` returns."""
+"""The result of `regress`: each entity's posterior under its population's fitted prior."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,20 +8,20 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.engine.talent.belief import CERTAIN
-from truetalent.engine.talent.population import Population, Records
-from truetalent.engine.threads import spread
 from truetalent.errors import DataError, Error, unknown
-from truetalent.inputs.counted import Counted
-from truetalent.inputs.sums import read_sums
-from truetalent.results import regression_checks as checks
+from truetalent.io.cells.labels import label_text, match_labels
+from truetalent.io.readers.frames import as_kind
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.sums import read_sums
+from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
-from truetalent.results.regression_checks import Funnel, Shape
-from truetalent.results.regression_records import Toward, from_groups, groups, name_of, places, records_of
 from truetalent.results.talent import Talent
-from truetalent.tables.frames import as_kind
-from truetalent.tables.labels import label_text, positions
-from truetalent.tables.source import open_source
+from truetalent.shrinkage import predictive_checks as checks
+from truetalent.shrinkage.mixture import INFINITE_SIZE
+from truetalent.shrinkage.population import Population, Records
+from truetalent.shrinkage.predictive_checks import Funnel, Shape
+from truetalent.shrinkage.records import Toward, from_groups, group_rows, match_rows, name_of, records_of
 
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 
@@ -92,7 +92,7 @@ class Regression(Result):
 
     @property
     def columns(self) -> tuple[str, str]:
-        return self.records.kind.columns
+        return self.records.family.columns
 
     @cached_property
     def estimates(self) -> pl.DataFrame:
@@ -186,12 +186,12 @@ class Regression(Result):
         )
         labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
         if self.centre == "playing time":
-            seen = places(labels, self.labels) if entity else np.full(len(labels), -1)
+            seen = match_rows(labels, self.labels) if entity else np.full(len(labels), -1)
             records = replace(records, playing=np.append(self.records.n, 0)[seen])
         if self.hierarchy is not None:
             records = replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
-        found = groups(labels, self.by)
-        fitted = places(found.keys, self.summary.select(self.by)) if self.by else np.zeros(1, np.intp)
+        found = group_rows(labels, self.by)
+        fitted = match_rows(found.keys, self.summary.select(self.by)) if self.by else np.zeros(1, np.intp)
         if (fitted < 0).any():
             raise DataError(
                 f"No population was fitted for {name_of(found.keys, int(fitted.argmin()))}. Leave its rows out with "
@@ -231,18 +231,18 @@ class Regression(Result):
             if prior.trend:
                 new = Records(self.luck, np.zeros(1), np.zeros(1))
                 centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
-            ballasts = np.clip(prior.sizes * prior.noise, prior.kind.least, CERTAIN)
-            for j, part in enumerate(zip(ballasts, prior.weights, prior.noise, strict=True)):
+            ballasts = np.clip(prior.sizes * prior.dispersion, prior.family.min_size, INFINITE_SIZE)
+            for j, part in enumerate(zip(ballasts, prior.weights, prior.dispersion, strict=True)):
                 parts.append((i, None if j else centre, *part))
         frame = pl.DataFrame(parts, ["population", "prior", "ballast", "chance", "noise"], orient="row")
         keys = [self.summary[name].gather(frame["population"]) for name in self.by]
-        order = places(self.estimates, self.labels)
+        order = match_rows(self.estimates, self.labels)
         frame = frame.select("population", *keys, pl.exclude("population"))
         return Working(frame, population[order], widening[order], new_widening)
 
     @cached_property
     def _rows(self) -> dict[int, Ints]:
-        return dict(enumerate(groups(self.labels, self.by).rows))
+        return dict(enumerate(group_rows(self.labels, self.by).rows))
 
     def _played(self, population: int) -> Records:
         rows = self._rows[population]
@@ -256,7 +256,7 @@ class Regression(Result):
     def _find(self, key: tuple[Any, ...]) -> int:
         orders = [self.entity, self.by + self.entity, self.entity + self.by, self.labels.columns]
         for names in (names for names in orders if len(names) == len(key)):
-            matches = [positions(self.labels[name], [part]) == 0 for name, part in zip(names, key, strict=True)]
+            matches = [match_labels(self.labels[name], [part]) == 0 for name, part in zip(names, key, strict=True)]
             rows = np.flatnonzero(np.all(matches, axis=0))
             if len(rows) == 1:
                 return int(rows[0])
@@ -273,8 +273,8 @@ class Regression(Result):
     def _table(self, labels: pl.DataFrame, records: Records, members: dict[int, Ints]) -> pl.DataFrame:
         def work(job: tuple[Population, Ints]) -> tuple[Floats, ...]:
             prior, block = job[0], records.take(job[1])
-            belief = prior.posterior(block)
-            return prior.centres(block), belief.mean, *belief.interval(self.level), prior.reliability(block)
+            mixture = prior.posterior(block)
+            return prior.centres(block), mixture.mean, *mixture.interval(self.level), prior.reliability(block)
 
         distinct = {i: records.distinct(rows) for i, rows in members.items()}
         jobs = [(self.priors[i], block) for i, (rows, _) in distinct.items() for block in self.priors[i].blocks(rows)]
@@ -282,7 +282,7 @@ class Regression(Result):
         found[0] = np.where(records.n > 0, records.rate, np.nan)
         # Threads pay only where each job is long enough to leave the interpreter free.
         elements = 20 * len(records) * (len(records) > 2000 * len(members))
-        for (_, rows), columns in zip(jobs, spread(work, jobs, elements), strict=True):
+        for (_, rows), columns in zip(jobs, parallel_map(work, jobs, elements), strict=True):
             found[1:, rows] = columns
         for i, (rows, same) in distinct.items():
             found[1:, members[i]] = found[1:, rows[same]]

@@ -1,4 +1,4 @@
-"""What `simulate` returns."""
+"""The result of `simulate`: a league whose talent is known, and how its standings regress."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
-from truetalent.engine.talent.luck import LUCKS
 from truetalent.results.base import Result
+from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -48,7 +48,7 @@ class Simulation(Result):
     def standings(self) -> pl.DataFrame:
         """The first period, highest record first: entity, trials, observed, talent, luck, again."""
         first = self.table.head(len(self.again))
-        y, n = (pl.col(name) for name in LUCKS[self.luck].columns)
+        y, n = (pl.col(name) for name in CONJUGATE_FAMILIES[self.luck].columns)
         observed = (y if self.luck == "normal" else y / n).alias("observed")
         chosen = first.select("entity", n.alias("trials"), observed, "talent", "luck", again=self.again)
         return chosen.sort("observed", descending=True, maintain_order=True)

@@ -1,4 +1,4 @@
-"""What `stability` returns."""
+"""The result of `stability`: split-half reliability by sample size, beside n / (n + ballast)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +8,8 @@ import polars as pl
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error
+from truetalent.io.readers.frames import as_kind
 from truetalent.results.base import Result
-from truetalent.tables.frames import as_kind
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

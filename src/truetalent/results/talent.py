@@ -1,4 +1,4 @@
-"""What is known of one talent."""
+"""`Talent`: one entity's conjugate distribution, with Bayesian updates and predictive odds."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.talent.belief import CERTAIN, Belief
-from truetalent.engine.talent.luck import luck_named
-from truetalent.engine.talent.outcome import Outcome, updated
 from truetalent.errors import DataError, Error, check_level
 from truetalent.results.base import Result
+from truetalent.shrinkage.conjugate import conjugate_family
+from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
+from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update
 
 
 class Odds(NamedTuple):
@@ -53,15 +53,15 @@ class Talent(Result):
     luck_sd: float | None = None
     name: str | None = None
     record: tuple[float, float] | None = None  # all that has been seen: successes and trials, or their like
-    prior: Belief | None = None  # before that record
-    posterior: Belief | None = None  # where the mean and the ballast do not tell all
+    prior: ConjugateMixture | None = None  # before that record
+    posterior: ConjugateMixture | None = None  # where the mean and the ballast do not tell all
     notes: list[str] = field(default_factory=list)
     call: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        kind = luck_named(self.luck)
-        if not kind.low < _number("mean", self.mean) < kind.high:
-            wanted = "lie between 0 and 1. For 36%, give 0.36" if kind.high == 1 else "be above 0"
+        family = conjugate_family(self.luck)
+        if not family.low < _number("mean", self.mean) < family.high:
+            wanted = "lie between 0 and 1. For 36%, give 0.36" if family.high == 1 else "be above 0"
             raise Error(f"mean is {self.mean:g}, but with {self.luck} luck it must {wanted}.")
         if not (self.ballast == math.inf or _number("ballast", self.ballast) > 0):
             raise Error(f"ballast is {self.ballast:g}, but it must be above 0: it is a number of average trials.")
@@ -85,7 +85,7 @@ class Talent(Result):
         """Tango's method: a league's talent, from the sd of its records over a given number of trials."""
         one = cls(mean=mean, ballast=1, luck=luck, luck_sd=luck_sd)
         n = one._size(trials, exposure, weight)
-        unit = float(one.belief.kind.variance(mean) * one.belief.noise[0, 0])
+        unit = float(one.mixture.family.variance(mean) * one.mixture.dispersion[0, 0])
         if _number("observed_sd", observed_sd) <= math.sqrt(unit / n):
             raise Error(
                 f"An sd of {observed_sd:g} is no more than luck alone gives ({math.sqrt(unit / n):.3g}), so it shows "
@@ -96,28 +96,28 @@ class Talent(Result):
         return cls(mean=mean, ballast=unit / (observed_sd**2 - unit / n), luck=luck, luck_sd=luck_sd)
 
     @classmethod
-    def of(cls, belief: Belief, **fields: Any) -> "Talent":
+    def of(cls, mixture: ConjugateMixture, **fields: Any) -> "Talent":
         """From a lone entity's posterior, which it keeps in full."""
-        whole = belief.merged()
-        noise = float(whole.noise[0, 0])
+        whole = mixture.moment_matched()
+        dispersion = float(whole.dispersion[0, 0])
         return cls(
-            mean=float(belief.kind.inside(belief.mean[0])),
-            ballast=float(whole.sizes[0, 0]) * noise if whole.sizes[0, 0] < CERTAIN / 1e3 else math.inf,
-            luck=belief.luck,
-            luck_sd=math.sqrt(noise) if belief.luck == "normal" else None,
-            posterior=belief,
+            mean=float(mixture.family.clip(mixture.mean[0])),
+            ballast=float(whole.sizes[0, 0]) * dispersion if whole.sizes[0, 0] < INFINITE_SIZE / 1e3 else math.inf,
+            luck=mixture.luck,
+            luck_sd=math.sqrt(dispersion) if mixture.luck == "normal" else None,
+            posterior=mixture,
             **fields,
         )
 
     @cached_property
-    def belief(self) -> Belief:
-        noise = (self.luck_sd or 1) ** 2
-        return self.posterior or Belief.of(self.luck, self.mean, self.ballast / noise, noise)
+    def mixture(self) -> ConjugateMixture:
+        dispersion = (self.luck_sd or 1) ** 2
+        return self.posterior or ConjugateMixture.of(self.luck, self.mean, self.ballast / dispersion, dispersion)
 
     @property
     def sd(self) -> float:
         """Of talent itself, without the luck of any later sample."""
-        return float(self.belief.sd[0])
+        return float(self.mixture.sd[0])
 
     @property
     def observed(self) -> float | None:
@@ -136,31 +136,31 @@ class Talent(Result):
         weight: float | None = None,
     ) -> "Talent":
         """This talent after one more record: successes of trials, a count in an exposure, or a value of a weight."""
-        kind = self.belief.kind
+        family = self.mixture.family
         n = self._size(trials, exposure, weight, empty=True)
-        y = _one(kind.columns[0], successes, count, value)
+        y = _one(family.columns[0], successes, count, value)
         if self.luck != "normal" and (y < 0 or (y > n if self.luck == "binomial" else y > 0 == n)):
             rule = "lie between 0 and the trials" if self.luck == "binomial" else "be 0 or more, and 0 without exposure"
-            raise DataError(f"{y:g} in {n:g} is impossible: the {kind.columns[0]} must {rule}. Are the two swapped?")
+            raise DataError(f"{y:g} in {n:g} is impossible: the {family.columns[0]} must {rule}. Are the two swapped?")
         before_y, before_n = self.record or (0.0, 0.0)
         total = (before_y * before_n + y * n) / ((before_n + n) or 1) if self.luck == "normal" else before_y + y
-        after = updated(self.belief, np.array([y]), np.array([n]))
-        prior = self.prior or self.belief
+        after = bayes_update(self.mixture, np.array([y]), np.array([n]))
+        prior = self.prior or self.mixture
         return Talent.of(after, name=self.name, record=(total, before_n + n), prior=prior, notes=self.notes)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Where talent lies. For where a later sample will fall, see `outcome_interval`."""
         check_level(level)
-        low, high = self.belief.interval(level)
+        low, high = self.mixture.interval(level)
         return float(low[0]), float(high[0])
 
     def chance_above(self, other: "float | Talent") -> float:
         """The chance that this talent is above a rate, or above another talent that is independent of it."""
         if isinstance(other, Talent):
-            return self.belief.chance_above(other.belief)
+            return self.mixture.chance_above(other.mixture)
         if self.luck == "binomial" and not 0 <= _number("The rate", other) <= 1:
             raise Error(f"The rate is {other:g}, but it must lie between 0 and 1. For 55%, give 0.55.")
-        return float(1 - self.belief.cdf(_number("The rate", other))[0])
+        return float(1 - self.mixture.cdf(_number("The rate", other))[0])
 
     def odds(
         self, trials: float | None = None, *, line: float, exposure: float | None = None, weight: float | None = None
@@ -184,34 +184,34 @@ class Talent(Result):
 
     def curves(self, points: int = 400) -> Curves:
         """The prior, the record's likelihood and the posterior, for drawing."""
-        kind, beliefs = self.belief.kind, [self.belief]
+        family, mixtures = self.mixture.family, [self.mixture]
         if self.prior and self.record and self.record[1] > 0:
             # The likelihood is the posterior from a flat start.
-            y, n = np.array(self.record)[:, None] / self.belief.merged().noise[0, 0]
+            y, n = np.array(self.record)[:, None] / self.mixture.moment_matched().dispersion[0, 0]
             mean, size = {"binomial": ((y + 1) / (n + 2), n + 2), "poisson": ((y + 1) / n, n)}.get(
                 self.luck, (self.record[0], n)
             )
-            beliefs += [self.prior, Belief.of(self.luck, mean, size)]
-        ends = np.array([belief.interval(0.998) for belief in beliefs])[..., 0]
+            mixtures += [self.prior, ConjugateMixture.of(self.luck, mean, size)]
+        ends = np.array([mixture.interval(0.998) for mixture in mixtures])[..., 0]
         # Each curve has its own share of the points, so that a narrow one is drawn as well as a wide one.
         spans = [*ends, (ends.min(), ends.max())]
-        rate = np.unique(kind.inside(np.concatenate([np.linspace(a, b, points // len(spans)) for a, b in spans])))
-        posterior, *before = (belief.density(rate) for belief in beliefs)
+        rate = np.unique(family.clip(np.concatenate([np.linspace(a, b, points // len(spans)) for a, b in spans])))
+        posterior, *before = (mixture.density(rate) for mixture in mixtures)
         prior, likelihood = before or (None, None)
         return Curves(rate, prior, likelihood, posterior)
 
     def _size(self, *given: float | None, empty: bool = False) -> float:
-        name = self.belief.kind.columns[1]
+        name = self.mixture.family.columns[1]
         n = 1.0 if self.luck == "normal" and all(x is None for x in given) else _one(name, *given)
         if n < 0 or (n == 0 and not empty):
             raise DataError(f"{name} is {n:g}, but it must be {'0 or more' if empty else 'above 0'}.")
         return n
 
-    def _next(self, *given: float | None) -> Outcome:
+    def _next(self, *given: float | None) -> ConjugatePredictive:
         n = self._size(*given)
         if self.luck == "binomial" and n != round(n):
             raise DataError(f"trials is {n:g}, but the next sample must have a whole number of them.")
-        return Outcome(self.belief, n)
+        return ConjugatePredictive(self.mixture, n)
 
 
 def _one(name: str, *given: float | None) -> float:

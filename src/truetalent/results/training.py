@@ -1,53 +1,29 @@
-"""A model and a table made into a problem, and what a result remembers of them."""
+"""Bind a model to a table as a problem, and record what a result keeps of them: layout, ranges and checksums."""
 
 import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.engine.data import Data
-from truetalent.engine.prediction.history import History
-from truetalent.engine.problem import Problem
-from truetalent.errors import DataError, FileError, ModelError
-from truetalent.inputs.request import parse
-from truetalent.inputs.rows import model_data
+from truetalent.errors import DataError
+from truetalent.io.readers.model_file import model_text
+from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.request import parse
+from truetalent.io.requests.rows import model_data
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.language.statements import parse_model
-from truetalent.tables.source import Source, open_source
-from truetalent.tables.writing import protect
-
-MOST_MODEL_BYTES = 1_000_000
-
-
-def model_text(model: str | os.PathLike[str]) -> str:
-    if isinstance(model, str):
-        return model
-    if not isinstance(model, os.PathLike):
-        raise ModelError(
-            f"The model is of type {type(model).__name__}. Give its text, or a Path to it, before the data."
-        )
-    try:
-        with Path(model).expanduser().open("rb") as file:
-            content = file.read(MOST_MODEL_BYTES + 1)
-        if len(content) > MOST_MODEL_BYTES:
-            raise FileError(f"{model} is too large to be a model. Give a file of model text.")
-        text = content.decode("utf-8-sig")
-    except OSError as error:
-        raise FileError(f"Cannot read the model file {model}: {error.strerror}. Check its name.") from None
-    except UnicodeDecodeError:
-        raise FileError(f"The model file {model} is not UTF-8 text. Save it as UTF-8.") from None
-    protect(model)
-    return text
+from truetalent.model.dataset import Dataset
+from truetalent.model.problem import Problem
+from truetalent.predict.history import History
 
 
-def read(
+def read_problem(
     model: str | os.PathLike[str],
     data: Any,
     where: str | None = None,
@@ -90,7 +66,7 @@ def read(
     }
 
 
-def _listed(weights: Any, source: Source, kept: Data) -> Floats | None:
+def _listed(weights: Any, source: Source, kept: Dataset) -> Floats | None:
     """Weights that were given one for each row of the table, for the rows that were kept."""
     if weights is None:
         return None

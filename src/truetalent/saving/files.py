@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from truetalent import __version__
 from truetalent.errors import FileError
+from truetalent.io.writing import atomically
 from truetalent.results.base import Result
 from truetalent.saving.converters import from_saved, to_saved
 from truetalent.saving.migrations import migrate
 from truetalent.saving.schema import FORMAT, KINDS, Envelope, Saved
-from truetalent.tables.writing import atomically
+from truetalent.version import __version__
 
-MOST_BYTES = 2_000_000_000
+MAX_BYTES = 2_000_000_000
 _KINDS = {struct: kind for kind, struct in KINDS.items()}
 
 
@@ -28,9 +28,9 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         kind = _KINDS[type(saved)]
         envelope = Envelope(FORMAT, __version__, kind, _checksum(kind, saved), saved)
         file.writelines([*_written(envelope, b"\n"), b"\n"])
-        if file.tell() > MOST_BYTES:
+        if file.tell() > MAX_BYTES:
             raise FileError(
-                f"This result would take more than {MOST_BYTES:,} bytes. Write its table as Parquet instead."
+                f"This result would take more than {MAX_BYTES:,} bytes. Write its table as Parquet instead."
             )
 
 
@@ -92,8 +92,8 @@ def _read(path: Any) -> Any:
         file = Path(path).expanduser()
         if file.exists() and not file.is_file():
             raise OSError("it is not a file")
-        if file.stat().st_size > MOST_BYTES:
-            raise OSError(f"it has more than {MOST_BYTES:,} bytes")
+        if file.stat().st_size > MAX_BYTES:
+            raise OSError(f"it has more than {MAX_BYTES:,} bytes")
         content = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error

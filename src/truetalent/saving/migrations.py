@@ -28,31 +28,42 @@ def _named(values: list[Any], keys: str) -> Tree:
     return dict(zip(keys.split(), values, strict=True))
 
 
+def _rename(parent: Tree | None, **new_keys: str) -> None:
+    if parent is not None:
+        for old, new in new_keys.items():
+            parent[new] = parent.pop(old)
+
+
 def _talent(result: Tree) -> None:
-    pass
+    _rename(result["prior"], noise="dispersion")
+    _rename(result["posterior"], noise="dispersion")
 
 
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
+    _rename(result["records"], known_luck="known_variance")
     for prior in result["priors"]:
+        _rename(prior, noise="dispersion", doubt="centre_variance")
         if prior["trend"] is not None:
-            prior["trend"] = _named(prior["trend"], "slope middle fewest most share spread widens")
-
-
-def _modelled(result: Tree) -> None:
-    pass
+            prior["trend"] = _named(prior["trend"], "slope middle fewest most share variance widens")
 
 
 def _fit(result: Tree) -> None:
-    _modelled(result)
+    _rename(result["estimate"], height="log_density", spread="covariance_factor", flat="null_space", doubts="diagnoses")
+    _rename(result["group_effects"], slopes="jacobian", families="variable_sets")
+    _rename(result["leeway"], spread="covariance_factor")
+    _rename(result, leeway="boundary")
     result["intervals"] = [_named(interval, "name level low high") for interval in result["intervals"]]
 
 
 def _projection(result: Tree) -> None:
     _frames(result, "age_curve", "skipped")
     _frames(result["reading"], "entities")
-    ledger = result["course"]["ledger"]
-    ledger["terms"] = [_named(term, "role text name column") for term in ledger["terms"]]
+    panel = result["course"]["ledger"]
+    panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
+    _rename(panel, known_luck="known_variance", terms="covariates")
+    _rename(result["course"], ledger="panel")
+    _rename(result, reading="reader", course="filter_run")
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
 
 
@@ -61,7 +72,7 @@ _FROM_FORMAT_1: dict[str, Callable[[Tree], None]] = {
     "regression": _regression,
     "fit": _fit,
     "comparison": lambda result: _frames(result, "scores"),
-    "posterior": _modelled,
+    "posterior": lambda result: None,
     "projection": _projection,
     "backtest": lambda result: _frames(result, "summary", "forecasts", "bins", "failed"),
     "stability": lambda result: _frames(result, "points"),

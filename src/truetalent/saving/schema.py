@@ -53,12 +53,12 @@ class Result(Saved):
 # Talent and regress
 
 
-class Belief(Saved):
+class ConjugateMixture(Saved):
     luck: Luck
     weights: Array
     means: Array
     sizes: Array
-    noise: Array
+    dispersion: Array
 
 
 class Talent(Result):
@@ -68,8 +68,8 @@ class Talent(Result):
     luck_sd: float | None
     name: str | None
     record: tuple[float, float] | None
-    prior: Belief | None
-    posterior: Belief | None
+    prior: ConjugateMixture | None
+    posterior: ConjugateMixture | None
 
 
 class Counted(Saved):
@@ -98,20 +98,20 @@ class Records(Saved):
     n: Array
     rows: Array | None
     within: Array | None
-    known_luck: bool
+    known_variance: bool
     terms: Array | None
     centre: Array | None
     playing: Array | None
     group: Array | None
 
 
-class Trend(Saved):
+class PlayingTimeTrend(Saved):
     slope: float
     middle: float
     fewest: float
     most: float
     share: float
-    spread: float
+    variance: float
     widens: bool
 
 
@@ -120,12 +120,12 @@ class Population(Saved):
     shape: Literal["conjugate", "link-normal", "learned"]
     weights: Array
     sizes: Array
-    noise: Array
+    dispersion: Array
     shifts: Array
     coefficients: Array
     covariances: Array
-    doubt: float
-    trend: Trend | None
+    centre_variance: float
+    trend: PlayingTimeTrend | None
 
 
 class Regression(Result):
@@ -165,7 +165,7 @@ class History(Saved):
     levels: dict[str, list[Label]]
 
 
-class Modelled(Result):
+class ModelResult(Result):
     model: str
     columns: dict[str, str]
     layout: Layout
@@ -180,37 +180,37 @@ class Modelled(Result):
 class Estimate(Saved):
     theta: Array
     reported: Array
-    height: float
+    log_density: float
     loglik: float
     converged: bool
-    spread: Array
-    flat: Array
-    doubts: dict[str, Literal["reference", "limit", "bound", "edge", "kink", "unbounded", "moving", "unidentified"]]
+    covariance_factor: Array
+    null_space: Array
+    diagnoses: dict[str, Literal["reference", "limit", "bound", "edge", "kink", "unbounded", "moving", "unidentified"]]
     rivals: Array
     rival_logliks: Array
 
 
-class Family(Saved):
+class VariableSet(Saved):
     starts: list[int]
     levels: int
     times: Array | None
 
 
-class Summary(Saved):
+class ConditionalEffects(Saved):
     mean: Array
-    slopes: Array
+    jacobian: Array
     skew: Array
     kurtosis: Array
     places: Array
     loadings: Array
     pairs: Array
     precision: Array
-    families: list[Family]
+    variable_sets: list[VariableSet]
 
 
-class Leeway(Saved):
+class BoundaryAdjustment(Saved):
     centre: Array
-    spread: Array
+    covariance_factor: Array
 
 
 class Interval(Saved):
@@ -220,15 +220,15 @@ class Interval(Saved):
     high: float
 
 
-class Fit(Modelled):
+class Fit(ModelResult):
     estimate: Estimate
     integration: str | None
-    group_effects: Summary | None
-    leeway: Leeway | None
+    group_effects: ConditionalEffects | None
+    boundary: BoundaryAdjustment | None
     intervals: list[Interval]
 
 
-class Posterior(Modelled):
+class Posterior(ModelResult):
     route: str
     priors: dict[str, str]
     ess: dict[str, float]
@@ -242,7 +242,7 @@ class Posterior(Modelled):
 # project
 
 
-class Reading(Saved):
+class PanelReader(Saved):
     counted: Counted
     entity: list[str]
     time: str
@@ -253,34 +253,34 @@ class Reading(Saved):
     entities: Frame
 
 
-class Term(Saved):
+class Covariate(Saved):
     role: Literal["adjust", "toward"]
     text: str
     name: str
     column: str
 
 
-class Ledger(Saved):
+class Panel(Saved):
     luck: Luck
-    known_luck: bool
+    known_variance: bool
     dated: bool
-    terms: list[Term]
+    covariates: list[Covariate]
     levels: dict[str, list[str]]
     rows: dict[str, Array]
 
 
-class Course(Saved):
+class FilterRun(Saved):
     """The rows, and the fitted model as data: formulas in the model language, and their parameters' values."""
 
     method: Literal["decay", "drift", "marcel"]
     formulas: dict[str, str]
     params: dict[str, float]
     lower_is_better: bool
-    ledger: Ledger
+    panel: Panel
     at: float
 
 
-class Estimates(Saved):
+class TalentEstimates(Saved):
     talent: Array
     variance: Array
     reliability: Array
@@ -289,7 +289,7 @@ class Estimates(Saved):
 
 
 class Snapshot(Saved):
-    posterior: Estimates
+    posterior: TalentEstimates
     conditions: Frame
 
 
@@ -297,8 +297,8 @@ class Projection(Result):
     level: float
     model: str
     age_curve: Frame | None
-    reading: Reading
-    course: Course
+    reader: PanelReader
+    filter_run: FilterRun
     skipped: Frame
     snapshot: Snapshot | None  # None only in format 1
 

@@ -11,16 +11,16 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from truetalent.display.plots.canvas import SIZE, STYLE, Canvas, Kind
-from truetalent.display.views import in_polars
+from truetalent.display.plots.canvas import SIZE, STYLE, Canvas, PlotKind
+from truetalent.display.views.base import in_polars
 from truetalent.errors import Error, unknown
+from truetalent.io.writing import atomically
 from truetalent.results.base import Result
-from truetalent.tables.writing import atomically
 
 
-def kinds(class_name: str, kind: str | None = None) -> list[Kind]:
+def kinds(class_name: str, kind: str | None = None) -> list[PlotKind]:
     """All those of a class of result, or the one that is named."""
-    known: dict[str, Kind] = import_module(f"{__name__}.{class_name.lower()}").KINDS
+    known: dict[str, PlotKind] = import_module(f"{__name__}.{class_name.lower()}").KINDS
     if kind is not None and not (isinstance(kind, str) and kind in known):
         raise Error(unknown("kind of plot", kind, known))
     return list(known.values()) if kind is None else [known[kind]]
@@ -66,7 +66,7 @@ def gallery(result: Result) -> list[tuple[bytes, str]]:
     return pictures
 
 
-def _chosen(result: Result, kind: str | None, name: Any) -> Kind:
+def _chosen(result: Result, kind: str | None, name: Any) -> PlotKind:
     """Unless one is asked for, the first that suits the result."""
     choices = kinds(type(result).__name__, kind)
     chosen = choices[0] if kind else next((one for one in choices if one.subjects(result)), choices[0])
@@ -75,7 +75,7 @@ def _chosen(result: Result, kind: str | None, name: Any) -> Kind:
     return chosen
 
 
-def _draw(result: Result, kind: Kind, name: Any, figure: Figure | None = None) -> Figure:
+def _draw(result: Result, kind: PlotKind, name: Any, figure: Figure | None = None) -> Figure:
     with rc_context(STYLE):
         figure = figure or Figure(figsize=SIZE, layout="constrained")
         kind.draw(in_polars(result), Canvas(figure.add_subplot(), own=True), name)

@@ -1,4 +1,4 @@
-"""Predictions against what happened."""
+"""Plots of a backtest: each method's error, its calibration, and a ranking against what happened."""
 
 from itertools import cycle
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, GREY, INK, SERIES, Canvas, Kind, plain
+from truetalent.display.plots.canvas import BLUE, GREY, INK, SERIES, Canvas, PlotKind, plain
 from truetalent.errors import Error, unknown
 from truetalent.results.backtest import Backtest
 
@@ -68,9 +68,11 @@ def _methods(test: Backtest, name: Any, most: int, but: str = "") -> list[str]:
 
 
 KINDS = {
-    "errors": Kind(errors, "Lower is better. A method whose interval reaches the dashed line is tied with the best."),
-    "calibration": Kind(calibration, "Predictions in groups. A trustworthy method's points lie on the diagonal."),
-    "ranking": Kind(
+    "errors": PlotKind(
+        errors, "Lower is better. A method whose interval reaches the dashed line is tied with the best."
+    ),
+    "calibration": PlotKind(calibration, "Predictions in groups. A trustworthy method's points lie on the diagonal."),
+    "ranking": PlotKind(
         ranking,
         "Lines are predictions, averaged over neighbours. The wildest dots may lie outside.",
     ),

@@ -26,8 +26,8 @@ SERIES = [
 ]
 
 SIZE = (7.0, 4.8)
-MOST_ROWS = 30  # of named entities in one picture; a longer list shows its top and bottom
-MOST_DOTS = 50_000  # more would only paint over each other
+MAX_ROWS = 30  # of named entities in one picture; a longer list shows its top and bottom
+MAX_DOTS = 50_000  # more would only paint over each other
 STYLE: Any = {
     "font.size": 11,
     "text.color": INK,
@@ -50,7 +50,7 @@ STYLE: Any = {
 }
 
 
-class Kind(NamedTuple):
+class PlotKind(NamedTuple):
     draw: Callable[[Any, "Canvas", Any], None]  # (result, canvas, name); one that has no use for a name calls it _
     caption: str
     subjects: Callable[[Any], Sequence[Any]] = lambda _: [None]  # the names that a report draws it for
@@ -63,9 +63,9 @@ def plain(text: object, most: int = 60) -> str:
 
 def ends(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
     """The rows that fit in a picture, and how many are left out between their halves."""
-    if len(table) <= MOST_ROWS:
+    if len(table) <= MAX_ROWS:
         return table, 0
-    half = MOST_ROWS * 2 // 5
+    half = MAX_ROWS * 2 // 5
     return pl.concat([table.head(half), table.tail(half)]), len(table) - 2 * half
 
 
@@ -126,7 +126,7 @@ class Canvas:
     def dots(self, x: Any, y: Any, label: str, colour: str = GREY, sizes: Any = 1.0, marker: str = "o") -> None:
         """Smaller and fainter as they grow many. `sizes` set their relative areas."""
         sizes = np.clip(sizes / np.mean(sizes), 0.15, 4)
-        step = -(-len(x) // MOST_DOTS) or 1
+        step = -(-len(x) // MAX_DOTS) or 1
         x, y, sizes = (np.broadcast_to(values, len(x))[::step] for values in (x, y, sizes))
         area, alpha = np.clip(300 / np.sqrt(len(x) + 1), 3, 36), np.clip(12 / np.sqrt(len(x) + 1), 0.15, 0.8)
         style: Any = {"color": colour, "marker": marker, "linewidths": 0}

@@ -1,8 +1,8 @@
-"""Models side by side."""
+"""The plot of a comparison: each model's score beside the best."""
 
 from typing import Any
 
-from truetalent.display.plots.canvas import BLUE, Canvas, Kind
+from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind
 from truetalent.results.comparison import Comparison
 
 
@@ -19,4 +19,4 @@ def scores(found: Comparison, canvas: Canvas, _: Any) -> None:
     canvas.finish("Which model fits best", axis)
 
 
-KINDS = {"scores": Kind(scores, "The best model is at the top.")}
+KINDS = {"scores": PlotKind(scores, "The best model is at the top.")}

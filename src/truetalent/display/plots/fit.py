@@ -1,4 +1,4 @@
-"""A fit's parameters, and how well they are known."""
+"""Plots of a fit: a profile likelihood, and its parameters with their intervals."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, RED, Canvas, Kind, ends, plain
-from truetalent.display.plots.modelled import CURVE, EFFECTS, RESIDUALS
+from truetalent.display.plots.canvas import BLUE, RED, Canvas, PlotKind, ends, plain
+from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS
 from truetalent.results.fit import Fit
 
 
 def profile(fit: Fit, canvas: Canvas, name: Any) -> None:
-    name = name or fit.telling
+    name = name or fit.parameter_to_profile
     ax, found = canvas.ax, fit.profile(name)
     ax.plot(found.values, found.heights, color=BLUE, linewidth=2)
     best = f"Best: {w.measured(fit.params[name], fit.se[name])}"
@@ -42,14 +42,14 @@ def parameters(fit: Fit, canvas: Canvas, _: Any) -> None:
 
 KINDS = {
     "curve": CURVE,
-    "profile": Kind(
+    "profile": PlotKind(
         profile,
         "At each value, the other parameters are fitted again.",
         lambda fit: [None] * (fit.has_data and bool(fit.rivals or (fit.n <= 5000 and not fit.groups))),
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,
-    "parameters": Kind(
+    "parameters": PlotKind(
         parameters,
         "A bar that crosses the dashed line could have either sign.",
         lambda fit: [None] * (not fit.has_data),

@@ -1,4 +1,4 @@
-"""The draws of each parameter."""
+"""The plot of a posterior: a histogram of each parameter's draws."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, Canvas, Kind, plain
-from truetalent.display.plots.modelled import CURVE, EFFECTS, RESIDUALS
+from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, plain
+from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS
 from truetalent.errors import Error, unknown
 from truetalent.results.posterior import Posterior
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 _INTERVAL: Any = {"color": BLUE, "linewidth": 2.5, "marker": "o", "markevery": [1], "clip_on": False, "zorder": 4}
 
 
@@ -33,7 +33,7 @@ def posterior(found: Posterior, canvas: Canvas, name: Any) -> None:
 
 def _ridges(found: Posterior, canvas: Canvas) -> None:
     """The levels of one parameter share a scale. Others have their own, so each row's numbers stand beside it."""
-    ax, names = canvas.ax, list(found.params)[:_MOST_SHOWN]
+    ax, names = canvas.ax, list(found.params)[:_MAX_SHOWN]
     histograms = {name: _histogram(found, name) for name in names}
     for place, name in zip(canvas.rows(names, inches=0.62), names, strict=True):
         heights, edges = histograms[name]
@@ -63,7 +63,7 @@ def _described(found: Posterior, name: str) -> str:
 
 
 KINDS = {
-    "posterior": Kind(posterior, "The draws of each parameter, on a scale that only its own levels share."),
+    "posterior": PlotKind(posterior, "The draws of each parameter, on a scale that only its own levels share."),
     "curve": CURVE,
     "residuals": RESIDUALS,
     "effects": EFFECTS,

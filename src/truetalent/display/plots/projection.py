@@ -1,15 +1,15 @@
-"""Talent through time."""
+"""Plots of a projection: the ranking, one career, and the age curve."""
 
 from typing import Any
 
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, Canvas, Kind, ends, plain
+from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, ends, plain
 from truetalent.errors import Error
 from truetalent.results.projection import Projection
 
-_MOST_DOTS = 50  # single games would swamp the band
+_MAX_DOTS = 50  # single games would swamp the band
 
 
 def ranking(found: Projection, canvas: Canvas, _: Any) -> None:
@@ -28,13 +28,13 @@ def career(found: Projection, canvas: Canvas, name: Any) -> None:
     ax.plot(
         rows["time"].to_numpy()[-1:], rows["talent"][-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5
     )
-    if (run := -(-len(played) // _MOST_DOTS)) > 1:
+    if (run := -(-len(played) // _MAX_DOTS)) > 1:
         played = _pooled(played, pl.int_range(pl.len()) // run)
     if len(played):
         label = "Observed" if run == 1 else f"Observed, in runs of {run:,}"
         canvas.dots(played["time"].to_numpy(), played["observed"].to_numpy(), label, sizes=played["trials"].to_numpy())
     canvas.x_scale(rows["time"])
-    canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reading.time), _measure(found, 36))
+    canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reader.time), _measure(found, 36))
 
 
 def _pooled(rows: pl.DataFrame, run: pl.Expr) -> pl.DataFrame:
@@ -52,15 +52,17 @@ def age(found: Projection, canvas: Canvas, _: Any) -> None:
     canvas.band(found.age_curve.cast(pl.Float64), f"An average entity{band}")
     if found.peak_age is not None:
         canvas.reference(x=found.peak_age, label=f"Peak at {w.figure(found.peak_age)}")
-    canvas.finish("How talent changes with age", plain(found.reading.age), _measure(found, 36))
+    canvas.finish("How talent changes with age", plain(found.reader.age), _measure(found, 36))
 
 
 def _measure(found: Projection, most: int = 50) -> str:
-    return plain(w.measure(found.reading.counted.given), most)
+    return plain(w.measure(found.reader.counted.given), most)
 
 
 KINDS = {
-    "ranking": Kind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
-    "career": Kind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
-    "age": Kind(age, "Fitted within careers, since only the good last.", lambda p: [None] * (p.age_curve is not None)),
+    "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
+    "career": PlotKind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
+    "age": PlotKind(
+        age, "Fitted within careers, since only the good last.", lambda p: [None] * (p.age_curve is not None)
+    ),
 }

@@ -1,4 +1,4 @@
-"""Records, and what is left of them when luck is taken out."""
+"""Plots of a regression: shrinkage, the funnel, one entity, and the shape of talent."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.plots import talent
-from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, Kind, ends, plain
+from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, PlotKind, ends, plain
 from truetalent.errors import Error, unknown
 from truetalent.results.regression import Regression
 
@@ -76,10 +76,10 @@ def _population(fitted: Regression, name: Any) -> tuple[int, pl.DataFrame, str]:
 
 
 KINDS = {
-    "shrinkage": Kind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
-    "funnel": Kind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
-    "entity": Kind(entity, talent.CAPTION),
-    "shape": Kind(
+    "shrinkage": PlotKind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
+    "funnel": PlotKind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
+    "entity": PlotKind(entity, talent.CAPTION),
+    "shape": PlotKind(
         shape,
         "If the assumed shape is right, the bars follow the dashes. End bars hold all beyond them.",
     ),

@@ -1,19 +1,19 @@
-"""Skill, with good and bad luck."""
+"""Plots of a simulated league: talent against luck, and how the leaders fall back."""
 
 from typing import Any
 
 import numpy as np
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, GREEN, INK, ORANGE, RED, SKY, Canvas, Kind
+from truetalent.display.plots.canvas import BLUE, GREEN, INK, ORANGE, RED, SKY, Canvas, PlotKind
 from truetalent.results.simulation import Simulation
 
-_MOST_STROKES = 300
+_MAX_STROKES = 300
 
 
 def luck(league: Simulation, canvas: Canvas, _: Any) -> None:
     ax, table = canvas.ax, league.standings.with_row_index("rank", 1)
-    table = table[np.unique(np.linspace(0, len(table) - 1, _MOST_STROKES).round().astype(int))]
+    table = table[np.unique(np.linspace(0, len(table) - 1, _MAX_STROKES).round().astype(int))]
     thickness = min(8, 300 / len(table))
     for lucky, colour, label in ((True, ORANGE, "Good luck"), (False, SKY, "Bad luck")):
         own = table.filter((table["luck"] > 0) == lucky)
@@ -41,6 +41,6 @@ def _rate(league: Simulation) -> str:
 
 
 KINDS = {
-    "luck": Kind(luck, "Each stroke runs from a true talent to the record that luck made of it."),
-    "fallback": Kind(fallback, "Played again, each tier of the standings lands near its talent, not its record."),
+    "luck": PlotKind(luck, "Each stroke runs from a true talent to the record that luck made of it."),
+    "fallback": PlotKind(fallback, "Played again, each tier of the standings lands near its talent, not its record."),
 }

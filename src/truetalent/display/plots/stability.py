@@ -1,4 +1,4 @@
-"""Reliability against sample size."""
+"""The plot of split-half reliability against sample size."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import Canvas, Kind
+from truetalent.display.plots.canvas import Canvas, PlotKind
 from truetalent.results.stability import Stability
 
 
@@ -27,4 +27,6 @@ def reliability(found: Stability, canvas: Canvas, _: Any) -> None:
     canvas.finish("How soon a record means something", f"{size} in each half", "Reliability")
 
 
-KINDS = {"reliability": Kind(reliability, "The correlation between two samples of one size, and the ballast's curve.")}
+KINDS = {
+    "reliability": PlotKind(reliability, "The correlation between two samples of one size, and the ballast's curve.")
+}

@@ -1,9 +1,9 @@
-"""One talent, before and after its record."""
+"""The plot of one talent: its prior, its record's likelihood and its posterior."""
 
 from typing import Any
 
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, GREY, RED, Canvas, Kind, plain
+from truetalent.display.plots.canvas import BLUE, GREY, RED, Canvas, PlotKind, plain
 from truetalent.results.talent import Talent
 
 
@@ -29,4 +29,4 @@ def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", lev
 
 
 CAPTION = "Talent is a compromise between what was expected beforehand and what the record says alone."
-KINDS = {"posterior": Kind(belief, CAPTION)}
+KINDS = {"posterior": PlotKind(belief, CAPTION)}

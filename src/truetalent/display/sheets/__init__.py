@@ -5,9 +5,9 @@ from importlib import import_module
 from typing import Any
 
 from truetalent.display.files import check_suffix
-from truetalent.display.sheets.book import Book, columns_of
-from truetalent.display.views import View
-from truetalent.tables.writing import atomically
+from truetalent.display.sheets.book import Book, sheet_columns
+from truetalent.display.views.base import View
+from truetalent.io.writing import atomically
 
 
 def write_workbook(view: View[Any], path: str | os.PathLike[str]) -> None:
@@ -16,10 +16,10 @@ def write_workbook(view: View[Any], path: str | os.PathLike[str]) -> None:
         if view.formulas:
             guide = import_module(f"{__name__}.{view.formulas}").write(book, view.result)
         else:
-            book.table("Table", columns_of(view.table()))
+            book.table("Table", sheet_columns(view.table()))
             guide = ["Every cell is a value. Nothing here is worked out again when a cell is changed."]
         for name, frame in view.other_tables().items():
-            book.table(book.free_title(name), columns_of(frame))
+            book.table(book.free_title(name), sheet_columns(frame))
         summary = view.summary()
         parts = {"This workbook": guide, "Notes": summary.notes, "To repeat this": [view.command()]}
         book.words("About", {summary.title: summary.answer} | parts)

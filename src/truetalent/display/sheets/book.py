@@ -18,14 +18,14 @@ from xlsxwriter.utility import xl_col_to_name
 from truetalent.display.wording import printable
 from truetalent.errors import FileError
 
-MOST_ROWS = 1_048_575  # Excel's, less the headings
-MOST_COLUMNS = 16_384
-MOST_CELLS = 20_000_000
+MAX_ROWS = 1_048_575  # Excel's, less the headings
+MAX_COLUMNS = 16_384
+MAX_CELLS = 20_000_000
 FIRST_DATE = dt.date(1900, 3, 1)  # Excel shows nothing earlier rightly
 _WIDE = 110  # letters, of a sheet of sentences
 
 
-class Cells(NamedTuple):
+class SheetColumn(NamedTuple):
     """A column. In a formula, {row} is the cell's own row."""
 
     heading: str
@@ -40,30 +40,30 @@ def letter(column: int) -> str:
 
 
 def check_size(rows: int, columns: int) -> None:
-    if rows > MOST_ROWS or columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise FileError(
-            f"That table has {rows:,} rows of {columns:,} cells. A sheet may have {MOST_ROWS:,} rows, "
-            f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells. Write .csv or .parquet, or use fewer rows."
+            f"That table has {rows:,} rows of {columns:,} cells. A sheet may have {MAX_ROWS:,} rows, "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Write .csv or .parquet, or use fewer rows."
         )
 
 
-def columns_of(frame: pl.DataFrame) -> list[Cells]:
+def sheet_columns(frame: pl.DataFrame) -> list[SheetColumn]:
     check_size(*frame.shape)
     return [cells_of(column) for column in frame]
 
 
-def cells_of(column: pl.Series) -> Cells:
+def cells_of(column: pl.Series) -> SheetColumn:
     if column.dtype in (pl.Date, pl.Datetime) and not (column.dt.date() < FIRST_DATE).any():
         if column.dtype == pl.Date:
-            return Cells(column.name, column.to_list(), shown="yyyy-mm-dd")
-        return Cells(column.name, column.dt.replace_time_zone(None).to_list(), shown="yyyy-mm-dd hh:mm")
+            return SheetColumn(column.name, column.to_list(), shown="yyyy-mm-dd")
+        return SheetColumn(column.name, column.dt.replace_time_zone(None).to_list(), shown="yyyy-mm-dd hh:mm")
     if column.dtype.is_float():
-        return Cells(column.name, column.to_list(), shown=number_format(column.to_numpy()))
+        return SheetColumn(column.name, column.to_list(), shown=number_format(column.to_numpy()))
     # Excel keeps 15 digits, which is too few for a long id.
     exact = column.dtype.is_integer() and not (column.cast(pl.Float64).abs() >= 1e15).any()
     if exact or column.dtype in (pl.Boolean, pl.String):
-        return Cells(column.name, column.to_list())
-    return Cells(column.name, [None if value is None else str(value) for value in column])
+        return SheetColumn(column.name, column.to_list())
+    return SheetColumn(column.name, [None if value is None else str(value) for value in column])
 
 
 def number_format(values: Any) -> str:
@@ -97,7 +97,7 @@ class Book:
     def name(self, name: str, cells: str) -> None:
         self._book.define_name(name, f"={cells}")
 
-    def table(self, title: str, columns: Sequence[Cells], frozen: int = 1) -> None:
+    def table(self, title: str, columns: Sequence[SheetColumn], frozen: int = 1) -> None:
         """A sheet with headings, filters, and blue for what is there to be changed."""
         sheet, rows = self._book.add_worksheet(title), max(len(column.values) for column in columns)
         check_size(rows, len(columns))

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truetalent.display.sheets.book import FIRST_DATE, Book, Cells, cells_of, check_size, letter
+from truetalent.display.sheets.book import FIRST_DATE, Book, SheetColumn, cells_of, check_size, letter
 from truetalent.display.sheets.formulas import Formulas
 from truetalent.display.wording import label
 from truetalent.errors import listed
+from truetalent.io.cells.dates import as_dates
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, TEXT, Node, constant, leaf, total, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
 from truetalent.results.fit import Fit
-from truetalent.tables.dates import as_dates
 
 _EPOCH = 25_569  # Excel's number for 1 January 1970, from which models count days
 _RESERVED = re.compile(r"[a-z]{1,3}\d+|(r\d*)?(c\d*)?|true|false|loglik", re.IGNORECASE)
@@ -29,11 +29,11 @@ def write(book: Book, fit: Fit) -> list[str]:
     check_size(data.n, len(data.numbers) + len(data.labels) + 3)
     values = {node: fit.vector[x] if node.unknowns else x for node, x in fit.problem.values.items()}
     rows = Formulas(data.n, lambda node: values.setdefault(node, evaluate(node, values)))
-    rows.add(Cells("row", data.rows.tolist()))
+    rows.add(SheetColumn("row", data.rows.tolist()))
     labels = _inputs(fit, rows)
     names = _cell_names(fit)
     rows.texts |= {leaf(PARAMETER, name): cell for name, cell in names.items()}
-    effects = {name: _Effect(book, fit, name) for name in fit.layout.levels}
+    effects = {name: _EffectSheet(book, fit, name) for name in fit.layout.levels}
     means = _means(model)
     loglik = None if fit.groups else total(line.distribution.logpdf(*line.outcomes) for line in model.likelihoods)
     definitions = {name: node for name, node in model.definitions.items() if node.rowwise}
@@ -46,7 +46,7 @@ def write(book: Book, fit: Fit) -> list[str]:
         rows.work_out(name, node)
     for outcome, mean in means.items():
         rows.work_out("mean" if len(means) == 1 else f"mean of {outcome}", mean)
-    summed: list[Cells] = []
+    summed: list[SheetColumn] = []
     if loglik:
         if weights is not None:
             values[weight := leaf(COLUMN, ("weight",))] = weights
@@ -54,7 +54,10 @@ def write(book: Book, fit: Fit) -> list[str]:
             loglik = weight * loglik
         rows.work_out("loglik", loglik)
         formula = "=SUM(Rows!{0}:{0})".format(letter(len(rows.columns) - 1))
-        summed = [Cells("", []), Cells("loglik", [float(np.sum(rows.columns[-1].values))], formula, "0.000000")]
+        summed = [
+            SheetColumn("", []),
+            SheetColumn("loglik", [float(np.sum(rows.columns[-1].values))], formula, "0.000000"),
+        ]
     book.table("Rows", rows.columns)
     _parameters(book, fit, names, summed)
     for effect in effects.values():
@@ -102,10 +105,10 @@ def _inputs(fit: Fit, rows: Formulas) -> dict[str, str]:
     return labels
 
 
-def _labels(fit: Fit, name: str, levels: list[Any], codes: Any) -> Cells:
+def _labels(fit: Fit, name: str, levels: list[Any], codes: Any) -> SheetColumn:
     """As text, so that the same spelling is looked up whatever the spreadsheet's language."""
     texts = [label(day) for day in as_dates(levels)] if name in fit.dates else [_spelt(level) for level in levels]
-    return Cells(name, [texts[code] for code in codes], shown="@", typed=True)
+    return SheetColumn(name, [texts[code] for code in codes], shown="@", typed=True)
 
 
 def _spelt(level: Any) -> str:
@@ -134,12 +137,12 @@ def _cell_names(fit: Fit) -> dict[str, str]:
     return names
 
 
-def _parameters(book: Book, fit: Fit, names: dict[str, str], summed: list[Cells]) -> None:
+def _parameters(book: Book, fit: Fit, names: dict[str, str], summed: list[SheetColumn]) -> None:
     columns = [
-        Cells("parameter", list(names)),
-        Cells("estimate", [float(fit.vector[fit.layout.places[name]]) for name in names], typed=True),
-        Cells("se", [fit.se[name] for name in names]),
-        Cells("cell name", list(names.values())),
+        SheetColumn("parameter", list(names)),
+        SheetColumn("estimate", [float(fit.vector[fit.layout.places[name]]) for name in names], typed=True),
+        SheetColumn("se", [fit.se[name] for name in names]),
+        SheetColumn("cell name", list(names.values())),
     ]
     book.table("Parameters", columns + summed, 0)
     for row, name in enumerate(names.values(), 2):
@@ -148,7 +151,7 @@ def _parameters(book: Book, fit: Fit, names: dict[str, str], summed: list[Cells]
         book.name("loglik", "Parameters!$F$2")
 
 
-class _Effect:
+class _EffectSheet:
     """The sheet of one effect's levels."""
 
     def __init__(self, book: Book, fit: Fit, name: str) -> None:
@@ -157,7 +160,7 @@ class _Effect:
         keys = [" | ".join(level) for level in zip(*parts, strict=True)]
         self.sheet = book.free_title(f"Effect {name}")
         self.columns = [
-            Cells(" | ".join(index), keys, shown="@"),
+            SheetColumn(" | ".join(index), keys, shown="@"),
             cells_of(pl.Series(name, fit.vector[fit.layout.span(name)]))._replace(typed=True),
             *map(cells_of, fit.effects(name).select("sd", "low", "high")),
         ]

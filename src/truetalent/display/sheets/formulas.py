@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truetalent.display.sheets.book import Cells, letter, number_format
+from truetalent.display.sheets.book import SheetColumn, letter, number_format
 from truetalent.language.graph import CONSTANT, Node, walk
 
 # Excel allows 8,192 letters and 64 nested calls. Long before that, a formula is easier to read in steps.
@@ -19,12 +19,12 @@ class Formulas:
     """The columns of one sheet. `texts` has the formula of each node so far; leaves are put there by the caller."""
 
     def __init__(self, rows: int, value: Callable[[Node], Any]) -> None:
-        self.columns: list[Cells] = []
+        self.columns: list[SheetColumn] = []
         self.texts: dict[Node, str] = {}
         self.fixed: list[Node] = []  # those that have no formula, and stand as values
         self._rows, self._value, self._steps = rows, value, 0
 
-    def add(self, cells: Cells) -> str:
+    def add(self, cells: SheetColumn) -> str:
         """Gives the reference to the new column."""
         self.columns.append(cells)
         return f"{letter(len(self.columns) - 1)}{{row}}"
@@ -32,7 +32,7 @@ class Formulas:
     def column(self, heading: str, node: Node, formula: str | None) -> None:
         """Give a node a column of its own, to which later formulas refer."""
         values = np.broadcast_to(self._value(node), self._rows)
-        cells = Cells(heading, values.tolist(), formula and f"={formula}", number_format(values))
+        cells = SheetColumn(heading, values.tolist(), formula and f"={formula}", number_format(values))
         self.texts[node] = self.add(cells)
 
     def work_out(self, heading: str, root: Node) -> None:

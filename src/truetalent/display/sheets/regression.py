@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
-from truetalent.display.sheets.book import Book, Cells, cells_of, columns_of, letter
+from truetalent.display.sheets.book import Book, SheetColumn, cells_of, letter, sheet_columns
 from truetalent.results.regression import Regression, Working
 
 _NEW_ROWS = 20
 _WIDENING = "prior's widening"
 
 
-class _Prior(NamedTuple):
+class _PriorCells(NamedTuple):
     """Where one population's numbers stand on the Prior sheet."""
 
     centre: str
@@ -26,7 +26,7 @@ def write(book: Book, fitted: Regression) -> list[str]:
     """Gives the sentences that explain the workbook."""
     working = fitted.working()
     if working is None:
-        book.table("Talent", columns_of(fitted.estimates), len(fitted.labels.columns))
+        book.table("Talent", sheet_columns(fitted.estimates), len(fitted.labels.columns))
         return [
             f"Every cell is a value: under {fitted.method}, no spreadsheet formula gives talent exactly.",
             "For a workbook in which you can type a new record, use the method auto, ml, tango or buhlmann.",
@@ -35,7 +35,7 @@ def write(book: Book, fitted: Regression) -> list[str]:
     book.table("Talent", _talent(fitted, working, places), len(fitted.labels.columns))
     book.table("New", _new(fitted, working, places))
     parts = working.parts.drop("population", *["chance", "noise"] * (not _mixed(working)))
-    book.table("Prior", [cells._replace(typed=cells.heading not in fitted.by) for cells in columns_of(parts)], 0)
+    book.table("Prior", [cells._replace(typed=cells.heading not in fitted.by) for cells in sheet_columns(parts)], 0)
     record = " and ".join(fitted.columns)
     guide = [
         f"Blue cells are there to be changed. Type a later record over the {record} on the Talent sheet, or a "
@@ -56,7 +56,7 @@ def _mixed(working: Working) -> bool:
     return bool((working.parts["chance"] < 1).any() or working.widening.any())
 
 
-def _places(book: Book, working: Working) -> list[_Prior]:
+def _places(book: Book, working: Working) -> list[_PriorCells]:
     """One population's cells get names."""
     parts = working.parts.drop("population")
     letters = [letter(parts.width - 4 + j) for j in range(4)]
@@ -64,16 +64,16 @@ def _places(book: Book, working: Working) -> list[_Prior]:
     places = []
     for first, last in zip(np.append(1, ends[:-1]) + 1, ends, strict=True):
         spans = [f"Prior!${column}${first}" + f":${column}${last}" * int(last > first) for column in letters]
-        places.append(_Prior(spans[0].partition(":")[0], *spans[1:]))
+        places.append(_PriorCells(spans[0].partition(":")[0], *spans[1:]))
     if len(places) > 1:
         return places
-    names = _Prior("prior", "ballast", "chance", "noise")
+    names = _PriorCells("prior", "ballast", "chance", "noise")
     for name, cells in list(zip(names, places[0], strict=True))[: 4 if _mixed(working) else 2]:
         book.name(name, cells)
     return [names]
 
 
-def _formulas(fitted: Regression, working: Working, headings: list[str], prior: _Prior) -> dict[str, str]:
+def _formulas(fitted: Regression, working: Working, headings: list[str], prior: _PriorCells) -> dict[str, str]:
     cell = {heading: f"{letter(j)}{{row}}" for j, heading in enumerate(headings)}
     y, n = (cell[name] for name in fitted.columns)
     ballast = f"1/(1/{prior.ballast}+{cell[_WIDENING]}/{prior.noise})" if _WIDENING in cell else prior.ballast
@@ -88,10 +88,10 @@ def _formulas(fitted: Regression, working: Working, headings: list[str], prior: 
 
 
 def _live(
-    fitted: Regression, working: Working, table: pl.DataFrame, priors: list[_Prior], members: Any
-) -> dict[str, Cells]:
+    fitted: Regression, working: Working, table: pl.DataFrame, priors: list[_PriorCells], members: Any
+) -> dict[str, SheetColumn]:
     """The table's columns, with each row's formulas from its own population."""
-    columns = dict(zip(table.columns, columns_of(table), strict=True))
+    columns = dict(zip(table.columns, sheet_columns(table), strict=True))
     formulas = [_formulas(fitted, working, table.columns, prior) for prior in priors]
     for name in formulas[0]:
         columns[name] = columns[name]._replace(formulas=[formulas[i][name] for i in members])
@@ -107,7 +107,7 @@ def _widened(table: pl.DataFrame, working: Working, widening: Floats) -> pl.Data
     return table.with_columns(pl.Series(_WIDENING, widening)) if working.widening.any() else table
 
 
-def _talent(fitted: Regression, working: Working, priors: list[_Prior]) -> list[Cells]:
+def _talent(fitted: Regression, working: Working, priors: list[_PriorCells]) -> list[SheetColumn]:
     table = _widened(fitted.estimates, working, working.widening)
     columns = _live(fitted, working, table, priors, working.population.tolist())
     if fitted.centre not in ("mean", "number"):
@@ -120,7 +120,7 @@ def _talent(fitted: Regression, working: Working, priors: list[_Prior]) -> list[
     return list(columns.values())
 
 
-def _new(fitted: Regression, working: Working, priors: list[_Prior]) -> list[Cells]:
+def _new(fitted: Regression, working: Working, priors: list[_PriorCells]) -> list[SheetColumn]:
     """Blank records, of entities that the fit has not seen."""
     members = np.repeat(np.arange(len(priors)), _NEW_ROWS if len(priors) == 1 else 1)
     centres = working.parts["prior"].drop_nulls()[members]

@@ -1,10 +1,10 @@
-"""Which method predicted best."""
+"""The summary of a backtest: which method predicted best, and each one's scores."""
 
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.document import Block, Code, Summary, Table
-from truetalent.display.views import View
+from truetalent.display.document import Block, Code, Summary, TableBlock
+from truetalent.display.views.base import View
 from truetalent.results.backtest import Backtest
 
 _SPLITS = {
@@ -37,7 +37,7 @@ class BacktestView(View[Backtest]):
             tied=pl.when(pl.col("method") == test.best).then(pl.lit("best")).when("tied").then(pl.lit("yes")),
         )
         blocks: list[Block] = [
-            Table(scores, formats=formats),
+            TableBlock(scores, formats=formats),
             f"talent_rmse has the later sample's own luck taken out. coverage should be near {w.width(test.level)}. "
             "gap is rmse less the best method's, with its paired interval.",
             *(Code(short, text) for text, short in test.labels.items() if short != text),

@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
+from truetalent.api.demo import demo
 from truetalent.display import wording as w
-from truetalent.display.document import Block, Code, Summary, Table
+from truetalent.display.document import Block, Code, Summary, TableBlock
 from truetalent.display.repeat import repeating
-from truetalent.display.views import View
+from truetalent.display.views.base import View
 from truetalent.display.views.regression import RegressionView, estimates_table
-from truetalent.methods.demo import demo
 from truetalent.results.regression import Regression
 
 _COPY = "batting.csv"
@@ -37,7 +37,7 @@ class DemoView(View[Regression]):
         formats = dict.fromkeys(["raw", "regressed", "projected"], w.fixed(4, bare=True)) | {"cut": w.percent}
         blocks: list[Block] = [
             replace(estimates_table(self.result.estimates, self.result), brief=True),
-            Table(checks, f"How far each kind of estimate missed the {season + 1} season (RMSE)", formats=formats),
+            TableBlock(checks, f"How far each kind of estimate missed the {season + 1} season (RMSE)", formats=formats),
             f"Regressing cut the error in {checks['statistic'][0]} by {w.percent(checks['cut'][0])}. "
             "A projection uses earlier seasons and age as well.",
             Code("To repeat this, and then try a file of your own", self.command()),

@@ -1,4 +1,4 @@
-"""A model at its best fit."""
+"""The summary of a fit: its estimates, errors and intervals."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.document import Block, Summary, Table
-from truetalent.display.views.modelled import ModelledView, estimates
+from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.views.model_result import ModelResultView, estimates
 from truetalent.errors import listed
 from truetalent.results.fit import Fit
 
@@ -24,7 +24,7 @@ _DOUBTS = {
 }
 
 
-class FitView(ModelledView[Fit]):
+class FitView(ModelResultView[Fit]):
     attributes = "model columns n converged loglik aic bic df params se doubts rivals integration table"
     formulas = "fit"
 
@@ -75,4 +75,4 @@ class FitView(ModelledView[Fit]):
             for heading, one in optima.items()
         }
         frame = pl.DataFrame({"name": ["log-likelihood", *names]} | columns)
-        return [Table(frame, "Local optima", formats=dict.fromkeys(optima, str), attribute="rivals")]
+        return [TableBlock(frame, "Local optima", formats=dict.fromkeys(optima, str), attribute="rivals")]

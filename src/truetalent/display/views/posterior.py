@@ -1,15 +1,15 @@
-"""A model's posterior."""
+"""The summary of a posterior: its means, sds and intervals."""
 
 import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Summary
-from truetalent.display.views.modelled import ModelledView, estimates
+from truetalent.display.views.model_result import ModelResultView, estimates
 from truetalent.errors import listed
 from truetalent.results.posterior import Posterior
 
 
-class PosteriorView(ModelledView[Posterior]):
+class PosteriorView(ModelResultView[Posterior]):
     attributes = "model columns n level route pareto_k priors params se ess table"
 
     def other_tables(self) -> dict[str, pl.DataFrame]:

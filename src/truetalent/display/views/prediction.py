@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.document import Summary, Table
+from truetalent.display.document import Summary, TableBlock
 from truetalent.display.repeat import repeating
-from truetalent.display.views import View
+from truetalent.display.views.base import View
 from truetalent.results.base import Result
 
 _CHANCES = ("over", "under", "push")
@@ -45,4 +45,4 @@ class PredictionView(View[Result]):
             formats = dict.fromkeys(_OUTCOMES, ends) | {"reliability": w.SHARE}
             if "talent" in frame.columns:
                 formats |= dict.fromkeys(_RATES, ends if centre == "talent" else w.scale(frame["talent"], bare=bare))
-        return Summary("Predictions", [answer], [Table(frame, "", keys, formats, "table")], self.notes)
+        return Summary("Predictions", [answer], [TableBlock(frame, "", keys, formats, "table")], self.notes)

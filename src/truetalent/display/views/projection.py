@@ -1,10 +1,10 @@
-"""Talent at one time, from a history."""
+"""The summary of a projection: its league, memory and conditions, and each entity's talent."""
 
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.document import Block, Summary, Table
-from truetalent.display.views import View
+from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.views.base import View
 from truetalent.results.projection import Projection
 
 
@@ -37,13 +37,13 @@ class ProjectionView(View[Projection]):
             effect = w.scale(found.conditions["effect"], bare=found.luck == "binomial", digits=2)
             title = "What each condition adds to the league's rate"
             largest = found.conditions.sort("effect", descending=True, maintain_order=True)
-            blocks.append(Table(largest, title, (), {"effect": effect}, "conditions", brief=True))
+            blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
         formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
-        blocks.append(Table(table, "", [*found.entity, "last_seen"], formats, "table"))
-        return Summary(f"Projected talent: {w.measure(found.reading.counted.given)}", answer, blocks, found.notes)
+        blocks.append(TableBlock(table, "", [*found.entity, "last_seen"], formats, "table"))
+        return Summary(f"Projected talent: {w.measure(found.reader.counted.given)}", answer, blocks, found.notes)
 
     def _span(self, time: float) -> str:
         if self.result.dated:
             return w.counted(time, "day")
-        unit = self.result.reading.time.lower()
+        unit = self.result.reader.time.lower()
         return w.counted(time, unit) if unit in ("year", "season", "week", "day") else f"{w.figure(time)} in {unit}"

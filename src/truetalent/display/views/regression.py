@@ -1,4 +1,4 @@
-"""Each entity's talent."""
+"""The summary of a regression: its ballast, the share of luck, and each entity's talent."""
 
 import math
 from functools import cached_property
@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from truetalent.display import wording as w
-from truetalent.display.document import Block, Summary, Table
-from truetalent.display.views import View
+from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.results.regression import Regression
 
@@ -17,11 +17,11 @@ _SCALES = {"binomial": "log-odds", "poisson": "log", "normal": "value's own"}
 _POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_low", "ballast_high", "talent_sd"]
 
 
-def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "table") -> Table:
+def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "table") -> TableBlock:
     rate = w.talent_format(frame, result.luck)
     formats = {name: rate for name in _RATES if name not in result.labels.columns}
     shown = frame.drop("observed") if result.luck == "normal" else frame  # it is the value again
-    return Table(shown, "", result.labels.columns, formats | {"reliability": w.SHARE}, attribute)
+    return TableBlock(shown, "", result.labels.columns, formats | {"reliability": w.SHARE}, attribute)
 
 
 class RegressionView(View[Regression]):
@@ -50,13 +50,13 @@ class RegressionView(View[Regression]):
             answer = self._several()
             formats = dict.fromkeys(["mean", "talent_sd"], self.rate) | {"luck_share": w.percent}
             populations = fitted.summary.select(*fitted.by, *_POPULATION)
-            blocks.append(Table(populations, "", fitted.by, formats, "populations"))
+            blocks.append(TableBlock(populations, "", fitted.by, formats, "populations"))
         else:
             answer = self._one()
             blocks += self._working()
         if fitted.hierarchy is not None:
             formats = {"observed": self.rate, "talent": self.rate, "reliability": w.SHARE}
-            blocks.append(Table(fitted.levels, "Each group", fitted.by + fitted.nest, formats, "levels"))
+            blocks.append(TableBlock(fitted.levels, "Each group", fitted.by + fitted.nest, formats, "levels"))
         blocks.append(estimates_table(fitted.estimates, fitted))
         return Summary(f"True talent: {w.measure(fitted.counted.given)}", answer, blocks, fitted.notes)
 
@@ -118,14 +118,14 @@ class RegressionView(View[Regression]):
             sds = {"observed": fitted.observed_sd, "luck": fitted.luck_sd, "talent": fitted.talent_sd}
             frame = pl.DataFrame({"spread": list(sds), "sd": list(sds.values())})
             formats = {"sd": w.scale(frame["sd"], bare=fitted.luck == "binomial")}
-            blocks.append(Table(frame, "Talent's variance is the observed variance less luck's", formats=formats))
+            blocks.append(TableBlock(frame, "Talent's variance is the observed variance less luck's", formats=formats))
         if fitted.method == "buhlmann":
             sources = [f"between {name}" for name in [*fitted.nest, ", ".join(fitted.entity)]] + ["within"]
             frame = pl.DataFrame({"source": sources, "variance": list(fitted.variances.values())})
             title = "Structure parameters (k is the ballast, and Z the reliability)"
-            blocks.append(Table(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
+            blocks.append(TableBlock(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
         if terms := fitted.coefficients:
             frame = pl.DataFrame({"term": list(terms), "coefficient": list(terms.values())})
             title = f"The centre, on the {_SCALES[fitted.luck]} scale"
-            blocks.append(Table(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
+            blocks.append(TableBlock(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
         return blocks

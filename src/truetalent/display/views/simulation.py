@@ -1,8 +1,8 @@
-"""A simulated league."""
+"""The summary of a simulated league: how lucky its leaders were."""
 
 from truetalent.display import wording as w
-from truetalent.display.document import Summary, Table
-from truetalent.display.views import View
+from truetalent.display.document import Summary, TableBlock
+from truetalent.display.views.base import View
 from truetalent.results.simulation import Simulation
 
 
@@ -28,7 +28,7 @@ class SimulationView(View[Simulation]):
         formats |= dict.fromkeys(["lucky", "fell"], w.percent)
         title = "The standings, top first, with the shares that were lucky and that fell the next time"
         blocks = [
-            Table(league.tiers, title, ["tier"], formats),
-            Table(league.table, "The league", ["entity", "period"], formats, "table"),
+            TableBlock(league.tiers, title, ["tier"], formats),
+            TableBlock(league.table, "The league", ["entity", "period"], formats, "table"),
         ]
         return Summary("Skill and luck in a simulated league", answer, blocks, league.notes)

@@ -1,10 +1,10 @@
-"""Split-half reliability."""
+"""The summary of split-half reliability by sample size."""
 
 import math
 
 from truetalent.display import wording as w
-from truetalent.display.document import Summary, Table
-from truetalent.display.views import View
+from truetalent.display.document import Summary, TableBlock
+from truetalent.display.views.base import View
 from truetalent.results.stability import Stability
 
 
@@ -25,5 +25,5 @@ class StabilityView(View[Stability]):
         answer.append(f"Measured on {w.counted(found.entities, 'entity', 'entities')}.")
         formats = dict.fromkeys(["measured", "low", "high", "implied"], w.SHARE) | {"trials": lambda n: w.figure(n, 2)}
         title = "How well two samples of one size agree, as measured and as the ballast implies"
-        blocks = [Table(found.points, title, formats=formats)]
+        blocks = [TableBlock(found.points, title, formats=formats)]
         return Summary("How soon a record means something", answer, blocks, found.notes)

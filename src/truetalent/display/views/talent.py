@@ -6,7 +6,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Summary
-from truetalent.display.views import View
+from truetalent.display.views.base import View
 from truetalent.results.talent import Talent
 
 

@@ -1,4 +1,6 @@
-"""What every distribution provides. Each is written once, in the graph."""
+"""The interface of a distribution: its log density, tails and moments as graph nodes, so that all are
+differentiable.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +11,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.language.distributions.inversion import invert
-from truetalent.language.functions import NEVER, at_most, both, equal, floor, less, log1mexp, sqrt, where
+from truetalent.language.functions import LOG_ZERO, at_most, both, equal, floor, less, log1mexp, sqrt, where
 from truetalent.language.graph import SLOT, ZERO, Node, Range, constant, leaf
 from truetalent.language.program import Program
+from truetalent.numerics.inversion import invert_cdf
 
-Value = Callable[[Node], Floats]  # evaluates a node, broadcast to the shape at hand
-Guess = list[Floats | float | None]
-Rules = list[tuple[Node, str]]
+Evaluate = Callable[[Node], Floats]  # evaluates a node, broadcast to the shape at hand
+InitialValues = list[Floats | float | None]
+Constraints = list[tuple[Node, str]]
 
 FAMILIES: dict[str, list[type[Distribution]]] = {}  # by name in the language; a name may have several forms
 
@@ -33,11 +35,11 @@ class Distribution:
     discrete: bool = False
     atom: bool = False  # whether, though not discrete, it gives exactly 0 a chance of its own
     outcomes: int = 1  # how many names stand left of the ~
-    many_optima: int = 0  # the extra starts that it calls for, if it can have several optima with linear arguments
+    extra_starts: int = 0  # the extra starts that it calls for, if it can have several optima with linear arguments
     called: ClassVar[str] = ""  # its name in the language, if not that of the class
     takes: ClassVar[dict[str, Range]] = {}  # each argument's name and legal range, in order
     keywords: ClassVar[tuple[str, ...]] = ()  # the arguments that must be given by keyword
-    counted: ClassVar[tuple[str, ...]] = ()  # the arguments that must be data, not unknowns
+    data_only: ClassVar[tuple[str, ...]] = ()  # the arguments that must be data, not unknowns
     variadic: ClassVar[bool] = False  # whether it takes any number of arguments, without keywords
 
     def __init_subclass__(cls) -> None:
@@ -61,7 +63,7 @@ class Distribution:
     def name(self) -> str:
         return self.called or type(self).__name__
 
-    def objection(self) -> str | None:
+    def argument_error(self) -> str | None:
         """The sentence for arguments that cannot go together, whatever the data."""
         return None
 
@@ -70,7 +72,7 @@ class Distribution:
         pairs = zip(self.takes.items(), self.args, strict=True)
         return [Argument(f"{name} of {self.name}", node, legal) for (name, legal), node in pairs]
 
-    def given(self, nodes: list[Node]) -> Self:
+    def with_arguments(self, nodes: list[Node]) -> Self:
         """The same distribution with other nodes, in the order of `arguments`."""
         return type(self)(*nodes)
 
@@ -82,16 +84,16 @@ class Distribution:
         """Bounds on the outcome, as far as they are constant. A prior passes them on to its parameter."""
         return Range()
 
-    def edges(self) -> tuple[Node, Node]:
+    def endpoints(self) -> tuple[Node, Node]:
         """The least and the greatest outcome, row by row."""
         low, high = self.support()
         return constant(low), constant(high)
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         """Conditions that a possible row meets, each with the sentence for a row that does not."""
         return []
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         """For each of `arguments`, a rough value well inside its range, row by row where a row tells of it.
 
         `value` can evaluate only nodes without unknowns. None means no idea, or an argument that is data.
@@ -106,7 +108,7 @@ class Distribution:
         """The variance of each outcome: NaN or infinity where it has none."""
         raise NotImplementedError
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         """One draw of each outcome for every element of the arguments' values, which must be legal."""
         return (self.quantile(value, rng.random(np.shape(value(self.arguments()[0].node)))),)
 
@@ -120,16 +122,16 @@ class Distribution:
 
     def log_tail(self, y: Node, upper: bool) -> Node:
         """log P(Y > y) if upper, or else log P(Y <= y), for any real y."""
-        low, high = self.edges()
+        low, high = self.endpoints()
         y = floor(y) if self.discrete else y
         if self.discrete and y is low:
             tail = log1mexp(self.logpdf(y)) if upper else self.logpdf(y)
         else:
             tail = self._tail(y, upper)
         if high.label != math.inf:
-            tail = where(at_most(high, y), NEVER if upper else ZERO, tail)
-        if low is not NEVER:
-            tail = where((less if self.discrete or self.atom else at_most)(y, low), ZERO if upper else NEVER, tail)
+            tail = where(at_most(high, y), LOG_ZERO if upper else ZERO, tail)
+        if low is not LOG_ZERO:
+            tail = where((less if self.discrete or self.atom else at_most)(y, low), ZERO if upper else LOG_ZERO, tail)
         return tail
 
     def logcdf(self, y: Node) -> Node:
@@ -143,9 +145,9 @@ class Distribution:
     def logmass(self, y: Node) -> Node:
         """log P(Y = y), for any real y."""
         if not self.discrete:
-            return where(equal(y, 0), self.logpdf(ZERO), NEVER) if self.atom else NEVER
-        low, high = self.edges()
-        return where(both(whole(y), both(at_most(low, y), at_most(y, high))), self.logpdf(y), NEVER)
+            return where(equal(y, 0), self.logpdf(ZERO), LOG_ZERO) if self.atom else LOG_ZERO
+        low, high = self.endpoints()
+        return where(both(is_whole(y), both(at_most(low, y), at_most(y, high))), self.logpdf(y), LOG_ZERO)
 
     def just_below(self, y: Node) -> Node:
         """The point at which P(Y <= point) is P(Y < y)."""
@@ -155,7 +157,7 @@ class Distribution:
         """log P(Y >= y), for any real y."""
         return self.logsf(self.just_below(y))
 
-    def bracket(self, y: Node) -> tuple[Node, Node]:
+    def log_cdf_bounds(self, y: Node) -> tuple[Node, Node]:
         """The logs of the least and the greatest percentile that an observed y can stand for."""
         return self.logcdf(self.just_below(y)), self.logcdf(y)
 
@@ -163,25 +165,25 @@ class Distribution:
         """The distribution of a new outcome, without anything that only describes how rows were recorded."""
         return self
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         """The least y with P(Y <= y) >= chance."""
         nodes = [argument.node for argument in self.arguments()]
         values: dict[Node, Any] = {node: value(node) for node in nodes if node.rowwise or node.unknowns}
         y = leaf(SLOT, "quantile")
         cdf = Program([self.logcdf(y)], values)
-        centre, spread = Program(self.whereabouts(), values)(values)
+        centre, spread = Program(self.location_scale(), values)(values)
         centre, chance = np.broadcast_arrays(centre, chance, value(nodes[0]))[:2]
-        return invert(lambda at: np.exp(cdf(values | {y: at})[0]), chance, centre, spread, self.discrete)
+        return invert_cdf(lambda at: np.exp(cdf(values | {y: at})[0]), chance, centre, spread, self.discrete)
 
-    def whereabouts(self) -> tuple[Node, Node]:
+    def location_scale(self) -> tuple[Node, Node]:
         """A rough centre and spread, finite even where the mean and variance are not."""
         return self.mean()[0], sqrt(self.variance()[0])
 
 
-def whole(y: Node) -> Node:
+def is_whole(y: Node) -> Node:
     return equal(y, floor(y))
 
 
-def spread_of(y: Floats) -> float:
+def scale_of(y: Floats) -> float:
     """The sd, or for values that do not vary, something positive on their scale."""
     return float(np.std(y)) or 0.1 * float(np.max(np.abs(y))) or 1.0

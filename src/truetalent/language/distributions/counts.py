@@ -1,10 +1,10 @@
-"""Distributions of counts, of their differences and of pairs of them."""
+"""Poisson, negative binomial, Skellam (by a windowed series) and the Dixon-Coles pair of scores."""
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, whole
+from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, is_whole
 from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
@@ -26,13 +26,13 @@ class Count(Distribution):
     def support(self) -> Range:
         return POSITIVE
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         return [
             rule
             for count in y
             for rule in (
                 (f.at_most(0, count), f"A count of {self.name} cannot be negative."),
-                (whole(count), f"A count of {self.name} must be a whole number. For amounts, use Gamma or Tweedie."),
+                (is_whole(count), f"A count of {self.name} must be a whole number. For amounts, use Gamma or Tweedie."),
             )
         ]
 
@@ -46,7 +46,7 @@ class Poisson(Count):
     def logpdf(self, *y: Node) -> Node:
         return f.xlogy(y[0], self.args[0]) - self.args[0] - log_factorial(y[0])
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [_means(y[0])]
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -55,7 +55,7 @@ class Poisson(Count):
     def variance(self) -> tuple[Node, ...]:
         return self.args
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (poisson_draws(value(self.args[0]), rng),)
 
 
@@ -66,7 +66,7 @@ class NegBinomial(Count):
     def logpdf(self, *y: Node) -> Node:
         return negative_binomial(y[0], *self.args) - factorial_remainder(y[0])
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         mean = float(y[0].mean()) or 0.1
         return [_means(y[0]), max(mean * mean / max(float(y[0].var()) - mean, 0.2 * mean), 0.2)]
 
@@ -78,7 +78,7 @@ class NegBinomial(Count):
         mean, shape = self.args
         return (mean + mean * mean / shape,)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         mean, shape = map(value, self.args)
         return (poisson_draws(rng.gamma(shape, mean / shape), rng),)
 
@@ -95,17 +95,17 @@ class Skellam(Distribution):
 
     def logpdf(self, *y: Node) -> Node:
         peak = self._likeliest(f.absolute(y[0]))
-        return _PAIRS.log_sum(*window(peak, peak), y[0], *self.args)
+        return _PAIRS.log_sum(*summation_window(peak, peak), y[0], *self.args)
 
     def _tail(self, y: Node, upper: bool) -> Node:
         # A far tail is nearly all its first term; a near one spreads over the second count's own range.
         peak = (f.minimum if upper else f.maximum)(self._likeliest(y), self.args[1])
-        return _PAIR_TAILS[upper].log_sum(*window(peak, peak), y, *self.args)
+        return _PAIR_TAILS[upper].log_sum(*summation_window(peak, peak), y, *self.args)
 
-    def rules(self, *y: Node) -> Rules:
-        return [(whole(y[0]), "A Skellam outcome must be a whole number.")]
+    def constraints(self, *y: Node) -> Constraints:
+        return [(is_whole(y[0]), "A Skellam outcome must be a whole number.")]
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         least = max(float(y[0].var() - np.abs(y[0].mean())) / 2, 0.2)
         drift = 0.5 * (y[0] + y[0].mean())
         return [least + np.maximum(drift, 0), least + np.maximum(-drift, 0)]
@@ -116,11 +116,11 @@ class Skellam(Distribution):
     def variance(self) -> tuple[Node, ...]:
         return (self.args[0] + self.args[1],)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (poisson_draws(value(self.args[0]), rng) - poisson_draws(value(self.args[1]), rng),)
 
 
-def window(peak: Node, variance: Node, least: int = 0) -> tuple[Node, Node]:
+def summation_window(peak: Node, variance: Node, least: int = 0) -> tuple[Node, Node]:
     """The terms that matter in a series shaped like a Poisson distribution."""
     reach = 8.5 * f.sqrt(variance)
     return f.maximum(f.floor(peak - reach - 2), least), f.floor(peak + reach + 12)
@@ -147,7 +147,7 @@ class DixonColes(Count):
         lean = [f.equal(score, 0) * mean - f.equal(score, 1) for score, mean in zip(y, (one, two), strict=True)]
         return Poisson(one).logpdf(home) + Poisson(two).logpdf(away) + f.log1p(-rho * lean[0] * lean[1])
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [_means(y[0]), _means(y[1]), 0.0]
 
     def variance(self) -> tuple[Node, ...]:
@@ -156,7 +156,7 @@ class DixonColes(Count):
     def marginals(self) -> list[Distribution]:
         return [Poisson(mean) for mean in self.args[:2]]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         one, two, rho = map(value, self.args)
         home, away = poisson_draws(one, rng), poisson_draws(two, rng)
         # The four low scores keep their total chance, so a pair that falls among them is drawn again from them.

@@ -1,4 +1,4 @@
-"""Densities that give a likelihood or a prior, and no predictions."""
+"""`LogDensity` and `Flat`: densities that give a likelihood or a prior, and no predictions."""
 
 from typing import NoReturn
 
@@ -19,7 +19,7 @@ class DensityOnly(Distribution):
 
 class LogDensity(DensityOnly):
     takes = {"expression": REAL}
-    many_optima = 24
+    extra_starts = 24
 
     def logpdf(self, *y: Node) -> Node:
         return self.args[0]

@@ -1,4 +1,4 @@
-"""Outcomes that come from one of two sources: ZeroInflated, Hurdle and Mixture."""
+"""Two-component mixtures, on the log scale: `ZeroInflated`, `Hurdle` and `Mixture`."""
 
 from functools import reduce
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Guess, Rules, Value
-from truetalent.language.distributions.wrapper import Wrapper, guess_from, possible
+from truetalent.language.distributions.base import Constraints, Evaluate, InitialValues
+from truetalent.language.distributions.wrapper import Wrapper, in_support, initial_values_from
 from truetalent.language.graph import ONE, UNIT, ZERO, Node, Range
 
 
@@ -30,12 +30,12 @@ class Zeros(Wrapper):
         low, high = self.inner[0].support()
         return Range(min(low, 0), max(high, 0))
 
-    def edges(self) -> tuple[Node, Node]:
-        low, high = self.inner[0].edges()
+    def endpoints(self) -> tuple[Node, Node]:
+        low, high = self.inner[0].endpoints()
         return f.minimum(low, 0), f.maximum(high, 0)
 
-    def rules(self, *y: Node) -> Rules:
-        return [(f.either(f.equal(y[0], 0), rule), sentence) for rule, sentence in self.inner[0].rules(*y)]
+    def constraints(self, *y: Node) -> Constraints:
+        return [(f.either(f.equal(y[0], 0), rule), sentence) for rule, sentence in self.inner[0].constraints(*y)]
 
     def log_tail(self, y: Node, upper: bool) -> Node:
         below, above = (self._log_factor() + self.inner[0].log_tail(y, side) for side in (False, True))
@@ -50,13 +50,13 @@ class Zeros(Wrapper):
         factor, (mean,) = f.exp(self._log_factor()), self.inner[0].mean()
         return (factor * (self.inner[0].variance()[0] + (1 - factor) * mean * mean),)
 
-    def whereabouts(self) -> tuple[Node, Node]:
-        return self.inner[0].whereabouts()
+    def location_scale(self) -> tuple[Node, Node]:
+        return self.inner[0].location_scale()
 
 
 class ZeroInflated(Zeros):
     takes = {"p": UNIT}
-    many_optima = 4
+    extra_starts = 4
 
     def _log_zero(self) -> Node:
         return f.logaddexp(f.log(self.args[0]), self._log_factor() + self.inner[0].logmass(ZERO))
@@ -64,12 +64,12 @@ class ZeroInflated(Zeros):
     def _log_factor(self) -> Node:
         return f.log(f.complement(self.args[0]))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         zero = y[0] == 0
-        rest = guess_from(self.inner[0], value, y[0], zero if zero.all() else ~zero)
+        rest = initial_values_from(self.inner[0], value, y[0], zero if zero.all() else ~zero)
         return [float(np.clip(zero.mean() / 2, 0.02, 0.5)), *rest]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         draws = self.inner[0].draw(value, rng)[0]
         return (np.where(rng.random(draws.shape) < value(self.args[0]), 0.0, draws),)
 
@@ -85,13 +85,16 @@ class Hurdle(Zeros):
         return f.where(self._no_trials(), 0, f.log(f.complement(self.args[0])) - nonzero)
 
     def _no_trials(self) -> Node:
-        return f.equal(self.inner[0].edges()[1], 0) if self.discrete else ZERO
+        return f.equal(self.inner[0].endpoints()[1], 0) if self.discrete else ZERO
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         zero = y[0] == 0
-        return [0.4 * zero + 0.6 * (zero.sum() + 0.5) / (zero.size + 1), *guess_from(self.inner[0], value, y[0], ~zero)]
+        return [
+            0.4 * zero + 0.6 * (zero.sum() + 0.5) / (zero.size + 1),
+            *initial_values_from(self.inner[0], value, y[0], ~zero),
+        ]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         draws = Hurdle(ZERO, inner=self.inner)._redrawn(value, rng, lambda draws: draws == 0)
         return (np.where(rng.random(draws.shape) < value(self.args[0]), 0.0, draws),)
 
@@ -101,12 +104,12 @@ class Mixture(Wrapper):
 
     takes = {"w": UNIT}
     signature = ("w", "D1", "D2")
-    many_optima = 24
+    extra_starts = 24
 
-    def objection(self) -> str | None:
+    def argument_error(self) -> str | None:
         if self.inner[0].discrete != self.inner[1].discrete:
             return "Mixture cannot join counts with amounts. For extra zeros, use ZeroInflated or Hurdle."
-        return super().objection()
+        return super().argument_error()
 
     def weights(self) -> tuple[Node, Node]:
         return self.args[0], f.complement(self.args[0])
@@ -115,7 +118,7 @@ class Mixture(Wrapper):
         return f.logaddexp(*[f.log(weight) + log for weight, log in zip(self.weights(), logs, strict=True)])
 
     def logpdf(self, *y: Node) -> Node:
-        logs = [f.where(possible(part, *y) or ONE, part.logpdf(*y), f.NEVER) for part in self.inner]
+        logs = [f.where(in_support(part, *y) or ONE, part.logpdf(*y), f.LOG_ZERO) for part in self.inner]
         if self.atom:
             logs = [f.where(f.equal(y[0], 0), p.logmass(ZERO), log) for p, log in zip(self.inner, logs, strict=True)]
         return self._joined(logs)
@@ -124,22 +127,22 @@ class Mixture(Wrapper):
         one, two = (part.support() for part in self.inner)
         return Range(min(one.low, two.low), max(one.high, two.high))
 
-    def edges(self) -> tuple[Node, Node]:
-        one, two = (part.edges() for part in self.inner)
+    def endpoints(self) -> tuple[Node, Node]:
+        one, two = (part.endpoints() for part in self.inner)
         return f.minimum(one[0], two[0]), f.maximum(one[1], two[1])
 
-    def rules(self, *y: Node) -> Rules:
-        other = possible(self.inner[1], *y)
-        return [(f.either(rule, other), sentence) for rule, sentence in self.inner[0].rules(*y)] if other else []
+    def constraints(self, *y: Node) -> Constraints:
+        other = in_support(self.inner[1], *y)
+        return [(f.either(rule, other), sentence) for rule, sentence in self.inner[0].constraints(*y)] if other else []
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         # The first part starts on the lower half of the outcomes, and the second on the upper.
         lower = np.zeros(y[0].shape, bool)
         lower[np.argsort(y[0], kind="stable")[: (y[0].size + 1) // 2]] = True
-        guesses: Guess = [0.5]
+        guesses: InitialValues = [0.5]
         for part, rows in zip(self.inner, (lower, ~lower), strict=True):
             # A uniform part is there for the outliers, and must cover them.
-            guesses += guess_from(part, value, y[0], rows | (part.name == "Uniform"))
+            guesses += initial_values_from(part, value, y[0], rows | (part.name == "Uniform"))
         return guesses
 
     def log_tail(self, y: Node, upper: bool) -> Node:
@@ -154,10 +157,10 @@ class Mixture(Wrapper):
         apart = one.mean()[0] - two.mean()[0]
         return (w * one.variance()[0] + rest * two.variance()[0] + w * rest * apart * apart,)
 
-    def whereabouts(self) -> tuple[Node, Node]:
-        (w, rest), (one, two) = self.weights(), (part.whereabouts() for part in self.inner)
+    def location_scale(self) -> tuple[Node, Node]:
+        (w, rest), (one, two) = self.weights(), (part.location_scale() for part in self.inner)
         return w * one[0] + rest * two[0], reduce(f.maximum, [one[1], two[1], 0.5 * f.absolute(one[0] - two[0])])
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         one, two = (part.draw(value, rng)[0] for part in self.inner)
         return (np.where(rng.random(one.shape) < value(self.args[0]), one, two),)

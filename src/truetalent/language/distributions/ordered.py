@@ -1,4 +1,4 @@
-"""Grades that have an order but no distance."""
+"""Ordinal outcomes, by the cumulative logit (proportional odds) model."""
 
 from itertools import pairwise
 
@@ -6,10 +6,17 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Argument, Distribution, Guess, Rules, Value, whole
+from truetalent.language.distributions.base import (
+    Argument,
+    Constraints,
+    Distribution,
+    Evaluate,
+    InitialValues,
+    is_whole,
+)
 from truetalent.language.graph import CONSTANT, REAL, Node, Range, total
 
-MOST_GRADES = 100
+MAX_GRADES = 100
 
 
 class Ordered(Distribution):
@@ -17,11 +24,9 @@ class Ordered(Distribution):
 
     variadic = discrete = True
 
-    def objection(self) -> str | None:
-        if not 2 <= len(self.args) <= MOST_GRADES:
-            return (
-                f"Write Ordered(score, c1, c2, ...), with one cutpoint fewer than grades, up to {MOST_GRADES} grades."
-            )
+    def argument_error(self) -> str | None:
+        if not 2 <= len(self.args) <= MAX_GRADES:
+            return f"Write Ordered(score, c1, c2, ...), with one cutpoint fewer than grades, up to {MAX_GRADES} grades."
         if any(a is b or (a.op is b.op is CONSTANT and a.label > b.label) for a, b in pairwise(self.args[1:])):
             return "The cutpoints of Ordered must increase."
         return None
@@ -39,16 +44,16 @@ class Ordered(Distribution):
     def support(self) -> Range:
         return Range(1, len(self.args))
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         grades = len(self.args)
         sentence = (
             f"With {grades - 1} cutpoint{'s' * (grades > 2)}, an Ordered outcome is a whole number from 1 to {grades}. "
             "Recode other grades on the left of the ~: y + 1 for grades that start at 0, "
             'or 1 + (result == "draw") + 2*(result == "win") for text.'
         )
-        return [(f.both(whole(y[0]), f.both(f.at_most(1, y[0]), f.at_most(y[0], grades))), sentence)]
+        return [(f.both(is_whole(y[0]), f.both(f.at_most(1, y[0]), f.at_most(y[0], grades))), sentence)]
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         counts = np.bincount(y[0].astype(np.intp), minlength=len(self.args) + 1)[1:] + 0.5
         below = np.cumsum(counts)[:-1]
         cuts = np.log(below / (counts.sum() - below))
@@ -72,6 +77,6 @@ class Ordered(Distribution):
         above = self._above()
         return (total((2 * j + 1) * chance for j, chance in enumerate(above)) - f.power(total(above), 2),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         score, *cuts = map(value, self.args)
         return (1.0 + np.sum(rng.logistic(score) > np.array(cuts), axis=0),)

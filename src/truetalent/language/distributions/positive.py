@@ -1,4 +1,4 @@
-"""Distributions of positive amounts."""
+"""Distributions of positive amounts: log-normal, gamma, exponential, Weibull, half-normal and half-Cauchy."""
 
 import math
 
@@ -7,7 +7,7 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of
+from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.real import Cauchy, Normal
 from truetalent.language.graph import ONE, POSITIVE, REAL, ZERO, Node, Range, constant
 from truetalent.language.special import lgamma, remainder
@@ -20,20 +20,20 @@ class Positive(Distribution):
     def support(self) -> Range:
         return POSITIVE
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         if self.reaches_zero:
             return [(f.at_most(0, y[0]), f"An outcome of {self.name} cannot be negative.")]
         remedy = f"For exact zeros, use Hurdle(p, {self.name}(...)) or Tweedie."
         return [(f.less(0, y[0]), f"An outcome of {self.name} must be above 0. {remedy}")]
 
 
-def typical(y: Floats) -> float:
+def mean_or_one(y: Floats) -> float:
     return float(np.mean(y)) or 1.0
 
 
-def softened(y: Floats) -> Floats:
+def shrunk_from_zero(y: Floats) -> Floats:
     """Each value drawn a little toward the rest, so that none is 0."""
-    return 0.9 * y + 0.1 * min(typical(y), float(np.median(y)) or math.inf)
+    return 0.9 * y + 0.1 * min(mean_or_one(y), float(np.median(y)) or math.inf)
 
 
 class LogNormal(Positive):
@@ -45,11 +45,11 @@ class LogNormal(Positive):
     def _tail(self, y: Node, upper: bool) -> Node:
         return Normal(*self.args).log_tail(f.log(y), upper)
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         return np.exp(Normal(*self.args).quantile(value, chance))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [np.log(y[0]), spread_of(np.log(y[0]))]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [np.log(y[0]), scale_of(np.log(y[0]))]
 
     def mean(self) -> tuple[Node, ...]:
         mu, sigma = self.args
@@ -58,10 +58,10 @@ class LogNormal(Positive):
     def variance(self) -> tuple[Node, ...]:
         return (f.expm1(self.args[1] * self.args[1]) * f.power(self.mean()[0], 2),)
 
-    def whereabouts(self) -> tuple[Node, Node]:
+    def location_scale(self) -> tuple[Node, Node]:
         return f.exp(self.args[0]), f.exp(self.args[0]) * self.args[1]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (rng.lognormal(value(self.args[0]), value(self.args[1])),)
 
 
@@ -77,12 +77,12 @@ class Gamma(Positive):
         mean, shape = self.args
         return log_gamma_tail(shape, y * shape / mean, upper)
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         mean, shape = map(value, self.args)
         return np.asarray(mean / shape * special.gammaincinv(shape, chance))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [softened(y[0]), max((typical(y[0]) / spread_of(y[0])) ** 2, 0.1)]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [shrunk_from_zero(y[0]), max((mean_or_one(y[0]) / scale_of(y[0])) ** 2, 0.1)]
 
     def mean(self) -> tuple[Node, ...]:
         return (self.args[0],)
@@ -90,7 +90,7 @@ class Gamma(Positive):
     def variance(self) -> tuple[Node, ...]:
         return (self.args[0] * self.args[0] / self.args[1],)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         mean, shape = map(value, self.args)
         return (rng.gamma(shape, mean / shape),)
 
@@ -107,8 +107,8 @@ class Exponential(Positive):
         above = -y * f.reciprocal(self.args[0])
         return above if upper else f.log1mexp(above)
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [softened(y[0])]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [shrunk_from_zero(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
         return self.args
@@ -116,7 +116,7 @@ class Exponential(Positive):
     def variance(self) -> tuple[Node, ...]:
         return (self.args[0] * self.args[0],)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (rng.exponential(value(self.args[0])),)
 
 
@@ -136,8 +136,8 @@ class Weibull(Positive):
         z = self._log_hazard(y)
         return -f.exp(z) if upper else f.where(f.less(z, -40), z, f.log1mexp(-f.exp(z)))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [1.28 / spread_of(np.log(y[0])), softened(y[0])]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [1.28 / scale_of(np.log(y[0])), shrunk_from_zero(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
         shape, scale = self.args
@@ -147,10 +147,10 @@ class Weibull(Positive):
         shape = self.args[0]
         return (f.power(self.mean()[0], 2) * f.expm1(lgamma(1 + 2 / shape) - 2 * lgamma(1 + 1 / shape)),)
 
-    def whereabouts(self) -> tuple[Node, Node]:
+    def location_scale(self) -> tuple[Node, Node]:
         return self.args[1], self.args[1] / self.args[0]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (value(self.args[1]) * rng.weibull(value(self.args[0])),)
 
 
@@ -163,13 +163,13 @@ class Half(Positive):
     def logpdf(self, *y: Node) -> Node:
         return self.unfolded(ZERO, *self.args).logpdf(*y) + math.log(2)
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [softened(y[0])]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [shrunk_from_zero(y[0])]
 
-    def whereabouts(self) -> tuple[Node, Node]:
+    def location_scale(self) -> tuple[Node, Node]:
         return self.args[0], self.args[0]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (np.abs(self.unfolded(ZERO, *self.args).draw(value, rng)[0]),)
 
 

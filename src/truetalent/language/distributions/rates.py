@@ -1,4 +1,4 @@
-"""Distributions of successes in trials, and of rates between 0 and 1."""
+"""Bernoulli, binomial, beta-binomial and beta distributions, in forms that stay accurate at large ballasts."""
 
 import math
 
@@ -7,7 +7,14 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of, whole
+from truetalent.language.distributions.base import (
+    Constraints,
+    Distribution,
+    Evaluate,
+    InitialValues,
+    is_whole,
+    scale_of,
+)
 from truetalent.language.graph import CONSTANT, ONE, POSITIVE, UNIT, ZERO, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import beta_binomial, factorial_remainder, log_choose
@@ -30,11 +37,11 @@ class Bernoulli(Distribution):
     def support(self) -> Range:
         return UNIT
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         legal = f.either(f.equal(y[0], 0), f.equal(y[0], 1))
         return [(legal, "A Bernoulli outcome must be 0 or 1. For several trials, use Binomial(n, p).")]
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [_rates(y[0], 1)]
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -46,7 +53,7 @@ class Bernoulli(Distribution):
     def variance(self) -> tuple[Node, ...]:
         return (self.args[0] * f.complement(self.args[0]),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         p = value(self.args[0])
         return ((rng.random(np.shape(p)) < p).astype(np.float64),)
 
@@ -55,20 +62,20 @@ class Trials(Distribution):
     """Successes in the number of trials that the first argument gives, at the mean rate that the second does."""
 
     discrete = True
-    counted = ("n",)
+    data_only = ("n",)
 
     def support(self) -> Range:
         return Range(0, self.args[0].label if self.args[0].op is CONSTANT else math.inf)
 
-    def edges(self) -> tuple[Node, Node]:
+    def endpoints(self) -> tuple[Node, Node]:
         return ZERO, self.args[0]
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         n = self.args[0]
         return [
             (f.both(f.at_most(0, y[0]), f.at_most(0, n)), "Successes and trials cannot be negative."),
             (f.at_most(y[0], n), "Successes cannot exceed trials; are the two columns swapped?"),
-            (f.both(whole(y[0]), whole(n)), "Successes and trials must be whole numbers. For a rate, use Beta."),
+            (f.both(is_whole(y[0]), is_whole(n)), "Successes and trials must be whole numbers. For a rate, use Beta."),
         ]
 
     def mean(self) -> tuple[Node, ...]:
@@ -82,7 +89,7 @@ class Binomial(Trials):
         n, p = self.args
         return log_choose(n, y[0]) + f.xlogy(y[0], p) + f.xlogy(n - y[0], f.complement(p))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [None, _rates(y[0], value(self.args[0]))]
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -91,7 +98,7 @@ class Binomial(Trials):
     def variance(self) -> tuple[Node, ...]:
         return (self.mean()[0] * f.complement(self.args[1]),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (np.asarray(rng.binomial(value(self.args[0]).astype(np.int64), value(self.args[1])), np.float64),)
 
 
@@ -104,7 +111,7 @@ class BetaBinomial(Trials):
         best = factorial_remainder(n) - factorial_remainder(y[0]) - factorial_remainder(n - y[0])
         return best + beta_binomial(y[0], n - y[0], mean, f.complement(mean), ballast)
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         n = value(self.args[0])
         p = (y[0].sum() + 0.5) / (n.sum() + 1)
         # Moments: each row's squared residual exceeds luck's share by n (n - 1) / (ballast + 1).
@@ -114,7 +121,7 @@ class BetaBinomial(Trials):
 
     def _tail(self, y: Node, upper: bool) -> Node:
         # Far enough from the cut or from the mean, whichever is farther out, nothing is left to add.
-        centre, spread = self.whereabouts()
+        centre, spread = self.location_scale()
         reach = 10 * spread + 35 * (1 + self.args[0] / self.args[2])
         if upper:
             first, last = f.maximum(y + 1, centre - reach), f.maximum(y, centre) + reach
@@ -126,7 +133,7 @@ class BetaBinomial(Trials):
         n, mean, ballast = self.args
         return (n * mean * f.complement(mean) * (1 + (n - 1) / (ballast + 1)),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         p = BetaByMean(*self.args[1:]).draw(value, rng)[0]
         return (np.asarray(rng.binomial(value(self.args[0]).astype(np.int64), p), np.float64),)
 
@@ -147,15 +154,15 @@ class Beta(Distribution):
     def support(self) -> Range:
         return UNIT
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         inside = f.both(f.less(0, y[0]), f.less(y[0], ONE))
         return [(inside, "A Beta outcome must lie strictly between 0 and 1. For counts, use BetaBinomial.")]
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         a, b = map(value, self._shapes())
         return np.asarray(special.betaincinv(a, b, chance))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         mean, ballast = float(y[0].mean()), _ballast(y[0])
         return [mean * ballast, (1 - mean) * ballast]
 
@@ -170,7 +177,7 @@ class Beta(Distribution):
         a, b = self._shapes()
         return (a / (a + b) * (b / (a + b)) / (a + b + 1),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         a, b = (np.maximum(value(shape), 1e-300) for shape in self._shapes())
         return (rng.beta(a, b),)
 
@@ -184,7 +191,7 @@ class BetaByMean(Beta):
         mean, ballast = self.args
         return mean * ballast, f.complement(mean) * ballast
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [0.9 * y[0] + 0.1 * y[0].mean(), _ballast(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
@@ -192,4 +199,4 @@ class BetaByMean(Beta):
 
 
 def _ballast(y: Floats) -> float:
-    return max(float(y.mean() * (1 - y.mean())) / spread_of(y) ** 2 - 1, 0.5)
+    return max(float(y.mean() * (1 - y.mean())) / scale_of(y) ** 2 - 1, 0.5)

@@ -1,4 +1,4 @@
-"""Distributions of any real number."""
+"""Distributions on the real line: location-scale families (normal, logistic, Cauchy, Student's t) and the uniform."""
 
 import math
 
@@ -7,100 +7,100 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Distribution, Guess, Rules, Value, spread_of
+from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.graph import CONSTANT, POSITIVE, REAL, Node, Range, constant
 from truetalent.language.special import LOG_ROOT_TAU, excess, scaled_log1p
 from truetalent.language.tails import log_beta_tail
 
 
-class Shifted(Distribution):
+class LocationScale(Distribution):
     """A standard shape, symmetric about 0, moved and stretched by its last two arguments."""
 
-    def _density(self, z: Node) -> Node:
+    def _standard_logpdf(self, z: Node) -> Node:
         raise NotImplementedError
 
-    def _below(self, z: Node) -> Node:
+    def _standard_logcdf(self, z: Node) -> Node:
         raise NotImplementedError
 
-    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         raise NotImplementedError
 
     def logpdf(self, *y: Node) -> Node:
         centre, scale = self.args[-2:]
-        return self._density((y[0] - centre) / scale) - f.log(scale)
+        return self._standard_logpdf((y[0] - centre) / scale) - f.log(scale)
 
     def _tail(self, y: Node, upper: bool) -> Node:
         centre, scale = self.args[-2:]
-        return self._below((centre - y if upper else y - centre) / scale)
+        return self._standard_logcdf((centre - y if upper else y - centre) / scale)
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [y[0], spread_of(y[0])]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [y[0], scale_of(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
         return (self.args[-2],)
 
-    def whereabouts(self) -> tuple[Node, Node]:
+    def location_scale(self) -> tuple[Node, Node]:
         return self.args[-2], self.args[-1]
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         centre, scale = map(value, self.args[-2:])
-        return (centre + scale * self._standard(value, rng, np.shape(centre)),)
+        return (centre + scale * self._standard_draws(value, rng, np.shape(centre)),)
 
 
-class Normal(Shifted):
+class Normal(LocationScale):
     takes = {"mean": REAL, "sd": POSITIVE}
 
-    def _density(self, z: Node) -> Node:
+    def _standard_logpdf(self, z: Node) -> Node:
         return -0.5 * (z * z) - LOG_ROOT_TAU
 
-    def _below(self, z: Node) -> Node:
+    def _standard_logcdf(self, z: Node) -> Node:
         return f.log_normal_cdf(z)
 
-    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_normal(shape)
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         return np.asarray(value(self.args[0]) + value(self.args[1]) * special.ndtri(chance))
 
     def variance(self) -> tuple[Node, ...]:
         return (self.args[1] * self.args[1],)
 
 
-class Logistic(Shifted):
+class Logistic(LocationScale):
     takes = {"mean": REAL, "scale": POSITIVE}
 
-    def _density(self, z: Node) -> Node:
+    def _standard_logpdf(self, z: Node) -> Node:
         return -f.softplus(z) - f.softplus(-z)
 
-    def _below(self, z: Node) -> Node:
+    def _standard_logcdf(self, z: Node) -> Node:
         return -f.softplus(-z)
 
-    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.logistic(size=shape)
 
     def variance(self) -> tuple[Node, ...]:
         return (self.args[1] * self.args[1] * (math.pi**2 / 3),)
 
 
-def _robust_spread(y: Floats) -> float:
-    return float(np.median(np.abs(y - np.median(y)))) or spread_of(y)
+def _median_absolute_deviation(y: Floats) -> float:
+    return float(np.median(np.abs(y - np.median(y)))) or scale_of(y)
 
 
-class Cauchy(Shifted):
+class Cauchy(LocationScale):
     takes = {"location": REAL, "scale": POSITIVE}
-    many_optima = 4
+    extra_starts = 4
 
-    def _density(self, z: Node) -> Node:
+    def _standard_logpdf(self, z: Node) -> Node:
         return -f.log1p(z * z) - math.log(math.pi)
 
-    def _below(self, z: Node) -> Node:
+    def _standard_logcdf(self, z: Node) -> Node:
         return f.log(f.where(f.less(z, -1), f.atan(-1 / z), f.atan(z) + math.pi / 2) / math.pi)
 
-    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_cauchy(shape)
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        spread, middle = _robust_spread(y[0]), np.median(y[0])
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        spread, middle = _median_absolute_deviation(y[0]), np.median(y[0])
         return [np.clip(y[0], middle - 10 * spread, middle + 10 * spread), spread]
 
     def mean(self) -> tuple[Node, ...]:
@@ -109,33 +109,33 @@ class Cauchy(Shifted):
     variance = mean
 
 
-class StudentT(Shifted):
+class StudentT(LocationScale):
     takes = {"df": POSITIVE, "mean": REAL, "scale": POSITIVE}
     keywords = tuple(takes)
-    many_optima = 4
+    extra_starts = 4
 
-    def _density(self, z: Node) -> Node:
+    def _standard_logpdf(self, z: Node) -> Node:
         # Every part has a finite limit as df grows, and together they tend to the normal's.
         df = self.args[0]
         return excess(0, 0.5 * df, 0.5) - LOG_ROOT_TAU - 0.5 * (scaled_log1p(df, z * z) + f.log1p(z * z / df))
 
-    def _below(self, z: Node) -> Node:
+    def _standard_logcdf(self, z: Node) -> Node:
         df = self.args[0]
         beyond = log_beta_tail(0.5 * df, constant(0.5), f.log(df / (z * z)), False) - math.log(2)
         # The beta form has no derivative at 0, so a short series stands in there.
         series = z * (1 - (1 + 1 / df) * z * z * (1 / 6 - (1 + 3 / df) * z * z / 40))
-        central = f.log(0.5 + f.exp(self._density(constant(0))) * series)
+        central = f.log(0.5 + f.exp(self._standard_logpdf(constant(0))) * series)
         return f.where(f.less(f.absolute(z), 3e-3), central, f.where(f.less(z, 0), beyond, f.log1mexp(beyond)))
 
-    def _standard(self, value: Value, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_t(value(self.args[0]), shape)
 
-    def quantile(self, value: Value, chance: Floats | float) -> Floats:
+    def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         df, mean, scale = map(value, self.args)
         return np.asarray(mean + scale * special.stdtrit(df, chance))
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        return [5.0, y[0], 1.3 * _robust_spread(y[0])]
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        return [5.0, y[0], 1.3 * _median_absolute_deviation(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
         return (f.where(f.less(1, self.args[0]), self.args[1], math.nan),)
@@ -148,27 +148,27 @@ class StudentT(Shifted):
 class Uniform(Distribution):
     takes = {"low": REAL, "high": REAL}
 
-    def objection(self) -> str | None:
+    def argument_error(self) -> str | None:
         low, high = self.args
         wrong = low.op is high.op is CONSTANT and low.label >= high.label
         return "The low of Uniform must be below its high." if wrong else None
 
     def logpdf(self, *y: Node) -> Node:
         low, high = self.args
-        return f.where(self.rules(*y)[0][0], -f.log(high - low), f.NEVER)
+        return f.where(self.constraints(*y)[0][0], -f.log(high - low), f.LOG_ZERO)
 
     def support(self) -> Range:
         return constant_range(*self.args)
 
-    def edges(self) -> tuple[Node, Node]:
+    def endpoints(self) -> tuple[Node, Node]:
         return self.args[0], self.args[1]
 
-    def rules(self, *y: Node) -> Rules:
+    def constraints(self, *y: Node) -> Constraints:
         inside = f.both(f.at_most(self.args[0], y[0]), f.at_most(y[0], self.args[1]))
         return [(inside, "A Uniform outcome must lie between low and high.")]
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
-        margin = 0.2 * spread_of(y[0])
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
+        margin = 0.2 * scale_of(y[0])
         return [float(y[0].min()) - margin, float(y[0].max()) + margin]
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -181,7 +181,7 @@ class Uniform(Distribution):
     def variance(self) -> tuple[Node, ...]:
         return (f.power(self.args[1] - self.args[0], 2) / 12,)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         return (rng.uniform(value(self.args[0]), value(self.args[1])),)
 
 

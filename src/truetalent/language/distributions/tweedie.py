@@ -1,12 +1,12 @@
-"""Amounts with exact zeros: a Poisson number of gamma amounts, added up."""
+"""The Tweedie compound Poisson-gamma distribution, with its density from Dunn and Smyth's series."""
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Guess, Value, spread_of
-from truetalent.language.distributions.counts import Poisson, poisson_draws, window
-from truetalent.language.distributions.positive import Positive, softened, typical
+from truetalent.language.distributions.base import Evaluate, InitialValues, scale_of
+from truetalent.language.distributions.counts import Poisson, poisson_draws, summation_window
+from truetalent.language.distributions.positive import Positive, mean_or_one, shrunk_from_zero
 from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import lgamma
@@ -41,7 +41,7 @@ class Tweedie(Positive):
         (mean, dispersion, power), (shape, scale), some = self.args, self._claim(), f.less(0, y[0])
         logged, peak = f.log(y[0] + f.equal(y[0], 0)), self._count(y[0])
         z = shape * (logged - f.log(power - 1)) - (1 + shape) * f.log(dispersion) - f.log(2 - power)
-        first, last = window(peak, peak * (power - 1), least=1)
+        first, last = summation_window(peak, peak * (power - 1), least=1)
         series = f.where(some, _CLAIMS.log_sum(first, some * last, z, shape), 0)
         return f.where(f.equal(mean, 0), f.xlogy(some, mean), series - self._count(mean) - y[0] / scale - logged)
 
@@ -49,16 +49,16 @@ class Tweedie(Positive):
         (shape, scale), count = self._claim(), self._count(self.args[0])
         # In a far tail the claims number between what the mean and what y suggest.
         other = (f.maximum if upper else f.minimum)(count, self._count(y))
-        first, last = window(count, count, least=1)
-        more = window(other, other, least=1)
+        first, last = summation_window(count, count, least=1)
+        more = summation_window(other, other, least=1)
         tail = _TAILS[upper].log_sum(f.minimum(first, more[0]), f.maximum(last, more[1]), count, shape, y / scale)
         return f.where(
             f.equal(y, 0), f.log1mexp(-count) if upper else -count, tail if upper else f.logaddexp(tail, -count)
         )
 
-    def guess(self, value: Value, *y: Floats) -> Guess:
+    def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         power = 1.5 if self.args[2].unknowns else float(np.mean(value(self.args[2])))
-        return [softened(y[0]), spread_of(y[0]) ** 2 / typical(y[0]) ** power, power]
+        return [shrunk_from_zero(y[0]), scale_of(y[0]) ** 2 / mean_or_one(y[0]) ** power, power]
 
     def mean(self) -> tuple[Node, ...]:
         return (self.args[0],)
@@ -67,6 +67,6 @@ class Tweedie(Positive):
         mean, dispersion, power = self.args
         return (dispersion * f.power(mean, power),)
 
-    def draw(self, value: Value, rng: np.random.Generator) -> tuple[Floats, ...]:
+    def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         shape, scale = map(value, self._claim())
         return (rng.gamma(shape * poisson_draws(value(self._count(self.args[0])), rng), scale),)

@@ -1,4 +1,4 @@
-"""What distributions built from others have in common."""
+"""The base of distributions that are built from others, such as mixtures and truncations."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.language.distributions.base import Argument, Distribution, Guess, Value
+from truetalent.language.distributions.base import Argument, Distribution, Evaluate, InitialValues
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.functions import both
 from truetalent.language.graph import Node
@@ -24,9 +24,9 @@ class Wrapper(Distribution):
         self.written = [node is not self.defaults.get(name) for name, node in zip(self.takes, args, strict=True)]
         self.discrete = all(part.discrete for part in inner)
         self.atom = not self.discrete and (self.atom or any(part.atom for part in inner))
-        self.many_optima = max(part.many_optima for part in (self, *inner))
+        self.extra_starts = max(part.extra_starts for part in (self, *inner))
 
-    def objection(self) -> str | None:
+    def argument_error(self) -> str | None:
         for part in self.inner:
             if part.predictive() is not part:
                 return f"{part.name} must be outermost. Put {self.name} inside it."
@@ -40,12 +40,14 @@ class Wrapper(Distribution):
         own = [argument for argument, written in zip(super().arguments(), self.written, strict=True) if written]
         return own + [argument for part in self.inner for argument in part.arguments()]
 
-    def given(self, nodes: list[Node]) -> Self:
+    def with_arguments(self, nodes: list[Node]) -> Self:
         rest = iter(nodes)
         own = [next(rest) if written else node for node, written in zip(self.args, self.written, strict=True)]
-        return type(self)(*own, inner=[part.given([next(rest) for _ in part.arguments()]) for part in self.inner])
+        return type(self)(
+            *own, inner=[part.with_arguments([next(rest) for _ in part.arguments()]) for part in self.inner]
+        )
 
-    def _redrawn(self, value: Value, rng: np.random.Generator, unwanted: Callable[[Floats], Bools]) -> Floats:
+    def _redrawn(self, value: Evaluate, rng: np.random.Generator, unwanted: Callable[[Floats], Bools]) -> Floats:
         """Draws from the inner distribution, with the unwanted ones replaced by inverting this one's CDF."""
         draws = np.array(self.inner[0].draw(value, rng)[0])
         if np.any(again := unwanted(draws)):
@@ -53,19 +55,19 @@ class Wrapper(Distribution):
         return draws
 
 
-def possible(distribution: Distribution, y: Node) -> Node | None:
+def in_support(distribution: Distribution, y: Node) -> Node | None:
     """The condition that y meets all the rules, if there are any."""
-    conditions = [condition for condition, _ in distribution.rules(y)]
+    conditions = [condition for condition, _ in distribution.constraints(y)]
     return reduce(both, conditions) if conditions else None
 
 
-def guess_from(distribution: Distribution, value: Value, y: Floats, rows: Bools) -> Guess:
+def initial_values_from(distribution: Distribution, value: Evaluate, y: Floats, rows: Bools) -> InitialValues:
     """The guess that some rows give, as far as they lie inside the support. The other rows get its average."""
     low, high = distribution.support()
     rows = rows if distribution.discrete else rows & (low < y) & (y < high)
     if not rows.any():
         return [None] * len(distribution.arguments())
-    guesses = distribution.guess(lambda node: np.broadcast_to(value(node), y.shape)[rows], y[rows])
+    guesses = distribution.initial_values(lambda node: np.broadcast_to(value(node), y.shape)[rows], y[rows])
     for i, guess in enumerate(guesses):
         if isinstance(guess, np.ndarray):
             guesses[i] = spread = np.full(y.shape, guess.mean())

@@ -1,0 +1,192 @@
+"""`backtest`: read the rows, split them in time, and have every method forecast every split."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from truetalent.api.options import call_of, check_columns, check_trials, check_whole
+from truetalent.errors import DataError, Error, check_level, unknown
+from truetalent.evaluate.folds import NAMED, Folds
+from truetalent.evaluate.jobs import ForecastJob, run_jobs
+from truetalent.evaluate.schedule import Schedule, schedule
+from truetalent.evaluate.tables import COLUMNS, ScoreTables
+from truetalent.evaluate.user_models import UserModel, shared_rows
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.records import read_counted_rows
+from truetalent.io.requests.request import names_of
+from truetalent.progress import task
+from truetalent.results.backtest import Backtest
+from truetalent.shrinkage.options import ColumnNames, read_toward
+
+MAX_METHODS = 100
+MAX_PREDICTIONS = 50_000_000
+Method = str | Path
+
+
+def backtest(
+    data: Any,
+    *,
+    entity: ColumnNames = None,
+    time: str | None = None,
+    season: str | None = None,
+    successes: str | None = None,
+    trials: str | None = None,
+    failures: str | None = None,
+    rate: str | None = None,
+    count: str | None = None,
+    exposure: str | None = None,
+    value: str | None = None,
+    weight: str | None = None,
+    se: str | None = None,
+    split: Any = None,
+    steps: int = 10,
+    since: Any = None,
+    methods: Method | Sequence[Method] | Mapping[str, Method] | None = None,
+    min_trials: float = 0,
+    toward: float | ColumnNames = None,
+    age: str | None = None,
+    adjust: ColumnNames = None,
+    lower_is_better: bool = False,
+    where: str | None = None,
+    sheet: str | int | None = None,
+    level: float = 0.95,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> Backtest:
+    """Show how each method would have done on these data, knowing only what came before each split.
+
+    Say what was counted as for `regress`.
+
+    entity      whose record a row is
+    time        numbers or dates; where each season is one row an entity, `season` alone will do
+    season      the one-season methods see only the current season's record, or for split="season" the last one's
+    split       "half": each season's rows up to the lower median of its distinct times predict the rest
+                "season": each season is predicted from those before it
+                "walk": each season is cut `steps` times, and each stretch is predicted from all before it
+                a time: the rows before it predict the rest of its season
+                Unless given, "season" for season lines and otherwise "half"
+    since       a time or a season: only splits from then on are tried, and earlier rows serve as their history
+    methods     "raw", "mean", "history" (last season's line of later on earlier), any method of `regress`, "marcel",
+                "project" (or its "decay" or "drift"), and model text or a Path to it. A dict gives them names
+    min_trials  an entity's record before a split must have this many trials, to be fitted and to be scored;
+                projections weigh short records for themselves, so they are fitted on all earlier rows
+    toward      the prior's centre, in `regress` methods and `project`
+    age, adjust, lower_is_better   as for `project`
+    level       the width of every interval, and so how large a gap must be to count
+    executor    any concurrent.futures.Executor; the results are the same with or without one
+    """
+    given = locals().copy()
+    check_level(level)
+    check_columns(time=time, season=season, age=age)
+    check_trials("min_trials", min_trials)
+    steps, seed = check_whole("steps", steps), check_whole("seed", seed, least=0)
+    entity, adjust, centre = names_of(entity), names_of(adjust), read_toward(toward, None)
+    _check(entity, time, season, executor)
+    chosen = None if methods is None else _methods(methods)
+
+    source, counted = open_source(data, sheet), Counted.among(given)
+    numbers = names_of(time) + names_of(age)
+    rows = read_counted_rows(source, counted, entity, names_of(season), numbers, [*adjust, *centre.texts], where)
+    for text, number in rows.counted.remembered.items():
+        raise Error(
+            f"{text} is taken over all rows, so it would leak later ones. Write a number, such as {number:.4g}."
+        )
+    models = {
+        name: UserModel.read(source, method, rows.counted, where, seed)
+        for name, method in (chosen or {}).items()
+        if method not in NAMED
+    }
+    cuts = schedule(shared_rows(rows, list(models.values())), time, season, split, steps, since)
+    chosen = chosen or {name: name for name in _usual(cuts)}
+    folds = Folds(
+        rows=cuts.rows,
+        seasons=cuts.seasons,
+        season=season if time else None,
+        age=age,
+        adjust=adjust,
+        toward=centre,
+        trend=toward is None,
+        min_trials=min_trials,
+        lower_is_better=lower_is_better,
+    )
+    played = {i: this for i, cut in enumerate(cuts.splits) if (this := folds.fold(cut))}
+    if not played:
+        raise DataError(
+            f"No entity has {counted.columns[1]} on both sides of a split"
+            + (f", with at least {min_trials:g} before it. Lower `min_trials`." if min_trials else ". Check `entity`.")
+        )
+    if len(chosen) * sum(len(this.scored) for this in played.values()) > MAX_PREDICTIONS:
+        raise DataError(f"That makes over {MAX_PREDICTIONS:,} predictions, the limit. Use fewer splits or methods.")
+    models = {name: model.aligned(cuts.rows) for name, model in models.items()}
+
+    def jobs() -> Iterator[tuple[tuple[str, int], ForecastJob]]:
+        for i, this in played.items():
+            for name, method in chosen.items():
+                yield (name, i), models[name].job(folds, this) if name in models else folds.job(str(method), this)
+
+    with task("Backtesting", len(played) * len(chosen)) as advance:
+        found = {}
+        for key, outcome in run_jobs(jobs(), executor):
+            found[key] = outcome
+            advance()
+        labels = _labels(chosen)
+        tables = ScoreTables(cuts, folds, played, labels, found, level)
+        notes = [note for name, model in models.items() for note in model.notes(labels[name], [*entity, time, season])]
+        return Backtest(
+            luck=counted.luck,
+            level=float(level),
+            split=cuts.way,
+            entity=entity,
+            labels=labels,
+            summary=tables.summary(),
+            forecasts=tables.forecasts(),
+            bins=tables.bins(),
+            failed=tables.failed(),
+            notes=[*cuts.rows.notes, *cuts.notes, *tables.notes(), *notes],
+            call=call_of(backtest, given, source.path),
+            frame_kind=source.frame_kind,
+        )
+
+
+def _check(entity: list[str], time: str | None, season: str | None, executor: object) -> None:
+    if not entity:
+        raise Error("Give `entity`, so that each earlier record can be matched with what the same one did later.")
+    if time is None and season is None:
+        raise Error("Give `time` or `season`, so that there is a before and an after.")
+    if clash := [name for name in entity if name in COLUMNS]:
+        raise DataError(f"The result has a column of its own called {clash[0]}. Rename that column in the data.")
+    if season in entity and time is None:
+        raise Error(f"{season} is part of `entity`, so no entity has a next season. Leave it out of `entity`.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise Error("executor must be a concurrent.futures.Executor. For a Dask client, give client.get_executor().")
+
+
+def _methods(given: Any) -> dict[str, Method]:
+    """By the name that each will have in the tables."""
+    listing = given if isinstance(given, list | tuple) else [given]
+    methods = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {str(m): m for m in listing}
+    if not 0 < len(methods) <= MAX_METHODS:
+        raise Error(f"Give from 1 to {MAX_METHODS} methods, or leave `methods` out for the usual ones.")
+    for method in methods.values():
+        if not (isinstance(method, Path) or (isinstance(method, str) and (method in NAMED or "~" in method))):
+            raise Error(f"{unknown('method', method, NAMED)} Model text would have a line with ~ in it.")
+    return methods
+
+
+def _usual(cuts: Schedule) -> list[str]:
+    """Without those that these rows plainly cannot feed."""
+    wanted = {
+        "history": 2 * sum(split.previous is not None for split in cuts.splits) >= len(cuts.splits),
+        "tango": cuts.rows.counted.luck != "normal",
+        "marcel": cuts.way == "season",
+        "project": 2 * sum(cuts.has_history(split) for split in cuts.splits) >= len(cuts.splits),
+    }
+    return [name for name in ("raw", "mean", "history", "tango", "auto", "marcel", "project") if wanted.get(name, True)]
+
+
+def _labels(methods: Mapping[str, Method]) -> dict[str, str]:
+    texts = [name for name, method in methods.items() if name == method and method not in NAMED]
+    short = {text: f"model {i}" if len(texts) > 1 else "model" for i, text in enumerate(texts, 1)}
+    return {name: short.get(name, name) for name in methods}

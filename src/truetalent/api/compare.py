@@ -1,0 +1,177 @@
+"""`compare`: rank fits of the same rows by AIC, BIC and the k-fold or forward cross-validated log score."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from truetalent.api.options import check_whole
+from truetalent.arrays import Floats, Ints
+from truetalent.errors import DataError, Error, FitError, listed
+from truetalent.fitting.solve import solve
+from truetalent.language.graph import LEVEL, TIMELINE
+from truetalent.language.processes import Process
+from truetalent.language.program import evaluate
+from truetalent.model.problem import Problem
+from truetalent.predict.predictor import Predictor
+from truetalent.progress import task
+from truetalent.results.comparison import Comparison
+from truetalent.results.fit import Fit
+
+MAX_FOLDS = 10_000
+
+
+def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: int = 0) -> Comparison:
+    """Compare fits of the same rows and outcomes: by AIC, BIC, and the log score of rows that were held out.
+
+    fits   by name, such as {"line": f1, "knot": f2}; or a list, named by their model text
+    folds  how many parts the rows are held out in; 0 for only AIC and BIC, which loaded fits allow
+    seed   for dealing the rows into folds
+
+    If any model has past() or an effect in time, the folds are the later times in order, each predicted from all
+    that came before it.
+    """
+    named = _named(fits)
+    _check_alike(named)
+    folds, seed = check_whole("folds", folds, 0), check_whole("seed", seed, 0)
+    if folds == 1 or folds > MAX_FOLDS:
+        raise Error(f"folds is {folds}. Give a whole number from 2 to {MAX_FOLDS:,}, or 0 for only AIC and BIC.")
+    if folds and (loaded := [name for name, fit in named.items() if not fit.has_data]):
+        raise Error(
+            f"Holding rows out needs the rows, and {listed(loaded)} came from a file. Give them back with "
+            "fit.with_data(data), or pass folds=0 for only AIC and BIC."
+        )
+    first = next(iter(named.values()))
+    notes = [f"{name} did not converge, so its figures may be off." for name, fit in named.items() if not fit.converged]
+    columns = {"parameters": "df", "loglik": "loglik", "aic": "aic", "bic": "bic"}
+    table = pl.DataFrame(
+        {"model": list(named)} | {k: [getattr(f, v) for f in named.values()] for k, v in columns.items()}
+    )
+    held: dict[str, Floats] = dict.fromkeys(["score", "score_se", "gap", "gap_se"], np.full(len(named), np.nan))
+    times, count = None, 0
+    if folds:
+        times = next((times for fit in named.values() if (times := _times(fit)) is not None), None)
+        parts = _dealt(first.problem.data.n, folds, seed) if times is None else _in_order(times, folds)
+        count = int(parts.max()) + 1
+        with task("Cross-validating", count * len(named)) as advance:
+            scores = np.full((len(named), len(parts)), np.nan)
+            for i, (name, fit) in enumerate(named.items()):
+                for fold in range(count):
+                    before = parts != fold if times is None else parts < fold
+                    try:
+                        rows, found = _held_out(fit, np.flatnonzero(before), np.flatnonzero(parts == fold))
+                    except Error as error:
+                        raise FitError(f"{name} cannot be fitted without fold {fold + 1}. {error}") from None
+                    scores[i, rows] = found
+                    advance(1)
+        weights = np.ones(len(parts)) if first.problem.weights is None else first.problem.weights
+        held = _totals(scores[:, parts >= 0], weights[parts >= 0], list(named), notes)
+    table = table.hstack(pl.DataFrame(held, nan_to_null=True))
+    return Comparison(
+        scores=table.sort("score", "aic", descending=[True, False], maintain_order=True),
+        n=first.n,
+        folds=count,
+        forward=times is not None,
+        notes=notes,
+        call={"verb": "compare", "data": first.call.get("data")}
+        | {key: value for key, value, usual in (("folds", folds, 10), ("seed", seed, 0)) if value != usual},
+        frame_kind=first.frame_kind,
+    )
+
+
+def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
+    own = list(fits.values()) if isinstance(fits, Mapping) else list(fits) if isinstance(fits, list | tuple) else []
+    if not own or not all(isinstance(fit, Fit) for fit in own):
+        raise Error("compare takes results of tt.fit, by name: tt.compare({'line': f1, 'knot': f2}).")
+    texts = ["; ".join(line.strip() for line in fit.model.strip().splitlines()) for fit in own]
+    names = [str(name) for name in fits] if isinstance(fits, Mapping) else texts
+    return {name if names.count(name) == 1 else f"{name} ({i + 1})": own[i] for i, name in enumerate(names)}
+
+
+def _check_alike(named: Mapping[str, Fit]) -> None:
+    def outcomes(fit: Fit) -> set[object]:
+        return {node for line in fit.bound.likelihoods for node in line.outcomes}
+
+    (one, first), *others = named.items()
+    for other, fit in others:
+        if outcomes(fit) != outcomes(first):
+            raise DataError(
+                f"{one} is a model of {listed(first.outcomes)} and {other} of {listed(fit.outcomes)}, so their "
+                "likelihoods are not comparable. Put the same outcome left of the ~ in both; for log(y) ~ Normal, "
+                "write y ~ LogNormal."
+            )
+        if (fit.n, fit.checksums[0]) != (first.n, first.checksums[0]):
+            sizes = f" ({first.n:,} against {fit.n:,})" if fit.n != first.n else ""
+            raise DataError(
+                f"{one} and {other} were fitted on different rows{sizes}. Use the same table in the same order, with "
+                "the same where and weights, and filter out the rows that have blanks in either model's columns."
+            )
+
+
+def _times(fit: Fit) -> Floats | None:
+    data = fit.problem.data
+    for node in fit.bound.nodes:
+        if node.op is TIMELINE:
+            return np.asarray(evaluate(node.label[1], data.numbers))
+    for line in fit.bound.effects:
+        if isinstance(line.distribution, Process):
+            codes, levels = data.labels[line.index[-1]]
+            return np.array(levels, np.float64)[codes]
+    return None
+
+
+def _dealt(rows: int, folds: int, seed: int) -> Ints:
+    if rows < 3:
+        raise DataError("There are too few rows to hold any out. Pass folds=0 for only AIC and BIC.")
+    return np.random.default_rng(seed).permutation(rows) % folds
+
+
+def _in_order(times: Floats, folds: int) -> Ints:
+    """The later half of the rows in folds that never split a time; -1 for the earlier half, which is only fitted."""
+    edges = np.unique(np.quantile(times, 0.5 + 0.5 * np.arange(folds) / folds, method="higher"))
+    if not len(edges := edges[edges > times.min()]):
+        raise DataError("Nearly all rows share one time, so none can be predicted from earlier ones. Pass folds=0.")
+    return np.searchsorted(edges, times, "right") - 1
+
+
+def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
+    """Fit again on some rows, starting from the optimum that all the rows gave, and score others."""
+    whole, names = fit.problem, fit.layout.names
+    data, weights = whole.data.take(fitted), None if whole.weights is None else whole.weights[fitted]
+    problem = Problem(fit.parsed, data, weights)
+    estimate, integrate = fit.estimate, fit.call.get("integrate", "auto")
+    renamed = problem.layout.names if len(problem.layout.names) == len(names) else names  # a spline's knots move
+    start = {name: x for name, x in zip(renamed, estimate.theta.tolist(), strict=True) if name in problem.layout.places}
+    # The choice among close optima has seen the held-out rows, so where there are any, each fold makes its own.
+    contested = bool((estimate.rival_logliks > estimate.loglik - 10).any())
+    solution = solve(problem, start, integrate, search=contested)
+    free = [node for node in problem.model.nodes if node.op is LEVEL and node.label[0] not in fit.groups]
+    for name, index in (node.label for node in free):
+        held = held[problem.layout.levels[name].find(index, whole.data.take(held)) >= 0]
+    return held, Predictor.of(solution).scores(whole.data.take(held)).columns[0]
+
+
+def _totals(scores: Floats, weights: Floats, names: list[str], notes: list[str]) -> dict[str, Floats]:
+    scored = ~np.isnan(scores.max(axis=0))
+    if scored.sum() < 2:
+        raise FitError("No held-out row can be predicted by every model. Pass folds=0 for only AIC and BIC.")
+    if not scored.all():
+        which = listed(name for name, own in zip(names, scores, strict=True) if np.isnan(own).any())
+        notes.append(
+            f"{(~scored).sum():,} of {len(scored):,} rows are in no model's score, since {which} cannot predict them "
+            "from the other rows, as when a level of a free effect occurs in only one fold."
+        )
+    scores, weights = scores[:, scored], weights[scored]
+    totals = scores @ weights
+    for name in np.array(names)[np.isinf(totals)]:
+        notes.append(f"{name} gave no chance to a held-out result, so its score is minus infinity.")
+
+    def error(terms: Floats) -> Floats:
+        """Of a total, with each row counted as often as its weight."""
+        count = weights.sum()
+        squares = np.square(terms - (terms @ weights / count)[:, None]) @ weights
+        return np.asarray(np.sqrt(squares * len(weights) / (len(weights) - 1)))
+
+    with np.errstate(invalid="ignore"):
+        gaps = scores - scores[np.argmax(totals)]
+        return {"score": totals, "score_se": error(scores), "gap": gaps @ weights, "gap_se": error(gaps)}

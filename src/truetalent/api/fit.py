@@ -1,0 +1,69 @@
+"""`fit`: estimate a model's parameters by maximum likelihood, with its group effects integrated out."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from truetalent.errors import Error, check_level
+from truetalent.fitting.diagnostics import diagnostic_notes
+from truetalent.fitting.solve import solve
+from truetalent.predict.unknowns import NormalApproximation
+from truetalent.results.fit import Fit
+from truetalent.results.training import read_problem
+
+
+def fit(
+    model: str | os.PathLike[str],
+    data: Any,
+    weights: str | ArrayLike | None = None,
+    start: Mapping[str, float] | None = None,
+    integrate: str = "auto",
+    *,
+    where: str | None = None,
+    sheet: str | int | None = None,
+    level: float = 0.95,
+) -> Fit:
+    """Find a model's best parameters: by maximum likelihood, or the posterior mode where it has priors.
+
+    model      its text, such as "y ~ Normal(a + b*x, s)", or a Path to a file of it
+    data       a path, a frame or a dict of columns
+    weights    a column, an expression, or a number for each row; a row of weight 2 counts as two rows
+    start      values to try as well as those of the search, by name; never required
+    integrate  how group effects are integrated out: "auto" (quadrature where one factor allows it) or "laplace"
+    where      a condition that chooses rows, before anything else
+    sheet      of a workbook
+    level      the width of intervals, unless a call gives another
+
+    The result has `params`, `se`, `loglik`, `aic`, `bic`, `rivals` and `notes`, and can `predict`, give `odds`,
+    `simulate`, and give profile intervals, effects and residuals.
+    """
+    check_level(level)
+    if start is not None and not isinstance(start, Mapping):
+        raise Error("start gives values by name, such as start={'k': 28}.")
+    problem, fields = read_problem(model, data, where, sheet, weights)
+    solution = solve(problem, start, integrate)
+    estimate, marginal, found = solution.estimate, solution.marginal, NormalApproximation.of(solution)
+    # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
+    typos = tuple(
+        f"{name} is fitted as" for name in problem.model.lookalikes if estimate.diagnoses.get(name) == "unidentified"
+    )
+    fields["notes"] = [*diagnostic_notes(solution), *(note for note in fields["notes"] if not note.startswith(typos))]
+    fields["notes"] += marginal.notes if marginal else []
+    given = {
+        "start": {name: float(value) for name, value in (start or {}).items()},
+        "integrate": integrate,
+        "level": level,
+    }
+    defaults = {"start": {}, "integrate": "auto", "level": 0.95}
+    fields["call"] = {"verb": "fit", **fields["call"], **{k: v for k, v in given.items() if v != defaults[k]}}
+    return Fit(
+        **fields,
+        level=level,
+        estimate=estimate,
+        integration=marginal.method if marginal else None,
+        group_effects=found.effects,
+        boundary=found.boundary,
+        _solution=solution,
+    )

@@ -1,0 +1,153 @@
+"""`project`: read the rows into a panel, fit the projection's model, and filter talent up to a time."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.api.options import call_of
+from truetalent.errors import DataError, Error, check_level, listed, unknown
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.request import names_of
+from truetalent.projection.age_curve import age_curve_of
+from truetalent.projection.calendar import step_of
+from truetalent.projection.fitting import METHODS, fit_projection
+from truetalent.projection.model_text import editable_model_text
+from truetalent.projection.panel import Panel
+from truetalent.projection.reader import PanelReader, time_of
+from truetalent.results.projection import COLUMNS, Projection
+from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
+
+
+def project(
+    data: Any,
+    *,
+    entity: str | Sequence[str],
+    time: str,
+    successes: str | None = None,
+    trials: str | None = None,
+    failures: str | None = None,
+    rate: str | None = None,
+    count: str | None = None,
+    exposure: str | None = None,
+    value: str | None = None,
+    weight: str | None = None,
+    se: str | None = None,
+    age: str | None = None,
+    season: str | None = None,
+    adjust: str | Sequence[str] | None = None,
+    toward: str | float | Sequence[str] | None = None,
+    at: Any = None,
+    method: str = "auto",
+    ballast: float | None = None,
+    half_life: float | None = None,
+    params: Mapping[str, float] | None = None,
+    lower_is_better: bool = False,
+    level: float = 0.95,
+    where: str | None = None,
+    sheet: str | int | None = None,
+) -> Projection:
+    """Estimate each entity's talent at a given time from its history, with recency, ageing and conditions fitted.
+
+    data             game logs or season lines: a path, a frame or a dict of columns
+    entity           the column, or columns, that say whose row it is
+    time             dates or numbers; rows at one time do not see each other
+    successes ...    what was counted: successes with trials or failures, rate with trials, or successes alone
+                     (binomial luck); count with exposure (Poisson); value with weight or se (normal)
+    age              to fit an age curve
+    season           to fit how much of a record outlasts an off-season
+    adjust           conditions to allow for, such as ["opponent", "home"]
+    toward           terms for the prior's centre beside earlier playing time, such as ["position"];
+                     or "mean" (the league's rate alone), or a number
+    at               the time to project to, from rows before it; by default just after the last
+    method           "decay" (ballast on a fading record; what "auto" takes), "drift" (latent talent) or "marcel"
+    ballast          to hold it fixed, in trials
+    half_life        to hold it fixed, in days or the units of `time`
+    params           any parameters to hold fixed; with an earlier result's whole `params`, nothing is fitted
+    lower_is_better  puts the lowest first, and inverts Marcel's age factor
+    level            the width of intervals
+    where            a filter, applied before anything else
+    sheet            of a workbook
+    """
+    given = dict(locals())
+    check_level(level)
+    if method not in METHODS:
+        raise Error(unknown("method", method, METHODS))
+    counted = Counted.among(given)
+    centre = _centre(toward, counted.luck)
+    reader = PanelReader(
+        counted=counted,
+        entity=names_of(entity),
+        time=time,
+        season=season,
+        age=age,
+        adjust=names_of(adjust),
+        toward=[] if centre is not None else names_of(toward),  # type: ignore[arg-type]
+        entities=pl.DataFrame(),
+    )
+    _check(reader)
+    if not isinstance(params, Mapping | None):
+        raise Error(f'params is {params!r}, but it must be a dict, such as {{"half_life": 900}}.')
+    source = open_source(data, sheet)
+    reader, panel, records = reader.read(source, where)
+    held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
+    when = _next_time(panel) if at is None else time_of(at, panel.dated)
+    fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
+    filter_run = fitted.filter_run
+    return Projection(
+        notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes],
+        call=call_of(project, given, source.path),
+        frame_kind=source.frame_kind,
+        level=float(level),
+        model=editable_model_text(fitted.spec, filter_run.params, held, reader, source) if fitted.spec else "",
+        age_curve=age_curve_of(filter_run, fitted.covariance_factors, level) if age else None,
+        reader=reader,
+        filter_run=filter_run,
+        skipped=reader.skipped(source, where, records),
+    )
+
+
+def _next_time(panel: Panel) -> float:
+    played = panel.take(panel.rows["played"] > 0)
+    if not len(played.rows["time"]):
+        raise DataError("Every row's outcome is blank. Give some rows that have been played.")
+    return float(np.max(played.rows["time"])) + step_of(played)
+
+
+def _centre(toward: object, luck: str) -> str | float | None:
+    if not isinstance(toward, Real):
+        return "mean" if toward in ("mean", ["mean"]) else None
+    if not CONJUGATE_FAMILIES[luck].low < float(toward) < CONJUGATE_FAMILIES[luck].high:
+        raise Error(f"toward is {toward}, which no talent with {luck} luck can be. Give a rate, such as 0.36.")
+    return float(toward)
+
+
+def _check(reader: PanelReader) -> None:
+    if not reader.entity or reader.time is None:
+        raise DataError("A projection needs `entity`, to say whose row it is, and `time`, to say when it was.")
+    names_of([text for text in (reader.time, reader.season, reader.age) if text is not None])
+    for name in {*reader.entity, reader.time} & {*COLUMNS, *reader.counted.columns}:
+        raise DataError(f"The result has a column of its own called {name}. Rename yours.")
+    if reader.time in reader.entity:
+        raise DataError(f"{reader.time} is both the time and part of the entity. Take it out of `entity`.")
+    outcome = next(iter(reader.counted.given.values()))
+    for term in {outcome, *reader.entity} & set(reader.adjust):
+        raise DataError(f"adjust: {term} is no condition, but what is being estimated. Take it out.")
+
+
+def _notes(reader: PanelReader, params: Mapping[str, float], method: str, toward: object) -> list[str]:
+    if method == "marcel":
+        unused = [name for name, terms in (("adjust", reader.adjust), ("toward", toward)) if terms]
+        notes = [f"Marcel is a fixed recipe, so {listed(unused)} had no effect."] if unused else []
+        return notes + ["Without `age`, Marcel's age factor was left out."] * (not reader.age)
+    notes = []
+    if reader.counted.luck != "normal" and params["noise"] > 1.05:
+        notes.append(
+            f"Rows vary {params['noise']:.2f} times as much as {reader.counted.luck} luck allows, so luck was widened."
+        )
+    if not params.get("age_pace", 1):
+        notes.append(f"{reader.age} never rises within an entity, so nobody was aged beyond the last row.")
+    return notes

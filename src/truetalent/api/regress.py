@@ -1,0 +1,180 @@
+"""`regress`: add up each entity's rows, estimate each population's prior, and shrink the records toward it."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from truetalent.api.options import call_of, check_trials
+from truetalent.arrays import Ints
+from truetalent.errors import DataError, Error, check_level, listed, unknown
+from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.request import names_of
+from truetalent.io.requests.sums import read_sums
+from truetalent.progress import task
+from truetalent.results.regression import ESTIMATES, Regression
+from truetalent.shrinkage.jewell import jewell
+from truetalent.shrinkage.league import PriorFit
+from truetalent.shrinkage.methods import METHODS, fit_populations
+from truetalent.shrinkage.options import ColumnNames, read_toward, with_levels, with_min_trials
+from truetalent.shrinkage.population import Records
+from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
+from truetalent.shrinkage.summary import SUMMARY, summarise_population
+
+MAX_POPULATIONS = 100_000
+
+
+def regress(
+    data: Any,
+    *,
+    entity: ColumnNames = None,
+    successes: str | None = None,
+    trials: str | None = None,
+    failures: str | None = None,
+    rate: str | None = None,
+    count: str | None = None,
+    exposure: str | None = None,
+    value: str | None = None,
+    weight: str | None = None,
+    se: str | None = None,
+    method: str = "auto",
+    toward: float | ColumnNames = None,
+    prior: str | None = None,
+    ballast: float | None = None,
+    by: ColumnNames = None,
+    nest: ColumnNames = None,
+    min_trials: float = 0,
+    lower_is_better: bool = False,
+    where: str | None = None,
+    sheet: str | int | None = None,
+    level: float = 0.95,
+) -> Regression:
+    """Estimate each entity's true talent, by regressing its record toward the league as far as luck warrants.
+
+    >>> r = regress({"team": ["A", "B", "C"], "w": [100, 81, 60], "l": [62, 81, 102]},
+    ...             entity="team", successes="w", failures="l", ballast=74, toward=0.5)
+    >>> round(r["A"].mean, 3)
+    0.581
+
+    Say what was counted in one of three ways, each with columns or expressions of them:
+        binomial luck  successes with trials or failures, or alone; or rate with trials
+        Poisson luck   count with exposure
+        normal luck    value with weight or se
+
+    data             a path, a table or lazy frame, or a dict of columns
+    entity           whose record a row is; an entity's rows are added up. Without it, each row is one
+    method           "auto", "tango", "buhlmann", "ml", "james-stein", "logit-normal" or "npmle"
+    toward           the prior's centre: "mean", a number, or terms whose coefficients are fitted
+    prior            instead, a column that gives each entity's centre as it stands
+    ballast          the number of average trials to add to each record, if it is not to be fitted
+    by               columns that split the data into populations, each fitted apart
+    nest             with "buhlmann", the groups of a hierarchy, outermost first
+    min_trials       leave out entities with fewer trials, or less exposure or weight, than this
+    lower_is_better  put the lowest talent first
+    where            keep only the rows that meet this condition
+    level            the width of every interval
+    """
+    given = dict(locals())
+    entity, by, nest = names_of(entity), names_of(by), names_of(nest)
+    _check(method, ballast, min_trials, level, nest)
+    asked = read_toward(toward, prior)
+    counted = Counted(
+        successes=successes,
+        trials=trials,
+        failures=failures,
+        rate=rate,
+        count=count,
+        exposure=exposure,
+        value=value,
+        weight=weight,
+        se=se,
+    )
+    source = open_source(data, sheet)
+    sums = read_sums(source, counted, entity=entity, labels=by + nest, terms=asked.texts, where=where)
+    sums, notes = with_min_trials(sums, min_trials)
+    labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))
+    taken = (
+        [*counted.columns, *ESTIMATES],
+        [*SUMMARY, "population", "chance"],
+        ["depth", "lift", "doubt", "level", "weight"] * bool(nest),
+    )
+    for names, reserved in zip((labels.columns, by, by + nest), taken, strict=True):
+        if clash := [name for name in names if name in reserved]:
+            raise DataError(f"The result has a column of its own called {clash[0]}. Rename that column in the data.")
+    centre = with_levels(asked, sums)
+    records = records_of(sums, centre)
+
+    found = group_rows(labels, by)
+    if len(found.rows) > MAX_POPULATIONS:
+        raise DataError(f"`by` makes {len(found.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
+    fits, hierarchies, variances = [], [], []
+    members = [records.take(rows) for rows in found.rows] if by else [records]
+    flat = fit_populations(members, method, ballast, level, trend=toward is None)
+    with task("Fitting populations", len(found.rows)) as advance:
+        for i, (rows, own) in enumerate(zip(found.rows, members, strict=True)):
+            try:
+                if nest:
+                    fitted, hierarchy, between = jewell(own, labels.select(nest)[rows], ballast, level)
+                    hierarchies.append(found.keys[i].join(hierarchy, how="cross") if by else hierarchy)
+                    variances.append({f"{name}_variance": variance for name, variance in between.items()})
+                else:
+                    fitted = next(flat)
+            except Error as error:
+                raise (type(error)(f"For {name_of(found.keys, i)}: {error}") if by else error) from None
+            fits.append(fitted)
+            advance()
+    whole = pl.concat(hierarchies) if nest else None
+    if whole is not None:
+        records = replace(records, group=from_groups(labels, whole, by, nest))
+    summary = _summary(fits, records, found.rows, method)
+    if whole is not None:
+        collective = whole.filter(depth=0)["talent"]
+        summary = summary.with_columns(mean=collective).hstack(pl.DataFrame(variances))
+    return Regression(
+        notes=notes + _notes(fits, found.keys),
+        call=call_of(regress, given, source.path),
+        frame_kind=source.frame_kind,
+        method=method,
+        level=level,
+        lower_is_better=bool(lower_is_better),
+        counted=sums.counted,
+        entity=sums.entity,
+        by=by,
+        nest=nest,
+        toward=centre,
+        labels=labels,
+        records=replace(records, rows=None, within=None),
+        summary=found.keys.hstack(summary) if by else summary,
+        priors=[fitted.population for fitted in fits],
+        hierarchy=whole,
+    )
+
+
+def _check(method: str, ballast: object, min_trials: object, level: float, nest: list[str]) -> None:
+    check_level(level)
+    if not isinstance(method, str) or method not in METHODS:
+        raise Error(unknown("method", method, METHODS))
+    if nest and method != "buhlmann":
+        raise Error('`nest` is Jewell\'s hierarchy, which needs method="buhlmann". With other methods, use `toward`.')
+    check_trials("ballast", 0 if ballast is None else ballast)
+    check_trials("min_trials", min_trials)
+
+
+def _summary(fits: list[PriorFit], records: Records, members: list[Ints], method: str) -> pl.DataFrame:
+    rows = [
+        summarise_population(fitted, records.take(rows), method) for fitted, rows in zip(fits, members, strict=True)
+    ]
+    return pl.DataFrame(rows, schema=dict.fromkeys(SUMMARY, pl.Float64) | {"entities": pl.Int64}, orient="row")
+
+
+def _notes(fits: list[PriorFit], keys: pl.DataFrame) -> list[str]:
+    """Each sentence once, with the populations that it is true of."""
+    where: dict[str, list[int]] = {}
+    for i, fitted in enumerate(fits):
+        for note in fitted.notes:
+            where.setdefault(note, []).append(i)
+    return [
+        note if len(rows) == len(fits) else f"For {listed([name_of(keys, i) for i in rows], most=4)}: {note}"
+        for note, rows in where.items()
+    ]

@@ -1,1 +1,0 @@
-"""Numbers only: derivatives, optima and integrals."""

@@ -1,1 +1,0 @@
-"""Group effects, integrated out of the likelihood."""

@@ -1,1 +1,0 @@
-"""Follow each entity's talent through time, at given parameters."""

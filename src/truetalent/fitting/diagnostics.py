@@ -1,0 +1,108 @@
+"""Turn a fit's diagnoses into notes, each with its remedy."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from truetalent.errors import listed
+from truetalent.fitting.solve import Solution
+
+_MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
+
+
+def diagnostic_notes(solution: Solution) -> list[str]:
+    estimate, lookalikes = solution.estimate, solution.problem.model.lookalikes
+    values = dict(zip(solution.problem.layout.names, estimate.reported.tolist(), strict=True))
+    named: dict[str, list[str]] = defaultdict(list)
+    for name, diagnosis in estimate.diagnoses.items():
+        named[diagnosis].append(name)
+    notes = []
+    if named["edge"] and not estimate.converged and (spike := solution.problem.collapsed_scale(estimate.theta)):
+        return [
+            f"The {spike[0]} shrinks to 0 in row {spike[1]}, which the fit then passes through exactly, so the "
+            "likelihood has no top. Keep it away from 0: write it as exp(...), or bound its parameters."
+        ]
+    for line in solution.problem.model.effects:
+        labels = [argument.node.label for argument in line.distribution.arguments()]
+        zero = [name for name in labels[: len(line.names)] if name in named["limit"] and values[name] == 0]
+        if zero and (idle := [name for name in labels if name in named["unidentified"]]):
+            named["unidentified"] = [name for name in named["unidentified"] if name not in idle]
+            notes.append(f"{_subject(idle)} left with nothing to describe, since {_subject(zero)} 0.")
+    if names := named["unidentified"]:
+        typos = "".join(
+            f"{name} is fitted as a parameter; did you mean the column {lookalikes[name]}? "
+            for name in names
+            if name in lookalikes
+        )
+        notes.append(
+            f"{typos}{_subject(names)} not identified: {'they trade off, so ' * (len(names) > 1)}other values fit just "
+            "as well, and no standard error is given. Take one out, fix its value with =, or give it a prior."
+        )
+    if names := named["unbounded"]:
+        notes.append(
+            f"{_subject(names)} unbounded: the fit keeps improving towards infinity, as when a predictor separates the "
+            "outcomes perfectly. The values shown are only where the search stopped. "
+            f"Add {_prior(solution, names[-1])}."
+        )
+    elif not estimate.converged:
+        moving = f" with {listed(named['moving'])} still moving, perhaps without end" if named["moving"] else ""
+        notes.append(
+            f"The search stopped short of an optimum{moving}. "
+            "Simplify the model, add bounds or priors, or suggest values with `start`."
+        )
+    notes += [_at_limit(solution, name, values[name]) for name in named["limit"][:_MAX_NAMED]]
+    if names := named["limit"][_MAX_NAMED:]:
+        notes.append(f"{_subject(names)} at a limit too.")
+    if names := named["bound"]:
+        places = listed(f"{values[name]:g}" for name in names)
+        notes.append(f"{_subject(names)} on a bound ({places}), with no standard error. Widen it unless you mean it.")
+    if names := named["edge"]:
+        notes.append(
+            f"The best fit lies at the edge of what is possible for some row, so {_subject(names)} given no standard "
+            "error. Use profile intervals, or keep the argument in range with exp() or logistic()."
+        )
+    if names := named["kink"]:
+        notes.append(
+            f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing. "
+            "Use the profile interval."
+        )
+    references = named["reference"]
+    return notes + [
+        f"{name} is held at {values[name]:g}; the other levels are measured from it." for name in references
+    ]
+
+
+def _subject(names: list[str]) -> str:
+    return f"{listed(names)} {'is' if len(names) == 1 else 'are'}"
+
+
+def _prior(solution: Solution, name: str) -> str:
+    effect = name.partition("[")[0]
+    if index := solution.problem.model.indexes.get(effect):
+        return f"a prior for the levels, such as {effect}[{', '.join(index[0])}] ~ Normal(0, spread)"
+    scale = solution.space.scale[solution.problem.layout.places[name]]
+    return f"a prior, such as {name} ~ Normal(0, {float(f'{5 * scale:.1g}'):g})" if effect == name else "a prior"
+
+
+def _at_limit(solution: Solution, name: str, value: float) -> str:
+    place = solution.problem.layout.places[name]
+    if value == 0 and solution.estimate.theta[place] > solution.space.box[0][place]:
+        if any(prior.parameter.label == name for prior in solution.problem.model.priors):
+            return f"{name} is 0, where the posterior density has no top. Use tt.sample, or a prior that vanishes at 0."
+        return f"The model fits every row exactly, so {name} is 0 and the likelihood has no top. Simplify the model."
+    # The arguments of an effect's line at whose limit the levels are all alike.
+    vanishing = ("sd", "scale", "step_sd") if value == 0 else ("ballast", "shape")
+    spreads = [
+        f"{effect.names[min(i, len(effect.names) - 1)]}[{', '.join(effect.index)}]"
+        for effect in solution.problem.model.effects
+        for i, argument in enumerate(effect.distribution.arguments())
+        if argument.node.label == name and argument.name.startswith(vanishing)
+    ]
+    meaning = f", so {listed(spreads)} shows no spread beyond luck" if spreads else ""
+    low, high = solution.interval(name)
+    direction, other = ("up", high) if value <= low else ("down", low)
+    reach = f" The data allow {direction} to {other:.3g} (95%)." if np.isfinite(other) else ""
+    return (
+        f"{name} is at its limit, {'infinity' if value == np.inf else f'{value:g}'}{meaning}.{reach} "
+        "It has no standard error; a prior would keep it off the limit."
+    )

@@ -1,0 +1,140 @@
+"""Labels: the cells that say who or what a row is about. They must match from one table to the next."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Ints
+from truetalent.errors import DataError
+from truetalent.io.cells.dates import read_dates
+from truetalent.io.cells.numbers import is_text_column, trimmed, without_blanks
+
+_WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
+_DECIMAL = r"^-?(0|[1-9][0-9]{0,8})?(\.[0-9]+)?$"
+
+
+class Labelled(NamedTuple):
+    cells: pl.Series
+    words: pl.Series = pl.Series(dtype=pl.String)  # the distinct ones, if they are text
+
+
+def read_labels(column: pl.Series, untyped: bool) -> Labelled:
+    """Labels with null for blanks. A frame's keep their type; a text file's become numbers or dates if all are."""
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+        raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
+    if column.dtype.is_float():
+        return Labelled(column.fill_nan(None))
+    if not is_text_column(column):
+        return Labelled(column)
+    distinct = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
+    tidy = trimmed(distinct)
+    if untyped:
+        tidy = _typed(tidy_text(tidy))
+    cells = respelt(column, distinct, tidy)
+    if tidy.dtype != pl.String:
+        return Labelled(cells)
+    return Labelled(cells, tidy if cells is column else tidy.drop_nulls().unique())
+
+
+def respelt(column: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
+    """The column with each of its distinct texts replaced."""
+    if new.equals(old, check_dtypes=True):
+        return column
+    return column.cast(pl.String).replace_strict(old, new, default=None, return_dtype=new.dtype)
+
+
+def tidy_text(text: pl.Series) -> pl.Series:
+    """Without what a file adds to a name: odd spaces, split accents, and the guards against spreadsheets."""
+    if not text.str.contains(r"[^ -~]|  |^['=]").any():
+        return text
+    text = text.str.replace_all(r"\s+", " ").str.replace_all("[\u200b\ufeff]", "").str.normalize("NFC")
+    return text.str.replace(r"^'([=+\-@])", "$1").str.replace(r'^="([0-9]+)"$', "$1")
+
+
+def _typed(text: pl.Series) -> pl.Series:
+    if text.head(50).str.contains("^[^0-9]{20}|^[^0-9]*[a-z]{2} [A-Z][a-z]+$").any():
+        return text  # plainly names, so spare the passes below
+    cells = without_blanks(text)
+    if cells.null_count() == len(cells):
+        return text
+    if cells.str.contains(_WHOLE).all():
+        return cells.str.replace(r"\.0+$", "").cast(pl.Int64)
+    if cells.str.contains(_DECIMAL).all():
+        numbers = cells.cast(pl.Float64)
+        return numbers if numbers.n_unique() == cells.n_unique() else text  # versions 1.1 and 1.10 differ
+    if cells.str.contains("[0-9]{4}|/").all() and cells.str.contains("[-/., ]").all():
+        with suppress(DataError):  # as labels, dates in an unknown order serve as they are
+            if (dates := read_dates(cells)).null_count() == cells.null_count():
+                return dates
+    return text
+
+
+def label_text(labels: pl.Series) -> pl.Series:
+    """One spelling for a label, whichever kind of table it came from: 7, 7.0 and '7' are all '7', but not '007'."""
+    if labels.dtype == pl.Boolean:
+        labels = labels.cast(pl.Int8)
+    text = labels.cast(pl.String)
+    if labels.dtype.is_integer():
+        return text
+    text = tidy_text(trimmed(text)).str.replace(r"^(-?[0-9]+)\.0+$|^([0-9-]{10})[ T]00:00:00(?:\.0+)?$", "$1$2")
+    return text.str.replace(r"^(?i)true$", "1").str.replace(r"^(?i)false$", "0")
+
+
+def match_labels(values: pl.Series | Sequence[Any], levels: pl.Series | Sequence[Any]) -> Ints:
+    """Each value's place among the levels, or -1. An exact match wins over another spelling."""
+    values, levels = (x if isinstance(x, pl.Series) else pl.Series(list(x), strict=False) for x in (values, levels))
+    found = _places(values.cast(pl.String), levels.cast(pl.String))
+    if len(left := np.flatnonzero(found < 0)):
+        found[left] = _places(label_text(values.gather(left)), label_text(levels))
+    return found
+
+
+def _places(values: pl.Series, levels: pl.Series) -> Ints:
+    first = (levels.is_first_distinct() & levels.is_not_null()).arg_true()
+    found = values.replace_strict(levels.gather(first), first, default=-1, return_dtype=pl.Int64)
+    return found.to_numpy().astype(np.intp) if len(first) else np.full(len(values), -1, np.intp)
+
+
+def spelt_as(labels: pl.Series, known: pl.Series | Sequence[Any]) -> pl.Series:
+    """Labels in the spelling and type of the known ones. Unknown labels that do not fit that type make all text."""
+    known = known if isinstance(known, pl.Series) else pl.Series(list(known), strict=False)
+    at = pl.Series(match_labels(labels, known))
+    matched = known.gather(at.set(at < 0, None)).alias(labels.name)
+    if matched.null_count() == labels.null_count():
+        return matched
+    if is_text_column(labels) or is_text_column(known):
+        matched, labels = (x.cast(pl.String) if is_text_column(x) else label_text(x) for x in (matched, labels))
+    elif labels.dtype != known.dtype:
+        converted = labels.cast(known.dtype, strict=False)
+        if not label_text(converted).equals(label_text(labels)):
+            return labels
+        labels = converted
+    return matched.zip_with(at >= 0, labels)
+
+
+def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each cell's place among the sorted distinct values, or -1 for a blank; and those values."""
+    if column.null_count() == len(column):
+        return np.full(len(column), -1), column.clear()
+    distinct = column.drop_nulls().unique(maintain_order=True)  # so that a sorted column is quick to sort
+    order = distinct.arg_sort()
+    levels, places = distinct.gather(order), np.full(len(column), -1, np.intp)
+    if len(levels) == len(column):
+        places[order.to_numpy()] = np.arange(len(column))
+        return places, levels
+    known = column.drop_nulls()
+    found = known.cast(pl.Enum(levels)).to_physical() if column.dtype == pl.String else levels.search_sorted(known)
+    places[column.is_not_null().to_numpy()] = found.to_numpy()
+    return places, levels
+
+
+def row_codes(columns: Sequence[pl.Series], height: int) -> Ints:
+    """A number from 0 up for each distinct row of these columns, in sorted order; a blank is a value like any other."""
+    found = np.zeros(height, np.intp)
+    for i, column in enumerate(columns):
+        ranks = sorted_codes(column.cast(pl.String) if is_text_column(column) else column)[0] + 1
+        found = np.unique(found * (height + 1) + ranks, return_inverse=True)[1] if i else ranks
+    return found - found.min() if height else found

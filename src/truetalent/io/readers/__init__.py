@@ -1,0 +1,1 @@
+"""Files and frames to a `Table`, or to a `Lazy` one that stays with its engine."""

@@ -1,0 +1,149 @@
+"""Read CSV and other delimited text, finding its encoding and separator, eagerly or as a Polars scan."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import polars as pl
+
+from truetalent.errors import FileError
+from truetalent.io.readers.grid import HEAD_ROWS, GridLayout, find_layout, read_grid
+from truetalent.io.table import ROW, EngineError, Lazy, Table, collect
+
+_SEPARATORS = "\t|;,"  # where several fit, the one that cells are least likely to hold
+# On a table of names the Central European pages tie with the Western one, and would win by coming first.
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
+_HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
+_SPARE = "\0spare"
+_QUOTED = r'"((?:[^"]|"")*)"'
+
+
+def decode(raw: bytes, name: str) -> tuple[str, list[str]]:
+    """The text, and a note if its encoding had to be guessed."""
+    readings = charset_normalizer.from_bytes(
+        raw, cp_isolation=_ENCODINGS, threshold=3, preemptive_behaviour=False, enable_fallback=False
+    )
+    if not readings:
+        raise FileError(f"{name} is not text in a known encoding, a workbook or Parquet. Save it as UTF-8 CSV.")
+    # They come best first, but as judged for prose: a few symbols in a table can rank UTF-8 below a code page.
+    best = min(readings, key=lambda reading: reading.encoding != "utf_8")
+    guessed = best.encoding != "utf_8" and not best.bom
+    return str(best), [f"The file is not UTF-8, and was read as {best.encoding}."] * guessed
+
+
+def read(raw: bytes, name: str) -> Table:
+    text, notes = decode(raw, name)
+    text = text.rstrip("\x1a\0")
+    if _is_wrapped(text):
+        notes.append("Each line was wrapped whole in quotes, which were taken off.")
+        text = "\n".join(",".join(cells) for cells in _records(text, ",", name))
+    separator = _separator(text)
+    table = read_grid(_records(text, separator, name), name, ragged=True)
+    table.separator, table.notes = separator, notes + table.notes
+    return table
+
+
+def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
+    """The file as a query, if its first and last lines show that Polars can read it as it stands."""
+    first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
+    separator = _separator(first)
+    # Polars cannot take a lone carriage return for a line's end, or a quote for anything but the start of a cell.
+    odd = f'[\0\ufffd]|\r[^\n]|[^"\n{separator}]"[^"\r\n{separator}]|[{separator}] +"'
+    if _is_wrapped(first) or not first.strip() or re.search(odd, f"{first}\n{last}"):
+        return None
+    head = _head(first, separator)
+    layout = find_layout(head, str(file))
+    names = layout.header.names
+    body = [*head[layout.row + 1 : -1], *_head(last.rstrip(), separator)]
+    if any(len(cells) != len(names) or layout.verdict(cells) for cells in body):
+        return None
+    lines = layout.row + 1 + sum(cell.count("\n") for cells in head[: layout.row + 1] for cell in cells)
+
+    def query(numbers: Iterable[str]) -> pl.LazyFrame:
+        schema = dict.fromkeys([*names, _SPARE], pl.String()) | dict.fromkeys(numbers, pl.Float64())
+        return pl.scan_csv(
+            file,
+            separator=separator,
+            schema=schema,
+            has_header=False,
+            skip_lines=lines,
+            missing_columns="insert",
+            glob=False,
+        )
+
+    def load() -> Table:
+        with suppress(EngineError):
+            frame = collect(query(()).with_row_index(ROW, layout.row + 2))
+            if _all_data(frame, layout):
+                return replace(Table.of(frame.drop(_SPARE), True, separator), notes=layout.notes(head))
+        return read(file.read_bytes(), str(file))
+
+    return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, layout.notes(head), _SPARE)
+
+
+def _all_data(frame: pl.DataFrame, layout: GridLayout) -> bool:
+    """Whether every row that Polars read is plainly data. If not, each needs looking at in turn."""
+    cells = pl.nth(range(1, frame.width - 1))
+    headings = [pl.nth(i) == cell for i, cell in enumerate(layout.headings[0], 1)]
+    filled = pl.sum_horizontal(cells.is_not_null())
+    banner = (pl.nth(1) == pl.nth(len(headings))) & pl.nth(1).str.contains("[A-Za-z]")
+    odd = frame.filter((2 * filled <= len(headings)) | (pl.sum_horizontal(headings) > 1) | banner).select(cells)
+    rows = (
+        [cell or "" for cell in row[: max((i for i, c in enumerate(row, 1) if c), default=0)]]
+        for row in odd.iter_rows()
+    )
+    return frame[_SPARE].null_count() == len(frame) and not any(map(layout.verdict, rows))
+
+
+def _whole_lines(start: bytes, end: bytes) -> tuple[list[bytes], list[bytes]]:
+    return start.split(b"\n", HEAD_ROWS)[:-1], end.split(b"\n")[1:][-20:]
+
+
+def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text + "\n\n", newline=""), delimiter=separator, skipinitialspace=True)
+    row, cells = 0, list[str]()
+    try:
+        for row, cells in enumerate(reader, 1):  # noqa: B007
+            yield cells
+    except csv.Error:
+        row, cells = row + 1, [""]
+    if cells:  # the blank line added above was swallowed
+        raise FileError(f"Row {row} of {name} opens a quote that is never closed. Close it, or take it out.")
+
+
+def _head(text: str, separator: str) -> list[list[str]]:
+    lines = io.StringIO(text[:_HEAD], newline="")
+    return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), HEAD_ROWS))
+
+
+def _marks(text: str) -> list[str]:
+    """Of each of the first lines that has any, the characters outside quotes that could be separators."""
+    bare = re.sub(rf"(?<![^\r\n {_SEPARATORS}]){_QUOTED}", "", text[:_HEAD])
+    lines = (
+        re.sub(f"[^{_SEPARATORS}]+", "", line) for line in re.split("[\r\n]+", bare, maxsplit=HEAD_ROWS)[:HEAD_ROWS]
+    )
+    return [line for line in lines if line]
+
+
+def _separator(text: str) -> str:
+    """csv.Sniffer gives up unless nearly all lines agree, which titles and notes spoil. So it is shown each kind of
+    line once, and then the commonest kind often enough to outweigh them."""
+    if not (counts := Counter(_marks(text))):
+        return ","  # one column
+    kinds = sorted(counts, key=lambda line: (counts[line], len(line)))[-10:]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    return sniffer.sniff("\n".join(kinds + kinds[-1:] * 20 * len(kinds)), _SEPARATORS).delimiter
+
+
+def _is_wrapped(text: str) -> bool:
+    """Whether whole lines are quoted. One quoted column is told from that by its header, which has no separator."""
+    quoted = re.findall(rf"^{_QUOTED}\r?$", text[:_HEAD], re.MULTILINE)[:HEAD_ROWS]
+    return bool(quoted) and any(mark in quoted[0] for mark in _SEPARATORS) and len(quoted) > len(_marks(text))

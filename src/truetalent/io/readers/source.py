@@ -1,0 +1,55 @@
+"""Open whatever the caller gave as `data`, as a table in memory or as a lazy frame."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from truetalent.errors import DataError, unknown
+from truetalent.io.readers.frames import open_frame
+from truetalent.io.table import EngineError, Lazy, Table, is_pattern
+
+
+class Source:
+    """A table's names, and its rows either in memory or still with an engine."""
+
+    def __init__(self, content: Table | Lazy, frame_kind: str = "polars", path: str | None = None) -> None:
+        self._content, self.frame_kind, self.path = content, frame_kind, path
+        self.lazy = content if isinstance(content, Lazy) else None
+        self.names, self.find, self.notes = content.header.names, content.header.find, content.notes
+
+    @cached_property
+    def table(self) -> Table:
+        """Every row, in memory."""
+        return self._content.load() if isinstance(self._content, Lazy) else self._content
+
+    def column(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            raise DataError(unknown("column", name, self.names))
+        return found
+
+    def is_text(self, name: str) -> bool:
+        name = self.column(name)
+        return self.sample([name]).is_text(name)
+
+    def sample(self, names: list[str]) -> Table:
+        """Enough rows of these columns to tell what they hold."""
+        if self.lazy and not any(map(is_pattern, names)):
+            with suppress(EngineError):
+                return self.lazy.sample(names)
+        return self.table
+
+
+def open_source(data: Any, sheet: str | int | None = None) -> Source:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from truetalent.io.readers.files import open_path
+
+        return Source(open_path(path := os.fsdecode(data), sheet), path=path)
+    if sheet is not None:
+        raise DataError("sheet chooses a sheet of a workbook, but data is not a file. Leave sheet out.")
+    content, frame_kind = open_frame(data)
+    if not content.header.names:
+        raise DataError("The table has no columns. Check that it was loaded.")
+    return Source(content, frame_kind)

@@ -1,0 +1,254 @@
+"""Graph nodes as expressions on a table, in Polars or, through Narwhals, in any lazy engine.
+
+A blank cell is null, and so is whatever depends on it. Dask has no null among its truth values, so a condition is a
+pair: where it holds and where it fails. A blank may leave it neither.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+
+from truetalent.errors import DataError, ModelError
+from truetalent.io.cells.dates import ISO_DATE, day_number
+from truetalent.language import functions as f
+from truetalent.language.graph import (
+    COLUMN,
+    CONSTANT,
+    TEXT,
+    Node,
+    Primitive,
+    add,
+    divide,
+    leaf,
+    multiply,
+    negate,
+    subtract,
+    walk,
+)
+
+NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
+_LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
+
+pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
+statistic = Primitive("statistic")  # mean(x) or sd(x), labelled with its text
+_CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
+
+
+class NotPushableError(Exception):
+    """This needs the rows in memory."""
+
+
+class TypedExpression(NamedTuple):
+    expr: Any
+    kind: str  # a DATE is days since 1970
+    fails: Any = None  # of a CONDITION, whose `expr` is where it holds
+
+
+class ThreeValued(NamedTuple):
+    holds: Any
+    fails: Any
+
+
+class ColumnSource(Protocol):
+    """A table's columns, as expressions."""
+
+    @property
+    def lib(self) -> Any: ...
+
+    def number(self, name: str) -> TypedExpression: ...
+
+    def text(self, name: str) -> Any: ...
+
+    def kind(self, name: str) -> str:
+        """What a column holds, where its use does not say."""
+
+    def pair(self, name: str, side: int) -> Any: ...
+
+    def statistic(self, text: str, expr: Any) -> float: ...
+
+    def settle(self, expr: Any) -> Any:
+        """The same values, worked out now."""
+
+
+def _reads_cells(node: Node) -> bool:
+    """Whether a node decides for itself if its arguments are numbers or text."""
+    return node.op in f.COMPARISONS or node.op in (f.missing, f.filled, pair_part)
+
+
+def number_columns(roots: Iterable[Node]) -> list[str]:
+    """The columns that are never compared with text or read as pairs."""
+    nodes = walk(roots)
+    wordy = [node for node in nodes if node.op is pair_part or any(arg.op is TEXT for arg in node.args)]
+    others = set(columns_of(wordy))
+    return [node.label for node in nodes if node.op is COLUMN and node.label not in others]
+
+
+def columns_of(roots: Iterable[Node]) -> list[str]:
+    return [node.label for node in walk(roots) if node.op is COLUMN]
+
+
+@dataclass
+class Translator:
+    cells: ColumnSource
+
+    def __post_init__(self) -> None:
+        self._values: dict[Node, TypedExpression] = {}
+        self._sizes: dict[Node, int] = {}
+
+    def number(self, node: Node) -> Any:
+        expr, kind, fails = self.value(node)
+        return self._choose(ThreeValued(expr, fails), 1.0, 0.0) if kind == CONDITION else expr
+
+    def _choose(self, test: ThreeValued, yes: Any, no: Any) -> Any:
+        return self.cells.lib.when(test.holds).then(yes).otherwise(self.cells.lib.when(test.fails).then(no))
+
+    def condition(self, node: Node) -> ThreeValued:
+        expr, kind, fails = self.value(node)
+        return ThreeValued(expr, fails) if kind == CONDITION else self._test(operator.ne, self._known(node), 0.0)
+
+    @staticmethod
+    def _test(test: Any, *sides: Any) -> ThreeValued:
+        """A side is an expression, or a plain number or text."""
+        known = reduce(operator.and_, [~side.is_null() for side in sides if not isinstance(side, float | str)])
+        return ThreeValued(test(*sides) & known, ~test(*sides) & known)
+
+    def blank(self, name: str) -> Any:
+        return self.condition(f.missing(leaf(COLUMN, name))).holds
+
+    def is_text(self, node: Node) -> bool:
+        if node.op is f.filled:
+            return self.is_text(node.args[0]) or (node.args[1].op is TEXT and self._kind(node.args[0]) != DATE)
+        return node.op is TEXT or (node.op is COLUMN and self.cells.kind(node.label) == WORDS)
+
+    def text(self, node: Node) -> Any:
+        if node.op is COLUMN:
+            return self.cells.text(node.label)
+        if node.op is f.filled:
+            return self.cells.lib.coalesce(*map(self.text, node.args))
+        if node.op not in (TEXT, CONSTANT):
+            raise ModelError("Text can only be compared with, or filled by, a column or quoted text.")
+        return self.cells.lib.lit(node.label if node.op is TEXT else f"{node.label:.15g}")
+
+    def value(self, root: Node) -> TypedExpression:
+        """Arguments are settled first and in order, so that a long sum needs no recursion."""
+        if root not in self._values:
+            for node in walk([root], stop=lambda node: _reads_cells(node) or node in self._values):
+                if node not in self._values:
+                    self._values[node] = self._settled(node, self._value(node))
+        return self._values[root]
+
+    def _settled(self, node: Node, value: TypedExpression) -> TypedExpression:
+        repeats = 8 if node.op in _CHOOSING else 4 if node.op in f.COMPARISONS else 1
+        self._sizes[node] = 2 + repeats * sum(self._sizes.get(arg, 1) for arg in node.args)
+        if self._sizes[node] <= _LARGEST:
+            return value
+        self._sizes[node] = 1
+        fails = None if value.fails is None else self.cells.settle(value.fails)
+        return TypedExpression(self.cells.settle(value.expr), value.kind, fails)
+
+    def _kind(self, node: Node) -> str:
+        return self.cells.kind(node.label) if node.op is COLUMN else self.value(node).kind
+
+    def _known(self, node: Node) -> Any:
+        """A number with null for NaN, which engines would otherwise take as the largest of all."""
+        number = self.number(node)
+        return self.cells.lib.when(~number.is_nan()).then(number) if node.args else number
+
+    def _value(self, node: Node) -> TypedExpression:
+        lib, op, args = self.cells.lib, node.op, node.args
+        if op is COLUMN:
+            return self.cells.number(node.label)
+        if op is CONSTANT:
+            return TypedExpression(lib.lit(node.label, lib.Float64), NUMBER)
+        if op is TEXT:
+            return TypedExpression(lib.lit(day_number(node.label), lib.Float64), DATE)
+        if op is statistic:
+            kind = self.value(args[0]).kind == DATE and node.label.startswith("mean")
+            return TypedExpression(
+                lib.lit(self.cells.statistic(node.label, self._known(args[0]))), DATE if kind else NUMBER
+            )
+        if op is pair_part:
+            return TypedExpression(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)
+        if op in f.CONDITIONS or op is f.missing:
+            truth = self._truth(node)
+            return TypedExpression(truth.holds, CONDITION, truth.fails)
+        if op is f.filled:
+            if args[1].op is TEXT and self.is_text(node):
+                raise ModelError(f"Filling with {args[1].label!r} gives text. Compare it, or fill with a number.")
+            return TypedExpression(lib.coalesce(self._known(args[0]), self.number(args[1])), self._kind(args[0]))
+        if not args or op.value is None or op is f.past:
+            raise ModelError(f"{op.name} belongs in a model, not in a filter or a column.")
+        dates = [self.value(arg).kind == DATE for arg in args]
+        shifted = op in (add, f.where, f.maximum, f.minimum) or (op is subtract and not dates[1])
+        return TypedExpression(self._arithmetic(node), DATE if shifted and any(dates) else NUMBER)
+
+    def _arithmetic(self, node: Node) -> Any:
+        lib, op = self.cells.lib, node.op
+        numbers = [self.number(arg) for arg in node.args]
+        if op is f.where:
+            return self._choose(self.condition(node.args[0]), *numbers[1:])
+        if op in (f.maximum, f.minimum):  # the engines' own would pass over a blank
+            a, b = map(self._known, node.args)
+            return self._choose(ThreeValued(a >= b, a < b), *((a, b) if op is f.maximum else (b, a)))
+        if op.frame and (lib is not pl or op in (add, subtract, multiply, divide, negate)):
+            return op.frame(*numbers)
+        if lib is not pl:
+            raise NotPushableError
+        return pl.map_batches(numbers, _by_numpy(op.value), pl.Float64, is_elementwise=True)
+
+    def _truth(self, node: Node) -> ThreeValued:
+        a, b = node.args[0], node.args[-1]
+        if node.op is f.missing:
+            blank = (self.text(a) if self.is_text(a) else self._known(a)).is_null()
+            return ThreeValued(blank, ~blank)
+        if node.op in f.COMPARISONS:
+            return self._test(node.op.frame, *self._sides(node))
+        p, q = self.condition(a), self.condition(b)
+        if node.op is f.both:
+            return ThreeValued(p.holds & q.holds, p.fails | q.fails)
+        return ThreeValued(p.holds | q.holds, p.fails & q.fails)
+
+    def _sides(self, comparison: Node) -> Sequence[Any]:
+        """Both as text, or both as numbers."""
+        a, b = comparison.args
+        given, other = (a, b) if a.op in (TEXT, CONSTANT) else (b, a)
+        if given.op is CONSTANT:
+            self._check_not_a_date(other, given)
+            sides = self._known(other), given.label
+        elif given.op is not TEXT:
+            return [*map(self.text if self.is_text(a) or self.is_text(b) else self._known, (a, b))]
+        elif self.is_text(other):
+            sides = self.text(other), given.label
+        elif self._kind(other) == DATE:
+            # A bare date stands for its whole day, so that date <= '2018-01-11' keeps that evening's games.
+            sides = self._known(other) if ":" in given.label else self._known(other).floor(), day_number(given.label)
+        elif re.fullmatch(r"-?[0-9]*\.?[0-9]+", given.label):
+            sides = self._known(other), float(given.label)
+        elif other.op is COLUMN and (comparison.op in (f.equal, f.unequal) or not re.match(ISO_DATE, given.label)):
+            sides = self.text(other), given.label
+        else:
+            raise DataError(f"{given.label!r} is compared with numbers. Compare it with a column of text or dates.")
+        return sides if other is a else sides[::-1]
+
+    def _check_not_a_date(self, side: Node, number: Node) -> None:
+        if side.op is COLUMN and self.value(side).kind == DATE:
+            raise DataError(
+                f"{side.label} holds dates, but is compared with the number {number.label:.15g}. "
+                "Put a date in quotes, such as '2019-01-15'."
+            )
+
+
+def _by_numpy(function: Any) -> Callable[[Any], pl.Series]:
+    def apply(columns: list[pl.Series]) -> pl.Series:
+        with np.errstate(all="ignore"):
+            result = np.asarray(function(*(column.to_numpy() for column in columns)), np.float64)
+        blank = np.logical_or.reduce(np.broadcast_arrays(*(column.is_null().to_numpy() for column in columns)))
+        return pl.Series(result).set(pl.Series(blank), None)
+
+    return apply

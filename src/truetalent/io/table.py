@@ -1,0 +1,170 @@
+"""A table whose rows are in memory, and one that an engine still holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Ints
+from truetalent.errors import DataError, Error
+from truetalent.io.cells.labels import read_labels
+from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, read_cells
+from truetalent.io.header import Header
+
+ROW = "\0row"  # the user's row number, beside their own columns
+_SAMPLE = 1000
+_BATCH = 2_000_000
+
+
+@dataclass(eq=False)
+class Table:
+    """Columns are fetched and read only when asked for, so that an unused one costs nothing and harms nothing."""
+
+    header: Header
+    get: Callable[[str], pl.Series]
+    rows: Ints  # the number by which the user would find each row
+    untyped: bool = False  # whether the cells came as text, whatever they hold
+    separator: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.column = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
+        self.numbers: Callable[[str], ParsedColumn] = cache(
+            lambda name: read_cells(self.column(name), lambda: self.mark)
+        )
+        self.is_text: Callable[[str], bool] = cache(self._is_text)
+        self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
+
+    def labels(self, name: str) -> pl.Series:
+        return self._labels(name).cells
+
+    def distinct(self, name: str) -> pl.Series:
+        """The different labels of a column of text; none if they are numbers or dates."""
+        return self._labels(name).words
+
+    def having(self, name: str, column: pl.Series) -> "Table":
+        return replace(self, get=lambda other: column if other == name else self.column(other))
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, untyped: bool = False, separator: str = "") -> "Table":
+        rows = frame[ROW].to_numpy().astype(np.intp) if ROW in frame else np.arange(1, len(frame) + 1)
+        return cls(Header([name for name in frame.columns if name != ROW]), frame.get_column, rows, untyped, separator)
+
+    @property
+    def names(self) -> list[str]:
+        return self.header.names
+
+    @cached_property
+    def mark(self) -> str:
+        """The decimal mark that the first rows show."""
+        if not self.untyped:
+            return ""
+        columns = [column.head(200).drop_nulls() for column in map(self.column, self.names) if is_text_column(column)]
+        return decimal_mark(cell for column in columns for cell in column) or ";" * (self.separator == ";")
+
+    def _is_text(self, name: str) -> bool:
+        """Whether a column holds words or codes, as against numbers or dates with the odd slip."""
+        column = self.column(name)
+        if column.dtype != pl.String:
+            return is_text_column(column)
+        cells = column.drop_nulls()
+        cells = cells.gather_every(1 + len(cells) // _SAMPLE).unique()
+        if 5 * cells.str.contains("^[^0-9]{3,}$").sum() <= len(cells):  # the whole column settles the order of dates
+            unread = self.numbers(name).unread
+            cells = column
+        else:
+            unread = read_cells(cells, lambda: self.mark).unread
+        words = 0 if unread is None else cells.filter(unread).n_unique()
+        return 5 * words > cells.n_unique() or bool(cells.str.contains("^0[0-9]+$").any())
+
+
+class EngineError(DataError):
+    """An engine could not run a query, which may yet be answered in memory."""
+
+
+@dataclass(eq=False)
+class Lazy:
+    """A Polars or Narwhals lazy frame. `lib` is the module that builds its expressions, which both spell alike."""
+
+    header: Header
+    lib: Any
+    scan: Callable[[Iterable[str]], Any]  # the frame, given the columns that a text file may parse as numbers
+    load: Callable[[], Table]  # the whole table, read with every care
+    first_row: int | None = 1  # None where rows have no order
+    untyped: bool = False
+    separator: str = ""
+    notes: list[str] = field(default_factory=list)
+    spare: str | None = None  # a column past the header's last, which fills only if a row has too many cells
+
+    def numbered(self, frame: Any) -> Any:
+        return frame if self.first_row is None else frame.with_row_index(ROW, self.first_row)
+
+    def table(self, frame: Any) -> Table:
+        table = Table.of(collect(frame), self.untyped, self.separator)
+        table.notes = self.notes
+        if self.untyped and len(table.names) < len(self.header.names):
+            table.mark = self.sample(self.header.names).mark
+        return table
+
+    def distinct(self, name: str) -> Table:
+        return self.table(self.scan(()).select(name).unique())
+
+    def sample(self, names: Sequence[str]) -> Table:
+        if self.untyped:
+            return self._head
+        return Table.of(collect(self.scan(()).select(*names).head(_SAMPLE)))
+
+    @cached_property
+    def _head(self) -> Table:
+        return Table.of(collect(self.scan(()).head(_SAMPLE)), self.untyped, self.separator)
+
+
+def is_pattern(name: str) -> bool:
+    """Whether Polars would take a column's name for a way of choosing columns."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
+def collect(frame: Any) -> pl.DataFrame:
+    with engine_errors():
+        if isinstance(frame, pl.LazyFrame):
+            return frame.collect(engine="streaming")
+        found: pl.DataFrame = frame.collect(backend="polars").to_native()
+        return found
+
+
+def grouped_sums(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]) -> pl.DataFrame:
+    """The sums of the parts by the keys."""
+    if lib is not pl:
+        return collect(frame.group_by(*keys).agg(lib.col(*parts).sum()))
+    # Given many keys, Polars keeps every row until the end. Folding in a batch at a time keeps only the sums.
+    with engine_errors():
+        held, waiting = [pl.DataFrame(schema=frame.collect_schema())], 0
+        for batch in frame.collect_batches(chunk_size=_BATCH // 8, maintain_order=False, engine="streaming"):
+            held.append(batch)
+            if (waiting := waiting + len(batch)) >= max(_BATCH, len(held[0])):
+                held, waiting = [_folded(held, keys)], 0
+        return _folded(held, keys)
+
+
+def _folded(frames: list[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
+    return collect(pl.concat([frame.lazy() for frame in frames], how="vertical_relaxed").group_by(keys).sum())
+
+
+@contextmanager
+def engine_errors() -> Iterator[None]:
+    """Engines share no base class for their errors, so any exception counts."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise EngineError(f"The table could not be read: {reason(error)}. Check that it opens elsewhere.") from None
+
+
+def reason(error: BaseException) -> str:
+    """The first line of a library's complaint."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")

@@ -1,0 +1,70 @@
+"""Stateful transforms, learnt from the fitting data and kept for new rows: mean(), sd() and natural cubic splines."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.errors import DataError
+from truetalent.language.functions import maximum, power
+from truetalent.language.graph import PARAMETER, Node, Primitive, constant, leaf, substitute, total
+
+# mean(x, blank) and sd(x, blank) pass over the rows that `blank` marks. Each node's label is its key when saved.
+mean, sd = Primitive("mean"), Primitive("sd")
+# spline(x, df, a parameter that stands for all of its values)
+spline = Primitive("spline")
+STATEFUL = (mean, sd, spline)
+
+
+def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -> list[float]:
+    x = value(node.args[0])
+    if not np.isfinite(x).all():
+        raise DataError(f"{node.label} is taken of values that are not all finite. Filter those rows out with `where`.")
+    counts = np.ones(len(x)) if weights is None else weights
+    if node.op is spline:
+        return _knots(x, counts, int(node.args[1].label), node.label)
+    counts = counts * (1 - value(node.args[1]))
+    if counts.sum() <= (node.op is sd):
+        raise DataError(f"There are too few values for {node.label}. Write a number in its place.")
+    centre = np.average(x, weights=counts)
+    return [float(centre if node.op is mean else np.sqrt(counts @ (x - centre) ** 2 / (counts.sum() - 1)))]
+
+
+def _knots(x: Floats, counts: Floats, df: int, name: str) -> list[float]:
+    """Evenly spaced quantiles, as in R's ns(); of the distinct values, where ties would make two knots one."""
+    distinct, codes = np.unique(x, return_inverse=True)
+    if len(distinct) <= df:
+        raise DataError(f"{name} needs {df + 1} distinct values but has {len(distinct)}. Give it a smaller df.")
+    shares = np.linspace(0, 1, df + 1)
+    ends = np.cumsum(np.bincount(codes, counts / min(1, counts.mean())))
+    ranks = shares * (ends[-1] - 1)
+    below, above = (distinct[np.searchsorted(ends[:-1], np.floor(ranks) + step, "right")] for step in (0, 1))
+    knots = below + ranks % 1 * (above - below)
+    knots[[0, -1]] = distinct[[0, -1]]
+    return [float(knot) for knot in (knots if (np.diff(knots) > 0).all() else np.quantile(distinct, shares))]
+
+
+def spline_names(name: str, knots: Sequence[float]) -> list[str]:
+    """A spline's parameters are its heights at the knots, and are named after them."""
+    digits = next(d for d in range(4, 18) if len({f"{knot:.{d}g}" for knot in knots}) == len(knots))
+    return [f"{name}[{knot:.{digits}g}]" for knot in knots]
+
+
+def expand(node: Node, learnt: Sequence[float], known: Mapping[Node, Node]) -> Node:
+    """The plain expression that a remembered node stands for; `known` has those of the ones inside it."""
+    if node.op is not spline:
+        return constant(learnt[0])
+    first, span = learnt[0], learnt[-1] - learnt[0]
+    knots = [(knot - first) / span for knot in learnt]
+    at_knots = [[piece.label for piece in _natural_basis(constant(knot), knots)] for knot in knots]
+    basis = _natural_basis((substitute([node.args[0]], known)[0] - first) / span, knots)
+    return total(
+        leaf(PARAMETER, name) * total(piece * float(share) for piece, share in zip(basis, shares, strict=True))
+        for name, shares in zip(spline_names(node.label, learnt), np.linalg.inv(at_knots).T, strict=True)
+    )
+
+
+def _natural_basis(x: Node, knots: Sequence[float]) -> list[Node]:
+    """Cubic between the knots and straight beyond them, for knots from 0 to 1."""
+    bends = [(power(maximum(x - knot, 0), 3) - power(maximum(x - 1, 0), 3)) / (1 - knot) for knot in knots[:-1]]
+    return [constant(1), x, *(bend - bends[-1] for bend in bends[:-1])]

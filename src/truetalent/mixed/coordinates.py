@@ -1,0 +1,73 @@
+"""Unconstrained coordinates (logs, logits, QR-rotated coefficients) in which the marginal likelihood is
+differentiated.
+"""
+
+from copy import copy
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.mixed.latent_term import LatentTerm
+from truetalent.model.objective import Derivatives, change_basis
+from truetalent.optimize.space import ParameterSpace
+
+_COLLINEAR = 1e-9  # the least eigenvalue of some columns' scaled products; below it, squaring them loses too much
+_REDUNDANT = 1e-12  # the least part of a column that is its own
+
+
+class UnconstrainedCoordinates:
+    """The log of a positive parameter, the logit of a bounded one, and any other as it is.
+
+    But the coefficients of nearly collinear columns, such as a polynomial in the year, give way to those of the same
+    columns made orthogonal. `lines` differentiate by these, and `turn` takes a change in the parameters to them.
+    """
+
+    def __init__(self, space: ParameterSpace, terms: list[LatentTerm]) -> None:
+        self.space, self.transformed, self.terms = space, space.transformed, list(terms)
+        self.rotation: Floats | None = None
+        uses = np.bincount(
+            np.concatenate([np.zeros(0, np.intp), *(columns for term in terms for columns in term.columns)]),
+            minlength=len(space.low),
+        )
+        free = (uses == 1) & ~space.transformed
+        for i, term in enumerate(terms):
+            for s, (columns, design) in enumerate(zip(term.columns, term.designs, strict=True)):
+                if 1 < len(columns) <= design.shape[1] and free[columns].all() and _collinear(design):
+                    self._uncorrelate(i, s)
+
+    def _uncorrelate(self, i: int, s: int) -> None:
+        term = copy(self.terms[i])
+        orthogonal, upper = np.linalg.qr(term.designs[s].T)
+        if np.all(np.abs(np.diagonal(upper)) > _REDUNDANT * np.linalg.norm(upper, axis=0)):
+            self.rotation = np.eye(len(self.transformed)) if self.rotation is None else self.rotation
+            self.rotation[np.ix_(term.columns[s], term.columns[s])] = upper
+            term.designs = [*term.designs[:s], orthogonal.T.copy(), *term.designs[s + 1 :]]
+            self.terms[i] = term
+
+    def units(self, theta: Floats) -> Floats:
+        return np.where(self.transformed, self.space.units(theta)[0], 1.0)
+
+    def difference(self, theta: Floats, to: Floats) -> Floats:
+        step = np.where(self.transformed, self.space.step(theta, to), to - theta)
+        return step if self.rotation is None else step @ self.rotation.T
+
+    def move(self, theta: Floats, steps: Floats) -> Floats:
+        steps = steps if self.rotation is None else np.asarray(np.linalg.solve(self.rotation, steps.T).T)
+        return np.where(self.transformed, self.space.move(theta, steps), theta + steps)
+
+    def to_parameters(self, theta: Floats, slopes: Derivatives, basis: Floats | None) -> Derivatives:
+        """The same derivatives by the parameters as written, or along a basis of them."""
+        value, gradient, curvature, gauss_newton = slopes
+        units = self.units(theta)
+        square, bends = units[:, None] * units[..., None], gradient * self.space.units(theta)[1]
+        curvature = curvature + bends[..., None] * np.eye(theta.shape[1])
+        slopes = Derivatives(value, gradient / units, curvature / square, gauss_newton / square)
+        if self.rotation is not None:
+            basis = self.rotation[None] if basis is None else self.rotation @ basis
+        return slopes if basis is None else change_basis(slopes, basis)
+
+
+def _collinear(design: Floats) -> bool:
+    products = design @ design.T
+    sizes = np.sqrt(np.diagonal(products)) + 1e-150
+    return bool(np.linalg.eigvalsh(products / sizes / sizes[:, None])[0] < _COLLINEAR)

@@ -1,0 +1,130 @@
+"""A term's log density as a function of a few predictors, each linear in the latents: offset + sum of loading * z.
+
+Offsets and loadings depend on the parameters alone, so they are worked out once for each search for the mode.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+from truetalent.language import functions as f
+from truetalent.language import graph as g
+from truetalent.language.graph import SLOT, ZERO, Node, derivative, leaf
+from truetalent.language.program import Program
+from truetalent.mixed.latents import at_zero_latents, latent, latents_in
+from truetalent.model.decomposition import Decomposition
+
+
+class KeyedProgram:
+    """A Program whose outputs have keys. Those that are 0 are left out."""
+
+    def __init__(self, outputs: Mapping[Any, Node], given: Iterable[Node] = ()) -> None:
+        self.nodes = {key: node for key, node in outputs.items() if node is not ZERO}
+        self._program = Program(self.nodes.values(), set(given))
+
+    def __call__(self, values: Mapping[Node, Any]) -> dict[Any, Any]:
+        return dict(zip(self.nodes, self._program(values), strict=True))
+
+
+def _linear_parts(roots: list[Node], slots: set[Node]) -> dict[Node, Node]:
+    """A new slot for each largest part that is linear in the latents, or free of them."""
+    linear: set[Node] = set()
+    for node in g.walk(roots):
+        has = [not slots.isdisjoint(arg.unknowns) for arg in node.args]
+        if (
+            slots.isdisjoint(node.unknowns)
+            or node in slots
+            or (
+                linear.issuperset(node.args)
+                and (
+                    node.op in (g.add, g.subtract, g.negate)
+                    or (node.op is g.multiply and not all(has))
+                    or (node.op is g.divide and not has[1])
+                    or (node.op is f.where and not has[0])
+                )
+            )
+        ):
+            linear.add(node)
+    edge = g.walk(roots, stop=lambda node: node in linear and node.op is not g.negate)
+    parts = [node for node in edge if node in linear and node.unknowns and node.op is not g.negate]
+    return {part: leaf(SLOT, f"c{i}") for i, part in enumerate(parts)}
+
+
+class LatentPredictors:
+    """Keys: a, b, c are latent predictors, j a latent of the row, and s a linear predictor of the parameters."""
+
+    def __init__(self, decomposition: Decomposition) -> None:
+        inners = [argument.inner for argument in decomposition.arguments]
+        marks = latents_in(inners)
+        self.latents = [mark.args[0] for mark in marks]
+        used = {slot for inner in inners for slot in inner.unknowns} - set(self.latents)  # u - u leaves one unused
+        self.predictors = tuple(predictor for predictor in decomposition.predictors if predictor.slot in used)
+        inners = g.substitute(inners, {latent(slot): slot for slot in self.latents})
+        parts = _linear_parts(inners, set(self.latents))
+        self.parts, self.slots = list(parts), list(parts.values())
+        inners = g.substitute(inners, parts)
+        self.density = g.substitute(
+            [decomposition.density], {a.slot: x for a, x in zip(decomposition.arguments, inners, strict=True)}
+        )[0]
+        self.value = self.density
+        for argument, x in zip(decomposition.arguments, inners, strict=True):
+            if not x.op.range.within(argument.range):
+                legal = f.both(f.at_most(argument.range.low, x), f.at_most(x, argument.range.high))
+                self.value = f.where(legal, self.value, f.LOG_ZERO)
+        loadings = {(a, j): derivative(part, z) for a, part in enumerate(parts) for j, z in enumerate(self.latents)}
+        self.loadings = KeyedProgram(loadings)
+        self.active = sorted({a for a, _ in self.loadings.nodes})  # the latent predictors that have latents
+        offsets = at_zero_latents(g.substitute(self.parts, {mark.args[0]: mark for mark in marks}))
+        self.offsets = Program(offsets)
+
+        self._derivatives: dict[tuple[int, ...], Node] = {(): self.density}
+        self._moving = {self.slots[a] for a in self.active}
+        inner = {key: self._by(key) for order in (1, 2) for key in combinations_with_replacement(self.active, order)}
+        edge = g.walk([self.value, *inner.values()], stop=lambda node: self._moving.isdisjoint(node.unknowns))
+        # What the latents do not touch, such as Tweedie's series, is computed once too.
+        self.latent_free = KeyedProgram(
+            {node: node for node in edge if node.args and self._moving.isdisjoint(node.unknowns)}
+        )
+        self.inner_derivatives = KeyedProgram({(): self.value} | inner, self.latent_free.nodes)
+        self.quadratic = all(self._moving.isdisjoint(node.unknowns) for key, node in inner.items() if len(key) == 2)
+
+    def _by(self, key: tuple[int, ...]) -> Node:
+        key = tuple(sorted(key))
+        if key not in self._derivatives:
+            self._derivatives[key] = derivative(self._by(key[:-1]), self.slots[key[-1]])
+        return self._derivatives[key]
+
+    @cached_property
+    def log_density(self) -> Program:
+        return Program([self.value], self.latent_free.nodes)
+
+    @cached_property
+    def first_derivatives(self) -> KeyedProgram:
+        return KeyedProgram({(a,): self._by((a,)) for a in range(len(self.slots))}, self.latent_free.nodes)
+
+    @cached_property
+    def outer_derivatives(self) -> KeyedProgram:
+        """Derivatives by (a,), by (a, b) both ways round, and by (a, b, c) for active b <= c."""
+        every = range(len(self.slots))
+        rests = [(), *((b,) for b in every), *combinations_with_replacement(self.active, 2)]
+        return KeyedProgram({(a, *rest): self._by((a, *rest)) for a in every for rest in rests}, self.latent_free.nodes)
+
+    @cached_property
+    def jacobians(self) -> KeyedProgram:
+        """The derivatives by each predictor: of a latent predictor (s, a), and of a loading (s, a, j)."""
+        nodes = {(a,): part for a, part in enumerate(self.parts)} | self.loadings.nodes
+        by = enumerate(predictor.slot for predictor in self.predictors)
+        return KeyedProgram({(s, *key): derivative(node, slot) for s, slot in by for key, node in nodes.items()})
+
+    @cached_property
+    def quadratic_predictors(self) -> set[int]:
+        """The predictors in which the marginal log-likelihood is exactly quadratic, if every term is."""
+        if any(node.unknowns for key, node in self.outer_derivatives.nodes.items() if len(key) == 2):
+            return set()
+        found = set(range(len(self.predictors))) - {key[0] for key in self.jacobians.nodes if len(key) == 3}
+        slots = {self.predictors[s].slot for s in found}
+        return found - {key[0] for key, node in self.jacobians.nodes.items() if not slots.isdisjoint(node.unknowns)}
+
+
+latent_predictors_of = lru_cache(maxsize=256)(LatentPredictors)

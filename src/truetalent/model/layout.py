@@ -1,0 +1,169 @@
+"""Where each parameter and level sits in one vector of unknowns, and what the stateful transforms learnt."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.errors import DataError, ModelError
+from truetalent.language import stateful
+from truetalent.language.graph import LEVEL, PARAMETER, TIMELINE, Node, substitute, walk
+from truetalent.language.model import Model
+from truetalent.language.program import evaluate
+from truetalent.model.dataset import Dataset
+from truetalent.model.past import Timeline
+from truetalent.numerics.codes import factorize
+
+MAX_PARAMETERS = 3_000  # their Hessian is dense; group effects do not count
+MAX_LEVELS = 20_000_000
+
+
+def with_timelines(nodes: Iterable[Node], data: Dataset) -> dict[Node, Any]:
+    """The values of the data's leaves: its numbers, and the timeline of each past() under these nodes."""
+    values: dict[Node, Any] = dict(data.numbers)
+    for node in walk(nodes):
+        if node.op is TIMELINE:
+            labels = [data.labels[name] for name in node.label[0]]
+            codes = [label.codes for label in labels] or [np.zeros(data.n, np.intp)]
+            groups, _ = factorize(codes, [len(label.levels) for label in labels] or [1])
+            values[node] = Timeline(groups, evaluate(node.label[1], data.numbers))
+    return values
+
+
+def _order(value: Any) -> tuple[bool, Any]:
+    return isinstance(value, str), value
+
+
+def level_name(parts: Iterable[Any]) -> str:
+    return ", ".join(str(int(part) if isinstance(part, float) and part.is_integer() else part) for part in parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """An effect's levels, in sorted order."""
+
+    values: list[list[str | int | float]]  # for each index column, its distinct values
+    codes: Ints  # (index columns, levels): each level's place in those
+
+    def __len__(self) -> int:
+        return int(self.codes.shape[1])
+
+    def names(self) -> list[str]:
+        return [level_name(v[code] for v, code in zip(self.values, level, strict=True)) for level in self.codes.T]
+
+    def find(self, index: Sequence[str], data: Dataset) -> Ints:
+        """Each row's level, or -1 for one that the fitting data did not have."""
+        columns = [_recode(name, data, values) for name, values in zip(index, self.values, strict=True)]
+        if len(columns) == 1:
+            return np.append(_places(self.codes[0], len(self.values[0])), -1)[columns[0]]
+        stacked = [np.concatenate([own, new]) + 1 for own, new in zip(self.codes, columns, strict=True)]
+        codes, rows = factorize(stacked, [len(values) + 1 for values in self.values])
+        return _places(codes[: len(self)], len(rows))[codes[len(self) :]]
+
+
+def _places(codes: Ints, size: int) -> Ints:
+    """For each code below `size`, where it stands in `codes`, or -1."""
+    places = np.full(size, -1)
+    places[codes] = np.arange(len(codes))
+    return places
+
+
+def _recode(name: str, data: Dataset, values: list[Any]) -> Ints:
+    codes, levels = data.labels[name]
+    if levels == values:
+        return codes
+    # By name, so that the id 7 in one file is the id "7" in another.
+    places = {level_name([value]): i for i, value in enumerate(values)}
+    return np.array([places.get(level_name([level]), -1) for level in levels], np.intp)[codes]
+
+
+def _levels(name: str, indexes: list[tuple[str, ...]], data: Dataset) -> Levels:
+    values, columns = [], []
+    for sharing in zip(*indexes, strict=True):
+        own = [data.labels[column].levels for column in sharing]
+        union = {level_name([v]): v for levels in own for v in levels}.values() if len(own) > 1 else None
+        values.append(own[0] if union is None else sorted(union, key=_order))
+        columns.append(np.concatenate([_recode(column, data, values[-1]) for column in sharing]))
+    _, rows = factorize(columns, [len(v) for v in values])
+    if len(rows) > MAX_LEVELS:
+        raise DataError(f"{name} has {len(rows):,} levels; the limit is {MAX_LEVELS:,}. Fit the data in parts.")
+    return Levels(values, np.array([column[rows] for column in columns]))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One vector holds every unknown: the parameters, free levels among them, and then the group effects."""
+
+    names: list[str]  # of the parameters
+    starts: dict[str, int]  # where each effect's levels, and each spline's heights, begin
+    levels: dict[str, Levels]
+    learnt: dict[str, list[float]]  # by mean(), sd() and spline()
+
+    @classmethod
+    def learn(cls, model: Model, data: Dataset, weights: Floats | None = None) -> "Layout":
+        learnt: dict[str, list[float]] = {}
+        known: dict[Node, Node] = {}
+
+        def value(node: Node) -> Floats:
+            return np.broadcast_to(evaluate(substitute([node], known)[0], with_timelines([node], data)), data.n)
+
+        for node in model.nodes:
+            if node.op in stateful.STATEFUL:
+                learnt[node.label] = stateful.learn(node, value, weights)
+                known[node] = stateful.expand(node, learnt[node.label], known)
+        levels = {name: _levels(name, indexes, data) for name, indexes in model.indexes.items()}
+        for effect in model.effects:
+            shared = [index for name in effect.names for index in model.indexes[name]]
+            if len(effect.names) > 1:
+                levels |= dict.fromkeys(effect.names, _levels(effect.names[0], list(dict.fromkeys(shared)), data))
+        names: list[str] = []
+        starts: dict[str, int] = {}
+        for name in model.parameters:
+            if name in levels or name in learnt:
+                starts[name] = len(names)
+            if len(names) + (len(levels[name]) if name in levels else 1) > MAX_PARAMETERS:
+                raise ModelError(
+                    f"{name} takes the model past {MAX_PARAMETERS:,} free parameters. Make the largest effect a "
+                    "group effect, with a line such as skill[player] ~ Normal(0, spread)."
+                )
+            if name in levels:
+                names += [f"{name}[{level}]" for level in levels[name].names()]
+            else:
+                names += stateful.spline_names(name, learnt[name]) if name in learnt else [name]
+        size = len(names)
+        for name in (name for effect in model.effects for name in effect.names):
+            starts[name], size = size, size + len(levels[name])
+        return cls(names, starts, levels, learnt)
+
+    def bind(self, model: Model) -> Model:
+        """The model with mean(), sd() and spline() written out."""
+        known: dict[Node, Node] = {}
+        for node in model.nodes:
+            if node.op in stateful.STATEFUL:
+                known[node] = stateful.expand(node, self.learnt[node.label], known)
+        return model.substituted(known) if known else model
+
+    @cached_property
+    def places(self) -> Mapping[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    def span(self, name: str) -> slice:
+        """Where a parameter, or all of an effect or a spline, sits in the vector."""
+        if name not in self.starts:
+            return slice(self.places[name], self.places[name] + 1)
+        return slice(self.starts[name], self.starts[name] + len(self.levels.get(name) or self.learnt[name]))
+
+    def values(self, nodes: Iterable[Node], data: Dataset) -> dict[Node, Any]:
+        """Each leaf's value. That of an unknown is its place in the vector: for a level, row by row; -1 if unseen."""
+        nodes = list(nodes)
+        values = with_timelines(nodes, data)
+        for node in {unknown for root in nodes for unknown in root.unknowns}:
+            if node.op is PARAMETER:
+                values[node] = self.places[node.label]
+            elif node.op is LEVEL:
+                found = self.levels[node.label[0]].find(node.label[1], data)
+                values[node] = np.where(found < 0, -1, found + self.starts[node.label[0]])
+        return values

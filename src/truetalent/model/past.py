@@ -1,0 +1,123 @@
+"""The kernel of past(): exponentially decayed sums over each group's earlier times, by a bidiagonal solve."""
+
+from math import comb
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.numerics.codes import factorize
+
+_MAX_REMEMBERED = 8  # columns whose lower orders are kept; each order is built on those below it
+
+
+class _RunningSums(NamedTuple):
+    x: Any  # held, so that its id stays its own
+    sums: list[Floats]  # by order, each (starts, moments)
+    totals: Floats  # x at each moment
+
+
+class _DecayFactors(NamedTuple):
+    rate: Floats  # (starts, 1)
+    kept: Floats  # (starts, moments): the share left of what stood at the moment before; 0 where a group begins
+    bands: Floats  # the same, as BLAS wants it
+    columns: dict[int, _RunningSums]
+
+
+def number_time_points(groups: Ints, times: Floats) -> tuple[Ints, Ints]:
+    """Number the distinct pairs of group and time in order. Gives each row's number, and a row for each."""
+    whole = np.abs(times).max() < 2**31 and (times == np.floor(times)).all()
+    ticks = (times - times.min()).astype(np.intp) if whole else np.unique(times, return_inverse=True)[1]
+    codes = [groups - groups.min(), ticks]
+    return factorize(codes, [int(column.max()) + 1 for column in codes])
+
+
+class Timeline:
+    """Rows by group and time, in any order. Rows that share both make one moment, and do not see each other."""
+
+    def __init__(self, groups: Ints, times: Floats) -> None:
+        self.groups, self.times = groups, times
+        self._time_point: Ints | None = None  # each row's moment; None where the rows are the moments, in order
+        if not np.where(groups[1:] == groups[:-1], times[1:] > times[:-1], groups[1:] > groups[:-1]).all():
+            self._time_point, heads = number_time_points(groups, times)
+            groups, times = groups[heads], times[heads]
+        self._firsts = np.flatnonzero(np.diff(groups, prepend=groups[:1] - 1))
+        self._gaps = np.diff(times, prepend=times[:1]).astype(np.float64)
+        self._gaps[self._firsts] = 0
+        self._decay: _DecayFactors | None = None
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __getitem__(self, rows: Any) -> "Timeline":
+        return Timeline(self.groups[rows], self.times[rows])
+
+    def sums(self, x: Any, rate: Any, order: int = 0) -> Floats:
+        """For each row, the sum of x * lag^order * exp(-rate * lag) over its group's strictly earlier rows.
+
+        Order -1 is present(): the plain sum over the group's rows at the same time, the row itself included.
+        x is a number, (rows,) or (starts, rows); rate is a number or (starts, 1). Neither x nor the answer may be
+        changed in place afterwards, since the work is kept for the other orders of the same x and rate.
+        """
+        shape = np.broadcast_shapes(np.shape(x), np.shape(rate), (len(self),))
+        if not len(self):
+            return np.zeros(shape)
+        with np.errstate(all="ignore"):
+            fading = self._decay_factors(np.broadcast_to(rate, (*shape[:-1], 1)).reshape(-1, 1))
+            column = fading.columns.get(id(x))
+            if column is None:
+                if len(fading.columns) >= _MAX_REMEMBERED:
+                    fading.columns.clear()
+                totals = self._totals(np.broadcast_to(x, shape).reshape(-1, len(self)))
+                column = _RunningSums(x, [], totals)
+            while len(column.sums) <= order:
+                column = column._replace(sums=[*column.sums, self._next_order(column, fading)])
+            fading.columns[id(x)] = column
+        sums = column.sums[order] if order >= 0 else column.totals
+        return (sums if self._time_point is None else sums.take(self._time_point, axis=1)).reshape(shape)
+
+    def _decay_factors(self, rate: Floats) -> _DecayFactors:
+        fading = self._decay
+        if fading is None or not np.array_equal(fading.rate, rate):
+            kept = np.exp(-rate * self._gaps)
+            kept[:, self._firsts] = 0
+            bands = np.empty((*kept.shape, 2))  # the diagonal's half is never read
+            np.negative(kept, out=bands[..., 0])
+            fading = self._decay = _DecayFactors(rate.copy(), kept, bands, {})
+        return fading
+
+    def _totals(self, x: Floats) -> Floats:
+        return x if self._time_point is None else np.array([np.bincount(self._time_point, start) for start in x])
+
+    def _next_order(self, column: _RunningSums, fading: _DecayFactors) -> Floats:
+        """Every lag grows by the gap, so S_k = kept * sum over j of C(k, j) gap^(k - j) S_j of the moment before."""
+        order = len(column.sums)
+        fresh = np.empty(fading.kept.shape)
+        if order:
+            tail = np.add(column.totals[:, :-1], column.sums[0][:, :-1], out=fresh[:, 1:])
+            tail *= self._gaps[1:]
+            for j in range(1, order):
+                tail += comb(order, j) * column.sums[j][:, :-1]
+                tail *= self._gaps[1:]
+            tail *= fading.kept[:, 1:]
+        else:
+            np.multiply(column.totals[:, :-1], fading.kept[:, 1:], out=fresh[:, 1:])
+        fresh[:, self._firsts] = 0
+        for start, bands in zip(fresh, fading.bands, strict=True):
+            self._carry(start, bands)
+        return fresh
+
+    def _carry(self, fresh: Floats, bands: Floats) -> None:
+        """In place, s[i] = fresh[i] + kept[i] * s[i - 1]: a bidiagonal solve, which runs strictly forward."""
+        from scipy.linalg.blas import dtbsv
+
+        spoilt = None
+        if not np.isfinite(fresh.sum()):
+            # 0 * NaN is NaN, which would pass from one group to the next.
+            bad = ~np.isfinite(fresh)
+            fresh[bad] = 0
+            seen = np.cumsum(bad)
+            spoilt = seen > np.repeat(seen[self._firsts], np.diff(self._firsts, append=len(seen)))
+        dtbsv(1, bands.T, fresh, trans=1, diag=1, overwrite_x=1)
+        if spoilt is not None:
+            fresh[spoilt] = np.nan

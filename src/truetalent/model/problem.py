@@ -1,0 +1,105 @@
+"""A model bound to its rows and weights, with each row checked against its distribution's support."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.errors import DataError, listed
+from truetalent.language.graph import COLUMN, Node, walk
+from truetalent.language.model import Likelihood, Model
+from truetalent.language.program import Program, evaluate
+from truetalent.model.dataset import Dataset
+from truetalent.model.layout import Layout
+from truetalent.model.sufficient_statistics import pooled_normal_term
+from truetalent.model.term import Term
+
+
+class Problem:
+    """`weights` count each row that many times. Give `layout` to keep what was learnt from other rows.
+
+    `check` may be off for rows that were checked as they were read.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Dataset,
+        weights: Floats | None = None,
+        layout: Layout | None = None,
+        check: bool = True,
+    ) -> None:
+        if weights is not None:
+            bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+            if len(bad):
+                raise DataError(
+                    f"Row {data.rows[bad[0]]}: its weight is {weights[bad[0]]:g}. Weights must be 0 or more."
+                )
+            if not weights.all():
+                data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
+        if not data.n:
+            raise DataError("There are no rows to fit. Check the filter, the weights and the blank cells.")
+        self.data, self.weights = data, weights
+        self.layout = layout or Layout.learn(model, data, weights)
+        self.model = self.layout.bind(model)
+        self.values: dict[Node, Any] = self.layout.values(self.model.roots, data)
+        for line in self.model.likelihoods if check else ():
+            self._check(line)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """One for each likelihood line."""
+        lines, n = self.model.likelihoods, self.data.n
+        terms = [
+            pooled_normal_term(line, self.values, n, self.weights)
+            or Term.of(line.distribution, line.outcomes, self.values, n, self.weights).merged()
+            for line in lines
+        ]
+        for line, term in zip(lines, terms, strict=True):
+            if not np.isfinite(term.constant):
+                self._refuse(
+                    ~np.isfinite(evaluate(term.decomposition.constant, self.values)), line, "The model rules it out."
+                )
+        return terms
+
+    @cached_property
+    def priors(self) -> list[Term]:
+        places = self.values | self.layout.values([prior.parameter for prior in self.model.priors], self.data)
+        return [Term.of(distribution, (parameter,), places, 1) for parameter, distribution in self.model.priors]
+
+    def collapsed_scale(self, theta: Floats) -> tuple[str, int] | None:
+        """A spread that varies from row to row and has shrunk to nothing in one: its name, and that row."""
+        lines = [] if self.model.effects else self.model.likelihoods
+        for name, node, _ in (argument for line in lines for argument in line.distribution.arguments()):
+            if name.startswith(("sd of", "sigma of", "scale of")) and node.unknowns and node.rowwise:
+                sizes = evaluate(node, {leaf: theta[x] if leaf.unknowns else x for leaf, x in self.values.items()})
+                if np.min(sizes) < 1e-6 * np.median(sizes):
+                    return name, int(self.data.rows[np.argmin(sizes)])
+        return None
+
+    def _check(self, line: Likelihood) -> None:
+        arguments = line.distribution.arguments()
+        roots = [*line.outcomes, *(argument.node for argument in arguments)]
+        # A part under a condition may be infinite in the rows that do not choose it.
+        edge = walk(roots, stop=lambda node: not node.unknowns or node.op.name in ("where", "past"))
+        for node in (node for node in edge if not node.unknowns and node.rowwise):
+            remedy = "Filter such rows out with `where`, or change the expression."
+            self._refuse(~np.isfinite(evaluate(node, self.values)), node, f"The model is not finite there. {remedy}")
+        for name, node, (low, high) in arguments:
+            if not node.unknowns:
+                value = evaluate(node, self.values)
+                limits = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+                self._refuse((value < low) | (value > high), node, f"The {name} must be {limits}.")
+        rules = [rule for rule in line.distribution.constraints(*line.outcomes) if not rule[0].unknowns]
+        for (node, sentence), met in zip(rules, Program([r[0] for r in rules], self.values)(self.values), strict=True):
+            self._refuse(met == 0, node, sentence)
+
+    def _refuse(self, bad: Any, about: Node | Likelihood, sentence: str) -> None:
+        if not np.any(bad):
+            return
+        rows = np.flatnonzero(np.broadcast_to(bad, self.data.n))
+        nodes = walk(about.outcomes if isinstance(about, Likelihood) else [about])
+        cells = [f"{n.label} is {self.values[n][rows[0]]:.10g}" for n in nodes if n.op is COLUMN and n in self.values]
+        others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+        raise DataError(f"Row {self.data.rows[rows[0]]}{others}: {listed(cells) + '. ' if cells else ''}{sentence}")

@@ -1,0 +1,179 @@
+"""One summand of the log-likelihood: a decomposed ~ line with its rows. Identical rows merge by adding their
+weights.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logit, ndtri
+
+from truetalent.arrays import Floats, Ints
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELINE, Node, Primitive, walk
+from truetalent.language.program import Program, evaluate
+from truetalent.model.decomposition import Decomposition, LinearPredictor, decompose
+from truetalent.numerics.codes import factorize
+
+_MIN_ROWS_TO_MERGE = 2_000  # rows
+_INVERSE: dict[Primitive, np.ufunc] = {f.exp: np.log, f.logistic: logit, f.normal_cdf: ndtri}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    decomposition: Decomposition
+    distribution: Distribution
+    outcomes: tuple[Node, ...]
+    n: int  # rows, after merging
+    values: Mapping[Node, Any]  # of the form's data leaves; for its unknowns, their places in the vector
+    constant: float  # the sum of the parts of the density that no unknown touches
+    source: Mapping[Node, Any]  # the values that it was made from, before merging
+    origins: Ints | None = None  # a row of the source for each row here; None where they are the same rows
+
+    @classmethod
+    def of(
+        cls,
+        distribution: Distribution,
+        outcomes: tuple[Node, ...],
+        source: Mapping[Node, Any],
+        n: int,
+        weights: Floats | None = None,
+    ) -> "Term":
+        """`source` is as `Layout.values` gives it. The outcomes may be unknowns, as in a prior or an effect's line."""
+        decomposition = decompose(distribution, outcomes)
+        pairs = [pair for predictor in decomposition.predictors for pair in predictor.columns + predictor.lookups]
+        roots = [
+            decomposition.density,
+            *(a.inner for a in decomposition.arguments),
+            *(p.offset for p in decomposition.predictors),
+        ]
+        leaves = [node for node in walk(roots + [node for pair in pairs for node in pair]) if not node.args]
+        wanted = {node: node.label for node in leaves if node.op is COLUMN} | dict(decomposition.coefficients)
+        constant, *computed = Program([decomposition.constant, *wanted.values()], source)(source)
+        values = dict(zip(wanted, computed, strict=True))
+        values |= {node: source[node] for node in leaves if node.op in (PARAMETER, LEVEL, TIMELINE)}
+        values |= {node: np.float64(node.label) for node in leaves if node.op is CONSTANT}
+        if weights is not None:
+            constant = constant * weights
+            values |= {name: values[name] * weights for name, _ in decomposition.coefficients}
+        return cls(decomposition, distribution, outcomes, n, values, float(np.broadcast_to(constant, n).sum()), source)
+
+    @cached_property
+    def timelines(self) -> list[Any]:
+        """Those of each past() that depends on parameters. Such a term's rows cannot be taken one by one."""
+        return [value for node, value in self.values.items() if node.op is TIMELINE]
+
+    def take(self, rows: Ints | slice) -> "Term":
+        """Some of the rows, without the constant."""
+        values = {node: _take(node, value, rows) for node, value in self.values.items()}
+        origins = np.arange(*rows.indices(self.n)) if isinstance(rows, slice) else rows
+        origins = origins if self.origins is None else self.origins[rows]
+        return replace(self, n=len(origins), values=values, constant=0.0, origins=origins)
+
+    def merged(self) -> "Term":
+        """With the rows that the model cannot tell apart added together."""
+        if self.n < _MIN_ROWS_TO_MERGE or self.timelines:
+            return self
+        summed = dict(self.decomposition.coefficients)
+        keys = [value for node, value in self.values.items() if np.ndim(value) and node not in summed]
+        if not (found := duplicate_rows(keys, self.n, 0.3)):
+            return self
+        codes, rows = found
+        few = self.take(rows)
+        totals = {name: np.bincount(codes, np.broadcast_to(self.values[name], self.n)) for name in summed}
+        return replace(few, values={**few.values, **totals}, constant=self.constant)
+
+    def sample(self, size: int) -> "Term":
+        """About `size` rows, the same on every call; whole histories, where there are any."""
+        if self.n <= size:
+            return self
+        rng = np.random.default_rng(0)
+        if not self.timelines:
+            return self.take(np.sort(rng.choice(self.n, size, replace=False, shuffle=False)))
+        groups = self.timelines[0].groups
+        counts = np.bincount(groups)
+        order = rng.permutation(len(counts))
+        chosen = order[: max(20, int(np.searchsorted(np.cumsum(counts[order]), size)) + 1)]
+        return self.take(np.flatnonzero(np.isin(groups, chosen)))
+
+    def blocks(self, size: int) -> list["Term"]:
+        """The rows in parts that fit in the processor's cache, never splitting a history."""
+        if self.n <= size:
+            return [self]
+        if not self.timelines:
+            size = -(-self.n // -(-self.n // size))
+            return [self.take(slice(start, start + size)) for start in range(0, self.n, size)]
+        groups = self.timelines[0].groups
+        if not all(np.array_equal(groups, other.groups) for other in self.timelines):
+            return [self]
+        block = (np.cumsum(np.bincount(groups)) // size)[groups]
+        return [self.take(np.flatnonzero(block == i)) for i in np.unique(block)]
+
+    def design(self, predictor: LinearPredictor) -> Floats:
+        """The coefficients of a predictor's parameters: (parameters, rows), or (parameters, 1) if all are constant."""
+        coefficients = [self.values[coefficient] for _, coefficient in predictor.columns]
+        design = np.empty((len(coefficients), self.n if any(c.ndim for c in coefficients) else 1))
+        for row, coefficient in zip(design, coefficients, strict=True):
+            row[:] = coefficient
+        return design
+
+    def at(self, unknowns: Floats, designs: list[Floats] | None = None) -> dict[Node, Any]:
+        """The values for a Program, with each predictor's slot filled from (starts, unknowns)."""
+        values = dict(self.values)
+        for i, predictor in enumerate(self.decomposition.predictors):
+            places = [self.values[parameter] for parameter, _ in predictor.columns]
+            design = designs[i] if designs else self.design(predictor)
+            z = unknowns[:, places] * design if len(places) == 1 else unknowns[:, places] @ design
+            for level, coefficient in predictor.lookups:
+                z = z + unknowns[:, self.values[level]] * self.values[coefficient]
+            values[predictor.slot] = z + self.values[predictor.offset] if predictor.offset.label != 0 else z
+        return values
+
+    def targets(self) -> list[Floats | None]:
+        """For each varying argument, the distribution's rough guess at its inner value in each row."""
+        rows = slice(None) if self.origins is None else self.origins
+        source = {node: _take(node, value, rows) for node, value in self.source.items() if node.op is not TIMELINE}
+
+        def value(node: Node) -> Floats:
+            if any(part.op is TIMELINE for part in walk([node])):
+                return np.broadcast_to(evaluate(node, self.source)[rows], self.n)
+            return np.broadcast_to(evaluate(node, source), self.n)
+
+        if any(outcome.unknowns for outcome in self.outcomes):
+            return [None] * len(self.decomposition.arguments)
+        targets: list[Floats | None] = []
+        with np.errstate(all="ignore"):
+            guesses = self.distribution.initial_values(value, *map(value, self.outcomes))
+            for argument in self.decomposition.arguments:
+                guess, inverse = guesses[argument.place], argument.link and _INVERSE[argument.link]
+                if guess is not None and inverse:
+                    guess = inverse(guess / value(argument.factor))
+                targets.append(None if guess is None else np.broadcast_to(guess, self.n))
+        return targets
+
+
+def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints] | None:
+    """Each row's number among the distinct keys, and a row for each; None if under about this share are repeats."""
+    # Sorting is the cost, so first count the repeats among a sample's hashes.
+    step = max(1, n // 20_000)
+    glimpse = np.zeros(n, np.uint64)[::step]
+    for key in keys:
+        glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
+    if len(np.unique(glimpse)) > len(glimpse) * (1 - repeats / step):
+        return None
+    columns = [_codes(key) for key in keys] or [np.zeros(n, np.intp)]
+    return factorize(columns, [int(column.max()) + 1 for column in columns])
+
+
+def _take(node: Node, value: Any, rows: Ints | slice) -> Any:
+    return value[rows] if node.op is TIMELINE or np.ndim(value) else value
+
+
+def _codes(column: Any) -> Ints:
+    low, whole = column.min(), column.astype(np.intp, copy=False) if np.abs(column).max() < 2**40 else None
+    if whole is not None and (whole == column).all():
+        return np.asarray(whole - int(low))
+    return np.unique(column, return_inverse=True)[1]

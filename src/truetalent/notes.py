@@ -1,0 +1,31 @@
+"""Notes that code can act on. Any other note is a plain str, whose words no code may read."""
+
+from typing import Literal, Self
+
+NoteCode = Literal[
+    "ballast_lower_bound",  # luck alone could explain the spread
+    "first_seen",  # who was new in a projection's latest update
+    "possible_typo",  # a parameter, the subject, looks like a misspelt column
+]
+
+
+class Note(str):
+    """A sentence for the user, with a code that stays the same however the sentence is worded."""
+
+    _fields = ("text", "code", "subject")  # what is saved
+    text: str
+    code: NoteCode
+    subject: str  # what it is about, where a code can apply to several things
+
+    def __new__(cls, text: str, code: NoteCode, subject: str = "") -> Self:
+        note = super().__new__(cls, text)
+        note.text, note.code, note.subject = text, code, subject
+        return note
+
+    def __getnewargs__(self) -> tuple[str, NoteCode]:  # type: ignore[override]
+        return self.text, self.code
+
+
+def without(notes: list[str], code: NoteCode, subject: str = "") -> list[str]:
+    """The notes, less those that have this code and subject."""
+    return [note for note in notes if not (isinstance(note, Note) and (note.code, note.subject) == (code, subject))]

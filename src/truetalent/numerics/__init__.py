@@ -1,0 +1,1 @@
+"""Numerical building blocks that know no statistics: sparse Cholesky factors, quadrature rules, threads."""

@@ -1,0 +1,253 @@
+"""Three kernels that eliminate variables from a sparse symmetric matrix. A Cholesky factor is a sequence of them.
+
+The matrix is a vector of entries, (starts, entries): its diagonal, then each pair once, and a last entry that is 0.
+Right-hand sides are (starts, sides, variables). A start that is not positive definite gets NaN, never an exception.
+Each kernel works in place, and `invert` is Takahashi's recursion: the inverse, on the entries that the factor has.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.numerics.scatter import add_at, gather, sum_at
+from truetalent.numerics.threads import parallel_map
+
+_CHUNK = 60_000  # elements of a dense product that is only sampled
+_SMALL = 12  # up to this size, NumPy's loop over many matrices beats a call to LAPACK for each
+
+
+class Edges(NamedTuple):
+    left: Ints
+    right: Ints
+    entry: Ints
+
+    def take(self, chosen: Any) -> "Edges":
+        return Edges(self.left[chosen], self.right[chosen], self.entry[chosen])
+
+
+class Kernel(Protocol):
+    def factor(self, entries: Floats) -> tuple[Any, Floats]:
+        """This kernel's share of the factor and of the log determinant."""
+
+    def forward(self, state: Any, sides: Floats) -> None: ...
+
+    def backward(self, state: Any, sides: Floats) -> None: ...
+
+    def invert(self, state: Any, inverse: Floats) -> None: ...
+
+
+def inverse_block_factors(blocks: Floats) -> Floats:
+    """The inverses of the lower Cholesky factors of (starts, q, q, groups), by a loop over q alone."""
+    size = blocks.shape[1]
+    if size == 1:
+        return 1 / np.sqrt(blocks)
+    rest, roots = blocks.copy(), np.zeros_like(blocks)
+    roots[:, range(size), range(size)] = 1
+    for j in range(size):
+        scale = 1 / np.sqrt(rest[:, j, j, None])
+        roots[:, j] *= scale
+        column = (rest[:, j + 1 :, j] * scale)[:, :, None]
+        rest[:, j + 1 :, j + 1 :] -= column * column.swapaxes(1, 2)
+        roots[:, j + 1 :] -= column * roots[:, None, j]
+    return roots
+
+
+def _inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
+    """The inverses of lower Cholesky factors, and the log determinants. Reads only the lower triangles."""
+    if matrices.shape[1] <= _SMALL:
+        try:
+            roots = np.linalg.inv(np.linalg.cholesky(matrices))
+        except np.linalg.LinAlgError:
+            roots = inverse_block_factors(matrices[..., None])[..., 0]
+    else:
+        from scipy.linalg import lapack
+
+        roots = np.ascontiguousarray(matrices)
+        for matrix in roots:
+            upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+            matrix[:] = np.nan if failed else lapack.dtrtri(upper, overwrite_c=True)[0].T
+    return roots, -2 * np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+
+
+def _inverse_from_factors(roots: Floats) -> Floats:
+    """roots' roots, which is the inverse of the matrix that they came from."""
+    if roots.shape[1] < 300:
+        return roots.mT @ roots
+    from scipy.linalg import lapack
+
+    halves = np.array([lapack.dlauum(root.T)[0].T for root in roots])
+    whole = halves + halves.mT
+    np.einsum("sii->si", whole)[:] /= 2
+    return np.asarray(whole)
+
+
+class PivotKernel(NamedTuple):
+    """Variables with few neighbours and no entry between them. On a chain, repeated rounds are cyclic reduction."""
+
+    pivots: Ints
+    links: Edges  # (place among the pivots, neighbour, entry)
+    pairs: Edges  # (link, another link of the same pivot, the entry between their neighbours)
+
+    def factor(self, entries: Floats) -> tuple[Any, Floats]:
+        scale = 1 / np.sqrt(gather(entries, self.pivots))
+        below = gather(entries, self.links.entry) * gather(scale, self.links.left)
+        negated = -below
+        add_at(entries, self.links.right, negated * below)
+        add_at(entries, self.pairs.entry, gather(negated, self.pairs.left) * gather(below, self.pairs.right))
+        return (scale[:, None], negated[:, None]), -2 * np.log(scale).sum(axis=1)
+
+    def forward(self, state: Any, sides: Floats) -> None:
+        scale, negated = state
+        sides[..., self.pivots] = own = gather(sides, self.pivots) * scale
+        add_at(sides, self.links.right, negated * gather(own, self.links.left))
+
+    def backward(self, state: Any, sides: Floats) -> None:
+        scale, negated = state
+        own = gather(sides, self.pivots)
+        add_at(own, self.links.left, negated * gather(sides, self.links.right))
+        sides[..., self.pivots] = own * scale
+
+    def invert(self, state: Any, inverse: Floats) -> None:
+        scale, negated = (part[:, 0] for part in state)
+        between, product = gather(inverse, self.pairs.entry), gather(inverse, self.links.right) * negated
+        add_at(product, self.pairs.left, between * gather(negated, self.pairs.right))
+        add_at(product, self.pairs.right, between * gather(negated, self.pairs.left))
+        inverse[:, self.links.entry] = product * gather(scale, self.links.left)
+        inverse[:, self.pivots] = (1 + sum_at(self.links.left, product * negated, len(self.pivots))) * scale * scale
+
+
+class SchurKernel(NamedTuple):
+    """The last kernel: small blocks along a diagonal, and a dense Schur complement for all the rest."""
+
+    members: Ints  # (q, groups): the variables of each block
+    blocks: Ints  # (q, q, groups): their entries
+    links: Edges  # (group, place among the rest, entries (q, links)), in sorted order
+    rest: Ints
+    inside: Edges  # (later place among the rest, earlier or equal place, entry)
+
+    def _border(self, values: Floats) -> Any:
+        """(starts, q, links) as a (q * groups, rest) matrix for each start: an array, or a list of sparse ones."""
+        (size, groups), width, (group, column, _) = self.members.shape, len(self.rest), self.links
+        if groups * width <= max(12 * len(group), 100_000):
+            border = np.zeros((len(values), size, groups * width))
+            border[..., group * width + column] = values
+            return border.reshape(len(values), size * groups, width)
+        from scipy.sparse import csr_array
+
+        ends = np.append(0, np.tile(np.bincount(group, minlength=groups), size).cumsum()).astype(np.int32)
+        columns = np.tile(column.astype(np.int32), size)
+        return [csr_array((start.ravel(), columns, ends), shape=(size * groups, width)) for start in values]
+
+    def factor(self, entries: Floats) -> tuple[Any, Floats]:
+        roots = inverse_block_factors(gather(entries, self.blocks))
+        logdet = -2 * np.log(np.einsum("saag->sag", roots)).sum(axis=(1, 2))
+        if not len(self.rest):
+            return (roots, None, None, None), logdet
+        values = np.einsum("sabl,sbl->sal", gather(roots, self.links.left), gather(entries, self.links.entry))
+        border = self._border(values)
+        if isinstance(border, list):
+            schur = np.array([((-part).T.tocsr() @ part).toarray() for part in border])
+        else:
+            schur = -(border.mT @ border)
+        schur[:, self.inside.left, self.inside.right] += gather(entries, self.inside.entry)
+        last, more = _inverse_factors(schur)
+        return (roots, values, border, last), logdet + more
+
+    def forward(self, state: Any, sides: Floats) -> None:
+        roots, _, border, last = state
+        sides[..., self.members] = own = np.einsum("sabg,srbg->srag", roots, gather(sides, self.members))
+        if last is not None:
+            passed = _times(own.reshape(*sides.shape[:2], -1), border, transposed=False)
+            sides[..., self.rest] = (gather(sides, self.rest) - passed) @ last.mT
+
+    def backward(self, state: Any, sides: Floats) -> None:
+        roots, _, border, last = state
+        own = gather(sides, self.members)
+        if last is not None:
+            sides[..., self.rest] = rest = gather(sides, self.rest) @ last
+            own -= _times(rest, border, transposed=True).reshape(own.shape)
+        sides[..., self.members] = np.einsum("sbag,srbg->srag", roots, own)
+
+    def invert(self, state: Any, inverse: Floats) -> None:
+        roots, values, border, last = state
+        (size, groups), inner = self.members.shape, roots
+        if last is not None:
+            dense = _inverse_from_factors(last)
+            inverse[:, self.inside.entry] = dense[:, self.inside.left, self.inside.right]
+            if isinstance(border, list):
+                product = np.array([_sampled_product(*pair) for pair in zip(border, dense, strict=True)]).reshape(
+                    values.shape
+                )
+            else:
+                places = self.links.left * len(self.rest) + self.links.right
+                product = gather((border @ dense).reshape(len(dense), size, -1), places)
+            inverse[:, self.links.entry] = -np.einsum("sbal,sbl->sal", gather(roots, self.links.left), product)
+            gain = sum_at(self.links.left, product[:, :, None] * values[:, None], groups)
+            inner = roots + np.einsum("sabg,sbcg->sacg", gain, roots)
+        inverse[:, self.blocks] = np.einsum("sbag,sbcg->sacg", roots, inner)
+
+
+def _times(sides: Floats, border: Any, transposed: bool) -> Floats:
+    if isinstance(border, list):
+        return np.array([((b if transposed else b.T) @ own.T).T for own, b in zip(sides, border, strict=True)])
+    return np.asarray(sides @ (border.mT if transposed else border))
+
+
+def _sampled_product(border: Any, dense: Floats) -> Floats:
+    """border @ dense, only where the sparse border has entries."""
+    step = max(1, 4 * _CHUNK // len(dense))
+
+    def work(start: int) -> Floats:
+        part = border[start : start + step]
+        rows = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
+        return gather((part @ dense).ravel(), rows * len(dense) + part.indices)
+
+    return np.concatenate(list(parallel_map(work, range(0, border.shape[0], step), border.nnz)))
+
+
+class Front(NamedTuple):
+    variables: Ints  # in the order of elimination
+    eliminated: int  # how many of them go now
+    carried: Ints  # where those that the last front left stand in this one
+    edges: Edges  # (later place, earlier or equal place, entry), for the columns that go now
+
+
+class FrontalKernel(NamedTuple):
+    """The last kernel for series that meet: a dense window moves through time, holding one state of each."""
+
+    fronts: list[Front]
+
+    def factor(self, entries: Floats) -> tuple[Any, Floats]:
+        state, logdet, left = [], np.zeros(len(entries)), np.zeros((len(entries), 0, 0))
+        for variables, count, carried, edges in self.fronts:
+            window = np.zeros((len(entries), len(variables), len(variables)))
+            window[:, carried[:, None], carried] = left
+            window[:, edges.left, edges.right] += gather(entries, edges.entry)
+            roots, more = _inverse_factors(window[:, :count, :count])
+            below = window[:, count:, :count] @ roots.mT
+            left = window[:, count:, count:] - below @ below.mT
+            state.append((roots, below))
+            logdet += more
+        return state, logdet
+
+    def forward(self, state: Any, sides: Floats) -> None:
+        for (variables, count, _, _), (roots, below) in zip(self.fronts, state, strict=True):
+            sides[..., variables[:count]] = own = gather(sides, variables[:count]) @ roots.mT
+            sides[..., variables[count:]] -= own @ below.mT
+
+    def backward(self, state: Any, sides: Floats) -> None:
+        for (variables, count, _, _), (roots, below) in zip(self.fronts[::-1], state[::-1], strict=True):
+            window = gather(sides, variables)
+            sides[..., variables[:count]] = (window[..., :count] - window[..., count:] @ below) @ roots
+
+    def invert(self, state: Any, inverse: Floats) -> None:
+        later = np.zeros((len(inverse), 0, 0))
+        for (variables, count, carried, edges), (roots, below) in zip(self.fronts[::-1], state[::-1], strict=True):
+            window, gain = np.empty((len(inverse), len(variables), len(variables))), below @ roots
+            window[:, count:, count:] = later
+            window[:, count:, :count] = across = -later @ gain
+            window[:, :count, count:] = across.mT
+            window[:, :count, :count] = _inverse_from_factors(roots) - gain.mT @ across
+            inverse[:, edges.entry] = window[:, edges.left, edges.right]
+            later = window[:, carried[:, None], carried]

@@ -1,0 +1,241 @@
+"""The symbolic analysis of a sparse Cholesky factor: the order of elimination, and the kernel for each part.
+
+Kernels are chosen by their estimated cost: rounds of independent pivots (Luby's algorithm), then a Schur complement
+or a frontal method.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import ModelError
+from truetalent.numerics.cholesky_kernels import Edges, Front, FrontalKernel, Kernel, PivotKernel, SchurKernel
+from truetalent.numerics.codes import factorize
+
+MAX_DENSE = 8_000  # levels that are all tied to one another, once the largest effect is taken out
+MAX_FILL = 300_000_000  # numbers in the factor
+_MAX_PAIRS = 30_000_000  # in one round
+_TINY = 64  # so few variables are quickest as one dense matrix
+_FEW = 12  # neighbours of a variable that is cheaper to eliminate in a round than in a front
+_WINDOW = 48  # variables that a front eliminates, at least
+
+
+@dataclass(frozen=True, eq=False)
+class VariableSet:
+    """Effects that have the same levels."""
+
+    starts: list[int]  # each effect's first variable
+    levels: int
+    times: Floats | None = None  # of each level, for effects in time, whose levels run by entity and then by time
+
+    def members(self) -> Ints:
+        return np.add.outer(np.array(self.starts, np.intp), np.arange(self.levels))
+
+
+class SymbolicFactor(NamedTuple):
+    size: int  # variables
+    entries: int  # with the diagonal, the fill and the last one, which is 0
+    kernels: list[Kernel]
+
+    @property
+    def work(self) -> int:
+        """About how many numbers one factor holds."""
+        last = self.kernels[-1]
+        if isinstance(last, FrontalKernel):
+            return self.entries + sum(len(front.variables) * front.eliminated for front in last.fronts)
+        return self.entries + (len(last.rest) ** 2 if isinstance(last, SchurKernel) else 0)
+
+
+def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, list[Ints]]:
+    """The distinct pairs of different variables, and the entry of each pair given."""
+    none = np.zeros(0, np.intp)
+    if not pairs:
+        return Edges(none, none, none), []
+    low, high = (np.concatenate([end(*pair) for pair in pairs]) for end in (np.minimum, np.maximum))
+    found, apart = low.copy(), np.flatnonzero(low != high)
+    low, high = low[apart], high[apart]
+    ends = [factorize([end], [size]) for end in (low, high)]  # fewer codes often save the sort
+    codes, rows = factorize([codes for codes, _ in ends], [len(rows) for _, rows in ends])
+    found[apart] = size + codes
+    edges = Edges(low[rows], high[rows], size + np.arange(len(rows)))
+    return edges, np.split(found, np.cumsum([len(left) for left, _ in pairs[:-1]]))
+
+
+def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
+    """Take cheap rounds while they pay, and end with a Schur complement or a moving front."""
+    size = sum(len(variable_set.starts) * variable_set.levels for variable_set in variable_sets)
+    alive, entries = np.ones(size, bool), size + len(edges.entry)
+    kernels: list[Kernel] = []
+    while True:
+        degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
+        members, remaining = _largest_block_diagonal(variable_sets, alive, edges), int(alive.sum())
+        rest = remaining - members.size
+        # What each way would cost, in about nanoseconds.
+        schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
+        pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
+        if (members.size and rest <= _TINY) or schur < 1e6:
+            return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
+        if pairs < min(_MAX_PAIRS, schur / 80):
+            chosen = np.zeros(size, bool)
+            chosen[members[0]] = True
+        else:
+            chosen = _independent_set(alive & (degrees <= _FEW), degrees, edges)
+            least = members.size if schur < np.inf else remaining / 16
+            if remaining <= _TINY or not least < chosen.sum() < remaining:
+                break
+        kernel, edges, entries = _pivot_kernel(chosen, edges, entries)
+        kernels.append(kernel)
+        alive &= ~chosen
+    if schur > 1e8 or any(variable_set.times is not None for variable_set in variable_sets):
+        order, widths = _narrowest_order(variable_sets, alive, edges)
+        if 0.15 * np.sum(widths**2) < schur:
+            _check_size(widths)
+            return SymbolicFactor(size, entries + 1, [*kernels, _frontal_kernel(order, edges, size)])
+    return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
+
+
+def _largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
+    """The most variables, (q, groups), of one family whose levels have no entries between them."""
+    tables = [variable_set.members() for variable_set in variable_sets]
+    tables = [table[alive[table].any(axis=1)] for table in tables]
+    tables = [table[:, alive[table].all(axis=0)] for table in tables]
+    for table in sorted(tables, key=lambda table: -table.size):
+        group = np.full(len(alive), -1)
+        group[table] = np.arange(table.shape[1])
+        left, right = group[edges.left], group[edges.right]
+        if not np.any((left != right) & (left >= 0) & (right >= 0)):
+            return table
+    return np.zeros((0, 0), np.intp)
+
+
+def _independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:
+    """Variables among the free ones with no entry between them, preferring few neighbours (Luby's algorithm)."""
+    rank, chosen = degrees + np.random.default_rng(0).random(len(free)), np.zeros(len(free), bool)
+    left, right = edges[:2]
+    for _ in range(3):
+        live = free[left] & free[right]
+        left, right, best = left[live], right[live], free.copy()
+        best[np.where(rank[left] < rank[right], right, left)] = False
+        chosen |= best
+        free = free & ~best
+        free[right[best[left]]] = free[left[best[right]]] = False
+    return chosen
+
+
+def _pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKernel, Edges, int]:
+    """The kernel, the edges that it leaves, and the new number of entries."""
+    size, on_left = len(chosen), chosen[edges.left]
+    touching = on_left | chosen[edges.right]
+    pivot, other = np.where(on_left, edges.left, edges.right), np.where(on_left, edges.right, edges.left)
+    links = Edges((np.cumsum(chosen) - 1)[pivot], other, edges.entry).take(touching)
+    links, kept = links.take(np.argsort(links.left, kind="stable")), edges.take(~touching)
+    own = np.arange(len(links.left))
+    later = np.cumsum(np.bincount(links.left))[links.left] - own - 1  # links after this one, of the same pivot
+    first = np.repeat(own, later)
+    second = np.arange(len(first)) - np.repeat(np.cumsum(later) - later - own - 1, later)
+    joined, (old, new) = number_pairs(size, [kept[:2], (links.right[first], links.right[second])])
+    numbers = np.full(len(joined.entry), -1)
+    numbers[old - size] = kept.entry
+    fill = np.flatnonzero(numbers < 0)
+    numbers[fill] = entries + np.arange(len(fill))
+    kernel = PivotKernel(np.flatnonzero(chosen), links, Edges(first, second, numbers[new - size]))
+    return kernel, joined._replace(entry=numbers), entries + len(fill)
+
+
+def _lower(place: Ints, variables: Ints, edges: Edges) -> Edges:
+    """The diagonal and the edges of some variables, by place, as a lower triangle."""
+    left, right, own = place[edges.left], place[edges.right], place[variables]
+    later, earlier = np.maximum(left, right), np.minimum(left, right)
+    return Edges(np.append(own, later), np.append(own, earlier), np.append(variables, edges.entry))
+
+
+def _schur_kernel(members: Ints, alive: Bools, edges: Edges) -> SchurKernel:
+    size, groups = members.shape
+    effect, place = np.full(len(alive), -1), np.zeros(len(alive), np.intp)
+    effect[members], place[members] = np.arange(size)[:, None], np.arange(groups)
+    rest = np.flatnonzero(alive & (effect < 0))
+    place[rest] = np.arange(len(rest))
+    on_left, on_right = effect[edges.left] >= 0, effect[edges.right] >= 0
+    blocks = np.full((size, size, groups), -1)
+    blocks[range(size), range(size)] = members
+    left, right, entry = edges.take(on_left & on_right)
+    blocks[effect[left], effect[right], place[left]] = blocks[effect[right], effect[left], place[left]] = entry
+    own, other = np.where(on_left, edges.left, edges.right), np.where(on_left, edges.right, edges.left)
+    own, other, entry = Edges(own, other, edges.entry).take(on_left != on_right)
+    codes, rows = factorize([place[own], place[other]], [groups, len(rest)])
+    table = np.full((size, len(rows)), -1)
+    table[effect[own], codes] = entry
+    links = Edges(place[own[rows]], place[other[rows]], table)
+    return SchurKernel(members, blocks, links, rest, _lower(place, rest, edges.take(~on_left & ~on_right)))
+
+
+def _entering(order: Ints, edges: Edges, size: int) -> tuple[Ints, Ints]:
+    """Each variable's turn, and for each turn, the turn at which that variable joins the front."""
+    turn, enters = np.zeros(size, np.intp), np.arange(len(order))
+    turn[order] = enters
+    left, right = turn[edges.left], turn[edges.right]
+    np.minimum.at(enters, np.maximum(left, right), np.minimum(left, right))
+    return turn, enters
+
+
+def _narrowest_order(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> tuple[Ints, Floats]:
+    """The order that keeps the front narrowest (by time, by entity, or reverse Cuthill-McKee), and its widths."""
+    variables, size = np.flatnonzero(alive), len(alive)
+    if len(variables) <= _TINY:
+        return variables, np.arange(len(variables), 0.0, -1)
+    by_time, by_entity = np.full((2, size), -np.inf)
+    for variable_set in variable_sets:
+        if variable_set.times is not None:
+            by_time[variable_set.members()], by_entity[variable_set.members()] = (
+                variable_set.times,
+                np.linspace(0, 1, variable_set.levels),
+            )
+    orders = []
+    for key in (by_time, by_entity):
+        lasting, timed = np.isinf(key), key.copy()
+        for one, other in (edges[:2], edges[1::-1]):  # what does not move in time goes after its last neighbour
+            np.maximum.at(key, one[lasting[one]], timed[other[lasting[one]]])
+        key[np.isinf(key)] = np.inf
+        orders.append(variables[np.lexsort((lasting[variables], key[variables]))])
+
+    def widths(order: Ints) -> Floats:
+        enters = _entering(order, edges, size)[1]
+        return np.cumsum(np.bincount(enters, minlength=len(order)) - 1.0) + 1
+
+    if min(widths(order).max() for order in orders) > 500:
+        from scipy.sparse import csgraph, csr_array
+
+        graph = csr_array((np.ones(len(edges.left)), edges[:2]), shape=(size, size))
+        banded = csgraph.reverse_cuthill_mckee(graph).astype(np.intp)
+        orders.append(banded[alive[banded]])
+    order = min(orders, key=lambda order: float(np.sum(widths(order) ** 2)))
+    return order, widths(order)
+
+
+def _check_size(widths: Floats) -> None:
+    if widths.max() > MAX_DENSE or widths.sum() > MAX_FILL:
+        raise ModelError(
+            f"The effects tie {widths.max():,.0f} levels to one another at once, and need {widths.sum():,.0f} numbers "
+            f"to factor; the limits are {MAX_DENSE:,} and {MAX_FILL:,}. Drop or coarsen the second largest "
+            "effect, or fit the data in parts."
+        )
+
+
+def _frontal_kernel(order: Ints, edges: Edges, size: int) -> FrontalKernel:
+    turn, enters = _entering(order, edges, size)
+    lower = _lower(turn, order, edges)
+    lower, joining = lower.take(np.argsort(lower.right, kind="stable")), np.argsort(enters, kind="stable")
+    joined = np.append(0, np.cumsum(np.bincount(enters, minlength=len(order))))
+    fronts, start, left = [], 0, np.zeros(0, np.intp)
+    while start < len(order):
+        stop = start + max(_WINDOW, len(left) // 2)
+        stop = stop if stop + max(_WINDOW, len(left)) // 2 < len(order) else len(order)
+        window = np.sort(np.append(left, joining[joined[start] : joined[stop]]))
+        later, earlier, entry = lower.take(slice(*np.searchsorted(lower.right, [start, stop])))
+        own = Edges(np.searchsorted(window, later), earlier - start, entry)
+        fronts.append(Front(order[window], stop - start, np.searchsorted(window, left), own))
+        start, left = stop, window[stop - start :]
+    return FrontalKernel(fronts)

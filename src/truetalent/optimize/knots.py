@@ -1,0 +1,100 @@
+"""Maximise over a knot (change point). The objective is smooth between data values, so each segment is searched
+alone.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.model.objective import Objective
+from truetalent.optimize.newton import Optima, maximise
+from truetalent.optimize.space import ParameterSpace
+
+Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values between them
+
+
+def within_bounds(knots: Knots, space: ParameterSpace) -> Knots:
+    floor, ceiling = space.box
+    found = {place: np.unique(np.clip(values, floor[place], ceiling[place])) for place, values in knots.items()}
+    return {place: values for place, values in found.items() if len(values) > 1}
+
+
+def _margin(low: Floats, high: Floats) -> Floats:
+    """Keeps a knot just off the data value, where the slope would belong to the next stretch."""
+    return np.asarray(np.minimum(np.maximum(1e-9 * (high - low), 8 * np.spacing(np.abs(high))), (high - low) / 2))
+
+
+def segment_of(values: Floats, knot: float) -> int:
+    return int(np.clip(np.searchsorted(values, knot) - 1, 0, len(values) - 2))
+
+
+def coinciding_value(values: Floats, knot: float) -> float | None:
+    gap = segment_of(values, knot)
+    ends = values[gap : gap + 2]
+    nearest = float(ends[np.argmin(np.abs(ends - knot))])
+    return nearest if abs(nearest - knot) <= 3 * _margin(ends[0], ends[1]) else None
+
+
+def scan_segments(
+    objective: Objective,
+    space: ParameterSpace,
+    knots: Knots,
+    place: int,
+    theta: Floats,
+    edges: Floats,
+    tolerance: float,
+    complete: Callable[[Floats], tuple[Floats, Floats]] | None = None,
+) -> tuple[Optima, Bools]:
+    """The best fit with the knot between each pair of edges, and which of those are peaks.
+
+    `complete` offers a second start in each stretch. Without it this is a refinement, and other knots keep their gaps.
+    """
+    starts = np.tile(theta, (len(edges) - 1, 1))
+    floor, ceiling = (np.tile(bound, (len(starts), 1)) for bound in space.box)
+    for other, values in knots.items():
+        if other == place or not complete:
+            gap = segment_of(values, theta[other])
+            low, high = (edges[:-1], edges[1:]) if other == place else (values[gap], values[gap + 1])
+            floor[:, other], ceiling[:, other] = low + _margin(low, high), high - _margin(low, high)
+    starts[:, place] = (edges[:-1] + edges[1:]) / 2
+    if complete:
+        fresh, value = complete(starts)
+        starts = np.where((value > objective.value(starts))[:, None], fresh, starts)
+    found = maximise(objective, space, starts, (floor, ceiling), tolerance, max_steps=25 if complete else 60)
+    padded = np.concatenate([[-np.inf], found.value, [-np.inf]])
+    slack = min(10 * tolerance, 0.01)
+    inside = (found.theta[:, place] > floor[:, place]) & (found.theta[:, place] < ceiling[:, place])
+    inside &= found.converged & (found.theta[:, place] != starts[:, place])  # a step has no slope to follow
+    inside &= np.minimum(np.abs(found.value - padded[:-2]), np.abs(found.value - padded[2:])) > slack
+    inside[[0, -1]] = False  # with one value beyond it, a knot's place in its gap makes no difference
+    peaks = inside | (found.value >= np.maximum(padded[:-2], padded[2:]) - slack)
+    return found, peaks & (found.value > -np.inf)
+
+
+def segment_edges(values: Floats, count: int) -> Floats:
+    """The edges of at most `count` stretches, each with about as many data values."""
+    return np.asarray(values[np.unique(np.linspace(0, len(values) - 1, count + 1).round().astype(int))])
+
+
+def refine_knot(
+    objective: Objective, space: ParameterSpace, knots: Knots, place: int, best: Optima, reach: int, tolerance: float
+) -> Optima:
+    """Narrow one start's knot down to its best gap, from `reach` gaps on each side."""
+    values = knots[place]
+    for _ in range(40):
+        gap = segment_of(values, best.theta[0, place])
+        window = values[max(0, gap - reach) : gap + reach + 2]
+        fine = len(window) <= 12
+        found, _ = scan_segments(
+            objective, space, knots, place, best.theta[0], segment_edges(window, 11), tolerance if fine else 1e-4
+        )
+        top = int(np.argmax(found.value))
+        gained = found.value[top] - best.value[0]
+        if gained > -min(10 * tolerance, 1e-3):
+            best = found.take(slice(top, top + 1))
+        if 0 < top < len(found.value) - 1 or gained < 10 * tolerance:  # otherwise the window follows the slope
+            if fine:
+                break
+            reach = max(1, reach // 4)
+    return best

@@ -1,0 +1,168 @@
+"""Starting values: draw the nonlinear parameters at random, and solve for the linear ones by least squares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.language.graph import COLUMN, LEVEL, leaf, total
+from truetalent.language.program import evaluate
+from truetalent.model.objective import TermSum
+from truetalent.model.term import Term
+from truetalent.optimize.scaling import log_sizes, parameter_scales
+from truetalent.optimize.space import ParameterSpace
+from truetalent.optimize.structure import Structure, vector_positions
+from truetalent.optimize.trust_region import diagonal, gauss_newton_step
+
+
+class StartGenerator:
+    """Proposes legal starts for some terms, which should have few rows. `space` gains its scales and roles here."""
+
+    def __init__(
+        self, terms: Sequence[Term], priors: Sequence[Term], space: ParameterSpace, structure: Structure
+    ) -> None:
+        self.terms, self.structure = terms, structure
+        self.objective = TermSum([*terms, *priors])
+        self.targets = [term.targets() for term in terms]
+        self.sizes = parameter_scales(terms, self.targets, len(space.low))
+        signed = np.zeros(len(space.low), bool)
+        signed[[multiplier.place for multiplier in structure.multipliers]] = True
+        signed &= np.isin(space.low, [0, -np.inf]) & (space.high == np.inf)
+        self.space = replace(space, scale=np.sqrt(self.sizes.prod(axis=0)), fixed_sign=signed, linear=structure.linear)
+        self.least_squares = TermSum(list(map(_least_squares_term, terms, self.targets)))
+        self.families = np.arange(len(signed))  # the levels of an effect are drawn as one
+        for term in terms:
+            for level in (node for node in term.values if node.op is LEVEL):
+                found = vector_positions(term, level)
+                self.families[found[0] : found[-1] + 1] = self.families[found[0]]
+
+    def default(self) -> Floats:
+        """The least surprising value of each parameter."""
+        low, high, scale = self.space.low, self.space.high, self.space.scale
+        with np.errstate(invalid="ignore"):
+            choices = [(low + high) / 2, low + scale, high - scale, np.where(self.structure.linear, 0, scale)]
+        theta = np.select([np.isfinite(choice) for choice in choices], choices)
+        return self._inside(np.where(self.space.fixed_sign, scale, theta)[None], np.full((1, len(low)), 0.5))
+
+    def draw(self, count: int, rng: np.random.Generator, around: Floats | None = None) -> Floats:
+        """Random values of the nonlinear parameters; `around` keeps most of them as they are in that vector."""
+        space, shape = self.space, (count, len(self.families))
+        uniform, blend, coin = rng.random((3, *shape))[..., self.families]
+        ratio = rng.normal(0, 1.8, shape)[:, self.families]
+        blend = np.clip(3 * blend - 1.4, 0, 1)
+        size = self.sizes[0] ** blend * self.sizes[1] ** (1 - blend) * np.exp(ratio)
+        with np.errstate(invalid="ignore"):
+            choices = [space.low + (space.high - space.low) * (0.02 + 0.96 * uniform), space.low + size]
+            choices += [space.high - size, np.where(coin < 0.65, size, -size)]
+        theta = np.select([np.isfinite(choice) for choice in choices], choices)
+        fresh = np.broadcast_to(~self.structure.linear, shape)
+        if around is not None:
+            nonlinear = np.unique(self.families[~self.structure.linear])
+            chosen = rng.choice(nonlinear, (count, 2))
+            chosen[::2, 1] = chosen[::2, 0]
+            fresh = (self.families == chosen[:, :1]) | (self.families == chosen[:, 1:])
+        theta = np.where(fresh, theta, self.default() if around is None else around)
+        for crossing in self.structure.crossings:
+            term = self.terms[crossing.term]
+            slid = self.families == self.families[vector_positions(term, crossing.unknown)[0]]
+            with np.errstate(all="ignore"):
+                few = term if term.timelines else term.take(rng.integers(term.n, size=32))
+                gaps = np.sort(np.broadcast_to(evaluate(crossing.node, few.at(theta)), (count, few.n)), axis=1)
+            # Between two neighbouring rows, so that it sits on neither.
+            below, share = rng.integers(max(1, few.n - 1), size=count), rng.random(count)
+            gap = sum(
+                w * gaps[np.arange(count), np.minimum(below + i, few.n - 1)] for i, w in enumerate([share, 1 - share])
+            )
+            moving = (rng.random(count) < (1 if crossing.kink else 0.6)) & np.isfinite(gap)
+            theta = np.where(moving[:, None] & slid & fresh, theta - np.asarray(gap)[:, None] / crossing.slope, theta)
+        return self._inside(theta, uniform)
+
+    def _inside(self, theta: Floats, share: Floats) -> Floats:
+        """Values that are out of bounds are put somewhere inside."""
+        floor, ceiling = np.maximum(self.space.low, self.space.floor), np.minimum(self.space.high, self.space.ceiling)
+        with np.errstate(invalid="ignore"):
+            choices = [floor + (ceiling - floor) * share, floor + self.space.scale * share]
+            choices += [ceiling - self.space.scale * share, theta]
+        inside = np.select([np.isfinite(choice) for choice in choices], choices)
+        return np.where((theta > floor) & (theta < ceiling), theta, inside)
+
+    def solve_linear(self, theta: Floats, kept: Bools | None = None) -> tuple[Floats, Floats]:
+        """With the linear parameters, except those kept, fitted to the distributions' guesses; and each one's value."""
+        space, theta = self.space, theta.copy()
+        solved = space.linear & (space.floor < space.ceiling) & (True if kept is None else ~kept)
+        theta[:, solved] = self.default()[0, solved]
+        with np.errstate(all="ignore"):
+            for term, argument, place, factor in self.structure.multipliers:
+                target = self.targets[term][argument]
+                if solved[place] and space.fixed_sign[place]:
+                    largest = np.abs(np.atleast_2d(evaluate(factor, self.terms[term].at(theta)))).max(axis=1)
+                    theta[:, place] = (1 if target is None else np.exp(log_sizes(target)[0])) / largest
+        best = self._fit_targets(self.least_squares, theta, solved)
+        value = self.objective.value(best)
+        # A fitted line may stray out of the legal range, but nearer to a flat one it will not.
+        if (illegal := np.flatnonzero(value == -np.inf)).size:
+            flat, steep = self._fit_targets(self._constant_least_squares, theta[illegal], solved), best[illegal]
+            for share in (0.6, 0.2, 0.0):
+                if (again := value[illegal] == -np.inf).any():
+                    best[illegal[again]] = (flat + share * (steep - flat))[again]
+                    value[illegal[again]] = self.objective.value(best[illegal[again]])
+        return best, value
+
+    def flattened(self, theta: Floats) -> Floats:
+        """With the linear parameters set to give every row about the same arguments."""
+        return self._fit_targets(
+            self._constant_least_squares, theta, self.space.linear & (self.space.floor < self.space.ceiling)
+        )
+
+    @cached_property
+    def _constant_least_squares(self) -> TermSum:
+        means = [[t if t is None else _levelled(t) for t in targets] for targets in self.targets]
+        return TermSum(list(map(_least_squares_term, self.terms, means)))
+
+    def _fit_targets(self, aims: TermSum, theta: Floats, solved: Bools) -> Floats:
+        signed = self.space.fixed_sign
+        units = np.where(signed, theta, 1)
+        with np.errstate(all="ignore"):
+            _, gradient, _, gauss_newton = aims.derivatives(
+                theta, units[:, None] * np.eye(len(signed)) if signed.any() else None
+            )
+            held = ~(solved & np.isfinite(gradient + diagonal(gauss_newton)))
+            step = gauss_newton_step(
+                np.where(held, 0, gradient), np.where(held[:, None] | held[..., None], 0, gauss_newton), held
+            )
+            return self._inside(theta + step * units, np.full(theta.shape, 0.3))
+
+    def perturbed(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Every parameter shaken, for mixtures and for models where nothing solved for is legal."""
+        space = self.space
+        noise = rng.normal(size=theta.shape) * rng.choice([0.3, 1.0, 2.0], (len(theta), 1))
+        with np.errstate(all="ignore"):
+            # An outcome of 1000 +- 5 calls for far smaller shakes than its size suggests.
+            outcomes = [evaluate(y, term.source) for term in self.terms for y in term.outcomes if not y.unknowns]
+            spreads = [np.exp(np.diff(log_sizes(y))[0]) for y in outcomes]
+            theta = space.move(theta, noise * np.where(space.transformed, 1, min(spreads, default=1.0) / 2))
+            theta = self._inside(theta, rng.random(theta.shape))
+        return theta, self.objective.value(theta)
+
+
+def _levelled(target: Floats) -> Floats:
+    known = np.isfinite(target)
+    return np.where(known, target[known].sum() / max(1, known.sum()), np.nan)
+
+
+def _least_squares_term(term: Term, targets: list[Floats | None]) -> Term:
+    """The term that is greatest where each argument meets its target, by least squares."""
+    values, squares = dict(term.values), []
+    for k, (argument, target) in enumerate(zip(term.decomposition.arguments, targets, strict=True)):
+        if target is not None:
+            aim, weight = leaf(COLUMN, ("target", k)), leaf(COLUMN, ("weight", k))
+            known = np.isfinite(target)
+            values[aim] = np.where(known, target, 0)
+            values[weight] = known * (-1.0 if argument.link else -np.exp(-2 * log_sizes(target)[0]))
+            squares.append(weight * ((argument.slot - aim) * (argument.slot - aim)))
+    decomposition = term.decomposition._replace(
+        density=total(squares), arguments=term.decomposition.arguments if squares else ()
+    )
+    return replace(term, decomposition=decomposition, values=values, constant=0.0)

@@ -1,0 +1,157 @@
+"""Each parameter's place in the model, read off the graph: linear, a shift along the data, a knot or a multiplier."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.language import functions as f
+from truetalent.language.graph import COLUMN, CONSTANT, ZERO, Node, derivative, walk
+from truetalent.language.program import evaluate
+from truetalent.model.decomposition import Decomposition, LinearPredictor
+from truetalent.model.term import Term
+
+
+class Crossing(NamedTuple):
+    """An expression, such as x - k, that matters where it passes zero, and a parameter that slides it."""
+
+    term: int
+    node: Node
+    unknown: Node
+    slope: float
+    kink: bool
+
+
+class Multiplier(NamedTuple):
+    """A linear parameter times a factor that can be astronomically large or small, as in a * exp(-b * year)."""
+
+    term: int
+    argument: int
+    place: int
+    factor: Node
+
+
+class Structure(NamedTuple):
+    linear: Bools
+    crossings: list[Crossing]
+    multipliers: list[Multiplier]
+    knots: dict[int, Floats]  # by parameter, the sorted values at which it meets a row
+    kinked: bool  # whether the objective has kinks, at knots or elsewhere
+    jumps: bool  # whether it has steps, which no slope points to
+    periodic: bool  # whether it has a fitted frequency, whose optimum is narrow among many
+    extra_starts: int  # the scattered starts that its distributions call for
+
+
+def vector_positions(term: Term, unknown: Node) -> Ints:
+    found = term.values[unknown]
+    return np.flatnonzero(np.bincount(found)) if np.ndim(found) else np.array([found])
+
+
+def _unknowns(predictor: LinearPredictor) -> tuple[tuple[Node, Node], ...]:
+    return predictor.columns + predictor.lookups
+
+
+def kinks(decomposition: Decomposition) -> Iterator[tuple[Node, Node]]:
+    """Each node that has a kink or a jump, with the expression that is zero there."""
+    for node in walk([argument.inner for argument in decomposition.arguments]):
+        if node.unknowns and (gap := f.kink_distance(node)) is not None:
+            yield node, gap
+
+
+@lru_cache(maxsize=256)
+def _nonlinear_predictors(decomposition: Decomposition) -> list[LinearPredictor]:
+    """The fewest predictors that must be fixed for the arguments to be linear in the rest."""
+    clashes: dict[Node, set[Node]] = {predictor.slot: set() for predictor in decomposition.predictors}
+    for argument in decomposition.arguments:
+        for slot in argument.inner.unknowns:
+            slope = derivative(argument.inner, slot)
+            clashes[slot] |= slope.unknowns if slope is not ZERO else {slot}
+    for _, gap in kinks(decomposition):
+        for slot in gap.unknowns:
+            clashes[slot].add(slot)
+    sizes = {
+        predictor.slot: len(predictor.columns) + 9 * len(predictor.lookups) for predictor in decomposition.predictors
+    }
+    linear_here: set[Node] = set()
+    for slot in sorted(clashes, key=lambda slot: -sizes[slot] + sum(map(sizes.__getitem__, clashes[slot]))):
+        if slot not in clashes[slot] and not clashes[slot] & linear_here:
+            linear_here.add(slot)
+    return [predictor for predictor in decomposition.predictors if predictor.slot not in linear_here]
+
+
+def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
+    linear = np.ones(size, bool)
+    for term in terms:
+        for predictor in _nonlinear_predictors(term.decomposition):
+            for unknown, _ in _unknowns(predictor):
+                linear[term.values[unknown]] = False
+    crossings = [crossing for i, term in enumerate(terms) for crossing in _crossings(i, term)]
+    breaks: dict[int, list[Floats]] = {}
+    for crossing in crossings:
+        term = terms[crossing.term]
+        inside = [p for p in term.decomposition.predictors if p.slot in crossing.node.unknowns]
+        if crossing.kink and len(inside) == len(inside[0].columns) == 1 and not inside[0].lookups:
+            gaps = evaluate(crossing.node, term.at(np.zeros((1, size))))
+            breaks.setdefault(term.values[crossing.unknown], []).append(np.ravel(gaps) / -crossing.slope)
+    knots = {place: np.unique(np.concatenate(found)) for place, found in breaks.items()}
+    return Structure(
+        linear,
+        crossings,
+        [multiplier for i, term in enumerate(terms) for multiplier in _multipliers(i, term, linear)],
+        {place: values[np.isfinite(values)] for place, values in knots.items() if len(values) > 1},
+        kinked=any(next(kinks(term.decomposition), None) for term in terms),
+        jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in kinks(term.decomposition)),
+        periodic=any(
+            node.op in (f.sin, f.cos) for term in terms for node in walk(a.inner for a in term.decomposition.arguments)
+        ),
+        extra_starts=max(term.distribution.extra_starts for term in terms),
+    )
+
+
+def _crossings(index: int, term: Term) -> Iterator[Crossing]:
+    nonlinear = _nonlinear_predictors(term.decomposition)
+    sums = [p.slot for p in nonlinear if p.offset.rowwise or any(x.rowwise for _, x in _unknowns(p))]
+    gaps = dict.fromkeys(sums, False) | {gap: True for _, gap in kinks(term.decomposition)}
+    for node, kink in gaps.items():
+        sliders = [
+            (len(_unknowns(predictor)), unknown, slope.label * coefficient.label)
+            for predictor in nonlinear
+            if (slope := derivative(node, predictor.slot)).op is CONSTANT and slope is not ZERO
+            for unknown, coefficient in _unknowns(predictor)
+            if coefficient.op is CONSTANT and coefficient is not ZERO
+        ]
+        if sliders:
+            yield Crossing(index, node, *min(sliders, key=lambda slider: slider[0])[1:], kink)
+
+
+def _multipliers(index: int, term: Term, linear: Bools) -> Iterator[Multiplier]:
+    predictors = {predictor.slot: predictor for predictor in term.decomposition.predictors}
+
+    def far_from_zero(node: Node) -> bool:
+        inner = [x for slot in node.unknowns for _, x in predictors[slot].columns]
+        leaves = walk([node, *inner, *(predictors[slot].offset for slot in node.unknowns)])
+        columns = [term.values[leaf] for leaf in leaves if leaf.op is COLUMN]
+        return any(abs(column.mean()) > 2 * column.std() for column in columns)
+
+    for k, argument in enumerate(term.decomposition.arguments):
+        for slot, predictor in predictors.items():
+            if len(predictor.columns) != 1 or predictor.lookups or predictor.offset is not ZERO:
+                continue
+            (parameter, coefficient), *_ = predictor.columns
+            if linear[term.values[parameter]] and slot in argument.inner.unknowns:
+                factor = derivative(argument.inner, slot) * coefficient
+                factors = walk([factor], stop=lambda node: node.op.name not in ("multiply", "divide", "negate"))
+                if any(node.op in (f.exp, f.power) and node.unknowns and far_from_zero(node) for node in factors):
+                    yield Multiplier(index, k, term.values[parameter], factor)
+
+
+def parameters_on_kinks(terms: Sequence[Term], structure: Structure, theta: Floats) -> list[int]:
+    """The parameters that slide a kink on which some row sits."""
+    found = []
+    for index, node, unknown, _, kink in structure.crossings:
+        gaps = np.abs(evaluate(node, terms[index].at(theta[None])))
+        if kink and gaps.min() < 1e-6 * gaps.mean():
+            found += vector_positions(terms[index], unknown).tolist()
+    return found

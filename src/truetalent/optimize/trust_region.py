@@ -1,0 +1,84 @@
+"""The trust-region step of a quadratic model within bounds, by Moré's damping, with a Gauss-Newton fallback."""
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+
+_JITTER = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
+
+
+def diagonal(matrices: Floats) -> Floats:
+    """A view that can be written to."""
+    return np.asarray(np.einsum("...ii->...i", matrices))
+
+
+def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]:
+    """The matrix with a diagonal near 1 and its held rows cut loose, and the factor that took it there."""
+    factor = np.where(held | (sizes <= 1e-200), 0, 1 / np.sqrt(sizes))
+    scaled = matrix * factor[:, None] * factor[..., None]
+    diagonal(scaled)[:] += (factor == 0) + _JITTER
+    return scaled, factor
+
+
+def positive_definite(
+    gradient: Floats, curvature: Floats, gauss_newton: Floats, held: Bools, cautious: Bools, turn: int
+) -> Floats:
+    """The curvature where it is definite. Elsewhere Gauss-Newton's, or at times its own with absolute eigenvalues."""
+    linear_here = np.maximum(np.abs(diagonal(curvature)), diagonal(gauss_newton)) < 1e-9 * np.abs(gradient)
+    diagonal(curvature)[:] += linear_here * np.abs(gradient)
+    sizes = np.abs(diagonal(curvature))
+    scaled, factor = _scaled(curvature, held, np.maximum(sizes, diagonal(gauss_newton)))
+    no_gauss_newton = ((diagonal(gauss_newton) < 1e-9 * sizes) & ~held).any(
+        axis=1
+    )  # a LogDensity has no Gauss-Newton Hessian
+    try:
+        np.linalg.cholesky(scaled)
+        return np.where((cautious & ~no_gauss_newton)[:, None, None], gauss_newton, curvature)
+    except np.linalg.LinAlgError:
+        if scaled.shape[1] > 200 and not no_gauss_newton.any():
+            return gauss_newton
+    eigenvalues, eigenvectors = np.linalg.eigh(scaled)
+    unsigned = no_gauss_newton | (
+        ~cautious & ((eigenvalues[:, 0] > 0) | ((eigenvalues[:, 0] > -0.01) & (turn % 3 == 2)))
+    )
+    eigenvectors = eigenvectors * np.where(factor > 0, 1 / factor, 0)[..., None]
+    lift = (eigenvectors * np.maximum(-2 * eigenvalues, 0)[:, None]) @ eigenvectors.transpose(0, 2, 1)
+    return np.where(unsigned[:, None, None], curvature + lift, gauss_newton)
+
+
+def trust_region_step(
+    gradient: Floats, matrix: Floats, held: Bools, room: tuple[Floats, Floats], guarded: Bools, radius: Floats
+) -> tuple[Floats, Floats]:
+    """The best step for a quadratic model, with the guarded parameters kept within the radius; and its damping."""
+    step, damping = np.zeros_like(gradient), np.zeros(len(gradient))
+    base = np.maximum(diagonal(matrix), np.abs(gradient) / 10)
+    system, pull = matrix.copy(), gradient
+    for _ in range(10):
+        diagonal(system)[:] = sizes = base + damping[:, None] * guarded
+        scaled, factor = _scaled(system, held, sizes)
+        step = np.where(held, step, _solve(scaled, factor, pull))
+        free = step * (guarded & ~held)
+        size = np.sqrt(np.vecdot(free, free))
+        long = size > 1.3 * radius
+        outside = ((step < room[0]) | (step > room[1])) & ~long[:, None]
+        if long.any():  # Moré's update, which makes 1/size nearly linear in the damping
+            slope = np.vecdot(free, _solve(scaled, factor, free))
+            damping = np.where(long, damping + size**2 / slope * (size / radius - 1), damping)
+        elif not outside.any():
+            break
+        if outside.any():
+            step, held = np.where(outside, np.clip(step, *room), step), held | outside
+            pull = gradient - (matrix @ (step * held)[..., None])[..., 0]
+    return np.clip(step, *room), damping
+
+
+def _solve(scaled: Floats, factor: Floats, pull: Floats) -> Floats:
+    try:
+        return np.asarray(np.linalg.solve(scaled, (pull * factor)[..., None])[..., 0] * factor)
+    except np.linalg.LinAlgError:  # singular to the last bit
+        return np.asarray((np.linalg.pinv(np.nan_to_num(scaled)) @ (pull * factor)[..., None])[..., 0] * factor)
+
+
+def gauss_newton_step(gradient: Floats, gauss_newton: Floats, held: Bools) -> Floats:
+    """The Gauss-Newton step in the parameters that are not held."""
+    return _solve(*_scaled(gauss_newton, held, diagonal(gauss_newton)), gradient)

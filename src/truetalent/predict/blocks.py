@@ -1,0 +1,268 @@
+"""One pass of prediction: new rows in blocks of bounded size, each validated and given its predictors' distribution."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.language import functions as f
+from truetalent.language.distributions.custom import DensityOnly
+from truetalent.language.graph import PARAMETER, REAL, ZERO, Node, Range, substitute
+from truetalent.language.model import Model
+from truetalent.language.program import Program, evaluate
+from truetalent.model.dataset import Dataset
+from truetalent.model.layout import Layout
+from truetalent.numerics.cubature import kronecker_points
+from truetalent.numerics.threads import parallel_map
+from truetalent.predict.delta_method import DeltaMethod, gradient_program, pair_slot
+from truetalent.predict.history import ContinuedHistory, History, pasts_in
+from truetalent.predict.levels import slot_kind
+from truetalent.predict.linear_predictors import (
+    MAX_BLOCK_ELEMENTS,
+    NormalPredictors,
+    PredictorDistribution,
+    SampledPredictors,
+    Values,
+    take_values,
+)
+from truetalent.predict.linearisation import Linearisation, data_slot, linearise
+from truetalent.predict.queries import NewRows, Query, in_row
+from truetalent.predict.unknowns import NormalApproximation, Unknowns
+from truetalent.predict.validation import ArgumentChecks
+
+_ROWS = 32_768
+_ELEMENTS = 4_000_000  # of any one array that is held for more than a block
+
+_checks = lru_cache(maxsize=64)(ArgumentChecks)
+
+BlockJob = tuple[Ints, Values]  # a block's rows, and what was worked out for many blocks at once
+
+
+class Predictions(NamedTuple):
+    columns: Floats  # (columns, rows), NaN where there is no answer
+    undetermined: Bools  # the rows in which something was withheld, since the fit does not determine it
+    unbounded: Bools  # the rows that depend on an unbounded parameter, and so have no errors
+
+
+class PredictionBlock:
+    def __init__(
+        self,
+        linearisation: Linearisation,
+        rows: Ints,
+        predictors: PredictorDistribution,
+        delta: DeltaMethod | None = None,
+    ) -> None:
+        self.linearisation, self.rows, self.size, self.predictors, self.delta = (
+            linearisation,
+            rows,
+            len(rows),
+            predictors,
+            delta,
+        )
+        self.unbounded = delta.unbounded if delta else np.zeros(self.size, bool)
+
+    def column(self, node: Node) -> Floats:
+        return np.broadcast_to(evaluate(node, self.predictors.data), self.size)
+
+    def withheld(self, columns: Any, outcome: bool) -> Any:
+        """With NaN in the rows where the fit does not determine the mean, or the outcome's whole distribution."""
+        blank = self.undetermined[outcome]
+        return np.where(blank, np.nan, columns) if blank.any() else columns
+
+    @cached_property
+    def undetermined(self) -> tuple[Bools, Bools]:
+        """The rows whose mean the fit does not determine, and those whose outcome's distribution it does not."""
+        if not (isinstance(self.predictors, NormalPredictors) and self.delta and self.delta.fit.null_space.size):
+            return np.zeros(self.size, bool), np.zeros(self.size, bool)
+        means: dict[Node, Node] = {}
+        rest: list[Node] = []
+        for outcomes, distribution in self.linearisation.outer.lines:
+            if isinstance(distribution, DensityOnly):
+                rest += distribution.args
+                continue
+            for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
+                centre, luck, mean = substitute([*own.location_scale(), *own.mean()], means)
+                rest += [centre, luck]
+                if slot_kind(outcome):
+                    means[outcome] = f.where(f.less(f.absolute(mean), np.inf), mean, centre)
+        first = substitute(self.linearisation.outer.targets[:1], means) or [ZERO]
+        changed = self.delta.undetermined(self.predictors, Program([*first, *rest]))
+        return changed[0], np.asarray(changed.any(axis=0))
+
+
+class PredictionPass:
+    """One pass over some new rows. With `observed` outcomes, a row is scored however impossible it is."""
+
+    def __init__(
+        self, model: Model, layout: Layout, unknowns: Unknowns, history: History | None, data: Dataset, observed: bool
+    ) -> None:
+        self.model, self.history, self.data, self.observed = model, history, data, observed
+        self.fit = unknowns if isinstance(unknowns, NormalApproximation) else None
+        self.vectors = unknowns.vectors
+        self.new = NewRows(model, layout, data, working=bool(self.fit))
+
+    @cached_property
+    def continued(self) -> ContinuedHistory:
+        assert self.history
+        return ContinuedHistory(self.history, self.model, self.data)
+
+    def run(self, query: Query, legal: Range, width: int, answer: Callable[[PredictionBlock], Any]) -> Predictions:
+        """Rows that the model cannot tell apart are worked out once."""
+        found = Predictions(np.empty((width, self.data.n)), *np.zeros((2, self.data.n), bool))
+        done = np.zeros(self.data.n, bool)
+
+        def work(case: _Case, job: BlockJob) -> None:
+            with np.errstate(all="ignore"):
+                block, span = case.block(*job), _span(job[0])
+                for column, part in zip(found.columns, answer(block), strict=True):
+                    column[span] = part
+                found.undetermined[span], found.unbounded[span] = block.undetermined[1], block.unbounded
+
+        for written, rows in self.new.cases(query, np.arange(self.data.n), chance=not self.observed):
+            case, span = _Case(self, written, legal, self.vectors), _span(rows)
+            distinct, copies = case.distinct(rows)
+            for jobs in case.jobs(distinct):
+                list(parallel_map(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors)))
+            if copies is not None:
+                for column in (*found.columns, *found[1:]):
+                    column[span] = column[distinct].take(copies)
+            done[span] = True
+        found.columns[:, ~done] = np.nan
+        return found
+
+    def drawn(
+        self, query: Query, draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[slice, PredictionBlock, Values]]:
+        """Joint draws of the inputs, some draws and some rows at a time."""
+        cases = list(self.new.cases(query, np.arange(self.data.n), chance=True))
+        size = max(1, self.vectors.shape[1], self.data.n if self.model.effects else 1)
+        step, order = max(1, _ELEMENTS // size), np.resize(rng.permutation(len(self.vectors)), draws)
+        for part in (slice(i, min(i + step, draws)) for i in range(0, draws, step)):
+            count, vectors = part.stop - part.start, self.vectors if self.fit else self.vectors[order[part]]
+            innovations: Values = {}
+            for placement in dict.fromkeys(self.new.placements.values()):
+                innovations |= placement.innovations(
+                    count, rng, partial(self.values, vectors=vectors[:1] if self.fit else vectors)
+                )
+            if self.fit:
+                errors = rng.standard_normal((count, self.fit.covariance_factor.shape[1]))
+                effects = self.fit.effects.draw(rng, count) if self.fit.effects else None
+            for written, rows in cases:
+                case = _Case(self, written, REAL, vectors)
+                for own, shared in (job for jobs in case.jobs(rows, count) for job in jobs):
+                    fresh = {node: z[:, places[own]] for node, (z, places) in innovations.items()}
+                    block = case.block(own, shared, fresh)
+                    if isinstance(block.predictors, NormalPredictors) and block.delta:
+                        yield part, block, block.predictors.drawn(block.delta.deviations(errors, effects, fresh))
+                    else:
+                        yield part, block, next(block.predictors.points(None, exact=True))[1]
+
+    def values(self, roots: Sequence[Node], rows: Ints, vectors: Floats) -> Values:
+        """The leaves that these rows supply, with the unknowns from each vector and the fresh slots at 0."""
+        values: Values = {}
+        span = _span(rows)
+        for node in in_row(roots):
+            if node.op is PARAMETER:
+                values[node] = np.asarray(vectors[:, self.new.layout.places[node.label], None], np.float64)
+            elif node in self.new.values:
+                found = self.new.values[node][span]
+                values[node] = np.asarray(vectors[:, found], np.float64) if node.unknowns else found
+            elif slot_kind(node):
+                values[node] = np.float64(0)
+        return values
+
+
+class _Case:
+    def __init__(self, work: PredictionPass, query: Query, legal: Range, vectors: Floats) -> None:
+        self.work, self.vectors, self.roots = work, vectors, query.roots
+        self.linearisation = linearise(query, legal, drawn=not work.fit)
+        self.checks = None if work.observed else _checks(query, legal, self.linearisation.inputs if work.fit else ())
+        self.unknowns = sorted({unknown for node in self.roots for unknown in node.unknowns}, key=repr)
+        self.pasts = [node for node in in_row(self.roots) if node.op is f.past]
+        self.pasts = pasts_in(
+            [
+                *self.pasts,
+                *(gradient_program(self.linearisation.inputs, self.linearisation.data).pasts if work.fit else ()),
+            ]
+        )
+
+    def distinct(self, rows: Ints) -> tuple[Ints, Ints | None]:
+        """The first of each set of equal rows, in order, and each row's place among those."""
+        columns = [self.work.new.values[n] for n in in_row(self.roots) if n.rowwise and n in self.work.new.values]
+        glimpse = rows[:: max(1, len(rows) // 4096)]
+        if self.pasts or len(rows) < 16 or len(np.unique(_hashes(columns, glimpse))) > 0.97 * len(glimpse):
+            return rows, None
+        _, copies = np.unique(_hashes(columns, rows), return_inverse=True)
+        firsts = np.empty(copies.max() + 1, np.intp)
+        firsts[copies[::-1]] = np.arange(len(rows))[::-1]
+        return rows[np.sort(firsts)], firsts.argsort().argsort()[copies]
+
+    def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[BlockJob]]:
+        fit, count = self.work.fit, len(self.vectors)
+        width = (
+            len(self.linearisation.inputs) * (fit.covariance_factor.shape[1] + fit.null_space.shape[1]) if fit else 0
+        )
+        step = max(1, min(_ROWS, 2 * MAX_BLOCK_ELEMENTS // max(draws, count), _ELEMENTS // 4 // (1 + width)))
+        many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
+        for some in (rows[i : i + many] for i in range(0, len(rows), many)):
+            shared = self._shared(some)
+            yield [(some[i : i + step], take_values(shared, slice(i, i + step))) for i in range(0, len(some), step)]
+
+    def _shared(self, rows: Ints) -> Values:
+        """What takes a pass over the history or over all the effects: past() sums, and the effects' covariances."""
+        work, shared = self.work, {}
+        if self.pasts:
+            inside = [unknown for node in self.pasts for unknown in node.unknowns]
+            shared = work.continued.sums(self.pasts, work.values(inside, rows, self.vectors), rows)
+        if work.fit and work.fit.effects:
+            first = len(work.fit.layout.names)
+            known = {node: work.new.values[node][rows] - first for node in self.unknowns if slot_kind(node) == "known"}
+            for one, other in combinations_with_replacement(known, 2):
+                shared[pair_slot(one, other)] = work.fit.effects.covariance(known[one], known[other])
+        return shared
+
+    def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> PredictionBlock:
+        work, linearisation = self.work, self.linearisation
+        values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
+        if work.fit:
+            places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
+            delta = DeltaMethod(linearisation, work.fit, values, take_values(places, _span(rows)), len(rows))
+            if self.checks:
+                self.checks(values | delta.inputs, work.data, rows)
+            return PredictionBlock(linearisation, rows, delta.predictors(), delta)
+        if self.checks:
+            self.checks(values, work.data, rows)
+        if fresh is None and (slots := [node for node in self.unknowns if slot_kind(node) == "fresh"]):
+            fresh = dict(
+                zip(slots, ndtri(kronecker_points(len(slots) + 1, len(self.vectors))[1:, :, None]), strict=True)
+            )
+        found = Program([*linearisation.inputs, *linearisation.data], shared)(values | (fresh or {}))
+        inputs = np.empty((len(linearisation.inputs), len(self.vectors), len(rows)))
+        for own, x in zip(inputs, found, strict=False):
+            own[:] = x
+        return PredictionBlock(
+            linearisation,
+            rows,
+            SampledPredictors({data_slot(i): x for i, x in enumerate(found[len(inputs) :])}, inputs),
+        )
+
+
+def _hashes(columns: list[Any], rows: Ints) -> Any:
+    """64 well-mixed bits for each row."""
+    found = np.zeros(len(rows), np.uint64)
+    for column in columns:
+        found ^= column[_span(rows)].astype(np.float64, copy=False).view(np.uint64)
+        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+            found ^= found >> np.uint64(32)
+            found *= np.uint64(multiplier)
+    return found
+
+
+def _span(rows: Ints) -> Ints | slice:
+    """Rows as a slice where they are unbroken: that copies nothing."""
+    unbroken = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if unbroken else rows

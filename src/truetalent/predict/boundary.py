@@ -1,0 +1,59 @@
+"""The boundary adjustment: uncertainty for parameters at a limit, from their profile interval or the likelihood's
+slope.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.graph import LEVEL, PARAMETER
+
+if TYPE_CHECKING:
+    from truetalent.fitting.solve import Solution
+
+_RATES = ("p", "w", "mean", "mean1", "mean2")
+_SPREADS = ("sd", "step_sd", "sigma", "scale", "ballast", "shape")
+_Z = 1.959964
+_LOG_SD = 1.3  # gives a rate about the mean and upper end of Jeffreys's posterior after no events
+
+
+@dataclass(frozen=True, eq=False)
+class BoundaryAdjustment:
+    centre: Floats  # what intervals and odds take the parameters to be
+    covariance_factor: Floats  # (parameters, directions), besides those of the estimate
+
+
+def boundary_adjustment(solution: "Solution") -> BoundaryAdjustment | None:
+    """For a rate or chance of exactly 0 or 1, and for a population with no spread."""
+    estimate, model, places = solution.estimate, solution.problem.model, solution.problem.layout.places
+    if "limit" not in estimate.diagnoses.values():
+        return None
+    rates = _within((line.distribution for line in model.likelihoods), _RATES)
+    scales = _within((line.distribution for line in model.effects), _SPREADS)
+    centre, sds, slopes = estimate.theta.copy(), np.zeros(len(places)), None
+    for name in (name for name, diagnosis in estimate.diagnoses.items() if diagnosis == "limit"):
+        limit = float(estimate.reported[place := places[name]])
+        if name in scales:
+            # The likelihood is about half a normal curve in the sd, which goes as 1/sqrt(ballast): take its rms.
+            low, high = solution.interval(name)
+            if 0 < (value := high / _Z if limit == 0 else low * _Z**2) < math.inf:
+                centre[place], sds[place] = value, value / 2 * (limit == 0)
+        elif name.partition("[")[0] in rates and math.isfinite(limit):
+            with np.errstate(all="ignore"):
+                slopes = slopes or solution.objective.derivatives(estimate.theta[None])
+            if abs(slope := float(slopes.gradient[0, place])) * min(solution.space.high[place], 1e12) > 0.5:
+                step = -0.5 * _Z**2 / slope * math.exp(-_Z * _LOG_SD)
+                centre[place], sds[place] = limit + step, abs(step) * _LOG_SD
+    return BoundaryAdjustment(centre, np.diag(sds)[:, sds > 0])
+
+
+def _within(distributions: Iterable[Distribution], names: tuple[str, ...]) -> set[str]:
+    """The parameters and free effects in the arguments that have these names."""
+    nodes = [a.node for own in distributions for a in own.arguments() if a.name.partition(" of ")[0] in names]
+    unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
+    return {unknown.label if unknown.op is PARAMETER else unknown.label[0] for unknown in unknowns}

@@ -1,0 +1,244 @@
+"""The distribution of some rows' linear predictors: normal with Satterthwaite and Cornish-Fisher corrections, or drawn.
+
+Each gives an interval, weighted points to integrate over, and random draws.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.language.graph import Node
+from truetalent.mixed.conditional_effects import cornish_fisher
+from truetalent.numerics import cubature
+from truetalent.numerics.codes import factorize
+from truetalent.predict.linearisation import EstimatedScale, input_slot
+
+Values = dict[Node, Any]  # each with rows on its last axis, and points on the one before
+LocationsAndScales = Callable[[Values], list[Floats]]  # a centre and a spread for each outcome, in turn
+Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
+
+MAX_BLOCK_ELEMENTS = 131_072  # points times rows
+_STRATA = 1000
+_SIDES = np.array([[-1.0], [1.0]])
+
+
+def take_values(values: Values, rows: Any) -> Values:
+    return {node: value[..., rows] if np.shape(value)[-1:] > (1,) else value for node, value in values.items()}
+
+
+class MeanFunction(NamedTuple):
+    at: Callable[[Values], Floats]  # its value at each point
+    inputs: list[int]  # those that it depends on
+    slow: bool
+
+
+class Satterthwaite(NamedTuple):
+    """How well one line's spread is known, row by row. Its errors have the tails of Student's t."""
+
+    scale: EstimatedScale
+    inflation: float  # of its variances, for the bias of maximum likelihood
+    df: Floats  # degrees of freedom, for the outcome
+    mean_df: Floats
+
+
+def student_quantile(df: Floats, chance: float) -> Floats:
+    """Quantiles of t. Degrees of freedom come rounded, so few are distinct."""
+    if not df.strides[0] or df.min() == df.max():
+        return np.asarray(special.stdtrit(df[:1], chance))
+    values, places = np.unique(df, return_inverse=True)
+    return np.asarray(special.stdtrit(values, chance)[places])
+
+
+@dataclass(frozen=True)
+class NormalPredictors:
+    data: Values
+    centre: Floats  # (inputs, rows)
+    expected: Floats  # the same at the estimates, which differ for skewed effects and for parameters at a limit
+    covariance: Floats  # (inputs, inputs, rows)
+    fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
+    corrections: list[Satterthwaite]
+    shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
+    sharpness: int  # as in Linearisation
+
+    def take(self, rows: Ints) -> "NormalPredictors":
+        """Some rows, for their points."""
+        corrections = [correction._replace(df=correction.df[rows]) for correction in self.corrections]
+        centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
+        shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
+        return NormalPredictors(
+            take_values(self.data, rows), centre, centre, covariance, None, corrections, shapes, self.sharpness
+        )
+
+    def at(self, deviations: Floats) -> Values:
+        """Deviations are (inputs, points, rows)."""
+        return self.data | {input_slot(i): x for i, x in enumerate(self.centre[:, None] + deviations)}
+
+    def certain(self) -> "NormalPredictors":
+        """With all that was fitted taken as known."""
+        covariance = np.zeros(self.covariance.shape) if self.fresh is None else self.fresh
+        return replace(self, centre=self.expected, covariance=covariance, corrections=[], shapes={})
+
+    def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
+        """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
+        on each side. The ends are thus always possible values, and a monotone function of the inputs gets theirs."""
+        if self.sharpness > 1:
+            return self._drawn_summary(mean, chance)
+        (size, rows), middle = self.centre.shape, np.empty(self.centre.shape[1])
+        if self.fresh is None:
+            middle[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
+        else:
+            counts = np.where(np.einsum("iir->ir", self.fresh) > 0, 21 if size < 4 else 7, 1)
+            for part, values, weights in self.certain()._gridded(counts):
+                middle[part] = (mean.at(values) * weights).sum(axis=0)
+        if len(mean.inputs) > 1:
+            factor = _cholesky(self.covariance)
+            steps = 0.5 * np.concatenate([factor, -factor], axis=1)
+            up, down = np.split(np.broadcast_to(mean.at(self.at(steps)), steps.shape[1:]), 2)
+            slopes = np.nan_to_num((up - down) / np.abs(up - down).max(axis=0))
+            direction = np.einsum("ijr,jr->ir", factor, slopes / np.maximum(np.linalg.norm(slopes, axis=0), 1))
+        values = dict(self.data)
+        for i in mean.inputs:
+            correction = next((correction for correction in self.corrections if i in correction.scale.members), None)
+            reach = (
+                student_quantile(correction.mean_df, chance) * np.sqrt(correction.inflation)
+                if correction
+                else special.ndtri(chance)
+            )
+            step = reach * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
+            values[input_slot(i)] = self.centre[i] + self._cornish_fisher(i, step * _SIDES)
+        one, other = np.broadcast_to(mean.at(values), (2, rows))
+        return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
+
+    def _drawn_summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
+        """Past a kink no one direction leads to the ends, so they are percentiles, and the value is the average."""
+        size, rows = self.centre.shape
+        half, found = special.ndtri(cubature.kronecker_points(size, _STRATA)), np.empty((3, rows))
+        for part in np.array_split(np.arange(rows), 1 + 2 * _STRATA * rows // MAX_BLOCK_ELEMENTS):
+            predictors = self.take(part)
+            values = predictors.drawn(
+                np.einsum("ijr,jk->ikr", _cholesky(predictors.covariance), np.hstack([half, -half]))
+            )
+            inputs = np.array([values[input_slot(i)] for i in range(size)])
+            found[:, part] = SampledPredictors(predictors.data, inputs).summary(mean, chance)
+        return list(found)
+
+    def points(self, location_scale: LocationsAndScales | None, exact: bool) -> Points:
+        """As many points as each row needs, by how far each direction moves an outcome against its own luck."""
+        size, rows = self.centre.shape
+        sharpness = np.full((size, rows), 0.3)
+        if not self.covariance.any():
+            sharpness[:] = 0
+        elif location_scale:
+            steps = _cholesky(self.covariance)[:, :, None] * np.array([-3.0, -1, 1, 3])[:, None]
+            found = location_scale(self.drawn(steps.reshape(size, -1, rows)))
+            found = [np.broadcast_to(x, (4 * size, rows)).reshape(size, 4, rows) for x in found]
+            sharpness[:] = 0
+            for centre, scale in zip(found[::2], found[1::2], strict=True):
+                luck = np.maximum(scale[:, 1:] + scale[:, :-1], 1e-300)
+                moves = np.hypot(np.diff(centre, axis=1), 2 * np.diff(scale, axis=1)) / luck
+                sharpness = np.fmax(sharpness, np.fmax.reduce(moves, axis=1))
+        return self._gridded(cubature.points_needed(sharpness * self.sharpness))
+
+    def _gridded(self, counts: Ints) -> Points:
+        size, rows = self.centre.shape
+        kinds, firsts = factorize(
+            [np.zeros(rows, np.intp), *counts], [1, *(counts.max(axis=1, initial=0) + 1).tolist()]
+        )
+        for kind, first in enumerate(firsts):
+            points, weights = cubature.product_rule(counts[:, first].tolist())
+            own, step = np.flatnonzero(kinds == kind), max(1, MAX_BLOCK_ELEMENTS // len(weights))
+            for part in (own[i : i + step] for i in range(0, len(own), step)):
+                predictors = self if len(part) == rows else self.take(part)
+                if len(weights) == 1 and not self.corrections:
+                    yield part, predictors.at(np.zeros((size, 1, 1))), weights[:, None]
+                else:
+                    deviations = np.einsum("ijr,jk->ikr", _cholesky(predictors.covariance), points)
+                    yield part, predictors.drawn(deviations), weights[:, None]
+
+    def drawn(self, deviations: Floats) -> Values:
+        """From normal deviations, which are changed in place to allow for skewed effects and for estimated spreads."""
+        for i in self.shapes:
+            deviations[i] = self._cornish_fisher(i, deviations[i])
+        for (members, scale, power), inflation, df, _ in self.corrections:
+            lead = members[0] if scale is None else scale
+            variance = np.maximum(self.covariance[lead, lead], 1e-300)
+            z = deviations[lead] / np.sqrt(variance)
+            if scale is None:
+                deviations[members] *= _student_ratio(z, df)
+                continue
+            factor = np.sqrt(inflation / _chi_squared(-np.sign(power) * z, df))
+            shared = (self.covariance[members, scale] / variance)[:, None] * deviations[scale]
+            deviations[members] = shared + factor * (deviations[members] - shared)
+            deviations[scale] = power * np.log(factor)
+        return self.at(deviations)
+
+    def _cornish_fisher(self, i: int, deviations: Floats) -> Floats:
+        if i not in self.shapes:
+            return deviations
+        sd = np.sqrt(np.maximum(self.covariance[i, i], 1e-300))
+        return np.asarray(sd * cornish_fisher(deviations / sd, self.shapes[i][0], self.shapes[i][1]))
+
+
+def _cholesky(covariance: Floats) -> Floats:
+    """Row by row, where the matrices may be singular."""
+    factor = np.zeros(covariance.shape)
+    for j in range(len(factor)):
+        rest = covariance[j:, j] - np.einsum("ikr,kr->ir", factor[j:, :j], factor[j, :j])
+        live: Bools = rest[0] > 1e-12 * covariance[j, j]
+        factor[j:, j] = np.where(live, rest / np.sqrt(np.where(live, rest[0], 1)), 0)
+    return factor
+
+
+def _chi_squared(z: Floats, df: Floats) -> Floats:
+    """χ² over its freedom, at the same percentile as z: by Wilson and Hilferty's cube, unless the freedom is small."""
+    z = np.clip(z, -6, 6)
+    found = (1 - 2 / (9 * df) + z * np.sqrt(2 / (9 * df))) ** 3
+    if (few := df < 15).any():
+        found[:, few] = special.gammaincinv(df[few] / 2, special.ndtr(z[:, few])) * 2 / df[few]
+    return np.asarray(found)
+
+
+def _student_ratio(z: Floats, df: Floats) -> Floats:
+    """t/z at the same percentile, by the Cornish-Fisher series."""
+    s = z * z
+    return np.asarray(
+        1 + ((s + 1) / 4 + ((5 * s * s + 16 * s + 3) / 96 + ((3 * s + 19) * s * s + 17 * s - 15) / 384 / df) / df) / df
+    )
+
+
+@dataclass(frozen=True)
+class SampledPredictors:
+    data: Values
+    inputs: Floats  # (inputs, draws, rows)
+
+    def _values(self, inputs: Floats) -> Values:
+        return self.data | {input_slot(i): x for i, x in enumerate(inputs)}
+
+    def certain(self) -> "SampledPredictors":
+        return SampledPredictors(self.data, self.inputs.mean(axis=1, keepdims=True))
+
+    def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
+        inputs = self.inputs[:, :: max(1, self.inputs.shape[1] // _STRATA) if mean.slow else 1]
+        found = np.broadcast_to(mean.at(self._values(inputs)), inputs.shape[1:])
+        ordered, rank = np.sort(np.ascontiguousarray(found.T)), (1 - chance) * (len(found) - 1)
+        nearer, share = int(rank), rank % 1
+        further = min(nearer + 1, len(found) - 1)
+        low, high = (x[:, nearer] * (1 - share) + x[:, further] * share for x in (ordered, ordered[:, ::-1]))
+        return [found.mean(axis=0), low, high]
+
+    def points(self, location_scale: LocationsAndScales | None, exact: bool) -> Points:
+        """Every draw, or if they need not be `exact`, draws that are evenly spaced in the last outcome's centre."""
+        inputs = self.inputs
+        if location_scale and not exact and inputs.shape[1] > 2 * _STRATA:
+            centre = np.broadcast_to(location_scale(self._values(inputs))[-2], inputs.shape[1:])
+            ranks = ((np.arange(_STRATA) + 0.5) * len(centre) / _STRATA).astype(np.intp)
+            inputs = np.take_along_axis(inputs, np.argsort(centre.T)[:, ranks].T[None], axis=1)
+        draws = inputs.shape[1] if len(inputs) else 1
+        yield np.arange(inputs.shape[2]), self._values(inputs), np.full((draws, 1), 1 / draws)
+
+
+PredictorDistribution = NormalPredictors | SampledPredictors

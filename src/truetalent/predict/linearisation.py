@@ -1,0 +1,185 @@
+"""Split a query in two: a few uncertain linear predictors (inputs) for each row, and exact functions of those.
+
+An input is as large a part of the model as is linear in the group effects, on the scale that its legal range
+suggests. A fit's errors are carried to the inputs by the delta method, so they do not depend on how the model was
+parameterised; everything from the inputs on is integrated.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from truetalent.language import functions as f
+from truetalent.language import graph as g
+from truetalent.language.distributions.base import Argument
+from truetalent.language.graph import COLUMN, CONSTANT, ONE, POSITIVE, REAL, SLOT, UNIT, Node, Range, leaf
+from truetalent.model.decomposition import split_link
+from truetalent.predict.levels import Quantile, slot_kind
+from truetalent.predict.queries import OutcomeLine, Query
+
+# The arguments that set the size of the luck, and the power of its sd that each is.
+_SCALES = {
+    **dict.fromkeys(["sd of Normal", "sigma of LogNormal", "scale of Logistic", "scale of StudentT"], 1),
+    "scale of Cauchy": 1,
+    "shape of Weibull": -1,
+    "shape of Gamma": -2,
+    "ballast of Beta": -2,
+    "dispersion of Tweedie": 2,
+}
+# These may well be infinite, and the likelihood is nearest to normal in their reciprocals.
+_RECIPROCALS = ("shape of NegBinomial", "ballast of BetaBinomial", "df of StudentT")
+_ADDITIVE = (g.add, g.subtract, f.maximum, f.minimum, f.where)
+
+
+class EstimatedScale(NamedTuple):
+    """The inputs of one line whose errors are in proportion to a spread that was itself estimated."""
+
+    members: list[int]
+    scale: int | None  # the input that is the log of the argument that sets the luck
+    power: int
+
+
+class Linearisation(NamedTuple):
+    inputs: tuple[Node, ...]
+    linked: tuple[bool, ...]  # whether each input is a log or the like
+    data: tuple[Node, ...]
+    outer: Query  # of the inputs' slots, the data's, and outcomes
+    scales: list[EstimatedScale]
+    sharpness: int  # how many times finer its integrals must be, for the kinks and steps that effects run into
+
+
+def input_slot(i: int) -> Node:
+    return leaf(SLOT, ("input", i))
+
+
+def data_slot(i: int) -> Node:
+    return leaf(COLUMN, ("data", i))
+
+
+def affine(root: Node, leaves: Collection[Node]) -> bool:
+    """Whether it is a constant plus a multiple of each of these."""
+    for node in g.walk([root], stop=lambda node: node.unknowns.isdisjoint(leaves)):
+        inside = [not arg.unknowns.isdisjoint(leaves) for arg in node.args]
+        if any(inside) and not (
+            node.op in (g.add, g.subtract, g.negate)
+            or (node.op is g.multiply and not all(inside))
+            or (node.op is g.divide and not inside[1])
+            or (node.op is f.where and not inside[0])
+        ):
+            return False
+    return True
+
+
+def effects_in(node: Node) -> list[Node]:
+    return [unknown for unknown in node.unknowns if slot_kind(unknown) in ("known", "fresh")]
+
+
+@lru_cache(maxsize=64)
+def linearise(query: Query, legal: Range, drawn: bool) -> Linearisation:
+    """`legal` is the range of the targets. Where the unknowns are `drawn`, nothing needs to be linear."""
+    lineariser = _Lineariser(drawn)
+    lines, estimated_scales = [], []
+    for line in query.lines:
+        first, arguments = len(lineariser.inputs), line.distribution.arguments()
+        nodes = [lineariser.argument(argument) for argument in arguments]
+        lines.append(OutcomeLine(tuple(map(lineariser.outer, line.outcomes)), line.distribution.with_arguments(nodes)))
+        estimated_scales.append(lineariser.estimated_scale(arguments, nodes, first))
+        lineariser.amounts.update(line.outcomes if line.distribution.support().low >= 0 else ())
+    first = len(lineariser.inputs)
+    targets = tuple(lineariser.argument(Argument("", target, legal)) for target in query.targets)
+    estimated_scales.append(lineariser.estimated_scale([], [], first))
+    linked = tuple(node in lineariser.linked for node in lineariser.inputs)
+    outer, estimated_scales = Query(tuple(lines), targets), [s for s in estimated_scales if s.members or s.power]
+    return Linearisation(
+        tuple(lineariser.inputs), linked, tuple(lineariser.data), outer, estimated_scales, lineariser.sharpness
+    )
+
+
+class _Lineariser:
+    def __init__(self, drawn: bool) -> None:
+        self.drawn = drawn
+        self.inputs: dict[Node, int] = {}
+        self.data: dict[Node, int] = {}
+        self.linked: set[Node] = set()
+        self.amounts: set[Node] = set()  # the outcomes that cannot be negative
+        self.sharpness = 1
+        self._done: dict[Node, Node] = {}
+
+    def estimated_scale(self, arguments: list[Argument], nodes: list[Node], first: int) -> EstimatedScale:
+        members = list(range(first, len(self.inputs)))
+        scales = [(a, node) for a, node in zip(arguments, nodes, strict=True) if a.name in _SCALES]
+        if len(scales) == 1 and not effects_in((scale := scales[0])[0].node) and scale[1].op is f.exp:
+            place = scale[1].args[0].label[1] if slot_kind(scale[1].args[0]) == "input" else None
+            if place in members:
+                return EstimatedScale([i for i in members if i != place], place, _SCALES[scale[0].name])
+        return EstimatedScale(members, None, 0)
+
+    def _whole(self, node: Node) -> bool:
+        if any(slot_kind(unknown) == "outcome" for unknown in node.unknowns):
+            return False
+        return self.drawn or affine(node, effects_in(node))
+
+    def _input(self, node: Node) -> Node:
+        return input_slot(self.inputs.setdefault(node, len(self.inputs)))
+
+    def argument(self, argument: Argument) -> Node:
+        name, node, legal = argument
+        if not node.unknowns:
+            return self.outer(node)
+        legal = legal.meet(node.op.range) if not name else legal
+        if legal == POSITIVE and node in self.amounts:
+            return node
+        if legal == POSITIVE and node.op is g.multiply and not self.amounts.isdisjoint(node.unknowns):
+            # Factor by factor, so that a mean stays in proportion to uncertain attempts or minutes.
+            one, other = (
+                self.argument(Argument("part", f.absolute(x) if not x.unknowns else x, legal)) for x in node.args
+            )
+            return one * other
+        factor, link, inner = split_link(node)
+        if name in _RECIPROCALS and not effects_in(node) and self._whole(node):
+            return 1 / f.maximum(self._input(1 / node), 1e-22)
+        if not (link and factor is ONE and link.range == legal):
+            link, inner = None, node
+            if legal == POSITIVE and (node.op not in _ADDITIVE or name in _SCALES):
+                link, inner = f.exp, _log(node)
+            elif legal == UNIT and (node.op not in _ADDITIVE or (node.op is g.subtract and node.args[0] is ONE)):
+                link, inner = f.logistic, f.logit(node)
+        if link and self._whole(inner):
+            self.linked.add(inner)
+            return link(self._input(inner))
+        found, (low, high) = self._input(node) if self._whole(node) else self.outer(node), legal.meet(node.op.range)
+        if not found.op.range.within(Range(low, high)):
+            found = f.maximum(found, low + 1e-150) if low > REAL.low else found
+            found = f.minimum(found, high) if high < REAL.high else found
+        return found
+
+    def outer(self, root: Node) -> Node:
+        def last(node: Node) -> bool:
+            return node in self._done or not node.unknowns or isinstance(node.op, Quantile) or self._whole(node)
+
+        for node in g.walk([root], stop=last):
+            if node not in self._done:
+                self._done[node] = self._rebuilt(node)
+        return self._done[root]
+
+    def _rebuilt(self, node: Node) -> Node:
+        if node.op is CONSTANT or slot_kind(node) == "outcome":
+            return node
+        if not node.unknowns:
+            return data_slot(self.data.setdefault(node, len(self.data)))
+        if self._whole(node):
+            return self.argument(Argument("part", node, POSITIVE)) if node.op is f.exp else self._input(node)
+        if isinstance(node.op, Quantile):
+            pairs = zip(node.op.arguments, node.args[1:], strict=True)
+            return node.op(self.outer(node.args[0]), *(self.argument(a._replace(node=arg)) for a, arg in pairs))
+        if f.kink_distance(node) is not None and effects_in(node):
+            self.sharpness = max(self.sharpness, 20 if node.op in f.COMPARISONS else 3)
+        return node.op(*(self._done[arg] for arg in node.args), label=node.label)
+
+
+def _log(node: Node) -> Node:
+    """The log of a positive product is the sum of its factors' logs, and so may be linear in their effects."""
+    if node.op in (g.multiply, g.divide):
+        one, other = map(_log, node.args)
+        return one + other if node.op is g.multiply else one - other
+    return f.log(node if node.op.range.within(POSITIVE) else f.absolute(node))

@@ -1,0 +1,194 @@
+"""What is asked of new rows, as lines and targets, and the rows split into cases that share one set of expressions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Bools, Ints
+from truetalent.errors import DataError, ModelError, listed, nearest
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.custom import DensityOnly
+from truetalent.language.graph import COLUMN, LEVEL, SLOT, TIMELINE, Node, leaf, substitute, walk
+from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
+from truetalent.model.dataset import Dataset
+from truetalent.model.layout import Layout, level_name
+from truetalent.predict.history import pasts_in
+from truetalent.predict.levels import LevelPlacement
+
+
+class AbsentColumn(DataError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The new rows have no column {name}, which the model needs. Add it.")
+        self.name = name
+
+
+class OutcomeLine(NamedTuple):
+    outcomes: tuple[Node, ...]  # slots, or the data where the outcomes are observed
+    distribution: Distribution
+
+    @property
+    def arguments(self) -> list[Node]:
+        return [argument.node for argument in self.distribution.arguments()]
+
+
+class Query(NamedTuple):
+    lines: tuple[OutcomeLine, ...]  # each after those that it depends on
+    targets: tuple[Node, ...]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.targets, *(node for line in self.lines for node in (*line.outcomes, *line.arguments))]
+
+    def substituted(self, replacements: Mapping[Node, Node]) -> "Query":
+        lines = [
+            OutcomeLine(
+                tuple(substitute(line.outcomes, replacements)),
+                line.distribution.with_arguments(substitute(line.arguments, replacements)),
+            )
+            for line in self.lines
+        ]
+        return Query(tuple(lines), tuple(substitute(self.targets, replacements)))
+
+    def marginalised(self, likelihood: Likelihood) -> "Query":
+        """With this line's outcomes no longer read from the data, but left to chance."""
+        if isinstance(likelihood.distribution, DensityOnly):
+            likelihood.distribution.mean()  # refuses
+        slots = {node: leaf(SLOT, ("outcome", name)) for name, node in zip(*likelihood[:2], strict=True)}
+        query = self._replace(
+            lines=(OutcomeLine(likelihood.outcomes, likelihood.distribution.predictive()), *self.lines)
+        )
+        return query.substituted({node: node for node in pasts_in(query.roots)} | slots)
+
+    def ordered(self) -> "Query":
+        makers = {outcome: i for i, line in enumerate(self.lines) for outcome in line.outcomes}
+        needs = {
+            i: [makers[unknown] for node in line.arguments for unknown in node.unknowns if unknown in makers]
+            for i, line in enumerate(self.lines)
+        }
+        try:
+            return self._replace(lines=tuple(self.lines[i] for i in TopologicalSorter(needs).static_order()))
+        except CycleError:
+            raise ModelError(
+                "These outcomes depend on one another in a circle, so neither can be predicted without the other. "
+                "Give one of them in the new rows."
+            ) from None
+
+
+def in_row(roots: Sequence[Node]) -> tuple[Node, ...]:
+    """The nodes that a row works out for itself: all but those inside past() and those inside the table."""
+    return _in_row(tuple(roots))
+
+
+@lru_cache(maxsize=256)
+def _in_row(roots: tuple[Node, ...]) -> tuple[Node, ...]:
+    return tuple(walk(roots, stop=lambda node: node.op is f.past or from_table(node)))
+
+
+def feeds(upstream: Likelihood, line: Likelihood) -> bool:
+    nodes = in_row([argument.node for argument in line.distribution.predictive().arguments()])
+    return upstream is not line and any(outcome in nodes for outcome in upstream.outcomes)
+
+
+@lru_cache(maxsize=64)
+def query_for(model: Model, *targets: Node) -> Query:
+    """The outcomes in the targets are left to chance, apart from any that is an input to another of them."""
+    nodes, query = in_row(targets), Query((), tuple(targets))
+    asked = [line for line in model.likelihoods if any(outcome in nodes for outcome in line.outcomes)]
+    for line in [line for line in asked if not any(feeds(line, other) for other in asked)] or asked:
+        query = query.marginalised(line)
+    return query
+
+
+@lru_cache(maxsize=64)
+def needed_inputs(model: Model, *asked: Node) -> tuple[list[Node], list[str]]:
+    """The numbers and labels that these nodes may come to need."""
+    roots, count = list(asked), 0
+    while count < len(nodes := set(walk(roots))):
+        count, effects = len(nodes), {node.label[0] for node in nodes if node.op is LEVEL}
+        lines = [line.distribution for line in model.effects if effects & set(line.names)]
+        lines += [line.distribution for line in model.likelihoods if set(line.outcomes) & set(in_row(roots))]
+        roots += [argument.node for line in lines for argument in line.predictive().arguments()]
+    if pasts_in(roots):
+        roots += [*pasts_in(model.roots), *(outcome for line in model.likelihoods for outcome in line.outcomes)]
+    return numbers_in(roots), labels_in(roots)
+
+
+class NewRows:
+    """Rows to predict. A column that they lack is simply missing from `data`."""
+
+    def __init__(self, model: Model, layout: Layout, data: Dataset, working: bool) -> None:
+        self.model, self.layout, self.data = model, layout, data
+        self.values: dict[Node, Any] = dict(data.numbers)  # for an unknown, its place in the vector
+        self.placements: dict[str, LevelPlacement] = {}
+        for line in model.effects:
+            indexes = list(dict.fromkeys(index for name in line.names for index in model.indexes[name]))
+            self.placements |= dict.fromkeys(
+                line.names, placement := LevelPlacement(line, indexes, layout, data, working)
+            )
+            self.values |= placement.values
+
+    def cases(self, query: Query, rows: Ints, chance: bool) -> Iterator[tuple[Query, Ints]]:
+        """Rows that lack an input are in no case. With `chance`, a blank that has a ~ line is not lacking."""
+        if not len(rows):
+            return
+        nodes = in_row(query.roots)
+        for node in nodes:
+            if node.op is LEVEL and (placement := self.placements.get(node.label[0])):
+                rows = self._complete([node], rows)
+                kinds = placement.kinds(node)[rows]
+                for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+                    written = query.substituted({node: placement.expression(node, kind)})
+                    yield from self.cases(written, rows[kinds == kind], chance)
+                return
+        opened = {slot.label[1] for line in query.lines for slot in line.outcomes} if chance else set()
+        for line in self.model.likelihoods if chance else ():
+            needed = [outcome for outcome in line.outcomes if outcome in nodes]
+            if needed and line.names[0] not in opened and (blank := self._blank(needed, rows, absent=True)).any():
+                yield from self.cases(query, rows[~blank], chance)
+                yield from self.cases(query.marginalised(line), rows[blank], chance)
+                return
+        rows = self._complete(query.roots, rows)
+        if len(rows):
+            self._look_up(query.roots, rows)
+            # What the table worked out becomes a plain column, since its parts are not at hand.
+            worked = {node: leaf(COLUMN, node) for node in nodes if from_table(node) and node.op is not COLUMN}
+            self.values |= {column: self.values[node] for node, column in worked.items()}
+            kept = {node: node for node in nodes if node.op is f.past}
+            yield (query.substituted(kept | worked) if worked else query).ordered(), rows
+
+    def _complete(self, roots: Sequence[Node], rows: Ints) -> Ints:
+        blank = self._blank(roots, rows)
+        return rows[~blank] if blank.any() else rows
+
+    def _blank(self, roots: Sequence[Node], rows: Ints, absent: bool = False) -> Bools:
+        """Which of the rows lack an input. A column that is not there at all is refused, unless it may be `absent`."""
+        timelines = [node.args[3] for node in in_row(roots) if node.op is f.past]
+        nodes = [*in_row([*roots, *(node.label[1] for node in timelines)]), *timelines]
+        blank = np.zeros(self.data.n, bool)
+        for name in labels_in(node for node in nodes if node.op in (LEVEL, TIMELINE)):
+            if name not in self.data.labels:
+                raise AbsentColumn(name)
+            blank |= self.data.labels[name].codes < 0
+        for node in filter(from_table, nodes):
+            if node not in self.values and not absent:
+                raise AbsentColumn(listed(part.label for part in walk([node]) if part.op is COLUMN))
+            blank |= np.isnan(self.values.get(node, np.nan))
+        return blank if len(rows) == len(blank) else blank[rows]
+
+    def _look_up(self, roots: Sequence[Node], rows: Ints) -> None:
+        for node in {unknown for root in roots for unknown in root.unknowns}:
+            if node.op is LEVEL and node not in self.values:
+                self.values |= self.layout.values([node], self.data)
+            if node.op is LEVEL and len(unseen := rows[self.values[node][rows] < 0]):
+                name, index = node.label
+                level = level_name(own[codes[unseen[0]]] for codes, own in map(self.data.labels.__getitem__, index))
+                close = nearest(level, self.layout.levels[name].names(), 0.8)
+                raise DataError(
+                    f"Row {self.data.rows[unseen[0]]}: {name} has no value for {listed(index)} {level!r}, which was "
+                    f"not in the fitted data.{f' Did you mean {close[0]!r}?' if close else ''} To predict new levels, "
+                    f"make it a group effect: {name}[{', '.join(index)}] ~ Normal(0, spread)."
+                )

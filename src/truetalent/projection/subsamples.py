@@ -1,0 +1,89 @@
+"""Aggregated or subsampled rows on which to estimate the parameters. The fitted model is then run on every row."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.model.past import number_time_points
+from truetalent.numerics.codes import run_starts
+from truetalent.projection.evaluator import FormulaEvaluator
+from truetalent.shrinkage.conjugate import ConjugateFamily
+
+Subsample = Callable[[str], Floats]  # a column or formula, by name
+
+_CUTS = (48, 24, 12, 8, 6, 4)  # into how many slots a period may be cut, finest first
+
+
+class TimeBins:
+    """Each entity's rows added up within slots of time. A bin knows only what its first row knew."""
+
+    def __init__(self, evaluator: FormulaEvaluator, family: ConjugateFamily, width: float, most: int) -> None:
+        self.evaluator, self.family = evaluator, family
+        self.firsts = _firsts(evaluator, width)
+        keep = np.add.reduceat(evaluator["n"], self.firsts) > 0
+        if keep.sum() > most:  # whole entities, the same on every call
+            entity = np.unique(evaluator.rows["entity"][self.firsts], return_inverse=True)[1]
+            counts = np.bincount(entity, keep)
+            order = np.random.default_rng(0).permutation(len(counts))
+            keep &= np.isin(entity, order[: np.searchsorted(np.cumsum(counts[order]), most) + 1])
+        self.kept = np.flatnonzero(keep)
+        self.n = self.total(evaluator["n"])
+
+    @classmethod
+    def finest(cls, evaluator: FormulaEvaluator, family: ConjugateFamily, period: float, enough: int) -> "TimeBins":
+        """The finest bins that number about `enough`, or else quarters of a period."""
+        widths = [0, *(period / cut for cut in _CUTS)]
+        while len(widths) > 1:  # by halving the list, as each count is a pass over the rows
+            middle = (len(widths) - 1) // 2
+            fits = np.count_nonzero(np.add.reduceat(evaluator["n"], _firsts(evaluator, widths[middle]))) <= enough
+            widths = widths[: middle + 1] if fits else widths[middle + 1 :]
+        return cls(evaluator, family, widths[0], 3 * enough)
+
+    def total(self, x: Floats) -> Floats:
+        return np.add.reduceat(x, self.firsts)[self.kept]
+
+    def mean(self, x: Floats) -> Floats:
+        return self.total(x * self.evaluator["n"]) / self.n
+
+    def first(self, x: Floats) -> Floats:
+        return x[self.firsts[self.kept]]
+
+    def __call__(self, name: str) -> Floats:
+        if name == "context" and self.evaluator.formulas[name] != "0":
+            return np.asarray(self.family.link(self("par")) - self.family.link(self("level")))
+        x = self.evaluator[name]
+        if name in ("y", "n"):
+            return self.total(x)
+        if name == "time":  # exact where a bin has one time, so that it still ties with others
+            return self.first(x) + self.mean(x - np.repeat(x[self.firsts], np.diff(self.firsts, append=len(x))))
+        return self.mean(x) if name in ("par", "level", "cold") else self.first(x)
+
+
+def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
+    rows = evaluator.rows
+    slots = np.floor((rows["time"] - rows["time"].min()) / width) if width else rows["time"]
+    return run_starts(rows["entity"], slots, *([rows["season"]] if "season" in rows else []))
+
+
+def league_totals(evaluator: FormulaEvaluator, width: float) -> Subsample:
+    """The whole league's rows added up within slots of time."""
+    time = evaluator["time"]
+    slot, _ = number_time_points(np.zeros(len(time), np.intp), np.floor((time - time.min()) / width))
+    n = np.bincount(slot, evaluator["n"])
+
+    def column(name: str) -> Floats:
+        summed = name in ("y", "n")
+        totals = np.bincount(slot, evaluator[name] if summed else evaluator[name] * evaluator["n"])[n > 0]
+        return np.asarray(totals if summed else totals / n[n > 0])
+
+    return column
+
+
+def latest_rows(evaluator: FormulaEvaluator, most: int) -> Subsample:
+    """The most recent rows, as they are."""
+    rows = np.flatnonzero(evaluator["n"] > 0)
+    if len(rows) > most:
+        time = evaluator["time"][rows]
+        rows = rows[time >= np.partition(time, -most)[-most]]
+    return lambda name: evaluator[name][rows]

@@ -1,0 +1,105 @@
+"""Diffuse priors on the data's scale, for the parameters that the model gives none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats
+from truetalent.fitting.solve import Solution
+from truetalent.language.graph import PARAMETER
+from truetalent.language.model import Effect, Likelihood
+from truetalent.optimize.space import ParameterSpace
+
+_WIDER = 10  # than the parameter's likely size, its estimate and its error
+_LOG_SD = 2.5
+SPREADS = ("sd", "step_sd", "sigma", "scale")
+_SHAPES = ("ballast", "shape", "df", "half_life", "a", "b")
+
+
+@dataclass(frozen=True, eq=False)
+class DefaultPriors:
+    """Each parameter, or the log of its distance from `anchor`, is normal within its range. An infinite sd is flat."""
+
+    anchor: Floats
+    logged: Bools
+    centre: Floats
+    sd: Floats
+    described: dict[str, str]
+
+    def derivatives(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The log density, up to a constant, with its first and second derivatives by each parameter."""
+        gap = np.where(self.logged, theta - self.anchor, 1)
+        log_gap = np.log(np.abs(gap))
+        z = (np.where(self.logged, log_gap, theta) - self.centre) / self.sd
+        first = -(z / self.sd + self.logged) / gap
+        return -np.sum(z * z / 2 + log_gap, axis=-1), first, -1 / (self.sd * gap) ** 2 - self.logged * first / gap
+
+
+def _rounded(x: float) -> float:
+    return float(f"{x:.1g}")
+
+
+def default_priors(solution: Solution, space: ParameterSpace) -> DefaultPriors:
+    """`space` has every limit and bound as the end of a range."""
+    estimate, problem = solution.estimate, solution.problem
+    names, knots = problem.layout.names, solution.context.search.structure.knots
+    anchor = np.where(np.isfinite(space.low), space.low, np.where(np.isfinite(space.high), space.high, 0.0))
+    logged, centre, sd = np.zeros(len(names), bool), anchor.copy(), np.full(len(names), np.inf)
+    errors, written = (
+        np.hypot.reduce(estimate.covariance_factor, axis=1, initial=0),
+        {prior.parameter.label for prior in problem.model.priors},
+    )
+    described = {}
+    for i, name in enumerate(names):
+        if name in written or space.floor[i] == space.ceiling[i]:
+            continue
+        low, high, gap = space.low[i], space.high[i], abs(estimate.theta[i] - anchor[i])
+        trusted = estimate.diagnoses.get(name) in (None, "kink", "bound")
+        sign = "-" if np.isfinite(high) or (space.fixed_sign[i] and estimate.theta[i] < 0) else "+"
+        lead = f"{anchor[i]:g} {sign} " if anchor[i] else sign.strip("+")
+        if np.isfinite(high - low):
+            described[name] = f"Uniform({low:g}, {high:g})"
+        elif space.fixed_sign[i] or (space.transformed[i] and i not in knots and _levels_off(solution, space, i)):
+            precise = space.fixed_sign[i] or (trusted and errors[i] < gap)
+            logged[i], centre[i] = True, round(float(np.log(gap if precise else space.scale[i])), 1)
+            sd[i] = max(_LOG_SD, _rounded(_WIDER * errors[i] / gap)) if space.fixed_sign[i] else _LOG_SD
+            described[name] = f"{lead}LogNormal({centre[i]:g}, {sd[i]:g})"
+        else:
+            sd[i] = _rounded(_WIDER * max(space.scale[i], *((gap, errors[i]) if trusted else (0,))))
+            described[name] = f"{lead}HalfNormal({sd[i]:g})" if space.transformed[i] else f"Normal(0, {sd[i]:g})"
+    return DefaultPriors(anchor, logged, centre, sd, described)
+
+
+def standing_as(roles: tuple[str, ...], lines: Iterable[Likelihood | Effect]) -> list[str]:
+    """The parameters that are themselves an argument with one of these names."""
+    arguments = [argument for line in lines for argument in line.distribution.arguments()]
+    return [node.label for name, node, _ in arguments if node.op is PARAMETER and name.split()[0] in roles]
+
+
+def _levels_off(solution: Solution, space: ParameterSpace, place: int) -> bool:
+    """Whether the likelihood has a limit as this parameter grows, as it does for a ballast.
+
+    A prior that is wide on the parameter's own scale would then put nearly all its weight on that limit.
+    """
+    model, name = solution.problem.model, solution.problem.layout.names[place]
+    for roles in (_SHAPES, SPREADS):
+        if name in standing_as(roles, [*model.likelihoods, *model.effects]):
+            return roles is _SHAPES
+    steps = np.zeros((2, len(space.low)))
+    steps[:, place] = 20, 25
+    near, far = solution.objective.value(space.move(starting_point(solution, space), steps))
+    return bool(abs(far - near) < 0.01)
+
+
+def starting_point(solution: Solution, space: ParameterSpace, theta: Floats | None = None) -> Floats:
+    """An optimum, with any parameter that rests at the end of its range brought well inside."""
+    theta = solution.estimate.theta if theta is None else theta
+    width = np.where(np.isfinite(space.high - space.low), space.high - space.low, space.scale)
+    diagnoses = np.array([solution.estimate.diagnoses.get(name, "") for name in solution.problem.layout.names])
+    margin = (
+        np.where(diagnoses == "limit", 0.05, np.where((theta <= space.low) | (theta >= space.high), 1e-3, 0)) * width
+    )
+    inside = np.clip(theta, space.low + margin, space.high - margin)
+    at_infinity = (diagnoses == "limit") & np.isfinite(space.low) & (theta > space.low + 30 * width)
+    return np.asarray(np.where(at_infinity, space.low + 3 * width, inside))

@@ -1,0 +1,90 @@
+"""Importance weights for models with group effects: a Laplace proposal for the effects, or quadrature over them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.numerics.threads import parallel_map
+from truetalent.sampling.importance import Float32s, Route
+from truetalent.sampling.proposal import Proposal
+from truetalent.sampling.target import Target
+
+if TYPE_CHECKING:
+    from truetalent.mixed.marginal import MarginalLikelihood
+
+_BLOCK = 50_000  # draws times rows worked out together
+_NEAR = 0.01  # the squared length of a Newton step, in sds, that is not worth taking
+_QUIET, _NOISY = 0.5, 2.5  # sds of the log weight, given the parameters
+
+
+class NestedLaplace:
+    """Draws the effects from a normal approximation at each draw of the parameters, and weighs the two together.
+
+    The weights are exact whatever the approximation, so one Newton step from a linear guess at the mode often serves.
+    """
+
+    def __init__(self, target: Target, marginal: "MarginalLikelihood", rng: np.random.Generator) -> None:
+        self.mode, slopes = marginal.tangent(target.origin)  # first, since it may renew a smoothed joint
+        self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
+        self.exact = marginal.exact
+        self.tangent = (slopes * target.units(target.origin)[:, None])[target.free]
+        self.thorough = False
+
+    def __call__(self, x: Floats) -> tuple[Floats, Float32s]:
+        step = max(1, _BLOCK // self.rows)
+        blocks = [x[start : start + step] for start in range(0, len(x), step)]
+        jobs = list(zip(blocks, self.rng.spawn(len(blocks)), strict=True))
+        log_densities, effects = zip(
+            *parallel_map(lambda job: self._weigh(*job), jobs, len(x) * self.rows), strict=True
+        )
+        return np.concatenate(log_densities) + self.target.log_prior(self.target.theta(x)), np.concatenate(effects)
+
+    def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Float32s]:
+        with np.errstate(all="ignore"):
+            theta, z = self.target.theta(x), self.mode + x @ self.tangent
+            quick = None if self.thorough else self.joint.newton(theta, z)
+            if quick and np.isfinite(quick.factor.logdet).all():
+                z, factor = z + quick.step, quick.factor
+            else:
+                z, _, factor, *_ = self.joint.mode(theta, z, _NEAR)
+            normals = rng.standard_normal((len(x), 1, self.joint.size))
+            z = z + factor.draw(normals)[:, 0]
+            log_density = self.exact.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2
+            return log_density, self.joint.effects(theta, z).astype(np.float32)
+
+    def log_weight_sd(self, x: Floats) -> float:
+        """The sd of the log weight that comes from the effects alone, at its worst but for the oddest few points."""
+        log_densities = self(np.repeat(x, 4, axis=0))[0].reshape(-1, 4)
+        legal = self.target.log_prior(self.target.theta(x)) > -np.inf
+        variances = np.nan_to_num(log_densities[legal].var(axis=1, ddof=1), nan=np.inf)
+        return float(np.sqrt(np.sort(variances)[: max(1, len(variances) * 9 // 10)].mean()))
+
+
+def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iterator[Route]:
+    from truetalent.mixed.choice import marginal_of
+
+    marginal = target.solution.marginal
+    assert marginal
+    laplace, trial = NestedLaplace(target, marginal, rng), proposal.draw(30, rng)
+    if not (noise := laplace.log_weight_sd(trial)) < _QUIET:
+        laplace.thorough = True
+        noise = laplace.log_weight_sd(trial)
+    nested = Route("nested Laplace", laplace, marginal.joint.size)
+    if noise < (_QUIET if marginal.separable else _NOISY):
+        yield nested
+    if marginal.separable:
+        exact = marginal_of(target.problem, "auto", marginal.smoothed)
+        while exact.refine(target.origin):
+            pass
+        # If it was too slow or did not settle, it would be only another approximation. But NUTS cannot cross a step.
+        if exact.notes and not (exact.method == "grid" and target.solution.context.search.structure.jumps):
+            yield from [nested] * (_QUIET <= noise < _NOISY)
+            return
+        exact.tangent(target.origin)
+
+        def effects(theta: Floats) -> Floats:
+            return exact.joint.effects(theta, exact.draw(theta, rng))
+
+        yield Route("quadrature", target.weigher(exact), 0, effects)

@@ -1,0 +1,134 @@
+"""Draw from a problem's posterior: by importance sampling where its diagnostics pass, and otherwise by NUTS."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.errors import ModelError, listed
+from truetalent.fitting.solve import solve
+from truetalent.model.objective import TermSum
+from truetalent.model.problem import Problem
+from truetalent.numerics.threads import one_blas_thread
+from truetalent.progress import task
+from truetalent.sampling import nested_laplace
+from truetalent.sampling.diagnostics import ess_and_rhat, resampled_ess
+from truetalent.sampling.importance import MAX_EFFECT_CELLS, Float32s, Route, WeightedDraws, importance_sample
+from truetalent.sampling.proposal import Proposal
+from truetalent.sampling.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    route: str
+    theta: Floats  # (draws, parameters), chain after chain
+    kept: Ints  # the draws that kept their effects
+    effects: Float32s  # (kept, levels), as written
+    chains: int = 1
+    origins: Ints | None = None  # the proposal that each draw is a copy of, from importance sampling
+    pareto_k: float = np.nan
+    priors: dict[str, str] = field(default_factory=dict)  # the default ones
+    notes: list[str] = field(default_factory=list)
+
+    def ess(self, values: Floats) -> Floats:
+        """The effective size of each column of (draws, quantities). One that never varies is known exactly."""
+        if self.origins is None:
+            length = -(-len(values) // self.chains)
+            padded = np.concatenate([values, values[len(values) - (-len(values) % length) :]])
+            sizes = ess_and_rhat(padded.reshape(self.chains, length, values.shape[1]))[0]
+        else:
+            sizes = resampled_ess(values, self.origins)
+        return np.where((values == values[0]).all(axis=0), len(values), sizes)
+
+
+def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
+    if not problem.layout.names and not problem.model.effects:
+        raise ModelError("The model has nothing to sample. Put a name in place of one of its numbers.")
+    rng = np.random.default_rng(seed)
+    with np.errstate(all="ignore"), one_blas_thread():
+        with task("Finding the mode"):
+            solution = solve(problem, integrate="laplace")
+            nonsmooth = solution.marginal and solution.marginal.separable and solution.marginal.method == "straightened"
+            target = Target(solve(problem) if nonsmooth and not solution.estimate.converged else solution)
+        first, found = target.first_proposal(), None
+        for route in _routes(target, first, rng):
+            with task(f"Sampling by {route.name}", draws) as advance:
+                found = importance_sample(route, first, draws, rng, advance)
+                if found.passed:
+                    sample = _resampled(target, route, found, draws, rng)
+                    break
+        else:
+            sample = _by_nuts(target, first, found, draws, rng)
+    return replace(sample, priors=target.defaults.described, notes=[*_notes(target), *sample.notes])
+
+
+def _routes(target: Target, first: Proposal, rng: np.random.Generator) -> Iterable[Route]:
+    if target.solution.marginal:
+        return nested_laplace.routes(target, first, rng)
+    return [Route("importance sampling", target.weigher(TermSum(target.problem.terms)), 0)]
+
+
+def _resampled(target: Target, route: Route, found: WeightedDraws, draws: int, rng: np.random.Generator) -> Sample:
+    picks = found.resampled(draws, rng)
+    theta = target.theta(found.x[picks])
+    if route.effects and target.solution.marginal:
+        kept = np.arange(min(draws, max(1, MAX_EFFECT_CELLS // target.solution.marginal.joint.size)))
+        effects = route.effects(theta[kept]).astype(np.float32)
+    else:
+        kept = np.flatnonzero(picks % found.stride == 0)
+        effects = found.effects[picks[kept] // found.stride]
+    return Sample(route.name, theta, kept, effects, origins=picks, pareto_k=found.pareto_k)
+
+
+def _by_nuts(
+    target: Target, first: Proposal, tried: WeightedDraws | None, draws: int, rng: np.random.Generator
+) -> Sample:
+    from truetalent.sampling import nuts
+
+    # Even weights that failed know the posterior's whereabouts, and its modes, better than the first proposal does.
+    starts = (
+        tried.x[tried.resampled(nuts.CHAINS, rng)]
+        if tried and tried.weights.any()
+        else first.mixture.centres[[0] * nuts.CHAINS]
+    )
+    length = -(-draws // nuts.CHAINS)
+    with task("Sampling by NUTS", nuts.CHAINS * length) as advance:
+        x, kept, effects = nuts.run_chains(
+            target, target.solution.marginal, starts, first.mixture.scale_factors[0], length, rng, advance
+        )
+    layout, notes = target.problem.layout, []
+    names = np.array(layout.names, str)[target.free].tolist()
+    sizes, rhats = ess_and_rhat(x)
+    for name in (name for effect in target.problem.model.effects for name in effect.names if len(kept) >= 25):
+        span = layout.span(name)
+        levels = np.arange(span.start, span.stop)[:: 1 + (span.stop - span.start) // 300] - len(layout.names)
+        size, rhat = ess_and_rhat(effects[..., levels].astype(np.float64))
+        # The worst of many levels is too pessimistic, by chance alone.
+        names, sizes = [*names, name], np.append(sizes, np.quantile(size, 0.05) * length / len(kept))
+        rhats = np.append(rhats, np.quantile(rhat, 0.95))
+    if apart := [name for name, rhat in zip(names, rhats, strict=True) if not rhat < 1.05]:
+        notes.append(
+            f"The chains disagree on {listed(apart)} (R-hat {np.nanmax(rhats):.2f}), so these draws may not be the "
+            "posterior. It may have several modes: add bounds or firmer priors, or ask for more draws."
+        )
+    elif thin := [name for name, size in zip(names, sizes, strict=True) if size < min(nuts.GOOD_ESS, length) / 2]:
+        notes.append(
+            f"The draws of {listed(thin)} are worth only {sizes.min():.0f} independent ones. Ask for more draws."
+        )
+    places = (np.arange(nuts.CHAINS)[:, None] * length + kept).ravel()
+    theta, effects = target.theta(np.concatenate(list(x))[:draws]), np.concatenate(list(effects))[places < draws]
+    return Sample("NUTS", theta, places[places < draws], effects, nuts.CHAINS, notes=notes)
+
+
+def _notes(target: Target) -> list[str]:
+    estimate, notes = target.solution.estimate, []
+    if vague := [n for n, diagnosis in estimate.diagnoses.items() if diagnosis in ("unidentified", "unbounded")]:
+        notes.append(
+            f"The data alone do not determine {listed(vague)}, so the posterior there rests on the priors. "
+            "Write priors that you believe."
+        )
+    for place in np.flatnonzero(~target.free):
+        name = target.problem.layout.names[place]
+        notes.append(f"{name} is held at {target.origin[place]:g}; the other levels are measured from it.")
+    return notes

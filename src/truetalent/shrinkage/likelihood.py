@@ -1,0 +1,250 @@
+"""Likelihood estimators of the prior: empirical Bayes, and full Bayes with a conjugate or a link-normal prior."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from truetalent.arrays import Floats
+from truetalent.errors import FitError
+from truetalent.shrinkage import models, moments
+from truetalent.shrinkage.batched_profiles import BatchedObjective, maximise_each, profile_at, trace_profiles
+from truetalent.shrinkage.league import League, PriorFit
+from truetalent.shrinkage.mixture import INFINITE_SIZE
+from truetalent.shrinkage.moments import NO_SPREAD, NOT_TOLD_APART, REMEDY
+from truetalent.shrinkage.population import Population, Records
+from truetalent.shrinkage.profile import ProfileLikelihood
+
+_SMALL = 500  # entities, up to which a league's fit is mostly overhead
+LOWER_BOUND = "Luck alone could explain the spread, so the ballast has only a lower bound."
+
+
+def maximum_likelihood(league: League, ballast: float | None, level: float) -> PriorFit:
+    """Beta-binomial, gamma-Poisson or normal-normal, with the ballast's interval from its profile."""
+    if ballast is not None and (league.family.name == "normal" or not 0 < ballast < np.inf or not league.design.size):
+        return moments.buhlmann(league, ballast, level)
+    if ballast is None:
+        moments.check_learnable(league)
+        if league.dispersion is None and np.ptp(league.n) <= 1e-9 * league.median_trials:
+            raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
+        peak = (league.profile or _profiles([league], level, polish=True)[0]).polished
+        assert peak
+        best, low, high, theta = peak
+        ballast, interval = float(np.exp(best)), (np.exp(low), np.exp(high))
+        notes = [NO_SPREAD] if best == np.inf else _identification_notes(league, low, high)
+    else:
+        theta = _profile_at_ballast(league, models.conjugate_objective(league), np.log(ballast)).thetas[0]
+        interval, notes = (ballast, ballast), []
+    centre = league.centre(league.n)
+    if ballast < np.inf:
+        centre = centre._replace(coefficients=theta[len(theta) - len(centre.coefficients) :])
+    dispersion = float(np.exp(theta[1])) if models.fits_dispersion(league) else 1.0
+    used = ballast or (float(np.exp(theta[0])) if models.fits_dispersion(league) else 0.0)
+    return PriorFit(
+        league.population(used, centre, dispersion), used, (min(float(interval[0]), used), float(interval[1])), notes
+    )
+
+
+def bayes(league: League, ballast: float | None, level: float) -> PriorFit:
+    """The conjugate model, averaged over the posterior of its ballast, with the centre's uncertainty carried too."""
+    fits_dispersion, typical = models.fits_dispersion(league), league.median_trials
+    unit = _unit(league)
+    if ballast is None:
+        profile, even = (
+            league.profile or _profiles([league], level, polish=False)[0],
+            np.log(league.informative_trials / unit),
+        )
+        t, weights = profile.posterior(_shrinkage_prior(profile.thetas[:, 0] - even)[0], even)
+        _, low, high, _ = profile.maximum(level)
+        ballasts, interval, notes = (
+            np.exp(t) * unit,
+            np.exp([low, high]) * unit,
+            _identification_notes(league, low, high),
+        )
+    else:
+        ballasts, weights = np.clip([ballast], 1e-12 * min(typical, 1), INFINITE_SIZE**2), np.ones(1)
+        interval, notes = np.array([ballast, ballast]), []
+    effective = _effective(ballasts, weights, typical) if ballast is None else ballast
+    # One centre serves every ballast, so that talent is exactly the reliability-weighted mean of record and centre.
+    centre = league.centre(league.weights(effective))
+    precisions = [league.weights(k) for k in ballasts]
+    dispersion = np.array(
+        [_normal_dispersion(league, w, league.squares(centre)) if fits_dispersion else unit for w in precisions]
+    )
+    covariances = np.array([league.covariance(w * league.family.variance(centre.rates)) for w in precisions])
+    population = Population(
+        luck=league.family.name,
+        weights=weights,
+        sizes=np.minimum(ballasts / dispersion, INFINITE_SIZE),
+        dispersion=dispersion,
+        shifts=np.zeros(len(weights)),
+        coefficients=league.basis @ centre.coefficients,
+        covariances=league.basis @ covariances @ league.basis.T * dispersion[:, None, None],
+    )
+    return PriorFit(population, effective, _around(interval, effective), notes)
+
+
+def link_normal(league: League, ballast: float | None, level: float) -> PriorFit:
+    """Normal talent on the log-odds or log scale, with mean ~ Normal(0, 10) and sd ~ HalfNormal(1)."""
+    family, size = league.family, league.design.shape[1]
+    # In each of these cases the shape of talent makes no difference.
+    if family.name == "normal" or ballast in (0, np.inf) or league.n.sum() * family.variance(league.pooled) < 0.51:
+        return bayes(league, ballast, level)
+    start, unit = _start(league), league.unit_variance
+    start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + family.size_offset) * unit)
+    objective = models.link_normal_objective(league, start)
+    if ballast is None:
+        (profile,) = trace_profiles(objective, lambda t, _: _half_normal_prior(t), start[None], _scale(league), level)
+        profile = profile.with_prior_on(0, 10) if size else profile
+        t, weights = profile.posterior(
+            _half_normal_prior(profile.thetas[:, 0])[0], np.log(league.informative_trials * unit)
+        )
+        ends = np.array(profile.maximum(level)[1:3])
+    else:
+        t, weights = start[:1], np.ones(1)
+        profile = _profile_at_ballast(league, objective, float(t[0]))
+    coefficients = profile.at(t, profile.thetas[:, 1:])
+    mean = weights @ coefficients
+    population = Population(
+        luck=family.name,
+        shape="link-normal",
+        weights=weights,
+        sizes=np.exp(t),
+        dispersion=np.ones(len(t)),
+        shifts=(coefficients - mean)[:, 0] if size else np.zeros(len(t)),
+        coefficients=league.basis @ mean,
+        covariances=league.basis @ profile.at(t, profile.covariances) @ league.basis.T,
+    )
+    if ballast is not None:
+        return PriorFit(population, ballast, (ballast, ballast), [])
+    # The ballasts that give the same sd of talent, at the league's centre.
+    centre = family.inverse_link(np.array([league.offset.mean() + mean[:1].sum()]))
+    sizes = np.exp(np.clip(np.append(t, ends), -4, 40))
+    plain = replace(population, sizes=sizes, dispersion=sizes**0, shifts=0 * sizes, coefficients=np.zeros(0))
+    ballasts = replace(plain, covariances=np.zeros((1, 0, 0))).ballasts(
+        Records(family.name, centre, centre, centre=centre)
+    )[0]
+    effective = _effective(ballasts[:-2], weights, league.median_trials)
+    interval = np.where(np.isfinite(ends), ballasts[-2:], np.exp(ends))
+    return PriorFit(population, effective, _around(interval, effective), _identification_notes(league, *ends))
+
+
+def _effective(ballasts: Floats, weights: Floats, trials: float) -> float:
+    """The one ballast that regresses a typical record as far as the posterior does."""
+    return float(weights @ (ballasts / (ballasts + trials)) / (weights @ (1 / (ballasts + trials))))
+
+
+def _around(interval: Floats, ballast: float) -> tuple[float, float]:
+    return min(float(interval[0]), ballast), max(float(interval[1]), ballast)
+
+
+def _identification_notes(league: League, low: float, high: float) -> list[str]:
+    if league.df < 3:
+        return [
+            "There are too few entities to learn much about the league, so the answer rests on the method's own "
+            "prior. Give `ballast` and a number for `toward` if you know them."
+        ]
+    if low == -np.inf and league.dispersion is None:
+        return [f"{NOT_TOLD_APART} from one value for each entity, so the ballast is barely known. {REMEDY}"]
+    if league.family.size_offset and league.n.max() <= 1:
+        return [f"{NOT_TOLD_APART} when every record is one trial. Give `entity`, so that its rows are added up."]
+    return [LOWER_BOUND] if high == np.inf else []
+
+
+def _shrinkage_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+    """The default: every reliability is equally likely for a typical record. t is 0 where that is one half."""
+    z = special.expit(-t)
+    return special.log_expit(-t) + special.log_expit(t), 2 * z - 1, 2 * z * (1 - z)
+
+
+def _unit(league: League) -> float:
+    """The ballast at which t is 0."""
+    return 1.0 if models.fits_dispersion(league) else league.dispersion or 1.0
+
+
+def _half_normal_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+    half = np.exp(-np.maximum(t, -300)) / 2  # of the variance
+    return -half - t / 2, half - 0.5, half
+
+
+def _normal_dispersion(league: League, weights: Floats, squares: Floats) -> float:
+    """Normal luck's variance under one ballast, widened so that a normal interval is as wide as Student's."""
+    df = league.df + league.dispersion_df
+    total = float(weights @ squares) + (league.dispersion or 0) * league.dispersion_df
+    if not df or total <= 1e-24 * float(league.n @ league.y**2):
+        raise FitError(moments.NO_LUCK)
+    return total / df * float(special.stdtrit(df, 0.975) / special.ndtri(0.975)) ** 2
+
+
+def _scale(league: League) -> Floats:
+    spread = float(league.rate.std()) or 1.0 if league.family.name == "normal" else 1.0
+    return np.array([1.0] * (1 + models.fits_dispersion(league)) + [spread] * league.design.shape[1])
+
+
+def _start(league: League) -> Floats:
+    """The parameters of the conjugate model, by moments."""
+    guess = (
+        moments.buhlmann_straub_ballast(league, league.dispersion)
+        if league.dispersion and league.df
+        else league.median_trials
+    )
+    least = 0.1 if league.family.size_offset else league.median_trials / 1e6
+    guess = float(np.clip(guess, least, league.informative_trials * np.sqrt(len(league.n))))
+    coefficients = league.centre(league.weights(guess)).coefficients
+    return np.array([np.log(guess / _unit(league)), *[0] * models.fits_dispersion(league), *coefficients])
+
+
+def with_batched_profiles(leagues: list[League], level: float, polish: bool) -> list[League]:
+    """The same leagues, the small and plain ones with their profiles."""
+    alike, leagues = defaultdict[int, list[int]](list), leagues.copy()
+    for i, league in enumerate(leagues):
+        if len(league.n) <= _SMALL and league.design.shape[1] < 2 and not models.fits_dispersion(league):
+            alike[round(2 * math.log2(len(league.n))) * 2 + league.design.shape[1]].append(i)
+    for members in alike.values():
+        for i, profile in zip(members, _profiles([leagues[i] for i in members], level, polish), strict=True):
+            leagues[i] = replace(leagues[i], profile=profile)
+    return leagues
+
+
+def _profiles(leagues: list[League], level: float, polish: bool) -> list[ProfileLikelihood]:
+    """Of the conjugate model, for one league of any kind or several that can be stacked."""
+    first, starts = leagues[0], np.array([_start(league) for league in leagues])
+    objectives = models.stacked_objective(leagues) if len(leagues) > 1 else models.conjugate_objective(first)
+    scale = np.mean([_scale(league) for league in leagues], axis=0)
+    evens = np.log([league.informative_trials / _unit(league) for league in leagues])
+    improve: Callable[[Floats], Floats] = np.asarray
+    if models.fits_dispersion(first):
+        improve = partial(_with_dispersion, first, (first.y - first.offset - first.design @ starts[0, 2:]) ** 2)
+    profiles = trace_profiles(
+        objectives, lambda t, which: _shrinkage_prior(t - evens[which]), starts, scale, level, improve
+    )
+    if not polish:
+        return profiles
+    peaks = [profile.maximum(level) for profile in profiles]
+    # A narrower profile is so nearly a parabola that interpolation has found its maximum already.
+    wide = np.flatnonzero([np.isfinite(peak.t) and not peak.high - peak.low < 0.15 for peak in peaks])
+    if len(wide):
+        tops = maximise_each(objectives, np.array([peaks[i].theta for i in wide]), wide, scale)
+        for i, theta in zip(wide, tops, strict=True):
+            peaks[i] = peaks[i]._replace(t=float(theta[0]), theta=theta)
+    return [profile._replace(polished=peak) for profile, peak in zip(profiles, peaks, strict=True)]
+
+
+def _with_dispersion(league: League, squares: Floats, thetas: Floats) -> Floats:
+    """Normal luck's variance has a closed form at each ballast, which is a far better start than a straight line."""
+    _normal_dispersion(league, league.n, squares)  # refuses values that do not vary
+    totals = (
+        np.array([league.weights(k) @ squares for k in np.exp(thetas[:, 0])])
+        + (league.dispersion or 0) * league.dispersion_df
+    )
+    return np.column_stack([thetas[:, 0], np.log(totals / (len(squares) + league.dispersion_df)), thetas[:, 2:]])
+
+
+def _profile_at_ballast(league: League, objective: BatchedObjective, t: float) -> ProfileLikelihood:
+    """The centre at one given t, to full precision."""
+    thetas = np.array([[t, *league.centre(league.weights(league.median_trials)).coefficients]])
+    return profile_at(objective, thetas, np.zeros(1, np.intp), _scale(league), np.zeros(1), tolerance=1e-7)[0]

@@ -1,0 +1,204 @@
+"""A fitted prior for talent, as a mixture about a linear centre, and the posterior that it gives any record."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.numerics.codes import factorize
+from truetalent.numerics.quadrature import gauss_hermite
+from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.shrinkage.link_normal import link_normal_posterior
+from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
+from truetalent.shrinkage.predictive import bayes_update
+
+_BLOCK = 12_000  # entities times components
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """One record for each entity."""
+
+    luck: str
+    y: Floats  # successes, count, or weighted mean value
+    n: Floats  # trials, exposure or weight; may be 0
+    rows: Floats | None = None  # how many rows with trials were added up
+    within: Floats | None = None  # over those rows, the sum of n * (rate - the entity's rate)^2
+    known_variance: bool = False  # normal luck only: the weights are 1 / se^2
+    terms: Floats | None = None  # (entities, terms), on which the centre is fitted
+    centre: Floats | None = None  # or each entity's centre, as it stands
+    playing: Floats | None = None  # the trials that stand for playing time, if not n; 0 where it is not known
+    group: Floats | None = None  # (entities, 2): what its group in a hierarchy adds to the centre, and the variance
+
+    @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self.luck]
+
+    @property
+    def rate(self) -> Floats:
+        return self.family.rate(self.y, self.n)
+
+    @property
+    def playing_time(self) -> Floats:
+        return self.n if self.playing is None else self.playing
+
+    def __len__(self) -> int:
+        return len(self.n)
+
+    def take(self, rows: Ints | slice) -> "Records":
+        taken: dict[str, Any] = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **taken)
+
+    def distinct(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those of the rows that differ, where that is quick to tell, and each row's place among them."""
+        if self.terms is not None or self.group is not None:
+            return rows, np.arange(len(rows))
+        others = [x[rows] for x in (self.centre, self.playing) if x is not None]
+        first, same = distinct_records(self.y[rows], self.n[rows], *others)
+        return rows[first], same
+
+    def design(self) -> tuple[Floats, Floats]:
+        """The centre's link is offset + design @ coefficients."""
+        if self.centre is not None:
+            return self.family.link(self.centre), np.empty((len(self), 0))
+        ones = np.ones((len(self), 1))
+        return np.zeros(len(self)), ones if self.terms is None else np.hstack([ones, self.terms])
+
+
+def distinct_records(y: Floats, n: Floats, *others: Floats) -> tuple[Ints, Ints]:
+    """A row for each pair of whole y and n, and each row's place among those; or all rows, if that loses anything."""
+    if len(n) > 1000 and max(np.abs(y).max(), n.max()) < 2**24:
+        whole_y, whole_n = y.astype(np.intp), n.astype(np.intp)
+        if (whole_y == y).all() and (whole_n == n).all():
+            same, first = factorize([whole_n, whole_y + 2**24], [2**24, 2**25])
+            if all((x[first][same] == x).all() for x in others):
+                return first, same
+    return np.arange(len(n)), np.arange(len(n))
+
+
+class PlayingTimeTrend(NamedTuple):
+    """The allowance for playing time: slope * (sqrt(trials) - middle) is added to the centre's link."""
+
+    slope: float
+    middle: float
+    fewest: float  # the trend is flat beyond the trials that it was fitted on
+    most: float
+    share: float  # how much of the trend in the records is put down to talent
+    variance: float  # the variance of the allowance, over all trials
+    widens: bool  # whether an allowance adds its square to talent's variance, as it may not apply to this entity
+
+    def at(self, trials: Floats) -> tuple[Floats, Floats]:
+        """The allowance, and what it adds to the variance of talent's link. 0 trials are an unknown playing time."""
+        shift = np.where(trials > 0, self.slope * (np.sqrt(np.clip(trials, self.fewest, self.most)) - self.middle), 0)
+        return shift, np.where(trials > 0, shift**2, self.variance) * self.widens
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Population:
+    """A mixture with a component for each row of the arrays. What the components are depends on the shape:
+
+    conjugate    values of the ballast, weighted by their posterior; only one where the ballast is taken as known
+    link-normal  values of talent's sd on the link scale, likewise; sizes are 1 / sd^2
+    learned      narrow kernels that together make the shape, and between which each record chooses
+    """
+
+    luck: str
+    shape: str = "conjugate"
+    weights: Floats
+    sizes: Floats
+    dispersion: Floats
+    shifts: Floats  # added to the centre's link
+    coefficients: Floats  # of Records.design
+    covariances: Floats  # (components, coefficients, coefficients): their uncertainty, where a method carries it
+    centre_variance: float = (
+        0.0  # likewise the variance of the link of a centre that was given, and has no coefficients
+    )
+    trend: PlayingTimeTrend | None = None
+
+    @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self.luck]
+
+    def _components(self, records: Records) -> tuple[Floats, Floats, Floats]:
+        """For each entity in each component: the link of its centre, that link's variance, and the size."""
+        family, (offset, design) = self.family, records.design()
+        scores = (offset + design @ self.coefficients)[:, None] + self.shifts
+        centre_variances = ((design @ self.covariances) * design).sum(axis=2).T + self.centre_variance
+        sizes = np.broadcast_to(self.sizes, scores.shape)
+        if self.trend:
+            shift, wider = self.trend.at(records.playing_time)
+            scores += shift[:, None]
+            sizes = sizes / (1 + sizes * wider[:, None] * family.variance(family.inverse_link(scores)))
+        if records.group is not None:
+            centres = family.inverse_link(scores)
+            moved = np.clip(centres + records.group[:, :1], *family.toward_limits(centres))
+            scores, centre_variances = (
+                family.link(moved),
+                centre_variances + records.group[:, 1:] / family.variance(moved) ** 2,
+            )
+        return scores, centre_variances, sizes
+
+    def prior(self, records: Records) -> ConjugateMixture:
+        """Each entity's talent before its record is seen."""
+        nothing = np.zeros(len(records))
+        return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
+
+    def posterior(self, records: Records) -> ConjugateMixture:
+        family, y, n = self.family, records.y, records.n
+        scores, centre_variances, sizes = self._components(records)
+        if self.shape == "link-normal":
+            return link_normal_posterior(
+                family, scores, centre_variances, self.sizes, self.dispersion, self.weights, y, n
+            )
+        before = ConjugateMixture.of(self.luck, family.inverse_link(scores), sizes, self.dispersion, self.weights)
+        after = bayes_update(before, y, n) if self.shape == "learned" else before.add(y, n)
+        if not centre_variances.any():
+            return after
+        # Uncertainty about the centre reaches talent in so far as talent is regressed to it.
+        slope = family.variance(before.means)
+        added_variance = (
+            centre_variances
+            * slope**2
+            / (1 + family.size_offset * centre_variances * slope)
+            * (before.sizes / after.sizes) ** 2
+        )
+        sizes = family.size(after.means, after.variances + added_variance)
+        return ConjugateMixture.of(self.luck, after.means, sizes, self.dispersion, after.weights)
+
+    def ballasts(self, records: Records) -> Floats:
+        """(entities, components), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
+        if self.shape == "conjugate":
+            sizes = self._components(records)[2]
+            return np.where(sizes < INFINITE_SIZE, sizes * self.dispersion, np.inf)
+        if self.shape == "learned":
+            whole = self.prior(records).moment_matched()
+            return np.broadcast_to(whole.sizes * whole.dispersion, (len(records), len(self.sizes)))
+        nodes, weights = gauss_hermite(9)
+        rates = self.family.inverse_link(self._components(records)[0][..., None] + nodes / np.sqrt(self.sizes)[:, None])
+        mean = np.average(rates, axis=2, weights=weights)
+        variance = np.average((rates - mean[..., None]) ** 2, axis=2, weights=weights)
+        ballasts: Floats = self.family.size(mean, variance) * self.dispersion
+        return ballasts
+
+    def centres(self, records: Records) -> Floats:
+        """What each record is regressed toward."""
+        if self.shape == "conjugate":
+            centres: Floats = self.family.inverse_link(self._components(records)[0]) @ self.weights
+            return centres
+        return self.prior(records).mean if records.centre is None else records.centre
+
+    def widening(self, records: Records) -> Floats:
+        """What the allowance for playing time adds to the reciprocal of each entity's size."""
+        wider = self.trend.at(records.playing_time)[1] if self.trend else 0.0
+        return np.asarray(wider * self.family.variance(self.centres(records)))
+
+    def reliability(self, records: Records) -> Floats:
+        n = records.n[:, None]
+        reliability: Floats = (n / np.maximum(n + self.ballasts(records), 1e-300)) @ self.weights
+        return reliability
+
+    def blocks(self, rows: Ints) -> list[Ints]:
+        """Few enough entities at a time that memory does not grow with the components of a posterior."""
+        size = _BLOCK // (len(self.weights) * (8 if self.shape == "link-normal" else 1)) + 1
+        return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,74 @@
+"""Prior predictive checks of a fitted population: funnel limits, and simulated against observed rates."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.population import Population, Records
+from truetalent.shrinkage.predictive import ConjugatePredictive
+
+_POINTS = 200
+_DRAWS = 100_000
+
+
+class Funnel(NamedTuple):
+    """Where observed rates should fall, at each number of trials."""
+
+    trials: Floats
+    centre: Floats
+    luck_low: Floats  # if all had the centre's talent
+    luck_high: Floats
+    low: Floats  # with the fitted spread of talent as well
+    high: Floats
+
+
+class Shape(NamedTuple):
+    """The assumed shape of talent against the data."""
+
+    rate: Floats
+    talent: Floats  # the density of talent over `rate`
+    edges: Floats  # of bins of observed rates; the first and last bins also take all that lies beyond them
+    observed: Floats  # entities in each bin
+    expected: Floats  # what that talent and each entity's luck would put there
+
+
+def funnel(population: Population, records: Records, level: float) -> Funnel:
+    """For an entity of average terms. Every record has trials."""
+    trials = np.geomspace(records.n.min() / 1.05, records.n.max() * 1.05, _POINTS)
+    given = {name: getattr(records, name) for name in ("terms", "centre", "group")}
+    average: dict[str, Any] = {
+        name: np.repeat(x.mean(0, keepdims=True), _POINTS, 0) for name, x in given.items() if x is not None
+    }
+    prior = population.prior(Records(records.luck, 0 * trials, trials, **average))
+    alike = ConjugateMixture.of(prior.luck, prior.mean[:, None], np.inf, prior.average(prior.dispersion)[:, None])
+    lucky, real = (ConjugatePredictive(mixture, trials).rates().interval(level) for mixture in (alike, prior))
+    return Funnel(trials, prior.mean, *lucky, *real)
+
+
+def shape(population: Population, records: Records) -> Shape:
+    family, count = records.family, len(records)
+    order = np.argsort(population.centres(records.take(slice(_DRAWS))), kind="stable")
+    some = population.prior(records.take(order[np.linspace(0, len(order) - 1, 51).astype(int)[1::2]]))
+    low, high = some.interval(0.998)
+    rate = np.linspace(low.min(), high.max(), _POINTS)
+    talent = np.mean([some.take(slice(i, i + 1)).density(rate) for i in range(len(some))], axis=0)
+
+    ends = np.quantile(records.rate, [0.01, 0.99] if count > 200 else [0, 1])
+    if ends[0] == ends[1]:
+        ends = np.array([min(ends[0], rate[0]), max(ends[1], rate[-1])])
+    edges = np.histogram_bin_edges(ends, int(np.clip(np.sqrt(count) * 1.5, 6, 40)))
+    rng, expected = np.random.default_rng(0), np.zeros(len(edges) - 1)
+
+    def binned(rates: Floats) -> Floats:
+        return np.histogram(np.clip(rates, edges[0], edges[-1]), edges)[0].astype(np.float64)
+
+    rows = np.arange(0, count, -(-count // _DRAWS))
+    repeats = _DRAWS // len(rows)
+    for block in map(records.take, population.blocks(rows)):
+        again = np.repeat(np.arange(len(block)), repeats)
+        drawn = ConjugatePredictive(population.prior(block).take(again), block.n[again]).draw(rng)
+        expected += binned(replace(block.take(again), y=drawn).rate)
+    return Shape(family.clip(rate), talent, edges, binned(records.rate), expected * count / expected.sum())

@@ -1,0 +1,111 @@
+"""Turn a table's sums into each population's records and design matrix, alike for fitting and for predicting."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Floats, Ints
+from truetalent.errors import DataError, listed
+from truetalent.io.cells.labels import label_text
+from truetalent.io.requests.aggregation import Sums
+from truetalent.shrinkage.population import Records
+
+
+@dataclass(frozen=True)
+class Toward:
+    """How the prior's centre was asked for. With nothing set, it is the fitted mean."""
+
+    number: float | None = None
+    prior: str | None = None  # a column or an expression, taken as it stands
+    terms: dict[str, list[str] | None] | None = None  # each fitted term, with its levels if it is text
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.prior] if self.prior else list(self.terms or ())
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns of Records.terms."""
+        named = [[f"{t}[{level}]" for level in levels] if levels else [t] for t, levels in (self.terms or {}).items()]
+        return [name for names in named for name in names]
+
+
+class RowGroups(NamedTuple):
+    keys: pl.DataFrame  # a row for each
+    rows: list[Ints]
+
+
+def group_rows(keys: pl.DataFrame, by: list[str]) -> RowGroups:
+    if not by:
+        return RowGroups(pl.DataFrame(), [np.arange(len(keys))])
+    found = keys.select(by).with_row_index("\0").group_by(by).agg("\0").sort(by)
+    ends = found["\0"].list.len().cum_sum().to_numpy()
+    return RowGroups(found.select(by), np.split(found["\0"].explode().to_numpy().astype(np.intp), ends[:-1]))
+
+
+def match_rows(keys: pl.DataFrame, among: pl.DataFrame) -> Ints:
+    """Where each row stands among the distinct rows of another table with the same columns, or -1."""
+    new, old = (
+        pl.DataFrame([label_text(frame[name]).alias(name) for name in among.columns]) for frame in (keys, among)
+    )
+    found = new.join(old.with_row_index("\0"), on=among.columns, how="left", maintain_order="left")["\0"]
+    return found.cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp)
+
+
+def name_of(keys: pl.DataFrame, row: int) -> str:
+    return ", ".join(f"{name} {value}" for name, value in keys.row(row, named=True).items())
+
+
+def records_of(sums: Sums, toward: Toward) -> Records:
+    luck, terms, centre = sums.counted.luck, None, None
+    if toward.terms:
+        terms = np.column_stack([_term(sums, text, levels) for text, levels in toward.terms.items()])
+    elif toward.prior:
+        centre = _term(sums, toward.prior, None)
+    elif toward.number is not None:
+        centre = np.full(len(sums.n), toward.number)
+    y, rows = np.where(sums.n > 0, sums.y, 0.0), np.asarray(sums.rows, np.float64)
+    records = Records(luck, y, sums.n, rows, sums.within, sums.counted.se is not None, terms, centre)
+    family = records.family
+    if centre is not None and len(bad := np.flatnonzero(~((family.low < centre) & (centre < family.high)))):
+        what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "toward"
+        wanted = (
+            "lie between 0 and 1 (for 36%, give 0.36)"
+            if family.size_offset
+            else "be finite"
+            if family.low
+            else "be above 0"
+        )
+        raise DataError(f"{what} is {centre[bad[0]]:g}, but the prior's centre is a rate and must {wanted}.")
+    return records
+
+
+def _term(sums: Sums, text: str, levels: list[str] | None) -> Floats:
+    if (levels is None) != (text in sums.means):
+        raise DataError(f"{text} must hold {'numbers' if levels is None else 'text, as it did in the fit'}.")
+    if levels is None:
+        return sums.means[text]
+    own, shares = sums.shares[text]
+    present = np.flatnonzero(shares.any(axis=0))
+    place = {level: i for i, level in enumerate(levels)}
+    if unseen := [own[i] for i in present if own[i] not in place]:
+        raise DataError(
+            f"The fit has no centre for {text} {listed(map(repr, unseen), 'or')}; it knows {listed(levels)}. "
+            "Leave those rows out with `where`, or fit again with them."
+        )
+    columns = np.zeros((len(shares), len(levels)))
+    columns[:, [place[own[i]] for i in present]] = shares[:, present]
+    return columns
+
+
+def from_groups(keys: pl.DataFrame, hierarchy: pl.DataFrame, by: list[str], nest: list[str]) -> Floats:
+    """Records.group: what the innermost group of the hierarchy that was fitted says of each entity."""
+    group = np.zeros((len(keys), 2))
+    for depth in range(len(nest) + 1):
+        level, names = hierarchy.filter(pl.col("depth") == depth), by + nest[:depth]
+        found = match_rows(keys, level.select(names)) if names else np.zeros(len(keys), np.intp)
+        known = found >= 0
+        group[known] = level.select("lift", "doubt").to_numpy()[found[known]]
+    return group
