@@ -1,13 +1,14 @@
 """Every file that version 0.1.0 wrote opens whole. See corpus.py."""
 
 import json
+import pickle
 
 import pytest
 from pytest import approx
 
 import truetalent as tt
-from saving.corpus import ANSWERS, CASES, FILES, games, predicted, shown
-from truetalent.saving.converters import to_saved
+from saving.corpus import ANSWERS, CASES, FILES, coming, games, predicted, shown
+from truetalent.saving.converters import from_saved, to_saved
 
 KINDS = {"talent", "regression", "fit", "comparison", "posterior", "projection", "backtest", "stability", "simulation"}
 
@@ -40,6 +41,16 @@ def test_a_format_1_fit_takes_its_rows_back(name):
     first = next(iter(fit.params))
     (low, high), (inner_low, inner_high) = fit.interval(first), fit.interval(first, 0.5)
     assert low < inner_low < fit.params[first] < inner_high < high
+
+
+def test_a_note_of_format_1_gets_its_code():
+    """Who was new in the last update is forgotten in the next, also after another save."""
+    loaded = tt.load(FILES / "projection_updated.json")
+    assert loaded.notes[-1] == "First seen in the latest update: p9."
+    for projection in (loaded, from_saved(to_saved(loaded)), pickle.loads(pickle.dumps(loaded))):
+        assert [note for note in projection.update(coming()).notes if "First seen" in note] == [
+            "First seen in the latest update: 7."
+        ]
 
 
 def test_every_kind_of_format_1_has_a_file():

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from truetalent.errors import Error, check_level
 from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
+from truetalent.notes import without
 from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.fit import Fit
 from truetalent.results.training import read_problem
@@ -46,10 +47,10 @@ def fit(
     solution = solve(problem, start, integrate)
     estimate, marginal, found = solution.estimate, solution.marginal, NormalApproximation.of(solution)
     # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
-    typos = tuple(
-        f"{name} is fitted as" for name in problem.model.lookalikes if estimate.diagnoses.get(name) == "unidentified"
-    )
-    fields["notes"] = [*diagnostic_notes(solution), *(note for note in fields["notes"] if not note.startswith(typos))]
+    for name in problem.model.lookalikes:
+        if estimate.diagnoses.get(name) == "unidentified":
+            fields["notes"] = without(fields["notes"], "possible_typo", name)
+    fields["notes"] = diagnostic_notes(solution) + fields["notes"]
     fields["notes"] += marginal.notes if marginal else []
     given = {
         "start": {name: float(value) for name, value in (start or {}).items()},

@@ -14,7 +14,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.request import names_of
 from truetalent.projection.age_curve import age_curve_of
 from truetalent.projection.calendar import step_of
-from truetalent.projection.fitting import METHODS, fit_projection
+from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
 from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, time_of
@@ -95,7 +95,10 @@ def project(
     reader, panel, records = reader.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(panel) if at is None else time_of(at, panel.dated)
-    fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
+    try:
+        fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
+    except ShortHistoryError as error:
+        raise DataError(f"{error.cause.format('`at`')} {error.remedy}") from None
     filter_run = fitted.filter_run
     return Projection(
         notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes],

@@ -15,7 +15,7 @@ from truetalent.evaluate.scoring import Forecast
 from truetalent.evaluate.splits import Split
 from truetalent.io.requests import records as inputs
 from truetalent.io.requests.aggregation import Sums, aggregate
-from truetalent.projection.fitting import fit_projection
+from truetalent.projection.fitting import ShortHistoryError, fit_projection
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import encode_entities, panel_of
 from truetalent.shrinkage.methods import METHODS, fit_population
@@ -114,9 +114,7 @@ def _project(
 ) -> Forecast:
     try:
         fitted = fit_projection(known, method, at, toward=toward, lower_is_better=lower_is_better)
-    except DataError as error:
-        cause, _, remedy = str(error).partition(". ")
-        # A backtest sets `at` itself, so advice about it would mislead.
-        raise DataError(f"{cause.replace('`at`', 'the split')}. {remedy * ('`at`' not in cause)}".strip()) from None
+    except ShortHistoryError as error:
+        raise DataError(error.cause.format("the split")) from None
     mixture = fitted.filter_run.mixture(*fitted.filter_run.now(entities)[:2])
     return Forecast.of(mixture)._replace(notes=tuple(fitted.notes))

@@ -24,6 +24,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.records import CountedRows
 from truetalent.io.requests.rows import model_data
 from truetalent.io.requests.translate import columns_of
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, leaf
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
@@ -170,7 +171,7 @@ def _rebuilt(spec: ModelSpec, earlier: PicklableRows, coming: PicklableRows) -> 
     outcome = line.outcomes[spec.outcome[1]]
     for argument in line.distribution.arguments():
         # wins ~ Binomial(wins + losses, p) needs its trials while its wins are blank.
-        if argument.name.startswith("n of ") and set(columns_of([argument.node])) & set(columns_of([outcome])):
+        if argument.role is Role.TRIALS and set(columns_of([argument.node])) & set(columns_of([outcome])):
             before[_TRIALS], after[_TRIALS] = evaluate(argument.node, before), evaluate(argument.node, after)
             model = model.substituted({argument.node: _TRIALS})
     after |= dict.fromkeys(numbers_in([outcome]), np.full(len(coming.rows), np.nan))

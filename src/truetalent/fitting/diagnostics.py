@@ -6,6 +6,7 @@ import numpy as np
 
 from truetalent.errors import listed
 from truetalent.fitting.solve import Solution
+from truetalent.language.distributions.roles import PRECISIONS, SCALES
 
 _MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
 
@@ -77,7 +78,7 @@ def _subject(names: list[str]) -> str:
 
 
 def _prior(solution: Solution, name: str) -> str:
-    effect = name.partition("[")[0]
+    effect = solution.problem.layout.owner(name)
     if index := solution.problem.model.indexes.get(effect):
         return f"a prior for the levels, such as {effect}[{', '.join(index[0])}] ~ Normal(0, spread)"
     scale = solution.space.scale[solution.problem.layout.places[name]]
@@ -91,12 +92,12 @@ def _at_limit(solution: Solution, name: str, value: float) -> str:
             return f"{name} is 0, where the posterior density has no top. Use tt.sample, or a prior that vanishes at 0."
         return f"The model fits every row exactly, so {name} is 0 and the likelihood has no top. Simplify the model."
     # The arguments of an effect's line at whose limit the levels are all alike.
-    vanishing = ("sd", "scale", "step_sd") if value == 0 else ("ballast", "shape")
+    vanishing = SCALES if value == 0 else PRECISIONS
     spreads = [
         f"{effect.names[min(i, len(effect.names) - 1)]}[{', '.join(effect.index)}]"
         for effect in solution.problem.model.effects
         for i, argument in enumerate(effect.distribution.arguments())
-        if argument.node.label == name and argument.name.startswith(vanishing)
+        if argument.node.label == name and argument.role in vanishing
     ]
     meaning = f", so {listed(spreads)} shows no spread beyond luck" if spreads else ""
     low, high = solution.interval(name)

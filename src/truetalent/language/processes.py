@@ -7,6 +7,7 @@ from itertools import combinations
 
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Argument, Distribution
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import ONE, PARAMETER, POSITIVE, ZERO, Node, Range, leaf, total
 from truetalent.language.model import Model
 
@@ -34,8 +35,9 @@ class Correlated(Distribution):
         return f"At most {MAX_CORRELATED} effects can be correlated. Split them." if count > MAX_CORRELATED else None
 
     def arguments(self) -> list[Argument]:
-        sds = [Argument("sd of Correlated", node, POSITIVE) for node in self.args[: self.outcomes]]
-        return sds + [Argument("correlation of Correlated", node, _CORRELATION) for node in self.args[self.outcomes :]]
+        sds = [Argument("sd of Correlated", node, POSITIVE, Role.SCALE) for node in self.args[: self.outcomes]]
+        pairs = self.args[self.outcomes :]
+        return sds + [Argument("correlation of Correlated", node, _CORRELATION, Role.CORRELATION) for node in pairs]
 
     @property
     def free(self) -> bool:
@@ -134,7 +136,7 @@ class Process(Distribution):
 class Drift(Process):
     """Ornstein-Uhlenbeck: the correlation between two times halves with every half-life between them."""
 
-    takes = {"sd": POSITIVE, "half_life": POSITIVE}
+    takes = {"sd": (Role.SCALE, POSITIVE), "half_life": (Role.HALF_LIFE, POSITIVE)}
 
     def transition(self, gap: Node) -> tuple[Node, Node]:
         fade = math.log(2) * gap / self.args[1]
@@ -142,7 +144,7 @@ class Drift(Process):
 
 
 class AR1(Process):
-    takes = {"sd": POSITIVE, "rho": _CORRELATION}
+    takes = {"sd": (Role.SCALE, POSITIVE), "rho": (Role.CORRELATION, _CORRELATION)}
 
     def transition(self, gap: Node) -> tuple[Node, Node]:
         carry = f.power(self.args[1], gap)
@@ -150,7 +152,7 @@ class AR1(Process):
 
 
 class RandomWalk(Process):
-    takes = {"step_sd": POSITIVE}
+    takes = {"step_sd": (Role.SCALE, POSITIVE)}
 
     def transition(self, gap: Node) -> tuple[Node, Node]:
         return ONE, self.args[0] * self.args[0] * gap

@@ -190,7 +190,7 @@ class Latents:
 
     def _keep_legal(self, group: EffectGroup) -> None:
         """scale * z would be as happy with a negative spread, so give it no chance."""
-        for words, node, (low, high) in group.distribution.arguments():
+        for words, node, (low, high), _ in group.distribution.arguments():
             if (
                 node.op in (PARAMETER, LEVEL, CONSTANT)
                 or node.op.range.within(g.Range(low, high))

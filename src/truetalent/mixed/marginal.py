@@ -76,7 +76,9 @@ class MarginalLikelihood:
         self.separable = self._quadrature is not None
         counts = self._counts(self._quadrature) if self._quadrature and integrate == "auto" else None
         self._node_counts = counts or []
+        self.accurate = True  # until quadrature proves too slow or unstable, or kinks are linearised
         if counts is not None and not self._node_counts:
+            self.accurate = False
             self.notes.append(
                 "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
             )
@@ -284,7 +286,7 @@ class MarginalLikelihood:
                     break
                 self.nodes = nodes
         if change > max(0.01, 5 * self.stability_tolerance):
-            self.unstable = True
+            self.unstable, self.accurate = True, False
             self.notes = [
                 f"The integral over the effects still changed by {change:.2g} at {self.nodes} nodes, the most allowed, "
                 "so the log-likelihood may be off by about that much."

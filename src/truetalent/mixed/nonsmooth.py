@@ -107,7 +107,7 @@ class LindstromBates(NonSmoothMarginal):
 
     def __init__(self, exact: JointDensity, smoothing: Smoothing) -> None:
         super().__init__(exact, "laplace", smoothing)
-        self.method = "straightened"
+        self.method, self.accurate = "straightened", False
         self.notes.append(
             "The effects run into corners or limits, which were smoothed for Laplace's method. The log-likelihood "
             "and the spreads are rougher than usual; tt.sample makes neither approximation."

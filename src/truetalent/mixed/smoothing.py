@@ -153,7 +153,7 @@ def _smooth_kink(op: g.Primitive, args: list[Node], width: Node, *line: Node) ->
 
 def _range_limits(line: Distribution, outcome: Node) -> Iterator[RangeLimit]:
     """Those that an argument could pass. One that limits the outcome, as Uniform's do, ends at the outcome."""
-    for place, (_, node, legal) in enumerate(line.arguments()):
+    for place, (_, node, legal, _) in enumerate(line.arguments()):
         safe = node.op.range.within(legal) or ((link := split_link(node)[1]) and link.range.within(legal))
         for at, edge, inward in zip(legal, line.endpoints()[::-1], (1, -1), strict=True):
             if node is edge:

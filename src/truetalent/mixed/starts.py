@@ -10,6 +10,7 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.base import Argument, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.real import Normal
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import LEVEL, POSITIVE, REAL, Node, Range
 from truetalent.language.processes import AR1, Correlated, Drift, Process, working_scale
 from truetalent.language.program import Program, evaluate
@@ -33,7 +34,7 @@ class PseudoObservation(Distribution):
         return *super()._key(), self.legal, self.target
 
     def arguments(self) -> list[Argument]:
-        return [Argument("start", self.args[0], self.legal)]
+        return [Argument("start", self.args[0], self.legal, Role.OTHER)]
 
     def with_arguments(self, nodes: list[Node]) -> "PseudoObservation":
         return PseudoObservation(nodes[0], self.legal, self.target)

@@ -150,6 +150,11 @@ class Layout:
     def places(self) -> Mapping[str, int]:
         return {name: i for i, name in enumerate(self.names)}
 
+    def owner(self, name: str) -> str:
+        """The free effect or the spline that a parameter is part of, or else the parameter itself."""
+        place = self.places[name]
+        return next((owner for owner, start in self.starts.items() if start <= place < self.span(owner).stop), name)
+
     def span(self, name: str) -> slice:
         """Where a parameter, or all of an effect or a spline, sits in the vector."""
         if name not in self.starts:

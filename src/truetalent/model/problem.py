@@ -7,6 +7,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, listed
+from truetalent.language.distributions.roles import SCALES
+from truetalent.language.functions import past, where
 from truetalent.language.graph import COLUMN, Node, walk
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program, evaluate
@@ -71,8 +73,8 @@ class Problem:
     def collapsed_scale(self, theta: Floats) -> tuple[str, int] | None:
         """A spread that varies from row to row and has shrunk to nothing in one: its name, and that row."""
         lines = [] if self.model.effects else self.model.likelihoods
-        for name, node, _ in (argument for line in lines for argument in line.distribution.arguments()):
-            if name.startswith(("sd of", "sigma of", "scale of")) and node.unknowns and node.rowwise:
+        for name, node, _, role in (argument for line in lines for argument in line.distribution.arguments()):
+            if role in SCALES and node.unknowns and node.rowwise:
                 sizes = evaluate(node, {leaf: theta[x] if leaf.unknowns else x for leaf, x in self.values.items()})
                 if np.min(sizes) < 1e-6 * np.median(sizes):
                     return name, int(self.data.rows[np.argmin(sizes)])
@@ -82,11 +84,11 @@ class Problem:
         arguments = line.distribution.arguments()
         roots = [*line.outcomes, *(argument.node for argument in arguments)]
         # A part under a condition may be infinite in the rows that do not choose it.
-        edge = walk(roots, stop=lambda node: not node.unknowns or node.op.name in ("where", "past"))
+        edge = walk(roots, stop=lambda node: not node.unknowns or node.op in (past, where))
         for node in (node for node in edge if not node.unknowns and node.rowwise):
             remedy = "Filter such rows out with `where`, or change the expression."
             self._refuse(~np.isfinite(evaluate(node, self.values)), node, f"The model is not finite there. {remedy}")
-        for name, node, (low, high) in arguments:
+        for name, node, (low, high), _ in arguments:
             if not node.unknowns:
                 value = evaluate(node, self.values)
                 limits = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"

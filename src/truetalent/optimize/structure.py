@@ -8,7 +8,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.language import functions as f
-from truetalent.language.graph import COLUMN, CONSTANT, ZERO, Node, derivative, walk
+from truetalent.language.graph import COLUMN, CONSTANT, ZERO, Node, derivative, divide, multiply, negate, walk
 from truetalent.language.program import evaluate
 from truetalent.model.decomposition import Decomposition, LinearPredictor
 from truetalent.model.term import Term
@@ -142,7 +142,7 @@ def _multipliers(index: int, term: Term, linear: Bools) -> Iterator[Multiplier]:
             (parameter, coefficient), *_ = predictor.columns
             if linear[term.values[parameter]] and slot in argument.inner.unknowns:
                 factor = derivative(argument.inner, slot) * coefficient
-                factors = walk([factor], stop=lambda node: node.op.name not in ("multiply", "divide", "negate"))
+                factors = walk([factor], stop=lambda node: node.op not in (multiply, divide, negate))
                 if any(node.op in (f.exp, f.power) and node.unknowns and far_from_zero(node) for node in factors):
                     yield Multiplier(index, k, term.values[parameter], factor)
 

@@ -3,7 +3,7 @@ slope.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,13 +11,12 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
 from truetalent.language.graph import LEVEL, PARAMETER
 
 if TYPE_CHECKING:
     from truetalent.fitting.solve import Solution
 
-_RATES = ("p", "w", "mean", "mean1", "mean2")
-_SPREADS = ("sd", "step_sd", "sigma", "scale", "ballast", "shape")
 _Z = 1.959964
 _LOG_SD = 1.3  # gives a rate about the mean and upper end of Jeffreys's posterior after no events
 
@@ -33,8 +32,8 @@ def boundary_adjustment(solution: "Solution") -> BoundaryAdjustment | None:
     estimate, model, places = solution.estimate, solution.problem.model, solution.problem.layout.places
     if "limit" not in estimate.diagnoses.values():
         return None
-    rates = _within((line.distribution for line in model.likelihoods), _RATES)
-    scales = _within((line.distribution for line in model.effects), _SPREADS)
+    rates = _within((line.distribution for line in model.likelihoods), {Role.LOCATION, Role.PROBABILITY})
+    scales = _within((line.distribution for line in model.effects), SCALES | PRECISIONS)
     centre, sds, slopes = estimate.theta.copy(), np.zeros(len(places)), None
     for name in (name for name, diagnosis in estimate.diagnoses.items() if diagnosis == "limit"):
         limit = float(estimate.reported[place := places[name]])
@@ -43,7 +42,7 @@ def boundary_adjustment(solution: "Solution") -> BoundaryAdjustment | None:
             low, high = solution.interval(name)
             if 0 < (value := high / _Z if limit == 0 else low * _Z**2) < math.inf:
                 centre[place], sds[place] = value, value / 2 * (limit == 0)
-        elif name.partition("[")[0] in rates and math.isfinite(limit):
+        elif solution.problem.layout.owner(name) in rates and math.isfinite(limit):
             with np.errstate(all="ignore"):
                 slopes = slopes or solution.objective.derivatives(estimate.theta[None])
             if abs(slope := float(slopes.gradient[0, place])) * min(solution.space.high[place], 1e12) > 0.5:
@@ -52,8 +51,8 @@ def boundary_adjustment(solution: "Solution") -> BoundaryAdjustment | None:
     return BoundaryAdjustment(centre, np.diag(sds)[:, sds > 0])
 
 
-def _within(distributions: Iterable[Distribution], names: tuple[str, ...]) -> set[str]:
-    """The parameters and free effects in the arguments that have these names."""
-    nodes = [a.node for own in distributions for a in own.arguments() if a.name.partition(" of ")[0] in names]
+def _within(distributions: Iterable[Distribution], roles: Collection[Role]) -> set[str]:
+    """The parameters and free effects in the arguments that have these roles."""
+    nodes = [a.node for own in distributions for a in own.arguments() if a.role in roles]
     unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
     return {unknown.label if unknown.op is PARAMETER else unknown.label[0] for unknown in unknowns}

@@ -12,22 +12,12 @@ from typing import NamedTuple
 from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.base import Argument
+from truetalent.language.distributions.roles import SD_POWERS, Role
 from truetalent.language.graph import COLUMN, CONSTANT, ONE, POSITIVE, REAL, SLOT, UNIT, Node, Range, leaf
 from truetalent.model.decomposition import split_link
 from truetalent.predict.levels import Quantile, slot_kind
 from truetalent.predict.queries import OutcomeLine, Query
 
-# The arguments that set the size of the luck, and the power of its sd that each is.
-_SCALES = {
-    **dict.fromkeys(["sd of Normal", "sigma of LogNormal", "scale of Logistic", "scale of StudentT"], 1),
-    "scale of Cauchy": 1,
-    "shape of Weibull": -1,
-    "shape of Gamma": -2,
-    "ballast of Beta": -2,
-    "dispersion of Tweedie": 2,
-}
-# These may well be infinite, and the likelihood is nearest to normal in their reciprocals.
-_RECIPROCALS = ("shape of NegBinomial", "ballast of BetaBinomial", "df of StudentT")
 _ADDITIVE = (g.add, g.subtract, f.maximum, f.minimum, f.where)
 
 
@@ -86,7 +76,9 @@ def linearise(query: Query, legal: Range, drawn: bool) -> Linearisation:
         estimated_scales.append(lineariser.estimated_scale(arguments, nodes, first))
         lineariser.amounts.update(line.outcomes if line.distribution.support().low >= 0 else ())
     first = len(lineariser.inputs)
-    targets = tuple(lineariser.argument(Argument("", target, legal)) for target in query.targets)
+    targets = tuple(
+        lineariser.argument(Argument("prediction", target, legal, Role.PREDICTION)) for target in query.targets
+    )
     estimated_scales.append(lineariser.estimated_scale([], [], first))
     linked = tuple(node in lineariser.linked for node in lineariser.inputs)
     outer, estimated_scales = Query(tuple(lines), targets), [s for s in estimated_scales if s.members or s.power]
@@ -107,11 +99,11 @@ class _Lineariser:
 
     def estimated_scale(self, arguments: list[Argument], nodes: list[Node], first: int) -> EstimatedScale:
         members = list(range(first, len(self.inputs)))
-        scales = [(a, node) for a, node in zip(arguments, nodes, strict=True) if a.name in _SCALES]
+        scales = [(a, node) for a, node in zip(arguments, nodes, strict=True) if a.role in SD_POWERS]
         if len(scales) == 1 and not effects_in((scale := scales[0])[0].node) and scale[1].op is f.exp:
             place = scale[1].args[0].label[1] if slot_kind(scale[1].args[0]) == "input" else None
             if place in members:
-                return EstimatedScale([i for i in members if i != place], place, _SCALES[scale[0].name])
+                return EstimatedScale([i for i in members if i != place], place, SD_POWERS[scale[0].role])
         return EstimatedScale(members, None, 0)
 
     def _whole(self, node: Node) -> bool:
@@ -123,24 +115,26 @@ class _Lineariser:
         return input_slot(self.inputs.setdefault(node, len(self.inputs)))
 
     def argument(self, argument: Argument) -> Node:
-        name, node, legal = argument
+        _, node, legal, role = argument
         if not node.unknowns:
             return self.outer(node)
-        legal = legal.meet(node.op.range) if not name else legal
+        legal = legal.meet(node.op.range) if role is Role.PREDICTION else legal
         if legal == POSITIVE and node in self.amounts:
             return node
         if legal == POSITIVE and node.op is g.multiply and not self.amounts.isdisjoint(node.unknowns):
             # Factor by factor, so that a mean stays in proportion to uncertain attempts or minutes.
             one, other = (
-                self.argument(Argument("part", f.absolute(x) if not x.unknowns else x, legal)) for x in node.args
+                self.argument(Argument("part", f.absolute(x) if not x.unknowns else x, legal, Role.OTHER))
+                for x in node.args
             )
             return one * other
         factor, link, inner = split_link(node)
-        if name in _RECIPROCALS and not effects_in(node) and self._whole(node):
+        # A mixing precision may well be infinite, and the likelihood is nearest to normal in its reciprocal.
+        if role is Role.MIXING_PRECISION and not effects_in(node) and self._whole(node):
             return 1 / f.maximum(self._input(1 / node), 1e-22)
         if not (link and factor is ONE and link.range == legal):
             link, inner = None, node
-            if legal == POSITIVE and (node.op not in _ADDITIVE or name in _SCALES):
+            if legal == POSITIVE and (node.op not in _ADDITIVE or role in SD_POWERS):
                 link, inner = f.exp, _log(node)
             elif legal == UNIT and (node.op not in _ADDITIVE or (node.op is g.subtract and node.args[0] is ONE)):
                 link, inner = f.logistic, f.logit(node)
@@ -168,7 +162,9 @@ class _Lineariser:
         if not node.unknowns:
             return data_slot(self.data.setdefault(node, len(self.data)))
         if self._whole(node):
-            return self.argument(Argument("part", node, POSITIVE)) if node.op is f.exp else self._input(node)
+            return (
+                self.argument(Argument("part", node, POSITIVE, Role.OTHER)) if node.op is f.exp else self._input(node)
+            )
         if isinstance(node.op, Quantile):
             pairs = zip(node.op.arguments, node.args[1:], strict=True)
             return node.op(self.outer(node.args[0]), *(self.argument(a._replace(node=arg)) for a, arg in pairs))

@@ -8,6 +8,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError, listed
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Argument, Distribution
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, POSITIVE, Node, Range, constant, total
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
@@ -22,11 +23,11 @@ _DRAWS = 15
 class ArgumentChecks:
     def __init__(self, query: Query, legal: Range, given: tuple[Node, ...]) -> None:
         """`given` are nodes whose values will be at hand."""
-        arguments = [Argument("prediction", node, legal) for node in query.targets]
+        arguments = [Argument("prediction", node, legal, Role.PREDICTION) for node in query.targets]
         for outcomes, distribution in query.lines:
             arguments += distribution.arguments()
             if len(outcomes) == 2:  # the shift that DixonColes gives the low scores can be too much
-                arguments.append(Argument("chance of a low score", _shortfall(distribution), POSITIVE))
+                arguments.append(Argument("chance of a low score", _shortfall(distribution), POSITIVE, Role.OTHER))
         self._arguments = [
             a for a in arguments if not any(slot_kind(unknown) == "outcome" for unknown in a.node.unknowns)
         ]
@@ -37,8 +38,8 @@ class ArgumentChecks:
         """Refuse the first row that is impossible at the estimates, or in most of a few draws."""
         few = {node: values[node] for node in self._program.inputs}
         few = {node: x[:: max(1, len(x) // _DRAWS)] if x.ndim == 2 else x for node, x in few.items()}
-        for (name, node, (low, high)), own in zip(self._arguments, self._program(few), strict=True):
-            found, trials = np.atleast_2d(own), name.startswith("n of ")
+        for (name, node, (low, high), role), own in zip(self._arguments, self._program(few), strict=True):
+            found, trials = np.atleast_2d(own), role is Role.TRIALS
             if not trials and low <= found.min() and found.max() <= high and np.isfinite(found.sum()):
                 continue
             legal = (found >= low) & (found <= high) & np.isfinite(found)

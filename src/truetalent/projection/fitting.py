@@ -36,6 +36,14 @@ _CONDITION_ROWS = 50_000
 _WIDTHS = ("noise", "doubt", "least_doubt")
 
 
+class ShortHistoryError(Exception):
+    """Too little lies before `at`. Each caller words it, since a backtest sets `at` itself."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy  # the cause has {} for what the caller calls `at`
+
+
 class ProjectionFit(NamedTuple):
     filter_run: FilterRun
     spec: ProjectionSpec | None  # Marcel has none
@@ -56,7 +64,9 @@ def fit_projection(
     held = {name: checked_parameter(name, value) for name, value in (held or {}).items()}
     known = panel.take(played_before(panel, at))
     if not known.rows["n"].any():
-        raise DataError("No row before `at` has any trials. Give a later `at`, or check the filter and the columns.")
+        raise ShortHistoryError(
+            "No row before {} has any trials.", "Give a later `at`, or check the filter and the columns."
+        )
     rows, places = sort_rows(known.rows)
     family, clock = CONJUGATE_FAMILIES[panel.luck], time_scales(known, rows)
     scales = clock | scales_of(known, rows, family, held.get("period", clock["period"]))
@@ -66,9 +76,9 @@ def fit_projection(
             filter_run, rows, RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}, held
         )
     if not np.ptp(rows["time"][rows["n"] > 0]) and not held.keys() & {"ballast", "skill_sd"}:
-        raise DataError(
-            "All rows before `at` are at one time, so there is no telling how well a record predicts the next. "
-            "Use regress for a single season, or give `ballast`."
+        raise ShortHistoryError(
+            "All rows before {} are at one time, so there is no telling how well a record predicts the next.",
+            "Use regress for a single season, or give `ballast`.",
         )
     _check_terms(known)
     method = "decay" if method == "auto" else method
@@ -137,7 +147,7 @@ def _marcel(
     calibrate(fitting, estimates, TimeBins(evaluator, family, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
     filter_run = replace(filter_run, params=fitting.params)
     if np.isnan(filter_run.now(rows["entity"][:1]).talent).any():
-        raise DataError('Marcel needs a finished season before `at`. Give a later `at`, or use method="auto".')
+        raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
     return ProjectionFit(filter_run, None, {}, fitting.notes)
 
 

@@ -187,7 +187,7 @@ class PanelReader:
 
     def skipped(self, source: Source, where: str | None, records: CountedRows) -> pl.DataFrame:
         """The entities of the rows that were left out, each with its ` place`: how many kept rows precede it."""
-        if not records.notes:
+        if not records.left_out:
             return self.entities.clear().with_columns(pl.Series(" place", [], pl.Int64))
         every = fetch(source, {}, self.entity, where, every_row=True)
         left = np.flatnonzero(~np.isin(every.rows, records.rows))

@@ -12,6 +12,7 @@ from truetalent.io.readers.source import Source
 from truetalent.io.requests.request import quoted
 from truetalent.io.requests.rows import model_data
 from truetalent.language.distributions.base import Argument
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
 from truetalent.language.processes import Process
 from truetalent.model.dataset import Dataset, Labels
@@ -63,7 +64,7 @@ def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]
 def shaping(*arguments: Argument) -> list[Node]:
     """The columns whose influence was fitted: not trials, nor an exposure that only multiplies a rate."""
     parts = []
-    for _, node, legal in arguments:
+    for _, node, legal, _ in arguments:
         (part, _), *others = linear_combinations([node])[node].items()
         parts.append(node if others or (node.unknowns and legal != POSITIVE) else part)
     return [node for node in in_row(parts) if node.op is COLUMN]
@@ -78,7 +79,9 @@ def extrapolations(
 ) -> list[str]:
     query, notes = query_for(predictor.model, *roots), []
     arguments = [argument for line in query.lines for argument in line.distribution.arguments()]
-    for node in shaping(*arguments, *(Argument("", target, REAL) for target in query.targets)):
+    for node in shaping(
+        *arguments, *(Argument("prediction", target, REAL, Role.PREDICTION) for target in query.targets)
+    ):
         if node not in data.numbers or node.label not in ranges:
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]

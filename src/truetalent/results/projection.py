@@ -12,6 +12,7 @@ from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.cells.labels import label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
+from truetalent.notes import Note, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.marcel import Marcel
@@ -25,7 +26,6 @@ from truetalent.shrinkage.predictive import ConjugatePredictive
 
 # The names that the tables add to the user's own.
 COLUMNS = ("talent", "low", "high", "reliability", "last_seen", "playing_time", "expected", "rate", "mean")
-_FIRST_SEEN = "First seen in the latest update:"
 
 
 class Snapshot(NamedTuple):
@@ -278,9 +278,9 @@ class Projection(Result):
             self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
             reader.skipped(source, where, records).with_columns(pl.col(" place") + kept),
         ]
-        notes = [note for note in self.notes if not note.startswith(_FIRST_SEEN)] + records.notes
+        notes = without(self.notes, "first_seen") + records.notes
         if len(fresh := reader.entities[len(self.reader.entities) :]):
-            notes.append(f"{_FIRST_SEEN} {_named(fresh)}.")
+            notes.append(Note(f"First seen in the latest update: {_named(fresh)}.", "first_seen"))
         return dataclasses.replace(
             self,
             notes=list(dict.fromkeys(notes)),

@@ -20,6 +20,7 @@ from truetalent.language.program import evaluate
 from truetalent.language.statements import parse_model
 from truetalent.model.dataset import Dataset
 from truetalent.model.problem import Problem
+from truetalent.notes import Note
 from truetalent.predict.history import History
 
 
@@ -79,7 +80,12 @@ def _listed(weights: Any, source: Source, kept: Dataset) -> Floats | None:
 
 def _misspelt(model: Model) -> list[str]:
     return [
-        f"{name} is fitted as a parameter, but looks like the column {column}. If it is a parameter, add: param {name}"
+        Note(
+            f"{name} is fitted as a parameter, but looks like the column {column}. "
+            f"If it is a parameter, add: param {name}",
+            "possible_typo",
+            name,
+        )
         for name, column in model.lookalikes.items()
     ]
 

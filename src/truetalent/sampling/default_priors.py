@@ -1,20 +1,21 @@
 """Diffuse priors on the data's scale, for the parameters that the model gives none."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.fitting.solve import Solution
+from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
 from truetalent.language.graph import PARAMETER
 from truetalent.language.model import Effect, Likelihood
 from truetalent.optimize.space import ParameterSpace
 
 _WIDER = 10  # than the parameter's likely size, its estimate and its error
 _LOG_SD = 2.5
-SPREADS = ("sd", "step_sd", "sigma", "scale")
-_SHAPES = ("ballast", "shape", "df", "half_life", "a", "b")
+# The roles in which the likelihood has a limit as the argument grows.
+_SHAPES = PRECISIONS | {Role.MIXING_PRECISION, Role.HALF_LIFE, Role.PSEUDO_COUNT}
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +72,10 @@ def default_priors(solution: Solution, space: ParameterSpace) -> DefaultPriors:
     return DefaultPriors(anchor, logged, centre, sd, described)
 
 
-def standing_as(roles: tuple[str, ...], lines: Iterable[Likelihood | Effect]) -> list[str]:
-    """The parameters that are themselves an argument with one of these names."""
+def standing_as(roles: Collection[Role], lines: Iterable[Likelihood | Effect]) -> list[str]:
+    """The parameters that are themselves an argument with one of these roles."""
     arguments = [argument for line in lines for argument in line.distribution.arguments()]
-    return [node.label for name, node, _ in arguments if node.op is PARAMETER and name.split()[0] in roles]
+    return [node.label for _, node, _, role in arguments if node.op is PARAMETER and role in roles]
 
 
 def _levels_off(solution: Solution, space: ParameterSpace, place: int) -> bool:
@@ -83,7 +84,7 @@ def _levels_off(solution: Solution, space: ParameterSpace, place: int) -> bool:
     A prior that is wide on the parameter's own scale would then put nearly all its weight on that limit.
     """
     model, name = solution.problem.model, solution.problem.layout.names[place]
-    for roles in (_SHAPES, SPREADS):
+    for roles in (_SHAPES, SCALES):
         if name in standing_as(roles, [*model.likelihoods, *model.effects]):
             return roles is _SHAPES
     steps = np.zeros((2, len(space.low)))

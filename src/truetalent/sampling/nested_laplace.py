@@ -79,7 +79,7 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
         while exact.refine(target.origin):
             pass
         # If it was too slow or did not settle, it would be only another approximation. But NUTS cannot cross a step.
-        if exact.notes and not (exact.method == "grid" and target.solution.context.search.structure.jumps):
+        if not exact.accurate and not (exact.method == "grid" and target.solution.context.search.structure.jumps):
             yield from [nested] * (_QUIET <= noise < _NOISY)
             return
         exact.tangent(target.origin)

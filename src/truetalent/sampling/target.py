@@ -8,10 +8,12 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.errors import FitError, listed
 from truetalent.fitting.solve import Solution
+from truetalent.language.distributions.custom import Flat
+from truetalent.language.distributions.roles import SCALES
 from truetalent.model.objective import Derivatives, Objective, ObjectiveSum, TermSum, change_basis
 from truetalent.optimize.newton import local_derivatives, maximise
 from truetalent.optimize.space import ParameterSpace, space_of
-from truetalent.sampling.default_priors import SPREADS, default_priors, standing_as, starting_point
+from truetalent.sampling.default_priors import default_priors, standing_as, starting_point
 from truetalent.sampling.importance import Float32s, Weigh
 from truetalent.sampling.proposal import Proposal, StudentMixture
 
@@ -58,7 +60,7 @@ class Target:
         self._modes = modes.take(np.argsort(-modes.value)[: max(1, np.isfinite(modes.value).sum())])
         self.origin = self._modes.theta[0]
         vanishing = (self.space.low == 0) & (self.origin < 1e-13 * self.space.scale) & self.free
-        spreads, places = standing_as(SPREADS, self.problem.model.likelihoods), self.problem.layout.places
+        spreads, places = standing_as(SCALES, self.problem.model.likelihoods), self.problem.layout.places
         if names := [name for name in spreads if vanishing[places[name]]]:
             raise FitError(
                 f"There is no posterior: the model fits its rows exactly, so {listed(names)} can shrink without end. "
@@ -67,7 +69,7 @@ class Target:
 
     def _refuse_improper(self) -> None:
         estimate, layout = self.solution.estimate, self.problem.layout
-        flat = [prior.parameter.label for prior in self.problem.model.priors if prior.distribution.name == "Flat"]
+        flat = [prior.parameter.label for prior in self.problem.model.priors if isinstance(prior.distribution, Flat)]
         endless = [name for name in flat if not np.isfinite((self.space.high - self.space.low)[layout.places[name]])]
         # Parameters that trade off are pinned as soon as one of them has a proper prior.
         pinned = np.delete(
@@ -141,7 +143,7 @@ class Target:
             roots = np.array([self._narrowed(*pair) for pair in zip(centres, roots, strict=True)])
         masses = self._modes.value + np.linalg.slogdet(roots)[1]
         mixture = StudentMixture.around(np.exp(np.nan_to_num(masses - masses.max())) + 0.02, centres, roots)
-        spreads = np.isin(self.problem.layout.names, standing_as(SPREADS, self.problem.model.effects)) & (
+        spreads = np.isin(self.problem.layout.names, standing_as(SCALES, self.problem.model.effects)) & (
             self.space.low == 0
         )
         places = np.flatnonzero((spreads & np.isinf(self.space.high))[free])

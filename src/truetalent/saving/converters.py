@@ -15,10 +15,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from truetalent.notes import Note
 from truetalent.saving import arrays, schema
 
 # Each struct's class, by name, so that loading one kind of result does not import the code of the others.
 CLASSES: dict[type[schema.Saved], str] = {
+    schema.Note: "truetalent.notes.Note",
     schema.Talent: "truetalent.results.talent.Talent",
     schema.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
     schema.Regression: "truetalent.results.regression.Regression",
@@ -69,7 +71,7 @@ def to_saved(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if value is None or isinstance(value, str | int):
+    if value is None or (isinstance(value, str | int) and not isinstance(value, Note)):
         return value
     if isinstance(value, np.ndarray):
         return arrays.save_array(value)
@@ -98,6 +100,6 @@ def from_saved(value: Any) -> Any:
         return class_of(type(value))(**from_saved(msgspec.structs.asdict(value)))
     if isinstance(value, dict):
         return {key: from_saved(item) for key, item in value.items()}
-    if isinstance(value, list) and value and isinstance(value[0], schema.Saved):
+    if isinstance(value, list) and any(issubclass(cls, schema.Saved) for cls in set(map(type, value))):
         return [from_saved(item) for item in value]
     return value

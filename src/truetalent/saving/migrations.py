@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 Tree = dict[str, Any]
+_FIRST_SEEN = "First seen in the latest update:"  # format 1 had no codes for its notes
 
 
 def migrate(format: int, kind: str, result: Tree) -> None:
@@ -64,6 +65,10 @@ def _projection(result: Tree) -> None:
     _rename(panel, known_luck="known_variance", terms="covariates")
     _rename(result["course"], ledger="panel")
     _rename(result, reading="reader", course="filter_run")
+    result["notes"] = [
+        {"text": note, "code": "first_seen", "subject": ""} if note.startswith(_FIRST_SEEN) else note
+        for note in result["notes"]
+    ]
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
 
 

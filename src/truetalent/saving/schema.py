@@ -44,8 +44,14 @@ class Frame(Saved):
     columns: list[Column]
 
 
+class Note(Saved):
+    text: str
+    code: str
+    subject: str
+
+
 class Result(Saved):
-    notes: list[str]
+    notes: list[str | Note]
     call: dict[str, Any]
     frame_kind: str
 

@@ -11,6 +11,7 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.errors import FitError
+from truetalent.notes import Note
 from truetalent.shrinkage import models, moments
 from truetalent.shrinkage.batched_profiles import BatchedObjective, maximise_each, profile_at, trace_profiles
 from truetalent.shrinkage.league import League, PriorFit
@@ -20,7 +21,7 @@ from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.profile import ProfileLikelihood
 
 _SMALL = 500  # entities, up to which a league's fit is mostly overhead
-LOWER_BOUND = "Luck alone could explain the spread, so the ballast has only a lower bound."
+LOWER_BOUND = Note("Luck alone could explain the spread, so the ballast has only a lower bound.", "ballast_lower_bound")
 
 
 def maximum_likelihood(league: League, ballast: float | None, level: float) -> PriorFit:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from truetalent.errors import Error, unknown
+from truetalent.notes import without
 from truetalent.shrinkage import corrections, likelihood, moments
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.npmle import npmle
@@ -86,5 +87,5 @@ def _widened(fitted: PriorFit, variance: float) -> PriorFit:
     """Report the ballast of a record with an average allowance, which is also that of an entity not seen before."""
     dispersion = float(fitted.population.weights @ fitted.population.dispersion)
     ballast, low, high = (1 / (1 / k + variance / dispersion) if k else 0.0 for k in (fitted.ballast, *fitted.interval))
-    notes = [note for note in fitted.notes if note != likelihood.LOWER_BOUND]
+    notes = without(fitted.notes, "ballast_lower_bound")
     return fitted._replace(ballast=ballast, interval=(low, high), notes=notes)

@@ -34,10 +34,11 @@ def posterior(found: Posterior, canvas: Canvas, name: Any) -> None:
 def _ridges(found: Posterior, canvas: Canvas) -> None:
     """The levels of one parameter share a scale. Others have their own, so each row's numbers stand beside it."""
     ax, names = canvas.ax, list(found.params)[:_MAX_SHOWN]
+    owners = {name: found.layout.owner(name) if name in found.layout.places else name for name in names}
     histograms = {name: _histogram(found, name) for name in names}
     for place, name in zip(canvas.rows(names, inches=0.62), names, strict=True):
         heights, edges = histograms[name]
-        kin = np.array([histograms[other][1] for other in names if other.partition("[")[0] == name.partition("[")[0]])
+        kin = np.array([histograms[other][1] for other in names if owners[other] == owners[name]])
         low, high = found.interval(name)
         floor, across = place + 0.3, (edges - kin.min()) / np.ptp(kin)
         ax.stairs(floor - 0.75 * heights, across, baseline=floor, fill=True, color=BLUE, alpha=0.3)

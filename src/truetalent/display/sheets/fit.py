@@ -125,10 +125,9 @@ def _written(node: Node) -> str:
 
 def _cell_names(fit: Fit) -> dict[str, str]:
     """Excel ignores case, and refuses a name such as b1 that could be a cell."""
-    levels = tuple(f"{name}[" for name in fit.layout.levels)
     names: dict[str, str] = {}
     taken: set[str] = set()
-    for parameter in (name for name in fit.layout.names if not name.startswith(levels)):
+    for parameter in (name for name in fit.layout.names if fit.layout.owner(name) not in fit.layout.levels):
         name = re.sub(r"^(?=\d)|[^A-Za-z0-9_]+", "_", parameter.removesuffix("]"))[:200]
         while _RESERVED.fullmatch(name) or name.lower() in taken:
             name += "_"

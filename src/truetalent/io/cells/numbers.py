@@ -35,6 +35,7 @@ class ParsedColumn(NamedTuple):
     unread: pl.Series | None = None  # which cells hold something else, if any do
     note: str = ""
     percent: bool = False  # whether cells with a % sign were turned into fractions
+    reinterpreted: bool = False  # whether the values are other than a plain cast of the cells would give
 
 
 def is_text_column(column: pl.Series) -> bool:
@@ -66,7 +67,9 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
     if is_date(column):
         return ParsedColumn(column)
     if column.dtype == pl.Duration:
-        return ParsedColumn(column.dt.total_microseconds() / 60e6, note=f"{column.name} was read as minutes.")
+        return ParsedColumn(
+            column.dt.total_microseconds() / 60e6, note=f"{column.name} was read as minutes.", reinterpreted=True
+        )
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
         return _by_name(numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers)
@@ -81,7 +84,7 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
     found = _spelt(distinct, mark)
     values = text.replace_strict(distinct, found.values, default=None, return_dtype=found.values.dtype)
     unread = values.is_null() & text.is_not_null()
-    if values.dtype == pl.Float64 and not found.note:
+    if values.dtype == pl.Float64 and not found.reinterpreted:
         found = _by_name(values.alias(column.name))
         values = found.values
     return found._replace(values=values, unread=unread if unread.any() else None)
@@ -102,7 +105,9 @@ def _innings(numbers: pl.Series) -> ParsedColumn:
     if not outs.is_in([0.0, 1.0, 2.0]).all() or not (outs > 0).any():
         return ParsedColumn(numbers)
     return ParsedColumn(
-        numbers.floor() + outs / 3, note=f"In {numbers.name}, .1 and .2 were read as thirds of an inning."
+        numbers.floor() + outs / 3,
+        note=f"In {numbers.name}, .1 and .2 were read as thirds of an inning.",
+        reinterpreted=True,
     )
 
 
@@ -111,7 +116,9 @@ def _packed_dates(numbers: pl.Series) -> ParsedColumn:
     if numbers.is_between(25_569, 60_000).all():
         dates = as_dates(numbers - 25_569).alias(numbers.name)
         shown = f"{numbers.drop_nulls()[0]:g} is {dates.drop_nulls()[0]}"
-        return ParsedColumn(dates, note=f"{numbers.name} was read as a spreadsheet's day numbers ({shown}).")
+        return ParsedColumn(
+            dates, note=f"{numbers.name} was read as a spreadsheet's day numbers ({shown}).", reinterpreted=True
+        )
     if numbers.is_between(18000101, 22001231).all():
         dates = read_dates(numbers.cast(pl.Int64).cast(pl.String))
         if dates.null_count() == numbers.null_count():
@@ -157,7 +164,9 @@ def _numbers(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
         hundredths = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
         values = hundredths.zip_with(percent & fits, values)
         steps.append(f"per cents were read as fractions ({text.filter(percent)[0]} is {values.filter(percent)[0]})")
-    return ParsedColumn(values, note=f"In {name}, {', and '.join(steps)}." if steps else "", percent=shown)
+    return ParsedColumn(
+        values, note=f"In {name}, {', and '.join(steps)}." if steps else "", percent=shown, reinterpreted=bool(steps)
+    )
 
 
 def _has_decimal_comma(text: pl.Series, mark: Callable[[], str]) -> bool:
@@ -186,7 +195,9 @@ def _minutes(text: pl.Series) -> ParsedColumn:
         text = text.str.replace("^([0-9]+:[0-9]+):00$", "$1")
     minutes, seconds = (text.str.extract(r"^([0-9]+)(?::([0-5][0-9]))?$", i).cast(pl.Float64) for i in (1, 2))
     return ParsedColumn(
-        minutes + seconds.fill_null(0) / 60, note=f"In {text.name}, a time such as 34:30 was read as 34.5."
+        minutes + seconds.fill_null(0) / 60,
+        note=f"In {text.name}, a time such as 34:30 was read as 34.5.",
+        reinterpreted=True,
     )
 
 
@@ -196,13 +207,17 @@ def _seasons(text: pl.Series) -> ParsedColumn:
     first, last = (text.str.extract(spelling, i).cast(pl.Float64) for i in (1, 2))
     odd = text.filter(first.is_not_null() & (text.str.len_bytes() > 4))
     note = f"In {text.name}, a season such as {odd[0]} was read as {odd[0].lstrip('*')[:4]}." if len(odd) else ""
-    return ParsedColumn(first.set(((first + 1 - last) % 100 != 0).fill_null(False), None), note=note)
+    return ParsedColumn(
+        first.set(((first + 1 - last) % 100 != 0).fill_null(False), None), note=note, reinterpreted=len(odd) > 0
+    )
 
 
 def _ages(text: pl.Series) -> ParsedColumn:
     years, days = (text.str.extract(r"^([0-9]{2})-([0-3][0-9]{2})d?$", i).cast(pl.Float64) for i in (1, 2))
     ages = years + days / 365.25 if "age" in text.name.lower() else years.clear(len(years))
-    return ParsedColumn(ages, note=f"In {text.name}, a cell such as 22-100 was read as 22 years and 100 days.")
+    return ParsedColumn(
+        ages, note=f"In {text.name}, a cell such as 22-100 was read as 22 years and 100 days.", reinterpreted=True
+    )
 
 
 def _dates(text: pl.Series) -> ParsedColumn:

@@ -11,7 +11,15 @@ from truetalent.io.cells.dates import ISO_DATE, days, is_date
 from truetalent.io.cells.labels import tidy_text
 from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed
 from truetalent.io.cells.pairs import read_pairs
-from truetalent.io.requests.translate import DATE, NUMBER, WORDS, NotPushableError, Translator, TypedExpression
+from truetalent.io.requests.translate import (
+    DATE,
+    NUMBER,
+    WORDS,
+    NotPushableError,
+    Translator,
+    TypedExpression,
+    column_mean,
+)
 from truetalent.io.table import Lazy, Table
 from truetalent.language.graph import COLUMN, Node
 
@@ -55,10 +63,11 @@ class InMemory:
         self.readings[name] = read_pairs(self.table.column(name))[side - 1]
         return pl.lit(self.readings[name].values)
 
-    def statistic(self, text: str, expr: pl.Expr) -> float:
+    def statistic(self, node: Node, expr: pl.Expr) -> float:
+        text = node.label
         if text not in self.remembered:
             values = self.run(expr) if self.among is None else self.run(expr).filter(self.among)
-            found = values.mean() if text.startswith("mean") else values.std()
+            found = values.mean() if node.op is column_mean else values.std()
             if not isinstance(found, float) or not math.isfinite(found):
                 raise DataError(f"{text} cannot be worked out: it needs more rows with finite numbers in them.")
             self.remembered[text] = found
@@ -81,7 +90,7 @@ class InEngine:
 
     def _plain(self, name: str) -> bool:
         column, reading = self.sample.column(name), self.sample.numbers(name)
-        if reading.note or is_date(reading.values) or column.dtype in (pl.Categorical, pl.Enum):
+        if reading.reinterpreted or is_date(reading.values) or column.dtype in (pl.Categorical, pl.Enum):
             return False
         cast = column.cast(pl.Float64, strict=False)
         return cast.null_count() == column.null_count() and cast.fill_nan(None).equals(reading.values)
@@ -123,7 +132,7 @@ class InEngine:
     def pair(self, name: str, side: int) -> Any:
         raise NotPushableError
 
-    def statistic(self, text: str, expr: Any) -> float:
+    def statistic(self, node: Node, expr: Any) -> float:
         raise NotPushableError
 
     def settle(self, expr: Any) -> Any:

@@ -30,6 +30,7 @@ class CountedRows:
     numbers: dict[str, Floats]  # the other numbers and the numeric terms; dates are days since 1970
     dates: frozenset[str]
     rows: Ints
+    left_out: int  # see Rows
     notes: list[str]
 
     def place(self, i: int) -> str:
@@ -141,6 +142,7 @@ def counted_rows(
         numbers={text: frame[key].to_numpy() for text, key in records_request.numbers.items()},
         dates=frozenset(key.lstrip() for key in rows.dates),
         rows=rows.rows,
+        left_out=rows.left_out,
         notes=[*notes, *validator.notes],
     )
 

@@ -11,7 +11,7 @@ import polars as pl
 from truetalent.errors import DataError, ModelError, nearest, unknown
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.spellings import unmatched_text_notes
-from truetalent.io.requests.translate import columns_of, statistic
+from truetalent.io.requests.translate import column_mean, column_sd, columns_of
 from truetalent.io.table import is_pattern
 from truetalent.language.expression import Reader
 from truetalent.language.graph import COLUMN, Node, leaf
@@ -47,6 +47,7 @@ class _TableExpressionReader(Reader):
             return super().call(name, tree)
         if tree.keywords or len(tree.args) != 1:
             raise self.syntax.error(tree, f"{name} takes one column.")
+        statistic = column_mean if name == "mean" else column_sd
         return statistic(self.read(tree.args[0]), label=self.syntax.source(tree))
 
     def functions(self) -> list[str]:

@@ -31,6 +31,7 @@ class Rows:
     dates: frozenset[str]  # the keys that hold dates
     names: pl.Series | None = None  # who each row is about, for messages
     percents: frozenset[str] = frozenset()  # the columns whose cells had a % sign, and are now fractions
+    left_out: int = 0  # how many rows passed the filter, but could not be used
 
     def place(self, i: int) -> str:
         return describe_row(self.rows, self.names, i)
@@ -75,6 +76,7 @@ class Selection:
         self.table = entities.table
         self.notes = [*table.notes, *entities.notes, *request.notes * (not every_row)]
         self.kept: Bools = np.ones(len(table.rows), bool)
+        self._passing = len(table.rows)
         if request.where:
             self._filter(request.where, every_row)
         elif not every_row:
@@ -95,6 +97,7 @@ class Selection:
         # A summary row goes first, so that Career among the years is not refused as unreadable.
         possible = ~fails if every_row else self.entities.without_summaries(~fails, self.notes)
         self.kept, undecided = possible & holds, possible & ~holds
+        self._passing = int(holds.sum())
         self._check_cells(cells, possible)
         if count := int(undecided.sum()):
             self.notes.append(undecided_note(count))
@@ -138,7 +141,9 @@ class Selection:
         dates = {key for key, node in self.request.numbers.items() if self.cells.translator.value(node).kind == DATE}
         dates |= {key for key in self.request.labels if is_date(frame[key])}
         percents = frozenset(name for name, reading in self.cells.readings.items() if reading.percent)
-        return Rows(frame, rows, list(dict.fromkeys(self.notes)), frozenset(dates), names, percents)
+        return Rows(
+            frame, rows, list(dict.fromkeys(self.notes)), frozenset(dates), names, percents, self._passing - len(rows)
+        )
 
     def _drop_blanks(self, nodes: list[Node], values: list[pl.Series]) -> None:
         blank = np.logical_or.reduce([column.is_null().to_numpy() for column in values]) & self.kept

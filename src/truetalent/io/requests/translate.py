@@ -36,7 +36,7 @@ NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
 _LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
-statistic = Primitive("statistic")  # mean(x) or sd(x), labelled with its text
+column_mean, column_sd = Primitive("mean"), Primitive("sd")  # each node is labelled with its text
 _CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
 
 
@@ -70,7 +70,7 @@ class ColumnSource(Protocol):
 
     def pair(self, name: str, side: int) -> Any: ...
 
-    def statistic(self, text: str, expr: Any) -> float: ...
+    def statistic(self, node: Node, expr: Any) -> float: ...
 
     def settle(self, expr: Any) -> Any:
         """The same values, worked out now."""
@@ -168,11 +168,9 @@ class Translator:
             return TypedExpression(lib.lit(node.label, lib.Float64), NUMBER)
         if op is TEXT:
             return TypedExpression(lib.lit(day_number(node.label), lib.Float64), DATE)
-        if op is statistic:
-            kind = self.value(args[0]).kind == DATE and node.label.startswith("mean")
-            return TypedExpression(
-                lib.lit(self.cells.statistic(node.label, self._known(args[0]))), DATE if kind else NUMBER
-            )
+        if op in (column_mean, column_sd):
+            kind = self.value(args[0]).kind == DATE and op is column_mean
+            return TypedExpression(lib.lit(self.cells.statistic(node, self._known(args[0]))), DATE if kind else NUMBER)
         if op is pair_part:
             return TypedExpression(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)
         if op in f.CONDITIONS or op is f.missing:

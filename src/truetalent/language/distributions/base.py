@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.language.distributions.roles import Role
 from truetalent.language.functions import LOG_ZERO, at_most, both, equal, floor, less, log1mexp, sqrt, where
 from truetalent.language.graph import SLOT, ZERO, Node, Range, constant, leaf
 from truetalent.language.program import Program
@@ -24,9 +25,10 @@ FAMILIES: dict[str, list[type[Distribution]]] = {}  # by name in the language; a
 
 
 class Argument(NamedTuple):
-    name: str  # as messages call it: "sd of Normal"
+    name: str  # only for messages: "sd of Normal"
     node: Node
     range: Range
+    role: Role
 
 
 class Distribution:
@@ -37,7 +39,7 @@ class Distribution:
     outcomes: int = 1  # how many names stand left of the ~
     extra_starts: int = 0  # the extra starts that it calls for, if it can have several optima with linear arguments
     called: ClassVar[str] = ""  # its name in the language, if not that of the class
-    takes: ClassVar[dict[str, Range]] = {}  # each argument's name and legal range, in order
+    takes: ClassVar[dict[str, tuple[Role, Range]]] = {}  # each argument's name, role and legal range, in order
     keywords: ClassVar[tuple[str, ...]] = ()  # the arguments that must be given by keyword
     data_only: ClassVar[tuple[str, ...]] = ()  # the arguments that must be data, not unknowns
     variadic: ClassVar[bool] = False  # whether it takes any number of arguments, without keywords
@@ -70,7 +72,7 @@ class Distribution:
     def arguments(self) -> list[Argument]:
         """Every argument, those of inner distributions too."""
         pairs = zip(self.takes.items(), self.args, strict=True)
-        return [Argument(f"{name} of {self.name}", node, legal) for (name, legal), node in pairs]
+        return [Argument(f"{name} of {self.name}", node, legal, role) for (name, (role, legal)), node in pairs]
 
     def with_arguments(self, nodes: list[Node]) -> Self:
         """The same distribution with other nodes, in the order of `arguments`."""

@@ -5,6 +5,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, is_whole
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
@@ -41,7 +42,7 @@ class Count(Distribution):
 
 
 class Poisson(Count):
-    takes = {"mean": POSITIVE}
+    takes = {"mean": (Role.LOCATION, POSITIVE)}
 
     def logpdf(self, *y: Node) -> Node:
         return f.xlogy(y[0], self.args[0]) - self.args[0] - log_factorial(y[0])
@@ -60,7 +61,7 @@ class Poisson(Count):
 
 
 class NegBinomial(Count):
-    takes = {"mean": POSITIVE, "shape": POSITIVE}
+    takes = {"mean": (Role.LOCATION, POSITIVE), "shape": (Role.MIXING_PRECISION, POSITIVE)}
     keywords = tuple(takes)
 
     def logpdf(self, *y: Node) -> Node:
@@ -86,7 +87,7 @@ class NegBinomial(Count):
 class Skellam(Distribution):
     """One Poisson count less another."""
 
-    takes = {"mean1": POSITIVE, "mean2": POSITIVE}
+    takes = {"mean1": (Role.LOCATION, POSITIVE), "mean2": (Role.LOCATION, POSITIVE)}
     discrete = True
 
     def _likeliest(self, y: Node) -> Node:
@@ -138,7 +139,11 @@ _PAIR_TAILS = {
 class DixonColes(Count):
     """Two Poisson scores, with the chances of 0-0, 1-0, 0-1 and 1-1 shifted so that each side's own stay the same."""
 
-    takes = {"mean1": POSITIVE, "mean2": POSITIVE, "rho": Range(-1, 1)}
+    takes = {
+        "mean1": (Role.LOCATION, POSITIVE),
+        "mean2": (Role.LOCATION, POSITIVE),
+        "rho": (Role.CORRELATION, Range(-1, 1)),
+    }
     outcomes = 2
 
     def logpdf(self, *y: Node) -> Node:

@@ -4,6 +4,7 @@ from typing import NoReturn
 
 from truetalent.errors import ModelError
 from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import REAL, ZERO, Node
 
 
@@ -18,7 +19,7 @@ class DensityOnly(Distribution):
 
 
 class LogDensity(DensityOnly):
-    takes = {"expression": REAL}
+    takes = {"expression": (Role.OTHER, REAL)}
     extra_starts = 24
 
     def logpdf(self, *y: Node) -> Node:

@@ -7,6 +7,8 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Evaluate, InitialValues
+from truetalent.language.distributions.real import Uniform
+from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper, in_support, initial_values_from
 from truetalent.language.graph import ONE, UNIT, ZERO, Node, Range
 
@@ -55,7 +57,7 @@ class Zeros(Wrapper):
 
 
 class ZeroInflated(Zeros):
-    takes = {"p": UNIT}
+    takes = {"p": (Role.PROBABILITY, UNIT)}
     extra_starts = 4
 
     def _log_zero(self) -> Node:
@@ -75,7 +77,7 @@ class ZeroInflated(Zeros):
 
 
 class Hurdle(Zeros):
-    takes = {"p": UNIT}
+    takes = {"p": (Role.PROBABILITY, UNIT)}
 
     def _log_zero(self) -> Node:
         return f.where(self._no_trials(), 0, f.log(self.args[0]))
@@ -102,7 +104,7 @@ class Hurdle(Zeros):
 class Mixture(Wrapper):
     """The first distribution with chance w, and otherwise the second."""
 
-    takes = {"w": UNIT}
+    takes = {"w": (Role.PROBABILITY, UNIT)}
     signature = ("w", "D1", "D2")
     extra_starts = 24
 
@@ -142,7 +144,7 @@ class Mixture(Wrapper):
         guesses: InitialValues = [0.5]
         for part, rows in zip(self.inner, (lower, ~lower), strict=True):
             # A uniform part is there for the outliers, and must cover them.
-            guesses += initial_values_from(part, value, y[0], rows | (part.name == "Uniform"))
+            guesses += initial_values_from(part, value, y[0], rows | isinstance(part, Uniform))
         return guesses
 
     def log_tail(self, y: Node, upper: bool) -> Node:

@@ -14,6 +14,7 @@ from truetalent.language.distributions.base import (
     InitialValues,
     is_whole,
 )
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import CONSTANT, REAL, Node, Range, total
 
 MAX_GRADES = 100
@@ -32,7 +33,9 @@ class Ordered(Distribution):
         return None
 
     def arguments(self) -> list[Argument]:
-        return [Argument(f"{f'cutpoint {j}' if j else 'score'} of Ordered", x, REAL) for j, x in enumerate(self.args)]
+        score, *cuts = self.args
+        cutpoints = [Argument(f"cutpoint {j} of Ordered", cut, REAL, Role.OTHER) for j, cut in enumerate(cuts, 1)]
+        return [Argument("score of Ordered", score, REAL, Role.LOCATION), *cutpoints]
 
     def logpdf(self, *y: Node) -> Node:
         # logistic(b - s) - logistic(a - s) = logistic(b - s) logistic(s - a) (1 - exp(a - b)), which is NaN if a > b.

@@ -5,6 +5,7 @@ import math
 
 from truetalent.errors import listed, unknown
 from truetalent.language.distributions.base import FAMILIES, Argument, Distribution
+from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper
 from truetalent.language.expression import Reader
 from truetalent.language.graph import CONSTANT, REAL, Node, Range
@@ -98,11 +99,12 @@ def _filled(reader: Reader, family: type[Distribution], tree: ast.Call) -> tuple
 
 
 def _out_of_range(argument: Argument, distribution: Distribution) -> str | None:
-    name, node, legal = argument
+    name, node, legal, role = argument
     if node.op is not CONSTANT or legal == REAL:
         return None
     # A probability, a mean count or a number of trials may sit on its limit; a spread or a shape may not.
-    closed = name.split()[0] in ("p", "w", "n") or (distribution.discrete and name.startswith(("mean", "rho")))
+    closed = role in (Role.PROBABILITY, Role.TRIALS)
+    closed |= distribution.discrete and role in (Role.LOCATION, Role.CORRELATION)
     if legal.low < node.label < legal.high or (closed and node.label in legal):
         return None
     return f"The {name} must be {_worded(legal, closed)}, but this is {node.label:g}."

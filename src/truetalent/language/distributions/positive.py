@@ -9,6 +9,7 @@ from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.real import Cauchy, Normal
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import ONE, POSITIVE, REAL, ZERO, Node, Range, constant
 from truetalent.language.special import lgamma, remainder
 from truetalent.language.tails import log_gamma_tail
@@ -37,7 +38,7 @@ def shrunk_from_zero(y: Floats) -> Floats:
 
 
 class LogNormal(Positive):
-    takes = {"mu": REAL, "sigma": POSITIVE}
+    takes = {"mu": (Role.LOCATION, REAL), "sigma": (Role.SCALE, POSITIVE)}
 
     def logpdf(self, *y: Node) -> Node:
         return Normal(*self.args).logpdf(f.log(y[0])) - f.log(y[0])
@@ -66,7 +67,7 @@ class LogNormal(Positive):
 
 
 class Gamma(Positive):
-    takes = {"mean": POSITIVE, "shape": POSITIVE}
+    takes = {"mean": (Role.LOCATION, POSITIVE), "shape": (Role.PRECISION, POSITIVE)}
     keywords = tuple(takes)
 
     def logpdf(self, *y: Node) -> Node:
@@ -96,7 +97,7 @@ class Gamma(Positive):
 
 
 class Exponential(Positive):
-    takes = {"mean": POSITIVE}
+    takes = {"mean": (Role.LOCATION, POSITIVE)}
     keywords = tuple(takes)
     reaches_zero = True
 
@@ -121,7 +122,7 @@ class Exponential(Positive):
 
 
 class Weibull(Positive):
-    takes = {"shape": POSITIVE, "scale": POSITIVE}
+    takes = {"shape": (Role.INVERSE_SCALE, POSITIVE), "scale": (Role.MAGNITUDE, POSITIVE)}
     keywords = tuple(takes)
 
     def _log_hazard(self, y: Node) -> Node:
@@ -174,7 +175,7 @@ class Half(Positive):
 
 
 class HalfNormal(Half):
-    takes = {"sd": POSITIVE}
+    takes = {"sd": (Role.MAGNITUDE, POSITIVE)}
     unfolded = Normal
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -189,7 +190,7 @@ class HalfNormal(Half):
 
 
 class HalfCauchy(Half):
-    takes = {"scale": POSITIVE}
+    takes = {"scale": (Role.MAGNITUDE, POSITIVE)}
     unfolded = Cauchy
 
     def _tail(self, y: Node, upper: bool) -> Node:

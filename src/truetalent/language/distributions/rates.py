@@ -15,6 +15,7 @@ from truetalent.language.distributions.base import (
     is_whole,
     scale_of,
 )
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import CONSTANT, ONE, POSITIVE, UNIT, ZERO, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import beta_binomial, factorial_remainder, log_choose
@@ -28,7 +29,7 @@ def _rates(y: Floats, n: Floats | float) -> Floats:
 
 
 class Bernoulli(Distribution):
-    takes = {"p": UNIT}
+    takes = {"p": (Role.PROBABILITY, UNIT)}
     discrete = True
 
     def logpdf(self, *y: Node) -> Node:
@@ -83,7 +84,7 @@ class Trials(Distribution):
 
 
 class Binomial(Trials):
-    takes = {"n": POSITIVE, "p": UNIT}
+    takes = {"n": (Role.TRIALS, POSITIVE), "p": (Role.PROBABILITY, UNIT)}
 
     def logpdf(self, *y: Node) -> Node:
         n, p = self.args
@@ -103,7 +104,7 @@ class Binomial(Trials):
 
 
 class BetaBinomial(Trials):
-    takes = {"n": POSITIVE, "mean": UNIT, "ballast": POSITIVE}
+    takes = {"n": (Role.TRIALS, POSITIVE), "mean": (Role.LOCATION, UNIT), "ballast": (Role.MIXING_PRECISION, POSITIVE)}
     keywords = ("mean", "ballast")
 
     def logpdf(self, *y: Node) -> Node:
@@ -142,7 +143,7 @@ _SUCCESSES = Series(3, lambda j, *args: BetaBinomial(*args).logpdf(j))
 
 
 class Beta(Distribution):
-    takes = {"a": POSITIVE, "b": POSITIVE}
+    takes = {"a": (Role.PSEUDO_COUNT, POSITIVE), "b": (Role.PSEUDO_COUNT, POSITIVE)}
 
     def _shapes(self) -> tuple[Node, Node]:
         return self.args[0], self.args[1]
@@ -184,7 +185,7 @@ class Beta(Distribution):
 
 class BetaByMean(Beta):
     called = "Beta"
-    takes = {"mean": UNIT, "ballast": POSITIVE}
+    takes = {"mean": (Role.LOCATION, UNIT), "ballast": (Role.PRECISION, POSITIVE)}
     keywords = tuple(takes)
 
     def _shapes(self) -> tuple[Node, Node]:

@@ -8,6 +8,7 @@ from scipy import special
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import CONSTANT, POSITIVE, REAL, Node, Range, constant
 from truetalent.language.special import LOG_ROOT_TAU, excess, scaled_log1p
 from truetalent.language.tails import log_beta_tail
@@ -48,7 +49,7 @@ class LocationScale(Distribution):
 
 
 class Normal(LocationScale):
-    takes = {"mean": REAL, "sd": POSITIVE}
+    takes = {"mean": (Role.LOCATION, REAL), "sd": (Role.SCALE, POSITIVE)}
 
     def _standard_logpdf(self, z: Node) -> Node:
         return -0.5 * (z * z) - LOG_ROOT_TAU
@@ -67,7 +68,7 @@ class Normal(LocationScale):
 
 
 class Logistic(LocationScale):
-    takes = {"mean": REAL, "scale": POSITIVE}
+    takes = {"mean": (Role.LOCATION, REAL), "scale": (Role.SCALE, POSITIVE)}
 
     def _standard_logpdf(self, z: Node) -> Node:
         return -f.softplus(z) - f.softplus(-z)
@@ -87,7 +88,7 @@ def _median_absolute_deviation(y: Floats) -> float:
 
 
 class Cauchy(LocationScale):
-    takes = {"location": REAL, "scale": POSITIVE}
+    takes = {"location": (Role.LOCATION, REAL), "scale": (Role.SCALE, POSITIVE)}
     extra_starts = 4
 
     def _standard_logpdf(self, z: Node) -> Node:
@@ -110,7 +111,7 @@ class Cauchy(LocationScale):
 
 
 class StudentT(LocationScale):
-    takes = {"df": POSITIVE, "mean": REAL, "scale": POSITIVE}
+    takes = {"df": (Role.MIXING_PRECISION, POSITIVE), "mean": (Role.LOCATION, REAL), "scale": (Role.SCALE, POSITIVE)}
     keywords = tuple(takes)
     extra_starts = 4
 
@@ -146,7 +147,7 @@ class StudentT(LocationScale):
 
 
 class Uniform(Distribution):
-    takes = {"low": REAL, "high": REAL}
+    takes = {"low": (Role.OTHER, REAL), "high": (Role.OTHER, REAL)}
 
     def argument_error(self) -> str | None:
         low, high = self.args

@@ -11,6 +11,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.mixtures import Mixture
 from truetalent.language.distributions.real import Normal, constant_range
+from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper, initial_values_from
 from truetalent.language.graph import CONSTANT, ONE, REAL, SLOT, ZERO, Node, Primitive, Range, constant, leaf
 from truetalent.language.program import evaluate
@@ -22,7 +23,7 @@ _STEPS = 100  # of the quadrature, on each side of the centre
 class Truncated(Wrapper):
     """Only outcomes from low to high, both included, are ever seen."""
 
-    takes = {"low": REAL, "high": REAL}
+    takes = {"low": (Role.OTHER, REAL), "high": (Role.OTHER, REAL)}
     signature = ("D", "low", "high")
     keywords = tuple(takes)
     defaults = {"low": f.LOG_ZERO, "high": constant(math.inf)}
@@ -157,7 +158,7 @@ class Truncated(Wrapper):
 class Censored(Wrapper):
     """In rows marked left, the true outcome is at most the one recorded; in rows marked right, at least."""
 
-    takes = {"left": REAL, "right": REAL}
+    takes = {"left": (Role.OTHER, REAL), "right": (Role.OTHER, REAL)}
     signature = ("D", "left", "right")
     keywords = data_only = tuple(takes)
     defaults = {"left": ZERO, "right": ZERO}

@@ -7,6 +7,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.counts import Poisson, poisson_draws, summation_window
 from truetalent.language.distributions.positive import Positive, mean_or_one, shrunk_from_zero
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import lgamma
@@ -22,7 +23,11 @@ _TAILS = {
 class Tweedie(Positive):
     """The variance is dispersion * mean^power."""
 
-    takes = {"mean": POSITIVE, "dispersion": POSITIVE, "power": Range(1, 2)}
+    takes = {
+        "mean": (Role.LOCATION, POSITIVE),
+        "dispersion": (Role.DISPERSION, POSITIVE),
+        "power": (Role.OTHER, Range(1, 2)),
+    }
     keywords = tuple(takes)
     atom = reaches_zero = True
 
