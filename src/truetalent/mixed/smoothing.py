@@ -106,7 +106,7 @@ class Smoothing:
             return leaf(COLUMN, (name, i))
 
         names = ("width", "slope", "lift") if straight else ("width",)
-        shapes = {corner: [column(name, i) for name in names] for i, corner in enumerate(self.kinks)}
+        shapes = {kink: [column(name, i) for name in names] for i, kink in enumerate(self.kinks)}
         latents.distributions, latents.barriers, places = [], [], iter(range(count, len(lifts)))
         for line, ends in zip(self.latents.distributions, self._limits, strict=True):
             nodes = self._smoothed([argument.node for argument in line.arguments()], shapes)

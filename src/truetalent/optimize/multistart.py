@@ -128,8 +128,8 @@ class Multistart:
         objective, largest = self.starts.objective, max(term.n for term in self.terms)
         everywhere &= self.structure.extra_starts > 0 or not self.structure.linear.all()
         sampled = largest > self.size and (everywhere or len(self.hint) < len(self.space.low))
-        unclimbed = Optima(self.starts.default(), np.array([-np.inf]), np.zeros(1, bool))
-        found = self._seeds = self.hinted() if self.hint or sampled or not everywhere else unclimbed
+        placeholder = Optima(self.starts.default(), np.array([-np.inf]), np.zeros(1, bool))
+        found = self._seeds = self.hinted() if self.hint or sampled or not everywhere else placeholder
         if everywhere:
             found = self._explore(found, sampled)
         elif sampled:

@@ -33,10 +33,10 @@ def whiten(
     if again and eigenvalues.min(initial=1) < 1e-10 and objective.relative_error < 1e-15:
         basis /= np.sqrt(np.maximum(eigenvalues, 1e-14))
         second = objective.derivatives(theta[None], (space.units(theta)[0][:, None] * basis)[None]).gauss_newton[0]
-        doubtful = np.count_nonzero(eigenvalues < 1e-10)
+        near_null = np.count_nonzero(eigenvalues < 1e-10)
         eigenvalues, eigenvectors = np.linalg.eigh(np.nan_to_num(second, posinf=0, neginf=0))
         basis, null = basis @ eigenvectors, eigenvalues < 1e-13
-        weak = bool(doubtful > np.count_nonzero(null))
+        weak = bool(near_null > np.count_nonzero(null))
     return basis[:, ~null] / np.sqrt(eigenvalues[~null]), basis[:, null], weak
 
 

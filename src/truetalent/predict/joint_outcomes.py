@@ -51,10 +51,10 @@ def outcome_distributions(
     straight = len(last.outcomes) == 1 and affine(target, last.outcomes)
     counts = [line.distribution.discrete for line in lines]
 
-    def finished(values: Values, weights: Floats, rows: int, blended: bool) -> MixtureOutcome | DiscreteOutcome:
-        if target is last.outcomes[0] and blended:
+    def finished(values: Values, weights: Floats, rows: int, as_mixture: bool) -> MixtureOutcome | DiscreteOutcome:
+        if target is last.outcomes[0] and as_mixture:
             return MixtureOutcome(last.distribution, values, weights, rows)
-        if blended:
+        if as_mixture:
             nodes = [substitute([target], {last.outcomes[0]: ZERO})[0], derivative(target, last.outcomes[0])]
             shift, slope = (_defined(x, weights) for x in Program(nodes)(values))
             return MixtureOutcome(last.distribution, values, weights, rows, shift, slope)
@@ -62,13 +62,13 @@ def outcome_distributions(
         found, weights = np.broadcast_arrays(found, marginal_weights(weights, found.shape), np.zeros(rows))[:2]
         return DiscreteOutcome(found.reshape(-1, rows), weights.reshape(-1, rows))
 
-    blended = straight and (target in last.outcomes or not counts[-1])
+    as_mixture = straight and (target in last.outcomes or not counts[-1])
     parts: Enumeration = iter([(everything, values, None)])
-    if all(counts[: len(lines) - blended]):
-        parts = _enumerated(lines[: len(lines) - blended], values, weights, everything)
+    if all(counts[: len(lines) - as_mixture]):
+        parts = _enumerated(lines[: len(lines) - as_mixture], values, weights, everything)
     for part, own, shares in parts:
         if shares is not None:
-            yield part, finished(own, shares, len(part), blended)
+            yield part, finished(own, shares, len(part), as_mixture)
             continue
         size = (4096 if len(lines) == 2 else 32_768) if straight else 131_072
         percentiles = kronecker_points(len(lines) + 1 - straight, size)

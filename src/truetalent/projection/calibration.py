@@ -11,7 +11,7 @@ from truetalent.projection.subsamples import TimeBins
 
 def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, WeakPrior]:
     """Set luck's variance from the scatter of rows within bins. Where too few repeat, give its prior instead."""
-    evaluator, family, rough = bins.evaluator, bins.family, fitting.params["noise"]
+    evaluator, family, initial = bins.evaluator, bins.family, fitting.params["noise"]
     if known or "noise" in fitting.held:
         return {}
     n, trials = evaluator["n"], bins("n")
@@ -20,12 +20,12 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> d
         return (
             {}
             if family.name == "binomial"
-            else {"noise": lognormal_prior(rough, 1.0, least=float(family.name == "poisson"))}
+            else {"noise": lognormal_prior(initial, 1.0, least=float(family.name == "poisson"))}
         )
     miss = evaluator["y"] - n * evaluator["par"]
     scatter = np.sum(bins.total(miss**2 / np.where(n > 0, n, np.inf)) - bins.total(miss) ** 2 / trials)
     due = repeats @ (family.variance(bins("y") / trials) * trials / np.maximum(trials - family.size_offset, 1e-9))
-    if due > 0 and scatter > 1e-9 * rough * due:
+    if due > 0 and scatter > 1e-9 * initial * due:
         plain = family.name != "normal" and scatter / due < 1 + 2 * np.sqrt(2 / repeats.sum())
         fitting.params["noise"] = 1.0 if plain else float(scatter / due)
     return {}

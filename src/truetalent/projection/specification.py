@@ -141,21 +141,21 @@ class ProjectionSpec:
         )
         known = ["setting"]
 
-        def rough(league: str) -> str:
+        def expected_rate(league: str) -> str:
             return self._unlink(" + ".join([self._link(league), "lean", "lift", *known]))
 
-        self.conditions.append(self._stage(rough("league"), priors))
+        self.conditions.append(self._stage(expected_rate("league"), priors))
         # Each term is judged after those before it, so that two which overlap are not both credited.
         for term in (term for term in terms if self.scales.get(f"{term.name}_levels", True)):
             due, half_life, ballast = (f"{term.name}_{part}" for part in ("due", "half_life", "ballast"))
-            self.formulas[due] = rough("level")
+            self.formulas[due] = expected_rate("level")
             self.formulas[f"{term.name}_effect"] = self._gap(due, term.column, half_life, ballast)
             known.append(f"{term.name}_effect")
             priors = {
                 half_life: lognormal_prior(self.scales["period"], 1.0),
                 ballast: lognormal_prior(5 * self.scales["rough_ballast"], 2.0),
             }
-            self.conditions.append(self._stage(rough("league"), priors))
+            self.conditions.append(self._stage(expected_rate("league"), priors))
         if slopes and self.luck != "normal":
             # The rate at the mean distance is not the mean rate. Neutral is where an average entity has the league's.
             known.append("neutral")

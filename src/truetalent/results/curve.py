@@ -82,9 +82,9 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
     sizes, observed, fitted, variance = sizes[used], observed[used], fitted[used], variance[used]
     words = name if size is ONE else f"{name} per {size.label}" if size.op is COLUMN else f"{name} as a rate"
 
-    def bins(places: Floats, heights: Floats) -> pl.DataFrame:
+    def bins(places: Floats, means: Floats) -> pl.DataFrame:
         groups = _grouped(places)
-        columns = (sizes, sizes * places, sizes * heights + observed - fitted, variance)
+        columns = (sizes, sizes * places, sizes * means + observed - fitted, variance)
         totals = [np.bincount(groups, weights * column) for column in columns]
         found = {"x": totals[1] / totals[0], "y": totals[2] / totals[0], "se": np.sqrt(totals[3]) / totals[0]}
         return pl.DataFrame(found | {"rows": np.bincount(groups)})

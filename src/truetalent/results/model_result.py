@@ -340,7 +340,7 @@ class ModelResult(Result):
         except AbsentColumn as absent:
             raise DataError(f"The model needs {absent.name}. {unknown('column', absent.name, source.names)}") from None
         notes = [] if observed else new_rows.extrapolations(self.predictor, self.ranges, self.dates, rows, targets)
-        for note in notes + new_rows.doubts(answer, rows, getattr(self, "doubts", {})):
+        for note in notes + new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {})):
             warnings.warn(note, PredictionWarning, stacklevel=3)
         return rows, answer.columns
 

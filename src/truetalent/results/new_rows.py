@@ -112,8 +112,8 @@ def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
     return list(notes.values())
 
 
-def doubts(answer: Predictions, data: Dataset, named: Mapping[str, str]) -> list[str]:
-    """`named` has the doubt about each parameter that has one."""
+def diagnosis_notes(answer: Predictions, data: Dataset, named: Mapping[str, str]) -> list[str]:
+    """`named` has the diagnosis of each parameter that has one."""
 
     def names(diagnosis: str) -> str:
         return listed(name for name, own in named.items() if own == diagnosis)

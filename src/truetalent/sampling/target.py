@@ -70,15 +70,15 @@ class Target:
     def _refuse_improper(self) -> None:
         estimate, layout = self.solution.estimate, self.problem.layout
         flat = [prior.parameter.label for prior in self.problem.model.priors if isinstance(prior.distribution, Flat)]
-        endless = [name for name in flat if not np.isfinite((self.space.high - self.space.low)[layout.places[name]])]
+        unbounded = [name for name in flat if not np.isfinite((self.space.high - self.space.low)[layout.places[name]])]
         # Parameters that trade off are pinned as soon as one of them has a proper prior.
         pinned = np.delete(
-            estimate.null_space / self.space.scale[:, None], [layout.places[name] for name in endless], axis=0
+            estimate.null_space / self.space.scale[:, None], [layout.places[name] for name in unbounded], axis=0
         )
         loose = np.linalg.matrix_rank(pinned, 1e-6) < estimate.null_space.shape[1] if pinned.size else True
         lost = [
             name
-            for name in endless
+            for name in unbounded
             if estimate.diagnoses.get(name) in ("unbounded", "unidentified" if loose else "")
             or np.isinf(estimate.reported[layout.places[name]])
         ]
