@@ -16,6 +16,7 @@ from truetalent.mixed.laplace import PartialDerivatives
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.model.objective import BLOCK
 from truetalent.numerics.cholesky_kernels import SchurKernel
+from truetalent.numerics.quadrature import hermite_log_rule
 from truetalent.numerics.scatter import add_at, broadcast_rows, gather, sum_rows
 from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract
 from truetalent.numerics.threads import Found, parallel_map
@@ -50,15 +51,8 @@ class ScoreMoments(NamedTuple):
 
 @cache
 def hermite_product_rule(nodes: int, size: int, wide: bool) -> QuadratureRule:
-    """A product rule without its far corners. A `wide` one is stretched, for tails heavier than a normal's."""
-    x, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    grid = np.indices((nodes,) * size).reshape(size, -1).T
-    grid = grid[np.sum(x[grid] ** 2, axis=1) <= max(1.2 * x[-1] ** 2, 30)]
-    logs = np.log(weights) + x * x / 2
-    if wide:
-        bend = max(4, x[-1] / 6)
-        x, logs = bend * np.sinh(x / bend), logs + np.log(np.cosh(x / bend))
-    return QuadratureRule(x[grid], logs[grid].sum(axis=1)[:, None, None])
+    points, log_weights = hermite_log_rule(nodes, size, wide)
+    return QuadratureRule(points, log_weights[:, None, None])
 
 
 def block_diagonal_kernel(joint: JointDensity) -> SchurKernel | None:

@@ -10,12 +10,13 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.adaptive_quadrature import AdaptiveQuadrature, QuadratureRule, ScoreMoments
-from truetalent.mixed.grid_rules import SMOOTH_NODES, adaptive_grid, spacing
+from truetalent.mixed.grid_rules import SMOOTH_NODES, adaptive_grid
 from truetalent.mixed.joint_density import JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.mixed.nonsmooth import NonSmoothMarginal
 from truetalent.mixed.smoothing import KinkDistances, Smoothing
 from truetalent.numerics.cholesky import Cholesky
+from truetalent.numerics.quadrature import sinh_spacing
 
 _COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by non-smooth effects
 _AFFORDABLE = 20_000_000  # points times rows
@@ -46,7 +47,7 @@ class GridMarginal(NonSmoothMarginal):
 
     def _smoothed(self, distances: KinkDistances) -> KinkDistances | None:
         """Each is smoothed over half a step of the grid."""
-        distances = distances._replace(sd=distances.sd * spacing(self.nodes) / 2)
+        distances = distances._replace(sd=distances.sd * sinh_spacing(self.nodes) / 2)
         if self._distances.sd.ndim > 1 and not distances.widths_changed(self._distances):
             return None
         self._adopt(JointDensity(self._smoothing.smoothed_latents(distances, 1, straight=False)))
@@ -76,7 +77,7 @@ class GridMarginal(NonSmoothMarginal):
     def _placed_at(self, theta: Floats) -> Mode:
         """Move each group's grid until it suits the moments that it measures. One that already does stays as it is."""
         assert self._quadrature
-        joint, kernel, least = self.joint, self._quadrature.kernel, spacing(self.nodes) ** 2 / 4
+        joint, kernel, least = self.joint, self._quadrature.kernel, sinh_spacing(self.nodes) ** 2 / 4
         z, linear_maps, entries = (
             self._predicted_mode(theta),
             joint.linear_maps(theta),

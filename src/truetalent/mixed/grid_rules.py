@@ -4,8 +4,6 @@ Those get an even grid, placed by their mean and covariance. At each of its poin
 so a few Gauss-Hermite nodes about their own mode serve.
 """
 
-from functools import cache
-
 import numpy as np
 
 from truetalent.arrays import Floats
@@ -13,24 +11,12 @@ from truetalent.mixed.adaptive_quadrature import QuadratureRule, hermite_product
 from truetalent.mixed.joint_density import JointDensity, Mode
 from truetalent.model.objective import BLOCK
 from truetalent.numerics.cholesky_kernels import SchurKernel, inverse_block_factors
+from truetalent.numerics.quadrature import sinh_log_rule
 from truetalent.numerics.scatter import gather
 from truetalent.numerics.threads import parallel_map
 
 SMOOTH_NODES = 3
-_BEND = 3.0  # sds from the centre at which a grid starts to spread out
 _STEPS = 3  # always as many, so that the points move smoothly with the parameters
-
-
-def spacing(nodes: int) -> float:
-    """At the centre, in sds. A finer grid also reaches further."""
-    return float(2 * _BEND * np.arcsinh(np.clip(nodes / 5, 6, 24) / _BEND) / (nodes - 1))
-
-
-@cache
-def _grid(nodes: int, size: int) -> tuple[Floats, Floats]:
-    even = (np.indices((nodes,) * size).reshape(size, -1).T - (nodes - 1) / 2) * spacing(nodes) / _BEND
-    even = even[np.vecdot(even, even) <= 1.1 * even.max() ** 2]
-    return _BEND * np.sinh(even), np.log(spacing(nodes) * np.cosh(even)).sum(axis=1)
 
 
 def adaptive_grid(
@@ -40,7 +26,7 @@ def adaptive_grid(
     smooth = [a for a in range(len(kernel.members)) if a not in nonsmooth]
     order, count = nonsmooth + smooth, len(nonsmooth)
     precision = mode.entries[0, kernel.blocks[np.ix_(order, order)]].transpose(2, 0, 1)
-    lower, (points, logs) = np.linalg.cholesky(np.linalg.inv(precision)), _grid(nodes, count)
+    lower, (points, logs) = np.linalg.cholesky(np.linalg.inv(precision)), sinh_log_rule(nodes, count)
     shifts = np.empty((len(points), joint.size))
     shifts[:, kernel.members[order]] = np.einsum("gab,kb->kag", lower[..., :count], points)
     logs = logs[:, None] + np.log(np.einsum("gaa->ga", lower)[:, :count]).sum(axis=1)

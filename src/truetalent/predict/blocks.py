@@ -16,7 +16,7 @@ from truetalent.language.model import Model
 from truetalent.language.program import Program, evaluate
 from truetalent.model.dataset import Dataset
 from truetalent.model.layout import Layout
-from truetalent.numerics.cubature import kronecker_points
+from truetalent.numerics.quadrature import kronecker_points
 from truetalent.numerics.threads import parallel_map
 from truetalent.predict.delta_method import DeltaMethod, gradient_program, pair_slot
 from truetalent.predict.history import ContinuedHistory, History, pasts_in

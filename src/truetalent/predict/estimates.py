@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from truetalent.arrays import Floats
 from truetalent.language.graph import Node, derivative
 from truetalent.language.program import Program
-from truetalent.numerics.cubature import product_rule
+from truetalent.numerics.quadrature import product_rule
 from truetalent.predict.unknowns import Draws, NormalApproximation, Unknowns
 
 

@@ -14,7 +14,7 @@ from truetalent.errors import ModelError
 from truetalent.language.distributions.base import Evaluate
 from truetalent.language.graph import ZERO, Node, derivative, substitute
 from truetalent.language.program import Program, evaluate
-from truetalent.numerics.cubature import kronecker_points
+from truetalent.numerics.quadrature import kronecker_points
 from truetalent.predict.levels import slot_kind
 from truetalent.predict.linear_predictors import MeanFunction, Values, take_values
 from truetalent.predict.linearisation import affine

@@ -13,7 +13,7 @@ from scipy import special
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.language.graph import Node
 from truetalent.mixed.conditional_effects import cornish_fisher
-from truetalent.numerics import cubature
+from truetalent.numerics import quadrature
 from truetalent.numerics.codes import factorize
 from truetalent.predict.linearisation import EstimatedScale, input_slot
 
@@ -116,7 +116,7 @@ class NormalPredictors:
     def _drawn_summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         """Past a kink no one direction leads to the ends, so they are percentiles, and the value is the average."""
         size, rows = self.centre.shape
-        half, found = special.ndtri(cubature.kronecker_points(size, _STRATA)), np.empty((3, rows))
+        half, found = special.ndtri(quadrature.kronecker_points(size, _STRATA)), np.empty((3, rows))
         for part in np.array_split(np.arange(rows), 1 + 2 * _STRATA * rows // MAX_BLOCK_ELEMENTS):
             predictors = self.take(part)
             values = predictors.drawn(
@@ -141,7 +141,7 @@ class NormalPredictors:
                 luck = np.maximum(scale[:, 1:] + scale[:, :-1], 1e-300)
                 moves = np.hypot(np.diff(centre, axis=1), 2 * np.diff(scale, axis=1)) / luck
                 sharpness = np.fmax(sharpness, np.fmax.reduce(moves, axis=1))
-        return self._gridded(cubature.points_needed(sharpness * self.sharpness))
+        return self._gridded(quadrature.points_needed(sharpness * self.sharpness))
 
     def _gridded(self, counts: Ints) -> Points:
         size, rows = self.centre.shape
@@ -149,7 +149,7 @@ class NormalPredictors:
             [np.zeros(rows, np.intp), *counts], [1, *(counts.max(axis=1, initial=0) + 1).tolist()]
         )
         for kind, first in enumerate(firsts):
-            points, weights = cubature.product_rule(counts[:, first].tolist())
+            points, weights = quadrature.product_rule(counts[:, first].tolist())
             own, step = np.flatnonzero(kinds == kind), max(1, MAX_BLOCK_ELEMENTS // len(weights))
             for part in (own[i : i + step] for i in range(0, len(own), step)):
                 predictors = self if len(part) == rows else self.take(part)

@@ -13,7 +13,7 @@ from truetalent.language.processes import working_scale
 from truetalent.language.program import evaluate
 from truetalent.mixed.conditional_effects import ConditionalEffects, cornish_fisher
 from truetalent.model.layout import Layout
-from truetalent.numerics.cubature import product_rule
+from truetalent.numerics.quadrature import product_rule
 from truetalent.optimize.estimate import Estimate
 from truetalent.predict.boundary import BoundaryAdjustment, boundary_adjustment
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
+from truetalent.numerics.quadrature import gauss_rule
 
 
 class ProfileMaximum(NamedTuple):
@@ -56,15 +57,11 @@ class ProfileLikelihood(NamedTuple):
         sd = np.sqrt(mass @ (t - mean) ** 2)
         even = min(even, float(mean) + 1)
         x = special.expit(even - t)
-        middle, scale = mass @ x, np.sqrt(mass @ (x - mass @ x) ** 2)
         count = min(1 + int(np.searchsorted([0.02, 0.15, 0.35, 0.6], sd)), int(np.count_nonzero(mass > 1e-6)))
         if count == 1:
             return np.array([mean]), np.ones(1)
-        # Golub and Welsch: the nodes are the eigenvalues of x among the polynomials that are orthogonal under `mass`.
-        z = (x - middle) / scale
-        basis = np.linalg.qr(np.sqrt(mass)[:, None] * z[:, None] ** np.arange(count))[0]
-        nodes, vectors = np.linalg.eigh((basis.T * z) @ basis)
-        return even - special.logit(np.clip(middle + scale * nodes, x.min(), x.max())), vectors[0] ** 2
+        nodes, weights = gauss_rule(x, mass, count)
+        return even - special.logit(nodes), weights
 
     def with_prior_on(self, j: int, sd: float) -> "ProfileLikelihood":
         """With a Normal(0, sd) prior on the parameter after t numbered j. The profile stays that of the likelihood."""
