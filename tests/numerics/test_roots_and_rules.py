@@ -39,11 +39,17 @@ def test_no_root_depends_on_its_neighbours():
     assert np.array_equal(roots(goals), np.vstack([roots(row[None]) for row in goals]))
 
 
-@pytest.mark.parametrize("counts", [[3], [4, 40], [21, 21, 21, 21]])
-def test_normal_rules_have_the_normal_moments(counts):
+@pytest.mark.parametrize("counts", [[3], [4, 40]])
+def test_a_product_rule_has_the_normal_moments(counts):
     points, weights = quadrature.product_rule(counts)
     assert points @ weights == approx(0, abs=1e-12)
-    assert (points * weights) @ points.T == approx(np.eye(len(counts)), abs=quadrature.MAX_POINTS**-0.5)
+    assert (points * weights) @ points.T == approx(np.eye(len(counts)), abs=1e-3)
+
+
+def test_too_large_a_product_gives_way_to_scattered_points_with_normal_margins():
+    points, _ = quadrature.product_rule([21] * 4)
+    assert points.shape == (4, quadrature.MAX_POINTS)
+    assert stats.kstest(points, "norm", axis=1).statistic.max() < 1e-3
 
 
 @pytest.mark.parametrize(
