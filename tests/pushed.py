@@ -5,12 +5,13 @@ import datetime as dt
 import numpy as np
 import polars as pl
 import pytest
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests import pushdown_sums, sums
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.rows import fetch
+from truetalent.io.requests.request import Request
 
 SHOTS = {"successes": "made", "trials": "tried"}
 CASES = {
@@ -18,6 +19,9 @@ CASES = {
     "filtered": (SHOTS, {"where": "day <= '2020-03-01' and pos != 'C' and not missing(gappy)"}),
     "terms": (SHOTS, {"labels": ["season", "tried > 4"], "terms": ["pos", "log(minutes)", "max(minutes, 20)"]}),
     "blanks": ({"successes": "gappy", "failures": "tried"}, {"where": "not gappy > 3 or season == 2020"}),
+    "blank labels": ({"successes": "gappy", "trials": "tried"}, {"labels": ["gappy > 1", "role"], "where": "pct < 90"}),
+    "ties": ({"successes": "made / 2", "trials": "tried"}, {}),
+    "0/0": ({"value": "made / tried", "weight": "tried"}, {}),
     "per cent": ({"rate": "pct", "trials": "tried"}, {}),
     "0/1 rows": ({"successes": "made > 1"}, {}),
     "poisson": ({"count": "made", "exposure": "minutes"}, {}),
@@ -44,7 +48,9 @@ def games(height=1500):
     )
     made, tried = pl.col("made"), pl.col("tried")
     return frame.with_columns(
-        pct=pl.when(tried > 0).then(100 * made / tried).round(1), gappy=pl.when(tried != 3).then(made)
+        pct=pl.when(tried > 0).then(100 * made / tried).round(1),
+        gappy=pl.when(tried != 3).then(made),
+        role=pl.when(made != 2).then("pos"),
     )
 
 
@@ -54,9 +60,10 @@ def forbid_rows(monkeypatch):
 
 def check_sums(convert, case, monkeypatch):
     counted, options = CASES[case]
-    expected = sums.read_sums(open_source(games()), Counted(**counted), ["player"], **options)
+    request = Request(counted=Counted(**counted), entity=["player"], **options)
+    expected = sums.read_sums(open_source(games()), request)
     forbid_rows(monkeypatch)
-    found = sums.read_sums(open_source(convert(games())), Counted(**counted), ["player"], **options)
+    found = sums.read_sums(open_source(convert(games())), request)
     assert found.keys.rows() == expected.keys.rows()
     for name in ("y", "n", "rows", "within", "n_squared"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, atol=1e-9, err_msg=name)
@@ -64,7 +71,7 @@ def check_sums(convert, case, monkeypatch):
         np.testing.assert_allclose(found.means[term], means)
     for term, (_, shares) in expected.shares.items():
         np.testing.assert_allclose(found.shares[term].shares, shares)
-    assert sorted(found.notes) == sorted(expected.notes)
+    assert found.notes == expected.notes
 
 
 def check_fetch(convert):

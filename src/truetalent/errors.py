@@ -31,6 +31,11 @@ def listed(items: Iterable[object], last: str = "and", most: int = 8) -> str:
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+def plural(count: int, noun: str) -> str:
+    """'1 row', '1,200 rows'."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> list[str]:
     """The choices that a misspelt name could have meant, likeliest first."""
     from difflib import get_close_matches

@@ -4,13 +4,14 @@ import pytest
 
 import truetalent as tt
 from truetalent.io.readers.source import open_source
+from truetalent.io.requests import reading
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.records import read_counted_rows
+from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 
 
 def read(data, **counted):
-    return read_counted_rows(open_source(data), Counted(**counted))
+    return reading.read(open_source(data), Request(counted=Counted(**counted)))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +62,8 @@ def test_the_scale_of_a_rate(name, rate, trials, y, note):
 
 def test_the_fitted_scale_settles_a_doubt_in_new_data():
     counted = read({"r": [18.7, 0.5], "n": [678, 200]}, rate="r", trials="n").counted
-    assert read_counted_rows(open_source({"r": [0.5], "n": [200]}), counted).y.tolist() == [1]
-    assert read_counted_rows(open_source({"r": [0.187], "n": [678]}), counted).y.tolist() == [127]
+    assert reading.read(open_source({"r": [0.5], "n": [200]}), Request(counted=counted)).y.tolist() == [1]
+    assert reading.read(open_source({"r": [0.187], "n": [678]}), Request(counted=counted)).y.tolist() == [127]
 
 
 def test_one_slip_does_not_change_the_scale():
@@ -98,7 +99,7 @@ BINOMIAL = {"successes": "a", "trials": "b"}
 def test_impossible_rows_are_refused_by_name(a, b, counted, message, lazy):
     data = pl.DataFrame({"who": ["Al", "Bo"], "a": [1.0, a], "b": [2.0, b], "G": 3})
     with pytest.raises(tt.DataError, match=rf"Row 2 \(Bo\): .*{message}"):
-        read_sums(open_source(data.lazy() if lazy else data), Counted(**counted), ["who"])
+        read_sums(open_source(data.lazy() if lazy else data), Request(counted=Counted(**counted), entity=["who"]))
 
 
 def test_made_attempted_cells_are_not_misread():
@@ -118,7 +119,7 @@ def test_keywords_that_say_nothing(given):
 
 def test_sums():
     data = {"who": ["b", "a", "b", "c"], "a": [1, 2, 9, 0], "b": [10, 5, 30, 0], "x": [1, 2, 5, 7], "pos": [*"CCGG"]}
-    sums = read_sums(open_source(data), Counted(**BINOMIAL), ["who"], terms=["x", "pos"])
+    sums = read_sums(open_source(data), Request(counted=Counted(**BINOMIAL), entity=["who"], terms=["x", "pos"]))
     assert sums.keys["who"].to_list() == ["a", "b", "c"]
     assert np.c_[sums.y, sums.n, sums.rows, sums.n_squared].tolist() == [[2, 5, 1, 25], [10, 40, 2, 1000], [0, 0, 0, 0]]
     assert sums.within == pytest.approx([0, 10 * 0.15**2 + 30 * 0.05**2, 0])
@@ -130,11 +131,18 @@ def test_sums():
 
 
 def test_a_mean_in_a_term_is_remembered():
-    fitted = read_sums(open_source({"a": [1, 1], "b": [2, 2], "x": [1, 3]}), Counted(**BINOMIAL), terms=["x - mean(x)"])
-    later = read_sums(open_source({"a": [1], "b": [2], "x": [10]}), fitted.counted, terms=["x - mean(x)"])
+    fitted = read_sums(
+        open_source({"a": [1, 1], "b": [2, 2], "x": [1, 3]}),
+        Request(counted=Counted(**BINOMIAL), terms=["x - mean(x)"]),
+    )
+    later = read_sums(
+        open_source({"a": [1], "b": [2], "x": [10]}), Request(counted=fitted.counted, terms=["x - mean(x)"])
+    )
     assert later.means["x - mean(x)"].tolist() == [8]
 
 
 def test_rows_still_to_be_played():
-    records = read_counted_rows(open_source({"a": [1, None], "b": [2, 5]}), Counted(**BINOMIAL), unplayed=True)
+    records = reading.read(
+        open_source({"a": [1, None], "b": [2, 5]}), Request(counted=Counted(**BINOMIAL), unplayed=True)
+    )
     np.testing.assert_equal((records.y, records.n), ([1, np.nan], [2, 5]))

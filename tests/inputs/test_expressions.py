@@ -6,12 +6,14 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from reading import fetch
 from scipy import special
 
 import truetalent as tt
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.request import parse
-from truetalent.io.requests.rows import fetch, model_data
+from truetalent.io.requests.expressions import parse
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.language.functions import FUNCTIONS
 
 DATA = pl.DataFrame(
@@ -136,9 +138,11 @@ def test_a_label_may_be_an_expression():
 def test_the_engines_view():
     source = open_source(DATA)
     x, day = parse(source, "x"), parse(source, "day")
-    data, rows = model_data(source, [x, day], ["pos", "written", "i"], every_row=True)
+    rows = read(source, Request(numbers=[x, day], labels=["pos", "written", "i"], every_row=True))
+    data = rows.dataset
     np.testing.assert_equal(data.numbers[x], [0.2, 0.5, np.nan, 0.9])
     assert (data.labels["pos"].codes.tolist(), data.labels["pos"].levels) == ([0, 1, -1, 0], ["C", "PF"])
     assert data.labels["written"].levels == data.numbers[day].tolist() == [17541, 17542, 17543, 17544]
-    assert rows.dates == {"day", "written"}
-    assert model_data(source, [], ["i"], known={"i": ["1", "2", "x"]})[0].labels["i"].levels == ["1", "2", "3", "4"]
+    assert rows.dated_columns == {"day", "written"}
+    respelt = read(source, Request(labels=["i"], known={"i": ["1", "2", "x"]}))
+    assert respelt.dataset.labels["i"].levels == ["1", "2", "3", "4"]

@@ -2,11 +2,11 @@ import duckdb
 import polars as pl
 import pushed
 import pytest
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers import files
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.rows import fetch
 
 
 @pytest.fixture(params=["polars", "duckdb", "csv", "parquet"])

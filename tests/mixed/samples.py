@@ -8,7 +8,8 @@ import polars as pl
 from scipy.special import expit
 
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.rows import model_data
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.language.statements import parse_model
 from truetalent.model.problem import Problem
 
@@ -53,7 +54,7 @@ def table():
 def problem(text, data=None, weights=None):
     source = open_source(table() if data is None else data)
     model = parse_model(text, source)
-    return Problem(model, model_data(source, model.numbers, model.labels)[0], weights)
+    return Problem(model, read(source, Request(numbers=model.numbers, labels=model.labels)).dataset, weights)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.cells.dates import as_dates, day_number
 from truetalent.io.cells.labels import match_labels, spelt_as
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.rows import fetch
 
 
 def numbers(cells, name="x"):

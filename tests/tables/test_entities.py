@@ -5,12 +5,15 @@ import io
 import duckdb
 import polars as pl
 import pytest
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.rows import fetch
+from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
+
+HITS = Counted(successes="H", trials="AB")
 
 
 def table(text):
@@ -18,7 +21,7 @@ def table(text):
 
 
 def records(data, entity="Player", **options):
-    sums = read_sums(open_source(data), Counted(successes="H", trials="AB"), [entity], **options)
+    sums = read_sums(open_source(data), Request(counted=HITS, entity=[entity], **options))
     keys = [key if len(key) > 1 else key[0] for key in sums.keys.rows()]
     return dict(zip(keys, zip(sums.y, sums.n, strict=True), strict=True)), " ".join(sums.notes)
 
@@ -118,7 +121,10 @@ def test_subtotals(total, form):
 
 def test_made_attempted_cells_are_evidence():
     data = table("Player,Tm,FG / Al,TOT,30-100 / Al,BOS,10-40 / Al,NYK,20-60 / Cy,BOS,6-20 / TEAM,,36-120")
-    assert read_sums(open_source(data), Counted(successes="FG"), ["Player"]).n.tolist() == [100, 20]
+    assert read_sums(open_source(data), Request(counted=Counted(successes="FG"), entity=["Player"])).n.tolist() == [
+        100,
+        20,
+    ]
 
 
 def test_every_verb_counts_once_but_a_prediction_keeps_its_rows():
@@ -245,7 +251,7 @@ def test_namesakes_stay_apart(text, form):
 
 def test_namesakes_written_surname_first():
     data = table("last_name,first_name,player_id,H,AB / Li,Al,1,1,4 / Li,Al,2,2,6 / Li,Bo,3,1,3")
-    sums = read_sums(open_source(data), Counted(successes="H", trials="AB"), ["last_name", "first_name"])
+    sums = read_sums(open_source(data), Request(counted=HITS, entity=["last_name", "first_name"]))
     assert sums.keys.rows() == [("Li", "Bo"), ("Li (1)", "Al"), ("Li (2)", "Al")]
     name = "last_name, first_name"
     data = data.with_columns(pl.format("{}, {}", "last_name", "first_name").alias(name))

@@ -8,11 +8,11 @@ import sys
 import polars as pl
 import pytest
 import xlsxwriter
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers import files
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.rows import fetch
 
 ROWS = [("Ronald Acuña", 12, 40), ("Li, Bo", 7, 30), ("Al Müller", 9, 25)]
 CSV = 'name,h,ab\nRonald Acuña,12,40\n"Li, Bo",7,30\nAl Müller,9,25\n'
@@ -161,7 +161,7 @@ def test_an_inch_mark_swallows_no_rows(tmp_path, padding):
 
 def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):
     for content in ("Batting\n\n" + CSV, workbook(Data=[(), ("Batting",), ("name", "h", "ab"), *ROWS])):
-        assert read(saved(tmp_path, content))[1].place(1) == "Row 5 (Li, Bo)"
+        assert read(saved(tmp_path, content))[1].rows[1] == 5
 
 
 def test_sheets(tmp_path):

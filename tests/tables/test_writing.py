@@ -2,10 +2,10 @@ import csv
 
 import polars as pl
 import pytest
+from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.rows import fetch
 from truetalent.io.writing import atomically, write_table
 
 NAMES = ["=1+1", "@cmd", "+x", "-2+3", "-5", "Jokić", "007"]

@@ -14,8 +14,9 @@ from truetalent.evaluate.tables import COLUMNS, ScoreTables
 from truetalent.evaluate.user_models import UserModel, shared_rows
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.records import read_counted_rows
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.expressions import names_of
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.progress import task
 from truetalent.results.backtest import Backtest
 from truetalent.shrinkage.options import ColumnNames, read_toward
@@ -87,8 +88,10 @@ def backtest(
     chosen = None if methods is None else _methods(methods)
 
     source, counted = open_source(data, sheet), Counted.among(given)
-    numbers = names_of(time) + names_of(age)
-    rows = read_counted_rows(source, counted, entity, names_of(season), numbers, [*adjust, *centre.texts], where)
+    labels, numbers, terms = names_of(season), names_of(time) + names_of(age), [*adjust, *centre.texts]
+    rows = read(
+        source, Request(counted=counted, entity=entity, labels=labels, numbers=numbers, terms=terms, where=where)
+    )
     for text, number in rows.counted.remembered.items():
         raise Error(
             f"{text} is taken over all rows, so it would leak later ones. Write a number, such as {number:.4g}."
@@ -131,15 +134,15 @@ def backtest(
         for key, outcome in run_jobs(jobs(), executor):
             found[key] = outcome
             advance()
-        labels = _labels(chosen)
-        tables = ScoreTables(cuts, folds, played, labels, found, level)
-        notes = [note for name, model in models.items() for note in model.notes(labels[name], [*entity, time, season])]
+        titles = _labels(chosen)
+        tables = ScoreTables(cuts, folds, played, titles, found, level)
+        notes = [note for name, model in models.items() for note in model.notes(titles[name], [*entity, time, season])]
         return Backtest(
             luck=counted.luck,
             level=float(level),
             split=cuts.way,
             entity=entity,
-            labels=labels,
+            labels=titles,
             summary=tables.summary(),
             forecasts=tables.forecasts(),
             bins=tables.bins(),

@@ -11,7 +11,7 @@ from truetalent.api.options import call_of
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.expressions import names_of
 from truetalent.projection.age_curve import age_curve_of
 from truetalent.projection.calendar import step_of
 from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
@@ -109,7 +109,7 @@ def project(
         age_curve=age_curve_of(filter_run, fitted.covariance_factors, level) if age else None,
         reader=reader,
         filter_run=filter_run,
-        skipped=reader.skipped(source, where, records),
+        skipped=reader.skipped(records),
     )
 
 

@@ -10,7 +10,8 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.expressions import names_of
+from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.progress import task
 from truetalent.results.regression import ESTIMATES, Regression
@@ -79,19 +80,9 @@ def regress(
     entity, by, nest = names_of(entity), names_of(by), names_of(nest)
     _check(method, ballast, min_trials, level, nest)
     asked = read_toward(toward, prior)
-    counted = Counted(
-        successes=successes,
-        trials=trials,
-        failures=failures,
-        rate=rate,
-        count=count,
-        exposure=exposure,
-        value=value,
-        weight=weight,
-        se=se,
-    )
+    counted = Counted.among(given)
     source = open_source(data, sheet)
-    sums = read_sums(source, counted, entity=entity, labels=by + nest, terms=asked.texts, where=where)
+    sums = read_sums(source, Request(counted=counted, entity=entity, labels=by + nest, terms=asked.texts, where=where))
     sums, notes = with_min_trials(sums, min_trials)
     labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))
     taken = (

@@ -14,8 +14,10 @@ from truetalent.io.cells.labels import row_codes
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.aggregation import Sums, aggregate
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.records import CountedRows, read_counted_rows
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.expressions import names_of
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
+from truetalent.io.requests.rows import Rows
 from truetalent.results.stability import Stability
 from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 from truetalent.shrinkage.methods import fit_population
@@ -79,8 +81,9 @@ def stability(
     check_trials("min_trials", min_trials)
     random = np.random.default_rng(check_whole("seed", seed, least=0))
     source, counted = open_source(data, sheet), Counted.among(given)
-    rows = read_counted_rows(source, counted, names_of(entity), names_of(season), names_of(time), where=where)
-    everyone = aggregate(rows, names_of(season))
+    entity, seasons = names_of(entity), names_of(season)
+    rows = read(source, Request(counted=counted, entity=entity, labels=seasons, numbers=names_of(time), where=where))
+    everyone = aggregate(rows, seasons)
     sums, notes = with_min_trials(everyone, min_trials)
     sums = sums.take(sums.n > 0)
     if len(sums.n) < MIN_ENTITIES:
@@ -136,7 +139,7 @@ def stability(
     )
 
 
-def _how(rows: CountedRows, sums: Sums, time: str | None) -> str:
+def _how(rows: Rows, sums: Sums, time: str | None) -> str:
     """What the samples can honestly be made of."""
     luck, several = rows.counted.luck, sums.rows > 1
     if time is not None or luck == "normal":
@@ -158,7 +161,7 @@ def _sizes(totals: Floats, smallest: float, whole: bool) -> Floats:
     return np.unique(np.maximum(np.floor(sizes / step + 1e-9), 1) * step)
 
 
-def _checked(sizes: Sequence[float], rows: CountedRows) -> Floats:
+def _checked(sizes: Sequence[float], rows: Rows) -> Floats:
     asked = np.atleast_1d(sizes)
     if asked.dtype.kind not in "iuf" or not 0 < asked.size <= MAX_SIZES or not (np.isfinite(asked) & (asked > 0)).all():
         raise Error(f"sizes must be 1 to {MAX_SIZES} numbers above 0, such as [50, 100, 200].")

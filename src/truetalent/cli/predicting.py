@@ -10,7 +10,8 @@ import truetalent as tt
 from truetalent.display.views.base import in_polars
 from truetalent.display.views.prediction import PredictionView
 from truetalent.io.readers.source import Source, open_source
-from truetalent.io.requests.rows import fetch
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.results.model_result import ModelResult, PredictionWarning
 from truetalent.results.regression import Regression
 
@@ -41,7 +42,7 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
 
 def _with_inputs(frame: pl.DataFrame, model: ModelResult, source: Source, where: str | None) -> pl.DataFrame:
     """A model's answers name no row, so they follow the file's first columns of text and those that it reads."""
-    read = [found for name in model.columns.values() if (found := source.find(name))]
+    used = [found for name in model.columns.values() if (found := source.find(name))]
     names = [name for name in source.names[:5] if source.is_text(name)][:_MAX_NAMES]
-    shown = [name for name in dict.fromkeys(names + read) if name not in frame.columns]
-    return fetch(source, {}, shown, where, every_row=True).frame.select(shown).hstack(frame) if shown else frame
+    shown = [name for name in dict.fromkeys(names + used) if name not in frame.columns]
+    return read(source, Request(labels=shown, where=where, every_row=True)).labels.hstack(frame) if shown else frame

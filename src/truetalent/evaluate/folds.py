@@ -13,11 +13,12 @@ from truetalent.evaluate.jobs import ForecastJob
 from truetalent.evaluate.schedule import CLOCK
 from truetalent.evaluate.scoring import Forecast
 from truetalent.evaluate.splits import Split
-from truetalent.io.requests import records as inputs
+from truetalent.io.cells.labels import encode_entities
 from truetalent.io.requests.aggregation import Sums, aggregate
+from truetalent.io.requests.rows import Rows
 from truetalent.projection.fitting import ShortHistoryError, fit_projection
 from truetalent.projection.panel import Panel
-from truetalent.projection.reader import encode_entities, panel_of
+from truetalent.projection.reader import panel_of
 from truetalent.shrinkage.methods import METHODS, fit_population
 from truetalent.shrinkage.options import with_levels
 from truetalent.shrinkage.population import Records
@@ -42,7 +43,7 @@ class Fold:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Folds:
-    rows: inputs.CountedRows  # in order of time
+    rows: Rows  # in order of time
     seasons: Ints  # of those rows
     season: str | None
     age: str | None
@@ -58,7 +59,7 @@ class Folds:
         return encode_entities(self.rows.labels.select(self.rows.entity))
 
     @cached_property
-    def _numbered(self) -> inputs.CountedRows:
+    def _numbered(self) -> Rows:
         """The rows with only what is added up, and a number for each entity, which is quicker than its name."""
         terms = [self.rows.labels[term] for term in self.toward.texts if term not in self.rows.numbers]
         numbers = {term: self.rows.numbers[term] for term in self.toward.texts if term in self.rows.numbers}

@@ -12,7 +12,7 @@ from truetalent.errors import DataError, Error, listed, nearest, unknown
 from truetalent.evaluate.splits import Split, Splitter, check_count
 from truetalent.io.cells.labels import label_text, match_labels, row_codes
 from truetalent.io.cells.numbers import is_text_column
-from truetalent.io.requests.records import CountedRows
+from truetalent.io.requests.rows import Rows
 from truetalent.projection.panel import time_ranges
 from truetalent.projection.reader import time_of, times_as_given
 
@@ -23,7 +23,7 @@ CLOCK = "the time"  # the key, among the rows' numbers, of a time that runs on f
 @dataclass(frozen=True)
 class Schedule:
     way: str  # one of WAYS, or "time"
-    rows: CountedRows  # in order of time
+    rows: Rows  # in order of time
     seasons: Ints  # of those rows
     splits: list[Split]
     names: pl.Series  # of the splits: the season, or the first time that is predicted
@@ -35,7 +35,7 @@ class Schedule:
         return bool(split.cut and times[0] < times[split.cut - 1])
 
 
-def schedule(rows: CountedRows, time: str | None, season: str | None, split: Any, steps: int, since: Any) -> Schedule:
+def schedule(rows: Rows, time: str | None, season: str | None, split: Any, steps: int, since: Any) -> Schedule:
     dated = time in rows.dates
     seasons = row_codes([rows.labels[season]] if season else [], len(rows.n))
     times, restarts = _clock(rows, time, season, seasons)
@@ -69,7 +69,7 @@ def schedule(rows: CountedRows, time: str | None, season: str | None, split: Any
     return Schedule(way, rows, calendar.seasons, splits, names, notes)
 
 
-def _clock(rows: CountedRows, time: str | None, season: str | None, seasons: Ints) -> tuple[Floats, bool]:
+def _clock(rows: Rows, time: str | None, season: str | None, seasons: Ints) -> tuple[Floats, bool]:
     """Each row's time, and whether the user's starts again each season, as a week's number does."""
     if time is None:
         labels = rows.labels[str(season)]
@@ -121,7 +121,7 @@ def _suited(calendar: Splitter, way: str, season: str | None, dated: bool) -> Sp
     return calendar
 
 
-def _time(option: str, given: Any, rows: CountedRows, season: str | None, own: bool) -> float:
+def _time(option: str, given: Any, rows: Rows, season: str | None, own: bool) -> float:
     """A time, or the start of the season of that name. `own` is whether the rows' times are the user's."""
     times, dated = rows.numbers[CLOCK], CLOCK in rows.dates
     if season and (dated or not own):
@@ -140,7 +140,7 @@ def _time(option: str, given: Any, rows: CountedRows, season: str | None, own: b
     return _inside(option, given, at, rows)
 
 
-def _inside(option: str, given: Any, at: float, rows: CountedRows) -> float:
+def _inside(option: str, given: Any, at: float, rows: Rows) -> float:
     times = rows.numbers[CLOCK]
     if at > times[-1] or (option == "split" and at <= times[0]):
         first, last = times_as_given(times[[0, -1]], CLOCK in rows.dates)
@@ -148,7 +148,7 @@ def _inside(option: str, given: Any, at: float, rows: CountedRows) -> float:
     return at
 
 
-def _names(firsts: CountedRows, way: str, time: str | None, season: str | None) -> pl.Series:
+def _names(firsts: Rows, way: str, time: str | None, season: str | None) -> pl.Series:
     if season and (way in ("half", "season") or time is None):
         return firsts.labels[season]
     names = times_as_given(firsts.numbers[str(time)], time in firsts.dates)

@@ -21,15 +21,16 @@ from truetalent.fitting.solve import solve
 from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.records import CountedRows
-from truetalent.io.requests.rows import model_data
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
+from truetalent.io.requests.rows import Rows
 from truetalent.io.requests.translate import columns_of
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import COLUMN, leaf
+from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.language.statements import NamedColumns, parse_model
-from truetalent.model.dataset import Dataset, Labels
+from truetalent.model.dataset import Dataset
 from truetalent.model.problem import Problem
 from truetalent.numerics.codes import factorize
 from truetalent.predict.predictor import Predictor
@@ -39,18 +40,6 @@ _DRAWS = 400
 _ROWS_DRAWN = 12  # of an entity's later rows, which are enough to show how far their errors cancel
 _ENTITIES_AT_ONCE = 1000
 _TRIALS = leaf(COLUMN, "the trials")
-
-
-class PicklableRows(NamedTuple):
-    """`Dataset` without its nodes, which belong to one process."""
-
-    numbers: list[Floats]  # in the order of the model's
-    labels: dict[str, Labels]
-    rows: Ints
-
-    def take(self, rows: Ints | slice) -> "PicklableRows":
-        labels = {name: Labels(codes[rows], levels) for name, (codes, levels) in self.labels.items()}
-        return PicklableRows([column[rows] for column in self.numbers], labels, self.rows[rows])
 
 
 class ModelSpec(NamedTuple):
@@ -64,8 +53,8 @@ class ModelSpec(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class UserModel:
     spec: ModelSpec
-    rows: PicklableRows
-    withheld: list[bool]  # for each of the numbers
+    rows: Dataset
+    withheld: list[Node]  # the numbers that involve what was counted or modelled
     conditions: list[str]  # the columns that it is given of later rows
     unit: float | None  # the outcome of a rate of 1, or None where that is the row's trials
     read_notes: list[str]
@@ -82,17 +71,17 @@ class UserModel:
                 f"scores {next(iter(counted.given.values()))}. Put that on the left of a ~ line."
             )
         hidden = set(columns_of([outcome, size, *(node for _, line in lines for node in line.outcomes)]))
-        data, rows = model_data(source, model.numbers, model.labels, where)
+        rows = read(source, Request(numbers=model.numbers, labels=model.labels, where=where))
         return cls(
             ModelSpec(model.text, dict(model.columns), places[0], counted.luck, seed),
-            PicklableRows([data.numbers[node] for node in model.numbers], data.labels, data.rows),
-            [not hidden.isdisjoint(columns_of([node])) for node in model.numbers],
+            rows.dataset,
+            [node for node in model.numbers if not hidden.isdisjoint(columns_of([node]))],
             [name for name in dict.fromkeys(model.columns.values()) if name not in hidden],
             (100.0 if counted.percent else 1.0) if counted.rate or counted.value else None,
             rows.notes,
         )
 
-    def aligned(self, records: CountedRows) -> "UserModel":
+    def aligned(self, records: Rows) -> "UserModel":
         """With its rows in the order of these, all of which it has."""
         order = np.argsort(self.rows.rows)
         return replace(self, rows=self.rows.take(order[np.searchsorted(self.rows.rows, records.rows, sorter=order)]))
@@ -116,13 +105,13 @@ class UserModel:
         played = split.record[n[split.record] > 0]
         np.maximum.at(last, entity[played], played)
         lender = last[entity[later]]
-        numbers = [x[lender if hidden else later] for x, hidden in zip(self.rows.numbers, self.withheld, strict=True)]
+        numbers = {node: x[lender if node in self.withheld else later] for node, x in self.rows.numbers.items()}
         coming = self.rows.take(later)._replace(numbers=numbers)
         earlier = self.rows.take(np.flatnonzero(fitted))
         return partial(_forecast, self.spec, earlier, coming, places[entity[later]], n[lender], self.unit)
 
 
-def shared_rows(records: CountedRows, models: list[UserModel]) -> CountedRows:
+def shared_rows(records: Rows, models: list[UserModel]) -> Rows:
     """A row that one model cannot read is left out for every method."""
     for model in models:
         kept = np.isin(records.rows, model.rows.rows)
@@ -136,7 +125,7 @@ def shared_rows(records: CountedRows, models: list[UserModel]) -> CountedRows:
 
 
 def _forecast(
-    spec: ModelSpec, earlier: PicklableRows, coming: PicklableRows, owner: Ints, n: Floats, unit: float | None
+    spec: ModelSpec, earlier: Dataset, coming: Dataset, owner: Ints, n: Floats, unit: float | None
 ) -> Forecast:
     """`owner` is each coming row's entity, in order."""
     model, before, after = _rebuilt(spec, earlier, coming)
@@ -163,10 +152,10 @@ def _forecast(
     return Forecast(predicted, predicted, variance, dispersion, tuple(diagnostic_notes(solution)))
 
 
-def _rebuilt(spec: ModelSpec, earlier: PicklableRows, coming: PicklableRows) -> tuple[Model, Dataset, Dataset]:
+def _rebuilt(spec: ModelSpec, earlier: Dataset, coming: Dataset) -> tuple[Model, Dataset, Dataset]:
     """The coming rows' outcomes are blank, so that they add nothing to any past()."""
     model = parse_model(spec.text, NamedColumns(spec.columns))
-    before, after = (dict(zip(model.numbers, rows.numbers, strict=True)) for rows in (earlier, coming))
+    before, after = dict(earlier.numbers), dict(coming.numbers)
     line = model.likelihoods[spec.outcome[0]]
     outcome = line.outcomes[spec.outcome[1]]
     for argument in line.distribution.arguments():

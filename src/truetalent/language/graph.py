@@ -26,6 +26,13 @@ class Range(NamedTuple):
 REAL, POSITIVE, UNIT = Range(), Range(0.0), Range(0.0, 1.0)
 
 
+_primitives: dict[str, Primitive] = {}
+
+
+def _primitive_named(name: str) -> Primitive:
+    return _primitives[name]
+
+
 class Primitive:
     """One operation, with all that any part of the product needs to know about it.
 
@@ -54,6 +61,10 @@ class Primitive:
     ) -> None:
         self.name, self.value, self.partials, self.chain = name, value, partials, chain
         self.simplify, self.range, self.sheet, self.frame = simplify, range, sheet, frame
+        _primitives[name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _primitive_named, (self.name,)
 
     def __call__(self, *operands: Node | float, label: Any = None) -> Node:
         args = tuple([x if isinstance(x, Node) else constant(x) for x in operands])
@@ -77,6 +88,10 @@ class Node:
     label: Any  # a constant's value, or a leaf's name
     unknowns: frozenset[Node]  # the parameters, levels and slots below it; empty where it is data alone
     rowwise: bool  # whether it can differ from row to row
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled node comes back as the other process's own, so it can key a dataset there."""
+        return _intern, (self.op, self.args, self.label)
 
     def __add__(self, other: Node | float) -> Node:
         return add(self, other)

@@ -17,17 +17,27 @@ STATEFUL = (mean, sd, spline)
 
 
 def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -> list[float]:
+    """What a node keeps from the fitting data: a mean, an sd, or a spline's knots."""
     x = value(node.args[0])
-    if not np.isfinite(x).all():
-        raise DataError(f"{node.label} is taken of values that are not all finite. Filter those rows out with `where`.")
     counts = np.ones(len(x)) if weights is None else weights
-    if node.op is spline:
-        return _knots(x, counts, int(node.args[1].label), node.label)
-    counts = counts * (1 - value(node.args[1]))
-    if counts.sum() <= (node.op is sd):
+    if node.op is not spline:
+        return [moment(node, x, counts * (1 - value(node.args[1])))]
+    _check_finite(node, x)
+    return _knots(x, counts, int(node.args[1].label), node.label)
+
+
+def moment(node: Node, x: Floats, counts: Floats) -> float:
+    """The mean or the sample sd that a node asks for, of values that each occur `counts` times."""
+    _check_finite(node, x)
+    if counts.sum() <= (1 if node.op is sd else 0):
         raise DataError(f"There are too few values for {node.label}. Write a number in its place.")
     centre = np.average(x, weights=counts)
-    return [float(centre if node.op is mean else np.sqrt(counts @ (x - centre) ** 2 / (counts.sum() - 1)))]
+    return float(centre if node.op is mean else np.sqrt(counts @ (x - centre) ** 2 / (counts.sum() - 1)))
+
+
+def _check_finite(node: Node, x: Floats) -> None:
+    if not np.isfinite(x).all():
+        raise DataError(f"{node.label} is taken of values that are not all finite. Filter those rows out with `where`.")
 
 
 def _knots(x: Floats, counts: Floats, df: int, name: str) -> list[float]:

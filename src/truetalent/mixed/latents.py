@@ -24,7 +24,7 @@ from truetalent.language.model import Effect
 from truetalent.language.processes import AR1, Correlated, Process, working_scale
 from truetalent.language.program import evaluate
 from truetalent.language.special import LOG_ROOT_TAU
-from truetalent.model.layout import level_name
+from truetalent.model.dataset import level_name
 from truetalent.model.problem import Problem
 from truetalent.model.term import Term
 from truetalent.numerics.ordering import VariableSet

@@ -1,6 +1,6 @@
 """The rows of a table as the engine sees them: float arrays for numbers, and integer codes for labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,35 @@ from truetalent.arrays import Floats, Ints
 from truetalent.language.graph import COLUMN, Node, leaf
 
 
+def level_name(parts: Iterable[Any]) -> str:
+    """Levels are the same if their names are, so that the id 7 in one file is the id "7" in another."""
+    return ", ".join(str(int(part) if isinstance(part, float) and part.is_integer() else part) for part in parts)
+
+
 class Labels(NamedTuple):
-    codes: Ints  # each row's place in `levels`
+    codes: Ints  # each row's place in `levels`, or -1 for a blank
     levels: list[Any]  # the distinct values, sorted: text, whole numbers, or floats (dates as days since 1970)
+
+    def after(self, known: list[Any]) -> "Labels":
+        """The same labels, numbered by the known levels and then by any new ones."""
+        if self.levels == known:
+            return self
+        levels, places = list(known), {level_name([level]): i for i, level in enumerate(known)}
+        renumbered = []
+        for level in self.levels:
+            renumbered.append(places.setdefault(level_name([level]), len(levels)))
+            if renumbered[-1] == len(levels):
+                levels.append(level)
+        return Labels(np.array([*renumbered, -1], np.intp)[self.codes], levels)
+
+
+def end_to_end(columns: list[Labels]) -> Labels:
+    """Columns that index one effect, such as home and away, in one sorted numbering: numbers first, and then text."""
+    if len(columns) == 1:
+        return columns[0]
+    named = {level_name([level]): level for column in columns for level in column.levels}
+    levels = sorted(named.values(), key=lambda level: (isinstance(level, str), level))
+    return Labels(np.concatenate([column.after(levels).codes for column in columns]), levels)
 
 
 class Dataset(NamedTuple):

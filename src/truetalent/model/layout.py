@@ -13,7 +13,7 @@ from truetalent.language import stateful
 from truetalent.language.graph import LEVEL, PARAMETER, TIMELINE, Node, substitute, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
-from truetalent.model.dataset import Dataset
+from truetalent.model.dataset import Dataset, Labels, end_to_end, level_name
 from truetalent.model.past import Timeline
 from truetalent.numerics.codes import factorize
 
@@ -33,14 +33,6 @@ def with_timelines(nodes: Iterable[Node], data: Dataset) -> dict[Node, Any]:
     return values
 
 
-def _order(value: Any) -> tuple[bool, Any]:
-    return isinstance(value, str), value
-
-
-def level_name(parts: Iterable[Any]) -> str:
-    return ", ".join(str(int(part) if isinstance(part, float) and part.is_integer() else part) for part in parts)
-
-
 @dataclass(frozen=True, eq=False)
 class Levels:
     """An effect's levels, in sorted order."""
@@ -56,7 +48,7 @@ class Levels:
 
     def find(self, index: Sequence[str], data: Dataset) -> Ints:
         """Each row's level, or -1 for one that the fitting data did not have."""
-        columns = [_recode(name, data, values) for name, values in zip(index, self.values, strict=True)]
+        columns = [_known_codes(data.labels[name], values) for name, values in zip(index, self.values, strict=True)]
         if len(columns) == 1:
             return np.append(_places(self.codes[0], len(self.values[0])), -1)[columns[0]]
         stacked = [np.concatenate([own, new]) + 1 for own, new in zip(self.codes, columns, strict=True)]
@@ -71,22 +63,15 @@ def _places(codes: Ints, size: int) -> Ints:
     return places
 
 
-def _recode(name: str, data: Dataset, values: list[Any]) -> Ints:
-    codes, levels = data.labels[name]
-    if levels == values:
-        return codes
-    # By name, so that the id 7 in one file is the id "7" in another.
-    places = {level_name([value]): i for i, value in enumerate(values)}
-    return np.array([places.get(level_name([level]), -1) for level in levels], np.intp)[codes]
+def _known_codes(labels: Labels, values: list[Any]) -> Ints:
+    """Each row's place among the values, or -1."""
+    codes, levels = labels.after(values)
+    return codes if len(levels) == len(values) else np.where(codes < len(values), codes, -1)
 
 
 def _levels(name: str, indexes: list[tuple[str, ...]], data: Dataset) -> Levels:
-    values, columns = [], []
-    for sharing in zip(*indexes, strict=True):
-        own = [data.labels[column].levels for column in sharing]
-        union = {level_name([v]): v for levels in own for v in levels}.values() if len(own) > 1 else None
-        values.append(own[0] if union is None else sorted(union, key=_order))
-        columns.append(np.concatenate([_recode(column, data, values[-1]) for column in sharing]))
+    parts = [end_to_end([data.labels[column] for column in sharing]) for sharing in zip(*indexes, strict=True)]
+    columns, values = [part.codes for part in parts], [part.levels for part in parts]
     _, rows = factorize(columns, [len(v) for v in values])
     if len(rows) > MAX_LEVELS:
         raise DataError(f"{name} has {len(rows):,} levels; the limit is {MAX_LEVELS:,}. Fit the data in parts.")

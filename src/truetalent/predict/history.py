@@ -12,7 +12,7 @@ from truetalent.language.graph import TIMELINE, Node, walk
 from truetalent.language.model import Model, labels_in, numbers_in
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset, Labels
-from truetalent.model.layout import level_name, with_timelines
+from truetalent.model.layout import with_timelines
 from truetalent.model.past import Timeline
 from truetalent.numerics.codes import factorize
 
@@ -125,10 +125,8 @@ class ContinuedHistory:
 
 def _joined(history: History, name: str, new: Dataset) -> Labels:
     """The old and new labels in one numbering, with 0 for a blank."""
-    codes, levels = new.labels.get(name) or Labels(np.full(new.n, -1), [])
-    places = {level_name([level]): i for i, level in enumerate(history.levels[name], 1)}
-    recoded = np.array([*(places.setdefault(level_name([level]), len(places) + 1) for level in levels), 0])
-    return Labels(np.concatenate([history.codes[name] + 1, recoded[codes]]), [None, *places])
+    codes, levels = (new.labels.get(name) or Labels(np.full(new.n, -1), [])).after(history.levels[name])
+    return Labels(np.concatenate([history.codes[name], codes]) + 1, [None, *levels])
 
 
 def _numbered(columns: list[Any]) -> Ints:

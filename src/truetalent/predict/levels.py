@@ -20,8 +20,8 @@ from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, ONE, SLOT, ZERO, Node, Primitive, leaf, total
 from truetalent.language.model import Effect
 from truetalent.language.program import Program, evaluate
-from truetalent.model.dataset import Dataset
-from truetalent.model.layout import Layout, Levels, level_name
+from truetalent.model.dataset import Dataset, end_to_end
+from truetalent.model.layout import Layout, Levels
 from truetalent.numerics.codes import factorize
 
 SEEN, NEW, AFTER, BEFORE, BETWEEN = range(5)  # how a row's level stands to the fitted ones; the last three are in time
@@ -167,11 +167,7 @@ class LevelPlacement:
 
     def _codes(self, names: tuple[str, ...]) -> Ints:
         """The columns that share one part of the index, end to end, in one numbering that keeps times in order."""
-        labels = [self._data.labels[name] for name in names]
-        union = {level_name([level]): level for label in labels for level in label.levels}
-        order = sorted(union, key=lambda key: (isinstance(union[key], str), union[key]))
-        places = {key: i for i, key in enumerate(order, 1)}
-        return np.concatenate([np.array([*(places[level_name([v])] for v in own), 0])[codes] for codes, own in labels])
+        return end_to_end([self._data.labels[name] for name in names]).codes + 1
 
     def _correlations(self, process: processes.Process, rows: Ints, same: Bools, at: At) -> Floats:
         """Of each new time's fresh part with that of the one before: 0 where a fitted time stands between them."""

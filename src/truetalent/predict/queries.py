@@ -14,8 +14,8 @@ from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import COLUMN, LEVEL, SLOT, TIMELINE, Node, leaf, substitute, walk
 from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
-from truetalent.model.dataset import Dataset
-from truetalent.model.layout import Layout, level_name
+from truetalent.model.dataset import Dataset, level_name
+from truetalent.model.layout import Layout
 from truetalent.predict.history import pasts_in
 from truetalent.predict.levels import LevelPlacement
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
-from truetalent.io.requests.counted import as_operand
+from truetalent.io.requests.expressions import as_operand
 from truetalent.projection.evaluator import dependencies, line_of, renamed
-from truetalent.projection.reader import PanelReader, size_text
+from truetalent.projection.reader import PanelReader
 from truetalent.projection.specification import ProjectionSpec
 
 
@@ -50,12 +50,9 @@ def editable_model_text(
 def _columns(spec: ProjectionSpec, reader: PanelReader, source: Source) -> dict[str, str]:
     """The user's own words for each of the panel's columns."""
     counted = reader.counted
-    outcome, size = as_operand(source, next(iter(counted.given.values()))), size_text(source, counted)
-    n = as_operand(source, size) if size else "1"
-    n = f"(1/{n}^2)" if counted.se else n
-    y = f"({n}*{outcome})" if counted.value else outcome
-    if counted.rate:
-        y = f"floor({outcome}*{n}{'/100' * bool(counted.percent)} + 0.5)"
+    outcome = as_operand(source, next(iter(counted.given.values())))
+    y, n = counted.formulas(source)
+    y = f"({n}*{y})" if counted.value else y
     texts = {"time": reader.time, "season": reader.season, "age": reader.age}
     texts |= {term.column: term.text for term in spec.panel.covariates}
     entity = ", ".join(as_operand(source, name) for name in reader.entity)

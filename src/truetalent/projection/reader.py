@@ -10,14 +10,16 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.errors import DataError, Error
+from truetalent.errors import DataError
 from truetalent.io.cells.dates import as_dates, day_number
-from truetalent.io.cells.labels import label_text, match_labels, sorted_codes, spelt_as
+from truetalent.io.cells.labels import encode_entities, label_text, match_labels, sorted_codes
 from truetalent.io.readers.source import Source
-from truetalent.io.requests.counted import Counted, as_operand
-from truetalent.io.requests.records import CountedRows, read_counted_rows
-from truetalent.io.requests.request import KnownLabels, parse
-from truetalent.io.requests.rows import Rows, fetch
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.expressions import can_parse, names_of
+from truetalent.io.requests.reading import read, read_coming
+from truetalent.io.requests.request import KnownLabels, Request
+from truetalent.io.requests.rows import Rows
+from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
 from truetalent.projection.panel import Covariate, Panel, time_ranges
 
@@ -46,37 +48,6 @@ def times_as_given(times: Floats, dated: bool) -> pl.Series:
     return column.cast(pl.Int64) if (times % 1 == 0).all() and np.abs(times).max(initial=0) < 2**53 else column
 
 
-def encode_entities(keys: pl.DataFrame, known: pl.DataFrame | None = None) -> tuple[Ints, pl.DataFrame]:
-    """Each row's place among the known keys, and those keys with any new ones added at the end."""
-    own = keys.unique().sort(keys.columns)
-    places = np.arange(len(own))
-    if known is None:
-        known = own
-    else:
-        places = match_labels(_spelt(own), _spelt(known))
-        if len(fresh := np.flatnonzero(places < 0)):
-            places[fresh] = len(known) + np.arange(len(fresh))
-            added = pl.DataFrame([spelt_as(own[name][fresh], known[name]) for name in known.columns])
-            known = pl.concat([known, added], how="vertical_relaxed")
-    numbered = own.with_columns(pl.Series(" code", places))
-    found = keys.join(numbered, on=keys.columns, how="left", maintain_order="left", nulls_equal=True)
-    return found[" code"].to_numpy(), known
-
-
-def _spelt(keys: pl.DataFrame) -> pl.Series:
-    if keys.width == 1:
-        return keys.to_series()
-    return pl.select(pl.concat_str([label_text(column) for column in keys], separator="\x1f")).to_series()
-
-
-def _levels(column: pl.Series, known: list[str]) -> tuple[Ints, list[str]]:
-    codes, own = sorted_codes(column)
-    texts = label_text(own).to_list()
-    levels = list(dict.fromkeys([*known, *texts]))
-    places = {level: i for i, level in enumerate(levels)}
-    return np.array([places[text] for text in texts], np.intp)[codes], levels
-
-
 def _terms(adjust: Sequence[str], toward: Sequence[str]) -> list[Covariate]:
     if len(adjust) + len(toward) > MAX_TERMS:
         raise DataError(f"There are {len(adjust) + len(toward)} terms; the limit is {MAX_TERMS}. Give fewer.")
@@ -91,7 +62,7 @@ def _terms(adjust: Sequence[str], toward: Sequence[str]) -> list[Covariate]:
 
 
 def panel_of(
-    records: CountedRows,
+    records: Rows,
     *,
     time: str,
     season: str | None = None,
@@ -116,7 +87,8 @@ def panel_of(
             known = earlier[0].levels.get(column) if earlier else []
             if known is None:
                 raise DataError(f"{text} holds text here, but held numbers before. Give it as numbers.")
-            rows[column], levels[column] = _levels(records.labels[text], known)
+            codes, distinct = sorted_codes(records.labels[text])
+            rows[column], levels[column] = Labels(codes, label_text(distinct).to_list()).after(known)
     panel = Panel(luck, bool(records.counted.se), time in records.dates, terms, levels, rows)
     if earlier:
         _check_times(time, panel.dated, earlier[0].dated)
@@ -133,7 +105,7 @@ def _check_times(time: str, dated: bool, wanted: bool) -> None:
         raise DataError(f"{time} holds {now} here, but held {then} before. Give it as {then}.")
 
 
-def _check_seasons(records: CountedRows, codes: Ints, entity: Ints, time: str, season: str) -> None:
+def _check_seasons(records: Rows, codes: Ints, entity: Ints, time: str, season: str) -> None:
     """Seasons may overlap between leagues, but not for one entity."""
     times = records.numbers[time]
     starts, ends = time_ranges(codes, times)
@@ -169,11 +141,19 @@ class PanelReader:
 
     def read(
         self, source: Source, where: str | None, earlier: Panel | None = None
-    ) -> tuple["PanelReader", Panel, CountedRows]:
-        labels, numbers = [self.season] if self.season else [], [self.time, *filter(None, [self.age])]
-        known = self._known(earlier) if earlier else None
-        terms = [*self.adjust, *self.toward]
-        records = read_counted_rows(source, self.counted, self.entity, labels, numbers, terms, where, (), True, known)
+    ) -> tuple["PanelReader", Panel, Rows]:
+        """This reader with any new entities, the table's rows as a panel, and those rows as they were read."""
+        request = Request(
+            counted=self.counted,
+            entity=self.entity,
+            labels=names_of(self.season),
+            numbers=[self.time, *names_of(self.age)],
+            terms=[*self.adjust, *self.toward],
+            where=where,
+            unplayed=True,
+            known=self._known(earlier) if earlier else {},
+        )
+        records = read(source, request)
         panel, entities = panel_of(
             records,
             time=self.time,
@@ -185,50 +165,39 @@ class PanelReader:
         )
         return replace(self, counted=records.counted, entities=entities), panel, records
 
-    def skipped(self, source: Source, where: str | None, records: CountedRows) -> pl.DataFrame:
+    def skipped(self, records: Rows) -> pl.DataFrame:
         """The entities of the rows that were left out, each with its ` place`: how many kept rows precede it."""
-        if not records.left_out:
-            return self.entities.clear().with_columns(pl.Series(" place", [], pl.Int64))
-        every = fetch(source, {}, self.entity, where, every_row=True)
-        left = np.flatnonzero(~np.isin(every.rows, records.rows))
-        return every.frame[left].with_columns(pl.Series(" place", np.searchsorted(records.rows, every.rows[left])))
+        entities = records.left_out_labels.select(self.entity) if len(records.left_out) else self.entities.clear()
+        return entities.with_columns(pl.Series(" place", np.searchsorted(records.rows, records.left_out), pl.Int64))
 
     def future_rows(self, source: Source, where: str | None, panel: Panel, line: str | None) -> "FutureRows":
         """Rows to predict. They must name the entity and the conditions; the rest is read where it is given."""
-        size = size_text(source, self.counted)
-        spare = {"time": self.time, "season": self.season, "age": self.age, "size": size}
-        texts = {column: text for column, text in spare.items() if text and _has(source, text)}
-        texts |= {
-            term.column: term.text for term in panel.covariates if term.role == "adjust" or _has(source, term.text)
+        conditions = [term.text for term in panel.covariates if term.role == "adjust"]
+        texts = {"time": self.time, "season": self.season, "age": self.age}
+        texts |= {term.column: term.text for term in panel.covariates}
+        present = {
+            column: text for column, text in texts.items() if text and (text in conditions or can_parse(source, text))
         }
-        labels = {column: text for column, text in texts.items() if column in panel.levels}
-        numbers = {f" {column}": text for column, text in texts.items() if column not in labels}
-        numbers |= {" line": line} if line else {}
-        wanted = list(dict.fromkeys([*self.entity, *labels.values()]))
-        rows = fetch(
-            source,
-            numbers,
-            wanted,
-            where,
-            every_row=True,
+        labels = {column: text for column, text in present.items() if column in panel.levels}
+        numbers = {column: text for column, text in present.items() if column not in labels}
+        request = Request(
+            entity=self.entity,
+            labels=list(labels.values()),
+            numbers=[*numbers.values(), *names_of(line)],
+            where=where,
             known=self._known(panel),
-            remembered=self.counted.remembered,
         )
-        if "time" in texts:
-            _check_times(self.time, " time" in rows.dates, panel.dated)
-        needed = [*self.entity, *(labels.get(t.column, f" {t.column}") for t in panel.covariates if t.role == "adjust")]
-        whole = rows.frame.select(pl.all_horizontal(pl.col(*needed).is_not_null())).to_series().to_numpy()
-        given = {key[1:]: rows.frame[key].to_numpy() for key in numbers}
+        rows, n = read_coming(source, request, self.counted)
+        if "time" in numbers:
+            _check_times(self.time, self.time in rows.dates, panel.dated)
+        given = {column: rows.numbers[text] for column, text in numbers.items()}
         for column, text in labels.items():
-            places = match_labels(rows.frame[text], panel.levels[column]).astype(np.float64)
+            places = match_labels(rows.labels[text], panel.levels[column]).astype(np.float64)
             unseen = len(panel.levels[column]) if column == "season" else -1
-            given[column] = np.where(rows.frame[text].is_null(), np.nan, np.where(places < 0, unseen, places))
-        n = given.pop("size", None if size else np.ones(len(whole)))
-        if n is not None and len(bad := np.flatnonzero(n <= 0 if self.counted.se else n < 0)):
-            raise DataError(f"{rows.place(bad[0])}: {size} is {n[bad[0]]:g}, which cannot be. Correct the row.")
-        n = 1 / n**2 if n is not None and self.counted.se else n
-        entity = encode_entities(rows.frame.select(self.entity), self.entities)[0]
-        return FutureRows(rows, entity, whole, n, given.pop("line", None), given)
+            given[column] = np.where(rows.labels[text].is_null(), np.nan, np.where(places < 0, unseen, places))
+        entity = encode_entities(rows.labels.select(self.entity), self.entities)[0]
+        complete = rows.complete([*self.entity, *conditions])
+        return FutureRows(rows, entity, complete, n, rows.numbers[line] if line else None, given)
 
 
 @dataclass(frozen=True)
@@ -239,19 +208,3 @@ class FutureRows:
     n: Floats | None  # None where the table has no such column
     line: Floats | None
     given: dict[str, Floats]  # by the panel's column; NaN where blank
-
-
-def _has(source: Source, text: str) -> bool:
-    try:
-        parse(source, text)
-    except Error:
-        return False
-    return True
-
-
-def size_text(source: Source, counted: Counted) -> str | None:
-    """The trials, exposure, weight or standard error. None where each row is one."""
-    outcome, *size = counted.given.values()
-    if counted.failures:
-        return f"{as_operand(source, outcome)} + {as_operand(source, counted.failures)}"
-    return size[0] if size else None

@@ -14,9 +14,8 @@ from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf, subs
 from truetalent.language.model import Likelihood, labels_in
 from truetalent.language.processes import Correlated, Process
 from truetalent.language.program import evaluate
-from truetalent.model.dataset import Dataset, Labels
+from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
-from truetalent.model.layout import level_name
 from truetalent.model.problem import Problem
 from truetalent.predict.history import pasts_in
 from truetalent.predict.predictor import Predictor

@@ -17,7 +17,7 @@ from truetalent.errors import DataError, Error, ModelError, check_level, listed,
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
-from truetalent.io.requests.request import parse
+from truetalent.io.requests.expressions import parse
 from truetalent.language.expression import parse_expression
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Model

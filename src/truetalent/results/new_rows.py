@@ -9,15 +9,15 @@ from truetalent.arrays import Bools, Ints
 from truetalent.errors import DataError, listed, nearest
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
-from truetalent.io.requests.request import quoted
-from truetalent.io.requests.rows import model_data
+from truetalent.io.requests.expressions import quoted
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
 from truetalent.language.processes import Process
-from truetalent.model.dataset import Dataset, Labels
+from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
-from truetalent.model.layout import level_name
 from truetalent.predict.blocks import Predictions
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row, needed_inputs, query_for
@@ -32,24 +32,22 @@ def read_new(
     names |= {name: source.find(name) for name in labels}
     numbers = [node for node in numbers if all(names[part.label] for part in walk([node]) if part.op is COLUMN)]
     spelt = substitute(numbers, {leaf(COLUMN, old): leaf(COLUMN, new) for old, new in names.items() if new})
-    found = {name: new for name in labels if (new := names[name])}
-    known = {found[name]: levels for name, levels in _levels(predictor) if name in found and name not in dates}
-    data, rows = model_data(source, spelt, list(found.values()), where, every_row=True, known=known)
-    for name in [*found, *(node.label for node in numbers if node.op is COLUMN)]:
-        if (name in dates) == (names[name] in rows.dates):
-            continue
-        if (
-            data.labels[found[name]].levels
-            if name in found
-            else np.isfinite(data.numbers[leaf(COLUMN, names[name])]).any()
-        ):
+    labels = [name for name in labels if names[name]]
+    known = {str(names[name]): levels for name, levels in _levels(predictor) if name in labels and name not in dates}
+    asked = [str(names[name]) for name in labels]
+    rows = read(source, Request(numbers=spelt, labels=asked, where=where, every_row=True, known=known))
+    data = Dataset(
+        {old: rows.dataset.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
+        {old: rows.dataset.labels[new] for old, new in zip(labels, asked, strict=True)},
+        rows.rows,
+    )
+    filled = [name for name in labels if data.labels[name].levels]
+    filled += [node.label for node in numbers if node.op is COLUMN and np.isfinite(data.numbers[node]).any()]
+    for name in filled:
+        if (name in dates) != (names[name] in rows.dated_columns):
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
-    return Dataset(
-        {old: data.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
-        {old: Labels(data.labels[new].codes, data.labels[new].levels or [0]) for old, new in found.items()},
-        data.rows,
-    )
+    return data._replace(labels={name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()})
 
 
 def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]]]:

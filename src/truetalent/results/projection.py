@@ -9,7 +9,7 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, check_level, listed, unknown
-from truetalent.io.cells.labels import label_text
+from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.notes import Note, without
@@ -17,7 +17,7 @@ from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.marcel import Marcel
 from truetalent.projection.panel import take_rows
-from truetalent.projection.reader import FutureRows, PanelReader, encode_entities, time_of, times_as_given
+from truetalent.projection.reader import FutureRows, PanelReader, time_of, times_as_given
 from truetalent.results.base import Result
 from truetalent.results.talent import Talent
 from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
@@ -232,7 +232,7 @@ class Projection(Result):
         """Sentences that name what `predict` would find no record of in these rows, such as a misspelt name."""
         panel = self.filter_run.panel
         future = self.reader.future_rows(open_source(data, sheet), where, panel, None)
-        frame = future.rows.frame
+        frame = future.rows.labels
         new = frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity)
         notes = [f"With no record, these are taken for newcomers: {_named(new)}."] if len(new) else []
         for term in panel.covariates:
@@ -276,7 +276,7 @@ class Projection(Result):
         place, kept = self.skipped[" place"].to_numpy(), len(filter_run.absorbed) - len(records.n)
         skipped = [
             self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
-            reader.skipped(source, where, records).with_columns(pl.col(" place") + kept),
+            reader.skipped(records).with_columns(pl.col(" place") + kept),
         ]
         notes = without(self.notes, "first_seen") + records.notes
         if len(fresh := reader.entities[len(self.reader.entities) :]):
@@ -353,7 +353,7 @@ class Projection(Result):
     def _for_every_row(self, future: FutureRows, rows: Ints, numbers: dict[str, Floats]) -> pl.DataFrame:
         spread = np.full((len(numbers), len(future.complete)), np.nan)
         spread[:, rows] = list(numbers.values())
-        return future.rows.frame.select(self.entity).with_columns(_series(dict(zip(numbers, spread, strict=True))))
+        return future.rows.labels.select(self.entity).with_columns(_series(dict(zip(numbers, spread, strict=True))))
 
 
 def _named(keys: pl.DataFrame) -> str:

@@ -9,10 +9,11 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, unknown
-from truetalent.io.cells.labels import label_text, match_labels
+from truetalent.io.cells.labels import label_text, match_labels, match_rows
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
@@ -21,7 +22,7 @@ from truetalent.shrinkage import predictive_checks as checks
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.predictive_checks import Funnel, Shape
-from truetalent.shrinkage.records import Toward, from_groups, group_rows, match_rows, name_of, records_of
+from truetalent.shrinkage.records import Toward, from_groups, group_rows, name_of, records_of
 
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 
@@ -175,15 +176,15 @@ class Regression(Result):
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
         entity = self.entity if self.call.get("entity") else []
-        sums = read_sums(
-            open_source(data),
-            self.counted,
+        request = Request(
+            counted=self.counted,
             entity=entity,
             labels=self.by + self.nest,
             terms=self.toward.texts,
             where=where,
             known={name: self.labels[name].unique().to_list() for name in self.by + self.nest + entity},
         )
+        sums = read_sums(open_source(data), request)
         labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
         if self.centre == "playing time":
             seen = match_rows(labels, self.labels) if entity else np.full(len(labels), -1)

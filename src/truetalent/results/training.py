@@ -12,8 +12,9 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source, open_source
-from truetalent.io.requests.request import parse
-from truetalent.io.requests.rows import model_data
+from truetalent.io.requests.expressions import parse
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
@@ -36,7 +37,8 @@ def read_problem(
     parsed = parse_model(text, source)
     weight = parse(source, weights) if isinstance(weights, str) else None
     numbers = list(dict.fromkeys(parsed.numbers + numbers_in([weight] if weight else [])))
-    table, rows = model_data(source, numbers, parsed.labels, where)
+    rows = read(source, Request(numbers=numbers, labels=parsed.labels, where=where))
+    table = rows.dataset
     counts = evaluate(weight, table.numbers) + np.zeros(table.n) if weight else _listed(weights, source, table)
     problem = Problem(parsed, table, counts)
     table, notes = problem.data, rows.notes + _misspelt(parsed)
@@ -57,7 +59,7 @@ def read_problem(
             for node in parsed.numbers
             if node.op is COLUMN
         },
-        "dates": sorted(rows.dates),
+        "dates": sorted(rows.dated_columns),
         "checksums": (_checksum(outcomes + weighted), _checksum([x for x in inputs if isinstance(x, np.ndarray)])),
         "history": History.of(problem.model, table),
         "notes": notes,

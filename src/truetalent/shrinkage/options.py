@@ -9,7 +9,7 @@ import numpy as np
 
 from truetalent.errors import DataError, Error
 from truetalent.io.requests.aggregation import Sums
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.expressions import names_of
 from truetalent.shrinkage.records import Toward
 
 MAX_TERMS = 500  # of `toward`, counting each level of a text term

@@ -8,7 +8,7 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, listed
-from truetalent.io.cells.labels import label_text
+from truetalent.io.cells.labels import match_rows
 from truetalent.io.requests.aggregation import Sums
 from truetalent.shrinkage.population import Records
 
@@ -43,15 +43,6 @@ def group_rows(keys: pl.DataFrame, by: list[str]) -> RowGroups:
     found = keys.select(by).with_row_index("\0").group_by(by).agg("\0").sort(by)
     ends = found["\0"].list.len().cum_sum().to_numpy()
     return RowGroups(found.select(by), np.split(found["\0"].explode().to_numpy().astype(np.intp), ends[:-1]))
-
-
-def match_rows(keys: pl.DataFrame, among: pl.DataFrame) -> Ints:
-    """Where each row stands among the distinct rows of another table with the same columns, or -1."""
-    new, old = (
-        pl.DataFrame([label_text(frame[name]).alias(name) for name in among.columns]) for frame in (keys, among)
-    )
-    found = new.join(old.with_row_index("\0"), on=among.columns, how="left", maintain_order="left")["\0"]
-    return found.cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp)
 
 
 def name_of(keys: pl.DataFrame, row: int) -> str:

@@ -11,6 +11,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.dates import read_dates
 from truetalent.io.cells.numbers import is_text_column, trimmed, without_blanks
+from truetalent.numerics.codes import factorize
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 _DECIMAL = r"^-?(0|[1-9][0-9]{0,8})?(\.[0-9]+)?$"
@@ -84,12 +85,40 @@ def label_text(labels: pl.Series) -> pl.Series:
 
 
 def match_labels(values: pl.Series | Sequence[Any], levels: pl.Series | Sequence[Any]) -> Ints:
-    """Each value's place among the levels, or -1. An exact match wins over another spelling."""
+    """Each value's place among the levels, or -1. An exact match wins over another spelling.
+
+    Every label that a user gives, in a table or as a key, meets the fitted ones here and nowhere else.
+    """
     values, levels = (x if isinstance(x, pl.Series) else pl.Series(list(x), strict=False) for x in (values, levels))
     found = _places(values.cast(pl.String), levels.cast(pl.String))
     if len(left := np.flatnonzero(found < 0)):
         found[left] = _places(label_text(values.gather(left)), label_text(levels))
     return found
+
+
+def match_rows(keys: pl.DataFrame, among: pl.DataFrame) -> Ints:
+    """Each row's place among the distinct rows of another table with the same columns, or -1."""
+    if among.width == 1:
+        return match_labels(keys[among.columns[0]], among.to_series())
+    columns = [np.r_[match_labels(known, known), match_labels(keys[known.name], known)] + 1 for known in among]
+    codes, distinct = factorize(columns, [len(among) + 1] * among.width)
+    places = np.full(len(distinct), -1)
+    places[codes[: len(among)]] = np.arange(len(among))
+    return places[codes[len(among) :]]
+
+
+def encode_entities(keys: pl.DataFrame, known: pl.DataFrame | None = None) -> tuple[Ints, pl.DataFrame]:
+    """Each row's place among the known keys, and those keys with any new ones added at the end, in sorted order."""
+    codes = row_codes(keys.get_columns(), len(keys))
+    distinct = keys[row_of_each(codes)]
+    if known is None:
+        return codes, distinct
+    places = match_rows(distinct, known)
+    if len(fresh := np.flatnonzero(places < 0)):
+        places[fresh] = len(known) + np.arange(len(fresh))
+        added = pl.DataFrame([spelt_as(distinct[column.name][fresh], column) for column in known])
+        known = pl.concat([known, added], how="vertical_relaxed")
+    return places[codes], known
 
 
 def _places(values: pl.Series, levels: pl.Series) -> Ints:
@@ -133,8 +162,16 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
 
 def row_codes(columns: Sequence[pl.Series], height: int) -> Ints:
     """A number from 0 up for each distinct row of these columns, in sorted order; a blank is a value like any other."""
-    found = np.zeros(height, np.intp)
-    for i, column in enumerate(columns):
-        ranks = sorted_codes(column.cast(pl.String) if is_text_column(column) else column)[0] + 1
-        found = np.unique(found * (height + 1) + ranks, return_inverse=True)[1] if i else ranks
-    return found - found.min() if height else found
+    coded = [sorted_codes(column.cast(pl.String) if is_text_column(column) else column) for column in columns]
+    if not coded:
+        return np.zeros(height, np.intp)
+    if len(coded) == 1 and not columns[0].has_nulls():
+        return coded[0][0]
+    return factorize([codes + 1 for codes, _ in coded], [len(levels) + 1 for _, levels in coded])[0]
+
+
+def row_of_each(codes: Ints) -> Ints:
+    """For each of `row_codes`' numbers, a row that has it."""
+    rows = np.empty(codes.max(initial=-1) + 1, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows

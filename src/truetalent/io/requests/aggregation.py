@@ -1,6 +1,4 @@
-"""Aggregate rows by entity into sufficient statistics: totals, the sum of squares within, and weighted means of
-terms.
-"""
+"""Add up rows into each entity's sufficient statistics: totals, the sum of squares within, and means of terms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +9,9 @@ import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
-from truetalent.io.cells.labels import row_codes
+from truetalent.io.cells.labels import row_codes, row_of_each
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.records import CountedRows
-from truetalent.io.requests.request import names_of
+from truetalent.io.requests.rows import Rows
 
 MAX_SHARES = 200_000_000  # entities times the levels of a text term
 
@@ -45,40 +42,48 @@ class Sums:
             keys=self.keys[at],
             means={term: values[at] for term, values in self.means.items()},
             shares={term: Shares(levels, shares[at]) for term, (levels, shares) in self.shares.items()},
-            **{name: getattr(self, name)[at] for name in ("y", "n", "rows", "within", "n_squared")},
+            **{name: getattr(self, name)[at] for name in ("within", *additive_statistics(0, 0))},
         )
 
 
-def aggregate(records: CountedRows, labels: Sequence[str] = (), terms: Sequence[str] = ()) -> Sums:
-    y, n = records.y, records.n
-    x = y if records.counted.value else np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
-    numbers = {term: records.numbers[term] for term in terms if term in records.numbers}
-    cells = PartialSums(records.labels, y, n, x, (n > 0).astype(np.float64), 0.0, n * n, 1.0, numbers)
-    return merge_sums(cells, records.counted, records.entity, names_of(labels), names_of(terms), records.notes)
+def additive_statistics(y: Any, n: Any) -> dict[str, Any]:
+    """What a row adds to each plain total in Sums, from arrays or from a lazy engine's expressions."""
+    return {"y": y, "n": n, "rows": n > 0, "n_squared": n * n}
 
 
 class PartialSums(NamedTuple):
     """Rows, or groups of rows that an engine has already added up."""
 
     labels: pl.DataFrame
-    y: Floats
-    n: Floats
+    totals: dict[str, Any]  # see additive_statistics
     x: Floats  # the rate or mean value; anything finite where n is 0
-    rows: Floats
     within: Floats | float
-    n_squared: Floats
     row_count: Floats | float  # how many rows, those with no trials too
     means: Mapping[str, Floats]
 
 
+def aggregate(rows: Rows, labels: Sequence[str] = (), terms: Sequence[str] = ()) -> Sums:
+    """A row for each entity and combination of `labels`."""
+    y, n = rows.y, rows.n
+    x = y if rows.counted.value else np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
+    means = {term: rows.numbers[term] for term in terms if term in rows.numbers}
+    parts = PartialSums(rows.labels, additive_statistics(y, n), x, 0.0, 1.0, means)
+    return merge_sums(parts, rows.counted, rows.entity, labels, terms, rows.notes)
+
+
 def merge_sums(
-    cells: PartialSums, counted: Counted, entity: list[str], labels: list[str], terms: list[str], notes: list[str]
+    parts: PartialSums,
+    counted: Counted,
+    entity: list[str],
+    labels: Sequence[str],
+    terms: Sequence[str],
+    notes: list[str],
 ) -> Sums:
-    keys = [cells.labels[name] for name in dict.fromkeys([*entity, *labels])]
-    group = row_codes(keys, len(cells.n))
-    count = int(group.max(initial=-1)) + 1
-    first = np.empty(count, np.intp)
-    first[group] = np.arange(len(group))
+    """Pool the parts that share their keys. Sums of squares pool as in an analysis of variance: within plus between."""
+    keys = [parts.labels[name] for name in dict.fromkeys([*entity, *labels])]
+    group = row_codes(keys, len(parts.x))
+    first = row_of_each(group)
+    count = len(first)
 
     def total(values: Any) -> Floats:
         return np.bincount(group, values, count).astype(np.float64, copy=False)
@@ -87,26 +92,26 @@ def merge_sums(
         # About one of the entity's own values, so that a constant comes back exactly.
         return values[first] + total(share * (values - values[first][group]))
 
-    n = total(cells.n)
-    weight = np.where(n[group] > 0, cells.n, cells.row_count)
+    totals, sizes = {name: total(values) for name, values in parts.totals.items()}, parts.totals["n"]
+    weight = np.where(totals["n"][group] > 0, sizes, parts.row_count)
     share = weight / total(weight)[group]
-    x = mean(cells.x)
+    x = mean(parts.x)
+    if counted.value:
+        totals["y"] = np.where(totals["n"] > 0, x, np.nan)
     return Sums(
+        **totals,
         counted=counted,
         entity=entity,
         keys=pl.DataFrame([column.gather(first) for column in keys]),
-        y=np.where(n > 0, x, np.nan) if counted.value else total(cells.y),
-        n=n,
-        rows=total(cells.rows),
-        within=total(cells.within + cells.n * (cells.x - x[group]) ** 2),
-        n_squared=total(cells.n_squared),
-        means={term: mean(cells.means[term]) for term in terms if term in cells.means},
-        shares={term: _shares(cells.labels[term], group, count, share) for term in terms if term not in cells.means},
+        within=total(parts.within + sizes * (parts.x - x[group]) ** 2),
+        means={term: mean(parts.means[term]) for term in terms if term in parts.means},
+        shares={term: _shares(parts.labels[term], group, count, share) for term in terms if term not in parts.means},
         notes=list(notes),
     )
 
 
 def _shares(column: pl.Series, group: Ints, count: int, share: Floats) -> Shares:
+    """Each group's share of trials at each level of a text term."""
     text = column.cast(pl.String).fill_null("")
     levels = text.unique().sort().to_list()
     if count * len(levels) > MAX_SHARES:

@@ -1,31 +1,23 @@
 """A table's columns as expressions: fully parsed in memory, or cast strictly in a lazy engine where they are plain."""
 
-import math
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from truetalent.arrays import Bools
-from truetalent.errors import DataError
 from truetalent.io.cells.dates import ISO_DATE, days, is_date
 from truetalent.io.cells.labels import tidy_text
 from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed
 from truetalent.io.cells.pairs import read_pairs
-from truetalent.io.requests.translate import (
-    DATE,
-    NUMBER,
-    WORDS,
-    NotPushableError,
-    Translator,
-    TypedExpression,
-    column_mean,
-)
+from truetalent.io.requests.translate import DATE, NUMBER, WORDS, NotPushableError, Translator, TypedExpression
 from truetalent.io.table import Lazy, Table
+from truetalent.language import stateful
 from truetalent.language.graph import COLUMN, Node
 
 
 class InMemory:
-    """It remembers which columns were read as numbers, and how, for the checks and the notes."""
+    """A table's columns, fully parsed. It keeps how each was read as numbers, for the checks and the notes."""
 
     lib = pl
 
@@ -38,9 +30,14 @@ class InMemory:
     def numbers(self, node: Node) -> pl.Series:
         return self._reading(node.label)[0] if node.op is COLUMN else self.run(self.translator.number(node))
 
+    def values(self, node: Node) -> pl.Series:
+        """As text or as numbers, whichever the expression gives."""
+        return self.run(self.translator.text(node)) if self.translator.is_text(node) else self.numbers(node)
+
     def run(self, expr: pl.Expr) -> pl.Series:
-        found, height = pl.select(expr).to_series(), len(self.table.rows)
-        return found if len(found) == height else found.new_from_index(0, height)
+        """An expression's value in every row, even where it is a constant."""
+        column, height = pl.select(expr).to_series(), len(self.table.rows)
+        return column if len(column) == height else column.new_from_index(0, height)
 
     def _reading(self, name: str) -> tuple[pl.Series, str]:
         values = self.readings.setdefault(name, self.table.numbers(name)).values
@@ -64,14 +61,11 @@ class InMemory:
         return pl.lit(self.readings[name].values)
 
     def statistic(self, node: Node, expr: pl.Expr) -> float:
-        text = node.label
-        if text not in self.remembered:
-            values = self.run(expr) if self.among is None else self.run(expr).filter(self.among)
-            found = values.mean() if node.op is column_mean else values.std()
-            if not isinstance(found, float) or not math.isfinite(found):
-                raise DataError(f"{text} cannot be worked out: it needs more rows with finite numbers in them.")
-            self.remembered[text] = found
-        return self.remembered[text]
+        if node.label not in self.remembered:
+            column = self.run(expr) if self.among is None else self.run(expr).filter(self.among)
+            x = column.drop_nulls().to_numpy()
+            self.remembered[node.label] = stateful.moment(node, x, np.ones(len(x)))
+        return self.remembered[node.label]
 
     def settle(self, expr: pl.Expr) -> pl.Expr:
         return pl.lit(self.run(expr))

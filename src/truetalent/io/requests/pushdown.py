@@ -1,87 +1,73 @@
-"""Push a request's filter and choice of columns down to a lazy engine, falling back to memory if the table is not
-plain.
-"""
+"""Leave a query's filter and its choice of columns to a lazy engine, unless the table needs repair."""
 
 from contextlib import suppress
 
 import polars as pl
 
-from truetalent.io.readers.source import Source
 from truetalent.io.repair.column_roles import AGE, NAME, SEASON, ColumnRoles
-from truetalent.io.repair.entities import Entities
 from truetalent.io.repair.names import clean_names
+from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InEngine
-from truetalent.io.requests.request import Request
-from truetalent.io.requests.translate import NotPushableError, ThreeValued, number_columns
+from truetalent.io.requests.request import Query
+from truetalent.io.requests.translate import NotPushableError, ThreeValued, columns_of, number_columns
 from truetalent.io.table import ROW, EngineError, Lazy, Table, is_pattern
 
 
-def fetch_needed(source: Source, request: Request) -> Table:
-    """A table that holds every row and column that the request can use, and few others."""
-    if not source.lazy:
-        return source.table
-    names = needed_columns(source.lazy, request)
-    with suppress(EngineError, NotPushableError):
-        table = _fetched(source.lazy, request, names)
-        if not Entities(table, request.label_columns, request.columns).suspect:
-            return table
-    return source.table
+def fetch_needed(query: Query) -> RepairedTable:
+    """A table that holds every row and column that the query can use, and few others."""
+    if query.source.lazy:
+        with suppress(EngineError, NotPushableError):
+            repaired = query.repair(Pushdown(query, query.source.lazy).fetch())
+            if not repaired.suspect:
+                return repaired
+    return query.repair(query.source.table)
 
 
-def needed_columns(lazy: Lazy, request: Request) -> list[str]:
-    """The columns that the request uses, and those that say which rows are entities, in the table's own order."""
-    roles = ColumnRoles(lazy.header.names)
-    labels = request.label_columns
-    names = {*request.columns, *watched_columns(lazy, request), *map(roles.id_of, labels), *ages_asked(roles, labels)}
-    return [name for name in roles.names if name in names]
+class Pushdown:
+    """A query in a lazy engine. It raises NotPushableError or EngineError where the table has to be read in memory."""
 
+    def __init__(self, query: Query, lazy: Lazy) -> None:
+        self.query, self.lazy, self.lib = query, lazy, lazy.lib
+        self.roles, labels = ColumnRoles(lazy.header.names), query.label_columns
+        # Repair needs the columns that would call a row a total, and those that tell namesakes apart.
+        self.watched = self.roles.watched(labels, query.columns)
+        self.ids = {name: column for name in labels if (column := self.roles.id_of(name))}
+        one_season = self.roles.person in labels and not self.roles.all(SEASON)
+        self.ages = self.roles.all(AGE)[:1] if one_season else []
+        needed = {*query.columns, *self.watched, *self.ids.values(), *self.ages}
+        self.names = [name for name in self.roles.names if name in needed]
+        if any(map(is_pattern, self.names)):
+            raise NotPushableError
+        numeric = number_columns([*query.numbers.values(), *filter(None, [query.where])])
+        self.engine = InEngine(lazy, self.names, [name for name in numeric if name not in (*labels, *self.watched)])
+        self.fetched = self.names if lazy.first_row is None else [*self.names, ROW]
 
-def ages_asked(roles: ColumnRoles, labels: list[str]) -> list[str]:
-    """In a table of one season, two ages for one name suggest two people."""
-    return roles.all(AGE)[:1] if roles.person in labels and not roles.all(SEASON) else []
+    def condition(self) -> ThreeValued:
+        """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
+        where, roles = self.query.where, self.roles
+        if where is None or not where.rowwise:
+            raise NotPushableError
+        for name in set(columns_of([where])) & {roles.person, *roles.teams, *roles.all(NAME)}:
+            if len(self.engine.sample.distinct(name)):
+                if name == roles.person:
+                    raise NotPushableError
+                every = self.lazy.distinct(name)
+                if clean_names(every.labels(name), every.distinct(name)):
+                    raise NotPushableError
+        return self.engine.translator.condition(where)
 
-
-def watched_columns(lazy: Lazy, request: Request) -> list[str]:
-    return ColumnRoles(lazy.header.names).watched(request.label_columns, request.columns)
-
-
-def engine_for(lazy: Lazy, request: Request, names: list[str]) -> InEngine:
-    if any(map(is_pattern, names)):
-        raise NotPushableError
-    roots = [*request.numbers.values(), *filter(None, [request.where])]
-    others = {*request.label_columns, *watched_columns(lazy, request)}
-    return InEngine(lazy, names, [name for name in number_columns(roots) if name not in others])
-
-
-def pushed_filter(engine: InEngine, lazy: Lazy, request: Request) -> ThreeValued:
-    """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
-    if request.where is None or not request.where.rowwise:
-        raise NotPushableError
-    roles = ColumnRoles(lazy.header.names)
-    for name in set(request.filter_columns) & {roles.person, *roles.teams, *roles.all(NAME)}:
-        if len(engine.sample.distinct(name)):
-            if name == roles.person:
-                raise NotPushableError
-            every = lazy.distinct(name)
-            if clean_names(every.labels(name), every.distinct(name)):
-                raise NotPushableError
-    return engine.translator.condition(request.where)
-
-
-def _fetched(lazy: Lazy, request: Request, names: list[str]) -> Table:
-    engine = engine_for(lazy, request, names)
-    frame = lazy.numbered(engine.frame)
-    columns = [*names, *[ROW] * (lazy.first_row is not None), *filter(None, [lazy.spare])]
-    with suppress(NotPushableError):
-        # Undecided rows come too, to be counted in the notes.
-        wanted = ~pushed_filter(engine, lazy, request).fails
-        frame = frame.filter(wanted | ~lazy.lib.col(lazy.spare).is_null() if lazy.spare else wanted)
-    table = lazy.table(frame.select(*columns))
-    if lazy.spare and not _all_data(pl.DataFrame([table.column(name) for name in (*names, lazy.spare)])):
-        raise NotPushableError
-    if not len(table.rows):
-        return lazy.sample(names)  # no row of it passes either, and it can explain why
-    return table
+    def fetch(self) -> Table:
+        """The rows that may pass the filter. Undecided ones come too, to be counted in the notes."""
+        frame, spare = self.lazy.numbered(self.engine.frame), self.lazy.spare
+        with suppress(NotPushableError):
+            wanted = ~self.condition().fails
+            frame = frame.filter(wanted | ~self.lib.col(spare).is_null() if spare else wanted)
+        table = self.lazy.table(frame.select(*self.fetched, *filter(None, [spare])))
+        if spare and not _all_data(pl.DataFrame([table.column(name) for name in (*self.names, spare)])):
+            raise NotPushableError
+        if not len(table.rows):
+            return self.lazy.sample(self.names)  # no row of it passes either, and it can explain why
+        return table
 
 
 def _all_data(cells: pl.DataFrame) -> bool:

@@ -1,119 +1,73 @@
-"""Parse what a verb asks of a table (numbers, labels and a filter) into graph nodes."""
+"""What a verb asks of a table: as the user wrote it, and parsed against that table's columns."""
 
-import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from truetalent.errors import DataError, ModelError, nearest, unknown
+from truetalent.errors import DataError
 from truetalent.io.readers.source import Source
+from truetalent.io.repair.repaired import RepairedTable
+from truetalent.io.requests.columns import InMemory
+from truetalent.io.requests.counted import Counted, Side
+from truetalent.io.requests.expressions import names_of, parse
 from truetalent.io.requests.spellings import unmatched_text_notes
-from truetalent.io.requests.translate import column_mean, column_sd, columns_of
-from truetalent.io.table import is_pattern
-from truetalent.language.expression import Reader
-from truetalent.language.graph import COLUMN, Node, leaf
-from truetalent.language.syntax import Syntax
+from truetalent.io.requests.translate import columns_of
+from truetalent.io.table import Table, is_pattern
+from truetalent.language.functions import filled
+from truetalent.language.graph import COLUMN, Node
 
 KnownLabels = Mapping[str, pl.Series | Sequence[Any]]
 
 
-def names_of(given: str | Iterable[str] | None) -> list[str]:
-    """One column, several or none, as a list."""
-    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    return list(dict.fromkeys(map(as_text, names)))
-
-
-def as_text(given: object) -> str:
-    if not isinstance(given, str):
-        raise DataError(f"Expected a column's name or an expression, as text, but got {str(given)[:60]}.")
-    return str(given)
-
-
-def quoted(name: str) -> str:
-    """A column's name as an expression would have it."""
-    return name if name.isidentifier() else f"`{name}`"
-
-
-class _TableExpressionReader(Reader):
-    """Adds mean() and sd(), which here are worked out on the table."""
-
-    def call(self, name: str, tree: ast.Call) -> Node:
-        if name in ("spline", "past"):
-            raise self.syntax.error(tree, f"{name} belongs in a model. Use fit, or work it out as a column first.")
-        if name not in ("mean", "sd"):
-            return super().call(name, tree)
-        if tree.keywords or len(tree.args) != 1:
-            raise self.syntax.error(tree, f"{name} takes one column.")
-        statistic = column_mean if name == "mean" else column_sd
-        return statistic(self.read(tree.args[0]), label=self.syntax.source(tree))
-
-    def functions(self) -> list[str]:
-        return sorted([*super().functions(), "mean", "sd"])
-
-
-def parse(source: Source, text: Node | str) -> Node:
-    if isinstance(text, Node):
-        return text
-    text = as_text(text)
-    try:
-        if (name := source.find(text)) is not None:
-            return leaf(COLUMN, name)
-        syntax = Syntax(text)
-        return _TableExpressionReader(syntax, source).read(syntax.expression())
-    except ModelError:
-        # A misspelt awkward name, such as 3P% or Total Cmp, would otherwise be reported as bad syntax.
-        if not set(text) & set("=<>()`") and (nearest(text, source.names, 0.8) or not set(text) & set("+-*/^")):
-            raise DataError(unknown("column", text, source.names)) from None
-        raise
-
-
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Request:
-    numbers: dict[str, Node]
-    labels: dict[str, Node]
-    where: Node | None
-    where_text: str | None
-    remembered: dict[str, float]  # each mean() and sd() outside the filter, by its text; it fills as they are met
-    notes: list[str] = field(default_factory=list)
+    """Each text is a column or an expression, and is also the key under which its values come back."""
 
-    @classmethod
-    def of(
-        cls,
-        source: Source,
-        numbers: Mapping[str, Node | str],
-        labels: Iterable[str],
-        where: str | None,
-        remembered: Mapping[str, float] | None = None,
-    ) -> "Request":
-        request = cls(
-            {key: parse(source, text) for key, text in numbers.items()},
-            {text: parse(source, text) for text in labels},
-            None if where is None else parse(source, where),
-            where,
-            dict(remembered or {}),
-        )
-        request.notes = unmatched_text_notes(source, request.roots)
-        return request
+    counted: Counted | None = None  # asks for outcomes y of sizes n, validated
+    entity: Sequence[str] = ()  # the labels that say whose record a row is
+    labels: Sequence[str] = ()
+    numbers: Sequence[str | Node] = ()
+    terms: Sequence[str] = ()  # each is a label if it holds text, and otherwise a number
+    where: str | None = None
+    every_row: bool = False  # for predictions: only `where` leaves rows out, and any cell may be blank
+    unplayed: bool = False  # whether the outcome may be blank
+    known: KnownLabels = field(default_factory=dict)  # fitted labels, whose spelling these rows are to take
+    remembered: Mapping[str, float] = field(default_factory=dict)  # as in Counted, which brings its own
 
-    def __post_init__(self) -> None:
+
+class Query:
+    """A request as graph nodes on one table's columns."""
+
+    def __init__(self, source: Source, request: Request) -> None:
+        self.source, self.request = source, request
+        words = [term for term in request.terms if term in request.known or _is_text(source, parse(source, term))]
+        self.numeric_terms = [term for term in request.terms if term not in words]
+        self.numbers: dict[str | Node | Side, Node] = {}
+        self.remembered = dict(request.remembered)  # it fills as each mean() and sd() outside the filter is met
+        if request.counted:
+            self.numbers.update(zip(Side, request.counted.nodes(source), strict=True))
+            self.remembered |= request.counted.remembered
+        for text in (*request.numbers, *self.numeric_terms):
+            self.numbers[text] = parse(source, text)
+        self.labels = {text: parse(source, text) for text in names_of([*request.entity, *request.labels, *words])}
+        self.where = None if request.where is None else parse(source, request.where)
         if name := next(filter(is_pattern, self.labels), None):
             raise DataError(f"A column of labels cannot be called {name!r}. Rename it.")
 
-    @cached_property
-    def label_columns(self) -> list[str]:
-        return list(dict.fromkeys(node.label for node in self.labels.values() if node.op is COLUMN))
+        roots = [*self.labels.values(), *self.numbers.values(), *filter(None, [self.where])]
+        self.columns = columns_of(roots)
+        self.label_columns = list(dict.fromkeys(node.label for node in self.labels.values() if node.op is COLUMN))
+        self.notes = [] if request.every_row and not self.where else unmatched_text_notes(source, roots)
 
-    @cached_property
-    def filter_columns(self) -> list[str]:
-        return columns_of([self.where] if self.where else [])
+    def repair(self, table: Table) -> RepairedTable:
+        if not len(table.rows):
+            raise DataError("The table has no rows. Give one with data under its header.")
+        return RepairedTable(table, self.label_columns, self.columns)
 
-    @property
-    def roots(self) -> list[Node]:
-        return [*self.labels.values(), *self.numbers.values(), *filter(None, [self.where])]
 
-    @cached_property
-    def columns(self) -> list[str]:
-        return columns_of(self.roots)
+def _is_text(source: Source, node: Node) -> bool:
+    if node.op is COLUMN:
+        return source.is_text(node.label)
+    return node.op is filled and InMemory(source.sample(columns_of([node]))).translator.is_text(node)

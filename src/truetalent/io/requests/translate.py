@@ -17,6 +17,7 @@ import polars as pl
 from truetalent.errors import DataError, ModelError
 from truetalent.io.cells.dates import ISO_DATE, day_number
 from truetalent.language import functions as f
+from truetalent.language import stateful
 from truetalent.language.graph import (
     COLUMN,
     CONSTANT,
@@ -36,7 +37,6 @@ NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
 _LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
-column_mean, column_sd = Primitive("mean"), Primitive("sd")  # each node is labelled with its text
 _CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
 
 
@@ -168,8 +168,8 @@ class Translator:
             return TypedExpression(lib.lit(node.label, lib.Float64), NUMBER)
         if op is TEXT:
             return TypedExpression(lib.lit(day_number(node.label), lib.Float64), DATE)
-        if op in (column_mean, column_sd):
-            kind = self.value(args[0]).kind == DATE and op is column_mean
+        if op in (stateful.mean, stateful.sd):
+            kind = self.value(args[0]).kind == DATE and op is stateful.mean
             return TypedExpression(lib.lit(self.cells.statistic(node, self._known(args[0]))), DATE if kind else NUMBER)
         if op is pair_part:
             return TypedExpression(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)

@@ -1,176 +1,186 @@
-"""Validate what was counted, row by row: whole counts, no more successes than trials, a rate on one scale."""
+"""The rules that a record must meet, such as whole counts and no more successes than trials.
 
-import re
-from collections.abc import Callable
+Each rule is written once. In memory it refuses the first row that breaks it; a lazy engine counts such rows.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Floats
 from truetalent.errors import DataError
-from truetalent.io.readers.source import Source
-from truetalent.io.requests.counted import Counted, as_operand
-from truetalent.io.requests.request import quoted
+from truetalent.io.requests.counted import Counted, Side, calculate
+from truetalent.io.requests.expressions import as_operand, quoted
+from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import pair_part
-from truetalent.language.graph import Node, divide, multiply, walk
+from truetalent.language.graph import divide, multiply, walk
 
 MAX_COUNT = 2.0**53  # past it, a float no longer holds every whole number
 MAX_VALUE = 1e100  # its square, times a weight as large, must not overflow
-
+_WHOLE_WITHIN = 1e-6  # a count this near a whole number is one: it has been through a spreadsheet's arithmetic
 _GAMES = ("gp", "games", "games_played", "games played", "90s", "g", "matches")
 
 
-class RecordValidator:
-    """Turns the outcome and size columns into y and n, or refuses the first row that cannot be."""
+@dataclass(frozen=True)
+class Cell:
+    """One side of the row that broke a rule."""
 
-    def __init__(self, source: Source, counted: Counted, nodes: tuple[Node, Node], place: Callable[[int], str]) -> None:
-        self.source, self.counted, self.nodes, self.place = source, counted, nodes, place
-        self.keywords, self.texts = list(counted.given), list(counted.given.values())
-        self.notes: list[str] = []
+    keyword: str
+    text: str
+    value: float
+    column: Floats
 
-    def _refuse(self, bad: Bools, say: Callable[[int], str]) -> None:
-        if count := int(bad.sum()):
-            others = f" {count:,} rows are like this." if count > 1 else ""
-            raise DataError(f"{self.place(i := int(bad.argmax()))}: {say(i)}{others}")
+    def __str__(self) -> str:
+        return f"{self.text} is {self.value:,.12g}"
 
-    def checked(self, a: Floats, b: Floats, percent: bool) -> tuple[Floats, Floats]:
-        counted, first, second = self.counted, self.texts[0], self.texts[-1]
-        for side, x in enumerate((a, b)[: len(self.texts)]):
-            self._check_size(side, x)
-        if counted.se:
-            self._refuse(
-                b < MAX_VALUE**-0.5,
-                lambda i: f"{second} is {_shown(b[i])}. A standard error must be above zero; correct or blank it.",
-            )
-            return a, 1 / (b * b)
-        if counted.value:
-            return a, b
-        if counted.count:
-            self._refuse(
-                (a > 0) & (b == 0),
-                lambda i: f"{first} is {_shown(a[i])} but {second} is 0. A count needs some exposure; correct the row.",
-            )
-            return self._whole(0, a), b
-        if counted.rate:
-            return self._from_rate(a, self._whole(1, b), 100 if percent else 1)
-        if len(self.texts) == 1:
-            return self._alone(a, b)
-        y, other = self._whole(0, a, halves=True), self._whole(1, b, halves=bool(counted.failures))
-        if counted.failures:
-            self._refuse((y + other) % 1 > 0, lambda i: self._fraction(0, a, i))
-            return y, y + other
-        self._refuse(
-            y > other,
-            lambda i: (
-                f"{first} is {_shown(a[i])} but {second} is {_shown(b[i])}. "
-                "Successes cannot exceed trials; are the two columns swapped?"
-            ),
-        )
-        return y, other
 
-    def _check_size(self, side: int, x: Floats) -> None:
-        keyword, text = self.keywords[side], self.texts[side]
-        most = MAX_VALUE if self.counted.value or keyword == "exposure" else MAX_COUNT
-        self._refuse(abs(x) > most, lambda i: f"{text} is {x[i]:g}, past the limit of {most:.0e}. Use larger units.")
+class Rule(NamedTuple):
+    broken: str  # a condition on `outcome` and `size`, which is false where either is NaN
+    complaint: Callable[[Cell, Cell], str]  # given the side that it is about, and then the other
+    about: Side = Side.OUTCOME
+
+
+def range_rules(counted: Counted) -> Iterator[Rule]:
+    """What must hold of the numbers as they are given."""
+    for side, keyword in zip(Side, counted.given, strict=False):
+        yield _within_limit(side, MAX_VALUE if counted.value or keyword == "exposure" else MAX_COUNT)
         if keyword != "value":
-            remedy = "Give it as value" if side == 0 and (x < 0).mean() > 0.1 else "Correct the row, or blank the cell"
-            self._refuse(x < 0, lambda i: f"{text} is {_shown(x[i])}, but {keyword} cannot be negative. {remedy}.")
-
-    def _alone(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
-        text = self.texts[0]
-        if self.nodes[0].op is not pair_part:
-            self._refuse(
-                (a > 0) & (a != 1),
-                lambda i: (
-                    f"{text} is {_shown(a[i])}. Alone, successes must be 0 or 1, or cells such as 6-11. "
-                    "Give trials or failures too."
-                ),
-            )
-            return a, b
-        self._refuse(
-            (a > b) | (b > MAX_COUNT),
-            lambda i: (
-                f"{text} is {_shown(a[i])}-{_shown(b[i])}, but such cells are read as made-attempted. "
-                "If they are wins and losses, name the column W-L."
-            ),
+            yield Rule(f"{side.value} < 0", _negative, side)
+    if counted.se:
+        yield Rule(
+            f"size < {MAX_VALUE**-0.5}",
+            lambda se, _: f"{se}. A standard error must be above zero; correct or blank it.",
+            Side.SIZE,
         )
-        return a, b
+    if counted.count:
+        yield Rule(
+            "outcome > 0 and size == 0",
+            lambda count, exposure: f"{count} but {exposure}. A count needs some exposure; correct the row.",
+        )
 
-    def _from_rate(self, rate: Floats, n: Floats, scale: int) -> tuple[Floats, Floats]:
-        text = self.texts[0]
-        self._refuse(
-            rate > scale,
-            lambda i: (
-                f"{text} is {_shown(rate[i] * (100 / scale))}%, and a share of trials cannot pass 100%. "
+
+def count_rules(query: Query, counted: Counted) -> Iterator[Rule]:
+    """What must hold once the counts are rounded."""
+
+    def fraction(cell: Cell, _: Cell) -> str:
+        return f"{cell}, but {cell.keyword} must be whole. {_fraction_remedy(query, counted, cell)}"
+
+    for side in _counts(counted):
+        units = f"2*{side.value}" if _allows_halves(query, counted, side) else side.value
+        yield Rule(f"floor({units}) < {units}", fraction, side)
+    if counted.rate:
+        scale = 100 if counted.percent else 1
+        yield Rule(
+            f"outcome > {scale}",
+            lambda rate, _: (
+                f"{rate.text} is {rate.value * (100 / scale):,.12g}%, and a share of trials cannot pass 100%. "
                 "Correct the row, or give a rate that has no ceiling as value, with weight."
             ),
         )
-        if (doubtful := int((~_whole_successes(rate, n, scale)).sum())) > 0.1 * len(n):
-            self.notes.append(
-                f"In {doubtful:,} rows, no whole number of successes in {self.texts[1]} gives {text}, so the nearest "
-                "was taken. Check that these are the trials behind this rate."
-            )
-        return np.floor(rate * n / scale + 0.5), n
+    elif counted.failures:
+        yield Rule("floor(outcome + size) < outcome + size", fraction)
+    elif counted.trials:
+        yield Rule(
+            "outcome > size",
+            lambda made, tried: f"{made} but {tried}. Successes cannot exceed trials; are the two columns swapped?",
+        )
+    elif query.numbers[Side.OUTCOME].op is pair_part:
+        yield Rule(
+            f"outcome > size or size > {MAX_COUNT}",
+            lambda made, tried: (
+                f"{made}-{tried.value:,.12g}, but such cells are read as made-attempted. "
+                "If they are wins and losses, name the column W-L."
+            ),
+        )
+    elif counted.successes:
+        yield Rule(
+            "outcome > 0 and outcome != 1",
+            lambda made, _: (
+                f"{made}. Alone, successes must be 0 or 1, or cells such as 6-11. Give trials or failures too."
+            ),
+        )
 
-    def _whole(self, side: int, x: Floats, halves: bool = False) -> Floats:
-        """A product, such as a per-game average times games, is rounded; but its halves may stand, as ties."""
-        product = any(node.op in (multiply, divide) for node in walk([self.nodes[side]]))
-        nearest = np.rint(2 * x) / 2 if halves and product else np.rint(x)
-        off = abs(x - nearest) > 1e-6
-        if not off.any():
-            return nearest
-        if not product:
-            self._refuse(off, lambda i: self._fraction(side, x, i))
-        self.notes.append(f"{self.texts[side]} was rounded to whole numbers.")
+
+def validated(
+    query: Query, counted: Counted, given: dict[Side, Floats], place: Callable[[int], str], notes: list[str]
+) -> dict[Side, Floats]:
+    """The outcome and size with their counts made whole. The first row that breaks a rule is refused."""
+
+    def enforce(rule: Rule, columns: dict[Side, Floats]) -> None:
+        broken = calculate(rule.broken, *columns.values())
+        if count := np.count_nonzero(broken):
+            i = int(broken.argmax())
+            cells = {side: Cell(*counted.stated(side), given[side][i], given[side]) for side in Side}
+            complaint = rule.complaint(cells.pop(rule.about), *cells.values())
+            others = f" {count:,} rows are like this." if count > 1 else ""
+            raise DataError(f"{place(i)}: {complaint}{others}")
+
+    for rule in range_rules(counted):
+        enforce(rule, given)
+    rounded = given | {side: _rounded(query, counted, side, given[side], notes) for side in _counts(counted)}
+    for rule in count_rules(query, counted):
+        enforce(rule, rounded)
+    return rounded
+
+
+def outcome_or_zero(lib: Any, counted: Counted, outcome: Any, size: Any) -> Any:
+    """As an expression: a row of no trials or weight has no rate or value, which is no fault in it."""
+    if not (counted.rate or counted.weight):
+        return outcome
+    return lib.when((size == 0) & ~outcome.is_finite().fill_null(False)).then(0.0).otherwise(outcome)
+
+
+def _counts(counted: Counted) -> list[Side]:
+    """The sides that are rounded, and must be whole. Successes alone have a stricter rule."""
+    keywords = ("count", "trials", "failures", "successes") if len(counted.given) > 1 else ("count",)
+    return [side for side, keyword in zip(Side, counted.given, strict=False) if keyword in keywords]
+
+
+def _is_product(query: Query, side: Side) -> bool:
+    return any(node.op in (multiply, divide) for node in walk([query.numbers[side]]))
+
+
+def _allows_halves(query: Query, counted: Counted, side: Side) -> bool:
+    """As in wins + ties/2."""
+    return counted.stated(side)[0] in ("successes", "failures") and _is_product(query, side)
+
+
+def _rounded(query: Query, counted: Counted, side: Side, x: Floats, notes: list[str]) -> Floats:
+    """A product, such as a per-game average times games, is rounded. Any other fraction stays, to be refused."""
+    nearest = np.rint(2 * x) / 2 if _allows_halves(query, counted, side) else np.rint(x)
+    if np.array_equal(x, nearest):
+        return nearest
+    fractional = abs(x - nearest) > _WHOLE_WITHIN
+    if fractional.any() and _is_product(query, side):
+        notes.append(f"{counted.stated(side)[1]} was rounded to whole numbers.")
         return np.floor(x + 0.5)
-
-    def _fraction(self, side: int, x: Floats, i: int) -> str:
-        keyword, text = self.keywords[side], self.texts[side]
-        start = f"{text} is {_shown(x[i])}, but {keyword} must be whole."
-        if keyword == "successes" and ("%" in text or np.nanmax(x) <= 1):
-            return f"{start} If it is a rate, give it as rate, with trials."
-        games = next((name for word in _GAMES for name in self.source.names if name.lower() == word), "games")
-        totals = [
-            f'{word}="{as_operand(self.source, written)} * {quoted(games)}"'
-            for word, written in self.counted.given.items()
-            if word not in ("rate", "exposure")
-        ]
-        other = " A measure that is not a count goes in value, with weight." * (keyword == "count")
-        return f"{start} If these are per-game averages, turn them into totals: {', '.join(totals)}.{other}"
+    return np.where(fractional, x, nearest)
 
 
-def _shown(number: float) -> str:
-    return f"{number:,.12g}"
+def _within_limit(side: Side, most: float) -> Rule:
+    return Rule(
+        f"{side.value} > {most} or {side.value} < {-most}",
+        lambda cell, _: f"{cell.text} is {cell.value:g}, past the limit of {most:.0e}. Use larger units.",
+        side,
+    )
 
 
-def is_percent(counted: Counted, rate: Floats, n: Floats) -> bool:
-    """Whether bare numbers run from 0 to 100. Where both scales could hold, the one that makes whole successes wins."""
-    known = (n > 0) & (n <= MAX_COUNT) & (rate > 0) & (rate <= MAX_COUNT)
-    rate, n = rate[known][:10_000], n[known][:10_000]
-    if not len(rate):
-        return bool(counted.percent)
-    as_fraction, as_percent = (_whole_successes(rate, n, scale).mean() for scale in (1, 100))
-    if rate.max() > 1:
-        # One slip among fractions must be refused, not turn every other row into a hundredth of itself.
-        return bool((rate > 1).mean() > 0.1 or as_percent >= as_fraction - 0.1 or as_fraction < 0.5)
-    if as_percent < 0.95 or not (counted.percent or re.search(r"(?i)%|pct|percent", counted.rate or "")):
-        return False
-    # With many trials and few digits any rate fits, and a fit proves nothing.
-    chance = np.log(np.minimum(1, n * _last_place(rate) / 100)).sum()
-    return bool(counted.percent or chance < np.log(0.001))
+def _negative(cell: Cell, _: Cell) -> str:
+    often = cell.keyword in ("successes", "rate", "count") and (cell.column < 0).mean() > 0.1
+    remedy = "Give it as value" if often else "Correct the row, or blank the cell"
+    return f"{cell}, but {cell.keyword} cannot be negative. {remedy}."
 
 
-def _whole_successes(rate: Floats, n: Floats, scale: int) -> Bools:
-    """Where some whole number of successes would be printed as this rate."""
-    successes = rate * n / scale
-    return ~(abs(successes - np.rint(successes)) > 0.501 * _last_place(rate) * n / scale)
-
-
-def _last_place(rate: Floats) -> float:
-    rate = rate[:10_000]
-    return next((10.0**-d for d in range(6) if not (abs(rate - rate.round(d)) > 1e-9).any()), 1e-6)
-
-
-def scale_note(counted: Counted, percent: bool) -> str:
-    if percent:
-        return f"{counted.rate} was read as per cent, from 0 to 100."
-    return f"{counted.rate} was read as a fraction, from 0 to 1."
+def _fraction_remedy(query: Query, counted: Counted, cell: Cell) -> str:
+    if cell.keyword == "successes" and ("%" in cell.text or np.nanmax(cell.column) <= 1):
+        return "If it is a rate, give it as rate, with trials."
+    games = next((name for word in _GAMES for name in query.source.names if name.lower() == word), "games")
+    totals = [
+        f'{keyword}="{as_operand(query.source, text)} * {quoted(games)}"'
+        for keyword, text in counted.given.items()
+        if keyword not in ("rate", "exposure")
+    ]
+    other = " A measure that is not a count goes in value, with weight." if cell.keyword == "count" else ""
+    return f"If these are per-game averages, turn them into totals: {', '.join(totals)}.{other}"

@@ -23,7 +23,7 @@ from truetalent.io.table import Table
 _MEASURES = 40  # numeric columns that are asked for evidence
 
 
-class Entities:
+class RepairedTable:
     """`labels` are the columns that a verb groups by, and `used` all that it reads."""
 
     def __init__(self, table: Table, labels: Sequence[str], used: Sequence[str]) -> None:
@@ -107,7 +107,7 @@ class Entities:
                 kept[rows] = False
         return kept
 
-    def _matching(self, name: str, words: pl.Series) -> Bools:
+    def matching(self, name: str, words: pl.Series) -> Bools:
         return self.table.labels(name).cast(pl.String).is_in(words.implode()).fill_null(False).to_numpy()
 
     @cached_property
@@ -132,7 +132,7 @@ class Entities:
         careers = np.zeros(len(called), bool)
         for name, words in self.candidates.items():
             labels = self.table.labels(name).cast(pl.String)
-            called = called.fill_null(labels.set(pl.Series(~self._matching(name, words)), None))
+            called = called.fill_null(labels.set(pl.Series(~self.matching(name, words)), None))
             careers |= career_lines(labels)
         ordinary = called.is_null().to_numpy() & ~self._nameless & ~careers
         rows = np.setdiff1d(np.flatnonzero(~ordinary), [trade.total for trade in self.trades])
@@ -188,7 +188,7 @@ class Entities:
         for team in filter(self._watched.__contains__, self.roles.teams):
             teams = self.table.distinct(team)
             if len(words := teams.filter(teams.str.contains(TOTAL_TEAM))):
-                return team, self._matching(team, words)
+                return team, self.matching(team, words)
         return None
 
     @cached_property
