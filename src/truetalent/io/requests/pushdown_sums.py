@@ -74,12 +74,14 @@ class PushedSums(Pushdown):
         selection.kept = sums["good"] > 0
         selection.note_undecided(undecided)
         labels = selection.read_labels(self.engine.translator, table.column)
-        unlabelled = {column.name: column.is_null().to_numpy() for column in labels}
-        selection.kept &= ~np.logical_or.reduce(list(unlabelled.values()))
+        decided, blanks_in = sums.get("decided", sums["height"]), dict.fromkeys(self.query.columns, 0) | by_column
+        for text, node in self.query.labels.items():
+            nulls = labels[text].is_null().to_numpy()
+            selection.kept &= ~nulls
+            if node.op is COLUMN:
+                blanks_in[node.label] = int(decided[nulls].sum())
         blank += int(sums["good"][~selection.kept].sum())
-        decided = sums.get("decided", sums["height"])
-        by_label = {text: int(decided[nulls].sum()) for text, nulls in unlabelled.items() if text not in self.computed}
-        selection.note_blanks(blank, height - undecided, by_label | by_column, list(by_column))
+        selection.note_blanks(blank, height - undecided, blanks_in, list(by_column))
         if not selection.kept.all():
             sums = {name: values[selection.kept] for name, values in sums.items()}
         parts, request = self._partial_sums(selection.kept_labels(labels), sums), self.query.request
