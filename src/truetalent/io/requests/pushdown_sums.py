@@ -61,20 +61,23 @@ class PushedSums(Pushdown):
         self.good = ~self._any([self.undecided, self.incomplete, *faults]).fill_null(True)
 
     def sums(self) -> Sums:
-        table, sums = self._grouped()
+        table, sums = self._grouped(all_good=True)
         height = int(sums["height"].sum())
         if not height:
             self._refuse_or_give_up(self.engine.sample)
+        all_good = sums["good"].sum() == height
+        if not all_good:
+            table, sums = self._grouped(all_good=False)
         repaired = self.query.repair(table)
         if sums["doubt"].any() or repaired.suspect:
             self._check_suspects(repaired, sums["n"], height)
-        undecided, blank, by_column = self._count_unusable(height) if sums["good"].sum() < height else (0, 0, {})
+        undecided, blank, by_column = (0, 0, {}) if all_good else self._count_unusable(height)
 
         selection = Selection(self.query, repaired)
         selection.kept = sums["good"] > 0
         selection.note_undecided(undecided)
         labels = selection.read_labels(self.engine.translator, table.column)
-        decided, blanks_in = sums.get("decided", sums["height"]), dict.fromkeys(self.query.columns, 0) | by_column
+        decided, blanks_in = sums["height" if all_good else "decided"], dict.fromkeys(self.query.columns, 0) | by_column
         for text, node in self.query.labels.items():
             nulls = labels[text].is_null().to_numpy()
             selection.kept &= ~nulls
@@ -133,28 +136,26 @@ class PushedSums(Pushdown):
         values = InMemory(self.engine.sample).numbers(self.query.numbers[Side.OUTCOME])
         return float(values.filter(values.is_finite()).median() or 0)  # type: ignore[arg-type]
 
-    def _grouped(self) -> tuple[Table, dict[str, Floats]]:
-        """The keys of each group of rows, and its sums. A row that is not good adds only to the counts of rows."""
+    def _grouped(self, all_good: bool) -> tuple[Table, dict[str, Floats]]:
+        """The keys of each group of rows, and its sums. It is quicker to assume that all rows are good, and check."""
         lib, keys = self.lib, {f"key{i}": expr for i, expr in enumerate(self.keys.values())}
         y, n = self.counted.y_and_n(self.values[Side.OUTCOME], self.values[Side.SIZE])
-        numbers = {"y": n * (y - self.centre) if self.counted.value else y, "n": n}
-        numbers |= {f"term{i}": self.values[term] for i, term in enumerate(self.query.numeric_terms)}
+        y = n * (y - self.centre) if self.counted.value else y
+        terms = [self.values[term] for term in self.query.numeric_terms]
         flags = {"good": self.good, "doubt": self._suspect_rows()}
-        if self.query.where:
+        if not all_good:
+            y, n, *terms = (lib.when(self.good).then(value).otherwise(0.0) for value in (y, n, *terms))
             flags["decided"] = ~self.undecided
-        frame = self.frame.select(**keys, **numbers, **flags)
-        frame = frame.with_columns(**{name: lib.when(lib.col("good")).then(name).otherwise(0.0) for name in numbers})
-
-        y, n = lib.col("y"), lib.col("n")
         parts = additive_statistics(y, n) | {"squares": y * y / lib.when(n > 0).then(n).otherwise(1.0)}
-        parts |= {name: lib.col(name) for name in flags} | {"height": lib.lit(1.0)}
-        for term in list(numbers)[2:]:
-            parts |= {term: lib.col(term), f"weighted {term}": lib.col(term) * n}
-        frame = frame.select(*keys, **{name: part.cast(lib.Float64) for name, part in parts.items()})
+        parts |= {name: flag.cast(lib.Int32) for name, flag in (flags | {"rows": parts["rows"]}).items()}
+        for i, term in enumerate(terms):
+            parts |= {f"term{i}": term, f"weighted term{i}": term * n}
+        parts["height"] = lib.lit(1, lib.Int64)
+        frame = self.frame.select(**keys, **parts)
         groups = grouped_sums(frame, lib, list(keys), list(parts))
         table = Table.of(groups.select(*keys).rename(dict(zip(keys, self.keys, strict=True))), self.lazy.untyped)
         table.notes = self.lazy.notes
-        return table, {name: groups[name].to_numpy() for name in parts}
+        return table, {name: groups[name].cast(pl.Float64).to_numpy() for name in parts}
 
     def _partial_sums(self, labels: pl.DataFrame, sums: dict[str, Floats]) -> PartialSums:
         y, n = sums["y"], sums["n"]
