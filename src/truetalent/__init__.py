@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from truetalent.api.sample import sample
     from truetalent.api.simulate import simulate
     from truetalent.api.stability import stability
-    from truetalent.results.model_result import PredictionWarning
+    from truetalent.results.predicting import PredictionWarning
     from truetalent.results.talent import Talent
     from truetalent.saving.files import load
 
@@ -42,7 +42,7 @@ __all__ = [
     "stability",
 ]
 
-_HOMES = {"PredictionWarning": "results.model_result", "Talent": "results.talent", "load": "saving.files"}
+_HOMES = {"PredictionWarning": "results.predicting", "Talent": "results.talent", "load": "saving.files"}
 
 if not TYPE_CHECKING:
 

@@ -154,11 +154,18 @@ def test_a_daily_routine(run):
     assert "newcomers: Newcomer." in run("predict tuesday.json tonight.csv")
 
 
-def test_a_saved_regression_predicts_but_has_no_odds(run):
+def test_a_saved_regression_predicts_prices_and_simulates(run):
     run(f"regress {GAMES} --save r.json")
     expected = tt.regress(games(), **THREES).predict(games().filter(season=2022))
     assert run("predict r.json games.csv --where 'season == 2022' --json")["table"] == expected.to_dicts()
-    assert "--line does not apply" in run("predict r.json games.csv --line 2", 2)
+    Path("tonight.csv").write_text("player,tried\nPlayer 1,8\nNewcomer,5.5\n")
+    saved = tt.load("r.json")
+    assert run("predict r.json tonight.csv --line 2 --json")["table"] == saved.odds("tonight.csv", 2).to_dicts()
+    printed = run("predict r.json tonight.csv --draws 50 --seed 3 --out draws.csv")
+    assert "50 draws of 2 rows" in printed and "newcomers: Newcomer." in printed
+    assert pl.read_csv("draws.csv").equals(saved.simulate("tonight.csv", 50, seed=3))
+    assert "--line does not apply to the simulations" in run("predict r.json tonight.csv --draws 5 --line 2", 2)
+    assert "Add --draws" in run("predict r.json tonight.csv --seed 5", 2)
 
 
 def test_backtest_in_two_processes_stability_and_simulate(run):

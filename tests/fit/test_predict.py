@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import truetalent as tt
 from fit.examples import LINE, SHOTS, fitted, line, shots
-from truetalent.results.model_result import PredictionWarning
+from truetalent.results.predicting import PredictionWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
 
@@ -188,7 +188,7 @@ ROW = {"tried": [5], "home": [1], "opponent": ["t1"]}
         (lambda f: f.predict({"tried": [5], "hom": [1], "opponent": ["t1"]}), "no column 'home'. Did you mean 'hom'"),
         (lambda f: f.predict({"tried": [5], "home": [1]}), "no column 'opponent'"),
         (lambda f: f.predict({"other": [5]}), "The model needs"),
-        (lambda f: f.predict(ROW | {"tried": [2.5]}), "must be a whole number"),
+        (lambda f: f.predict(ROW | {"tried": [-2.5]}), "comes to -2.5, but must be at least 0"),
         (lambda f: f.predict(ROW | {"home": ["2020-01-01"]}), "must hold numbers"),
         (lambda f: f.predict(ROW, quantity="p"), "no definition 'p'"),
         (lambda f: f.predict(ROW, outcome="home"), "not made of this model's outcomes"),

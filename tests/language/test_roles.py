@@ -31,7 +31,7 @@ def test_a_precision_gets_its_small_sample_correction_and_its_prior(renamed):
     assert known == new and new["r"].startswith("LogNormal")
 
 
-def test_trials_must_be_whole(renamed):
+def test_a_fraction_of_trials_is_an_expectation(renamed):
     renamed(Binomial, "attempts", "chance")
-    with pytest.raises(tt.DataError, match="attempts of Renamed .* whole number"):
-        tt.fit("k ~ Renamed(n, p)", DATA).predict({"n": [2.5]})
+    two, between, three = tt.fit("k ~ Renamed(n, p)", DATA).odds({"n": [2, 2.25, 3]}, 1).to_numpy()
+    assert np.allclose(between, 0.75 * two + 0.25 * three, atol=1e-4)

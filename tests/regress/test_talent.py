@@ -118,7 +118,7 @@ def test_a_quantile_undoes_the_distribution_function(luck, parts, chance):
         (lambda: LEAGUE.update(-1, 10), "impossible"),
         (lambda: LEAGUE.update(3), "trials"),
         (lambda: CASES["poisson"][0].update(3, 0), "without exposure"),
-        (lambda: LEAGUE.odds(2.5, line=1), "whole"),
+        (lambda: LEAGUE.odds(-2.5, line=1), "above 0"),
         (lambda: LEAGUE.chance_above(55), "give 0.55"),
         (lambda: LEAGUE.interval(95), "give 0.95"),
     ],
@@ -135,9 +135,8 @@ def test_many_outcome_quantiles_at_once(chance):
     counts = stats.nbinom.ppf(chance, mean * size, size / (size + n))
     successes = stats.betabinom.ppf(chance, n, mean * size, (1 - mean) * size)
     for luck, expected in (("poisson", counts), ("binomial", successes)):
-        assert ConjugatePredictive(ConjugateMixture.of(luck, mean[:, None], size[:, None]), n).quantile(
-            chance
-        ) == approx(expected)
+        predictive = ConjugatePredictive(ConjugateMixture.of(luck, mean[:, None], size[:, None]), n)
+        assert predictive.quantiles([chance])[0] == approx(expected)
 
 
 @pytest.mark.parametrize("luck", ["binomial", "poisson"])

@@ -64,6 +64,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "interval": (Repeated, "NAME", "Also give this parameter's interval. Repeat it for more."),
     "draws": (int, "N", "Of the posterior. Default: 4000."),
     "folds": (int, "N", "For cross-validation. Default: 10."),
+    "predict.draws": (int, "N", "Simulate every row's outcome, this many times."),
     "quantity": (str, "NAME", "Predict this definition of the model, instead of the outcome."),
     "outcome": (str, "EXPRESSION", 'Of a model with several: one of them, or such as "home_goals - away_goals".'),
     "line": (str, "N", "Give the odds of over, under and push against this number or column."),

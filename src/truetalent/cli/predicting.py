@@ -1,4 +1,4 @@
-"""`truetalent predict`: one command for each kind of saved result that can predict."""
+"""`truetalent predict`: a saved result's predictions, odds or simulations for new rows."""
 
 import warnings
 from inspect import signature
@@ -12,7 +12,8 @@ from truetalent.display.views.prediction import PredictionView
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
-from truetalent.results.model_result import ModelResult, PredictionWarning
+from truetalent.results.model_result import ModelResult
+from truetalent.results.predicting import PredictionWarning, Predicts
 from truetalent.results.regression import Regression
 
 _MAX_NAMES = 2
@@ -22,20 +23,26 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
     call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet} | given
     result: Any = in_polars(tt.load(saved))
     kind = type(result).__name__
-    if not hasattr(result, "predict"):
+    if not isinstance(result, Predicts):
         raise tt.Error(f"{saved} holds a {kind}, which cannot predict. Save from regress, fit, sample or project.")
-    work = getattr(result, "odds", result.predict) if "line" in given else result.predict
+    work: Any
+    if "draws" in given:
+        work, what = result.simulate, "simulations"
+    elif "line" in given:
+        work, what = result.odds, "odds"
+    else:
+        work, what = result.predict, "predictions"
     for flag in sorted(given.keys() - signature(work).parameters.keys()):
-        what = "odds" if work.__name__ == "odds" else "predictions"
-        raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. Leave it out.")
+        remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
+        raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
     source = open_source(data, sheet)
-    if isinstance(result, Regression):
+    if isinstance(result, Regression) and work == result.predict:
         return PredictionView(result, *result.predicted(source, **given), call)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PredictionWarning)
         frame = work(source, **given)
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
-    if isinstance(result, ModelResult):
+    if isinstance(result, ModelResult) and "draws" not in given:
         frame = _with_inputs(frame, result, source, given.get("where"))
     return PredictionView(result, frame, notes, call)
 

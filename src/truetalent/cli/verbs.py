@@ -57,8 +57,12 @@ VERBS = {
     ),
     "predict": Verb(
         "Use a saved result on new rows.\n\nIt may come from regress, fit, sample or project.",
-        f"saved! data! line quantity outcome {_ROWS} json out rows",
-        ["curve.json prospects.csv", "monday.json tonight.csv --line 2.5"],
+        f"saved! data! line draws seed quantity outcome {_ROWS} json out rows",
+        [
+            "curve.json prospects.csv",
+            "monday.json tonight.csv --line 2.5",
+            "monday.json week.csv --draws 1000 --out draws.csv",
+        ],
     ),
     "update": Verb(
         "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",

@@ -6,6 +6,8 @@ import numpy as np
 
 from truetalent.arrays import Floats
 
+JUST_UNDER = 1 - 1e-12  # times a chance, so that rounding cannot step past a count that meets it exactly
+
 
 def invert_cdf(
     cdf: Callable[[Floats], Floats],
@@ -21,7 +23,7 @@ def invert_cdf(
     """
     chance, centre, spread = np.broadcast_arrays(chance, centre, spread)
     if discrete:
-        chance = chance * (1 - 1e-13)  # so that rounding cannot step past a count that meets the chance exactly
+        chance = chance * JUST_UNDER
     whole = np.floor if discrete else np.asarray
     step = np.maximum(whole(np.where(np.isfinite(spread), spread, 1.0)), 1.0 if discrete else 1e-300)
     low, high = np.full(chance.shape, -np.inf), np.full(chance.shape, np.inf)

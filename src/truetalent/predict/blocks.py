@@ -10,10 +10,9 @@ from scipy.special import ndtri
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.language import functions as f
-from truetalent.language.distributions.custom import DensityOnly
-from truetalent.language.graph import PARAMETER, REAL, ZERO, Node, Range, substitute
+from truetalent.language.graph import PARAMETER, REAL, Node, Range
 from truetalent.language.model import Model
-from truetalent.language.program import Program, evaluate
+from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
 from truetalent.model.layout import Layout
 from truetalent.numerics.quadrature import kronecker_points
@@ -24,12 +23,11 @@ from truetalent.predict.levels import slot_kind
 from truetalent.predict.linear_predictors import (
     MAX_BLOCK_ELEMENTS,
     NormalPredictors,
-    PredictorDistribution,
     SampledPredictors,
-    Values,
-    take_values,
 )
-from truetalent.predict.linearisation import Linearisation, data_slot, linearise
+from truetalent.predict.linearisation import data_slot, linearise
+from truetalent.predict.model_predictive import ModelPredictive
+from truetalent.predict.outcomes import Values, take_values
 from truetalent.predict.queries import NewRows, Query, in_row
 from truetalent.predict.unknowns import NormalApproximation, Unknowns
 from truetalent.predict.validation import ArgumentChecks
@@ -43,55 +41,9 @@ BlockJob = tuple[Ints, Values]  # a block's rows, and what was worked out for ma
 
 
 class Predictions(NamedTuple):
-    columns: Floats  # (columns, rows), NaN where there is no answer
+    columns: Any  # (columns, rows), NaN where there is no answer
     undetermined: Bools  # the rows in which something was withheld, since the fit does not determine it
     unbounded: Bools  # the rows that depend on an unbounded parameter, and so have no errors
-
-
-class PredictionBlock:
-    def __init__(
-        self,
-        linearisation: Linearisation,
-        rows: Ints,
-        predictors: PredictorDistribution,
-        delta: DeltaMethod | None = None,
-    ) -> None:
-        self.linearisation, self.rows, self.size, self.predictors, self.delta = (
-            linearisation,
-            rows,
-            len(rows),
-            predictors,
-            delta,
-        )
-        self.unbounded = delta.unbounded if delta else np.zeros(self.size, bool)
-
-    def column(self, node: Node) -> Floats:
-        return np.broadcast_to(evaluate(node, self.predictors.data), self.size)
-
-    def withheld(self, columns: Any, outcome: bool) -> Any:
-        """With NaN in the rows where the fit does not determine the mean, or the outcome's whole distribution."""
-        blank = self.undetermined[outcome]
-        return np.where(blank, np.nan, columns) if blank.any() else columns
-
-    @cached_property
-    def undetermined(self) -> tuple[Bools, Bools]:
-        """The rows whose mean the fit does not determine, and those whose outcome's distribution it does not."""
-        if not (isinstance(self.predictors, NormalPredictors) and self.delta and self.delta.fit.null_space.size):
-            return np.zeros(self.size, bool), np.zeros(self.size, bool)
-        means: dict[Node, Node] = {}
-        rest: list[Node] = []
-        for outcomes, distribution in self.linearisation.outer.lines:
-            if isinstance(distribution, DensityOnly):
-                rest += distribution.args
-                continue
-            for outcome, own in zip(outcomes, distribution.marginals(), strict=True):
-                centre, luck, mean = substitute([*own.location_scale(), *own.mean()], means)
-                rest += [centre, luck]
-                if slot_kind(outcome):
-                    means[outcome] = f.where(f.less(f.absolute(mean), np.inf), mean, centre)
-        first = substitute(self.linearisation.outer.targets[:1], means) or [ZERO]
-        changed = self.delta.undetermined(self.predictors, Program([*first, *rest]))
-        return changed[0], np.asarray(changed.any(axis=0))
 
 
 class PredictionPass:
@@ -110,7 +62,7 @@ class PredictionPass:
         assert self.history
         return ContinuedHistory(self.history, self.model, self.data)
 
-    def run(self, query: Query, legal: Range, width: int, answer: Callable[[PredictionBlock], Any]) -> Predictions:
+    def run(self, query: Query, legal: Range, width: int, answer: Callable[[ModelPredictive], Any]) -> Predictions:
         """Rows that the model cannot tell apart are worked out once."""
         found = Predictions(np.empty((width, self.data.n)), *np.zeros((2, self.data.n), bool))
         done = np.zeros(self.data.n, bool)
@@ -122,7 +74,8 @@ class PredictionPass:
                     column[span] = part
                 found.undetermined[span], found.unbounded[span] = block.undetermined[1], block.unbounded
 
-        for written, rows in self.new.cases(query, np.arange(self.data.n), chance=not self.observed):
+        with_line = self.new.complete(query.targets[1:], np.arange(self.data.n))
+        for written, rows in self.new.cases(query, with_line, chance=not self.observed):
             case, span = _Case(self, written, legal, self.vectors), _span(rows)
             distinct, copies = case.distinct(rows)
             for jobs in case.jobs(distinct):
@@ -136,7 +89,7 @@ class PredictionPass:
 
     def drawn(
         self, query: Query, draws: int, rng: np.random.Generator
-    ) -> Iterator[tuple[slice, PredictionBlock, Values]]:
+    ) -> Iterator[tuple[slice, ModelPredictive, Values]]:
         """Joint draws of the inputs, some draws and some rows at a time."""
         cases = list(self.new.cases(query, np.arange(self.data.n), chance=True))
         size = max(1, self.vectors.shape[1], self.data.n if self.model.effects else 1)
@@ -225,7 +178,7 @@ class _Case:
                 shared[pair_slot(one, other)] = work.fit.effects.covariance(known[one], known[other])
         return shared
 
-    def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> PredictionBlock:
+    def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:
         work, linearisation = self.work, self.linearisation
         values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
         if work.fit:
@@ -233,7 +186,7 @@ class _Case:
             delta = DeltaMethod(linearisation, work.fit, values, take_values(places, _span(rows)), len(rows))
             if self.checks:
                 self.checks(values | delta.inputs, work.data, rows)
-            return PredictionBlock(linearisation, rows, delta.predictors(), delta)
+            return ModelPredictive(linearisation, rows, delta.predictors(), delta)
         if self.checks:
             self.checks(values, work.data, rows)
         if fresh is None and (slots := [node for node in self.unknowns if slot_kind(node) == "fresh"]):
@@ -244,7 +197,7 @@ class _Case:
         inputs = np.empty((len(linearisation.inputs), len(self.vectors), len(rows)))
         for own, x in zip(inputs, found, strict=False):
             own[:] = x
-        return PredictionBlock(
+        return ModelPredictive(
             linearisation,
             rows,
             SampledPredictors({data_slot(i): x for i, x in enumerate(found[len(inputs) :])}, inputs),

@@ -12,8 +12,9 @@ from truetalent.language.graph import PARAMETER, SLOT, ZERO, Node, derivative, l
 from truetalent.language.program import Program
 from truetalent.predict.history import pasts_in
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import NormalPredictors, Satterthwaite, Values
+from truetalent.predict.linear_predictors import NormalPredictors, Satterthwaite
 from truetalent.predict.linearisation import EstimatedScale, Linearisation, data_slot
+from truetalent.predict.outcomes import Values
 from truetalent.predict.unknowns import NormalApproximation
 
 _INFINITE_LOG = 800.0  # a finite log that is as good as infinite

@@ -11,14 +11,21 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import ModelError
-from truetalent.language.distributions.base import Evaluate
+from truetalent.language.distributions.base import evaluator_for
 from truetalent.language.graph import ZERO, Node, derivative, substitute
 from truetalent.language.program import Program, evaluate
 from truetalent.numerics.quadrature import kronecker_points
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import MeanFunction, Values, take_values
+from truetalent.predict.linear_predictors import MeanFunction
 from truetalent.predict.linearisation import affine
-from truetalent.predict.outcomes import DiscreteOutcome, MixtureOutcome, OutcomesByRows, marginal_weights
+from truetalent.predict.outcomes import (
+    DiscreteOutcome,
+    MixtureOutcome,
+    OutcomeDistribution,
+    Values,
+    marginal_weights,
+    take_values,
+)
 from truetalent.predict.queries import OutcomeLine, Query
 
 _MAX_TERMS = 2_000_000  # of one row's sum
@@ -26,10 +33,6 @@ _AT_ONCE = 500_000
 _TAILS = (1e-6, 1 - 1e-6)
 
 Enumeration = Iterator[tuple[Ints, Values, Floats | None]]  # no weights: these rows have too many terms
-
-
-def evaluator_for(values: Values, shape: tuple[int, ...]) -> Evaluate:
-    return lambda node: np.broadcast_to(evaluate(node, values), shape)
 
 
 def _used(lines: Sequence[OutcomeLine], target: Node) -> list[OutcomeLine]:
@@ -45,7 +48,7 @@ def _used(lines: Sequence[OutcomeLine], target: Node) -> list[OutcomeLine]:
 
 def outcome_distributions(
     lines: Sequence[OutcomeLine], target: Node, values: Values, weights: Floats, rows: int
-) -> OutcomesByRows:
+) -> Iterator[tuple[Ints, OutcomeDistribution]]:
     lines = _used(lines, target)
     last, everything = lines[-1], np.arange(rows)
     straight = len(last.outcomes) == 1 and affine(target, last.outcomes)

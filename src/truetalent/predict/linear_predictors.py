@@ -5,29 +5,24 @@ Each gives an interval, weighted points to integrate over, and random draws.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.language.graph import Node
 from truetalent.mixed.conditional_effects import cornish_fisher
 from truetalent.numerics import quadrature
 from truetalent.numerics.codes import factorize
 from truetalent.predict.linearisation import EstimatedScale, input_slot
+from truetalent.predict.outcomes import Values, student_quantile, take_values
 
-Values = dict[Node, Any]  # each with rows on its last axis, and points on the one before
 LocationsAndScales = Callable[[Values], list[Floats]]  # a centre and a spread for each outcome, in turn
 Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
 
 MAX_BLOCK_ELEMENTS = 131_072  # points times rows
 _STRATA = 1000
 _SIDES = np.array([[-1.0], [1.0]])
-
-
-def take_values(values: Values, rows: Any) -> Values:
-    return {node: value[..., rows] if np.shape(value)[-1:] > (1,) else value for node, value in values.items()}
 
 
 class MeanFunction(NamedTuple):
@@ -43,14 +38,6 @@ class Satterthwaite(NamedTuple):
     inflation: float  # of its variances, for the bias of maximum likelihood
     df: Floats  # degrees of freedom, for the outcome
     mean_df: Floats
-
-
-def student_quantile(df: Floats, chance: float) -> Floats:
-    """Quantiles of t. Degrees of freedom come rounded, so few are distinct."""
-    if not df.strides[0] or df.min() == df.max():
-        return np.asarray(special.stdtrit(df[:1], chance))
-    values, places = np.unique(df, return_inverse=True)
-    return np.asarray(special.stdtrit(values, chance)[places])
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from truetalent.errors import DataError, ModelError, listed, nearest
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.custom import DensityOnly
+from truetalent.language.distributions.mixtures import ExpectedTrials
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, LEVEL, SLOT, TIMELINE, Node, leaf, substitute, walk
 from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
+from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, level_name
 from truetalent.model.layout import Layout
 from truetalent.predict.history import pasts_in
@@ -33,6 +36,19 @@ class OutcomeLine(NamedTuple):
     @property
     def arguments(self) -> list[Node]:
         return [argument.node for argument in self.distribution.arguments()]
+
+    @property
+    def given_trials(self) -> list[Node]:
+        """The trials that the table gives, as against those that are themselves left to chance."""
+        trials = [argument.node for argument in self.distribution.arguments() if argument.role is Role.TRIALS]
+        return [n for n in trials if not n.unknowns and not pasts_in([n])]
+
+    def with_expected_trials(self, n: Node) -> "OutcomeLine":
+        def given(whole: Node) -> Distribution:
+            nodes = [whole if a.node is n and a.role is Role.TRIALS else a.node for a in self.distribution.arguments()]
+            return self.distribution.with_arguments(nodes)
+
+        return self._replace(distribution=ExpectedTrials.of(n, given))
 
 
 class Query(NamedTuple):
@@ -138,7 +154,7 @@ class NewRows:
         nodes = in_row(query.roots)
         for node in nodes:
             if node.op is LEVEL and (placement := self.placements.get(node.label[0])):
-                rows = self._complete([node], rows)
+                rows = self.complete([node], rows)
                 kinds = placement.kinds(node)[rows]
                 for kind in np.flatnonzero(np.bincount(kinds)).tolist():
                     written = query.substituted({node: placement.expression(node, kind)})
@@ -151,16 +167,37 @@ class NewRows:
                 yield from self.cases(query, rows[~blank], chance)
                 yield from self.cases(query.marginalised(line), rows[blank], chance)
                 return
-        rows = self._complete(query.roots, rows)
+        rows = self.complete(query.roots, rows)
         if len(rows):
             self._look_up(query.roots, rows)
             # What the table worked out becomes a plain column, since its parts are not at hand.
             worked = {node: leaf(COLUMN, node) for node in nodes if from_table(node) and node.op is not COLUMN}
             self.values |= {column: self.values[node] for node, column in worked.items()}
             kept = {node: node for node in nodes if node.op is f.past}
-            yield (query.substituted(kept | worked) if worked else query).ordered(), rows
+            query = (query.substituted(kept | worked) if worked else query).ordered()
+            yield from self._by_trials(query, rows) if chance else [(query, rows)]
 
-    def _complete(self, roots: Sequence[Node], rows: Ints) -> Ints:
+    def _by_trials(self, query: Query, rows: Ints) -> Iterator[tuple[Query, Ints]]:
+        """Rows whose trials are a fraction are cases of their own, in which the trials are an expectation."""
+        trials = [(i, n) for i, line in enumerate(query.lines) for n in line.given_trials]
+        for i, n in trials:
+            counts = np.broadcast_to(evaluate(n, self.values), self.data.n)[rows]
+            fraction = (counts > 0) & (counts > np.floor(counts))
+            if not fraction.any():
+                continue
+            if n in in_row([*query.targets[:1], *(other for j, other in trials if j != i)]):
+                raise DataError(
+                    f"Row {self.data.rows[rows[fraction][0]]}: the trials come to {counts[fraction][0]:g}. Trials "
+                    "that several outcomes share, or that an outcome's expression uses, must be a whole number."
+                )
+            lines = (*query.lines[:i], query.lines[i].with_expected_trials(n), *query.lines[i + 1 :])
+            yield from self._by_trials(query._replace(lines=lines), rows[fraction])
+            rows = rows[~fraction]
+        if len(rows):
+            yield query, rows
+
+    def complete(self, roots: Sequence[Node], rows: Ints) -> Ints:
+        """Those of the rows that have all that these nodes read."""
         blank = self._blank(roots, rows)
         return rows[~blank] if blank.any() else rows
 

@@ -10,9 +10,8 @@ import polars as pl
 from scipy.special import ndtri
 
 from truetalent.arrays import Floats
-from truetalent.errors import Error, check_level, unknown
+from truetalent.errors import Error, unknown
 from truetalent.fitting.solve import Solution
-from truetalent.io.readers.source import open_source
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.predict.boundary import BoundaryAdjustment
@@ -94,7 +93,7 @@ class Fit(ModelResult):
         name, diagnosis = (
             pl.Series(own, dtype=pl.String) for own in (names, list(map(self.estimate.diagnoses.get, names)))
         )
-        return self._table(None, {"name": name, "estimate": values, "se": sizes, "doubt": diagnosis})
+        return self._table({"name": name, "estimate": values, "se": sizes, "doubt": diagnosis})
 
     @property
     def loglik(self) -> float:
@@ -145,8 +144,7 @@ class Fit(ModelResult):
 
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
         """The profile-likelihood interval of a parameter, or of a definition that is one number: (low, high)."""
-        level = self.level if level is None else level
-        check_level(level)
+        level = self._level(level)
         if not isinstance(name, str) or name not in self._numbers:
             raise Error(unknown("parameter", name, self._numbers))
         if (name, level) not in self._intervals:
@@ -161,12 +159,6 @@ class Fit(ModelResult):
         own = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
         marks = list(zip(rivals[:, self.layout.places[name]].tolist(), own.tolist(), strict=True))
         return Profile(values, log_densities - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
-
-    def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
-        """For each row of `data`, the log of the density that this fit predicts for its outcomes: `score`."""
-        source, outcomes = open_source(data, sheet), [node for line in self.bound.likelihoods for node in line.outcomes]
-        _, (scores,) = self._asked(source, where, outcomes, self.predictor.scores, observed=True)
-        return self._table(source, {"score": scores})
 
     def for_saving(self) -> Self:
         """With the profile intervals that were asked for, and all those at its own level if they are cheap."""

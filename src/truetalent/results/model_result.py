@@ -1,10 +1,9 @@
-"""What a fit and a posterior share: predictions, odds, simulations, quantile residuals and effects."""
+"""What a fit and a posterior share: their predictive distribution, quantile residuals and effects."""
 
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from numbers import Integral, Real
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +12,7 @@ import polars as pl
 from scipy.special import ndtri_exp
 
 from truetalent.arrays import Floats
-from truetalent.errors import DataError, Error, ModelError, check_level, listed, unknown
+from truetalent.errors import DataError, Error, ModelError, listed, unknown
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
@@ -29,24 +28,29 @@ from truetalent.model.problem import Problem
 from truetalent.predict.blocks import Predictions
 from truetalent.predict.estimates import effect_summary
 from truetalent.predict.history import History
+from truetalent.predict.predictive import Question
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import AbsentColumn, feeds, in_row, query_for
 from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
+from truetalent.results.predicting import (
+    Answers,
+    NewRowsRequest,
+    PredictionWarning,
+    Predicts,
+    check_simulated,
+    tabulate,
+)
 
 if TYPE_CHECKING:
     from truetalent.results.curve import Curve, FittedModel
 
-MAX_SIMULATED = 100_000_000  # draws times rows times outcomes
-
-
-class PredictionWarning(UserWarning):
-    """A caution that goes with a table of predictions, such as that a row lies outside the fitted range."""
+_EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ModelResult(Result):
+class ModelResult(Predicts, Result):
     model: str
     columns: dict[str, str]  # each name that was read as a column, and the column
     layout: Layout
@@ -78,6 +82,10 @@ class ModelResult(Result):
     @property
     def outcomes(self) -> list[str]:
         return [name for line in self.bound.likelihoods for name in line.names]
+
+    @property
+    def _outcome_nodes(self) -> list[Node]:
+        return [outcome for line in self.bound.likelihoods for outcome in line.outcomes]
 
     @property
     def groups(self) -> dict[str, int]:
@@ -123,79 +131,23 @@ class ModelResult(Result):
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
         return replace(self, _problem=problem)
 
-    def predict(
-        self,
-        data: Any,
-        *,
-        quantity: str | None = None,
-        outcome: str | None = None,
-        level: float | None = None,
-        where: str | None = None,
-        sheet: str | int | None = None,
-    ) -> Any:
-        """A row for each row of `data`: mean, low and high (of the mean), outcome_low and outcome_high.
+    def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
+        source, line, predictor = request.source, request.line, self.predictor
+        names = [name for question in questions for name in question.columns]
+        if request.observed:
+            return self._asked(request, self._outcome_nodes, names, lambda rows: predictor.scores(rows, questions))
+        quantity = request.quantity
+        targets = [self._outcome(request.outcome, source) if quantity is None else self._quantity(quantity)]
+        if line is not None:
+            targets.append(parse(source, line) if isinstance(line, str) else constant(line))
+        return self._asked(request, targets, names, lambda rows: predictor.answer(rows, questions, *targets))
 
-        Both intervals include the errors of parameters and effects. A row that lacks an input gets nulls.
+    def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
+        def simulate(rows: Dataset) -> Predictions:
+            check_simulated(draws * rows.n * len(self.outcomes))
+            return self.predictor.simulate(rows, self._outcome_nodes, draws, seed)
 
-        quantity  a definition to predict in place of the outcome; it has only mean, low and high
-        outcome   with several outcomes, one of them or an expression of them
-        level     the intervals' width, if not that of the fit
-        """
-        source, level = open_source(data, sheet), self.level if level is None else level
-        check_level(level)
-        if quantity is not None and outcome is not None:
-            raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
-        target = self._outcome(outcome, source) if quantity is None else self._quantity(quantity)
-        work = self.predictor.predict if quantity is None else self.predictor.mean
-        _, answer = self._asked(source, where, [target], lambda rows: work(rows, target, level))
-        return self._table(source, zip(["mean", "low", "high", "outcome_low", "outcome_high"], answer, strict=False))
-
-    def odds(
-        self,
-        data: Any,
-        line: float | str,
-        *,
-        outcome: str | None = None,
-        where: str | None = None,
-        sheet: str | int | None = None,
-    ) -> Any:
-        """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
-
-        line     a number, or a column or expression
-        outcome  with several outcomes, one of them or an expression of them, such as "home - away"
-        """
-        source = open_source(data, sheet)
-        if not isinstance(line, str) and not (isinstance(line, Real) and np.isfinite(float(line))):
-            raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
-        target, node = self._outcome(outcome, source), parse(source, line) if isinstance(line, str) else constant(line)
-        _, answer = self._asked(source, where, [target, node], lambda rows: self.predictor.odds(rows, target, node))
-        return self._table(source, zip(["over", "under", "push"], answer, strict=True))
-
-    def simulate(
-        self, data: Any, draws: int = 1000, *, seed: int = 0, where: str | None = None, sheet: str | int | None = None
-    ) -> Any:
-        """Possible outcomes: draw, row (both from 0, with rows in the order of `predict`'s), and each outcome.
-
-        The rows of one draw share its parameters and effects, those of unseen levels too, so they can be added up.
-        """
-        for name, number, least in (("draws", draws, 1), ("seed", seed, 0)):
-            if not isinstance(number, Integral) or number < least:
-                raise Error(f"{name} is {number!r}. Give a whole number, {least} or more.")
-        source, lines = open_source(data, sheet), self.bound.likelihoods
-        targets = [outcome for line in lines for outcome in line.outcomes]
-
-        def work(rows: Dataset) -> Predictions:
-            if draws * rows.n * len(targets) > MAX_SIMULATED:
-                raise Error(
-                    f"That is more than {MAX_SIMULATED:,} simulated values. Ask for fewer draws, or fewer rows."
-                )
-            return self.predictor.simulate(rows, targets, draws, seed)
-
-        rows, answer = self._asked(source, where, targets, work)
-        columns = {"draw": np.repeat(np.arange(draws), rows.n), "row": np.tile(np.arange(rows.n), draws)}
-        for name, values in zip(self.outcomes, answer, strict=True):
-            columns[f"{name}_outcome" if name in columns else name] = values.ravel()
-        return self._table(source, columns.items())
+        return self._asked(request, self._outcome_nodes, self.outcomes, simulate)
 
     def cautions(self, data: Any, **options: Any) -> list[str]:
         """The sentences that `predict` gives as warnings for these rows and options."""
@@ -205,13 +157,11 @@ class ModelResult(Result):
         return [str(warning.message) for warning in caught if warning.category is PredictionWarning]
 
     def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
-        """Sentences that name what `predict` would take for new groups in these rows, such as a misspelt name."""
         levels = [node for node in self.bound.nodes if node.op is LEVEL and node.label[0] in self.groups]
         if not levels:
             return []
-        return new_rows.newcomers(
-            self.predictor, new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
-        )
+        rows = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
+        return new_rows.newcomers(self.predictor, rows)
 
     def residuals(
         self,
@@ -228,25 +178,21 @@ class ModelResult(Result):
         random within the percentiles that it covers, by `seed`.
         """
         line, place = self._line(outcome)
+        names = ("row", "observed", "fitted", "residual")
+
+        def residuals(rows: Dataset) -> Predictions:
+            answer = self.predictor.percentiles(rows, line, place, fitted=data is None)
+            observed, fitted, _, below, through, above = answer.columns
+            return answer._replace(columns=[rows.rows, observed, fitted, _normal_scores(below, through, above, seed)])
+
         if data is None:
-            source, rows = None, self.problem.data
-            answer = self.predictor.percentiles(rows, line, place, fitted=True).columns
-        else:
-            source, work = open_source(data, sheet), partial(self.predictor.percentiles, line=line, place=place)
-            rows, answer = self._asked(source, where, line.outcomes, work, observed=True)
-        observed, fitted, _, below, through, above = answer
-        columns = {
-            "row": rows.rows,
-            "observed": observed,
-            "fitted": fitted,
-            "residual": _normal_scores(below, through, above, seed),
-        }
-        return self._table(source, columns.items())
+            return self._table(zip(names, residuals(self.problem.data).columns, strict=True))
+        request = NewRowsRequest(open_source(data, sheet), where, observed=True)
+        return tabulate(self._asked(request, line.outcomes, names, residuals), request.source.frame_kind)
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
-        indexes, level = self.bound.indexes, self.level if level is None else level
-        check_level(level)
+        indexes, level = self.bound.indexes, self._level(level)
         if name is None and len(choices := self.groups or indexes) == 1:
             (name,) = choices
         if name is None or name not in indexes:
@@ -258,9 +204,9 @@ class ModelResult(Result):
         levels, columns = self.layout.levels[name], {}
         for column, values, codes in zip(indexes[name][0], levels.values, levels.codes, strict=True):
             series = as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)
-            columns[f"{column}_level" if column in ("mean", "sd", "low", "high") else column] = series.gather(codes)
+            columns[f"{column}_level" if column in _EFFECT_COLUMNS else column] = series.gather(codes)
         numbers = effect_summary(self._unknowns, name, self.layout.span(name), level)
-        return self._table(None, [*columns.items(), *zip(["mean", "sd", "low", "high"], numbers, strict=True)])
+        return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
 
     def curve(self, x: str | None = None, outcome: str | None = None) -> "Curve":
         """The fitted mean and its band against one column, with the data in bins."""
@@ -324,29 +270,33 @@ class ModelResult(Result):
 
     def _asked(
         self,
-        source: Source,
-        where: str | None,
+        request: NewRowsRequest,
         targets: Sequence[Node],
+        names: Sequence[str],
         work: Callable[[Dataset], Predictions],
-        observed: bool = False,
-    ) -> tuple[Dataset, Floats]:
-        """The new rows and the answer for them, with its cautions given. `observed` outcomes are read as well."""
-        lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
-        arguments = [argument.node for line in lines for argument in line.distribution.arguments()]
-        roots = [*targets, *arguments] if observed else query_for(self.bound, *targets).roots
-        rows = new_rows.read_new(self.predictor, self.dates, source, roots, where)
+    ) -> Answers:
+        """Read what the targets need of the new rows, do the work on them, and name its columns."""
+        source, predictor = request.source, self.predictor
+        if request.observed:
+            lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
+            roots = [*targets, *(argument.node for line in lines for argument in line.distribution.arguments())]
+        else:
+            roots = query_for(self.bound, *targets).roots
+        if request.line is not None:
+            roots.append(targets[-1])  # a line is read from the table, even if it is the outcome's own column
+        rows = new_rows.read_new(predictor, self.dates, source, roots, request.where)
         try:
             answer = work(rows)
         except AbsentColumn as absent:
             raise DataError(f"The model needs {absent.name}. {unknown('column', absent.name, source.names)}") from None
-        notes = [] if observed else new_rows.extrapolations(self.predictor, self.ranges, self.dates, rows, targets)
-        for note in notes + new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {})):
-            warnings.warn(note, PredictionWarning, stacklevel=3)
-        return rows, answer.columns
+        cautions = (
+            [] if request.observed else new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
+        )
+        cautions += new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {}))
+        return Answers(pl.DataFrame(), dict(zip(names, answer.columns, strict=True)), cautions)
 
-    def _table(self, source: Source | None, columns: Any) -> Any:
-        frame = pl.DataFrame(dict(columns), nan_to_null=True)
-        return as_kind(frame, source.frame_kind if source else self.frame_kind)
+    def _table(self, columns: Any) -> Any:
+        return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process is as a loaded one: expressions are rebuilt there, and the rows stay behind."""

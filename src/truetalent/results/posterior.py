@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
-from truetalent.errors import Error, check_level, unknown
+from truetalent.errors import Error, unknown
 from truetalent.io.readers.frames import as_kind
 from truetalent.language.graph import PARAMETER, leaf
 from truetalent.language.model import Model
@@ -74,8 +74,7 @@ class Posterior(ModelResult):
 
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
         """The central interval of a parameter, or of a definition that is one number."""
-        level = self.level if level is None else level
-        check_level(level)
+        level = self._level(level)
         if name in self.bound.indexes:
             raise Error(f"{name} has a value for each level. Use effects({name!r}).")
         if name not in self._numbers:

@@ -8,21 +8,22 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.errors import DataError, Error, check_level, listed, unknown
+from truetalent.errors import DataError, unknown
 from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
 from truetalent.notes import Note, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.marcel import Marcel
 from truetalent.projection.panel import take_rows
-from truetalent.projection.reader import FutureRows, PanelReader, time_of, times_as_given
+from truetalent.projection.reader import PanelReader, time_of, times_as_given
 from truetalent.results.base import Result
+from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, named, newcomer_notes
+from truetalent.results.predicting import NewRowsRequest
 from truetalent.results.talent import Talent
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 from truetalent.shrinkage.mixture import ConjugateMixture
-from truetalent.shrinkage.predictive import ConjugatePredictive
 
 # The names that the tables add to the user's own.
 COLUMNS = ("talent", "low", "high", "reliability", "last_seen", "playing_time", "expected", "rate", "mean")
@@ -36,7 +37,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Projection(Result):
+class Projection(PredictsEntities, Result):
     """Each entity's talent at one time, how it got there, and what to expect of it next."""
 
     level: float
@@ -124,11 +125,11 @@ class Projection(Result):
         """`history`, as Polars. A row that was left out has nulls."""
         rows, found = self.filter_run.panel.rows, self._history
         y, n = (np.where(rows["played"] > 0, rows[name], np.nan) for name in ("y", "n"))
-        record = zip(self.reader.counted.columns, (self._observed if self.luck == "normal" else y, n), strict=True)
+        record = zip(self.reader.counted.columns, (y if self.family.counts else self._observed, n), strict=True)
         numbers = {
             **dict(record),
             **self._described(found),
-            "expected": found.in_context(CONJUGATE_FAMILIES[self.luck])[0],
+            "expected": found.in_context(self.family)[0],
         }
         table = self.reader.entities[rows["entity"]].with_columns(
             times_as_given(rows["time"], self.dated).alias(self.reader.time), *_series(numbers)
@@ -173,73 +174,34 @@ class Projection(Result):
             *self.filter_run.now(encode_entities(keys.select(self.entity), self.reader.entities)[0])[:2]
         )
 
-    def predict(
-        self, data: Any, *, level: float | None = None, where: str | None = None, sheet: str | int | None = None
-    ) -> Any:
-        """A row for each row of `data`, which names the entities and any `adjust` conditions.
+    @property
+    def _counted(self) -> Counted:
+        return self.reader.counted
 
-        talent                     in neutral conditions, at the row's time, or at `at` if it gives none
-        rate                       in the row's own conditions
-        mean, low, high            the expected outcome in the row's trials, and its interval; without trials, in one
-        outcome_low, outcome_high  where the outcome itself should fall; null without trials
-        """
-        check_level(level := self.level if level is None else level)
-        source = open_source(data, sheet)
-        future = self.reader.future_rows(source, where, self.filter_run.panel, None)
-        talent, mixture, rows = self._expect(future)
-        n = np.full(len(rows), np.nan) if future.n is None else future.n[rows]
-        scale = 1 if future.n is None or self.luck == "normal" else n
-        low, high = mixture.interval(level)
-        numbers = {"talent": talent, "rate": mixture.mean, "mean": mixture.mean * scale}
-        numbers |= {"low": low * scale, "high": high * scale}
-        for name, chance, whole in (
-            ("outcome_low", (1 - level) / 2, np.floor),
-            ("outcome_high", (1 + level) / 2, np.ceil),
-        ):
-            trials = whole(n) if self.luck == "binomial" else n
-            some = np.flatnonzero(trials > 0)
-            numbers[name] = np.where((trials == 0) & (self.luck != "normal"), 0, np.nan)
-            numbers[name][some] = ConjugatePredictive(mixture.take(some), trials[some]).quantile(chance)
-        return as_kind(self._for_every_row(future, rows, numbers), source.frame_kind)
-
-    def odds(self, data: Any, *, line: float | str, where: str | None = None, sheet: str | int | None = None) -> Any:
-        """The chances that each row's outcome is over, under or exactly on a line, which may be a column.
-
-        Trials need not be whole: 6.5 expected attempts are 6 or 7, with equal chances.
-        """
-        if not isinstance(line, str) and not (isinstance(line, int | float | np.number) and np.isfinite(line)):
-            raise Error(f"line is {line!r}. Give a number, or the name of a column.")
-        source = open_source(data, sheet)
-        future = self.reader.future_rows(source, where, self.filter_run.panel, line if isinstance(line, str) else None)
-        if future.n is None:
-            size = list(self.reader.counted.given.values())[-1]
-            raise DataError(f"Odds need each row's {self.reader.counted.columns[1]}. Add {size}, with what you expect.")
-        _, mixture, rows = self._expect(future)
-        n = future.n[rows]
-        lines = np.full(len(rows), line, np.float64) if future.line is None else future.line[rows]
-        parts = [(np.floor(n), 1 - n % 1), (np.ceil(n), n % 1)] if self.luck == "binomial" else [(n, np.ones(len(n)))]
-        odds = np.zeros((3, len(rows)))
-        for trials, share in parts:
-            chances = np.array([lines < 0, lines > 0, lines == 0], np.float64)  # with no trials, the outcome is 0
-            some = np.flatnonzero((trials > 0) & (share > 0) & np.isfinite(lines))
-            chances[:, some] = ConjugatePredictive(mixture.take(some), trials[some]).odds(lines[some])
-            odds += share * chances
-        odds[:, np.isnan(n + lines) | ((n == 0) & (self.luck == "normal"))] = np.nan
-        numbers = dict(zip(("over", "under", "push"), odds, strict=True))
-        return as_kind(self._for_every_row(future, rows, numbers), source.frame_kind)
+    def _coming(self, request: NewRowsRequest) -> ComingRows:
+        """Each row's rate is its entity's talent at the row's time (or else `at`), moved to the row's conditions."""
+        line = request.line if isinstance(request.line, str) else None
+        future = self.reader.future_rows(request.source, request.where, self.filter_run.panel, line)
+        rows = np.flatnonzero(future.complete)
+        expected = self.filter_run.expect(future.entity[rows], take_rows(future.given, rows))
+        known = np.isfinite(expected.talent)
+        rows, expected = rows[known], expected.take(known)
+        rates = self.filter_run.mixture(*expected.in_context(self.family))
+        talent, rate = np.full((2, len(future.complete)), np.nan)
+        talent[rows], rate[rows] = expected.talent, rates.mean
+        keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
+        return ComingRows(keys, future.n, future.line, [block], {"talent": talent, "rate": rate})
 
     def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
-        """Sentences that name what `predict` would find no record of in these rows, such as a misspelt name."""
         panel = self.filter_run.panel
         future = self.reader.future_rows(open_source(data, sheet), where, panel, None)
         frame = future.rows.labels
-        new = frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity)
-        notes = [f"With no record, these are taken for newcomers: {_named(new)}."] if len(new) else []
+        notes = newcomer_notes(frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity))
         for term in panel.covariates:
             if term.column in panel.levels.keys() & future.given.keys():
                 levels = frame.filter(future.given[term.column] < 0).select(term.text)
                 if len(levels):
-                    notes.append(f"With no record, these values of {term.text} count as average: {_named(levels)}.")
+                    notes.append(f"With no record, these values of {term.text} count as average: {named(levels)}.")
         return notes
 
     def update(
@@ -280,7 +242,7 @@ class Projection(Result):
         ]
         notes = without(self.notes, "first_seen") + records.notes
         if len(fresh := reader.entities[len(self.reader.entities) :]):
-            notes.append(Note(f"First seen in the latest update: {_named(fresh)}.", "first_seen"))
+            notes.append(Note(f"First seen in the latest update: {named(fresh)}.", "first_seen"))
         return dataclasses.replace(
             self,
             notes=list(dict.fromkeys(notes)),
@@ -341,23 +303,6 @@ class Projection(Result):
             names = label_text(self.reader.entities.to_series()[self._seen])
             raise DataError(unknown(self.entity[0], key, names.head(50_000)))
         raise DataError(f"There is no record {key!r}. Give its {', '.join(self.entity)}, in that order.")
-
-    def _expect(self, future: FutureRows) -> tuple[Floats, ConjugateMixture, Ints]:
-        """Talent, and the rate's distribution, for the rows that can be predicted; and which those are."""
-        rows = np.flatnonzero(future.complete)
-        found = self.filter_run.expect(future.entity[rows], take_rows(future.given, rows))
-        known = np.isfinite(found.talent)
-        found = found.take(known)
-        return found.talent, self.filter_run.mixture(*found.in_context(CONJUGATE_FAMILIES[self.luck])), rows[known]
-
-    def _for_every_row(self, future: FutureRows, rows: Ints, numbers: dict[str, Floats]) -> pl.DataFrame:
-        spread = np.full((len(numbers), len(future.complete)), np.nan)
-        spread[:, rows] = list(numbers.values())
-        return future.rows.labels.select(self.entity).with_columns(_series(dict(zip(numbers, spread, strict=True))))
-
-
-def _named(keys: pl.DataFrame) -> str:
-    return listed(" ".join(map(str, key)) for key in keys.unique(maintain_order=True).iter_rows())
 
 
 def _series(numbers: dict[str, Floats]) -> list[pl.Series]:

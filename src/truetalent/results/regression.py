@@ -1,5 +1,6 @@
 """The result of `regress`: each entity's posterior under its population's fitted prior."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,12 +12,15 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, unknown
 from truetalent.io.cells.labels import label_text, match_labels, match_rows
 from truetalent.io.readers.frames import as_kind
-from truetalent.io.readers.source import open_source
+from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.reading import read_coming
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
+from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, newcomer_notes
+from truetalent.results.predicting import NewRowsRequest
 from truetalent.results.talent import Talent
 from truetalent.shrinkage import predictive_checks as checks
 from truetalent.shrinkage.mixture import INFINITE_SIZE
@@ -25,6 +29,7 @@ from truetalent.shrinkage.predictive_checks import Funnel, Shape
 from truetalent.shrinkage.records import Toward, from_groups, group_rows, name_of, records_of
 
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
+_EACH_ROW = Counted(count="0", exposure="1")  # reads rows that have no outcome yet, and weighs their terms alike
 
 
 class Working(NamedTuple):
@@ -51,7 +56,7 @@ class _Scalar:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Regression(Result):
+class Regression(PredictsEntities, Result):
     """Each entity's talent, and the population that it was regressed toward."""
 
     method: str
@@ -93,7 +98,7 @@ class Regression(Result):
 
     @property
     def columns(self) -> tuple[str, str]:
-        return self.records.family.columns
+        return self.family.columns
 
     @cached_property
     def estimates(self) -> pl.DataFrame:
@@ -164,7 +169,7 @@ class Regression(Result):
             raise Error(f"reliability is {reliability}, but it must lie between 0 and 1. For 70%, give 0.7.")
         return float(self.ballast * reliability / (1 - reliability))
 
-    def predict(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
+    def predict(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:  # type: ignore[override]
         """The same table for other records, under the fitted prior.
 
         Where that prior allows for playing time, an entity keeps the playing time that it had in the fit, and a new
@@ -175,30 +180,12 @@ class Regression(Result):
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
-        entity = self.entity if self.call.get("entity") else []
-        request = Request(
-            counted=self.counted,
-            entity=entity,
-            labels=self.by + self.nest,
-            terms=self.toward.texts,
-            where=where,
-            known={name: self.labels[name].unique().to_list() for name in self.by + self.nest + entity},
-        )
-        sums = read_sums(open_source(data), request)
-        labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
-        if self.centre == "playing time":
-            seen = match_rows(labels, self.labels) if entity else np.full(len(labels), -1)
-            records = replace(records, playing=np.append(self.records.n, 0)[seen])
-        if self.hierarchy is not None:
-            records = replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
-        found = group_rows(labels, self.by)
-        fitted = match_rows(found.keys, self.summary.select(self.by)) if self.by else np.zeros(1, np.intp)
-        if (fitted < 0).any():
-            raise DataError(
-                f"No population was fitted for {name_of(found.keys, int(fitted.argmin()))}. Leave its rows out with "
-                "`where`, or fit again without `by`."
-            )
-        return self._table(labels, records, dict(zip(fitted.tolist(), found.rows, strict=True))), sums.notes
+        labels, records, notes = self._read_records(open_source(data), where, self.counted)
+        return self._table(labels, records, self._members(labels)), notes
+
+    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+        keys = self._coming(NewRowsRequest(open_source(data, sheet), where)).keys.drop_nulls()
+        return newcomer_notes(keys.filter(match_rows(keys, self.labels) < 0))
 
     def __getitem__(self, key: Any) -> Talent:
         """One entity's talent. Give a tuple for several columns, and with `by`, the population too."""
@@ -240,6 +227,74 @@ class Regression(Result):
         order = match_rows(self.estimates, self.labels)
         frame = frame.select("population", *keys, pl.exclude("population"))
         return Working(frame, population[order], widening[order], new_widening)
+
+    @property
+    def _counted(self) -> Counted:
+        return self.counted
+
+    def _coming(self, request: NewRowsRequest) -> ComingRows:
+        """A fitted entity's rate has its posterior. A newcomer's has the prior that its population and terms give."""
+        if not self.call.get("entity"):
+            raise Error("This regression names no entities, so new rows cannot be matched to it. Fit it with entity=.")
+        lines = [request.line] if isinstance(request.line, str) else []
+        rows, n = read_coming(request.source, self._request(request.where, numbers=lines), self.counted)
+        keys, complete = rows.labels.select(self.labels.columns), rows.complete(self.labels.columns)
+
+        def blocks() -> Iterator[RateBlock]:
+            fitted = match_rows(keys, self.labels)
+            yield from self._rate_blocks(keys, fitted, self.records)
+            if (complete & (fitted < 0)).any():
+                labels, records, _ = self._read_records(request.source, request.where, _EACH_ROW)
+                nothing = np.zeros(len(records))
+                records = replace(records, y=nothing, n=nothing)
+                yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
+
+        return ComingRows(keys, n, rows.numbers[lines[0]] if lines else None, blocks())
+
+    def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
+        """The posteriors of the rows that have a place among these records."""
+        placed = np.flatnonzero(places >= 0)
+        placed = placed[np.argsort(places[placed], kind="stable")]
+        for population, members in self._members(keys[placed]).items():
+            prior, rows = self.priors[population], placed[members]
+            entity = places[rows]
+            for block in prior.blocks(np.unique(entity)):
+                span = slice(*np.searchsorted(entity, [block[0], block[-1] + 1]))
+                posterior = prior.posterior(records.take(block))
+                yield RateBlock(rows[span], entity[span], posterior.take(np.searchsorted(block, entity[span])))
+
+    def _request(self, where: str | None, **asked: Any) -> Request:
+        """For new rows, with their labels spelt as they were in the fit."""
+        entity, labels = self.entity if self.call.get("entity") else [], self.by + self.nest
+        known = {name: self.labels[name].unique() for name in labels + entity}
+        return Request(entity=entity, labels=labels, where=where, known=known, **asked)
+
+    def _read_records(
+        self, source: Source, where: str | None, counted: Counted
+    ) -> tuple[pl.DataFrame, Records, list[str]]:
+        """New rows, added up by entity and given their centres: their labels, records and notes."""
+        request = self._request(where, counted=counted, terms=self.toward.texts, remembered=self.counted.remembered)
+        sums = replace(read_sums(source, request), counted=self.counted)
+        labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
+        if self.centre == "playing time":
+            seen = match_rows(labels, self.labels) if request.entity else np.full(len(labels), -1)
+            records = replace(records, playing=np.append(self.records.n, 0)[seen])
+        if self.hierarchy is not None:
+            records = replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
+        return labels, records, sums.notes
+
+    def _members(self, labels: pl.DataFrame) -> dict[int, Ints]:
+        """The rows that belong to each fitted population."""
+        if not len(labels):
+            return {}
+        groups = group_rows(labels, self.by)
+        fitted = match_rows(groups.keys, self.summary.select(self.by)) if self.by else np.zeros(1, np.intp)
+        if (fitted < 0).any():
+            raise DataError(
+                f"No population was fitted for {name_of(groups.keys, int(fitted.argmin()))}. Leave its rows out with "
+                "`where`, or fit again without `by`."
+            )
+        return dict(zip(fitted.tolist(), groups.rows, strict=True))
 
     @cached_property
     def _rows(self) -> dict[int, Ints]:
@@ -287,8 +342,7 @@ class Regression(Result):
             found[1:, rows] = columns
         for i, (rows, same) in distinct.items():
             found[1:, members[i]] = found[1:, rows[same]]
-        normal = self.luck == "normal"
-        counts = [x if normal else _whole(x) for x in (found[0] if normal else records.y, records.n)]
+        counts = (_whole(records.y), _whole(records.n)) if self.family.counts else (found[0], records.n)
         named = zip((*self.columns, *ESTIMATES), (*counts, *found), strict=True)
         table = labels.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
         return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)

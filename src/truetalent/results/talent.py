@@ -10,18 +10,12 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, check_level
+from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
+from truetalent.predict.predictive import Odds, odds
 from truetalent.results.base import Result
-from truetalent.shrinkage.conjugate import conjugate_family
+from truetalent.results.predicting import check_draws, check_simulated
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update
-
-
-class Odds(NamedTuple):
-    """The chances of finishing above, below and exactly on a line. They add to one."""
-
-    over: float
-    under: float
-    push: float
 
 
 class Curves(NamedTuple):
@@ -59,16 +53,10 @@ class Talent(Result):
     call: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        family = conjugate_family(self.luck)
-        if not family.low < _number("mean", self.mean) < family.high:
-            wanted = "lie between 0 and 1. For 36%, give 0.36" if family.high == 1 else "be above 0"
-            raise Error(f"mean is {self.mean:g}, but with {self.luck} luck it must {wanted}.")
+        self.family.check_mean(_number("mean", self.mean))
         if not (self.ballast == math.inf or _number("ballast", self.ballast) > 0):
             raise Error(f"ballast is {self.ballast:g}, but it must be above 0: it is a number of average trials.")
-        if self.luck != "normal" and self.luck_sd is not None:
-            raise Error(f'{self.luck.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
-        if self.luck == "normal" and (self.luck_sd is None or _number("luck_sd", self.luck_sd) <= 0):
-            raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
+        self.family.check_luck_sd(None if self.luck_sd is None else _number("luck_sd", self.luck_sd))
 
     @classmethod
     def from_spread(
@@ -85,13 +73,13 @@ class Talent(Result):
         """Tango's method: a league's talent, from the sd of its records over a given number of trials."""
         one = cls(mean=mean, ballast=1, luck=luck, luck_sd=luck_sd)
         n = one._size(trials, exposure, weight)
-        unit = float(one.mixture.family.variance(mean) * one.mixture.dispersion[0, 0])
+        unit = float(one.family.variance(mean) * one.mixture.dispersion[0, 0])
         if _number("observed_sd", observed_sd) <= math.sqrt(unit / n):
             raise Error(
                 f"An sd of {observed_sd:g} is no more than luck alone gives ({math.sqrt(unit / n):.3g}), so it shows "
                 "no spread in talent. Use longer records, or give the ballast itself."
             )
-        if luck == "binomial" and observed_sd**2 > unit:
+        if one.family.bounded and observed_sd**2 > unit:
             raise Error(f"Rates that average {mean:g} cannot have an sd of {observed_sd:g}. For 7%, give 0.07.")
         return cls(mean=mean, ballast=unit / (observed_sd**2 - unit / n), luck=luck, luck_sd=luck_sd)
 
@@ -104,10 +92,14 @@ class Talent(Result):
             mean=float(mixture.family.clip(mixture.mean[0])),
             ballast=float(whole.sizes[0, 0]) * dispersion if whole.sizes[0, 0] < INFINITE_SIZE / 1e3 else math.inf,
             luck=mixture.luck,
-            luck_sd=math.sqrt(dispersion) if mixture.luck == "normal" else None,
+            luck_sd=None if mixture.family.counts else math.sqrt(dispersion),
             posterior=mixture,
             **fields,
         )
+
+    @property
+    def family(self) -> ConjugateFamily:
+        return conjugate_family(self.luck)
 
     @cached_property
     def mixture(self) -> ConjugateMixture:
@@ -123,7 +115,7 @@ class Talent(Result):
     def observed(self) -> float | None:
         """The record's own rate."""
         y, n = self.record or (0, 0)
-        return None if not n else y if self.luck == "normal" else y / n
+        return float(self.family.rate(np.array(y), np.array(n))) if n else None
 
     def update(
         self,
@@ -136,14 +128,14 @@ class Talent(Result):
         weight: float | None = None,
     ) -> "Talent":
         """This talent after one more record: successes of trials, a count in an exposure, or a value of a weight."""
-        family = self.mixture.family
+        family = self.family
         n = self._size(trials, exposure, weight, empty=True)
         y = _one(family.columns[0], successes, count, value)
-        if self.luck != "normal" and (y < 0 or (y > n if self.luck == "binomial" else y > 0 == n)):
-            rule = "lie between 0 and the trials" if self.luck == "binomial" else "be 0 or more, and 0 without exposure"
+        if family.counts and (y < 0 or (y > n and (family.bounded or n == 0))):
+            rule = "lie between 0 and the trials" if family.bounded else "be 0 or more, and 0 without exposure"
             raise DataError(f"{y:g} in {n:g} is impossible: the {family.columns[0]} must {rule}. Are the two swapped?")
         before_y, before_n = self.record or (0.0, 0.0)
-        total = (before_y * before_n + y * n) / ((before_n + n) or 1) if self.luck == "normal" else before_y + y
+        total = before_y + y if family.counts else (before_y * before_n + y * n) / ((before_n + n) or 1)
         after = bayes_update(self.mixture, np.array([y]), np.array([n]))
         prior = self.prior or self.mixture
         return Talent.of(after, name=self.name, record=(total, before_n + n), prior=prior, notes=self.notes)
@@ -158,15 +150,18 @@ class Talent(Result):
         """The chance that this talent is above a rate, or above another talent that is independent of it."""
         if isinstance(other, Talent):
             return self.mixture.chance_above(other.mixture)
-        if self.luck == "binomial" and not 0 <= _number("The rate", other) <= 1:
+        if self.family.bounded and not 0 <= _number("The rate", other) <= 1:
             raise Error(f"The rate is {other:g}, but it must lie between 0 and 1. For 55%, give 0.55.")
         return float(1 - self.mixture.cdf(_number("The rate", other))[0])
 
     def odds(
         self, trials: float | None = None, *, line: float, exposure: float | None = None, weight: float | None = None
     ) -> Odds:
-        """Over, under and push for the next sample's successes, count or mean value, with doubt about talent."""
-        chances = self._next(trials, exposure, weight).odds(_number("line", line))
+        """Over, under and push for the next sample's successes, count or mean value, with doubt about talent.
+
+        Trials need not be whole: 6.5 expected attempts are 6 or 7, with equal chances.
+        """
+        chances = odds(self._next(trials, exposure, weight), np.array([_number("line", line)]))
         return Odds(*(float(chance[0]) for chance in chances))
 
     def outcome_interval(
@@ -182,15 +177,29 @@ class Talent(Result):
         low, high = self._next(trials, exposure, weight).interval(level)
         return float(low[0]), float(high[0])
 
+    def simulate(
+        self,
+        trials: float | None = None,
+        draws: int = 1000,
+        *,
+        seed: int = 0,
+        exposure: float | None = None,
+        weight: float | None = None,
+    ) -> Floats:
+        """Possible successes, counts or mean values of the next sample, each from its own draw of talent."""
+        check_draws(draws, seed)
+        check_simulated(draws)
+        rng = np.random.default_rng(seed)
+        return self._next(trials, exposure, weight).draw(draws, np.zeros(1, np.intp), rng)[:, 0]
+
     def curves(self, points: int = 400) -> Curves:
         """The prior, the record's likelihood and the posterior, for drawing."""
-        family, mixtures = self.mixture.family, [self.mixture]
+        family, mixtures = self.family, [self.mixture]
         if self.prior and self.record and self.record[1] > 0:
-            # The likelihood is the posterior from a flat start.
-            y, n = np.array(self.record)[:, None] / self.mixture.moment_matched().dispersion[0, 0]
-            mean, size = {"binomial": ((y + 1) / (n + 2), n + 2), "poisson": ((y + 1) / n, n)}.get(
-                self.luck, (self.record[0], n)
-            )
+            # The likelihood is the posterior from a flat start, which for counts is as if one event had been seen.
+            y, n = np.array(self.record) / self.mixture.moment_matched().dispersion[0, 0]
+            size = n + 2 * family.size_offset
+            mean = (y + 1) / size if family.counts else self.record[0]
             mixtures += [self.prior, ConjugateMixture.of(self.luck, mean, size)]
         ends = np.array([mixture.interval(0.998) for mixture in mixtures])[..., 0]
         # Each curve has its own share of the points, so that a narrow one is drawn as well as a wide one.
@@ -201,17 +210,14 @@ class Talent(Result):
         return Curves(rate, prior, likelihood, posterior)
 
     def _size(self, *given: float | None, empty: bool = False) -> float:
-        name = self.mixture.family.columns[1]
-        n = 1.0 if self.luck == "normal" and all(x is None for x in given) else _one(name, *given)
+        name = self.family.columns[1]
+        n = 1.0 if not self.family.counts and all(x is None for x in given) else _one(name, *given)
         if n < 0 or (n == 0 and not empty):
             raise DataError(f"{name} is {n:g}, but it must be {'0 or more' if empty else 'above 0'}.")
         return n
 
     def _next(self, *given: float | None) -> ConjugatePredictive:
-        n = self._size(*given)
-        if self.luck == "binomial" and n != round(n):
-            raise DataError(f"trials is {n:g}, but the next sample must have a whole number of them.")
-        return ConjugatePredictive(self.mixture, n)
+        return ConjugatePredictive(self.mixture, self._size(*given))
 
 
 def _one(name: str, *given: float | None) -> float:

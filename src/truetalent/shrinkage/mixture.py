@@ -11,9 +11,14 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.numerics.quadrature import normal_trapezoid
+from truetalent.numerics.roots import safeguarded_newton
 
 INFINITE_SIZE = 1e40  # stands for an infinite size, and keeps products finite
+_NEGLIGIBLE_WEIGHT = 1e-9  # of a component that is skipped: a long record rules out most of a learned shape
+_QUANTILE_TOLERANCE = 1e-4  # in normal scores; Newton's last step then leaves about its square
+_COMPARISON_RULE = (105, 6.5)  # points and reach in sds, fine enough for one talent's cdf under a narrower talent
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +28,14 @@ class ConjugateMixture:
     luck: str  # "binomial", "poisson" or "normal"
     weights: Floats  # each row adds to one
     means: Floats
-    sizes: Floats  # see conjugate.py
-    dispersion: (
-        Floats  # luck's variance, as a multiple of binomial or Poisson luck; for normal luck, of one unit of weight
-    )
+    sizes: Floats  # see `ConjugateFamily`
+    dispersion: Floats  # luck's variance: as a multiple of a count's own, or else in one unit of weight
 
     @classmethod
     def of(cls, luck: str, means: Any, sizes: Any, dispersion: Any = 1.0, weights: Any = 1.0) -> "ConjugateMixture":
         """From anything that broadcasts to (entities, components). Sizes may be infinite."""
-        means, sizes = (
-            CONJUGATE_FAMILIES[luck].clip(means),
-            np.clip(sizes, CONJUGATE_FAMILIES[luck].min_size, INFINITE_SIZE),
-        )
+        family = CONJUGATE_FAMILIES[luck]
+        means, sizes = family.clip(means), np.clip(sizes, family.min_size, INFINITE_SIZE)
         arrays = [np.atleast_2d(np.asarray(x, np.float64)) for x in (weights, means, sizes, dispersion)]
         return cls(luck, *np.broadcast_arrays(*arrays))
 
@@ -42,9 +43,8 @@ class ConjugateMixture:
     def from_moments(cls, luck: str, mean: Any, variance: Any, dispersion: Any = 1.0) -> "ConjugateMixture":
         """One component for each entity, from arrays over entities."""
         mean, variance, dispersion = (np.reshape(x, (-1, 1)) for x in (mean, variance, dispersion))
-        return cls.of(
-            luck, mean, CONJUGATE_FAMILIES[luck].size(CONJUGATE_FAMILIES[luck].clip(mean), variance), dispersion
-        )
+        family = CONJUGATE_FAMILIES[luck]
+        return cls.of(luck, mean, family.size(family.clip(mean), variance), dispersion)
 
     @property
     def family(self) -> ConjugateFamily:
@@ -107,7 +107,7 @@ class ConjugateMixture:
 
     def _cdf_and_density(self, score: Floats) -> tuple[Floats, Floats]:
         scores, weights, means, sizes = np.broadcast_arrays(score[:, None], self.weights, self.means, self.sizes)
-        live = weights > 1e-9  # a long record rules out most of a learned shape
+        live = weights > _NEGLIGIBLE_WEIGHT
         curves = np.zeros((2, *live.shape))
         curves[:, live] = self.family.cdf_and_density(scores[live], means[live], sizes[live])
         below, density = (curves * weights).sum(axis=2)
@@ -126,26 +126,45 @@ class ConjugateMixture:
         # Cantelli's inequality brackets the answer.
         odds = np.sqrt(chance / (1 - chance))
         low, high = (family.link(family.clip(self.mean + self.sd * reach)) for reach in (-1 / odds, odds))
-        score = np.clip(family.approximate_quantile(goal, whole.means[:, 0], whole.sizes[:, 0]), low, high)
-        left = np.arange(len(self))
-        for turn in range(150):
-            here = score[left]
-            below, density = self.take(left)._cdf_and_density(here)
+        start = np.clip(family.approximate_quantile(goal, whole.means[:, 0], whole.sizes[:, 0]), low, high)
+
+        def miss_and_slope(score: Floats, rows: Ints | slice) -> tuple[Floats, Floats]:
+            below, density = self.take(rows)._cdf_and_density(score[rows])
             with np.errstate(all="ignore"):
                 z = special.ndtri(below)
-                miss = goal[left] - z
-                step = here + miss * np.exp(-z * z / 2) / (np.sqrt(2 * np.pi) * density)
-            low, high = np.where(miss > 0, here, low), np.where(miss > 0, high, here)
-            safe = (low <= step) & (step <= high)
-            there = safe & (np.abs(miss) < 1e-4)
-            # Between the humps of a mixture the steps can go round in a circle, which halving breaks.
-            score[left] = np.where(safe if turn < 4 or turn % 2 else there, step, (low + high) / 2)
-            going = ~there & (high - low > 1e-14 * np.abs(here))
-            left, low, high = left[going], low[going], high[going]
-            if not len(left):
-                break
-        rate: Floats = family.inverse_link(score)
-        return rate
+                return z - goal[rows], np.sqrt(2 * np.pi) * density * np.exp(z * z / 2)
+
+        score = safeguarded_newton(miss_and_slope, start, value_tolerance=_QUANTILE_TOLERANCE, bracket=(low, high))
+        return np.asarray(family.inverse_link(score))
+
+    def draw_shared(self, draws: int, entity: Ints, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """Draw what the rows of one entity share. Given that, rows have these (draws, rows) means, sizes, dispersions.
+
+        Where no entity has two rows, only a component is drawn. Otherwise talent itself is, for an entity's first row.
+        Another row, as in other conditions, is at the same percentile of its own distribution: by the line on the link
+        scale that joins the two rows' quantiles at one sd below and above.
+        """
+        _, firsts, owner = np.unique(entity, return_index=True, return_inverse=True)
+        family, first = self.family, self.take(firsts)
+        chosen, percentile = np.zeros((draws, len(first)), np.intp), rng.random((draws, len(first)))
+        for cumulative in first.weights.cumsum(axis=1).T[:-1]:
+            chosen += cumulative < percentile
+        means, sizes, dispersion = (
+            x[np.arange(len(first)), chosen] for x in (first.means, first.sizes, first.dispersion)
+        )
+        if len(first) == len(self):
+            return means[:, owner], sizes[:, owner], dispersion[:, owner]
+        rates, lead = family.clip(family.draw_talent(means, sizes, rng))[:, owner], firsts[owner]
+        differs = np.flatnonzero(((self.means != self.means[lead]) | (self.sizes != self.sizes[lead])).any(axis=1))
+        if len(differs):
+            (low, high), (lead_low, lead_high) = (self.take(rows)._link_band() for rows in (differs, lead[differs]))
+            slope = np.divide(high - low, lead_high - lead_low, out=np.ones(len(low)), where=lead_high > lead_low)
+            scores = low + slope * (family.link(rates[:, differs]) - lead_low)
+            rates[:, differs] = family.clip(family.inverse_link(scores))
+        return rates, np.array(INFINITE_SIZE), dispersion[:, owner]
+
+    def _link_band(self) -> list[Floats]:
+        return [self.family.link(self.family.clip(self.quantile(special.ndtr(z)))) for z in (-1, 1)]
 
     def chance_above(self, other: "ConjugateMixture") -> float:
         """That this lone entity's talent is above another's. Each pair of components is summed over the narrower."""
@@ -154,10 +173,11 @@ class ConjugateMixture:
         return float(self.weights[0] @ above @ other.weights[0])
 
     def _components_above(self, other: "ConjugateMixture") -> Floats:
-        z = np.linspace(-6.5, 6.5, 105)
+        """(own components, the other's): the other's cdf, averaged over the quantiles of one's own."""
+        z, weights = normal_trapezoid(*_COMPARISON_RULE)
         parts = ConjugateMixture.of(self.luck, *(np.repeat(x[0], len(z))[:, None] for x in (self.means, self.sizes)))
         rates = parts.quantile(np.resize(special.ndtr(z), len(parts))).reshape(-1, 1, len(z))
         score = other.family.link(other.family.clip(rates))
         below = other.family.cdf_and_density(score, other.means[0][:, None], other.sizes[0][:, None])[0]
-        above: Floats = below @ special.softmax(-z * z / 2)
+        above: Floats = below @ weights
         return above

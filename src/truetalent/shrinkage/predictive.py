@@ -1,7 +1,6 @@
-"""The posterior predictive distribution of a later sample (beta-binomial, negative binomial, normal), and Bayes's
-rule.
-"""
+"""The predictive distribution of a later sample (beta-binomial, negative binomial, normal), and Bayes's rule."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,145 +8,99 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.language.distributions.base import Distribution
-from truetalent.language.distributions.counts import NegBinomial
-from truetalent.language.distributions.rates import BetaBinomial
-from truetalent.language.graph import COLUMN, leaf
+from truetalent.language import functions as f
+from truetalent.language.distributions.base import Distribution, evaluator_for
+from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.language.distributions.mixtures import ExpectedTrials
+from truetalent.language.graph import COLUMN, ZERO, Node, leaf
 from truetalent.language.program import Program, evaluate
-from truetalent.numerics.inversion import invert_cdf
+from truetalent.predict.outcomes import MixtureOutcome
 from truetalent.shrinkage.mixture import ConjugateMixture
 
-_INPUTS = [leaf(COLUMN, name) for name in ("y", "n", "mean", "size")]
+_Y, _N, _MEAN, _SIZE, _DISPERSION = (leaf(COLUMN, name) for name in ("y", "n", "mean", "size", "dispersion"))
+_MAX_SWING = 0.99  # at 1, a sample's trials would all succeed or all fail
+_MIN_TRIALS = 0.1  # beyond the first, so that the rate of a single trial still has a beta distribution
 
 
-def _compound_distribution(luck: str) -> Distribution:
-    _, n, mean, size = _INPUTS
-    return BetaBinomial(n, mean, size) if luck == "binomial" else NegBinomial(n * mean, mean * size)
+def _sample_size(family: ConjugateFamily, n: Node) -> Node:
+    """The size of the rate that holds during one sample of n: that of talent, less for luck beyond the family's own.
+
+    Such luck is a swing of the sample's rate about talent, with a variance of `swing` times that of one trial. Normal
+    luck is all swing. The sample's variance is then `dispersion` times that of plain luck, plus talent's.
+    """
+    extra = _DISPERSION - 1 if family.counts else _DISPERSION
+    swing = f.minimum(extra / f.maximum(n - 1, 1), _MAX_SWING) if family.bounded else extra / (n + f.equal(n, 0))
+    return _SIZE * (1 - family.size_offset * swing) / (1 + _SIZE * swing)
 
 
 @cache
-def _program(luck: str, what: str) -> Program:
-    return Program([getattr(_compound_distribution(luck), what)(_INPUTS[0])])
+def _sample_distribution(family: ConjugateFamily, expected_trials: bool) -> Distribution:
+    def given(n: Node) -> Distribution:
+        return family.compound(n, _MEAN, _sample_size(family, n), dispersion=ZERO)
+
+    return ExpectedTrials.of(_N, given) if expected_trials else given(_N)
 
 
-def _evaluate(luck: str, what: str, *inputs: Any) -> Floats:
-    found: Floats = _program(luck, what)(dict(zip(_INPUTS, np.broadcast_arrays(*inputs), strict=True)))[0]
-    return found
+class ConjugatePredictive(MixtureOutcome):
+    """The `Predictive` of each row's successes, count or mean value in `n` more trials, exposure or weight.
 
+    Its points are the components of the row's talent. Trials need not be whole, and only a weight must be above 0.
+    """
 
-def log_marginal_likelihoods(mixture: ConjugateMixture, y: Floats, n: Floats) -> Floats:
-    """Each component's log-likelihood of a record, up to a constant that all the components share."""
-    seen = (n > 0)[:, None]
-    n = np.where(n > 0, n, 1.0)
-    if mixture.luck == "normal":
-        return np.where(seen, ConjugatePredictive(mixture, n)._logpdfs(y), 0.0)
-    dispersion = mixture.average(mixture.dispersion)[:, None]
-    loglik = _evaluate(
-        mixture.luck, "logpdf", y[:, None] / dispersion, n[:, None] / dispersion, mixture.means, mixture.sizes
-    )
-    return np.where(seen, loglik, 0.0)
+    def __init__(self, talent: ConjugateMixture, n: Any) -> None:
+        self.talent, self.family = talent, talent.family
+        self.n = np.broadcast_to(np.asarray(n, np.float64), len(talent))
+        distribution = _sample_distribution(self.family, self.family.bounded and bool((self.n % 1).any()))
+        values = {_N: self.n, _MEAN: talent.means.T, _SIZE: talent.sizes.T, _DISPERSION: talent.dispersion.T}
+        super().__init__(distribution, values, talent.weights.T, len(talent))
 
+    def take(self, rows: Ints) -> "ConjugatePredictive":
+        return ConjugatePredictive(self.talent.take(rows), self.n[rows])
 
-def bayes_update(mixture: ConjugateMixture, y: Floats, n: Floats) -> ConjugateMixture:
-    """Bayes's rule: the record moves each component, and favours the components that foresaw it."""
-    if mixture.means.shape[1] > 1 and n.any():
-        mixture = mixture.reweighed(log_marginal_likelihoods(mixture, y, n))
-    return mixture.add(y, n)
+    def expectation(self, level: float) -> Sequence[Floats]:
+        return [self.family.outcome(rate, self.n) for rate in (self.talent.mean, *self.talent.interval(level))]
 
+    def logpdf(self, *y: Floats) -> Floats:
+        logpdfs = evaluate(self.distribution.logpdf(_Y), self.values | {_Y: y[0]})
+        return np.asarray(special.logsumexp(logpdfs, b=self.weights, axis=0))
 
-class ConjugatePredictive:
-    """Each entity's successes, count or mean value in `n` more trials, exposure or weight. Every n is above 0."""
+    def quantiles(self, chances: Sequence[float]) -> list[Floats]:
+        return super().quantiles(chances) if self.family.counts else list(map(self.rates().quantile, chances))
 
-    def __init__(self, mixture: ConjugateMixture, n: Any) -> None:
-        self.mixture, self.n = mixture, np.broadcast_to(np.asarray(n, np.float64), len(mixture))
-        n, sizes, dispersion = self.n[:, None], mixture.sizes, mixture.dispersion
-        # Luck that is wider than the family's own is carried by a smaller size, with the same total variance.
-        if mixture.luck == "normal":
-            self._sizes = 1 / (1 / sizes + dispersion / n)
-        elif mixture.luck == "poisson":
-            self._sizes = 1 / (1 / sizes + (dispersion - 1) / n)
-        else:
-            wider = np.minimum((dispersion - 1) / np.maximum(n - 1, 1), 0.99)
-            self._sizes = sizes * (1 - wider) / (1 + sizes * wider)
-
-    @property
-    def mean(self) -> Floats:
-        return self.mixture.mean if self.mixture.luck == "normal" else self.mixture.mean * self.n
-
-    def _components(self, what: str, y: Any) -> Floats:
-        return _evaluate(
-            self.mixture.luck, what, np.reshape(y, (-1, 1)), self.n[:, None], self.mixture.means, self._sizes
-        )
-
-    def _logpdfs(self, y: Any) -> Floats:
-        if self.mixture.luck != "normal":
-            return self._components("logpdf", y)
-        miss = np.reshape(y, (-1, 1)) - self.mixture.means
-        logpdfs: Floats = (np.log(self._sizes / (2 * np.pi)) - self._sizes * miss**2) / 2
-        return logpdfs
-
-    def logpdf(self, y: Any) -> Floats:
-        return np.asarray(special.logsumexp(self._logpdfs(y), b=self.mixture.weights, axis=1))
-
-    def cdf(self, y: Any) -> Floats:
-        """The chance of y or less."""
-        if self.mixture.luck == "normal":
-            return self.rates().cdf(y)
-        below: Floats = np.minimum((self.mixture.weights * np.exp(self._components("logcdf", y))).sum(axis=1), 1)
-        return below
-
-    def odds(self, line: Any) -> tuple[Floats, Floats, Floats]:
-        """The chances of over, under and exactly the line."""
-        at_most = self.cdf(line)
-        under = at_most if self.mixture.luck == "normal" else np.minimum(self.cdf(np.ceil(line) - 1), at_most)
-        return 1 - at_most, under, at_most - under
-
-    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
-
-    def quantile(self, chance: float) -> Floats:
-        """For counts, the least whole number with at least this chance of not being passed."""
-        if self.mixture.luck == "normal":
-            return self.rates().quantile(chance)
-        rates = self.rates().moment_matched()
-        found: Floats = np.round(self.n * rates.quantile(chance))
-        chance *= 1 - 1e-12  # so that rounding cannot step past a count that meets it exactly
-        below, left = self.cdf(found), np.arange(len(found))
-        # That guess is seldom off by more than one or two, and a step costs one term of the sum behind `cdf`.
-        for _ in range(5):
-            up = below[left] < chance
-            mass = np.exp(self._take(left).logpdf(found[left] + up))
-            down = ~up & (below[left] - mass >= chance) & (found[left] > 0)
-            found[left] += 1.0 * up - down
-            below[left] += mass * up - mass * down
-            left = left[down | (below[left] < chance)]
-            if not len(left):
-                return found
-        found[left] = invert_cdf(
-            self._take(left).cdf, chance, found[left], 0.05 * (self.n * rates.sd)[left], discrete=True
-        )
-        return found
-
-    def _take(self, rows: Ints) -> "ConjugatePredictive":
-        return ConjugatePredictive(self.mixture.take(rows), self.n[rows])
-
-    def draw(self, rng: np.random.Generator) -> Floats:
-        mixture = self.mixture
-        part = (
-            np.arange(len(mixture)),
-            (mixture.weights.cumsum(axis=1)[:, :-1] < rng.random((len(mixture), 1))).sum(axis=1),
-        )
-        mean, size = mixture.means[part], self._sizes[part]
-        if mixture.luck == "normal":
-            return np.asarray(rng.normal(mean, size**-0.5))
-        values = dict(
-            zip(_INPUTS[1:], (np.ceil(self.n) if mixture.family.size_offset else self.n, mean, size), strict=True)
-        )
-        return _compound_distribution(mixture.luck).draw(lambda node: evaluate(node, values), rng)[0]
+    def _approximate_quantile(self, chance: float) -> Floats:
+        return self.n * self.rates().moment_matched().quantile(chance)
 
     def rates(self) -> ConjugateMixture:
-        """The later sample's rate as a continuous distribution: exact for normal luck, a close guess for counts."""
-        mixture, sizes, n = self.mixture, self._sizes, self.n[:, None]
-        if mixture.luck != "normal":
-            sizes = sizes * np.maximum(n - mixture.family.size_offset, 0.1) / (sizes + n)
-        return ConjugateMixture.of(mixture.luck, mixture.means, sizes, weights=mixture.weights)
+        """The sample's own rate as a continuous distribution: exact for normal luck, matched in variance for counts."""
+        sizes = evaluate(_sample_size(self.family, _N), self.values)
+        if self.family.counts:
+            sizes = sizes * np.maximum(self.n - self.family.size_offset, _MIN_TRIALS) / (sizes + self.n)
+        return ConjugateMixture.of(self.talent.luck, self.talent.means, sizes.T, weights=self.talent.weights)
+
+    def draw(self, draws: int, entity: Ints, rng: np.random.Generator) -> Floats:
+        """(draws, rows) of outcomes. In each draw the rows of one entity share its talent, and have their own luck."""
+        means, sizes, dispersion = self.talent.draw_shared(draws, entity, rng)
+        values = {_N: self.n, _MEAN: means, _SIZE: sizes, _DISPERSION: dispersion}
+        return self.distribution.draw(evaluator_for(values, means.shape), rng)[0]
+
+
+@cache
+def _record_loglik(family: ConjugateFamily) -> Program:
+    return Program([family.compound(_N, _MEAN, _SIZE).logpdf(_Y)])
+
+
+def log_marginal_likelihoods(talent: ConjugateMixture, y: Floats, n: Floats) -> Floats:
+    """Each component's log-likelihood of a record, up to a constant that all the components share."""
+    family, seen = talent.family, (n > 0)[:, None]
+    # Wider luck makes a record worth fewer trials. Counts must share one worth, or their chances could not be compared.
+    dispersion = talent.average(talent.dispersion)[:, None] if family.counts else talent.dispersion
+    worth = np.where(seen, n[:, None], 1.0) / dispersion
+    record = {_Y: y[:, None] / (dispersion if family.counts else 1), _N: worth}
+    return np.where(seen, _record_loglik(family)(record | {_MEAN: talent.means, _SIZE: talent.sizes})[0], 0.0)
+
+
+def bayes_update(talent: ConjugateMixture, y: Floats, n: Floats) -> ConjugateMixture:
+    """Bayes's rule: the record moves each component, and favours the components that foresaw it."""
+    if talent.means.shape[1] > 1 and n.any():
+        talent = talent.reweighed(log_marginal_likelihoods(talent, y, n))
+    return talent.add(y, n)

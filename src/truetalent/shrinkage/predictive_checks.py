@@ -1,6 +1,5 @@
 """Prior predictive checks of a fitted population: funnel limits, and simulated against observed rates."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +68,6 @@ def shape(population: Population, records: Records) -> Shape:
     repeats = _DRAWS // len(rows)
     for block in map(records.take, population.blocks(rows)):
         again = np.repeat(np.arange(len(block)), repeats)
-        drawn = ConjugatePredictive(population.prior(block).take(again), block.n[again]).draw(rng)
-        expected += binned(replace(block.take(again), y=drawn).rate)
+        predictive = ConjugatePredictive(population.prior(block).take(again), block.n[again])
+        expected += binned(family.rate(predictive.draw(1, np.arange(len(again)), rng), predictive.n))
     return Shape(family.clip(rate), talent, edges, binned(records.rate), expected * count / expected.sum())

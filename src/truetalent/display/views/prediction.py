@@ -9,9 +9,10 @@ from truetalent.display import wording as w
 from truetalent.display.document import Summary, TableBlock
 from truetalent.display.repeat import repeating
 from truetalent.display.views.base import View
+from truetalent.predict.predictive import Odds
 from truetalent.results.base import Result
+from truetalent.results.entity_predictions import PredictsEntities
 
-_CHANCES = ("over", "under", "push")
 _RATES = ("observed", "prior", "talent", "rate")
 _COUNTS = ("successes", "trials", "count", "exposure", "weight")
 _OUTCOMES = ("mean", "low", "high")
@@ -34,12 +35,15 @@ class PredictionView(View[Result]):
     def summary(self) -> Summary:
         frame, rows = self.frame, w.counted(len(self.frame), "row")
         keys = [name for name in frame.columns if not frame[name].dtype.is_float() and name not in _COUNTS]
-        if "line" in self.call:
+        formats: dict[str, w.Format] = {}
+        if draws := self.call.get("draws"):
+            answer = f"Simulated outcomes: {w.counted(draws, 'draw')} of {w.counted(len(frame) // draws, 'row')}."
+        elif "line" in self.call:
             answer = f"The odds for {rows}, against a line of {self.call['line']}."
-            formats: dict[str, w.Format] = dict.fromkeys(_CHANCES, lambda chance: w.percent(chance, 1))
+            formats = dict.fromkeys(Odds._fields, lambda chance: w.percent(chance, 1))
         else:
             answer = f"Predictions for {rows}."
-            bare = getattr(self.result, "luck", "") == "binomial"
+            bare = isinstance(self.result, PredictsEntities) and self.result.family.bounded
             centre = "mean" if "mean" in frame.columns else "talent"
             ends = w.scale(frame[centre], frame["high"] - frame["low"], bare=bare and centre == "talent")
             formats = dict.fromkeys(_OUTCOMES, ends) | {"reliability": w.SHARE}

@@ -42,13 +42,14 @@ class TalentView(View[Talent]):
         row |= zip(("low", "high"), facts["interval"], strict=True)
         row |= {name: facts[name] for name in ["chance_above"] if name in facts}
         row |= zip(("outcome_low", "outcome_high"), facts.get("outcome_interval", ()), strict=False)
-        row |= zip(("over", "under", "push"), facts.get("odds", ()), strict=False)
+        if "odds" in facts:
+            row |= facts["odds"]._asdict()
         return pl.DataFrame([row]).cast(pl.Float64)
 
     def summary(self) -> Summary:
         talent, facts, level = self.result, self.facts(), w.width(self.level)
         low, high = facts["interval"]
-        rate = w.scale(talent.mean, high - low, bare=talent.luck == "binomial")
+        rate = w.scale(talent.mean, high - low, bare=talent.family.bounded)
         who = f"{talent.name}: true talent" if talent.name else "True talent"
         answer = [f"{who} is about {rate(talent.mean)} ({level}: {rate(low)} to {rate(high)})."]
         if talent.record and talent.observed is not None:
@@ -60,11 +61,12 @@ class TalentView(View[Talent]):
         if self.above is not None:
             answer.append(f"The chance that talent is above {rate(self.above)}: {w.percent(facts['chance_above'], 1)}.")
         if "outcome_interval" in facts:
-            ends = " to ".join(map(rate if talent.luck == "normal" else w.figure, facts["outcome_interval"]))
-            what = {"binomial": f"{ends} successes", "poisson": f"a count of {ends}", "normal": f"a mean of {ends}"}
-            answer.append(f"In the next {w.size(self.coming or 1, talent.luck)}, expect {what[talent.luck]} ({level}).")
+            ends = " to ".join(map(w.figure if talent.family.counts else rate, facts["outcome_interval"]))
+            expected = talent.family.outcome_words.format(ends)
+            answer.append(f"In the next {w.size(self.coming or 1, talent.luck)}, expect {expected} ({level}).")
         if self.line is not None:
-            over, under, push = (w.percent(chance, 1) for chance in facts["odds"])
-            tie = f", push {push}" if facts["odds"].push else ""
+            odds = facts["odds"]
+            over, under = w.percent(odds.over, 1), w.percent(odds.under, 1)
+            tie = f", push {w.percent(odds.push, 1)}" if odds.push else ""
             answer.append(f"Against a line of {self.line:,.10g}: over {over}, under {under}{tie}.")
         return Summary(talent.name or "True talent", answer, notes=talent.notes)

@@ -1,11 +1,9 @@
-"""The interface of a distribution: its log density, tails and moments as graph nodes, so that all are
-differentiable.
-"""
+"""The interface of a distribution: its log density, tails and moments, as differentiable graph nodes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,8 +11,8 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language.distributions.roles import Role
 from truetalent.language.functions import LOG_ZERO, at_most, both, equal, floor, less, log1mexp, sqrt, where
-from truetalent.language.graph import SLOT, ZERO, Node, Range, constant, leaf
-from truetalent.language.program import Program
+from truetalent.language.graph import CONSTANT, SLOT, ZERO, Node, Range, constant, leaf
+from truetalent.language.program import Program, evaluate
 from truetalent.numerics.inversion import invert_cdf
 
 Evaluate = Callable[[Node], Floats]  # evaluates a node, broadcast to the shape at hand
@@ -95,6 +93,10 @@ class Distribution:
         """Conditions that a possible row meets, each with the sentence for a row that does not."""
         return []
 
+    def joint_conditions(self) -> list[Argument]:
+        """What must lie in a range, besides each argument, for the arguments to go together."""
+        return []
+
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         """For each of `arguments`, a rough value well inside its range, row by row where a row tells of it.
 
@@ -169,17 +171,23 @@ class Distribution:
 
     def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         """The least y with P(Y <= y) >= chance."""
+        # Each argument stands behind a slot, since simplification could otherwise reach past it to its own parts.
         nodes = [argument.node for argument in self.arguments()]
-        values: dict[Node, Any] = {node: value(node) for node in nodes if node.rowwise or node.unknowns}
-        y = leaf(SLOT, "quantile")
-        cdf = Program([self.logcdf(y)], values)
-        centre, spread = Program(self.location_scale(), values)(values)
-        centre, chance = np.broadcast_arrays(centre, chance, value(nodes[0]))[:2]
-        return invert_cdf(lambda at: np.exp(cdf(values | {y: at})[0]), chance, centre, spread, self.discrete)
+        slots = [node if node.op is CONSTANT else leaf(SLOT, ("argument", i)) for i, node in enumerate(nodes)]
+        values = {slot: value(node) for slot, node in zip(slots, nodes, strict=True) if slot is not node}
+        general, y = self.with_arguments(slots), leaf(SLOT, "quantile")
+        logcdf = Program([general.logcdf(y)])
+        centre, spread = Program(general.location_scale())(values)
+        centre, chance, _ = np.broadcast_arrays(centre, chance, value(nodes[0]))
+        return invert_cdf(lambda at: np.exp(logcdf(values | {y: at})[0]), chance, centre, spread, self.discrete)
 
     def location_scale(self) -> tuple[Node, Node]:
         """A rough centre and spread, finite even where the mean and variance are not."""
         return self.mean()[0], sqrt(self.variance()[0])
+
+
+def evaluator_for(values: Mapping[Node, Any], shape: tuple[int, ...]) -> Evaluate:
+    return lambda node: np.broadcast_to(evaluate(node, values), shape)
 
 
 def is_whole(y: Node) -> Node:

@@ -7,6 +7,7 @@ Code asks a family what it is like (`counts`, `bounded`) or has it do the work. 
 """
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,19 @@ class ConjugateFamily:
     link_scale = "value's own"
     size_units = "units of weight"
     outcome_words = "a mean of {}"
+
+    def check_mean(self, mean: Any) -> None:
+        """Refuse a league's mean that no talent can have."""
+        if not isinstance(mean, Real) or not self.low < float(mean) < self.high:
+            shown = f"{mean:g}" if isinstance(mean, Real) else repr(mean)
+            raise Error(f"mean is {shown}, but with {self.name} luck it must {self.range_rule}.")
+
+    def check_luck_sd(self, luck_sd: float | None) -> None:
+        """Normal luck must be told its sd, and a count's must not."""
+        if self.counts and luck_sd is not None:
+            raise Error(f'{self.name.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
+        if not self.counts and (luck_sd is None or luck_sd <= 0):
+            raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
 
     def likelihood(self, n: Node, rate: Node, dispersion: Node = ONE) -> Distribution:
         """Of y, given talent. Only normal luck takes its `dispersion` here: the variance in one unit of weight."""

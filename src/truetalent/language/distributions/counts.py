@@ -1,15 +1,26 @@
 """Poisson, negative binomial, Skellam (by a windowed series) and the Dixon-Coles pair of scores."""
 
+from itertools import product
+
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, is_whole
+from truetalent.language.distributions.base import (
+    Argument,
+    Constraints,
+    Distribution,
+    Evaluate,
+    InitialValues,
+    is_whole,
+)
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import POSITIVE, Node, Range
+from truetalent.language.graph import POSITIVE, Node, Range, constant, total
 from truetalent.language.series import Series
 from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
 from truetalent.language.tails import log_beta_tail, log_gamma_tail
+
+_SLIGHT_SHORTFALL = 1e-3  # a negative chance of a low score that is too small to move the odds
 
 
 def _means(y: Floats) -> Floats:
@@ -157,6 +168,16 @@ class DixonColes(Count):
 
     def variance(self) -> tuple[Node, ...]:
         return self.args[:2]
+
+    def joint_conditions(self) -> list[Argument]:
+        """The shift can be too much, and leave one of the four low scores with a negative chance."""
+        cells = [tuple(map(constant, scores)) for scores in product((0, 1), repeat=2)]
+        home, away = self.marginals()
+        unshifted = total(f.exp(home.logpdf(one) + away.logpdf(other)) for one, other in cells)
+        chances = [f.exp(self.logpdf(*cell)) for cell in cells]
+        negative = unshifted - total(f.where(f.at_most(0, chance), chance, 0) for chance in chances)
+        shortfall = f.where(f.less(negative, -_SLIGHT_SHORTFALL), negative, 0)
+        return [Argument("chance of a low score", shortfall, POSITIVE, Role.OTHER)]
 
     def marginals(self) -> list[Distribution]:
         return [Poisson(mean) for mean in self.args[:2]]

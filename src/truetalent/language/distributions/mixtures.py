@@ -1,12 +1,13 @@
 """Two-component mixtures, on the log scale: `ZeroInflated`, `Hurdle` and `Mixture`."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
-from truetalent.language.distributions.base import Constraints, Evaluate, InitialValues
+from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues
 from truetalent.language.distributions.real import Uniform
 from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper, in_support, initial_values_from
@@ -166,3 +167,13 @@ class Mixture(Wrapper):
     def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
         one, two = (part.draw(value, rng)[0] for part in self.inner)
         return (np.where(rng.random(one.shape) < value(self.args[0]), one, two),)
+
+
+class ExpectedTrials(Mixture):
+    """An outcome of trials that are an expectation: 6.5 are 6 or 7, with equal chances. It is not in the language."""
+
+    @classmethod
+    def of(cls, n: Node, given: Callable[[Node], Distribution]) -> "ExpectedTrials":
+        """`given` makes the outcome's distribution in a whole number of trials."""
+        fewer, more = f.floor(n), -f.floor(-n)
+        return cls(1 - (n - fewer), inner=[given(fewer), given(more)])

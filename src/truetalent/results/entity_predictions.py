@@ -1,0 +1,120 @@
+"""Predictions from each entity's conjugate posterior, as a regression and a projection make them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import DataError, Error, listed
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.predict.predictive import Question
+from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
+from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.predictive import ConjugatePredictive
+
+_ROWS_AT_ONCE = 20_000
+_DRAWN_AT_ONCE = 1_000_000  # draws times rows
+
+
+class RateBlock(NamedTuple):
+    """The rates of some rows. All of an entity's rows are in one block."""
+
+    rows: Ints
+    entity: Ints
+    rates: ConjugateMixture
+
+
+class ComingRows(NamedTuple):
+    """Every row that was asked about. One that cannot be predicted is in no block."""
+
+    keys: pl.DataFrame
+    n: Floats | None  # None where the table has no such column
+    line: Floats | None  # where that is a column
+    blocks: Iterable[RateBlock]
+    estimates: Mapping[str, Floats] = {}  # columns to show before the mean
+
+
+class PredictsEntities(Predicts):
+    """A result supplies `_coming`, with the posterior of each row's rate. The rest follows from its kind of luck."""
+
+    def _coming(self, request: NewRowsRequest) -> ComingRows:
+        raise NotImplementedError
+
+    @property
+    def _counted(self) -> Counted:
+        raise NotImplementedError
+
+    @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self._counted.luck]
+
+    def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
+        if request.outcome is not None or request.quantity is not None:
+            option = "quantity" if request.outcome is None else "outcome"
+            raise Error(f"{option} is only for models, which can predict several things. Leave it out.")
+        coming = self._coming(request)
+        count, n, given = len(coming.keys), coming.n, []
+        if request.observed:
+            observed = read(request.source, Request(counted=self._counted, where=request.where, every_row=True))
+            n, given = observed.n, [observed.y]
+        elif request.line is not None:
+            n = self._required(n, "Odds")
+            given = [np.full(count, request.line, np.float64) if coming.line is None else coming.line]
+        # A mean needs no sample: a count's is then that of one trial, and a value's never depends on its weight.
+        sizes = {True: np.full(count, np.nan) if n is None else n}
+        sizes[False] = n if n is not None and self.family.counts else np.ones(count)
+        columns = {name: np.full(count, np.nan) for question in questions for name in question.columns}
+        for block in coming.blocks:
+            for question in questions:
+                size = sizes[question.of_outcome]
+                usable = self._has_outcome(size[block.rows]) & np.isfinite([x[block.rows] for x in given]).all(axis=0)
+                for some in _in_parts(np.flatnonzero(usable), _ROWS_AT_ONCE):
+                    rows = block.rows[some]
+                    predictive = ConjugatePredictive(block.rates.take(some), size[rows])
+                    answer = question.answer(predictive, *(x[rows] for x in given))
+                    for name, column in zip(question.columns, answer, strict=True):
+                        columns[name][rows] = column
+        return Answers(coming.keys, columns if given else {**coming.estimates, **columns})
+
+    def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
+        coming, rng = self._coming(request), np.random.default_rng(seed)
+        n = self._required(coming.n, "Simulations")
+        check_simulated(draws * len(n))
+        drawn = np.full((draws, len(n)), np.nan)
+        for block in coming.blocks:
+            usable = np.flatnonzero(self._has_outcome(n[block.rows]))
+            if not len(usable):
+                continue
+            rows, step = block.rows[usable], 1 + _DRAWN_AT_ONCE // len(usable)
+            predictive = ConjugatePredictive(block.rates.take(usable), n[rows])
+            for start in range(0, draws, step):
+                drawn[start : start + step, rows] = predictive.draw(min(step, draws - start), block.entity[usable], rng)
+        return Answers(coming.keys, {self.family.columns[0]: drawn})
+
+    def _required(self, n: Floats | None, what: str) -> Floats:
+        if n is None:
+            column = list(self._counted.given.values())[-1]
+            raise DataError(f"{what} need each row's {self.family.columns[1]}. Add {column}, with what you expect.")
+        return n
+
+    def _has_outcome(self, n: Floats) -> Bools:
+        """No trials give a count of 0, but no weight gives no value."""
+        return n >= 0 if self.family.counts else n > 0
+
+
+def _in_parts(rows: Ints, size: int) -> list[Ints]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def named(keys: pl.DataFrame) -> str:
+    """The distinct rows of some labels, in words."""
+    return listed(" ".join(map(str, key)) for key in keys.unique(maintain_order=True).iter_rows())
+
+
+def newcomer_notes(keys: pl.DataFrame) -> list[str]:
+    return [f"With no record, these are taken for newcomers: {named(keys)}."] if len(keys) else []

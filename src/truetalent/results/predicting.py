@@ -1,0 +1,156 @@
+"""`predict`, `odds`, `scores` and `simulate`, written once for every result that has a predictive distribution."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Floats
+from truetalent.errors import Error, check_level
+from truetalent.io.readers.frames import as_kind
+from truetalent.io.readers.source import Source, open_source
+from truetalent.predict.predictive import LOG_SCORE, ODDS, Question, interval_question, mean_question
+
+MAX_SIMULATED = 100_000_000  # draws times rows times outcomes
+
+
+class PredictionWarning(UserWarning):
+    """A caution that goes with a table of predictions, such as that a row lies outside the fitted range."""
+
+
+@dataclass(frozen=True)
+class NewRowsRequest:
+    """Some new rows, and what about them is asked."""
+
+    source: Source
+    where: str | None
+    outcome: str | None = None
+    quantity: str | None = None
+    line: float | str | None = None
+    observed: bool = False  # whether the rows' own outcomes are read, to be scored
+
+
+class Answers(NamedTuple):
+    """An answer for every row that was asked about, with NaN where there is none."""
+
+    keys: pl.DataFrame  # the columns that say whose each row is, if there are any
+    columns: Mapping[str, Floats]
+    cautions: Sequence[str] = ()
+
+
+class Predicts:
+    """The questions that can be put about new rows. A result supplies `_marginal`, `_joint` and `unseen`."""
+
+    level: float
+
+    def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
+        """Put the questions to each row's own predictive distribution."""
+        raise NotImplementedError
+
+    def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
+        """(draws, rows) of each outcome, drawn for all the rows together. It must call `check_simulated` first."""
+        raise NotImplementedError
+
+    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+        """Sentences that name what these rows hold that has no record, and is taken for new: a misspelt name, say."""
+        raise NotImplementedError
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        quantity: str | None = None,
+        outcome: str | None = None,
+        level: float | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+    ) -> Any:
+        """A row for each row of `data`: mean, low and high (of the mean), outcome_low and outcome_high.
+
+        Both intervals include the errors of all that was estimated. A row that lacks an input gets nulls.
+
+        A projection's table begins with the entity, its talent in neutral conditions, and its rate in the row's own.
+        Where the table has no trials, the mean is that of one trial, and the outcome has no interval.
+
+        quantity  a model's definition to predict in place of the outcome; it has only mean, low and high
+        outcome   with several outcomes, one of them or an expression of them
+        level     the intervals' width, if not that of this result
+        """
+        request = NewRowsRequest(open_source(data, sheet), where, outcome, quantity)
+        level = self._level(level)
+        if quantity is not None and outcome is not None:
+            raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
+        questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
+        return tabulate(self._marginal(request, questions), request.source.frame_kind)
+
+    def odds(
+        self,
+        data: Any,
+        line: float | str,
+        *,
+        outcome: str | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+    ) -> Any:
+        """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
+
+        Trials need not be whole: 6.5 expected attempts are 6 or 7, with equal chances.
+
+        line     a number, or a column or expression
+        outcome  with several outcomes, one of them or an expression of them, such as "home - away"
+        """
+        request = NewRowsRequest(open_source(data, sheet), where, outcome, line=line)
+        if not isinstance(line, str) and not (isinstance(line, Real) and math.isfinite(line)):
+            raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
+        return tabulate(self._marginal(request, [ODDS]), request.source.frame_kind)
+
+    def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
+        """For each row of `data`, the log of the density that this result predicts for its outcomes: `score`."""
+        request = NewRowsRequest(open_source(data, sheet), where, observed=True)
+        return tabulate(self._marginal(request, [LOG_SCORE]), request.source.frame_kind)
+
+    def simulate(
+        self, data: Any, draws: int = 1000, *, seed: int = 0, where: str | None = None, sheet: str | int | None = None
+    ) -> Any:
+        """Possible outcomes: draw, row (both from 0, with rows in the order of `data`), any entity, and each outcome.
+
+        The rows of one draw share a model's parameters and effects, or an entity's talent, so they can be added up.
+        """
+        check_draws(draws, seed)
+        request = NewRowsRequest(open_source(data, sheet), where)
+        keys, outcomes, cautions = self._joint(request, int(draws), int(seed))
+        count = next(iter(outcomes.values())).shape[1]
+        row = np.tile(np.arange(count), draws)
+        places = pl.DataFrame({"draw": np.repeat(np.arange(draws), count), "row": row})
+        entities = [key.gather(row).alias(f"{key.name}_entity" if key.name in places else key.name) for key in keys]
+        columns = {f"{name}_outcome" if name in places else name: drawn.ravel() for name, drawn in outcomes.items()}
+        return tabulate(Answers(places.hstack(entities), columns, cautions), request.source.frame_kind)
+
+    def _level(self, level: float | None) -> float:
+        """The width of an interval: as asked for, or else this result's own."""
+        level = self.level if level is None else level
+        check_level(level)
+        return level
+
+
+def check_draws(draws: object, seed: object) -> None:
+    for name, number, least in (("draws", draws, 1), ("seed", seed, 0)):
+        if not isinstance(number, Integral) or int(number) < least:
+            raise Error(f"{name} is {number!r}. Give a whole number, {least} or more.")
+
+
+def check_simulated(values: int) -> None:
+    if values > MAX_SIMULATED:
+        raise Error(f"That is more than {MAX_SIMULATED:,} simulated values. Ask for fewer draws, or fewer rows.")
+
+
+def tabulate(answers: Answers, frame_kind: str) -> Any:
+    """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
+    for caution in answers.cautions:
+        warnings.warn(caution, PredictionWarning, stacklevel=3)
+    return as_kind(pl.DataFrame(answers.keys.to_dict() | dict(answers.columns), nan_to_null=True), frame_kind)

@@ -1,0 +1,193 @@
+"""What every result's predictive distribution must do, since all of them answer through the same code."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+from project.leagues import game_logs
+from pytest import approx
+from regress.leagues import COUNTED, METHODS, league, regress
+from scipy import stats
+
+import truetalent as tt
+
+pytestmark = pytest.mark.filterwarnings("ignore::truetalent.PredictionWarning")
+
+MODELS = {
+    "binomial": "y ~ Binomial(n, logistic(a + u[who])); u[who] ~ Normal(0, s)",
+    "poisson": "y ~ Poisson(n*exp(a + u[who])); u[who] ~ Normal(0, s)",
+    "normal": "y ~ Normal(a + u[who], e/sqrt(n)); u[who] ~ Normal(0, s)",
+}
+KINDS = [(verb, luck) for verb in ("fit", "regress", "project") for luck in COUNTED] + [("sample", "poisson")]
+ROWS = pl.DataFrame({"who": [3, 3, 7, 999], "n": [40.0, 12.5, 1, 30]})  # one entity twice, and a newcomer
+DRAWS = 20_000
+
+
+@cache
+def result(verb, luck):
+    data = league(luck, entities=30).with_columns(year=pl.int_range(pl.len()) % 3)
+    if verb == "project":
+        return tt.project(data, entity="who", time="year", **COUNTED[luck])
+    if verb == "sample":
+        return tt.sample(MODELS[luck], data, draws=500)
+    return regress(data, luck) if verb == "regress" else tt.fit(MODELS[luck], data)
+
+
+def drawn(result, rows, **options):
+    return result.simulate(rows, DRAWS, **options)[:, -1].to_numpy().reshape(DRAWS, -1)
+
+
+def chances(result, rows, line):
+    return result.odds(rows, line).select("over", "under", "push").to_numpy()
+
+
+def shares(draws, line):
+    return np.transpose([(draws > line).mean(axis=0), (draws < line).mean(axis=0), (draws == line).mean(axis=0)])
+
+
+@pytest.mark.parametrize(("verb", "luck"), KINDS)
+def test_draws_agree_with_odds(verb, luck):
+    fitted = result(verb, luck)
+    draws = drawn(fitted, ROWS)
+    for lines in np.quantile(draws, [0.1, 0.5, 0.9], axis=0, method="lower"):
+        assert chances(fitted, ROWS.with_columns(line=lines), "line") == approx(shares(draws, lines), abs=0.015)
+
+
+@pytest.mark.parametrize(("verb", "luck"), KINDS)
+def test_an_entitys_rows_share_its_talent(verb, luck):
+    correlation = np.corrcoef(drawn(result(verb, luck), {"who": [3, 3, 7], "n": [10**6] * 3}).T)
+    assert correlation[0, 1] > 0.99 and abs(correlation[0, 2]) < 0.3
+
+
+@pytest.mark.parametrize(("verb", "luck"), KINDS)
+def test_a_score_is_the_log_of_the_chance_that_odds_give(verb, luck):
+    fitted, rows = result(verb, luck), pl.DataFrame({"who": [3, 999, 7], "n": [40, 30, 9]})
+    rows = rows.with_columns(y=pl.Series([0.3, 0.4, None] if luck == "normal" else [11, 8, None]))
+    chance = chances(fitted, rows, "y")[:, 2]
+    if luck == "normal":
+        chance = (chances(fitted, rows, "y - 0.0001") - chances(fitted, rows, "y + 0.0001"))[:, 0] / 0.0002
+    assert np.exp(fitted.scores(rows)["score"].to_numpy()) == approx(chance, rel=0.02, nan_ok=True)
+
+
+@pytest.mark.parametrize("verb", ["fit", "regress", "project"])
+def test_expected_trials_mix_their_neighbours(verb):
+    fitted, rows = result(verb, "binomial"), {"who": [3] * 5, "n": [6, 6.25, 7, 0, 0.5]}
+    six, between, seven, none, half = chances(fitted, rows, 2)
+    assert between == approx(0.75 * six + 0.25 * seven, abs=1e-4)
+    assert none.tolist() == half.tolist() == [0, 1, 0]
+    assert drawn(fitted, rows).max(axis=0)[3:].tolist() == [0, 1]
+    if verb != "regress":
+        _, low, high = zip(*fitted.predict(rows).select("mean", "outcome_low", "outcome_high").rows(), strict=True)
+        assert (low[1], high[1], high[3]) == (low[0], high[2], 0)
+
+
+@pytest.mark.parametrize(("verb", "luck"), KINDS)
+def test_blank_rows_get_nulls_and_keep_their_places(verb, luck):
+    fitted, rows = result(verb, luck), {"who": [None, 3, 3], "n": [5, None, 5]}
+    assert fitted.odds(rows, 1)["over"].is_null().to_list() == [True, True, False]
+    assert fitted.simulate(rows, 2)[:, -1].is_null().to_list() == [True, True, False] * 2
+    assert fitted.odds(pl.DataFrame(rows)[:2], 1)["over"].is_null().all()
+
+
+@pytest.mark.parametrize("verb", ["regress", "project"])
+def test_no_exposure_gives_no_events_and_no_weight_no_value(verb):
+    rows = {"who": [3, 3], "n": [0, 2]}
+    assert chances(result(verb, "poisson"), rows, 0)[0].tolist() == [0, 0, 1]
+    assert not drawn(result(verb, "poisson"), rows)[:, 0].any()
+    assert np.isnan(chances(result(verb, "normal"), rows, 0)[0]).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_regressions_odds_are_those_of_each_talent(method):
+    fitted = regress(league(), method=method, by="side")
+    rows = pl.DataFrame({"who": [5, 2, 5, 8], "side": ["east", "west", "east", "west"], "n": [20.0, 30, 7.5, 9]})
+    each = [fitted[side, who].odds(n, line=6) for who, side, n in rows.rows()]
+    assert chances(fitted, rows, 6) == approx(np.array(each))
+    assert shares(drawn(fitted, rows), 6) == approx(np.array(each), abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"toward": ["side"]},
+        {"toward": 0.2},
+        {"prior": "truth"},
+        {"nest": "side", "method": "buhlmann"},
+        {"by": "side"},
+    ],
+    ids=str,
+)
+def test_a_regressions_newcomer_has_the_prior(options):
+    fitted = regress(league(), **options)
+    rows = pl.DataFrame({"who": [999, 4], "side": ["east", "west"], "truth": [0.45, 0.3], "n": [1, 1]})
+    prior = fitted.predict(rows[:1].with_columns(y=0, n=0))["talent"][0]
+    assert fitted.odds(rows, 0.5)["over"].to_list() == approx([prior, fitted.table.filter(who=4)["talent"][0]])
+    assert len(fitted.unseen(rows)) == 1 and "999" in fitted.unseen(rows)[0]
+
+
+@pytest.mark.parametrize("luck", COUNTED)
+def test_a_projections_rows_keep_their_own_conditions_and_streaks(luck):
+    logs = game_logs(luck, players=15, seasons=1, streaks=0.4)
+    fitted = tt.project(logs, entity="player", time="date", adjust=["opponent", "home"], **COUNTED[luck])
+    rows = logs.filter(player="p1").tail(4).select("player", "opponent", "home", n=pl.Series([200, 200, 50, 3]))
+    draws, expected = drawn(fitted, rows), fitted.predict(rows)["mean"].to_numpy()
+    assert (np.abs(draws.mean(axis=0) - expected) < 0.03 * draws.std(axis=0)).all()
+    lines = np.quantile(draws, 0.9, axis=0, method="lower")
+    assert chances(fitted, rows.with_columns(line=lines), "line") == approx(shares(draws, lines), abs=0.015)
+
+
+def test_a_talent_simulates_its_next_sample():
+    team = tt.Talent(mean=0.5, ballast=74).update(100, 162)
+    draws, exact = team.simulate(162, DRAWS), stats.betabinom(162, 137, 99)
+    assert (draws.mean(), draws.std()) == approx((exact.mean(), exact.std()), rel=0.02)
+    assert team.odds(6.5, line=3) == approx(np.mean([team.odds(n, line=3) for n in (6, 7)], axis=0))
+
+
+def test_simulations_name_their_rows_follow_their_seed_and_survive_saving(tmp_path):
+    for verb in ("regress", "project"):
+        fitted = result(verb, "binomial")
+        table = fitted.simulate(ROWS, 3, seed=1)
+        assert table.columns == ["draw", "row", "who", "successes"] and table["who"].to_list() == [3, 3, 7, 999] * 3
+        fitted.save(tmp_path / "saved.json")
+        assert table.equals(tt.load(tmp_path / "saved.json").simulate(ROWS, 3, seed=1))
+        assert not table.equals(fitted.simulate(ROWS, 3, seed=2))
+
+
+def test_a_line_and_expected_trials_beside_modelled_attempts():
+    fitted = tt.fit("n ~ Poisson(m); y ~ Binomial(n, p)", league(entities=10))
+    assert fitted.odds({"n": [None, 5]}, "n")["over"].to_list() == [None, 0]
+    with pytest.raises(tt.DataError, match=r"Row 2: the trials come to 5\.5.*must be a whole number"):
+        fitted.odds({"n": [5, 5.5]}, 1, outcome="n - y")
+
+
+def test_a_hurdle_on_a_negative_binomial_simulates():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.negative_binomial(2, 0.4, 300) * (rng.random(300) < 0.7)}
+    fitted = tt.fit("y ~ Hurdle(p, NegBinomial(mean=m, shape=k))", data)
+    assert shares(drawn(fitted, {"y": [None]}), 1) == approx(chances(fitted, {"y": [None]}, 1), abs=0.015)
+
+
+@pytest.mark.parametrize("verb", ["regress", "project"])
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda r: r.simulate({"who": [3]}), "Simulations need each row's trials. Add n"),
+        (lambda r: r.odds({"who": [3]}, 2), "Odds need each row's trials. Add n"),
+        (lambda r: r.odds({"who": [3], "n": [-1]}, 2), r"Row 1 \(3\): n is -1"),
+        (lambda r: r.odds(ROWS, float("nan")), "line is nan"),
+        (lambda r: r.odds(ROWS, 2, outcome="y"), "outcome is only for models"),
+        (lambda r: r.simulate(ROWS, 0), "draws is 0"),
+        (lambda r: r.simulate(ROWS, 10**8), "more than 100,000,000"),
+        (lambda r: r.scores({"who": [3], "y": [5], "n": [2]}), "swapped"),
+    ],
+)
+def test_refusals(verb, attempt, message):
+    with pytest.raises(tt.Error, match=message):
+        attempt(result(verb, "binomial"))
+
+
+def test_a_regression_without_entities_cannot_match_new_rows():
+    with pytest.raises(tt.Error, match="Fit it with entity="):
+        regress(league().drop("who")).odds({"n": [5]}, 2)
