@@ -65,7 +65,7 @@ def check_sums(convert, case, monkeypatch):
     forbid_rows(monkeypatch)
     found = sums.read_sums(open_source(convert(games())), request)
     assert found.keys.rows() == expected.keys.rows()
-    for name in ("y", "n", "rows", "within", "n_squared"):
+    for name in ("y", "n", "rows", "within"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6, atol=1e-9, err_msg=name)
     for term, means in expected.means.items():
         np.testing.assert_allclose(found.means[term], means)

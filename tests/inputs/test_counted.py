@@ -121,7 +121,7 @@ def test_sums():
     data = {"who": ["b", "a", "b", "c"], "a": [1, 2, 9, 0], "b": [10, 5, 30, 0], "x": [1, 2, 5, 7], "pos": [*"CCGG"]}
     sums = read_sums(open_source(data), Request(counted=Counted(**BINOMIAL), entity=["who"], terms=["x", "pos"]))
     assert sums.keys["who"].to_list() == ["a", "b", "c"]
-    assert np.c_[sums.y, sums.n, sums.rows, sums.n_squared].tolist() == [[2, 5, 1, 25], [10, 40, 2, 1000], [0, 0, 0, 0]]
+    assert np.c_[sums.y, sums.n, sums.rows].tolist() == [[2, 5, 1], [10, 40, 2], [0, 0, 0]]
     assert sums.within == pytest.approx([0, 10 * 0.15**2 + 30 * 0.05**2, 0])
     assert sums.means["x"].tolist() == [2, 4, 7]
     assert (sums.shares["pos"].levels, sums.shares["pos"].shares.tolist()) == (

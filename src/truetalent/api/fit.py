@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from truetalent.api.options import call_of
 from truetalent.errors import Error, check_level
 from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
@@ -40,31 +41,28 @@ def fit(
     The result has `params`, `se`, `loglik`, `aic`, `bic`, `rivals` and `notes`, and can `predict`, give `odds`,
     `simulate`, and give profile intervals, effects and residuals.
     """
+    given = dict(locals())
     check_level(level)
     if start is not None and not isinstance(start, Mapping):
         raise Error("start gives values by name, such as start={'k': 28}.")
     problem, fields = read_problem(model, data, where, sheet, weights)
     solution = solve(problem, start, integrate)
-    estimate, marginal, found = solution.estimate, solution.marginal, NormalApproximation.of(solution)
+    estimate, marginal, approximation = solution.estimate, solution.marginal, NormalApproximation.of(solution)
     # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
     for name in problem.model.lookalikes:
         if estimate.diagnoses.get(name) == "unidentified":
             fields["notes"] = without(fields["notes"], "possible_typo", name)
     fields["notes"] = diagnostic_notes(solution) + fields["notes"]
     fields["notes"] += marginal.notes if marginal else []
-    given = {
-        "start": {name: float(value) for name, value in (start or {}).items()},
-        "integrate": integrate,
-        "level": level,
-    }
-    defaults = {"start": {}, "integrate": "auto", "level": 0.95}
-    fields["call"] = {"verb": "fit", **fields["call"], **{k: v for k, v in given.items() if v != defaults[k]}}
+    given["start"] = {name: float(value) for name, value in start.items()} if start else None
+    given["weights"] = weights if isinstance(weights, str) else None  # a number for each row is data, not an option
+    fields["call"] = call_of(fit, given, fields["call"]["data"])
     return Fit(
         **fields,
         level=level,
         estimate=estimate,
         integration=marginal.method if marginal else None,
-        group_effects=found.effects,
-        boundary=found.boundary,
+        group_effects=approximation.effects,
+        boundary=approximation.boundary,
         _solution=solution,
     )

@@ -1,13 +1,13 @@
 """Checks of the options that several verbs take."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from truetalent.errors import Error
+from truetalent.errors import DataError, Error
 
 
 def check_whole(name: str, value: object, least: int = 1) -> int:
@@ -29,13 +29,20 @@ def check_columns(**given: object) -> None:
             raise Error(f"{name} is {str(value)[:60]}, but it must be one column's name or an expression, as text.")
 
 
+def check_free(names: Iterable[str], reserved: Container[str]) -> None:
+    """For the user's columns that will stand beside a result's own."""
+    for name in names:
+        if name in reserved:
+            raise DataError(f"The result has a column of its own called {name}. Rename that column in the data.")
+
+
 def call_of(verb: Callable[..., Any], given: Mapping[str, Any], path: str | None = None) -> dict[str, Any]:
     """A result's `call`: the verb, its file, and the options that differ from their defaults, as plain values."""
     call: dict[str, Any] = {"verb": verb.__name__}
     for name, parameter in signature(verb).parameters.items():
         if name == "data":
             call[name] = path
-        elif name != "executor" and (value := _plain(given[name])) != _plain(parameter.default):
+        elif name not in ("executor", "model") and (value := _plain(given[name])) != _plain(parameter.default):
             call[name] = value
     return call
 

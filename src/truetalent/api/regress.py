@@ -5,8 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from truetalent.api.options import call_of, check_trials
-from truetalent.arrays import Ints
+from truetalent.api.options import call_of, check_free, check_trials
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
@@ -19,9 +18,8 @@ from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
 from truetalent.shrinkage.options import ColumnNames, read_toward, with_levels, with_min_trials
-from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
-from truetalent.shrinkage.summary import SUMMARY, summarise_population
+from truetalent.shrinkage.summary import summarise
 
 MAX_POPULATIONS = 100_000
 
@@ -85,45 +83,42 @@ def regress(
     sums = read_sums(source, Request(counted=counted, entity=entity, labels=by + nest, terms=asked.texts, where=where))
     sums, notes = with_min_trials(sums, min_trials)
     labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))
-    taken = (
-        [*counted.columns, *ESTIMATES],
-        [*SUMMARY, "population", "chance"],
-        ["depth", "lift", "doubt", "level", "weight"] * bool(nest),
-    )
-    for names, reserved in zip((labels.columns, by, by + nest), taken, strict=True):
-        if clash := [name for name in names if name in reserved]:
-            raise DataError(f"The result has a column of its own called {clash[0]}. Rename that column in the data.")
+    check_free(labels.columns, [*counted.columns, *ESTIMATES])
+    if nest:
+        check_free(by + nest, ["depth", "lift", "doubt", "level", "weight"])
     centre = with_levels(asked, sums)
     records = records_of(sums, centre)
 
-    found = group_rows(labels, by)
-    if len(found.rows) > MAX_POPULATIONS:
-        raise DataError(f"`by` makes {len(found.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
+    groups = group_rows(labels, by)
+    if len(groups.rows) > MAX_POPULATIONS:
+        raise DataError(f"`by` makes {len(groups.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
     fits, hierarchies, variances = [], [], []
-    members = [records.take(rows) for rows in found.rows] if by else [records]
+    members = [records.take(rows) for rows in groups.rows] if by else [records]
     flat = fit_populations(members, method, ballast, level, trend=toward is None)
-    with task("Fitting populations", len(found.rows)) as advance:
-        for i, (rows, own) in enumerate(zip(found.rows, members, strict=True)):
+    with task("Fitting populations", len(groups.rows)) as advance:
+        for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
             try:
                 if nest:
-                    fitted, hierarchy, between = jewell(own, labels.select(nest)[rows], ballast, level)
-                    hierarchies.append(found.keys[i].join(hierarchy, how="cross") if by else hierarchy)
+                    fitted, hierarchy, between = jewell(member, labels.select(nest)[rows], ballast, level)
+                    hierarchies.append(groups.keys[i].join(hierarchy, how="cross") if by else hierarchy)
                     variances.append({f"{name}_variance": variance for name, variance in between.items()})
                 else:
                     fitted = next(flat)
             except Error as error:
-                raise (type(error)(f"For {name_of(found.keys, i)}: {error}") if by else error) from None
+                raise (type(error)(f"For {name_of(groups.keys, i)}: {error}") if by else error) from None
             fits.append(fitted)
             advance()
     whole = pl.concat(hierarchies) if nest else None
     if whole is not None:
         records = replace(records, group=from_groups(labels, whole, by, nest))
-    summary = _summary(fits, records, found.rows, method)
+        members = [records.take(rows) for rows in groups.rows]
+    summary = summarise(fits, members, method)
+    check_free(by, [*summary.columns, "population", "chance"])
     if whole is not None:
         collective = whole.filter(depth=0)["talent"]
         summary = summary.with_columns(mean=collective).hstack(pl.DataFrame(variances))
     return Regression(
-        notes=notes + _notes(fits, found.keys),
+        notes=notes + _notes(fits, groups.keys),
         call=call_of(regress, given, source.path),
         frame_kind=source.frame_kind,
         method=method,
@@ -136,7 +131,7 @@ def regress(
         toward=centre,
         labels=labels,
         records=replace(records, rows=None, within=None),
-        summary=found.keys.hstack(summary) if by else summary,
+        summary=groups.keys.hstack(summary) if by else summary,
         priors=[fitted.population for fitted in fits],
         hierarchy=whole,
     )
@@ -150,13 +145,6 @@ def _check(method: str, ballast: object, min_trials: object, level: float, nest:
         raise Error('`nest` is Jewell\'s hierarchy, which needs method="buhlmann". With other methods, use `toward`.')
     check_trials("ballast", 0 if ballast is None else ballast)
     check_trials("min_trials", min_trials)
-
-
-def _summary(fits: list[PriorFit], records: Records, members: list[Ints], method: str) -> pl.DataFrame:
-    rows = [
-        summarise_population(fitted, records.take(rows), method) for fitted, rows in zip(fits, members, strict=True)
-    ]
-    return pl.DataFrame(rows, schema=dict.fromkeys(SUMMARY, pl.Float64) | {"entities": pl.Int64}, orient="row")
 
 
 def _notes(fits: list[PriorFit], keys: pl.DataFrame) -> list[str]:

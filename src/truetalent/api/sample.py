@@ -47,23 +47,22 @@ def sample(
     if draws > most:
         raise Error(f"draws is {draws:,}; the limit for this model is {most:,}. Ask for fewer.")
     fields["call"] = call_of(sample, locals(), fields["call"]["data"])
-    del fields["call"]["model"]
-    found = draw_posterior(problem, draws, seed)
-    named = named_draws(problem.model, problem.layout, found.theta)
-    sizes = found.ess(np.reshape(list(named.values()), (-1, draws)).T)
-    fields["notes"] = [*found.notes, *fields["notes"]]
-    if found.priors:
-        priors = listed(f"{name} ~ {prior}" for name, prior in found.priors.items())
+    run = draw_posterior(problem, draws, seed)
+    named = named_draws(problem.model, problem.layout, run.theta)
+    sizes = run.ess(np.reshape(list(named.values()), (-1, draws)).T)
+    fields["notes"] = [*run.notes, *fields["notes"]]
+    if run.priors:
+        priors = listed(f"{name} ~ {prior}" for name, prior in run.priors.items())
         fields["notes"].append(f"Diffuse priors on the data's scale were assumed: {priors}.")
     return Posterior(
         **fields,
         level=level,
-        route=found.route,
-        priors=found.priors,
+        route=run.route,
+        priors=run.priors,
         ess=dict(zip(named, sizes.tolist(), strict=True)),
-        pareto_k=found.pareto_k,
-        chains=found.chains,
-        parameter_draws=found.theta,
-        kept=found.kept,
-        effect_draws=found.effects,
+        pareto_k=run.pareto_k,
+        chains=run.chains,
+        parameter_draws=run.theta,
+        kept=run.kept,
+        effect_draws=run.effects,
     )

@@ -24,6 +24,7 @@ from truetalent.progress import task
 
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
+    """Do one verb's work. A mistake of the user's is printed in the command's own words, and exits with 2."""
     try:
         _answer(name, verb, given)
     except tt.Error as error:
@@ -51,7 +52,10 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."
         output.write(view)
-    sys.stdout.buffer.write(f"{text}\n".encode()) if output.json else print(text)
+    if output.json:
+        sys.stdout.buffer.write(f"{text}\n".encode())  # JSON is UTF-8, whatever the terminal's encoding
+    else:
+        print(text)
     sys.stdout.flush()
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {printable(message)}", file=sys.stderr)

@@ -15,13 +15,13 @@ _KEYWORD = re.compile(
 def as_flags(sentence: str, verb: Verb) -> str:
     """Set `min_trials`, or use method="auto" becomes: Set --min-trials, or use --method auto."""
     flags = set(verb.flags.replace("!", "").split()) - set(ARGUMENTS)
-    return _KEYWORD.sub(lambda found: _respelt(found, flags), sentence)
+    return _KEYWORD.sub(lambda match: _respelt(match, flags), sentence)
 
 
-def _respelt(found: re.Match[str], flags: set[str]) -> str:
-    name, value = found["bare"] or found["name"], found["value"]
+def _respelt(match: re.Match[str], flags: set[str]) -> str:
+    name, value = match["bare"] or match["name"], match["value"]
     if name not in flags:
-        return found[0]
+        return match[0]
     if value in (None, "True"):
         return shell_line(flag_words(name, True))
     return shell_line(flag_words(name, value if value.isdigit() else value[1:-1]))

@@ -48,11 +48,11 @@ class Header:
             return name
         for tier in self._spellings:
             for key in _keys(name):
-                if len(found := list(tier.get(key, ()))) > 1:
-                    choices = listed(map(repr, found), "or", most=20)
-                    raise DataError(f"{len(found)} columns are called {name!r}. Choose {choices}.")
-                if found:
-                    return found[0]
+                if len(names := list(tier.get(key, ()))) > 1:
+                    choices = listed(map(repr, names), "or", most=20)
+                    raise DataError(f"{len(names)} columns are called {name!r}. Choose {choices}.")
+                if names:
+                    return names[0]
         return None
 
 

@@ -16,8 +16,9 @@ from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_colu
 from truetalent.io.header import Header
 
 ROW = "\0row"  # the user's row number, beside their own columns
-_SAMPLE = 1000
-_BATCH = 2_000_000
+_SAMPLE = 1000  # rows that are enough to tell what a column holds
+_BATCH = 2_000_000  # rows that are held before they are added up
+_WORDY = 0.2  # of a column's distinct cells, the share of words past which they are not slips among numbers
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ class Table:
         if not self.untyped:
             return ""
         columns = [column.head(200).drop_nulls() for column in map(self.column, self.names) if is_text_column(column)]
-        return decimal_mark(cell for column in columns for cell in column) or ";" * (self.separator == ";")
+        return decimal_mark(cell for column in columns for cell in column) or (";" if self.separator == ";" else "")
 
     def _is_text(self, name: str) -> bool:
         """Whether a column holds words or codes, as against numbers or dates with the odd slip."""
@@ -73,13 +74,13 @@ class Table:
             return is_text_column(column)
         cells = column.drop_nulls()
         cells = cells.gather_every(1 + len(cells) // _SAMPLE).unique()
-        if 5 * cells.str.contains("^[^0-9]{3,}$").sum() <= len(cells):  # the whole column settles the order of dates
-            unread = self.numbers(name).unread
+        if cells.str.contains("^[^0-9]{3,}$").sum() <= _WORDY * len(cells):
+            unread = self.numbers(name).unread  # the whole column settles the order of dates
             cells = column
         else:
             unread = read_cells(cells, lambda: self.mark).unread
         words = 0 if unread is None else cells.filter(unread).n_unique()
-        return 5 * words > cells.n_unique() or bool(cells.str.contains("^0[0-9]+$").any())
+        return words > _WORDY * cells.n_unique() or bool(cells.str.contains("^0[0-9]+$").any())
 
 
 class EngineError(DataError):
@@ -132,8 +133,8 @@ def collect(frame: Any) -> pl.DataFrame:
     with engine_errors():
         if isinstance(frame, pl.LazyFrame):
             return frame.collect(engine="streaming")
-        found: pl.DataFrame = frame.collect(backend="polars").to_native()
-        return found
+        native: pl.DataFrame = frame.collect(backend="polars").to_native()
+        return native
 
 
 def grouped_sums(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]) -> pl.DataFrame:
@@ -145,7 +146,8 @@ def grouped_sums(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]
         held, waiting = [pl.DataFrame(schema=frame.collect_schema())], 0
         for batch in frame.collect_batches(chunk_size=_BATCH // 8, maintain_order=False, engine="streaming"):
             held.append(batch)
-            if (waiting := waiting + len(batch)) >= max(_BATCH, len(held[0])):
+            waiting += len(batch)
+            if waiting >= max(_BATCH, len(held[0])):
                 held, waiting = [_folded(held, keys)], 0
         return _folded(held, keys)
 

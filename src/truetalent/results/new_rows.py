@@ -12,9 +12,10 @@ from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import quoted
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
+from truetalent.io.requests.translate import columns_of
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf, substitute, walk
+from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node
 from truetalent.language.processes import Process
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
@@ -22,35 +23,30 @@ from truetalent.predict.blocks import Predictions
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row, needed_inputs, query_for
 
+_LIKELY_SLIP = 0.7  # how alike two names must be, by difflib's ratio, for one to be suggested for the other
+
 
 def read_new(
     predictor: Predictor, dates: Sequence[str], source: Source, roots: Sequence[Node], where: str | None
 ) -> Dataset:
     """Every row, in those of the columns that the table has. They may differ from the fitted ones in case."""
     numbers, labels = needed_inputs(predictor.model, *roots)
-    names = {node.label: source.find(node.label) for node in walk(numbers) if node.op is COLUMN}
-    names |= {name: source.find(name) for name in labels}
-    numbers = [node for node in numbers if all(names[part.label] for part in walk([node]) if part.op is COLUMN)]
-    spelt = substitute(numbers, {leaf(COLUMN, old): leaf(COLUMN, new) for old, new in names.items() if new})
-    labels = [name for name in labels if names[name]]
-    known = {str(names[name]): levels for name, levels in _levels(predictor) if name in labels and name not in dates}
-    asked = [str(names[name]) for name in labels]
-    rows = read(source, Request(numbers=spelt, labels=asked, where=where, every_row=True, known=known))
-    data = Dataset(
-        {old: rows.dataset.numbers[new] for old, new in zip(numbers, spelt, strict=True)},
-        {old: rows.dataset.labels[new] for old, new in zip(labels, asked, strict=True)},
-        rows.rows,
-    )
+    numbers = [node for node in numbers if all(map(source.find, columns_of([node])))]
+    labels = [name for name in labels if source.find(name)]
+    known = {name: levels for name, levels in _levels(predictor) if name not in dates}
+    rows = read(source, Request(numbers=numbers, labels=labels, where=where, every_row=True, known=known))
+    data = rows.dataset
     filled = [name for name in labels if data.labels[name].levels]
     filled += [node.label for node in numbers if node.op is COLUMN and np.isfinite(data.numbers[node]).any()]
     for name in filled:
-        if (name in dates) != (names[name] in rows.dated_columns):
+        if (name in dates) != (name in rows.dated_columns):
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
     return data._replace(labels={name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()})
 
 
 def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]]]:
+    """Each column of labels, with its fitted levels."""
     if predictor.history:
         yield from predictor.history.levels.items()
     for name, indexes in predictor.model.indexes.items():
@@ -75,6 +71,7 @@ def extrapolations(
     data: Dataset,
     roots: Sequence[Node],
 ) -> list[str]:
+    """A note for each column whose new values lie outside the range that was fitted."""
     query, notes = query_for(predictor.model, *roots), []
     arguments = [argument for line in query.lines for argument in line.distribution.arguments()]
     for node in shaping(
@@ -84,7 +81,7 @@ def extrapolations(
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]
         if len(beyond := np.flatnonzero((values < low) | (values > high))):
-            far = values[beyond][np.argmax(np.maximum(low - values[beyond], values[beyond] - high))]
+            far = values[np.nanargmax(np.maximum(low - values, values - high))]
             shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
             notes.append(
                 f"{node.label} lies outside the fitted {shown[1]} to {shown[2]} in {_rows(data, beyond)}, reaching "
@@ -96,7 +93,7 @@ def extrapolations(
 def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
     """A note for each column that names a group that was not fitted. New times are no surprise."""
     notes = {}
-    for name, line in {name: own for own in predictor.model.effects for name in own.names}.items():
+    for name, line in {name: effect for effect in predictor.model.effects for name in effect.names}.items():
         count = len(line.index) - isinstance(line.distribution, Process)
         for index in predictor.model.indexes[name]:
             for column, values in zip(index[:count], predictor.layout.levels[name].values, strict=False):
@@ -104,7 +101,7 @@ def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
                 fitted = {level_name([value]) for value in values}
                 given = (level_name([levels[code]]) for code in np.unique(codes[codes >= 0]))
                 if new := [label for label in given if label not in fitted]:
-                    close = nearest(new[0], fitted, 0.7)[:1] if isinstance(levels[0], str) else []
+                    close = nearest(new[0], fitted, _LIKELY_SLIP)[:1] if isinstance(levels[0], str) else []
                     hint = "".join(f" Is {new[0]!r} meant to be {match!r}?" for match in close)
                     notes[column] = f"With no record, these values of {column} are taken for new: {listed(new)}.{hint}"
     return list(notes.values())
@@ -114,7 +111,7 @@ def diagnosis_notes(answer: Predictions, data: Dataset, named: Mapping[str, str]
     """`named` has the diagnosis of each parameter that has one."""
 
     def names(diagnosis: str) -> str:
-        return listed(name for name, own in named.items() if own == diagnosis)
+        return listed(name for name, given in named.items() if given == diagnosis)
 
     notes = []
     if answer.undetermined.any():
@@ -133,4 +130,4 @@ def diagnosis_notes(answer: Predictions, data: Dataset, named: Mapping[str, str]
 def _rows(data: Dataset, chosen: Bools | Ints) -> str:
     rows = data.rows[chosen]
     named = listed(rows) if len(rows) < 6 else f"{rows[0]} and {len(rows) - 1:,} more"
-    return f"row{'s' * (len(rows) > 1)} {named}"
+    return f"rows {named}" if len(rows) > 1 else f"row {named}"

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.errors import DataError
+from truetalent.errors import DataError, plural
 from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
+from truetalent.io.requests.rows import Rows
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.language.statements import parse_model
-from truetalent.model.dataset import Dataset
 from truetalent.model.problem import Problem
 from truetalent.notes import Note
 from truetalent.predict.history import History
@@ -32,44 +32,39 @@ def read_problem(
     sheet: str | int | None = None,
     weights: Any = None,
 ) -> tuple[Problem, dict[str, Any]]:
-    """The problem, and the fields of a `Modelled` result that describe it: all but `level`, with a plain `call`."""
+    """The problem, and the fields of a `ModelResult` that describe it: no `level`, and of `call` only the file."""
     text, source = model_text(model), open_source(data, sheet)
     parsed = parse_model(text, source)
     weight = parse(source, weights) if isinstance(weights, str) else None
-    numbers = list(dict.fromkeys(parsed.numbers + numbers_in([weight] if weight else [])))
+    numbers = parsed.numbers + numbers_in([weight] if weight else [])
     rows = read(source, Request(numbers=numbers, labels=parsed.labels, where=where))
-    table = rows.dataset
-    counts = evaluate(weight, table.numbers) + np.zeros(table.n) if weight else _listed(weights, source, table)
-    problem = Problem(parsed, table, counts)
-    table, notes = problem.data, rows.notes + _misspelt(parsed)
-    if left_out := len(rows.rows) - table.n:
-        notes.append(f"Left out {left_out:,} row{'s' * (left_out > 1)} with a weight of 0.")
-    n = table.n if problem.weights is None else float(problem.weights.sum())
+    counts = evaluate(weight, rows.numbers) + np.zeros(len(rows.rows)) if weight else _listed(weights, source, rows)
+    problem = Problem(parsed, rows.dataset, counts)
+    data, notes = problem.data, rows.notes + _misspelt(parsed)
+    if left_out := len(rows.rows) - data.n:
+        notes.append(f"Left out {plural(left_out, 'row')} with a weight of 0.")
+    n = data.n if problem.weights is None else float(problem.weights.sum())
     weighted = [] if problem.weights is None or (problem.weights == 1).all() else [problem.weights]
     outcomes = [evaluate(node, problem.values) for line in problem.model.likelihoods for node in line.outcomes]
     inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values]
-    options = {"where": where, "sheet": sheet, "weights": weights if weight else None}
+    columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
     return problem, {
         "model": text,
         "columns": dict(parsed.columns),
         "layout": problem.layout,
         "n": int(n) if n % 1 == 0 else n,
-        "ranges": {
-            node.label: (float(table.numbers[node].min()), float(table.numbers[node].max()))
-            for node in parsed.numbers
-            if node.op is COLUMN
-        },
+        "ranges": {name: (float(values.min()), float(values.max())) for name, values in columns.items()},
         "dates": sorted(rows.dated_columns),
         "checksums": (_checksum(outcomes + weighted), _checksum([x for x in inputs if isinstance(x, np.ndarray)])),
-        "history": History.of(problem.model, table),
+        "history": History.of(problem.model, data),
         "notes": notes,
-        "call": {"data": source.path} | {key: value for key, value in options.items() if value is not None},
+        "call": {"data": source.path},
         "frame_kind": source.frame_kind,
         "_problem": problem,
     }
 
 
-def _listed(weights: Any, source: Source, kept: Dataset) -> Floats | None:
+def _listed(weights: Any, source: Source, kept: Rows) -> Floats | None:
     """Weights that were given one for each row of the table, for the rows that were kept."""
     if weights is None:
         return None

@@ -1,6 +1,4 @@
-"""The default method's corrections: overdispersion within entities, and a shrunken trend of talent with playing
-time.
-"""
+"""The default method's corrections: overdispersion within entities, and a shrunken trend with playing time."""
 
 from dataclasses import replace
 
@@ -13,7 +11,11 @@ from truetalent.shrinkage.moments import buhlmann_straub_ballast
 from truetalent.shrinkage.population import PlayingTimeTrend, Records
 
 _FEWEST = 12  # entities, below which no trend is looked for
-_MAX_SHARE = 0.6
+_CLEAR_EXCESS = 2.0  # standard errors by which rows must vary too much before luck is widened
+_GLANCE = 1.5  # a correlation's squared z-score, below which the trend could not pass its test
+_TREND_QUANTILE = 0.995  # of Student's t: a two-sided test at 1%, so that few tables get a trend by chance
+_WILD = 16  # the most that one record's squared z-score counts for: one wild record is not a mix of abilities
+_MAX_SHARE = 0.6  # of a trend that is ever put down to talent
 # The share of a trend to keep, by how the short records vary: too little, as expected, or clearly too much.
 _DISPERSIONS, _SHARES = (-1.5, 0.0, 1.5, 2.0), (0.0, 0.25, 0.25, _MAX_SHARE)
 
@@ -25,21 +27,20 @@ def _soft_threshold(statistic: float, threshold: float) -> float:
 
 def overdispersion(records: Records) -> float:
     """How many times wider than binomial or Poisson luck an entity's own rows vary; 1 unless that is clear."""
-    if records.luck == "normal" or records.rows is None or records.within is None:
+    if not records.family.counts or records.rows is None or records.within is None:
         return 1.0
     several = records.take(np.flatnonzero(records.rows > 1))
     assert several.rows is not None and several.within is not None
     family, n = records.family, several.n
     # What the rows would show if the entity's events were dealt out among its trials at random.
-    expected = (
-        (several.rows - 1) * family.variance(several.rate) * (n / np.maximum(n - 1, 1) if family.size_offset else 1)
-    )
+    unbiasing = n / np.maximum(n - 1, 1) if family.bounded else 1
+    expected = (several.rows - 1) * family.variance(several.rate) * unbiasing
     if not expected.any():
         return 1.0
     excess = float(several.within.sum() / expected.sum()) - 1
     events = np.maximum(n * family.variance(several.rate), 1e-9)
     error = np.sqrt(expected**2 @ (2 / (several.rows - 1) + 1 / events)) / expected.sum()
-    return 1 + max(excess, 0) * _soft_threshold(excess / float(error), 2.0)
+    return 1 + max(excess, 0) * _soft_threshold(excess / float(error), _CLEAR_EXCESS)
 
 
 def playing_time_trend(league: League, widens: bool) -> PlayingTimeTrend | None:
@@ -57,17 +58,16 @@ def playing_time_trend(league: League, widens: bool) -> PlayingTimeTrend | None:
     # Most tables have no trend, and a glance at the correlation spares them the fits.
     weights = league.weights(league.median_trials)
     rate, size = (x - x @ weights / weights.sum() for x in (league.rate, root))
-    if len(n) * (weights @ (rate * size)) ** 2 <= 1.5 * (weights @ rate**2) * (weights @ size**2):
+    if len(n) * (weights @ (rate * size)) ** 2 <= _GLANCE * (weights @ rate**2) * (weights @ size**2):
         return None
-    ones = np.ones(len(n))
-    straight = replace(league, design=np.column_stack([ones, root / scale]))
+    straight = replace(league, design=np.column_stack([np.ones(len(n)), root / scale]))
     weights, dispersion = _weights(straight)
     centre = straight.centre(weights)
     # The larger of the model's error and a robust one, so that neither a few giants nor a few oddities make a trend.
     pulls = straight.design @ centre.covariance[1] * weights * (league.rate - centre.rates)
     variance = max(dispersion * centre.covariance[1, 1], pulls**2 @ (1 / np.maximum(1 - centre.leverage, 1e-9)))
     statistic = abs(centre.coefficients[1]) / max(np.sqrt(variance), 1e-300)
-    retained = _soft_threshold(float(statistic), float(special.stdtrit(straight.df, 0.995)))
+    retained = _soft_threshold(float(statistic), float(special.stdtrit(straight.df, _TREND_QUANTILE)))
     if not retained:
         return None
     by_spread = np.interp(_short_record_dispersion(straight, centre, weights / dispersion), _DISPERSIONS, _SHARES)
@@ -90,12 +90,10 @@ def _weights(league: League) -> tuple[Floats, float]:
 def _short_record_dispersion(league: League, centre: Centre, precisions: Floats) -> float:
     """By how many standard errors the shorter half of the records vary more about their trend than they should."""
     # A record too short to expect one event has a z-score that says nothing.
-    telling = (league.n * league.family.variance(centre.rates) > (league.dispersion or 1)) | (
-        league.family.name == "normal"
-    )
+    events = league.n * league.family.variance(centre.rates)
+    telling = events > (league.dispersion or 1) if league.family.counts else np.ones(len(events), bool)
     if not telling.any():
         return 0.0
     short = telling & (league.n <= np.median(league.n[telling]))
-    # One wild record is not a mix of abilities.
-    squares = np.minimum(precisions * league.squares(centre), 16)[short]
+    squares = np.minimum(precisions * league.squares(centre), _WILD)[short]
     return float((squares.mean() - 1) / np.sqrt(2 / len(squares)))

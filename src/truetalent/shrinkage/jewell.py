@@ -9,7 +9,7 @@ import polars as pl
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import FitError
 from truetalent.io.cells.labels import row_codes
-from truetalent.shrinkage.league import League, PriorFit
+from truetalent.shrinkage.league import LEAST_BALLAST, League, PriorFit
 from truetalent.shrinkage.moments import fit_given_ballast, known_dispersion
 from truetalent.shrinkage.population import Records
 
@@ -32,23 +32,22 @@ class _Level(NamedTuple):
 
 
 def jewell(records: Records, nest: pl.DataFrame, ballast: float | None, level: float) -> Hierarchy:
-    """`nest` has a column for each level, outermost first."""
+    """Estimate each level's variance going up, and regress each group going down. `nest` is outermost first."""
     league = League.of(records)
     family, dispersion, centre = league.family, known_dispersion(league), league.centre(league.n)
     base = float(centre.rates @ league.n / league.n.sum())
     within = dispersion * float(family.variance(base))
-    if family.size_offset:  # binomial luck at an entity's own rate is less than at the league's
+    if family.bounded:  # binomial luck at an entity's own rate is less than at the league's
         within = float(league.n @ family.variance(league.rate)) / max(league.n.sum() - len(league.n), 1) or within
-    given = None if ballast is None else within / max(ballast, 1e-12 * league.median_trials)
+    given = None if ballast is None else within / max(ballast, LEAST_BALLAST * league.median_trials)
     entities, *groups = _upward(nest.filter(records.n > 0), league.n, league.rate - centre.rates, within, given)
 
-    found = ballast if ballast is not None else within / entities.variance if entities.variance else np.inf
+    estimate = within / entities.variance if entities.variance else np.inf
     # The ballast's interval is that of the records about their own groups' means.
     moved = centre.rates + groups[0].means[entities.parents]
     inside = centre._replace(rates=np.clip(moved, *family.toward_limits(centre.rates)))
-    fitted = fit_given_ballast(
-        league, found, ballast is None, level, inside, df=max(len(league.n) - len(groups[0].means), 1)
-    )
+    df = max(len(league.n) - len(groups[0].means), 1)
+    fitted = fit_given_ballast(league, estimate if ballast is None else ballast, ballast is None, level, inside, df)
     variances = {name: step.variance for name, step in zip(nest.columns, groups[-2::-1], strict=True)}
     notes = [f"The {name} groups differ no more than luck would make them." for name, v in variances.items() if not v]
     fitted = fitted._replace(
@@ -72,7 +71,7 @@ def _upward(keys: pl.DataFrame, trials: Floats, means: Floats, below: float, giv
         levels.append(_Level(keys, trials, means, parents, reliability, given))
         # With no variance at this level its members are pooled, and the level above sees their own weights.
         weight, below = (reliability, given) if given else (weight, below)
-        trials, total, weight = (_sums(parents, x) for x in (trials, weight * means, weight))
+        trials, total, weight = (np.bincount(parents, x).astype(np.float64) for x in (trials, weight * means, weight))
         means, keys = total / weight, keys[np.unique(parents, return_index=True)[1]]
         keys = keys.with_columns(pl.when(False).then(name) for name in names[depth:])
     return [*levels, _Level(keys, trials, means, np.zeros(1, np.intp), np.ones(1), float(below / weight[0]))]
@@ -83,9 +82,8 @@ def _downward(levels: list[_Level], base: float, fitted_centre: bool) -> pl.Data
     frames, lift, error_variance = [], levels[0].means * fitted_centre, np.array([levels[0].variance * fitted_centre])
     for depth, step in enumerate(levels):
         if depth:
-            error_variance = (1 - step.reliability) * step.variance + (1 - step.reliability) ** 2 * error_variance[
-                step.parents
-            ]
+            borrowed = 1 - step.reliability
+            error_variance = borrowed * step.variance + borrowed**2 * error_variance[step.parents]
             lift = lift[step.parents] + step.reliability * (step.means - lift[step.parents])
         # An entity that takes this group's estimate is in no known group below it, and those groups differ too.
         unknown = sum(lower.variance for lower in levels[depth + 1 :])
@@ -93,10 +91,6 @@ def _downward(levels: list[_Level], base: float, fitted_centre: bool) -> pl.Data
         columns |= {"reliability": step.reliability, "lift": lift, "doubt": error_variance + unknown}
         frames.append(step.keys.with_columns(depth=pl.lit(depth), **columns))
     return pl.concat(frames)
-
-
-def _sums(parents: Ints, values: Floats) -> Floats:
-    return np.asarray(np.bincount(parents, values), np.float64)
 
 
 def _between(parents: Ints, means: Floats, weight: Floats, below: float, name: str | None) -> float:

@@ -8,12 +8,17 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
-from truetalent.shrinkage.conjugate import ConjugateFamily
+from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import PlayingTimeTrend, Population, Records
 from truetalent.shrinkage.profile import ProfileLikelihood
 
+NO_VARIATION = 1e-24  # a sum of squares this small beside the values' own is rounding error
+LEAST_BALLAST = 1e-12  # stands for a ballast of 0, as a share of a typical record's trials
 _SEPARATION_LIMIT = 14  # how far a link must run from the league's before it counts as running for ever
+_MAX_LINK = 30  # the start where nothing ever happened, whose true link is infinite
+_MAX_STEP = 2  # on the link's scale; Fisher scoring overshoots from a start that is far off
+_COLLINEAR = 1e-12  # the variance below which a direction among standardised terms repeats the others
 
 
 class Centre(NamedTuple):
@@ -52,6 +57,7 @@ class League:
 
     @classmethod
     def of(cls, records: Records) -> "League":
+        """Normal luck's dispersion is the pooled variance within entities, where they have several rows."""
         if not (records.n > 0).all():
             records = records.take(np.flatnonzero(records.n > 0))
         if not len(records):
@@ -59,15 +65,15 @@ class League:
         offset, design = records.design()
         basis = _orthogonal(design)
         dispersion, df = 1.0, np.inf
-        if records.luck == "normal" and not records.known_variance:
+        if not records.family.counts and not records.known_variance:
             df = 0.0 if records.rows is None else float((records.rows - 1).sum())
             dispersion = float(records.within.sum()) / df if df and records.within is not None else 0.0
             # Rows that never differ are copies, not evidence that there is no luck.
-            df = df if dispersion > 1e-24 * float(records.n @ records.y**2) else 0.0
+            df = df if dispersion > NO_VARIATION * float(records.n @ records.y**2) else 0.0
         league = cls(
             records.family, records.y, records.n, offset, design @ basis, basis, dispersion if df else None, df
         )
-        return league if records.luck == "normal" or records.centre is not None else league._with_events()
+        return league._with_events() if records.family.counts and records.centre is None else league
 
     @cached_property
     def rate(self) -> Floats:
@@ -79,7 +85,6 @@ class League:
 
     @cached_property
     def median_trials(self) -> float:
-        """Trials."""
         return float(np.median(self.n))
 
     @cached_property
@@ -92,7 +97,7 @@ class League:
     @cached_property
     def informative_trials(self) -> float:
         """The trials of a typical record or, where events are rare, of one long enough to expect an event."""
-        return max(self.median_trials, 0 if self.family.name == "normal" else 1 / self.unit_variance)
+        return max(self.median_trials, 1 / self.unit_variance if self.family.counts else 0)
 
     @property
     def df(self) -> int:
@@ -103,7 +108,7 @@ class League:
         """Each record's precision, in trials: its rate has the variance dispersion * variance(centre) / weight."""
         if ballast == np.inf:
             return self.n
-        ballast = max(ballast, 1e-12 * self.median_trials)
+        ballast = max(ballast, LEAST_BALLAST * self.median_trials)
         return self.n * (ballast + self.family.size_offset * (self.dispersion or 1)) / (ballast + self.n)
 
     def centre(self, weights: Floats) -> Centre:
@@ -111,19 +116,20 @@ class League:
         family, design = self.family, self.design
         coefficients = np.zeros(design.shape[1])
         mean = family.link(family.clip(self.rate @ weights / weights.sum()))
-        coefficients[:1] = np.clip(mean, *(-30, 30) if self.pooled in (family.low, family.high) else (None, None))
-        coefficients[:1] -= self.offset @ weights / weights.sum()
-        for _ in range(3 if family.name == "normal" else 40):
+        if self.pooled in (family.low, family.high):
+            mean = np.clip(mean, -_MAX_LINK, _MAX_LINK)
+        coefficients[:1] = mean - self.offset @ weights / weights.sum()
+        for _ in range(40 if family.counts else 3):  # a straight link needs one step, and two to refine it
             rates = family.clip(family.inverse_link(self.offset + design @ coefficients))
             precision = weights * family.variance(rates)
             covariance = self.covariance(precision)
             step = covariance @ (design.T @ (weights * (self.rate - rates)))
             reach = np.abs(design @ step).max()
-            if reach <= (1e-13 * np.abs(rates).max() if family.name == "normal" else 1e-9):
+            if reach <= (1e-9 if family.counts else 1e-13 * np.abs(rates).max()):
                 break
-            if family.name != "normal" and np.abs(design[:, 1:] @ coefficients[1:]).max() > _SEPARATION_LIMIT + 4:
+            if family.counts and np.abs(design[:, 1:] @ coefficients[1:]).max() > _SEPARATION_LIMIT + 4:
                 break
-            coefficients += step if family.name == "normal" else step / max(1, reach / 2)
+            coefficients += step / max(1, reach / _MAX_STEP) if family.counts else step
         return Centre(coefficients, rates, covariance, precision * ((design @ covariance) * design).sum(axis=1))
 
     def covariance(self, precision: Floats) -> Floats:
@@ -185,5 +191,5 @@ def _orthogonal(design: Floats) -> Floats:
     scale = np.where(scale > 1e-12 * np.abs(middle), scale, np.inf)
     terms /= scale
     sizes, axes = np.linalg.eigh(terms.T @ terms / len(terms))
-    slopes = axes[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]) / scale[:, None]
+    slopes = axes[:, sizes > _COLLINEAR] / np.sqrt(sizes[sizes > _COLLINEAR]) / scale[:, None]
     return np.block([[np.ones((1, 1)), -(middle @ slopes)[None]], [np.zeros((len(middle), 1)), slopes]])

@@ -1,13 +1,11 @@
-"""Moment estimators of the ballast: Tango's, Bühlmann-Straub and James-Stein, with intervals from the F
-distribution.
-"""
+"""Moment estimators of the ballast (Tango, Bühlmann-Straub, James-Stein), with intervals from the F distribution."""
 
 import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.errors import FitError
-from truetalent.shrinkage.league import Centre, League, PriorFit
+from truetalent.shrinkage.league import NO_VARIATION, Centre, League, PriorFit
 
 NO_SPREAD = (
     "Luck explains all of the spread, so the ballast is infinite and everyone gets the centre. Intervals show only "
@@ -17,16 +15,20 @@ NOT_TOLD_APART = "Luck and talent cannot be told apart"
 NO_LUCK = "Nothing shows how large luck is, since the values do not vary about their centre. Give `se`."
 REMEDY = "Give `se`, or `ballast`, or several rows for each entity."
 
+_UNEVEN = 3  # the mean of luck's variance over a typical record's, past which short records rule Tango's formula
+_RECENTRINGS = 4  # the centre and the ballast depend on each other only weakly, so a few turns settle both
+
 
 def tango(league: League, ballast: float | None, level: float) -> PriorFit:
     """Observed variance less luck's is talent's, and the ballast is one trial's variance over that."""
     centre = league.centre(league.n)
     if ballast is not None:
         return fit_given_ballast(league, ballast, False, level, centre)
-    observed, luck = observed_and_luck_variances(league, centre, known_dispersion(league))
-    unit = known_dispersion(league) * float(league.family.variance(centre.rates).mean())
+    dispersion, variances = known_dispersion(league), league.family.variance(centre.rates)
+    observed = observed_variance(league.rate - centre.rates, len(centre.coefficients))
+    unit, luck = dispersion * float(variances.mean()), dispersion * float(np.mean(variances / league.n))
     fitted = fit_given_ballast(league, unit / (observed - luck) if observed > luck else np.inf, True, level, centre)
-    if np.mean(1 / league.n) * league.median_trials > 3:
+    if np.mean(1 / league.n) * league.median_trials > _UNEVEN:
         fitted.notes.append(
             "Tango's formula gives every record equal weight, and here the shortest records supply most of the "
             'spread. Set `min_trials`, or use method="auto", which weighs them.'
@@ -52,18 +54,16 @@ def james_stein(league: League, ballast: float | None, level: float) -> PriorFit
             f'{len(league.n)}. Use method="auto".'
         )
     centre = league.centre(league.n)
-    for _ in range(1 if np.ptp(league.n) == 0 else 4):
+    for _ in range(1 if np.ptp(league.n) == 0 else _RECENTRINGS):
         estimate = _ballast_for(league, league.squares(centre), (league.df - 2) * dispersion, extra=0)
         centre = league.centre(league.weights(estimate))
     return fit_given_ballast(league, estimate, True, level, centre)
 
 
-def observed_and_luck_variances(league: League, centre: Centre, dispersion: float) -> tuple[float, float]:
-    """The variance of the rates about their centre, and what luck alone would give; each entity counts once."""
-    misses = league.rate - centre.rates
-    misses -= misses.mean() if len(centre.coefficients) else 0
-    luck = dispersion * float(np.mean(league.family.variance(centre.rates) / league.n))
-    return float(misses @ misses) / max(league.df, 1), luck
+def observed_variance(misses: Floats, terms: int) -> float:
+    """The variance of rates about a centre that took this many coefficients; each entity counts once."""
+    misses = misses - misses.mean() if terms else misses
+    return float(misses @ misses) / max(len(misses) - terms, 1)
 
 
 def buhlmann_straub_ballast(league: League, dispersion: float) -> float:
@@ -97,24 +97,26 @@ def fit_given_ballast(
 def dispersion_given(league: League, ballast: float, centre: Centre) -> float:
     """Normal luck's variance, from the spread between entities and the share of it that a ballast leaves to luck."""
     total = float(league.weights(ballast) @ league.squares(centre))
-    if not league.df or total <= 1e-24 * float(league.n @ league.y**2):
+    if not league.df or total <= NO_VARIATION * float(league.n @ league.y**2):
         raise FitError(NO_LUCK)
     return total / league.df
 
 
 def check_learnable(league: League) -> None:
+    """Refuse records from which no method could learn a ballast."""
     if league.df < 1:
         raise FitError(
             f"{len(league.n):,} {'entity is' if len(league.n) == 1 else 'entities are'} too few to learn both a centre "
             "and a ballast from. Give `ballast` and a number for `toward`."
         )
-    if league.family.size_offset and league.n.max() <= 1:
+    if league.family.bounded and league.n.max() <= 1:
         raise FitError(
             f"{NOT_TOLD_APART} when every record is one trial. Give `entity`, so that its rows are added up."
         )
 
 
 def known_dispersion(league: League) -> float:
+    """Luck's variance, which a moment estimator must have before it can find talent's."""
     check_learnable(league)
     if league.dispersion is None:
         raise FitError(f"{NOT_TOLD_APART} by this method, since each entity has only one value. {REMEDY}")
@@ -126,8 +128,8 @@ def _ballast_for(league: League, squares: Floats, total: float, extra: float) ->
     luck, share = 1 / league.n, 0.0
     for _ in range(60):
         weights = 1 / (luck + share * (1 - extra * luck))
-        found, slope = squares @ weights, squares @ (weights * weights * (1 - extra * luck))
-        if found <= total * (1 + 1e-10) or slope <= 0 or share * extra >= 1:
+        weighted, slope = squares @ weights, squares @ (weights * weights * (1 - extra * luck))
+        if weighted <= total * (1 + 1e-10) or slope <= 0 or share * extra >= 1:
             break
-        share += float(found * (found / total - 1) / slope)
+        share += float(weighted * (weighted / total - 1) / slope)
     return max(1 / share - extra, 0.0) if share else np.inf

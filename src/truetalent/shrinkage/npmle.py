@@ -9,6 +9,7 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error
+from truetalent.numerics.codes import run_starts
 from truetalent.shrinkage import likelihood
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.mixture import ConjugateMixture
@@ -18,9 +19,14 @@ from truetalent.shrinkage.predictive import log_marginal_likelihoods
 MAX_SHAPE_RECORDS = 20_000  # distinct ones; of more, an even sample sets the shape
 _MAX_KERNELS = 120
 _COST_OF_HALVING = 5.0  # in log-likelihood; narrower kernels gain about 3 by chance
+_KERNELS_PER_SD = 1.5  # at the widest; a kernel's sd is its spacing, so that together they make a smooth shape
+_MAX_WIDTH = 1.5  # talent's sd on a log or log-odds scale, past which one kernel would cover every rate
+_LEAST_SHARE = 0.02  # a width with less of the weight is dropped, to keep the mixture small
+_ENOUGH_ENTITIES = 100  # with fewer, the learned shape is mostly noise
 
 
 def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
+    """Fit kernel weights at halving widths until the penalised likelihood falls, and average over those widths."""
     if ballast is not None:
         raise Error('method="npmle" learns the whole shape of talent, so it has no ballast to fix. Leave one out.')
     pilot = likelihood.maximum_likelihood(league, None, level)
@@ -30,26 +36,20 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     unit = float(family.variance(mean))
     # Where no spread shows, the widest one that the records could hide sets the scale.
     loose = min(pilot.ballast, max(3 * pilot.interval[0], league.median_trials)) or 1e-6 * league.median_trials
-    width = min(
-        np.sqrt(dispersion / (unit * (loose + family.size_offset * dispersion))),
-        np.inf if family.name == "normal" else 1.5,
-    )
+    width = np.sqrt(dispersion / (unit * (loose + family.size_offset * dispersion)))
+    width = min(width, _MAX_WIDTH) if family.counts else width
 
     cases, counts = _distinct(np.column_stack([league.y, league.n, family.link(centre.rates)]))
     y, n, scores = cases.T
     # Each record's own place, barely regressed, marks where kernels are needed.
-    slight = ConjugateMixture.of(
-        family.name,
-        family.inverse_link(scores)[:, None],
-        max(loose / dispersion / 8, 0.5 * family.size_offset),
-        dispersion,
-    )
+    light = max(loose / dispersion / 8, 0.5 * family.size_offset)
+    slight = ConjugateMixture.of(family.name, family.inverse_link(scores)[:, None], light, dispersion)
     places = family.link(slight.add(y, n).mean) - scores
 
     log_densities: list[float] = []
     shapes = []
     for halvings in range(10):
-        step = width / 1.5 / 2**halvings
+        step = width / _KERNELS_PER_SD / 2**halvings
         shifts = step * np.unique(np.round(places / step)[:, None] + [-1, 0, 1])
         if halvings and len(shifts) > _MAX_KERNELS:
             break
@@ -65,13 +65,13 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
         if log_densities[-1] < max(log_densities):
             break
     for shape, share in zip(shapes, special.softmax(log_densities), strict=True):
-        shape[0] *= share * (share > 0.02)
+        shape[0] *= share if share > _LEAST_SHARE else 0
     every = np.hstack(shapes)
     weights, shifts, sizes = (row[every[0] > 0] for row in every)
     weights /= weights.sum()
     coefficients = league.basis @ centre.coefficients
     if not len(coefficients):  # a centre that was given is the shape's mean
-        for _ in range(1 if family.name != "binomial" else 20):
+        for _ in range(20 if family.bounded else 1):
             shifts = shifts + family.link(mean) - family.link(family.inverse_link(family.link(mean) + shifts) @ weights)
     population = Population(
         luck=family.name,
@@ -88,15 +88,18 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     ).moment_matched()
     equal = float(whole.sizes[0, 0]) * dispersion
     notes = []
-    if len(league.n) < 100:
-        notes = ['A shape learned from fewer than 100 entities is mostly noise; method="auto" is safer.']
+    if len(league.n) < _ENOUGH_ENTITIES:
+        notes = [
+            f'A shape learned from fewer than {_ENOUGH_ENTITIES} entities is mostly noise; method="auto" is safer.'
+        ]
     interval = min(pilot.interval[0], equal), max(pilot.interval[1], equal)
     return PriorFit(population, equal, interval, notes)
 
 
 def _distinct(cases: Floats) -> tuple[Floats, Floats]:
+    """The distinct rows, and how often each occurs."""
     cases = cases[np.lexsort(cases.T)]
-    starts = np.flatnonzero(np.append(True, (cases[1:] != cases[:-1]).any(axis=1)))
+    starts = run_starts(*cases.T)
     if len(starts) > MAX_SHAPE_RECORDS:
         return _distinct(cases[np.linspace(0, len(cases) - 1, MAX_SHAPE_RECORDS).astype(np.intp)])
     return cases[starts], np.diff(starts, append=len(cases)).astype(np.float64)

@@ -17,6 +17,7 @@ ColumnNames = str | Sequence[str] | None
 
 
 def read_toward(toward: float | ColumnNames, prior: str | None) -> Toward:
+    """`toward` is the mean, one number (which the command gives as text), or terms."""
     if prior is not None and toward is not None:
         raise Error("`toward` and `prior` each set the prior's centre. Give only one of them.")
     if prior is not None and not isinstance(prior, str):
@@ -49,6 +50,7 @@ def with_levels(toward: Toward, sums: Sums) -> Toward:
 
 
 def with_min_trials(sums: Sums, min_trials: float) -> tuple[Sums, list[str]]:
+    """The entities that have enough trials, and the notes so far."""
     kept, unit = sums.n >= min_trials, sums.counted.columns[1]
     if kept.all():
         return sums, list(sums.notes)

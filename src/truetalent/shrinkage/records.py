@@ -8,7 +8,7 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, listed
-from truetalent.io.cells.labels import match_rows
+from truetalent.io.cells.labels import match_rows, row_codes, row_of_each
 from truetalent.io.requests.aggregation import Sums
 from truetalent.shrinkage.population import Records
 
@@ -38,11 +38,12 @@ class RowGroups(NamedTuple):
 
 
 def group_rows(keys: pl.DataFrame, by: list[str]) -> RowGroups:
+    """The distinct values of the `by` columns in sorted order, and the rows that have each."""
     if not by:
         return RowGroups(pl.DataFrame(), [np.arange(len(keys))])
-    found = keys.select(by).with_row_index("\0").group_by(by).agg("\0").sort(by)
-    ends = found["\0"].list.len().cum_sum().to_numpy()
-    return RowGroups(found.select(by), np.split(found["\0"].explode().to_numpy().astype(np.intp), ends[:-1]))
+    codes = row_codes([keys[name] for name in by], len(keys))
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return RowGroups(keys.select(by)[row_of_each(codes)], rows)
 
 
 def name_of(keys: pl.DataFrame, row: int) -> str:
@@ -50,6 +51,7 @@ def name_of(keys: pl.DataFrame, row: int) -> str:
 
 
 def records_of(sums: Sums, toward: Toward) -> Records:
+    """The sums as records, with each one's centre or its row of the design matrix."""
     luck, terms, centre = sums.counted.luck, None, None
     if toward.terms:
         terms = np.column_stack([_term(sums, text, levels) for text, levels in toward.terms.items()])
@@ -62,32 +64,27 @@ def records_of(sums: Sums, toward: Toward) -> Records:
     family = records.family
     if centre is not None and len(bad := np.flatnonzero(~((family.low < centre) & (centre < family.high)))):
         what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "toward"
-        wanted = (
-            "lie between 0 and 1 (for 36%, give 0.36)"
-            if family.size_offset
-            else "be finite"
-            if family.low
-            else "be above 0"
-        )
+        wanted = "lie between 0 and 1 (for 36%, give 0.36)" if family.bounded else family.range_rule
         raise DataError(f"{what} is {centre[bad[0]]:g}, but the prior's centre is a rate and must {wanted}.")
     return records
 
 
 def _term(sums: Sums, text: str, levels: list[str] | None) -> Floats:
+    """A numeric term's means, or a text term's shares of trials with a column for each fitted level."""
     if (levels is None) != (text in sums.means):
         raise DataError(f"{text} must hold {'numbers' if levels is None else 'text, as it did in the fit'}.")
     if levels is None:
         return sums.means[text]
-    own, shares = sums.shares[text]
+    given, shares = sums.shares[text]
     present = np.flatnonzero(shares.any(axis=0))
     place = {level: i for i, level in enumerate(levels)}
-    if unseen := [own[i] for i in present if own[i] not in place]:
+    if unseen := [given[i] for i in present if given[i] not in place]:
         raise DataError(
             f"The fit has no centre for {text} {listed(map(repr, unseen), 'or')}; it knows {listed(levels)}. "
             "Leave those rows out with `where`, or fit again with them."
         )
     columns = np.zeros((len(shares), len(levels)))
-    columns[:, [place[own[i]] for i in present]] = shares[:, present]
+    columns[:, [place[given[i]] for i in present]] = shares[:, present]
     return columns
 
 
@@ -96,7 +93,7 @@ def from_groups(keys: pl.DataFrame, hierarchy: pl.DataFrame, by: list[str], nest
     group = np.zeros((len(keys), 2))
     for depth in range(len(nest) + 1):
         level, names = hierarchy.filter(pl.col("depth") == depth), by + nest[:depth]
-        found = match_rows(keys, level.select(names)) if names else np.zeros(len(keys), np.intp)
-        known = found >= 0
-        group[known] = level.select("lift", "doubt").to_numpy()[found[known]]
+        places = match_rows(keys, level.select(names)) if names else np.zeros(len(keys), np.intp)
+        known = places >= 0
+        group[known] = level.select("lift", "doubt").to_numpy()[places[known]]
     return group

@@ -1,5 +1,6 @@
 """The look that all pictures share, and the marks that several of them use."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -126,7 +127,7 @@ class Canvas:
     def dots(self, x: Any, y: Any, label: str, colour: str = GREY, sizes: Any = 1.0, marker: str = "o") -> None:
         """Smaller and fainter as they grow many. `sizes` set their relative areas."""
         sizes = np.clip(sizes / np.mean(sizes), 0.15, 4)
-        step = -(-len(x) // MAX_DOTS) or 1
+        step = max(math.ceil(len(x) / MAX_DOTS), 1)
         x, y, sizes = (np.broadcast_to(values, len(x))[::step] for values in (x, y, sizes))
         area, alpha = np.clip(300 / np.sqrt(len(x) + 1), 3, 36), np.clip(12 / np.sqrt(len(x) + 1), 0.15, 0.8)
         style: Any = {"color": colour, "marker": marker, "linewidths": 0}
@@ -161,7 +162,8 @@ class Canvas:
         """Ticks that suit dates, whole numbers, or sizes that span powers of ten."""
         axis = self.ax.xaxis
         if values.dtype.is_temporal():
-            axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))  # type: ignore[no-untyped-call]
+            locator = dates.AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+            axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
             return
         numbers = values.to_numpy()

@@ -10,19 +10,21 @@ from truetalent.display.plots.canvas import BLUE, RED, Canvas, PlotKind, ends, p
 from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS
 from truetalent.results.fit import Fit
 
+_QUICK_ROWS = 5000  # with more, a report draws a profile only where it has a rival to show
+
 
 def profile(fit: Fit, canvas: Canvas, name: Any) -> None:
     name = name or fit.parameter_to_profile
-    ax, found = canvas.ax, fit.profile(name)
-    ax.plot(found.values, found.heights, color=BLUE, linewidth=2)
+    ax, traced = canvas.ax, fit.profile(name)
+    ax.plot(traced.values, traced.heights, color=BLUE, linewidth=2)
     best = f"Best: {w.measured(fit.params[name], fit.se[name])}"
     ax.plot([fit.params[name]], [0], "o", color=BLUE, markersize=7, label=best, zorder=4)
-    if found.rivals:
-        values, heights = zip(*found.rivals, strict=True)
+    if traced.rivals:
+        values, heights = zip(*traced.rivals, strict=True)
         label = f"Rival: {w.measured(values[0], fit.se[name])}" if len(values) == 1 else "Rivals"
         ax.plot(values, heights, "s", color=RED, markersize=7, label=label, zorder=4)
-    canvas.reference(y=found.cutoff, label=f"Edge of the {w.width(fit.level)} interval")
-    floor = min([4 * found.cutoff, *(1.5 * height for _, height in found.rivals)])
+    canvas.reference(y=traced.cutoff, label=f"Edge of the {w.width(fit.level)} interval")
+    floor = min([4 * traced.cutoff, *(1.5 * height for _, height in traced.rivals)])
     if ax.get_ylim()[0] < floor:
         ax.set_ylim(floor, -0.06 * floor)
     canvas.finish(f"How well each value of {plain(name, 24)} fits", plain(name), "Log-likelihood, less the best")
@@ -45,7 +47,7 @@ KINDS = {
     "profile": PlotKind(
         profile,
         "At each value, the other parameters are fitted again.",
-        lambda fit: [None] * (fit.has_data and bool(fit.rivals or (fit.n <= 5000 and not fit.groups))),
+        lambda fit: [None] if fit.has_data and (fit.rivals or (fit.n <= _QUICK_ROWS and not fit.groups)) else [],
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,

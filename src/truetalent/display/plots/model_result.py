@@ -12,22 +12,22 @@ from truetalent.results.model_result import ModelResult
 
 
 def curve(model: ModelResult, canvas: Canvas, name: Any) -> None:
-    found = model.curve(name)
-    line, bins, fitted = found.line, found.bins, f"Model, {w.width(model.level)}"
-    data = "Data, adjusted" if found.adjusted else "Data"
+    drawn = model.curve(name)
+    line, bins, fitted = drawn.line, drawn.bins, f"Model, {w.width(model.level)}"
+    data = "Data, adjusted" if drawn.adjusted else "Data"
     low, high = ((bins["y"] + z * bins["se"]).to_numpy() for z in (-2, 2))
-    title = f"{plain(found.y, 26)} by {plain(found.x or 'its fitted mean', 18)}"
+    title = f"{plain(drawn.y, 26)} by {plain(drawn.x or 'its fitted mean', 18)}"
     if line["x"].dtype == pl.String:
         shown, hidden = ends(line.join(bins, on="x", how="left").sort("mean", descending=True, maintain_order=True))
         places = canvas.rows(shown["x"].to_list(), hidden)
         canvas.intervals(places, shown["mean"], shown["low"], shown["high"], fitted)
         canvas.ax.plot(shown["y"], places, "o", color=INK, markerfacecolor="none", label=data, zorder=5)
-        canvas.finish(title, plain(found.y))
+        canvas.finish(title, plain(drawn.y))
         return
-    canvas.band(line, fitted if found.x else "Model")
+    canvas.band(line, fitted if drawn.x else "Model")
     canvas.errors(bins["x"].to_numpy(), bins["y"], low, high, data + (", two se" if (high > low).any() else ""))
     canvas.x_scale(bins["x"])
-    canvas.finish(title, plain(found.x or "Fitted mean"), plain(found.y, 36))
+    canvas.finish(title, plain(drawn.x or "Fitted mean"), plain(drawn.y, 36))
 
 
 def residuals(model: ModelResult, canvas: Canvas, name: Any) -> None:
@@ -66,9 +66,9 @@ def effects(model: ModelResult, canvas: Canvas, name: Any) -> None:
 def _in_time(table: pl.DataFrame, keys: list[str], canvas: Canvas, name: str, level: float) -> None:
     """The few series that have the most times."""
     series = sorted(table.partition_by(keys[:-1]) if keys[1:] else [table], key=len, reverse=True)
-    for i, own in enumerate(series if len(series) <= len(SERIES) else series[:3]):
-        label = plain(w.names(own.head(1), keys[:-1])[0], 24) if keys[1:] else ""
-        canvas.band(own.select(keys[-1], "mean", "low", "high"), label, i)
+    for i, one in enumerate(series if len(series) <= len(SERIES) else series[:3]):
+        label = plain(w.names(one.head(1), keys[:-1])[0], 24) if keys[1:] else ""
+        canvas.band(one.select(keys[-1], "mean", "low", "high"), label, i)
     canvas.x_scale(table[keys[-1]])
     canvas.finish(f"{plain(name, 30)} through time", plain(keys[-1]), f"Effect, with its {w.width(level)} interval")
 
@@ -81,6 +81,6 @@ CURVE = PlotKind(
 RESIDUALS = PlotKind(
     residuals,
     "If the model is right, these are a level, even cloud, whatever its distribution.",
-    lambda model: [None] * model.has_data,
+    lambda model: [None] if model.has_data else [],
 )
 EFFECTS = PlotKind(effects, "The estimate for each level.", lambda model: list(model.groups or model.layout.levels)[:4])

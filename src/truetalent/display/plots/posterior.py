@@ -15,51 +15,51 @@ _MAX_SHOWN = 10
 _INTERVAL: Any = {"color": BLUE, "linewidth": 2.5, "marker": "o", "markevery": [1], "clip_on": False, "zorder": 4}
 
 
-def posterior(found: Posterior, canvas: Canvas, name: Any) -> None:
-    if name is not None and name not in found.params:
-        raise Error(unknown("parameter", name, found.params))
-    if name is None and len(found.params) > 1:
-        _ridges(found, canvas)
+def posterior(result: Posterior, canvas: Canvas, name: Any) -> None:
+    if name is not None and name not in result.params:
+        raise Error(unknown("parameter", name, result.params))
+    if name is None and len(result.params) > 1:
+        _ridges(result, canvas)
         return
-    name = name or next(iter(found.params))
-    ax, (heights, edges) = canvas.ax, _histogram(found, name)
+    name = name or next(iter(result.params))
+    ax, (heights, edges) = canvas.ax, _histogram(result, name)
     ax.stairs(heights, edges, fill=True, color=BLUE, alpha=0.3, label="Draws")
-    low, high = found.interval(name)
-    ax.plot([low, found.params[name], high], [0, 0, 0], label=_described(found, name), **_INTERVAL)
+    low, high = result.interval(name)
+    ax.plot([low, result.params[name], high], [0, 0, 0], label=_described(result, name), **_INTERVAL)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
     canvas.finish(f"The posterior of {plain(name, 30)}", plain(name))
 
 
-def _ridges(found: Posterior, canvas: Canvas) -> None:
+def _ridges(result: Posterior, canvas: Canvas) -> None:
     """The levels of one parameter share a scale. Others have their own, so each row's numbers stand beside it."""
-    ax, names = canvas.ax, list(found.params)[:_MAX_SHOWN]
-    owners = {name: found.layout.owner(name) if name in found.layout.places else name for name in names}
-    histograms = {name: _histogram(found, name) for name in names}
+    ax, names = canvas.ax, list(result.params)[:_MAX_SHOWN]
+    owners = {name: result.layout.owner(name) if name in result.layout.places else name for name in names}
+    histograms = {name: _histogram(result, name) for name in names}
     for place, name in zip(canvas.rows(names, inches=0.62), names, strict=True):
         heights, edges = histograms[name]
         kin = np.array([histograms[other][1] for other in names if owners[other] == owners[name]])
-        low, high = found.interval(name)
+        low, high = result.interval(name)
         floor, across = place + 0.3, (edges - kin.min()) / np.ptp(kin)
         ax.stairs(floor - 0.75 * heights, across, baseline=floor, fill=True, color=BLUE, alpha=0.3)
-        ax.plot(np.interp([low, found.params[name], high], edges, across), [floor] * 3, **_INTERVAL)
-    labels = [f"{plain(name, 30)}\n{_described(found, name)}" for name in names]
+        ax.plot(np.interp([low, result.params[name], high], edges, across), [floor] * 3, **_INTERVAL)
+    labels = [f"{plain(name, 30)}\n{_described(result, name)}" for name in names]
     ax.set_yticks(range(len(names)), labels, fontsize=10)
     ax.set_xticks([])
     ax.spines["bottom"].set_visible(False)
-    title = "Posteriors" if len(names) == len(found.params) else f"The first {len(names)} posteriors"
-    canvas.finish(title, f"Draws, mean and {w.width(found.level)} interval")
+    title = "Posteriors" if len(names) == len(result.params) else f"The first {len(names)} posteriors"
+    canvas.finish(title, f"Draws, mean and {w.width(result.level)} interval")
 
 
-def _histogram(found: Posterior, name: str) -> tuple[Floats, Floats]:
-    draws = found.draws[name][np.isfinite(found.draws[name])]
-    tail = min(0.005, (1 - found.level) / 4)
+def _histogram(result: Posterior, name: str) -> tuple[Floats, Floats]:
+    draws = result.draws[name][np.isfinite(result.draws[name])]
+    tail = min(0.005, (1 - result.level) / 4)
     counts, edges = np.histogram(draws, 40, tuple(np.quantile(draws, [tail, 1 - tail])) if len(draws) else None)
     return counts / max(counts.max(), 1), edges
 
 
-def _described(found: Posterior, name: str) -> str:
-    mean, low, high = (w.measured(x, found.se[name], 3) for x in (found.params[name], *found.interval(name)))
+def _described(result: Posterior, name: str) -> str:
+    mean, low, high = (w.measured(x, result.se[name], 3) for x in (result.params[name], *result.interval(name)))
     return f"{mean} ({low} to {high})"
 
 

@@ -46,12 +46,12 @@ def entity(fitted: Regression, canvas: Canvas, name: Any) -> None:
 
 def shape(fitted: Regression, canvas: Canvas, name: Any) -> None:
     ax, (population, _, which) = canvas.ax, _population(fitted, name)
-    found = fitted.shape(population)
-    middles, step = (found.edges[:-1] + found.edges[1:]) / 2, found.edges[1] - found.edges[0]
-    ax.bar(middles, found.observed, step * 0.92, color=PALE, label="Observed")
-    ax.plot(middles, found.expected, "o--", color=INK, markersize=3.5, linewidth=1, label="Expected, with luck")
-    ax.plot(found.rate, found.talent * found.observed.sum() * step, color=BLUE, linewidth=2, label="Talent alone")
-    ax.set_ylim(0, min(ax.get_ylim()[1], 4 * found.observed.max()))
+    spread = fitted.shape(population)
+    middles, step = (spread.edges[:-1] + spread.edges[1:]) / 2, spread.edges[1] - spread.edges[0]
+    ax.bar(middles, spread.observed, step * 0.92, color=PALE, label="Observed")
+    ax.plot(middles, spread.expected, "o--", color=INK, markersize=3.5, linewidth=1, label="Expected, with luck")
+    ax.plot(spread.rate, spread.talent * spread.observed.sum() * step, color=BLUE, linewidth=2, label="Talent alone")
+    ax.set_ylim(0, min(ax.get_ylim()[1], 4 * spread.observed.max()))
     canvas.finish(f"The spread of talent, against the records{which}", _measure(fitted), "Entities")
 
 

@@ -16,8 +16,8 @@ def luck(league: Simulation, canvas: Canvas, _: Any) -> None:
     table = table[np.unique(np.linspace(0, len(table) - 1, _MAX_STROKES).round().astype(int))]
     thickness = min(8, 300 / len(table))
     for lucky, colour, label in ((True, ORANGE, "Good luck"), (False, SKY, "Bad luck")):
-        own = table.filter((table["luck"] > 0) == lucky)
-        ax.vlines(own["rank"], own["talent"], own["observed"], color=colour, linewidth=thickness)
+        some = table.filter((table["luck"] > 0) == lucky)
+        ax.vlines(some["rank"], some["talent"], some["observed"], color=colour, linewidth=thickness)
         ax.fill_between([], [], color=colour, label=label)
     ax.plot(table["rank"], table["observed"], color=INK, linewidth=1.5, label="Observed")
     ax.plot(table["rank"], table["talent"], "o", color=BLUE, markersize=np.clip(thickness, 2.5, 7), label="Talent")

@@ -107,11 +107,12 @@ class Book:
             longest = max((len(str(v)) for v in column.values[:1000] if isinstance(v, str | dt.date)), default=0)
             sheet.set_column(j, j, min(max(longest + 2, len(column.heading) + 5, 11), 42))
             # The indent leaves room for the filter's button.
-            place = {"align": "left"} if longest else {"align": "right", "indent": 2 * bool(frozen)}
+            place = {"align": "left"} if longest else {"align": "right", "indent": 2 if frozen else 0}
             self._put(sheet, 0, j, column.heading, self._format(bold=True, bottom=1, **place))
         for i in range(rows):
             row = str(i + 2)
-            for j, (_, values, formulas, _, _) in enumerate(columns):
+            for j, column in enumerate(columns):
+                values, formulas = column.values, column.formulas
                 if i >= len(values):
                     continue
                 if formula := formulas if formulas is None or isinstance(formulas, str) else formulas[i]:

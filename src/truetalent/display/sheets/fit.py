@@ -11,20 +11,19 @@ from truetalent.display.sheets.book import FIRST_DATE, Book, SheetColumn, cells_
 from truetalent.display.sheets.formulas import Formulas
 from truetalent.display.wording import label
 from truetalent.errors import listed
-from truetalent.io.cells.dates import as_dates
+from truetalent.io.cells.dates import SPREADSHEET_1970, as_dates
 from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, TEXT, Node, constant, leaf, total, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
 from truetalent.results.fit import Fit
 
-_EPOCH = 25_569  # Excel's number for 1 January 1970, from which models count days
 _RESERVED = re.compile(r"[a-z]{1,3}\d+|(r\d*)?(c\d*)?|true|false|loglik", re.IGNORECASE)
 _SIGNS = {"equal": "==", "unequal": "!=", "less": "<", "at_most": "<="}
 
 
 def write(book: Book, fit: Fit) -> list[str]:
-    """Gives the sentences that explain the workbook."""
+    """Write the rows, the parameters and each effect's levels. Gives the sentences that explain them."""
     model, data, weights = fit.problem.model, fit.problem.data, fit.problem.weights
     check_size(data.n, len(data.numbers) + len(data.labels) + 3)
     values = {node: fit.vector[x] if node.unknowns else x for node, x in fit.problem.values.items()}
@@ -49,7 +48,8 @@ def write(book: Book, fit: Fit) -> list[str]:
     summed: list[SheetColumn] = []
     if loglik:
         if weights is not None:
-            values[weight := leaf(COLUMN, ("weight",))] = weights
+            weight = leaf(COLUMN, ("weight",))
+            values[weight] = weights
             rows.column("weight", weight, None)
             loglik = weight * loglik
         rows.work_out("loglik", loglik)
@@ -101,18 +101,15 @@ def _inputs(fit: Fit, rows: Formulas) -> dict[str, str]:
         dated = node.op is COLUMN and node.label in fit.dates and as_dates(numbers).cast(pl.Date).ge(FIRST_DATE).all()
         column = as_dates(numbers) if dated else pl.Series(numbers)
         cell = rows.add(cells_of(column)._replace(heading=_written(node), typed=True))
-        rows.texts[node] = f"({cell}-{_EPOCH})" if dated else cell
+        rows.texts[node] = f"({cell}-{SPREADSHEET_1970})" if dated else cell
     return labels
 
 
 def _labels(fit: Fit, name: str, levels: list[Any], codes: Any) -> SheetColumn:
     """As text, so that the same spelling is looked up whatever the spreadsheet's language."""
-    texts = [label(day) for day in as_dates(levels)] if name in fit.dates else [_spelt(level) for level in levels]
+    values = as_dates(levels) if name in fit.dates else levels
+    texts = [value if isinstance(value, str) else label(value) for value in values]
     return SheetColumn(name, [texts[code] for code in codes], shown="@", typed=True)
-
-
-def _spelt(level: Any) -> str:
-    return level if isinstance(level, str) else label(level)
 
 
 def _written(node: Node) -> str:
@@ -155,7 +152,7 @@ class _EffectSheet:
 
     def __init__(self, book: Book, fit: Fit, name: str) -> None:
         levels, index = fit.layout.levels[name], fit.problem.model.indexes[name][0]
-        parts = [_labels(fit, *own).values for own in zip(index, levels.values, levels.codes, strict=True)]
+        parts = [_labels(fit, *part).values for part in zip(index, levels.values, levels.codes, strict=True)]
         keys = [" | ".join(level) for level in zip(*parts, strict=True)]
         self.sheet = book.free_title(f"Effect {name}")
         self.columns = [
@@ -169,6 +166,7 @@ class _EffectSheet:
         )
 
     def lookup(self, cells: list[str]) -> str:
+        """The formula that finds the effect of the level that these cells name."""
         last = len(self.columns[0].values) + 1
         keys, values = (f"'{self.sheet}'!${column}$2:${column}${last}" for column in "AB")
         key = '&" | "&'.join(cells)

@@ -23,7 +23,7 @@ class _PriorCells(NamedTuple):
 
 
 def write(book: Book, fitted: Regression) -> list[str]:
-    """Gives the sentences that explain the workbook."""
+    """Write the Talent, New and Prior sheets. Gives the sentences that explain them."""
     working = fitted.working()
     if working is None:
         book.table("Talent", sheet_columns(fitted.estimates), len(fitted.labels.columns))
@@ -34,7 +34,7 @@ def write(book: Book, fitted: Regression) -> list[str]:
     places = _places(book, working)
     book.table("Talent", _talent(fitted, working, places), len(fitted.labels.columns))
     book.table("New", _new(fitted, working, places))
-    parts = working.parts.drop("population", *["chance", "noise"] * (not _mixed(working)))
+    parts = working.parts.drop(["population"] if _mixed(working) else ["population", "chance", "noise"])
     book.table("Prior", [cells._replace(typed=cells.heading not in fitted.by) for cells in sheet_columns(parts)], 0)
     record = " and ".join(fitted.columns)
     guide = [
@@ -53,17 +53,18 @@ def write(book: Book, fitted: Regression) -> list[str]:
 
 
 def _mixed(working: Working) -> bool:
+    """Whether reliability is more than n / (n + ballast): see Working."""
     return bool((working.parts["chance"] < 1).any() or working.widening.any())
 
 
 def _places(book: Book, working: Working) -> list[_PriorCells]:
-    """One population's cells get names."""
+    """Where each population's numbers stand. If there is only one, its cells get names."""
     parts = working.parts.drop("population")
     letters = [letter(parts.width - 4 + j) for j in range(4)]
     ends = np.cumsum(np.bincount(working.parts["population"])) + 1
     places = []
     for first, last in zip(np.append(1, ends[:-1]) + 1, ends, strict=True):
-        spans = [f"Prior!${column}${first}" + f":${column}${last}" * int(last > first) for column in letters]
+        spans = [f"Prior!${x}${first}:${x}${last}" if last > first else f"Prior!${x}${first}" for x in letters]
         places.append(_PriorCells(spans[0].partition(":")[0], *spans[1:]))
     if len(places) > 1:
         return places
@@ -108,6 +109,7 @@ def _widened(table: pl.DataFrame, working: Working, widening: Floats) -> pl.Data
 
 
 def _talent(fitted: Regression, working: Working, priors: list[_PriorCells]) -> list[SheetColumn]:
+    """The main table. An interval has no formula, so it shows only while talent is as it was."""
     table = _widened(fitted.estimates, working, working.widening)
     columns = _live(fitted, working, table, priors, working.population.tolist())
     if fitted.centre not in ("mean", "number"):

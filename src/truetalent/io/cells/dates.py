@@ -9,8 +9,10 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 
 ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$"
+SPREADSHEET_1970 = 25_569  # a spreadsheet's number for 1 January 1970, from which days are counted here
 
 _DAY = 86_400_000_000  # microseconds
+_FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
 _NAMES = "january february march april may june july august september october november december"
 MONTHS = {name[:length]: i for i, name in enumerate(_NAMES.split(), 1) for length in (3, 4, 9)}
 _SPELLING = (
@@ -48,10 +50,10 @@ def day_number(value: object) -> float:
         value = value.astype("datetime64[us]").item()
     if isinstance(value, dt.date):
         value = value.isoformat()
-    found = read_dates(first_days(pl.Series("", [str(value).strip()])))
-    if found.null_count():
+    dates = read_dates(first_days(pl.Series("", [str(value).strip()])))
+    if dates.null_count():
         raise DataError(f"{value!r} is not a date. Write it as year-month-day, such as 2019-01-15.")
-    return float(days(found)[0])
+    return float(days(dates)[0])
 
 
 def first_days(text: pl.Series) -> pl.Series:
@@ -77,10 +79,10 @@ def read_dates(text: pl.Series) -> pl.Series:
             f"The date {distinct[at]!r}{place} could have the day first or the month first, and the other dates "
             "do not settle it. Write dates as year-month-day, such as 2019-01-15."
         )
-    found = min(day_first, month_first, key=pl.Series.null_count)
-    if (found == found.dt.truncate("1d")).all():
-        found = found.dt.date()
-    return text.replace_strict(distinct, found, default=None, return_dtype=found.dtype)
+    dates = min(day_first, month_first, key=pl.Series.null_count)
+    if (dates == dates.dt.truncate("1d")).all():
+        dates = dates.dt.date()
+    return text.replace_strict(distinct, dates, default=None, return_dtype=dates.dtype)
 
 
 def _moment(day_first: bool) -> pl.Expr:
@@ -90,7 +92,7 @@ def _moment(day_first: bool) -> pl.Expr:
     leading_day = b.str.contains("[a-z]") | (~a.str.contains("[a-z]") & ((pl.col("mark") == ".") | day_first))
     year = pl.when(year_first).then(a).when(c.str.len_bytes().is_in([2, 4])).then(c).cast(pl.Int32, strict=False)
     short = ~year_first & (c.str.len_bytes() == 2)
-    year = pl.when(short).then(year + 1900 + 100 * (year < 69)).when(year >= 1000).then(year)
+    year = pl.when(short).then(year + 1900 + 100 * (year < _FIRST_SHORT_YEAR)).when(year >= 1000).then(year)
     month = pl.when(year_first | leading_day).then(b).otherwise(a).replace({k: str(v) for k, v in MONTHS.items()})
     day = pl.when(year_first).then(c).when(leading_day).then(a).otherwise(b)
     date = pl.concat_str(year, month, day, separator="-").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)

@@ -16,6 +16,8 @@ from truetalent.numerics.codes import factorize
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
 _DECIMAL = r"^-?(0|[1-9][0-9]{0,8})?(\.[0-9]+)?$"
 
+Levels = pl.Series | Sequence[Any]
+
 
 class Labelled(NamedTuple):
     cells: pl.Series
@@ -56,6 +58,7 @@ def tidy_text(text: pl.Series) -> pl.Series:
 
 
 def _typed(text: pl.Series) -> pl.Series:
+    """A text file's distinct labels as whole numbers, decimals or dates, if all are and no two become one."""
     if text.head(50).str.contains("^[^0-9]{20}|^[^0-9]*[a-z]{2} [A-Z][a-z]+$").any():
         return text  # plainly names, so spare the passes below
     cells = without_blanks(text)
@@ -84,16 +87,16 @@ def label_text(labels: pl.Series) -> pl.Series:
     return text.str.replace(r"^(?i)true$", "1").str.replace(r"^(?i)false$", "0")
 
 
-def match_labels(values: pl.Series | Sequence[Any], levels: pl.Series | Sequence[Any]) -> Ints:
+def match_labels(values: Levels, levels: Levels) -> Ints:
     """Each value's place among the levels, or -1. An exact match wins over another spelling.
 
     Every label that a user gives, in a table or as a key, meets the fitted ones here and nowhere else.
     """
-    values, levels = (x if isinstance(x, pl.Series) else pl.Series(list(x), strict=False) for x in (values, levels))
-    found = _places(values.cast(pl.String), levels.cast(pl.String))
-    if len(left := np.flatnonzero(found < 0)):
-        found[left] = _places(label_text(values.gather(left)), label_text(levels))
-    return found
+    values, levels = _series(values), _series(levels)
+    places = _places(values.cast(pl.String), levels.cast(pl.String))
+    if len(left := np.flatnonzero(places < 0)):
+        places[left] = _places(label_text(values.gather(left)), label_text(levels))
+    return places
 
 
 def match_rows(keys: pl.DataFrame, among: pl.DataFrame) -> Ints:
@@ -121,15 +124,19 @@ def encode_entities(keys: pl.DataFrame, known: pl.DataFrame | None = None) -> tu
     return places[codes], known
 
 
+def _series(values: Levels) -> pl.Series:
+    return values if isinstance(values, pl.Series) else pl.Series(list(values), strict=False)
+
+
 def _places(values: pl.Series, levels: pl.Series) -> Ints:
     first = (levels.is_first_distinct() & levels.is_not_null()).arg_true()
-    found = values.replace_strict(levels.gather(first), first, default=-1, return_dtype=pl.Int64)
-    return found.to_numpy().astype(np.intp) if len(first) else np.full(len(values), -1, np.intp)
+    places = values.replace_strict(levels.gather(first), first, default=-1, return_dtype=pl.Int64)
+    return places.to_numpy().astype(np.intp) if len(first) else np.full(len(values), -1, np.intp)
 
 
-def spelt_as(labels: pl.Series, known: pl.Series | Sequence[Any]) -> pl.Series:
+def spelt_as(labels: pl.Series, known: Levels) -> pl.Series:
     """Labels in the spelling and type of the known ones. Unknown labels that do not fit that type make all text."""
-    known = known if isinstance(known, pl.Series) else pl.Series(list(known), strict=False)
+    known = _series(known)
     at = pl.Series(match_labels(labels, known))
     matched = known.gather(at.set(at < 0, None)).alias(labels.name)
     if matched.null_count() == labels.null_count():
@@ -155,8 +162,8 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
         places[order.to_numpy()] = np.arange(len(column))
         return places, levels
     known = column.drop_nulls()
-    found = known.cast(pl.Enum(levels)).to_physical() if column.dtype == pl.String else levels.search_sorted(known)
-    places[column.is_not_null().to_numpy()] = found.to_numpy()
+    codes = known.cast(pl.Enum(levels)).to_physical() if column.dtype == pl.String else levels.search_sorted(known)
+    places[column.is_not_null().to_numpy()] = codes.to_numpy()
     return places, levels
 
 

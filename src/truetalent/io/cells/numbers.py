@@ -1,6 +1,4 @@
-"""Parse a column's cells as numbers or dates, by regular expressions on the whole column: marks, units, clocks,
-innings.
-"""
+"""Parse a whole column as numbers or dates, by regular expressions: marks, units, clocks and innings."""
 
 import math
 import re
@@ -10,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from truetalent.errors import DataError
-from truetalent.io.cells.dates import as_dates, first_days, is_date, read_dates
+from truetalent.io.cells.dates import SPREADSHEET_1970, as_dates, first_days, is_date, read_dates
 
 # What stands where a number or a date is not known.
 BLANKS = [
@@ -81,13 +79,13 @@ def read_cells(column: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
         return _by_name(plain.fill_nan(None))
     text = without_blanks(trimmed(text))
     distinct = text.drop_nulls().unique(maintain_order=True)
-    found = _spelt(distinct, mark)
-    values = text.replace_strict(distinct, found.values, default=None, return_dtype=found.values.dtype)
+    parsed = _best_reading(distinct, mark)
+    values = text.replace_strict(distinct, parsed.values, default=None, return_dtype=parsed.values.dtype)
     unread = values.is_null() & text.is_not_null()
-    if values.dtype == pl.Float64 and not found.reinterpreted:
-        found = _by_name(values.alias(column.name))
-        values = found.values
-    return found._replace(values=values, unread=unread if unread.any() else None)
+    if values.dtype == pl.Float64 and not parsed.reinterpreted:
+        parsed = _by_name(values.alias(column.name))
+        values = parsed.values
+    return parsed._replace(values=values, unread=unread if unread.any() else None)
 
 
 def _by_name(numbers: pl.Series) -> ParsedColumn:
@@ -113,8 +111,8 @@ def _innings(numbers: pl.Series) -> ParsedColumn:
 
 def _packed_dates(numbers: pl.Series) -> ParsedColumn:
     """20190115 is a date, and so is a spreadsheet's 43480."""
-    if numbers.is_between(25_569, 60_000).all():
-        dates = as_dates(numbers - 25_569).alias(numbers.name)
+    if numbers.is_between(SPREADSHEET_1970, 60_000).all():  # until 2064
+        dates = as_dates(numbers - SPREADSHEET_1970).alias(numbers.name)
         shown = f"{numbers.drop_nulls()[0]:g} is {dates.drop_nulls()[0]}"
         return ParsedColumn(
             dates, note=f"{numbers.name} was read as a spreadsheet's day numbers ({shown}).", reinterpreted=True
@@ -126,7 +124,7 @@ def _packed_dates(numbers: pl.Series) -> ParsedColumn:
     return ParsedColumn(numbers)
 
 
-def _spelt(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
+def _best_reading(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
     """The reading that fits most of a column's distinct cells."""
     if not text.str.contains(r"\p{N}").any():
         return _truths(text)
@@ -139,6 +137,7 @@ def _spelt(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
 
 
 def _numbers(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
+    """Numbers as they are printed: with currency, per cent signs, thousands marks, or brackets for a minus."""
     name, steps = text.name, []
     bare = (
         text.str.normalize("NFKC")
@@ -170,18 +169,20 @@ def _numbers(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
 
 
 def _has_decimal_comma(text: pl.Series, mark: Callable[[], str]) -> bool:
+    """By the column's own cells where they settle it, and otherwise by the rest of the table."""
     point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
-    if (lead := int(comma.sum()) - int(point.sum())) or not (open_ := text.filter(text.str.contains(_EITHER))).len():
+    lead, ambiguous = int(comma.sum()) - int(point.sum()), text.filter(text.str.contains(_EITHER))
+    if lead or not len(ambiguous):
         return lead > 0
     if mark() != ";":
         return mark() == ","
     # 1.234 beside 812 is a count: a measure given to three places would not be a round 812.
     if text.str.contains("^[+-]?[1-9][0-9]{1,2}$").any():
-        return "." in open_[0]
-    if "." in open_[0]:
+        return "." in ambiguous[0]
+    if "." in ambiguous[0]:
         return False
     raise DataError(
-        f"In {text.name}, the comma of {open_[0]!r} could be a decimal mark or mark thousands, and no other cell "
+        f"In {text.name}, the comma of {ambiguous[0]!r} could be a decimal mark or mark thousands, and no other cell "
         "settles it. Save the numbers with a decimal point and no thousands marks."
     )
 

@@ -35,10 +35,11 @@ def decode(raw: bytes, name: str) -> tuple[str, list[str]]:
     # They come best first, but as judged for prose: a few symbols in a table can rank UTF-8 below a code page.
     best = min(readings, key=lambda reading: reading.encoding != "utf_8")
     guessed = best.encoding != "utf_8" and not best.bom
-    return str(best), [f"The file is not UTF-8, and was read as {best.encoding}."] * guessed
+    return str(best), [f"The file is not UTF-8, and was read as {best.encoding}."] if guessed else []
 
 
 def read(raw: bytes, name: str) -> Table:
+    """Read cell by cell with the csv module, which allows for titles, notes and ragged rows."""
     text, notes = decode(raw, name)
     text = text.rstrip("\x1a\0")
     if _is_wrapped(text):

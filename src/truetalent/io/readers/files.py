@@ -26,6 +26,7 @@ _MARKUP = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|meta|body|table|div|sty
 
 
 def open_path(path: str, sheet: str | int | None) -> Table | Lazy:
+    """A file, several that match a pattern, or - for standard input."""
     try:
         if path == "-":
             return _from_bytes(_standard_input(), "standard input", sheet)
@@ -60,6 +61,7 @@ def _files(path: str) -> list[Path]:
 
 
 def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
+    """Lazily if the file is large and Polars can scan it as it stands, and otherwise in memory."""
     if sheet is None and file.is_file():
         with file.open("rb") as stream:
             start = stream.read(SCANNED_BYTES + 1)

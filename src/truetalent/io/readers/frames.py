@@ -98,6 +98,7 @@ def _from_pandas(data: Any) -> Table:
 
 
 def _series(name: str, values: Any) -> pl.Series:
+    """One column of pandas, PyArrow, NumPy or plain Python, with times by the clock on the wall."""
     if hasattr(values, "isna"):
         if getattr(values.dtype, "tz", None):
             values = values.dt.tz_localize(None)

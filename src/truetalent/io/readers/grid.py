@@ -20,6 +20,7 @@ MAX_CELLS = 200_000_000  # in a file that needs tidying row by row
 MAX_UNPACKED_BYTES = 1 << 31
 
 _BATCH = 1_000_000  # cells held as Python objects at a time
+_FULL = 0.8  # of the usual count of cells, the share that makes a row as wide as the table
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ]*$")
 _CREDIT = re.compile(r"[#*†]+\s|©|provided by\b|(sources?|notes?|generated|exported|copyright)\b[^:]{0,12}:", re.I)
 _REMARK = re.compile(rf"{_CREDIT.pattern}|(generated|exported|copyright)\b|.*\w:(\s|$)", re.I)
@@ -59,16 +60,16 @@ class GridLayout:
             same = sum(i < len(heading) and cell == heading[i] for i, cell in filled)
             if same >= min(2, width) and 2 * same > len(filled):
                 return "header"
-        (place, opening), alone = filled[0], len(filled) == 1
+        place, opening = filled[0]
         numbers = [cell for i, cell in filled if i in self.numeric]
         if len(numbers) > 1 and set(tidy) == {opening} and not _NUMBER.match(opening) and not _is_blank(opening):
             return "note"  # a banner across the table, such as a division's name, copied into every cell
         if width == 1 or (len(cells) >= width and 2 * len(filled) > width):
             return ""
         wordy = place in self.numeric and not _NUMBER.match(opening) and not _is_blank(opening)
-        if alone:
-            return "note" * bool(wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3)
-        return "note" * bool(_CREDIT.match(opening) and len(filled) < width and not _all_numbers(numbers))
+        if len(filled) == 1:
+            return "note" if wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3 else ""
+        return "note" if _CREDIT.match(opening) and len(filled) < width and not _all_numbers(numbers) else ""
 
 
 def _is_blank(cell: str) -> bool:
@@ -81,7 +82,7 @@ def _tidy(cells: Sequence[str]) -> list[str]:
 
 def find_layout(head: Sequence[Sequence[str]], name: str) -> GridLayout:
     """The header is the row with most names among the wide rows above the first row of numbers."""
-    tidy = ([cell * (not cell.startswith("Unnamed: ")) for cell in _tidy(cells)] for cells in head)  # from pandas
+    tidy = (["" if cell.startswith("Unnamed: ") else cell for cell in _tidy(cells)] for cells in head)  # from pandas
     rows = {at: cells for at, cells in enumerate(tidy) if any(cells)}
     if not rows:
         raise FileError(f"{name} is empty. Give a table with a header row and data.")
@@ -95,16 +96,16 @@ def find_layout(head: Sequence[Sequence[str]], name: str) -> GridLayout:
         cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and not _is_blank(cell)]
         if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
             above.append(at)
-        elif filled[at] >= 0.8 * usual and at + 1 in rows and not rows[at][0].endswith(":"):
+        elif filled[at] >= _FULL * usual and at + 1 in rows and not rows[at][0].endswith(":"):
             break
 
     def merit(at: int) -> tuple[int, bool, bool]:
         names = {cell for cell in rows[at] if cell and not _NUMBER.match(cell)}
         return min(len(names), usual) - _repeats(rows[at]), not _REMARK.match(rows[at][0]), at + 1 in rows
 
-    full = next(at for at in wide if filled[at] >= 0.8 * usual)
+    full = next(at for at in wide if filled[at] >= _FULL * usual)
     row = max(above, key=merit, default=full)
-    if filled[row] < 0.8 * usual and full > row and len(rows[row]) < len(rows[full]) and _all_words(rows[full]):
+    if filled[row] < _FULL * usual and full > row and len(rows[row]) < len(rows[full]) and _all_words(rows[full]):
         row = full
     rows[row] = [re.sub(r"^'(?=[=+@-])", "", cell) for cell in rows[row]]
     over = rows.get(row - 1, [])
@@ -130,6 +131,7 @@ def _all_words(cells: list[str]) -> bool:
 
 
 def _numeric(rows: list[list[str]]) -> set[int]:
+    """The places of the columns in which at least half of the filled cells are numbers."""
     votes: Counter[int] = Counter()
     for cells in rows:
         for i, cell in enumerate(cells):
@@ -184,4 +186,4 @@ def _skipped(rows: dict[str, list[int]]) -> list[str]:
 
 
 def row_list(rows: Sequence[int]) -> str:
-    return f"row{'s' * (len(rows) > 1)} {listed(rows, most=6)}"
+    return f"{'rows' if len(rows) > 1 else 'row'} {listed(rows, most=6)}"

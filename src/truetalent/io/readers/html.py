@@ -70,10 +70,8 @@ class _Tables(HTMLParser):
             self._fill_from_above()
         elif tag in ("td", "th") and self._open and self._open[-1]:
             row = self._open[-1][-1]
-            row.player_id, row.has_data = (
-                row.player_id or dict(attrs).get("data-append-csv") or "",
-                row.has_data or tag == "td",
-            )
+            row.player_id = row.player_id or dict(attrs).get("data-append-csv") or ""
+            row.has_data |= tag == "td"
             spans = [(dict(attrs).get(key) or "").strip() for key in ("colspan", "rowspan")]
             columns, rows = (min(max(int(span[:6]), 1), MAX_SPAN) if span.isdecimal() else 1 for span in spans)
             self._cell, self._shape = [], (tag == "th", columns, rows)

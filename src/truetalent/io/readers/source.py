@@ -24,9 +24,9 @@ class Source:
         return self._content.load() if isinstance(self._content, Lazy) else self._content
 
     def column(self, name: str) -> str:
-        if (found := self.find(name)) is None:
+        if (column := self.find(name)) is None:
             raise DataError(unknown("column", name, self.names))
-        return found
+        return column
 
     def is_text(self, name: str) -> bool:
         name = self.column(name)

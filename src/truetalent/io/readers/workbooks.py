@@ -27,11 +27,9 @@ def read_workbook(raw: bytes, name: str, sheet: str | int | None) -> Table:
         book = fastexcel.read_excel(raw)
         titles = book.sheet_names
         places = range(len(titles)) if sheet is None else [sheet_index(sheet, titles, "sheet")]
-        sheets = ((at, *_cells(book, at)) for at in places)
-        first = next(sheets, None)
-        if first is None:
+        if not places:
             raise FileError(f"{name} has no sheets. Save it again from a spreadsheet.")
-        at, cells, _ = first if first[2] else next((other for other in sheets if other[2]), first)
+        at, cells = _first_with_data(book, places)
     except (fastexcel.FastExcelError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise _damaged(name, error) from None
     except BaseException as error:
@@ -45,6 +43,15 @@ def read_workbook(raw: bytes, name: str, sheet: str | int | None) -> Table:
     return table
 
 
+def _first_with_data(book: fastexcel.ExcelReader, places: Sequence[int]) -> tuple[int, pl.DataFrame]:
+    """If none looks like the data, the first."""
+    for at in places:
+        cells, is_data = _cells(book, at)
+        if is_data or len(places) == 1:
+            return at, cells
+    return places[0], _cells(book, places[0])[0]
+
+
 def _check_size(raw: bytes, name: str) -> None:
     """The library lays out a sheet's whole rectangle, so one stray cell in a far corner would exhaust memory."""
     with suppress(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OverflowError, OSError):
@@ -53,11 +60,8 @@ def _check_size(raw: bytes, name: str) -> None:
             raise FileError(f"{name} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save its table as CSV.")
         for part in archive.namelist():
             xml = archive.read(part) if "worksheets/" in part else b""
-            if (
-                _area(_CORNER.findall(xml[:5000]) or _FILLED.findall(xml))
-                > MAX_SHEET_CELLS
-                < _area(_FILLED.findall(xml))
-            ):
+            declared = _CORNER.findall(xml[:5000])  # quick to find, but it counts cells that are only formatted
+            if (not declared or _area(declared) > MAX_SHEET_CELLS) and _area(_FILLED.findall(xml)) > MAX_SHEET_CELLS:
                 raise FileError(
                     f"A sheet of {name} spans more than {MAX_SHEET_CELLS:,} cells. "
                     "Delete any stray cell far below or beside the table, or save it as CSV."
@@ -65,6 +69,7 @@ def _check_size(raw: bytes, name: str) -> None:
 
 
 def _area(cells: list[tuple[bytes, bytes]]) -> int:
+    """The cells in the rectangle from A1 that holds all these, each given as its letters and its number."""
     letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
     columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
     return int(columns * max((int(row) for _, row in cells), default=0))

@@ -53,16 +53,16 @@ class ColumnRoles:
         if plays(SEASON, name) or plays(POSITION, name):
             return None
         stem = _words(name).removesuffix("name").strip()
-        own = stem and self.first(re.compile(re.escape(stem) + " ?id"))
+        by_stem = stem and self.first(re.compile(re.escape(stem) + " ?id"))
         personal = name == self.person or plays(NAME, name) or plays(LAST_NAME, name)
-        found = own or (personal and self.player_id) or (name == self.person and self.first(re.compile("id")))
-        return found if found and found != name else None
+        column = by_stem or (personal and self.player_id) or (name == self.person and self.first(re.compile("id")))
+        return column if column and column != name else None
 
     def watched(self, labels: Sequence[str], used: Sequence[str]) -> list[str]:
         """The columns in which a row would say that it is a total."""
         named = [name for name in (self.person, *self.teams, *labels) if name]
         if not self.person:
-            named += [*self.all(YEAR), *self.names[: not labels]]
+            named += self.all(YEAR) if labels else [*self.all(YEAR), self.names[0]]
             if self.names[0] in labels:  # a region's total may say so where its shops are named
                 named += [name for name in self.names[1:2] if name not in used]
         return list(dict.fromkeys(named))

@@ -25,6 +25,11 @@ SUMMARY = rf"(?i)^\s*({'|'.join([_CERTAIN, _AVERAGE, _TOTAL, _PHRASE, _CAREER, _
 NO_NAME = "no name"
 _YEAR = r"^\*?(18|19|20)[0-9]{2}([-–/][0-9]+)?\W*$"
 
+_MOSTLY = 0.8  # of the rows that have one label, the share that must be proved for all of them to be totals
+_TELLING_SUM = 30  # a smaller total of one column is too easily met by chance
+_TELLING_MEAN = 10  # rows, for an average inside the table to be believed without another like it
+_NEAR_MEAN = 0.1  # sds by which a rate may miss the plain mean, since it may be a weighted one
+
 
 def says(labels: pl.Series, *patterns: str) -> Bools:
     return labels.str.contains(rf"(?i)^({'|'.join(patterns)})\W*$").fill_null(False).to_numpy()
@@ -43,14 +48,14 @@ class SummaryEvidence(NamedTuple):
 
 def are_summaries(rows: Ints, labels: pl.Series, careers: Bools, evidence: SummaryEvidence) -> Bools:
     """Which of the rows, whose labels suggest it, are totals or averages of others."""
-    found = says(labels, _CERTAIN) | careers
-    if not found.all() and evidence.measures.size:
+    summary = says(labels, _CERTAIN) | careers
+    if not summary.all() and evidence.measures.size:
         proved = _proved(rows, labels, evidence)
         # One of a shop's many rows may add up by chance, so a label's rows stand or fall together.
         label = row_codes([labels], len(rows))
-        mostly = np.bincount(label, proved) >= 0.8 * np.bincount(label)
-        found |= np.where(labels == NO_NAME, proved, mostly[label])
-    return found | (found.any() & says(labels, _OPPONENTS))
+        mostly = np.bincount(label, proved) >= _MOSTLY * np.bincount(label)
+        summary |= np.where(labels == NO_NAME, proved, mostly[label])
+    return summary | (summary.any() & says(labels, _OPPONENTS))
 
 
 def _proved(rows: Ints, labels: pl.Series, evidence: SummaryEvidence) -> Bools:
@@ -62,19 +67,19 @@ def _proved(rows: Ints, labels: pl.Series, evidence: SummaryEvidence) -> Bools:
     everything = np.zeros_like(run)
     plain, averaged = says(labels, _TOTAL, _AVERAGE, NO_NAME), says(labels, _AVERAGE)
     outside = (run[rows] == 0) | (rows > np.flatnonzero(ordinary).max(initial=0))
-    found = np.zeros(len(rows), bool)
+    summary = np.zeros(len(rows), bool)
     for grouping, ahead in [(everything, 0), (run, 0), (run, 1), *((grouping, 0) for grouping in evidence.groupings)]:
         parts = _Parts.of(evidence.measures[ordinary], grouping[ordinary], grouping[rows] + ahead)
-        own = evidence.measures[rows]
-        added = parts.add_up_to(own)
-        copied = (parts.height == 1) & np.all((parts.sums == own) | (own % 1 != 0), 1)
+        given = evidence.measures[rows]
+        added = parts.add_up_to(given)
+        copied = (parts.height == 1) & np.all((parts.sums == given) | (given % 1 != 0), 1)
         supported = (added | copied).sum() > 1
         whole = plain & outside & (grouping is not run)
-        found |= added & (supported | whole | (parts.height > (3 if grouping is run else 2)))
-        found |= copied & added.any()
-        means = averaged & parts.average_to(own)
-        found |= means & (outside | (means.sum() > 1) | (parts.height >= 10))
-    return found
+        summary |= added & (supported | whole | (parts.height > (3 if grouping is run else 2)))
+        summary |= copied & added.any()
+        means = averaged & parts.average_to(given)
+        summary |= means & (outside | (means.sum() > 1) | (parts.height >= _TELLING_MEAN))
+    return summary
 
 
 class _Parts(NamedTuple):
@@ -94,23 +99,26 @@ class _Parts(NamedTuple):
         x, filled = np.nan_to_num(measures), total(~np.isnan(measures))
         return cls(filled.max(1), filled, total(x != 0), total(x), total(x * x))
 
-    def add_up_to(self, own: Floats) -> Bools:
-        added = (abs(self.sums - own) <= 1e-9 * abs(own)) & (own != 0) & (self.height > 1)[:, None]
+    def add_up_to(self, given: Floats) -> Bools:
+        """Whether enough of each candidate's columns are the sums of its parts."""
+        added = (abs(self.sums - given) <= 1e-9 * abs(given)) & (given != 0) & (self.height > 1)[:, None]
         spread = added & (self.nonzero > 1)
-        missed = ~added & (own % 1 == 0) & (self.sums != own)
+        missed = ~added & (given % 1 == 0) & (self.sums != given)
         # One column is enough if it is the only count, or if many rows go into it.
         alone = np.where(
-            missed.any(1, keepdims=True), (self.nonzero > 4) & (own >= 30), (self.nonzero > 2) | (own >= 30)
+            missed.any(1, keepdims=True),
+            (self.nonzero > 4) & (given >= _TELLING_SUM),
+            (self.nonzero > 2) | (given >= _TELLING_SUM),
         )
         telling = (spread.sum(1) > 1) | (spread & alone).any(1)
         # A count that is neither the sum nor small enough to be an average speaks against.
-        against = missed & (own > np.sqrt(self.squares))
+        against = missed & (given > np.sqrt(self.squares))
         return telling & (added.sum(1) >= against.sum(1))  # type: ignore[no-any-return]
 
-    def average_to(self, own: Floats) -> Bools:
+    def average_to(self, given: Floats) -> Bools:
+        """Whether two thirds of each candidate's columns are near the means of its parts."""
         mean = self.sums / np.maximum(self.filled, 1)
         sd = np.sqrt(np.maximum(self.squares / np.maximum(self.filled, 1) - mean**2, 0))
-        # A whole number is the mean, rounded. A rate may be a weighted mean, so it gets more room.
-        near = abs(own - mean) <= np.where(own % 1 == 0, 0.5 * (sd > 1) + 1e-9, 0.1 * sd)
-        compared = ~np.isnan(own) & (sd > 0) & (self.filled > 2)
+        near = abs(given - mean) <= np.where(given % 1 == 0, 0.5 * (sd > 1) + 1e-9, _NEAR_MEAN * sd)  # whole: rounded
+        compared = ~np.isnan(given) & (sd > 0) & (self.filled > 2)
         return compared.any(1) & (3 * (near & compared).sum(1) >= 2 * compared.sum(1))  # type: ignore[no-any-return]

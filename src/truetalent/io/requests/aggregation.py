@@ -30,7 +30,6 @@ class Sums:
     n: Floats
     rows: Floats  # how many rows have n > 0
     within: Floats  # the sum of n (x - mean x)^2, where x is a row's rate or value
-    n_squared: Floats
     means: dict[str, Floats]  # of each numeric term, weighted by n; a plain mean where n is 0
     shares: dict[str, Shares]  # of each text term
     notes: list[str]
@@ -48,7 +47,7 @@ class Sums:
 
 def additive_statistics(y: Any, n: Any) -> dict[str, Any]:
     """What a row adds to each plain total in Sums, from arrays or from a lazy engine's expressions."""
-    return {"y": y, "n": n, "rows": n > 0, "n_squared": n * n}
+    return {"y": y, "n": n, "rows": n > 0}
 
 
 class PartialSums(NamedTuple):

@@ -1,5 +1,6 @@
 """A table's columns as expressions: fully parsed in memory, or cast strictly in a lazy engine where they are plain."""
 
+import datetime as dt
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,21 @@ from truetalent.io.cells.dates import ISO_DATE, days, is_date
 from truetalent.io.cells.labels import tidy_text
 from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed
 from truetalent.io.cells.pairs import read_pairs
-from truetalent.io.requests.translate import DATE, NUMBER, WORDS, NotPushableError, Translator, TypedExpression
+from truetalent.io.requests.translate import (
+    DATE,
+    NUMBER,
+    WORDS,
+    ColumnSource,
+    NotPushableError,
+    Translator,
+    TypedExpression,
+)
 from truetalent.io.table import Lazy, Table
 from truetalent.language import stateful
 from truetalent.language.graph import COLUMN, Node
 
 
-class InMemory:
+class InMemory(ColumnSource):
     """A table's columns, fully parsed. It keeps how each was read as numbers, for the checks and the notes."""
 
     lib = pl
@@ -71,7 +80,7 @@ class InMemory:
         return pl.lit(self.run(expr))
 
 
-class InEngine:
+class InEngine(ColumnSource):
     """Text is cast strictly, on the strength of the first rows. If a later cell differs, the query fails, and the
     caller reads the table in memory instead."""
 
@@ -83,6 +92,7 @@ class InEngine:
         self.translator = Translator(self)
 
     def _plain(self, name: str) -> bool:
+        """Whether a plain cast of the first rows gives what reading them with every care does."""
         column, reading = self.sample.column(name), self.sample.numbers(name)
         if reading.reinterpreted or is_date(reading.values) or column.dtype in (pl.Categorical, pl.Enum):
             return False
@@ -109,7 +119,7 @@ class InEngine:
             return date.dt.date().cast(pl.Int32).cast(pl.Float64)
         years = date.dt.year().cast(self.lib.Float64) - 1
         leaps = (years / 4).floor() - (years / 100).floor() + (years / 400).floor()
-        return years * 365 + leaps + date.dt.ordinal_day() - 719_163
+        return years * 365 + leaps + date.dt.ordinal_day() - dt.date(1970, 1, 1).toordinal()
 
     def text(self, name: str) -> Any:
         column = self.sample.column(name)
@@ -122,12 +132,3 @@ class InEngine:
 
     def kind(self, name: str) -> str:
         return InMemory(self.sample).kind(name)
-
-    def pair(self, name: str, side: int) -> Any:
-        raise NotPushableError
-
-    def statistic(self, node: Node, expr: Any) -> float:
-        raise NotPushableError
-
-    def settle(self, expr: Any) -> Any:
-        raise NotPushableError

@@ -19,6 +19,7 @@ from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_operand, as_text, parse
 from truetalent.io.requests.translate import pair_part
 from truetalent.language import functions as f
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.language.expression import parse_expression
 from truetalent.language.graph import COLUMN, CONSTANT, ONE, Node, walk
 
@@ -27,7 +28,6 @@ _FORMS = {
     "poisson": [{"count", "exposure"}, {"count"}],
     "normal": [{"value"}, {"value", "weight"}, {"value", "se"}],
 }
-_COLUMNS = {"binomial": ("successes", "trials"), "poisson": ("count", "exposure"), "normal": ("value", "weight")}
 _KEYWORDS = ("successes", "rate", "count", "value", "trials", "failures", "exposure", "weight", "se")
 
 
@@ -63,9 +63,9 @@ class Counted:
         for text in self.given.values():
             as_text(text)
         if not any(set(self.given) in forms for forms in _FORMS.values()):
-            got = f"{listed(self.given)} alone cannot" if len(self.given) == 1 else f"{listed(self.given)} cannot"
+            got = f"{listed(self.given)}{' alone' if len(self.given) == 1 else ''} cannot say"
             raise DataError(
-                f"{got + ' say' if self.given else 'Nothing says'} what was counted. Give successes with trials or "
+                f"{got if self.given else 'Nothing says'} what was counted. Give successes with trials or "
                 "failures; rate with trials; successes alone (0/1 rows, or cells such as 6-11); count with exposure; "
                 "or value with weight or se."
             )
@@ -81,7 +81,7 @@ class Counted:
 
     @property
     def columns(self) -> tuple[str, str]:
-        return _COLUMNS[self.luck]
+        return CONJUGATE_FAMILIES[self.luck].columns
 
     def stated(self, side: Side) -> tuple[str, str]:
         """The keyword and the text that give one side. Where only the outcome is given, it stands for both."""

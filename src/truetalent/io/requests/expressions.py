@@ -7,7 +7,7 @@ from truetalent.errors import DataError, Error, ModelError, nearest, unknown
 from truetalent.io.readers.source import Source
 from truetalent.language import stateful
 from truetalent.language.expression import Reader
-from truetalent.language.graph import COLUMN, Node, leaf
+from truetalent.language.graph import COLUMN, Node, leaf, substitute, walk
 from truetalent.language.syntax import Syntax
 
 
@@ -53,9 +53,10 @@ class _TableExpressionReader(Reader):
 
 
 def parse(source: Source, text: Node | str) -> Node:
-    """An exact column name wins over reading it as an expression."""
+    """An exact column name wins over reading it as an expression. A model's node takes this table's spellings."""
     if isinstance(text, Node):
-        return text
+        columns = {node: leaf(COLUMN, source.column(node.label)) for node in walk([text]) if node.op is COLUMN}
+        return substitute([text], columns)[0]
     text = as_text(text)
     try:
         if (name := source.find(text)) is not None:

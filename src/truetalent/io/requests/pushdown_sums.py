@@ -6,6 +6,7 @@ rounded or refused there.
 
 import operator
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
@@ -37,6 +38,7 @@ from truetalent.language.graph import COLUMN
 FEW_ROWS = 5_000_000
 _TOTALS_SHARE = 0.3  # of all trials, above which rows called totals may be; true totals hold half
 _PEOPLE_CHECKED = 200  # whose rows are fetched, to see whether those that are called totals add up
+_COUNTS = ("height", "good", "doubt", "undecided", "blank")  # the sums that count rows
 _DOUBTFUL_TEAM = f"{SUMMARY}|{TOTAL_TEAM.removeprefix('(?i)')}"
 
 
@@ -44,6 +46,7 @@ class PushedSums(Pushdown):
     def __init__(self, query: Query, lazy: Lazy, counted: Counted) -> None:
         super().__init__(query, lazy)
         self.computed = {text: node for text, node in query.labels.items() if node.op is not COLUMN}
+        self.inputs = columns_of([*self.computed.values(), *query.numbers.values()])
         self.keys = self._keys()
         self.values = {key: self.lib.col(f"truetalent {i}") for i, key in enumerate(query.numbers)}
         self.undecided = self.lib.col("truetalent undecided")
@@ -62,29 +65,30 @@ class PushedSums(Pushdown):
 
     def sums(self) -> Sums:
         table, sums = self._grouped(all_good=True)
-        height = int(sums["height"].sum())
-        if not height:
+        if not len(table.rows):
             self._refuse_or_give_up(self.engine.sample)
-        all_good = sums["good"].sum() == height
-        if not all_good:
+        if (sums["good"] < sums["height"]).any():
             table, sums = self._grouped(all_good=False)
+        count = Counter({name: int(sums[name].sum()) for name in sums if name.startswith(_COUNTS)})
         repaired = self.query.repair(table)
-        if sums["doubt"].any() or repaired.suspect:
-            self._check_suspects(repaired, sums["n"], height)
-        undecided, blank, by_column = (0, 0, {}) if all_good else self._count_unusable(height)
+        if count["doubt"] or repaired.suspect:
+            self._check_suspects(repaired, sums["n"], count["height"])
+        if count["good"] + count["blank"] + count["undecided"] < count["height"]:
+            self._refuse_bad_row(count["height"])
 
         selection = Selection(self.query, repaired)
         selection.kept = sums["good"] > 0
-        selection.note_undecided(undecided)
+        selection.note_undecided(count["undecided"])
         labels = selection.read_labels(self.engine.translator, table.column)
-        decided, blanks_in = sums["height" if all_good else "decided"], dict.fromkeys(self.query.columns, 0) | by_column
+        blanks = {name: count[f"blank {i}"] for i, name in enumerate(self.query.columns)}
+        decided = sums["height"] - sums.get("undecided", 0)
         for text, node in self.query.labels.items():
-            nulls = labels[text].is_null().to_numpy()
-            selection.kept &= ~nulls
+            unlabelled = labels[text].is_null().to_numpy()
+            selection.kept &= ~unlabelled
             if node.op is COLUMN:
-                blanks_in[node.label] = int(decided[nulls].sum())
-        blank += int(sums["good"][~selection.kept].sum())
-        selection.note_blanks(blank, height - undecided, blanks_in, list(by_column))
+                blanks[node.label] = int(decided[unlabelled].sum())
+        used = int(sums["good"][selection.kept].sum())
+        selection.note_blanks(int(decided.sum()) - used, int(decided.sum()), blanks, self.inputs)
         if not selection.kept.all():
             sums = {name: values[selection.kept] for name, values in sums.items()}
         parts, request = self._partial_sums(selection.kept_labels(labels), sums), self.query.request
@@ -145,7 +149,7 @@ class PushedSums(Pushdown):
         flags = {"good": self.good, "doubt": self._suspect_rows()}
         if not all_good:
             y, n, *terms = (lib.when(self.good).then(value).otherwise(0.0) for value in (y, n, *terms))
-            flags["decided"] = ~self.undecided
+            flags |= {"undecided": self.undecided, **self._blank_rows()}
         parts = additive_statistics(y, n) | {"squares": y * y / lib.when(n > 0).then(n).otherwise(1.0)}
         parts |= {name: flag.cast(lib.Int32) for name, flag in (flags | {"rows": parts["rows"]}).items()}
         for i, term in enumerate(terms):
@@ -204,23 +208,19 @@ class PushedSums(Pushdown):
             if repaired.trades or not repaired.without_summaries(np.ones(len(rows.rows), bool), []).all():
                 raise NotPushableError
 
-    def _count_unusable(self, height: int) -> tuple[int, int, dict[str, int]]:
-        """How many rows are undecided, how many have a blank number, and how many of those in each column."""
-        names = columns_of([*self.computed.values(), *self.query.numbers.values()])
-        inputs = {name: self.engine.translator.blank(name) for name in names}
-        blank = ~self.undecided & self.incomplete & self._any(inputs.values())
-        bad = ~self.good & ~blank & ~self.undecided
-        flags = [bad, self.undecided, blank, *(blank & null for null in inputs.values())]
-        counts = {f"flag {i}": flag.cast(self.lib.Int64) for i, flag in enumerate(flags)}
-        totals = collect(self.frame.with_columns(**counts).select(self.lib.col(*counts).sum()))
-        wrong, undecided, blanks, *by_column = map(int, totals.row(0))
-        if wrong and (height <= FEW_ROWS or self.counted.rate):  # one row cannot show the scale of a rate
+    def _blank_rows(self) -> dict[str, Any]:
+        """The rows whose only fault is a blank number; and those of them that are blank in each column."""
+        nulls = {name: self.engine.translator.blank(name) for name in self.inputs}
+        blank = ~self.undecided & self.incomplete & self._any(nulls.values())
+        return {"blank": blank} | {f"blank {self.query.columns.index(name)}": blank & nulls[name] for name in nulls}
+
+    def _refuse_bad_row(self, height: int) -> None:
+        if height <= FEW_ROWS or self.counted.rate:  # one row cannot show the scale of a rate
             raise NotPushableError
-        if wrong:
-            frame = self._prepared(self.lazy.numbered(self.engine.frame)).filter(bad)
-            table = self.lazy.table(frame.select(*self.fetched).head(1))
-            self._refuse_or_give_up(table if self.lazy.first_row else replace(table, rows=table.rows * 0))
-        return undecided, blanks, dict(zip(inputs, by_column, strict=True))
+        bad = ~self.good & ~self.undecided & ~self._blank_rows()["blank"]
+        frame = self._prepared(self.lazy.numbered(self.engine.frame)).filter(bad)
+        table = self.lazy.table(frame.select(*self.fetched).head(1))
+        self._refuse_or_give_up(table if self.lazy.first_row else replace(table, rows=table.rows * 0))
 
     def _refuse_or_give_up(self, table: Table) -> None:
         """Read a few rows in memory, for the message that refuses them."""

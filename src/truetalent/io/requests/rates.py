@@ -7,10 +7,10 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.validation import MAX_COUNT
+from truetalent.io.requests.validation import MAX_COUNT, SLIPS
 
 EXAMPLES = 10_000  # rates that are enough to show a column's scale and its digits
-_SLIPS = 0.1  # the share of a column's rates that may be mistyped without changing how it is read
+_NEARLY_ALL, _UNLIKELY = 0.95, 0.001  # the share of rates that must fit as per cents, and the chance of a fluke
 
 
 def with_scale(counted: Counted, rate: Floats, n: Floats, notes: list[str]) -> Counted:
@@ -23,7 +23,7 @@ def with_scale(counted: Counted, rate: Floats, n: Floats, notes: list[str]) -> C
 def mismatch_notes(counted: Counted, rate: Floats, n: Floats) -> list[str]:
     """A note where many of the rates cannot have come from these trials."""
     doubtful = np.count_nonzero(~_whole_successes(rate, n, 100 if counted.percent else 1))
-    if doubtful <= _SLIPS * len(n):
+    if doubtful <= SLIPS * len(n):
         return []
     return [
         f"In {doubtful:,} rows, no whole number of successes in {counted.trials} gives {counted.rate}, so the nearest "
@@ -39,13 +39,13 @@ def _is_percent(counted: Counted, rate: Floats, n: Floats) -> bool:
     as_fraction, as_percent = (_whole_successes(rate, n, scale).mean() for scale in (1, 100))
     if rate.max() > 1:
         # One slip among fractions must be refused, not turn every other row into a hundredth of itself.
-        return bool((rate > 1).mean() > _SLIPS or as_percent >= as_fraction - _SLIPS or as_fraction < 0.5)
+        return bool((rate > 1).mean() > SLIPS or as_percent >= as_fraction - SLIPS or as_fraction < 0.5)
     # Numbers that never pass 1 are per cents only if nearly all fit, and the name or an earlier reading agrees.
-    if as_percent < 0.95 or not (counted.percent or re.search(r"(?i)%|pct|percent", counted.rate or "")):
+    if as_percent < _NEARLY_ALL or not (counted.percent or re.search(r"(?i)%|pct|percent", counted.rate or "")):
         return False
     # With many trials and few digits any rate fits, and a fit proves nothing.
     log_chance = np.log(np.minimum(1, n * _last_place(rate) / 100)).sum()
-    return bool(counted.percent or log_chance < np.log(0.001))
+    return bool(counted.percent or log_chance < np.log(_UNLIKELY))
 
 
 def _whole_successes(rate: Floats, n: Floats, scale: int) -> Bools:

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import polars as pl
 
 from truetalent.errors import DataError
+from truetalent.io.cells.labels import Levels
 from truetalent.io.readers.source import Source
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
@@ -18,7 +16,7 @@ from truetalent.io.table import Table, is_pattern
 from truetalent.language.functions import filled
 from truetalent.language.graph import COLUMN, Node
 
-KnownLabels = Mapping[str, pl.Series | Sequence[Any]]
+KnownLabels = Mapping[str, Levels]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,6 @@ _SUGGESTED = 10_000  # labels among which the nearest are sought
 
 
 def unmatched_text_notes(source: Source, roots: Iterable[Node]) -> list[str]:
-    """A note for each."""
     notes = []
     for sides in ({arg.op: arg.label for arg in node.args} for node in walk(roots) if node.op in (equal, unequal)):
         if sides.keys() != {COLUMN, TEXT} or not source.is_text(name := sides[COLUMN]):
@@ -38,4 +37,4 @@ def _labels(table: Table, name: str) -> pl.Series:
     words = table.distinct(name)
     if not len(words):
         return trimmed(table.column(name)).drop_nulls().unique()
-    return found.names.unique() if (found := clean_names(words.alias(name), words)) else words
+    return cleaned.names.unique() if (cleaned := clean_names(words.alias(name), words)) else words

@@ -6,10 +6,10 @@ pair: where it holds and where it fails. A blank may leave it neither.
 
 import operator
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,21 +17,9 @@ import polars as pl
 from truetalent.errors import DataError, ModelError
 from truetalent.io.cells.dates import ISO_DATE, day_number
 from truetalent.language import functions as f
+from truetalent.language import graph as g
 from truetalent.language import stateful
-from truetalent.language.graph import (
-    COLUMN,
-    CONSTANT,
-    TEXT,
-    Node,
-    Primitive,
-    add,
-    divide,
-    leaf,
-    multiply,
-    negate,
-    subtract,
-    walk,
-)
+from truetalent.language.graph import COLUMN, CONSTANT, TEXT, Node, Primitive, leaf, walk
 
 NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
 _LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
@@ -55,25 +43,30 @@ class ThreeValued(NamedTuple):
     fails: Any
 
 
-class ColumnSource(Protocol):
-    """A table's columns, as expressions."""
+class ColumnSource(ABC):
+    """A table's columns, as expressions. What only memory can do is refused here."""
 
-    @property
-    def lib(self) -> Any: ...
+    lib: Any  # the module that builds the expressions
 
+    @abstractmethod
     def number(self, name: str) -> TypedExpression: ...
 
+    @abstractmethod
     def text(self, name: str) -> Any: ...
 
+    @abstractmethod
     def kind(self, name: str) -> str:
         """What a column holds, where its use does not say."""
 
-    def pair(self, name: str, side: int) -> Any: ...
+    def pair(self, name: str, side: int) -> Any:
+        raise NotPushableError
 
-    def statistic(self, node: Node, expr: Any) -> float: ...
+    def statistic(self, node: Node, expr: Any) -> float:
+        raise NotPushableError
 
     def settle(self, expr: Any) -> Any:
         """The same values, worked out now."""
+        raise NotPushableError
 
 
 def _reads_cells(node: Node) -> bool:
@@ -93,11 +86,11 @@ def columns_of(roots: Iterable[Node]) -> list[str]:
     return [node.label for node in walk(roots) if node.op is COLUMN]
 
 
-@dataclass
 class Translator:
-    cells: ColumnSource
+    """Translates each node once, and keeps track of whether it gives a number, a date or a condition."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, cells: ColumnSource) -> None:
+        self.cells = cells
         self._values: dict[Node, TypedExpression] = {}
         self._sizes: dict[Node, int] = {}
 
@@ -144,6 +137,7 @@ class Translator:
         return self._values[root]
 
     def _settled(self, node: Node, value: TypedExpression) -> TypedExpression:
+        """Work a part out now if it has grown too large. A choice or a comparison repeats its arguments."""
         repeats = 8 if node.op in _CHOOSING else 4 if node.op in f.COMPARISONS else 1
         self._sizes[node] = 2 + repeats * sum(self._sizes.get(arg, 1) for arg in node.args)
         if self._sizes[node] <= _LARGEST:
@@ -169,8 +163,8 @@ class Translator:
         if op is TEXT:
             return TypedExpression(lib.lit(day_number(node.label), lib.Float64), DATE)
         if op in (stateful.mean, stateful.sd):
-            kind = self.value(args[0]).kind == DATE and op is stateful.mean
-            return TypedExpression(lib.lit(self.cells.statistic(node, self._known(args[0]))), DATE if kind else NUMBER)
+            kind = DATE if op is stateful.mean and self.value(args[0]).kind == DATE else NUMBER
+            return TypedExpression(lib.lit(self.cells.statistic(node, self._known(args[0]))), kind)
         if op is pair_part:
             return TypedExpression(self.cells.pair(args[0].label, int(args[1].label)), NUMBER)
         if op in f.CONDITIONS or op is f.missing:
@@ -183,7 +177,7 @@ class Translator:
         if not args or op.value is None or op is f.past:
             raise ModelError(f"{op.name} belongs in a model, not in a filter or a column.")
         dates = [self.value(arg).kind == DATE for arg in args]
-        shifted = op in (add, f.where, f.maximum, f.minimum) or (op is subtract and not dates[1])
+        shifted = op in (g.add, f.where, f.maximum, f.minimum) or (op is g.subtract and not dates[1])
         return TypedExpression(self._arithmetic(node), DATE if shifted and any(dates) else NUMBER)
 
     def _arithmetic(self, node: Node) -> Any:
@@ -194,13 +188,14 @@ class Translator:
         if op in (f.maximum, f.minimum):  # the engines' own would pass over a blank
             a, b = map(self._known, node.args)
             return self._choose(ThreeValued(a >= b, a < b), *((a, b) if op is f.maximum else (b, a)))
-        if op.frame and (lib is not pl or op in (add, subtract, multiply, divide, negate)):
+        if op.frame and (lib is not pl or op in (g.add, g.subtract, g.multiply, g.divide, g.negate)):
             return op.frame(*numbers)
         if lib is not pl:
             raise NotPushableError
         return pl.map_batches(numbers, _by_numpy(op.value), pl.Float64, is_elementwise=True)
 
     def _truth(self, node: Node) -> ThreeValued:
+        """Kleene's three-valued logic."""
         a, b = node.args[0], node.args[-1]
         if node.op is f.missing:
             blank = (self.text(a) if self.is_text(a) else self._known(a)).is_null()
@@ -243,6 +238,8 @@ class Translator:
 
 
 def _by_numpy(function: Any) -> Callable[[Any], pl.Series]:
+    """A function's NumPy form on Polars columns, so that it gives the very numbers that a model would."""
+
     def apply(columns: list[pl.Series]) -> pl.Series:
         with np.errstate(all="ignore"):
             result = np.asarray(function(*(column.to_numpy() for column in columns)), np.float64)

@@ -4,13 +4,13 @@ Each rule is written once. In memory it refuses the first row that breaks it; a 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
+from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted, Side, calculate
 from truetalent.io.requests.expressions import as_operand, quoted
 from truetalent.io.requests.request import Query
@@ -19,88 +19,62 @@ from truetalent.language.graph import divide, multiply, walk
 
 MAX_COUNT = 2.0**53  # past it, a float no longer holds every whole number
 MAX_VALUE = 1e100  # its square, times a weight as large, must not overflow
+SLIPS = 0.1  # the share of a column's cells that may be mistyped; more are what the column holds
 _WHOLE_WITHIN = 1e-6  # a count this near a whole number is one: it has been through a spreadsheet's arithmetic
 _GAMES = ("gp", "games", "games_played", "games played", "90s", "g", "matches")
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One side of the row that broke a rule."""
-
-    keyword: str
-    text: str
-    value: float
-    column: Floats
-
-    def __str__(self) -> str:
-        return f"{self.text} is {self.value:,.12g}"
-
-
 class Rule(NamedTuple):
     broken: str  # a condition on `outcome` and `size`, which is false where either is NaN
-    complaint: Callable[[Cell, Cell], str]  # given the side that it is about, and then the other
+    message: str  # a template: {outcome} and {size} are Cells, and {this} is the one that the rule is about
     about: Side = Side.OUTCOME
+
+
+_SE_OF_ZERO = Rule(f"size < {MAX_VALUE**-0.5}", "{size}. A standard error must be above zero; correct or blank it.")
+_NO_EXPOSURE = Rule("outcome > 0 and size == 0", "{outcome} but {size}. A count needs some exposure; correct the row.")
+_EXCEEDS = Rule("outcome > size", "{outcome} but {size}. Successes cannot exceed trials; are the two columns swapped?")
+_NOT_BINARY = Rule(
+    "outcome > 0 and outcome != 1",
+    "{outcome}. Alone, successes must be 0 or 1, or cells such as 6-11. Give trials or failures too.",
+)
+_NOT_MADE_ATTEMPTED = Rule(
+    f"outcome > size or size > {MAX_COUNT}",
+    "{outcome}-{size.value:,.12g}, but such cells are read as made-attempted. "
+    "If they are wins and losses, name the column W-L.",
+)
+_NEGATIVE = "{this}, but {this.keyword} cannot be negative. {this.negative_remedy}."
+_FRACTION = "{this}, but {this.keyword} must be whole. {this.fraction_remedy}"
+_OVER_ALL = (
+    "{this.text} is {this.percent:,.12g}%, and a share of trials cannot pass 100%. "
+    "Correct the row, or give a rate that has no ceiling as value, with weight."
+)
 
 
 def range_rules(counted: Counted) -> Iterator[Rule]:
     """What must hold of the numbers as they are given."""
     for side, keyword in zip(Side, counted.given, strict=False):
-        yield _within_limit(side, MAX_VALUE if counted.value or keyword == "exposure" else MAX_COUNT)
+        most = MAX_VALUE if counted.value or keyword == "exposure" else MAX_COUNT
+        too_large = "{this.text} is {this.value:g}, " + f"past the limit of {most:.0e}. Use larger units."
+        yield Rule(f"{side.value} > {most} or {side.value} < {-most}", too_large, side)
         if keyword != "value":
-            yield Rule(f"{side.value} < 0", _negative, side)
-    if counted.se:
-        yield Rule(
-            f"size < {MAX_VALUE**-0.5}",
-            lambda se, _: f"{se}. A standard error must be above zero; correct or blank it.",
-            Side.SIZE,
-        )
-    if counted.count:
-        yield Rule(
-            "outcome > 0 and size == 0",
-            lambda count, exposure: f"{count} but {exposure}. A count needs some exposure; correct the row.",
-        )
+            yield Rule(f"{side.value} < 0", _NEGATIVE, side)
+    if counted.se or counted.count:
+        yield _SE_OF_ZERO if counted.se else _NO_EXPOSURE
 
 
 def count_rules(query: Query, counted: Counted) -> Iterator[Rule]:
     """What must hold once the counts are rounded."""
-
-    def fraction(cell: Cell, _: Cell) -> str:
-        return f"{cell}, but {cell.keyword} must be whole. {_fraction_remedy(query, counted, cell)}"
-
     for side in _counts(counted):
         units = f"2*{side.value}" if _allows_halves(query, counted, side) else side.value
-        yield Rule(f"floor({units}) < {units}", fraction, side)
+        yield Rule(f"floor({units}) < {units}", _FRACTION, side)
     if counted.rate:
-        scale = 100 if counted.percent else 1
-        yield Rule(
-            f"outcome > {scale}",
-            lambda rate, _: (
-                f"{rate.text} is {rate.value * (100 / scale):,.12g}%, and a share of trials cannot pass 100%. "
-                "Correct the row, or give a rate that has no ceiling as value, with weight."
-            ),
-        )
+        yield Rule(f"outcome > {100 if counted.percent else 1}", _OVER_ALL)
     elif counted.failures:
-        yield Rule("floor(outcome + size) < outcome + size", fraction)
+        yield Rule("floor(outcome + size) < outcome + size", _FRACTION)
     elif counted.trials:
-        yield Rule(
-            "outcome > size",
-            lambda made, tried: f"{made} but {tried}. Successes cannot exceed trials; are the two columns swapped?",
-        )
-    elif query.numbers[Side.OUTCOME].op is pair_part:
-        yield Rule(
-            f"outcome > size or size > {MAX_COUNT}",
-            lambda made, tried: (
-                f"{made}-{tried.value:,.12g}, but such cells are read as made-attempted. "
-                "If they are wins and losses, name the column W-L."
-            ),
-        )
+        yield _EXCEEDS
     elif counted.successes:
-        yield Rule(
-            "outcome > 0 and outcome != 1",
-            lambda made, _: (
-                f"{made}. Alone, successes must be 0 or 1, or cells such as 6-11. Give trials or failures too."
-            ),
-        )
+        yield _NOT_MADE_ATTEMPTED if query.numbers[Side.OUTCOME].op is pair_part else _NOT_BINARY
 
 
 def validated(
@@ -108,20 +82,18 @@ def validated(
 ) -> dict[Side, Floats]:
     """The outcome and size with their counts made whole. The first row that breaks a rule is refused."""
 
-    def enforce(rule: Rule, columns: dict[Side, Floats]) -> None:
-        broken = calculate(rule.broken, *columns.values())
-        if count := np.count_nonzero(broken):
-            i = int(broken.argmax())
-            cells = {side: Cell(*counted.stated(side), given[side][i], given[side]) for side in Side}
-            complaint = rule.complaint(cells.pop(rule.about), *cells.values())
-            others = f" {count:,} rows are like this." if count > 1 else ""
-            raise DataError(f"{place(i)}: {complaint}{others}")
+    def enforce(rules: Iterator[Rule], columns: dict[Side, Floats]) -> None:
+        for rule in rules:
+            broken = calculate(rule.broken, *columns.values())
+            if count := np.count_nonzero(broken):
+                i = int(broken.argmax())
+                cells = {side.value: Cell(query.source, counted, side, given[side], i) for side in Side}
+                others = f" {count:,} rows are like this." if count > 1 else ""
+                raise DataError(f"{place(i)}: {rule.message.format(this=cells[rule.about.value], **cells)}{others}")
 
-    for rule in range_rules(counted):
-        enforce(rule, given)
+    enforce(range_rules(counted), given)
     rounded = given | {side: _rounded(query, counted, side, given[side], notes) for side in _counts(counted)}
-    for rule in count_rules(query, counted):
-        enforce(rule, rounded)
+    enforce(count_rules(query, counted), rounded)
     return rounded
 
 
@@ -159,28 +131,32 @@ def _rounded(query: Query, counted: Counted, side: Side, x: Floats, notes: list[
     return np.where(fractional, x, nearest)
 
 
-def _within_limit(side: Side, most: float) -> Rule:
-    return Rule(
-        f"{side.value} > {most} or {side.value} < {-most}",
-        lambda cell, _: f"{cell.text} is {cell.value:g}, past the limit of {most:.0e}. Use larger units.",
-        side,
-    )
+class Cell:
+    """One side of the row that broke a rule, with what a message may say of it."""
 
+    def __init__(self, source: Source, counted: Counted, side: Side, column: Floats, row: int) -> None:
+        self.source, self.counted, self.side, self.column = source, counted, side, column
+        self.keyword, self.text = counted.stated(side)
+        self.value = float(column[row])
+        self.percent = self.value if counted.percent else 100 * self.value
 
-def _negative(cell: Cell, _: Cell) -> str:
-    often = cell.keyword in ("successes", "rate", "count") and (cell.column < 0).mean() > 0.1
-    remedy = "Give it as value" if often else "Correct the row, or blank the cell"
-    return f"{cell}, but {cell.keyword} cannot be negative. {remedy}."
+    def __str__(self) -> str:
+        return f"{self.text} is {self.value:,.12g}"
 
+    @property
+    def negative_remedy(self) -> str:
+        often = self.side is Side.OUTCOME and (self.column < 0).mean() > SLIPS
+        return "Give it as value" if often else "Correct the row, or blank the cell"
 
-def _fraction_remedy(query: Query, counted: Counted, cell: Cell) -> str:
-    if cell.keyword == "successes" and ("%" in cell.text or np.nanmax(cell.column) <= 1):
-        return "If it is a rate, give it as rate, with trials."
-    games = next((name for word in _GAMES for name in query.source.names if name.lower() == word), "games")
-    totals = [
-        f'{keyword}="{as_operand(query.source, text)} * {quoted(games)}"'
-        for keyword, text in counted.given.items()
-        if keyword not in ("rate", "exposure")
-    ]
-    other = " A measure that is not a count goes in value, with weight." if cell.keyword == "count" else ""
-    return f"If these are per-game averages, turn them into totals: {', '.join(totals)}.{other}"
+    @property
+    def fraction_remedy(self) -> str:
+        if self.keyword == "successes" and ("%" in self.text or np.nanmax(self.column) <= 1):
+            return "If it is a rate, give it as rate, with trials."
+        games = next((name for word in _GAMES for name in self.source.names if name.lower() == word), "games")
+        totals = [
+            f'{keyword}="{as_operand(self.source, text)} * {quoted(games)}"'
+            for keyword, text in self.counted.given.items()
+            if keyword not in ("rate", "exposure")
+        ]
+        other = " A measure that is not a count goes in value, with weight." if self.keyword == "count" else ""
+        return f"If these are per-game averages, turn them into totals: {', '.join(totals)}.{other}"
