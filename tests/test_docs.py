@@ -38,3 +38,61 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+# How a row of docs/limits.md begins, and the package and constant that hold its number.
+LIMITS = {
+    "Columns": "io MAX_COLUMNS",
+    "Rows down to": "io HEAD_ROWS",
+    "Cells in a file": "io MAX_CELLS",
+    "Cells in a sheet": "io MAX_SHEET_CELLS",
+    "Bytes in a workbook": "io MAX_UNPACKED_BYTES",
+    "A count": "io MAX_COUNT",
+    "A value": "io MAX_VALUE",
+    "Bytes in a model": "io MAX_MODEL_BYTES",
+    "Characters": "language MAX_CHARACTERS",
+    "Statements": "language MAX_STATEMENTS",
+    "Distinct operations": "language MAX_NODES",
+    "Tokens": "language MAX_TOKENS",
+    "Depth of brackets": "language MAX_BRACKETS",
+    "Depth of an": "language MAX_DEPTH",
+    "Free parameters": "model MAX_PARAMETERS",
+    "A spline": "language MAX_SPLINE_DF",
+    "Grades": "language MAX_GRADES",
+    "Levels of one": "model MAX_LEVELS",
+    "Levels tied": "numerics MAX_DENSE",
+    "Numbers in": "numerics MAX_FILL",
+    "Levels times": "mixed MAX_JACOBIAN_ENTRIES",
+    "Effects in one": "language MAX_CORRELATED",
+    "Values from": "results MAX_SIMULATED",
+    "Folds": "api MAX_FOLDS",
+    "Draws": "api MAX_DRAWS",
+    "Draws times parameters": "api MAX_CELLS",
+    "Coefficients": "shrinkage MAX_TERMS",
+    "Entities times": "io MAX_SHARES",
+    "Populations": "api MAX_POPULATIONS",
+    "Rows of a projection": "projection MAX_ROWS",
+    "Terms of": "projection MAX_TERMS",
+    "Levels of a label": "projection MAX_TOWARD_LEVELS",
+    "Splits": "evaluate MAX_SPLITS",
+    "Methods": "api MAX_METHODS",
+    "Predictions of": "api MAX_PREDICTIONS",
+    "Sizes of": "api MAX_SIZES",
+    "Rows from": "api MAX_ROWS",
+    "Trials in": "api MAX_COUNT",
+    "Rows in a sheet": "display/sheets MAX_ROWS",
+    "Columns in it": "display MAX_COLUMNS",
+    "Cells in it": "display MAX_CELLS",
+    "Bytes in a saved": "saving MAX_BYTES",
+}
+
+
+def test_the_page_of_limits_has_the_codes_numbers():
+    section = (ROOT / "docs" / "limits.md").read_text().split("## Sizes that are refused")[1].split("## ")[0]
+    stated = [line.split(" | ")[-2:] for line in section.splitlines() if line.startswith("| ")][1:]
+    for (what, most), (opening, home) in zip(stated, LIMITS.items(), strict=True):
+        package, name = home.split()
+        source = "".join(file.read_text() for file in (ROOT / "src" / "truetalent" / package).rglob("*.py"))
+        (written,) = re.findall(rf"^{name} = (.*)", source, re.MULTILINE)
+        assert what.startswith(opening)
+        assert eval(most.split()[0].replace(",", "").replace("^", "**")) == eval(written), what
