@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 from mixed.samples import problem, table
-from truetalent.mixed.marginal import MarginalLikelihood
+from truetalent.mixed.choice import marginal_of
 
 D = {name: column.to_numpy() for name, column in table().to_dict().items()}
 G, H, RIVAL = np.eye(24)[D["g"]], np.eye(6)[D["h"]], np.eye(24)[D["rival"]]
@@ -106,9 +106,9 @@ def test_likelihood_and_effects(effects, lines, dense):
         )
         return loglik, gain @ residual, prior - gain @ design @ prior
 
-    marginal, theta = MarginalLikelihood(problem(f"y ~ Normal(a + {effects}, s); {lines}")), np.array([1.8, 0.9, 0.7])
+    marginal, theta = marginal_of(problem(f"y ~ Normal(a + {effects}, s); {lines}")), np.array([1.8, 0.9, 0.7])
     loglik, mean, covariance = exact(*theta)
-    assert marginal.method == "exact"
+    assert marginal.integrator.name == "exact"
     assert marginal.value(theta[None])[0] == approx(loglik, abs=1e-7)
     summary, rng = marginal.conditional_effects(theta), np.random.default_rng(0)
     assert summary.mean == approx(mean, abs=1e-8)

@@ -53,7 +53,7 @@ def fit(
         if estimate.diagnoses.get(name) == "unidentified":
             fields["notes"] = without(fields["notes"], "possible_typo", name)
     fields["notes"] = diagnostic_notes(solution) + fields["notes"]
-    fields["notes"] += marginal.notes if marginal else []
+    fields["notes"] += marginal.integrator.notes() if marginal else []
     given["start"] = {name: float(value) for name, value in start.items()} if start else None
     given["weights"] = weights if isinstance(weights, str) else None  # a number for each row is data, not an option
     fields["call"] = call_of(fit, given, fields["call"]["data"])
@@ -61,7 +61,7 @@ def fit(
         **fields,
         level=level,
         estimate=estimate,
-        integration=marginal.method if marginal else None,
+        integration=marginal.integrator.name if marginal else None,
         group_effects=approximation.effects,
         boundary=approximation.boundary,
         _solution=solution,

@@ -1,7 +1,6 @@
 """What a fit maximises and how: the objective (marginal, if there are effects), its space, search and tolerances."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,74 +10,93 @@ from truetalent.errors import Error, unknown
 from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.problem import Problem
 from truetalent.optimize import knots as kn
-from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.multistart import Multistart
 from truetalent.optimize.newton import Optima, maximise
-from truetalent.optimize.space import ParameterSpace, space_of
+from truetalent.optimize.space import space_of
 
 if TYPE_CHECKING:
     from truetalent.mixed.marginal import MarginalLikelihood
+    from truetalent.mixed.search import MarginalSearch
 
-_LARGE = 20_000  # rows, above which no step is spent on confirming the obvious
+LARGE = 20_000  # rows, above which no step is spent on confirming the obvious
+TOLERANCE = 1e-6  # the gain in log density at which a maximisation stops
+# The same for a large problem, without and with effects. The assessment's exact Newton step then takes what is left.
+_LARGE_TOLERANCE, _LARGE_MARGINAL_TOLERANCE = 0.02, 5e-4
+_MAX_TIE = 0.01  # optima further apart than this in log density are never taken for relabellings
 
 
 class FitContext:
-    """A problem's objective, and what is known of its shape before any maximising."""
+    """A problem's objective, and what is known of its shape before any maximising. See `marginal_of` for the rest."""
 
-    def __init__(self, problem: Problem, integrate: str, start: Mapping[str, float], nonsmooth: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        start: Mapping[str, float],
+        integrate: str,
+        smooth: bool = False,
+        saved: str | None = None,
+    ) -> None:
         if integrate not in ("auto", "laplace"):
             raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
         self.problem, layout = problem, problem.layout
         self.marginal: MarginalLikelihood | None = None
+        self.marginal_search: MarginalSearch | None = None
         self.objective: Objective
         if problem.model.effects:
-            from truetalent.mixed.choice import marginal_of
+            from truetalent.mixed import choice, search, starts
 
-            self.marginal = marginal_of(problem, integrate, nonsmooth)
-            terms = self.marginal.surrogate_terms()
+            self.marginal = choice.marginal_of(problem, integrate, smooth, saved)
+            terms = starts.surrogate_terms(self.marginal.exact.latents)
             self.objective = ObjectiveSum(self.marginal, TermSum(problem.priors)) if problem.priors else self.marginal
+            small = self.marginal.integrator.tolerance
+            large = max(small, _LARGE_MARGINAL_TOLERANCE)
         else:
-            terms = problem.terms
+            terms, small, large = problem.terms, TOLERANCE, _LARGE_TOLERANCE
             self.objective = TermSum([*terms, *problem.priors])
         groups = [layout.span(name) for name in problem.model.parameters if name in layout.starts]
         self.search = Multistart(terms, problem.priors, space_of(problem), groups, _hints(problem, start))
         self.space = self.search.space
-        # Below this, a gain is lost in the rounding of the sum.
-        rounding = 1e-15 * sum(abs(term.constant) for term in terms)
-        small, large = (self.marginal.tolerance, max(self.marginal.tolerance, 5e-4)) if self.marginal else (1e-6, 0.02)
-        self.tolerance = max(large if self.objective.rows > _LARGE else small, rounding)
-        self.tie = max(float(np.clip(10 * self.tolerance, 1e-6, 0.01)), rounding)
+        rounding = 1e-15 * sum(abs(term.constant) for term in terms)  # below this, a gain is lost in the sum
+        self.tolerance = max(large if self.objective.rows > LARGE else small, rounding)
+        self.tie = max(min(10 * self.tolerance, _MAX_TIE), rounding)
+        if self.marginal:
+            self.marginal_search = search.MarginalSearch(self.marginal, self.objective, self.search, self.tolerance)
+
+    def first_optima(self, everywhere: bool) -> Optima:
+        """The search's candidates, maximised on all the rows."""
+        if self.marginal_search:
+            return self.marginal_search.first_optima(everywhere)
+        optima = self.search.run(everywhere)
+        return optima if self.search.exhausted else self.maximise(self.search.feasible_on(self.objective, optima))
 
     def maximise(self, starts: Floats) -> Optima:
-        if self.marginal:
-            return self.marginal.maximise(self.objective, self.space, starts, self.tolerance)
+        if self.marginal_search:
+            return self.marginal_search.maximise(starts)
         return maximise(self.objective, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1)
 
-    def finish(self, found: Optima) -> tuple[Optima, bool]:
+    def finish(self, optimum: Optima) -> tuple[Optima, bool]:
         """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
-        knots, small = self.search.knots, self.objective.rows <= _LARGE and not self.marginal
-        for _ in range(1 + 2 * (len(knots) > 1)):
-            before = found.value[0]
+        knots, jumps = self.search.knots, self.search.structure.jumps
+        cheap = self.objective.rows <= LARGE and not self.marginal
+        for _ in range(3 if len(knots) > 1 else 1):
+            before = optimum.value[0]
             for place, values in knots.items():
-                stepped = not found.converged[0] or self.search.structure.jumps
-                if (small or stepped) and not (small and self.search.exhausted and found.converged[0]):
-                    reach = (
-                        max(1, len(values) // (12 if self.search.structure.jumps else 30))
-                        if small or self.search.structure.jumps
-                        else 1
-                    )
-                    found = kn.refine_knot(self.objective, self.space, knots, place, found, reach, self.tolerance)
-            if found.value[0] < before + 1e-6:
+                stalled = not optimum.converged[0]
+                if stalled or (not self.search.exhausted if cheap else jumps):
+                    reach = max(1, len(values) // (12 if jumps else 30)) if cheap or jumps else 1  # gaps, each way
+                    optimum = kn.refine_knot(self.objective, self.space, knots, place, optimum, reach, self.tolerance)
+            if optimum.value[0] < before + TOLERANCE:
                 break
-        if found.converged[0] or not isinstance(self.objective, TermSum):
-            return found, False
+        if optimum.converged[0] or not isinstance(self.objective, TermSum):
+            return optimum, False
         from truetalent.optimize.nonsmooth import maximise_nonsmooth
 
-        found = maximise_nonsmooth(self.objective.terms, self.space, found)
-        return found, bool(found.converged[0])
+        optimum = maximise_nonsmooth(self.objective.terms, self.space, optimum)
+        return optimum, bool(optimum.converged[0])
 
 
 def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
+    """The user's starting values, by place in the vector."""
     layout = problem.layout
     hints: dict[int, float] = {}
     for name, value in start.items():
@@ -91,28 +109,3 @@ def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
         span = layout.span(name)
         hints |= dict.fromkeys(range(span.start, span.stop), float(np.clip(value, -1e308, 1e308)))
     return hints
-
-
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    """An estimate, with the objective that it maximises."""
-
-    context: FitContext
-    estimate: Estimate
-
-    @property
-    def problem(self) -> Problem:
-        return self.context.problem
-
-    @property
-    def space(self) -> ParameterSpace:
-        return self.context.space
-
-    @property
-    def objective(self) -> Objective:
-        """The log-likelihood plus the log priors."""
-        return self.context.objective
-
-    @property
-    def marginal(self) -> "MarginalLikelihood | None":
-        return self.context.marginal

@@ -1,236 +1,171 @@
-"""Profile likelihood intervals and curves, by a safeguarded secant search on the root of the likelihood ratio."""
+"""A fit's profile intervals and curves: where each maximisation starts, given its limits, knots and rival optima."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
-from scipy.special import ndtri
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error, check_level, unknown
-from truetalent.fitting.context import Optimum
+from truetalent.fitting.context import LARGE, FitContext
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, Node, derivative, leaf
 from truetalent.language.program import evaluate
 from truetalent.model.objective import ObjectiveSum, TermSum
 from truetalent.model.term import Term
-from truetalent.optimize import knots as kn
+from truetalent.optimize.estimate import Estimate
+from truetalent.optimize.knots import segment_edges
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.nonsmooth import maximise_nonsmooth
+from truetalent.optimize.profile import Profile, ProfilePoint, critical_root, solve_endpoint
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
+_SPRING = 30  # a definition's standard error, over the sd of the penalty that holds it
+_FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
+_STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
+_CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
 
 
-class ProfilePoint(NamedTuple):
-    position: float  # how far out it is
-    root: float  # the square root of twice the drop in log density, which is close to linear in the position
-    value: float
-    theta: Floats
+class FitProfiles:
+    def __init__(self, context: FitContext, estimate: Estimate) -> None:
+        self.context, self.estimate, self.layout = context, estimate, context.problem.layout
+        self.objective, self.space, self.knots = context.objective, context.space, context.search.knots
 
+    def interval(self, name: str, level: float) -> tuple[float, float]:
+        check_level(level)
+        scalars = {key: node for key, node in self.context.problem.model.definitions.items() if not node.rowwise}
+        if name not in self.layout.places and name not in scalars:
+            raise Error(unknown("parameter", name, [*self.layout.names, *scalars]))
+        with np.errstate(all="ignore"):
+            if name in scalars:
+                return self._of_definition(scalars[name], critical_root(level))
+            return self._of_parameter(self.layout.places[name], critical_root(level))
 
-def profile_interval(optimum: Optimum, name: str, level: float) -> tuple[float, float]:
-    check_level(level)
-    problem, goal = optimum.problem, float(ndtri((1 + level) / 2))
-    scalars = {key: node for key, node in problem.model.definitions.items() if not node.rowwise}
-    if name not in problem.layout.places and name not in scalars:
-        raise Error(unknown("parameter", name, [*problem.layout.names, *scalars]))
-    with np.errstate(all="ignore"):
-        if name not in scalars:
-            return _of_parameter(optimum, problem.layout.places[name], goal)
-        return _of_definition(optimum, scalars[name], goal)
+    def curve(self, name: str) -> tuple[Floats, Floats]:
+        """Over a knot's whole range; otherwise over a wide interval, and out to any rival."""
+        if name not in self.layout.places:
+            raise Error(unknown("parameter", name, self.layout.names))
+        estimate, space, place = self.estimate, self.space, self.layout.places[name]
+        optima = np.concatenate([estimate.theta[None], estimate.rivals])
+        with np.errstate(all="ignore"):
+            if place in self.knots:
+                points, log_densities = self._across_knot(place)
+            else:
+                at_limit = estimate.diagnoses.get(name) == "limit"
+                centre = self.context.search.starts.default()[0] if at_limit else estimate.theta
+                reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
+                ends = np.array(self.interval(name, _CURVE_LEVEL))
+                ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
+                rivals, count = estimate.rivals[:, place], 15 if self.context.marginal else 41
+                values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
+                points, log_densities = self._maximise_given(place, values, optima)
+        values = np.concatenate([points[:, place], optima[:, place]])
+        log_densities = np.concatenate([log_densities, self.objective.value(optima)])
+        order = np.argsort(values)
+        order = order[np.isfinite(log_densities[order]) & (np.abs(values[order]) < 1e15 * space.scale[place])]
+        return values[order], log_densities[order]
 
+    def _maximise_given(self, place: int, values: Floats, near: Floats) -> tuple[Floats, Floats]:
+        """The best parameters and their log densities, with one held at each value, starting from each of `near`."""
+        space, profile, each = self.space, Profile(self.objective, self.space, place), np.tile(values, len(near))
+        plain, held, box = np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place, profile.box(each)
+        # The others are expected to follow along the regression line of the estimates.
+        local = self.estimate.covariance_factor / space.units(self.estimate.theta)[0][:, None]
+        line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
+        starts = np.clip(space.move(plain, np.nan_to_num(space.step(plain, box[0])[:, [place]] * line)), *box)
+        if not self.context.marginal:  # whose every value is dear
+            guesses = [starts, np.clip(plain, *box)]
+            if not space.linear.all():
+                guesses.append(self.context.search.starts.solve_linear(guesses[1], held)[0])
+            log_densities = self.objective.value(np.concatenate(guesses))
+            if len(values) == 1 and log_densities.max() == -np.inf:  # beside the edge of what is legal: feel a way in
+                sizes = np.geomspace(1e-3, 1, 96)[:, None, None]
+                shakes = np.random.default_rng(0).normal(size=(len(sizes), *plain.shape)) * sizes
+                guesses = list(np.clip(space.move(plain, shakes), *box))
+                log_densities = self.objective.value(np.concatenate(guesses))
+            starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
+        best = profile.maximise(each, starts, self.context.tolerance, max_steps=100)
+        best = best.take(best.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
+        stalled = len(values) == 1 and best.value[0] > -np.inf and not best.converged[0]
+        if stalled and isinstance(self.objective, TermSum) and not self.knots:
+            floor, ceiling = np.where(held, values, space.floor), np.where(held, values, space.ceiling)
+            best = maximise_nonsmooth(self.objective.terms, replace(space, floor=floor, ceiling=ceiling), best)
+        return best.theta, best.value
 
-def maximise_given(optimum: Optimum, place: int, values: Floats, near: Floats) -> tuple[Floats, Floats]:
-    """The best parameters and their log densities, with one held at each value, starting from each of `near`."""
-    context, estimate, space = optimum.context, optimum.estimate, optimum.space
-    plain, held = np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
-    floor, ceiling = (np.where(held, np.tile(values, len(near))[:, None], bound) for bound in space.box)
-    # The others are expected to follow along the regression line of the estimates.
-    local = estimate.covariance_factor / space.units(estimate.theta)[0][:, None]
-    line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
-    starts = np.clip(space.move(plain, np.nan_to_num(space.step(plain, floor)[:, [place]] * line)), floor, ceiling)
-    if not context.marginal:  # whose every value is dear
-        guesses = [starts, np.clip(plain, floor, ceiling)]
-        if not space.linear.all():
-            guesses.append(context.search.starts.solve_linear(guesses[1], held)[0])
-        log_densities = context.objective.value(np.concatenate(guesses))
-        if (
-            len(values) == 1 and log_densities.max() == -np.inf
-        ):  # beside the edge of the legal region: feel for a way in
-            shakes = np.random.default_rng(0).normal(size=(96, *plain.shape)) * np.geomspace(1e-3, 1, 96)[:, None, None]
-            guesses = list(np.clip(space.move(plain, shakes), floor, ceiling))
-            log_densities = context.objective.value(np.concatenate(guesses))
-        starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
-    found = maximise(context.objective, space, starts, (floor, ceiling), max(context.tolerance, 1e-6), max_steps=100)
-    found = found.take(found.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
-    stalled = len(values) == 1 and found.value[0] > -np.inf and not found.converged[0]
-    if stalled and isinstance(context.objective, TermSum) and not context.search.knots:
-        pinned = replace(
-            space, floor=np.where(held, values, space.floor), ceiling=np.where(held, values, space.ceiling)
-        )
-        found = maximise_nonsmooth(context.objective.terms, pinned, found)
-    return found.theta, found.value
+    def _across_knot(self, place: int) -> tuple[Floats, Floats]:
+        edges = segment_edges(self.knots[place], 12 if self.context.marginal or self.objective.rows > LARGE else 40)
+        values = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
+        return self._maximise_given(place, values, self.estimate.theta[None])
 
+    def _of_parameter(self, place: int, goal: float) -> tuple[float, float]:
+        """Other optima that are nearly as high belong inside, so the search for each end starts from the outermost."""
+        estimate, space, knot = self.estimate, self.space, place in self.knots
+        diagnosis, (floor, ceiling) = estimate.diagnoses.get(self.layout.names[place]), space.box
+        if diagnosis == "reference":
+            return float(estimate.theta[place]), float(estimate.theta[place])
+        top, cutoff = estimate.log_density, estimate.log_density - goal**2 / 2
+        points = [(estimate.theta, top), *zip(estimate.rivals, self.objective.value(estimate.rivals), strict=True)]
+        if knot:
+            points += zip(*self._across_knot(place), strict=True)
+        inside = [(theta, log_density) for theta, log_density in points if log_density >= cutoff]
+        optima = [theta for theta, _ in inside if len(inside) > 1 and not knot]
+        error = float(np.linalg.norm(estimate.covariance_factor[place] / space.units(estimate.theta)[0][place]))
 
-def _of_parameter(optimum: Optimum, place: int, goal: float) -> tuple[float, float]:
-    context, estimate = optimum.context, optimum.estimate
-    space, theta = context.space, estimate.theta
-    diagnosis, (floor, ceiling) = estimate.diagnoses.get(context.problem.layout.names[place]), space.box
-    if diagnosis == "reference":
-        return float(theta[place]), float(theta[place])
-    # Other optima that are nearly as high belong inside, so the search for each end starts from the outermost.
-    inside = [
-        (theta, estimate.log_density),
-        *zip(estimate.rivals, context.objective.value(estimate.rivals), strict=True),
-    ]
-    optima = np.array([point for point, log_density in inside if log_density >= estimate.log_density - goal**2 / 2])
-    if place in context.search.knots:
-        inside += zip(*_across_knot(optimum, place), strict=True)
-    inside = [
-        (point, log_density) for point, log_density in inside if log_density >= estimate.log_density - goal**2 / 2
-    ]
-    local = float(np.linalg.norm(estimate.covariance_factor[place] / space.units(theta)[0][place]))
-    ends = []
-    for side, bound, natural in ((-1, floor[place], space.low[place]), (1, ceiling[place], space.high[place])):
-        origin, log_density = max(inside, key=lambda pair: side * pair[0][place])
-        limit = bound if bound in (space.floor[place], space.ceiling[place]) else natural
-        first = goal * local if local and diagnosis is None else 1.0
-        if place in context.search.knots:
-            first = min(first, (ceiling[place] - floor[place]) / 40 / abs(space.units(origin)[0][place]))
-            limit = natural if limit in context.search.structure.knots[place][[0, -1]] else limit
-        if diagnosis == "limit":
-            first = abs(space.step(origin, context.search.starts.default()[0])[place])
-        elif space.transformed[place] and not space.fixed_sign[place]:
-            first = min(first, 3)
-        direction = side * np.sign(space.units(origin)[0][place])
-
-        def at(position: float, near: Floats, origin: Floats = origin, direction: float = direction) -> ProfilePoint:
+        def at(origin: Floats, direction: float, position: float, near: Floats) -> ProfilePoint:
             value = space.move(origin, np.full(len(origin), direction * position))[place]
-            near = np.vstack([near, optima]) if len(optima) > 1 and place not in context.search.knots else near[None]
-            points, log_densities = maximise_given(optimum, place, np.clip([value], floor[place], ceiling[place]), near)
-            return ProfilePoint(
-                position, _likelihood_root(estimate.log_density - log_densities[0]), float(points[0, place]), points[0]
-            )
+            values = np.clip([value], floor[place], ceiling[place])
+            (theta,), (log_density,) = self._maximise_given(place, values, np.array([near, *optima]))
+            return ProfilePoint(position, top - log_density, float(theta[place]), theta)
 
-        farthest = min(
-            abs(space.step(origin, np.full(len(origin), bound))[place]), 700 if space.transformed[place] else 1e7
-        )
-        start = ProfilePoint(0, _likelihood_root(estimate.log_density - log_density), float(origin[place]), origin)
-        end = _find_endpoint(at, start, first, farthest, goal, stride=2.5 if diagnosis == "limit" else np.inf)
-        ends.append(float(limit) if end is None else end)
-    return ends[0], ends[1]
+        def end(side: int, bound: float, natural: float) -> float:
+            origin, log_density = max(inside, key=lambda pair: side * pair[0][place])
+            unit, first = space.units(origin)[0][place], goal * error if error and diagnosis is None else 1.0
+            limit = bound if bound in (space.floor[place], space.ceiling[place]) else natural
+            if knot:
+                first = min(first, (ceiling[place] - floor[place]) / 40 / abs(unit))
+                limit = natural if limit in self.context.search.structure.knots[place][[0, -1]] else limit
+            if diagnosis == "limit":
+                first = abs(space.step(origin, self.context.search.starts.default()[0])[place])
+            elif space.transformed[place] and not space.fixed_sign[place]:
+                first = min(first, 3)
+            room = abs(space.step(origin, np.full(len(origin), bound))[place])
+            farthest = min(room, _FAR_LOG if space.transformed[place] else _FAR)
+            start = ProfilePoint(0, top - log_density, float(origin[place]), origin)
+            stride = _STRIDE if diagnosis == "limit" else np.inf
+            value = solve_endpoint(partial(at, origin, side * np.sign(unit)), start, first, farthest, goal, stride)
+            return float(limit) if value is None else value
 
+        return end(-1, floor[place], space.low[place]), end(1, ceiling[place], space.high[place])
 
-def _likelihood_root(drop: float) -> float:
-    return float(np.sqrt(2 * max(drop, 0)))
+    def _of_definition(self, node: Node, goal: float) -> tuple[float, float]:
+        """With one parameter, its range over that one's interval. With more, a penalty holds it at each value."""
+        estimate = self.estimate
+        places = {parameter: self.layout.places[parameter.label] for parameter in node.unknowns}
 
+        def value(node: Node, theta: Floats) -> Floats:
+            return np.asarray(evaluate(node, {parameter: theta[..., place] for parameter, place in places.items()}))
 
-def _find_endpoint(
-    at: Callable[[float, Floats], ProfilePoint],
-    inner: ProfilePoint,
-    position: float,
-    farthest: float,
-    goal: float,
-    stride: float,
-) -> float | None:
-    """The value at which the root reaches the goal, by a guarded secant method; None if it never does."""
-    outer: ProfilePoint | None = None
-    last = inner
-    for _ in range(60):
-        if inner.position >= farthest * (1 - 1e-9):
-            return None
-        point = at(min(position, farthest), inner.theta)
-        inner, outer = (point, outer) if point.root < goal else (inner, point)
-        share = (goal - point.root) / (last.root - point.root) if last.root != point.root else np.nan
-        if abs(point.root - goal) < 1e-3 and np.isfinite(share):
-            return point.value + share * (last.value - point.value) if abs(share) < 1 else point.value
-        position, last = point.position + share * (last.position - point.position), point
-        if outer is None:
-            ahead = position > inner.position
-            position = min(position if ahead else np.inf, 4 * inner.position, inner.position + 2 * stride)
-        elif outer.position - inner.position < 1e-7 * outer.position:
-            break
-        else:
-            if not inner.position < position < outer.position:
-                position = (inner.position + outer.position) / 2
-            position = max(position, outer.position - stride)
-    return inner.value
+        if len(places) < 2:
+            theta = np.tile(estimate.theta, (203, 1))
+            for place in places.values():
+                low, high = self._of_parameter(place, goal)
+                theta[:-1, place] = [low, high, *np.linspace(max(low, -1e300), min(high, 1e300), 200)]
+            return float(np.nanmin(value(node, theta))), float(np.nanmax(value(node, theta)))
+        slopes, centre = np.zeros(len(estimate.theta)), float(value(node, estimate.theta))
+        for parameter, place in places.items():
+            slopes[place] = value(derivative(node, parameter), estimate.theta)
+        error = float(np.linalg.norm(slopes @ estimate.covariance_factor))
+        if not error > 1e-9 * abs(centre):
+            error = abs(centre) / 10 or 1.0
 
-
-def _of_definition(optimum: Optimum, node: Node, goal: float) -> tuple[float, float]:
-    context, estimate, places = optimum.context, optimum.estimate, optimum.problem.layout.places
-
-    def value(node: Node, theta: Floats) -> Floats:
-        return np.asarray(evaluate(node, {unknown: theta[..., places[unknown.label]] for unknown in node.unknowns}))
-
-    used = [places[unknown.label] for unknown in node.unknowns]
-    if len(used) < 2:
-        theta = np.tile(estimate.theta, (203, 1))
-        for place in used:
-            low, high = _of_parameter(optimum, place, goal)
-            theta[:-1, place] = [low, high, *np.linspace(max(low, -1e300), min(high, 1e300), 200)]
-        return float(np.nanmin(value(node, theta))), float(np.nanmax(value(node, theta)))
-    slopes = np.zeros(len(places))
-    for parameter in node.unknowns:
-        slopes[places[parameter.label]] = value(derivative(node, parameter), estimate.theta)
-    centre = float(value(node, estimate.theta))
-    error = float(np.linalg.norm(slopes @ estimate.covariance_factor))
-    if not error > 1e-9 * abs(centre):
-        error = abs(centre) / 10 or 1.0
-    source = {parameter: places[parameter.label] for parameter in node.unknowns}
-    ends = []
-    for side in (-1, 1):
-
-        def at(position: float, near: Floats, side: int = side) -> ProfilePoint:
+        def at(side: int, position: float, near: Floats) -> ProfilePoint:
             # The top of the objective plus a tight spring on the definition is a point on its profile.
-            aim = {_TARGET: np.array([centre + side * position * error]), _WIDTH: np.array([error / 30])}
-            penalty = TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), source | aim, 1)])
-            theta = maximise(
-                ObjectiveSum(context.objective, penalty),
-                context.space,
-                near[None],
-                tolerance=max(context.tolerance, 1e-7),
-            ).theta
-            drop = estimate.log_density - context.objective.value(theta)[0]
-            return ProfilePoint(position, _likelihood_root(drop), float(value(node, theta[0])), theta[0])
+            aim = {_TARGET: np.array([centre + side * position * error]), _WIDTH: np.array([error / _SPRING])}
+            held = ObjectiveSum(self.objective, TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), places | aim, 1)]))
+            theta = maximise(held, self.space, near[None], tolerance=self.context.tolerance).theta
+            drop = estimate.log_density - self.objective.value(theta)[0]
+            return ProfilePoint(position, drop, float(value(node, theta[0])), theta[0])
 
-        end = _find_endpoint(at, ProfilePoint(0, 0, centre, estimate.theta), goal, 1e7, goal, np.inf)
-        ends.append(side * np.inf if end is None else end)
-    return ends[0], ends[1]
-
-
-def _across_knot(optimum: Optimum, place: int) -> tuple[Floats, Floats]:
-    context = optimum.context
-    edges = kn.segment_edges(
-        context.search.knots[place], 12 if context.marginal or context.objective.rows > 20_000 else 40
-    )
-    values = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
-    return maximise_given(optimum, place, values, optimum.estimate.theta[None])
-
-
-def profile_curve(optimum: Optimum, name: str) -> tuple[Floats, Floats]:
-    """Over a knot's whole range; otherwise a little beyond the 99% interval, and out to any rival."""
-    context, estimate, layout = optimum.context, optimum.estimate, optimum.problem.layout
-    if name not in layout.places:
-        raise Error(unknown("parameter", name, layout.names))
-    place = layout.places[name]
-    optima = np.concatenate([estimate.theta[None], estimate.rivals])
-    with np.errstate(all="ignore"):
-        if place in context.search.knots:
-            points, log_densities = _across_knot(optimum, place)
-        else:
-            centre = estimate.theta if estimate.diagnoses.get(name) != "limit" else context.search.starts.default()[0]
-            reach = context.space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
-            ends = np.array(profile_interval(optimum, name, 0.997))
-            ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in context.space.box))
-            others = estimate.rivals[:, place]
-            values = np.linspace(
-                others.min(initial=ends[0]), others.max(initial=ends[1]), 15 if context.marginal else 41
-            )
-            points, log_densities = maximise_given(optimum, place, values, optima)
-    values = np.concatenate([points[:, place], optima[:, place]])
-    log_densities = np.concatenate([log_densities, context.objective.value(optima)])
-    order = np.argsort(values)
-    order = order[np.isfinite(log_densities[order]) & (np.abs(values[order]) < 1e15 * context.space.scale[place])]
-    return values[order], log_densities[order]
+        top = ProfilePoint(0, 0, centre, estimate.theta)
+        lower, upper = (solve_endpoint(partial(at, side), top, goal, _FAR, goal) for side in (-1, 1))
+        return -np.inf if lower is None else lower, np.inf if upper is None else upper

@@ -3,136 +3,139 @@
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import FitError
-from truetalent.fitting.context import FitContext, Optimum
-from truetalent.model.objective import TermSum
+from truetalent.fitting.context import FitContext
+from truetalent.model.objective import Objective, TermSum
 from truetalent.model.problem import Problem
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.optimize import knots as kn
-from truetalent.optimize.convergence import Assessment, assess_optimum
+from truetalent.optimize.convergence import NEGLIGIBLE_GAIN, Assessment, assess_optimum
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.multistart import MAX_RIVALS
-from truetalent.optimize.newton import Optima, concatenate_optima, maximise
+from truetalent.optimize.newton import Optima, concatenate_optima
+from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import parameters_on_kinks
 
+if TYPE_CHECKING:
+    from truetalent.mixed.marginal import MarginalLikelihood
+
 _BLURRED = 30  # data values within a knot's standard error, past which its kinks blur into a peak and the error holds
+_LEVEL = 1e-4  # a knot that moves the log density by less, across the quartiles of its data, is not identified
+_KINKED_GAIN = 0.03  # that Newton's step may promise at an optimum among kinks, where it cannot be trusted
+_SLACK, _MARGINAL_SLACK = 1e-7, 1e-5  # log densities this close are equal; an integral has more error than a sum
+_MAX_RESTARTS = 10
+_THIN_ROWS, _THIN_PARAMETERS = 2_000, 200  # with more rows and fewer parameters, our threads do better than BLAS's
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(Optimum):
-    """An optimum that can be profiled. Each interval is computed once."""
+class Solution:
+    """An estimate, with the objective that it maximises. Each profile interval is computed once."""
 
+    context: FitContext
+    estimate: Estimate
     _intervals: dict[tuple[str, float], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, problem: Problem, estimate: Estimate, integrate: str = "auto", nonsmooth: bool = False) -> "Solution":
-        """An estimate joined to its problem again, with no fitting."""
-        context = FitContext(problem, integrate, {}, nonsmooth)
-        while context.marginal and context.marginal.refine(estimate.theta):
-            pass
+    def at(cls, problem: Problem, estimate: Estimate, integrate: str, integration: str | None) -> "Solution":
+        """An estimate joined to its problem again, with no fitting, and with the integrator that it names."""
+        context = FitContext(problem, {}, integrate, saved=integration)
+        if context.marginal:
+            context.marginal.settle(estimate.theta)
         return cls(context, estimate)
+
+    @property
+    def problem(self) -> Problem:
+        return self.context.problem
+
+    @property
+    def space(self) -> ParameterSpace:
+        return self.context.space
+
+    @property
+    def objective(self) -> Objective:
+        """The log-likelihood plus the log priors."""
+        return self.context.objective
+
+    @property
+    def marginal(self) -> "MarginalLikelihood | None":
+        return self.context.marginal
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The profile-likelihood interval of a parameter, or of a definition that is one number."""
-        from truetalent.fitting.profile import profile_interval
+        from truetalent.fitting.profile import FitProfiles
 
         if (name, level) not in self._intervals:
-            self._intervals[name, level] = profile_interval(self, name, level)
+            self._intervals[name, level] = FitProfiles(self.context, self.estimate).interval(name, level)
         return self._intervals[name, level]
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
         """Values of a parameter, and the greatest log density that each allows."""
-        from truetalent.fitting.profile import profile_curve
+        from truetalent.fitting.profile import FitProfiles
 
-        return profile_curve(self, name)
+        return FitProfiles(self.context, self.estimate).curve(name)
 
 
 def solve(
     problem: Problem, start: Mapping[str, float] | None = None, integrate: str = "auto", search: bool = True
 ) -> Solution:
-    """With `search` off, maximise only from `start`, filled out where it is silent."""
-    thin = problem.data.n > 2_000 and len(problem.layout.names) < 200 and not problem.model.effects
+    """With `search` off, maximise only from `start`, filled out where it is silent.
+
+    Where effects prove to run into a limit or to have several peaks, it starts again with an integrator that smooths.
+    """
+    thin = problem.data.n > _THIN_ROWS and len(problem.layout.names) < _THIN_PARAMETERS and not problem.model.effects
     with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
-        context, plain = FitContext(problem, integrate, start or {}), None
-        if not context.marginal or context.marginal.smoothed or context.marginal.method == "exact":
-            return _solved(context, search)
-        with suppress(_QuadratureUnstable, FitError):
-            plain = _solved(context, search, steady=True)
-            if (
-                plain.estimate.converged
-                or "unbounded" in plain.estimate.diagnoses.values()
-                or not context.marginal.has_range_limits
-            ):
+        context, plain = FitContext(problem, start or {}, integrate), None
+        marginal = context.marginal
+        if not marginal or marginal.integrator.smooths or marginal.exact.quadratic:
+            return _solve(context, search)
+        with suppress(FitError):
+            plain = _solve(context, search, must_settle=True)
+            explained = plain.estimate.converged or "unbounded" in plain.estimate.diagnoses.values()
+            if explained or not marginal.smoothing.limits:
                 return plain
-        found = _solved(FitContext(problem, integrate, start or {}, nonsmooth=True), search)
-        return plain if plain and not found.estimate.converged else found
+        smoothed = _solve(FitContext(problem, start or {}, integrate, smooth=True), search)
+        return plain if plain and not smoothed.estimate.converged else smoothed
 
 
-class _QuadratureUnstable(Exception):
-    """Quadrature about the modes has not settled."""
-
-
-def _solved(context: FitContext, search: bool, steady: bool = False) -> Solution:
-    candidates = _best_optima(context, search)
-    best, on_kink = candidates[0]
-    unfinished, slack = context.marginal, 1e-5 if context.marginal else 1e-7
-    for _ in range(10):
-        if context.marginal and context.marginal.refine(best.theta[0]):
-            if steady and context.marginal.unstable:
-                raise _QuadratureUnstable
+def _solve(context: FitContext, search: bool, must_settle: bool = False) -> Solution:
+    """Maximise again for as long as a finer integral, or the assessment, moves the best optimum."""
+    (best, on_kink), *others = _best_optima(context, search)
+    marginal, untried = context.marginal, context.marginal_search
+    for _ in range(_MAX_RESTARTS):
+        if marginal and marginal.refine(best.theta[0]):
+            if must_settle and marginal.integrator.error > marginal.integrator.max_error:
+                raise FitError("The integral over the effects did not settle.")
             best, on_kink = context.finish(context.maximise(best.theta))
             continue
         theta, exact = _exact_fit(context, best.theta[0])
         held = _diagnose_kinks(context, best, on_kink and not exact) | exact
+        slack = _MARGINAL_SLACK if marginal else _SLACK
         assessment = assess_optimum(context.objective, context.space, theta, held, on_kink, slack)
-        if assessment.better is None and unfinished:
-            assessment.better = unfinished.restart_near_singular(
-                context.objective, context.space, assessment.theta, assessment.diagnoses
-            )
-            unfinished = None
+        if assessment.better is None and untried:
+            assessment.better, untried = untried.restart(assessment), None
         if assessment.better is None:
             break
         best, on_kink = context.finish(context.maximise(assessment.better[None]))
-    rivals = [
-        found
-        for found, _ in candidates[1:]
-        if found.converged[0] and found.value[0] < assessment.log_density - context.tie
-    ]
+    rivals = [one for one, _ in others if one.converged[0] and one.value[0] < assessment.log_density - context.tie]
     return Solution(context, _estimate(context, assessment, on_kink, rivals))
 
 
 def _best_optima(context: FitContext, everywhere: bool) -> list[tuple[Optima, bool]]:
-    search = context.search
-    found = search.run(everywhere)
-    if context.marginal:
-        search.knots = {
-            place: values for place, values in search.knots.items() if place not in context.marginal.smoothed_parameters
-        }
-        starts = search.selector.distinct(found, 3).theta
-        if len(search.hint) == len(context.space.low):
-            starts = np.concatenate([search.hinted().theta, starts[: 2 * everywhere * (len(starts) > 1)]])
-        else:
-            starts = maximise(search.starts.objective, context.space, starts, tolerance=0.5, max_steps=12).theta
-            starts = context.marginal.improve_starts(starts, context.space)
-        found = context.maximise(
-            np.vstack([starts, context.marginal.other_starts(starts[0])]) if everywhere else starts
-        )
-        if everywhere and len(more := context.marginal.other_starts(starts[0], found.theta[found.value.argmax()])):
-            found = concatenate_optima([found, context.maximise(more)])
-    elif not search.exhausted:
-        found = context.maximise(search.feasible_on(context.objective, found))
-    if found.value.max() == -np.inf:
+    """The distinct optima, best first, each with whether it lies on a kink."""
+    optima, distinct = context.first_optima(everywhere), context.search.selector.distinct
+    if optima.value.max() == -np.inf:
         raise FitError(
             "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "
             "range (exp() keeps it positive, logistic() between 0 and 1), or suggest values with `start`."
         )
-    found = search.selector.distinct(found, 1 + max(1, MAX_RIVALS // max(1, len(search.knots))), tie=context.tie)
-    finished = [context.finish(found.take(slice(i, i + 1))) for i in range(len(found.value))]
-    kept = search.selector.distinct(concatenate_optima([one for one, _ in finished]), 1 + MAX_RIVALS, tie=context.tie)
+    optima = distinct(optima, 1 + max(1, MAX_RIVALS // max(1, len(context.search.knots))), tie=context.tie)
+    finished = [context.finish(optima.take(slice(i, i + 1))) for i in range(len(optima.value))]
+    kept = distinct(concatenate_optima([one for one, _ in finished]), 1 + MAX_RIVALS, tie=context.tie)
     return [next(pair for pair in finished if np.array_equal(pair[0].theta[0], theta)) for theta in kept.theta]
 
 
@@ -147,6 +150,7 @@ def _exact_fit(context: FitContext, theta: Floats) -> tuple[Floats, dict[int, Di
 
 
 def _diagnose_kinks(context: FitContext, best: Optima, on_kink: bool) -> dict[int, Diagnosis]:
+    """The parameters to hold during the assessment: references, knots on a data value, and those on a kink or edge."""
     search, theta = context.search, best.theta[0]
     diagnoses: dict[int, Diagnosis] = dict.fromkeys(search.references, "reference")
     for place, values in search.knots.items():
@@ -160,42 +164,43 @@ def _diagnose_kinks(context: FitContext, best: Optima, on_kink: bool) -> dict[in
     return diagnoses
 
 
+def _review_knots(context: FitContext, assessment: Assessment, reported: Floats) -> None:
+    """Correct each knot's diagnosis, since the curvature at one point cannot see across the data values."""
+    theta, diagnoses, jumps = assessment.theta, assessment.diagnoses, context.search.structure.jumps
+    for place in context.search.knots.keys() & diagnoses.keys():
+        values, elsewhere, diagnosis = context.search.knots[place], np.tile(theta, (3, 1)), diagnoses[place]
+        near = np.count_nonzero(np.abs(values - theta[place]) < np.linalg.norm(assessment.covariance_factor[place]))
+        elsewhere[:, place] = np.quantile(values, [0.25, 0.5, 0.75])
+        if diagnosis != "bound" and np.abs(context.objective.value(elsewhere) - assessment.log_density).max() < _LEVEL:
+            diagnoses[place] = "unidentified"
+        elif jumps and diagnosis == "unidentified" and values[0] < reported[place] < values[-1]:
+            diagnoses[place] = "kink"
+            assessment.null_space = assessment.null_space[:, assessment.null_space[place] == 0]
+        elif diagnosis == "kink" and not jumps and near > _BLURRED:
+            del diagnoses[place]
+
+
 def _estimate(context: FitContext, assessment: Assessment, on_kink: bool, rivals: list[Optima]) -> Estimate:
+    """The final numbers and verdicts, with limits and knots written exactly."""
     space, theta, reported, diagnoses = context.space, assessment.theta, assessment.theta.copy(), assessment.diagnoses
-    _, ceiling = space.box
     for place, diagnosis in diagnoses.items():
         if diagnosis == "limit":
-            reported[place] = space.high[place] if theta[place] >= ceiling[place] else space.low[place]
+            reported[place] = space.high[place] if theta[place] >= space.box[1][place] else space.low[place]
         elif place in context.search.knots and diagnosis in ("kink", "bound"):
             value = kn.coinciding_value(context.search.knots[place], theta[place])
             reported[place] = theta[place] if value is None else value
-    for place in context.search.knots.keys() & diagnoses.keys():
-        values, elsewhere = context.search.knots[place], np.tile(theta, (3, 1))
-        near = np.count_nonzero(np.abs(values - theta[place]) < np.linalg.norm(assessment.covariance_factor[place]))
-        elsewhere[:, place] = np.quantile(values, [0.25, 0.5, 0.75])
-        if (
-            diagnoses[place] != "bound"
-            and np.abs(context.objective.value(elsewhere) - assessment.log_density).max() < 1e-4
-        ):
-            diagnoses[place] = "unidentified"
-        elif (
-            context.search.structure.jumps
-            and diagnoses[place] == "unidentified"
-            and values[0] < reported[place] < values[-1]
-        ):
-            diagnoses[place] = "kink"
-            assessment.null_space = assessment.null_space[:, assessment.null_space[place] == 0]
-        elif diagnoses[place] == "kink" and not context.search.structure.jumps and near > _BLURRED:
-            del diagnoses[place]
-    enough = max(0.03 if context.search.structure.kinked else 5e-3, context.tie)
+    _review_knots(context, assessment, reported)
+    enough = max(_KINKED_GAIN if context.search.structure.kinked else NEGLIGIBLE_GAIN, context.tie)
     converged = on_kink or (assessment.concave and assessment.gain < enough)
-    converged = converged and not (context.marginal and context.marginal.unreliable(theta))
-    if not converged and context.problem.collapsed_scale(theta):
-        diagnoses |= {place: "edge" for place in range(len(theta)) if diagnoses.get(place) != "reference"}
     points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
     log_densities = np.array([assessment.log_density, *(rival.value[0] for rival in rivals)])
     logliks = log_densities - TermSum(context.problem.priors).value(points)
-    logliks += [context.marginal.smoothing_correction(point) for point in points] if context.marginal else 0
+    if search := context.marginal_search:
+        accuracies = [search.marginal.accuracy(point) for point in points]
+        logliks += [accuracy.correction for accuracy in accuracies]
+        converged = converged and search.settled and accuracies[0].reliable
+    if not converged and context.problem.collapsed_scale(theta):
+        diagnoses |= {place: "edge" for place in range(len(theta)) if diagnoses.get(place) != "reference"}
     return Estimate(
         theta=theta,
         reported=reported,

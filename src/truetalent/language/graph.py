@@ -226,6 +226,16 @@ def total(nodes: Iterable[Node]) -> Node:
     return sum(nodes, ZERO)
 
 
+def name_of(unknown: Node) -> str:
+    """A parameter's name, or that of the effect whose level this is."""
+    return str(unknown.label[0] if unknown.op is LEVEL else unknown.label)
+
+
+def names_in(nodes: Iterable[Node]) -> set[str]:
+    """Of the parameters and effects under these nodes."""
+    return {name_of(unknown) for node in nodes for unknown in node.unknowns}
+
+
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """Every node under the roots, arguments first. Nodes that `stop` picks are listed but not entered."""
     order: list[Node] = []

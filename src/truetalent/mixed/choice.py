@@ -1,19 +1,30 @@
-"""Choose the integrator: the smooth one, or where effects meet kinks, a grid or else Lindstrom-Bates linearisation."""
+"""The list of integrators, and the choice among them."""
 
-from truetalent.mixed.grid import GridMarginal
+from truetalent.mixed.integrators.base import Integrator
+from truetalent.mixed.integrators.grid import Grid
+from truetalent.mixed.integrators.laplace import Exact, Laplace
+from truetalent.mixed.integrators.lindstrom_bates import LindstromBates
+from truetalent.mixed.integrators.quadrature import AdaptiveQuadrature
+from truetalent.mixed.joint_density import JointDensity
+from truetalent.mixed.latents import Latents
 from truetalent.mixed.marginal import MarginalLikelihood
-from truetalent.mixed.nonsmooth import LindstromBates
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.model.problem import Problem
 
+# In order of preference. The last of those that smooth, and of those that do not, takes any problem.
+INTEGRATORS: list[type[Integrator]] = [Exact, AdaptiveQuadrature, Laplace, Grid, LindstromBates]
 
-def marginal_of(problem: Problem, integrate: str, nonsmooth: bool) -> MarginalLikelihood:
-    """Kinks call for a rough one at once. Ends and peaks do only if they are met, so then it must be asked for."""
-    marginal = MarginalLikelihood(problem, integrate)
-    smoothing = Smoothing(marginal.exact.latents)
-    marginal.has_range_limits = bool(smoothing.limits)
-    if not (nonsmooth or smoothing.kinks):
-        return marginal
 
-    on_grid = GridMarginal(marginal.exact, integrate, smoothing)
-    return on_grid if on_grid.nodes > 1 else LindstromBates(marginal.exact, smoothing)
+def marginal_of(
+    problem: Problem, integrate: str = "auto", smooth: bool = False, saved: str | None = None
+) -> MarginalLikelihood:
+    """With the first integrator that offers itself, or the one that a fit has `saved` the name of.
+
+    Kinks call at once for one that smooths. Limits and several peaks do only if they are met, so then the caller
+    must ask to `smooth`.
+    """
+    smoothing = Smoothing(JointDensity(Latents(problem)))
+    again = [kind for kind in INTEGRATORS if kind.name == saved]
+    smooth = smooth or bool(smoothing.kinks) or any(kind.smooths for kind in again)
+    offers = (kind.offer(smoothing, integrate) for kind in again + INTEGRATORS if kind.smooths == smooth)
+    return MarginalLikelihood(next(offer for offer in offers if offer), smoothing)

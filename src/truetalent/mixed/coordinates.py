@@ -1,6 +1,4 @@
-"""Unconstrained coordinates (logs, logits, QR-rotated coefficients) in which the marginal likelihood is
-differentiated.
-"""
+"""Unconstrained coordinates (logs, logits, QR-rotated coefficients), in which the marginal is differentiated."""
 
 from copy import copy
 
@@ -19,29 +17,27 @@ class UnconstrainedCoordinates:
     """The log of a positive parameter, the logit of a bounded one, and any other as it is.
 
     But the coefficients of nearly collinear columns, such as a polynomial in the year, give way to those of the same
-    columns made orthogonal. `lines` differentiate by these, and `turn` takes a change in the parameters to them.
+    columns made orthogonal. `terms` differentiate by these, and `rotation` takes a change in the parameters to them.
     """
 
     def __init__(self, space: ParameterSpace, terms: list[LatentTerm]) -> None:
         self.space, self.transformed, self.terms = space, space.transformed, list(terms)
         self.rotation: Floats | None = None
-        uses = np.bincount(
-            np.concatenate([np.zeros(0, np.intp), *(columns for term in terms for columns in term.columns)]),
-            minlength=len(space.low),
-        )
+        places = [design.places for term in terms for design in term.designs]
+        uses = np.bincount(np.concatenate([np.zeros(0, np.intp), *places]), minlength=len(space.low))
         free = (uses == 1) & ~space.transformed
         for i, term in enumerate(terms):
-            for s, (columns, design) in enumerate(zip(term.columns, term.designs, strict=True)):
-                if 1 < len(columns) <= design.shape[1] and free[columns].all() and _collinear(design):
-                    self._uncorrelate(i, s)
+            for s, (_, own, dense, _) in enumerate(term.designs):
+                if 1 < len(own) <= dense.shape[1] and free[own].all() and _collinear(dense):
+                    self._orthogonalise(i, s)
 
-    def _uncorrelate(self, i: int, s: int) -> None:
-        term = copy(self.terms[i])
-        orthogonal, upper = np.linalg.qr(term.designs[s].T)
+    def _orthogonalise(self, i: int, s: int) -> None:
+        term, design = copy(self.terms[i]), self.terms[i].designs[s]
+        orthogonal, upper = np.linalg.qr(design.dense.T)
         if np.all(np.abs(np.diagonal(upper)) > _REDUNDANT * np.linalg.norm(upper, axis=0)):
             self.rotation = np.eye(len(self.transformed)) if self.rotation is None else self.rotation
-            self.rotation[np.ix_(term.columns[s], term.columns[s])] = upper
-            term.designs = [*term.designs[:s], orthogonal.T.copy(), *term.designs[s + 1 :]]
+            self.rotation[np.ix_(design.places, design.places)] = upper
+            term.designs = [*term.designs[:s], design._replace(dense=orthogonal.T.copy()), *term.designs[s + 1 :]]
             self.terms[i] = term
 
     def units(self, theta: Floats) -> Floats:
@@ -55,16 +51,16 @@ class UnconstrainedCoordinates:
         steps = steps if self.rotation is None else np.asarray(np.linalg.solve(self.rotation, steps.T).T)
         return np.where(self.transformed, self.space.move(theta, steps), theta + steps)
 
-    def to_parameters(self, theta: Floats, slopes: Derivatives, basis: Floats | None) -> Derivatives:
+    def to_parameters(self, theta: Floats, derivatives: Derivatives, basis: Floats | None) -> Derivatives:
         """The same derivatives by the parameters as written, or along a basis of them."""
-        value, gradient, curvature, gauss_newton = slopes
+        value, gradient, curvature, gauss_newton = derivatives
         units = self.units(theta)
         square, bends = units[:, None] * units[..., None], gradient * self.space.units(theta)[1]
         curvature = curvature + bends[..., None] * np.eye(theta.shape[1])
-        slopes = Derivatives(value, gradient / units, curvature / square, gauss_newton / square)
+        derivatives = Derivatives(value, gradient / units, curvature / square, gauss_newton / square)
         if self.rotation is not None:
             basis = self.rotation[None] if basis is None else self.rotation @ basis
-        return slopes if basis is None else change_basis(slopes, basis)
+        return change_basis(derivatives, basis)
 
 
 def _collinear(design: Floats) -> bool:

@@ -1,6 +1,4 @@
-"""The marginal likelihood's Hessian: average information with BFGS updates on the way, and finite differences at
-the optimum.
-"""
+"""The marginal likelihood's Hessian: average information with BFGS on the way, finite differences at the optimum."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Floats
 from truetalent.mixed.coordinates import UnconstrainedCoordinates
+from truetalent.mixed.joint_density import JointDensity
 
-_MIN_PARAMETERS_TO_PROBE = 8  # parameters
+_MIN_PARAMETERS_TO_PROBE = 8  # with fewer, two probes save little over a step along each
 _CLOSE = 5e-3  # about the largest relative error in any variance
 
 
@@ -23,7 +22,7 @@ class Evaluation:
     value: float
     z: Floats
     tangent: Floats  # (parameters, latents)
-    gradient: Floats  # in local coordinates, as are the rest
+    gradient: Floats  # in unconstrained coordinates, as are the rest
     information: Floats
     misfit: Floats  # for the sds, the gradient's share from the size of the residuals or effects; otherwise NaN
 
@@ -44,18 +43,6 @@ class Evaluation:
         return _with_diagonal(self.information, self.diagonals[0])
 
 
-def absolute_eigenvalues(matrix: Floats) -> Floats:
-    """The matrix with the signs of its eigenvalues dropped, whatever the parameters' scales."""
-    scale = np.sqrt(np.abs(np.diagonal(matrix))) + 1e-150
-    scaled = matrix / scale / scale[:, None]
-    try:
-        np.linalg.cholesky(scaled + 1e-10 * np.eye(len(scale)))
-        return matrix
-    except np.linalg.LinAlgError:
-        eigenvalues, eigenvectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e3, 1e3))
-        return np.asarray((eigenvectors * np.abs(eigenvalues)) @ eigenvectors.T * scale * scale[:, None])
-
-
 def _with_diagonal(matrix: Floats, wanted: Floats) -> Floats:
     """Raised by adding, and lowered by scaling, so that it stays positive definite. NaN leaves an entry alone."""
     ratio = wanted / np.diagonal(matrix)
@@ -69,9 +56,8 @@ def quasi_newton_curvature(
     """A curvature to step by, with and without what nearby gradients add to it (BFGS)."""
     actual, wanted = here.diagonals
     matrix = own = here.curvature
-    steps = -coordinates.difference(
-        here.theta, np.reshape([there.theta for there in earlier], (len(earlier), len(own)))
-    )
+    thetas = np.reshape([there.theta for there in earlier], (len(earlier), len(own)))
+    steps = -coordinates.difference(here.theta, thetas)
     for there, step in zip(earlier, steps, strict=True):
         # A secant sees the mean curvature along the way, so allow for the part of the change that is known.
         change = (own - there.curvature) @ step
@@ -86,44 +72,40 @@ def finite_difference_curvature(
     coordinates: UnconstrainedCoordinates,
     here: Evaluation,
     gradients: Callable[[Floats], Floats],
-    known: Bools,
-    alone: Bools,
+    joint: JointDensity,
     step: float,
 ) -> Floats:
     """Minus the Hessian, from the gradient a small step away along each of some directions.
 
-    The information is already exact among the `known` parameters. Others that are unbounded, and not to be moved
-    `alone`, are stepped along uncorrelated directions, so that a predictor such as the year costs no precision.
+    The information is already exact among the quadratic parameters. Other unbounded ones that meet no kink are
+    stepped along uncorrelated directions, so that a predictor such as the year costs no precision.
     """
-    information = here.information
+    information, known = here.information, joint.quadratic_parameters & ~coordinates.transformed
     sizes = np.sqrt(np.abs(np.diagonal(information)))
     sizes = np.where(coordinates.transformed, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
     unfelt = coordinates.transformed & (np.diagonal(information) == 0) & (here.gradient == 0)
-    basis, undo, mixed = np.diag(1 / sizes), np.diag(sizes), np.flatnonzero(~(known | alone | coordinates.transformed))
+    basis, undo = np.diag(1 / sizes), np.diag(sizes)
+    mixed = np.flatnonzero(~(known | joint.kinked_parameters | coordinates.transformed))
     if len(mixed) > 1:
         among = np.ix_(mixed, mixed)
         eigenvalues, eigenvectors = np.linalg.eigh(information[among] / sizes[mixed] / sizes[mixed, None])
         lengths = np.sqrt(np.maximum(np.abs(eigenvalues), 1e-9))
-        basis[among], undo[among] = (
-            eigenvectors / lengths / sizes[mixed, None],
-            (eigenvectors * lengths).T * sizes[mixed],
-        )
+        basis[among] = eigenvectors / lengths / sizes[mixed, None]
+        undo[among] = (eigenvectors * lengths).T * sizes[mixed]
     matrix, moved = basis.T @ information @ basis, ~(known | unfelt)
 
     def measured(directions: Floats) -> Floats:
         points = coordinates.move(here.theta, step * directions @ basis.T)
         return np.asarray((here.gradient - gradients(points) * coordinates.units(points)) @ basis / step)
 
-    if (
-        len(mixed) > _MIN_PARAMETERS_TO_PROBE
-    ):  # with many rows to a level the information is already right, as two probes show
+    if len(mixed) > _MIN_PARAMETERS_TO_PROBE:  # with many rows to a level the information is already right
         probes = np.zeros((2, len(sizes)))
         probes[:, mixed] = np.random.default_rng(0).standard_normal((2, len(mixed)))
         moved[mixed] = not np.linalg.norm((measured(probes) - probes @ matrix)[:, mixed]) < _CLOSE
     if moved.any():
-        found = measured(np.eye(len(sizes))[moved])
-        legal = np.isfinite(found).all(axis=1)
-        rows, found = np.flatnonzero(moved)[legal], found[legal]
-        matrix[rows], matrix[:, rows] = found, found.T
-        matrix[np.ix_(rows, rows)] = (found[:, rows] + found[:, rows].T) / 2
+        columns = measured(np.eye(len(sizes))[moved])
+        legal = np.isfinite(columns).all(axis=1)
+        rows, columns = np.flatnonzero(moved)[legal], columns[legal]
+        matrix[rows], matrix[:, rows] = columns, columns.T
+        matrix[np.ix_(rows, rows)] = (columns[:, rows] + columns[:, rows].T) / 2
     return np.asarray(undo.T @ matrix @ undo)

@@ -6,18 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.errors import ModelError
+from truetalent.language import functions as f
+from truetalent.language.distributions.custom import LogDensity
 from truetalent.language.program import Program
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.latent_term import LatentTerm, LinearMap
-from truetalent.mixed.latents import Latents, looked_up_values
+from truetalent.mixed.latents import Latents, as_written, looked_up_values
 from truetalent.numerics.cholesky import Cholesky
+from truetalent.numerics.cholesky_kernels import SchurKernel
 from truetalent.numerics.ordering import analyse_pattern, number_pairs
 from truetalent.numerics.scatter import broadcast_rows, sum_rows
 
 TIGHT, LOOSE = 1e-14, 1e-10  # for the squared length of the next Newton step, in sds
+_ROUNDING = 1e-7  # a squared step below this that no longer shrinks is only rounding
+_UNFINISHED = 1e-4  # and one above this, when the trials run out, means that there is no mode
 _MAX_TRIALS = 60
+MIN_DAMPED_PRECISION = 0.01  # keeps the stand-in Hessian definite where a latent's own density is not concave
 MAX_JACOBIAN_ENTRIES = 50_000_000  # levels times parameters
 
 
@@ -27,22 +33,19 @@ class LatentDerivatives(NamedTuple):
     entries: Floats  # of minus the Hessian
 
 
-class NewtonStep(NamedTuple):
-    value: Floats
-    step: Floats
-    factor: Cholesky
-
-
 class Mode(NamedTuple):
     z: Floats
     value: Floats  # at z + step; -inf where there is no mode
     factor: Cholesky
     step: Floats  # the Newton step that was too small to take
     linear_maps: list[LinearMap]
-    entries: Floats
+    entries: Floats  # of H, which `factor` factors
+    tolerance: float  # that it was found to
 
 
 class JointDensity:
+    """log p(rows, z | theta), and H: minus its Hessian by the latents z, as a vector of entries for each start."""
+
     def __init__(self, latents: Latents) -> None:
         self.latents = latents
         self.size, self.parameters = latents.size, latents.parameters
@@ -53,19 +56,37 @@ class JointDensity:
             )
         terms = latents.terms()
         self.terms = [LatentTerm(term, self.parameters) for term in terms if term.decomposition.arguments]
-        self.rows = sum(line.n for line in self.terms) + self.size
-        self.standard = np.zeros(self.size)  # 1 for a latent whose density is the standard normal
-        for group in latents.groups:
-            for name in group.effect.names:
-                self.standard[latents.span(name)] = group.standard
+        self.rows, self.standard = sum(term.n for term in self.terms) + self.size, latents.standard
         self.constant = sum(term.constant for term in terms) - LOG_ROOT_TAU * self.standard.sum()
-        pairs = [(line, pair) for line in self.terms for pair in line.pairs]
-        self.edges, entries = number_pairs(self.size, [(line.places[j], line.places[k]) for line, (j, k) in pairs])
-        for (line, pair), own in zip(pairs, entries, strict=True):
-            line.entries[pair] = own
+        pairs = [(term, pair) for term in self.terms for pair in term.pairs]
+        self.edges, entries = number_pairs(self.size, [(term.places[j], term.places[k]) for term, (j, k) in pairs])
+        for (term, pair), own in zip(pairs, entries, strict=True):
+            term.entries[pair] = own
         self.variable_sets = latents.variable_sets()
         self.symbolic = analyse_pattern(self.variable_sets, self.edges)
-        self.quadratic = all(line.latent_predictors.quadratic for line in self.terms)
+        self.quadratic = all(term.predictors.quadratic for term in self.terms)
+        # Gauss-Newton sees little of a density that is all in one argument.
+        self.has_gauss_newton = latents.normal and all(type(line) is not LogDensity for line in latents.distributions)
+
+    @cached_property
+    def group_kernel(self) -> SchurKernel | None:
+        """The factor's only kernel, where each row has one group, and so H is a block for each group."""
+        kernel, *others = self.symbolic.kernels
+        return kernel if isinstance(kernel, SchurKernel) and not others and not len(kernel.rest) else None
+
+    @cached_property
+    def quadratic_parameters(self) -> Bools:
+        """The parameters in which the marginal log-likelihood is exactly quadratic."""
+        quadratic = ~self.latents.variance_parameters & self.quadratic
+        for term in self.terms:
+            for s in set(range(len(term.designs))) - term.predictors.quadratic_predictors:
+                quadratic[term.designs[s].unknowns()] = False
+        return quadratic
+
+    @cached_property
+    def kinked_parameters(self) -> Bools:
+        kinked = (f.maximum, f.minimum, f.absolute, *f.COMPARISONS)
+        return self.latents.layout.mask(node for node in self.latents.problem.model.nodes if node.op in kinked)
 
     def linear_maps(self, theta: Floats) -> list[LinearMap]:
         return [term.linear_map(theta) for term in self.terms]
@@ -79,9 +100,7 @@ class JointDensity:
         with np.errstate(all="ignore"):
             value = self._prior(z)[0]
             for term, linear_map in zip(self.terms, self.linear_maps(theta), strict=True):
-                value += sum_rows(
-                    broadcast_rows(term.latent_predictors.log_density(term.at(linear_map, z))[0], (len(z), term.n))
-                )
+                value += term.total(term.at(linear_map, z), len(z))
         return np.where(np.isfinite(value), value, -np.inf)
 
     def gradients(self, theta: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
@@ -90,10 +109,10 @@ class JointDensity:
             (value, by_z), by_theta = self._prior(z), np.zeros(theta.shape)
             for term, linear_map in zip(self.terms, self.linear_maps(theta), strict=True):
                 values = term.at(linear_map, z)
-                value += sum_rows(broadcast_rows(term.latent_predictors.log_density(values)[0], (len(z), term.n)))
-                firsts = term.latent_predictors.first_derivatives(values)
+                value += term.total(values, len(z))
+                firsts = term.predictors.first_derivatives(values)
                 term.add_latent_gradient(linear_map, firsts, by_z)
-                term.add_parameter_gradient(term.latent_predictors.jacobians(values), firsts, by_theta)
+                term.add_parameter_gradient(term.predictors.jacobians(values), firsts, by_theta)
         return np.where(np.isfinite(value), value, -np.inf), by_theta, by_z
 
     def latent_derivatives(
@@ -101,35 +120,35 @@ class JointDensity:
     ) -> LatentDerivatives:
         """`damped` gives a positive definite stand-in for a Hessian that is not."""
         (value, gradient), entries = self._prior(z), np.zeros((len(z), self.symbolic.entries))
-        entries[:, : self.size] = np.maximum(self.standard, 0.01) if damped else self.standard
+        entries[:, : self.size] = np.maximum(self.standard, MIN_DAMPED_PRECISION) if damped else self.standard
         for term, linear_map in zip(self.terms[terms], linear_maps[terms], strict=True):
-            found = term.latent_predictors.inner_derivatives(term.at(linear_map, z))
-            if () in found:
-                value += sum_rows(broadcast_rows(found[()], (len(z), term.n)))
-            term.add_latent_gradient(linear_map, found, gradient)
+            partials = term.predictors.inner_derivatives(term.at(linear_map, z))
+            if () in partials:
+                value += sum_rows(broadcast_rows(partials[()], (len(z), term.n)))
+            term.add_latent_gradient(linear_map, partials, gradient)
             if damped:
-                found = {key: -np.abs(part) for key, part in found.items() if len(key) == 2 and key[0] == key[1]}
-            term.add_latent_hessian(linear_map, found, entries)
+                partials = {key: -np.abs(part) for key, part in partials.items() if len(key) == 2 and key[0] == key[1]}
+            term.add_latent_hessian(linear_map, partials, entries)
         return LatentDerivatives(np.where(np.isfinite(value), value, -np.inf), gradient, entries)
 
-    def newton(self, theta: Floats, z: Floats) -> NewtonStep:
-        """One undamped step towards the mode."""
-        with np.errstate(all="ignore"):
-            value, gradient, entries = self.latent_derivatives(self.linear_maps(theta), z)
-            factor = Cholesky(self.symbolic, entries)
-            return NewtonStep(value, factor.solve(gradient[:, None])[:, 0], factor)
+    def newton_step(self, theta: Floats, z: Floats) -> tuple[Floats, Cholesky]:
+        """Where one undamped step towards the mode ends, and the factor of H that it took."""
+        _, gradient, entries = self.latent_derivatives(self.linear_maps(theta), z)
+        factor = Cholesky(self.symbolic, entries)
+        return z + factor.solve(gradient[:, None])[:, 0], factor
 
     def mode(self, theta: Floats, z: Floats, tolerance: float = LOOSE) -> Mode:
         """Newton's method from z, or from 0 where that finds nothing."""
         with np.errstate(all="ignore"):
             linear_maps = self.linear_maps(theta)
-            found = self._find_mode(linear_maps, z, tolerance)
-            lost = np.isinf(found.value)
+            mode = self._find_mode(linear_maps, z, tolerance)
+            lost = np.isinf(mode.value)
             return (
-                self._find_mode(linear_maps, np.where(lost[:, None], 0, found.z), tolerance) if z[lost].any() else found
+                self._find_mode(linear_maps, np.where(lost[:, None], 0, mode.z), tolerance) if z[lost].any() else mode
             )
 
     def _find_mode(self, linear_maps: list[LinearMap], z: Floats, tolerance: float) -> Mode:
+        """Each start takes Newton's steps, shortened by Armijo's rule, and damped where H is not definite."""
         here, before, stuck = self.latent_derivatives(linear_maps, z), np.full(len(z), np.inf), np.zeros(len(z), bool)
         trials = 0
         for count in count_from():
@@ -141,8 +160,9 @@ class JointDensity:
                 damped = Cholesky(self.symbolic, self.latent_derivatives(linear_maps, z, damped=True).entries)
                 step[saddle] = damped.solve(here.gradient[:, None])[saddle, 0]
             gain = np.vecdot(step, here.gradient)
-            settled = (gain <= tolerance) | ((gain < 1e-7) & (gain > before / 4))  # the latter is rounding
-            if np.any(flat := settled & saddle):  # only a push gets off a point of symmetry
+            settled = (gain <= tolerance) | ((gain < _ROUNDING) & (gain > before / 4))
+            flat = settled & saddle
+            if flat.any():  # only a push gets off a point of symmetry
                 step[flat] = 0.1 * np.random.default_rng(count).standard_normal(self.size)
             moving = (~settled | flat) & ~stuck & np.isfinite(gain + here.value)
             if not moving.any() or trials > _MAX_TRIALS:
@@ -162,17 +182,18 @@ class JointDensity:
             z, here = trial, there
         step[stuck | moving] = 0
         value = here.value + 0.5 * np.vecdot(step, here.gradient)
-        found = np.isfinite(value + factor.logdet) & ~(moving & (gain > 1e-4))
-        return Mode(z, np.where(found, value, -np.inf), factor, step, linear_maps, here.entries)
+        found = np.isfinite(value + factor.logdet) & ~(moving & (gain > _UNFINISHED))
+        tolerance = 0.0 if self.quadratic else tolerance
+        return Mode(z, np.where(found, value, -np.inf), factor, step, linear_maps, here.entries, tolerance)
 
     @cached_property
     def _written(self) -> list[Program]:
-        return [Program(group.written()) for group in self.latents.groups]
+        return [Program(as_written(*block)) for block in self.latents.blocks]
 
     def effects(self, theta: Floats, z: Floats) -> Floats:
         """The effects as the model writes them, in the layout's order."""
         vectors, effects = np.hstack([theta, z]), np.empty(z.shape)
-        for group, program in zip(self.latents.groups, self._written, strict=True):
-            for name, values in zip(group.effect.names, program(looked_up_values(group.values, vectors)), strict=True):
+        for (block, _), program in zip(self.latents.blocks, self._written, strict=True):
+            for name, values in zip(block.effect.names, program(looked_up_values(block.values, vectors)), strict=True):
                 effects[:, self.latents.span(name)] = values
         return effects

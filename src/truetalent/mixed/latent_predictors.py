@@ -12,7 +12,8 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.graph import SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
-from truetalent.mixed.latents import at_zero_latents, latent, latents_in
+from truetalent.mixed.effects import latent
+from truetalent.mixed.latents import at_zero_latents, latents_in
 from truetalent.model.decomposition import Decomposition
 
 
@@ -59,7 +60,7 @@ class LatentPredictors:
         marks = latents_in(inners)
         self.latents = [mark.args[0] for mark in marks]
         used = {slot for inner in inners for slot in inner.unknowns} - set(self.latents)  # u - u leaves one unused
-        self.predictors = tuple(predictor for predictor in decomposition.predictors if predictor.slot in used)
+        self.of_parameters = tuple(predictor for predictor in decomposition.predictors if predictor.slot in used)
         inners = g.substitute(inners, {latent(slot): slot for slot in self.latents})
         parts = _linear_parts(inners, set(self.latents))
         self.parts, self.slots = list(parts), list(parts.values())
@@ -114,7 +115,7 @@ class LatentPredictors:
     def jacobians(self) -> KeyedProgram:
         """The derivatives by each predictor: of a latent predictor (s, a), and of a loading (s, a, j)."""
         nodes = {(a,): part for a, part in enumerate(self.parts)} | self.loadings.nodes
-        by = enumerate(predictor.slot for predictor in self.predictors)
+        by = enumerate(predictor.slot for predictor in self.of_parameters)
         return KeyedProgram({(s, *key): derivative(node, slot) for s, slot in by for key, node in nodes.items()})
 
     @cached_property
@@ -122,8 +123,8 @@ class LatentPredictors:
         """The predictors in which the marginal log-likelihood is exactly quadratic, if every term is."""
         if any(node.unknowns for key, node in self.outer_derivatives.nodes.items() if len(key) == 2):
             return set()
-        found = set(range(len(self.predictors))) - {key[0] for key in self.jacobians.nodes if len(key) == 3}
-        slots = {self.predictors[s].slot for s in found}
+        found = set(range(len(self.of_parameters))) - {key[0] for key in self.jacobians.nodes if len(key) == 3}
+        slots = {self.of_parameters[s].slot for s in found}
         return found - {key[0] for key, node in self.jacobians.nodes.items() if not slots.isdisjoint(node.unknowns)}
 
 

@@ -21,11 +21,15 @@ from truetalent.language.distributions.custom import LogDensity
 from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.program import Program
 from truetalent.language.special import LOG_ROOT_TAU
-from truetalent.mixed.latents import Latents, latent, looked_up_values
+from truetalent.mixed.effects import latent
+from truetalent.mixed.joint_density import JointDensity, Mode
+from truetalent.mixed.latents import argument_nodes, looked_up_values
 from truetalent.model.decomposition import split_link
 from truetalent.model.term import Term
 
 _FAR = 4  # how much further than the draws an end may lie, and still be smoothed
+_DRAWS = 16  # of the latents, in opposite pairs; a width needs only a rough sd
+_MAX_LOG_RATIO, _MAX_SHARE_CHANGED = 0.3, 0.1  # the widths serve until this share of them is this far out
 
 
 class RangeLimit(NamedTuple):
@@ -47,7 +51,8 @@ class KinkDistances(NamedTuple):
 
     def widths_changed(self, before: "KinkDistances") -> bool:
         ratios = np.abs(np.log((self.sd + 1e-200) / (before.sd + 1e-200)))
-        return bool(np.sum(ratios > 0.3) > ratios.size / 10 or np.any(self.sd.any(axis=1) > before.sd.any(axis=1)))
+        newly_reached = self.sd.any(axis=1) & ~before.sd.any(axis=1)
+        return bool(np.sum(ratios > _MAX_LOG_RATIO) > _MAX_SHARE_CHANGED * ratios.size or newly_reached.any())
 
     @property
     def chance_positive(self) -> Floats:
@@ -56,11 +61,12 @@ class KinkDistances(NamedTuple):
 
 
 class Smoothing:
-    def __init__(self, latents: Latents) -> None:
-        self.latents = latents
-        arguments = [argument for line in latents.distributions for argument in line.arguments()]
+    """The kinks and limits that the latents of an `exact` density run into, if any."""
+
+    def __init__(self, exact: JointDensity) -> None:
+        latents = self.latents = exact.latents
+        self.exact, nodes = exact, g.walk(node for line in latents.distributions for node in argument_nodes(line))
         self._moved: set[Node] = set()  # the nodes that have latents in them
-        nodes = g.walk(argument.node for argument in arguments)
         for node in nodes:
             if not self._moved.isdisjoint(node.args) or node.op is latent:
                 self._moved.add(node)
@@ -73,25 +79,34 @@ class Smoothing:
             for line, given in lines
         ]
         self.limits = [end.room for ends in self._limits for end in ends]
-        levels = {u.label[0] for gap in (*self.kinks.values(), *self.limits) for u in gap.unknowns if u.op is g.LEVEL}
-        self.effects = [name for line in latents.problem.model.effects for name in line.names if name in levels]
+        self.names = g.names_in([*self.kinks.values(), *self.limits])  # of the unknowns that they depend on
 
-    def distances(self, theta: Floats, z: Floats, shifts: Floats) -> KinkDistances:
-        """From draws z + shifts of the latents."""
-        n, count = self.latents.problem.data.n, len(self.kinks)
-        program, found = Program([*self.kinks.values(), *self.limits]), []
-        for draws in (z + shifts, z + _FAR * shifts):
-            vectors = np.hstack([np.tile(theta, (len(draws), 1)), draws])
-            distances = program(looked_up_values(self.latents.values, vectors))
-            found.append(
-                np.nan_to_num([np.broadcast_to(gap, (len(draws), n)) for gap in distances], posinf=0, neginf=0)
-            )
-        near, far = (distances.reshape(-1, len(shifts), n) for distances in found)
+    def draws(self, mode: Mode | None) -> tuple[Floats, Floats]:
+        """A centre, and shifts from it that have the latents' spread about a mode, or half of their prior one."""
+        normals = np.random.default_rng(0).standard_normal((1, _DRAWS // 2, self.exact.size))
+        normals /= np.sqrt(np.mean(normals**2, axis=1))
+        z, shifts = (mode.z[0], mode.factor.draw(normals)[0]) if mode else (np.zeros(self.exact.size), normals[0] / 2)
+        return z, np.vstack([shifts, -shifts])
+
+    def distances(self, theta: Floats, mode: Mode | None) -> KinkDistances | None:
+        """Over draws of the latents. None if the search for the mode failed."""
+        if mode and mode.value[0] == -np.inf:
+            return None
+        n, count, (z, shifts) = self.latents.problem.data.n, len(self.kinks), self.draws(mode)
+        program = Program([*self.kinks.values(), *self.limits])
+
+        def gaps(draws: Floats) -> Floats:
+            values = looked_up_values(self.latents.values, np.hstack([np.tile(theta, (_DRAWS, 1)), draws]))
+            each = [np.broadcast_to(gap, (_DRAWS, n)) for gap in program(values)]
+            return np.nan_to_num(each, posinf=0, neginf=0).reshape(-1, _DRAWS, n)
+
+        near, far = gaps(z + shifts), gaps(z + _FAR * shifts)
         sd = near.std(axis=1) + 1e-5 * np.abs(near).mean(axis=(1, 2))[:, None] + 1e-100
         sd[count:] *= far[count:].min(axis=1) < 0
         return KinkDistances(near.mean(axis=1), sd)
 
-    def smoothed_latents(self, distances: KinkDistances, share: float, straight: bool) -> Latents:
+    def smoothed(self, distances: KinkDistances, share: float, straight: bool) -> JointDensity:
+        """The density smoothed over this share of each distance's sd. If `straight`, its corners become lines."""
         latents, n, count = copy(self.latents), self.latents.problem.data.n, len(self.kinks)
         # A line can pass an end that its kink could not, so then every end holds its argument in.
         spare = np.abs(distances.mean) / 10 * (straight and count > 0)
@@ -109,7 +124,7 @@ class Smoothing:
         shapes = {kink: [column(name, i) for name in names] for i, kink in enumerate(self.kinks)}
         latents.distributions, latents.barriers, places = [], [], iter(range(count, len(lifts)))
         for line, ends in zip(self.latents.distributions, self._limits, strict=True):
-            nodes = self._smoothed([argument.node for argument in line.arguments()], shapes)
+            nodes = self._smoothed(argument_nodes(line), shapes)
             for end, i in ((end, i) for end, i in zip(ends, places, strict=False) if columns["width"][i].any()):
                 # Past the end, the argument stays just legal while the chance of being there fades away.
                 width, node = column("width", i), nodes[end.place]
@@ -119,9 +134,10 @@ class Smoothing:
                     fade = LogDensity(-f.softplus(-inside) * column("reached", i))
                     latents.barriers.append(Term.of(fade, (), latents.values, n).merged())
             latents.distributions.append(line.with_arguments(nodes))
-        return latents
+        return JointDensity(latents)
 
     def _smoothed(self, roots: list[Node], shapes: dict[Node, list[Node]]) -> list[Node]:
+        """The roots with each kink replaced, and each condition on the latents turned into a chance."""
         new: dict[Node, Node] = {}
         for node in g.walk(roots, stop=lambda node: node not in self._moved):
             if node not in self._moved:
@@ -143,18 +159,20 @@ class Smoothing:
 
 
 def _smooth_kink(op: g.Primitive, args: list[Node], width: Node, *line: Node) -> Node:
-    a, b = args if len(args) > 1 else (args[0], -args[0])
+    """A step becomes a logistic curve. In a corner, max(gap, 0) becomes a softplus, or the `line` (slope, lift)."""
+    a, b = (args[0], -args[0]) if op is f.absolute else args
     if op in (f.less, f.at_most):
         return f.logistic((b - a) / (4 * width))  # wider, since a density makes a step steeper still
-    gap = a - b if len(args) > 1 else a
-    above = (3 - len(args)) * (line[0] * gap + line[1] if line else width * f.softplus(gap / width))
+    gap, turn = (a, 2) if op is f.absolute else (a - b, 1)
+    above = turn * (line[0] * gap + line[1] if line else width * f.softplus(gap / width))
     return a - above if op is f.minimum else b + above
 
 
 def _range_limits(line: Distribution, outcome: Node) -> Iterator[RangeLimit]:
     """Those that an argument could pass. One that limits the outcome, as Uniform's do, ends at the outcome."""
     for place, (_, node, legal, _) in enumerate(line.arguments()):
-        safe = node.op.range.within(legal) or ((link := split_link(node)[1]) and link.range.within(legal))
+        _, link, _ = split_link(node)
+        safe = node.op.range.within(legal) or (link and link.range.within(legal))
         for at, edge, inward in zip(legal, line.endpoints()[::-1], (1, -1), strict=True):
             if node is edge:
                 yield RangeLimit(place, node, outcome, inward)

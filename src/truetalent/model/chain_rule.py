@@ -1,7 +1,8 @@
 """The gradient, Hessian and Gauss-Newton Hessian (J' W J) of a block of rows, by the chain rule and matrix products."""
 
-from functools import cached_property, lru_cache, partial
-from itertools import accumulate, combinations_with_replacement, pairwise
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from itertools import accumulate, combinations_with_replacement, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,19 @@ from truetalent.arrays import Floats
 from truetalent.language.graph import ONE, REAL, ZERO, Node, derivative, substitute, total
 from truetalent.language.program import Program
 from truetalent.model.decomposition import Decomposition
+from truetalent.model.design import Design, weighted_products, weighted_sums
 from truetalent.model.term import Term
+from truetalent.numerics.scatter import broadcast_rows, sum_rows
 
-_KEPT = 100_000  # numbers, up to which a block keeps its stacked designs
-_UNIT = np.ones((1, 1, 1))
+_MAX_KEPT = 100_000  # numbers in a block's designs; larger ones are stacked afresh each time, to save memory
 
 
 class DerivativeProgram:
-    """A form's derivatives, as a program whose outputs are the density, the checked arguments and then `keys`."""
+    """A term's derivatives, as a program whose outputs are the density, the checked arguments and then `keys`.
+
+    For arguments k, m and predictors j, i the keys are ("first", k) and ("second", k, m), of the density;
+    ("inner", k, j), of an argument; and ("bend", j, i), the density's slopes times the arguments' second derivatives.
+    """
 
     def __init__(self, decomposition: Decomposition) -> None:
         arguments, slots = decomposition.arguments, [predictor.slot for predictor in decomposition.predictors]
@@ -43,25 +49,26 @@ _derivative_program = lru_cache(maxsize=256)(DerivativeProgram)
 
 
 @lru_cache(maxsize=256)
-def _value_program(decomposition: Decomposition, sloped: bool) -> Program:
-    """The density and the checked arguments; and, if `sloped`, the density's slope by each predictor."""
-    density, checked = (
-        decomposition.composed(),
-        [argument.inner for argument in decomposition.arguments if argument.range != REAL],
-    )
-    return Program([density, *checked, *(derivative(density, p.slot) for p in decomposition.predictors if sloped)])
+def _value_program(decomposition: Decomposition, with_slopes: bool) -> Program:
+    """The density, the checked arguments, and if asked, the density's slope by each predictor."""
+    density = decomposition.composed()
+    checked = [argument.inner for argument in decomposition.arguments if argument.range != REAL]
+    slopes = [derivative(density, predictor.slot) for predictor in decomposition.predictors if with_slopes]
+    return Program([density, *checked, *slopes])
+
+
+def _spans(lengths: Iterable[int]) -> list[slice]:
+    return [slice(*pair) for pair in pairwise(accumulate(lengths, initial=0))]
 
 
 class RowBlock:
+    """A term with few enough rows to be evaluated at once, at (starts, parameters)."""
+
     def __init__(self, term: Term) -> None:
         self.term, self.n, self.predictors = term, term.n, term.decomposition.predictors
         self.ranges = [argument.range for argument in term.decomposition.arguments if argument.range != REAL]
         self.has_levels = any(predictor.lookups for predictor in self.predictors)
-        self.places = [[term.values[parameter] for parameter, _ in p.columns] for p in self.predictors]
-        self._kept = self._stack() if sum(map(len, self.places)) * term.n <= _KEPT else None
-
-    def _stack(self) -> list[Floats]:
-        return [self.term.design(predictor) for predictor in self.predictors]
+        self._kept = term.designs() if term.decomposition.width * term.n <= _MAX_KEPT else None
 
     @cached_property
     def compiled(self) -> DerivativeProgram:
@@ -70,37 +77,29 @@ class RowBlock:
     @cached_property
     def _layout(self) -> tuple[list[int], list[slice]]:
         """Derivatives are first gathered in a row for each column of each argument's Jacobian, then of each design."""
-        groups = [[place for j in own for place in self.places[j]] for own in self.compiled.feeding] + self.places
-        ends = accumulate(map(len, groups), initial=0)
-        return [place for group in groups for place in group], [slice(*pair) for pair in pairwise(ends)]
+        own = [[self.term.values[parameter] for parameter, _ in p.columns] for p in self.predictors]
+        groups = [[place for j in feeding for place in own[j]] for feeding in self.compiled.feeding] + own
+        return [place for group in groups for place in group], _spans(map(len, groups))
 
     def value(self, theta: Floats) -> Floats:
         return self._total(_value_program(self.term.decomposition, False)(self.term.at(theta, self._kept)), len(theta))
 
     def gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         """The value and the gradient, without the cost of a Hessian."""
-        designs, values, gradient = self._kept or self._stack(), self.term.values, np.zeros(theta.shape)
+        designs, gradient = self._kept or self.term.designs(), np.zeros(theta.shape)
         outputs = _value_program(self.term.decomposition, True)(self.term.at(theta, designs))
-        for j, slope in enumerate(outputs[1 + len(self.ranges) :]):
-            gradient[:, self.places[j]] += self._product(_UNIT, slope, designs[j][None], len(theta))[:, 0]
-            for level, coefficient in self.predictors[j].lookups:
-                _scatter(gradient, values[level], slope * values[coefficient], self.n)
+        for design, slope in zip(designs, outputs[1 + len(self.ranges) :], strict=True):
+            design.add_gradient(slope, gradient)
         return self._total(outputs, len(theta)), gradient
 
     def _total(self, outputs: list[Any], starts: int) -> Floats:
         """The sum of the density over the rows, or -inf where any argument is out of its range."""
-        value = self._sum(outputs[0], starts)
+        value = sum_rows(broadcast_rows(outputs[0], (starts, self.n)))
         legal = np.isfinite(value)
         for (low, high), values in zip(self.ranges, outputs[1:], strict=False):
             legal &= values.min(axis=-1) >= low
             legal &= high == np.inf or values.max(axis=-1) <= high
         return np.where(legal, value, -np.inf)
-
-    def _broadcast(self, values: Any, starts: int) -> Floats:
-        return values if values.shape == (starts, self.n) else np.broadcast_to(values, (starts, self.n))
-
-    def _sum(self, values: Any, starts: int) -> Floats:
-        return np.asarray(self._broadcast(values, starts).sum(axis=1))
 
     def derivatives(self, theta: Floats, basis: Floats | None) -> tuple[Floats, Floats, Floats, Floats]:
         """The value, gradient, curvature and Gauss-Newton Hessian.
@@ -109,90 +108,76 @@ class RowBlock:
         not possible with free levels.
         """
         compiled, (starts, size), (places, spans) = self.compiled, theta.shape, self._layout
-        designs = self._kept or self._stack()
+        designs = self._kept or self.term.designs()
         outputs = compiled.program(self.term.at(theta, designs))
-        found = dict(zip(compiled.keys, outputs[1 + len(self.ranges) :], strict=True))
-        factors = [self._jacobian(k, found, designs, starts) for k in range(len(compiled.feeding))]
+        partials = dict(zip(compiled.keys, outputs[1 + len(self.ranges) :], strict=True))
+        factors = [self._jacobian(k, partials, designs, starts) for k in range(len(compiled.feeding))]
         first_design = len(factors)
-        factors += [design[None] for design in designs]
+        factors += [design.dense[None] for design in designs]
         if basis is None:
             onto = (np.array(places)[:, None] == np.arange(size)).astype(np.float64)[None]
         else:
             factors[:first_design] = [basis[:, places[spans[k]]].mT @ factors[k] for k in range(first_design)]
-            own = [np.broadcast_to(np.eye(basis.shape[2]), (starts, *basis.shape[2:] * 2))] * first_design
-            onto = np.concatenate([*own, basis[:, places[spans[first_design].start :]]], axis=1)
-            spans = [slice(*pair) for pair in pairwise(accumulate((f.shape[1] for f in factors), initial=0))]
+            identity = np.broadcast_to(np.eye(basis.shape[2]), (starts, basis.shape[2], basis.shape[2]))
+            onto = np.concatenate([identity] * first_design + [basis[:, places[spans[first_design].start :]]], axis=1)
+            spans = _spans(factor.shape[1] for factor in factors)
         gradient = np.zeros((starts, 1, onto.shape[1]))
         exact, gauss_newton = both = np.zeros((2, starts, onto.shape[1], onto.shape[1]))
-        for (kind, a, *other), weight in found.items():
+        for (kind, a, *other), partial in partials.items():
+            if kind == "inner":
+                continue
+            weight = partial if partial.shape == (starts, self.n) else np.broadcast_to(partial, (starts, self.n))
             if kind == "first":
-                gradient[:, :, spans[a]] = self._product(_UNIT, weight, factors[a], starts)
-            elif kind != "inner":
-                a, b = (a, other[0]) if kind == "second" else (first_design + a, first_design + other[0])
-                block = exact[:, spans[a], spans[b]] = -self._product(factors[a], weight, factors[b], starts)
-                if a != b:
-                    exact[:, spans[b], spans[a]] = block.mT
-                elif kind == "second":
-                    concave = weight.max() <= 0
-                    gauss_newton[:, spans[a], spans[a]] = (
-                        block if concave else self._product(factors[a], abs(weight), factors[a], starts)
-                    )
+                gradient[:, 0, spans[a]] = weighted_sums(weight, factors[a])
+                continue
+            a, b = (a, other[0]) if kind == "second" else (first_design + a, first_design + other[0])
+            block = exact[:, spans[a], spans[b]] = -weighted_products(factors[a], weight, factors[b])
+            if a != b:
+                exact[:, spans[b], spans[a]] = block.mT
+            elif kind == "second":
+                if not partial.max() <= 0:
+                    block = weighted_products(factors[a], abs(weight), factors[a])
+                gauss_newton[:, spans[a], spans[a]] = block
         exact, gauss_newton = onto.mT @ both @ onto
-        whole = self._total(outputs, starts), (gradient @ onto)[:, 0], exact, gauss_newton
+        gradient = (gradient @ onto)[:, 0]
         if self.has_levels:
-            _add_levels(whole, self.term, found, designs)
-        return whole
+            self._add_levels(partials, designs, gradient, exact, gauss_newton)
+        return self._total(outputs, starts), gradient, exact, gauss_newton
 
-    def _jacobian(self, k: int, found: dict[Any, Any], designs: list[Floats], starts: int) -> Floats:
-        own = self.compiled.feeding[k]
+    def _jacobian(self, k: int, partials: dict[Any, Any], designs: list[Design], starts: int) -> Floats:
+        """Argument k's derivatives by the dense columns of its predictors: (starts, columns, rows)."""
+        feeding = self.compiled.feeding[k]
         if self.compiled.direct[k]:
-            return designs[own[0]][None]
-        jacobian, row = np.empty((starts, sum(len(designs[j]) for j in own), self.n)), 0
-        for j in own:
-            slope, rows = found["inner", k, j], slice(row, row := row + len(designs[j]))
-            np.multiply(slope[:, None] if slope.ndim == 2 else slope, designs[j], out=jacobian[:, rows])
+            return designs[feeding[0]].dense[None]
+        jacobian, first = np.empty((starts, sum(len(designs[j].dense) for j in feeding), self.n)), 0
+        for j in feeding:
+            slope, dense = partials["inner", k, j], designs[j].dense
+            np.multiply(
+                slope[:, None] if slope.ndim == 2 else slope, dense, out=jacobian[:, first : first + len(dense)]
+            )
+            first += len(dense)
         return jacobian
 
-    def _product(self, left: Floats, weight: Any, right: Floats, starts: int) -> Floats:
-        """The sum over rows of left * weight * right, for every pair of their rows. A last axis of 1 is a constant."""
-        if left.shape[2] == right.shape[2] == 1:
-            return left * right.mT * self._sum(weight, starts)[:, None, None]
-        if right.shape[2] == 1:
-            return self._product(right, weight, left, starts).mT
-        weight = self._broadcast(weight, starts)[:, None]
-        return np.asarray(left * (weight @ right.mT) if left.shape[2] == 1 else (left * weight) @ right.mT)
-
-
-def _scatter(into: Floats, places: Any, values: Any, n: int) -> None:
-    for start, row in enumerate(np.broadcast_to(values, (len(into), n))):
-        np.add.at(into[start].reshape(-1), places, row)
-
-
-def _add_levels(whole: tuple[Floats, ...], term: Term, found: dict[Any, Any], designs: list[Floats]) -> None:
-    """Add the entries of free levels, which are sums over each level's own rows."""
-    _, gradient, *matrices = whole
-    predictors, size = term.decomposition.predictors, gradient.shape[1]
-    arguments = range(len(term.decomposition.arguments))
-
-    scatter = partial(_scatter, n=term.n)
-
-    for j, predictor in enumerate(predictors):
-        own = [(k, found["inner", k, j]) for k in arguments if ("inner", k, j) in found]
-        for level, coefficient in predictor.lookups:
-            places, x = term.values[level], term.values[coefficient]
-            scatter(gradient, places, x * sum(found["first", k] * slope for k, slope in own))
-            for i, other in enumerate(predictors):
-                exact, gauss_newton = -found.get(("bend", min(i, j), max(i, j)), 0.0), 0.0
-                for k, slope in own:
-                    for m in (m for m in arguments if ("inner", m, i) in found):
-                        second = found.get(("second", min(k, m), max(k, m)), 0.0)
-                        exact = exact - second * slope * found["inner", m, i]
-                        gauss_newton = (
-                            gauss_newton + abs(second) * slope * found["inner", m, i] if k == m else gauss_newton
-                        )
-                for matrix, weight in zip(matrices, (exact * x, gauss_newton * x), strict=True):
-                    for (parameter, _), column in zip(other.columns, designs[i], strict=True):
-                        scatter(matrix, places * size + term.values[parameter], weight * column)
-                        scatter(matrix, term.values[parameter] * size + places, weight * column)
-                    for partner, factor in other.lookups:
-                        scatter(matrix, places * size + term.values[partner], weight * term.values[factor])
+    def _add_levels(
+        self, partials: dict[Any, Any], designs: list[Design], gradient: Floats, exact: Floats, gauss_newton: Floats
+    ) -> None:
+        """Add the entries of free levels, from the density's derivatives by each predictor and each pair of them."""
+        arguments = range(len(self.compiled.feeding))
+        inner = [
+            {k: partials["inner", k, j] for k in arguments if j in self.compiled.feeding[k]}
+            for j in range(len(designs))
+        ]
+        for design, slopes in zip(designs, inner, strict=True):
+            if design.lookups:
+                design.add_sparse_gradient(sum(partials["first", k] * x for k, x in slopes.items()), gradient)
+        for j, i in product(range(len(designs)), repeat=2):
+            if not (designs[j].lookups or designs[i].lookups):
+                continue
+            weight, positive_weight = -partials.get(("bend", min(i, j), max(i, j)), 0.0), 0.0
+            for k, m in product(inner[j], inner[i]):
+                second = partials.get(("second", min(k, m), max(k, m)), 0.0)
+                weight = weight - second * inner[j][k] * inner[i][m]
+                if k == m:
+                    positive_weight = positive_weight + abs(second) * inner[j][k] * inner[i][m]
+            designs[j].add_sparse_products(designs[i], weight, exact)
+            designs[j].add_sparse_products(designs[i], positive_weight, gauss_newton)

@@ -44,6 +44,11 @@ class Decomposition(NamedTuple):
     coefficients: tuple[tuple[Node, Node], ...]  # (leaf, its expression); rows merge by adding these
     constant: Node  # the rest of the log density
 
+    @property
+    def width(self) -> int:
+        """The number of dense columns in its designs."""
+        return sum(len(predictor.columns) for predictor in self.predictors)
+
     def composed(self) -> Node:
         """The density as an expression of the predictors' slots."""
         return g.substitute([self.density], {argument.slot: argument.inner for argument in self.arguments})[0]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, ModelError
 from truetalent.language import stateful
-from truetalent.language.graph import LEVEL, PARAMETER, TIMELINE, Node, substitute, walk
+from truetalent.language.graph import LEVEL, PARAMETER, TIMELINE, Node, names_in, substitute, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, Labels, end_to_end, level_name
@@ -145,6 +145,13 @@ class Layout:
         if name not in self.starts:
             return slice(self.places[name], self.places[name] + 1)
         return slice(self.starts[name], self.starts[name] + len(self.levels.get(name) or self.learnt[name]))
+
+    def mask(self, nodes: Iterable[Node]) -> Bools:
+        """Which parameters these nodes depend on."""
+        used = np.zeros(len(self.names), bool)
+        for name in names_in(nodes):
+            used[self.span(name)] = True
+        return used
 
     def values(self, nodes: Iterable[Node], data: Dataset) -> dict[Node, Any]:
         """Each leaf's value. That of an unknown is its place in the vector: for a level, row by row; -1 if unseen."""

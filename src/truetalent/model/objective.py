@@ -1,17 +1,20 @@
 """The objective to maximise: a sum of terms with its exact gradient and Hessian, at a batch of parameter vectors."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.model.chain_rule import RowBlock
-from truetalent.model.decomposition import Decomposition
-from truetalent.model.term import Term
+from truetalent.model.term import Term, take_values
 from truetalent.numerics.threads import parallel_map
 
-BLOCK = 32_768  # starts times rows evaluated together
+BLOCK = 32_768  # starts times rows evaluated together, so that they stay in the processor's cache
+_WIDE = 16  # dense columns, from which a block has a quarter as many rows
 
 
 class Derivatives(NamedTuple):
@@ -26,10 +29,11 @@ class Derivatives(NamedTuple):
 class Objective(Protocol):
     """Something to maximise. `theta` is (starts, parameters), on the parameters as written."""
 
-    rows: int  # how much work one evaluation is
-    relative_error: float  # the relative error of `curvature`
+    rows: int = 0  # how much work one evaluation is
+    relative_error: float = 1e-12  # of `curvature`
 
-    def value(self, theta: Floats) -> Floats: ...
+    def value(self, theta: Floats) -> Floats:
+        return self.derivatives(theta).value
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
         """Derivatives by the parameters, or by d in theta + basis @ d for a basis of (starts, parameters, directions).
@@ -37,36 +41,50 @@ class Objective(Protocol):
         The value and gradient are always exact. The curvature may be approximate unless `exact` is asked for.
         """
 
+    def for_starts(self, which: Ints) -> "Objective":
+        """The objective for just these starts, in this order. It differs only where each has a problem of its own."""
+        return self
 
-class TermSum:
-    def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = list(terms)
+
+class TermSum(Objective):
+    """The sum of some terms. If they are `Term.stacked`, `problems` says which problem each start belongs to."""
+
+    def __init__(self, terms: Sequence[Term], problems: Ints | None = None) -> None:
+        self.terms, self.problems = list(terms), problems
         self.rows = sum(term.n for term in terms)
-        # Only without free levels does a basis go in before the squaring.
-        self.relative_error = (
-            1e-12 if any(p.lookups for term in terms for p in term.decomposition.predictors) else 1e-16
-        )
         self.constant = sum(term.constant for term in terms)
         self._blocks = [
             RowBlock(block)
             for term in terms
             if term.decomposition.arguments
-            for block in term.blocks(BLOCK if _width(term.decomposition) < 16 else BLOCK // 4)
+            for block in term.blocks(BLOCK if term.decomposition.width < _WIDE else BLOCK // 4)
         ]
+        self._has_levels = any(block.has_levels for block in self._blocks)
+        # Only without free levels does a basis go in before the squaring.
+        self.relative_error = 1e-12 if self._has_levels else 1e-16
+
+    def for_starts(self, which: Ints) -> "TermSum":
+        if self.problems is None:
+            return self
+        some = copy(self)
+        some.problems = self.problems[which]
+        return some
 
     def _summed(self, work: Callable[[RowBlock, slice], Sequence[Floats]], totals: Sequence[Floats]) -> None:
         """Add each block's answer, for as many starts at a time as fit in the cache, to the totals."""
 
-        def quietly(job: tuple[RowBlock, slice]) -> Sequence[Floats]:
-            with np.errstate(all="ignore"):
-                return work(*job)
+        def of_job(job: tuple[RowBlock, slice]) -> Sequence[Floats]:
+            block, part = job
+            if self.problems is not None:
+                block = RowBlock(replace(block.term, values=take_values(block.term.values, self.problems[part])))
+            return work(block, part)
 
         starts = len(totals[0])
         steps = [(block, max(1, BLOCK // block.n)) for block in self._blocks]
         jobs = [(block, slice(i, i + step)) for block, step in steps for i in range(0, starts, step)]
         with np.errstate(all="ignore"):
-            for (_, part), found in zip(jobs, parallel_map(quietly, jobs, self.rows * starts), strict=True):
-                for so_far, more in zip(totals, found, strict=True):
+            for (_, part), answer in zip(jobs, parallel_map(of_job, jobs, self.rows * starts), strict=True):
+                for so_far, more in zip(totals, answer, strict=True):
                     so_far[part] += more
 
     def value(self, theta: Floats) -> Floats:
@@ -81,7 +99,7 @@ class TermSum:
         return whole
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
-        if basis is not None and any(block.has_levels for block in self._blocks):
+        if basis is not None and self._has_levels:
             return change_basis(self.derivatives(theta), basis)
         starts, size = len(theta), theta.shape[1] if basis is None else basis.shape[2]
         value, matrices = np.full(starts, float(self.constant)), np.zeros((2, starts, size, size))
@@ -90,7 +108,7 @@ class TermSum:
         return whole
 
 
-class ObjectiveSum:
+class ObjectiveSum(Objective):
     """The sum of objectives."""
 
     def __init__(self, *parts: Objective) -> None:
@@ -101,16 +119,32 @@ class ObjectiveSum:
         return np.asarray(np.sum([part.value(theta) for part in self.parts], axis=0))
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
-        found = [part.derivatives(theta, basis, exact) for part in self.parts]
-        return Derivatives(*(np.sum(fields, axis=0) for fields in zip(*found, strict=True)))
+        each = [part.derivatives(theta, basis, exact) for part in self.parts]
+        return Derivatives(*(reduce(np.add, fields) for fields in zip(*each, strict=True)))
+
+    def for_starts(self, which: Ints) -> "ObjectiveSum":
+        some = copy(self)
+        some.parts = tuple(part.for_starts(which) for part in self.parts)
+        return some
 
 
-def _width(decomposition: Decomposition) -> int:
-    return sum(len(predictor.columns) for predictor in decomposition.predictors)
+def separable_derivatives(value: Floats, gradient: Floats, second: Floats) -> Derivatives:
+    """Those of a sum of functions of one parameter each, such as independent priors, from the Hessian's diagonal."""
+    curvature = -second[..., None] * np.eye(second.shape[1])
+    return Derivatives(value, gradient, curvature, np.abs(curvature))
 
 
-def change_basis(slopes: Derivatives, basis: Floats) -> Derivatives:
-    """The same derivatives, along the columns of a basis."""
-    across = basis.transpose(0, 2, 1)
-    gradient = (across @ slopes.gradient[..., None])[..., 0]
-    return Derivatives(slopes.value, gradient, across @ slopes.curvature @ basis, across @ slopes.gauss_newton @ basis)
+def change_basis(derivatives: Derivatives, basis: Floats | None) -> Derivatives:
+    """The same derivatives, along the columns of a basis if there is one."""
+    if basis is None:
+        return derivatives
+    value, gradient, curvature, gauss_newton = derivatives
+    gradient = (basis.mT @ gradient[..., None])[..., 0]
+    return Derivatives(value, gradient, basis.mT @ curvature @ basis, basis.mT @ gauss_newton @ basis)
+
+
+def rescale(derivatives: Derivatives, units: Floats) -> Derivatives:
+    """The same derivatives, by steps of these sizes in each parameter."""
+    value, gradient, curvature, gauss_newton = derivatives
+    square = units[:, None] * units[..., None]
+    return Derivatives(value, gradient * units, curvature * square, gauss_newton * square)

@@ -1,6 +1,4 @@
-"""One summand of the log-likelihood: a decomposed ~ line with its rows. Identical rows merge by adding their
-weights.
-"""
+"""One summand of the log-likelihood: a decomposed ~ line with its rows, of which identical ones are merged."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,10 +13,14 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELINE, Node, Primitive, walk
 from truetalent.language.program import Program, evaluate
-from truetalent.model.decomposition import Decomposition, LinearPredictor, decompose
+from truetalent.model.decomposition import Decomposition, decompose
+from truetalent.model.design import Design
 from truetalent.numerics.codes import factorize
 
-_MIN_ROWS_TO_MERGE = 2_000  # rows
+_MIN_ROWS_TO_MERGE = 2_000  # with fewer, an evaluation is mostly overhead
+_MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
+_MIN_HISTORIES = 20  # in a sample, so that it shows how entities differ
+_HASHED_ROWS = 20_000  # enough to estimate the share of repeats
 _INVERSE: dict[Primitive, np.ufunc] = {f.exp: np.log, f.logistic: logit, f.normal_cdf: ndtri}
 
 
@@ -28,7 +30,7 @@ class Term:
     distribution: Distribution
     outcomes: tuple[Node, ...]
     n: int  # rows, after merging
-    values: Mapping[Node, Any]  # of the form's data leaves; for its unknowns, their places in the vector
+    values: Mapping[Node, Any]  # of the decomposition's data leaves; for its unknowns, their places in the vector
     constant: float  # the sum of the parts of the density that no unknown touches
     source: Mapping[Node, Any]  # the values that it was made from, before merging
     origins: Ints | None = None  # a row of the source for each row here; None where they are the same rows
@@ -45,11 +47,8 @@ class Term:
         """`source` is as `Layout.values` gives it. The outcomes may be unknowns, as in a prior or an effect's line."""
         decomposition = decompose(distribution, outcomes)
         pairs = [pair for predictor in decomposition.predictors for pair in predictor.columns + predictor.lookups]
-        roots = [
-            decomposition.density,
-            *(a.inner for a in decomposition.arguments),
-            *(p.offset for p in decomposition.predictors),
-        ]
+        roots = [decomposition.density, *(argument.inner for argument in decomposition.arguments)]
+        roots += [predictor.offset for predictor in decomposition.predictors]
         leaves = [node for node in walk(roots + [node for pair in pairs for node in pair]) if not node.args]
         wanted = {node: node.label for node in leaves if node.op is COLUMN} | dict(decomposition.coefficients)
         constant, *computed = Program([decomposition.constant, *wanted.values()], source)(source)
@@ -68,7 +67,7 @@ class Term:
 
     def take(self, rows: Ints | slice) -> "Term":
         """Some of the rows, without the constant."""
-        values = {node: _take(node, value, rows) for node, value in self.values.items()}
+        values = take_values(self.values, rows)
         origins = np.arange(*rows.indices(self.n)) if isinstance(rows, slice) else rows
         origins = origins if self.origins is None else self.origins[rows]
         return replace(self, n=len(origins), values=values, constant=0.0, origins=origins)
@@ -79,9 +78,10 @@ class Term:
             return self
         summed = dict(self.decomposition.coefficients)
         keys = [value for node, value in self.values.items() if np.ndim(value) and node not in summed]
-        if not (found := duplicate_rows(keys, self.n, 0.3)):
+        duplicates = duplicate_rows(keys, self.n, _MIN_REPEATS)
+        if not duplicates:
             return self
-        codes, rows = found
+        codes, rows = duplicates
         few = self.take(rows)
         totals = {name: np.bincount(codes, np.broadcast_to(self.values[name], self.n)) for name in summed}
         return replace(few, values={**few.values, **totals}, constant=self.constant)
@@ -96,7 +96,7 @@ class Term:
         groups = self.timelines[0].groups
         counts = np.bincount(groups)
         order = rng.permutation(len(counts))
-        chosen = order[: max(20, int(np.searchsorted(np.cumsum(counts[order]), size)) + 1)]
+        chosen = order[: max(_MIN_HISTORIES, int(np.searchsorted(np.cumsum(counts[order]), size)) + 1)]
         return self.take(np.flatnonzero(np.isin(groups, chosen)))
 
     def blocks(self, size: int) -> list["Term"]:
@@ -112,30 +112,39 @@ class Term:
         block = (np.cumsum(np.bincount(groups)) // size)[groups]
         return [self.take(np.flatnonzero(block == i)) for i in np.unique(block)]
 
-    def design(self, predictor: LinearPredictor) -> Floats:
-        """The coefficients of a predictor's parameters: (parameters, rows), or (parameters, 1) if all are constant."""
-        coefficients = [self.values[coefficient] for _, coefficient in predictor.columns]
-        design = np.empty((len(coefficients), self.n if any(c.ndim for c in coefficients) else 1))
-        for row, coefficient in zip(design, coefficients, strict=True):
-            row[:] = coefficient
-        return design
+    def stacked(self, sizes: Ints) -> "Term":
+        """Runs of rows of these sizes as separate problems: data get a leading axis of them, and lose the constant.
 
-    def at(self, unknowns: Floats, designs: list[Floats] | None = None) -> dict[Node, Any]:
+        Each is padded to the longest, with rows of no weight. The problems must share their designs.
+        """
+        place, sizes = np.arange(sizes.max()), sizes[:, None]
+        rows = sizes.cumsum()[:, None] - sizes + np.minimum(place, sizes - 1)
+        values = take_values(self.values, rows)
+        values |= {name: values[name] * (place < sizes) for name, _ in self.decomposition.coefficients}
+        return replace(self, n=len(place), values=values, constant=0.0)
+
+    def designs(self) -> list[Design]:
+        """The design matrix of each linear predictor."""
+        designs, values = [], self.values
+        for _, _, columns, lookups in self.decomposition.predictors:
+            dense = np.empty((len(columns), self.n if any(values[x].ndim for _, x in columns) else 1))
+            for row, (_, x) in zip(dense, columns, strict=True):
+                row[:] = values[x]
+            places = np.array([values[parameter] for parameter, _ in columns], np.intp)
+            designs.append(Design(self.n, places, dense, [(values[level], values[x]) for level, x in lookups]))
+        return designs
+
+    def at(self, unknowns: Floats, designs: list[Design] | None = None) -> dict[Node, Any]:
         """The values for a Program, with each predictor's slot filled from (starts, unknowns)."""
         values = dict(self.values)
-        for i, predictor in enumerate(self.decomposition.predictors):
-            places = [self.values[parameter] for parameter, _ in predictor.columns]
-            design = designs[i] if designs else self.design(predictor)
-            z = unknowns[:, places] * design if len(places) == 1 else unknowns[:, places] @ design
-            for level, coefficient in predictor.lookups:
-                z = z + unknowns[:, self.values[level]] * self.values[coefficient]
-            values[predictor.slot] = z + self.values[predictor.offset] if predictor.offset.label != 0 else z
+        for (slot, offset, _, _), design in zip(self.decomposition.predictors, designs or self.designs(), strict=True):
+            values[slot] = design.times(unknowns) if offset.label == 0 else design.times(unknowns) + values[offset]
         return values
 
     def targets(self) -> list[Floats | None]:
         """For each varying argument, the distribution's rough guess at its inner value in each row."""
         rows = slice(None) if self.origins is None else self.origins
-        source = {node: _take(node, value, rows) for node, value in self.source.items() if node.op is not TIMELINE}
+        source = take_values({node: value for node, value in self.source.items() if node.op is not TIMELINE}, rows)
 
         def value(node: Node) -> Floats:
             if any(part.op is TIMELINE for part in walk([node])):
@@ -158,7 +167,7 @@ class Term:
 def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints] | None:
     """Each row's number among the distinct keys, and a row for each; None if under about this share are repeats."""
     # Sorting is the cost, so first count the repeats among a sample's hashes.
-    step = max(1, n // 20_000)
+    step = max(1, n // _HASHED_ROWS)
     glimpse = np.zeros(n, np.uint64)[::step]
     for key in keys:
         glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
@@ -168,12 +177,14 @@ def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints]
     return factorize(columns, [int(column.max()) + 1 for column in columns])
 
 
-def _take(node: Node, value: Any, rows: Ints | slice) -> Any:
-    return value[rows] if node.op is TIMELINE or np.ndim(value) else value
+def take_values(values: Mapping[Node, Any], which: Ints | slice) -> dict[Node, Any]:
+    """Each leaf's values along their first axis, of rows or of stacked problems. Constants and places stay."""
+    return {node: value[which] if node.op is TIMELINE or np.ndim(value) else value for node, value in values.items()}
 
 
 def _codes(column: Any) -> Ints:
-    low, whole = column.min(), column.astype(np.intp, copy=False) if np.abs(column).max() < 2**40 else None
-    if whole is not None and (whole == column).all():
-        return np.asarray(whole - int(low))
+    if np.abs(column).max() < 2**40:
+        whole = column.astype(np.intp, copy=False)
+        if (whole == column).all():
+            return np.asarray(whole - whole.min())
     return np.unique(column, return_inverse=True)[1]

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 Job = TypeVar("Job")
-Found = TypeVar("Found")
-_MIN_PARALLEL_ELEMENTS = 60_000  # array elements
+Result = TypeVar("Result")
+_MIN_PARALLEL_ELEMENTS = 60_000  # in a job's arrays; with fewer, handing over to threads costs more than it saves
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _lock = threading.Lock()
 _holders: list[Any] = []
@@ -44,13 +46,19 @@ def one_blas_thread() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def parallel_map(work: Callable[[Job], Found], jobs: Sequence[Job], elements: int) -> Iterable[Found]:
+def parallel_map(work: Callable[[Job], Result], jobs: Sequence[Job], elements: int) -> Iterable[Result]:
     """Each job's result, in order, so that sums do not depend on the threads. `work` must not call this again."""
     if elements < _MIN_PARALLEL_ELEMENTS or len(jobs) < 2 or CORES < 2:
         return map(work, jobs)
     return _threaded(work, jobs)
 
 
-def _threaded(work: Callable[[Job], Found], jobs: Sequence[Job]) -> Iterator[Found]:
+def _threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    handling = np.geterr()  # which a new thread would not inherit
+
+    def alike(job: Job) -> Result:
+        with np.errstate(**handling):
+            return work(job)
+
     with one_blas_thread():
-        yield from _pool(os.getpid()).map(work, jobs)
+        yield from _pool(os.getpid()).map(alike, jobs)

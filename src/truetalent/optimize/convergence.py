@@ -9,11 +9,13 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.model.objective import Derivatives, Objective
+from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.estimate import Diagnosis
 from truetalent.optimize.newton import local_derivatives
 from truetalent.optimize.preconditioning import whiten
 from truetalent.optimize.space import ParameterSpace
-from truetalent.optimize.trust_region import diagonal
+
+NEGLIGIBLE_GAIN = 5e-3
 
 
 class LocalQuadratic(NamedTuple):

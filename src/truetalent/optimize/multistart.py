@@ -10,13 +10,13 @@ from truetalent.errors import FitError
 from truetalent.language import graph as g
 from truetalent.model.objective import Objective, TermSum
 from truetalent.model.term import Term
+from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize import knots as kn
 from truetalent.optimize.newton import Optima, concatenate_optima, local_derivatives, maximise
 from truetalent.optimize.selection import OptimumSelector
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.starts import StartGenerator
 from truetalent.optimize.structure import analyse_structure
-from truetalent.optimize.trust_region import diagonal
 
 _SAMPLE = 2_000  # rows, at the least
 _GROWTH = 8

@@ -6,8 +6,8 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.model.objective import Derivatives, Objective
+from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.space import ParameterSpace
-from truetalent.optimize.trust_region import diagonal
 
 
 class Preconditioner(NamedTuple):

@@ -11,10 +11,11 @@ from truetalent.language.graph import COLUMN, LEVEL, leaf, total
 from truetalent.language.program import evaluate
 from truetalent.model.objective import TermSum
 from truetalent.model.term import Term
+from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.scaling import log_sizes, parameter_scales
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import Structure, vector_positions
-from truetalent.optimize.trust_region import diagonal, gauss_newton_step
+from truetalent.optimize.trust_region import gauss_newton_step
 
 
 class StartGenerator:

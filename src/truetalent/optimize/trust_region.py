@@ -3,13 +3,9 @@
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
+from truetalent.numerics.symmetric import diagonal
 
 _JITTER = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
-
-
-def diagonal(matrices: Floats) -> Floats:
-    """A view that can be written to."""
-    return np.asarray(np.einsum("...ii->...i", matrices))
 
 
 def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]:

@@ -59,8 +59,8 @@ class Fit(ModelResult):
 
     @cached_property
     def solution(self) -> Solution:
-        integrate, nonsmooth = self.call.get("integrate", "auto"), self.integration in ("grid", "straightened")
-        return self._solution or Solution.at(self.problem, self.estimate, integrate, nonsmooth)
+        integrate = self.call.get("integrate", "auto")
+        return self._solution or Solution.at(self.problem, self.estimate, integrate, self.integration)
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:

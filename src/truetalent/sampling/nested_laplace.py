@@ -26,8 +26,8 @@ class NestedLaplace:
     """
 
     def __init__(self, target: Target, marginal: "MarginalLikelihood", rng: np.random.Generator) -> None:
-        self.mode, slopes = marginal.tangent(target.origin)  # first, since it may renew a smoothed joint
-        self.target, self.joint, self.rng, self.rows = target, marginal.joint, rng, marginal.rows
+        self.mode, slopes = marginal.tangent(target.origin)
+        self.target, self.joint, self.rng, self.rows = target, marginal.integrator.joint, rng, marginal.rows
         self.exact = marginal.exact
         self.tangent = (slopes * target.units(target.origin)[:, None])[target.free]
         self.thorough = False
@@ -44,13 +44,12 @@ class NestedLaplace:
     def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Float32s]:
         with np.errstate(all="ignore"):
             theta, z = self.target.theta(x), self.mode + x @ self.tangent
-            quick = None if self.thorough else self.joint.newton(theta, z)
-            if quick and np.isfinite(quick.factor.logdet).all():
-                z, factor = z + quick.step, quick.factor
-            else:
-                z, _, factor, *_ = self.joint.mode(theta, z, _NEAR)
+            stepped, factor = (z, None) if self.thorough else self.joint.newton_step(theta, z)
+            if factor is None or not np.isfinite(factor.logdet).all():
+                mode = self.joint.mode(theta, z, _NEAR)
+                stepped, factor = mode.z, mode.factor
             normals = rng.standard_normal((len(x), 1, self.joint.size))
-            z = z + factor.draw(normals)[:, 0]
+            z = stepped + factor.draw(normals)[:, 0]
             log_density = self.exact.value(theta, z) + (np.vecdot(normals, normals)[:, 0] - factor.logdet) / 2
             return log_density, self.joint.effects(theta, z).astype(np.float32)
 
@@ -63,28 +62,27 @@ class NestedLaplace:
 
 
 def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iterator[Route]:
+    """The ways worth trying, cheapest first: nested Laplace if its weights are steady, and then a sum over groups."""
     from truetalent.mixed.choice import marginal_of
 
     marginal = target.solution.marginal
     assert marginal
     laplace, trial = NestedLaplace(target, marginal, rng), proposal.draw(30, rng)
-    if not (noise := laplace.log_weight_sd(trial)) < _QUIET:
+    noise = laplace.log_weight_sd(trial)
+    if not noise < _QUIET:
         laplace.thorough = True
         noise = laplace.log_weight_sd(trial)
-    nested = Route("nested Laplace", laplace, marginal.joint.size)
-    if noise < (_QUIET if marginal.separable else _NOISY):
+    nested = Route("nested Laplace", laplace, marginal.exact.size)
+    if noise < (_QUIET if marginal.exact.group_kernel else _NOISY):
         yield nested
-    if marginal.separable:
-        exact = marginal_of(target.problem, "auto", marginal.smoothed)
-        while exact.refine(target.origin):
-            pass
-        # If it was too slow or did not settle, it would be only another approximation. But NUTS cannot cross a step.
-        if not exact.accurate and not (exact.method == "grid" and target.solution.context.search.structure.jumps):
-            yield from [nested] * (_QUIET <= noise < _NOISY)
-            return
-        exact.tangent(target.origin)
-
-        def effects(theta: Floats) -> Floats:
-            return exact.joint.effects(theta, exact.draw(theta, rng))
-
-        yield Route("quadrature", target.weigher(exact), 0, effects)
+    if not marginal.exact.group_kernel:
+        return
+    summed = marginal_of(target.problem, smooth=marginal.integrator.smooths)
+    summed.settle(target.origin)
+    # An integral that has not settled is only another approximation. But NUTS cannot cross a step.
+    integrator, jumps = summed.integrator, target.solution.context.search.structure.jumps
+    if not integrator.error > integrator.max_error or (jumps and integrator.smooths and integrator.error < np.inf):
+        summed.tangent(target.origin)
+        yield Route("quadrature", target.weigher(summed), 0, lambda theta: summed.draw_effects(theta, rng))
+    elif _QUIET <= noise < _NOISY:
+        yield nested

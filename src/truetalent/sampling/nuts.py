@@ -36,7 +36,7 @@ class _Whitened:
         if marginal:
             points = target.theta(centre + np.vstack([0 * centre, root.T, -root.T]))
             start = marginal.tangent(points[0])[0][None]
-            modes = (marginal.joint.mode(theta[None], start) for theta in points)
+            modes = (marginal.integrator.joint.mode(theta[None], start) for theta in points)
             z, variances = np.array([(mode.z[0], mode.factor.variances()[0]) for mode in modes]).transpose(1, 2, 0)
             r = np.sqrt(np.fmax(1 / variances - 1, 0.01))
             self.b, self.log_r = self._linear(z * (r + 1 / r)), self._linear(np.log(r))
@@ -142,7 +142,7 @@ def run_chains(
             z = z[:, ::stride]
             if marginal:
                 z = np.array(
-                    [marginal.joint.effects(target.theta(a), b) for a, b in zip(new[:, ::stride], z, strict=True)]
+                    [marginal.exact.effects(target.theta(a), b) for a, b in zip(new[:, ::stride], z, strict=True)]
                 )
             x, effects = np.hstack([x, new]), np.hstack([effects, z.astype(np.float32)])
             advance(CHAINS * run.shape[1] * (times == 1))

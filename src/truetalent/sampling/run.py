@@ -49,8 +49,15 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
     with np.errstate(all="ignore"), one_blas_thread():
         with task("Finding the mode"):
             solution = solve(problem, integrate="laplace")
-            nonsmooth = solution.marginal and solution.marginal.separable and solution.marginal.method == "straightened"
-            target = Target(solve(problem) if nonsmooth and not solution.estimate.converged else solution)
+            marginal = solution.marginal
+            if (
+                marginal
+                and marginal.integrator.smooths
+                and marginal.exact.group_kernel
+                and not solution.estimate.converged
+            ):
+                solution = solve(problem)  # a sum over each group may succeed where lines in place of kinks did not
+            target = Target(solution)
         first, found = target.first_proposal(), None
         for route in _routes(target, first, rng):
             with task(f"Sampling by {route.name}", draws) as advance:
@@ -73,7 +80,7 @@ def _resampled(target: Target, route: Route, found: WeightedDraws, draws: int, r
     picks = found.resampled(draws, rng)
     theta = target.theta(found.x[picks])
     if route.effects and target.solution.marginal:
-        kept = np.arange(min(draws, max(1, MAX_EFFECT_CELLS // target.solution.marginal.joint.size)))
+        kept = np.arange(min(draws, max(1, MAX_EFFECT_CELLS // target.solution.marginal.exact.size)))
         effects = route.effects(theta[kept]).astype(np.float32)
     else:
         kept = np.flatnonzero(picks % found.stride == 0)

@@ -10,7 +10,14 @@ from truetalent.errors import FitError, listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.custom import Flat
 from truetalent.language.distributions.roles import SCALES
-from truetalent.model.objective import Derivatives, Objective, ObjectiveSum, TermSum, change_basis
+from truetalent.model.objective import (
+    Derivatives,
+    Objective,
+    ObjectiveSum,
+    TermSum,
+    change_basis,
+    separable_derivatives,
+)
 from truetalent.optimize.newton import local_derivatives, maximise
 from truetalent.optimize.space import ParameterSpace, space_of
 from truetalent.sampling.default_priors import default_priors, standing_as, starting_point
@@ -35,13 +42,13 @@ def _ranges(solution: Solution) -> ParameterSpace:
     return replace(fitted, low=low, high=high, floor=floor, ceiling=ceiling, fixed_sign=signed)
 
 
-class Target:
+class Target(Objective):
     """A point x is a step from `origin` in the space's own units: logs, log-odds, or multiples of a typical size.
 
     It is also the Objective of what sampling adds to the fit's own: the default priors, and the Jacobian of x.
     """
 
-    rows, relative_error = 0, 0.0
+    relative_error = 0.0
 
     def __init__(self, solution: Solution) -> None:
         self.solution, self.problem, self.space = solution, solution.problem, _ranges(solution)
@@ -98,10 +105,7 @@ class Target:
         return self.diagonal_derivatives(theta)[0]
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
-        value, first, second = self.diagonal_derivatives(theta)
-        curvature = -second[..., None] * np.eye(theta.shape[1])
-        slopes = Derivatives(value, first, curvature, np.abs(curvature))
-        return slopes if basis is None else change_basis(slopes, basis)
+        return change_basis(separable_derivatives(*self.diagonal_derivatives(theta)), basis)
 
     def theta(self, x: Floats) -> Floats:
         steps = np.zeros((len(x), len(self.free)))

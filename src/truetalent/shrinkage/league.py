@@ -9,9 +9,9 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
 from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.optimize.profile import ProfileLikelihood
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import PlayingTimeTrend, Population, Records
-from truetalent.shrinkage.profile import ProfileLikelihood
 
 NO_VARIATION = 1e-24  # a sum of squares this small beside the values' own is rounding error
 LEAST_BALLAST = 1e-12  # stands for a ballast of 0, as a share of a typical record's trials

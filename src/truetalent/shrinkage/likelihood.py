@@ -3,30 +3,39 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy import special
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.errors import FitError
+from truetalent.model.objective import Derivatives, Objective, change_basis, separable_derivatives
 from truetalent.notes import Note
+from truetalent.numerics.quadrature import gauss_rule
+from truetalent.optimize.newton import maximise
+from truetalent.optimize.profile import Profile, ProfileLikelihood
+from truetalent.optimize.space import ParameterSpace
 from truetalent.shrinkage import models, moments
-from truetalent.shrinkage.batched_profiles import BatchedObjective, maximise_each, profile_at, trace_profiles
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.moments import NO_SPREAD, NOT_TOLD_APART, REMEDY
 from truetalent.shrinkage.population import Population, Records
-from truetalent.shrinkage.profile import ProfileLikelihood
 
 _SMALL = 500  # entities, up to which a league's fit is mostly overhead
+_FULL_PRECISION = 1e-7  # the gain in log-likelihood at which a maximisation stops
+_PARABOLIC = 0.15  # an interval of t so narrow that interpolation has found the maximum already
+_SDS_FOR_MORE_NODES = [0.02, 0.15, 0.35, 0.6]  # past each posterior sd of t, its rule gets one more node
+_MEAN_PRIOR_SD = 10  # of the link-normal centre
+_MIN_INFORMATION = 0.51  # a league's whole variance of luck; one event or none says nothing of talent's shape
+_MIN_DF = 3  # entities beyond the centre's terms, below which the prior on the ballast decides it
 LOWER_BOUND = Note("Luck alone could explain the spread, so the ballast has only a lower bound.", "ballast_lower_bound")
 
 
 def maximum_likelihood(league: League, ballast: float | None, level: float) -> PriorFit:
     """Beta-binomial, gamma-Poisson or normal-normal, with the ballast's interval from its profile."""
-    if ballast is not None and (league.family.name == "normal" or not 0 < ballast < np.inf or not league.design.size):
+    if ballast is not None and (not league.family.counts or not 0 < ballast < np.inf or not league.design.size):
         return moments.buhlmann(league, ballast, level)
     if ballast is None:
         moments.check_learnable(league)
@@ -55,17 +64,12 @@ def bayes(league: League, ballast: float | None, level: float) -> PriorFit:
     fits_dispersion, typical = models.fits_dispersion(league), league.median_trials
     unit = _unit(league)
     if ballast is None:
-        profile, even = (
-            league.profile or _profiles([league], level, polish=False)[0],
-            np.log(league.informative_trials / unit),
-        )
-        t, weights = profile.posterior(_shrinkage_prior(profile.thetas[:, 0] - even)[0], even)
+        profile = league.profile or _profiles([league], level, polish=False)[0]
+        even = np.log(league.informative_trials / unit)
+        t, weights = _posterior_rule(profile, _shrinkage_prior(profile.t - even)[0], even)
         _, low, high, _ = profile.maximum(level)
-        ballasts, interval, notes = (
-            np.exp(t) * unit,
-            np.exp([low, high]) * unit,
-            _identification_notes(league, low, high),
-        )
+        ballasts, interval = np.exp(t) * unit, np.exp([low, high]) * unit
+        notes = _identification_notes(league, low, high)
     else:
         ballasts, weights = np.clip([ballast], 1e-12 * min(typical, 1), INFINITE_SIZE**2), np.ones(1)
         interval, notes = np.array([ballast, ballast]), []
@@ -93,18 +97,24 @@ def link_normal(league: League, ballast: float | None, level: float) -> PriorFit
     """Normal talent on the log-odds or log scale, with mean ~ Normal(0, 10) and sd ~ HalfNormal(1)."""
     family, size = league.family, league.design.shape[1]
     # In each of these cases the shape of talent makes no difference.
-    if family.name == "normal" or ballast in (0, np.inf) or league.n.sum() * family.variance(league.pooled) < 0.51:
+    if (
+        not family.counts
+        or ballast in (0, np.inf)
+        or league.n.sum() * family.variance(league.pooled) < _MIN_INFORMATION
+    ):
         return bayes(league, ballast, level)
     start, unit = _start(league), league.unit_variance
     start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + family.size_offset) * unit)
     objective = models.link_normal_objective(league, start)
     if ballast is None:
-        (profile,) = trace_profiles(objective, lambda t, _: _half_normal_prior(t), start[None], _scale(league), level)
-        profile = profile.with_prior_on(0, 10) if size else profile
-        t, weights = profile.posterior(
-            _half_normal_prior(profile.thetas[:, 0])[0], np.log(league.informative_trials * unit)
+        prior = _PriorOnT(_half_normal_prior, np.zeros(1))
+        (profile,) = Profile(objective, _space([league]), 0).trace(prior, start[None], level)
+        profile = _with_prior_on_mean(profile) if size else profile
+        t, weights = _posterior_rule(
+            profile, _half_normal_prior(profile.t)[0], np.log(league.informative_trials * unit)
         )
-        ends = np.array(profile.maximum(level)[1:3])
+        peak = profile.maximum(level)
+        ends = np.array([peak.low, peak.high])
     else:
         t, weights = start[:1], np.ones(1)
         profile = _profile_at_ballast(league, objective, float(t[0]))
@@ -126,12 +136,34 @@ def link_normal(league: League, ballast: float | None, level: float) -> PriorFit
     centre = family.inverse_link(np.array([league.offset.mean() + mean[:1].sum()]))
     sizes = np.exp(np.clip(np.append(t, ends), -4, 40))
     plain = replace(population, sizes=sizes, dispersion=sizes**0, shifts=0 * sizes, coefficients=np.zeros(0))
-    ballasts = replace(plain, covariances=np.zeros((1, 0, 0))).ballasts(
-        Records(family.name, centre, centre, centre=centre)
-    )[0]
+    typical = Records(family.name, centre, centre, centre=centre)
+    ballasts = replace(plain, covariances=np.zeros((1, 0, 0))).ballasts(typical)[0]
     effective = _effective(ballasts[:-2], weights, league.median_trials)
     interval = np.where(np.isfinite(ends), ballasts[-2:], np.exp(ends))
     return PriorFit(population, effective, _around(interval, effective), _identification_notes(league, *ends))
+
+
+def _posterior_rule(profile: ProfileLikelihood, log_prior: Floats, even: float) -> tuple[Floats, Floats]:
+    """A few values of t and their weights: Gauss's rule for its posterior, on the scale logistic(even - t)."""
+    mass = special.softmax(profile.logliks + profile.log_widths + log_prior)
+    mean = mass @ profile.t
+    sd, even = np.sqrt(mass @ (profile.t - mean) ** 2), min(even, float(mean) + 1)
+    count = min(1 + int(np.searchsorted(_SDS_FOR_MORE_NODES, sd)), int(np.count_nonzero(mass > 1e-6)))
+    if count == 1:
+        return np.array([mean]), np.ones(1)
+    nodes, weights = gauss_rule(special.expit(even - profile.t), mass, count)
+    return even - special.logit(nodes), weights
+
+
+def _with_prior_on_mean(profile: ProfileLikelihood) -> ProfileLikelihood:
+    """Each node's coefficients and mass, given a normal prior on the first. The log-likelihoods stay as they are."""
+    pull, mean = profile.covariances[:, 0], profile.thetas[:, 1]
+    total = _MEAN_PRIOR_SD**2 + pull[:, 0]
+    return profile._replace(
+        thetas=np.column_stack([profile.t, profile.thetas[:, 1:] - pull * (mean / total)[:, None]]),
+        covariances=profile.covariances - pull[:, None] * pull[..., None] / total[:, None, None],
+        log_widths=profile.log_widths - (mean**2 / total + np.log(total)) / 2,
+    )
 
 
 def _effective(ballasts: Floats, weights: Floats, trials: float) -> float:
@@ -144,22 +176,36 @@ def _around(interval: Floats, ballast: float) -> tuple[float, float]:
 
 
 def _identification_notes(league: League, low: float, high: float) -> list[str]:
-    if league.df < 3:
+    if league.df < _MIN_DF:
         return [
             "There are too few entities to learn much about the league, so the answer rests on the method's own "
             "prior. Give `ballast` and a number for `toward` if you know them."
         ]
     if low == -np.inf and league.dispersion is None:
         return [f"{NOT_TOLD_APART} from one value for each entity, so the ballast is barely known. {REMEDY}"]
-    if league.family.size_offset and league.n.max() <= 1:
+    if league.family.bounded and league.n.max() <= 1:
         return [f"{NOT_TOLD_APART} when every record is one trial. Give `entity`, so that its rows are added up."]
     return [LOWER_BOUND] if high == np.inf else []
+
+
+@dataclass
+class _PriorOnT(Objective):
+    density: Callable[[Floats], tuple[Floats, Floats, Floats]]  # its log, and that's first and second derivatives
+    origins: Floats  # from which each start's t is measured
+
+    def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        first, second = np.zeros((2, *theta.shape))
+        value, first[:, 0], second[:, 0] = self.density(theta[:, 0] - self.origins)
+        return change_basis(separable_derivatives(value, first, second), basis)
+
+    def for_starts(self, which: Ints) -> "_PriorOnT":
+        return _PriorOnT(self.density, self.origins[which])
 
 
 def _shrinkage_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
     """The default: every reliability is equally likely for a typical record. t is 0 where that is one half."""
     z = special.expit(-t)
-    return special.log_expit(-t) + special.log_expit(t), 2 * z - 1, 2 * z * (1 - z)
+    return special.log_expit(-t) + special.log_expit(t), 2 * z - 1, -2 * z * (1 - z)
 
 
 def _unit(league: League) -> float:
@@ -168,8 +214,9 @@ def _unit(league: League) -> float:
 
 
 def _half_normal_prior(t: Floats) -> tuple[Floats, Floats, Floats]:
+    """Of t, where the sd of talent, exp(-t/2), is HalfNormal(1)."""
     half = np.exp(-np.maximum(t, -300)) / 2  # of the variance
-    return -half - t / 2, half - 0.5, half
+    return -half - t / 2, half - 0.5, -half
 
 
 def _normal_dispersion(league: League, weights: Floats, squares: Floats) -> float:
@@ -181,30 +228,34 @@ def _normal_dispersion(league: League, weights: Floats, squares: Floats) -> floa
     return total / df * float(special.stdtrit(df, 0.975) / special.ndtri(0.975)) ** 2
 
 
-def _scale(league: League) -> Floats:
-    spread = float(league.rate.std()) or 1.0 if league.family.name == "normal" else 1.0
-    return np.array([1.0] * (1 + models.fits_dispersion(league)) + [spread] * league.design.shape[1])
+def _space(leagues: list[League]) -> ParameterSpace:
+    """Every parameter is unbounded. Only the coefficients of a normal outcome have a scale other than 1."""
+    first = leagues[0]
+    spread = np.mean([1.0 if league.family.counts else float(league.rate.std()) or 1.0 for league in leagues])
+    scale = np.append(np.ones(1 + models.fits_dispersion(first)), np.full(first.design.shape[1], spread))
+    far, no = np.full(len(scale), np.inf), np.zeros(len(scale), bool)
+    return ParameterSpace(-far, far, -far, far, scale, no, no)
 
 
 def _start(league: League) -> Floats:
     """The parameters of the conjugate model, by moments."""
-    guess = (
-        moments.buhlmann_straub_ballast(league, league.dispersion)
-        if league.dispersion and league.df
-        else league.median_trials
-    )
-    least = 0.1 if league.family.size_offset else league.median_trials / 1e6
+    guess = league.median_trials
+    if league.dispersion and league.df:
+        guess = moments.buhlmann_straub_ballast(league, league.dispersion)
+    least = 0.1 if league.family.bounded else league.median_trials / 1e6
     guess = float(np.clip(guess, least, league.informative_trials * np.sqrt(len(league.n))))
-    coefficients = league.centre(league.weights(guess)).coefficients
-    return np.array([np.log(guess / _unit(league)), *[0] * models.fits_dispersion(league), *coefficients])
+    log_dispersion = [0.0] if models.fits_dispersion(league) else []
+    return np.array(
+        [np.log(guess / _unit(league)), *log_dispersion, *league.centre(league.weights(guess)).coefficients]
+    )
 
 
 def with_batched_profiles(leagues: list[League], level: float, polish: bool) -> list[League]:
     """The same leagues, the small and plain ones with their profiles."""
-    alike, leagues = defaultdict[int, list[int]](list), leagues.copy()
+    alike, leagues = defaultdict[tuple[int, int], list[int]](list), leagues.copy()
     for i, league in enumerate(leagues):
         if len(league.n) <= _SMALL and league.design.shape[1] < 2 and not models.fits_dispersion(league):
-            alike[round(2 * math.log2(len(league.n))) * 2 + league.design.shape[1]].append(i)
+            alike[round(2 * math.log2(len(league.n))), league.design.shape[1]].append(i)  # so padding is slight
     for members in alike.values():
         for i, profile in zip(members, _profiles([leagues[i] for i in members], level, polish), strict=True):
             leagues[i] = replace(leagues[i], profile=profile)
@@ -214,22 +265,19 @@ def with_batched_profiles(leagues: list[League], level: float, polish: bool) -> 
 def _profiles(leagues: list[League], level: float, polish: bool) -> list[ProfileLikelihood]:
     """Of the conjugate model, for one league of any kind or several that can be stacked."""
     first, starts = leagues[0], np.array([_start(league) for league in leagues])
-    objectives = models.stacked_objective(leagues) if len(leagues) > 1 else models.conjugate_objective(first)
-    scale = np.mean([_scale(league) for league in leagues], axis=0)
-    evens = np.log([league.informative_trials / _unit(league) for league in leagues])
+    objective = models.stacked_objective(leagues) if len(leagues) > 1 else models.conjugate_objective(first)
+    space, evens = _space(leagues), np.log([league.informative_trials / _unit(league) for league in leagues])
     improve: Callable[[Floats], Floats] = np.asarray
     if models.fits_dispersion(first):
         improve = partial(_with_dispersion, first, (first.y - first.offset - first.design @ starts[0, 2:]) ** 2)
-    profiles = trace_profiles(
-        objectives, lambda t, which: _shrinkage_prior(t - evens[which]), starts, scale, level, improve
-    )
+    profiles = Profile(objective, space, 0).trace(_PriorOnT(_shrinkage_prior, evens), starts, level, improve)
     if not polish:
         return profiles
     peaks = [profile.maximum(level) for profile in profiles]
-    # A narrower profile is so nearly a parabola that interpolation has found its maximum already.
-    wide = np.flatnonzero([np.isfinite(peak.t) and not peak.high - peak.low < 0.15 for peak in peaks])
+    wide = np.flatnonzero([np.isfinite(peak.t) and not peak.high - peak.low < _PARABOLIC for peak in peaks])
     if len(wide):
-        tops = maximise_each(objectives, np.array([peaks[i].theta for i in wide]), wide, scale)
+        near = np.array([peaks[i].theta for i in wide])
+        tops = maximise(objective.for_starts(wide), space, near, tolerance=_FULL_PRECISION).theta
         for i, theta in zip(wide, tops, strict=True):
             peaks[i] = peaks[i]._replace(t=float(theta[0]), theta=theta)
     return [profile._replace(polished=peak) for profile, peak in zip(profiles, peaks, strict=True)]
@@ -238,14 +286,12 @@ def _profiles(leagues: list[League], level: float, polish: bool) -> list[Profile
 def _with_dispersion(league: League, squares: Floats, thetas: Floats) -> Floats:
     """Normal luck's variance has a closed form at each ballast, which is a far better start than a straight line."""
     _normal_dispersion(league, league.n, squares)  # refuses values that do not vary
-    totals = (
-        np.array([league.weights(k) @ squares for k in np.exp(thetas[:, 0])])
-        + (league.dispersion or 0) * league.dispersion_df
-    )
+    within = (league.dispersion or 0) * league.dispersion_df
+    totals = np.array([league.weights(k) @ squares for k in np.exp(thetas[:, 0])]) + within
     return np.column_stack([thetas[:, 0], np.log(totals / (len(squares) + league.dispersion_df)), thetas[:, 2:]])
 
 
-def _profile_at_ballast(league: League, objective: BatchedObjective, t: float) -> ProfileLikelihood:
+def _profile_at_ballast(league: League, objective: Objective, t: float) -> ProfileLikelihood:
     """The centre at one given t, to full precision."""
     thetas = np.array([[t, *league.centre(league.weights(league.median_trials)).coefficients]])
-    return profile_at(objective, thetas, np.zeros(1, np.intp), _scale(league), np.zeros(1), tolerance=1e-7)[0]
+    return Profile(objective, _space([league]), 0).at(thetas, np.zeros(1, np.intp), np.zeros(1), _FULL_PRECISION)[0]

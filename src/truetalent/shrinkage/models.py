@@ -1,38 +1,30 @@
-"""The marginal likelihoods of the prior's parameters, written in the model language and put on the engine.
+"""The marginal likelihoods of the prior's parameters, as objectives on the engine.
 
-Their parameters are, in order: t, the log of the size (see conjugate.py); s, the log of normal luck's variance
-where that is fitted too, when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
+Their parameters are, in order: t, the log of the size; s, the log of normal luck's variance where that is fitted too,
+when t is the log of the ballast; and b0, b1, ..., the coefficients of the centre.
 """
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from truetalent.arrays import Floats, Ints
-from truetalent.language.graph import COLUMN, PARAMETER, leaf
-from truetalent.language.model import Model
-from truetalent.language.statements import NamedColumns, parse_model
+from truetalent.arrays import Floats
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.language.distributions.real import Normal
+from truetalent.language.functions import exp
+from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, ZERO, Node, leaf, multiply, rewrite, total
+from truetalent.language.model import Effect, Likelihood, Model
 from truetalent.model.dataset import Dataset, Labels
-from truetalent.model.objective import BLOCK, Derivatives, TermSum
+from truetalent.model.objective import Derivatives, Objective, ObjectiveSum, TermSum
 from truetalent.model.problem import Problem
 from truetalent.model.term import Term
-from truetalent.shrinkage.batched_profiles import BatchedObjective
 from truetalent.shrinkage.league import League
 from truetalent.shrinkage.population import distinct_records
 
-_CONJUGATE = {
-    "binomial": "y ~ BetaBinomial(n, mean=logistic({centre}), ballast=exp(t))",
-    "poisson": "y ~ NegBinomial(mean=n*exp({centre}), shape=exp(t + {centre}))",
-    "normal": "y ~ Normal({centre}, sqrt(exp(-t) + 1/n))",
-    # `within` is the sd between an entity's own rows, and counts once for each degree of freedom that it has.
-    "luck fitted": "y ~ Normal({centre}, sqrt(exp(s - t) + exp(s)/n)); within ~ Normal(0, exp(s/2))",
-}
-_LINK_NORMAL = {
-    "binomial": "y ~ Binomial(n, logistic({centre} + u[entity]))",
-    "poisson": "y ~ Poisson(n*exp({centre} + u[entity]))",
-}
-_PART = 50_000  # entities that are integrated together
+_T, _S = leaf(PARAMETER, "t"), leaf(PARAMETER, "s")
+_Y, _N, _OFFSET, _WITHIN = (leaf(COLUMN, name) for name in ("y", "n", "offset", "within"))
+_PART = 50_000  # entities that are integrated together, which is the size that runs fastest
 _SMALL = 500  # entities times parameters, up to which the expected information is too rough a curvature
 
 
@@ -40,87 +32,93 @@ def fits_dispersion(league: League) -> bool:
     return league.dispersion_df < np.inf
 
 
-def conjugate_objective(league: League) -> BatchedObjective:
+def conjugate_objective(league: League) -> Objective:
+    """Each record's talent is integrated out by its family's compound distribution."""
     columns, counts = _columns(league), None
     if league.design.shape[1] < 2:
         rows, same = distinct_records(league.y, league.n, league.offset)
         columns, counts = {name: column[rows] for name, column in columns.items()}, np.bincount(same).astype(float)
-    objective = TermSum(_terms(league, columns, counts))
-    return lambda theta, _: objective.derivatives(theta)
+    return TermSum(_terms(league, columns, counts))
 
 
-def stacked_objective(leagues: list[League]) -> BatchedObjective:
-    """The conjugate model of leagues whose luck is known and whose centre has no terms, each padded to the largest."""
+def stacked_objective(leagues: list[League]) -> Objective:
+    """The same with a start for each league, whose luck must be known and whose centre can have no terms."""
     own = [_columns(league) | {"offset": league.offset} for league in leagues]
     (term,) = _terms(leagues[0], {name: np.concatenate([columns[name] for columns in own]) for name in own[0]}, None)
-    sizes = np.array([[len(league.n)] for league in leagues])
-    place = np.arange(sizes.max())
-    rows = sizes.cumsum()[:, None] - sizes + np.minimum(place, sizes - 1)
-    values = {node: value[rows] if np.ndim(value) else value for node, value in term.values.items()}
-    values |= {name: values[name] * (place < sizes) for name, _ in term.decomposition.coefficients}
-
-    def slopes(theta: Floats, which: Ints) -> Derivatives:
-        # The engine's leading axis of starts runs over leagues here, so each call must fit in one of its blocks.
-        found = []
-        for part in np.array_split(np.arange(len(theta)), 1 + 3 * len(theta) * len(place) // BLOCK):
-            taken = {node: value[which[part]] if np.ndim(value) else value for node, value in values.items()}
-            found.append(TermSum([replace(term, n=len(place), values=taken, constant=0.0)]).derivatives(theta[part]))
-        return Derivatives(*map(np.concatenate, zip(*found, strict=True)))
-
-    return slopes
+    return TermSum([term.stacked(np.array([len(league.n) for league in leagues]))], np.arange(len(leagues)))
 
 
 def _terms(league: League, columns: dict[str, Floats], counts: Floats | None) -> list[Term]:
-    model = _model(_CONJUGATE["luck fitted" if fits_dispersion(league) else league.family.name], tuple(columns))
-    names = ["t", *"s" * fits_dispersion(league), *(f"b{j}" for j in range(league.design.shape[1]))]
-    places = {leaf(PARAMETER, name): i for i, name in enumerate(names)}
-    # The rows are checked already, and the two lines have different rows, so the terms are made without a Problem.
-    first, last = model.likelihoods[0], model.likelihoods[-1]
-    terms = [
-        Term.of(first.distribution, first.outcomes, Dataset.of(columns).numbers | places, len(columns["n"]), counts)
-    ]
-    if fits_dispersion(league) and league.dispersion:
-        within = {leaf(COLUMN, "within"): np.sqrt([league.dispersion])}
-        terms.append(Term.of(last.distribution, last.outcomes, within | places, 1, np.array([league.dispersion_df])))
+    """The rows are checked already, and the two lines have different rows, so the terms are made without a Problem."""
+    size, fitted = league.design.shape[1], fits_dispersion(league)
+    parameters = [_T, _S, *_coefficients(size)] if fitted else [_T, *_coefficients(size)]
+    places = {parameter: i for i, parameter in enumerate(parameters)}
+    compound = _compound(league.family, size, "offset" in columns, fitted)
+    terms = [Term.of(compound, (_Y,), Dataset.of(columns).numbers | places, len(columns["n"]), counts)]
+    if fitted and league.dispersion:  # the sd between an entity's own rows counts once for each degree of freedom
+        source = {_WITHIN: np.sqrt([league.dispersion])} | places
+        terms.append(Term.of(Normal(ZERO, exp(_S / 2)), (_WITHIN,), source, 1, np.array([league.dispersion_df])))
     return terms
 
 
-def link_normal_objective(league: League, start: Floats) -> BatchedObjective:
-    """Its quadrature is made fine enough for a spread of talent somewhat wider than that of `start`."""
-    from truetalent.mixed.marginal import MarginalLikelihood
+@lru_cache(maxsize=64)
+def _compound(family: ConjugateFamily, size: int, offset: bool, dispersion_fitted: bool) -> Distribution:
+    def one_exponential(node: Node) -> Node:
+        """exp(a) * exp(b) as exp(b + a), which the engine reads as a log link."""
+        both = node.op is multiply and all(arg.op is exp for arg in node.args)
+        return exp(node.args[1].args[0] + node.args[0].args[0]) if both else node
 
-    columns, parts = _columns(league), []
-    model = _model("u[entity] ~ Normal(0, exp(-t/2)); " + _LINK_NORMAL[league.family.name], tuple(columns))
-    # Entities are independent, so a large league's likelihood is a sum over parts, each the size that runs fastest.
-    count = -(-len(league.n) // _PART)
+    mean = family.inverse_link_node(_centre(size, offset))
+    line = family.compound(_N, mean, exp(_T - _S), exp(_S)) if dispersion_fitted else family.compound(_N, mean, exp(_T))
+    return line.with_arguments(rewrite(line.args, one_exponential))
+
+
+class _IndependentParts(ObjectiveSum):
+    """Marginal likelihoods, without the curvature that they learn from earlier points: it would spoil a profile."""
+
+    def __init__(self, parts: list[Objective], exact: bool) -> None:
+        super().__init__(*parts)
+        self.exact = exact
+
+    def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        summed = super().derivatives(theta, basis, self.exact)
+        return summed if self.exact else summed._replace(curvature=summed.gauss_newton)
+
+
+def link_normal_objective(league: League, start: Floats) -> Objective:
+    """Talent is normal on the link scale. The quadrature is made fine enough for a spread wider than at `start`."""
+    from truetalent.mixed.choice import marginal_of
+
+    columns, size, talent = _columns(league), league.design.shape[1], leaf(LEVEL, ("u", ("entity",)))
+    rate = league.family.inverse_link_node(_centre(size, "offset" in columns) + talent)
+    line = Likelihood(("y",), (_Y,), league.family.likelihood(_N, rate))
+    effect, names = Effect(("u",), ("entity",), Normal(ZERO, exp(-_T / 2))), [b.label for b in _coefficients(size)]
+    model, count = Model("", (line,), (effect,), (), {}, {}, ("t", *names), {}, {}), -(-len(league.n) // _PART)
+    parts: list[Objective] = []
     for first in range(count):
         own = {name: column[first::count].copy() for name, column in columns.items()}
         entities = Labels(np.arange(len(own["n"])), list(range(len(own["n"]))))
         # The records were checked as they were read, and need not be whole: a tie is half a success.
-        parts.append(MarginalLikelihood(Problem(model, Dataset.of(own, {"entity": entities}), check=False)))
-        parts[-1].refine(start - np.eye(len(start))[0])
-    # A maximisation's own curvature learns from earlier points, which would spoil the width of a profile.
-    exact = len(league.n) * len(start) <= _SMALL
-
-    def slopes(theta: Floats, _: Ints) -> Derivatives:
-        each = [part.derivatives(theta, exact=exact) for part in parts]
-        found = Derivatives(*(np.sum(field, axis=0) for field in zip(*each, strict=True)))
-        return found if exact else found._replace(curvature=found.gauss_newton)
-
-    return slopes
+        marginal = marginal_of(Problem(model, Dataset.of(own, {"entity": entities}), check=False))
+        marginal.refine(start - np.eye(len(start))[0])
+        parts.append(marginal)
+    return _IndependentParts(parts, exact=len(league.n) * len(start) <= _SMALL)
 
 
 def _columns(league: League) -> dict[str, Floats]:
     """Luck that is wider than binomial or Poisson makes a record worth that many times fewer trials."""
     dispersion = 1.0 if fits_dispersion(league) else league.dispersion or 1.0
-    columns = {"y": league.y / (1 if league.family.name == "normal" else dispersion), "n": league.n / dispersion}
-    columns |= {"offset": league.offset} if league.offset.any() or not league.design.shape[1] else {}
-    columns |= {f"x{j}": league.design[:, j].copy() for j in range(1, league.design.shape[1])}
-    return columns | ({"x0": np.ones(len(league.n))} if league.design.shape[1] else {})
+    columns = {"y": league.y / dispersion if league.family.counts else league.y, "n": league.n / dispersion}
+    if league.offset.any() or not league.design.shape[1]:
+        columns["offset"] = league.offset
+    return columns | {f"x{j}": league.design[:, j].copy() for j in range(1, league.design.shape[1])}
 
 
-@lru_cache(maxsize=64)
-def _model(text: str, columns: tuple[str, ...]) -> Model:
-    terms = [f"b{name[1:]}*{name}" for name in columns if name[0] == "x" and name != "x0"]
-    centre = " + ".join(["b0"] * ("x0" in columns) + terms + ["offset"] * ("offset" in columns))
-    return parse_model(text.format(centre=centre), NamedColumns([*columns, "within", "entity"]))
+def _coefficients(size: int) -> list[Node]:
+    return [leaf(PARAMETER, f"b{j}") for j in range(size)]
+
+
+def _centre(size: int, offset: bool) -> Node:
+    """The prior's centre on the link scale: an intercept, the design's other columns, and any offset."""
+    terms = total(b * leaf(COLUMN, f"x{j}") if j else b for j, b in enumerate(_coefficients(size)))
+    return terms + _OFFSET if offset else terms

@@ -1,0 +1,191 @@
+"""Adaptive grids, where each row has one group and the integrand has kinks, limits or several peaks.
+
+A group's non-smooth latents get a sinh grid, placed by their mean and covariance (Naylor and Smith) since the mode
+says little. At each of its points the other latents are nearly normal, so a few Gauss-Hermite nodes serve.
+"""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.mixed.integrators.base import Accuracy, Adaptation, Gradient, Information, LatentMoments, Locate
+from truetalent.mixed.integrators.groups import NO_WEIGHT, Groups, NodeIntegrator, Nodes, Sums
+from truetalent.mixed.joint_density import Mode
+from truetalent.mixed.latent_term import LatentTerm
+from truetalent.mixed.smoothing import KinkDistances, Smoothing
+from truetalent.model.objective import BLOCK
+from truetalent.numerics.cholesky import Cholesky
+from truetalent.numerics.cholesky_kernels import inverse_block_factors
+from truetalent.numerics.quadrature import hermite_log_rule, sinh_log_rule, sinh_spacing
+from truetalent.numerics.scatter import gather
+from truetalent.numerics.sparse_tensor import contract
+from truetalent.numerics.threads import parallel_map
+
+MAX_WORK = 20_000_000  # points times rows
+_COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by non-smooth effects
+_SMOOTH_NODES = 3
+_CENTRING_STEPS = 3  # always as many, so that the nodes move smoothly with the parameters
+_MAX_PLACINGS = 12
+_MAX_SHIFT, _MAX_LOG_RATIO = 0.2, 0.5  # a grid serves while the squared shift in sds, and the variance, are this near
+_GROUPS_PER_PARAMETER = 10  # from which the spread of the groups' own scores shows the curvature
+
+
+class Grid(NodeIntegrator):
+    name, smooths, adaptation = "grid", True, Adaptation(rounds=5, steps=8, last_steps=8)
+    stable, max_error, tolerance, difference_step, relative_error = 0.02, 0.1, 1e-3, 0.02, 1e-9
+    exact_gradient, max_starts = False, 1
+
+    def __init__(self, groups: Groups, counts: list[int], smoothing: Smoothing, nonsmooth: list[int]) -> None:
+        """`nonsmooth` are places in a group."""
+        super().__init__(groups, counts)
+        self._smoothing, self._nonsmooth = smoothing, nonsmooth
+        self._distances: KinkDistances | None = None
+        self._placed: Floats | None = None  # the precision that the latest grid was laid out by
+        self._latest: tuple[Mode, Sums] | None = None
+
+    @classmethod
+    def offer(cls, smoothing: Smoothing, integrate: str) -> Self | None:
+        if integrate != "auto" or not smoothing.exact.group_kernel:
+            return None
+        groups, names = Groups(smoothing.exact), smoothing.names
+        firsts = [smoothing.latents.span(name).start for name in names]
+        nonsmooth = [a for a in range(groups.q) if groups.members[a, 0] in firsts] or list(range(groups.q))
+        work = groups.joint.rows * _SMOOTH_NODES ** (groups.q - len(nonsmooth))
+        counts = [n for n in _COUNTS.get(len(nonsmooth), ()) if n ** len(nonsmooth) * work <= MAX_WORK]
+        return cls(groups, counts, smoothing, nonsmooth) if len(counts) > 1 else None  # one could not be checked
+
+    def has_information(self) -> bool:
+        enough = self.groups.count > _GROUPS_PER_PARAMETER * self.joint.parameters
+        return enough and all(term.places for term in self.joint.terms)
+
+    def adapted(self, theta: Floats, locate: Locate) -> Self | None:
+        """Each kink is smoothed over half a step of the grid."""
+        distances = self._smoothing.distances(theta, locate(theta) if self._distances else None)
+        if distances is None:
+            return None
+        distances = distances._replace(sd=distances.sd * sinh_spacing(self.counts[0]) / 2)
+        if self._distances and not distances.widths_changed(self._distances):
+            return None
+        new = copy(self)
+        new.joint, new._distances = self._smoothing.smoothed(distances, 1, straight=False), distances
+        new.groups = Groups(new.joint)
+        return new
+
+    def locate(self, theta: Floats, guess: Floats, tolerance: float) -> Mode:
+        """Move each group's grid until it suits the moments that it measures. One that already does stays as it is."""
+        joint, members, blocks = self.joint, self.groups.members, self.groups.blocks
+        z, linear_maps, entries = guess.copy(), joint.linear_maps(theta), np.zeros((1, joint.symbolic.entries))
+        entries[:, : joint.size] = 1
+        entries = self._placed.copy() if self._placed is not None and z.any() else entries
+        for _ in range(_MAX_PLACINGS):
+            factor = Cholesky(joint.symbolic, entries.copy())
+            mode = Mode(z.copy(), np.zeros(1), factor, 0 * z, linear_maps, entries.copy(), tolerance=0.0)
+            sums = self._sums(mode)
+            if sums.value[0] == -np.inf:
+                return mode._replace(value=sums.value)
+            mean, covariance = self.groups.mean_and_covariance(mode, sums)
+            shift, precision = (mean - z[0])[members].T, entries[0, blocks].transpose(2, 0, 1)
+            # A grid that is far off widens as it moves, and one that sees a single point does not collapse on to it.
+            least = sinh_spacing(self.counts[0]) ** 2 / 4 * np.linalg.inv(precision)
+            covariance += shift[:, None] * shift[..., None] / 4 + least
+            off = np.einsum("ga,gab,gb->g", shift, precision, shift) > _MAX_SHIFT
+            off |= (np.abs(np.log(np.linalg.eigvals(precision @ covariance).real)) > _MAX_LOG_RATIO).any(axis=1)
+            if not off.any():
+                break
+            z[0, members[:, off]] = mean[members[:, off]]
+            entries[0, blocks[..., off]] = np.linalg.inv(covariance[off]).transpose(1, 2, 0)
+        self._placed = mode.entries
+        return mode
+
+    def _sums(self, mode: Mode) -> Sums:
+        if not (self._latest and self._latest[0] is mode):
+            self._latest = mode, self.groups.integrate(mode, self._nodes(mode, self.counts[0]))
+        return self._latest[1]
+
+    def _nodes(self, mode: Mode, count: int) -> Nodes:
+        """At one start, whose `mode` holds each group's mean and precision."""
+        joint, groups, size = self.joint, self.groups, len(self._nonsmooth)
+        smooth = [a for a in range(groups.q) if a not in self._nonsmooth]
+        order, (points, logs) = self._nonsmooth + smooth, sinh_log_rule(count, size)
+        precision = mode.entries[0, groups.blocks[np.ix_(order, order)]].transpose(2, 0, 1)
+        lower, shifts = np.linalg.cholesky(np.linalg.inv(precision)), np.empty((len(points), joint.size))
+        shifts[:, groups.members[order]] = np.einsum("gab,kb->kag", lower[..., :size], points)
+        logs = logs[:, None] + np.log(np.einsum("gaa->ga", lower)[:, :size]).sum(axis=1)
+        if not smooth:
+            return Nodes(shifts[:, None].__getitem__, logs[:, None])
+        members, usual = groups.members[smooth], lower[:, size:, size:].T
+
+        def centre(part: Floats) -> Floats:
+            """Move some points to the mode of the smooth latents, in place. Gives the roots of their covariance."""
+            for _ in range(_CENTRING_STEPS):
+                _, gradient, entries = joint.latent_derivatives(mode.linear_maps, mode.z + part)
+                roots = inverse_block_factors(gather(entries, groups.blocks[np.ix_(smooth, smooth)]))
+                roots = np.where(np.isfinite(roots.sum(axis=(1, 2), keepdims=True)), roots, usual)
+                step = np.einsum("kbag,kbg->kag", roots, np.einsum("kbag,kag->kbg", roots, gather(gradient, members)))
+                part[:, members] += np.clip(np.nan_to_num(step), -2, 2)
+            return roots
+
+        parts = np.array_split(shifts, min(len(shifts), 1 + len(shifts) * joint.rows // BLOCK))
+        roots = np.concatenate(list(parallel_map(centre, parts, len(shifts) * joint.rows // 4)))
+        inner = hermite_log_rule(_SMOOTH_NODES, len(smooth))
+        every = np.repeat(shifts[None], len(inner.points), axis=0)
+        every[..., members] += np.einsum("kbag,jb->jkag", roots, inner.points)
+        logs = logs + np.log(np.einsum("kaag->kag", roots)).sum(axis=1) + inner.log_weights[:, None, None]
+        return Nodes(every.reshape(-1, 1, joint.size).__getitem__, logs.reshape(-1, 1, groups.count))
+
+    def value(self, mode: Mode) -> Floats:
+        return self._sums(mode).value
+
+    def value_from(self, theta: Floats, mode: Mode) -> float:
+        """The smoothing narrows as the grid gets finer, and the grid is placed afresh."""
+        trial = self.adapted(theta, lambda _: mode) or copy(self)
+        return float(trial.value(trial.locate(theta[None], mode.z, 0.0))[0])
+
+    def gradient(self, mode: Mode, terms: list[LatentTerm]) -> Gradient:
+        """The mean of the log joint's scores, for a grid so fine that it does not matter where its points lie.
+
+        The information is their outer product over groups (BHHH), or with few groups a diagonal that only sets the
+        scale. Their covariance with the latents is the slope of the latents' mean.
+        """
+        groups, sums, gradient = self.groups, self._sums(mode), np.zeros((1, self.joint.parameters))
+        for term, (values, _) in zip(terms, mode.linear_maps, strict=True):
+            if not term.places:
+                term.add_parameter_gradient(
+                    term.predictors.jacobians(values), term.predictors.first_derivatives(values), gradient
+                )
+
+        def moments(part: slice) -> list[Floats]:
+            shifts, share = sums.nodes.shifts(part), sums.shares[part]
+            scores = np.zeros((len(shifts), self.joint.parameters, groups.count))
+            for term, linear_map, group in zip(terms, mode.linear_maps, groups.of_rows, strict=True):
+                if group is not None:
+                    values = term.at(linear_map, mode.z + shifts[:, 0])
+                    jacobians, firsts = term.predictors.jacobians(values), term.predictors.first_derivatives(values)
+                    for (s,), weight in contract("sa,a->s", jacobians, firsts).items():
+                        term.designs[s].add_cross_products(group, weight, scores)
+            scores = np.where(share > NO_WEIGHT, scores, 0)
+            weighted = share * scores
+            moved = [gather(x, groups.of_latent) * shifts for x in (weighted, share)]
+            return [x.sum(axis=0) for x in (weighted, weighted * scores, *moved)]
+
+        totals: list[Any] = [0.0] * 4
+        for _, part in groups.over(mode, sums.nodes, moments):
+            totals = [so_far + more for so_far, more in zip(totals, part, strict=True)]
+        means, squares, tangent, centre = totals
+        scales, tangent = np.diag(squares.sum(axis=1)), tangent - gather(means, groups.of_latent) * centre
+        matrix = means @ means.T + 1e-6 * scales if self.has_information() else scales
+        information = Information(matrix[None], tangent[None], np.zeros(gradient.shape))
+        return Gradient(sums.value, gradient + means.sum(axis=1), lambda: information)
+
+    def moments(self, mode: Mode) -> LatentMoments:
+        tangent = self.gradient(mode, self.joint.terms).information().tangent[0]
+        return self.groups.moments(mode, self._sums(mode), tangent)
+
+    def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
+        """The correction comes from the density as written, on the finest grid."""
+        mode, exact = locate(theta), self._smoothing.exact
+        finest = self._nodes(mode, self.counts[-1])
+        sharp = Groups(exact).integrate(mode._replace(linear_maps=exact.linear_maps(theta[None])), finest)
+        return Accuracy(correction=float(np.nan_to_num(sharp.value[0] - self.value(mode)[0], neginf=0)))

@@ -1,0 +1,128 @@
+"""Laplace's approximation to the marginal log-likelihood, with its exact gradient and Gauss-Newton information.
+
+With F the log joint, H minus its Hessian by the latents, and S the inverse of H, Laplace's value is F - log det H / 2.
+Its gradient has three parts: F's own; -tr(S dH) / 2, which needs third derivatives and S only where H has entries;
+and the same through the moving mode, which takes one more solve.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language.special import LOG_ROOT_TAU
+from truetalent.mixed.integrators.base import Gradient, Information, Integrator, LatentMoments
+from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
+from truetalent.mixed.latent_term import LatentTerm
+from truetalent.mixed.smoothing import Smoothing
+from truetalent.numerics.scatter import gather
+from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract, is_upper
+
+_TOO_SLOW = "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
+
+
+class Laplace(Integrator):
+    name = "laplace"
+    mode_tolerance = TIGHT  # since the log determinant is not level at the mode
+
+    def __init__(self, joint: JointDensity, notes: Sequence[str] = ()) -> None:
+        self.joint, self._notes = joint, notes
+
+    @classmethod
+    def offer(cls, smoothing: Smoothing, integrate: str) -> Self | None:
+        passed_over = integrate == "auto" and smoothing.exact.group_kernel is not None
+        return cls(smoothing.exact, [_TOO_SLOW] if passed_over else [])
+
+    def value(self, mode: Mode) -> Floats:
+        value = mode.value - 0.5 * mode.factor.logdet + self.joint.size * LOG_ROOT_TAU
+        return np.where(np.isfinite(value), value, -np.inf)
+
+    def gradient(self, mode: Mode, terms: list[LatentTerm]) -> Gradient:
+        partials = PartialDerivatives(None, np.zeros(mode.z.shape), mode.factor.inverse())
+        return Expansion(self.joint, mode, terms).gradient(self.value(mode), partials)
+
+    def moments(self, mode: Mode) -> LatentMoments:
+        tangent = Expansion(self.joint, mode, self.joint.terms).information().tangent[0]
+        return LatentMoments(mode.z[0] + mode.step[0], tangent, mode.entries[0], *np.zeros((2, self.joint.size)))
+
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
+
+class Exact(Laplace):
+    """Laplace's method where it has no error, because the log joint is quadratic in the latents."""
+
+    name, error = "exact", 0.0
+
+    @classmethod
+    def offer(cls, smoothing: Smoothing, integrate: str) -> Self | None:
+        return cls(smoothing.exact) if smoothing.exact.quadratic else None
+
+
+class PartialDerivatives(NamedTuple):
+    """The derivatives of an integral's log by what it is built from, each with the others held."""
+
+    slopes: list[SparseTensor] | None  # for each term, by its latent predictors and loadings; None means those of F
+    by_mode: Floats
+    inverse: Floats  # -2 times the derivative by the entries of H; for Laplace, S
+
+
+class Expansion:
+    """Every term's derivatives at a mode, up to the third. They serve any integral that is built on the mode and H."""
+
+    def __init__(self, joint: JointDensity, mode: Mode, terms: list[LatentTerm]) -> None:
+        self.joint, self.mode, self.terms = joint, mode, []
+        for term, linear_map in zip(terms, mode.linear_maps, strict=True):
+            values, predictors = term.at(linear_map, mode.z), term.predictors
+            self.terms.append((term, linear_map, predictors.outer_derivatives(values), predictors.jacobians(values)))
+
+    def gradient(self, value: Floats, partials: PartialDerivatives) -> Gradient:
+        """The total derivative, through the mode and H. The value gains what the step not taken would add."""
+        mode, by_mode, slopes = self.mode, partials.by_mode.copy(), []
+        for i, (term, linear_map, outer, _) in enumerate(self.terms):
+            inverse: SparseTensor = {pair: gather(partials.inverse, entries) for pair, entries in term.entries.items()}
+            inverse |= {pair[::-1]: part for pair, part in inverse.items()}
+            # The covariances of each latent predictor with each latent, and then with each latent predictor.
+            half = contract("bj,jk->bk", linear_map.loadings, inverse)
+            full = contract("bk,ck->bc", half, linear_map.loadings, {key[1:] for key in outer}.__contains__)
+            bends = contract("abc,bc->a", outer, {(b, c): x / 2 if b == c else x for (b, c), x in full.items()})
+            term.add_latent_gradient(linear_map, bends, by_mode)
+            own = partials.slopes[i] if partials.slopes else {key: part for key, part in outer.items() if len(key) == 1}
+            slopes.append(add_tensors(own, bends, contract("ab,bj->aj", outer, half, linear_map.loadings.__contains__)))
+        shift = mode.factor.solve(by_mode[:, None])[:, 0] if by_mode.any() else by_mode
+        shift = shift if partials.slopes else shift + mode.step
+        gradient = np.zeros((len(mode.z), self.joint.parameters))
+        for (term, linear_map, outer, jacobians), own in zip(self.terms, slopes, strict=True):
+            moved = term.looked_up(shift)
+            by_predictor = contract("ab,b->a", outer, contract("bj,j->b", linear_map.loadings, moved))
+            by_loading = contract("a,j->aj", outer, moved, linear_map.loadings.__contains__)
+            term.add_parameter_gradient(jacobians, add_tensors(own, by_predictor, by_loading), gradient)
+        return Gradient(value + np.vecdot(by_mode, mode.step), gradient, self.information)
+
+    def information(self) -> Information:
+        """Gauss-Newton's, with the latents integrated out: J' (W - W Z S Z' W) J, for J the predictors' derivatives.
+
+        For the parameters of a normal variance that is half of the average information of Gilmour, Thompson and
+        Cullis, so it is doubled. The misfit comes through the predictors that have latents: z'z, for the log of an sd.
+        """
+        joint, factor, latents = self.joint, self.mode.factor, self.joint.latents
+        starts, size = len(self.mode.z), joint.parameters
+        own, misfit = np.zeros((starts, size, size)), np.zeros((starts, size))
+        cross, turn = np.zeros((2, starts, size, joint.size))
+        for term, linear_map, outer, jacobians in self.terms:
+            weighted = contract("sa,ab->sb", jacobians, outer)
+            for (s, t), weight in contract("sb,tb->st", weighted, jacobians, is_upper).items():
+                block = np.zeros(own.shape)
+                term.designs[s].add_products(term.designs[t], weight, block)
+                own -= block if s == t else block + block.mT
+            for (s, j), weight in contract("sb,bj->sj", weighted, linear_map.loadings).items():
+                term.designs[s].add_cross_products(term.places[j], weight, cross)
+            for (s, j), weight in contract("saj,a->sj", jacobians, outer).items():
+                term.designs[s].add_cross_products(term.places[j], weight, turn)
+            active: SparseTensor = {(a,): outer[a,] for a in term.predictors.active if (a,) in outer}
+            term.add_parameter_gradient(jacobians, active, misfit)
+        white = factor.whiten(np.concatenate([cross, cross + turn], axis=1))
+        doubling = np.where(latents.variance_parameters & latents.normal, np.sqrt(2), 1)
+        matrix = (own - white[:, :size] @ white[:, :size].mT) * doubling * doubling[:, None]
+        return Information(matrix, factor.draw(white[:, size:]), misfit)

@@ -1,0 +1,115 @@
+"""Maximise a marginal likelihood: the starts for its spreads, and Newton steps that alternate with its smoothing."""
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.language.graph import PARAMETER
+from truetalent.mixed.integrators.laplace import Laplace
+from truetalent.mixed.marginal import MarginalLikelihood
+from truetalent.mixed.starts import other_half_lives, with_moment_estimates
+from truetalent.model.objective import Objective
+from truetalent.optimize.convergence import Assessment
+from truetalent.optimize.multistart import Multistart
+from truetalent.optimize.newton import Optima, concatenate_optima, maximise
+
+_MAX_DEFICIT = 10.0  # log-likelihood units behind the best, from which a start is given up
+_MAX_GAIN_TO_EXTEND = 0.5  # the marginal's curvature already allows for an sd that is far from its best
+_MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only if the spreads are poorly determined
+_MAX_HALVINGS = 12
+_MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
+
+
+class MarginalSearch:
+    """`objective` is the marginal likelihood with any priors, and `surrogate` searches the model without effects."""
+
+    def __init__(
+        self, marginal: MarginalLikelihood, objective: Objective, surrogate: Multistart, tolerance: float
+    ) -> None:
+        self.marginal, self.objective, self.surrogate, self.tolerance = marginal, objective, surrogate, tolerance
+        self.space, self.latents = surrogate.space, marginal.exact.latents
+        self.settled = True  # whether the smoothing suited the last optimum that it was checked at
+        gaps = marginal.smoothing.kinks.values()
+        # The effects blur a knot that they move, so it needs no search from one data value to the next.
+        self._blurred = self.latents.layout.mask(u for gap in gaps for u in gap.unknowns if u.op is PARAMETER)
+
+    def first_optima(self, everywhere: bool) -> Optima:
+        """Maximise from the best few optima of the surrogate, or from the user's start if that is complete."""
+        surrogate = self.surrogate
+        starts = surrogate.selector.distinct(surrogate.run(everywhere), 3).theta
+        surrogate.knots = {place: values for place, values in surrogate.knots.items() if not self._blurred[place]}
+        if len(surrogate.hint) == len(self.space.low):
+            rivals = 2 if everywhere and len(starts) > 1 else 0
+            starts = np.concatenate([surrogate.hinted().theta, starts[:rivals]])
+        else:
+            starts = maximise(surrogate.starts.objective, self.space, starts, tolerance=0.5, max_steps=12).theta
+            starts = self._with_spreads(starts)
+        if not everywhere:
+            return self.maximise(starts)
+        others = other_half_lives(self.latents, self.space, starts[0])
+        if self.marginal.rows <= _MANY_ROWS:
+            return self.maximise(np.vstack([starts, others]))
+        optima = self.maximise(starts)
+        if len(others) and self._poorly_determined(optima.theta[optima.value.argmax()]):
+            return concatenate_optima([optima, self.maximise(others)])
+        return optima
+
+    def _poorly_determined(self, theta: Floats) -> bool:
+        """Whether some variance's log has a standard error above 1, by the nearest evaluation."""
+        points, difference = self.marginal.evaluations, self.marginal.coordinates.difference
+        nearest = min(points, key=lambda point: np.abs(difference(point.theta, theta)).sum(), default=None)
+        return nearest is None or bool((np.diagonal(nearest.information)[self.latents.variance_parameters] < 1).any())
+
+    def _with_spreads(self, starts: Floats) -> Floats:
+        """The surrogate's optima, with the spreads of the effects filled in.
+
+        Slopes at one point cannot say how far kinks move, so those first stand still while the rest is fitted.
+        """
+        exact, space, sds = self.marginal.exact, self.space, self.latents.sd_parameters
+        with self.marginal.numeric_context():
+            better = np.clip([with_moment_estimates(exact, space, theta) for theta in starts], *space.box)
+        moving, scales = sds & self._blurred, np.minimum(better, 3 * starts)
+        if moving.any() and (sds & ~moving).any():
+            floor, ceiling = (np.where(moving, 1e-6 * starts, bound) for bound in space.box)
+            plain = MarginalLikelihood(Laplace(exact), self.marginal.smoothing)
+            optima = maximise(plain, space, better, (floor, ceiling), tolerance=0.1, max_steps=20)
+            kept = optima.value >= optima.value.max() - _MAX_DEFICIT
+            better, scales = optima.theta[kept], scales[kept]
+        return np.where(moving, scales, better)
+
+    def maximise(self, starts: Floats) -> Optima:
+        """Alternate Newton steps with adapting any smoothing to the effects, until both have converged."""
+        adaptation = self.marginal.integrator.adaptation
+        self.marginal.prepare(np.clip(starts[0], *self.space.box))
+        for _ in range(adaptation.rounds):
+            optima = self._newton(starts, adaptation.steps)
+            optima = self._within_reach(starts, optima) if adaptation.local else optima
+            best = np.argmax(optima.value)
+            self.settled = not self.marginal.adapt(optima.theta[best])
+            if optima.value[best] == -np.inf or (optima.converged[best] and self.settled):
+                return optima
+            starts = optima.theta[optima.value >= optima.value[best] - _MAX_DEFICIT]
+        return self._newton(starts, adaptation.last_steps)
+
+    def _newton(self, starts: Floats, steps: int) -> Optima:
+        race = len(starts) > 1
+        return maximise(self.objective, self.space, starts, None, self.tolerance, steps, race, _MAX_GAIN_TO_EXTEND)
+
+    def _within_reach(self, starts: Floats, optima: Optima) -> Optima:
+        """The best of them, drawn back towards its start until the integrator holds there."""
+        best = int(np.argmax(optima.value))
+        optimum = optima.take(slice(best, best + 1))
+        for _ in range(_MAX_HALVINGS):
+            if optima.value[best] == -np.inf or self.marginal.holds_at(optimum.theta[0]):
+                break
+            theta = (optimum.theta + starts[best]) / 2
+            optimum = Optima(theta, self.objective.value(theta), np.zeros(1, bool))
+        return optimum
+
+    def restart(self, assessment: Assessment) -> Floats | None:
+        """A better start than an optimum whose covariances have diagnoses, if there is one."""
+        too_many = len(assessment.theta) > _MAX_REPARAMETERISED
+        if not assessment.diagnoses or too_many or not self.marginal.integrator.exact_gradient:
+            return None
+        from truetalent.mixed.singular import restart_near_singular
+
+        return restart_near_singular(self.latents, self.objective, self.space, assessment)

@@ -1,0 +1,28 @@
+"""Small symmetric matrices that may be indefinite, or have rows on very different scales."""
+
+import numpy as np
+
+from truetalent.arrays import Floats
+
+
+def diagonal(matrices: Floats) -> Floats:
+    """A view that can be written to."""
+    return np.asarray(np.einsum("...ii->...i", matrices))
+
+
+def scaled_eigh(matrices: Floats, factors: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues of D A D, for D = diag(factors), and directions V such that V' A V has them on its diagonal."""
+    eigenvalues, eigenvectors = np.linalg.eigh(matrices * factors[..., None, :] * factors[..., None])
+    return eigenvalues, eigenvectors * factors[..., None]
+
+
+def absolute_eigenvalues(matrix: Floats) -> Floats:
+    """The matrix with the signs of its eigenvalues dropped, whatever the scales of its rows."""
+    scale = np.sqrt(np.abs(np.diagonal(matrix))) + 1e-150
+    scaled = matrix / scale / scale[:, None]
+    try:
+        np.linalg.cholesky(scaled + 1e-10 * np.eye(len(scale)))
+        return matrix
+    except np.linalg.LinAlgError:
+        eigenvalues, eigenvectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e3, 1e3))
+        return np.asarray((eigenvectors * np.abs(eigenvalues)) @ eigenvectors.T * scale * scale[:, None])
