@@ -121,7 +121,7 @@ def test_density_tails_and_moments_agree(text):
     assert expected(lambda y: (y - mean) ** 2, high) == approx(evaluate(d.variance()[0], {}), rel=1e-6)
     y = np.array([-50, -1, 0, 0.5, 1, cut, 500])
     assert np.exp(at(d.logcdf(Y), y)) + np.exp(at(d.logsf(Y), y)) == approx(1)
-    assert np.exp(at(d.log_from(Y), y)) == approx(np.exp(at(d.logsf(Y), y)) + np.exp(at(d.logmass(Y), y)))
+    assert np.exp(at(d.logsf(d.just_below(Y)), y)) == approx(np.exp(at(d.logsf(Y), y)) + np.exp(at(d.logmass(Y), y)))
 
 
 @pytest.mark.parametrize("text", ALL)

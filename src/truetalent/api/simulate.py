@@ -7,16 +7,22 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from truetalent.api.options import call_of, check_whole
 from truetalent.arrays import Floats
 from truetalent.errors import Error, unknown
+from truetalent.language.distributions.base import evaluator_for
+from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
+from truetalent.language.graph import COLUMN, constant, leaf
+from truetalent.numerics.quadrature import normal_trapezoid
 from truetalent.results.simulation import Simulation
-from truetalent.shrinkage.conjugate import ConjugateFamily, conjugate_family
 
 MAX_ROWS = 50_000_000
 MAX_COUNT = 1e15  # beyond this, floats no longer hold every whole number
+_NO_SPREAD = 1e-9  # an sd of talent this small beside its mean is lost in the link's rounding
+_SHAPE_RULE = (801, 8.0)  # points and reach in sds: fine enough for the step between two groups
+_MAX_ITERATIONS = 500
+_SD_TOLERANCE, _MEAN_TOLERANCE = 1e-6, 1e-5  # in sds of talent: below the sampling error of the largest league
 
 # Each bends a standard normal score, so that any shape can drift in the same way.
 SHAPES: dict[str, Callable[[Floats], Any]] = {
@@ -113,12 +119,10 @@ def _check_sd(name: str, sd: object) -> None:
 def _check_talent(family: ConjugateFamily, mean: float, talent_sd: float, drift: float, shape: str) -> None:
     if shape not in SHAPES:
         raise Error(unknown("shape", shape, SHAPES))
-    if not isinstance(mean, Real) or not family.low < mean < family.high:
-        wanted = {"binomial": "lie between 0 and 1. For 36%, give 0.36", "poisson": "be above 0"}
-        raise Error(f"mean is {mean!r}, but with {family.name} luck it must {wanted.get(family.name, 'be finite')}.")
+    family.check_mean(mean)
     _check_sd("talent_sd", talent_sd)
     _check_sd("drift", drift)
-    if family.name == "binomial" and talent_sd**2 >= mean * (1 - mean):
+    if family.bounded and talent_sd**2 >= mean * (1 - mean):
         raise Error(f"Rates that average {mean:g} cannot have an sd of {talent_sd:g}. For 2.5%, give 0.025.")
     if drift > math.sqrt(2) * talent_sd:
         raise Error(
@@ -129,25 +133,22 @@ def _check_talent(family: ConjugateFamily, mean: float, talent_sd: float, drift:
 
 def _luck_sd(family: ConjugateFamily, mean: float, talent_sd: float, given: float | None) -> float:
     """In one trial, over the whole league."""
-    if family.name != "normal":
-        if given is not None:
-            raise Error(f'{family.name.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
-        return math.sqrt(family.variance(mean) - family.size_offset * talent_sd**2)
-    if not given:
-        raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
-    _check_sd("luck_sd", given)
-    return float(given)
+    if given is not None and not family.counts:
+        _check_sd("luck_sd", given)
+    family.check_luck_sd(given)
+    return float(given or math.sqrt(family.variance(mean) - family.size_offset * talent_sd**2))
 
 
 def _trials(family: ConjugateFamily, given: list[Any], sd: float, entities: int, random: np.random.Generator) -> Any:
-    name, whole = family.columns[1], family.name == "binomial"
+    """Each entity's trials, exposure or weight: as given, or log-normal about that."""
+    name, whole = family.columns[1], family.bounded
     if len(given) > 1:
         raise Error(f"Give the {name} once, as {name}=...")
     n = np.asarray(given[0] if given else 150)
     if n.dtype.kind not in "iuf" or n.shape not in ((), (entities,)):
         raise Error(f"{name} must be one number, or one for each of the {entities:,} entities.")
     if not ((n > 0) & (n <= MAX_COUNT)).all() or (whole and (n % 1).any()):
-        raise Error(f"{name} must be {'whole, ' * whole}above 0 and at most {MAX_COUNT:g}.")
+        raise Error(f"{name} must be {'whole, ' if whole else ''}above 0 and at most {MAX_COUNT:g}.")
     _check_sd("trials_sd", sd)
     n = np.broadcast_to(n, entities).astype(np.float64)
     if sd:
@@ -156,29 +157,29 @@ def _trials(family: ConjugateFamily, given: list[Any], sd: float, entities: int,
     return np.maximum(np.round(n), 1).astype(np.int64) if whole else n
 
 
-def _talent(family: ConjugateFamily, bend: Callable[[Floats], Any], mean: float, sd: float, scores: Floats) -> Any:
-    """unlink(centre + scale * bend(score)), with the centre and scale that give talent just this mean and sd."""
-    if sd <= 1e-9 * abs(mean):
+def _talent(family: ConjugateFamily, shape: Callable[[Floats], Any], mean: float, sd: float, scores: Floats) -> Any:
+    """inverse_link(centre + scale * shape(score)), by damped fixed-point iteration on the centre and the scale."""
+    if sd <= _NO_SPREAD * abs(mean):
         return mean + sd * scores
-    grid = np.linspace(-8, 8, 801)
-    weights, bent = special.softmax(-(grid**2) / 2), bend(grid)
+    grid, weights = normal_trapezoid(*_SHAPE_RULE)
+    shaped = shape(grid)
     centre, scale = family.link(mean), min(sd / family.variance(mean), 0.5)
-    for _ in range(500):
-        rates = family.inverse_link(centre + scale * bent)
-        found = family.clip(weights @ rates)
-        ratio = sd / math.sqrt(weights @ (rates - found) ** 2) * family.variance(found) / family.variance(mean)
-        miss = family.link(mean) - family.link(found)
-        if abs(ratio - 1) < 1e-6 and abs(found - mean) < 1e-5 * sd:
-            return family.inverse_link(centre + scale * bend(scores))
-        centre, scale = centre + miss, scale * min(ratio, 4) ** 0.3
+    for _ in range(_MAX_ITERATIONS):
+        rates = family.inverse_link(centre + scale * shaped)
+        average = family.clip(weights @ rates)
+        ratio = sd / math.sqrt(weights @ (rates - average) ** 2) * family.variance(average) / family.variance(mean)
+        if abs(ratio - 1) < _SD_TOLERANCE and abs(average - mean) < _MEAN_TOLERANCE * sd:
+            return family.inverse_link(centre + scale * shape(scores))
+        centre += family.link(mean) - family.link(average)
+        scale *= min(ratio, 4) ** 0.3
     raise Error(f"Talent of this shape cannot average {mean:g} with an sd of {sd:g}. Give a smaller talent_sd.")
 
 
 def _play(family: ConjugateFamily, talent: Floats, n: Any, unit_sd: float, random: np.random.Generator) -> Any:
-    if family.name == "binomial":
-        return random.binomial(n, talent)
-    if family.name == "normal":
-        return random.normal(talent, unit_sd / np.sqrt(n))
-    if (n * talent).max() > MAX_COUNT:
+    """Draw each record from the family's likelihood."""
+    if family.counts and (n * talent).max() > MAX_COUNT:
         raise Error(f"Counts would pass {MAX_COUNT:g}. Give a smaller mean or exposure.")
-    return random.poisson(n * talent)
+    size, rate = leaf(COLUMN, "n"), leaf(COLUMN, "talent")
+    value = evaluator_for({size: n.astype(np.float64), rate: talent}, talent.shape)
+    (y,) = family.likelihood(size, rate, constant(unit_sd**2)).draw(value, random)
+    return y.astype(np.int64) if family.counts else y

@@ -7,14 +7,16 @@ from truetalent.errors import FitError
 from truetalent.evaluate.scoring import Forecast
 from truetalent.shrinkage.population import Records
 
+_MIN_DISPERSION = 1e-90  # stands for 0, where all the values are the same
+
 
 def raw(records: Records, scored: Ints) -> Forecast:
     """Each record's own rate. Talent is what that record alone says of it, from Jeffreys's prior."""
-    own, family, dispersion = records.take(scored), records.family, _dispersion(records)
-    if family.name == "normal":
-        return Forecast.about(own.rate, own.rate, dispersion / own.n, dispersion)
-    mean = (own.y + 0.5) / (own.n + family.size_offset)
-    return Forecast.about(own.rate, mean, family.variance(mean) / (own.n + 2 * family.size_offset), dispersion)
+    record, family, dispersion = records.take(scored), records.family, _dispersion(records)
+    if not family.counts:
+        return Forecast.about(record.rate, record.rate, dispersion / record.n, dispersion)
+    mean = (record.y + 0.5) / (record.n + family.size_offset)
+    return Forecast.about(record.rate, mean, family.variance(mean) / (record.n + 2 * family.size_offset), dispersion)
 
 
 def mean(records: Records, scored: Ints) -> Forecast:
@@ -46,7 +48,7 @@ def history(records: Records, scored: Ints, earlier: tuple[Records, Records] | N
 
 def measured_dispersion(records: Records) -> float:
     """Normal luck's variance in one unit of weight, from standard errors or from each entity's rows; else NaN."""
-    if records.luck != "normal" or records.known_variance:
+    if records.family.counts or records.known_variance:
         return 1.0
     assert records.rows is not None and records.within is not None
     return float(records.within.sum() / (records.rows - 1).sum()) if records.within.any() else np.nan
@@ -54,9 +56,10 @@ def measured_dispersion(records: Records) -> float:
 
 def _dispersion(records: Records) -> float:
     """Where nothing measures luck, it is at most the whole spread."""
-    if np.isnan(dispersion := measured_dispersion(records)):
+    dispersion = measured_dispersion(records)
+    if np.isnan(dispersion):
         dispersion = float(records.n @ (records.rate - _pooled(records)) ** 2) / max(len(records) - 1, 1)
-    return max(dispersion, 1e-90)
+    return max(dispersion, _MIN_DISPERSION)
 
 
 def _pooled(records: Records) -> float:

@@ -9,14 +9,16 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
+from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.numerics.codes import factorize
-from truetalent.shrinkage.conjugate import ConjugateFamily
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
 
 _MIN_SPLITS = 5  # from which the scatter between splits can be measured
-_BINS = 10
-_BIN_CASES = 10
+_BINS = 10  # of a calibration table
+_BIN_CASES = 10  # the fewest in a bin, on average, for its error to mean something
+_ROUNDING = 1e-9  # a variance or a spread this small beside its scale is none
+_TIE = 1e-7  # two methods whose errors differ by this share are the same method, up to their optimisers
 
 
 class Forecast(NamedTuple):
@@ -39,7 +41,7 @@ class Forecast(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Iterable["Forecast"]) -> "Forecast":
-        return cls.about(*np.hstack([part[:4] for part in parts]))
+        return cls.about(*np.hstack([(p.predicted, p.mean, p.variance, p.dispersion) for p in parts]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +63,11 @@ class Actuals:
     @cached_property
     def luck(self) -> Floats:
         """An unbiased estimate of the variance that each later sample's own luck adds."""
-        size = np.maximum(self.n - 1, 1) if self.family.size_offset else self.n
-        return np.asarray(
-            (self.dispersion if self.family.name == "normal" else self.family.variance(self.actual)) / size
-        )
+        size = np.maximum(self.n - 1, 1) if self.family.bounded else self.n
+        return np.asarray((self.family.variance(self.actual) if self.family.counts else self.dispersion) / size)
 
     def mean(self, values: Floats) -> float:
+        """Weighted by trials."""
         return float(values @ self.n / self.n.sum())
 
     @cached_property
@@ -80,15 +81,13 @@ class Actuals:
         alike too, as when the whole league moves; with enough splits to measure it, that is added (two-way
         clustering, with Satterthwaite's degrees of freedom).
         """
-        pulls = (values - self.mean(values)) * self.n / self.n.sum()
-        by_entity, by_split = (np.bincount(codes, pulls) for codes in self._clusters)
+        influences = (values - self.mean(values)) * self.n / self.n.sum()
+        by_entity, by_split = (np.bincount(codes, influences) for codes in self._clusters)
         if len(by_entity) < 2:
             return np.inf
         variance, df = _cluster_variance(by_entity), len(by_entity) - 1.0
-        if (
-            len(by_split) >= _MIN_SPLITS
-            and (shared := _cluster_variance(by_split) - _cluster_variance(pulls)) > 1e-9 * variance
-        ):
+        shared = _cluster_variance(by_split) - _cluster_variance(influences) if len(by_split) >= _MIN_SPLITS else 0.0
+        if shared > _ROUNDING * variance:
             share = shared / (variance + shared)
             variance, df = variance + shared, 1 / ((1 - share) ** 2 / df + share**2 / (len(by_split) - 1))
         return float(special.stdtrit(df, (1 + self.level) / 2) * np.sqrt(variance))
@@ -107,10 +106,9 @@ class Scored:
 
     @cached_property
     def outcome(self) -> ConjugatePredictive:
-        _, mean, variance, dispersion, _ = self.forecast
-        return ConjugatePredictive(
-            ConjugateMixture.from_moments(self.cases.family.name, mean, variance, dispersion), self.cases.n
-        )
+        forecast, luck = self.forecast, self.cases.family.name
+        talent = ConjugateMixture.from_moments(luck, forecast.mean, forecast.variance, forecast.dispersion)
+        return ConjugatePredictive(talent, self.cases.n)
 
     @cached_property
     def interval(self) -> tuple[Floats, Floats]:
@@ -127,8 +125,9 @@ class Scored:
         return self.cases.mean(self.squares)
 
     def log_loss(self) -> float:
-        cases, (predicted, mean, *_) = self.cases, self.forecast
-        if cases.family.name != "binomial":
+        """For successes, that of one trial at the predicted rate; otherwise minus the mean log score of a record."""
+        cases, predicted, mean = self.cases, self.forecast.predicted, self.forecast.mean
+        if not cases.family.bounded:
             return -float(self.outcome.logpdf(cases.y).mean())
         # A raw rate of 0 or 1 would lose without limit, so its talent's mean stands in.
         p = cases.family.clip(np.where((predicted > 0) & (predicted < 1), predicted, mean))
@@ -139,13 +138,14 @@ class Scored:
         cases, predicted = self.cases, self.forecast.predicted
         centres = np.bincount(cases.split, cases.n * predicted)[cases.split]
         apart = predicted - centres / np.bincount(cases.split, cases.n)[cases.split]
-        if np.abs(apart).max() <= 1e-9 * np.abs(predicted).max():
+        if np.abs(apart).max() <= _ROUNDING * np.abs(predicted).max():
             return None
         return cases.mean(apart * cases.actual) / cases.mean(apart**2)
 
     def scores(self, best: "Scored") -> dict[str, Any]:
         cases, (low, high) = self.cases, self.interval
-        own, paired = cases.margin(self.squares), 0.0 if self is best else cases.margin(self.squares - best.squares)
+        margin = cases.margin(self.squares)
+        paired = 0.0 if self is best else cases.margin(self.squares - best.squares)
         least, talent = _root(best.mse), self.mse - cases.mean(cases.luck)
         return {
             "mae": float(np.sqrt(self.squares).mean()),
@@ -156,10 +156,10 @@ class Scored:
             "gap": _root(self.mse) - least,
             "gap_low": _root(self.mse - paired) - least,
             "gap_high": _root(self.mse + paired) - least,
-            "tied": _root(self.mse - paired) <= least * (1 + 1e-7),
+            "tied": _root(self.mse - paired) <= least * (1 + _TIE),
             "slope": self.slope(),
-            "rmse_low": _root(self.mse - own),
-            "rmse_high": _root(self.mse + own),
+            "rmse_low": _root(self.mse - margin),
+            "rmse_high": _root(self.mse + margin),
         }
 
     def calibration(self) -> dict[str, Floats]:

@@ -5,7 +5,7 @@ of the average of g is the average of g' + g term', less the product of the aver
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from scipy import special
 
 from truetalent.language.graph import SLOT, ZERO, Node, Primitive, derivative, leaf, total
 from truetalent.language.program import Program
+from truetalent.numerics.quadrature import gauss_legendre
 
 MAX_TERMS = 1024  # a longer sum is added exactly at its ends, and integrated between them
-_END = 192
+_END = 192  # terms at each end: enough that those between change slowly from one to the next
 _BLOCK = 1 << 16  # terms worked out at once
 
 
@@ -63,6 +64,7 @@ class Series:
         return self._primitives[of]
 
     def _add(self, program: Program, first: Any, last: Any, *args: Any) -> Any:
+        """The log of the sum of the program's first output, or if it has a second, the weighted mean of that."""
         shape = np.broadcast_shapes(*map(np.shape, (first, last, *args)))
         first, last = np.broadcast_to(first, shape).ravel(), np.broadcast_to(last, shape).ravel()
         flat = [np.ravel(arg if np.size(arg) == 1 else np.broadcast_to(arg, shape)) for arg in args]
@@ -87,18 +89,13 @@ class Series:
         return result.reshape(shape)
 
 
-@cache
-def _legendre() -> tuple[Any, Any]:
-    nodes, weights = special.roots_legendre(MAX_TERMS - 2 * _END)
-    return nodes[:, None], weights[:, None]
-
-
 def _grid(first: Any, last: Any, length: int) -> tuple[Any, Any]:
     """The values of j, as (terms, rows), and the log of each one's weight."""
     if length <= MAX_TERMS:
         return (first[:1] if first.min() == first.max() else first) + np.arange(length)[:, None], 0.0
     # On a log-odds scale the nodes crowd toward both ends, where the terms may change fastest.
-    (nodes, weights), span, steps = _legendre(), last - first + 1, np.arange(_END)[:, None]
+    nodes, weights = (x[:, None] for x in gauss_legendre(MAX_TERMS - 2 * _END))
+    span, steps = last - first + 1, np.arange(_END)[:, None]
     reach = np.log(span / _END - 1)
     share = special.expit(reach * nodes)
     j = np.concatenate([first + steps, last - steps, first - 0.5 + span * share])

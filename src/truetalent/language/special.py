@@ -16,6 +16,9 @@ from truetalent.language.graph import ONE, ZERO, Node, Primitive, multiply, nega
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _LARGE = 10  # from here on, the series is good to the last digits
+_NEAR_ZERO = 1e-2  # within this, log(1 + x) - x cancels, and seven terms of its series are exact
+_MIN_ROWS_TO_TABULATE = 500  # for fewer, a table of counts costs more than it saves
+_MANY_TRIALS = 20_000  # from here on, differences of log factorials lose more than 1e-11
 
 
 def _horner(coefficients: tuple[float, ...], x: Any) -> Any:
@@ -26,8 +29,8 @@ def _horner(coefficients: tuple[float, ...], x: Any) -> Any:
     return result + coefficients[0]
 
 
-def _raised(x: Any, order: int) -> Any:
-    return x if order == 1 else x * _raised(x, order - 1)
+def _integer_power(x: Any, order: int) -> Any:
+    return x if order == 1 else x * _integer_power(x, order - 1)
 
 
 def _slope(order: int) -> int:
@@ -43,38 +46,41 @@ def _coefficients(order: int) -> tuple[float, ...]:
 def _series(order: int, x: Any) -> Any:
     """The derivative of R(x) + log(x)/2 - log(2 pi)/2, by Stirling's series."""
     u = 1 / x
-    return _horner(_coefficients(order), u * u) * _raised(u, order + 1)
+    return _horner(_coefficients(order), u * u) * _integer_power(u, order + 1)
 
 
-def _near(order: int, x: Any) -> Any:
+def _small_correction(order: int, x: Any) -> Any:
     """The same for small x, where nothing cancels."""
     if order == 0:
         return special.gammaln(x) - (x - 0.5) * np.log(x) + x - LOG_ROOT_TAU
     if order == 1:
         return special.digamma(x) - np.log(x) + 0.5 / x
-    steps = sum(_raised(1 / (x + j), order) for j in range(_LARGE))
+    steps = sum(_integer_power(1 / (x + j), order) for j in range(_LARGE))
     return _series(order, x + _LARGE) + _leading(order, x + _LARGE) - _leading(order, x) - _slope(order) * steps
 
 
 def _leading(order: int, x: Any) -> Any:
     """The second or a later derivative of (x - 1/2) log x."""
     u = 1 / x
-    return _raised(u, order - 1) * (_slope(order - 1) - 0.5 * _slope(order) * u)
+    return _integer_power(u, order - 1) * (_slope(order - 1) - 0.5 * _slope(order) * u)
 
 
 def _correction(order: int, x: Any) -> Any:
+    """The derivative of Stirling's correction, by whichever form suits each x."""
     small = np.flatnonzero(x < _LARGE)
     if len(small) == np.size(x):
-        return _near(order, x)
+        return _small_correction(order, x)
     result = _series(order, x)
     if len(small):
-        np.put(result, small, _near(order, np.take(x, small)))
+        np.put(result, small, _small_correction(order, np.take(x, small)))
     return result
 
 
 def _remainder(order: float, x: Any) -> Any:
     order = int(order)
-    return _correction(order, x) + (-0.5 * _slope(order) / _raised(x, order) if order else LOG_ROOT_TAU - np.log(x) / 2)
+    return _correction(order, x) + (
+        -0.5 * _slope(order) / _integer_power(x, order) if order else LOG_ROOT_TAU - np.log(x) / 2
+    )
 
 
 def _polygamma(order: float, x: Any) -> Any:
@@ -84,7 +90,8 @@ def _polygamma(order: float, x: Any) -> Any:
 def _log1p_less(x: Any) -> Any:
     """log(1 + x) - x."""
     result = np.asarray(np.log1p(x) - x)
-    if len(small := np.flatnonzero(np.abs(x) < 1e-2)):
+    small = np.flatnonzero(np.abs(x) < _NEAR_ZERO)
+    if len(small):
         t = np.take(x, small)
         np.put(result, small, t * t * _horner((-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7, -1 / 8), t))
     return result
@@ -92,13 +99,15 @@ def _log1p_less(x: Any) -> Any:
 
 def _as_places(n: Any) -> Any:
     """Many rows of small whole counts as places in a table, so that each count is worked out once; otherwise None."""
-    if np.ndim(n) != 1 or len(n) < 500 or not 0 <= n.min() <= n.max() < len(n) / 2:
+    if np.ndim(n) != 1 or len(n) < _MIN_ROWS_TO_TABULATE or not 0 <= n.min() <= n.max() < len(n) / 2:
         return None
     whole = n.astype(np.intp)
     return whole if (whole == n).all() else None
 
 
 def _by_count(compute: Callable[[int, Any, Any], Any]) -> Callable[[float, Any, Any], Any]:
+    """Where the rows share `a` and have small whole counts, compute a table by count and look each row up."""
+
     def looked_up(order: float, a: Any, n: Any) -> Any:
         if np.shape(a)[-1:] in ((), (1,)) and (places := _as_places(n)) is not None:
             return looked_up(order, a, np.arange(n.max() + 1)[None]).take(places, -1).reshape(*np.shape(a)[:-1], -1)
@@ -120,10 +129,10 @@ def _log_factorial(y: Any) -> Any:
 
 def _log_choose(n: Any, y: Any) -> Any:
     z = n - y
-    if np.all(n < 20_000):
+    if np.all(n < _MANY_TRIALS):
         return _log_factorial(n) - _log_factorial(y) - _log_factorial(z)
     best = _factorial_remainder(n) - _factorial_remainder(y) - _factorial_remainder(z)
-    return best + _gain(y, z, lambda: n) + _gain(z, y, lambda: n)
+    return best + _log_ratio_term(y, z, lambda: n) + _log_ratio_term(z, y, lambda: n)
 
 
 @_by_count
@@ -145,10 +154,10 @@ def _excess(order: int, a: Any, n: Any) -> Any:
     r = a / end
     drop = x * r * _horner((1.0,) * order, r)
     bend = x * x * r * (_horner(tuple(range(order - 1, 0, -1)), r) if order > 2 else 1)
-    return (_slope(order - 1) * a * bend + 0.5 * _slope(order) * drop) / _raised(a, order) + series
+    return (_slope(order - 1) * a * bend + 0.5 * _slope(order) * drop) / _integer_power(a, order) + series
 
 
-def _gain(x: Any, change: Any, end: Callable[[], Any]) -> Any:
+def _log_ratio_term(x: Any, change: Any, end: Callable[[], Any]) -> Any:
     """x log(end / x), where end = x + change. It is 0 where x is."""
     ratio = change / (x + (x == 0))
     logged = np.log1p(ratio)
@@ -162,16 +171,20 @@ def _beta_binomial(y: Any, z: Any, mean: Any, rest: Any, ballast: Any) -> Any:
     n, a, b = y + z, mean * ballast, rest * ballast
     share = 1 / (ballast + n)
     shift = (y * b - z * a) * share
-    data = _gain(y, -shift, lambda: n * (a + y) * share) + _gain(z, shift, lambda: n * (b + z) * share)
-    prior = _gain(a, shift, lambda: ballast * (a + y) * share) + _gain(b, -shift, lambda: ballast * (b + z) * share)
+    data = _log_ratio_term(y, -shift, lambda: n * (a + y) * share) + _log_ratio_term(
+        z, shift, lambda: n * (b + z) * share
+    )
+    prior = _log_ratio_term(a, shift, lambda: ballast * (a + y) * share) + _log_ratio_term(
+        b, -shift, lambda: ballast * (b + z) * share
+    )
     return data + prior + _remainder_step(0, a, y) + _remainder_step(0, b, z) - _remainder_step(0, ballast, n)
 
 
 def _negative_binomial(y: Any, mean: Any, shape: Any) -> Any:
     share = 1 / (shape + mean)
     shift = (y - mean) * shape * share
-    data = _gain(y, -shift, lambda: mean * (shape + y) * share)
-    return data + _gain(shape, shift, lambda: shape * (shape + y) * share) + _remainder_step(0, shape, y)
+    data = _log_ratio_term(y, -shift, lambda: mean * (shape + y) * share)
+    return data + _log_ratio_term(shape, shift, lambda: shape * (shape + y) * share) + _remainder_step(0, shape, y)
 
 
 def _relative(slope: Node, x: Node, count: Node) -> Node:

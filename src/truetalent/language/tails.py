@@ -15,7 +15,9 @@ from truetalent.language.program import evaluate
 from truetalent.language.special import remainder
 
 _FAINT = 1e-250  # below this, SciPy's value is near underflow, and a continued fraction settles in a few terms
-_DEPTH = 40
+_DEPTH = 40  # terms of those fractions
+_NEARLY_SURE = 0.999  # above this a chance's log loses digits, so it comes from the opposite tail
+_HIGH_ODDS = 7  # the same point, as log-odds
 _A, _B, _X = (leaf(SLOT, ("tail", name)) for name in "abx")
 
 
@@ -29,19 +31,21 @@ def beta_kernel(a: Node, b: Node, log_x: Node, log_rest: Node) -> Node:
     return a * (log_x + log1p(b / a)) + b * (log_rest + log1p(a / b)) + remainder(a + b) - remainder(a) - remainder(b)
 
 
-def _logged(direct: Any, opposite: Callable[..., Any], far: Callable[..., Any], *args: Any) -> Any:
+def _log_chance(direct: Any, opposite: Callable[..., Any], far: Callable[..., Any], *args: Any) -> Any:
+    """The log of a `direct` chance. Near 1 it is from the `opposite` tail, and near 0 from a `far` log formula."""
     result = np.asarray(np.log(direct))
 
     def near(*args: Any) -> Any:
         return np.log1p(-opposite(*args))
 
-    for chosen, compute in ((direct < _FAINT, far), (direct > 0.999, near)):
+    for chosen, compute in ((direct < _FAINT, far), (direct > _NEARLY_SURE, near)):
         if np.any(chosen):
             result[chosen] = compute(*[np.broadcast_to(arg, result.shape)[chosen] for arg in args])
     return result
 
 
 def _far_below(a: Any, x: Any) -> Any:
+    """log P(a, x) for x far below a, by its continued fraction."""
     fraction = 0.0
     for j in range(_DEPTH, 0, -1):
         fraction = (a + j - 1) * x / (a + 2 * j - 1 + j * x / (a + 2 * j - fraction))
@@ -49,6 +53,7 @@ def _far_below(a: Any, x: Any) -> Any:
 
 
 def _far_above(a: Any, x: Any) -> Any:
+    """log Q(a, x) for x far above a, by Legendre's continued fraction."""
     fraction = 0.0
     for j in range(_DEPTH, 0, -1):
         fraction = j * (a - j) / (x + 2 * j + 1 - a + fraction)
@@ -78,13 +83,13 @@ def _far_beta(a: Any, b: Any, odds: Any) -> Any:
 def _incomplete_beta(a: Any, b: Any, odds: Any) -> Any:
     """I_x(a, b), from 1 - x where x itself is too near 1 to be precise."""
     a, b, odds = np.broadcast_arrays(a, b, odds)
-    result, high = np.asarray(special.betainc(a, b, special.expit(odds))), odds > 7
+    result, high = np.asarray(special.betainc(a, b, special.expit(odds))), odds > _HIGH_ODDS
     result[high] = special.betaincc(b[high], a[high], special.expit(-odds[high]))
     return result
 
 
 def _log_beta(a: Any, b: Any, odds: Any) -> Any:
-    return _logged(_incomplete_beta(a, b, odds), lambda a, b, z: _incomplete_beta(b, a, -z), _far_beta, a, b, odds)
+    return _log_chance(_incomplete_beta(a, b, odds), lambda a, b, z: _incomplete_beta(b, a, -z), _far_beta, a, b, odds)
 
 
 @cache
@@ -95,7 +100,7 @@ def _stencil(order: int) -> list[tuple[float, float]]:
     return [(float(o), float(w)) for o, w in zip(offsets, weights, strict=True) if abs(w) > 1e-9]
 
 
-def _family(
+def _tail_primitive(
     name: str, value: Callable[..., Any], slots: list[Node], slope: Callable[[Node], Node], sheet: str
 ) -> Primitive:
     """A log tail of (shapes..., x). Its slope by x is exact; those by the shapes are differenced."""
@@ -132,22 +137,22 @@ def _family(
 
 
 # log P(a, x) and log Q(a, x)
-log_gamma_below = _family(
+log_gamma_below = _tail_primitive(
     "log_gamma_below",
-    lambda a, x: _logged(special.gammainc(a, x), special.gammaincc, _far_below, a, x),
+    lambda a, x: _log_chance(special.gammainc(a, x), special.gammaincc, _far_below, a, x),
     [_A, _X],
     lambda node: exp(gamma_kernel(_A, _X) - node) / _X,
     "LN(GAMMADIST({1},{0},1,TRUE))",
 )
-log_gamma_above = _family(
+log_gamma_above = _tail_primitive(
     "log_gamma_above",
-    lambda a, x: _logged(special.gammaincc(a, x), special.gammainc, _far_above, a, x),
+    lambda a, x: _log_chance(special.gammaincc(a, x), special.gammainc, _far_above, a, x),
     [_A, _X],
     lambda node: -exp(gamma_kernel(_A, _X) - node) / _X,
     "LN(1-GAMMADIST({1},{0},1,TRUE))",
 )
 # log I_x(a, b), of the log-odds of x, which keeps x precise at both ends
-_log_beta_below = _family(
+_log_beta_below = _tail_primitive(
     "log_beta_below",
     _log_beta,
     [_A, _B, _X],

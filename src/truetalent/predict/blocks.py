@@ -9,22 +9,18 @@ import numpy as np
 from scipy.special import ndtri
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.language import functions as f
 from truetalent.language.graph import PARAMETER, REAL, Node, Range
 from truetalent.language.model import Model
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
 from truetalent.model.layout import Layout
+from truetalent.model.term import duplicate_rows
 from truetalent.numerics.quadrature import kronecker_points
 from truetalent.numerics.threads import parallel_map
 from truetalent.predict.delta_method import DeltaMethod, gradient_program, pair_slot
 from truetalent.predict.history import ContinuedHistory, History, pasts_in
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import (
-    MAX_BLOCK_ELEMENTS,
-    NormalPredictors,
-    SampledPredictors,
-)
+from truetalent.predict.linear_predictors import MAX_BLOCK_ELEMENTS, NormalPredictors, SampledPredictors
 from truetalent.predict.linearisation import data_slot, linearise
 from truetalent.predict.model_predictive import ModelPredictive
 from truetalent.predict.outcomes import Values, take_values
@@ -32,7 +28,8 @@ from truetalent.predict.queries import NewRows, Query, in_row
 from truetalent.predict.unknowns import NormalApproximation, Unknowns
 from truetalent.predict.validation import ArgumentChecks
 
-_ROWS = 32_768
+_MIN_ROWS_TO_MERGE, _MIN_REPEATS = 16, 0.3  # with fewer rows, or a smaller share of repeats, finding them does not pay
+_ROWS = 32_768  # in a block, which keeps its arrays in cache
 _ELEMENTS = 4_000_000  # of any one array that is held for more than a block
 
 _checks = lru_cache(maxsize=64)(ArgumentChecks)
@@ -64,15 +61,15 @@ class PredictionPass:
 
     def run(self, query: Query, legal: Range, width: int, answer: Callable[[ModelPredictive], Any]) -> Predictions:
         """Rows that the model cannot tell apart are worked out once."""
-        found = Predictions(np.empty((width, self.data.n)), *np.zeros((2, self.data.n), bool))
+        answers = Predictions(np.empty((width, self.data.n)), *np.zeros((2, self.data.n), bool))
         done = np.zeros(self.data.n, bool)
 
         def work(case: _Case, job: BlockJob) -> None:
             with np.errstate(all="ignore"):
                 block, span = case.block(*job), _span(job[0])
-                for column, part in zip(found.columns, answer(block), strict=True):
+                for column, part in zip(answers.columns, answer(block), strict=True):
                     column[span] = part
-                found.undetermined[span], found.unbounded[span] = block.undetermined[1], block.unbounded
+                answers.undetermined[span], answers.unbounded[span] = block.undetermined[1], block.unbounded
 
         with_line = self.new.complete(query.targets[1:], np.arange(self.data.n))
         for written, rows in self.new.cases(query, with_line, chance=not self.observed):
@@ -81,11 +78,11 @@ class PredictionPass:
             for jobs in case.jobs(distinct):
                 list(parallel_map(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors)))
             if copies is not None:
-                for column in (*found.columns, *found[1:]):
+                for column in (*answers.columns, answers.undetermined, answers.unbounded):
                     column[span] = column[distinct].take(copies)
             done[span] = True
-        found.columns[:, ~done] = np.nan
-        return found
+        answers.columns[:, ~done] = np.nan
+        return answers
 
     def drawn(
         self, query: Query, draws: int, rng: np.random.Generator
@@ -96,19 +93,18 @@ class PredictionPass:
         step, order = max(1, _ELEMENTS // size), np.resize(rng.permutation(len(self.vectors)), draws)
         for part in (slice(i, min(i + step, draws)) for i in range(0, draws, step)):
             count, vectors = part.stop - part.start, self.vectors if self.fit else self.vectors[order[part]]
+            values = partial(self.values, vectors=vectors[:1] if self.fit else vectors)
             innovations: Values = {}
             for placement in dict.fromkeys(self.new.placements.values()):
-                innovations |= placement.innovations(
-                    count, rng, partial(self.values, vectors=vectors[:1] if self.fit else vectors)
-                )
+                innovations |= placement.innovations(count, rng, values)
             if self.fit:
                 errors = rng.standard_normal((count, self.fit.covariance_factor.shape[1]))
                 effects = self.fit.effects.draw(rng, count) if self.fit.effects else None
             for written, rows in cases:
                 case = _Case(self, written, REAL, vectors)
-                for own, shared in (job for jobs in case.jobs(rows, count) for job in jobs):
-                    fresh = {node: z[:, places[own]] for node, (z, places) in innovations.items()}
-                    block = case.block(own, shared, fresh)
+                for some, shared in (job for jobs in case.jobs(rows, count) for job in jobs):
+                    fresh = {node: z[:, places[some]] for node, (z, places) in innovations.items()}
+                    block = case.block(some, shared, fresh)
                     if isinstance(block.predictors, NormalPredictors) and block.delta:
                         yield part, block, block.predictors.drawn(block.delta.deviations(errors, effects, fresh))
                     else:
@@ -122,44 +118,45 @@ class PredictionPass:
             if node.op is PARAMETER:
                 values[node] = np.asarray(vectors[:, self.new.layout.places[node.label], None], np.float64)
             elif node in self.new.values:
-                found = self.new.values[node][span]
-                values[node] = np.asarray(vectors[:, found], np.float64) if node.unknowns else found
+                column = self.new.values[node][span]
+                values[node] = np.asarray(vectors[:, column], np.float64) if node.unknowns else column
             elif slot_kind(node):
                 values[node] = np.float64(0)
         return values
 
 
 class _Case:
+    """Rows that share one set of expressions, cut into blocks."""
+
     def __init__(self, work: PredictionPass, query: Query, legal: Range, vectors: Floats) -> None:
         self.work, self.vectors, self.roots = work, vectors, query.roots
         self.linearisation = linearise(query, legal, drawn=not work.fit)
         self.checks = None if work.observed else _checks(query, legal, self.linearisation.inputs if work.fit else ())
         self.unknowns = sorted({unknown for node in self.roots for unknown in node.unknowns}, key=repr)
-        self.pasts = [node for node in in_row(self.roots) if node.op is f.past]
-        self.pasts = pasts_in(
-            [
-                *self.pasts,
-                *(gradient_program(self.linearisation.inputs, self.linearisation.data).pasts if work.fit else ()),
-            ]
-        )
+        self.pasts = pasts_in(self.roots)
+        if work.fit:
+            slopes = gradient_program(self.linearisation.inputs, self.linearisation.data)
+            self.pasts = pasts_in([*self.pasts, *slopes.pasts])
 
     def distinct(self, rows: Ints) -> tuple[Ints, Ints | None]:
         """The first of each set of equal rows, in order, and each row's place among those."""
         columns = [self.work.new.values[n] for n in in_row(self.roots) if n.rowwise and n in self.work.new.values]
-        glimpse = rows[:: max(1, len(rows) // 4096)]
-        if self.pasts or len(rows) < 16 or len(np.unique(_hashes(columns, glimpse))) > 0.97 * len(glimpse):
+        if self.pasts or len(rows) < _MIN_ROWS_TO_MERGE:
             return rows, None
-        _, copies = np.unique(_hashes(columns, rows), return_inverse=True)
+        duplicates = duplicate_rows([column[_span(rows)] for column in columns], len(rows), _MIN_REPEATS)
+        if duplicates is None:
+            return rows, None
+        copies, _ = duplicates
         firsts = np.empty(copies.max() + 1, np.intp)
         firsts[copies[::-1]] = np.arange(len(rows))[::-1]
         return rows[np.sort(firsts)], firsts.argsort().argsort()[copies]
 
     def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[BlockJob]]:
+        """Blocks of bounded size, in batches that share one pass over the history and the effects."""
         fit, count = self.work.fit, len(self.vectors)
-        width = (
-            len(self.linearisation.inputs) * (fit.covariance_factor.shape[1] + fit.null_space.shape[1]) if fit else 0
-        )
-        step = max(1, min(_ROWS, 2 * MAX_BLOCK_ELEMENTS // max(draws, count), _ELEMENTS // 4 // (1 + width)))
+        directions = fit.covariance_factor.shape[1] + fit.null_space.shape[1] if fit else 0
+        width = 1 + len(self.linearisation.inputs) * directions
+        step = max(1, min(_ROWS, 2 * MAX_BLOCK_ELEMENTS // max(draws, count), _ELEMENTS // 4 // width))
         many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
         for some in (rows[i : i + many] for i in range(0, len(rows), many)):
             shared = self._shared(some)
@@ -179,6 +176,7 @@ class _Case:
         return shared
 
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:
+        """A fit's linear predictors come by the delta method, and a posterior's are evaluated at each draw."""
         work, linearisation = self.work, self.linearisation
         values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
         if work.fit:
@@ -189,30 +187,16 @@ class _Case:
             return ModelPredictive(linearisation, rows, delta.predictors(), delta)
         if self.checks:
             self.checks(values, work.data, rows)
-        if fresh is None and (slots := [node for node in self.unknowns if slot_kind(node) == "fresh"]):
-            fresh = dict(
-                zip(slots, ndtri(kronecker_points(len(slots) + 1, len(self.vectors))[1:, :, None]), strict=True)
-            )
-        found = Program([*linearisation.inputs, *linearisation.data], shared)(values | (fresh or {}))
+        slots = [node for node in self.unknowns if slot_kind(node) == "fresh"]
+        if fresh is None and slots:  # each draw meets its own quasi-random value of every level that was not fitted
+            percentiles = kronecker_points(len(slots) + 1, len(self.vectors))[1:, :, None]
+            fresh = dict(zip(slots, ndtri(percentiles), strict=True))
+        outputs = Program([*linearisation.inputs, *linearisation.data], shared)(values | (fresh or {}))
         inputs = np.empty((len(linearisation.inputs), len(self.vectors), len(rows)))
-        for own, x in zip(inputs, found, strict=False):
-            own[:] = x
-        return ModelPredictive(
-            linearisation,
-            rows,
-            SampledPredictors({data_slot(i): x for i, x in enumerate(found[len(inputs) :])}, inputs),
-        )
-
-
-def _hashes(columns: list[Any], rows: Ints) -> Any:
-    """64 well-mixed bits for each row."""
-    found = np.zeros(len(rows), np.uint64)
-    for column in columns:
-        found ^= column[_span(rows)].astype(np.float64, copy=False).view(np.uint64)
-        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-            found ^= found >> np.uint64(32)
-            found *= np.uint64(multiplier)
-    return found
+        for i in range(len(inputs)):
+            inputs[i] = outputs[i]
+        data = {data_slot(i): x for i, x in enumerate(outputs[len(inputs) :])}
+        return ModelPredictive(linearisation, rows, SampledPredictors(data, inputs))
 
 
 def _span(rows: Ints) -> Ints | slice:

@@ -15,10 +15,13 @@ from truetalent.predict.levels import slot_kind
 from truetalent.predict.linear_predictors import NormalPredictors, Satterthwaite
 from truetalent.predict.linearisation import EstimatedScale, Linearisation, data_slot
 from truetalent.predict.outcomes import Values
-from truetalent.predict.unknowns import NormalApproximation
+from truetalent.predict.unknowns import CANCELLED, NormalApproximation
 
 _INFINITE_LOG = 800.0  # a finite log that is as good as infinite
 _MIN_DF = 3.0  # that an uncertain population spread can leave
+_MAX_DF = 1e6  # as good as normal
+_NULL_STEP = 1e-4  # along an undetermined direction: small enough to be linear, and far above rounding
+_UNCHANGED = 1e-9  # a relative change over that step that is only rounding
 _UNBOUNDED_SD = 30.0  # an error this large on a log or logit scale says that the estimate has run off to infinity
 
 
@@ -27,11 +30,11 @@ class GradientProgram:
 
     def __init__(self, inputs: tuple[Node, ...], data: tuple[Node, ...]) -> None:
         slopes = [{by: derivative(node, by) for by in sorted(node.unknowns, key=repr)} for node in inputs]
-        fresh = [total(d * d for by, d in own.items() if slot_kind(by) == "fresh") for own in slopes]
+        fresh = [total(d * d for by, d in partials.items() if slot_kind(by) == "fresh") for partials in slopes]
         slopes += [
             {by: derivative(node, by) for by in sorted(node.unknowns, key=repr) if not slot_kind(by)} for node in fresh
         ]
-        self.keys = [(i, by) for i, own in enumerate(slopes) for by, d in own.items() if d is not ZERO]
+        self.keys = [(i, by) for i, partials in enumerate(slopes) for by, d in partials.items() if d is not ZERO]
         outputs = [*inputs, *(slopes[i][by] for i, by in self.keys), *data]
         self.fresh = [by for by in dict.fromkeys(by for _, by in self.keys) if slot_kind(by) == "fresh"]
         self.pasts = pasts_in(outputs)
@@ -54,8 +57,8 @@ class DeltaMethod:
     ) -> None:
         self.linearisation, self.fit, self.values, self.places, self.rows = linearisation, fit, values, places, rows
         self.size, self.compiled = len(linearisation.inputs), gradient_program(linearisation.inputs, linearisation.data)
-        found = self.compiled.program(values)
-        outputs = [x[0] if x.ndim == 2 else x.ravel() for x in found]
+        computed = self.compiled.program(values)
+        outputs = [x[0] if x.ndim == 2 else x.ravel() for x in computed]
         self.centre = np.empty((self.size, rows))
         self.slopes: list[dict[Node, Floats]] = [{} for _ in range(2 * self.size)]
         self.data = {data_slot(i): x for i, x in enumerate(outputs[self.size + len(self.compiled.keys) :])}
@@ -64,33 +67,34 @@ class DeltaMethod:
             self.slopes[i][by] = slope
         for i, x in enumerate(outputs[: self.size]):
             self.centre[i] = x
-            if linearisation.linked[i] and (never := np.isinf(x)).any():  # a rate of exactly 0 stays so
+            if linearisation.linked[i] and np.isinf(x).any():  # a rate of exactly 0 stays so
                 self.centre[i] = np.clip(x, -_INFINITE_LOG, _INFINITE_LOG)
-                self.slopes[i] = {by: np.where(never, 0.0, slope) for by, slope in self.slopes[i].items()}
-        self.inputs = dict(zip(linearisation.inputs, found, strict=False))
+                self.slopes[i] = {by: np.where(np.isinf(x), 0.0, slope) for by, slope in self.slopes[i].items()}
+        self.inputs = dict(zip(linearisation.inputs, computed, strict=False))
         self.loadings = [self._along(fit.covariance_factor, i) for i in range(2 * self.size)]
 
     def _along(self, moves: Floats, i: int, absolute: bool = False) -> Floats:
         """(directions, rows or 1): how an input changes as the unknowns make these moves."""
         size: Callable[[Any], Any] = np.abs if absolute else np.asarray
-        own = {by: size(slope) for by, slope in self.slopes[i].items() if slot_kind(by) != "fresh"}
-        parameters = [by for by in own if by.op is PARAMETER]
-        design = np.empty((len(parameters), max((len(own[by]) for by in parameters), default=1)))
+        partials = {by: size(slope) for by, slope in self.slopes[i].items() if slot_kind(by) != "fresh"}
+        parameters = [by for by in partials if by.op is PARAMETER]
+        design = np.empty((len(parameters), max((len(partials[by]) for by in parameters), default=1)))
         for row, by in zip(design, parameters, strict=True):
-            row[:] = own.pop(by)
-        found = size(moves[[self.fit.layout.places[by.label] for by in parameters]]).T @ design
-        for by, slope in own.items():
-            found = found + slope * size(moves.take(self.places[by], axis=0)).T
-        return np.asarray(found)
+            row[:] = partials.pop(by)
+        change = size(moves[[self.fit.layout.places[by.label] for by in parameters]]).T @ design
+        for by, slope in partials.items():
+            change = change + slope * size(moves.take(self.places[by], axis=0)).T
+        return np.asarray(change)
 
     def predictors(self) -> NormalPredictors:
+        """Their covariance adds that of the parameters, of fitted levels given those, and of unfitted levels."""
         size, rows = self.size, self.rows
         covariance = np.empty((size, size, rows))
         fresh = np.zeros((size, size, rows)) if self.compiled.fresh else None
         for i, j in combinations_with_replacement(range(size), 2):
             one, other = self.slopes[i], self.slopes[j]
             covariance[i, j] = _dots(self.loadings[i], self.loadings[j])
-            for a, b in product(*([by for by in own if slot_kind(by) == "known"] for own in (one, other))):
+            for a, b in product(*([by for by in partials if slot_kind(by) == "known"] for partials in (one, other))):
                 covariance[i, j] += one[a] * other[b] * self.values[pair_slot(a, b)]
             if fresh is not None:
                 fresh[i, j] = fresh[j, i] = sum(
@@ -103,75 +107,75 @@ class DeltaMethod:
             variances = np.einsum("iir->ir", covariance - kept)[np.array(self.linearisation.linked, bool)]
             self.unbounded = (variances > _UNBOUNDED_SD**2).any(axis=0)
             covariance = np.where(self.unbounded, kept, covariance)
-        corrections = [
-            correction
-            for scale in self.linearisation.scales
-            if (correction := self._satterthwaite(scale, covariance, fresh))
-        ]
+        corrections = [self._satterthwaite(scale, covariance, fresh) for scale in self.linearisation.scales]
         expected = self.centre
         if len(self.fit.vectors) > 1:
-            expected = np.array([np.atleast_2d(x)[-1] + np.zeros(rows) for x in self.inputs.values()]).reshape(
-                size, rows
-            )
+            expected = np.empty((size, rows))
+            for i, x in enumerate(self.inputs.values()):
+                expected[i] = np.atleast_2d(x)[-1]
+        applied = [correction for correction in corrections if correction]
         shapes, sharpness = self._shapes(covariance), self.linearisation.sharpness
-        return NormalPredictors(self.data, self.centre, expected, covariance, fresh, corrections, shapes, sharpness)
+        return NormalPredictors(self.data, self.centre, expected, covariance, fresh, applied, shapes, sharpness)
 
     def _shapes(self, covariance: Floats) -> dict[int, Floats]:
-        """Third and fourth cumulants add, over the fitted levels whose own quadrature knows them."""
+        """Third and fourth cumulants add, over the fitted levels whose partials quadrature knows them."""
         shapes: dict[int, Floats] = {}
-        if (effects := self.fit.effects) and effects.skew.any():
+        effects = self.fit.effects
+        if effects and effects.skew.any():
             for i, by in (key for key in self.compiled.keys if slot_kind(key[1]) == "known"):
                 share = self.slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)] / covariance[i, i])
                 levels = self.places[by] - len(self.fit.layout.names)
-                own = np.nan_to_num([share**3 * effects.skew[levels], share**4 * effects.kurtosis[levels]])
-                shapes[i] = shapes.get(i, 0) + own
+                cumulants = np.nan_to_num([share**3 * effects.skew[levels], share**4 * effects.kurtosis[levels]])
+                shapes[i] = shapes.get(i, 0) + cumulants
         return shapes
 
     def _satterthwaite(self, spread: EstimatedScale, covariance: Floats, fresh: Floats | None) -> Satterthwaite | None:
         """Satterthwaite's degrees of freedom, 2 V² / var(V). For least squares they are exactly n - p."""
         members, scale, power = spread
-        inflation, own, luck = 1.0, np.full(1, np.inf), 0.0
+        inflation, scale_df, luck = 1.0, np.full(1, np.inf), 0.0
         if scale is not None:
             variance = _dots(self.loadings[scale], self.loadings[scale])
             if not variance.any():
                 return None
-            inflation = self.fit.n / max(
-                self.fit.n - self.fit.df_used([self.linearisation.inputs[i] for i in members]), 1
-            )
-            own = np.maximum(power**2 / (2 * inflation * variance), 1)
-        correction = _dots(*[self.loadings[self.size + members[0]]] * 2) / 2 if members else np.zeros(1)
+            used = self.fit.df_used([self.linearisation.inputs[i] for i in members])
+            inflation = self.fit.n / max(self.fit.n - used, 1)
+            scale_df = np.maximum(power**2 / (2 * inflation * variance), 1)
         if fresh is None or not members or not fresh[members[0], members[0]].any():
-            return None if scale is None else Satterthwaite(spread, inflation, *[_rounded(own, self.rows)] * 2)
+            df = _rounded(scale_df, self.rows)
+            return None if scale is None else Satterthwaite(spread, inflation, df, df)
+        lead = members[0]
+        # Half the variance of the estimate of what unfitted levels add to the variance.
+        correction = _dots(self.loadings[self.size + lead], self.loadings[self.size + lead]) / 2
         if scale is None and not correction.any():
             return None
-        whole, unfitted = covariance[members[0], members[0]], fresh[members[0], members[0]]
+        whole, unfitted = covariance[lead, lead], fresh[lead, lead]
         luck = luck if scale is None else np.exp(2 * self.centre[scale] / power)
-        dfs = [1 / ((1 - unfitted / v) ** 2 / own + correction / v / v) for v in (whole + luck, whole)]
-        outcome, mean = (_rounded(np.maximum(x, np.minimum(own, _MIN_DF)), self.rows) for x in dfs)
-        return Satterthwaite(spread, inflation, outcome, mean)
+        dfs = [1 / ((1 - unfitted / v) ** 2 / scale_df + correction / v / v) for v in (whole + luck, whole)]
+        outcome_df, mean_df = (_rounded(np.maximum(df, np.minimum(scale_df, _MIN_DF)), self.rows) for df in dfs)
+        return Satterthwaite(spread, inflation, outcome_df, mean_df)
 
     def undetermined(self, predictors: NormalPredictors, function: Callable[[Values], list[Floats]]) -> Bools:
         """For each value of the function, the rows in which it changes along a direction that the fit does not."""
         moves = np.zeros((self.size, self.fit.null_space.shape[1], self.rows))
         for i, move in enumerate(moves):
             net, gross = (self._along(self.fit.null_space, i, absolute) for absolute in (False, True))
-            move[:] = np.where(np.abs(net) > 1e-4 * gross, 1e-4 * net, 0)
+            move[:] = np.where(np.abs(net) > CANCELLED * gross, _NULL_STEP * net, 0)
         up, down = (
             np.array(np.broadcast_arrays(*function(predictors.at(x)), moves.sum(axis=0))[:-1]) for x in (moves, -moves)
         )
-        return np.asarray((np.abs(up - down) > 1e-9 * np.abs(up).sum(axis=0)).any(axis=1))
+        return np.asarray((np.abs(up - down) > _UNCHANGED * np.abs(up).sum(axis=0)).any(axis=1))
 
     def deviations(self, errors: Floats, effects: Floats | None, fresh: Values) -> Floats:
         """(inputs, draws, rows), from draws of the parameters' standard errors, of fitted levels and of fresh slots."""
-        found, first = np.zeros((self.size, len(errors), self.rows)), len(self.fit.layout.names)
-        for i, deviation in enumerate(found):
+        deviations, first = np.zeros((self.size, len(errors), self.rows)), len(self.fit.layout.names)
+        for i, deviation in enumerate(deviations):
             deviation += np.where(self.unbounded, 0, errors @ self.loadings[i])
             for by, slope in self.slopes[i].items():
                 if slot_kind(by) == "fresh":
                     deviation += slope * fresh[by]
                 elif slot_kind(by) == "known" and effects is not None:
                     deviation += slope * effects[:, self.places[by] - first]
-        return found
+        return deviations
 
 
 def _dots(one: Floats, other: Floats) -> Floats:
@@ -182,6 +186,6 @@ def _dots(one: Floats, other: Floats) -> Floats:
 
 def _rounded(df: Floats, rows: int) -> Floats:
     """To three digits, so that rows share their quantiles of t."""
-    df = np.fmin(df, 1e6)
+    df = np.fmin(df, _MAX_DF)
     step = 10 ** (np.floor(np.log10(df)) - 2)
     return np.broadcast_to(np.rint(df / step) * step, rows)

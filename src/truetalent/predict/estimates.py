@@ -7,7 +7,7 @@ from truetalent.arrays import Floats
 from truetalent.language.graph import Node, derivative
 from truetalent.language.program import Program
 from truetalent.numerics.quadrature import product_rule
-from truetalent.predict.unknowns import Draws, NormalApproximation, Unknowns
+from truetalent.predict.unknowns import CANCELLED, EFFECT_POINTS, Draws, NormalApproximation, Unknowns
 
 
 def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> Floats:
@@ -20,7 +20,7 @@ def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> 
     if span.start < len(unknowns.layout.names):
         mean, sd = unknowns.estimate.reported[span], standard_errors(unknowns)[span]
         return np.array([mean, sd, mean - z * sd, mean + z * sd])
-    points, weights = product_rule([9])
+    points, weights = product_rule([EFFECT_POINTS])
     values = unknowns.percentiles(name, np.array([-z, z, *points[0]]), whole=True)
     sd = np.sqrt(weights @ np.square(values[2:] - weights @ values[2:]))
     return np.array([unknowns.vector[span], sd, values[0], values[1]])
@@ -41,9 +41,8 @@ def definition_estimate(fit: NormalApproximation, node: Node) -> tuple[float, fl
     value = program(dict(zip(parameters, estimate.reported[places], strict=True)))[0]
     with np.errstate(all="ignore"):
         error = np.hypot.reduce(np.array(slopes) @ estimate.covariance_factor[places], initial=0)
-        drift = np.abs(np.array(slopes) @ fit.null_space[places]) > 1e-4 * np.abs(slopes) @ np.abs(
-            fit.null_space[places]
-        )
+        null_space = fit.null_space[places]
+        drift = np.abs(np.array(slopes) @ null_space) > CANCELLED * np.abs(slopes) @ np.abs(null_space)
     diagnoses = {estimate.diagnoses.get(p.label) for p, slope in zip(parameters, slopes, strict=True) if slope}
     trusted = diagnoses <= {None, "unidentified", "reference"} and not drift.any()
     return float(near if np.isnan(value) else value), float(error) if trusted else np.nan

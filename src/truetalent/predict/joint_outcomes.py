@@ -29,19 +29,23 @@ from truetalent.predict.outcomes import (
 from truetalent.predict.queries import OutcomeLine, Query
 
 _MAX_TERMS = 2_000_000  # of one row's sum
-_AT_ONCE = 500_000
-_TAILS = (1e-6, 1 - 1e-6)
+_AT_ONCE = 500_000  # terms, over all the rows of a block
+_TAILS = (1e-6, 1 - 1e-6)  # a count is summed between these quantiles
+# Quasi-random points for one row. With the last outcome integrated exactly the integrand is smooth, and needs fewer.
+_POINTS_FOR_TWO, _POINTS_FOR_MORE, _POINTS_FOR_A_STEP = 4096, 32_768, 131_072
+_POINTS_FOR_A_MEAN, _MIN_POINTS = 16_384, 256  # shared among the predictors' own points; and the least for each
 
-Enumeration = Iterator[tuple[Ints, Values, Floats | None]]  # no weights: these rows have too many terms
+Enumeration = Iterator[tuple[Ints, Values, Floats | None]]  # no weights: these rows have amounts, or too many terms
 
 
 def _used(lines: Sequence[OutcomeLine], target: Node) -> list[OutcomeLine]:
     """The lines that the target depends on; a joint line of which it uses one outcome becomes that one's own."""
     needed, used = set(target.unknowns), []
     for line in reversed(lines):
-        if places := [i for i, outcome in enumerate(line.outcomes) if outcome in needed]:
-            own = OutcomeLine((line.outcomes[places[0]],), line.distribution.marginals()[places[0]])
-            used.append(own if len(places) == 1 else line)
+        places = [i for i, outcome in enumerate(line.outcomes) if outcome in needed]
+        if places:
+            marginal = OutcomeLine((line.outcomes[places[0]],), line.distribution.marginals()[places[0]])
+            used.append(marginal if len(places) == 1 else line)
             needed.update(*(node.unknowns for node in used[-1].arguments))
     return used[::-1]
 
@@ -49,39 +53,43 @@ def _used(lines: Sequence[OutcomeLine], target: Node) -> list[OutcomeLine]:
 def outcome_distributions(
     lines: Sequence[OutcomeLine], target: Node, values: Values, weights: Floats, rows: int
 ) -> Iterator[tuple[Ints, OutcomeDistribution]]:
-    lines = _used(lines, target)
-    last, everything = lines[-1], np.arange(rows)
-    straight = len(last.outcomes) == 1 and affine(target, last.outcomes)
-    counts = [line.distribution.discrete for line in lines]
+    """The target's distribution, for some rows at a time.
 
-    def finished(values: Values, weights: Floats, rows: int, as_mixture: bool) -> MixtureOutcome | DiscreteOutcome:
+    Where it is affine in the last outcome, that one keeps its own distribution, and only the others are spread out.
+    """
+    lines = _used(lines, target)
+    last = lines[-1]
+    is_affine = len(last.outcomes) == 1 and affine(target, last.outcomes)
+
+    def distribution_of(
+        values: Values, weights: Floats, rows: int, as_mixture: bool
+    ) -> MixtureOutcome | DiscreteOutcome:
         if target is last.outcomes[0] and as_mixture:
             return MixtureOutcome(last.distribution, values, weights, rows)
         if as_mixture:
             nodes = [substitute([target], {last.outcomes[0]: ZERO})[0], derivative(target, last.outcomes[0])]
-            shift, slope = (_defined(x, weights) for x in Program(nodes)(values))
+            shift, slope = (_checked_finite(x, weights) for x in Program(nodes)(values))
             return MixtureOutcome(last.distribution, values, weights, rows, shift, slope)
-        found = _defined(evaluate(target, values), weights)
-        found, weights = np.broadcast_arrays(found, marginal_weights(weights, found.shape), np.zeros(rows))[:2]
-        return DiscreteOutcome(found.reshape(-1, rows), weights.reshape(-1, rows))
+        outcomes = _checked_finite(evaluate(target, values), weights)
+        outcomes, weights, _ = np.broadcast_arrays(outcomes, marginal_weights(weights, outcomes.shape), np.zeros(rows))
+        return DiscreteOutcome(outcomes.reshape(-1, rows), weights.reshape(-1, rows))
 
-    as_mixture = straight and (target in last.outcomes or not counts[-1])
-    parts: Enumeration = iter([(everything, values, None)])
-    if all(counts[: len(lines) - as_mixture]):
-        parts = _enumerated(lines[: len(lines) - as_mixture], values, weights, everything)
-    for part, own, shares in parts:
+    as_mixture = is_affine and (target in last.outcomes or not last.distribution.discrete)
+    parts = _enumerated(lines[:-1] if as_mixture else lines, values, weights, np.arange(rows))
+    for part, spread, shares in parts:
         if shares is not None:
-            yield part, finished(own, shares, len(part), as_mixture)
+            yield part, distribution_of(spread, shares, len(part), as_mixture)
             continue
-        size = (4096 if len(lines) == 2 else 32_768) if straight else 131_072
-        percentiles = kronecker_points(len(lines) + 1 - straight, size)
+        sampled = lines[:-1] if is_affine else lines
+        size = (_POINTS_FOR_TWO if len(lines) == 2 else _POINTS_FOR_MORE) if is_affine else _POINTS_FOR_A_STEP
+        percentiles = kronecker_points(len(sampled) + 1, size)
         picks = np.searchsorted(weights.cumsum()[:-1], percentiles[-1])
         for row in part[:, None]:
-            own = {
+            spread = {
                 node: x[picks] if np.ndim(x) == 2 and len(x) > 1 else x for node, x in take_values(values, row).items()
             }
-            own = _sampled(lines[: len(lines) - straight], own, percentiles[:, :, None], (size, 1))
-            yield row, finished(own, np.full((size, 1), 1 / size), 1, straight)
+            spread = _sampled(sampled, spread, percentiles[:, :, None], (size, 1))
+            yield row, distribution_of(spread, np.full((size, 1), 1 / size), 1, is_affine)
 
 
 @lru_cache(maxsize=64)
@@ -98,48 +106,47 @@ def expectation(asked: tuple[OutcomeLine, ...], target: Node) -> MeanFunction:
         if not lines:
             return np.asarray(program(values)[0])
         points, rows = np.broadcast_shapes(*map(np.shape, values.values()), (1, 1))
-        found, parts = np.empty((points, rows)), iter([(np.arange(rows), values, None)])
-        if all(line.distribution.discrete for line in lines):
-            parts = _enumerated(lines, values, np.full((points, 1), 1 / points), np.arange(rows))  # type: ignore[assignment]
-        for part, own, shares in parts:
+        means = np.empty((points, rows))
+        for part, spread, shares in _enumerated(lines, values, np.full((points, 1), 1 / points), np.arange(rows)):
             if shares is not None:
                 axes = tuple(range(shares.ndim - 2))
-                terms = np.where(shares > 0, _defined(program(own)[0], shares), 0) * shares
-                found[:, part] = terms.sum(axis=axes) / shares.sum(axis=axes)
+                terms = np.where(shares > 0, _checked_finite(program(spread)[0], shares), 0) * shares
+                means[:, part] = terms.sum(axis=axes) / shares.sum(axis=axes)
                 continue
-            size = max(256, 16_384 // points)
+            size = max(_MIN_POINTS, _POINTS_FOR_A_MEAN // points)
             percentiles = kronecker_points(len(lines), size)[:, :, None, None]
             for row in part[:, None]:
-                own = _sampled(lines, take_values(values, row), percentiles, (size, points, 1))
-                found[:, row] = _defined(program(own)[0], np.ones(1)).mean(axis=0)
-        return found
+                spread = _sampled(lines, take_values(values, row), percentiles, (size, points, 1))
+                means[:, row] = _checked_finite(program(spread)[0], np.ones(1)).mean(axis=0)
+        return means
 
     unknowns = {unknown for node in Query(tuple(lines), (target,)).roots for unknown in node.unknowns}
     return MeanFunction(mean, sorted(node.label[1] for node in unknowns if slot_kind(node) == "input"), bool(lines))
 
 
 def _enumerated(lines: Sequence[OutcomeLine], values: Values, weights: Floats, rows: Ints) -> Enumeration:
-    if not lines:
-        yield rows, values, weights
+    """Every likely value of these lines' outcomes, with its chance."""
+    if not lines or not all(line.distribution.discrete for line in lines):
+        yield rows, values, None if lines else weights
         return
     (slots, distribution), count = lines[0], len(rows)
     ends = np.nan_to_num(
-        [MixtureOutcome(own, values, weights, count).quantiles(_TAILS) for own in distribution.marginals()]
+        [MixtureOutcome(marginal, values, weights, count).quantiles(_TAILS) for marginal in distribution.marginals()]
     )
     widths, before = ends[:, 1] - ends[:, 0] + 1, math.prod(weights.shape[:-1])
     program, step = _masses(lines[0]), max(1, int(_AT_ONCE / (before * widths.max(axis=1).prod())))
     for part in (slice(i, i + step) for i in range(0, count, step)):
-        own, shares = take_values(values, part), weights[..., part] if weights.shape[-1] > 1 else weights
+        spread, shares = take_values(values, part), weights[..., part] if weights.shape[-1] > 1 else weights
         if before * widths[:, part].max(axis=1).prod() > _MAX_TERMS:
-            yield rows[part], own, None
+            yield rows[part], spread, None
             continue
         inside = np.ones((1,) * shares.ndim)
         for slot, (low, high), width in zip(slots, ends[..., part], widths[:, part], strict=True):
-            own[slot] = low + np.arange(width.max()).reshape(-1, *[1] * inside.ndim)
-            inside = inside * (own[slot] <= high)
-        shares = np.nan_to_num(np.exp(program(own)[0]), copy=False) * inside * shares
+            spread[slot] = low + np.arange(width.max()).reshape(-1, *[1] * inside.ndim)
+            inside = inside * (spread[slot] <= high)
+        shares = np.nan_to_num(np.exp(program(spread)[0]), copy=False) * inside * shares
         shares /= shares.sum(axis=tuple(range(shares.ndim - 1)))
-        yield from _enumerated(lines[1:], own, shares, rows[part])
+        yield from _enumerated(lines[1:], spread, shares, rows[part])
 
 
 @lru_cache(maxsize=64)
@@ -149,6 +156,7 @@ def _masses(line: OutcomeLine) -> Program:
 
 
 def _sampled(lines: Sequence[OutcomeLine], values: Values, percentiles: Floats, shape: tuple[int, ...]) -> Values:
+    """With each line's outcome at these percentiles. A joint line has none, and is drawn with a fixed seed."""
     for (slots, distribution), chance in zip(lines, percentiles, strict=False):
         value = evaluator_for(values, shape)
         if len(slots) == 1:
@@ -158,7 +166,7 @@ def _sampled(lines: Sequence[OutcomeLine], values: Values, percentiles: Floats, 
     return values
 
 
-def _defined(outcome: Floats, weights: Floats) -> Floats:
+def _checked_finite(outcome: Floats, weights: Floats) -> Floats:
     if not np.isfinite(outcome).all() and (~np.isfinite(outcome) & (weights > 0)).any():
         raise ModelError(
             "This outcome is not a number for some results that could happen, as 0/0 is not. Write it so that it "

@@ -21,7 +21,12 @@ LocationsAndScales = Callable[[Values], list[Floats]]  # a centre and a spread f
 Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
 
 MAX_BLOCK_ELEMENTS = 131_072  # points times rows
-_STRATA = 1000
+_STRATA = 1000  # draws that stand for all of a posterior's where the work for each is heavy
+_UNKNOWN_SHARPNESS = 0.3  # assumed of a bare density, which has no centre and spread to measure it by
+_PROBES = np.array([-3.0, -1, 1, 3])  # in sds, where sharpness is measured
+_FEW_INPUTS, _FINE, _COARSE = 3, 21, 7  # up to so many, each unfitted input of a mean gets the finer count of points
+_SINGULAR = 1e-12  # a pivot that is this share of its variance is rounding
+_FEW_DF = 15  # below this, Wilson and Hilferty's cube is poor in the tails
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -42,6 +47,8 @@ class Satterthwaite(NamedTuple):
 
 @dataclass(frozen=True)
 class NormalPredictors:
+    """A fit's: jointly normal in each row, before the corrections."""
+
     data: Values
     centre: Floats  # (inputs, rows)
     expected: Floats  # the same at the estimates, which differ for skewed effects and for parameters at a limit
@@ -78,7 +85,7 @@ class NormalPredictors:
         if self.fresh is None:
             middle[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
         else:
-            counts = np.where(np.einsum("iir->ir", self.fresh) > 0, 21 if size < 4 else 7, 1)
+            counts = np.where(np.einsum("iir->ir", self.fresh) > 0, _FINE if size <= _FEW_INPUTS else _COARSE, 1)
             for part, values, weights in self.certain()._gridded(counts):
                 middle[part] = (mean.at(values) * weights).sum(axis=0)
         if len(mean.inputs) > 1:
@@ -89,12 +96,10 @@ class NormalPredictors:
             direction = np.einsum("ijr,jr->ir", factor, slopes / np.maximum(np.linalg.norm(slopes, axis=0), 1))
         values = dict(self.data)
         for i in mean.inputs:
-            correction = next((correction for correction in self.corrections if i in correction.scale.members), None)
-            reach = (
-                student_quantile(correction.mean_df, chance) * np.sqrt(correction.inflation)
-                if correction
-                else special.ndtri(chance)
-            )
+            correction = next((c for c in self.corrections if i in c.scale.members), None)
+            reach = special.ndtri(chance)
+            if correction:
+                reach = student_quantile(correction.mean_df, chance) * np.sqrt(correction.inflation)
             step = reach * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
             values[input_slot(i)] = self.centre[i] + self._cornish_fisher(i, step * _SIDES)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
@@ -103,42 +108,43 @@ class NormalPredictors:
     def _drawn_summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         """Past a kink no one direction leads to the ends, so they are percentiles, and the value is the average."""
         size, rows = self.centre.shape
-        half, found = special.ndtri(quadrature.kronecker_points(size, _STRATA)), np.empty((3, rows))
+        half, summaries = special.ndtri(quadrature.kronecker_points(size, _STRATA)), np.empty((3, rows))
         for part in np.array_split(np.arange(rows), 1 + 2 * _STRATA * rows // MAX_BLOCK_ELEMENTS):
             predictors = self.take(part)
             values = predictors.drawn(
                 np.einsum("ijr,jk->ikr", _cholesky(predictors.covariance), np.hstack([half, -half]))
             )
             inputs = np.array([values[input_slot(i)] for i in range(size)])
-            found[:, part] = SampledPredictors(predictors.data, inputs).summary(mean, chance)
-        return list(found)
+            summaries[:, part] = SampledPredictors(predictors.data, inputs).summary(mean, chance)
+        return list(summaries)
 
     def points(self, location_scale: LocationsAndScales | None, exact: bool) -> Points:
         """As many points as each row needs, by how far each direction moves an outcome against its own luck."""
         size, rows = self.centre.shape
-        sharpness = np.full((size, rows), 0.3)
+        sharpness = np.full((size, rows), _UNKNOWN_SHARPNESS)
         if not self.covariance.any():
             sharpness[:] = 0
         elif location_scale:
-            steps = _cholesky(self.covariance)[:, :, None] * np.array([-3.0, -1, 1, 3])[:, None]
-            found = location_scale(self.drawn(steps.reshape(size, -1, rows)))
-            found = [np.broadcast_to(x, (4 * size, rows)).reshape(size, 4, rows) for x in found]
+            steps = _cholesky(self.covariance)[:, :, None] * _PROBES[:, None]
+            probed = location_scale(self.drawn(steps.reshape(size, -1, rows)))
+            probed = [np.broadcast_to(x, (4 * size, rows)).reshape(size, 4, rows) for x in probed]
             sharpness[:] = 0
-            for centre, scale in zip(found[::2], found[1::2], strict=True):
+            for centre, scale in zip(probed[::2], probed[1::2], strict=True):
                 luck = np.maximum(scale[:, 1:] + scale[:, :-1], 1e-300)
                 moves = np.hypot(np.diff(centre, axis=1), 2 * np.diff(scale, axis=1)) / luck
                 sharpness = np.fmax(sharpness, np.fmax.reduce(moves, axis=1))
         return self._gridded(quadrature.points_needed(sharpness * self.sharpness))
 
     def _gridded(self, counts: Ints) -> Points:
+        """Gauss-Hermite product rules with these (inputs, rows) counts of points, for like rows together."""
         size, rows = self.centre.shape
         kinds, firsts = factorize(
             [np.zeros(rows, np.intp), *counts], [1, *(counts.max(axis=1, initial=0) + 1).tolist()]
         )
         for kind, first in enumerate(firsts):
             points, weights = quadrature.product_rule(counts[:, first].tolist())
-            own, step = np.flatnonzero(kinds == kind), max(1, MAX_BLOCK_ELEMENTS // len(weights))
-            for part in (own[i : i + step] for i in range(0, len(own), step)):
+            alike, step = np.flatnonzero(kinds == kind), max(1, MAX_BLOCK_ELEMENTS // len(weights))
+            for part in (alike[i : i + step] for i in range(0, len(alike), step)):
                 predictors = self if len(part) == rows else self.take(part)
                 if len(weights) == 1 and not self.corrections:
                     yield part, predictors.at(np.zeros((size, 1, 1))), weights[:, None]
@@ -175,7 +181,7 @@ def _cholesky(covariance: Floats) -> Floats:
     factor = np.zeros(covariance.shape)
     for j in range(len(factor)):
         rest = covariance[j:, j] - np.einsum("ikr,kr->ir", factor[j:, :j], factor[j, :j])
-        live: Bools = rest[0] > 1e-12 * covariance[j, j]
+        live: Bools = rest[0] > _SINGULAR * covariance[j, j]
         factor[j:, j] = np.where(live, rest / np.sqrt(np.where(live, rest[0], 1)), 0)
     return factor
 
@@ -183,10 +189,11 @@ def _cholesky(covariance: Floats) -> Floats:
 def _chi_squared(z: Floats, df: Floats) -> Floats:
     """χ² over its freedom, at the same percentile as z: by Wilson and Hilferty's cube, unless the freedom is small."""
     z = np.clip(z, -6, 6)
-    found = (1 - 2 / (9 * df) + z * np.sqrt(2 / (9 * df))) ** 3
-    if (few := df < 15).any():
-        found[:, few] = special.gammaincinv(df[few] / 2, special.ndtr(z[:, few])) * 2 / df[few]
-    return np.asarray(found)
+    ratio = (1 - 2 / (9 * df) + z * np.sqrt(2 / (9 * df))) ** 3
+    few = df < _FEW_DF
+    if few.any():
+        ratio[:, few] = special.gammaincinv(df[few] / 2, special.ndtr(z[:, few])) * 2 / df[few]
+    return np.asarray(ratio)
 
 
 def _student_ratio(z: Floats, df: Floats) -> Floats:
@@ -199,6 +206,8 @@ def _student_ratio(z: Floats, df: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class SampledPredictors:
+    """A posterior's: their value at each draw."""
+
     data: Values
     inputs: Floats  # (inputs, draws, rows)
 
@@ -210,12 +219,12 @@ class SampledPredictors:
 
     def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         inputs = self.inputs[:, :: max(1, self.inputs.shape[1] // _STRATA) if mean.slow else 1]
-        found = np.broadcast_to(mean.at(self._values(inputs)), inputs.shape[1:])
-        ordered, rank = np.sort(np.ascontiguousarray(found.T)), (1 - chance) * (len(found) - 1)
+        means = np.broadcast_to(mean.at(self._values(inputs)), inputs.shape[1:])
+        ordered, rank = np.sort(np.ascontiguousarray(means.T)), (1 - chance) * (len(means) - 1)
         nearer, share = int(rank), rank % 1
-        further = min(nearer + 1, len(found) - 1)
+        further = min(nearer + 1, len(means) - 1)
         low, high = (x[:, nearer] * (1 - share) + x[:, further] * share for x in (ordered, ordered[:, ::-1]))
-        return [found.mean(axis=0), low, high]
+        return [means.mean(axis=0), low, high]
 
     def points(self, location_scale: LocationsAndScales | None, exact: bool) -> Points:
         """Every draw, or if they need not be `exact`, draws that are evenly spaced in the last outcome's centre."""

@@ -19,6 +19,8 @@ from truetalent.predict.levels import Quantile, slot_kind
 from truetalent.predict.queries import OutcomeLine, Query
 
 _ADDITIVE = (g.add, g.subtract, f.maximum, f.minimum, f.where)
+_STEP_SHARPNESS, _KINK_SHARPNESS = 20, 3  # how many times finer an integral must be over a step, and over a kink
+_MIN_RECIPROCAL = 1e-22  # of a mixing precision; past it the plain family is left, to the last digit
 
 
 class EstimatedScale(NamedTuple):
@@ -98,15 +100,17 @@ class _Lineariser:
         self._done: dict[Node, Node] = {}
 
     def estimated_scale(self, arguments: list[Argument], nodes: list[Node], first: int) -> EstimatedScale:
+        """The inputs made since the `first`, and among them the log of the line's one scale, if it has such."""
         members = list(range(first, len(self.inputs)))
         scales = [(a, node) for a, node in zip(arguments, nodes, strict=True) if a.role in SD_POWERS]
-        if len(scales) == 1 and not effects_in((scale := scales[0])[0].node) and scale[1].op is f.exp:
-            place = scale[1].args[0].label[1] if slot_kind(scale[1].args[0]) == "input" else None
-            if place in members:
-                return EstimatedScale([i for i in members if i != place], place, SD_POWERS[scale[0].role])
+        for argument, node in scales if len(scales) == 1 else ():
+            if node.op is f.exp and slot_kind(node.args[0]) == "input" and not effects_in(argument.node):
+                place = node.args[0].label[1]
+                if place in members:
+                    return EstimatedScale([i for i in members if i != place], place, SD_POWERS[argument.role])
         return EstimatedScale(members, None, 0)
 
-    def _whole(self, node: Node) -> bool:
+    def _can_be_input(self, node: Node) -> bool:
         if any(slot_kind(unknown) == "outcome" for unknown in node.unknowns):
             return False
         return self.drawn or affine(node, effects_in(node))
@@ -115,6 +119,7 @@ class _Lineariser:
         return input_slot(self.inputs.setdefault(node, len(self.inputs)))
 
     def argument(self, argument: Argument) -> Node:
+        """An argument in terms of inputs: through the link that its range suggests, or else clipped to that range."""
         _, node, legal, role = argument
         if not node.unknowns:
             return self.outer(node)
@@ -130,26 +135,29 @@ class _Lineariser:
             return one * other
         factor, link, inner = split_link(node)
         # A mixing precision may well be infinite, and the likelihood is nearest to normal in its reciprocal.
-        if role is Role.MIXING_PRECISION and not effects_in(node) and self._whole(node):
-            return 1 / f.maximum(self._input(1 / node), 1e-22)
+        if role is Role.MIXING_PRECISION and not effects_in(node) and self._can_be_input(node):
+            return 1 / f.maximum(self._input(1 / node), _MIN_RECIPROCAL)
         if not (link and factor is ONE and link.range == legal):
             link, inner = None, node
             if legal == POSITIVE and (node.op not in _ADDITIVE or role in SD_POWERS):
                 link, inner = f.exp, _log(node)
             elif legal == UNIT and (node.op not in _ADDITIVE or (node.op is g.subtract and node.args[0] is ONE)):
                 link, inner = f.logistic, f.logit(node)
-        if link and self._whole(inner):
+        if link and self._can_be_input(inner):
             self.linked.add(inner)
             return link(self._input(inner))
-        found, (low, high) = self._input(node) if self._whole(node) else self.outer(node), legal.meet(node.op.range)
-        if not found.op.range.within(Range(low, high)):
-            found = f.maximum(found, low + 1e-150) if low > REAL.low else found
-            found = f.minimum(found, high) if high < REAL.high else found
-        return found
+        rebuilt = self._input(node) if self._can_be_input(node) else self.outer(node)
+        low, high = legal.meet(node.op.range)
+        if not rebuilt.op.range.within(Range(low, high)):
+            rebuilt = f.maximum(rebuilt, low + 1e-150) if low > REAL.low else rebuilt
+            rebuilt = f.minimum(rebuilt, high) if high < REAL.high else rebuilt
+        return rebuilt
 
     def outer(self, root: Node) -> Node:
+        """An expression with its largest linear parts as inputs, and its parts without unknowns as data."""
+
         def last(node: Node) -> bool:
-            return node in self._done or not node.unknowns or isinstance(node.op, Quantile) or self._whole(node)
+            return node in self._done or not node.unknowns or isinstance(node.op, Quantile) or self._can_be_input(node)
 
         for node in g.walk([root], stop=last):
             if node not in self._done:
@@ -161,15 +169,15 @@ class _Lineariser:
             return node
         if not node.unknowns:
             return data_slot(self.data.setdefault(node, len(self.data)))
-        if self._whole(node):
-            return (
-                self.argument(Argument("part", node, POSITIVE, Role.OTHER)) if node.op is f.exp else self._input(node)
-            )
+        if self._can_be_input(node) and node.op is f.exp:
+            return self.argument(Argument("part", node, POSITIVE, Role.OTHER))
+        if self._can_be_input(node):
+            return self._input(node)
         if isinstance(node.op, Quantile):
             pairs = zip(node.op.arguments, node.args[1:], strict=True)
             return node.op(self.outer(node.args[0]), *(self.argument(a._replace(node=arg)) for a, arg in pairs))
         if f.kink_distance(node) is not None and effects_in(node):
-            self.sharpness = max(self.sharpness, 20 if node.op in f.COMPARISONS else 3)
+            self.sharpness = max(self.sharpness, _STEP_SHARPNESS if node.op in f.COMPARISONS else _KINK_SHARPNESS)
         return node.op(*(self._done[arg] for arg in node.args), label=node.label)
 
 

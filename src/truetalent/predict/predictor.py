@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.base import evaluator_for
 from truetalent.language.graph import REAL, Node
 from truetalent.language.model import Likelihood, Model
@@ -21,19 +21,18 @@ from truetalent.predict.predictive import LOG_SCORE, Question, mean_question
 from truetalent.predict.queries import OutcomeLine, Query, query_for
 from truetalent.predict.unknowns import NormalApproximation, Unknowns
 
-if TYPE_CHECKING:
-    from truetalent.fitting.solve import Solution
-
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """All that a fit or a posterior needs to predict."""
+
     model: Model  # as bound by the layout
     layout: Layout
     unknowns: Unknowns
     history: History | None = None
 
     @classmethod
-    def of(cls, solution: "Solution") -> "Predictor":
+    def of(cls, solution: Solution) -> "Predictor":
         problem = solution.problem
         return cls(
             problem.model, problem.layout, NormalApproximation.of(solution), History.of(problem.model, problem.data)
@@ -43,7 +42,7 @@ class Predictor:
         """The questions' columns, about an outcome, an expression of outcomes, or a definition."""
         query, legal = query_for(self.model, target), REAL
         if not any(question.of_outcome for question in questions):
-            arguments = (a for own in self.model.likelihoods for a in own.distribution.arguments())
+            arguments = (a for likelihood in self.model.likelihoods for a in likelihood.distribution.arguments())
             legal = next((argument.range for argument in arguments if argument.node is target), REAL)
         query = query._replace(targets=(*query.targets, *line))
         return self._pass(data, observed=False).run(query, legal, _width(questions), lambda p: p.answer(questions))

@@ -73,7 +73,10 @@ class Query(NamedTuple):
         """With this line's outcomes no longer read from the data, but left to chance."""
         if isinstance(likelihood.distribution, DensityOnly):
             likelihood.distribution.mean()  # refuses
-        slots = {node: leaf(SLOT, ("outcome", name)) for name, node in zip(*likelihood[:2], strict=True)}
+        slots = {
+            node: leaf(SLOT, ("outcome", name))
+            for name, node in zip(likelihood.names, likelihood.outcomes, strict=True)
+        }
         query = self._replace(
             lines=(OutcomeLine(likelihood.outcomes, likelihood.distribution.predictive()), *self.lines)
         )
@@ -105,6 +108,7 @@ def _in_row(roots: tuple[Node, ...]) -> tuple[Node, ...]:
 
 
 def feeds(upstream: Likelihood, line: Likelihood) -> bool:
+    """Whether one line's outcome is an input to the other."""
     nodes = in_row([argument.node for argument in line.distribution.predictive().arguments()])
     return upstream is not line and any(outcome in nodes for outcome in upstream.outcomes)
 
@@ -142,9 +146,8 @@ class NewRows:
         self.placements: dict[str, LevelPlacement] = {}
         for line in model.effects:
             indexes = list(dict.fromkeys(index for name in line.names for index in model.indexes[name]))
-            self.placements |= dict.fromkeys(
-                line.names, placement := LevelPlacement(line, indexes, layout, data, working)
-            )
+            placement = LevelPlacement(line, indexes, layout, data, working)
+            self.placements |= dict.fromkeys(line.names, placement)
             self.values |= placement.values
 
     def cases(self, query: Query, rows: Ints, chance: bool) -> Iterator[tuple[Query, Ints]]:
@@ -153,8 +156,8 @@ class NewRows:
             return
         nodes = in_row(query.roots)
         for node in nodes:
-            if node.op is LEVEL and (placement := self.placements.get(node.label[0])):
-                rows = self.complete([node], rows)
+            if node.op is LEVEL and node.label[0] in self.placements:
+                placement, rows = self.placements[node.label[0]], self.complete([node], rows)
                 kinds = placement.kinds(node)[rows]
                 for kind in np.flatnonzero(np.bincount(kinds)).tolist():
                     written = query.substituted({node: placement.expression(node, kind)})
@@ -217,12 +220,15 @@ class NewRows:
         return blank if len(rows) == len(blank) else blank[rows]
 
     def _look_up(self, roots: Sequence[Node], rows: Ints) -> None:
+        """Place the levels of free effects, and refuse one that was not fitted."""
         for node in {unknown for root in roots for unknown in root.unknowns}:
             if node.op is LEVEL and node not in self.values:
                 self.values |= self.layout.values([node], self.data)
             if node.op is LEVEL and len(unseen := rows[self.values[node][rows] < 0]):
                 name, index = node.label
-                level = level_name(own[codes[unseen[0]]] for codes, own in map(self.data.labels.__getitem__, index))
+                level = level_name(
+                    levels[codes[unseen[0]]] for codes, levels in map(self.data.labels.__getitem__, index)
+                )
                 close = nearest(level, self.layout.levels[name].names(), 0.8)
                 raise DataError(
                     f"Row {self.data.rows[unseen[0]]}: {name} has no value for {listed(index)} {level!r}, which was "

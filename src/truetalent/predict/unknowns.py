@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
+from truetalent.fitting.solve import Solution
 from truetalent.language.graph import LEVEL, PARAMETER, SLOT, Node, leaf
 from truetalent.language.model import Model
 from truetalent.language.processes import working_scale
@@ -17,8 +17,9 @@ from truetalent.numerics.quadrature import product_rule
 from truetalent.optimize.estimate import Estimate
 from truetalent.predict.boundary import BoundaryAdjustment, boundary_adjustment
 
-if TYPE_CHECKING:
-    from truetalent.fitting.solve import Solution
+CANCELLED = 1e-4  # a move along an undetermined direction this small beside its terms is no move
+EFFECT_POINTS = 9  # of the Gauss-Hermite rule for the mean and sd of an effect with limits
+_UNBOUNDED_ERROR = 1e4  # times its own size: the error given to a parameter that has run off
 
 _X = leaf(SLOT, ("effect", 0))
 
@@ -35,7 +36,7 @@ class NormalApproximation:
     boundary: BoundaryAdjustment | None = None
 
     @classmethod
-    def of(cls, solution: "Solution") -> "NormalApproximation":
+    def of(cls, solution: Solution) -> "NormalApproximation":
         problem, estimate, marginal = solution.problem, solution.estimate, solution.marginal
         n = problem.data.n if problem.weights is None else float(problem.weights.sum())
         effects = marginal.conditional_effects(estimate.theta) if marginal else None
@@ -44,7 +45,7 @@ class NormalApproximation:
     @cached_property
     def vector(self) -> Floats:
         """The parameters, and each group effect's mean on the scale on which it is written."""
-        vector, (points, weights) = self._centre.copy(), product_rule([9])
+        vector, (points, weights) = self._centre.copy(), product_rule([EFFECT_POINTS])
         for name, (_, written) in self._scales.items():
             if written is not _X:
                 vector[self.layout.span(name)] = weights @ self.percentiles(name, points[0], whole=False)
@@ -72,7 +73,9 @@ class NormalApproximation:
         assert self.effects
         span = self.layout.span(name)
         levels = np.arange(span.start, span.stop) - len(self.layout.names)
-        variance = self.effects.covariance(levels, levels) + whole * np.square(self.covariance_factor[span]).sum(axis=1)
+        variance = self.effects.covariance(levels, levels)
+        if whole:
+            variance = variance + np.square(self.covariance_factor[span]).sum(axis=1)
         deviates = cornish_fisher(z[:, None], self.effects.skew[levels], self.effects.kurtosis[levels])
         return np.asarray(evaluate(self._scales[name][1], {_X: self._centre[span] + np.sqrt(variance) * deviates}))
 
@@ -85,14 +88,20 @@ class NormalApproximation:
     def covariance_factor(self) -> Floats:
         """(unknowns, directions): how each moves with the parameters' errors."""
         extra = [self.boundary.covariance_factor] if self.boundary else []
-        return self._carried(
-            np.hstack([self.estimate.covariance_factor, *extra, 1e4 * self._scaled_null_space[:, self._unbounded]])
+        return self._with_effects(
+            np.hstack(
+                [
+                    self.estimate.covariance_factor,
+                    *extra,
+                    _UNBOUNDED_ERROR * self._scaled_null_space[:, self._unbounded],
+                ]
+            )
         )
 
     @cached_property
     def null_space(self) -> Floats:
         """(unknowns, directions) that the data do not determine, each of about the parameters' own size."""
-        return self._carried(self._scaled_null_space[:, ~self._unbounded])
+        return self._with_effects(self._scaled_null_space[:, ~self._unbounded])
 
     def df_used(self, nodes: list[Node]) -> int:
         """How many free parameters these nodes depend on."""
@@ -115,7 +124,8 @@ class NormalApproximation:
         unbounded = np.array([self.estimate.diagnoses.get(name) == "unbounded" for name in self.layout.names], bool)
         return np.asarray(~self._scaled_null_space[~unbounded].any(axis=0))
 
-    def _carried(self, moves: Floats) -> Floats:
+    def _with_effects(self, moves: Floats) -> Floats:
+        """Moves of the parameters, and then of the effects that follow them."""
         return moves if self.effects is None else np.vstack([moves, self.effects.jacobian @ moves])
 
 

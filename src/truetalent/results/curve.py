@@ -22,7 +22,10 @@ from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row
 from truetalent.results.new_rows import shaping
 
-_POINTS, _BINS, _MAX_LEVELS = 161, 30, 40
+_POINTS, _BINS = 161, 30
+_MAX_LEVELS = 40  # up to so many distinct values each get a place of their own
+_MAX_TRIED = 3  # columns, before the data are set against the fitted mean instead
+_MANY_VALUES, _TIME, _LABEL, _FLAG = range(4)  # kinds of column, the most telling first
 
 
 class FittedModel(NamedTuple):
@@ -47,7 +50,7 @@ def _arguments(line: Likelihood) -> list[Node]:
 
 
 def choices(result: FittedModel, line: Likelihood) -> list[str]:
-    """Columns of many values, then times, then labels, then flags."""
+    """The columns that a curve can be drawn against, best first."""
     data, roots = result.problem.data, _arguments(line)
     if pasts_in(roots):
         return []
@@ -55,10 +58,11 @@ def choices(result: FittedModel, line: Likelihood) -> list[str]:
     for name in labels_in(roots):
         levels = data.labels[name].levels
         if 1 < len(levels) <= _MAX_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
-            ranks[name] = 2 if isinstance(levels[0], str) else 1
+            ranks[name] = _LABEL if isinstance(levels[0], str) else _TIME
     for node in shaping(*line.distribution.predictive().arguments()):
-        if node.label not in data.labels and (count := len(np.unique(data.numbers[node][:10_000]))) > 1:
-            ranks[node.label] = 0 if count > 2 else 3
+        count = 0 if node.label in data.labels else len(np.unique(data.numbers[node][:10_000]))
+        if count > 1:
+            ranks[node.label] = _MANY_VALUES if count > 2 else _FLAG
     return sorted(ranks, key=ranks.__getitem__)
 
 
@@ -67,6 +71,7 @@ def _times(result: FittedModel) -> list[str]:
 
 
 def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> Curve:
+    """The mean per trial or unit of exposure against `x`, or against the best column that gives possible rows."""
     problem, predictor, options = result.problem, result.predictor, choices(result, line)
     data, name = problem.data, line.names[place]
     if x is not None and x not in options:
@@ -79,16 +84,17 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
         raise Error(f"{name} has no mean under this model, so there is no curve to draw. Plot its residuals instead.")
     weights = np.ones(len(used)) if weights is None else weights[used]
     sizes, observed, fitted, variance = sizes[used], observed[used], fitted[used], variance[used]
-    words = name if size is ONE else f"{name} per {size.label}" if size.op is COLUMN else f"{name} as a rate"
+    unit = f"per {size.label}" if size.op is COLUMN else "as a rate"
+    words = name if size is ONE else f"{name} {unit}"
 
     def bins(places: Floats, means: Floats) -> pl.DataFrame:
-        groups = _grouped(places)
+        groups = _bin_numbers(places)
         columns = (sizes, sizes * places, sizes * means + observed - fitted, variance)
-        totals = [np.bincount(groups, weights * column) for column in columns]
-        found = {"x": totals[1] / totals[0], "y": totals[2] / totals[0], "se": np.sqrt(totals[3]) / totals[0]}
-        return pl.DataFrame(found | {"rows": np.bincount(groups)})
+        size, x_total, y_total, y_variance = (np.bincount(groups, weights * column) for column in columns)
+        binned = {"x": x_total / size, "y": y_total / size, "se": np.sqrt(y_variance) / size}
+        return pl.DataFrame(binned | {"rows": np.bincount(groups)})
 
-    for column in options[:3] if x is None else [x]:
+    for column in options[:_MAX_TRIED] if x is None else [x]:
         places, grid, rows = _across(data, column)
         try:
             typical, asked = _typical(predictor, target, column)
@@ -100,10 +106,10 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
         drawn = pl.DataFrame({"x": grid, "mean": mean, "low": low, "high": high})
         binned = bins(places[used], np.interp(places[used], grid, mean))
         adjusted = any(
-            node.rowwise and not node.args and not _is(node, column) and node is not size
+            node.rowwise and not node.args and not _reads_column(node, column) and node is not size
             for node in in_row(_arguments(line))
         )
-        return Curve(column, words, _worded(drawn, result, column), _worded(binned, result, column), adjusted)
+        return Curve(column, words, _with_labels(drawn, result, column), _with_labels(binned, result, column), adjusted)
     rates = fitted / sizes
     ends = np.array([rates.min(), rates.max()])
     return Curve(
@@ -111,7 +117,7 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
     )
 
 
-def _is(node: Node, column: str) -> bool:
+def _reads_column(node: Node, column: str) -> bool:
     return bool(node.label[1] == (column,) if node.op is LEVEL else node.label == column)
 
 
@@ -122,12 +128,8 @@ def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
         return distribution.args[0], distribution.args[1]
     mean = distribution.mean()[place]
     (part, factor), *others = linear_combinations([mean])[mean].items()
-    if (
-        distribution.discrete
-        and not others
-        and factor.rowwise
-        and not set(in_row([factor])) & set(shaping(*distribution.arguments()))
-    ):
+    exposure = factor.rowwise and set(in_row([factor])).isdisjoint(shaping(*distribution.arguments()))
+    if distribution.discrete and exposure and not others:
         return factor, part
     return ONE, line.outcomes[place]
 
@@ -158,8 +160,8 @@ def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor
     model = predictor.model
     centres: dict[Node, Node] = {}
     for line in model.effects:
-        own = line.distribution
-        centre = ZERO if isinstance(own, Process | Correlated) else own.location_scale()[0]
+        population = line.distribution
+        centre = ZERO if isinstance(population, Process | Correlated) else population.location_scale()[0]
         levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]
         centres |= {leaf(LEVEL, label): centre for label in levels}
     for _ in model.effects:
@@ -167,14 +169,14 @@ def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor
     return replace(predictor, model=model), target
 
 
-def _grouped(places: Floats) -> Ints:
+def _bin_numbers(places: Floats) -> Ints:
     """A bin for each value where they are few; otherwise bins of equal counts."""
     values = np.unique(places)
     edges = values if len(values) <= _MAX_LEVELS else np.quantile(places, np.arange(_BINS) / _BINS, method="lower")
     return np.searchsorted(np.unique(edges), places, "right") - 1
 
 
-def _worded(frame: pl.DataFrame, result: FittedModel, column: str) -> pl.DataFrame:
+def _with_labels(frame: pl.DataFrame, result: FittedModel, column: str) -> pl.DataFrame:
     places: Any = frame["x"].to_numpy()
     labels = result.problem.data.labels.get(column)
     if labels and isinstance(labels.levels[0], str):

@@ -17,7 +17,7 @@ from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, che
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 20_000  # so that memory does not grow with rows times components times counts
 _DRAWN_AT_ONCE = 1_000_000  # draws times rows
 
 
@@ -65,21 +65,23 @@ class PredictsEntities(Predicts):
         elif request.line is not None:
             n = self._required(n, "Odds")
             given = [np.full(count, request.line, np.float64) if coming.line is None else coming.line]
+        columns = {} if given else dict(coming.estimates)
+        columns |= {name: np.full(count, np.nan) for question in questions for name in question.columns}
         # A mean needs no sample: a count's is then that of one trial, and a value's never depends on its weight.
-        sizes = {True: np.full(count, np.nan) if n is None else n}
-        sizes[False] = n if n is not None and self.family.counts else np.ones(count)
-        columns = {name: np.full(count, np.nan) for question in questions for name in question.columns}
+        mean_n = n if n is not None and self.family.counts else np.ones(count)
+        outcome_n = np.full(count, np.nan) if n is None else n
         for block in coming.blocks:
             for question in questions:
-                size = sizes[question.of_outcome]
-                usable = self._has_outcome(size[block.rows]) & np.isfinite([x[block.rows] for x in given]).all(axis=0)
-                for some in _in_parts(np.flatnonzero(usable), _ROWS_AT_ONCE):
+                size = outcome_n if question.of_outcome else mean_n
+                complete = np.isfinite([x[block.rows] for x in given]).all(axis=0)
+                usable = np.flatnonzero(complete & self._has_outcome(size[block.rows]))
+                for some in (usable[i : i + _ROWS_AT_ONCE] for i in range(0, len(usable), _ROWS_AT_ONCE)):
                     rows = block.rows[some]
                     predictive = ConjugatePredictive(block.rates.take(some), size[rows])
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(coming.keys, columns if given else {**coming.estimates, **columns})
+        return Answers(coming.keys, columns)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -105,10 +107,6 @@ class PredictsEntities(Predicts):
     def _has_outcome(self, n: Floats) -> Bools:
         """No trials give a count of 0, but no weight gives no value."""
         return n >= 0 if self.family.counts else n > 0
-
-
-def _in_parts(rows: Ints, size: int) -> list[Ints]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def named(keys: pl.DataFrame) -> str:

@@ -20,6 +20,7 @@ from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.model_result import ModelResult
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which `save` works out every profile interval
+_OVERHEAD_ROWS = 1000  # what one evaluation costs besides its rows
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
 
 
@@ -65,9 +66,9 @@ class Fit(ModelResult):
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:
         pairs = zip(self.estimate.reported.tolist(), standard_errors(self._unknowns).tolist(), strict=True)
-        return dict(zip(self.layout.names, pairs, strict=True)) | self._defined(self._unknowns)
+        return dict(zip(self.layout.names, pairs, strict=True)) | self._definitions_at(self._unknowns)
 
-    def _defined(self, at: NormalApproximation) -> dict[str, tuple[float, float]]:
+    def _definitions_at(self, at: NormalApproximation) -> dict[str, tuple[float, float]]:
         return {
             name: definition_estimate(at, node) for name, node in self.bound.definitions.items() if not node.rowwise
         }
@@ -89,11 +90,10 @@ class Fit(ModelResult):
     @property
     def table(self) -> Any:
         """name, estimate, se, doubt."""
-        (values, sizes), names = np.reshape(list(self._numbers.values()), (-1, 2)).T, list(self._numbers)
-        name, diagnosis = (
-            pl.Series(own, dtype=pl.String) for own in (names, list(map(self.estimate.diagnoses.get, names)))
-        )
-        return self._table({"name": name, "estimate": values, "se": sizes, "doubt": diagnosis})
+        names = pl.Series(list(self._numbers), dtype=pl.String)
+        values, errors = np.reshape(list(self._numbers.values()), (-1, 2)).T
+        diagnoses = pl.Series([self.estimate.diagnoses.get(name) for name in self._numbers], dtype=pl.String)
+        return self._table({"name": names, "estimate": values, "se": errors, "doubt": diagnoses})
 
     @property
     def loglik(self) -> float:
@@ -121,12 +121,12 @@ class Fit(ModelResult):
     @property
     def rivals(self) -> list[Rival]:
         """The other local optima, best first."""
-        found = []
+        rivals = []
         for theta, loglik in zip(self.estimate.rivals, self.estimate.rival_logliks.tolist(), strict=True):
             there = replace(self._unknowns, estimate=replace(self.estimate, theta=theta, reported=theta))
-            definitions = {name: value for name, (value, _) in self._defined(there).items()}
-            found.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
-        return found
+            definitions = {name: value for name, (value, _) in self._definitions_at(there).items()}
+            rivals.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
+        return rivals
 
     @property
     def parameter_to_profile(self) -> str:
@@ -156,15 +156,15 @@ class Fit(ModelResult):
         """How well each value of a parameter can do, with the others at their best for it."""
         values, log_densities = self.solution.profile(name)
         rivals, top = self.estimate.rivals, self.estimate.log_density
-        own = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
-        marks = list(zip(rivals[:, self.layout.places[name]].tolist(), own.tolist(), strict=True))
+        drops = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
+        marks = list(zip(rivals[:, self.layout.places[name]].tolist(), drops.tolist(), strict=True))
         return Profile(values, log_densities - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
 
     def for_saving(self) -> Self:
         """With the profile intervals that were asked for, and all those at its own level if they are cheap."""
         if self.has_data:
             rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
-            if (rows + 1000) * len(self._numbers) ** 2 <= _WORTH_PROFILING:
+            if (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING:
                 for name in self._numbers:
                     self.interval(name)
         return replace(self, intervals=[Interval(*key, *ends) for key, ends in self._intervals.items()])

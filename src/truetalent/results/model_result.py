@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
 from truetalent.language.expression import parse_expression
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
-from truetalent.language.model import Model
+from truetalent.language.model import Likelihood, Model
 from truetalent.language.processes import Process
 from truetalent.language.statements import NamedColumns, parse_model
 from truetalent.model.dataset import Dataset
@@ -34,6 +34,7 @@ from truetalent.predict.queries import AbsentColumn, feeds, in_row, query_for
 from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
+from truetalent.results.curve import Curve, FittedModel, choices, curve
 from truetalent.results.predicting import (
     Answers,
     NewRowsRequest,
@@ -42,9 +43,6 @@ from truetalent.results.predicting import (
     check_simulated,
     tabulate,
 )
-
-if TYPE_CHECKING:
-    from truetalent.results.curve import Curve, FittedModel
 
 _EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 
@@ -193,8 +191,8 @@ class ModelResult(Predicts, Result):
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
         indexes, level = self.bound.indexes, self._level(level)
-        if name is None and len(choices := self.groups or indexes) == 1:
-            (name,) = choices
+        if name is None and len(self.groups or indexes) == 1:
+            (name,) = self.groups or indexes
         if name is None or name not in indexes:
             if not indexes:
                 raise Error("This model has no effects. One is written with an index, such as skill[player].")
@@ -208,39 +206,40 @@ class ModelResult(Predicts, Result):
         numbers = effect_summary(self._unknowns, name, self.layout.span(name), level)
         return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
 
-    def curve(self, x: str | None = None, outcome: str | None = None) -> "Curve":
+    def curve(self, x: str | None = None, outcome: str | None = None) -> Curve:
         """The fitted mean and its band against one column, with the data in bins."""
-        from truetalent.results.curve import curve
-
         column = None if x is None else self.columns.get(x, x)
         return curve(self._fitted_model(), column, *self._line(outcome))
 
     @property
     def curve_columns(self) -> list[str]:
         """What `curve` can be drawn against, best first."""
-        from truetalent.results.curve import choices
-
         return choices(self._fitted_model(), self._line(None)[0])
 
-    def _fitted_model(self) -> "FittedModel":
-        from truetalent.results.curve import FittedModel
-
+    def _fitted_model(self) -> FittedModel:
         return FittedModel(self.problem, self.predictor, self.level, self.dates)
 
-    def _line(self, outcome: str | None) -> tuple[Any, int]:
+    @property
+    def _final_lines(self) -> list[Likelihood]:
+        """The ~ lines whose outcomes are no input to another."""
+        lines = self.bound.likelihoods
+        return [line for line in lines if not any(feeds(line, other) for other in lines)]
+
+    def _line(self, outcome: str | None) -> tuple[Likelihood, int]:
         """A likelihood line, and an outcome's place in it. By default, the first that is no input to another."""
         lines = self.bound.likelihoods
         if outcome is None:
-            return next((line for line in lines if not any(feeds(line, other) for other in lines)), lines[0]), 0
+            return (self._final_lines or lines)[0], 0
+        name = self.columns.get(outcome, outcome)
         for line in lines:
-            if (name := self.columns.get(outcome, outcome)) in line.names:
+            if name in line.names:
                 return line, line.names.index(name)
         raise Error(unknown("outcome", outcome, self.outcomes))
 
     def _outcome(self, text: str | None, source: Source) -> Node:
-        lines = self.bound.likelihoods
+        """The node of an outcome or an expression of outcomes. Without text, of the only final outcome."""
         if text is None:
-            last = [line for line in lines if not any(feeds(line, other) for other in lines)]
+            last = self._final_lines
             if len(last) != 1 or len(last[0].names) > 1:
                 one, other, *_ = self.outcomes * 2
                 raise Error(
@@ -250,7 +249,7 @@ class ModelResult(Predicts, Result):
             return last[0].outcomes[0]
         if not isinstance(text, str):
             raise Error(f"outcome is {str(text)[:40]}. Give a name or an expression, as text.")
-        named = {name: node for line in lines for name, node in zip(line.names, line.outcomes, strict=True)}
+        named = dict(zip(self.outcomes, self._outcome_nodes, strict=True))
         meanings = {**self.bound.definitions, **named}
         names = {name: name for name in (*source.names, *self.columns.values())} | self.columns
         node = parse_expression(text, NamedColumns(names | {name: name for name in meanings}))
@@ -262,10 +261,8 @@ class ModelResult(Predicts, Result):
     def _quantity(self, name: str) -> Node:
         definitions = self.bound.definitions
         if not isinstance(name, str) or (name not in definitions and name not in self.layout.places):
-            advice = (
-                "" if definitions else " Name a part of the model first, with a line such as p = logistic(a + b*x)."
-            )
-            raise Error(unknown("definition", name, definitions) + advice)
+            advice = " Name a part of the model first, with a line such as p = logistic(a + b*x)."
+            raise Error(unknown("definition", name, definitions) + ("" if definitions else advice))
         return definitions.get(name) or leaf(PARAMETER, name)
 
     def _asked(
@@ -311,4 +308,4 @@ def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> 
         lower = np.logaddexp(below, mass + np.log(share))
         censored = (through > -1e-12) & (above > -20)  # its percentiles reach to the top
         upper = np.logaddexp(np.where(censored, -np.inf, above), mass + np.log1p(-share))
-        return np.asarray(np.where(lower < -0.7, ndtri_exp(lower), -ndtri_exp(upper)))
+        return np.asarray(np.where(lower < -np.log(2), ndtri_exp(lower), -ndtri_exp(upper)))

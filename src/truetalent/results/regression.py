@@ -29,6 +29,8 @@ from truetalent.shrinkage.predictive_checks import Funnel, Shape
 from truetalent.shrinkage.records import Toward, from_groups, group_rows, name_of, records_of
 
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
+_LONG_JOB = 2000  # records in a population, from which its interval's arrays outweigh the interpreter
+_COST_OF_A_RECORD = 20  # in array elements
 _EACH_ROW = Counted(count="0", exposure="1")  # reads rows that have no outcome yet, and weighs their terms alike
 
 
@@ -139,12 +141,12 @@ class Regression(PredictsEntities, Result):
         self._only()
         if not self.toward.terms:
             return {}
-        found = dict(zip(["intercept", *self.toward.names], self.priors[0].coefficients.tolist(), strict=True))
+        values = dict(zip(["intercept", *self.toward.names], self.priors[0].coefficients.tolist(), strict=True))
         for term, levels in self.toward.terms.items():
-            first = found[f"{term}[{levels[0]}]"] if levels else 0.0
-            found |= {f"{term}[{level}]": found[f"{term}[{level}]"] - first for level in levels or ()}
-            found["intercept"] += first
-        return found
+            first = values[f"{term}[{levels[0]}]"] if levels else 0.0
+            values |= {f"{term}[{level}]": values[f"{term}[{level}]"] - first for level in levels or ()}
+            values["intercept"] += first
+        return values
 
     @property
     def variances(self) -> dict[str, float]:
@@ -327,23 +329,26 @@ class Regression(PredictsEntities, Result):
         raise DataError(f"There is no record {key!r}. Give its {', '.join(self.labels.columns)}, in that order.")
 
     def _table(self, labels: pl.DataFrame, records: Records, members: dict[int, Ints]) -> pl.DataFrame:
+        """`members` are the rows of each population. Records that are alike are worked out once."""
+
         def work(job: tuple[Population, Ints]) -> tuple[Floats, ...]:
-            prior, block = job[0], records.take(job[1])
+            prior, rows = job
+            block = records.take(rows)
             mixture = prior.posterior(block)
             return prior.centres(block), mixture.mean, *mixture.interval(self.level), prior.reliability(block)
 
         distinct = {i: records.distinct(rows) for i, rows in members.items()}
         jobs = [(self.priors[i], block) for i, (rows, _) in distinct.items() for block in self.priors[i].blocks(rows)]
-        found = np.empty((len(ESTIMATES), len(records)))
-        found[0] = np.where(records.n > 0, records.rate, np.nan)
+        estimates = np.empty((len(ESTIMATES), len(records)))
+        estimates[0] = np.where(records.n > 0, records.rate, np.nan)
         # Threads pay only where each job is long enough to leave the interpreter free.
-        elements = 20 * len(records) * (len(records) > 2000 * len(members))
+        elements = _COST_OF_A_RECORD * len(records) if len(records) > _LONG_JOB * len(members) else 0
         for (_, rows), columns in zip(jobs, parallel_map(work, jobs, elements), strict=True):
-            found[1:, rows] = columns
+            estimates[1:, rows] = columns
         for i, (rows, same) in distinct.items():
-            found[1:, members[i]] = found[1:, rows[same]]
-        counts = (_whole(records.y), _whole(records.n)) if self.family.counts else (found[0], records.n)
-        named = zip((*self.columns, *ESTIMATES), (*counts, *found), strict=True)
+            estimates[1:, members[i]] = estimates[1:, rows[same]]
+        counts = (_whole(records.y), _whole(records.n)) if self.family.counts else (estimates[0], records.n)
+        named = zip((*self.columns, *ESTIMATES), (*counts, *estimates), strict=True)
         table = labels.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
         return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)
 

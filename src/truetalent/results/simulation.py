@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.results.base import Result
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -28,6 +28,10 @@ class Simulation(Result):
     again: Floats  # each entity's rate in the second period, which is played even where the table has only one
 
     @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self.luck]
+
+    @property
     def ballast(self) -> float:
         """The true one: what `regress` tries to find from one period."""
         return self.luck_sd**2 / self.talent_sd**2 if self.talent_sd else math.inf
@@ -36,7 +40,9 @@ class Simulation(Result):
     def half_life(self) -> float:
         """The periods after which half of an edge in talent is expected to be left."""
         kept = 1 - self.drift**2 / (2 * self.talent_sd**2) if self.drift else 1
-        return math.inf if kept == 1 else -1 / math.log2(kept) if kept > 0 else 0.0
+        if kept == 1:
+            return math.inf
+        return -1 / math.log2(kept) if kept > 0 else 0.0
 
     @property
     def luck_share(self) -> float:
@@ -48,8 +54,8 @@ class Simulation(Result):
     def standings(self) -> pl.DataFrame:
         """The first period, highest record first: entity, trials, observed, talent, luck, again."""
         first = self.table.head(len(self.again))
-        y, n = (pl.col(name) for name in CONJUGATE_FAMILIES[self.luck].columns)
-        observed = (y if self.luck == "normal" else y / n).alias("observed")
+        y, n = (pl.col(name) for name in self.family.columns)
+        observed = (y / n if self.family.counts else y).alias("observed")
         chosen = first.select("entity", n.alias("trials"), observed, "talent", "luck", again=self.again)
         return chosen.sort("observed", descending=True, maintain_order=True)
 

@@ -13,7 +13,11 @@ from truetalent.language.model import Effect, Likelihood
 from truetalent.optimize.space import ParameterSpace
 
 _WIDER = 10  # than the parameter's likely size, its estimate and its error
-_LOG_SD = 2.5
+_LOG_SD = 2.5  # a log-normal prior then spans a factor of about 130 each way
+_FAR = (20, 25)  # steps on a parameter's log scale, between which a likelihood with a limit no longer changes
+_LEVEL = 0.01  # a change in the log-likelihood that is none
+_INSIDE_LIMIT, _INSIDE_BOUND = 0.05, 1e-3  # shares of a parameter's width by which a start is kept from each
+_RUN_OFF, _BROUGHT_BACK = 30, 3  # widths from the low end: as good as infinite, and where such a parameter starts
 # The roles in which the likelihood has a limit as the argument grows.
 _SHAPES = PRECISIONS | {Role.MIXING_PRECISION, Role.HALF_LIFE, Role.PSEUDO_COUNT}
 
@@ -42,15 +46,16 @@ def _rounded(x: float) -> float:
 
 
 def default_priors(solution: Solution, space: ParameterSpace) -> DefaultPriors:
-    """`space` has every limit and bound as the end of a range."""
+    """Uniform on a finite range, log-normal where the likelihood levels off, and otherwise normal or half-normal.
+
+    `space` has every limit and bound as the end of a range.
+    """
     estimate, problem = solution.estimate, solution.problem
     names, knots = problem.layout.names, solution.context.search.structure.knots
     anchor = np.where(np.isfinite(space.low), space.low, np.where(np.isfinite(space.high), space.high, 0.0))
     logged, centre, sd = np.zeros(len(names), bool), anchor.copy(), np.full(len(names), np.inf)
-    errors, written = (
-        np.hypot.reduce(estimate.covariance_factor, axis=1, initial=0),
-        {prior.parameter.label for prior in problem.model.priors},
-    )
+    errors = np.hypot.reduce(estimate.covariance_factor, axis=1, initial=0)
+    written = {prior.parameter.label for prior in problem.model.priors}
     described = {}
     for i, name in enumerate(names):
         if name in written or space.floor[i] == space.ceiling[i]:
@@ -67,7 +72,7 @@ def default_priors(solution: Solution, space: ParameterSpace) -> DefaultPriors:
             sd[i] = max(_LOG_SD, _rounded(_WIDER * errors[i] / gap)) if space.fixed_sign[i] else _LOG_SD
             described[name] = f"{lead}LogNormal({centre[i]:g}, {sd[i]:g})"
         else:
-            sd[i] = _rounded(_WIDER * max(space.scale[i], *((gap, errors[i]) if trusted else (0,))))
+            sd[i] = _rounded(_WIDER * (max(space.scale[i], gap, errors[i]) if trusted else space.scale[i]))
             described[name] = f"{lead}HalfNormal({sd[i]:g})" if space.transformed[i] else f"Normal(0, {sd[i]:g})"
     return DefaultPriors(anchor, logged, centre, sd, described)
 
@@ -88,9 +93,9 @@ def _levels_off(solution: Solution, space: ParameterSpace, place: int) -> bool:
         if name in standing_as(roles, [*model.likelihoods, *model.effects]):
             return roles is _SHAPES
     steps = np.zeros((2, len(space.low)))
-    steps[:, place] = 20, 25
+    steps[:, place] = _FAR
     near, far = solution.objective.value(space.move(starting_point(solution, space), steps))
-    return bool(abs(far - near) < 0.01)
+    return bool(abs(far - near) < _LEVEL)
 
 
 def starting_point(solution: Solution, space: ParameterSpace, theta: Floats | None = None) -> Floats:
@@ -98,9 +103,8 @@ def starting_point(solution: Solution, space: ParameterSpace, theta: Floats | No
     theta = solution.estimate.theta if theta is None else theta
     width = np.where(np.isfinite(space.high - space.low), space.high - space.low, space.scale)
     diagnoses = np.array([solution.estimate.diagnoses.get(name, "") for name in solution.problem.layout.names])
-    margin = (
-        np.where(diagnoses == "limit", 0.05, np.where((theta <= space.low) | (theta >= space.high), 1e-3, 0)) * width
-    )
+    at_bound = (theta <= space.low) | (theta >= space.high)
+    margin = np.where(diagnoses == "limit", _INSIDE_LIMIT, np.where(at_bound, _INSIDE_BOUND, 0)) * width
     inside = np.clip(theta, space.low + margin, space.high - margin)
-    at_infinity = (diagnoses == "limit") & np.isfinite(space.low) & (theta > space.low + 30 * width)
-    return np.asarray(np.where(at_infinity, space.low + 3 * width, inside))
+    at_infinity = (diagnoses == "limit") & np.isfinite(space.low) & (theta > space.low + _RUN_OFF * width)
+    return np.asarray(np.where(at_infinity, space.low + _BROUGHT_BACK * width, inside))

@@ -30,7 +30,7 @@ def _rank_normalise(draws: Floats) -> Floats:
     """Each column's ranks as normal scores, so that a quantity without a variance has an effective size too."""
     ranks = np.empty(draws.shape)
     np.put_along_axis(ranks, np.argsort(draws, axis=0), np.arange(len(draws))[:, None], axis=0)
-    return np.asarray(special.ndtri((ranks + 0.625) / (len(draws) + 0.25)))
+    return np.asarray(special.ndtri((ranks + 0.625) / (len(draws) + 0.25)))  # Blom's scores
 
 
 def resampled_ess(draws: Floats, origins: Ints) -> Floats:

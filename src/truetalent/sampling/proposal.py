@@ -12,6 +12,11 @@ from truetalent.sampling.diagnostics import kish_ess
 
 _MAX_COMPONENTS = 8
 _DEFENSIVE_SHARE = 0.08  # the share of draws from the wide part, which keeps the weights bounded
+_WIDE_DF, _WIDE_SCALE = 3.0, 1.5  # of that part: the heaviest tails that have a variance
+_CAPPED = 10  # the largest weights, which show where to look but not the shape there
+_DRAWS_PER_NUMBER = 20  # effective draws for each mean and covariance of a component, before another is added
+_EM_STEPS = 8  # the next round goes on from them, so they need not converge
+_MIN_SHARE = 0.02  # added to each component's, so that none dies out
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +31,9 @@ class StudentMixture:
     @classmethod
     def around(cls, shares: Floats, centres: Floats, roots: Floats) -> "StudentMixture":
         """Near-normal parts, and for each a wide one with the tails of a t with 3 degrees of freedom."""
-        dfs = np.repeat([12.0 + 4 * centres.shape[1], 3.0], len(shares))
+        dfs = np.repeat([12.0 + 4 * centres.shape[1], _WIDE_DF], len(shares))
         both = np.concatenate([shares * (1 - _DEFENSIVE_SHARE), shares * _DEFENSIVE_SHARE]) / shares.sum()
-        return cls(both, np.concatenate([centres, centres]), np.concatenate([roots, 1.5 * roots]), dfs)
+        return cls(both, np.concatenate([centres, centres]), np.concatenate([roots, _WIDE_SCALE * roots]), dfs)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         parts = rng.choice(len(self.weights), count, p=self.weights)
@@ -58,22 +63,19 @@ class StudentMixture:
 
     def refitted(self, x: Floats, weights: Floats) -> "StudentMixture":
         """By weighted EM, with as many parts as the weights can pay for."""
-        # A few huge weights show where to look, but not the shape there.
-        weights = np.minimum(weights / np.sort(weights)[-min(10, int(np.count_nonzero(weights)))], 1)
-        worth, size, count = kish_ess(weights), x.shape[1], len(self.weights) // 2
-        weights = weights * (worth / weights.sum())
+        weights = np.minimum(weights / np.sort(weights)[-min(_CAPPED, int(np.count_nonzero(weights)))], 1)
+        ess, size, count = kish_ess(weights), x.shape[1], len(self.weights) // 2
+        weights = weights * (ess / weights.sum())
         shares, centres, roots = self.weights[:count], self.centres[:count], self.scale_factors[:count]
-        while len(shares) < min(_MAX_COMPONENTS, count + 2, worth / (10 * size * (size + 3))):
+        while len(shares) < min(_MAX_COMPONENTS, count + 2, ess / (_DRAWS_PER_NUMBER * size * (size + 3) / 2)):
             shares, centres, roots = _split(shares, centres, roots, x, weights)
         # The old shape counts for size^2 draws, so that noise in many dimensions cannot spoil a good one.
         anchors, old, memory = centres, roots, 2.0 + size * size
-        for _ in range(1 if len(shares) == 1 else 8):
-            members = special.softmax(
-                StudentMixture(shares, centres, roots, self.dfs[:1] + 0 * shares)._component_logpdfs(x), axis=0
-            )
-            members *= weights
+        for _ in range(1 if len(shares) == 1 else _EM_STEPS):
+            current = StudentMixture(shares, centres, roots, np.full(len(shares), self.dfs[0]))
+            members = special.softmax(current._component_logpdfs(x), axis=0) * weights
             held = members.sum(axis=1)
-            shares = (held + 0.02 * worth) / (worth * (1 + 0.02 * len(held)))
+            shares = (held + _MIN_SHARE * ess) / (ess * (1 + _MIN_SHARE * len(held)))
             centres = (members @ x + size * anchors) / (held + size)[:, None]
             white = np.linalg.inv(old) @ (x.T - centres[..., None])  # so that bad scaling is never squared
             scatter = (white * members[:, None]) @ white.transpose(0, 2, 1) + memory * np.eye(size)
@@ -106,12 +108,13 @@ class Proposal:
     places: Ints  # of the spreads
     ratios: Floats  # each one's value at x = 0, over the value below which the softplus turns exponential
 
-    def _eased(self, x: Floats) -> tuple[Floats, Floats]:
+    def _softplus_coordinates(self, x: Floats) -> tuple[Floats, Floats]:
         """The mixture's coordinates, which agree with x to first order at 0, and the log Jacobian."""
-        eased, size, gain = x.copy(), self.ratios * np.exp(x[:, self.places]), -np.expm1(-self.ratios) / self.ratios
+        moved, size = x.copy(), self.ratios * np.exp(x[:, self.places])
+        gain = -np.expm1(-self.ratios) / self.ratios
         bend = np.log(-np.expm1(-size))
-        eased[:, self.places] = gain * (size + bend - np.log(np.expm1(self.ratios)))
-        return eased, np.sum(np.log(gain * size) - bend, axis=1)
+        moved[:, self.places] = gain * (size + bend - np.log(np.expm1(self.ratios)))
+        return moved, np.sum(np.log(gain * size) - bend, axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         x, gain = self.mixture.draw(count, rng), -np.expm1(-self.ratios) / self.ratios
@@ -120,8 +123,8 @@ class Proposal:
         return x
 
     def logpdf(self, x: Floats) -> Floats:
-        eased, jacobian = self._eased(x)
-        return self.mixture.logpdf(eased) + jacobian
+        moved, jacobian = self._softplus_coordinates(x)
+        return self.mixture.logpdf(moved) + jacobian
 
     def refitted(self, x: Floats, weights: Floats) -> "Proposal":
-        return replace(self, mixture=self.mixture.refitted(self._eased(x)[0], weights))
+        return replace(self, mixture=self.mixture.refitted(self._softplus_coordinates(x)[0], weights))

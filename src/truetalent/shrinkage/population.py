@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.quadrature import gauss_hermite
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.shrinkage.link_normal import link_normal_posterior
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
 from truetalent.shrinkage.predictive import bayes_update
 
-_BLOCK = 12_000  # entities times components
+_BLOCK = 12_000  # entities times components, which keeps a block's arrays in cache
+_LINK_NORMAL_COST = 8  # how many times larger such a component's arrays are, with their nodes and slices
+_MIN_TO_MERGE = 1000  # records; among fewer, finding the repeats saves nothing
+_MAX_WHOLE = 2**24  # y and n up to here make one whole-number key
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +71,10 @@ class Records:
 
 def distinct_records(y: Floats, n: Floats, *others: Floats) -> tuple[Ints, Ints]:
     """A row for each pair of whole y and n, and each row's place among those; or all rows, if that loses anything."""
-    if len(n) > 1000 and max(np.abs(y).max(), n.max()) < 2**24:
+    if len(n) > _MIN_TO_MERGE and max(np.abs(y).max(), n.max()) < _MAX_WHOLE:
         whole_y, whole_n = y.astype(np.intp), n.astype(np.intp)
         if (whole_y == y).all() and (whole_n == n).all():
-            same, first = factorize([whole_n, whole_y + 2**24], [2**24, 2**25])
+            same, first = factorize([whole_n, whole_y + _MAX_WHOLE], [_MAX_WHOLE, 2 * _MAX_WHOLE])
             if all((x[first][same] == x).all() for x in others):
                 return first, same
     return np.arange(len(n)), np.arange(len(n))
@@ -111,9 +114,7 @@ class Population:
     shifts: Floats  # added to the centre's link
     coefficients: Floats  # of Records.design
     covariances: Floats  # (components, coefficients, coefficients): their uncertainty, where a method carries it
-    centre_variance: float = (
-        0.0  # likewise the variance of the link of a centre that was given, and has no coefficients
-    )
+    centre_variance: float = 0.0  # likewise that of the link of a centre that was given, and has no coefficients
     trend: PlayingTimeTrend | None = None
 
     @property
@@ -133,10 +134,8 @@ class Population:
         if records.group is not None:
             centres = family.inverse_link(scores)
             moved = np.clip(centres + records.group[:, :1], *family.toward_limits(centres))
-            scores, centre_variances = (
-                family.link(moved),
-                centre_variances + records.group[:, 1:] / family.variance(moved) ** 2,
-            )
+            scores = family.link(moved)
+            centre_variances = centre_variances + records.group[:, 1:] / family.variance(moved) ** 2
         return scores, centre_variances, sizes
 
     def prior(self, records: Records) -> ConjugateMixture:
@@ -145,6 +144,7 @@ class Population:
         return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
 
     def posterior(self, records: Records) -> ConjugateMixture:
+        """Each entity's talent given its record. The centre's own variance is added by the delta method."""
         family, y, n = self.family, records.y, records.n
         scores, centre_variances, sizes = self._components(records)
         if self.shape == "link-normal":
@@ -157,13 +157,8 @@ class Population:
             return after
         # Uncertainty about the centre reaches talent in so far as talent is regressed to it.
         slope = family.variance(before.means)
-        added_variance = (
-            centre_variances
-            * slope**2
-            / (1 + family.size_offset * centre_variances * slope)
-            * (before.sizes / after.sizes) ** 2
-        )
-        sizes = family.size(after.means, after.variances + added_variance)
+        of_centre = centre_variances * slope**2 / (1 + family.size_offset * centre_variances * slope)
+        sizes = family.size(after.means, after.variances + of_centre * (before.sizes / after.sizes) ** 2)
         return ConjugateMixture.of(self.luck, after.means, sizes, self.dispersion, after.weights)
 
     def ballasts(self, records: Records) -> Floats:
@@ -194,11 +189,12 @@ class Population:
         return np.asarray(wider * self.family.variance(self.centres(records)))
 
     def reliability(self, records: Records) -> Floats:
+        """The weight on each record, n / (n + ballast), averaged over the components."""
         n = records.n[:, None]
         reliability: Floats = (n / np.maximum(n + self.ballasts(records), 1e-300)) @ self.weights
         return reliability
 
     def blocks(self, rows: Ints) -> list[Ints]:
         """Few enough entities at a time that memory does not grow with the components of a posterior."""
-        size = _BLOCK // (len(self.weights) * (8 if self.shape == "link-normal" else 1)) + 1
+        size = _BLOCK // (len(self.weights) * (_LINK_NORMAL_COST if self.shape == "link-normal" else 1)) + 1
         return [rows[start : start + size] for start in range(0, len(rows), size)]

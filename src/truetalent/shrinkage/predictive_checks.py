@@ -9,8 +9,10 @@ from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.predictive import ConjugatePredictive
 
-_POINTS = 200
-_DRAWS = 100_000
+_POINTS = 200  # of a curve
+_DRAWS = 100_000  # of simulated records in all, which makes each bin's expected count smooth
+_TYPICAL = 25  # entities, evenly spaced in their centres, whose priors are averaged for the curve
+_MANY = 200  # with more entities than this, the outer 1% at each end do not set the bins
 
 
 class Funnel(NamedTuple):
@@ -48,14 +50,15 @@ def funnel(population: Population, records: Records, level: float) -> Funnel:
 
 
 def shape(population: Population, records: Records) -> Shape:
+    """Talent's prior density, and a histogram of the rates beside one of records simulated from that prior."""
     family, count = records.family, len(records)
     order = np.argsort(population.centres(records.take(slice(_DRAWS))), kind="stable")
-    some = population.prior(records.take(order[np.linspace(0, len(order) - 1, 51).astype(int)[1::2]]))
+    some = population.prior(records.take(order[np.linspace(0, len(order) - 1, 2 * _TYPICAL + 1).astype(int)[1::2]]))
     low, high = some.interval(0.998)
     rate = np.linspace(low.min(), high.max(), _POINTS)
     talent = np.mean([some.take(slice(i, i + 1)).density(rate) for i in range(len(some))], axis=0)
 
-    ends = np.quantile(records.rate, [0.01, 0.99] if count > 200 else [0, 1])
+    ends = np.quantile(records.rate, [0.01, 0.99] if count > _MANY else [0, 1])
     if ends[0] == ends[1]:
         ends = np.array([min(ends[0], rate[0]), max(ends[1], rate[-1])])
     edges = np.histogram_bin_edges(ends, int(np.clip(np.sqrt(count) * 1.5, 6, 40)))

@@ -135,7 +135,8 @@ class Distribution:
         if high.label != math.inf:
             tail = where(at_most(high, y), LOG_ZERO if upper else ZERO, tail)
         if low is not LOG_ZERO:
-            tail = where((less if self.discrete or self.atom else at_most)(y, low), ZERO if upper else LOG_ZERO, tail)
+            below_all = less(y, low) if self.discrete or self.atom else at_most(y, low)
+            tail = where(below_all, ZERO if upper else LOG_ZERO, tail)
         return tail
 
     def logcdf(self, y: Node) -> Node:
@@ -155,11 +156,9 @@ class Distribution:
 
     def just_below(self, y: Node) -> Node:
         """The point at which P(Y <= point) is P(Y < y)."""
-        return -floor(-y) - 1 if self.discrete else y - 1e-300 if self.atom else y
-
-    def log_from(self, y: Node) -> Node:
-        """log P(Y >= y), for any real y."""
-        return self.logsf(self.just_below(y))
+        if self.discrete:
+            return -floor(-y) - 1
+        return y - 1e-300 if self.atom else y
 
     def log_cdf_bounds(self, y: Node) -> tuple[Node, Node]:
         """The logs of the least and the greatest percentile that an observed y can stand for."""

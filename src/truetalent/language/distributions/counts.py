@@ -20,16 +20,18 @@ from truetalent.language.series import Series
 from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
 from truetalent.language.tails import log_beta_tail, log_gamma_tail
 
+_SERIES_REACH = 8.5  # sds from the peak, where a term is below 1e-15 of it; a few more terms cover small peaks
+_MAX_POISSON_MEAN = 1e18  # NumPy refuses more, where the luck is anyway too small to show
 _SLIGHT_SHORTFALL = 1e-3  # a negative chance of a low score that is too small to move the odds
 
 
-def _means(y: Floats) -> Floats:
+def _initial_means(y: Floats) -> Floats:
+    """Each count drawn a little toward a robust centre, so that none is 0."""
     return np.asarray(0.8 * y + 0.2 * min(float(y.sum() + 0.5) / y.size, float(np.median(y)) + 1))
 
 
 def poisson_draws(mean: Floats, rng: np.random.Generator) -> Floats:
-    """NumPy refuses a mean past 1e18, where the luck is anyway too small to show."""
-    return np.where(mean < 1e18, rng.poisson(np.minimum(mean, 1e18)), mean)
+    return np.where(mean < _MAX_POISSON_MEAN, rng.poisson(np.minimum(mean, _MAX_POISSON_MEAN)), mean)
 
 
 class Count(Distribution):
@@ -39,14 +41,12 @@ class Count(Distribution):
         return POSITIVE
 
     def constraints(self, *y: Node) -> Constraints:
-        return [
-            rule
-            for count in y
-            for rule in (
-                (f.at_most(0, count), f"A count of {self.name} cannot be negative."),
-                (is_whole(count), f"A count of {self.name} must be a whole number. For amounts, use Gamma or Tweedie."),
-            )
-        ]
+        rules = []
+        for count in y:
+            rules.append((f.at_most(0, count), f"A count of {self.name} cannot be negative."))
+            remedy = "For amounts, use Gamma or Tweedie."
+            rules.append((is_whole(count), f"A count of {self.name} must be a whole number. {remedy}"))
+        return rules
 
     def mean(self) -> tuple[Node, ...]:
         return self.args[: self.outcomes]
@@ -59,7 +59,7 @@ class Poisson(Count):
         return f.xlogy(y[0], self.args[0]) - self.args[0] - log_factorial(y[0])
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        return [_means(y[0])]
+        return [_initial_means(y[0])]
 
     def _tail(self, y: Node, upper: bool) -> Node:
         return log_gamma_tail(y + 1, self.args[0], not upper)
@@ -80,7 +80,7 @@ class NegBinomial(Count):
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         mean = float(y[0].mean()) or 0.1
-        return [_means(y[0]), max(mean * mean / max(float(y[0].var()) - mean, 0.2 * mean), 0.2)]
+        return [_initial_means(y[0]), max(mean * mean / max(float(y[0].var()) - mean, 0.2 * mean), 0.2)]
 
     def _tail(self, y: Node, upper: bool) -> Node:
         mean, shape = self.args
@@ -134,7 +134,7 @@ class Skellam(Distribution):
 
 def summation_window(peak: Node, variance: Node, least: int = 0) -> tuple[Node, Node]:
     """The terms that matter in a series shaped like a Poisson distribution."""
-    reach = 8.5 * f.sqrt(variance)
+    reach = _SERIES_REACH * f.sqrt(variance)
     return f.maximum(f.floor(peak - reach - 2), least), f.floor(peak + reach + 12)
 
 
@@ -164,7 +164,7 @@ class DixonColes(Count):
         return Poisson(one).logpdf(home) + Poisson(two).logpdf(away) + f.log1p(-rho * lean[0] * lean[1])
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        return [_means(y[0]), _means(y[1]), 0.0]
+        return [_initial_means(y[0]), _initial_means(y[1]), 0.0]
 
     def variance(self) -> tuple[Node, ...]:
         return self.args[:2]

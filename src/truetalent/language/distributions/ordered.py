@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.errors import plural
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import (
     Argument,
@@ -50,7 +51,7 @@ class Ordered(Distribution):
     def constraints(self, *y: Node) -> Constraints:
         grades = len(self.args)
         sentence = (
-            f"With {grades - 1} cutpoint{'s' * (grades > 2)}, an Ordered outcome is a whole number from 1 to {grades}. "
+            f"With {plural(grades - 1, 'cutpoint')}, an Ordered outcome is a whole number from 1 to {grades}. "
             "Recode other grades on the left of the ~: y + 1 for grades that start at 0, "
             'or 1 + (result == "draw") + 2*(result == "win") for text.'
         )

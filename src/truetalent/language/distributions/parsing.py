@@ -3,7 +3,7 @@
 import ast
 import math
 
-from truetalent.errors import listed, unknown
+from truetalent.errors import listed, plural, unknown
 from truetalent.language.distributions.base import FAMILIES, Argument, Distribution
 from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper
@@ -22,6 +22,7 @@ _ELSEWHERE = {  # what other tools call them
 
 
 def read_distribution(reader: Reader, tree: ast.expr) -> Distribution:
+    """Of a name with several forms, the one whose keywords the call uses."""
     error = reader.syntax.error
     match tree:
         case ast.Call(func=ast.Name(id=name)):
@@ -41,7 +42,7 @@ def read_distribution(reader: Reader, tree: ast.expr) -> Distribution:
         distribution = family(*map(reader.read, tree.args))
         places = dict(zip(distribution.args, tree.args, strict=True))
     else:
-        distribution, places = _filled(reader, family, tree)
+        distribution, places = _with_arguments(reader, family, tree)
     if problem := distribution.argument_error():
         raise error(tree, problem)
     for argument in distribution.arguments():
@@ -62,14 +63,14 @@ def _signature(family: type[Distribution]) -> tuple[str, ...]:
     return family.signature if issubclass(family, Wrapper) else tuple(family.takes)
 
 
-def _filled(reader: Reader, family: type[Distribution], tree: ast.Call) -> tuple[Distribution, dict[Node, ast.expr]]:
+def _with_arguments(
+    reader: Reader, family: type[Distribution], tree: ast.Call
+) -> tuple[Distribution, dict[Node, ast.expr]]:
     """The distribution, and the place in the text of each of its own arguments."""
     error, name, names = reader.syntax.error, family.called or family.__name__, _signature(family)
     remedy = f"Write {_usage(name)}."
     if len(tree.args) > len(names):
-        raise error(
-            tree, f"{name} takes {len(names)} argument{'s' * (len(names) != 1)}, not {len(tree.args)}. {remedy}"
-        )
+        raise error(tree, f"{name} takes {plural(len(names), 'argument')}, not {len(tree.args)}. {remedy}")
     trees = dict(zip(names, tree.args, strict=False))
     if unnamed := [word for word in trees if word in family.keywords]:
         raise error(trees[unnamed[0]], f"{name} needs keywords, since books differ on its arguments. {remedy}")
@@ -92,10 +93,10 @@ def _filled(reader: Reader, family: type[Distribution], tree: ast.Call) -> tuple
                 raise error(trees[word], message)
         else:
             inner.append((word, read_distribution(reader, trees[word])))
-    own = [nodes[word] for word in family.takes]
+    arguments = [nodes[word] for word in family.takes]
     if issubclass(family, Wrapper):
-        return family(*own, inner=[part for _, part in sorted(inner, key=lambda pair: pair[0])]), places
-    return family(*own), places
+        return family(*arguments, inner=[part for _, part in sorted(inner, key=lambda pair: pair[0])]), places
+    return family(*arguments), places
 
 
 def _out_of_range(argument: Argument, distribution: Distribution) -> str | None:
@@ -107,10 +108,10 @@ def _out_of_range(argument: Argument, distribution: Distribution) -> str | None:
     closed |= distribution.discrete and role in (Role.LOCATION, Role.CORRELATION)
     if legal.low < node.label < legal.high or (closed and node.label in legal):
         return None
-    return f"The {name} must be {_worded(legal, closed)}, but this is {node.label:g}."
+    return f"The {name} must be {_range_in_words(legal, closed)}, but this is {node.label:g}."
 
 
-def _worded(legal: Range, closed: bool) -> str:
+def _range_in_words(legal: Range, closed: bool) -> str:
     if legal.high < math.inf:
         return f"between {legal.low:g} and {legal.high:g}"
     return f"at least {legal.low:g}" if closed else f"above {legal.low:g}"

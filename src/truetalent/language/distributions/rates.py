@@ -21,8 +21,11 @@ from truetalent.language.series import Series
 from truetalent.language.special import beta_binomial, factorial_remainder, log_choose
 from truetalent.language.tails import beta_kernel, log_beta_tail
 
+# A beta-binomial's terms fall below 1e-15 within so many sds, and so many lengths of its geometric tail.
+_TAIL_SDS, _TAIL_DECAYS = 10, 35
 
-def _rates(y: Floats, n: Floats | float) -> Floats:
+
+def _initial_rates(y: Floats, n: Floats | float) -> Floats:
     """Each row's rate, with two trials of the pooled rate added."""
     pooled = (y.sum() + 0.5) / (np.broadcast_to(n, y.shape).sum() + 1)
     return np.asarray((y + 2 * pooled) / (n + 2))
@@ -43,7 +46,7 @@ class Bernoulli(Distribution):
         return [(legal, "A Bernoulli outcome must be 0 or 1. For several trials, use Binomial(n, p).")]
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        return [_rates(y[0], 1)]
+        return [_initial_rates(y[0], 1)]
 
     def _tail(self, y: Node, upper: bool) -> Node:
         return f.log(self.args[0] if upper else f.complement(self.args[0]))
@@ -91,7 +94,7 @@ class Binomial(Trials):
         return log_choose(n, y[0]) + f.xlogy(y[0], p) + f.xlogy(n - y[0], f.complement(p))
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        return [None, _rates(y[0], value(self.args[0]))]
+        return [None, _initial_rates(y[0], value(self.args[0]))]
 
     def _tail(self, y: Node, upper: bool) -> Node:
         return log_beta_tail(y + 1, self.args[0] - y, f.logit(self.args[1]), not upper)
@@ -118,12 +121,12 @@ class BetaBinomial(Trials):
         # Moments: each row's squared residual exceeds luck's share by n (n - 1) / (ballast + 1).
         pairs = float(np.sum(n * (n - 1))) or 1.0
         extra = float(np.sum((y[0] - n * p) ** 2 / (p * (1 - p)) - n))
-        return [None, _rates(y[0], n), max(pairs / max(extra, math.sqrt(2 * np.sum(n * n)), 1.0) - 1, 1.0)]
+        return [None, _initial_rates(y[0], n), max(pairs / max(extra, math.sqrt(2 * np.sum(n * n)), 1.0) - 1, 1.0)]
 
     def _tail(self, y: Node, upper: bool) -> Node:
         # Far enough from the cut or from the mean, whichever is farther out, nothing is left to add.
         centre, spread = self.location_scale()
-        reach = 10 * spread + 35 * (1 + self.args[0] / self.args[2])
+        reach = _TAIL_SDS * spread + _TAIL_DECAYS * (1 + self.args[0] / self.args[2])
         if upper:
             first, last = f.maximum(y + 1, centre - reach), f.maximum(y, centre) + reach
         else:
@@ -164,7 +167,7 @@ class Beta(Distribution):
         return np.asarray(special.betaincinv(a, b, chance))
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        mean, ballast = float(y[0].mean()), _ballast(y[0])
+        mean, ballast = float(y[0].mean()), _initial_ballast(y[0])
         return [mean * ballast, (1 - mean) * ballast]
 
     def _tail(self, y: Node, upper: bool) -> Node:
@@ -193,11 +196,12 @@ class BetaByMean(Beta):
         return mean * ballast, f.complement(mean) * ballast
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
-        return [0.9 * y[0] + 0.1 * y[0].mean(), _ballast(y[0])]
+        return [0.9 * y[0] + 0.1 * y[0].mean(), _initial_ballast(y[0])]
 
     def mean(self) -> tuple[Node, ...]:
         return (self.args[0],)
 
 
-def _ballast(y: Floats) -> float:
+def _initial_ballast(y: Floats) -> float:
+    """By the method of moments."""
     return max(float(y.mean() * (1 - y.mean())) / scale_of(y) ** 2 - 1, 0.5)

@@ -13,6 +13,8 @@ from truetalent.language.graph import CONSTANT, POSITIVE, REAL, Node, Range, con
 from truetalent.language.special import LOG_ROOT_TAU, excess, scaled_log1p
 from truetalent.language.tails import log_beta_tail
 
+_NEAR_CENTRE = 3e-3  # within this of 0, three terms of the series for t's cdf are good to the last digit
+
 
 class LocationScale(Distribution):
     """A standard shape, symmetric about 0, moved and stretched by its last two arguments."""
@@ -126,7 +128,7 @@ class StudentT(LocationScale):
         # The beta form has no derivative at 0, so a short series stands in there.
         series = z * (1 - (1 + 1 / df) * z * z * (1 / 6 - (1 + 3 / df) * z * z / 40))
         central = f.log(0.5 + f.exp(self._standard_logpdf(constant(0))) * series)
-        return f.where(f.less(f.absolute(z), 3e-3), central, f.where(f.less(z, 0), beyond, f.log1mexp(beyond)))
+        return f.where(f.less(f.absolute(z), _NEAR_CENTRE), central, f.where(f.less(z, 0), beyond, f.log1mexp(beyond)))
 
     def _standard_draws(self, value: Evaluate, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_t(value(self.args[0]), shape)

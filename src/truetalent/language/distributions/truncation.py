@@ -18,6 +18,8 @@ from truetalent.language.program import evaluate
 from truetalent.language.series import Series
 
 _STEPS = 100  # of the quadrature, on each side of the centre
+_REACH = 4  # of the double exponential rule's variable, which covers e^-41 to e^41 spreads
+_TAIL = 1e-12  # the chance at each end of a count that its moments leave out
 
 
 class Truncated(Wrapper):
@@ -109,14 +111,16 @@ class Truncated(Wrapper):
         return f.where(exist[0], mean, math.nan), f.where(exist[1], variance, math.inf)
 
     def _normal_moments(self, mean: Node, sd: Node) -> tuple[Node, Node]:
+        """In closed form, from the density at each limit."""
         first, second = ZERO, ONE
         for limit, written, side in zip(self.args, self.written, (1, -1), strict=True):
             if written:
-                height = side * sd * f.exp(self.inner[0].logpdf(limit) - self._log_kept())
-                first, second = first + height, second + height * (limit - mean) / sd
+                density = side * sd * f.exp(self.inner[0].logpdf(limit) - self._log_kept())
+                first, second = first + density, second + density * (limit - mean) / sd
         return mean + sd * first, sd * sd * (second - first * first)
 
     def _summed_moments(self) -> tuple[Node, Node]:
+        """Of a count, by summing between two far quantiles."""
         nodes = [argument.node for argument in self.arguments()]
         slots = [leaf(SLOT, ("truncated", i)) for i in range(len(nodes))]
 
@@ -124,7 +128,7 @@ class Truncated(Wrapper):
             values = dict(zip(slots, np.broadcast_arrays(*args), strict=True))
             return self.with_arguments(slots).quantile(lambda node: evaluate(node, values), chance)
 
-        ends = [Primitive("quantile", quantile)(chance, *nodes) for chance in (1e-12, 1 - 1e-12)]
+        ends = [Primitive("quantile", quantile)(chance, *nodes) for chance in (_TAIL, 1 - _TAIL)]
         series = Series(len(nodes) + 1, lambda j, _, *args: self.with_arguments(list(args)).inner[0].logpdf(j))
         mean = series.average(lambda j, *_: j, ends[0], ends[1], ZERO, *nodes)
         return mean, series.average(lambda j, centre, *_: f.power(j - centre, 2), ends[0], ends[1], mean, *nodes)
@@ -136,7 +140,7 @@ class Truncated(Wrapper):
             this = self.with_arguments(list(args))
             (centre, spread), (low, high) = this.location_scale(), this.endpoints()
             above = f.at_most(_STEPS, j)
-            t = f.exp((j - _STEPS * (above + 0.5)) * (8 / _STEPS))
+            t = f.exp((j - _STEPS * (above + 0.5)) * (2 * _REACH / _STEPS))
             room, free = f.where(above, high - centre, centre - low), spread * f.exp(0.75 * (t - 1 / t))
             step = 1 / (1 / room + 1 / free)
             y = centre + (2 * above - 1) * step
@@ -175,7 +179,8 @@ class Censored(Wrapper):
 
     def logpdf(self, *y: Node) -> Node:
         (left, right), inner = self.args, self.inner[0]
-        return f.where(left, inner.logcdf(*y), f.where(right, inner.log_from(*y), inner.logpdf(*y)))
+        at_least = inner.logsf(inner.just_below(*y))
+        return f.where(left, inner.logcdf(*y), f.where(right, at_least, inner.logpdf(*y)))
 
     def constraints(self, *y: Node) -> Constraints:
         (left, right), (low, high) = self.args, self.endpoints()

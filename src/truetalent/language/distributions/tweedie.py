@@ -43,7 +43,8 @@ class Tweedie(Positive):
 
     def logpdf(self, *y: Node) -> Node:
         # Dunn and Smyth's series, in which the mean has no part.
-        (mean, dispersion, power), (shape, scale), some = self.args, self._claim(), f.less(0, y[0])
+        mean, dispersion, power = self.args
+        (shape, scale), some = self._claim(), f.less(0, y[0])
         logged, peak = f.log(y[0] + f.equal(y[0], 0)), self._count(y[0])
         z = shape * (logged - f.log(power - 1)) - (1 + shape) * f.log(dispersion) - f.log(2 - power)
         first, last = summation_window(peak, peak * (power - 1), least=1)
@@ -57,9 +58,9 @@ class Tweedie(Positive):
         first, last = summation_window(count, count, least=1)
         more = summation_window(other, other, least=1)
         tail = _TAILS[upper].log_sum(f.minimum(first, more[0]), f.maximum(last, more[1]), count, shape, y / scale)
-        return f.where(
-            f.equal(y, 0), f.log1mexp(-count) if upper else -count, tail if upper else f.logaddexp(tail, -count)
-        )
+        if upper:
+            return f.where(f.equal(y, 0), f.log1mexp(-count), tail)
+        return f.where(f.equal(y, 0), -count, f.logaddexp(tail, -count))
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         power = 1.5 if self.args[2].unknowns else float(np.mean(value(self.args[2])))

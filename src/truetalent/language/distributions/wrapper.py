@@ -37,14 +37,14 @@ class Wrapper(Distribution):
         return None
 
     def arguments(self) -> list[Argument]:
-        own = [argument for argument, written in zip(super().arguments(), self.written, strict=True) if written]
-        return own + [argument for part in self.inner for argument in part.arguments()]
+        outer = [argument for argument, written in zip(super().arguments(), self.written, strict=True) if written]
+        return outer + [argument for part in self.inner for argument in part.arguments()]
 
     def with_arguments(self, nodes: list[Node]) -> Self:
         rest = iter(nodes)
-        own = [next(rest) if written else node for node, written in zip(self.args, self.written, strict=True)]
+        outer = [next(rest) if written else node for node, written in zip(self.args, self.written, strict=True)]
         return type(self)(
-            *own, inner=[part.with_arguments([next(rest) for _ in part.arguments()]) for part in self.inner]
+            *outer, inner=[part.with_arguments([next(rest) for _ in part.arguments()]) for part in self.inner]
         )
 
     def _redrawn(self, value: Evaluate, rng: np.random.Generator, unwanted: Callable[[Floats], Bools]) -> Floats:
