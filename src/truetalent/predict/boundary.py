@@ -10,7 +10,7 @@ from truetalent.arrays import Floats
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
-from truetalent.language.graph import LEVEL, PARAMETER
+from truetalent.language.graph import names_in
 
 _Z = 1.959964  # a 95% interval's reach, in sds
 _MIN_DROP = 0.5  # of the log-likelihood across a rate's range, for its slope at the limit to say anything
@@ -52,6 +52,4 @@ def boundary_adjustment(solution: Solution) -> BoundaryAdjustment | None:
 
 def _within(distributions: Iterable[Distribution], roles: Collection[Role]) -> set[str]:
     """The parameters and free effects in the arguments that have these roles."""
-    nodes = [a.node for own in distributions for a in own.arguments() if a.role in roles]
-    unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
-    return {unknown.label if unknown.op is PARAMETER else unknown.label[0] for unknown in unknowns}
+    return names_in(a.node for distribution in distributions for a in distribution.arguments() if a.role in roles)
