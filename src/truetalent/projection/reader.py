@@ -28,6 +28,7 @@ MAX_TERMS = 50
 
 
 def time_of(at: object, dated: bool) -> float:
+    """The user's `at` on the panel's clock."""
     if dated:
         if isinstance(at, Real):
             raise DataError(f"at is {at}, but the times are dates. Give a date such as 2019-01-15.")
@@ -42,6 +43,7 @@ def time_of(at: object, dated: bool) -> float:
 
 
 def times_as_given(times: Floats, dated: bool) -> pl.Series:
+    """The panel's times as dates, whole numbers or decimals."""
     if dated:
         return as_dates(times)
     column = pl.Series(times)
@@ -49,6 +51,7 @@ def times_as_given(times: Floats, dated: bool) -> pl.Series:
 
 
 def _terms(adjust: Sequence[str], toward: Sequence[str]) -> list[Covariate]:
+    """The covariates, each with a name for its parameters that is made from its text."""
     if len(adjust) + len(toward) > MAX_TERMS:
         raise DataError(f"There are {len(adjust) + len(toward)} terms; the limit is {MAX_TERMS}. Give fewer.")
     terms: list[Covariate] = []
@@ -75,9 +78,9 @@ def panel_of(
     if len(records.n) > MAX_ROWS:
         raise DataError(f"There are {len(records.n):,} rows; the limit is {MAX_ROWS:,}. Add them up by week or season.")
     entity, entities = encode_entities(records.labels.select(records.entity), earlier and earlier[1])
-    played, luck = ~np.isnan(records.y), records.counted.luck
+    played, counted = ~np.isnan(records.y), records.counted
     n = np.where(played, records.n, 0.0)
-    y = np.where(played, records.y * n if luck == "normal" else records.y, 0.0)
+    y = np.where(played, records.y * n if counted.value else records.y, 0.0)
     rows = {"entity": entity, "time": records.numbers[time], "y": y, "n": n, "played": played * 1.0}
     terms, levels = _terms(adjust, toward), {}
     for column, text in [("season", season), ("age", age), *((term.column, term.text) for term in terms)]:
@@ -89,7 +92,7 @@ def panel_of(
                 raise DataError(f"{text} holds text here, but held numbers before. Give it as numbers.")
             codes, distinct = sorted_codes(records.labels[text])
             rows[column], levels[column] = Labels(codes, label_text(distinct).to_list()).after(known)
-    panel = Panel(luck, bool(records.counted.se), time in records.dates, terms, levels, rows)
+    panel = Panel(counted.luck, bool(counted.se), time in records.dates, terms, levels, rows)
     if earlier:
         _check_times(time, panel.dated, earlier[0].dated)
     elif season:

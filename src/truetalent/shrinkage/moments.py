@@ -124,7 +124,10 @@ def known_dispersion(league: League) -> float:
 
 
 def _ballast_for(league: League, squares: Floats, total: float, extra: float) -> float:
-    """Where the weighted sum of squares falls to `total`. Newton's method on its reciprocal rises to the answer."""
+    """Where the weighted sum of squares falls to `total`. Newton's method on its reciprocal rises to the answer.
+
+    It needs no safeguard, and on one number the shared `safeguarded_newton` would double the time of a small league.
+    """
     luck, share = 1 / league.n, 0.0
     for _ in range(60):
         weights = 1 / (luck + share * (1 - extra * luck))

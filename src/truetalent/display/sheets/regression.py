@@ -81,7 +81,7 @@ def _formulas(fitted: Regression, working: Working, headings: list[str], prior: 
     share = f"{n}/({n}+{ballast})"
     share = f"SUMPRODUCT({prior.chance}*{share})" if _mixed(working) else share
     return {
-        "observed": f'=IF({n}>0,{y if fitted.luck == "normal" else f"{y}/{n}"},"")',
+        "observed": f'=IF({n}>0,{f"{y}/{n}" if fitted.records.family.counts else y},"")',
         "prior": f"={prior.centre}",
         "talent": f"={cell['prior']}+IF({n}>0,{cell['reliability']}*({cell['observed']}-{cell['prior']}),0)",
         "reliability": f"=IF({n}>0,{share},0)",

@@ -179,7 +179,7 @@ def _joined(tables: list[Table], notes: list[str]) -> Table:
 
     def get(name: str) -> pl.Series:
         pieces = [
-            table.column(found) if (found := table.header.find(name)) else pl.Series([None] * len(table.rows))
+            table.column(spelt) if (spelt := table.header.find(name)) else pl.Series([None] * len(table.rows))
             for table in tables
         ]
         return collect(pl.concat([pl.LazyFrame({"x": piece}) for piece in pieces], how="vertical_relaxed"))["x"]
