@@ -1,5 +1,9 @@
 """past() in the language, and the text that a projection hands to `fit`."""
 
+import json
+import pickle
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -68,3 +72,30 @@ def test_the_drift_text_fits():
     lines = season_lines(players=60, years=6)
     p = tt.project(lines, **LINES, **COUNTED["binomial"], method="drift")
     assert tt.fit(p.model, lines).params["skill_sd"] == pytest.approx(p.params["skill_sd"], rel=0.1)
+
+
+@pytest.mark.parametrize("method", ["decay", "drift", "marcel"])
+@pytest.mark.parametrize("luck", COUNTED)
+def test_the_saved_formulas_give_what_the_fitted_nodes_did(luck, method, tmp_path):
+    """In season lines `noise` is fitted last, which the history of a new projection once missed."""
+    p = tt.project(season_lines(luck, players=25, years=4), **LINES, **COUNTED[luck], age="age", method=method)
+    p.save(tmp_path / "p.json")
+    assert tt.load(tmp_path / "p.json").history.equals(p.history)
+
+
+def test_params_prints_what_can_be_read_and_holds_the_rest():
+    options = GAMES | COUNTED["binomial"] | {"adjust": ["opponent", "home_sd"]}
+    # A term's slope may be negative, whatever the term is called.
+    params = tt.project(LOGS.rename({"home": "home_sd"}), **options, params={"adjust_home_sd": -0.1}).params
+    printed = set(re.findall(r"'(\w+)':", repr(params)))
+    assert {"ballast", "half_life", "carry", "age_slope", "toward_role_big", "adjust_home_sd"} <= printed
+    assert {"lift", "caution", "least_doubt", "adjust_home_sd_sd", "centre_rust"} <= params.keys() - printed
+    assert repr(pickle.loads(pickle.dumps(params))) == repr(params)
+    assert json.loads(json.dumps(params)) == params
+
+
+def test_more_levels_than_a_saved_formula_can_hold_are_refused():
+    lines = season_lines(players=180, years=2).with_columns(kind=pl.format("k{}", pl.col("player") % 180))
+    lines = lines.with_columns(**dict.fromkeys("abcdef", "kind"))
+    with pytest.raises(tt.DataError, match="1,080 levels in all"):
+        tt.project(lines, **LINES, **COUNTED["binomial"], toward=list("abcdef"))

@@ -1,9 +1,16 @@
-"""The kernel of past(): exponentially decayed sums over each group's earlier times, by a bidiagonal solve."""
+"""past(): exponentially decayed sums over each group's earlier times, and how they carry on to new rows.
 
+The sums come from a bidiagonal solve. Later rows continue from a `PastState`; other new rows are summed again with the
+old ones, of which `matching_rows` finds those that they repeat.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
 from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import factorize
@@ -24,27 +31,63 @@ class _DecayFactors(NamedTuple):
     columns: dict[int, _RunningSums]
 
 
-def number_time_points(groups: Ints, times: Floats) -> tuple[Ints, Ints]:
-    """Number the distinct pairs of group and time in order. Gives each row's number, and a row for each."""
-    whole = np.abs(times).max() < 2**31 and (times == np.floor(times)).all()
-    ticks = (times - times.min()).astype(np.intp) if whole else np.unique(times, return_inverse=True)[1]
-    codes = [groups - groups.min(), ticks]
+class PastState(NamedTuple):
+    """One past() as it stood at each group's latest time, that time's own rows included."""
+
+    keys: Ints  # of the groups, in order
+    times: Floats
+    sums: Floats
+
+
+def positions_in(keys: Ints, wanted: Ints) -> Ints:
+    """Where each wanted key stands among sorted ones, or -1."""
+    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def number_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Number the distinct rows of these columns in order. Gives each row's number, and a row for each."""
+    codes = []
+    for column in columns:
+        if column.dtype.kind == "f" and not (np.abs(column).max() < 2**31 and (column == np.floor(column)).all()):
+            column = np.unique(column, return_inverse=True)[1]
+        codes.append((column - column.min()).astype(np.intp, copy=False))
     return factorize(codes, [int(column.max()) + 1 for column in codes])
+
+
+def matching_rows(old: Sequence[NDArray[Any]], new: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
+    """The old rows that equal a new row in all of these columns, and the first such new row for each."""
+    near = np.flatnonzero(old[0] >= new[0].min())  # with the time first, this is mostly all the work
+    if not len(near):
+        return near, near
+    numbers, _ = number_rows(*(np.concatenate([a[near], b]) for a, b in zip(old, new, strict=True)))
+    distinct, firsts = np.unique(numbers[len(near) :], return_index=True)
+    places = positions_in(distinct, numbers[: len(near)])
+    return near[places >= 0], firsts[places[places >= 0]]
 
 
 class Timeline:
     """Rows by group and time, in any order. Rows that share both make one moment, and do not see each other."""
 
-    def __init__(self, groups: Ints, times: Floats) -> None:
-        self.groups, self.times = groups, times
+    def __init__(self, groups: Ints, times: Floats, labels: Sequence[Ints] = ()) -> None:
+        self.groups, self.times, self._labels = groups, times, labels
         self._time_point: Ints | None = None  # each row's moment; None where the rows are the moments, in order
         if not np.where(groups[1:] == groups[:-1], times[1:] > times[:-1], groups[1:] > groups[:-1]).all():
-            self._time_point, heads = number_time_points(groups, times)
+            self._time_point, heads = number_rows(groups, times)
             groups, times = groups[heads], times[heads]
         self._firsts = np.flatnonzero(np.diff(groups, prepend=groups[:1] - 1))
+        self._last_times = np.append(times[self._firsts[1:] - 1], times[-1:])  # of each group
         self._gaps = np.diff(times, prepend=times[:1]).astype(np.float64)
         self._gaps[self._firsts] = 0
         self._decay: _DecayFactors | None = None
+
+    @classmethod
+    def by(cls, columns: Sequence[Ints], times: Floats) -> "Timeline":
+        """With a group for each combination of these codes, or with one for all."""
+        if not (columns and len(times)):
+            return cls(np.zeros(len(times), np.intp), times)
+        groups, firsts = number_rows(*columns)
+        return cls(groups, times, [column[firsts].astype(np.intp) for column in columns])
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -75,6 +118,36 @@ class Timeline:
             fading.columns[id(x)] = column
         sums = column.sums[order] if order >= 0 else column.totals
         return (sums if self._time_point is None else sums.take(self._time_point, axis=1)).reshape(shape)
+
+    def carried(self, state: PastState, rate: Any) -> Floats:
+        """What is left for each row of the sums of earlier rows."""
+        places = positions_in(state.keys, self._keys)[self.groups]
+        lags = np.where(places < 0, 0, self.times - state.times[places])
+        return np.asarray(np.where(places < 0, 0, state.sums[places]) * np.exp(-rate * lags))
+
+    def state_after(self, x: Any, sums: Floats, earlier: PastState | None) -> PastState:
+        """Given past(x) in each of these rows, with all that it carried. Groups with no rows here keep their state."""
+        rows = self._last_rows
+        before = np.empty(len(self._keys))
+        before[self.groups[rows]] = sums[rows]
+        latest = np.bincount(self.groups[rows], np.broadcast_to(x, len(self))[rows])
+        state = PastState(self._keys, self._last_times, before + latest)
+        if earlier is None:
+            return state
+        _, kept = np.unique(np.concatenate([state.keys, earlier.keys]), return_index=True)
+        return PastState(*(np.concatenate(pair)[kept] for pair in zip(state, earlier, strict=True)))
+
+    @cached_property
+    def _keys(self) -> Ints:
+        """A number for each group, the same in any batch of rows. It has room for two labels."""
+        keys = np.zeros(len(self._firsts), np.intp)
+        for label in self._labels:
+            keys = (keys << 32) + label
+        return keys
+
+    @cached_property
+    def _last_rows(self) -> Ints:
+        return np.flatnonzero(self.times == self._last_times[self.groups])
 
     def _decay_factors(self, rate: Floats) -> _DecayFactors:
         fading = self._decay

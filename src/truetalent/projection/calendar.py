@@ -1,6 +1,4 @@
-"""A panel's time scales (step, period, pace of ageing), and each entity's season and age extrapolated to a later
-time.
-"""
+"""A panel's time scales (step, period, pace of ageing), and each entity's season and age at a later time."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,8 +9,9 @@ from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import run_starts
-from truetalent.projection.filtering import PanelRows
-from truetalent.projection.panel import YEAR, Panel, time_ranges
+from truetalent.projection.panel import YEAR, Panel, PanelRows, look_like_years, time_ranges
+
+_PERIODS_A_CAREER = 4  # where nothing else says how long a season is
 
 
 def step_of(panel: Panel) -> float:
@@ -30,25 +29,25 @@ def time_scales(panel: Panel, rows: PanelRows) -> dict[str, float]:
     """The step, the period (a season or a year) and the pace of ageing. `rows` are the panel's, in order."""
     entity, time = rows["entity"], rows["time"]
     firsts, lasts = _careers(entity)
-    found, span = {"step": step_of(panel)}, float(np.ptp(time))
+    scales, span = {"step": step_of(panel)}, float(np.ptp(time))
     starts = np.sort(time_ranges(rows["season"], time)[0]) if "season" in rows else np.zeros(0)
     starts = np.unique(starts[np.isfinite(starts)])
     pace = 0.0
     if "age" in rows:
-        pace, found["age_by_season"] = _ageing(rows)
+        pace, scales["age_by_season"] = _ageing(rows)
     if len(starts) > 1:
         period = float(np.median(np.diff(starts)))
     elif panel.dated:
         period = YEAR if span >= YEAR else span / 2
-    elif time.min() >= 1800 and time.max() <= 2200:  # years
+    elif look_like_years(time):
         period = 1.0
     else:
         careers = float(np.average(time[lasts] - time[firsts], weights=lasts - firsts + 1))
-        period = min(1 / pace, span) if pace else careers / 4
-    found["period"] = max(period, found["step"])
+        period = min(1 / pace, span) if pace else careers / _PERIODS_A_CAREER
+    scales["period"] = max(period, scales["step"])
     if "age" in rows:
-        found["age_pace"] = pace or (1 / YEAR if panel.dated else float(period == 1))
-    return found
+        scales["age_pace"] = pace or (1 / YEAR if panel.dated else float(period == 1))
+    return scales
 
 
 def _careers(entity: Ints) -> tuple[Ints, Ints]:
@@ -83,10 +82,10 @@ class Calendar:
 
     def _row_at(self, times: Floats) -> Ints:
         """For each entity code, a row at its own one of these times, or -1."""
-        found = np.full(len(times), -1)
+        places = np.full(len(times), -1)
         rows = np.flatnonzero(self.rows["time"] == times[self.rows["entity"]])
-        found[self.rows["entity"][rows]] = rows
-        return found
+        places[self.rows["entity"][rows]] = rows
+        return places
 
     @cached_property
     def _latest(self) -> Ints:

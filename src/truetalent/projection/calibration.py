@@ -2,57 +2,70 @@
 
 import numpy as np
 
+from truetalent.language import functions as f
+from truetalent.language.distributions.real import Normal
+from truetalent.language.graph import ZERO
+from truetalent.language.model import Likelihood
 from truetalent.projection.filtering import TalentEstimates
+from truetalent.projection.formulas import column, parameter
+from truetalent.projection.parameters import Domain, Parameter, positive
 from truetalent.projection.scales import MIN_REPEATS
-from truetalent.projection.specification import FitStage, WeakPrior, lognormal_prior
+from truetalent.projection.specification import FitStage
 from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.subsamples import TimeBins
 
+WIDTHS = {"noise": Domain.POSITIVE, "doubt": Domain.NOT_NEGATIVE, "least_doubt": Domain.NOT_NEGATIVE}
+_OVERDISPERSED = 2  # standard errors above 1, short of which counts keep their family's own variance
+_ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
+_LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
 
-def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, WeakPrior]:
-    """Set luck's variance from the scatter of rows within bins. Where too few repeat, give its prior instead."""
-    evaluator, family, initial = bins.evaluator, bins.family, fitting.params["noise"]
+
+def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, Parameter]:
+    """Set `noise` by Pearson's statistic of the rows within bins. Where too few repeat, give it to be fitted."""
+    evaluator, family, initial = bins.evaluator, bins.evaluator.family, fitting.params["noise"]
     if known or "noise" in fitting.held:
         return {}
     n, trials = evaluator["n"], bins("n")
     repeats = bins.total(np.sign(n)) - 1
     if repeats.sum() < MIN_REPEATS:
-        return (
-            {}
-            if family.name == "binomial"
-            else {"noise": lognormal_prior(initial, 1.0, least=float(family.name == "poisson"))}
-        )
+        return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
     miss = evaluator["y"] - n * evaluator["par"]
     scatter = np.sum(bins.total(miss**2 / np.where(n > 0, n, np.inf)) - bins.total(miss) ** 2 / trials)
-    due = repeats @ (family.variance(bins("y") / trials) * trials / np.maximum(trials - family.size_offset, 1e-9))
-    if due > 0 and scatter > 1e-9 * initial * due:
-        plain = family.name != "normal" and scatter / due < 1 + 2 * np.sqrt(2 / repeats.sum())
+    due = repeats @ (family.variance(bins("y") / trials) * trials / np.maximum(trials - family.size_offset, _ROUNDING))
+    if due > 0 and scatter > _ROUNDING * initial * due:
+        plain = family.counts and scatter / due < 1 + _OVERDISPERSED * np.sqrt(2 / repeats.sum())
         fitting.params["noise"] = 1.0 if plain else float(scatter / due)
     return {}
 
 
-def calibrate(
-    fitting: StagewiseFit, estimates: TalentEstimates, bins: TimeBins, priors: dict[str, WeakPrior], df: float
-) -> None:
-    """Scale the model's variances to the misses of its own forecasts, a bin at a time."""
-    family, params = bins.family, fitting.params
-    first = TalentEstimates(*map(bins.first, estimates))._replace(context=bins("context"))
-    rate, variance = first.in_context(family)
+def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float) -> None:
+    """Fit `doubt` and `least_doubt` to the misses of the model's own forecasts for each bin, taken as normal.
+
+    `df` is how many parameters those forecasts have used up.
+    """
+    family, params = bins.evaluator.family, fitting.params
+    forecasts = TalentEstimates(*map(bins, ("estimate", "modelled", "reliability", "context", "league")))
+    rate, modelled = forecasts.in_context(family)
     unit, known = family.variance(rate), np.isfinite(rate)
     columns = {
-        "miss": bins("y") / bins("n") - rate,
-        "luck": unit / bins("n"),
-        "modelled": variance / params["noise"],
-        "unit": unit * (unit / family.variance(first.talent)),
+        "miss": bins("y") / bins.n - rate,
+        "luck": unit / bins.n,
+        "model": modelled,
+        "unit": unit * (unit / family.variance(forecasts.talent)),
     }
-    least = 0.02 * params["noise"] / params["rough_ballast"]
-    priors = {"doubt": lognormal_prior(1, 0.25), "least_doubt": lognormal_prior(least, 1.5), **priors}
-    params |= {name: prior.start for name, prior in priors.items() if name not in fitting.held}
+    least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
+    parameters = {"doubt": positive(1, 0.25), "least_doubt": positive(least, 1.5), **dispersion}
+    params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
     if known.any():
-        stage = FitStage(["miss ~ Normal(0, sqrt(noise*(luck + doubt*modelled) + least_doubt*unit))"], priors)
-        fitting.fit(stage, lambda name: columns[name][known], columns)
+        fitting.fit(FitStage(_misses(), parameters), lambda name: columns[name][known])
     if "least_doubt" not in fitting.held:
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
-        modelled = np.median((columns["modelled"] / unit)[known]) if known.any() else 0
-        missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * modelled)
+        typical = np.median((modelled / unit)[known]) if known.any() else 0
+        missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
         params["least_doubt"] += float(missed * df / max(len(rate) - df, 2))
+
+
+def _misses() -> Likelihood:
+    noise, doubt, least_doubt = map(parameter, WIDTHS)
+    variance = noise * (column("luck") + doubt * column("model")) + least_doubt * column("unit")
+    return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))

@@ -1,17 +1,22 @@
-"""The interface of a forward filter for talent, and its one-step-ahead estimates with their calibration."""
+"""The forward filter of every method: it evaluates named formulas on rows, and carries their state to later ones."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from truetalent.arrays import Floats
-from truetalent.shrinkage.conjugate import ConjugateFamily
+from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.language.functions import past
+from truetalent.language.graph import COLUMN, PARAMETER, TIMELINE, ZERO, Node, walk
+from truetalent.language.program import Program
+from truetalent.model.past import PastState, Timeline
+from truetalent.projection.formulas import Formulas, column
+from truetalent.projection.panel import PanelRows, sort_rows
 
-# Rows sorted by entity and time: entity, time, y (a total, under normal luck too), n, played, and any further columns.
-# Labels are whole-number codes, and -1 where unknown. A row that is only asked about has 0 for y, n and played.
-PanelRows = Mapping[str, NDArray[Any]]
+_ESTIMATES = ("estimate", "variance", "reliability", "context", "league")  # the formulas that fill TalentEstimates
 
 
 class TalentEstimates(NamedTuple):
@@ -24,26 +29,109 @@ class TalentEstimates(NamedTuple):
     league: Floats
 
     def take(self, rows: Any) -> "TalentEstimates":
-        return TalentEstimates(*(column[rows] for column in self))
-
-    def calibrated(self, family: ConjugateFamily, params: Mapping[str, float]) -> "TalentEstimates":
-        """With variances that match how far later samples really fell from their estimates."""
-        unit = family.variance(self.talent)
-        variance = params["doubt"] * self.variance + params["least_doubt"] * unit
-        return self._replace(variance=np.minimum(variance, 0.9 * unit) if family.size_offset else variance)
+        return TalentEstimates(*(values[rows] for values in self))
 
     def in_context(self, family: ConjugateFamily) -> tuple[Floats, Floats]:
-        """The mean and variance of the rate in each row's own conditions."""
+        """The mean and variance of the rate in each row's own conditions, by the delta method."""
         if not self.context.any():
             return self.talent, self.variance
         rate = family.clip(family.inverse_link(family.link(self.talent) + self.context))
         return rate, self.variance * np.square(family.variance(rate) / family.variance(self.talent))
 
 
-class Filter(Protocol):
-    """All that is known after some rows. It never changes, and takes only rows later than those."""
+class Recursion(Protocol):
+    """What a method works out from earlier rows that past() cannot. Formulas read it as further columns."""
 
-    def read(self, rows: PanelRows) -> TalentEstimates: ...
+    columns: ClassVar[tuple[str, ...]]
+
+    def advance(self, evaluator: "FormulaEvaluator") -> tuple[tuple[Floats, ...], "Recursion"]:
+        """Those columns for the evaluator's rows, and the recursion as it stands after them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A model, and all that it knows after some rows. It never changes, and takes only rows later than those."""
+
+    family: ConjugateFamily
+    formulas: Formulas
+    params: Mapping[str, float]
+    recursion: Recursion | None
+    pasts: Mapping[Node, PastState] = field(default_factory=dict)
+
+    def read(self, rows: PanelRows) -> TalentEstimates:
+        """For rows in any order."""
+        rows, places = sort_rows(rows)
+        return FormulaEvaluator(self, rows).estimates().take(places)
 
     def absorb(self, rows: PanelRows) -> tuple[TalentEstimates, "Filter"]:
         """The same estimates, and what is known after these rows too."""
+        rows, places = sort_rows(rows)
+        evaluator = FormulaEvaluator(self, rows)
+        return evaluator.estimates().take(places), evaluator.after()
+
+
+class FormulaEvaluator:
+    """A filter's pass over rows that are sorted by entity and time.
+
+    Each formula is worked out once, when first asked for. So a parameter must not change once it has been used.
+    """
+
+    def __init__(self, before: Filter, rows: PanelRows) -> None:
+        self.before, self.rows = before, rows
+        self.family, self.params = before.family, before.params
+        self._values: dict[Node, Any] = {column(name): values for name, values in rows.items()}
+
+    def __getitem__(self, name: str) -> Floats:
+        """A column or a formula."""
+        return self.rows[name] if name in self.rows else np.broadcast_to(self._value(column(name)), len(self["time"]))
+
+    def estimates(self) -> TalentEstimates:
+        return TalentEstimates(*(self[name] for name in _ESTIMATES))
+
+    def after(self) -> Filter:
+        """The filter that has absorbed these rows."""
+        pasts = {}
+        for node in _pasts_in(tuple(self.before.formulas.values())):
+            x, _, _, timeline = map(self._value, node.args)
+            pasts[node] = timeline.state_after(x, self._value(node), self.before.pasts.get(node))
+        return replace(self.before, pasts=pasts, recursion=self._advanced[1])
+
+    @cached_property
+    def _advanced(self) -> tuple[dict[str, Floats], Recursion | None]:
+        if self.before.recursion is None:
+            return {}, None
+        columns, recursion = self.before.recursion.advance(self)
+        return dict(zip(recursion.columns, columns, strict=True)), recursion
+
+    def _value(self, node: Node) -> Any:
+        if node not in self._values:
+            self._values[node] = self._evaluate(node)
+        return self._values[node]
+
+    def _evaluate(self, node: Node) -> Any:
+        if node.op is PARAMETER:
+            return np.float64(self.params[node.label])
+        if node.op is COLUMN:
+            formula = self.before.formulas.get(node.label)
+            return self._value(formula) if formula else self._advanced[0][node.label]
+        if node.op is TIMELINE:
+            by, time = node.label
+            return Timeline.by([self.rows[name] for name in by], self._value(time))
+        if node.op is past:
+            x, rate, order, timeline = map(self._value, node.args)
+            sums = timeline.sums(x, rate, int(order))
+            return sums + timeline.carried(self.before.pasts[node], rate) if node in self.before.pasts else sums
+        program = _program(node)
+        return program({part: self._value(part) for part in program.inputs})[0]
+
+
+@lru_cache(maxsize=1024)
+def _program(node: Node) -> Program:
+    """From the columns, the parameters and each past(), all of which the evaluator keeps."""
+    return Program([node], {part for part in walk([node]) if part.op is past})
+
+
+@lru_cache(maxsize=32)
+def _pasts_in(formulas: tuple[Node, ...]) -> list[Node]:
+    """Those that look back, which present() does not."""
+    return [node for node in walk(formulas) if node.op is past and node.args[2] is ZERO]

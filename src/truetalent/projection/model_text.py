@@ -1,50 +1,47 @@
 """A fitted projection as model text on the user's own columns, to read, edit and give to `fit`."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_operand
-from truetalent.projection.evaluator import dependencies, line_of, renamed
+from truetalent.language.functions import at_most
+from truetalent.language.graph import LEVEL, ONE, TEXT, leaf, substitute
+from truetalent.language.printing import Printer
+from truetalent.projection.formulas import PLAYED, TIME, column, dependencies, parameter
 from truetalent.projection.reader import PanelReader
 from truetalent.projection.specification import ProjectionSpec
 
 
 def editable_model_text(
-    spec: ProjectionSpec, params: Mapping[str, float], held: Mapping[str, float], reader: PanelReader, source: Source
+    spec: ProjectionSpec, params: Mapping[str, float], held: Collection[str], reader: PanelReader, source: Source
 ) -> str:
     """Talent's own parameters are left free, with their priors. Those of the other stages stand as numbers."""
-    stage, columns = spec.talent, _columns(spec, reader, source)
-    free = {name: prior for name, prior in stage.priors.items() if name not in held}
-    used = dependencies(spec.formulas, [*stage.lines, "talent"])
-    own = [name for name in used if name not in columns]
+    stage, formulas = spec.talent, spec.formulas | spec.on_labels
+    if spec.panel.dated and "settled" in formulas:
+        formulas["settled"] = at_most(leaf(TEXT, str(as_dates([params["opening"]])[0])), TIME)
+    free = {name: fitted for name, fitted in stage.parameters.items() if name not in held}
+    used = dependencies(formulas, [*stage.roots, column("talent")])
+    names = _columns(spec, reader, source)
+    for name in [*used, *(effect.names[0] for effect in stage.effects)]:
+        if name not in names:
+            names[name] = name
+            while source.find(names[name]) or (names[name] != name and names[name] in used):
+                names[name] += "_"
+    printer, lines = Printer(names), []
 
-    def rename(name: str) -> str:
-        if name in columns:
-            return columns[name]
-        while source.find(name) or (name not in used and name in own):
-            name += "_"
-        return name
-
-    lines = []
-    for name, formula in spec.formulas.items():
+    for name, formula in zip(formulas, substitute(formulas.values(), {PLAYED: ONE}), strict=True):
         if name in spec.headings:
             lines += ["", f"# {spec.headings[name]}"]
-        if name in spec.dummies:
-            term, level = spec.dummies[name]
-            quote = "'" if '"' in level else '"'
-            lines.append(f"{rename(name)} = {columns[term.column]} == {quote}{level}{quote}")
-        elif name == "settled" and spec.panel.dated:
-            lines.append(f'{rename(name)} = {columns["time"]} >= "{as_dates([params["opening"]])[0]}"')
-        elif name in used:
-            lines.append(line_of(rename(name), renamed(formula, rename)))
-    lines += ["", *(renamed(line, rename) for line in stage.lines), "", "# Weak priors, which steady a short history."]
-    lines += [line for name, prior in free.items() for line in prior.lines(rename(name))]
+        if name in used:
+            lines.append(printer.definition(name, formula))
+    lines += ["", printer.statement(stage.likelihood.outcomes[0], stage.likelihood.distribution)]
+    lines += [printer.statement(leaf(LEVEL, (own[0], index)), prior) for own, index, prior in stage.effects]
+    lines += ["", "# Weak priors, which steady a short history."]
+    lines += [printer.statement(parameter(name), fitted.prior) for name, fitted in free.items()]
     lines += ["", "# Settings, and what was fitted beforehand. Delete a line to have it fitted."]
-    fixed = [name for name in params if name in used and name not in free]
-    lines += [f"{rename(name)} = {params[name]:.10g}" for name in fixed if name != "opening" or not spec.panel.dated]
-    return re.sub(r"by=\[(\w+)\]", r"by=\1", "\n".join(lines)).strip() + "\n"
+    lines += [f"{names[name]} = {value:.10g}" for name, value in params.items() if name in used and name not in free]
+    return "\n".join(lines).strip() + "\n"
 
 
 def _columns(spec: ProjectionSpec, reader: PanelReader, source: Source) -> dict[str, str]:

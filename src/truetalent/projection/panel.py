@@ -1,15 +1,21 @@
 """Panel data: a projection's rows by entity and time, as plain arrays under names of its own."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from truetalent.arrays import Ints
-from truetalent.projection.filtering import PanelRows
+from truetalent.arrays import Floats, Ints
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 
 YEAR = 365.25
+_FIRST_YEAR, _LAST_YEAR = 1800, 2200  # times between these are taken for years
+
+# entity, time, y (a total, under normal luck too), n, played, and any further columns. Labels are whole-number codes,
+# and -1 where unknown. A row that is only asked about has 0 for y, n and played.
+PanelRows = Mapping[str, NDArray[Any]]
 
 
 class Covariate(NamedTuple):
@@ -17,6 +23,16 @@ class Covariate(NamedTuple):
     text: str  # as the user gave it
     name: str  # what its parameters are called, or begin with
     column: str  # among the rows
+
+    @property
+    def regressor(self) -> str:
+        """The formula that a number's slope multiplies."""
+        return f"{self.name}_x"
+
+    @property
+    def effect(self) -> str:
+        """The formula for the effect of each row's level."""
+        return f"{self.name}_effect"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +44,13 @@ class Panel:
     levels: dict[str, list[str]]  # for season and each text term, what its codes stand for; only ever added to
     rows: dict[str, NDArray[Any]]  # in the user's order; see PanelRows. Season and age are there only if given
 
+    @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self.luck]
+
+    def terms(self, role: str) -> list[Covariate]:
+        return [term for term in self.covariates if term.role == role]
+
     def take(self, rows: Any) -> "Panel":
         return replace(self, rows=take_rows(self.rows, rows))
 
@@ -36,6 +59,10 @@ def take_rows(rows: PanelRows, which: Any) -> dict[str, NDArray[Any]]:
     if isinstance(which, np.ndarray) and which.dtype == np.bool_:
         which = slice(None) if which.all() else np.flatnonzero(which)
     return {name: column[which] for name, column in rows.items()}
+
+
+def join_rows(first: PanelRows, second: PanelRows) -> dict[str, NDArray[Any]]:
+    return {name: np.concatenate([column, second[name]]) for name, column in first.items()}
 
 
 def sort_rows(rows: PanelRows) -> tuple[PanelRows, Ints]:
@@ -47,6 +74,10 @@ def sort_rows(rows: PanelRows) -> tuple[PanelRows, Ints]:
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return take_rows(rows, order), places
+
+
+def look_like_years(times: Floats) -> bool:
+    return bool(times.min() >= _FIRST_YEAR and times.max() <= _LAST_YEAR)
 
 
 def time_ranges(groups: Ints, times: Any) -> tuple[NDArray[Any], NDArray[Any]]:

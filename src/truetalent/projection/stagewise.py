@@ -6,10 +6,12 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.fitting.solve import solve
-from truetalent.language.statements import NamedColumns, parse_model
+from truetalent.language.graph import Node, Range, constant, substitute, walk
+from truetalent.language.model import Model, Prior
 from truetalent.model.dataset import Dataset, Labels
 from truetalent.model.problem import Problem
-from truetalent.projection.evaluator import dependencies, line_of, names_in
+from truetalent.projection.formulas import Formulas, column, dependencies, parameter
+from truetalent.projection.parameters import Parameter
 from truetalent.projection.specification import FitStage
 from truetalent.projection.subsamples import Subsample
 
@@ -17,51 +19,66 @@ from truetalent.projection.subsamples import Subsample
 class StagewiseFit:
     """`params` gains each stage's parameters in turn. Those that are `held` never change."""
 
-    def __init__(self, formulas: Mapping[str, str], scales: Mapping[str, float], held: Mapping[str, float]) -> None:
-        self.formulas, self.held, self.params = formulas, held, {**scales, **held}
-        self.covariance_factors: dict[
-            str, Floats
-        ] = {}  # each parameter's row of the square root of its stage's covariance
+    def __init__(self, formulas: Formulas, settings: Mapping[str, float], held: Mapping[str, float]) -> None:
+        self.formulas, self.held, self.params = formulas, held, {**settings, **held}
+        self.covariance_factors: dict[str, Floats] = {}  # each one's row of F, where its stage's covariance is FF'
         self.notes: list[str] = []
 
-    def needs(self, stage: FitStage) -> bool:
-        return bool(stage.priors.keys() - self.held.keys())
-
     def effective_df(self, stage: FitStage) -> float:
-        """How many of a fitted stage's parameters the rows decided, and not the priors."""
-        covariance_factors = [
-            (self.covariance_factors[name], prior.sd)
-            for name, prior in stage.priors.items()
-            if name in self.covariance_factors
-        ]
-        return sum(max(1 - float(spread @ spread) / sd**2, 0) if sd else 0.5 for spread, sd in covariance_factors)
+        """How many of a stage's parameters the rows decided: the share of each prior's variance that they removed."""
+        df = 0.0
+        for name, fitted in stage.parameters.items():
+            if (factor := self.covariance_factors.get(name)) is not None:
+                df += max(1 - float(factor @ factor) / fitted.sd**2, 0) if fitted.sd else 0.5
+        return df
 
-    def fit(self, stage: FitStage, subsample: Subsample, columns: Collection[str], weight: float = 1) -> None:
-        """Formulas that involve the stage's parameters are model text; all that they rest on is copied as columns."""
-        if not self.needs(stage):
+    def fit(self, stage: FitStage, subsample: Subsample, weight: float = 1) -> None:
+        """`weight` is that of each row, for rows that vary more than the likelihood allows."""
+        free = {name: fitted for name, fitted in stage.parameters.items() if name not in self.held}
+        if not free:
             return
-        free = {name: prior for name, prior in stage.priors.items() if name not in self.held}
-        moving = {
-            name: formula
-            for name, formula in self.formulas.items()
-            if free.keys() & dependencies(self.formulas, [formula]) or not names_in(formula)
-        }
-        names = [name for name in dependencies(moving, stage.lines) if name not in free]
-        lines = [line_of(name, moving[name]) for name in names if name in moving]
-        lines += [f"{name} = {self.params[name]!r}" for name in names if name in self.params]
-        lines += [*stage.lines, *(line for name, prior in free.items() for line in prior.lines(name))]
-        given = {name: subsample(name) for name in names if name not in moving and name in (*columns, *self.formulas)}
-        if "observed" in names:
-            given["observed"] = subsample("y") / given["n"]
-        model = parse_model("\n".join(lines), NamedColumns(list(given)))
-        data = Dataset.of(given, {name: _labels(given[name]) for name in model.labels})
+        model = self._model(stage, free)
+        numbers = {node.label: _column(subsample, node.label) for node in model.numbers}
+        data = Dataset.of(numbers, {name: _labels(subsample(name)) for name in model.labels})
         weight *= stage.weight
         problem = Problem(model, data, None if weight == 1 else np.full(data.n, weight))
-        estimate = solve(problem, {name: prior.start for name, prior in free.items()}, "laplace", search=False).estimate
+        start = {name: fitted.start for name, fitted in free.items()}
+        estimate = solve(problem, start, "laplace", search=False).estimate
         if not estimate.converged:
             self.notes.append(f"The fit of {next(iter(free))} and its like did not settle, so it may not be the best.")
         self.params |= dict(zip(problem.layout.names, map(float, estimate.theta), strict=True))
         self.covariance_factors |= dict(zip(problem.layout.names, estimate.covariance_factor, strict=True))
+
+    def _model(self, stage: FitStage, free: Mapping[str, Parameter]) -> Model:
+        names = dependencies(self.formulas, stage.roots)
+        model = Model(
+            text="",
+            likelihoods=(stage.likelihood,),
+            effects=stage.effects,
+            priors=tuple(Prior(parameter(name), fitted.prior) for name, fitted in free.items()),
+            definitions={},
+            bounds={name: Range(fitted.least) for name, fitted in free.items() if fitted.least},
+            parameters=tuple(name for name in names if name in free),
+            columns={},
+            lookalikes={},
+        )
+        return model.substituted(self._written_out(names, free))
+
+    def _written_out(self, names: Collection[str], free: Collection[str]) -> dict[Node, Node]:
+        """Numbers for the known parameters, and in full the formulas that vary with free ones. Others stay columns."""
+        meanings = {parameter(name): constant(value) for name, value in self.params.items() if name not in free}
+        varying = {parameter(name) for name in free}
+        for name in names:
+            formula = self.formulas.get(name)
+            if formula and (varying.intersection(walk([formula])) or not formula.rowwise):
+                (meanings[column(name)],) = substitute([formula], meanings)
+                if meanings[column(name)].unknowns:
+                    varying.add(column(name))
+        return meanings
+
+
+def _column(subsample: Subsample, name: str) -> Floats:
+    return subsample("y") / subsample("n") if name == "observed" else subsample(name)
 
 
 def _labels(column: Floats) -> Labels:

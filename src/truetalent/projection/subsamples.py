@@ -5,21 +5,22 @@ from collections.abc import Callable
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.model.past import number_time_points
+from truetalent.language.graph import ZERO
+from truetalent.model.past import number_rows
 from truetalent.numerics.codes import run_starts
-from truetalent.projection.evaluator import FormulaEvaluator
-from truetalent.shrinkage.conjugate import ConjugateFamily
+from truetalent.projection.filtering import FormulaEvaluator
 
 Subsample = Callable[[str], Floats]  # a column or formula, by name
 
 _CUTS = (48, 24, 12, 8, 6, 4)  # into how many slots a period may be cut, finest first
+_MAX_OVERSHOOT = 3  # times as many bins as are enough, past which entities are sampled
 
 
 class TimeBins:
     """Each entity's rows added up within slots of time. A bin knows only what its first row knew."""
 
-    def __init__(self, evaluator: FormulaEvaluator, family: ConjugateFamily, width: float, most: int) -> None:
-        self.evaluator, self.family = evaluator, family
+    def __init__(self, evaluator: FormulaEvaluator, width: float, most: int) -> None:
+        self.evaluator = evaluator
         self.firsts = _firsts(evaluator, width)
         keep = np.add.reduceat(evaluator["n"], self.firsts) > 0
         if keep.sum() > most:  # whole entities, the same on every call
@@ -31,14 +32,14 @@ class TimeBins:
         self.n = self.total(evaluator["n"])
 
     @classmethod
-    def finest(cls, evaluator: FormulaEvaluator, family: ConjugateFamily, period: float, enough: int) -> "TimeBins":
+    def finest(cls, evaluator: FormulaEvaluator, period: float, enough: int) -> "TimeBins":
         """The finest bins that number about `enough`, or else quarters of a period."""
         widths = [0, *(period / cut for cut in _CUTS)]
         while len(widths) > 1:  # by halving the list, as each count is a pass over the rows
             middle = (len(widths) - 1) // 2
             fits = np.count_nonzero(np.add.reduceat(evaluator["n"], _firsts(evaluator, widths[middle]))) <= enough
             widths = widths[: middle + 1] if fits else widths[middle + 1 :]
-        return cls(evaluator, family, widths[0], 3 * enough)
+        return cls(evaluator, widths[0], _MAX_OVERSHOOT * enough)
 
     def total(self, x: Floats) -> Floats:
         return np.add.reduceat(x, self.firsts)[self.kept]
@@ -50,8 +51,10 @@ class TimeBins:
         return x[self.firsts[self.kept]]
 
     def __call__(self, name: str) -> Floats:
-        if name == "context" and self.evaluator.formulas[name] != "0":
-            return np.asarray(self.family.link(self("par")) - self.family.link(self("level")))
+        """A column or formula by bin: summed if it is counted, averaged if it is a condition, or else the first."""
+        if name == "context" and self.evaluator.before.formulas[name] is not ZERO:
+            link = self.evaluator.family.link
+            return np.asarray(link(self("par")) - link(self("level")))
         x = self.evaluator[name]
         if name in ("y", "n"):
             return self.total(x)
@@ -61,6 +64,7 @@ class TimeBins:
 
 
 def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
+    """Each bin's first row. No bin crosses from one season to the next."""
     rows = evaluator.rows
     slots = np.floor((rows["time"] - rows["time"].min()) / width) if width else rows["time"]
     return run_starts(rows["entity"], slots, *([rows["season"]] if "season" in rows else []))
@@ -69,7 +73,7 @@ def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
 def league_totals(evaluator: FormulaEvaluator, width: float) -> Subsample:
     """The whole league's rows added up within slots of time."""
     time = evaluator["time"]
-    slot, _ = number_time_points(np.zeros(len(time), np.intp), np.floor((time - time.min()) / width))
+    slot, _ = number_rows(np.floor((time - time.min()) / width))
     n = np.bincount(slot, evaluator["n"])
 
     def column(name: str) -> Floats:

@@ -13,11 +13,12 @@ from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
+from truetalent.model.past import matching_rows
 from truetalent.notes import Note, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
-from truetalent.projection.marcel import Marcel
 from truetalent.projection.panel import take_rows
+from truetalent.projection.parameters import Params
 from truetalent.projection.reader import PanelReader, time_of, times_as_given
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, named, newcomer_notes
@@ -33,6 +34,7 @@ class Snapshot(NamedTuple):
     """What a projection showed when it was saved. A loaded one shows the same, without running its filter."""
 
     posterior: TalentEstimates  # of each entity that has been seen, at `at`
+    playing_time: Floats | None  # of the same
     conditions: pl.DataFrame
 
 
@@ -70,8 +72,8 @@ class Projection(PredictsEntities, Result):
 
     @property
     def params(self) -> dict[str, float]:
-        """What was fitted, and then the settings. Half-lives are in days, or in the units of time."""
-        return dict(self.filter_run.params)
+        """Every parameter, though those for tuning are not printed. Half-lives are in days, or the units of time."""
+        return Params(self.filter_run.params, self.filter_run.panel)
 
     @property
     def at(self) -> Any:
@@ -109,8 +111,8 @@ class Projection(PredictsEntities, Result):
         columns = self._described(self._now)
         columns[self.reader.counted.columns[1]] = np.bincount(rows["entity"], rows["n"])[seen]
         columns["last_seen"] = times_as_given(filter_run.calendar.last[seen], self.dated)
-        if self.method == "marcel" and isinstance(talent_filter := filter_run.state[1], Marcel):
-            columns["playing_time"] = talent_filter.playing_time(filter_run.calendar.query_rows(seen, filter_run.at))
+        if self._playing_time is not None:
+            columns["playing_time"] = self._playing_time
         return self.reader.entities[seen].with_columns(**columns)[self._ranking]
 
     @property
@@ -221,7 +223,7 @@ class Projection(PredictsEntities, Result):
         call = {"replace": replace, "at": None if at is None else str(at), "where": where, "sheet": sheet}
         source, filter_run = open_source(data, sheet), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
-        old, partners = filter_run.overlapping_rows(new.rows)
+        old, partners = matching_rows(*((rows["time"], rows["entity"]) for rows in (filter_run.panel.rows, new.rows)))
         if not replace and len(again := np.unique(partners[filter_run.absorbed[old]])):
             time = times_as_given(new.rows["time"][again[:1]], self.dated)[0]
             others = f", like {len(again) - 1:,} more" if len(again) > 1 else ""
@@ -254,7 +256,7 @@ class Projection(PredictsEntities, Result):
         )
 
     def for_saving(self) -> Self:
-        return dataclasses.replace(self, snapshot=Snapshot(self._now, self.conditions))
+        return dataclasses.replace(self, snapshot=Snapshot(self._now, self._playing_time, self.conditions))
 
     @cached_property
     def _seen(self) -> Ints:
@@ -263,6 +265,10 @@ class Projection(PredictsEntities, Result):
     @cached_property
     def _now(self) -> TalentEstimates:
         return self.snapshot.posterior if self.snapshot else self.filter_run.now(self._seen)
+
+    @cached_property
+    def _playing_time(self) -> Floats | None:
+        return self.snapshot.playing_time if self.snapshot else self.filter_run.playing_time(self._seen)
 
     def _posterior_of(self, code: int) -> TalentEstimates:
         return self._now.take(np.searchsorted(self._seen, [code]))

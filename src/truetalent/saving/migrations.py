@@ -63,6 +63,7 @@ def _projection(result: Tree) -> None:
     panel = result["course"]["ledger"]
     panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
     _rename(panel, known_luck="known_variance", terms="covariates")
+    result["course"]["formulas"] |= _estimate_formulas(result["course"]["method"], panel["luck"])
     _rename(result["course"], ledger="panel")
     _rename(result, reading="reader", course="filter_run")
     result["notes"] = [
@@ -70,6 +71,33 @@ def _projection(result: Tree) -> None:
         for note in result["notes"]
     ]
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
+
+
+def _estimate_formulas(method: str, luck: str) -> dict[str, str]:
+    """The last steps to a projection's estimates, which the version that wrote format 1 took in code."""
+    link, inverse, unit, size_offset, clipped = {
+        "binomial": ("logit", "logistic", "(estimate*(1 - estimate))", 1, "clip({}, 1e-100, 1 - 2e-16)"),
+        "poisson": ("log", "exp", "estimate", 0, "clip({}, 1e-100, 1e100)"),
+        "normal": ("", "", "1", 0, "{}"),
+    }[luck]
+    variance = f"doubt*noise*modelled + least_doubt*{unit}"
+    formulas = {"variance": f"min({variance}, 0.9*{unit})" if luck == "binomial" else variance}
+    if method == "drift":
+        low, middle, high = (f"{inverse}(offset + latent_mean + {z}*sqrt(3*latent_variance))" for z in (-1, 0, 1))
+        return formulas | {
+            "row_offset": f"offset + context + ({link}(level) - {link}(league))",
+            "estimate": clipped.format(f"({low} + 4*{middle} + {high}) / 6"),
+            "modelled": f"latent_variance*{unit}^2 / noise",
+            "reliability": "max(1 - latent_variance / (skill_sd^2 + form_sd^2), 0)",
+        }
+    size = "tried + ballast"
+    if method == "marcel":
+        size, formulas["context"] = "(tried + ballast) / 5", "0"
+    return formulas | {
+        "estimate": clipped.format("talent"),
+        "modelled": f"{unit} / ({size} + {size_offset})",
+        "reliability": "tried / (tried + ballast)",
+    }
 
 
 _FROM_FORMAT_1: dict[str, Callable[[Tree], None]] = {

@@ -296,6 +296,7 @@ class TalentEstimates(Saved):
 
 class Snapshot(Saved):
     posterior: TalentEstimates
+    playing_time: Array | None
     conditions: Frame
 
 
