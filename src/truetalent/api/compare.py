@@ -1,6 +1,6 @@
 """`compare`: rank fits of the same rows by AIC, BIC and the k-fold or forward cross-validated log score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from truetalent.api.options import check_whole
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, FitError, listed
+from truetalent.evaluate.splits import Split, forward_folds, random_folds
 from truetalent.fitting.solve import solve
 from truetalent.language.graph import LEVEL, TIMELINE
 from truetalent.language.processes import Process
@@ -19,6 +20,7 @@ from truetalent.results.comparison import Comparison
 from truetalent.results.fit import Fit
 
 MAX_FOLDS = 10_000
+_CLOSE_RIVAL = 10  # in log-likelihood: an optimum this near to the best may be the best of a fold
 
 
 def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: int = 0) -> Comparison:
@@ -51,21 +53,8 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: i
     times, count = None, 0
     if folds:
         times = next((times for fit in named.values() if (times := _times(fit)) is not None), None)
-        parts = _dealt(first.problem.data.n, folds, seed) if times is None else _in_order(times, folds)
-        count = int(parts.max()) + 1
-        with task("Cross-validating", count * len(named)) as advance:
-            scores = np.full((len(named), len(parts)), np.nan)
-            for i, (name, fit) in enumerate(named.items()):
-                for fold in range(count):
-                    before = parts != fold if times is None else parts < fold
-                    try:
-                        rows, found = _held_out(fit, np.flatnonzero(before), np.flatnonzero(parts == fold))
-                    except Error as error:
-                        raise FitError(f"{name} cannot be fitted without fold {fold + 1}. {error}") from None
-                    scores[i, rows] = found
-                    advance(1)
-        weights = np.ones(len(parts)) if first.problem.weights is None else first.problem.weights
-        held = _totals(scores[:, parts >= 0], weights[parts >= 0], list(named), notes)
+        count, splits = _folds(first.problem.data.n, times, folds, seed)
+        held = _totals(*_cross_validate(named, count, splits), list(named), notes)
     table = table.hstack(pl.DataFrame(held, nan_to_null=True))
     return Comparison(
         scores=table.sort("score", "aic", descending=[True, False], maintain_order=True),
@@ -109,6 +98,7 @@ def _check_alike(named: Mapping[str, Fit]) -> None:
 
 
 def _times(fit: Fit) -> Floats | None:
+    """Each row's time, if the model has past() or an effect in time."""
     data = fit.problem.data
     for node in fit.bound.nodes:
         if node.op is TIMELINE:
@@ -120,18 +110,32 @@ def _times(fit: Fit) -> Floats | None:
     return None
 
 
-def _dealt(rows: int, folds: int, seed: int) -> Ints:
-    if rows < 3:
-        raise DataError("There are too few rows to hold any out. Pass folds=0 for only AIC and BIC.")
-    return np.random.default_rng(seed).permutation(rows) % folds
-
-
-def _in_order(times: Floats, folds: int) -> Ints:
-    """The later half of the rows in folds that never split a time; -1 for the earlier half, which is only fitted."""
-    edges = np.unique(np.quantile(times, 0.5 + 0.5 * np.arange(folds) / folds, method="higher"))
-    if not len(edges := edges[edges > times.min()]):
+def _folds(rows: int, times: Floats | None, folds: int, seed: int) -> tuple[int, Iterable[Split]]:
+    """How many there are, and the folds themselves: forward in time if there is one, and otherwise at random."""
+    if times is None:
+        if rows < 3:
+            raise DataError("There are too few rows to hold any out. Pass folds=0 for only AIC and BIC.")
+        return min(rows, folds), random_folds(rows, folds, seed)
+    if not (splits := forward_folds(times, folds)):
         raise DataError("Nearly all rows share one time, so none can be predicted from earlier ones. Pass folds=0.")
-    return np.searchsorted(edges, times, "right") - 1
+    return len(splits), splits
+
+
+def _cross_validate(named: Mapping[str, Fit], count: int, splits: Iterable[Split]) -> tuple[Floats, Floats]:
+    """Each model's log score of each row that is held out, or NaN where it has none; and those rows' weights."""
+    whole = next(iter(named.values())).problem
+    scores, tested = np.full((len(named), whole.data.n), np.nan), np.zeros(whole.data.n, bool)
+    with task("Cross-validating", count * len(named)) as advance:
+        for fold, split in enumerate(splits, 1):
+            tested[split.test] = True
+            for own, (name, fit) in zip(scores, named.items(), strict=True):
+                try:
+                    rows, own_scores = _held_out(fit, np.sort(split.train), np.sort(split.test))
+                except Error as error:
+                    raise FitError(f"{name} cannot be fitted without fold {fold}. {error}") from None
+                own[rows] = own_scores
+                advance()
+    return scores[:, tested], np.ones(tested.sum()) if whole.weights is None else whole.weights[tested]
 
 
 def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
@@ -143,7 +147,7 @@ def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
     renamed = problem.layout.names if len(problem.layout.names) == len(names) else names  # a spline's knots move
     start = {name: x for name, x in zip(renamed, estimate.theta.tolist(), strict=True) if name in problem.layout.places}
     # The choice among close optima has seen the held-out rows, so where there are any, each fold makes its own.
-    contested = bool((estimate.rival_logliks > estimate.loglik - 10).any())
+    contested = bool((estimate.rival_logliks > estimate.loglik - _CLOSE_RIVAL).any())
     solution = solve(problem, start, integrate, search=contested)
     free = [node for node in problem.model.nodes if node.op is LEVEL and node.label[0] not in fit.groups]
     for name, index in (node.label for node in free):
@@ -152,6 +156,7 @@ def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
 
 
 def _totals(scores: Floats, weights: Floats, names: list[str], notes: list[str]) -> dict[str, Floats]:
+    """Each model's total score and its gap to the best, with errors, over the rows that all of them predict."""
     scored = ~np.isnan(scores.max(axis=0))
     if scored.sum() < 2:
         raise FitError("No held-out row can be predicted by every model. Pass folds=0 for only AIC and BIC.")

@@ -76,9 +76,9 @@ class Folds:
 
     def fold(self, split: Split) -> Fold | None:
         """None where nobody can be scored."""
-        if not (self.rows.n[split.record].any() and self.rows.n[split.later].any()):
+        if not (self.rows.n[split.train].any() and self.rows.n[split.test].any()):
             return None
-        earlier, later = self._sums(split.record, self.toward.texts), self._sums(split.later, [])
+        earlier, later = self._sums(split.train, self.toward.texts), self._sums(split.test, [])
         earlier = earlier.take(earlier.n >= self.min_trials)
         both = earlier.keys[_CODE].to_numpy(), later.keys[_CODE].to_numpy()
         entities, scored, again = np.intersect1d(*both, assume_unique=True, return_indices=True)
@@ -94,7 +94,8 @@ class Folds:
         if method in METHODS:
             return partial(_regress, this.earlier, this.scored, method, self.trend)
         if method in PROJECTIONS:
-            known, at = self._panel.take(slice(this.split.cut)), self.rows.numbers[CLOCK][this.split.later[0]]
+            times = self.rows.numbers[CLOCK]
+            known, at = self._panel.take(slice(this.split.cut(times))), times[this.split.test[0]]
             toward = self.toward.number if self.trend or self.toward != Toward() else "mean"
             return partial(_project, known, PROJECTIONS[method], float(at), this.entities, toward, self.lower_is_better)
         if method == "history":
@@ -117,5 +118,6 @@ def _project(
         fitted = fit_projection(known, method, at, toward=toward, lower_is_better=lower_is_better)
     except ShortHistoryError as error:
         raise DataError(error.cause.format("the split")) from None
-    mixture = fitted.filter_run.mixture(*fitted.filter_run.now(entities)[:2])
+    now = fitted.filter_run.now(entities)
+    mixture = fitted.filter_run.mixture(now.talent, now.variance)
     return Forecast.of(mixture)._replace(notes=tuple(fitted.notes))

@@ -13,7 +13,7 @@ from truetalent.evaluate.splits import Split, Splitter, check_count
 from truetalent.io.cells.labels import label_text, match_labels, row_codes
 from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.requests.rows import Rows
-from truetalent.projection.panel import time_ranges
+from truetalent.projection.panel import look_like_years, time_ranges
 from truetalent.projection.reader import time_of, times_as_given
 
 WAYS = ("half", "season", "walk")
@@ -32,41 +32,45 @@ class Schedule:
     def has_history(self, split: Split) -> bool:
         """Whether there is more than one time before it."""
         times = self.rows.numbers[CLOCK]
-        return bool(split.cut and times[0] < times[split.cut - 1])
+        cut = split.cut(times)
+        return bool(cut and times[0] < times[cut - 1])
 
 
 def schedule(rows: Rows, time: str | None, season: str | None, split: Any, steps: int, since: Any) -> Schedule:
+    """The options are those of `backtest`."""
     dated = time in rows.dates
     seasons = row_codes([rows.labels[season]] if season else [], len(rows.n))
     times, restarts = _clock(rows, time, season, seasons)
     order = np.argsort(times, kind="stable")
     rows = replace(rows, numbers=rows.numbers | {CLOCK: times}, dates=rows.dates | ({CLOCK} if dated else set()))
     rows, places = rows.take(order), np.argsort(np.argsort(time_ranges(seasons, times)[0], kind="stable"))
-    calendar = Splitter(times[order], places[seasons[order]])
+    splitter = Splitter(times[order], places[seasons[order]])
     check_count(len(places))
-    if calendar.times[0] == calendar.times[-1]:
+    if splitter.times[0] == splitter.times[-1]:
         raise DataError(f"Every row has the same {time or season}, so there is nothing later to predict.")
 
-    way = _default(calendar, season, dated) if split is None else split if split in WAYS else "time"
-    calendar = _suited(calendar, way, season, dated)
-    notes = [f"{time} starts again in each {season}, so those were taken in order of their numbers."] * restarts
+    way = _default(splitter, season, dated) if split is None else split if split in WAYS else "time"
+    splitter = _suited(splitter, way, season, dated)
+    notes = []
+    if restarts:
+        notes.append(f"{time} starts again in each {season}, so those were taken in order of their numbers.")
     own = not restarts and (time is not None or rows.labels[str(season)].dtype.is_numeric())
     if way == "time":
-        splits = calendar.at(_time("split", split, rows, season, own))
-        if beyond := np.count_nonzero(calendar.seasons > calendar.seasons[splits[0].later[0]]):
+        splits = splitter.at(_time("split", split, rows, season, own))
+        if beyond := np.count_nonzero(splitter.seasons > splitter.seasons[splits[0].test[0]]):
             notes.append(f"Only the {season} in which the split falls is predicted, not the {beyond:,} rows after it.")
     elif way == "walk":
-        splits = calendar.walk(steps)
+        splits = splitter.walk(steps)
     else:
-        splits = calendar.halves() if way == "half" else calendar.next_seasons()
+        splits = splitter.halves() if way == "half" else splitter.next_seasons()
     if not splits:
         raise DataError(f'There is only one {season}, so there is no next one to predict. Use split="half".')
     if since is not None:
         start = _time("since", since, rows, season, own)
-        if not (splits := [cut for cut in splits if calendar.times[cut.later[0]] >= start]):
+        if not (splits := [cut for cut in splits if splitter.times[cut.test[0]] >= start]):
             raise DataError(f"No split falls on or after {since}. Give an earlier `since`.")
-    names = _names(rows.take(np.array([cut.later[0] for cut in splits])), way, time, season)
-    return Schedule(way, rows, calendar.seasons, splits, names, notes)
+    names = _names(rows.take(np.array([cut.test[0] for cut in splits])), way, time, season)
+    return Schedule(way, rows, splitter.seasons, splits, names, notes)
 
 
 def _clock(rows: Rows, time: str | None, season: str | None, seasons: Ints) -> tuple[Floats, bool]:
@@ -100,40 +104,40 @@ def _turns(labels: pl.Series, seasons: Ints) -> Ints:
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))[seasons]
 
 
-def _default(calendar: Splitter, season: str | None, dated: bool) -> str:
-    times = calendar.times
-    years = not dated and times[0] >= 1800 and times[-1] <= 2200 and not (times % 1).any()
-    return "season" if (not calendar.divisible if season else years) else "half"
+def _default(splitter: Splitter, season: str | None, dated: bool) -> str:
+    times = splitter.times
+    years = not dated and look_like_years(times) and not (times % 1).any()
+    return "season" if (not splitter.divisible if season else years) else "half"
 
 
-def _suited(calendar: Splitter, way: str, season: str | None, dated: bool) -> Splitter:
+def _suited(splitter: Splitter, way: str, season: str | None, dated: bool) -> Splitter:
     """Season lines are a season a time for split="season", and one long season for a walk."""
     if way == "season" and not season:
         if dated:
             raise DataError('split="season" needs `season`, since the times are dates.')
-        times, seasons = np.unique(calendar.times, return_inverse=True)
+        times, seasons = np.unique(splitter.times, return_inverse=True)
         check_count(len(times))
-        return Splitter(calendar.times, seasons)
-    if way == "half" and not calendar.divisible:
+        return Splitter(splitter.times, seasons)
+    if way == "half" and not splitter.divisible:
         raise DataError(f'No {season} has more than one time, so it has no halves. Use split="season".')
-    if way == "walk" and not calendar.divisible:
-        return Splitter(calendar.times, np.zeros_like(calendar.seasons))
-    return calendar
+    if way == "walk" and not splitter.divisible:
+        return Splitter(splitter.times, np.zeros_like(splitter.seasons))
+    return splitter
 
 
 def _time(option: str, given: Any, rows: Rows, season: str | None, own: bool) -> float:
     """A time, or the start of the season of that name. `own` is whether the rows' times are the user's."""
     times, dated = rows.numbers[CLOCK], CLOCK in rows.dates
+    ways = WAYS if option == "split" else ()
     if season and (dated or not own):
         if (first := int(match_labels([str(given)], rows.labels[season])[0])) >= 0:
             return _inside(option, given, float(times[first]), rows)
         if not own:
-            choices = [*WAYS * (option == "split"), *label_text(rows.labels[season].unique(maintain_order=True))]
+            choices = [*ways, *label_text(rows.labels[season].unique(maintain_order=True))]
             raise DataError(f"{unknown(option, str(given), choices)} Other times need a `time` that runs on.")
     try:
         at = time_of(given, dated)
     except DataError:
-        ways = WAYS if option == "split" else ()
         close = "".join(f" Did you mean {way!r}?" for way in nearest(str(given), ways)[:1])
         wanted = [*map(repr, ways), "a date such as 2019-01-15" if dated else "a number, as the times are"]
         raise Error(f"{option} is {given!r}. Give {listed(wanted, 'or')}.{close}") from None

@@ -1,5 +1,9 @@
-"""Forward splits in time: halves of seasons, next seasons, or a rolling origin. Results never decide a split."""
+"""Splits of rows into those to fit and those to predict. Results never decide a split.
 
+In time there are halves of seasons, next seasons, a rolling origin and forward folds; otherwise, random folds.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,12 +18,31 @@ MAX_SPLITS = 10_000
 
 
 class Split(NamedTuple):
-    """Rows are places in a calendar. Every row before `cut` is earlier than every row of `later`."""
+    train: Ints  # in a backtest, what a one-season method sees; a projection has every row before the cut
+    test: Ints
+    previous: "Split | None" = None  # the same split a season earlier, on which "history" fits its line
 
-    cut: int
-    record: Ints  # what a one-season method sees
-    later: Ints
-    previous: "Split | None" = None  # the same cut a season earlier, on which "history" fits its line
+    def cut(self, times: Floats) -> int:
+        """How many of the rows, which are in order of time, come before all that are tested."""
+        return int(np.searchsorted(times, times[self.test[0]]))
+
+
+def random_folds(rows: int, folds: int, seed: int) -> Iterator[Split]:
+    """k-fold cross-validation, with no more folds than rows."""
+    fold = np.random.default_rng(seed).permutation(rows) % folds
+    return (Split(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(min(rows, folds)))
+
+
+def forward_folds(times: Floats, folds: int) -> list[Split]:
+    """The later half of the rows, in folds that never part one time's rows. Each is predicted from all before it."""
+    starts = np.unique(np.quantile(times, 0.5 + 0.5 * np.arange(folds) / folds, method="higher"))
+    return _rolling_origin(times, np.argsort(times, kind="stable"), starts[starts > times.min()])
+
+
+def _rolling_origin(times: Floats, rows: Ints, starts: Iterable[float]) -> list[Split]:
+    """Of these rows, in order of time, those before each start predict those from it to the next."""
+    edges = np.searchsorted(times[rows], [*starts, np.inf])
+    return [Split(rows[:first], rows[first:last]) for first, last in pairwise(edges)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +63,11 @@ class Splitter:
         return any(self.times[rows[0]] < self.times[rows[-1]] for rows in self.members)
 
     def halves(self) -> list[Split]:
-        splits: list[Split] = []
-        for rows in self.members:
-            if split := self._part(rows, 0.5):
-                splits.append(self._rehearsed(split, splits[-1] if splits else None))
-        return splits
+        return self._chained(filter(None, (self._part(rows, 0.5) for rows in self.members)))
 
     def next_seasons(self) -> list[Split]:
-        splits: list[Split] = []
-        for last, rows in pairwise(self.members):
-            cut = int(np.searchsorted(self.times, self.times[rows[0]]))
-            splits.append(self._rehearsed(Split(cut, last[last < cut], rows), splits[-1] if splits else None))
-        return splits
+        pairs = pairwise(self.members)
+        return self._chained(Split(last[self.times[last] < self.times[rows[0]]], rows) for last, rows in pairs)
 
     def walk(self, steps: int) -> list[Split]:
         """Each season in up to steps + 1 stretches of its distinct times. Each is predicted from all before it."""
@@ -61,12 +77,9 @@ class Splitter:
             times = np.unique(self.times[rows])
             stretches = min(steps + 1, len(times))
             check_count(len(splits) + stretches - 1)
-            edges = [*times[-(np.arange(1, stretches) * -len(times) // stretches)], np.inf]
-            season: list[Split] = []
-            for step, (start, stop) in enumerate(pairwise(edges)):
-                earlier = last_season[step : step + 1] or season[-1:]
-                season.append(self._rehearsed(self._between(rows, start, stop), earlier[0] if earlier else None))
-            splits, last_season = splits + season, season
+            starts = times[np.ceil(np.arange(1, stretches) * len(times) / stretches).astype(np.intp)]
+            last_season = self._chained(_rolling_origin(self.times, rows, starts), last_season)
+            splits += last_season
         return splits
 
     def at(self, time: float) -> list[Split]:
@@ -78,28 +91,27 @@ class Splitter:
         rows = self.members[season]
         if rows[0] >= cut:
             return self.next_seasons()[season - 1 : season]
-        split = self._between(rows, time)
-        share = len(np.unique(self.times[split.record])) / len(np.unique(self.times[rows]))
-        earlier = self._part(self.members[season - 1], share) if season else self._part(split.record, 0.5)
-        return [self._rehearsed(split, earlier)]
+        (split,) = _rolling_origin(self.times, rows, [time])
+        share = len(np.unique(self.times[split.train])) / len(np.unique(self.times[rows]))
+        earlier = self._part(self.members[season - 1], share) if season else self._part(split.train, 0.5)
+        return self._chained([split], [earlier] if earlier else [])
 
     def _part(self, rows: Ints, share: float) -> Split | None:
         """Cut after this share of the distinct times, rounded up: a half ends at their lower median."""
         times = np.unique(self.times[rows])
         place = min(int(np.ceil(share * len(times))), len(times) - 1)
-        return self._between(rows, times[place]) if place else None
+        return _rolling_origin(self.times, rows, [times[place]])[0] if place else None
 
-    def _between(self, rows: Ints, start: float, stop: float = np.inf) -> Split:
-        first, last = np.searchsorted(self.times[rows], [start, stop])
-        return Split(int(np.searchsorted(self.times, start)), rows[:first], rows[first:last])
-
-    @staticmethod
-    def _rehearsed(split: Split, earlier: Split | None) -> Split:
-        if earlier is None:
-            return split
-        # Where seasons overlap, the earlier one may run past this cut.
-        record, later = (rows[: np.searchsorted(rows, split.cut)] for rows in (earlier.record, earlier.later))
-        return split._replace(previous=Split(earlier.cut, record, later))
+    def _chained(self, splits: Iterable[Split], last_season: Sequence[Split] = ()) -> list[Split]:
+        """Give each split its `previous`: that at its place in the last season, or else the one before it."""
+        chained: list[Split] = []
+        for i, split in enumerate(splits):
+            if earlier := last_season[i : i + 1] or chained[-1:]:
+                cut = split.cut(self.times)  # where seasons overlap, the earlier one may run past it
+                train, test = (rows[: np.searchsorted(rows, cut)] for rows in (earlier[0].train, earlier[0].test))
+                split = split._replace(previous=Split(train, test))
+            chained.append(split)
+        return chained
 
 
 def check_count(splits: int) -> None:

@@ -15,6 +15,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, ModelError, listed
 from truetalent.evaluate.folds import Fold, Folds
 from truetalent.evaluate.jobs import ForecastJob
+from truetalent.evaluate.schedule import CLOCK
 from truetalent.evaluate.scoring import Forecast
 from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
@@ -93,16 +94,17 @@ class UserModel:
 
     def job(self, folds: Folds, this: Fold) -> ForecastJob:
         split, n, entity = this.split, folds.rows.n, folds.coded[0]
-        usable = (n > 0) | (self.unit is None and self.spec.luck == "binomial")
+        cut = split.cut(folds.rows.numbers[CLOCK])
+        usable = (n > 0) | (self.unit is None and CONJUGATE_FAMILIES[self.spec.luck].bounded)
         sizes = [int(entity.max()) + 1, int(folds.seasons.max()) + 1]
-        record = factorize([entity[: split.cut], folds.seasons[: split.cut]], sizes)[0]
-        fitted = usable[: split.cut] & (np.bincount(record, n[: split.cut])[record] >= folds.min_trials)
+        record = factorize([entity[:cut], folds.seasons[:cut]], sizes)[0]
+        fitted = usable[:cut] & (np.bincount(record, n[:cut])[record] >= folds.min_trials)
 
         places, last = np.full((2, sizes[0]), -1)
         places[this.entities] = np.arange(len(this.entities))
-        later = split.later[usable[split.later] & (places[entity[split.later]] >= 0)]
+        later = split.test[usable[split.test] & (places[entity[split.test]] >= 0)]
         later = later[np.argsort(entity[later], kind="stable")]
-        played = split.record[n[split.record] > 0]
+        played = split.train[n[split.train] > 0]
         np.maximum.at(last, entity[played], played)
         lender = last[entity[later]]
         numbers = {node: x[lender if node in self.withheld else later] for node, x in self.rows.numbers.items()}
@@ -144,7 +146,7 @@ def _forecast(
         rates = means / scale[rows]
         luck = (variances / scale[rows] ** 2).mean(axis=0) * n[rows]
         variance[some] = (np.add.reduceat(rates, starts, axis=1) / drawn[some]).var(axis=0, ddof=1)
-        if family.name == "normal":
+        if not family.counts:
             dispersion[some] = np.add.reduceat(luck, starts) / drawn[some]
         else:  # what a beta-binomial or the like adds to a row's luck is a rate of that row's own
             extra = (luck - family.variance(rates).mean(axis=0)) / np.maximum(n[rows] - family.size_offset, 1e-3)

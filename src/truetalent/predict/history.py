@@ -13,8 +13,7 @@ from truetalent.language.model import Model, labels_in, numbers_in
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset, Labels
 from truetalent.model.layout import with_timelines
-from truetalent.model.past import Timeline
-from truetalent.numerics.codes import factorize
+from truetalent.model.past import Timeline, matching_rows
 
 _AT_ONCE = 2_000_000  # draws times rows
 
@@ -75,22 +74,20 @@ class ContinuedHistory:
         self._counts = np.concatenate([np.ones(old, bool), played])
         if played.any():
             times = numbers_in(node.label[1] for node in walk(pasts) if node.op is TIMELINE)
-            self._count_once([*(label.codes for label in labels.values()), *map(numbers.__getitem__, times)])
+            self._count_once([*map(numbers.__getitem__, times), *(label.codes for label in labels.values())])
 
     def _count_once(self, keys: list[Any]) -> None:
         """A new row that repeats a fitted one is passed over; one that corrects a fitted one takes its place."""
-        near, new = self._counts.copy(), np.flatnonzero(self._counts[self._old :]) + self._old
-        for key in keys:
-            near &= np.isin(key, key[new]) if key.dtype.kind == "i" else key >= key[new].min()
-        rows = np.flatnonzero(near)
-        if not (old := len(rows) - len(new)):
+        new = np.flatnonzero(self._counts[self._old :]) + self._old
+        old, partners = matching_rows([key[: self._old] for key in keys], [key[new] for key in keys])
+        if not len(old):
             return
-        moments = _numbered([key[rows] for key in keys])
-        cells = _numbered([moments, *(column[rows] for column in self._data.numbers.values())])
-        repeats, alone = np.isin(cells[old:], cells[:old]), np.bincount(moments[:old])[moments[:old]] == 1
-        self._counts[new[repeats]] = False
-        corrected = alone & np.isin(moments[:old], moments[old:]) & ~np.isin(cells[:old], cells[old:])
-        self._counts[rows[:old][corrected]] = False
+        columns = [*keys, *self._data.numbers.values()]
+        old_cells, new_cells = [column[old] for column in columns], [column[new] for column in columns]
+        corrected = np.bincount(partners)[partners] == 1  # of several rows at one time, nothing says which is meant
+        corrected[matching_rows(old_cells, new_cells)[0]] = False
+        self._counts[old[corrected]] = False
+        self._counts[new[matching_rows(new_cells, old_cells)[0]]] = False
 
     def sums(self, pasts: Sequence[Node], parameters: Mapping[Node, Floats], rows: Ints) -> dict[Node, Floats]:
         """Each past() for some of the new rows. Parameters are numbers, or (draws, 1)."""
@@ -102,15 +99,14 @@ class ContinuedHistory:
         counts, places = self._counts[chosen], np.searchsorted(chosen, rows)
         values |= {node: _Counting(value, counts) for node, value in values.items() if node.op is TIMELINE}
         fixed = [node for node in pasts if not any(np.ndim(parameters[unknown]) for unknown in node.unknowns)]
-        found = Program(fixed, values)(values | dict(parameters))
-        sums = {node: value[places] for node, value in zip(fixed, found, strict=True)}
+        values |= parameters
+        sums = {node: value[places] for node, value in zip(fixed, Program(fixed, values)(values), strict=True)}
         if varying := [node for node in pasts if node not in sums]:
-            program, step = Program(varying, values), max(1, _AT_ONCE // len(chosen))
-            parts = [
-                [x[:, places] for x in program(values | {node: v[i : i + step] for node, v in parameters.items()})]
-                for i in range(0, len(next(iter(parameters.values()))), step)
-            ]
-            sums |= dict(zip(varying, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+            program, step, parts = Program(varying, values), max(1, _AT_ONCE // len(chosen)), []
+            for i in range(0, len(next(iter(parameters.values()))), step):
+                draws = {node: value[i : i + step] for node, value in parameters.items()}
+                parts.append([value[:, places] for value in program(values | draws)])
+            sums |= dict(zip(varying, np.concatenate(parts, axis=1), strict=True))
         return sums
 
     def _related(self, pasts: Sequence[Node], rows: Ints) -> Any:
@@ -127,8 +123,3 @@ def _joined(history: History, name: str, new: Dataset) -> Labels:
     """The old and new labels in one numbering, with 0 for a blank."""
     codes, levels = (new.labels.get(name) or Labels(np.full(new.n, -1), [])).after(history.levels[name])
     return Labels(np.concatenate([history.codes[name], codes]) + 1, [None, *levels])
-
-
-def _numbered(columns: list[Any]) -> Ints:
-    codes = [column if column.dtype.kind == "i" else np.unique(column, return_inverse=True)[1] for column in columns]
-    return factorize(codes, [int(column.max()) + 1 for column in codes])[0]
