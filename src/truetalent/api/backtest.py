@@ -17,6 +17,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.progress import task
 from truetalent.results.backtest import Backtest
 from truetalent.shrinkage.options import ColumnNames, read_toward
@@ -130,12 +131,12 @@ def backtest(
                 yield (name, i), models[name].job(folds, this) if name in models else folds.job(str(method), this)
 
     with task("Backtesting", len(played) * len(chosen)) as advance:
-        found = {}
+        forecasts = {}
         for key, outcome in run_jobs(jobs(), executor):
-            found[key] = outcome
+            forecasts[key] = outcome
             advance()
         titles = _labels(chosen)
-        tables = ScoreTables(cuts, folds, played, titles, found, level)
+        tables = ScoreTables(cuts, folds, played, titles, forecasts, level)
         notes = [note for name, model in models.items() for note in model.notes(titles[name], [*entity, time, season])]
         return Backtest(
             luck=counted.luck,
@@ -182,7 +183,7 @@ def _usual(cuts: Schedule) -> list[str]:
     """Without those that these rows plainly cannot feed."""
     wanted = {
         "history": 2 * sum(split.previous is not None for split in cuts.splits) >= len(cuts.splits),
-        "tango": cuts.rows.counted.luck != "normal",
+        "tango": CONJUGATE_FAMILIES[cuts.rows.counted.luck].counts,
         "marcel": cuts.way == "season",
         "project": 2 * sum(cuts.has_history(split) for split in cuts.splits) >= len(cuts.splits),
     }
@@ -190,6 +191,7 @@ def _usual(cuts: Schedule) -> list[str]:
 
 
 def _labels(methods: Mapping[str, Method]) -> dict[str, str]:
+    """Each method's short name. Model text that was given no name is numbered."""
     texts = [name for name, method in methods.items() if name == method and method not in NAMED]
     short = {text: f"model {i}" if len(texts) > 1 else "model" for i, text in enumerate(texts, 1)}
     return {name: short.get(name, name) for name in methods}

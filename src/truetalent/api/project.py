@@ -12,6 +12,7 @@ from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.projection.age_curve import age_curve_of
 from truetalent.projection.calendar import step_of
 from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
@@ -19,7 +20,8 @@ from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, time_of
 from truetalent.results.projection import COLUMNS, Projection
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
+
+_NOTABLE_DISPERSION = 1.05  # less widens no interval by enough to see
 
 
 def project(
@@ -114,6 +116,7 @@ def project(
 
 
 def _next_time(panel: Panel) -> float:
+    """One step after the last row that was played."""
     played = panel.take(panel.rows["played"] > 0)
     if not len(played.rows["time"]):
         raise DataError("Every row's outcome is blank. Give some rows that have been played.")
@@ -121,6 +124,7 @@ def _next_time(panel: Panel) -> float:
 
 
 def _centre(toward: object, luck: str) -> str | float | None:
+    """`toward` if it is "mean" or a number, and None if it is terms."""
     if not isinstance(toward, Real):
         return "mean" if toward in ("mean", ["mean"]) else None
     if not CONJUGATE_FAMILIES[luck].low < float(toward) < CONJUGATE_FAMILIES[luck].high:
@@ -145,9 +149,9 @@ def _notes(reader: PanelReader, params: Mapping[str, float], method: str, toward
     if method == "marcel":
         unused = [name for name, terms in (("adjust", reader.adjust), ("toward", toward)) if terms]
         notes = [f"Marcel is a fixed recipe, so {listed(unused)} had no effect."] if unused else []
-        return notes + ["Without `age`, Marcel's age factor was left out."] * (not reader.age)
+        return notes if reader.age else [*notes, "Without `age`, Marcel's age factor was left out."]
     notes = []
-    if reader.counted.luck != "normal" and params["noise"] > 1.05:
+    if CONJUGATE_FAMILIES[reader.counted.luck].counts and params["noise"] > _NOTABLE_DISPERSION:
         notes.append(
             f"Rows vary {params['noise']:.2f} times as much as {reader.counted.luck} luck allows, so luck was widened."
         )

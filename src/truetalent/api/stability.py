@@ -18,8 +18,8 @@ from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.results.stability import Stability
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 from truetalent.shrinkage.methods import fit_population
 from truetalent.shrinkage.options import with_min_trials
 from truetalent.shrinkage.records import Toward, records_of
@@ -28,6 +28,7 @@ MAX_SIZES = 200
 _SHUFFLES = 50
 _SHUFFLED_ROWS = 3_000_000  # a large table has entities enough to need fewer shuffles
 _STEADY = 30  # entities, below which a correlation says little
+_SIZES, _SIZE_RANGE = 10, 40  # how many are chosen, and the largest over the smallest
 
 _HOW = {
     "attempts": "The two samples are attempts drawn at random, averaged over every way of drawing them.",
@@ -92,33 +93,29 @@ def stability(
     owner = row_codes([rows.labels[name] for name in everyone.keys.columns], len(rows.n))
     kept = (rows.n > 0) & (everyone.n[owner] >= min_trials)
     rows, family = rows.take(kept), CONJUGATE_FAMILIES[counted.luck]
-    how = _how(rows, sums, time)
+    how = _how(family, rows, sums, time)
     whole = how in ("rows", "time")
     smallest = float(np.median(rows.n)) if whole else family.size_offset
-    asked = (
-        _sizes(sums.n[sums.rows > whole], smallest, bool(family.size_offset))
-        if sizes is None
-        else _checked(sizes, rows)
-    )
+    asked = _sizes(sums.n[sums.rows > whole], smallest, family.bounded) if sizes is None else _checked(sizes, family)
     if whole:
         orders = _orders(owner[kept], None if time is None else rows.numbers[time], random)
         samples = moments_from_rows(owner[kept], family.rate(rows.y, rows.n), rows.n, asked, orders)
     else:
         samples = (moments_from_totals(family, sums.y, sums.n, size) for size in asked)
-    found = [split_half_reliability(halves, level) for halves in samples]
-    if not any(found):
+    measured = [split_half_reliability(halves, level) for halves in samples]
+    if not any(measured):
         raise DataError(
             f"At no size do {MIN_ENTITIES} entities have two samples whose rates vary. Give smaller `sizes`, or "
             "an `entity` that has more rows."
         )
 
     fitted = fit_population(records_of(sums, Toward()), level=level, trend=False)
-    points = pl.DataFrame([point for point in found if point]).with_columns(pl.col("trials").round_sig_figs(9))
+    points = pl.DataFrame([point for point in measured if point]).with_columns(pl.col("trials").round_sig_figs(9))
     points = points.unique("trials", keep="first").sort("trials")
     points = points.with_columns(implied=pl.col("trials") / (pl.col("trials") + fitted.ballast))
     notes += [_HOW[how], *fitted.notes]
-    if sizes is not None and not all(found):
-        missed = ", ".join(f"{size:g}" for size, point in zip(asked, found, strict=True) if not point)
+    if sizes is not None and not all(measured):
+        missed = ", ".join(f"{size:g}" for size, point in zip(asked, measured, strict=True) if not point)
         notes.append(f"Too few entities have two samples of {missed} for a correlation.")
     if points["entities"][-1] < 0.5 * points["entities"][0]:
         notes.append(
@@ -139,15 +136,15 @@ def stability(
     )
 
 
-def _how(rows: Rows, sums: Sums, time: str | None) -> str:
+def _how(family: ConjugateFamily, rows: Rows, sums: Sums, time: str | None) -> str:
     """What the samples can honestly be made of."""
-    luck, several = rows.counted.luck, sums.rows > 1
-    if time is not None or luck == "normal":
+    several = sums.rows > 1
+    if time is not None or not family.counts:
         if several.sum() < MIN_ENTITIES:
-            remedy = "Leave out `time`" if luck != "normal" else "`regress` gives the curve alone, as `trials_for`"
+            remedy = "Leave out `time`" if family.counts else "`regress` gives the curve alone, as `trials_for`"
             raise DataError(f"Too few entities have several rows, and one row cannot be cut in two. {remedy}.")
         return "rows" if time is None else "time"
-    if luck == "binomial" and (rows.n == 1).all():
+    if family.bounded and (rows.n == 1).all():
         return "attempts"
     return "rows" if sums.n @ several > sums.n.sum() / 2 and several.sum() >= MIN_ENTITIES else "totals"
 
@@ -156,21 +153,22 @@ def _sizes(totals: Floats, smallest: float, whole: bool) -> Floats:
     """Round numbers, up to the most that enough entities reach twice."""
     reaching = int(np.clip(len(totals) // 2, MIN_ENTITIES, _STEADY))
     most = np.sort(totals)[-reaching] / 2
-    sizes = np.geomspace(min(max(smallest, most / 40), most), most, 10)
+    sizes = np.geomspace(min(max(smallest, most / _SIZE_RANGE), most), most, _SIZES)
     step = np.maximum(10 ** np.floor(np.log10(sizes) - 1), whole)
     return np.unique(np.maximum(np.floor(sizes / step + 1e-9), 1) * step)
 
 
-def _checked(sizes: Sequence[float], rows: Rows) -> Floats:
+def _checked(sizes: Sequence[float], family: ConjugateFamily) -> Floats:
     asked = np.atleast_1d(sizes)
     if asked.dtype.kind not in "iuf" or not 0 < asked.size <= MAX_SIZES or not (np.isfinite(asked) & (asked > 0)).all():
         raise Error(f"sizes must be 1 to {MAX_SIZES} numbers above 0, such as [50, 100, 200].")
-    if rows.counted.luck == "binomial" and (asked % 1).any():
+    if family.bounded and (asked % 1).any():
         raise Error("sizes must be whole numbers of trials.")
     return np.unique(asked.astype(np.float64))
 
 
 def _orders(owner: Ints, times: Floats | None, random: np.random.Generator) -> Iterable[Ints]:
+    """The rows by entity, and then by time or in each of several shuffles."""
     if times is not None:
         return [np.lexsort((times, owner))]
     shuffles = int(np.clip(_SHUFFLED_ROWS // len(owner), 1, _SHUFFLES))

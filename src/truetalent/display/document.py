@@ -42,7 +42,7 @@ class TableBlock:
         return replace(self, frame=self.frame[list(order)])
 
     def printed(self, most: int) -> Excerpt:
-        return self.excerpt(-(-most // 2) if self.brief and len(self.frame) > most else most)
+        return self.excerpt((most + 1) // 2 if self.brief and len(self.frame) > most else most)
 
     def excerpt(self, most: int) -> Excerpt:
         """As text: every row, or the top and the bottom."""

@@ -40,7 +40,7 @@ def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> 
 def flag_words(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if isinstance(value, bool):
-        return [flag] * value
+        return [flag] if value else []
     if isinstance(value, Mapping):
         value = [item if name == "methods" else f"{key}={_word(item)}" for key, item in value.items()]
     return [word for item in (value if isinstance(value, list | tuple) else [value]) for word in (flag, _word(item))]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
+
 Format = Callable[[Any], str]
 
 # Control codes would drive a terminal, and direction marks would reorder the rest of a line.
@@ -15,7 +17,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _NOUNS = re.compile(
     "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|region|state|row|variant|arm|group|store|school"
 )
-_SIZES = {"binomial": "trials", "poisson": "units of exposure", "normal": "units of weight"}
+_SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
+_MAX_DECIMALS = 9
 
 
 def printable(text: object, keep: str = "") -> str:
@@ -45,7 +48,7 @@ def figure(x: float, digits: int = 3) -> str:
     """To about that many significant digits, but never rounded past the units."""
     if not math.isfinite(x):
         return "unknown" if math.isnan(x) else "infinity" if x > 0 else "-infinity"
-    if x and not 1e-5 <= abs(x) < 1e13:
+    if x and not _SMALLEST <= abs(x) < _LARGEST:
         return f"{x:.{digits - 1}e}"
     return f"{x:,.{0 if x == round(x) else _decimals(x, digits)}f}"
 
@@ -78,8 +81,13 @@ def counted(n: float, one: str, many: str = "") -> str:
 
 def size(n: float, luck: str, adjective: str = "") -> str:
     """An amount of evidence: 162 trials, 74 average trials, 1,200 units of exposure."""
-    unit = _SIZES[luck].replace("s", "", 1) if n == 1 else _SIZES[luck]
+    units = CONJUGATE_FAMILIES[luck].size_units
+    unit = units.replace("s", "", 1) if n == 1 else units
     return " ".join(filter(None, [figure(n), adjective, unit]))
+
+
+def league(luck: str) -> str:
+    return "League rate" if CONJUGATE_FAMILIES[luck].counts else "League mean"
 
 
 def entities(n: int, columns: Sequence[str]) -> str:
@@ -103,7 +111,7 @@ def fixed(decimals: int, bare: bool = False) -> Format:
     """With that many decimals. A bare proportion has no leading zero: .362."""
 
     def written(x: float) -> str:
-        if not abs(x) < 1e13 or decimals > 9:
+        if not abs(x) < _LARGEST or decimals > _MAX_DECIMALS:
             return figure(x, 4)
         text = f"{x:z,.{decimals}f}"
         return text.replace("0.", ".", 1) if bare and text.startswith(("0.", "-0.")) else text
@@ -113,13 +121,13 @@ def fixed(decimals: int, bare: bool = False) -> Format:
 
 def scale(values: Any, gaps: Any = (), bare: bool = False, digits: int = 3) -> Format:
     """One format for numbers that are read together: `digits` of a typical one, and two of a typical gap."""
-    decimals = max(_decimals(_typical(values), digits), min(_decimals(_typical(gaps), 2), 9))
+    decimals = max(_decimals(_typical(values), digits), min(_decimals(_typical(gaps), 2), _MAX_DECIMALS))
     return fixed(decimals, bare)
 
 
 def talent_format(table: pl.DataFrame, luck: str) -> Format:
     """For the rates of a table that has talent and its interval."""
-    return scale(table["talent"], table["high"] - table["low"], bare=luck == "binomial")
+    return scale(table["talent"], table["high"] - table["low"], bare=CONJUGATE_FAMILIES[luck].bounded)
 
 
 SHARE = fixed(2, bare=True)
@@ -136,14 +144,17 @@ def measured(x: float, error: float, digits: int = 4) -> str:
     """An estimate to that many digits, or to the second digit of its error if that is finer."""
     if not (x and math.isfinite(x) and 0 < error < math.inf):
         return figure(x, digits)
-    return figure(x, int(np.clip(math.floor(math.log10(abs(x))) - math.floor(math.log10(error)) + 2, digits, 12)))
+    needed = math.floor(math.log10(abs(x))) - math.floor(math.log10(error)) + 2
+    return figure(x, min(max(needed, digits), 12))
 
 
 def _typical(values: Any) -> float:
+    """The median size of those that are finite and not 0."""
     sizes = np.abs(np.asarray(values, np.float64)).ravel()
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.median(sizes)) if len(sizes) else math.inf
 
 
 def _decimals(x: float, digits: int) -> int:
+    """How many show that many significant digits of x."""
     return max(0, digits - 1 - int(f"{x:.{digits - 1}e}".split("e")[1])) if math.isfinite(x) else 0

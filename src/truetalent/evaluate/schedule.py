@@ -95,7 +95,7 @@ def _turns(labels: pl.Series, seasons: Ints) -> Ints:
     numbers = [sorted(re.findall("[0-9]+", name), key=lambda digits: len(digits) != 4) for name in names]
     keys = [tuple(map(int, parts)) for parts in numbers]
     leading = sorted(key[0] for key in keys if key)
-    two_centuries = len(leading) > 1 and leading[-1] < 100 and np.diff(leading).max() > 50
+    two_centuries = len(leading) > 1 and leading[-1] < 100 and np.diff(leading).max() > 50  # 99, then 00
     if len({re.sub("[0-9]+", "0", name) for name in names}) > 1 or two_centuries:
         raise DataError(
             f"The names in {labels.name} ({listed(names, most=4)}) do not show which came first. Give a `time` that "
@@ -105,6 +105,7 @@ def _turns(labels: pl.Series, seasons: Ints) -> Ints:
 
 
 def _default(splitter: Splitter, season: str | None, dated: bool) -> str:
+    """By season for season lines, and otherwise by halves."""
     times = splitter.times
     years = not dated and look_like_years(times) and not (times % 1).any()
     return "season" if (not splitter.divisible if season else years) else "half"
@@ -153,6 +154,7 @@ def _inside(option: str, given: Any, at: float, rows: Rows) -> float:
 
 
 def _names(firsts: Rows, way: str, time: str | None, season: str | None) -> pl.Series:
+    """From each split's first tested row."""
     if season and (way in ("half", "season") or time is None):
         return firsts.labels[season]
     names = times_as_given(firsts.numbers[str(time)], time in firsts.dates)

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.shrinkage.conjugate import ConjugateFamily
+from truetalent.language.distributions.conjugate import ConjugateFamily
 
 MIN_ENTITIES = 5
+_ROUNDING = 1e-7  # of a size, by which a running sum of fractional trials may fall short of it
+_NO_SPREAD = 1e-13  # a variance that is this share of the mean square is only rounding
 
 
 class SplitHalfMoments(NamedTuple):
@@ -48,10 +50,10 @@ def moments_from_rows(
     counts = np.bincount(entity)
     ends = np.cumsum(counts)
     totals = n * (rate - rate @ n / n.sum())
-    found = np.zeros((len(sizes), len(SplitHalfMoments._fields), len(counts)))
+    moments = np.zeros((len(sizes), len(SplitHalfMoments._fields), len(counts)))
     for order in orders:
         trials, made = (np.concatenate([[0], np.cumsum(x[order])]) for x in (n, totals))
-        for sums, size in zip(found, sizes * (1 - 1e-7), strict=True):
+        for sums, size in zip(moments, sizes * (1 - _ROUNDING), strict=True):
             middle = np.searchsorted(trials, trials[ends - counts] + size)
             last = np.searchsorted(trials, trials[np.minimum(middle, ends)] + size)
             full = np.flatnonzero(last <= ends)
@@ -59,7 +61,7 @@ def moments_from_rows(
             tried = np.diff(trials[edges], axis=0)
             a, b = np.diff(made[edges], axis=0) / tried
             sums[:, full] += np.ones(len(a)), (1 / tried).mean(axis=0), a, b, a * a, b * b, a * b
-    return (SplitHalfMoments(*sums[:, sums[0] > 0]) for sums in found)
+    return (SplitHalfMoments(*sums[:, sums[0] > 0]) for sums in moments)
 
 
 def split_half_reliability(halves: SplitHalfMoments, level: float) -> Reliability | None:
@@ -71,7 +73,7 @@ def split_half_reliability(halves: SplitHalfMoments, level: float) -> Reliabilit
     whole = each.sum(axis=1, keepdims=True)
     sums = np.hstack([whole, whole - each])
     _, inverse, a, b, aa, bb, ab = sums / sums[0]
-    if min(aa[0] - a[0] ** 2, bb[0] - b[0] ** 2) <= 1e-13 * (aa[0] + bb[0]):
+    if min(aa[0] - a[0] ** 2, bb[0] - b[0] ** 2) <= _NO_SPREAD * (aa[0] + bb[0]):
         return None
     spread = np.sqrt(np.maximum((aa - a * a) * (bb - b * b), 1e-300))
     z = np.arctanh(np.clip((ab - a * b) / spread, 1e-12 - 1, 1 - 1e-12))

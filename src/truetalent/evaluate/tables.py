@@ -12,7 +12,7 @@ from truetalent.evaluate.baselines import measured_dispersion
 from truetalent.evaluate.folds import Fold, Folds
 from truetalent.evaluate.schedule import Schedule
 from truetalent.evaluate.scoring import Actuals, Forecast, Scored
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 
 COLUMNS = [
     *["split", "method", "predicted", "actual", "trials"],
@@ -24,15 +24,15 @@ COLUMNS = [
 class ScoreTables:
     schedule: Schedule
     folds: Folds
-    played: Mapping[int, Fold]  # by place among the plan's splits
+    played: Mapping[int, Fold]  # by place among the schedule's splits
     labels: Mapping[str, str]
-    found: Mapping[tuple[str, int], Forecast | str]  # a forecast, or why there is none
+    attempts: Mapping[tuple[str, int], Forecast | str]  # a forecast, or why there is none
     level: float
 
     @cached_property
     def _failures(self) -> dict[str, dict[int, str]]:
         return {
-            method: {i: reason for i in self.played if isinstance(reason := self.found[method, i], str)}
+            method: {i: reason for i in self.played if isinstance(reason := self.attempts[method, i], str)}
             for method in self.labels
         }
 
@@ -52,9 +52,13 @@ class ScoreTables:
             raise FitError(" ".join(["No method worked on any split.", *map(self._failure_note, self.labels)]))
         return [method for method in self.labels if method in methods], splits
 
+    @property
+    def _splits(self) -> list[int]:
+        return self._shared[1]
+
     @cached_property
     def _cases(self) -> Actuals:
-        folds = [self.played[i] for i in self._shared[1]]
+        folds = [self.played[i] for i in self._splits]
         sizes = [len(this.scored) for this in folds]
         # Where the later rows are one each, the earlier ones may still measure normal luck.
         dispersion = np.array([measured_dispersion(this.later) for this in folds])
@@ -65,21 +69,20 @@ class ScoreTables:
             family=CONJUGATE_FAMILIES[folds[0].later.luck],
             level=self.level,
             entity=np.concatenate([this.entities for this in folds]),
-            split=np.repeat(self._shared[1], sizes),
+            split=np.repeat(self._splits, sizes),
             y=np.concatenate([this.later.y for this in folds]),
             n=np.concatenate([this.later.n for this in folds]),
             dispersion=np.repeat(dispersion, sizes),
         )
 
     def _forecasts(self, method: str) -> dict[int, Forecast]:
-        return {i: found for i in self._shared[1] if isinstance(found := self.found[method, i], Forecast)}
+        return {i: forecast for i in self._splits if isinstance(forecast := self.attempts[method, i], Forecast)}
 
     @cached_property
     def _scored(self) -> dict[str, Scored]:
         """Best first."""
-        scored = {
-            name: Scored(self._cases, Forecast.joined(self._forecasts(name).values())) for name in self._shared[0]
-        }
+        methods, _ = self._shared
+        scored = {name: Scored(self._cases, Forecast.joined(self._forecasts(name).values())) for name in methods}
         return dict(sorted(scored.items(), key=lambda pair: pair[1].mse))
 
     def summary(self) -> pl.DataFrame:
@@ -92,7 +95,7 @@ class ScoreTables:
 
     def forecasts(self) -> pl.DataFrame:
         cases = self._cases
-        records = [(this := self.played[i]).earlier.take(this.scored) for i in self._shared[1]]
+        records = [self.played[i].earlier.take(self.played[i].scored) for i in self._splits]
         keys = pl.DataFrame({"split": self.schedule.names.gather(cases.split)}).hstack(
             self.folds.coded[1][cases.entity]
         )

@@ -4,6 +4,7 @@ It is fitted on the rows before a split, and asked about each later row as about
 conditions, but nothing that was counted or modelled there. An entity's last earlier row lends its trials instead.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.io.requests.translate import columns_of
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.model import Model, numbers_in
@@ -35,7 +37,6 @@ from truetalent.model.dataset import Dataset
 from truetalent.model.problem import Problem
 from truetalent.numerics.codes import factorize
 from truetalent.predict.predictor import Predictor
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
 
 _DRAWS = 400
 _ROWS_DRAWN = 12  # of an entity's later rows, which are enough to show how far their errors cancel
@@ -93,6 +94,7 @@ class UserModel:
         return [note] if given else []
 
     def job(self, folds: Folds, this: Fold) -> ForecastJob:
+        """Fit the records before the cut that have `min_trials`, and predict the later rows of those who are scored."""
         split, n, entity = this.split, folds.rows.n, folds.coded[0]
         cut = split.cut(folds.rows.numbers[CLOCK])
         usable = (n > 0) | (self.unit is None and CONJUGATE_FAMILIES[self.spec.luck].bounded)
@@ -129,7 +131,7 @@ def shared_rows(records: Rows, models: list[UserModel]) -> Rows:
 def _forecast(
     spec: ModelSpec, earlier: Dataset, coming: Dataset, owner: Ints, n: Floats, unit: float | None
 ) -> Forecast:
-    """`owner` is each coming row's entity, in order."""
+    """Each entity's mean predicted rate, with its variance from joint draws. `owner` is each coming row's entity."""
     model, before, after = _rebuilt(spec, earlier, coming)
     solution = solve(Problem(model, before))
     predictor = Predictor.of(solution)
@@ -139,7 +141,7 @@ def _forecast(
 
     family, firsts, drawn = CONJUGATE_FAMILIES[spec.luck], np.cumsum(counts) - counts, np.minimum(counts, _ROWS_DRAWN)
     variance, dispersion = np.ones((2, len(counts)))
-    for some in np.array_split(np.arange(len(counts)), -(len(counts) // -_ENTITIES_AT_ONCE)):
+    for some in np.array_split(np.arange(len(counts)), math.ceil(len(counts) / _ENTITIES_AT_ONCE)):
         own, starts = np.repeat(some, drawn[some]), np.cumsum(drawn[some]) - drawn[some]
         rows = firsts[own] + (np.arange(len(own)) - np.repeat(starts, drawn[some])) * counts[own] // drawn[own]
         means, variances = predictor.simulate(after.take(rows), [target], _DRAWS, spec.seed, means=True).columns

@@ -84,7 +84,9 @@ class Reader:
                 return self._arithmetic(tree)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Not() as op):
                 inner = self.read(tree.operand)
-                return f.equal(inner, 0) if isinstance(op, ast.Not) else -inner if isinstance(op, ast.USub) else inner
+                if isinstance(op, ast.Not):
+                    return f.equal(inner, 0)
+                return -inner if isinstance(op, ast.USub) else inner
             case ast.BoolOp():
                 return reduce(f.both if isinstance(tree.op, ast.And) else f.either, map(self.read, tree.values))
             case ast.Compare():
@@ -125,8 +127,8 @@ class Reader:
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(right, ast.Tuple | ast.List) or not right.elts:
                 raise self.syntax.error(right, 'Expected a list of choices, such as ["C", "PF"].')
-            found = reduce(f.either, [self._compare(left, ast.Eq(), choice) for choice in right.elts])
-            return found if isinstance(op, ast.In) else f.equal(found, 0)
+            among = reduce(f.either, [self._compare(left, ast.Eq(), choice) for choice in right.elts])
+            return among if isinstance(op, ast.In) else f.equal(among, 0)
         a, b = self.read(left, text=True), self.read(right, text=True)
         for one, other, place in ((a, b, right), (b, a, left)):
             if one.op is TEXT and (other.unknowns or not other.rowwise):
@@ -148,7 +150,8 @@ class Reader:
             raise self.syntax.error(tree.func, f"{unknown('function', name, self.functions())} To multiply, write *.")
         fewest, most, build = f.FUNCTIONS[name]
         if tree.keywords or not fewest <= len(tree.args) <= most:
-            wanted = f"{fewest} argument{'s' * (fewest > 1)}{' or more' * (most > fewest)}"
+            wanted = "1 argument" if fewest == 1 else f"{fewest} arguments"
+            wanted += " or more" if most > fewest else ""
             raise self.syntax.error(tree, f"{name} takes {wanted}, without keywords.")
         on_blanks = name in ("missing", "fill")
         args = [self.read(arg, text=on_blanks and i == 1) for i, arg in enumerate(tree.args)]

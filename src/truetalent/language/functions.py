@@ -80,6 +80,7 @@ def _log(x: Node) -> Node | None:
 
 
 def _power(base: Node, exponent: Node) -> Node | None:
+    """Small whole powers are products, whose derivatives need no log."""
     if exponent.op is not CONSTANT or exponent.label not in (0, 1, 2, 3, 4, -1, -2):
         return None
     repeated = math.prod([base] * int(abs(exponent.label)), start=ONE)
@@ -138,7 +139,7 @@ _normal_hazard: Primitive = Primitive(
     lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)),
     lambda node, x: [-node * (x + node)],
 )
-# log(1 - exp(x)), for x <= 0
+# log(1 - exp(x)), for x <= 0. Each form keeps its precision on its own side of -log(2).
 log1mexp: Primitive = Primitive(
     "log1mexp",
     lambda x: np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))),

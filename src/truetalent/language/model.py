@@ -65,11 +65,11 @@ class Model:
     @cached_property
     def indexes(self) -> dict[str, list[tuple[str, ...]]]:
         """Each effect, free or group, with the columns that index it. A group effect's own ~ line comes first."""
-        found = {name: [effect.index] for effect in self.effects for name in effect.names}
+        indexes = {name: [effect.index] for effect in self.effects for name in effect.names}
         for name, index in (node.label for node in self.nodes if node.op is LEVEL):
-            if index not in found.setdefault(name, []):
-                found[name].append(index)
-        return found
+            if index not in indexes.setdefault(name, []):
+                indexes[name].append(index)
+        return indexes
 
     def substituted(self, replacements: Mapping[Node, Node]) -> "Model":
         def given(distribution: Distribution) -> Distribution:
@@ -104,5 +104,7 @@ def numbers_in(roots: Iterable[Node]) -> list[Node]:
 
 def labels_in(roots: Iterable[Node]) -> list[str]:
     """The columns that index these nodes' effects and histories."""
-    groups = [node.label[node.op is LEVEL] for node in walk(roots) if node.op in (LEVEL, TIMELINE)]
+    groups = [
+        node.label[1] if node.op is LEVEL else node.label[0] for node in walk(roots) if node.op in (LEVEL, TIMELINE)
+    ]
     return list(dict.fromkeys(name for group in groups for name in group))

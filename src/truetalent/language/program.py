@@ -1,6 +1,4 @@
-"""Evaluate graph nodes with NumPy, as a flat list of calls in topological order that frees values after their last
-use.
-"""
+"""Evaluate graph nodes with NumPy, as a flat list of calls that frees each value after its last use."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any

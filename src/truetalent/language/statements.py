@@ -19,6 +19,7 @@ from truetalent.language.syntax import Statement, Syntax
 MAX_STATEMENTS = 1_000
 MAX_NODES = 20_000
 MAX_SPLINE_DF = 30
+_LOOKALIKE = 0.75  # difflib's ratio: one wrong letter in four
 
 
 class NamedColumns:
@@ -112,16 +113,20 @@ class ModelReader(Reader):
                 self.declared.add(name.id)
 
     def _lookalike(self, name: str) -> str | None:
+        """The column that a parameter may be a misspelling of."""
         if len(name) < 3 or name in self.declared or self.widths[name]:
             return None
         # b_age, b12 and sd_team are named after their columns on purpose.
         used = {column.casefold() for column in self.meanings.values()}
-        close = nearest(name, [c for c in self.columns.names if c[:1].casefold() == name[0].casefold()], cutoff=0.75)
+        close = nearest(
+            name, [c for c in self.columns.names if c[:1].casefold() == name[0].casefold()], cutoff=_LOOKALIKE
+        )
         return next((c for c in close if c.casefold() not in used or c.casefold() not in name.casefold()), None)
 
     # Statements
 
     def _line(self, left: ast.expr, right: ast.expr) -> Likelihood | Effect | Prior:
+        """A ~ line, whose left side says which kind it is."""
         parts = _parts(left)
         nodes = [self.read(part) for part in parts]
         distribution = read_distribution(self, right)
@@ -151,7 +156,7 @@ class ModelReader(Reader):
         for left, op, right in zip([tree.left, *tree.comparators], tree.ops, tree.comparators, strict=False):
             if not isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
                 raise self.syntax.error(tree, "A bound uses < or >. To fix a value, define it with a single =.")
-            small, large = (self.read(side) for side in (left, right)[:: 1 if isinstance(op, ast.Lt | ast.LtE) else -1])
+            small, large = map(self.read, (left, right) if isinstance(op, ast.Lt | ast.LtE) else (right, left))
             target, number = (large, small) if small.op is CONSTANT else (small, large)
             if target.op not in (PARAMETER, LEVEL) or number.op is not CONSTANT:
                 message = (
@@ -199,6 +204,7 @@ class ModelReader(Reader):
     # Expressions
 
     def name(self, tree: ast.Name) -> Node:
+        """In order of precedence: a definition, a column, pi, or a parameter."""
         name = tree.id
         if name in self.definitions:
             return self.definitions[name]
@@ -227,6 +233,7 @@ class ModelReader(Reader):
         return leaf(COLUMN, column)
 
     def _note(self, name: str, tree: ast.expr, width: int) -> None:
+        """Record an unknown, which must always have the same number of index columns."""
         self.unknowns.setdefault(name, tree)
         if self.widths.setdefault(name, width) != width:
             first = self.syntax.source(self.unknowns[name])
@@ -264,7 +271,7 @@ class ModelReader(Reader):
                 raise self.syntax.error(tree, f"{name} takes one column.")
             x = self._data(tree.args[0], name)
             args = (f.filled(x, 0), f.missing(x)) if self.filling else (x, ZERO)
-            key = self.syntax.source(tree) + " where not blank" * self.filling
+            key = self.syntax.source(tree) + (" where not blank" if self.filling else "")
             return (stateful.mean if name == "mean" else stateful.sd)(*args, label=key)
         was, self.filling = self.filling, self.filling or name == "fill"
         node = super().call(name, tree)
@@ -280,6 +287,7 @@ class ModelReader(Reader):
         return node
 
     def _data(self, tree: ast.expr, function: str) -> Node:
+        """An argument that must be made of columns alone."""
         node = self.read(tree)
         stray = next((part.label for part in walk([node]) if part.op is PARAMETER), None)
         if node.unknowns or not node.rowwise:
@@ -304,7 +312,7 @@ class ModelReader(Reader):
         options = {keyword.arg: keyword.value for keyword in tree.keywords}
         allowed = {"by", "time", "half_life"} if name == "past" else {"by", "time"}
         if len(tree.args) != 1 or "time" not in options or not options.keys() <= allowed:
-            fading = ", with half_life=h if it should fade" * (name == "past")
+            fading = ", with half_life=h if it should fade" if name == "past" else ""
             raise self.syntax.error(tree, f"Write {name}(x, by=player, time=date){fading}.")
         x, rate = self.read(tree.args[0]), ZERO
         if any(node.op is LEVEL for node in x.unknowns):

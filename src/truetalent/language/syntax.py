@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _WORDS = {"and", "or", "not", "if", "else", "in", "True", "False"}
+_DEPTHS = {"(": 1, "[": 1, ")": -1, "]": -1}
 _SPELLINGS = {"^": "**", "−": "-"}
 _AWKWARD = "This cannot be read. Put an awkward column name in backticks, as in `3P%`, and write * to multiply."
 _HINTS = {
@@ -86,6 +87,7 @@ class Syntax:
         return statement.right
 
     def _split(self) -> list[list[Token]]:
+        """Each statement's tokens. A line does not end inside brackets."""
         lines: list[list[Token]] = [[]]
         brackets: list[Token] = []
         for match in _TOKEN.finditer(self.text):
@@ -116,7 +118,7 @@ class Syntax:
             return Statement("param", None, self._tree(tokens[1:]))
         depth = 0
         for i, token in enumerate(tokens):
-            depth += (token.text in ("(", "[")) - (token.text in (")", "]"))
+            depth += _DEPTHS.get(token.text, 0)
             if depth == 0 and token.text in ("~", "="):
                 if i in (0, len(tokens) - 1):
                     raise self._error(token.start, token.end, f"{token.text} needs something on each side.")

@@ -6,7 +6,7 @@ normal. Everything else in prediction then treats all three kinds alike.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -19,12 +19,15 @@ from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, ONE, SLOT, ZERO, Node, Primitive, leaf, total
 from truetalent.language.model import Effect
-from truetalent.language.program import Program, evaluate
+from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, end_to_end
 from truetalent.model.layout import Layout, Levels
+from truetalent.model.past import number_rows
 from truetalent.numerics.codes import factorize
 
 SEEN, NEW, AFTER, BEFORE, BETWEEN = range(5)  # how a row's level stands to the fitted ones; the last three are in time
+_MAX_Z = 7  # past this, a percentile soon rounds to 1
+_TINY = 1e-300  # stands for a variance of 0, whose root has no derivative
 At = Callable[[list[Node], Ints], dict[Node, Any]]  # (nodes, rows) -> the values of their leaves
 
 
@@ -43,7 +46,7 @@ class Quantile(Primitive):
             z, *given = np.broadcast_arrays(*args)
             values = dict(zip(slots, given, strict=True))
             return distribution.with_arguments(slots).quantile(
-                lambda node: evaluate(node, values), ndtr(np.clip(z, -7, 7))
+                lambda node: evaluate(node, values), ndtr(np.clip(z, -_MAX_Z, _MAX_Z))
             )
 
         super().__init__("quantile", value, range=distribution.support())
@@ -73,12 +76,13 @@ class LevelPlacement:
         return self._kinds[node.label[1]]
 
     def _place(self, index: tuple[str, ...]) -> Ints:
-        found = self._levels.find(index, self._data)
+        places = self._levels.find(index, self._data)
         for name in self.line.names:
-            self.values[leaf(SLOT, ("known", name, index, 0))] = found + self._layout.starts[name]
-        return np.where(found < 0, NEW, SEEN)
+            self.values[leaf(SLOT, ("known", name, index, 0))] = places + self._layout.starts[name]
+        return np.where(places < 0, NEW, SEEN)
 
     def _place_in_time(self, index: tuple[str, ...]) -> Ints:
+        """Each row's kind. It also records the row's fitted neighbours in its series, and the gaps to them."""
         levels, (name,) = self._levels, self.line.names
         fitted = np.asarray(levels.values[-1], np.float64)
         series, firsts = np.zeros(len(levels), np.intp), np.zeros(1, np.intp)
@@ -103,7 +107,7 @@ class LevelPlacement:
     def _start_new_series(self) -> None:
         """For a series that was not fitted, the gap on the left is the time since its own first row."""
         columns = [self._codes(names) for names in zip(*self._indexes, strict=True)][:-1]
-        series, firsts = factorize(columns, [int(column.max()) + 1 for column in columns])
+        series, firsts = number_rows(*columns)
         times, starts = np.concatenate([self._times(index) for index in self._indexes]), np.full(len(firsts), np.inf)
         np.fmin.at(starts, series, times)
         for index, ages in zip(self._indexes, (times - starts[series]).reshape(-1, self._data.n), strict=True):
@@ -120,6 +124,7 @@ class LevelPlacement:
         return np.array([*levels, np.nan], np.float64)[codes]
 
     def expression(self, node: Node, kind: int) -> Node:
+        """A level of this kind, in known and fresh slots."""
         (name, index), distribution = node.label, self.line.distribution
         left, right = (leaf(SLOT, ("known", name, index, side)) for side in (0, 1))
         if kind == SEEN:
@@ -152,18 +157,18 @@ class LevelPlacement:
         if not len(rows):
             return {}
         columns = [self._codes(names)[rows] for names in zip(*self._indexes, strict=True)]
-        codes, firsts = factorize(columns, [int(column.max()) + 1 for column in columns])
+        codes, firsts = number_rows(*columns)
         places = np.zeros(len(self._indexes) * self._data.n, np.intp)
         places[rows] = codes
-        found = {}
+        innovations = {}
         for name in self.line.names:
             z = rng.standard_normal((draws, len(firsts)))
             if isinstance(self.line.distribution, processes.Process):
                 same = np.all([np.diff(column[firsts]) == 0 for column in columns[:-1]], axis=0)
                 _chain(z, self._correlations(self.line.distribution, rows[firsts], same, at))
             for index, own in zip(self._indexes, places.reshape(-1, self._data.n), strict=True):
-                found[leaf(SLOT, ("fresh", name, index))] = z, own
-        return found
+                innovations[leaf(SLOT, ("fresh", name, index))] = z, own
+        return innovations
 
     def _codes(self, names: tuple[str, ...]) -> Ints:
         """The columns that share one part of the index, end to end, in one numbering that keeps times in order."""
@@ -187,27 +192,33 @@ class LevelPlacement:
         for kind in np.unique(kinds[joined]):
             now, before = _bridge(process, kind, left, right), _bridge(process, kind, left - step, right + step)
             # Their covariance is carry * the ratio of their variances from the left * the later one's variance.
-            node = carry * before[3] / now[3] * f.sqrt(now[2] / before[2])
-            (found,) = Program([node], values)(values)
-            correlations = np.where(joined & (kinds == kind), np.nan_to_num(found), correlations)
+            node = carry * before.forward_variance / now.forward_variance * f.sqrt(now.variance / before.variance)
+            correlations = np.where(joined & (kinds == kind), np.nan_to_num(evaluate(node, values)), correlations)
         return np.asarray(np.clip(correlations + np.zeros(len(rows)), -1, 1))
 
 
-def _bridge(process: processes.Process, kind: int, left: Node, right: Node) -> tuple[Node, Node, Node, Node]:
-    """The weights on the fitted neighbours at these gaps, the variance that remains, and that from the left alone."""
+class _Bridge(NamedTuple):
+    on_left: Node  # the weights on the fitted neighbours
+    on_right: Node
+    variance: Node  # given both
+    forward_variance: Node  # given the left one alone
+
+
+def _bridge(process: processes.Process, kind: int, left: Node, right: Node) -> _Bridge:
+    """A Markov process given its neighbours at these gaps: Kalman's prediction from one, and update by the other."""
     carry, variance = process.transition(left) if kind in (AFTER, BETWEEN) else (ZERO, process.initial_variance())
     if kind == NEW and variance is ZERO:  # a walk, which starts at 0
         variance = process.transition(left)[1]
     if kind in (NEW, AFTER) or variance is ZERO:
-        return carry, ZERO, variance, variance
+        return _Bridge(carry, ZERO, variance, variance)
     onward, added = process.transition(right)
-    whole = f.maximum(onward * onward * variance + added, 1e-300)
+    whole = f.maximum(onward * onward * variance + added, _TINY)
     gain = onward * variance / whole
-    return carry * (ONE - gain * onward), gain, variance * (added / whole), variance
+    return _Bridge(carry * (ONE - gain * onward), gain, variance * (added / whole), variance)
 
 
 def _root(variance: Node) -> Node:
-    return variance if variance is ZERO else f.sqrt(f.maximum(variance, 1e-300))
+    return variance if variance is ZERO else f.sqrt(f.maximum(variance, _TINY))
 
 
 def _chain(z: Floats, correlations: Floats) -> None:

@@ -122,6 +122,7 @@ class FilterRun:
         return zip(levels, effects.tolist(), strict=True)
 
     def mixture(self, mean: Floats, variance: Floats) -> ConjugateMixture:
+        """The conjugate distribution that has these moments."""
         return ConjugateMixture.from_moments(self.panel.luck, mean, variance, self.params["noise"])
 
     def extended(self, new: Panel, dropped: Ints, at: float) -> "FilterRun":

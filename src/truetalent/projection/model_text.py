@@ -53,5 +53,5 @@ def _columns(spec: ProjectionSpec, reader: PanelReader, source: Source) -> dict[
     texts = {"time": reader.time, "season": reader.season, "age": reader.age}
     texts |= {term.column: term.text for term in spec.panel.covariates}
     entity = ", ".join(as_operand(source, name) for name in reader.entity)
-    found = {"y": y, "n": n, "observed": outcome, "played": "1", "entity": entity}
-    return found | {column: as_operand(source, text) for column, text in texts.items() if text}
+    names = {"y": y, "n": n, "observed": outcome, "entity": entity}
+    return names | {column: as_operand(source, text) for column, text in texts.items() if text}

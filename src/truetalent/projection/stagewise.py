@@ -15,6 +15,8 @@ from truetalent.projection.parameters import Parameter
 from truetalent.projection.specification import FitStage
 from truetalent.projection.subsamples import Subsample
 
+_DF_NOT_NORMAL = 0.5  # a parameter with another prior is taken to be half decided by the rows
+
 
 class StagewiseFit:
     """`params` gains each stage's parameters in turn. Those that are `held` never change."""
@@ -29,7 +31,7 @@ class StagewiseFit:
         df = 0.0
         for name, fitted in stage.parameters.items():
             if (factor := self.covariance_factors.get(name)) is not None:
-                df += max(1 - float(factor @ factor) / fitted.sd**2, 0) if fitted.sd else 0.5
+                df += max(1 - float(factor @ factor) / fitted.sd**2, 0) if fitted.sd else _DF_NOT_NORMAL
         return df
 
     def fit(self, stage: FitStage, subsample: Subsample, weight: float = 1) -> None:

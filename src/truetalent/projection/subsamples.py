@@ -20,6 +20,7 @@ class TimeBins:
     """Each entity's rows added up within slots of time. A bin knows only what its first row knew."""
 
     def __init__(self, evaluator: FormulaEvaluator, width: float, most: int) -> None:
+        """A width of 0 gives a bin for each time. Past `most` bins, a sample of entities is kept."""
         self.evaluator = evaluator
         self.firsts = _firsts(evaluator, width)
         keep = np.add.reduceat(evaluator["n"], self.firsts) > 0

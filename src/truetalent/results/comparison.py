@@ -8,6 +8,10 @@ import polars as pl
 from truetalent.io.readers.frames import as_kind
 from truetalent.results.base import Result
 
+_TIED_ERRORS = 2  # standard errors of a gap in score
+_TIED_AIC = 2  # what one idle parameter can cost
+_ROUNDING = 1e-6  # between the scores of two ways to write one model
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison(Result):
@@ -34,5 +38,8 @@ class Comparison(Result):
     @property
     def tied(self) -> list[str]:
         """The others that cannot be told from the best: within two standard errors, or without folds, 2 of AIC."""
-        near = -pl.col("gap") <= 2 * pl.col("gap_se") + 1e-6 if self.folds else pl.col("aic") <= pl.col("aic").min() + 2
+        if self.folds:
+            near = -pl.col("gap") <= _TIED_ERRORS * pl.col("gap_se") + _ROUNDING
+        else:
+            near = pl.col("aic") <= pl.col("aic").min() + _TIED_AIC
         return [name for name in self.scores.filter(near)["model"] if name != self.best]

@@ -11,6 +11,8 @@ from truetalent.errors import Error
 from truetalent.io.readers.frames import as_kind
 from truetalent.results.base import Result
 
+STABLE = 0.7  # the reliability at which a "stabilization point" is usually published
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Stability(Result):
@@ -32,7 +34,7 @@ class Stability(Result):
     @property
     def stabilization_point(self) -> float:
         """The trials at which reliability reaches 0.7, as often published. It is 7/3 of the ballast."""
-        return self.trials_for(0.7)
+        return self.trials_for(STABLE)
 
     def trials_for(self, reliability: float) -> float:
         """The n at which n / (n + ballast) reaches this reliability."""

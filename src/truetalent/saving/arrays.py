@@ -48,10 +48,10 @@ def load_frame(frame: Frame) -> pl.DataFrame:
 def _numbers(values: Any) -> list[Any]:
     if values.dtype == np.float32:  # by way of text, so that 0.1 is not written 0.10000000149011612
         values = pl.Series(values).cast(pl.String).cast(pl.Float64).to_numpy()
-    found: list[Any] = values.tolist()
+    plain: list[Any] = values.tolist()
     for place in np.flatnonzero(~np.isfinite(values)).tolist():
-        found[place] = str(found[place])
-    return found
+        plain[place] = str(plain[place])
+    return plain
 
 
 def _column(column: pl.Series) -> Column:

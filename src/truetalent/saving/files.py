@@ -48,12 +48,9 @@ def _written(tree: Any, indent: bytes) -> Iterator[bytes]:
         yield msgspec.json.encode(tree)
         return
     for i, item in enumerate(tree):
-        yield (
-            (b"," if i else b"{" if named else b"[")
-            + indent
-            + b"  "
-            + (msgspec.json.encode(item) + b": " if named else b"")
-        )
+        opening = b"{" if named else b"["
+        key = msgspec.json.encode(item) + b": " if named else b""
+        yield (b"," if i else opening) + indent + b"  " + key
         yield from _written(tree[item] if named else item, indent + b"  ")
     yield indent + (b"}" if named else b"]")
 

@@ -1,5 +1,6 @@
 """Plots of a backtest: each method's error, its calibration, and a ranking against what happened."""
 
+import math
 from itertools import cycle
 from typing import Any
 
@@ -10,6 +11,8 @@ from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, GREY, INK, SERIES, Canvas, PlotKind, plain
 from truetalent.errors import Error, unknown
 from truetalent.results.backtest import Backtest
+
+_MAX_POINTS = 30  # past a few dozen, a line through each prediction is only a scribble
 
 
 def errors(test: Backtest, canvas: Canvas, _: Any) -> None:
@@ -41,8 +44,7 @@ def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
     cases = ranked.filter(method=ranked["method"][0])
     canvas.dots(cases["rank"], cases["actual"], "What happened", sizes=cases["trials"].to_numpy())
     ax.plot(cases["rank"], cases["observed"], color=INK, linewidth=2, label="Earlier record")
-    # Past a few dozen entities, a line through each prediction is only a scribble.
-    run = -(-len(cases) // 30)
+    run = math.ceil(len(cases) / _MAX_POINTS)
     for method, (colour, _, style) in zip(_methods(test, None, len(SERIES), but="raw"), SERIES, strict=False):
         own = ranked.filter(method=method).group_by((pl.col("rank") - 1).floordiv(run).alias("run"))
         line = own.agg(pl.col("rank", "predicted").mean()).sort("rank")

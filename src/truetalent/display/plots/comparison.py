@@ -6,16 +6,16 @@ from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind
 from truetalent.results.comparison import Comparison
 
 
-def scores(found: Comparison, canvas: Canvas, _: Any) -> None:
-    table = found.scores
+def scores(result: Comparison, canvas: Canvas, _: Any) -> None:
+    table = result.scores
     places = canvas.rows(table["model"].to_list(), inches=0.34)
-    if found.folds:
+    if result.folds:
         gap, reach = table["gap"].to_numpy(), 2 * table["gap_se"].to_numpy()
         canvas.intervals(places, gap, gap - reach, gap + reach)
         canvas.reference(x=0)
     else:
         canvas.ax.plot(table["aic"], places, "o", color=BLUE)
-    axis = "Held-out score less the best, with two standard errors" if found.folds else "AIC (lower is better)"
+    axis = "Held-out score less the best, with two standard errors" if result.folds else "AIC (lower is better)"
     canvas.finish("Which model fits best", axis)
 
 

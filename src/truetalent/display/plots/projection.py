@@ -1,5 +1,6 @@
 """Plots of a projection: the ranking, one career, and the age curve."""
 
+import math
 from typing import Any
 
 import polars as pl
@@ -12,29 +13,30 @@ from truetalent.results.projection import Projection
 _MAX_DOTS = 50  # single games would swamp the band
 
 
-def ranking(found: Projection, canvas: Canvas, _: Any) -> None:
-    shown, hidden = ends(found.current)
-    places = canvas.rows(w.names(shown, found.entity), hidden)
-    canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(found.level)}")
-    canvas.reference(x=found.league, label="League")
-    canvas.finish(f"Talent as of {w.label(found.at)}", _measure(found))
+def ranking(result: Projection, canvas: Canvas, _: Any) -> None:
+    shown, hidden = ends(result.current)
+    places = canvas.rows(w.names(shown, result.entity), hidden)
+    canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(result.level)}")
+    canvas.reference(x=result.league, label="League")
+    canvas.finish(f"Talent as of {w.label(result.at)}", _measure(result))
 
 
-def career(found: Projection, canvas: Canvas, name: Any) -> None:
-    key = found.current.select(found.entity).row(0) if name is None else name
-    ax, rows = canvas.ax, found.career(key)
+def career(result: Projection, canvas: Canvas, name: Any) -> None:
+    key = result.current.select(result.entity).row(0) if name is None else name
+    ax, rows = canvas.ax, result.career(key)
     played = _pooled(rows.drop_nulls("observed"), pl.col("time").rle_id())
-    canvas.band(rows.select("time", "talent", "low", "high"), f"Talent as known then, {w.width(found.level)}")
+    canvas.band(rows.select("time", "talent", "low", "high"), f"Talent as known then, {w.width(result.level)}")
     ax.plot(
-        rows["time"].to_numpy()[-1:], rows["talent"][-1:], "D", color=BLUE, label=f"At {w.label(found.at)}", zorder=5
+        rows["time"].to_numpy()[-1:], rows["talent"][-1:], "D", color=BLUE, label=f"At {w.label(result.at)}", zorder=5
     )
-    if (run := -(-len(played) // _MAX_DOTS)) > 1:
+    run = math.ceil(len(played) / _MAX_DOTS)
+    if run > 1:
         played = _pooled(played, pl.int_range(pl.len()) // run)
     if len(played):
         label = "Observed" if run == 1 else f"Observed, in runs of {run:,}"
         canvas.dots(played["time"].to_numpy(), played["observed"].to_numpy(), label, sizes=played["trials"].to_numpy())
     canvas.x_scale(rows["time"])
-    canvas.finish(plain(found[key].name, 44), "" if found.dated else plain(found.reader.time), _measure(found, 36))
+    canvas.finish(plain(result[key].name, 44), "" if result.dated else plain(result.reader.time), _measure(result, 36))
 
 
 def _pooled(rows: pl.DataFrame, run: pl.Expr) -> pl.DataFrame:
@@ -45,24 +47,24 @@ def _pooled(rows: pl.DataFrame, run: pl.Expr) -> pl.DataFrame:
     )
 
 
-def age(found: Projection, canvas: Canvas, _: Any) -> None:
-    if found.age_curve is None:
+def age(result: Projection, canvas: Canvas, _: Any) -> None:
+    if result.age_curve is None:
         raise Error("This projection has no age curve. Name the column of ages, with `age`.")
-    band = "" if found.age_curve["low"].fill_nan(None).is_null().all() else f", {w.width(found.level)}"
-    canvas.band(found.age_curve.cast(pl.Float64), f"An average entity{band}")
-    if found.peak_age is not None:
-        canvas.reference(x=found.peak_age, label=f"Peak at {w.figure(found.peak_age)}")
-    canvas.finish("How talent changes with age", plain(found.reader.age), _measure(found, 36))
+    band = "" if result.age_curve["low"].fill_nan(None).is_null().all() else f", {w.width(result.level)}"
+    canvas.band(result.age_curve.cast(pl.Float64), f"An average entity{band}")
+    if result.peak_age is not None:
+        canvas.reference(x=result.peak_age, label=f"Peak at {w.figure(result.peak_age)}")
+    canvas.finish("How talent changes with age", plain(result.reader.age), _measure(result, 36))
 
 
-def _measure(found: Projection, most: int = 50) -> str:
-    return plain(w.measure(found.reader.counted.given), most)
+def _measure(result: Projection, most: int = 50) -> str:
+    return plain(w.measure(result.reader.counted.given), most)
 
 
 KINDS = {
     "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
     "career": PlotKind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
     "age": PlotKind(
-        age, "Fitted within careers, since only the good last.", lambda p: [None] * (p.age_curve is not None)
+        age, "Fitted within careers, since only the good last.", lambda p: [] if p.age_curve is None else [None]
     ),
 }

@@ -11,19 +11,19 @@ class ComparisonView(View[Comparison]):
     attributes = "best tied folds forward n table"
 
     def summary(self) -> Summary:
-        found = self.result
-        table, rows = found.scores, w.counted(found.n, "row")
+        result = self.result
+        table, rows = result.scores, w.counted(result.n, "row")
         formats = dict.fromkeys(["loglik", "aic", "bic", "score", "score_se", "gap", "gap_se"], w.fixed(2))
-        if not found.folds:
-            tie = f", but only by 2 or less against {listed(found.tied)}" if found.tied else ""
-            answer = [f"On {rows}, {found.best} has the lowest AIC{tie}."]
+        if not result.folds:
+            tie = f", but only by 2 or less against {listed(result.tied)}" if result.tied else ""
+            answer = [f"On {rows}, {result.best} has the lowest AIC{tie}."]
             blocks: list[Block] = [
                 TableBlock(table.drop("score", "score_se", "gap", "gap_se", strict=False), formats=formats)
             ]
         else:
-            tie = f", but its lead over {listed(found.tied)} could be chance" if found.tied else ""
-            order = ", each predicted from those before it" if found.forward else ""
-            answer = [f"On held-out rows, {found.best} predicts best{tie}.", f"{rows} in {found.folds} folds{order}."]
+            tie = f", but its lead over {listed(result.tied)} could be chance" if result.tied else ""
+            order = ", each predicted from those before it" if result.forward else ""
+            answer = [f"On held-out rows, {result.best} predicts best{tie}.", f"{rows} in {result.folds} folds{order}."]
             key = "score is the held-out log-likelihood, so higher is better. gap is to the best, and gap_se its error."
             blocks = [TableBlock(table, formats=formats), key]
-        return Summary("Which model fits best", answer, blocks, found.notes)
+        return Summary("Which model fits best", answer, blocks, result.notes)

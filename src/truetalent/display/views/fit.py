@@ -22,6 +22,12 @@ _DOUBTS = {
     "moving": "still moving",
     "unidentified": "not identified",
 }
+_INTEGRATION = {
+    "laplace": "Laplace's approximation",
+    "quadrature": "adaptive quadrature",
+    "grid": "a fine grid",
+    "straightened": "Laplace's approximation, with corners straightened",
+}
 
 
 class FitView(ModelResultView[Fit]):
@@ -59,9 +65,7 @@ class FitView(ModelResultView[Fit]):
         blocks: list[Block] = [estimates(table if fit.doubts else table.drop("doubt"), "se", "estimate")]
         blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
-            how = {"laplace": "Laplace's approximation", "quadrature": "adaptive quadrature", "grid": "a fine grid"}
-            how["straightened"] = "Laplace's approximation, with corners straightened"
-            blocks.append(f"Group effects were integrated out by {how.get(fit.integration, 'formula')}.")
+            blocks.append(f"Group effects were integrated out by {_INTEGRATION.get(fit.integration, 'formula')}.")
         return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
 
     def _rivals(self) -> list[Block]:

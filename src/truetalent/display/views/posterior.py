@@ -16,12 +16,12 @@ class PosteriorView(ModelResultView[Posterior]):
         return {f"Effect {name}": table for name, table in self._effects().items()}
 
     def summary(self) -> Summary:
-        found = self.result
-        draws = max(map(len, found.draws.values()))
-        answer = [f"{w.counted(draws, 'draw')} by {found.route}, from {self._size()}."]
-        if sizes := {name: size for name, size in found.ess.items() if size == size}:
+        result = self.result
+        draws = max(map(len, result.draws.values()))
+        answer = [f"{w.counted(draws, 'draw')} by {result.route}, from {self._size()}."]
+        if sizes := {name: size for name, size in result.ess.items() if size == size}:
             worst = min(sizes, key=sizes.__getitem__)
             answer.append(f"They are worth at least {sizes[worst]:,.0f} independent ones (the fewest are for {worst}).")
-        table = estimates(found.estimates, "sd", "mean", "low", "high", ess=w.fixed(0))
+        table = estimates(result.estimates, "sd", "mean", "low", "high", ess=w.fixed(0))
         blocks = [table, *self._effect_tables(), *self._model()]
-        return Summary(f"The posterior of a model of {listed(found.outcomes)}", answer, blocks, found.notes)
+        return Summary(f"The posterior of a model of {listed(result.outcomes)}", answer, blocks, result.notes)

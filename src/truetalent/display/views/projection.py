@@ -16,31 +16,33 @@ class ProjectionView(View[Projection]):
         return {name: table for name, table in tables.items() if table is not None and len(table)}
 
     def summary(self) -> Summary:
-        found = self.result
-        table, params = found.estimates, found.params
-        rate = w.talent_format(table, found.luck)
-        league = "League mean" if found.luck == "normal" else "League rate"
-        answer = [f"{w.entities(len(table), found.entity)}, as of {w.label(found.at)}. {league} {rate(found.league)}."]
-        if found.method == "marcel":
+        result = self.result
+        table, params = result.estimates, result.params
+        rate = w.talent_format(table, result.luck)
+        league = w.league(result.luck)
+        answer = [
+            f"{w.entities(len(table), result.entity)}, as of {w.label(result.at)}. {league} {rate(result.league)}."
+        ]
+        if result.method == "marcel":
             answer.append("Marcel weighs the last three seasons 5, 4 and 3, and adds the league's rate as ballast.")
-        elif found.method == "drift":
+        elif result.method == "drift":
             answer.append(f"Half of a change in form is gone after {self._span(params['half_life'])}.")
         else:
             answer.append(f"A result counts half as much after {self._span(params['half_life'])}.")
-            answer.append(f"Add {w.size(params['ballast'], found.luck, 'average')} to the faded record.")
+            answer.append(f"Add {w.size(params['ballast'], result.luck, 'average')} to the faded record.")
         if "carry" in params:
             answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
-        if found.peak_age is not None and found.method != "marcel":
-            answer.append(f"Talent peaks at about age {w.figure(found.peak_age)}.")
+        if result.peak_age is not None and result.method != "marcel":
+            answer.append(f"Talent peaks at about age {w.figure(result.peak_age)}.")
         blocks: list[Block] = []
-        if len(found.conditions):
-            effect = w.scale(found.conditions["effect"], bare=found.luck == "binomial", digits=2)
+        if len(result.conditions):
+            effect = w.scale(result.conditions["effect"], bare=result.luck == "binomial", digits=2)
             title = "What each condition adds to the league's rate"
-            largest = found.conditions.sort("effect", descending=True, maintain_order=True)
+            largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
         formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
-        blocks.append(TableBlock(table, "", [*found.entity, "last_seen"], formats, "table"))
-        return Summary(f"Projected talent: {w.measure(found.reader.counted.given)}", answer, blocks, found.notes)
+        blocks.append(TableBlock(table, "", [*result.entity, "last_seen"], formats, "table"))
+        return Summary(f"Projected talent: {w.measure(result.reader.counted.given)}", answer, blocks, result.notes)
 
     def _span(self, time: float) -> str:
         if self.result.dated:

@@ -10,10 +10,10 @@ from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
 from truetalent.display.views.base import View
 from truetalent.errors import listed
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.results.regression import Regression
 
 _RATES = ["value", "observed", "prior", "talent", "low", "high", "mean", "observed_sd", "luck_sd", "talent_sd"]
-_SCALES = {"binomial": "log-odds", "poisson": "log", "normal": "value's own"}
 _POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_low", "ballast_high", "talent_sd"]
 
 
@@ -77,10 +77,9 @@ class RegressionView(View[Regression]):
             ballast = f"No record is enough to move an estimate: the ballast is infinite ({doubt})."
         else:
             ballast = f"Add {added} to any record ({doubt})."
-        league = "League mean" if fitted.luck == "normal" else "League rate"
         luck = f"Luck explains {w.percent(fitted.luck_share)} of the spread between them."
         return [
-            f"{self._who()}. {league} {self.rate(fitted.pooled)}.",
+            f"{self._who()}. {w.league(fitted.luck)} {self.rate(fitted.pooled)}.",
             *([luck] if fitted.entities > 1 else []),
             ballast,
             self._centre(),
@@ -126,6 +125,6 @@ class RegressionView(View[Regression]):
             blocks.append(TableBlock(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
         if terms := fitted.coefficients:
             frame = pl.DataFrame({"term": list(terms), "coefficient": list(terms.values())})
-            title = f"The centre, on the {_SCALES[fitted.luck]} scale"
+            title = f"The centre, on the {CONJUGATE_FAMILIES[fitted.luck].link_scale} scale"
             blocks.append(TableBlock(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
         return blocks
