@@ -74,6 +74,7 @@ LIMITS = {
     "Rows of a projection": "projection MAX_ROWS",
     "Terms of": "projection MAX_TERMS",
     "Levels of a label": "projection MAX_TOWARD_LEVELS",
+    "Levels of all": "projection MAX_ALL_TOWARD_LEVELS",
     "Splits": "evaluate MAX_SPLITS",
     "Methods": "api MAX_METHODS",
     "Predictions of": "api MAX_PREDICTIONS",

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from truetalent.api.options import call_of, check_columns, check_trials, check_whole
+from truetalent.api.options import call_of, check_columns, check_free, check_trials, check_whole
 from truetalent.errors import DataError, Error, check_level, unknown
 from truetalent.evaluate.folds import NAMED, Folds
 from truetalent.evaluate.jobs import ForecastJob, run_jobs
@@ -159,8 +159,7 @@ def _check(entity: list[str], time: str | None, season: str | None, executor: ob
         raise Error("Give `entity`, so that each earlier record can be matched with what the same one did later.")
     if time is None and season is None:
         raise Error("Give `time` or `season`, so that there is a before and an after.")
-    if clash := [name for name in entity if name in COLUMNS]:
-        raise DataError(f"The result has a column of its own called {clash[0]}. Rename that column in the data.")
+    check_free(entity, COLUMNS)
     if season in entity and time is None:
         raise Error(f"{season} is part of `entity`, so no entity has a next season. Leave it out of `entity`.")
     if executor is not None and not isinstance(executor, Executor):
