@@ -7,6 +7,9 @@ import numpy as np
 from truetalent.arrays import Floats
 
 JUST_UNDER = 1 - 1e-12  # times a chance, so that rounding cannot step past a count that meets it exactly
+_MAX_STEPS = 300  # the outward steps grow faster than doubling, so this reaches any float and closes in again
+_BISECT_EVERY = 4  # steps, since false position can stall
+_MIN_SHARE = 0.001  # of the bracket, between a new point and either end
 
 
 def invert_cdf(
@@ -30,16 +33,14 @@ def invert_cdf(
     below, above = -chance, 1 - chance  # cdf - chance, at each end
     at, was_short = whole(np.where(np.isfinite(centre), centre, 0.0)), np.zeros(chance.shape, bool)
     with np.errstate(all="ignore"):
-        for turn in range(300):
+        for turn in range(_MAX_STEPS):
             miss = cdf(at) - chance
             short = miss < 0
             # The Illinois rule: an end that stays put twice counts for half, which keeps false position fast.
             fade = np.where(short == was_short, 0.5, 1.0)
             low, below = np.where(short, at, low), np.where(short, miss, below * fade)
-            high, above = (
-                np.where(short, high, np.where(np.isnan(miss), np.nan, at)),
-                np.where(short, above * fade, miss),
-            )
+            high = np.where(short, high, np.where(np.isnan(miss), np.nan, at))
+            above = np.where(short, above * fade, miss)
             width, was_short = high - low, short
             if discrete:
                 done = ~(width > np.maximum(1, 1e-15 * np.abs(at)))
@@ -49,13 +50,13 @@ def invert_cdf(
                 done = met | ~(width > 4e-16 * np.abs(at) + 1e-300)
             if done.all():
                 break
-            share = 0.5 if turn % 4 == 3 else np.clip(below / (below - above), 0.001, 0.999)
-            inside = np.clip(np.floor(low + share * width), low + 1, high - 1) if discrete else low + share * width
-            if not discrete:
+            bisect = turn % _BISECT_EVERY == _BISECT_EVERY - 1
+            inside = low + width * (0.5 if bisect else np.clip(below / (below - above), _MIN_SHARE, 1 - _MIN_SHARE))
+            if discrete:
+                inside = np.clip(np.floor(inside), low + 1, high - 1)
+            else:
                 # Zero is tried early, then scales are halved, since a quantile may be 0 or vanishingly near it.
-                inside = np.where(
-                    (low >= 0) & (turn % 4 == 3), np.sqrt(np.maximum(low, 1e-300)) * np.sqrt(high), inside
-                )
+                inside = np.where((low >= 0) & bisect, np.sqrt(np.maximum(low, 1e-300)) * np.sqrt(high), inside)
                 inside = np.where((low < 0) & (high >= 0), np.where(high == 0, -1e-300, 0.0), inside)
             outside = np.where(short, at + step, at - step)
             at = np.where(done, at, np.where(np.isfinite(width), inside, outside))
