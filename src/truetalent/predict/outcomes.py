@@ -23,7 +23,7 @@ Values = dict[Node, Any]
 
 _Y = leaf(SLOT, ("value", 0))
 _SMALL_COUNT = 48  # up to here, adding up a count's chances from its least value is quicker than a cdf
-_REACH = 4  # sds above the mean, within which nearly every quantile that is asked for lies
+_SKEW_ALLOWANCE = 2  # a small count's quantile nearly always lies within this many times a normal's distance
 _NEAR = 2  # counts each side of an approximate quantile, within which the true one nearly always lies
 _MASSES_AT_ONCE = 1_000_000  # counts times points times rows
 _QUANTILE_TOLERANCE = 1e-7  # of a tail's chance; far below the error of the integration over points
@@ -160,9 +160,11 @@ class MixtureOutcome(OutcomeDistribution):
             return [self._inverted(chance) for chance in chances]
         (centre, scale), (least, most) = self._location_scale, self.distribution.support()
         quantiles = [np.full(self.rows, np.nan) for _ in chances]
-        reach = np.median(centre + _REACH * scale) - least
-        if reach < _SMALL_COUNT:
-            width = int(min(most - least + 1, max(reach, 0) + 2))
+        reaches = centre + _SKEW_ALLOWANCE * special.ndtri(max(chances)) * scale - least
+        usual = np.median(reaches)
+        if usual < _SMALL_COUNT:
+            reach = max(min(reaches.max(), 2 * usual), 0)  # a few far rows are left to the later searches
+            width = int(min(most - least + 1, reach + 2))
             quantiles = self._within_window(chances, math.ceil(least), width, 0.0)
         for chance, quantile in zip(chances, quantiles, strict=True):
             for search in (MixtureOutcome._near_approximation, MixtureOutcome._inverted):
