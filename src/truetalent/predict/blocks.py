@@ -71,8 +71,10 @@ class PredictionPass:
                     column[span] = part
                 answers.undetermined[span], answers.unbounded[span] = block.undetermined[1], block.unbounded
 
-        with_line = self.new.complete(query.targets[1:], np.arange(self.data.n))
-        for written, rows in self.new.cases(query, with_line, chance=not self.observed):
+        asked = np.arange(self.data.n)
+        if len(query.targets) > 1:  # a blank line is never left to chance, even if its column is modelled
+            asked = self.new.complete(query.targets[1:], asked)
+        for written, rows in self.new.cases(query, asked, chance=not self.observed):
             case, span = _Case(self, written, legal, self.vectors), _span(rows)
             distinct, copies = case.distinct(rows)
             for jobs in case.jobs(distinct):

@@ -137,6 +137,14 @@ def needed_inputs(model: Model, *asked: Node) -> tuple[list[Node], list[str]]:
     return numbers_in(roots), labels_in(roots)
 
 
+@lru_cache(maxsize=256)
+def _read_by(roots: tuple[Node, ...]) -> tuple[list[Node], list[str]]:
+    """The numbers and labels that a row must itself supply for these nodes."""
+    timelines = [node.args[3] for node in in_row(roots) if node.op is f.past]
+    nodes = [*in_row([*roots, *(node.label[1] for node in timelines)]), *timelines]
+    return list(filter(from_table, nodes)), labels_in(node for node in nodes if node.op in (LEVEL, TIMELINE))
+
+
 class NewRows:
     """Rows to predict. A column that they lack is simply missing from `data`."""
 
@@ -206,14 +214,13 @@ class NewRows:
 
     def _blank(self, roots: Sequence[Node], rows: Ints, absent: bool = False) -> Bools:
         """Which of the rows lack an input. A column that is not there at all is refused, unless it may be `absent`."""
-        timelines = [node.args[3] for node in in_row(roots) if node.op is f.past]
-        nodes = [*in_row([*roots, *(node.label[1] for node in timelines)]), *timelines]
+        numbers, labels = _read_by(tuple(roots))
         blank = np.zeros(self.data.n, bool)
-        for name in labels_in(node for node in nodes if node.op in (LEVEL, TIMELINE)):
+        for name in labels:
             if name not in self.data.labels:
                 raise AbsentColumn(name)
             blank |= self.data.labels[name].codes < 0
-        for node in filter(from_table, nodes):
+        for node in numbers:
             if node not in self.values and not absent:
                 raise AbsentColumn(listed(part.label for part in walk([node]) if part.op is COLUMN))
             blank |= np.isnan(self.values.get(node, np.nan))

@@ -81,7 +81,7 @@ class PredictsEntities(Predicts):
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(coming.keys, columns)
+        return Answers(coming.keys.get_columns(), columns)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -96,7 +96,7 @@ class PredictsEntities(Predicts):
             predictive = ConjugatePredictive(block.rates.take(usable), n[rows])
             for start in range(0, draws, step):
                 drawn[start : start + step, rows] = predictive.draw(min(step, draws - start), block.entity[usable], rng)
-        return Answers(coming.keys, {self.family.columns[0]: drawn})
+        return Answers(coming.keys.get_columns(), {self.family.columns[0]: drawn})
 
     def _required(self, n: Floats | None, what: str) -> Floats:
         if n is None:

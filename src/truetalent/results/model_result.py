@@ -290,7 +290,7 @@ class ModelResult(Predicts, Result):
             [] if request.observed else new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
         )
         cautions += new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {}))
-        return Answers(pl.DataFrame(), dict(zip(names, answer.columns, strict=True)), cautions)
+        return Answers([], dict(zip(names, answer.columns, strict=True)), cautions)
 
     def _table(self, columns: Any) -> Any:
         return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind)

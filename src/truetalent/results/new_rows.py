@@ -81,7 +81,8 @@ def extrapolations(
             continue
         values, (low, high) = data.numbers[node], ranges[node.label]
         if len(beyond := np.flatnonzero((values < low) | (values > high))):
-            far = values[np.nanargmax(np.maximum(low - values, values - high))]
+            outside = values[beyond]
+            far = outside[np.argmax(np.maximum(low - outside, outside - high))]
             shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
             notes.append(
                 f"{node.label} lies outside the fitted {shown[1]} to {shown[2]} in {_rows(data, beyond)}, reaching "

@@ -38,7 +38,7 @@ class NewRowsRequest:
 class Answers(NamedTuple):
     """An answer for every row that was asked about, with NaN where there is none."""
 
-    keys: pl.DataFrame  # the columns that say whose each row is, if there are any
+    keys: list[pl.Series]  # the columns that say whose each row is, if there are any
     columns: Mapping[str, Floats]
     cautions: Sequence[str] = ()
 
@@ -129,7 +129,7 @@ class Predicts:
         places = pl.DataFrame({"draw": np.repeat(np.arange(draws), count), "row": row})
         entities = [key.gather(row).alias(f"{key.name}_entity" if key.name in places else key.name) for key in keys]
         columns = {f"{name}_outcome" if name in places else name: drawn.ravel() for name, drawn in outcomes.items()}
-        return tabulate(Answers(places.hstack(entities), columns, cautions), request.source.frame_kind)
+        return tabulate(Answers([*places, *entities], columns, cautions), request.source.frame_kind)
 
     def _level(self, level: float | None) -> float:
         """The width of an interval: as asked for, or else this result's own."""
@@ -153,4 +153,5 @@ def tabulate(answers: Answers, frame_kind: str) -> Any:
     """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
     for caution in answers.cautions:
         warnings.warn(caution, PredictionWarning, stacklevel=3)
-    return as_kind(pl.DataFrame(answers.keys.to_dict() | dict(answers.columns), nan_to_null=True), frame_kind)
+    columns = {**{key.name: key for key in answers.keys}, **answers.columns}
+    return as_kind(pl.DataFrame(columns, nan_to_null=True), frame_kind)
