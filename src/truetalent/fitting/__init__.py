@@ -1,3 +1,1 @@
-"""Maximum likelihood for a whole problem, with its effects integrated out: the fit, its profiles and its
-diagnostics.
-"""
+"""Maximum likelihood for a whole problem, with its effects integrated out: the fit, profiles and diagnostics."""

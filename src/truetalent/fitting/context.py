@@ -29,12 +29,7 @@ class FitContext:
     """A problem's objective, and what is known of its shape before any maximising. See `marginal_of` for the rest."""
 
     def __init__(
-        self,
-        problem: Problem,
-        start: Mapping[str, float],
-        integrate: str,
-        smooth: bool = False,
-        saved: str | None = None,
+        self, problem: Problem, start: Mapping[str, float], integrate: str, smooth: bool = False, saved: str = ""
     ) -> None:
         if integrate not in ("auto", "laplace"):
             raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))

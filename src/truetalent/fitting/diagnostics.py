@@ -18,15 +18,18 @@ def diagnostic_notes(solution: Solution) -> list[str]:
     for name, diagnosis in estimate.diagnoses.items():
         named[diagnosis].append(name)
     notes = []
-    if named["edge"] and not estimate.converged and (spike := solution.problem.collapsed_scale(estimate.theta)):
+    spike = solution.problem.collapsed_scale(estimate.theta) if named["edge"] and not estimate.converged else None
+    if spike:
+        spread, row = spike
         return [
-            f"The {spike[0]} shrinks to 0 in row {spike[1]}, which the fit then passes through exactly, so the "
+            f"The {spread} shrinks to 0 in row {row}, which the fit then passes through exactly, so the "
             "likelihood has no top. Keep it away from 0: write it as exp(...), or bound its parameters."
         ]
     for line in solution.problem.model.effects:
         labels = [argument.node.label for argument in line.distribution.arguments()]
         zero = [name for name in labels[: len(line.names)] if name in named["limit"] and values[name] == 0]
-        if zero and (idle := [name for name in labels if name in named["unidentified"]]):
+        idle = [name for name in labels if name in named["unidentified"]]
+        if zero and idle:
             named["unidentified"] = [name for name in named["unidentified"] if name not in idle]
             notes.append(f"{_subject(idle)} left with nothing to describe, since {_subject(zero)} 0.")
     if names := named["unidentified"]:
@@ -35,8 +38,9 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             for name in names
             if name in lookalikes
         )
+        reason = "they trade off, so " if len(names) > 1 else ""
         notes.append(
-            f"{typos}{_subject(names)} not identified: {'they trade off, so ' * (len(names) > 1)}other values fit just "
+            f"{typos}{_subject(names)} not identified: {reason}other values fit just "
             "as well, and no standard error is given. Take one out, fix its value with =, or give it a prior."
         )
     if names := named["unbounded"]:
@@ -67,10 +71,11 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing. "
             "Use the profile interval."
         )
-    references = named["reference"]
-    return notes + [
-        f"{name} is held at {values[name]:g}; the other levels are measured from it." for name in references
-    ]
+    return notes + [reference_note(name, values[name]) for name in named["reference"]]
+
+
+def reference_note(name: str, value: float) -> str:
+    return f"{name} is held at {value:g}; the other levels are measured from it."
 
 
 def _subject(names: list[str]) -> str:
@@ -86,6 +91,7 @@ def _prior(solution: Solution, name: str) -> str:
 
 
 def _at_limit(solution: Solution, name: str, value: float) -> str:
+    """What a parameter at an end of its range means, and how far from it the profile interval reaches."""
     place = solution.problem.layout.places[name]
     if value == 0 and solution.estimate.theta[place] > solution.space.box[0][place]:
         if any(prior.parameter.label == name for prior in solution.problem.model.priors):

@@ -43,7 +43,7 @@ class Solution:
     @classmethod
     def at(cls, problem: Problem, estimate: Estimate, integrate: str, integration: str | None) -> "Solution":
         """An estimate joined to its problem again, with no fitting, and with the integrator that it names."""
-        context = FitContext(problem, {}, integrate, saved=integration)
+        context = FitContext(problem, {}, integrate, saved=integration or "")
         if context.marginal:
             context.marginal.settle(estimate.theta)
         return cls(context, estimate)

@@ -15,9 +15,7 @@ from truetalent.model.problem import Problem
 INTEGRATORS: list[type[Integrator]] = [Exact, AdaptiveQuadrature, Laplace, Grid, LindstromBates]
 
 
-def marginal_of(
-    problem: Problem, integrate: str = "auto", smooth: bool = False, saved: str | None = None
-) -> MarginalLikelihood:
+def marginal_of(problem: Problem, integrate: str = "auto", smooth: bool = False, saved: str = "") -> MarginalLikelihood:
     """With the first integrator that offers itself, or the one that a fit has `saved` the name of.
 
     Kinks call at once for one that smooths. Limits and several peaks do only if they are met, so then the caller

@@ -1,6 +1,4 @@
-"""The effects' conditional distribution given the rows: means, a sparse precision, and Cornish-Fisher shape. It is
-saved.
-"""
+"""The effects given the rows, as a fit saves them: means, a sparse precision, and a Cornish-Fisher shape."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +10,16 @@ from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
 from truetalent.numerics.scatter import gather
 
+_MAX_SOLVED = 3e8  # levels solved for times entries, past which a new factor is cheaper
+_BATCH = 2_000_000  # right-hand sides times entries, solved together
+_MAX_SKEW, _MAX_CUBIC = 1.5, 0.1  # past these the Cornish-Fisher polynomial turns back within a few sds
+
 
 @dataclass(frozen=True, eq=False)
 class ConditionalEffects:
     """The effects given the rows, on their working scales, in the layout's order.
 
-    effect = mean + slopes @ (parameters - their estimates) + sum(loadings * noise[places]), where the noise has mean 0
+    effect = mean + jacobian @ (parameters - their estimates) + sum(loadings * noise[places]). The noise has mean 0
     and a sparse precision: an entry for each level, and one for each pair of levels that share a row.
     """
 
@@ -54,24 +56,24 @@ class ConditionalEffects:
         keys = np.append(self.pairs[0] * size + self.pairs[1], size * size)
         asked = np.minimum(left, right) * size + np.maximum(left, right)
         place = np.searchsorted(keys, asked)
-        found = self._inverse[np.where(left == right, left, size + place)]
+        covariances = self._inverse[np.where(left == right, left, size + place)]
         new = np.flatnonzero((left != right) & (keys[place] != asked))
         if not len(new):
-            return found
+            return covariances
         left, right = left[new], right[new]
         counts = np.bincount(np.append(left, right))
         hub, other = np.where(counts[left] >= counts[right], [left, right], [right, left])
         hubs, which = np.unique(hub, return_inverse=True)
-        if len(hubs) * len(self.precision) > 3e8:
+        if len(hubs) * len(self.precision) > _MAX_SOLVED:
             factor, entries = self._factor(left, right)
-            found[new] = factor.inverse()[0, entries]
-            return found
-        step = max(1, 2_000_000 // len(self.precision))
+            covariances[new] = factor.inverse()[0, entries]
+            return covariances
+        step = max(1, _BATCH // len(self.precision))
         for start in range(0, len(hubs), step):
             sides = (hubs[start : start + step, None] == np.arange(size)) * 1.0
             here = (which >= start) & (which < start + step)
-            found[new[here]] = self._cholesky.solve(sides[None])[0, which[here] - start, other[here]]
-        return found
+            covariances[new[here]] = self._cholesky.solve(sides[None])[0, which[here] - start, other[here]]
+        return covariances
 
     def covariance(self, i: Ints, j: Ints) -> Floats:
         """Of any pairs of effects, with the parameters held."""
@@ -83,7 +85,7 @@ class ConditionalEffects:
 
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
         """(n, effects) joint normal deviations from the mean, with the parameters held."""
-        drawn, step = np.zeros((n, len(self.mean))), max(1, 2_000_000 // len(self.precision))
+        drawn, step = np.zeros((n, len(self.mean))), max(1, _BATCH // len(self.precision))
         for part in (drawn[start : start + step] for start in range(0, n, step)):
             noise = self._cholesky.draw(rng.standard_normal((1, *part.shape)))[0]
             for places, loadings in zip(self.places, self.loadings, strict=True):
@@ -93,7 +95,7 @@ class ConditionalEffects:
 
 def cornish_fisher(normals: Floats, skew: Floats, kurtosis: Floats) -> Floats:
     """Standard normals, bent to this skewness and kurtosis (Cornish-Fisher), still with variance 1."""
-    square = np.clip(skew, -1.5, 1.5) / 6
-    cube = np.clip(kurtosis / 24 - 2 * square**2, 0, 0.1)
+    square = np.clip(skew, -_MAX_SKEW, _MAX_SKEW) / 6
+    cube = np.clip(kurtosis / 24 - 2 * square**2, 0, _MAX_CUBIC)
     line = np.sqrt(1 - 2 * square**2 - 6 * cube**2)
     return np.asarray(line * normals + square * (normals**2 - 1) + cube * normals * (normals**2 - 3))

@@ -28,7 +28,7 @@ from truetalent.model.layout import Levels
 from truetalent.model.term import Term, take_values
 
 latent = Primitive("latent", lambda z: z, lambda *_: [1])  # marks a latent, and keeps it out of the linear predictors
-MIN_VARIANCE_SHARE = 1e-7  # a step's or a residual's variance over the effect's; less would cost the factor its digits
+_MIN_VARIANCE_SHARE = 1e-7  # a step's or a residual's variance over the effect's; less would cost the factor its digits
 _AS_GOOD_AS_NORMAL = 1e-3  # the scale below which a beta or a gamma is normal, and its own formula loses all digits
 
 
@@ -147,7 +147,7 @@ def _markov(process: Process, block: EffectBlock, z: list[Node]) -> LatentForm:
     if len(later):
         gaps, (carry, variance) = times[later] - times[later - 1], unit.transition(gap)
         usual = unit.transition(g.constant(np.median(gaps)))[1] if pinned else ONE
-        sd, columns = floored_sd(variance, MIN_VARIANCE_SHARE * usual), {gap: gaps, moves: 1.0 - first[later - 1]}
+        sd, columns = floored_sd(variance, usual), {gap: gaps, moves: 1.0 - first[later - 1]}
         precision = Precision(later, [(later - 1, carry * unpinned)], sd, columns)
     return LatentForm([scale * z[0] * unpinned], [process.args[0]], precision, series=series)
 
@@ -167,6 +167,7 @@ def _times(process: Process, block: EffectBlock) -> Floats:
     return times
 
 
-def floored_sd(variance: Node, least: Node) -> Node:
-    """The sd for a variance that is kept, smoothly, above the least."""
+def floored_sd(variance: Node, usual: Node) -> Node:
+    """The sd for a variance that is kept, smoothly, above a tiny share of the usual one."""
+    least = _MIN_VARIANCE_SHARE * usual
     return f.sqrt(f.sqrt(variance * variance + least * least))

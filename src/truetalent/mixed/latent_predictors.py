@@ -14,7 +14,7 @@ from truetalent.language.graph import SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 from truetalent.mixed.effects import latent
 from truetalent.mixed.latents import at_zero_latents, latents_in
-from truetalent.model.decomposition import Decomposition
+from truetalent.model.decomposition import Decomposition, keeps_affine
 
 
 class KeyedProgram:
@@ -32,20 +32,8 @@ def _linear_parts(roots: list[Node], slots: set[Node]) -> dict[Node, Node]:
     """A new slot for each largest part that is linear in the latents, or free of them."""
     linear: set[Node] = set()
     for node in g.walk(roots):
-        has = [not slots.isdisjoint(arg.unknowns) for arg in node.args]
-        if (
-            slots.isdisjoint(node.unknowns)
-            or node in slots
-            or (
-                linear.issuperset(node.args)
-                and (
-                    node.op in (g.add, g.subtract, g.negate)
-                    or (node.op is g.multiply and not all(has))
-                    or (node.op is g.divide and not has[1])
-                    or (node.op is f.where and not has[0])
-                )
-            )
-        ):
+        free = node in slots or slots.isdisjoint(node.unknowns)
+        if free or (linear.issuperset(node.args) and keeps_affine(node, slots)):
             linear.add(node)
     edge = g.walk(roots, stop=lambda node: node in linear and node.op is not g.negate)
     parts = [node for node in edge if node in linear and node.unknowns and node.op is not g.negate]
@@ -56,7 +44,7 @@ class LatentPredictors:
     """Keys: a, b, c are latent predictors, j a latent of the row, and s a linear predictor of the parameters."""
 
     def __init__(self, decomposition: Decomposition) -> None:
-        inners = [argument.inner for argument in decomposition.arguments]
+        inners = decomposition.inners
         marks = latents_in(inners)
         self.latents = [mark.args[0] for mark in marks]
         used = {slot for inner in inners for slot in inner.unknowns} - set(self.latents)  # u - u leaves one unused
@@ -65,10 +53,8 @@ class LatentPredictors:
         parts = _linear_parts(inners, set(self.latents))
         self.parts, self.slots = list(parts), list(parts.values())
         inners = g.substitute(inners, parts)
-        self.density = g.substitute(
-            [decomposition.density], {a.slot: x for a, x in zip(decomposition.arguments, inners, strict=True)}
-        )[0]
-        self.value = self.density
+        by_slot = {argument.slot: x for argument, x in zip(decomposition.arguments, inners, strict=True)}
+        self.value = self.density = g.substitute([decomposition.density], by_slot)[0]
         for argument, x in zip(decomposition.arguments, inners, strict=True):
             if not x.op.range.within(argument.range):
                 legal = f.both(f.at_most(argument.range.low, x), f.at_most(x, argument.range.high))
@@ -76,17 +62,15 @@ class LatentPredictors:
         loadings = {(a, j): derivative(part, z) for a, part in enumerate(parts) for j, z in enumerate(self.latents)}
         self.loadings = KeyedProgram(loadings)
         self.active = sorted({a for a, _ in self.loadings.nodes})  # the latent predictors that have latents
-        offsets = at_zero_latents(g.substitute(self.parts, {mark.args[0]: mark for mark in marks}))
-        self.offsets = Program(offsets)
+        self.offsets = Program(at_zero_latents(g.substitute(self.parts, {mark.args[0]: mark for mark in marks})))
 
         self._derivatives: dict[tuple[int, ...], Node] = {(): self.density}
         self._moving = {self.slots[a] for a in self.active}
         inner = {key: self._by(key) for order in (1, 2) for key in combinations_with_replacement(self.active, order)}
         edge = g.walk([self.value, *inner.values()], stop=lambda node: self._moving.isdisjoint(node.unknowns))
         # What the latents do not touch, such as Tweedie's series, is computed once too.
-        self.latent_free = KeyedProgram(
-            {node: node for node in edge if node.args and self._moving.isdisjoint(node.unknowns)}
-        )
+        untouched = [node for node in edge if node.args and self._moving.isdisjoint(node.unknowns)]
+        self.latent_free = KeyedProgram({node: node for node in untouched})
         self.inner_derivatives = KeyedProgram({(): self.value} | inner, self.latent_free.nodes)
         self.quadratic = all(self._moving.isdisjoint(node.unknowns) for key, node in inner.items() if len(key) == 2)
 
@@ -123,9 +107,11 @@ class LatentPredictors:
         """The predictors in which the marginal log-likelihood is exactly quadratic, if every term is."""
         if any(node.unknowns for key, node in self.outer_derivatives.nodes.items() if len(key) == 2):
             return set()
-        found = set(range(len(self.of_parameters))) - {key[0] for key in self.jacobians.nodes if len(key) == 3}
-        slots = {self.of_parameters[s].slot for s in found}
-        return found - {key[0] for key, node in self.jacobians.nodes.items() if not slots.isdisjoint(node.unknowns)}
+        in_offsets = set(range(len(self.of_parameters))) - {key[0] for key in self.jacobians.nodes if len(key) == 3}
+        slots = {self.of_parameters[s].slot for s in in_offsets}
+        return in_offsets - {
+            key[0] for key, node in self.jacobians.nodes.items() if not slots.isdisjoint(node.unknowns)
+        }
 
 
 latent_predictors_of = lru_cache(maxsize=256)(LatentPredictors)

@@ -17,16 +17,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, ZERO, 
 from truetalent.language.model import Effect
 from truetalent.language.processes import working_scale
 from truetalent.language.program import evaluate
-from truetalent.mixed.effects import (
-    MIN_VARIANCE_SHARE,
-    EffectBlock,
-    LatentForm,
-    Standardised,
-    floored_sd,
-    latent,
-    standardise,
-)
-from truetalent.model.dataset import level_name
+from truetalent.mixed.effects import EffectBlock, LatentForm, Standardised, floored_sd, latent, standardise
 from truetalent.model.problem import Problem
 from truetalent.model.term import Term
 from truetalent.numerics.ordering import VariableSet
@@ -71,7 +62,7 @@ class Latents:
                 mean, sd = distribution.args
                 if self.size >= problem.data.n:  # the effects could fit every row, and the sd then rightly falls to 0
                     loadings = at_zero_latents([g.derivative(mean, mark.args[0]) for mark in latents_in([mean])])
-                    sd = f.sign(sd) * floored_sd(sd * sd, MIN_VARIANCE_SHARE * g.total(x * x for x in loadings))
+                    sd = f.sign(sd) * floored_sd(sd * sd, g.total(x * x for x in loadings))
                 distribution, outcomes = Standardised.of(outcomes[0], mean, sd), ()
             terms.append(Term.of(distribution, outcomes, self.values, problem.data.n, problem.weights).merged())
             if not np.isfinite(terms[-1].constant):
@@ -173,8 +164,7 @@ class Latents:
         return effect.distribution.with_arguments(g.substitute(nodes, by_level))
 
     def _named(self, name: str, level: Any) -> str:
-        levels = self.layout.levels[name]
-        return f"{name}[{level_name(v[code] for v, code in zip(levels.values, levels.codes[:, level], strict=True))}]"
+        return f"{name}[{self.layout.levels[name].names(slice(level, level + 1))[0]}]"
 
     def _keep_legal(self, block: EffectBlock) -> None:
         """Rule out arguments beyond their ranges, since scale * z would be as happy with a negative spread."""

@@ -55,9 +55,8 @@ class MarginalLikelihood(Objective):
         steps = coordinates.difference(np.array([point.theta for point in points])[:, None], theta)
         weights = np.array([np.diagonal(point.information) for point in points]) + coordinates.transformed
         distances = np.vecdot(steps * steps, weights[:, None])
-        distances[~np.isfinite(distances) | (steps[..., coordinates.transformed] > _MAX_LOG_GROWTH).any(axis=2)] = (
-            np.inf
-        )
+        grown = (steps[..., coordinates.transformed] > _MAX_LOG_GROWTH).any(axis=2)
+        distances[grown | ~np.isfinite(distances)] = np.inf
         nearest = np.where(distances.min(axis=0) < np.inf, distances.argmin(axis=0), -1)
         # A latent shrinks as its spread grows, but never past 0.
         steps = np.where(coordinates.transformed, -np.sign(steps) * np.expm1(-np.abs(steps)), steps)

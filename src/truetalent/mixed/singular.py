@@ -96,9 +96,8 @@ def restart_near_singular(
         start[own] = np.maximum(start[own], 0.1 * space.scale[own])
     optimum = maximise(factored, factored.space, start[None], tolerance=1e-8, max_steps=40)
     best, log_density = np.clip(factored.written(optimum.theta[0]), *space.box), optimum.value[0]
-    if not optimum.converged[
-        0
-    ]:  # a ridge that bends, as between skill and form that hardly fades, may end at an sd of 0
+    # A ridge that bends, as between skill and form that hardly fades, may end at an sd of 0.
+    if not optimum.converged[0]:
         for place in np.flatnonzero(alone):
             start = np.where(np.arange(len(best)) == place, space.box[0], theta)
             optimum = maximise(objective, space, start[None], tolerance=1e-7, max_steps=30)

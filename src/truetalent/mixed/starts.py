@@ -80,11 +80,8 @@ def _noticeable_change(problem: Problem, name: str) -> float:
     for line in problem.model.likelihoods:
         for node in (node for node in argument_nodes(line.distribution) if name in names_in([node])):
             _, link, inner = split_link(node)
-            slopes = [
-                x
-                for part, x in linear_combinations([inner])[inner].items()
-                if part.op is LEVEL and name_of(part) == name
-            ]
+            parts = linear_combinations([inner])[inner]
+            slopes = [x for part, x in parts.items() if part.op is LEVEL and name_of(part) == name]
             if not slopes:
                 return 1.0
             size = 1.0 if link else scale_of(np.asarray(evaluate(line.outcomes[0], problem.values)))

@@ -149,24 +149,19 @@ class RowBlock:
         feeding = self.compiled.feeding[k]
         if self.compiled.direct[k]:
             return designs[feeding[0]].dense[None]
-        jacobian, first = np.empty((starts, sum(len(designs[j].dense) for j in feeding), self.n)), 0
-        for j in feeding:
-            slope, dense = partials["inner", k, j], designs[j].dense
-            np.multiply(
-                slope[:, None] if slope.ndim == 2 else slope, dense, out=jacobian[:, first : first + len(dense)]
-            )
-            first += len(dense)
+        spans = _spans(len(designs[j].dense) for j in feeding)
+        jacobian = np.empty((starts, sum(len(designs[j].dense) for j in feeding), self.n))
+        for j, span in zip(feeding, spans, strict=True):
+            slope = partials["inner", k, j]
+            np.multiply(slope[:, None] if slope.ndim == 2 else slope, designs[j].dense, out=jacobian[:, span])
         return jacobian
 
     def _add_levels(
         self, partials: dict[Any, Any], designs: list[Design], gradient: Floats, exact: Floats, gauss_newton: Floats
     ) -> None:
         """Add the entries of free levels, from the density's derivatives by each predictor and each pair of them."""
-        arguments = range(len(self.compiled.feeding))
-        inner = [
-            {k: partials["inner", k, j] for k in arguments if j in self.compiled.feeding[k]}
-            for j in range(len(designs))
-        ]
+        feeding = list(enumerate(self.compiled.feeding))
+        inner = [{k: partials["inner", k, j] for k, own in feeding if j in own} for j in range(len(designs))]
         for design, slopes in zip(designs, inner, strict=True):
             if design.lookups:
                 design.add_sparse_gradient(sum(partials["first", k] * x for k, x in slopes.items()), gradient)

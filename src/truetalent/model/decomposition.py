@@ -3,7 +3,7 @@
 Each stage has few inputs, so a line with fifty covariates needs no more derivatives than a line with one.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ class LinearPredictor(NamedTuple):
     offset: Node
     columns: tuple[tuple[Node, Node], ...]  # (parameter, coefficient)
     lookups: tuple[tuple[Node, Node], ...]  # (level, coefficient)
+
+    @property
+    def summands(self) -> tuple[tuple[Node, Node], ...]:
+        return self.columns + self.lookups
 
 
 class VaryingArgument(NamedTuple):
@@ -49,43 +53,54 @@ class Decomposition(NamedTuple):
         """The number of dense columns in its designs."""
         return sum(len(predictor.columns) for predictor in self.predictors)
 
+    @property
+    def inners(self) -> list[Node]:
+        return [argument.inner for argument in self.arguments]
+
     def composed(self) -> Node:
         """The density as an expression of the predictors' slots."""
         return g.substitute([self.density], {argument.slot: argument.inner for argument in self.arguments})[0]
+
+
+def keeps_affine(node: Node, varying: Collection[Node] | None = None) -> bool:
+    """Whether a node is affine in those of its arguments that have any of these unknowns, or any at all."""
+    varies = [bool(arg.unknowns) if varying is None else not arg.unknowns.isdisjoint(varying) for arg in node.args]
+    if node.op is g.multiply:
+        return not all(varies)
+    if node.op in (g.divide, f.where):
+        return not varies[1 if node.op is g.divide else 0]
+    return node.op in (g.add, g.subtract, g.negate)
 
 
 def linear_combinations(
     roots: Iterable[Node], part: Callable[[Node, dict[Node, LinearCombination]], Node] | None = None
 ) -> dict[Node, LinearCombination]:
     """Each node as a sum of data-only coefficients times varying parts. `part` may rebuild a part that is no sum."""
-    found: dict[Node, LinearCombination] = {}
+    sums: dict[Node, LinearCombination] = {}
 
     def linear(node: Node) -> bool:
-        if node.op is g.multiply:
-            return not (node.args[0].unknowns and node.args[1].unknowns)
-        return node.op in (g.add, g.subtract, g.negate) or (node.op is g.divide and not node.args[1].unknowns)
+        return node.op is not f.where and keeps_affine(node)
 
     for node in g.walk(roots, stop=lambda n: not n.unknowns or n.op is f.past or not (part or linear(n))):
         if not node.unknowns:
-            found[node] = {ONE: node}
+            sums[node] = {ONE: node}
         elif not linear(node):
-            found[node] = {part(node, found) if part and node.args else node: ONE}
+            sums[node] = {part(node, sums) if part and node.args else node: ONE}
         elif node.op in (g.add, g.subtract):
-            found[node] = dict(found[node.args[0]])
-            for key, coefficient in found[node.args[1]].items():
-                found[node][key] = node.op(found[node].get(key, ZERO), coefficient)
+            sums[node] = dict(sums[node.args[0]])
+            for key, coefficient in sums[node.args[1]].items():
+                sums[node][key] = node.op(sums[node].get(key, ZERO), coefficient)
         else:
             (varying,) = [arg for arg in node.args if arg.unknowns]
-            found[node] = {
-                k: node.op(*[c if a is varying else a for a in node.args]) for k, c in found[varying].items()
-            }
-    return found
+            sums[node] = {k: node.op(*[c if a is varying else a for a in node.args]) for k, c in sums[varying].items()}
+    return sums
 
 
 def split_link(node: Node) -> tuple[Node, Primitive | None, Node]:
     """Read a node as factor * link(inner), with a data-only factor."""
-    if node.op is g.divide and (below := node.args[1]).op is g.add and ONE in below.args:
-        odds = below.args[below.args[0] is ONE]
+    if node.op is g.divide and node.args[1].op is g.add and ONE in node.args[1].args:  # a logistic, written out
+        left, right = node.args[1].args
+        odds = right if left is ONE else left
         if odds.op is f.exp and node.args[0] in (ONE, odds):
             return ONE, f.logistic, -odds.args[0] if node.args[0] is ONE else odds.args[0]
     (part, factor), *others = linear_combinations([node])[node].items()
@@ -105,6 +120,7 @@ def _hide_data(nodes: list[Node]) -> list[Node]:
 
 
 def _extract_predictors(roots: list[Node]) -> tuple[list[Node], tuple[LinearPredictor, ...]]:
+    """The roots, with each largest sum of coefficient * unknown replaced by the slot of a linear predictor."""
     predictors: dict[tuple[tuple[Node, Node], ...], LinearPredictor] = {}
 
     def slot(linear: LinearCombination) -> Node:
@@ -120,18 +136,19 @@ def _extract_predictors(roots: list[Node]) -> tuple[list[Node], tuple[LinearPred
         rest = g.total(c * k for k, c in parts.items() if k not in linear)
         return rest + (slot(linear) if linear.keys() - {ONE} else linear.get(ONE, ZERO))
 
-    def part(node: Node, found: dict[Node, LinearCombination]) -> Node:
+    def part(node: Node, sums: dict[Node, LinearCombination]) -> Node:
         if node.op is f.past:  # it mixes rows, so a predictor inside it must be the same in every row
             inside = [leaf for leaf in g.walk([node]) if leaf.op is PARAMETER]
             return g.substitute([node], {parameter: slot({parameter: ONE}) for parameter in inside})[0]
-        return node.op(*[whole(found[arg]) for arg in node.args], label=node.label)
+        return node.op(*[whole(sums[arg]) for arg in node.args], label=node.label)
 
-    found = linear_combinations(roots, part)
-    return [whole(found[root]) for root in roots], tuple(predictors.values())
+    sums = linear_combinations(roots, part)
+    return [whole(sums[root]) for root in roots], tuple(predictors.values())
 
 
 @lru_cache(maxsize=256)
 def decompose(distribution: Distribution, outcomes: tuple[Node, ...]) -> Decomposition:
+    """A link is split from an argument only where it keeps the argument legal, which then needs no check."""
     inputs = [(argument.node, argument.range) for argument in distribution.arguments()]
     inputs += [(outcome, distribution.support()) for outcome in outcomes]
     given: list[Node] = []

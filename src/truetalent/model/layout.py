@@ -43,8 +43,9 @@ class Levels:
     def __len__(self) -> int:
         return int(self.codes.shape[1])
 
-    def names(self) -> list[str]:
-        return [level_name(v[code] for v, code in zip(self.values, level, strict=True)) for level in self.codes.T]
+    def names(self, which: slice = slice(None)) -> list[str]:
+        levels = self.codes[:, which].T
+        return [level_name(values[code] for values, code in zip(self.values, level, strict=True)) for level in levels]
 
     def find(self, index: Sequence[str], data: Dataset) -> Ints:
         """Each row's level, or -1 for one that the fitting data did not have."""

@@ -17,6 +17,8 @@ from truetalent.model.layout import Layout
 from truetalent.model.sufficient_statistics import pooled_normal_term
 from truetalent.model.term import Term
 
+_COLLAPSED = 1e-6  # a row's spread as a share of the median, at which the fit is chasing that row alone
+
 
 class Problem:
     """`weights` count each row that many times. Give `layout` to keep what was learnt from other rows.
@@ -33,11 +35,10 @@ class Problem:
         check: bool = True,
     ) -> None:
         if weights is not None:
-            bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-            if len(bad):
-                raise DataError(
-                    f"Row {data.rows[bad[0]]}: its weight is {weights[bad[0]]:g}. Weights must be 0 or more."
-                )
+            legal = np.isfinite(weights) & (weights >= 0)
+            if not legal.all():
+                row = np.argmin(legal)
+                raise DataError(f"Row {data.rows[row]}: its weight is {weights[row]:g}. Weights must be 0 or more.")
             if not weights.all():
                 data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
         if not data.n:
@@ -60,9 +61,8 @@ class Problem:
         ]
         for line, term in zip(lines, terms, strict=True):
             if not np.isfinite(term.constant):
-                self._refuse(
-                    ~np.isfinite(evaluate(term.decomposition.constant, self.values)), line, "The model rules it out."
-                )
+                impossible = ~np.isfinite(evaluate(term.decomposition.constant, self.values))
+                self._refuse(impossible, line, "The model rules it out.")
         return terms
 
     @cached_property
@@ -76,11 +76,12 @@ class Problem:
         for name, node, _, role in (argument for line in lines for argument in line.distribution.arguments()):
             if role in SCALES and node.unknowns and node.rowwise:
                 sizes = evaluate(node, {leaf: theta[x] if leaf.unknowns else x for leaf, x in self.values.items()})
-                if np.min(sizes) < 1e-6 * np.median(sizes):
+                if np.min(sizes) < _COLLAPSED * np.median(sizes):
                     return name, int(self.data.rows[np.argmin(sizes)])
         return None
 
     def _check(self, line: Likelihood) -> None:
+        """Refuse rows whose data alone make the line infinite, or break an argument's range or a constraint."""
         arguments = line.distribution.arguments()
         roots = [*line.outcomes, *(argument.node for argument in arguments)]
         # A part under a condition may be infinite in the rows that do not choose it.

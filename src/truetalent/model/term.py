@@ -15,7 +15,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELI
 from truetalent.language.program import Program, evaluate
 from truetalent.model.decomposition import Decomposition, decompose
 from truetalent.model.design import Design
-from truetalent.numerics.codes import factorize
+from truetalent.numerics.codes import factorize, row_hashes
 
 _MIN_ROWS_TO_MERGE = 2_000  # with fewer, an evaluation is mostly overhead
 _MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
@@ -46,19 +46,22 @@ class Term:
     ) -> "Term":
         """`source` is as `Layout.values` gives it. The outcomes may be unknowns, as in a prior or an effect's line."""
         decomposition = decompose(distribution, outcomes)
-        pairs = [pair for predictor in decomposition.predictors for pair in predictor.columns + predictor.lookups]
-        roots = [decomposition.density, *(argument.inner for argument in decomposition.arguments)]
-        roots += [predictor.offset for predictor in decomposition.predictors]
+        pairs = [pair for predictor in decomposition.predictors for pair in predictor.summands]
+        roots = [decomposition.density, *decomposition.inners, *(p.offset for p in decomposition.predictors)]
         leaves = [node for node in walk(roots + [node for pair in pairs for node in pair]) if not node.args]
         wanted = {node: node.label for node in leaves if node.op is COLUMN} | dict(decomposition.coefficients)
         constant, *computed = Program([decomposition.constant, *wanted.values()], source)(source)
         values = dict(zip(wanted, computed, strict=True))
         values |= {node: source[node] for node in leaves if node.op in (PARAMETER, LEVEL, TIMELINE)}
         values |= {node: np.float64(node.label) for node in leaves if node.op is CONSTANT}
-        if weights is not None:
-            constant = constant * weights
-            values |= {name: values[name] * weights for name, _ in decomposition.coefficients}
-        return cls(decomposition, distribution, outcomes, n, values, float(np.broadcast_to(constant, n).sum()), source)
+        constant = np.broadcast_to(constant if weights is None else constant * weights, n).sum()
+        term = cls(decomposition, distribution, outcomes, n, values, float(constant), source)
+        return term if weights is None else term.weighted(weights)
+
+    def weighted(self, weights: Any) -> "Term":
+        """With the varying part of each row's log density multiplied by its weight."""
+        scaled = {name: self.values[name] * weights for name, _ in self.decomposition.coefficients}
+        return replace(self, values={**self.values, **scaled})
 
     @cached_property
     def timelines(self) -> list[Any]:
@@ -119,9 +122,7 @@ class Term:
         """
         place, sizes = np.arange(sizes.max()), sizes[:, None]
         rows = sizes.cumsum()[:, None] - sizes + np.minimum(place, sizes - 1)
-        values = take_values(self.values, rows)
-        values |= {name: values[name] * (place < sizes) for name, _ in self.decomposition.coefficients}
-        return replace(self, n=len(place), values=values, constant=0.0)
+        return replace(self, n=len(place), values=take_values(self.values, rows), constant=0.0).weighted(place < sizes)
 
     def designs(self) -> list[Design]:
         """The design matrix of each linear predictor."""
@@ -168,9 +169,7 @@ def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints]
     """Each row's number among the distinct keys, and a row for each; None if under about this share are repeats."""
     # Sorting is the cost, so first count the repeats among a sample's hashes.
     step = max(1, n // _HASHED_ROWS)
-    glimpse = np.zeros(n, np.uint64)[::step]
-    for key in keys:
-        glimpse = (glimpse ^ glimpse >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
+    glimpse = row_hashes([key[::step] for key in keys], len(range(0, n, step)))
     if len(np.unique(glimpse)) > len(glimpse) * (1 - repeats / step):
         return None
     columns = [_codes(key) for key in keys] or [np.zeros(n, np.intp)]

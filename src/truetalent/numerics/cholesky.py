@@ -7,7 +7,7 @@ from truetalent.numerics.ordering import SymbolicFactor
 
 
 class Cholesky:
-    """`entries` is (starts, plan.entries), and is used up. Sides and normals are (starts, any number, variables)."""
+    """`entries` is (starts, symbolic.entries), and is used up. Sides and normals are (starts, count, variables)."""
 
     def __init__(self, symbolic: SymbolicFactor, entries: Floats) -> None:
         self.symbolic, self.states = symbolic, []

@@ -13,8 +13,9 @@ from truetalent.arrays import Floats, Ints
 from truetalent.numerics.scatter import add_at, gather, sum_at
 from truetalent.numerics.threads import parallel_map
 
-_CHUNK = 60_000  # elements of a dense product that is only sampled
+_CHUNK = 240_000  # elements of a dense product that is only sampled
 _SMALL = 12  # up to this size, NumPy's loop over many matrices beats a call to LAPACK for each
+_LARGE = 300  # from this size, LAPACK's triangular product beats a full one
 
 
 class Edges(NamedTuple):
@@ -72,7 +73,7 @@ def _inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
 
 def _inverse_from_factors(roots: Floats) -> Floats:
     """roots' roots, which is the inverse of the matrix that they came from."""
-    if roots.shape[1] < 300:
+    if roots.shape[1] < _LARGE:
         return roots.mT @ roots
     from scipy.linalg import lapack
 
@@ -176,9 +177,8 @@ class SchurKernel(NamedTuple):
             dense = _inverse_from_factors(last)
             inverse[:, self.inside.entry] = dense[:, self.inside.left, self.inside.right]
             if isinstance(border, list):
-                product = np.array([_sampled_product(*pair) for pair in zip(border, dense, strict=True)]).reshape(
-                    values.shape
-                )
+                each = [_sampled_product(*pair) for pair in zip(border, dense, strict=True)]
+                product = np.array(each).reshape(values.shape)
             else:
                 places = self.links.left * len(self.rest) + self.links.right
                 product = gather((border @ dense).reshape(len(dense), size, -1), places)
@@ -196,7 +196,7 @@ def _times(sides: Floats, border: Any, transposed: bool) -> Floats:
 
 def _sampled_product(border: Any, dense: Floats) -> Floats:
     """border @ dense, only where the sparse border has entries."""
-    step = max(1, 4 * _CHUNK // len(dense))
+    step = max(1, _CHUNK // len(dense))
 
     def work(start: int) -> Floats:
         part = border[start : start + step]

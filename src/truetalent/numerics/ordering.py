@@ -21,6 +21,7 @@ _MAX_PAIRS = 30_000_000  # in one round
 _TINY = 64  # so few variables are quickest as one dense matrix
 _FEW = 12  # neighbours of a variable that is cheaper to eliminate in a round than in a front
 _WINDOW = 48  # variables that a front eliminates, at least
+_WIDE = 500  # variables in a front, from which Cuthill-McKee is worth trying
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,13 @@ def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, 
     if not pairs:
         return Edges(none, none, none), []
     low, high = (np.concatenate([end(*pair) for pair in pairs]) for end in (np.minimum, np.maximum))
-    found, apart = low.copy(), np.flatnonzero(low != high)
+    entries, apart = low.copy(), np.flatnonzero(low != high)
     low, high = low[apart], high[apart]
     ends = [factorize([end], [size]) for end in (low, high)]  # fewer codes often save the sort
     codes, rows = factorize([codes for codes, _ in ends], [len(rows) for _, rows in ends])
-    found[apart] = size + codes
+    entries[apart] = size + codes
     edges = Edges(low[rows], high[rows], size + np.arange(len(rows)))
-    return edges, np.split(found, np.cumsum([len(left) for left, _ in pairs[:-1]]))
+    return edges, np.split(entries, np.cumsum([len(left) for left, _ in pairs[:-1]]))
 
 
 def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
@@ -98,7 +99,7 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
 
 
 def _largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
-    """The most variables, (q, groups), of one family whose levels have no entries between them."""
+    """The most variables, (q, groups), of one set whose levels have no entries between them."""
     tables = [variable_set.members() for variable_set in variable_sets]
     tables = [table[alive[table].any(axis=1)] for table in tables]
     tables = [table[:, alive[table].all(axis=0)] for table in tables]
@@ -114,7 +115,7 @@ def _largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, 
 def _independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:
     """Variables among the free ones with no entry between them, preferring few neighbours (Luby's algorithm)."""
     rank, chosen = degrees + np.random.default_rng(0).random(len(free)), np.zeros(len(free), bool)
-    left, right = edges[:2]
+    left, right, _ = edges
     for _ in range(3):
         live = free[left] & free[right]
         left, right, best = left[live], right[live], free.copy()
@@ -136,7 +137,7 @@ def _pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKerne
     later = np.cumsum(np.bincount(links.left))[links.left] - own - 1  # links after this one, of the same pivot
     first = np.repeat(own, later)
     second = np.arange(len(first)) - np.repeat(np.cumsum(later) - later - own - 1, later)
-    joined, (old, new) = number_pairs(size, [kept[:2], (links.right[first], links.right[second])])
+    joined, (old, new) = number_pairs(size, [(kept.left, kept.right), (links.right[first], links.right[second])])
     numbers = np.full(len(joined.entry), -1)
     numbers[old - size] = kept.entry
     fill = np.flatnonzero(numbers < 0)
@@ -189,14 +190,12 @@ def _narrowest_order(variable_sets: Sequence[VariableSet], alive: Bools, edges: 
     by_time, by_entity = np.full((2, size), -np.inf)
     for variable_set in variable_sets:
         if variable_set.times is not None:
-            by_time[variable_set.members()], by_entity[variable_set.members()] = (
-                variable_set.times,
-                np.linspace(0, 1, variable_set.levels),
-            )
-    orders = []
+            by_time[variable_set.members()] = variable_set.times
+            by_entity[variable_set.members()] = np.linspace(0, 1, variable_set.levels)
+    orders, ends = [], (edges.left, edges.right)
     for key in (by_time, by_entity):
         lasting, timed = np.isinf(key), key.copy()
-        for one, other in (edges[:2], edges[1::-1]):  # what does not move in time goes after its last neighbour
+        for one, other in ends, ends[::-1]:  # what does not move in time goes after its last neighbour
             np.maximum.at(key, one[lasting[one]], timed[other[lasting[one]]])
         key[np.isinf(key)] = np.inf
         orders.append(variables[np.lexsort((lasting[variables], key[variables]))])
@@ -205,10 +204,10 @@ def _narrowest_order(variable_sets: Sequence[VariableSet], alive: Bools, edges: 
         enters = _entering(order, edges, size)[1]
         return np.cumsum(np.bincount(enters, minlength=len(order)) - 1.0) + 1
 
-    if min(widths(order).max() for order in orders) > 500:
+    if min(widths(order).max() for order in orders) > _WIDE:
         from scipy.sparse import csgraph, csr_array
 
-        graph = csr_array((np.ones(len(edges.left)), edges[:2]), shape=(size, size))
+        graph = csr_array((np.ones(len(edges.left)), ends), shape=(size, size))
         banded = csgraph.reverse_cuthill_mckee(graph).astype(np.intp)
         orders.append(banded[alive[banded]])
     order = min(orders, key=lambda order: float(np.sum(widths(order) ** 2)))

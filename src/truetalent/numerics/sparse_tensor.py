@@ -37,10 +37,10 @@ def _products(
     spec: str, left: tuple[TensorIndex, ...], right: tuple[TensorIndex, ...]
 ) -> list[tuple[TensorIndex, TensorIndex, TensorIndex]]:
     first, second, result = spec.replace("->", ",").split(",")
-    found = []
+    products = []
     for one in (key for key in left if len(key) == len(first)):
         for other in (key for key in right if len(key) == len(second)):
             index = dict(zip(first, one, strict=True))
             if all(index.setdefault(letter, i) == i for letter, i in zip(second, other, strict=True)):
-                found.append((tuple(index[letter] for letter in result), one, other))
-    return found
+                products.append((tuple(index[letter] for letter in result), one, other))
+    return products

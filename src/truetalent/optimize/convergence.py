@@ -1,6 +1,4 @@
-"""Assess an optimum: polish it by exact Newton steps, test the Hessian, and diagnose each untrustworthy standard
-error.
-"""
+"""Assess an optimum: polish it by exact Newton steps, test the Hessian, and diagnose untrustworthy standard errors."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,8 +12,16 @@ from truetalent.optimize.estimate import Diagnosis
 from truetalent.optimize.newton import local_derivatives
 from truetalent.optimize.preconditioning import whiten
 from truetalent.optimize.space import ParameterSpace
+from truetalent.optimize.trust_region import lacks_gauss_newton
 
-NEGLIGIBLE_GAIN = 5e-3
+NEGLIGIBLE_GAIN = 5e-3  # in log density: a point that could gain less is within a tenth of a standard error
+_NO_GAIN = 1e-5  # one that no likelihood ratio could show
+_SHORT_STEP, _LONG_STEP = 0.02, 0.05  # in logs, logits or scales: one that ends the polish; one that is still moving
+_MAX_POLISHES = 8
+_NEAR_LIMIT = 0.05  # a curvature in a log or logit; it means a standard error of 4.5, so the limit may be as good
+_RUN_OFF = 25  # scales from 0, past which a linear parameter that no row feels was on its way to infinity
+_FLAT, _WEAK = 1e-7, 1e-3  # the exact curvature over Gauss-Newton's, along a null direction and along a delicate one
+_MAX_INFLATION = 500  # of a variance by collinearity, up to which a Cholesky factor is trusted
 
 
 class LocalQuadratic(NamedTuple):
@@ -40,123 +46,113 @@ class Assessment:
     concave: bool = False
     better: Floats | None = None  # a higher point, met while probing a limit
 
+    def diagnose(self, which: Bools, diagnosis: Diagnosis) -> None:
+        self.diagnoses |= dict.fromkeys(np.flatnonzero(which).tolist(), diagnosis)
+
 
 def assess_optimum(
-    objective: Objective,
-    space: ParameterSpace,
-    theta: Floats,
-    diagnoses: dict[int, Diagnosis],
-    on_kink: bool = False,
-    slack: float = 1e-7,
+    objective: Objective, space: ParameterSpace, theta: Floats, held: dict[int, Diagnosis], on_kink: bool, slack: float
 ) -> Assessment:
     """Polish the point by exact Newton steps, and read the curvature there. Diagnosed parameters are held.
 
     An optimum `on_kink` has a slope on every side, so no step is taken from it. Log densities within `slack`
     of each other count as equal.
     """
-    assessment = Assessment(theta.copy(), dict(diagnoses), *np.zeros((2, len(theta), 0)))
+    state = Assessment(theta.copy(), dict(held), *np.zeros((2, len(theta), 0)))
     previous = promised = np.inf
-    for turn in range(8):
-        here = Derivatives(
-            *(field[0] for field in local_derivatives(objective, space, assessment.theta[None], exact=True))
-        )
+    for turn in range(_MAX_POLISHES):
+        here = Derivatives(*(field[0] for field in local_derivatives(objective, space, state.theta[None], exact=True)))
         if here.value == -np.inf:  # legal, but with no finite slope
-            assessment.log_density = float(objective.value(assessment.theta[None])[0])
-            assessment.diagnoses = {place: assessment.diagnoses.get(place, "edge") for place in range(len(theta))}
-            return assessment
-        assessment.log_density, units = float(here.value), space.units(assessment.theta)[0]
-        before = assessment.theta.copy()
-        _find_limits(objective, space, assessment, here, slack)
-        if assessment.better is not None:
-            return assessment
-        free = ~np.isin(np.arange(len(theta)), list(assessment.diagnoses))
+            state.log_density = float(objective.value(state.theta[None])[0])
+            state.diagnoses = {place: state.diagnoses.get(place, "edge") for place in range(len(theta))}
+            return state
+        state.log_density, units, before = float(here.value), space.units(state.theta)[0], state.theta.copy()
+        _find_limits(objective, space, state, here, slack)
+        if state.better is not None:
+            return state
+        free, last = ~np.isin(np.arange(len(theta)), list(state.diagnoses)), turn == _MAX_POLISHES - 1
         # An sd of 0 leaves its effect's half-life or correlation with nothing to do, which shows only at 0 itself.
-        idle = not turn and np.any(assessment.theta != before) and np.any(free & _near_limit(space, here))
-        if turn < 7 and (idle or assessment.log_density > here.value + 1e-3):
+        idle = not turn and np.any(state.theta != before) and np.any(free & _near_limit(space, here))
+        if not last and (idle or state.log_density > here.value + 1e-3):
             continue
-        quadratic = _local_quadratic(objective, space, assessment.theta, here, free)
-        assessment.gain, assessment.concave = quadratic.gain, quadratic.concave
-        sizes = np.abs(quadratic.step) * np.where(space.transformed, 1, np.abs(units) / space.scale)
+        quadratic = _local_quadratic(objective, space, state.theta, here, free)
+        state.gain, state.concave = quadratic.gain, quadratic.concave
+        in_scales = np.where(space.transformed, 1, np.abs(units) / space.scale)
+        sizes = np.abs(quadratic.step) * in_scales
         size = sizes.max(initial=0)
         # Where there is no optimum, each Newton step is as long as the last while the gain vanishes.
-        if size > max(0.02, previous * (0.5 if quadratic.gain < 1e-5 else 0.9)) and quadratic.gain < min(
-            promised / 2, 0.02
-        ):
-            assessment.diagnoses |= dict.fromkeys(np.flatnonzero(sizes > size / 50).tolist(), "unbounded")
+        as_long = size > max(_SHORT_STEP, previous * (0.5 if state.gain < _NO_GAIN else 0.9))
+        if as_long and state.gain < min(promised / 2, 4 * NEGLIGIBLE_GAIN):
+            state.diagnose(sizes > size / 50, "unbounded")
             break
-        moved = np.clip(space.move(assessment.theta, quadratic.step), *space.box)
-        if on_kink or (size < 0.02 and quadratic.gain < 5e-3 and (turn or not quadratic.ill_conditioned)):
+        moved = np.clip(space.move(state.theta, quadratic.step), *space.box)
+        if on_kink or (size < _SHORT_STEP and state.gain < NEGLIGIBLE_GAIN and (turn or not quadratic.ill_conditioned)):
             if not (on_kink or quadratic.ill_conditioned):
-                assessment.theta, assessment.log_density = moved, assessment.log_density + quadratic.gain
+                state.theta, state.log_density = moved, state.log_density + state.gain
             break
-        if turn == 7 or not objective.value(moved[None])[0] > assessment.log_density - 1e-9 * (
-            1 + abs(assessment.log_density)
-        ):
+        if last or not objective.value(moved[None])[0] > state.log_density - 1e-9 * (1 + abs(state.log_density)):
             break
-        assessment.theta, previous, promised = moved, size, max(quadratic.gain, 2e-5)
-    if not on_kink and assessment.gain > 1e-5 and size > 0.05 and "unbounded" not in assessment.diagnoses.values():
-        assessment.diagnoses |= dict.fromkeys(np.flatnonzero(sizes > size / 10).tolist(), "moving")
-    _diagnose_null_space(space, assessment, units, quadratic.null_space, on_kink)
+        state.theta, previous, promised = moved, size, max(state.gain, 2 * _NO_GAIN)
+    if not on_kink and state.gain > _NO_GAIN and size > _LONG_STEP and "unbounded" not in state.diagnoses.values():
+        state.diagnose(sizes > size / 10, "moving")
+    _diagnose_null_space(space, state, units, in_scales, quadratic.null_space, on_kink)
     # A parameter on a kink is no better known for that, so the others' errors must allow for it.
-    loose = [place for place, diagnosis in assessment.diagnoses.items() if diagnosis in ("kink", "edge")]
+    loose = [place for place, diagnosis in state.diagnoses.items() if diagnosis in ("kink", "edge")]
     if loose:
         free[loose] = True
-        quadratic = _local_quadratic(objective, space, assessment.theta, here, free)
+        quadratic = _local_quadratic(objective, space, state.theta, here, free)
     if (loose or on_kink) and not quadratic.concave:
-        quadratic = _local_quadratic(
-            objective, space, assessment.theta, here._replace(curvature=here.gauss_newton), free
-        )
-    assessment.covariance_factor = units[:, None] * quadratic.covariance_factor
-    return assessment
+        quadratic = _local_quadratic(objective, space, state.theta, here._replace(curvature=here.gauss_newton), free)
+    state.covariance_factor = units[:, None] * quadratic.covariance_factor
+    return state
 
 
 def _diagnose_null_space(
-    space: ParameterSpace, assessment: Assessment, units: Floats, null_space: Floats, on_kink: bool
+    space: ParameterSpace, state: Assessment, units: Floats, in_scales: Floats, null_space: Floats, on_kink: bool
 ) -> None:
-    shares = np.abs(null_space) * np.where(space.transformed, 1, np.abs(units) / space.scale)[:, None]
+    """Diagnose the parameters that have more than a rounding error's share in each flat direction."""
+    shares = np.abs(null_space) * in_scales[:, None]
     null_space = np.where(shares > 1e-5 * shares.max(axis=0, initial=0), null_space, 0)
     kept = []
     for direction in null_space.T:
         places = np.flatnonzero(direction)
-        # A linear parameter that has run so far that no row feels it any more was on its way to infinity.
-        gone = len(places) == 1 and space.projected[places[0]] and abs(units / space.scale)[places[0]] > 25
+        gone = len(places) == 1 and space.projected[places[0]] and abs(units / space.scale)[places[0]] > _RUN_OFF
         linear_here = len(places) == 1 and on_kink and not space.linear[places[0]]
-        diagnosis: Diagnosis = "unbounded" if gone else "kink" if linear_here else "unidentified"
-        assessment.diagnoses |= dict.fromkeys(places.tolist(), diagnosis)
-        kept.append(diagnosis != "kink")
-    assessment.null_space = units[:, None] * null_space[:, np.array(kept, bool)]
+        state.diagnose(direction != 0, "unbounded" if gone else "kink" if linear_here else "unidentified")
+        kept.append(gone or not linear_here)
+    state.null_space = units[:, None] * null_space[:, np.array(kept, bool)]
 
 
 def _near_limit(space: ParameterSpace, here: Derivatives) -> Bools:
-    return space.transformed & ~space.fixed_sign & (np.abs(diagonal(here.curvature)) < 0.05)
+    return space.transformed & ~space.fixed_sign & (np.abs(diagonal(here.curvature)) < _NEAR_LIMIT)
 
 
 def _find_limits(
-    objective: Objective, space: ParameterSpace, assessment: Assessment, here: Derivatives, slack: float
+    objective: Objective, space: ParameterSpace, state: Assessment, here: Derivatives, slack: float
 ) -> None:
     """Mark the parameters that rest on a bound, or that do best at an end of their range."""
-    floor, ceiling = space.box
-    theta, slack = assessment.theta, max(slack, 1e-13 * abs(assessment.log_density))
+    theta, slack = state.theta, max(slack, 1e-13 * abs(state.log_density))
     resting = (theta <= space.floor) | (theta >= space.ceiling)
     for place in np.flatnonzero(resting | _near_limit(space, here)).tolist():
-        if resting[place] or place in assessment.diagnoses:
-            assessment.diagnoses.setdefault(place, "bound")
+        if resting[place] or place in state.diagnoses:
+            state.diagnoses.setdefault(place, "bound")
             continue
         # Near a limit the slope vanishes whether or not the limit is best, so look along the whole range.
         probes = np.tile(theta, (8, 1))
-        probes[:, place] = _probe_values(space, place, floor[place], ceiling[place])
-        values = objective.value(probes) - assessment.log_density
+        probes[:, place] = _probe_values(space, place)
+        values = objective.value(probes) - state.log_density
         end = 0 if values[0] > values[-1] else -1
         if values[1:-1].max() > max(values[end], 0) + 10 * slack:
-            assessment.better = probes[1 + np.argmax(values[1:-1])]
+            state.better = probes[1 + np.argmax(values[1:-1])]
         elif values[end] > -slack and values.min() < -10 * slack:
             natural = probes[end, place] not in (space.floor[place], space.ceiling[place])
-            assessment.diagnoses[place] = "limit" if natural else "bound"
-            assessment.theta[place], assessment.log_density = probes[end, place], assessment.log_density + values[end]
+            state.diagnoses[place] = "limit" if natural else "bound"
+            state.theta[place], state.log_density = probes[end, place], state.log_density + values[end]
 
 
-def _probe_values(space: ParameterSpace, place: int, floor: float, ceiling: float) -> Floats:
-    low, high = space.low[place], space.high[place]
+def _probe_values(space: ParameterSpace, place: int) -> Floats:
+    """Both ends of a parameter's box, and six values between that span eight orders of magnitude."""
+    low, high, (floor, ceiling) = space.low[place], space.high[place], (bound[place] for bound in space.box)
     ratios = np.exp([-9.0, -5, -2, 2, 5, 9])
     if np.isfinite(low) and np.isfinite(high):
         inner = low + (high - low) * ratios / (1 + ratios)
@@ -167,55 +163,42 @@ def _probe_values(space: ParameterSpace, place: int, floor: float, ceiling: floa
 
 def _quadratic_by_cholesky(here: Derivatives, free: Bools, sizes: Floats) -> LocalQuadratic | None:
     """By Cholesky, which is far cheaper, where the curvature is well clear of singular."""
-    factor = 1 / np.sqrt(sizes[free])
+    scale = 1 / np.sqrt(sizes[free])
     try:
-        root = np.linalg.inv(np.linalg.cholesky(here.curvature[np.ix_(free, free)] * factor * factor[:, None])).T
+        root = np.linalg.inv(np.linalg.cholesky(here.curvature[np.ix_(free, free)] * scale * scale[:, None])).T
     except np.linalg.LinAlgError:
         return None
-    if np.vecdot(root, root).max(initial=0) > 500 * np.sqrt(len(root)):
+    if np.vecdot(root, root).max(initial=0) > _MAX_INFLATION * np.sqrt(len(root)):
         return None
-    covariance_factor = np.zeros((len(free), len(root)))
-    covariance_factor[free] = root * factor[:, None]
-    pull = here.gradient @ covariance_factor
-    return LocalQuadratic(
-        covariance_factor, covariance_factor[:, :0], covariance_factor @ pull, float(pull @ pull / 2), True, False
-    )
+    factor = np.zeros((len(free), len(root)))
+    factor[free] = root * scale[:, None]
+    pull = here.gradient @ factor
+    return LocalQuadratic(factor, factor[:, :0], factor @ pull, float(pull @ pull / 2), True, False)
 
 
 def _local_quadratic(
     objective: Objective, space: ParameterSpace, theta: Floats, here: Derivatives, free: Bools
 ) -> LocalQuadratic:
-    """Find what the Gauss-Newton Hessian cannot see, then read the exact one against it."""
+    """The inverse and null space of the curvature, by its eigenvalues relative to the Gauss-Newton Hessian."""
     _, gradient, curvature, gauss_newton = here
     sizes = np.maximum(diagonal(gauss_newton), np.abs(diagonal(curvature)))
     dead = free & (sizes <= np.where(space.transformed, 1e-11, 1e-22 * sizes[free & ~space.transformed].max(initial=1)))
-    if not dead.any() and (plain := _quadratic_by_cholesky(here, free, sizes)):
+    plain = None if dead.any() else _quadratic_by_cholesky(here, free, sizes)
+    if plain:
         return plain
-    no_gauss_newton = (diagonal(gauss_newton) < 1e-9 * sizes)[
-        free & ~dead
-    ].any()  # a LogDensity has no Gauss-Newton Hessian
-    basis, null, weak = whiten(
-        objective, space, theta, curvature if no_gauss_newton else gauss_newton, free & ~dead, again=not no_gauss_newton
-    )
+    live = free & ~dead
+    lacking = lacks_gauss_newton(curvature, gauss_newton)[live].any()
+    basis, null, weak = whiten(objective, space, theta, curvature if lacking else gauss_newton, live, again=not lacking)
     if weak and curvature is not gauss_newton:
         units, bends = space.units(theta)
-        _, slope, projected, _ = (
-            field[0] for field in objective.derivatives(theta[None], (units[:, None] * basis)[None], True)
-        )
+        _, (slope,), (projected,), _ = objective.derivatives(theta[None], (units[:, None] * basis)[None], exact=True)
         projected -= basis.T @ ((gradient * bends)[:, None] * basis)
     else:
         slope, projected = gradient @ basis, basis.T @ curvature @ basis
     eigenvalues, eigenvectors = np.linalg.eigh(np.nan_to_num(projected, posinf=0, neginf=0))
-    level = np.abs(eigenvalues) < max(1e-7, 100 * objective.relative_error)
-    null_space = np.concatenate([np.eye(len(theta))[:, dead], null, basis @ eigenvectors[:, level]], axis=1)
-    eigenvectors = eigenvectors[:, ~level] / np.sqrt(np.abs(eigenvalues[~level]))
-    covariance_factor, pull = basis @ eigenvectors, slope @ eigenvectors
-    delicate = weak or null_space.size > 0 or eigenvalues.min(initial=1) < 1e-3
-    return LocalQuadratic(
-        covariance_factor,
-        null_space,
-        covariance_factor @ pull,
-        float(pull @ pull / 2),
-        (eigenvalues[~level] > 0).all(),
-        delicate,
-    )
+    flat = np.abs(eigenvalues) < max(_FLAT, 100 * objective.relative_error)
+    null_space = np.concatenate([np.eye(len(theta))[:, dead], null, basis @ eigenvectors[:, flat]], axis=1)
+    eigenvectors = eigenvectors[:, ~flat] / np.sqrt(np.abs(eigenvalues[~flat]))
+    factor, pull, concave = basis @ eigenvectors, slope @ eigenvectors, (eigenvalues[~flat] > 0).all()
+    delicate = weak or null_space.size > 0 or eigenvalues.min(initial=1) < _WEAK
+    return LocalQuadratic(factor, null_space, factor @ pull, float(pull @ pull / 2), concave, delicate)

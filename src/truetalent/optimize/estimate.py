@@ -24,9 +24,7 @@ class Estimate:
     log_density: float  # of the log-likelihood plus the log priors
     loglik: float
     converged: bool  # the verdict on the optimum; `diagnoses` is the verdict on its errors
-    covariance_factor: (
-        Floats  # (parameters, directions): theta + spread @ z, z standard normal, is its sampling distribution
-    )
+    covariance_factor: Floats  # (parameters, directions): F, where the covariance of the estimates is F F'
     null_space: Floats  # (parameters, directions) along which the fit does not change: what varies with them is unknown
     diagnoses: dict[str, Diagnosis]  # by parameter; these have no trustworthy standard error
     rivals: Floats  # (rivals, parameters): other local optima, best first

@@ -1,6 +1,4 @@
-"""Maximise over a knot (change point). The objective is smooth between data values, so each segment is searched
-alone.
-"""
+"""Maximise over a knot (change point). The objective is smooth between data values, so each gap is searched."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,8 +14,8 @@ Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values bet
 
 def within_bounds(knots: Knots, space: ParameterSpace) -> Knots:
     floor, ceiling = space.box
-    found = {place: np.unique(np.clip(values, floor[place], ceiling[place])) for place, values in knots.items()}
-    return {place: values for place, values in found.items() if len(values) > 1}
+    inside = {place: np.unique(np.clip(values, floor[place], ceiling[place])) for place, values in knots.items()}
+    return {place: values for place, values in inside.items() if len(values) > 1}
 
 
 def _margin(low: Floats, high: Floats) -> Floats:
@@ -30,6 +28,7 @@ def segment_of(values: Floats, knot: float) -> int:
 
 
 def coinciding_value(values: Floats, knot: float) -> float | None:
+    """The data value that a knot rests on, if there is one."""
     gap = segment_of(values, knot)
     ends = values[gap : gap + 2]
     nearest = float(ends[np.argmin(np.abs(ends - knot))])
@@ -61,15 +60,15 @@ def scan_segments(
     if complete:
         fresh, value = complete(starts)
         starts = np.where((value > objective.value(starts))[:, None], fresh, starts)
-    found = maximise(objective, space, starts, (floor, ceiling), tolerance, max_steps=25 if complete else 60)
-    padded = np.concatenate([[-np.inf], found.value, [-np.inf]])
+    optima = maximise(objective, space, starts, (floor, ceiling), tolerance, max_steps=25 if complete else 60)
+    padded = np.concatenate([[-np.inf], optima.value, [-np.inf]])
     slack = min(10 * tolerance, 0.01)
-    inside = (found.theta[:, place] > floor[:, place]) & (found.theta[:, place] < ceiling[:, place])
-    inside &= found.converged & (found.theta[:, place] != starts[:, place])  # a step has no slope to follow
-    inside &= np.minimum(np.abs(found.value - padded[:-2]), np.abs(found.value - padded[2:])) > slack
+    inside = (optima.theta[:, place] > floor[:, place]) & (optima.theta[:, place] < ceiling[:, place])
+    inside &= optima.converged & (optima.theta[:, place] != starts[:, place])  # a step has no slope to follow
+    inside &= np.minimum(np.abs(optima.value - padded[:-2]), np.abs(optima.value - padded[2:])) > slack
     inside[[0, -1]] = False  # with one value beyond it, a knot's place in its gap makes no difference
-    peaks = inside | (found.value >= np.maximum(padded[:-2], padded[2:]) - slack)
-    return found, peaks & (found.value > -np.inf)
+    peaks = inside | (optima.value >= np.maximum(padded[:-2], padded[2:]) - slack)
+    return optima, peaks & (optima.value > -np.inf)
 
 
 def segment_edges(values: Floats, count: int) -> Floats:
@@ -86,14 +85,13 @@ def refine_knot(
         gap = segment_of(values, best.theta[0, place])
         window = values[max(0, gap - reach) : gap + reach + 2]
         fine = len(window) <= 12
-        found, _ = scan_segments(
-            objective, space, knots, place, best.theta[0], segment_edges(window, 11), tolerance if fine else 1e-4
-        )
-        top = int(np.argmax(found.value))
-        gained = found.value[top] - best.value[0]
+        edges = segment_edges(window, 11)
+        optima, _ = scan_segments(objective, space, knots, place, best.theta[0], edges, tolerance if fine else 1e-4)
+        top = int(np.argmax(optima.value))
+        gained = optima.value[top] - best.value[0]
         if gained > -min(10 * tolerance, 1e-3):
-            best = found.take(slice(top, top + 1))
-        if 0 < top < len(found.value) - 1 or gained < 10 * tolerance:  # otherwise the window follows the slope
+            best = optima.take(slice(top, top + 1))
+        if 0 < top < len(optima.value) - 1 or gained < 10 * tolerance:  # otherwise the window follows the slope
             if fine:
                 break
             reach = max(1, reach // 4)

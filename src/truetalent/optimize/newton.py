@@ -52,13 +52,11 @@ def maximise(
         run = NewtonRun(objective, space, starts, box or space.box, remember=False)
         return run.maximise(tolerance, max_steps, race, max_gain_to_extend)
     floor, ceiling = (np.broadcast_to(bound, starts.shape) for bound in box or space.box)
-    halves, options = (
-        np.split(np.arange(len(starts)), [len(starts) // 2]),
-        (tolerance, max_steps, race, max_gain_to_extend),
-    )
-    return concatenate_optima(
-        [maximise(objective.for_starts(h), space, starts[h], (floor[h], ceiling[h]), *options) for h in halves]
-    )
+    parts = []
+    for half in np.split(np.arange(len(starts)), [len(starts) // 2]):
+        own, bounds = objective.for_starts(half), (floor[half], ceiling[half])
+        parts.append(maximise(own, space, starts[half], bounds, tolerance, max_steps, race, max_gain_to_extend))
+    return concatenate_optima(parts)
 
 
 class _ProposedStep(NamedTuple):
@@ -145,10 +143,8 @@ class NewtonRun:
         free, near = proposal.damping == 0, proposal.predicted_gain < 5 * tolerance
         arrived = (proposal.predicted_gain < tolerance) & (free | (self.radius[live] > 0.3))
         small = arrived & (np.abs(proposal.step).max(axis=1, initial=0) < _SMALL_STEP)
-        self.final_step[live[small]], self.final_gain[live[small]] = (
-            proposal.step[small],
-            proposal.predicted_gain[small],
-        )
+        self.final_step[live[small]] = proposal.step[small]
+        self.final_gain[live[small]] = proposal.predicted_gain[small]
         going = ~arrived & (np.abs(proposal.gain) > tolerance * np.where(near, 1, 1e-2))
         self.converged[live] = arrived | (~going & free & near)
         return np.asarray(going)

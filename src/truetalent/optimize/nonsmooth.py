@@ -20,6 +20,8 @@ from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import kinks
 
+_SOFTNESSES = 10.0 ** -np.arange(2, 11, 1.6)  # each optimum is then within Newton's reach of the last
+
 
 def maximise_nonsmooth(terms: Sequence[Term], space: ParameterSpace, stalled: Optima) -> Optima:
     """One start, improved if it can be."""
@@ -27,18 +29,19 @@ def maximise_nonsmooth(terms: Sequence[Term], space: ParameterSpace, stalled: Op
     barriers = [barrier for term in terms for barrier in _barriers(term)]
     if not barriers and not any(next(kinks(term.decomposition), None) for term in terms):
         return stalled
-    for softness in 10.0 ** -np.arange(2, 11, 1.6):
+    for softness in _SOFTNESSES:
         eased = [_smoothed(term, stalled.theta, softness) for term in terms]
-        eased += [replace(barrier, values={**barrier.values, **_strengths(barrier, softness)}) for barrier in barriers]
-        found = maximise(TermSum(eased), space, theta, tolerance=softness / 100, max_steps=80)
-        theta = found.theta
+        eased += [barrier.weighted(softness) for barrier in barriers]
+        optimum = maximise(TermSum(eased), space, theta, tolerance=softness / 100, max_steps=80)
+        theta = optimum.theta
     value = objective.value(theta)
     if value[0] < stalled.value[0]:
-        return stalled._replace(converged=found.converged & (value > stalled.value - 1e-6))
-    return Optima(theta, value, found.converged)
+        return stalled._replace(converged=optimum.converged & (value > stalled.value - 1e-6))
+    return Optima(theta, value, optimum.converged)
 
 
 def _smoothed(term: Term, theta: Floats, softness: float) -> Term:
+    """With |gap| at each corner rounded to sqrt(gap^2 + width^2), for a width that is this share of the mean gap."""
     values, at = dict(term.values), term.at(theta)
     widths: list[Node] = []
     for node, gap in kinks(term.decomposition):
@@ -48,7 +51,8 @@ def _smoothed(term: Term, theta: Floats, softness: float) -> Term:
     unused = iter(widths)
 
     def rule(node: Node) -> Node:
-        if not node.unknowns or node.op in f.COMPARISONS or (gap := f.kink_distance(node)) is None:
+        gap = f.kink_distance(node)
+        if gap is None or not node.unknowns or node.op in f.COMPARISONS:
             return node
         width = next(unused, widths[-1])
         distance = f.sqrt(gap * gap + width * width)
@@ -56,7 +60,7 @@ def _smoothed(term: Term, theta: Floats, softness: float) -> Term:
             return distance
         return (node.args[0] + node.args[1] + (distance if node.op is f.maximum else -distance)) / 2
 
-    inners = rewrite([argument.inner for argument in term.decomposition.arguments], rule)
+    inners = rewrite(term.decomposition.inners, rule)
     arguments = tuple(a._replace(inner=inner) for a, inner in zip(term.decomposition.arguments, inners, strict=True))
     return replace(term, decomposition=term.decomposition._replace(arguments=arguments), values=values)
 
@@ -68,14 +72,10 @@ def _barriers(term: Term) -> Iterator[Term]:
     for argument in term.decomposition.arguments:
         node, (low, high) = inputs[argument.place], argument.range
         if argument.range != REAL and node.args:
-            rooms += [node - low] * bool(np.isfinite(low)) + [high - node] * bool(np.isfinite(high))
+            rooms += [room for end, room in ((low, node - low), (high, high - node)) if np.isfinite(end)]
     rules = walk([rule for rule, _ in term.distribution.constraints(*term.outcomes)])
     rooms += [node.args[1] - node.args[0] for node in rules if node.unknowns and node.op in (f.less, f.at_most)]
     n = max((len(value) for value in term.source.values() if np.ndim(value)), default=1)
     for room in rooms:
         # Where the room is 0 whatever the parameters, as with no exposure, there is nothing to keep away from.
         yield Term.of(LogDensity(f.log(room + 1e-300)), (ZERO,), term.source, n)
-
-
-def _strengths(barrier: Term, softness: float) -> dict[Node, Floats]:
-    return {name: barrier.values[name] * softness for name, _ in barrier.decomposition.coefficients}

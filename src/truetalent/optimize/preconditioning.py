@@ -6,8 +6,11 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.model.objective import Derivatives, Objective
-from truetalent.numerics.symmetric import diagonal
+from truetalent.numerics.symmetric import diagonal, scaled_eigh
 from truetalent.optimize.space import ParameterSpace
+
+_WEAK, _NULL = 1e-10, 1e-13  # scaled eigenvalues: one that squaring has left few digits of, and one that is 0
+_PRECISE = 1e-15  # the relative error of an objective that takes a basis before it squares
 
 
 class Preconditioner(NamedTuple):
@@ -25,17 +28,17 @@ def whiten(
     Squaring the Jacobian loses half of its digits. Measured `again` along the weak directions it keeps them, which
     tells a nearly collinear design from a redundant one.
     """
-    factor = 1 / np.sqrt(np.abs(diagonal(gauss_newton)[live]) + 1e-300)
-    eigenvalues, eigenvectors = np.linalg.eigh(gauss_newton[np.ix_(live, live)] * factor * factor[:, None])
-    eigenvalues, basis = np.abs(eigenvalues), np.zeros((len(theta), len(factor)))
-    basis[live] = eigenvectors * factor[:, None]
-    null, weak = eigenvalues < max(10 * objective.relative_error, 1e-13), False
-    if again and eigenvalues.min(initial=1) < 1e-10 and objective.relative_error < 1e-15:
-        basis /= np.sqrt(np.maximum(eigenvalues, 1e-14))
+    factors = 1 / np.sqrt(np.abs(diagonal(gauss_newton)[live]) + 1e-300)
+    basis = np.zeros((len(theta), len(factors)))
+    eigenvalues, basis[live] = scaled_eigh(gauss_newton[np.ix_(live, live)], factors)
+    eigenvalues = np.abs(eigenvalues)
+    null, weak = eigenvalues < max(10 * objective.relative_error, _NULL), False
+    if again and eigenvalues.min(initial=1) < _WEAK and objective.relative_error < _PRECISE:
+        basis /= np.sqrt(np.maximum(eigenvalues, _NULL / 10))
         second = objective.derivatives(theta[None], (space.units(theta)[0][:, None] * basis)[None]).gauss_newton[0]
-        near_null = np.count_nonzero(eigenvalues < 1e-10)
+        near_null = np.count_nonzero(eigenvalues < _WEAK)
         eigenvalues, eigenvectors = np.linalg.eigh(np.nan_to_num(second, posinf=0, neginf=0))
-        basis, null = basis @ eigenvectors, eigenvalues < 1e-13
+        basis, null = basis @ eigenvectors, eigenvalues < _NULL
         weak = bool(near_null > np.count_nonzero(null))
     return basis[:, ~null] / np.sqrt(eigenvalues[~null]), basis[:, null], weak
 
@@ -43,9 +46,10 @@ def whiten(
 def preconditioner_for(
     objective: Objective, space: ParameterSpace, theta: Floats, here: Derivatives, floor: Floats, ceiling: Floats
 ) -> Preconditioner | None:
+    """From the best start, if its unbounded linear parameters are nearly collinear."""
     best, unbounded = np.argmax(here.value), (np.isinf(floor) & np.isinf(ceiling)).all(axis=0)
     mixed = space.linear & ~space.transformed & unbounded & (diagonal(here.gauss_newton[best]) > 0)
-    if mixed.sum() < 2 or here.value[best] == -np.inf or objective.relative_error > 1e-15:
+    if mixed.sum() < 2 or here.value[best] == -np.inf or objective.relative_error > _PRECISE:
         return None
     directions, _, weak = whiten(objective, space, theta[best], here.gauss_newton[best], mixed)
     if not weak:

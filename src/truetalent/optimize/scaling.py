@@ -7,7 +7,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language import graph as g
-from truetalent.language.graph import ZERO, Node
+from truetalent.language.graph import ZERO, Node, name_of
 from truetalent.model.term import Term
 from truetalent.optimize.structure import vector_positions
 
@@ -29,33 +29,26 @@ def log_sizes(values: Floats) -> Floats:
 
 def parameter_scales(terms: Sequence[Term], targets: Sequence[list[Floats | None]], size: int) -> Floats:
     """(2, parameters): a size under each measure. All the levels of an effect share one."""
-    unknowns = {u: term for term in terms for p in term.decomposition.predictors for u, _ in p.columns + p.lookups}
-    order = {name: i for i, name in enumerate(dict.fromkeys(map(_name, unknowns)))}
+    unknowns = {u: term for term in terms for p in term.decomposition.predictors for u, _ in p.summands}
+    order = {name: i for i, name in enumerate(dict.fromkeys(map(name_of, unknowns)))}
     # A log size is linear in the unknowns' log sizes; the last two entries are its constant under each measure.
     axes = np.eye(len(order), len(order) + 2)
-    equations = [1e-3 * row for row in axes]
+    equations = [1e-3 * row for row in axes]  # a faint pull towards 1, for a size that nothing else settles
     for term, guesses in zip(terms, targets, strict=True):
-        equations += _equations(term, guesses, {unknown: axes[order[_name(unknown)]] for unknown in unknowns})
-    found = np.ones((2, size))
+        equations += _equations(term, guesses, {unknown: axes[order[name_of(unknown)]] for unknown in unknowns})
+    scales = np.ones((2, size))
     if order:
         system = np.array(equations)
         solution = np.linalg.solve(system[:, :-2].T @ system[:, :-2], -system[:, :-2].T @ system[:, -2:])
         for term in terms:
             for unknown in unknowns.keys() & term.values.keys():
-                found[:, _span(term, unknown)] = np.exp(np.clip(solution[order[_name(unknown)], :, None], -300, 300))
-    return found
-
-
-def _name(unknown: Node) -> str:
-    return str(unknown.label[0] if unknown.op is g.LEVEL else unknown.label)
-
-
-def _span(term: Term, unknown: Node) -> slice:
-    found = vector_positions(term, unknown)
-    return slice(found[0], found[-1] + 1)
+                first, last = vector_positions(term, unknown)[[0, -1]]
+                scales[:, first : last + 1] = np.exp(np.clip(solution[order[name_of(unknown)], :, None], -300, 300))
+    return scales
 
 
 def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Floats]) -> list[Floats]:
+    """Combinations of log sizes that should be 0. Each node's own log size is added to `sizes`."""
     if not sizes:
         return []
     one = 0 * next(iter(sizes.values()))
@@ -69,10 +62,10 @@ def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Float
         return parts[0]
 
     for predictor in term.decomposition.predictors:
-        parts = [measured(term.values[predictor.offset])] * (predictor.offset is not ZERO)
-        parts += [sizes[u] + measured(term.values[x]) for u, x in predictor.columns + predictor.lookups]
+        parts = [] if predictor.offset is ZERO else [measured(term.values[predictor.offset])]
+        parts += [sizes[u] + measured(term.values[x]) for u, x in predictor.summands]
         sizes[predictor.slot] = alike(parts)
-    for node in g.walk([argument.inner for argument in term.decomposition.arguments]):
+    for node in g.walk(term.decomposition.inners):
         args = [sizes[arg] for arg in node.args]
         if node.op is g.TIMELINE:
             sizes[node] = measured(term.values[node].times - term.values[node].times.mean())
@@ -81,7 +74,7 @@ def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Float
         elif node.op in (g.multiply, g.divide):
             sizes[node] = args[0] + args[1] if node.op is g.multiply else args[0] - args[1]
         elif node.op in _ALIKE or node.op is f.where:
-            sides = sorted(node.args[node.op is f.where :], key=lambda arg: bool(arg.unknowns))
+            sides = sorted(node.args[1:] if node.op is f.where else node.args, key=lambda arg: bool(arg.unknowns))
             common = alike([sizes[arg] for arg in sides if arg is not ZERO] or [one])
             sizes[node] = one if node.op in f.COMPARISONS else common
         elif node.op in _SAME or node.op is f.sqrt:
@@ -89,7 +82,7 @@ def _equations(term: Term, targets: list[Floats | None], sizes: dict[Node, Float
         elif node.op is f.power and node.args[1].op is g.CONSTANT:
             sizes[node] = args[0] * node.args[1].label
         elif node.op is f.past:
-            equations += [args[1] + args[3]] * bool(node.args[1].unknowns)
+            equations += [args[1] + args[3]] if node.args[1].unknowns else []
             sizes[node] = args[0] + measured(np.bincount(term.values[node.args[3]].groups) / 2)
         elif node.op in (f.sin, f.cos):  # a few cycles
             equations.append(args[0] - measured(np.array(8.0)))

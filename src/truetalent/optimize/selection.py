@@ -1,6 +1,4 @@
-"""Select among local optima: drop duplicates and degenerate spikes, and resolve label switching to one canonical
-form.
-"""
+"""Select among local optima: drop duplicates and degenerate spikes, and resolve label switching to one form."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -9,8 +7,11 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.graph import MINUS_ONE, ONE
-from truetalent.optimize.newton import Optima
+from truetalent.optimize.newton import MAX_DEFICIT, Optima
 from truetalent.optimize.starts import StartGenerator
+
+_SPIKE = 1e-8  # an sd over its scale, at which a mixture's component has shrunk on to one row and has no optimum
+_APART = 0.05  # in logs, logits or scales: optima nearer than this in every nonlinear parameter are one
 
 
 class OptimumSelector:
@@ -25,13 +26,13 @@ class OptimumSelector:
         # Each cap - floor in the model, as the places of the two.
         self.differences = [(pair[ONE], pair[MINUS_ONE]) for pair in signs if pair.keys() == {ONE, MINUS_ONE}]
 
-    def distinct(self, found: Optima, most: int, within: float = 25.0, tie: float = 2e-3) -> Optima:
+    def distinct(self, optima: Optima, most: int, within: float = MAX_DEFICIT, tie: float = 2e-3) -> Optima:
         """The best few, best first. Optima of the same log density are taken to be relabellings."""
-        if len(found.value) == 1:
-            return found
-        space, value = self.starts.space, found.value
-        if self.structure.extra_starts:  # a component that has shrunk on to one row has no optimum, only a spike
-            spike = ((found.theta < 1e-8 * space.scale) & (space.low == 0) & (space.high > 1)).any(axis=1)
+        if len(optima.value) == 1:
+            return optima
+        space, value = self.starts.space, optima.value
+        if self.structure.extra_starts:
+            spike = ((optima.theta < _SPIKE * space.scale) & (space.low == 0) & (space.high > 1)).any(axis=1)
             sound = value[~spike].max(initial=-np.inf)
             value = np.where(spike & (value > sound + 1) & (sound > -np.inf), -np.inf, value)
         widths = space.scale.copy()
@@ -42,11 +43,11 @@ class OptimumSelector:
         while len(left) and len(chosen) < most:
             tied = value[left] >= value[left].max() - tie
             equals = left[tied]
-            chosen.append(equals[np.argmax(self._preference(found.theta[equals])) if len(equals) > 1 else 0])
-            best, others = found.theta[chosen[-1]], found.theta[left]
+            chosen.append(equals[np.argmax(self._preference(optima.theta[equals])) if len(equals) > 1 else 0])
+            best, others = optima.theta[chosen[-1]], optima.theta[left]
             apart = np.where(space.transformed, space.step(best, others), (others - best) / widths)
-            left = left[(np.abs(apart[:, self.nonlinear]).max(axis=1, initial=0) > 0.05) & ~tied]
-        return found.take(np.array(chosen))
+            left = left[(np.abs(apart[:, self.nonlinear]).max(axis=1, initial=0) > _APART) & ~tied]
+        return optima.take(np.array(chosen))
 
     def _preference(self, theta: Floats) -> Floats:
         """Nearest to the hint; then with cap - floor positive; then with positive signs and rising order."""
@@ -58,9 +59,9 @@ class OptimumSelector:
         rising = np.triu(ordered[:, :, None] < ordered[:, None]).sum(axis=(1, 2)) / (1 + ordered.shape[1] ** 2)
         return np.asarray(score + (theta > 0).sum(axis=1) + rising)
 
-    def canonical(self, found: Optima) -> Optima:
+    def canonical(self, optima: Optima) -> Optima:
         """Where a floor lies above its cap and swapping them with some signs changes nothing, swap them."""
-        theta, (low, high) = found.theta.copy(), self.starts.space.box
+        theta, (low, high) = optima.theta.copy(), self.starts.space.box
         signed = np.flatnonzero(self.nonlinear & (low < 0) & (high > 0))
         signed = signed[~np.isin(signed, list(self.structure.knots))]
         flips: Sequence[Sequence[int]] = list(product([1, -1], repeat=len(signed))) if len(signed) < 6 else [[-1]]
@@ -72,4 +73,4 @@ class OptimumSelector:
                 log_densities = self.starts.objective.value(np.clip(mirrors, low, high))
                 same = np.flatnonzero(np.abs(log_densities - log_densities[0]) < 1e-7)
                 point[:] = np.clip(mirrors[same[-1]], low, high) if len(same) else point
-        return found._replace(theta=theta)
+        return optima._replace(theta=theta)

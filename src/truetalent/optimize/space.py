@@ -14,15 +14,13 @@ from truetalent.arrays import Bools, Floats
 from truetalent.errors import ModelError
 from truetalent.language import functions as f
 from truetalent.language import graph as g
-from truetalent.language.graph import CONSTANT, LEVEL, ONE, PARAMETER, POSITIVE, REAL, UNIT, Node, Range
+from truetalent.language.graph import CONSTANT, LEVEL, ONE, PARAMETER, POSITIVE, REAL, UNIT, Node, Range, name_of
 from truetalent.language.program import evaluate
 from truetalent.language.special import lgamma
 from truetalent.model.decomposition import linear_combinations
 from truetalent.model.problem import Problem
 
-MAX_SCALE_RATIO = (
-    1e22  # how far a positive parameter may stray from its scale, either way; further counts as 0 or infinity
-)
+MAX_SCALE_RATIO = 1e22  # a positive parameter further than this from its scale counts as 0 or infinity
 _MARGIN = 1e-14  # how near a probability may come to 1
 
 
@@ -116,6 +114,7 @@ def space_of(problem: Problem) -> ParameterSpace:
 
 
 def _ranges(problem: Problem) -> dict[str, Range]:
+    """Each parameter's natural range: what every argument, prior and function demands, passed down to it."""
     model = problem.model
     lines = [line.distribution for group in (model.likelihoods, model.effects, model.priors) for line in group]
     demands = [(argument.node, argument.range) for line in lines for argument in line.arguments()]
@@ -123,7 +122,7 @@ def _ranges(problem: Problem) -> dict[str, Range]:
     demands += [(prior.parameter, prior.distribution.support()) for prior in model.priors]
     demands += _domains(nodes, {node for node, _ in demands})
     demands += _ballasts(nodes, problem)
-    found: dict[str, Range] = {}
+    ranges: dict[str, Range] = {}
     seen = set()
     while demands:
         node, legal = demand = demands.pop()
@@ -131,12 +130,11 @@ def _ranges(problem: Problem) -> dict[str, Range]:
             continue
         seen.add(demand)
         if node.op in (PARAMETER, LEVEL):
-            name = node.label if node.op is PARAMETER else node.label[0]
-            found[name] = found.get(name, REAL).meet(legal)
+            ranges[name_of(node)] = ranges.get(name_of(node), REAL).meet(legal)
         else:
             demands += _passed_down(node, legal, problem)
     grouped = {name for effect in model.effects for name in effect.names}
-    return {name: legal for name, legal in found.items() if name not in grouped}
+    return {name: legal for name, legal in ranges.items() if name not in grouped}
 
 
 def _domains(nodes: list[Node], roots: set[Node]) -> Iterable[tuple[Node, Range]]:
@@ -169,6 +167,7 @@ def _ballasts(nodes: list[Node], problem: Problem) -> Iterable[tuple[Node, Range
 
 
 def _passed_down(node: Node, legal: Range, problem: Problem) -> list[tuple[Node, Range]]:
+    """What a range for a node demands of its parts, where that is plain: in a branch, a line or a product."""
     if node.op is f.where:
         return [(node.args[1], legal), (node.args[2], legal)]
     parts = linear_combinations([node])[node]

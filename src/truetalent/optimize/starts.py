@@ -9,7 +9,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats
 from truetalent.language.graph import COLUMN, LEVEL, leaf, total
 from truetalent.language.program import evaluate
-from truetalent.model.objective import TermSum
+from truetalent.model.objective import Objective, TermSum
 from truetalent.model.term import Term
 from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.scaling import log_sizes, parameter_scales
@@ -36,15 +36,15 @@ class StartGenerator:
         self.families = np.arange(len(signed))  # the levels of an effect are drawn as one
         for term in terms:
             for level in (node for node in term.values if node.op is LEVEL):
-                found = vector_positions(term, level)
-                self.families[found[0] : found[-1] + 1] = self.families[found[0]]
+                places = vector_positions(term, level)
+                self.families[places[0] : places[-1] + 1] = self.families[places[0]]
 
     def default(self) -> Floats:
         """The least surprising value of each parameter."""
         low, high, scale = self.space.low, self.space.high, self.space.scale
         with np.errstate(invalid="ignore"):
-            choices = [(low + high) / 2, low + scale, high - scale, np.where(self.structure.linear, 0, scale)]
-        theta = np.select([np.isfinite(choice) for choice in choices], choices)
+            unbounded = np.where(self.structure.linear, 0, scale)
+            theta = _first_finite((low + high) / 2, low + scale, high - scale, unbounded)
         return self._inside(np.where(self.space.fixed_sign, scale, theta)[None], np.full((1, len(low)), 0.5))
 
     def draw(self, count: int, rng: np.random.Generator, around: Floats | None = None) -> Floats:
@@ -55,9 +55,8 @@ class StartGenerator:
         blend = np.clip(3 * blend - 1.4, 0, 1)
         size = self.sizes[0] ** blend * self.sizes[1] ** (1 - blend) * np.exp(ratio)
         with np.errstate(invalid="ignore"):
-            choices = [space.low + (space.high - space.low) * (0.02 + 0.96 * uniform), space.low + size]
-            choices += [space.high - size, np.where(coin < 0.65, size, -size)]
-        theta = np.select([np.isfinite(choice) for choice in choices], choices)
+            between = space.low + (space.high - space.low) * (0.02 + 0.96 * uniform)
+            theta = _first_finite(between, space.low + size, space.high - size, np.where(coin < 0.65, size, -size))
         fresh = np.broadcast_to(~self.structure.linear, shape)
         if around is not None:
             nonlinear = np.unique(self.families[~self.structure.linear])
@@ -73,20 +72,18 @@ class StartGenerator:
                 gaps = np.sort(np.broadcast_to(evaluate(crossing.node, few.at(theta)), (count, few.n)), axis=1)
             # Between two neighbouring rows, so that it sits on neither.
             below, share = rng.integers(max(1, few.n - 1), size=count), rng.random(count)
-            gap = sum(
-                w * gaps[np.arange(count), np.minimum(below + i, few.n - 1)] for i, w in enumerate([share, 1 - share])
-            )
+            lower, upper = (gaps[np.arange(count), np.minimum(below + i, few.n - 1)] for i in (0, 1))
+            gap = share * lower + (1 - share) * upper
             moving = (rng.random(count) < (1 if crossing.kink else 0.6)) & np.isfinite(gap)
-            theta = np.where(moving[:, None] & slid & fresh, theta - np.asarray(gap)[:, None] / crossing.slope, theta)
+            theta = np.where(moving[:, None] & slid & fresh, theta - gap[:, None] / crossing.slope, theta)
         return self._inside(theta, uniform)
 
     def _inside(self, theta: Floats, share: Floats) -> Floats:
         """Values that are out of bounds are put somewhere inside."""
         floor, ceiling = np.maximum(self.space.low, self.space.floor), np.minimum(self.space.high, self.space.ceiling)
         with np.errstate(invalid="ignore"):
-            choices = [floor + (ceiling - floor) * share, floor + self.space.scale * share]
-            choices += [ceiling - self.space.scale * share, theta]
-        inside = np.select([np.isfinite(choice) for choice in choices], choices)
+            step = self.space.scale * share
+            inside = _first_finite(floor + (ceiling - floor) * share, floor + step, ceiling - step, theta)
         return np.where((theta > floor) & (theta < ceiling), theta, inside)
 
     def solve_linear(self, theta: Floats, kept: Bools | None = None) -> tuple[Floats, Floats]:
@@ -102,20 +99,23 @@ class StartGenerator:
                     theta[:, place] = (1 if target is None else np.exp(log_sizes(target)[0])) / largest
         best = self._fit_targets(self.least_squares, theta, solved)
         value = self.objective.value(best)
-        # A fitted line may stray out of the legal range, but nearer to a flat one it will not.
-        if (illegal := np.flatnonzero(value == -np.inf)).size:
-            flat, steep = self._fit_targets(self._constant_least_squares, theta[illegal], solved), best[illegal]
-            for share in (0.6, 0.2, 0.0):
-                if (again := value[illegal] == -np.inf).any():
-                    best[illegal[again]] = (flat + share * (steep - flat))[again]
-                    value[illegal[again]] = self.objective.value(best[illegal[again]])
-        return best, value
+        return self.made_legal(self.objective, best, value, (0.6, 0.2, 0.0), solved, theta), value
 
-    def flattened(self, theta: Floats) -> Floats:
-        """With the linear parameters set to give every row about the same arguments."""
-        return self._fit_targets(
-            self._constant_least_squares, theta, self.space.linear & (self.space.floor < self.space.ceiling)
-        )
+    def made_legal(
+        self, objective: Objective, steep: Floats, value: Floats, shares: Sequence[float], solved: Bools, base: Floats
+    ) -> Floats:
+        """A fitted line may stray out of the legal range, so draw it towards a flat one, fitted from `base`.
+
+        Each illegal start keeps the first of these `shares` of its line that is legal. `value` is updated in place.
+        """
+        theta, illegal = steep.copy(), np.flatnonzero(value == -np.inf)
+        flat = self._fit_targets(self._constant_least_squares, base[illegal], solved) if len(illegal) else base[:0]
+        for share in shares:
+            if len(illegal):
+                theta[illegal] = flat + share * (steep[illegal] - flat)
+                value[illegal] = objective.value(theta[illegal])
+                illegal, flat = illegal[value[illegal] == -np.inf], flat[value[illegal] == -np.inf]
+        return theta
 
     @cached_property
     def _constant_least_squares(self) -> TermSum:
@@ -126,13 +126,11 @@ class StartGenerator:
         signed = self.space.fixed_sign
         units = np.where(signed, theta, 1)
         with np.errstate(all="ignore"):
-            _, gradient, _, gauss_newton = aims.derivatives(
-                theta, units[:, None] * np.eye(len(signed)) if signed.any() else None
-            )
+            basis = units[:, None] * np.eye(len(signed)) if signed.any() else None
+            _, gradient, _, gauss_newton = aims.derivatives(theta, basis)
             held = ~(solved & np.isfinite(gradient + diagonal(gauss_newton)))
-            step = gauss_newton_step(
-                np.where(held, 0, gradient), np.where(held[:, None] | held[..., None], 0, gauss_newton), held
-            )
+            gauss_newton = np.where(held[:, None] | held[..., None], 0, gauss_newton)
+            step = gauss_newton_step(np.where(held, 0, gradient), gauss_newton, held)
             return self._inside(theta + step * units, np.full(theta.shape, 0.3))
 
     def perturbed(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -146,6 +144,10 @@ class StartGenerator:
             theta = space.move(theta, noise * np.where(space.transformed, 1, min(spreads, default=1.0) / 2))
             theta = self._inside(theta, rng.random(theta.shape))
         return theta, self.objective.value(theta)
+
+
+def _first_finite(*choices: Floats) -> Floats:
+    return np.select([np.isfinite(choice) for choice in choices], choices)
 
 
 def _levelled(target: Floats) -> Floats:
@@ -163,7 +165,6 @@ def _least_squares_term(term: Term, targets: list[Floats | None]) -> Term:
             values[aim] = np.where(known, target, 0)
             values[weight] = known * (-1.0 if argument.link else -np.exp(-2 * log_sizes(target)[0]))
             squares.append(weight * ((argument.slot - aim) * (argument.slot - aim)))
-    decomposition = term.decomposition._replace(
-        density=total(squares), arguments=term.decomposition.arguments if squares else ()
-    )
+    arguments = term.decomposition.arguments if squares else ()
+    decomposition = term.decomposition._replace(density=total(squares), arguments=arguments)
     return replace(term, decomposition=decomposition, values=values, constant=0.0)

@@ -45,17 +45,13 @@ class Structure(NamedTuple):
 
 
 def vector_positions(term: Term, unknown: Node) -> Ints:
-    found = term.values[unknown]
-    return np.flatnonzero(np.bincount(found)) if np.ndim(found) else np.array([found])
-
-
-def _unknowns(predictor: LinearPredictor) -> tuple[tuple[Node, Node], ...]:
-    return predictor.columns + predictor.lookups
+    places = term.values[unknown]
+    return np.flatnonzero(np.bincount(places)) if np.ndim(places) else np.array([places])
 
 
 def kinks(decomposition: Decomposition) -> Iterator[tuple[Node, Node]]:
     """Each node that has a kink or a jump, with the expression that is zero there."""
-    for node in walk([argument.inner for argument in decomposition.arguments]):
+    for node in walk(decomposition.inners):
         if node.unknowns and (gap := f.kink_distance(node)) is not None:
             yield node, gap
 
@@ -71,9 +67,7 @@ def _nonlinear_predictors(decomposition: Decomposition) -> list[LinearPredictor]
     for _, gap in kinks(decomposition):
         for slot in gap.unknowns:
             clashes[slot].add(slot)
-    sizes = {
-        predictor.slot: len(predictor.columns) + 9 * len(predictor.lookups) for predictor in decomposition.predictors
-    }
+    sizes = {p.slot: len(p.columns) + 9 * len(p.lookups) for p in decomposition.predictors}  # a look-up has many levels
     linear_here: set[Node] = set()
     for slot in sorted(clashes, key=lambda slot: -sizes[slot] + sum(map(sizes.__getitem__, clashes[slot]))):
         if slot not in clashes[slot] and not clashes[slot] & linear_here:
@@ -85,7 +79,7 @@ def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
     linear = np.ones(size, bool)
     for term in terms:
         for predictor in _nonlinear_predictors(term.decomposition):
-            for unknown, _ in _unknowns(predictor):
+            for unknown, _ in predictor.summands:
                 linear[term.values[unknown]] = False
     crossings = [crossing for i, term in enumerate(terms) for crossing in _crossings(i, term)]
     breaks: dict[int, list[Floats]] = {}
@@ -95,7 +89,7 @@ def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
         if crossing.kink and len(inside) == len(inside[0].columns) == 1 and not inside[0].lookups:
             gaps = evaluate(crossing.node, term.at(np.zeros((1, size))))
             breaks.setdefault(term.values[crossing.unknown], []).append(np.ravel(gaps) / -crossing.slope)
-    knots = {place: np.unique(np.concatenate(found)) for place, found in breaks.items()}
+    knots = {place: np.unique(np.concatenate(parts)) for place, parts in breaks.items()}
     return Structure(
         linear,
         crossings,
@@ -103,27 +97,27 @@ def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
         {place: values[np.isfinite(values)] for place, values in knots.items() if len(values) > 1},
         kinked=any(next(kinks(term.decomposition), None) for term in terms),
         jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in kinks(term.decomposition)),
-        periodic=any(
-            node.op in (f.sin, f.cos) for term in terms for node in walk(a.inner for a in term.decomposition.arguments)
-        ),
+        periodic=any(node.op in (f.sin, f.cos) for term in terms for node in walk(term.decomposition.inners)),
         extra_starts=max(term.distribution.extra_starts for term in terms),
     )
 
 
 def _crossings(index: int, term: Term) -> Iterator[Crossing]:
+    """For each kink, and each nonlinear predictor that holds data, the parameter that most simply slides it."""
     nonlinear = _nonlinear_predictors(term.decomposition)
-    sums = [p.slot for p in nonlinear if p.offset.rowwise or any(x.rowwise for _, x in _unknowns(p))]
+    sums = [p.slot for p in nonlinear if p.offset.rowwise or any(x.rowwise for _, x in p.summands)]
     gaps = dict.fromkeys(sums, False) | {gap: True for _, gap in kinks(term.decomposition)}
     for node, kink in gaps.items():
         sliders = [
-            (len(_unknowns(predictor)), unknown, slope.label * coefficient.label)
+            (len(predictor.summands), unknown, slope.label * coefficient.label)
             for predictor in nonlinear
             if (slope := derivative(node, predictor.slot)).op is CONSTANT and slope is not ZERO
-            for unknown, coefficient in _unknowns(predictor)
+            for unknown, coefficient in predictor.summands
             if coefficient.op is CONSTANT and coefficient is not ZERO
         ]
         if sliders:
-            yield Crossing(index, node, *min(sliders, key=lambda slider: slider[0])[1:], kink)
+            _, unknown, rate = min(sliders, key=lambda slider: slider[0])
+            yield Crossing(index, node, unknown, rate, kink)
 
 
 def _multipliers(index: int, term: Term, linear: Bools) -> Iterator[Multiplier]:
@@ -149,9 +143,9 @@ def _multipliers(index: int, term: Term, linear: Bools) -> Iterator[Multiplier]:
 
 def parameters_on_kinks(terms: Sequence[Term], structure: Structure, theta: Floats) -> list[int]:
     """The parameters that slide a kink on which some row sits."""
-    found = []
+    places = []
     for index, node, unknown, _, kink in structure.crossings:
         gaps = np.abs(evaluate(node, terms[index].at(theta[None])))
         if kink and gaps.min() < 1e-6 * gaps.mean():
-            found += vector_positions(terms[index], unknown).tolist()
-    return found
+            places += vector_positions(terms[index], unknown).tolist()
+    return places

@@ -6,6 +6,9 @@ from truetalent.arrays import Bools, Floats
 from truetalent.numerics.symmetric import diagonal
 
 _JITTER = 1e-13  # of each diagonal entry: it keeps a step finite along a direction that the data do not determine
+_UNSEEN = 1e-9  # one curvature or slope over another, at which it counts as none
+_MAX_EIGEN = 200  # parameters, above which repairing eigenvalues costs more than the Gauss-Newton steps that it saves
+_NEARLY_DEFINITE = -0.01  # a least scaled eigenvalue, above which the repaired curvature gets every third turn
 
 
 def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]:
@@ -16,29 +19,29 @@ def _scaled(matrix: Floats, held: Bools, sizes: Floats) -> tuple[Floats, Floats]
     return scaled, factor
 
 
+def lacks_gauss_newton(curvature: Floats, gauss_newton: Floats) -> Bools:
+    """The parameters that curve the objective in a way that Gauss-Newton cannot see, as in a LogDensity."""
+    return diagonal(gauss_newton) < _UNSEEN * np.abs(diagonal(curvature))
+
+
 def positive_definite(
     gradient: Floats, curvature: Floats, gauss_newton: Floats, held: Bools, cautious: Bools, turn: int
 ) -> Floats:
     """The curvature where it is definite. Elsewhere Gauss-Newton's, or at times its own with absolute eigenvalues."""
-    linear_here = np.maximum(np.abs(diagonal(curvature)), diagonal(gauss_newton)) < 1e-9 * np.abs(gradient)
+    linear_here = np.maximum(np.abs(diagonal(curvature)), diagonal(gauss_newton)) < _UNSEEN * np.abs(gradient)
     diagonal(curvature)[:] += linear_here * np.abs(gradient)
-    sizes = np.abs(diagonal(curvature))
-    scaled, factor = _scaled(curvature, held, np.maximum(sizes, diagonal(gauss_newton)))
-    no_gauss_newton = ((diagonal(gauss_newton) < 1e-9 * sizes) & ~held).any(
-        axis=1
-    )  # a LogDensity has no Gauss-Newton Hessian
+    scaled, factor = _scaled(curvature, held, np.maximum(np.abs(diagonal(curvature)), diagonal(gauss_newton)))
+    no_gauss_newton = (lacks_gauss_newton(curvature, gauss_newton) & ~held).any(axis=1)
     try:
         np.linalg.cholesky(scaled)
         return np.where((cautious & ~no_gauss_newton)[:, None, None], gauss_newton, curvature)
     except np.linalg.LinAlgError:
-        if scaled.shape[1] > 200 and not no_gauss_newton.any():
+        if scaled.shape[1] > _MAX_EIGEN and not no_gauss_newton.any():
             return gauss_newton
     eigenvalues, eigenvectors = np.linalg.eigh(scaled)
-    unsigned = no_gauss_newton | (
-        ~cautious & ((eigenvalues[:, 0] > 0) | ((eigenvalues[:, 0] > -0.01) & (turn % 3 == 2)))
-    )
+    unsigned = no_gauss_newton | (~cautious & (eigenvalues[:, 0] > (_NEARLY_DEFINITE if turn % 3 == 2 else 0)))
     eigenvectors = eigenvectors * np.where(factor > 0, 1 / factor, 0)[..., None]
-    lift = (eigenvectors * np.maximum(-2 * eigenvalues, 0)[:, None]) @ eigenvectors.transpose(0, 2, 1)
+    lift = (eigenvectors * np.maximum(-2 * eigenvalues, 0)[:, None]) @ eigenvectors.mT
     return np.where(unsigned[:, None, None], curvature + lift, gauss_newton)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 50_000  # draws times rows worked out together
 _NEAR = 0.01  # the squared length of a Newton step, in sds, that is not worth taking
-_QUIET, _NOISY = 0.5, 2.5  # sds of the log weight, given the parameters
+_QUIET, _NOISY = 0.5, 2.5  # sds of the log weight, given the parameters: one that costs little; one that is hopeless
 
 
 class NestedLaplace:
@@ -36,9 +36,8 @@ class NestedLaplace:
         step = max(1, _BLOCK // self.rows)
         blocks = [x[start : start + step] for start in range(0, len(x), step)]
         jobs = list(zip(blocks, self.rng.spawn(len(blocks)), strict=True))
-        log_densities, effects = zip(
-            *parallel_map(lambda job: self._weigh(*job), jobs, len(x) * self.rows), strict=True
-        )
+        weighed = parallel_map(lambda job: self._weigh(*job), jobs, len(x) * self.rows)
+        log_densities, effects = zip(*weighed, strict=True)
         return np.concatenate(log_densities) + self.target.log_prior(self.target.theta(x)), np.concatenate(effects)
 
     def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Float32s]:

@@ -50,7 +50,8 @@ class _Whitened:
         y = np.concatenate([np.ones((*y.shape[:-1], 1)), y], axis=-1)
         r = np.exp(y @ self.log_r.T)
         sd = 1 / np.hypot(1, r)
-        return (y @ self.b.T) * (factor := r * sd * sd), sd, factor
+        factor = r * sd * sd
+        return (y @ self.b.T) * factor, sd, factor
 
     def forward(self, points: Floats) -> tuple[Floats, Floats]:
         y, w = points[..., : self.size], points[..., self.size :]
@@ -141,11 +142,10 @@ def run_chains(
             points, (new, z), work = run[:, -1], white.forward(run), work + calls
             z = z[:, ::stride]
             if marginal:
-                z = np.array(
-                    [marginal.exact.effects(target.theta(a), b) for a, b in zip(new[:, ::stride], z, strict=True)]
-                )
+                thetas = map(target.theta, new[:, ::stride])
+                z = np.array([marginal.exact.effects(theta, chain) for theta, chain in zip(thetas, z, strict=True)])
             x, effects = np.hstack([x, new]), np.hstack([effects, z.astype(np.float32)])
-            advance(CHAINS * run.shape[1] * (times == 1))
+            advance(CHAINS * run.shape[1] if times == 1 else 0)
         sizes, rhats = ess_and_rhat(x)
         good = sizes.min(initial=np.inf) >= min(GOOD_ESS, length) and rhats.max(initial=1) < GOOD_RHAT
         if good or work > _PATIENCE * CHAINS * length:

@@ -7,7 +7,8 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import ModelError, listed
-from truetalent.fitting.solve import solve
+from truetalent.fitting.diagnostics import reference_note
+from truetalent.fitting.solve import Solution, solve
 from truetalent.model.objective import TermSum
 from truetalent.model.problem import Problem
 from truetalent.numerics.threads import one_blas_thread
@@ -17,6 +18,8 @@ from truetalent.sampling.diagnostics import ess_and_rhat, resampled_ess
 from truetalent.sampling.importance import MAX_EFFECT_CELLS, Float32s, Route, WeightedDraws, importance_sample
 from truetalent.sampling.proposal import Proposal
 from truetalent.sampling.target import Target
+
+_BAD_RHAT = 1.05  # from which the chains are said to disagree
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,26 +51,24 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"), one_blas_thread():
         with task("Finding the mode"):
-            solution = solve(problem, integrate="laplace")
-            marginal = solution.marginal
-            if (
-                marginal
-                and marginal.integrator.smooths
-                and marginal.exact.group_kernel
-                and not solution.estimate.converged
-            ):
-                solution = solve(problem)  # a sum over each group may succeed where lines in place of kinks did not
-            target = Target(solution)
-        first, found = target.first_proposal(), None
+            target = Target(_mode(problem))
+        first, weighted = target.first_proposal(), None
         for route in _routes(target, first, rng):
             with task(f"Sampling by {route.name}", draws) as advance:
-                found = importance_sample(route, first, draws, rng, advance)
-                if found.passed:
-                    sample = _resampled(target, route, found, draws, rng)
+                weighted = importance_sample(route, first, draws, rng, advance)
+                if weighted.passed:
+                    sample = _resampled(target, route, weighted, draws, rng)
                     break
         else:
-            sample = _by_nuts(target, first, found, draws, rng)
+            sample = _by_nuts(target, first, weighted, draws, rng)
     return replace(sample, priors=target.defaults.described, notes=[*_notes(target), *sample.notes])
+
+
+def _mode(problem: Problem) -> Solution:
+    """By Laplace's method, which is quickest. Where lines in place of kinks fail, a sum over each group may not."""
+    solution = solve(problem, integrate="laplace")
+    could_sum = solution.marginal and solution.marginal.integrator.smooths and solution.marginal.exact.group_kernel
+    return solve(problem) if could_sum and not solution.estimate.converged else solution
 
 
 def _routes(target: Target, first: Proposal, rng: np.random.Generator) -> Iterable[Route]:
@@ -76,16 +77,16 @@ def _routes(target: Target, first: Proposal, rng: np.random.Generator) -> Iterab
     return [Route("importance sampling", target.weigher(TermSum(target.problem.terms)), 0)]
 
 
-def _resampled(target: Target, route: Route, found: WeightedDraws, draws: int, rng: np.random.Generator) -> Sample:
-    picks = found.resampled(draws, rng)
-    theta = target.theta(found.x[picks])
+def _resampled(target: Target, route: Route, weighted: WeightedDraws, draws: int, rng: np.random.Generator) -> Sample:
+    picks = weighted.resampled(draws, rng)
+    theta = target.theta(weighted.x[picks])
     if route.effects and target.solution.marginal:
         kept = np.arange(min(draws, max(1, MAX_EFFECT_CELLS // target.solution.marginal.exact.size)))
         effects = route.effects(theta[kept]).astype(np.float32)
     else:
-        kept = np.flatnonzero(picks % found.stride == 0)
-        effects = found.effects[picks[kept] // found.stride]
-    return Sample(route.name, theta, kept, effects, origins=picks, pareto_k=found.pareto_k)
+        kept = np.flatnonzero(picks % weighted.stride == 0)
+        effects = weighted.effects[picks[kept] // weighted.stride]
+    return Sample(route.name, theta, kept, effects, origins=picks, pareto_k=weighted.pareto_k)
 
 
 def _by_nuts(
@@ -93,17 +94,13 @@ def _by_nuts(
 ) -> Sample:
     from truetalent.sampling import nuts
 
-    # Even weights that failed know the posterior's whereabouts, and its modes, better than the first proposal does.
-    starts = (
-        tried.x[tried.resampled(nuts.CHAINS, rng)]
-        if tried and tried.weights.any()
-        else first.mixture.centres[[0] * nuts.CHAINS]
-    )
+    # Even weights that failed know the posterior's location, scale and modes better than the first proposal does.
+    starts, root = first.mixture.centres[[0] * nuts.CHAINS], first.mixture.scale_factors[0]
+    if tried and tried.weights.any():
+        starts = tried.x[tried.resampled(nuts.CHAINS, rng)]
     length = -(-draws // nuts.CHAINS)
     with task("Sampling by NUTS", nuts.CHAINS * length) as advance:
-        x, kept, effects = nuts.run_chains(
-            target, target.solution.marginal, starts, first.mixture.scale_factors[0], length, rng, advance
-        )
+        x, kept, effects = nuts.run_chains(target, target.solution.marginal, starts, root, length, rng, advance)
     layout, notes = target.problem.layout, []
     names = np.array(layout.names, str)[target.free].tolist()
     sizes, rhats = ess_and_rhat(x)
@@ -114,7 +111,7 @@ def _by_nuts(
         # The worst of many levels is too pessimistic, by chance alone.
         names, sizes = [*names, name], np.append(sizes, np.quantile(size, 0.05) * length / len(kept))
         rhats = np.append(rhats, np.quantile(rhat, 0.95))
-    if apart := [name for name, rhat in zip(names, rhats, strict=True) if not rhat < 1.05]:
+    if apart := [name for name, rhat in zip(names, rhats, strict=True) if not rhat < _BAD_RHAT]:
         notes.append(
             f"The chains disagree on {listed(apart)} (R-hat {np.nanmax(rhats):.2f}), so these draws may not be the "
             "posterior. It may have several modes: add bounds or firmer priors, or ask for more draws."
@@ -135,7 +132,5 @@ def _notes(target: Target) -> list[str]:
             f"The data alone do not determine {listed(vague)}, so the posterior there rests on the priors. "
             "Write priors that you believe."
         )
-    for place in np.flatnonzero(~target.free):
-        name = target.problem.layout.names[place]
-        notes.append(f"{name} is held at {target.origin[place]:g}; the other levels are measured from it.")
-    return notes
+    names = target.problem.layout.names
+    return notes + [reference_note(names[place], target.origin[place]) for place in np.flatnonzero(~target.free)]

@@ -24,7 +24,7 @@ from truetalent.sampling.default_priors import default_priors, standing_as, star
 from truetalent.sampling.importance import Float32s, Weigh
 from truetalent.sampling.proposal import Proposal, StudentMixture
 
-_NEGLIGIBLE = 15.0  # log-likelihood units below the best
+_NEGLIGIBLE = 15.0  # log-likelihood units below the best, where a mode would get no draw in a million
 
 
 def _ranges(solution: Solution) -> ParameterSpace:
@@ -75,13 +75,13 @@ class Target(Objective):
             )
 
     def _refuse_improper(self) -> None:
+        """A flat prior leaves no posterior where the likelihood does not fall away either."""
         estimate, layout = self.solution.estimate, self.problem.layout
         flat = [prior.parameter.label for prior in self.problem.model.priors if isinstance(prior.distribution, Flat)]
         unbounded = [name for name in flat if not np.isfinite((self.space.high - self.space.low)[layout.places[name]])]
         # Parameters that trade off are pinned as soon as one of them has a proper prior.
-        pinned = np.delete(
-            estimate.null_space / self.space.scale[:, None], [layout.places[name] for name in unbounded], axis=0
-        )
+        places = [layout.places[name] for name in unbounded]
+        pinned = np.delete(estimate.null_space / self.space.scale[:, None], places, axis=0)
         loose = np.linalg.matrix_rank(pinned, 1e-6) < estimate.null_space.shape[1] if pinned.size else True
         lost = [
             name
@@ -137,20 +137,17 @@ class Target(Objective):
     def first_proposal(self) -> Proposal:
         """The normal approximation at each mode, with heavier tails."""
         thetas, free = self._modes.theta, self.free
-        slopes = local_derivatives(self._objective, self.space, thetas)
+        _, _, curvatures, gauss_newtons = local_derivatives(self._objective, self.space, thetas)
         centres = np.nan_to_num(self.space.step(self.origin, thetas)[:, free], posinf=0, neginf=0)
         ratios = (self.space.units(thetas)[0] / self.units(thetas))[:, free, None]
-        roots = ratios * [
-            _covariance_factor(*(m[free][:, free] for m in pair)) for pair in zip(*slopes[2:], strict=True)
-        ]
+        among = np.ix_(np.arange(len(thetas)), free, free)
+        roots = ratios * list(map(_covariance_factor, curvatures[among], gauss_newtons[among]))
         if self.solution.context.search.structure.kinked:
             roots = np.array([self._narrowed(*pair) for pair in zip(centres, roots, strict=True)])
         masses = self._modes.value + np.linalg.slogdet(roots)[1]
         mixture = StudentMixture.around(np.exp(np.nan_to_num(masses - masses.max())) + 0.02, centres, roots)
-        spreads = np.isin(self.problem.layout.names, standing_as(SCALES, self.problem.model.effects)) & (
-            self.space.low == 0
-        )
-        places = np.flatnonzero((spreads & np.isinf(self.space.high))[free])
+        spreads = np.isin(self.problem.layout.names, standing_as(SCALES, self.problem.model.effects))
+        places = np.flatnonzero((spreads & (self.space.low == 0) & np.isinf(self.space.high))[free])
         return Proposal(mixture, places, np.clip(1.5 / np.linalg.norm(roots[0, places], axis=1), 1, 30))
 
     def _narrowed(self, centre: Floats, root: Floats) -> Floats:

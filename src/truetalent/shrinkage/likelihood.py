@@ -96,12 +96,8 @@ def bayes(league: League, ballast: float | None, level: float) -> PriorFit:
 def link_normal(league: League, ballast: float | None, level: float) -> PriorFit:
     """Normal talent on the log-odds or log scale, with mean ~ Normal(0, 10) and sd ~ HalfNormal(1)."""
     family, size = league.family, league.design.shape[1]
-    # In each of these cases the shape of talent makes no difference.
-    if (
-        not family.counts
-        or ballast in (0, np.inf)
-        or league.n.sum() * family.variance(league.pooled) < _MIN_INFORMATION
-    ):
+    shapeless = not family.counts or league.n.sum() * family.variance(league.pooled) < _MIN_INFORMATION
+    if shapeless or ballast in (0, np.inf):  # the shape of talent then makes no difference
         return bayes(league, ballast, level)
     start, unit = _start(league), league.unit_variance
     start[0] = max(start[0] + np.log(unit), -2) if ballast is None else np.log((ballast + family.size_offset) * unit)
@@ -110,9 +106,8 @@ def link_normal(league: League, ballast: float | None, level: float) -> PriorFit
         prior = _PriorOnT(_half_normal_prior, np.zeros(1))
         (profile,) = Profile(objective, _space([league]), 0).trace(prior, start[None], level)
         profile = _with_prior_on_mean(profile) if size else profile
-        t, weights = _posterior_rule(
-            profile, _half_normal_prior(profile.t)[0], np.log(league.informative_trials * unit)
-        )
+        even = np.log(league.informative_trials * unit)
+        t, weights = _posterior_rule(profile, _half_normal_prior(profile.t)[0], even)
         peak = profile.maximum(level)
         ends = np.array([peak.low, peak.high])
     else:
@@ -245,9 +240,8 @@ def _start(league: League) -> Floats:
     least = 0.1 if league.family.bounded else league.median_trials / 1e6
     guess = float(np.clip(guess, least, league.informative_trials * np.sqrt(len(league.n))))
     log_dispersion = [0.0] if models.fits_dispersion(league) else []
-    return np.array(
-        [np.log(guess / _unit(league)), *log_dispersion, *league.centre(league.weights(guess)).coefficients]
-    )
+    coefficients = league.centre(league.weights(guess)).coefficients
+    return np.array([np.log(guess / _unit(league)), *log_dispersion, *coefficients])
 
 
 def with_batched_profiles(leagues: list[League], level: float, polish: bool) -> list[League]:

@@ -11,7 +11,7 @@ from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.npmle import npmle
 from truetalent.shrinkage.population import Records
 
-_BATCH_SIZE = 250  # populations
+_BATCH_SIZE = 250  # populations that are profiled together
 _TREND = (
     "Rates trend with playing time, and the prior's centre follows only part of that trend, since luck also buys "
     'playing time. Use toward="mean" to ignore it, `toward` with terms that explain it, or `project` for history.'
@@ -62,19 +62,24 @@ def fit_populations(
 
 
 def _prepared(records: Records, method: str, ballast: float | None, trend: bool) -> League:
-    league, found = League.of(records), None
-    if method == "auto" and (dispersion := corrections.overdispersion(records)) > 1:
+    """The league, under the default method with its overdispersion and its trend in playing time."""
+    league = League.of(records)
+    if method != "auto":
+        return league
+    dispersion = corrections.overdispersion(records)
+    if dispersion > 1:
         note = (
             f"An entity's rows vary {dispersion:.1f} times as much as {records.luck.replace('p', 'P')} luck allows. "
             "Luck was widened by as much, so that streaks do not pass for talent."
         )
         league = replace(league, dispersion=dispersion, notes=(*league.notes, note))
     # A standard error is not a measure of playing time.
-    if method == "auto" and trend and records.terms is None and records.centre is None and not records.known_variance:
-        found = corrections.playing_time_trend(league, widens=ballast is None)
-    if found:
-        league = replace(league, offset=found.at(league.n)[0], notes=(*league.notes, _TREND), trend=found)
-    return league
+    if not trend or records.terms is not None or records.centre is not None or records.known_variance:
+        return league
+    slope = corrections.playing_time_trend(league, widens=ballast is None)
+    return (
+        replace(league, offset=slope.at(league.n)[0], notes=(*league.notes, _TREND), trend=slope) if slope else league
+    )
 
 
 def _with_centre_variance(fitted: PriorFit, league: League) -> PriorFit:

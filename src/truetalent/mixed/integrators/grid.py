@@ -152,9 +152,8 @@ class Grid(NodeIntegrator):
         groups, sums, gradient = self.groups, self._sums(mode), np.zeros((1, self.joint.parameters))
         for term, (values, _) in zip(terms, mode.linear_maps, strict=True):
             if not term.places:
-                term.add_parameter_gradient(
-                    term.predictors.jacobians(values), term.predictors.first_derivatives(values), gradient
-                )
+                firsts = term.predictors.first_derivatives(values)
+                term.add_parameter_gradient(term.predictors.jacobians(values), firsts, gradient)
 
         def moments(part: slice) -> list[Floats]:
             shifts, share = sums.nodes.shifts(part), sums.shares[part]
