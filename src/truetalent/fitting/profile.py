@@ -118,6 +118,7 @@ class FitProfiles:
             return ProfilePoint(position, top - log_density, float(theta[place]), theta)
 
         def end(side: int, bound: float, natural: float) -> float:
+            """Search outwards, by a first step that the standard error suggests. A limit is the end if none is met."""
             origin, log_density = max(inside, key=lambda pair: side * pair[0][place])
             unit, first = space.units(origin)[0][place], goal * error if error and diagnosis is None else 1.0
             limit = bound if bound in (space.floor[place], space.ceiling[place]) else natural

@@ -24,6 +24,8 @@ from truetalent.numerics.ordering import VariableSet
 
 
 class Latents:
+    """Each effect's line as a block with its latent form, and each likelihood with those written into it."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem, self.layout, effects = problem, problem.layout, problem.model.effects
         self.parameters = len(self.layout.names)

@@ -110,6 +110,7 @@ class MarginalLikelihood(Objective):
                 yield point
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        """The Hessian is by finite differences if `exact`, or if the integrator's information cannot be stepped by."""
         integrator, coordinates, each = self.integrator, self.coordinates, []
         informed = integrator.has_information()
         exact = exact or not informed

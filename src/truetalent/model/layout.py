@@ -90,6 +90,7 @@ class Layout:
 
     @classmethod
     def learn(cls, model: Model, data: Dataset, weights: Floats | None = None) -> "Layout":
+        """Number the parameters and levels of a model on its fitting rows, and learn each stateful transform."""
         learnt: dict[str, list[float]] = {}
         known: dict[Node, Node] = {}
 

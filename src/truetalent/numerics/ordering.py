@@ -154,6 +154,7 @@ def _lower(place: Ints, variables: Ints, edges: Edges) -> Edges:
 
 
 def _schur_kernel(members: Ints, alive: Bools, edges: Edges) -> SchurKernel:
+    """Sort the entries into those within a block of `members`, from a block to the rest, and among the rest."""
     size, groups = members.shape
     effect, place = np.full(len(alive), -1), np.zeros(len(alive), np.intp)
     effect[members], place[members] = np.arange(size)[:, None], np.arange(groups)
@@ -224,6 +225,7 @@ def _check_size(widths: Floats) -> None:
 
 
 def _frontal_kernel(order: Ints, edges: Edges, size: int) -> FrontalKernel:
+    """Cut the order into fronts, each with every variable that its eliminations touch."""
     turn, enters = _entering(order, edges, size)
     lower = _lower(turn, order, edges)
     lower, joining = lower.take(np.argsort(lower.right, kind="stable")), np.argsort(enters, kind="stable")

@@ -124,6 +124,7 @@ class NewtonRun:
         return local
 
     def _propose(self, live: Ints, turn: int) -> _ProposedStep:
+        """The trust-region step, holding any parameter that presses on a bound."""
         at, (_, gradient, curvature, gauss_newton) = self.theta[live], (field[live] for field in self.current)
         # A step up lowers a parameter that hangs below its anchor, so either bound may be either way.
         reach = self.space.step(at, np.array([self.floor[live], self.ceiling[live]]))

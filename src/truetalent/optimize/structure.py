@@ -121,6 +121,7 @@ def _crossings(index: int, term: Term) -> Iterator[Crossing]:
 
 
 def _multipliers(index: int, term: Term, linear: Bools) -> Iterator[Multiplier]:
+    """Lone linear parameters whose factor has an exponential or a power of a column that is far from 0."""
     predictors = {predictor.slot: predictor for predictor in term.decomposition.predictors}
 
     def far_from_zero(node: Node) -> bool:

@@ -64,6 +64,7 @@ class _Whitened:
         return np.hstack([y, 0 * sd if z is None else (z - mean) / sd])
 
     def __call__(self, points: Floats) -> tuple[Floats, Floats]:
+        """The log posterior and its gradient at (chains, coordinates), with the Jacobian of the whitening."""
         target, y, w = self.target, points[:, : self.size], points[:, self.size :]
         theta = target.theta(self.centre + y @ self.root.T)
         (value, by_theta), (more, first, _) = self.fixed.gradient(theta), target.diagonal_derivatives(theta)

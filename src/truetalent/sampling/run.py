@@ -92,6 +92,7 @@ def _resampled(target: Target, route: Route, weighted: WeightedDraws, draws: int
 def _by_nuts(
     target: Target, first: Proposal, tried: WeightedDraws | None, draws: int, rng: np.random.Generator
 ) -> Sample:
+    """Run the chains, with a note if R-hat or the effective size is poor for any parameter or effect."""
     from truetalent.sampling import nuts
 
     # Even weights that failed know the posterior's location, scale and modes better than the first proposal does.

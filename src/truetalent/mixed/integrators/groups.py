@@ -71,6 +71,7 @@ class Groups:
         return np.where(log_densities < np.inf, log_densities, -np.inf)
 
     def integrate(self, mode: Mode, nodes: Nodes) -> Sums:
+        """The log of each group's weighted sum, added up with the terms that have no latents."""
         shares = np.empty((len(nodes.log_weights), len(mode.z), self.count))
         for part, logs in self.over(mode, nodes, lambda part: self.log_densities(mode, mode.z + nodes.shifts(part))):
             shares[part] = logs + nodes.log_weights[part]
