@@ -12,7 +12,7 @@ import truetalent as tt
 from backtest.leagues import COUNTED, MODELS, games, run
 from truetalent.evaluate.folds import NAMED
 from truetalent.evaluate.scoring import Actuals
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 
 PAST = """
 made = past(successes, by=entity, time=date, half_life=500)

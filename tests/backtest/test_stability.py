@@ -8,7 +8,7 @@ from pytest import approx
 import truetalent as tt
 from backtest.leagues import COUNTED, games
 from truetalent.evaluate.split_half import moments_from_totals
-from truetalent.shrinkage.conjugate import CONJUGATE_FAMILIES
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 
 THREES = COUNTED["binomial"]
 

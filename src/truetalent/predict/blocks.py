@@ -76,7 +76,7 @@ class PredictionPass:
             asked = self.new.complete(query.targets[1:], asked)
         for written, rows in self.new.cases(query, asked, chance=not self.observed):
             case, span = _Case(self, written, legal, self.vectors), _span(rows)
-            distinct, copies = case.distinct(rows)
+            distinct, copies = case.distinct(rows, span)
             for jobs in case.jobs(distinct):
                 list(parallel_map(partial(work, case), jobs, 4 * len(distinct) * len(self.vectors)))
             if copies is not None:
@@ -140,12 +140,12 @@ class _Case:
             slopes = gradient_program(self.linearisation.inputs, self.linearisation.data)
             self.pasts = pasts_in([*self.pasts, *slopes.pasts])
 
-    def distinct(self, rows: Ints) -> tuple[Ints, Ints | None]:
+    def distinct(self, rows: Ints, span: Ints | slice) -> tuple[Ints, Ints | None]:
         """The first of each set of equal rows, in order, and each row's place among those."""
         columns = [self.work.new.values[n] for n in in_row(self.roots) if n.rowwise and n in self.work.new.values]
         if self.pasts or len(rows) < _MIN_ROWS_TO_MERGE:
             return rows, None
-        duplicates = duplicate_rows([column[_span(rows)] for column in columns], len(rows), _MIN_REPEATS)
+        duplicates = duplicate_rows([column[span] for column in columns], len(rows), _MIN_REPEATS)
         if duplicates is None:
             return rows, None
         copies, _ = duplicates

@@ -8,6 +8,7 @@ import polars as pl
 
 from truetalent.errors import Error, listed, unknown
 from truetalent.io.readers.frames import as_kind
+from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.results.base import Result
 
 
@@ -24,6 +25,10 @@ class Backtest(Result):
     forecasts: pl.DataFrame
     bins: pl.DataFrame
     failed: pl.DataFrame
+
+    @property
+    def family(self) -> ConjugateFamily:
+        return CONJUGATE_FAMILIES[self.luck]
 
     @property
     def scores(self) -> Any:

@@ -55,7 +55,7 @@ def ranking(test: Backtest, canvas: Canvas, name: Any) -> None:
             ax.set_ylim(*np.clip(ax.get_ylim(), low - 0.25 * (high - low), high + 0.25 * (high - low)))
     canvas.x_scale(cases["rank"])
     title = f"The earlier ranking, and what followed: {plain(ranked['split'][0], 12)}"
-    canvas.finish(title, "Rank by earlier record", "Value" if test.luck == "normal" else "Rate")
+    canvas.finish(title, "Rank by earlier record", "Rate" if test.family.counts else "Value")
 
 
 def _methods(test: Backtest, name: Any, most: int, but: str = "") -> list[str]:

@@ -37,7 +37,7 @@ def fallback(league: Simulation, canvas: Canvas, _: Any) -> None:
 
 
 def _rate(league: Simulation) -> str:
-    return "Value" if league.luck == "normal" else "Rate"
+    return "Rate" if league.family.counts else "Value"
 
 
 KINDS = {

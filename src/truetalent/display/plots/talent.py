@@ -10,7 +10,7 @@ from truetalent.results.talent import Talent
 def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", level: float = 0.95) -> None:
     ax, curves = canvas.ax, talent.curves()
     low, high = talent.interval(level)
-    rate = w.scale(talent.mean, high - low, bare=talent.luck == "binomial")
+    rate = w.scale(talent.mean, high - low, bare=talent.family.bounded)
     if curves.prior is not None and curves.likelihood is not None:
         ax.plot(curves.rate, curves.prior, "--", color=GREY, label="Prior")
         ax.plot(

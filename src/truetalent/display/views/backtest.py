@@ -29,7 +29,7 @@ class BacktestView(View[Backtest]):
             f"Each method predicted {_SPLITS[test.split]}: {w.counted(test.cases, 'prediction')} "
             f"over {w.counted(len(test.splits), 'split')}.",
         ]
-        error = w.scale(test.summary["rmse"], bare=test.luck == "binomial")
+        error = w.scale(test.summary["rmse"], bare=test.family.bounded)
         formats = dict.fromkeys(["mae", "rmse", "talent_rmse", "gap", "gap_low", "gap_high"], error)
         formats |= {"log_loss": w.scale(test.summary["log_loss"], digits=4), "coverage": lambda x: w.percent(x, 1)}
         scores = test.summary.select(_PRINTED).with_columns(

@@ -20,7 +20,7 @@ _POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_l
 def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "table") -> TableBlock:
     rate = w.talent_format(frame, result.luck)
     formats = {name: rate for name in _RATES if name not in result.labels.columns}
-    shown = frame.drop("observed") if result.luck == "normal" else frame  # it is the value again
+    shown = frame if result.family.counts else frame.drop("observed")  # which is the value again
     return TableBlock(shown, "", result.labels.columns, formats | {"reliability": w.SHARE}, attribute)
 
 
@@ -116,7 +116,7 @@ class RegressionView(View[Regression]):
         if fitted.method == "tango":
             sds = {"observed": fitted.observed_sd, "luck": fitted.luck_sd, "talent": fitted.talent_sd}
             frame = pl.DataFrame({"spread": list(sds), "sd": list(sds.values())})
-            formats = {"sd": w.scale(frame["sd"], bare=fitted.luck == "binomial")}
+            formats = {"sd": w.scale(frame["sd"], bare=fitted.family.bounded)}
             blocks.append(TableBlock(frame, "Talent's variance is the observed variance less luck's", formats=formats))
         if fitted.method == "buhlmann":
             sources = [f"between {name}" for name in [*fitted.nest, ", ".join(fitted.entity)]] + ["within"]

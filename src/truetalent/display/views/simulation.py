@@ -11,7 +11,7 @@ class SimulationView(View[Simulation]):
 
     def summary(self) -> Summary:
         league, top = self.result, self.result.top
-        rate = w.scale(league.mean, league.standings["luck"], bare=league.luck == "binomial")
+        rate = w.scale(league.mean, league.standings["luck"], bare=league.family.bounded)
         leaders = "The leader" if top["entities"] == 1 else f"The top {top['entities']:,}"
         answer = [
             f"{w.counted(len(league.again), 'entity', 'entities')}, with talent of {rate(league.mean)} "
