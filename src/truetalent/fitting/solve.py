@@ -1,7 +1,7 @@
 """Fit a problem by maximum likelihood: search, refine each candidate on all the rows, and assess the best."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -87,10 +87,14 @@ def solve(
 
     Where effects prove to run into a limit or to have several peaks, it starts again with an integrator that smooths.
     """
-    thin = problem.data.n > _THIN_ROWS and len(problem.layout.names) < _THIN_PARAMETERS and not problem.model.effects
-    with np.errstate(all="ignore"), one_blas_thread() if thin else nullcontext():
+    thin = len(problem.layout.names) < _THIN_PARAMETERS
+    with np.errstate(all="ignore"), ExitStack() as threads:
+        if thin and problem.data.n > _THIN_ROWS and not problem.model.effects:
+            threads.enter_context(one_blas_thread())
         context, plain = FitContext(problem, start or {}, integrate), None
         marginal = context.marginal
+        if thin and marginal:  # once, since setting BLAS's threads at every call costs a small fit several percent
+            threads.enter_context(marginal.numeric_context())
         if not marginal or marginal.integrator.smooths or marginal.exact.quadratic:
             return _solve(context, search)
         with suppress(FitError):

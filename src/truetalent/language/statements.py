@@ -8,7 +8,7 @@ from typing import Any
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
-from truetalent.language import stateful
+from truetalent.language import graph, stateful
 from truetalent.language.distributions import read_distribution
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
@@ -164,7 +164,7 @@ class ModelReader(Reader):
                     "gap > 0. To choose rows, use `where`."
                 )
                 raise self.syntax.error(tree, message)
-            name = _name(target)
+            name = graph.name_of(target)
             limit = Range(low=number.label) if target is large else Range(high=number.label)
             self.bounds[name] = self.bounds.get(name, REAL).meet(limit)
             if self.bounds[name].low >= self.bounds[name].high:
@@ -194,7 +194,7 @@ class ModelReader(Reader):
                 raise ModelError(
                     "present() sees a row's own result, so it may stand only inside a past(). Move it there."
                 )
-        used = {_name(node) for root in arguments for node in root.unknowns}
+        used = graph.names_in(arguments)
         for name, place in self.unknowns.items():
             if name not in used:
                 close = nearest(name, [*self.columns.names, *used], cutoff=0.7)
@@ -327,7 +327,3 @@ class ModelReader(Reader):
         if any(part.op is f.past or part.op in stateful.STATEFUL for part in walk([time])):
             raise self.syntax.error(options["time"], "A time is a column, or plain arithmetic on columns.")
         return f.past(x, rate, 0 if name == "past" else -1, leaf(TIMELINE, (by, time)))
-
-
-def _name(unknown: Node) -> str:
-    return str(unknown.label[0] if unknown.op is LEVEL else unknown.label)

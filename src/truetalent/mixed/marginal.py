@@ -44,7 +44,7 @@ class MarginalLikelihood(Objective):
             yield
 
     def _batches(self, theta: Floats) -> Iterator[Floats]:
-        step = int(np.clip(2 * BLOCK // (self.rows + self.exact.symbolic.work), 1, self.integrator.max_starts))
+        step = max(1, min(2 * BLOCK // (self.rows + self.exact.symbolic.work), self.integrator.max_starts))
         return (theta[start : start + step] for start in range(0, len(theta), step))
 
     def _predicted_mode(self, theta: Floats) -> Floats:

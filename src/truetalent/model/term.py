@@ -15,7 +15,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELI
 from truetalent.language.program import Program, evaluate
 from truetalent.model.decomposition import Decomposition, decompose
 from truetalent.model.design import Design
-from truetalent.numerics.codes import factorize, row_hashes
+from truetalent.numerics.codes import factorize, run_starts
 
 _MIN_ROWS_TO_MERGE = 2_000  # with fewer, an evaluation is mostly overhead
 _MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
@@ -169,8 +169,10 @@ def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints]
     """Each row's number among the distinct keys, and a row for each; None if under about this share are repeats."""
     # Sorting is the cost, so first count the repeats among a sample's hashes.
     step = max(1, n // _HASHED_ROWS)
-    glimpse = row_hashes([key[::step] for key in keys], len(range(0, n, step)))
-    if len(np.unique(glimpse)) > len(glimpse) * (1 - repeats / step):
+    hashes = np.zeros(len(range(0, n, step)), np.uint64)
+    for key in keys:
+        hashes = (hashes ^ hashes >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
+    if len(run_starts(np.sort(hashes))) > len(hashes) * (1 - repeats / step):
         return None
     columns = [_codes(key) for key in keys] or [np.zeros(n, np.intp)]
     return factorize(columns, [int(column.max()) + 1 for column in columns])

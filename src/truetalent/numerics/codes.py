@@ -28,17 +28,6 @@ def factorize(columns: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, Ints
     return codes, rows
 
 
-def row_hashes(columns: Sequence[NDArray[Any]], rows: int) -> NDArray[np.uint64]:
-    """64 well-mixed bits for each row of some numeric columns."""
-    hashes = np.zeros(rows, np.uint64)
-    for column in columns:
-        hashes ^= column.astype(np.float64, copy=False).view(np.uint64)
-        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-            hashes ^= hashes >> np.uint64(32)
-            hashes *= np.uint64(multiplier)
-    return hashes
-
-
 def run_starts(*keys: NDArray[Any]) -> NDArray[np.intp]:
     """Where each run of equal keys begins."""
     begins = np.zeros(len(keys[0]), np.bool_)

@@ -14,7 +14,7 @@ from truetalent.language import graph as g
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import SD_POWERS, Role
 from truetalent.language.graph import COLUMN, CONSTANT, ONE, POSITIVE, REAL, SLOT, UNIT, Node, Range, leaf
-from truetalent.model.decomposition import split_link
+from truetalent.model.decomposition import keeps_affine, split_link
 from truetalent.predict.levels import Quantile, slot_kind
 from truetalent.predict.queries import OutcomeLine, Query
 
@@ -50,16 +50,8 @@ def data_slot(i: int) -> Node:
 
 def affine(root: Node, leaves: Collection[Node]) -> bool:
     """Whether it is a constant plus a multiple of each of these."""
-    for node in g.walk([root], stop=lambda node: node.unknowns.isdisjoint(leaves)):
-        inside = [not arg.unknowns.isdisjoint(leaves) for arg in node.args]
-        if any(inside) and not (
-            node.op in (g.add, g.subtract, g.negate)
-            or (node.op is g.multiply and not all(inside))
-            or (node.op is g.divide and not inside[1])
-            or (node.op is f.where and not inside[0])
-        ):
-            return False
-    return True
+    nodes = g.walk([root], stop=lambda node: node.unknowns.isdisjoint(leaves))
+    return all(keeps_affine(node, leaves) for node in nodes if node.args and not node.unknowns.isdisjoint(leaves))
 
 
 def effects_in(node: Node) -> list[Node]:

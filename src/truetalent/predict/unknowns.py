@@ -7,7 +7,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.fitting.solve import Solution
-from truetalent.language.graph import LEVEL, PARAMETER, SLOT, Node, leaf
+from truetalent.language.graph import LEVEL, PARAMETER, SLOT, Node, leaf, names_in
 from truetalent.language.model import Model
 from truetalent.language.processes import working_scale
 from truetalent.language.program import evaluate
@@ -106,7 +106,7 @@ class NormalApproximation:
     def df_used(self, nodes: list[Node]) -> int:
         """How many free parameters these nodes depend on."""
         unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
-        spans = map(self.layout.span, {u.label if u.op is PARAMETER else u.label[0] for u in unknowns})
+        spans = map(self.layout.span, names_in(unknowns))
         moving = np.count_nonzero(self.covariance_factor[: len(self.layout.names)], axis=1)
         return min(sum(int(np.count_nonzero(moving[span])) for span in spans), self.covariance_factor.shape[1] - 1)
 

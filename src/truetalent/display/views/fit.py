@@ -23,6 +23,7 @@ _DOUBTS = {
     "unidentified": "not identified",
 }
 _INTEGRATION = {
+    "exact": "formula",
     "laplace": "Laplace's approximation",
     "quadrature": "adaptive quadrature",
     "grid": "a fine grid",
@@ -65,7 +66,7 @@ class FitView(ModelResultView[Fit]):
         blocks: list[Block] = [estimates(table if fit.doubts else table.drop("doubt"), "se", "estimate")]
         blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
-            blocks.append(f"Group effects were integrated out by {_INTEGRATION.get(fit.integration, 'formula')}.")
+            blocks.append(f"Group effects were integrated out by {_INTEGRATION.get(fit.integration, fit.integration)}.")
         return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
 
     def _rivals(self) -> list[Block]:

@@ -1,5 +1,6 @@
 """The protocol of an integrator. The marginal likelihood, the fit and the samplers know integrators only by it."""
 
+import sys
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol, Self
 
@@ -62,7 +63,7 @@ class Integrator(Protocol):
     relative_error: ClassVar[float] = 0.0  # of that Hessian, where it is more than rounding
     exact_gradient: ClassVar[bool] = True  # whether the gradient is that of the value, to the last digits
     mode_tolerance: ClassVar[float] = LOOSE  # that a value needs
-    max_starts: ClassVar[float] = np.inf  # in one call
+    max_starts: ClassVar[int] = sys.maxsize  # in one call
     max_error: ClassVar[float] = 0.01  # up to which the log-likelihood passes for exact
 
     joint: JointDensity  # what it integrates: the model's own density, or a smoothed one
