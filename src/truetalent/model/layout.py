@@ -26,10 +26,8 @@ def with_timelines(nodes: Iterable[Node], data: Dataset) -> dict[Node, Any]:
     values: dict[Node, Any] = dict(data.numbers)
     for node in walk(nodes):
         if node.op is TIMELINE:
-            labels = [data.labels[name] for name in node.label[0]]
-            codes = [label.codes for label in labels] or [np.zeros(data.n, np.intp)]
-            groups, _ = factorize(codes, [len(label.levels) for label in labels] or [1])
-            values[node] = Timeline(groups, evaluate(node.label[1], data.numbers))
+            by, time = node.label
+            values[node] = Timeline.by([data.labels[name].codes for name in by], evaluate(time, data.numbers))
     return values
 
 

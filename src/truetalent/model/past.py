@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
-from truetalent.numerics.codes import factorize
+from truetalent.numerics.codes import number_rows, positions_in
 
 _MAX_REMEMBERED = 8  # columns whose lower orders are kept; each order is built on those below it
 
@@ -37,22 +37,6 @@ class PastState(NamedTuple):
     keys: Ints  # of the groups, in order
     times: Floats
     sums: Floats
-
-
-def positions_in(keys: Ints, wanted: Ints) -> Ints:
-    """Where each wanted key stands among sorted ones, or -1."""
-    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return np.where(keys[places] == wanted, places, -1)
-
-
-def number_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
-    """Number the distinct rows of these columns in order. Gives each row's number, and a row for each."""
-    codes = []
-    for column in columns:
-        if column.dtype.kind == "f" and not (np.abs(column).max() < 2**31 and (column == np.floor(column)).all()):
-            column = np.unique(column, return_inverse=True)[1]
-        codes.append((column - column.min()).astype(np.intp, copy=False))
-    return factorize(codes, [int(column.max()) + 1 for column in codes])
 
 
 def matching_rows(old: Sequence[NDArray[Any]], new: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:

@@ -15,7 +15,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, TIMELI
 from truetalent.language.program import Program, evaluate
 from truetalent.model.decomposition import Decomposition, decompose
 from truetalent.model.design import Design
-from truetalent.numerics.codes import factorize, run_starts
+from truetalent.numerics.codes import number_rows, run_starts
 
 _MIN_ROWS_TO_MERGE = 2_000  # with fewer, an evaluation is mostly overhead
 _MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
@@ -174,18 +174,9 @@ def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints]
         hashes = (hashes ^ hashes >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
     if len(run_starts(np.sort(hashes))) > len(hashes) * (1 - repeats / step):
         return None
-    columns = [_codes(key) for key in keys] or [np.zeros(n, np.intp)]
-    return factorize(columns, [int(column.max()) + 1 for column in columns])
+    return number_rows(*keys or [np.zeros(n, np.intp)])
 
 
 def take_values(values: Mapping[Node, Any], which: Ints | slice) -> dict[Node, Any]:
     """Each leaf's values along their first axis, of rows or of stacked problems. Constants and places stay."""
     return {node: value[which] if node.op is TIMELINE or np.ndim(value) else value for node, value in values.items()}
-
-
-def _codes(column: Any) -> Ints:
-    if np.abs(column).max() < 2**40:
-        whole = column.astype(np.intp, copy=False)
-        if (whole == column).all():
-            return np.asarray(whole - whole.min())
-    return np.unique(column, return_inverse=True)[1]

@@ -28,6 +28,27 @@ def factorize(columns: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, Ints
     return codes, rows
 
 
+def positions_in(keys: Ints, wanted: Ints) -> Ints:
+    """Where each wanted key stands among sorted ones, or -1."""
+    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def number_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Number the distinct rows of these columns in order. Gives each row's number, and a row for each."""
+    codes = [_codes(column) for column in columns]
+    return factorize(codes, [int(column.max()) + 1 for column in codes])
+
+
+def _codes(column: NDArray[Any]) -> Ints:
+    """Small whole numbers are their own codes, which saves a sort."""
+    if column.dtype.kind == "i" or np.abs(column).max() < 2**31:
+        whole = column.astype(np.intp, copy=False)
+        if whole is column or (whole == column).all():
+            return np.asarray(whole - whole.min())
+    return np.unique(column, return_inverse=True)[1]
+
+
 def run_starts(*keys: NDArray[Any]) -> NDArray[np.intp]:
     """Where each run of equal keys begins."""
     begins = np.zeros(len(keys[0]), np.bool_)

@@ -22,8 +22,7 @@ from truetalent.language.model import Effect
 from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, end_to_end
 from truetalent.model.layout import Layout, Levels
-from truetalent.model.past import number_rows
-from truetalent.numerics.codes import factorize
+from truetalent.numerics.codes import factorize, number_rows
 
 SEEN, NEW, AFTER, BEFORE, BETWEEN = range(5)  # how a row's level stands to the fitted ones; the last three are in time
 _MAX_Z = 7  # past this, a percentile soon rounds to 1

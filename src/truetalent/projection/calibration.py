@@ -45,7 +45,8 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     """
     family, params = bins.evaluator.family, fitting.params
     forecasts = TalentEstimates(*map(bins, ("estimate", "modelled", "reliability", "context", "league")))
-    rate, modelled = forecasts.in_context(family)
+    in_context = forecasts.in_context(family)
+    rate, modelled = in_context.talent, in_context.variance
     unit, known = family.variance(rate), np.isfinite(rate)
     columns = {
         "miss": bins("y") / bins.n - rate,

@@ -121,9 +121,11 @@ class FilterRun:
         effects = family.inverse_link(family.link(evaluator["league"]) + scores) - evaluator["league"]
         return zip(levels, effects.tolist(), strict=True)
 
-    def mixture(self, mean: Floats, variance: Floats) -> ConjugateMixture:
+    def mixture(self, estimates: TalentEstimates) -> ConjugateMixture:
         """The conjugate distribution that has these moments."""
-        return ConjugateMixture.from_moments(self.panel.luck, mean, variance, self.params["noise"])
+        return ConjugateMixture.from_moments(
+            self.panel.luck, estimates.talent, estimates.variance, self.params["noise"]
+        )
 
     def extended(self, new: Panel, dropped: Ints, at: float) -> "FilterRun":
         """With new rows, and without some old ones. Rows that simply follow on cost no pass over the old."""

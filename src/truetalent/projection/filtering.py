@@ -31,12 +31,13 @@ class TalentEstimates(NamedTuple):
     def take(self, rows: Any) -> "TalentEstimates":
         return TalentEstimates(*(values[rows] for values in self))
 
-    def in_context(self, family: ConjugateFamily) -> tuple[Floats, Floats]:
-        """The mean and variance of the rate in each row's own conditions, by the delta method."""
+    def in_context(self, family: ConjugateFamily) -> "TalentEstimates":
+        """With talent and its variance moved to each row's own conditions, by the delta method."""
         if not self.context.any():
-            return self.talent, self.variance
+            return self
         rate = family.clip(family.inverse_link(family.link(self.talent) + self.context))
-        return rate, self.variance * np.square(family.variance(rate) / family.variance(self.talent))
+        slope = family.variance(rate) / family.variance(self.talent)
+        return self._replace(talent=rate, variance=self.variance * np.square(slope))
 
 
 class Recursion(Protocol):

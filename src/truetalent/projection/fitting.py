@@ -25,6 +25,7 @@ from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.subsamples import TimeBins, latest_rows, league_totals
 
 METHODS = ("auto", "decay", "drift", "marcel")
+_SPECS = {"decay": DecaySpec, "drift": DriftSpec}
 MAX_TOWARD_LEVELS = 200  # in one term
 MAX_ALL_TOWARD_LEVELS = 1_000  # so that their sum, when saved, is a statement that the language can read back
 
@@ -78,9 +79,7 @@ def fit_projection(
         domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS, [*scales, *WIDTHS]
     else:
         _check_history(known, method, held)
-        spec = (DriftSpec if method == "drift" else DecaySpec)(
-            known, scales | checked_held(held, domains, scales), toward
-        )
+        spec = _SPECS[method](known, scales | checked_held(held, domains, scales), toward)
         formulas, stages = spec.formulas, (spec.talent, *spec.conditions, spec.league)
         fitted = {name: one.domain for stage in stages for name, one in stage.parameters.items()}
         domains, names = domains | fitted | WIDTHS, [*fitted, *WIDTHS, *scales]

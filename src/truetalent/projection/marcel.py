@@ -9,7 +9,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.graph import ZERO, Node
-from truetalent.model.past import positions_in
+from truetalent.numerics.codes import positions_in
 from truetalent.projection.filtering import FormulaEvaluator
 from truetalent.projection.formulas import column, parameter
 from truetalent.projection.panel import PanelRows, join_rows, time_ranges

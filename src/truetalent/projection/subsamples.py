@@ -6,8 +6,7 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.language.graph import ZERO
-from truetalent.model.past import number_rows
-from truetalent.numerics.codes import run_starts
+from truetalent.numerics.codes import number_rows, run_starts
 from truetalent.projection.filtering import FormulaEvaluator
 
 Subsample = Callable[[str], Floats]  # a column or formula, by name

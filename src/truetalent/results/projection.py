@@ -125,14 +125,10 @@ class Projection(PredictsEntities, Result):
     @cached_property
     def past_estimates(self) -> pl.DataFrame:
         """`history`, as Polars. A row that was left out has nulls."""
-        rows, found = self.filter_run.panel.rows, self._history
+        rows, history = self.filter_run.panel.rows, self._history
         y, n = (np.where(rows["played"] > 0, rows[name], np.nan) for name in ("y", "n"))
         record = zip(self.reader.counted.columns, (y if self.family.counts else self._observed, n), strict=True)
-        numbers = {
-            **dict(record),
-            **self._described(found),
-            "expected": found.in_context(self.family)[0],
-        }
+        numbers = dict(record) | self._described(history) | {"expected": history.in_context(self.family).talent}
         table = self.reader.entities[rows["entity"]].with_columns(
             times_as_given(rows["time"], self.dated).alias(self.reader.time), *_series(numbers)
         )
@@ -152,7 +148,7 @@ class Projection(PredictsEntities, Result):
     def __getitem__(self, key: Any) -> Talent:
         """One entity's talent at `at`. Give a tuple for several columns."""
         code = self._code(key)
-        mixture = self.filter_run.mixture(*self._posterior_of(code)[:2])
+        mixture = self.filter_run.mixture(self._posterior_of(code))
         return Talent.of(mixture, name=", ".join(map(str, self.reader.entities.row(code))))
 
     def __contains__(self, key: Any) -> bool:
@@ -165,16 +161,15 @@ class Projection(PredictsEntities, Result):
         code, rows = self._code(key), self.filter_run.panel.rows
         own = np.flatnonzero((rows["entity"] == code) & self.filter_run.absorbed)
         own = own[np.argsort(rows["time"][own], kind="stable")]
-        found = TalentEstimates(*map(np.append, self._history.take(own), self._posterior_of(code)))
+        career = TalentEstimates(*map(np.append, self._history.take(own), self._posterior_of(code)))
         numbers = {"observed": np.append(self._observed[own], np.nan), "trials": np.append(rows["n"][own], 0)}
         times = times_as_given(np.append(rows["time"][own], self.filter_run.at), self.dated)
-        return pl.DataFrame([times.alias("time"), *_series(numbers | self._described(found))])
+        return pl.DataFrame([times.alias("time"), *_series(numbers | self._described(career))])
 
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
         """Of these entities at `at`. One that was never seen gets the newcomers' prior."""
-        return self.filter_run.mixture(
-            *self.filter_run.now(encode_entities(keys.select(self.entity), self.reader.entities)[0])[:2]
-        )
+        entity, _ = encode_entities(keys.select(self.entity), self.reader.entities)
+        return self.filter_run.mixture(self.filter_run.now(entity))
 
     @property
     def _counted(self) -> Counted:
@@ -188,7 +183,7 @@ class Projection(PredictsEntities, Result):
         expected = self.filter_run.expect(future.entity[rows], take_rows(future.given, rows))
         known = np.isfinite(expected.talent)
         rows, expected = rows[known], expected.take(known)
-        rates = self.filter_run.mixture(*expected.in_context(self.family))
+        rates = self.filter_run.mixture(expected.in_context(self.family))
         talent, rate = np.full((2, len(future.complete)), np.nan)
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
@@ -223,8 +218,10 @@ class Projection(PredictsEntities, Result):
         call = {"replace": replace, "at": None if at is None else str(at), "where": where, "sheet": sheet}
         source, filter_run = open_source(data, sheet), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
-        old, partners = matching_rows(*((rows["time"], rows["entity"]) for rows in (filter_run.panel.rows, new.rows)))
-        if not replace and len(again := np.unique(partners[filter_run.absorbed[old]])):
+        held = filter_run.panel.rows
+        old, partners = matching_rows((held["time"], held["entity"]), (new.rows["time"], new.rows["entity"]))
+        again = np.unique(partners[filter_run.absorbed[old]])
+        if len(again) and not replace:
             time = times_as_given(new.rows["time"][again[:1]], self.dated)[0]
             others = f", like {len(again) - 1:,} more" if len(again) > 1 else ""
             raise DataError(
@@ -286,13 +283,12 @@ class Projection(PredictsEntities, Result):
         rows = self.filter_run.panel.rows
         return np.asarray(rows["y"] / np.where(rows["n"] > 0, rows["n"], np.nan))
 
-    def _described(self, found: TalentEstimates) -> dict[str, Any]:
-        low, high = np.full((2, len(found.talent)), np.nan)
-        known = np.isfinite(found.talent)
-        low[known], high[known] = self.filter_run.mixture(found.talent[known], found.variance[known]).interval(
-            self.level
-        )
-        return {"talent": found.talent, "low": low, "high": high, "reliability": found.reliability}
+    def _described(self, estimates: TalentEstimates) -> dict[str, Any]:
+        """The columns that every table of estimates has."""
+        low, high = np.full((2, len(estimates.talent)), np.nan)
+        known = np.isfinite(estimates.talent)
+        low[known], high[known] = self.filter_run.mixture(estimates.take(known)).interval(self.level)
+        return {"talent": estimates.talent, "low": low, "high": high, "reliability": estimates.reliability}
 
     def _find(self, key: Any) -> int | None:
         parts, entities = key if isinstance(key, tuple | list) else (key,), self.reader.entities
