@@ -36,10 +36,11 @@ def read_new(
     known = {name: levels for name, levels in _levels(predictor) if name not in dates}
     rows = read(source, Request(numbers=numbers, labels=labels, where=where, every_row=True, known=known))
     data = rows.dataset
-    filled = [name for name in labels if data.labels[name].levels]
-    filled += [node.label for node in numbers if node.op is COLUMN and np.isfinite(data.numbers[node]).any()]
-    for name in filled:
-        if (name in dates) != (name in rows.dated_columns):
+    columns = {node.label: node for node in numbers if node.op is COLUMN}
+    for name in [*labels, *columns]:
+        if (name in dates) == (name in rows.dated_columns):
+            continue
+        if data.labels[name].levels if name in labels else np.isfinite(data.numbers[columns[name]]).any():
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
     return data._replace(labels={name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()})
