@@ -138,6 +138,16 @@ def test_a_projections_rows_keep_their_own_conditions_and_streaks(luck):
     assert chances(fitted, rows.with_columns(line=lines), "line") == approx(shares(draws, lines), abs=0.015)
 
 
+@pytest.mark.parametrize("verb", ["regress", "project"])
+def test_made_attempted_cells_give_their_own_trials(verb):
+    data = league(entities=30).with_columns(year=pl.int_range(pl.len()) % 3, fg=pl.format("{}-{}", "y", "n"))
+    fitted = getattr(tt, verb)(data, entity="who", successes="fg", **({"time": "year"} if verb == "project" else {}))
+    expected = chances(result(verb, "binomial"), {"who": [3, 3], "n": [40, None]}, 12)
+    assert chances(fitted, {"who": [3, 3], "fg": ["0-40", None]}, 12) == approx(expected, nan_ok=True)
+    with pytest.raises(tt.DataError, match="need each row's trials. Add fg"):
+        fitted.simulate({"who": [3]})
+
+
 def test_a_talent_simulates_its_next_sample():
     team = tt.Talent(mean=0.5, ballast=74).update(100, 162)
     draws, exact = team.simulate(162, DRAWS), stats.betabinom(162, 137, 99)

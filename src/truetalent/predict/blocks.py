@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from truetalent.arrays import Bools, Floats, Ints
+from truetalent.language import functions as f
 from truetalent.language.graph import PARAMETER, REAL, Node, Range
 from truetalent.language.model import Model
 from truetalent.language.program import Program
@@ -18,12 +19,12 @@ from truetalent.model.term import duplicate_rows
 from truetalent.numerics.quadrature import kronecker_points
 from truetalent.numerics.threads import parallel_map
 from truetalent.predict.delta_method import DeltaMethod, gradient_program, pair_slot
-from truetalent.predict.history import ContinuedHistory, History, pasts_in
+from truetalent.predict.history import ContinuedHistory, History
 from truetalent.predict.levels import slot_kind
 from truetalent.predict.linear_predictors import MAX_BLOCK_ELEMENTS, NormalPredictors, SampledPredictors
 from truetalent.predict.linearisation import data_slot, linearise
 from truetalent.predict.model_predictive import ModelPredictive
-from truetalent.predict.outcomes import Values, take_values
+from truetalent.predict.outcomes import Values, values_in_rows
 from truetalent.predict.queries import NewRows, Query, in_row
 from truetalent.predict.unknowns import NormalApproximation, Unknowns
 from truetalent.predict.validation import ArgumentChecks
@@ -135,10 +136,10 @@ class _Case:
         self.linearisation = linearise(query, legal, drawn=not work.fit)
         self.checks = None if work.observed else _checks(query, legal, self.linearisation.inputs if work.fit else ())
         self.unknowns = sorted({unknown for node in self.roots for unknown in node.unknowns}, key=repr)
-        self.pasts = pasts_in(self.roots)
+        self.pasts = [node for node in in_row(self.roots) if node.op is f.past]
         if work.fit:
             slopes = gradient_program(self.linearisation.inputs, self.linearisation.data)
-            self.pasts = pasts_in([*self.pasts, *slopes.pasts])
+            self.pasts = list(dict.fromkeys([*self.pasts, *slopes.pasts]))
 
     def distinct(self, rows: Ints, span: Ints | slice) -> tuple[Ints, Ints | None]:
         """The first of each set of equal rows, in order, and each row's place among those."""
@@ -162,7 +163,7 @@ class _Case:
         many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
         for some in (rows[i : i + many] for i in range(0, len(rows), many)):
             shared = self._shared(some)
-            yield [(some[i : i + step], take_values(shared, slice(i, i + step))) for i in range(0, len(some), step)]
+            yield [(some[i : i + step], values_in_rows(shared, slice(i, i + step))) for i in range(0, len(some), step)]
 
     def _shared(self, rows: Ints) -> Values:
         """What takes a pass over the history or over all the effects: past() sums, and the effects' covariances."""
@@ -183,7 +184,7 @@ class _Case:
         values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
         if work.fit:
             places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
-            delta = DeltaMethod(linearisation, work.fit, values, take_values(places, _span(rows)), len(rows))
+            delta = DeltaMethod(linearisation, work.fit, values, values_in_rows(places, _span(rows)), len(rows))
             if self.checks:
                 self.checks(values | delta.inputs, work.data, rows)
             return ModelPredictive(linearisation, rows, delta.predictors(), delta)

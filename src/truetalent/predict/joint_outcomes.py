@@ -24,7 +24,7 @@ from truetalent.predict.outcomes import (
     OutcomeDistribution,
     Values,
     marginal_weights,
-    take_values,
+    values_in_rows,
 )
 from truetalent.predict.queries import OutcomeLine, Query
 
@@ -86,7 +86,8 @@ def outcome_distributions(
         picks = np.searchsorted(weights.cumsum()[:-1], percentiles[-1])
         for row in part[:, None]:
             spread = {
-                node: x[picks] if np.ndim(x) == 2 and len(x) > 1 else x for node, x in take_values(values, row).items()
+                node: x[picks] if np.ndim(x) == 2 and len(x) > 1 else x
+                for node, x in values_in_rows(values, row).items()
             }
             spread = _sampled(sampled, spread, percentiles[:, :, None], (size, 1))
             yield row, distribution_of(spread, np.full((size, 1), 1 / size), 1, is_affine)
@@ -116,7 +117,7 @@ def expectation(asked: tuple[OutcomeLine, ...], target: Node) -> MeanFunction:
             size = max(_MIN_POINTS, _POINTS_FOR_A_MEAN // points)
             percentiles = kronecker_points(len(lines), size)[:, :, None, None]
             for row in part[:, None]:
-                spread = _sampled(lines, take_values(values, row), percentiles, (size, points, 1))
+                spread = _sampled(lines, values_in_rows(values, row), percentiles, (size, points, 1))
                 means[:, row] = _checked_finite(program(spread)[0], np.ones(1)).mean(axis=0)
         return means
 
@@ -136,7 +137,7 @@ def _enumerated(lines: Sequence[OutcomeLine], values: Values, weights: Floats, r
     widths, before = ends[:, 1] - ends[:, 0] + 1, math.prod(weights.shape[:-1])
     program, step = _masses(lines[0]), max(1, int(_AT_ONCE / (before * widths.max(axis=1).prod())))
     for part in (slice(i, i + step) for i in range(0, count, step)):
-        spread, shares = take_values(values, part), weights[..., part] if weights.shape[-1] > 1 else weights
+        spread, shares = values_in_rows(values, part), weights[..., part] if weights.shape[-1] > 1 else weights
         if before * widths[:, part].max(axis=1).prod() > _MAX_TERMS:
             yield rows[part], spread, None
             continue

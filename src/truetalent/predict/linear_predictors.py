@@ -15,7 +15,7 @@ from truetalent.mixed.conditional_effects import cornish_fisher
 from truetalent.numerics import quadrature
 from truetalent.numerics.codes import factorize
 from truetalent.predict.linearisation import EstimatedScale, input_slot
-from truetalent.predict.outcomes import Values, student_quantile, take_values
+from truetalent.predict.outcomes import Values, student_quantile, values_in_rows
 
 LocationsAndScales = Callable[[Values], list[Floats]]  # a centre and a spread for each outcome, in turn
 Points = Iterator[tuple[Ints, Values, Floats]]  # some of the rows, their values, and the weights as (points, 1)
@@ -64,7 +64,7 @@ class NormalPredictors:
         centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
         shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
         return NormalPredictors(
-            take_values(self.data, rows), centre, centre, covariance, None, corrections, shapes, self.sharpness
+            values_in_rows(self.data, rows), centre, centre, covariance, None, corrections, shapes, self.sharpness
         )
 
     def at(self, deviations: Floats) -> Values:

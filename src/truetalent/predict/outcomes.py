@@ -31,7 +31,7 @@ _WHOLE = 1e-9  # a line this near a whole number is one, but for the rounding in
 _TIE = 1e-12  # likewise a relative gap between a line and a value that the outcome can take
 
 
-def take_values(values: Values, rows: Any) -> Values:
+def values_in_rows(values: Values, rows: Any) -> Values:
     """Some rows of each value. One that is the same in every row stays as it is."""
     return {node: value[..., rows] if np.shape(value)[-1:] > (1,) else value for node, value in values.items()}
 
@@ -104,7 +104,7 @@ class MixtureOutcome(OutcomeDistribution):
     def take(self, rows: Ints) -> "MixtureOutcome":
         """Some rows of an outcome that is neither shifted nor scaled."""
         weights = self.weights[..., rows] if self.weights.shape[-1] > 1 else self.weights
-        return MixtureOutcome(self.distribution, take_values(self.values, rows), weights, len(rows))
+        return MixtureOutcome(self.distribution, values_in_rows(self.values, rows), weights, len(rows))
 
     def average(self, x: Any) -> Floats:
         """Over the points, passing over any at which the arguments do not go together. Leading axes are kept."""

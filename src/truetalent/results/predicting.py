@@ -153,5 +153,6 @@ def tabulate(answers: Answers, frame_kind: str) -> Any:
     """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
     for caution in answers.cautions:
         warnings.warn(caution, PredictionWarning, stacklevel=3)
-    columns = {**{key.name: key for key in answers.keys}, **answers.columns}
-    return as_kind(pl.DataFrame(columns, nan_to_null=True), frame_kind)
+    numbers = [pl.Series(name, column, nan_to_null=True) for name, column in answers.columns.items()]
+    keys = [key for key in answers.keys if key.name not in answers.columns]
+    return as_kind(pl.DataFrame(keys + numbers), frame_kind)

@@ -42,6 +42,7 @@ def _talent(result: Tree) -> None:
 
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
+    result["counted"]["paired"] = False
     _rename(result["records"], known_luck="known_variance")
     for prior in result["priors"]:
         _rename(prior, noise="dispersion", doubt="centre_variance")
@@ -60,6 +61,7 @@ def _fit(result: Tree) -> None:
 def _projection(result: Tree) -> None:
     _frames(result, "age_curve", "skipped")
     _frames(result["reading"], "entities")
+    result["reading"]["counted"]["paired"] = False
     panel = result["course"]["ledger"]
     panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
     _rename(panel, known_luck="known_variance", terms="covariates")

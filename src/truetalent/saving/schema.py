@@ -89,6 +89,7 @@ class Counted(Saved):
     weight: str | None
     se: str | None
     percent: bool | None
+    paired: bool
     remembered: dict[str, float]
 
 

@@ -36,7 +36,7 @@ class ProjectionView(View[Projection]):
             answer.append(f"Talent peaks at about age {w.figure(result.peak_age)}.")
         blocks: list[Block] = []
         if len(result.conditions):
-            effect = w.scale(result.conditions["effect"], bare=result.luck == "binomial", digits=2)
+            effect = w.scale(result.conditions["effect"], bare=result.family.bounded, digits=2)
             title = "What each condition adds to the league's rate"
             largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))

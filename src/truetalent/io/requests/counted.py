@@ -52,6 +52,7 @@ class Counted:
     weight: str | None = None
     se: str | None = None
     percent: bool | None = None  # whether `rate` ran from 0 to 100 when last read; it settles a doubt in new data
+    paired: bool = False  # whether `successes` has held cells such as 6-11, which bring their own trials
     remembered: dict[str, float] = field(default_factory=dict)  # what each mean() and sd() came to when first read
 
     @classmethod

@@ -22,7 +22,7 @@ from truetalent.io.requests.selection import Selection
 from truetalent.io.requests.translate import DATE, columns_of, number_columns
 from truetalent.io.requests.validation import outcome_or_zero, range_rules, validated
 from truetalent.io.table import Table
-from truetalent.language.graph import COLUMN, Node
+from truetalent.language.graph import COLUMN, ONE, Node
 
 
 def read(source: Source, request: Request) -> Rows:
@@ -37,11 +37,14 @@ def read_coming(source: Source, request: Request, counted: Counted) -> tuple[Row
     These sizes are only expected, so they need not be whole.
     """
     request = replace(request, every_row=True, remembered=counted.remembered)
+    if counted.paired and can_parse(source, counted.stated(Side.OUTCOME)[1]):
+        rows = read(source, replace(request, counted=counted))
+        return rows, np.where(np.isnan(rows.y), np.nan, rows.n)
     size = counted.formulas(source)[1] if counted.failures else counted.stated(Side.SIZE)[1]
     alone = len(counted.given) == 1
     if alone or not can_parse(source, size):
         rows = read(source, request)
-        return rows, np.ones(len(rows.rows)) if alone else None
+        return rows, np.ones(len(rows.rows)) if alone and not counted.paired else None
     rows = read(source, replace(request, numbers=[*request.numbers, size]))
     sizes, nothing = rows.numbers[size], np.zeros(len(rows.rows))
     for rule in range_rules(counted):
@@ -175,7 +178,8 @@ class RowReader(Selection):
 
     def _records(self, counted: Counted, given: dict[Side, Floats]) -> tuple[Counted, Floats, Floats]:
         """What was counted, with what these rows taught; and y and n."""
-        counted = scaled = replace(counted, remembered=self.query.remembered)
+        paired = counted.paired or (len(counted.given) == 1 and self.query.numbers[Side.SIZE] is not ONE)
+        counted = scaled = replace(counted, remembered=self.query.remembered, paired=paired)
         if counted.rate:
             readings = [self.cells.readings.get(name) for name in columns_of([self.query.numbers[Side.OUTCOME]])]
             if any(reading and reading.percent for reading in readings):
