@@ -80,10 +80,12 @@ class TermSum(Objective):
             return work(block, part)
 
         starts = len(totals[0])
-        steps = [(block, max(1, BLOCK // block.n)) for block in self._blocks]
+        # Stacked problems copy their data for each start, so they go fewer at a time, and threads add only memory.
+        size, elements = (BLOCK, self.rows * starts) if self.problems is None else (BLOCK // 3, 0)
+        steps = [(block, max(1, size // block.n)) for block in self._blocks]
         jobs = [(block, slice(i, i + step)) for block, step in steps for i in range(0, starts, step)]
         with np.errstate(all="ignore"):
-            for (_, part), answer in zip(jobs, parallel_map(of_job, jobs, self.rows * starts), strict=True):
+            for (_, part), answer in zip(jobs, parallel_map(of_job, jobs, elements), strict=True):
                 for so_far, more in zip(totals, answer, strict=True):
                     so_far[part] += more
 
