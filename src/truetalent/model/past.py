@@ -4,8 +4,7 @@ The sums come from a bidiagonal solve. Later rows continue from a `PastState`; o
 old ones, of which `matching_rows` finds those that they repeat.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Hashable, Mapping, Sequence
 from math import comb
 from typing import Any, NamedTuple
 
@@ -32,11 +31,11 @@ class _DecayFactors(NamedTuple):
 
 
 class PastState(NamedTuple):
-    """One past() as it stood at each group's latest time, that time's own rows included."""
+    """Each past() of one timeline as it stood at each group's latest time, that time's own rows included."""
 
     keys: Ints  # of the groups, in order
     times: Floats
-    sums: Floats
+    sums: Mapping[Hashable, Floats]
 
 
 def matching_rows(old: Sequence[NDArray[Any]], new: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
@@ -53,14 +52,14 @@ def matching_rows(old: Sequence[NDArray[Any]], new: Sequence[NDArray[Any]]) -> t
 class Timeline:
     """Rows by group and time, in any order. Rows that share both make one moment, and do not see each other."""
 
-    def __init__(self, groups: Ints, times: Floats, labels: Sequence[Ints] = ()) -> None:
-        self.groups, self.times, self._labels = groups, times, labels
+    def __init__(self, groups: Ints, times: Floats) -> None:
+        self.groups, self.times = groups, times
         self._time_point: Ints | None = None  # each row's moment; None where the rows are the moments, in order
         if not np.where(groups[1:] == groups[:-1], times[1:] > times[:-1], groups[1:] > groups[:-1]).all():
             self._time_point, heads = number_rows(groups, times)
             groups, times = groups[heads], times[heads]
         self._firsts = np.flatnonzero(np.diff(groups, prepend=groups[:1] - 1))
-        self._last_times = np.append(times[self._firsts[1:] - 1], times[-1:])  # of each group
+        self.last_times = np.append(times[self._firsts[1:] - 1], times[-1:])  # of each group
         self._gaps = np.diff(times, prepend=times[:1]).astype(np.float64)
         self._gaps[self._firsts] = 0
         self._decay: _DecayFactors | None = None
@@ -68,10 +67,7 @@ class Timeline:
     @classmethod
     def by(cls, columns: Sequence[Ints], times: Floats) -> "Timeline":
         """With a group for each combination of these codes, or with one for all."""
-        if not (columns and len(times)):
-            return cls(np.zeros(len(times), np.intp), times)
-        groups, firsts = number_rows(*columns)
-        return cls(groups, times, [column[firsts].astype(np.intp) for column in columns])
+        return cls(number_rows(*columns)[0] if columns and len(times) else np.zeros(len(times), np.intp), times)
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -102,36 +98,6 @@ class Timeline:
             fading.columns[id(x)] = column
         sums = column.sums[order] if order >= 0 else column.totals
         return (sums if self._time_point is None else sums.take(self._time_point, axis=1)).reshape(shape)
-
-    def carried(self, state: PastState, rate: Any) -> Floats:
-        """What is left for each row of the sums of earlier rows."""
-        places = positions_in(state.keys, self._keys)[self.groups]
-        lags = np.where(places < 0, 0, self.times - state.times[places])
-        return np.asarray(np.where(places < 0, 0, state.sums[places]) * np.exp(-rate * lags))
-
-    def state_after(self, x: Any, sums: Floats, earlier: PastState | None) -> PastState:
-        """Given past(x) in each of these rows, with all that it carried. Groups with no rows here keep their state."""
-        rows = self._last_rows
-        before = np.empty(len(self._keys))
-        before[self.groups[rows]] = sums[rows]
-        latest = np.bincount(self.groups[rows], np.broadcast_to(x, len(self))[rows])
-        state = PastState(self._keys, self._last_times, before + latest)
-        if earlier is None:
-            return state
-        _, kept = np.unique(np.concatenate([state.keys, earlier.keys]), return_index=True)
-        return PastState(*(np.concatenate(pair)[kept] for pair in zip(state, earlier, strict=True)))
-
-    @cached_property
-    def _keys(self) -> Ints:
-        """A number for each group, the same in any batch of rows. It has room for two labels."""
-        keys = np.zeros(len(self._firsts), np.intp)
-        for label in self._labels:
-            keys = (keys << 32) + label
-        return keys
-
-    @cached_property
-    def _last_rows(self) -> Ints:
-        return np.flatnonzero(self.times == self._last_times[self.groups])
 
     def _decay_factors(self, rate: Floats) -> _DecayFactors:
         fading = self._decay
@@ -178,3 +144,40 @@ class Timeline:
         dtbsv(1, bands.T, fresh, trans=1, diag=1, overwrite_x=1)
         if spoilt is not None:
             fresh[spoilt] = np.nan
+
+
+class ContinuedTimeline:
+    """Rows that are all later than those of a state, grouped by up to two columns of codes."""
+
+    def __init__(self, columns: Sequence[Ints], times: Floats, earlier: PastState | None) -> None:
+        self._timeline, self._earlier = Timeline.by(columns, times), earlier
+        groups = self._timeline.groups
+        self._last_rows = np.flatnonzero(times == self._timeline.last_times[groups])
+        self._heads = np.empty(len(self._timeline.last_times), np.intp)  # one of each group's last rows
+        self._heads[groups[self._last_rows]] = self._last_rows
+        self._keys = np.zeros(len(self._heads), np.intp)  # a number for each group, the same in any batch of rows
+        for column in columns:
+            self._keys = (self._keys << 32) + column[self._heads].astype(np.intp)
+        if earlier:
+            self._places = positions_in(earlier.keys, self._keys)[groups]
+            self._lags = np.where(self._places < 0, 0, times - earlier.times[self._places])
+
+    def sums(self, name: Hashable, x: Any, rate: Any, order: int) -> Floats:
+        """`Timeline.sums`, and what is left of the state's sum of this name. present() has none."""
+        if not self._earlier or name not in self._earlier.sums:
+            return self._timeline.sums(x, rate, order)
+        carried: Floats = np.append(self._earlier.sums[name], 0.0)[self._places] * np.exp(-rate * self._lags)
+        return carried + self._timeline.sums(x, rate) if np.any(x) else carried  # rows only asked about add nothing
+
+    def state_after(self, pasts: Mapping[Hashable, tuple[Any, Floats]]) -> PastState:
+        """Given each past()'s x and its sums in these rows. Groups with no rows here keep their state."""
+        rows, timeline, earlier = self._last_rows, self._timeline, self._earlier
+        sums = {
+            name: before[self._heads] + np.bincount(timeline.groups[rows], np.broadcast_to(x, len(timeline))[rows])
+            for name, (x, before) in pasts.items()
+        }
+        if not earlier:
+            return PastState(self._keys, timeline.last_times, sums)
+        keys, kept = np.unique(np.append(self._keys, earlier.keys), return_index=True)
+        sums = {name: np.append(latest, earlier.sums[name])[kept] for name, latest in sums.items()}
+        return PastState(keys, np.append(timeline.last_times, earlier.times)[kept], sums)

@@ -12,7 +12,7 @@ from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.functions import past
 from truetalent.language.graph import COLUMN, PARAMETER, TIMELINE, ZERO, Node, walk
 from truetalent.language.program import Program
-from truetalent.model.past import PastState, Timeline
+from truetalent.model.past import ContinuedTimeline, PastState
 from truetalent.projection.formulas import Formulas, column
 from truetalent.projection.panel import PanelRows, sort_rows
 
@@ -57,7 +57,7 @@ class Filter:
     formulas: Formulas
     params: Mapping[str, float]
     recursion: Recursion | None
-    pasts: Mapping[Node, PastState] = field(default_factory=dict)
+    pasts: Mapping[Node, PastState] = field(default_factory=dict)  # by timeline
 
     def read(self, rows: PanelRows) -> TalentEstimates:
         """For rows in any order."""
@@ -92,9 +92,9 @@ class FormulaEvaluator:
     def after(self) -> Filter:
         """The filter that has absorbed these rows."""
         pasts = {}
-        for node in _pasts_in(tuple(self.before.formulas.values())):
-            x, _, _, timeline = map(self._value, node.args)
-            pasts[node] = timeline.state_after(x, self._value(node), self.before.pasts.get(node))
+        for timeline, nodes in _pasts_in(tuple(self.before.formulas.values())).items():
+            values = {node: (self._value(node.args[0]), self._value(node)) for node in nodes}
+            pasts[timeline] = self._value(timeline).state_after(values)
         return replace(self.before, pasts=pasts, recursion=self._advanced[1])
 
     @cached_property
@@ -117,11 +117,10 @@ class FormulaEvaluator:
             return self._value(formula) if formula else self._advanced[0][node.label]
         if node.op is TIMELINE:
             by, time = node.label
-            return Timeline.by([self.rows[name] for name in by], self._value(time))
+            return ContinuedTimeline([self.rows[name] for name in by], self._value(time), self.before.pasts.get(node))
         if node.op is past:
             x, rate, order, timeline = map(self._value, node.args)
-            sums = timeline.sums(x, rate, int(order))
-            return sums + timeline.carried(self.before.pasts[node], rate) if node in self.before.pasts else sums
+            return timeline.sums(node, x, rate, int(order))
         program = _program(node)
         return program({part: self._value(part) for part in program.inputs})[0]
 
@@ -133,6 +132,10 @@ def _program(node: Node) -> Program:
 
 
 @lru_cache(maxsize=32)
-def _pasts_in(formulas: tuple[Node, ...]) -> list[Node]:
-    """Those that look back, which present() does not."""
-    return [node for node in walk(formulas) if node.op is past and node.args[2] is ZERO]
+def _pasts_in(formulas: tuple[Node, ...]) -> dict[Node, list[Node]]:
+    """By timeline, those that look back, which present() does not."""
+    pasts: dict[Node, list[Node]] = {}
+    for node in walk(formulas):
+        if node.op is past and node.args[2] is ZERO:
+            pasts.setdefault(node.args[3], []).append(node)
+    return pasts

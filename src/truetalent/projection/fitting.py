@@ -7,7 +7,6 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, unknown
-from truetalent.language.printing import Printer
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.progress import task
 from truetalent.projection.calendar import time_scales
@@ -16,6 +15,7 @@ from truetalent.projection.decay import DecaySpec
 from truetalent.projection.drift import DriftSpec
 from truetalent.projection.filter_run import FilterRun, played_before, recursion_of
 from truetalent.projection.filtering import Filter, FormulaEvaluator
+from truetalent.projection.formulas import print_formulas
 from truetalent.projection.marcel import RECIPE, marcel_formulas
 from truetalent.projection.panel import Panel, sort_rows
 from truetalent.projection.parameters import Domain, checked_held
@@ -98,8 +98,7 @@ def fit_projection(
     else:  # the recipe gives no intervals, so those alone are fitted, a season ahead
         dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance)
         calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
-    printer = Printer()
-    texts = {name: printer.expression(formula) for name, formula in formulas.items()}
+    texts = dict(print_formulas(tuple(formulas.items())))
     run = FilterRun(method, texts, {name: fitting.params[name] for name in names}, lower_is_better, panel, at)
     run.with_state(evaluator.estimates().take(places), evaluator.after())
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():

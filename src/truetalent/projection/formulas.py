@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from truetalent.language import functions as f
 from truetalent.language.graph import COLUMN, PARAMETER, TIMELINE, ZERO, Node, leaf, walk
+from truetalent.language.printing import Printer
 from truetalent.language.statements import ModelReader, NamedColumns
 from truetalent.language.syntax import Syntax
 
@@ -50,6 +51,12 @@ def dependencies(formulas: Formulas, roots: Iterable[Node]) -> dict[str, None]:
 
     visit(roots)
     return names
+
+
+@lru_cache(maxsize=32)  # each split of a backtest has the same formulas
+def print_formulas(formulas: tuple[tuple[str, Node], ...]) -> Mapping[str, str]:
+    printer = Printer()
+    return {name: printer.expression(formula) for name, formula in formulas}
 
 
 @lru_cache(maxsize=32)
