@@ -73,20 +73,22 @@ def filter_forward(
     row_order, row_slices = _by_step(steps[rows.observation])
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    block, loading = block[order], loading.take(order, axis=1)
     owner, offset = places[rows.observation][row_order], rows.offset[row_order]
     y, n = rows.y[row_order], rows.n[row_order]
-    carries, innovations = _transitions(processes, gaps[order])
+    block, gaps = block[order], gaps[order]
+    del steps, row_order  # this is the peak of a projection's memory
+    carries, innovations = _transitions(processes, gaps)
+    del gaps
 
     means, variances = np.empty((2, len(block)))
     for now, own in zip(slices, row_slices, strict=True):
-        blocks, carry = block[now], carries[:, now]
+        blocks, carry, weights = block[now], carries[:, now], loading[:, order[now]]
         mean = state.mean.take(blocks, axis=1) * carry
         covariance = state.covariance.take(blocks, axis=2) * (carry[:, None] * carry)
         np.einsum("iib->ib", covariance)[:] += innovations[:, now]
-        with_predictor = np.einsum("ijb,jb->ib", covariance, loading[:, now])
-        np.einsum("ib,ib->b", mean, loading[:, now], out=means[now])
-        np.einsum("ib,ib->b", with_predictor, loading[:, now], out=variances[now])
+        with_predictor = np.einsum("ijb,jb->ib", covariance, weights)
+        np.einsum("ib,ib->b", mean, weights, out=means[now])
+        np.einsum("ib,ib->b", with_predictor, weights, out=variances[now])
         measured = Measurements(owner[own] - now.start, offset[own], y[own], n[own])
         pull, gain = _laplace_update(family, means[now], variances[now], measured)
         state.mean[:, blocks] = mean + pull * with_predictor
