@@ -1,0 +1,1 @@
+"""The parts of scripts/calibration.py: designs, their leagues, the verbs' answers, and the scores."""
