@@ -5,6 +5,7 @@ from typing import Literal, Self
 NoteCode = Literal[
     "ballast_lower_bound",  # luck alone could explain the spread
     "first_seen",  # who was new in a projection's latest update
+    "near_miss",  # a label that is taken for new is nearly a known one
     "possible_typo",  # a parameter, the subject, looks like a misspelt column
 ]
 
@@ -24,6 +25,10 @@ class Note(str):
 
     def __getnewargs__(self) -> tuple[str, NoteCode]:  # type: ignore[override]
         return self.text, self.code
+
+
+def only(notes: list[str], code: NoteCode) -> list[str]:
+    return [note for note in notes if isinstance(note, Note) and note.code == code]
 
 
 def without(notes: list[str], code: NoteCode, subject: str = "") -> list[str]:

@@ -128,5 +128,5 @@ def test_a_misspelt_group_is_named_and_a_new_time_is_not():
     rows = {"who": ["Tucker", "Bailey", "Akers"] * 4, "day": [1, 2, 3, 4] * 3, "y": [1.0, 4, 2, 3] * 2 + [0, 5, 3, 1]}
     fit = tt.fit("y ~ Normal(m + u[who] + f[who, day], s); u[who] ~ Normal(0, 1); f[who, day] ~ Drift(1, 5)", rows)
     assert fit.unseen({"who": ["Tucker", None], "day": [9, 9]}) == []
-    (note,) = fit.unseen({"who": ["Akers", "J Tucker"], "day": [1, 1]})
-    assert "who are taken for new: J Tucker." in note and "meant to be 'Tucker'" in note
+    note, slip = fit.unseen({"who": ["Akers", "J Tucker"], "day": [1, 1]})
+    assert "who are taken for new: J Tucker." in note and "mean 'Tucker'" in slip

@@ -115,8 +115,8 @@ def test_a_flag_given_as_a_number_survives_saving(tmp_path):
 def test_names_with_no_record_are_pointed_out():
     rows = game_logs(players=6, seasons=1, games=8)
     p = tt.project(rows, entity="player", time="date", successes="y", trials="n", adjust="opponent")
-    entities, opponents = p.unseen({"player": ["p1", "P1", None], "opponent": ["team 1", "Team 9", None]})
-    assert entities.endswith("newcomers: P1.") and opponents.endswith("average: Team 9.")
+    entities, opponents = p.unseen({"player": ["P1", "p7", None], "opponent": ["team 1", "Team 9", None]})
+    assert entities.endswith("newcomers: p7.") and opponents.endswith("average: Team 9.")
     assert p.unseen(rows) == []
     for name in ("Ann", "Bo"):
         p = p.update(rows.tail(1).with_columns(player=pl.lit(name)))

@@ -44,7 +44,7 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
     if isinstance(result, ModelResult) and "draws" not in given:
         frame = _with_inputs(frame, result, source, given.get("where"))
-    return PredictionView(result, frame, notes, call)
+    return PredictionView(result, frame, list(dict.fromkeys(notes)), call)
 
 
 def _with_inputs(frame: pl.DataFrame, model: ModelResult, source: Source, where: str | None) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.notes import only
 from truetalent.predict.predictive import Question
 from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
 from truetalent.shrinkage.mixture import ConjugateMixture
@@ -36,6 +37,7 @@ class ComingRows(NamedTuple):
     n: Floats | None  # None where the table has no such column
     line: Floats | None  # where that is a column
     blocks: Iterable[RateBlock]
+    notes: list[str]  # from reading them
     estimates: Mapping[str, Floats] = {}  # columns to show before the mean
 
 
@@ -81,7 +83,7 @@ class PredictsEntities(Predicts):
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(coming.keys.get_columns(), columns)
+        return Answers(coming.keys.get_columns(), columns, only(coming.notes, "near_miss"))
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -96,7 +98,7 @@ class PredictsEntities(Predicts):
             predictive = ConjugatePredictive(block.rates.take(usable), n[rows])
             for start in range(0, draws, step):
                 drawn[start : start + step, rows] = predictive.draw(min(step, draws - start), block.entity[usable], rng)
-        return Answers(coming.keys.get_columns(), {self.family.columns[0]: drawn})
+        return Answers(coming.keys.get_columns(), {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
 
     def _required(self, n: Floats | None, what: str) -> Floats:
         if n is None:

@@ -158,8 +158,8 @@ class ModelResult(Predicts, Result):
         levels = [node for node in self.bound.nodes if node.op is LEVEL and node.label[0] in self.groups]
         if not levels:
             return []
-        rows = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
-        return new_rows.newcomers(self.predictor, rows)
+        rows, slips = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
+        return new_rows.newcomers(self.predictor, rows) + slips
 
     def residuals(
         self,
@@ -281,14 +281,13 @@ class ModelResult(Predicts, Result):
             roots = query_for(self.bound, *targets).roots
         if request.line is not None:
             roots.append(targets[-1])  # a line is read from the table, even if it is the outcome's own column
-        rows = new_rows.read_new(predictor, self.dates, source, roots, request.where)
+        rows, cautions = new_rows.read_new(predictor, self.dates, source, roots, request.where)
         try:
             answer = work(rows)
         except AbsentColumn as absent:
             raise DataError(f"The model needs {absent.name}. {unknown('column', absent.name, source.names)}") from None
-        cautions = (
-            [] if request.observed else new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
-        )
+        if not request.observed:
+            cautions += new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
         cautions += new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {}))
         return Answers([], dict(zip(names, answer.columns, strict=True)), cautions)
 

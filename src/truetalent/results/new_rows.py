@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from truetalent.arrays import Bools, Ints
-from truetalent.errors import DataError, listed, nearest
+from truetalent.errors import DataError, listed
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import quoted
@@ -19,21 +19,23 @@ from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node
 from truetalent.language.processes import Process
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
+from truetalent.notes import only
 from truetalent.predict.blocks import Predictions
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row, needed_inputs, query_for
 
-_LIKELY_SLIP = 0.7  # how alike two names must be, by difflib's ratio, for one to be suggested for the other
-
 
 def read_new(
     predictor: Predictor, dates: Sequence[str], source: Source, roots: Sequence[Node], where: str | None
-) -> Dataset:
-    """Every row, in those of the columns that the table has. They may differ from the fitted ones in case."""
+) -> tuple[Dataset, list[str]]:
+    """Every row, in those of the columns that the table has; and the cautions about labels that nearly match."""
     numbers, labels = needed_inputs(predictor.model, *roots)
     numbers = [node for node in numbers if all(map(source.find, columns_of([node])))]
     labels = [name for name in labels if source.find(name)]
-    known = {name: levels for name, levels in _levels(predictor) if name not in dates}
+    known: dict[str, list[str | int | float]] = {}
+    for name, levels in _levels(predictor):
+        if name not in dates and known.setdefault(name, levels) != levels:
+            known[name] = known[name] + levels
     rows = read(source, Request(numbers=numbers, labels=labels, where=where, every_row=True, known=known))
     data = rows.dataset
     columns = {node.label: node for node in numbers if node.op is COLUMN}
@@ -43,7 +45,8 @@ def read_new(
         if data.labels[name].levels if name in labels else np.isfinite(data.numbers[columns[name]]).any():
             kind = "dates, such as 2019-01-15" if name in dates else "numbers, not dates"
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
-    return data._replace(labels={name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()})
+    coded = {name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()}
+    return data._replace(labels=coded), only(rows.notes, "near_miss")
 
 
 def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]]]:
@@ -103,9 +106,7 @@ def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
                 fitted = {level_name([value]) for value in values}
                 given = (level_name([levels[code]]) for code in np.unique(codes[codes >= 0]))
                 if new := [label for label in given if label not in fitted]:
-                    close = nearest(new[0], fitted, _LIKELY_SLIP)[:1] if isinstance(levels[0], str) else []
-                    hint = "".join(f" Is {new[0]!r} meant to be {match!r}?" for match in close)
-                    notes[column] = f"With no record, these values of {column} are taken for new: {listed(new)}.{hint}"
+                    notes[column] = f"With no record, these values of {column} are taken for new: {listed(new)}."
     return list(notes.values())
 
 

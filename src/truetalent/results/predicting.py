@@ -149,10 +149,15 @@ def check_simulated(values: int) -> None:
         raise Error(f"That is more than {MAX_SIMULATED:,} simulated values. Ask for fewer draws, or fewer rows.")
 
 
+def warn(cautions: Sequence[str], depth: int = 1) -> None:
+    """Give cautions as warnings to the caller of a public method, which is `depth` calls above this one."""
+    for caution in cautions:
+        warnings.warn(str(caution), PredictionWarning, stacklevel=depth + 2)
+
+
 def tabulate(answers: Answers, frame_kind: str) -> Any:
     """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
-    for caution in answers.cautions:
-        warnings.warn(caution, PredictionWarning, stacklevel=3)
+    warn(answers.cautions, depth=2)
     numbers = [pl.Series(name, column, nan_to_null=True) for name, column in answers.columns.items()]
     keys = [key for key in answers.keys if key.name not in answers.columns]
     return as_kind(pl.DataFrame(keys + numbers), frame_kind)

@@ -14,7 +14,7 @@ from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.model.past import matching_rows
-from truetalent.notes import Note, without
+from truetalent.notes import Note, only, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.panel import take_rows
@@ -22,7 +22,7 @@ from truetalent.projection.parameters import Params
 from truetalent.projection.reader import PanelReader, time_of, times_as_given
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, named, newcomer_notes
-from truetalent.results.predicting import NewRowsRequest
+from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage.mixture import ConjugateMixture
 
@@ -187,7 +187,7 @@ class Projection(PredictsEntities, Result):
         talent, rate = np.full((2, len(future.complete)), np.nan)
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
-        return ComingRows(keys, future.n, future.line, [block], {"talent": talent, "rate": rate})
+        return ComingRows(keys, future.n, future.line, [block], future.rows.notes, {"talent": talent, "rate": rate})
 
     def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
         panel = self.filter_run.panel
@@ -199,7 +199,7 @@ class Projection(PredictsEntities, Result):
                 levels = frame.filter(future.given[term.column] < 0).select(term.text)
                 if len(levels):
                     notes.append(f"With no record, these values of {term.text} count as average: {named(levels)}.")
-        return notes
+        return notes + only(future.rows.notes, "near_miss")
 
     def update(
         self,
@@ -239,7 +239,8 @@ class Projection(PredictsEntities, Result):
             self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
             reader.skipped(records).with_columns(pl.col(" place") + kept),
         ]
-        notes = without(self.notes, "first_seen") + records.notes
+        warn(only(records.notes, "near_miss"))
+        notes = without(without(self.notes, "first_seen"), "near_miss") + records.notes
         if len(fresh := reader.entities[len(self.reader.entities) :]):
             notes.append(Note(f"First seen in the latest update: {named(fresh)}.", "first_seen"))
         return dataclasses.replace(

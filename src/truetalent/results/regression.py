@@ -17,10 +17,11 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.reading import read_coming
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
+from truetalent.notes import only
 from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, newcomer_notes
-from truetalent.results.predicting import NewRowsRequest
+from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage import predictive_checks as checks
 from truetalent.shrinkage.mixture import INFINITE_SIZE
@@ -178,7 +179,9 @@ class Regression(PredictsEntities, Result):
         one gets the league's centre: a short record early in a season is no sign of a poor player.
         """
         source = open_source(data, sheet)
-        return as_kind(self.predicted(source, where)[0], source.frame_kind)
+        table, notes = self.predicted(source, where)
+        warn(only(notes, "near_miss"))
+        return as_kind(table, source.frame_kind)
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
@@ -186,8 +189,9 @@ class Regression(PredictsEntities, Result):
         return self._table(labels, records, self._members(labels)), notes
 
     def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
-        keys = self._coming(NewRowsRequest(open_source(data, sheet), where)).keys.drop_nulls()
-        return newcomer_notes(keys.filter(match_rows(keys, self.labels) < 0))
+        coming = self._coming(NewRowsRequest(open_source(data, sheet), where))
+        keys = coming.keys.drop_nulls()
+        return newcomer_notes(keys.filter(match_rows(keys, self.labels) < 0)) + only(coming.notes, "near_miss")
 
     def __getitem__(self, key: Any) -> Talent:
         """One entity's talent. Give a tuple for several columns, and with `by`, the population too."""
@@ -251,7 +255,7 @@ class Regression(PredictsEntities, Result):
                 records = replace(records, y=nothing, n=nothing)
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
-        return ComingRows(keys, n, rows.numbers[lines[0]] if lines else None, blocks())
+        return ComingRows(keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes)
 
     def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
         """The posteriors of the rows that have a place among these records."""
@@ -269,7 +273,8 @@ class Regression(PredictsEntities, Result):
         """For new rows, with their labels spelt as they were in the fit."""
         entity, labels = self.entity if self.call.get("entity") else [], self.by + self.nest
         known = {name: self.labels[name].unique() for name in labels + entity}
-        return Request(entity=entity, labels=labels, where=where, known=known, **asked)
+        terms = {text: levels for text, levels in (self.toward.terms or {}).items() if levels}
+        return Request(entity=entity, labels=labels, where=where, known={**terms, **known}, **asked)
 
     def _read_records(
         self, source: Source, where: str | None, counted: Counted
@@ -314,7 +319,8 @@ class Regression(PredictsEntities, Result):
     def _find(self, key: tuple[Any, ...]) -> int:
         orders = [self.entity, self.by + self.entity, self.entity + self.by, self.labels.columns]
         for names in (names for names in orders if len(names) == len(key)):
-            matches = [match_labels(self.labels[name], [part]) == 0 for name, part in zip(names, key, strict=True)]
+            columns = zip((self.labels[name] for name in names), key, strict=True)
+            matches = [match_labels(column, column) == match_labels([part], column) for column, part in columns]
             rows = np.flatnonzero(np.all(matches, axis=0))
             if len(rows) == 1:
                 return int(rows[0])

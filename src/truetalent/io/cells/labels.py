@@ -11,6 +11,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.dates import read_dates
 from truetalent.io.cells.numbers import is_text_column, trimmed, without_blanks
+from truetalent.io.cells.spelling import folded
 from truetalent.numerics.codes import factorize
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
@@ -90,12 +91,18 @@ def label_text(labels: pl.Series) -> pl.Series:
 def match_labels(values: Levels, levels: Levels) -> Ints:
     """Each value's place among the levels, or -1. An exact match wins over another spelling.
 
-    Every label that a user gives, in a table or as a key, meets the fitted ones here and nowhere else.
+    Every label that a user gives, in a table or as a key, meets the fitted ones here and nowhere else. One that
+    differs from exactly one level only in case, accents or punctuation is that level.
     """
-    values, levels = _series(values), _series(levels)
+    values, levels = as_series(values), as_series(levels)
     places = _places(values.cast(pl.String), levels.cast(pl.String))
     if len(left := np.flatnonzero(places < 0)):
         places[left] = _places(label_text(values.gather(left)), label_text(levels))
+    if is_text_column(values) and is_text_column(levels) and len(left := np.flatnonzero(places < 0)):
+        levels = levels.cast(pl.String)
+        spellings = folded(levels.set(~levels.is_first_distinct(), None))
+        unshared = spellings.set(spellings.is_duplicated(), None)
+        places[left] = _places(folded(label_text(values.gather(left))), unshared)
     return places
 
 
@@ -124,7 +131,7 @@ def encode_entities(keys: pl.DataFrame, known: pl.DataFrame | None = None) -> tu
     return places[codes], known
 
 
-def _series(values: Levels) -> pl.Series:
+def as_series(values: Levels) -> pl.Series:
     return values if isinstance(values, pl.Series) else pl.Series(list(values), strict=False)
 
 
@@ -136,7 +143,7 @@ def _places(values: pl.Series, levels: pl.Series) -> Ints:
 
 def spelt_as(labels: pl.Series, known: Levels) -> pl.Series:
     """Labels in the spelling and type of the known ones. Unknown labels that do not fit that type make all text."""
-    known = _series(known)
+    known = as_series(known)
     at = pl.Series(match_labels(labels, known))
     matched = known.gather(at.set(at < 0, None)).alias(labels.name)
     if matched.null_count() == labels.null_count():

@@ -8,6 +8,7 @@ import polars as pl
 from truetalent.arrays import Bools
 from truetalent.errors import listed, plural
 from truetalent.io.cells.labels import Levels, label_text, match_labels, respelt
+from truetalent.io.cells.spelling import folded
 from truetalent.io.repair.column_roles import NAME, PLAYER, TEAM, plays
 
 # Handedness, honours and playoff berths; and the Hall of Fame, the college tournament and roster moves, in words.
@@ -68,13 +69,12 @@ def similar_spellings_note(title: str, distinct: pl.Series) -> list[str]:
     """A note of labels that may be one. They are not merged, since codes and ids can differ by as little."""
     if len(distinct) > _COMPARED:
         return []
-    folded = pl.first().str.normalize("NFKC").str.to_lowercase().str.replace_all("['’‘`]|[.]$", "")
-    spellings = distinct.to_frame().select(folded).to_series()
-    if spellings.n_unique() == len(spellings):
+    spellings = folded(distinct.cast(pl.String))
+    if spellings.drop_nulls().is_unique().all():
         return []
     alike = distinct.filter(spellings == spellings.filter(spellings.is_duplicated()).min()).sort()
     return [
-        f"In {title}, labels that differ only in case or punctuation were kept apart, such as "
+        f"In {title}, labels that differ only in case, accents or punctuation were kept apart, such as "
         f"{listed(map(repr, alike), most=3)}. If they are one, spell them alike."
     ]
 

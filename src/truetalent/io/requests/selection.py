@@ -8,15 +8,19 @@ import polars as pl
 from truetalent.arrays import Bools
 from truetalent.errors import DataError, listed, plural
 from truetalent.io.cells.dates import as_dates
-from truetalent.io.cells.labels import spelt_as
+from truetalent.io.cells.labels import Levels, as_series, label_text, spelt_as
+from truetalent.io.cells.numbers import is_text_column
+from truetalent.io.cells.spelling import likely_names
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.expressions import quoted
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import CONDITION, DATE, Translator
 from truetalent.language.graph import COLUMN
+from truetalent.notes import Note
 
 # A column with this share of blanks, or this many, may well be writing its zeros that way.
 _OFTEN_BLANK, _MANY_BLANKS = 0.1, 100
+_MOST_SLIPS = 30  # that one warning names
 
 
 class Selection:
@@ -49,8 +53,32 @@ class Selection:
         if labels.width and not self.kept.all():
             labels = labels.filter(self.kept)
         known = self.query.request.known
-        respelt = [spelt_as(column, known[column.name]) for column in labels if column.name in known]
+        respelt = [self._spelt_as(column, known[column.name]) for column in labels if column.name in known]
         return labels.with_columns(respelt) if respelt else labels
+
+    def _spelt_as(self, column: pl.Series, known: Levels) -> pl.Series:
+        """With notes of the names that were typed in another way, and of those that nearly match."""
+        known = as_series(known)
+        spelt = spelt_as(column, known)
+        if not (is_text_column(column) and is_text_column(known)):
+            return spelt
+        names = known.cast(pl.String).unique().drop_nulls()
+        strange = ~column.cast(pl.String).is_in(names.implode())
+        if not strange.any():
+            return spelt
+        pairs = (
+            pl.DataFrame({"given": column, "read": spelt}).filter(strange).unique(maintain_order=True).cast(pl.String)
+        )
+        if len(changed := pairs.filter(label_text(pairs["given"]) != label_text(pairs["read"]))):
+            readings = listed(f"{given!r} as {read!r}" for given, read in changed.rows())
+            self.notes.append(f"In {column.name}, read {readings}.")
+        if likely := likely_names(pairs["read"].filter(~pairs["read"].is_in(names.implode())), names):
+            slips = listed((f"{given!r} (did you mean {name!r}?)" for given, name in likely.items()), most=_MOST_SLIPS)
+            sentence = (
+                f"In {column.name}, no record has the name {slips}. Unless corrected, such a name is taken for new."
+            )
+            self.notes.append(Note(sentence, "near_miss"))
+        return spelt
 
     def note_undecided(self, count: int) -> None:
         if count:
