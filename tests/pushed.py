@@ -3,6 +3,7 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from reading import fetch
@@ -11,6 +12,7 @@ import truetalent as tt
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests import pushdown_sums, sums
 from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 
 SHOTS = {"successes": "made", "trials": "tried"}
@@ -99,3 +101,48 @@ def check_large_tables_stay(convert, monkeypatch):
     wrong = games().with_columns(made=pl.when(pl.int_range(pl.len()) == 1200).then(99).otherwise("made"))
     with pytest.raises(tt.DataError, match=rf"\({wrong['player'][1200]}\): made is 99"):
         tt.regress(convert(wrong), entity="player", **SHOTS)
+
+
+ZONE, LEVELS = "America/New_York", ["low", "mid", "high"]
+# Each filter, and the same in pandas' own words where those differ.
+FILTERS = {
+    "level >= 'mid'": None,
+    "'high' > level": None,
+    "level > floor": None,
+    "z <= 0.2": None,
+    "z == 0.2": None,
+    "z in [0.1, 0.3]": "z == 0.1 or z == 0.3",
+    "z * 10 <= 2": None,
+    "t == '2020-01-01'": "t.dt.day == 1",
+    "t >= '2020-01-01 21:00'": "t >= '2020-01-01 21:00-05:00'",
+    "t >= '2020-01-02 03:00+01:00'": None,
+    "t < '2020-01-02T01:00:00Z'": None,
+    "t < cutoff": None,
+}
+
+
+def typed_games():
+    """Ordered categories, float32, and an evening in New York that is the next day in UTC."""
+    times = pd.date_range("2020-01-01 16:00", periods=12, freq="h", tz=ZONE)
+    columns = {
+        "e": list("abcd") * 3,
+        "y": np.arange(12) % 5,
+        "n": 2 ** np.arange(3, 15),  # so that their total says which rows were kept
+        "level": pd.Categorical(LEVELS * 4, LEVELS, ordered=True),
+        "floor": pd.Categorical(["mid"] * 12, LEVELS, ordered=True),
+        "z": np.float32([0.1, 0.2, 0.3] * 4),
+        "t": times,
+        "cutoff": times[5].tz_convert("Asia/Tokyo"),
+    }
+    return pd.DataFrame(columns)
+
+
+def check_filters(convert, filters):
+    """Both where an engine adds the rows up, as for `regress`, and where they are fetched, as for `fit`."""
+    frame = typed_games()
+    source = open_source(convert(frame))
+    for where in filters:
+        expected = frame.query(FILTERS[where] or where, engine="python")["n"].sum()
+        request = Request(counted=Counted(successes="y", trials="n"), entity=["e"], where=where)
+        assert 0 < expected < frame["n"].sum()
+        assert (sums.read_sums(source, request).n.sum(), read(source, request).n.sum()) == (expected, expected), where

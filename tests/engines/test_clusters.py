@@ -1,5 +1,6 @@
 """A real local Spark session, and Dask. Each is skipped where it is not installed."""
 
+import polars as pl
 import pushed
 import pytest
 
@@ -7,7 +8,8 @@ import pytest
 @pytest.fixture(scope="module", params=["dask", "spark"])
 def convert(request, tmp_path_factory):
     def saved(frame):
-        frame.write_parquet(path := str(tmp_path_factory.mktemp("table") / "games.parquet"))
+        path = str(tmp_path_factory.mktemp("table") / "games.parquet")
+        (frame.write_parquet if isinstance(frame, pl.DataFrame) else frame.to_parquet)(path)
         return path
 
     if request.param == "dask":
@@ -16,6 +18,7 @@ def convert(request, tmp_path_factory):
         return
     builder = pytest.importorskip("pyspark.sql").SparkSession.builder.master("local[2]")
     options = {"ui.enabled": "false", "sql.shuffle.partitions": "2", "driver.host": "127.0.0.1"}
+    options["sql.session.timeZone"] = pushed.ZONE
     spark = builder.config(map={f"spark.{key}": value for key, value in options.items()}).getOrCreate()
     yield lambda frame: spark.read.parquet(saved(frame))
     spark.stop()
@@ -28,6 +31,11 @@ def test_sums(convert, case, monkeypatch):
 
 def test_fetch(convert):
     pushed.check_fetch(convert)
+
+
+def test_filters(convert, request):
+    ordered = request.node.callspec.params["convert"] != "spark"  # which has no ordered categories
+    pushed.check_filters(convert, [where for where in pushed.FILTERS if ordered or "level" not in where])
 
 
 def test_large_tables_stay(convert, monkeypatch):

@@ -13,6 +13,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error
 from truetalent.io.cells.labels import read_labels
 from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, read_cells
+from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
 
 ROW = "\0row"  # the user's row number, beside their own columns
@@ -33,7 +34,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.column = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
+        self.as_given = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
+        self.column = cache(lambda name: _by_the_clock(self.as_given(name)))
         self.numbers: Callable[[str], ParsedColumn] = cache(
             lambda name: read_cells(self.column(name), lambda: self.mark)
         )
@@ -48,7 +50,7 @@ class Table:
         return self._labels(name).words
 
     def having(self, name: str, column: pl.Series) -> "Table":
-        return replace(self, get=lambda other: column if other == name else self.column(other))
+        return replace(self, get=lambda other: column if other == name else self.as_given(other))
 
     @classmethod
     def of(cls, frame: pl.DataFrame, untyped: bool = False, separator: str = "") -> "Table":
@@ -124,6 +126,11 @@ class Lazy:
         return Table.of(collect(self.scan(()).head(_SAMPLE)), self.untyped, self.separator)
 
 
+def _by_the_clock(column: pl.Series) -> pl.Series:
+    """Times as the clock showed them in their own zone."""
+    return column.dt.replace_time_zone(None) if getattr(column.dtype, "time_zone", None) else column
+
+
 def is_pattern(name: str) -> bool:
     """Whether Polars would take a column's name for a way of choosing columns."""
     return name == "*" or (name.startswith("^") and name.endswith("$"))
@@ -131,10 +138,7 @@ def is_pattern(name: str) -> bool:
 
 def collect(frame: Any) -> pl.DataFrame:
     with engine_errors():
-        if isinstance(frame, pl.LazyFrame):
-            return frame.collect(engine="streaming")
-        native: pl.DataFrame = frame.collect(backend="polars").to_native()
-        return native
+        return frame.collect(engine="streaming") if isinstance(frame, pl.LazyFrame) else to_polars(frame)
 
 
 def grouped_sums(frame: Any, lib: Any, keys: Sequence[str], parts: Sequence[str]) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """The base of views: what a printout, a report, a workbook and --json each take from a result."""
 
-from copy import copy
 from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
@@ -14,10 +13,11 @@ R = TypeVar("R", bound=Result)
 
 def in_polars(result: R) -> R:
     """The same result, with whatever it has already worked out, handing out its tables as Polars."""
-    if result.frame_kind != "polars":
-        result = copy(result)
-        object.__setattr__(result, "frame_kind", "polars")
-    return result
+    if result.frame_kind == "polars":
+        return result
+    twin = object.__new__(type(result))  # not copy(), which leaves a model's rows behind, as pickling does
+    twin.__dict__.update(result.__dict__, frame_kind="polars")
+    return twin
 
 
 class View(Generic[R]):

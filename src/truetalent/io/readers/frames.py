@@ -1,5 +1,6 @@
 """Convert the caller's frames and dicts to tables, and results back to the caller's kind, through Narwhals."""
 
+import datetime as dt
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,19 +9,26 @@ import numpy as np
 import polars as pl
 
 from truetalent.errors import DataError
+from truetalent.io.engines import is_known_zone
 from truetalent.io.header import Header
 from truetalent.io.table import Lazy, Table, collect, engine_errors, reason
 
 
-def as_kind(frame: pl.DataFrame, frame_kind: str) -> Any:
-    """A table as the caller's kind of frame. It is a copy, so that changing it leaves the result alone."""
+def as_kind(frame: pl.DataFrame, frame_kind: str, index: Any = None) -> Any:
+    """A table as the caller's kind of frame. It is a copy, so that changing it leaves the result alone.
+
+    `index` has pandas' labels of the rows that this table answers, so that assigning a column lands on those rows.
+    """
     if frame_kind == "pyarrow":
         return frame.to_arrow()
     if frame_kind == "pandas":
         import pandas as pd  # type: ignore[import-untyped]
 
         # Polars' own conversion needs PyArrow, which a pandas user may not have.
-        return pd.DataFrame({column.name: column.to_numpy() for column in frame}, copy=True)
+        columns = {column.name: column.to_numpy() for column in frame}
+        if index is not None:  # pandas cannot group or sort by a name that is both a column and an index
+            index = index.set_names([None if name in columns else name for name in index.names])
+        return pd.DataFrame(columns, index, copy=True)
     return frame.clone()
 
 
@@ -91,32 +99,68 @@ def _from_pandas(data: Any) -> Table:
     names, over = ["".join(part[-1:]) for part in words], tuple(" ".join(part[:-1]) for part in words)
 
     def get(i: int) -> pl.Series:
-        values = data.index.get_level_values(index[i]).to_series() if i < len(index) else data.iloc[:, i - len(index)]
+        values = data.index.get_level_values(index[i]) if i < len(index) else data.iloc[:, i - len(index)]
         return _series(names[i], values)
 
     return _table(names, get, len(data), over)
 
 
 def _series(name: str, values: Any) -> pl.Series:
-    """One column of pandas, PyArrow, NumPy or plain Python, with times by the clock on the wall."""
-    if hasattr(values, "isna"):
-        if getattr(values.dtype, "tz", None):
-            values = values.dt.tz_localize(None)
-        plain = isinstance(values.dtype, np.dtype) and values.dtype != object
-        if not plain and "arrow" in type(values.array).__name__.lower():
-            values = values.array.__arrow_array__()
-        else:
-            values = values.to_numpy() if plain else values.astype(object).where(values.notna(), None).tolist()
-    if isinstance(values, np.ma.MaskedArray) or (isinstance(values, np.ndarray) and values.dtype == object):
-        values = values.tolist()
-    if isinstance(values, np.ndarray) and values.dtype.kind == "M":
-        values = values if values.dtype == "datetime64[D]" else values.astype("datetime64[us]")
+    """One column of pandas, PyArrow, NumPy or plain Python."""
     try:
-        if isinstance(values, list | tuple):
-            return _from_objects(name, values)
-        return pl.Series(name, values)
+        library = type(values).__module__.partition(".")[0]
+        if library == "pandas":
+            return _from_pandas_array(name, getattr(values, "array", values))
+        if library == "pyarrow":
+            return _from_arrow(name, values)
+        if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iufb":
+            return pl.Series(name, values.data).set(pl.Series(np.ma.getmaskarray(values)), None)
+        if isinstance(values, np.ma.MaskedArray) or (isinstance(values, np.ndarray) and values.dtype == object):
+            values = values.tolist()
+        if isinstance(values, np.ndarray) and values.dtype.kind in "Mm" and values.dtype != "datetime64[D]":
+            values = values.astype(f"{values.dtype.kind}8[us]")
+        return _from_objects(name, values) if isinstance(values, list | tuple) else pl.Series(name, values)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise DataError(f"{name} cannot be read ({reason(error)}). Give it numbers, dates or text.") from None
+
+
+def _from_pandas_array(name: str, values: Any) -> pl.Series:
+    """Without PyArrow, unless the array is already held by it."""
+    if "arrow" in type(values).__name__.lower():
+        return _from_arrow(name, values.__arrow_array__())
+    if values.dtype == "category":
+        codes = pl.Series(values.codes).cast(pl.Int64).replace(-1, None)
+        levels = _series(name, values.categories)
+        return (_in_order(levels) if values.ordered else levels).gather(codes)
+    if zone := getattr(values.dtype, "tz", None):
+        if not is_known_zone(str(zone)):
+            return _series(name, values.tz_localize(None).to_numpy())
+        return _series(name, values.tz_convert(None).to_numpy()).dt.convert_time_zone(str(zone))
+    blank, plain = np.asarray(values.isna()), getattr(values.dtype, "numpy_dtype", values.dtype)
+    if not isinstance(plain, np.dtype) or plain.kind == "O":
+        return _from_objects(name, np.where(blank, None, np.asarray(values, object)).tolist())  # type: ignore[call-overload]
+    if plain.kind in "iub" and blank.any():
+        return _series(name, np.ma.MaskedArray(values.to_numpy(plain, na_value=0), blank))
+    return _series(name, np.asarray(values, plain))
+
+
+def _from_arrow(name: str, values: Any) -> pl.Series:
+    if (zone := getattr(values.type, "tz", None)) and not is_known_zone(zone):
+        from pyarrow import compute  # type: ignore[import-untyped]
+
+        values = compute.local_timestamp(values)
+    if getattr(values.type, "ordered", False):
+        whole = values.combine_chunks() if hasattr(values, "combine_chunks") else values
+        return _in_order(pl.Series(name, whole.dictionary)).gather(pl.Series(whole.indices).cast(pl.Int64))
+    return pl.Series(name, values)
+
+
+def _in_order(levels: pl.Series) -> pl.Series:
+    """Ordered categories as an enum, unless they are numbers or dates that are in order anyway."""
+    if levels.dtype != pl.String and levels.is_sorted():
+        return levels
+    text = levels.cast(pl.String)
+    return text.cast(pl.Enum(text.drop_nulls().unique(maintain_order=True)))
 
 
 def _from_objects(name: str, values: Any) -> pl.Series:
@@ -125,10 +169,25 @@ def _from_objects(name: str, values: Any) -> pl.Series:
     if types in ({int}, {float}, {str}, {bool}, set()):
         return pl.Series(name, values)
     values = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in values]
-    values = [None if isinstance(value, float) and value != value else value for value in values]
+    values = [None if _is_blank(value) else value for value in values]
     types = set(map(type, values)) - {type(None)}
     if float in types and types <= {int, float, bool}:
         return pl.Series(name, values, pl.Float64)
+    if types and all(issubclass(kind, dt.datetime) for kind in types):
+        return _from_times(name, values)
     if len(types) == 1 and (column := pl.Series(name, values)).dtype != pl.Object:
         return column
     return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
+
+
+def _from_times(name: str, times: list[dt.datetime | None]) -> pl.Series:
+    """In their zone if they share a named one, and otherwise each by its own clock, which Polars would move to UTC."""
+    zone, *others = {str(time.tzinfo) for time in times if time}
+    if not others and is_known_zone(zone):
+        return pl.Series(name, times).dt.convert_time_zone(zone)
+    return pl.Series(name, [time and time.replace(tzinfo=None) for time in times], pl.Datetime("us"))
+
+
+def _is_blank(value: Any) -> bool:
+    """NaN, or pandas' NA or NaT."""
+    return value != value if isinstance(value, float) else type(value).__name__ in ("NAType", "NaTType")

@@ -5,28 +5,42 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import polars as pl
+
+from truetalent.arrays import Ints
 from truetalent.errors import DataError, unknown
-from truetalent.io.readers.frames import open_frame
+from truetalent.io.readers.frames import as_kind, open_frame
 from truetalent.io.table import EngineError, Lazy, Table, is_pattern
 
 
 class Source:
     """A table's names, and its rows either in memory or still with an engine."""
 
-    def __init__(self, content: Table | Lazy, frame_kind: str = "polars", path: str | None = None) -> None:
-        self._content, self.frame_kind, self.path = content, frame_kind, path
+    def __init__(
+        self, content: Table | Lazy, frame_kind: str = "polars", path: str | None = None, index: Any = None
+    ) -> None:
+        """`index` is that of a pandas frame."""
+        self.content, self.frame_kind, self.path, self._index = content, frame_kind, path, index
         self.lazy = content if isinstance(content, Lazy) else None
         self.names, self.find, self.notes = content.header.names, content.header.find, content.notes
 
     @cached_property
     def table(self) -> Table:
         """Every row, in memory."""
-        return self._content.load() if isinstance(self._content, Lazy) else self._content
+        return self.content.load() if isinstance(self.content, Lazy) else self.content
 
     def column(self, name: str) -> str:
         if (column := self.find(name)) is None:
             raise DataError(unknown("column", name, self.names))
         return column
+
+    def index_of(self, rows: Ints) -> Any:
+        """pandas' labels of the rows that have these numbers; None for any other kind of table."""
+        return None if self._index is None else self._index[rows - 1]
+
+    def answer(self, frame: pl.DataFrame, rows: Ints | None) -> Any:
+        """A table as the caller's kind of frame. `rows` are the numbers of the rows that it answers, one for one."""
+        return as_kind(frame, self.frame_kind, None if rows is None else self.index_of(rows))
 
     def is_text(self, name: str) -> bool:
         name = self.column(name)
@@ -52,4 +66,4 @@ def open_source(data: Any, sheet: str | int | None = None) -> Source:
     content, frame_kind = open_frame(data)
     if not content.header.names:
         raise DataError("The table has no columns. Check that it was loaded.")
-    return Source(content, frame_kind)
+    return Source(content, frame_kind, index=data.index if frame_kind == "pandas" else None)

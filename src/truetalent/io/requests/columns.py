@@ -65,6 +65,12 @@ class InMemory(ColumnSource):
             return WORDS
         return DATE if is_date(self.table.numbers(name).values) else NUMBER
 
+    def dtype(self, name: str) -> pl.DataType:
+        return self.table.as_given(name).dtype
+
+    def instant(self, name: str) -> pl.Expr:
+        return pl.lit(days(self.table.as_given(name).dt.convert_time_zone("UTC")))
+
     def pair(self, name: str, side: int) -> pl.Expr:
         self.readings[name] = read_pairs(self.table.column(name))[side - 1]
         return pl.lit(self.readings[name].values)
@@ -132,3 +138,6 @@ class InEngine(ColumnSource):
 
     def kind(self, name: str) -> str:
         return InMemory(self.sample).kind(name)
+
+    def dtype(self, name: str) -> pl.DataType:
+        return self.sample.as_given(name).dtype

@@ -9,12 +9,12 @@ from truetalent.io.readers.source import Source
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side
-from truetalent.io.requests.expressions import names_of, parse
+from truetalent.io.requests.expressions import names_of, parse, quoted
 from truetalent.io.requests.spellings import unmatched_text_notes
-from truetalent.io.requests.translate import columns_of
+from truetalent.io.requests.translate import ORDERINGS, columns_of, levels_of
 from truetalent.io.table import Table, is_pattern
-from truetalent.language.functions import filled
-from truetalent.language.graph import COLUMN, Node
+from truetalent.language.functions import at_most, filled
+from truetalent.language.graph import COLUMN, TEXT, Node, walk
 
 KnownLabels = Mapping[str, Levels]
 
@@ -53,6 +53,8 @@ class Query:
         self.where = None if request.where is None else parse(source, request.where)
         if name := next(filter(is_pattern, self.labels), None):
             raise DataError(f"A column of labels cannot be called {name!r}. Rename it.")
+        kept = [node for key, node in self.numbers.items() if not isinstance(key, Side)]
+        _check_no_order_is_needed(source, [*kept, *self.labels.values()])
 
         roots = [*self.labels.values(), *self.numbers.values(), *filter(None, [self.where])]
         self.columns = columns_of(roots)
@@ -63,6 +65,22 @@ class Query:
         if not len(table.rows):
             raise DataError("The table has no rows. Give one with data under its header.")
         return RepairedTable(table, self.label_columns, self.columns)
+
+
+def _check_no_order_is_needed(source: Source, terms: list[Node]) -> None:
+    """A result works its terms out again on new rows, whose plain text would be compared in alphabetical order."""
+    for node in walk(terms):
+        sides = {side.op: side.label for side in node.args} if node.op in ORDERINGS else {}
+        if sides.keys() == {COLUMN, TEXT}:
+            name, text = sides[COLUMN], sides[TEXT]
+            levels = levels_of(source.sample([name]).column(name).dtype)
+            if text in levels and levels != sorted(levels):
+                place, equal = levels.index(text), node.op is at_most
+                chosen = levels[: place + equal] if node.args[0].op is COLUMN else levels[place + (not equal) :]
+                raise DataError(
+                    f"{name} has an order of its own, which new rows may not bring with them. "
+                    f"In a model or a term, name the categories instead: {quoted(name)} in {chosen}."
+                )
 
 
 def _is_text(source: Source, node: Node) -> bool:

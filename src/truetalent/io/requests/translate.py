@@ -4,6 +4,7 @@ A blank cell is null, and so is whatever depends on it. Dask has no null among i
 pair: where it holds and where it fails. A blank may leave it neither.
 """
 
+import datetime as dt
 import operator
 import re
 from abc import ABC, abstractmethod
@@ -14,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from truetalent.errors import DataError, ModelError
-from truetalent.io.cells.dates import ISO_DATE, day_number
+from truetalent.errors import DataError, ModelError, listed
+from truetalent.io.cells.dates import ISO_DATE, as_dates, day_number, days
 from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language import stateful
@@ -26,6 +27,8 @@ _LARGEST = 1000  # operations in one expression, shared parts counted each time;
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
 _CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
+ORDERINGS = (f.less, f.at_most)
+_ZONE = re.compile(r":\d\d(?:\.\d+)? *(?:[ap]m)? *(?:z|utc|gmt|([+-])(\d\d):?(\d\d)?)$", re.IGNORECASE)
 
 
 class NotPushableError(Exception):
@@ -57,6 +60,14 @@ class ColumnSource(ABC):
     @abstractmethod
     def kind(self, name: str) -> str:
         """What a column holds, where its use does not say."""
+
+    @abstractmethod
+    def dtype(self, name: str) -> pl.DataType:
+        """A column's type in the user's own table."""
+
+    def instant(self, name: str) -> Any:
+        """Times that have a zone, as days since 1970 in UTC."""
+        raise NotPushableError
 
     def pair(self, name: str, side: int) -> Any:
         raise NotPushableError
@@ -126,7 +137,7 @@ class Translator:
             return self.cells.lib.coalesce(*map(self.text, node.args))
         if node.op not in (TEXT, CONSTANT):
             raise ModelError("Text can only be compared with, or filled by, a column or quoted text.")
-        return self.cells.lib.lit(node.label if node.op is TEXT else f"{node.label:.15g}")
+        return self.cells.lib.lit(_spelt(node))
 
     def value(self, root: Node) -> TypedExpression:
         """Arguments are settled first and in order, so that a long sum needs no recursion."""
@@ -201,11 +212,52 @@ class Translator:
             blank = (self.text(a) if self.is_text(a) else self._known(a)).is_null()
             return ThreeValued(blank, ~blank)
         if node.op in f.COMPARISONS:
-            return self._test(node.op.frame, *self._sides(node))
+            return self._test(node.op.frame, *(self._ranks(node) or self._instants(node) or self._sides(node)))
         p, q = self.condition(a), self.condition(b)
         if node.op is f.both:
             return ThreeValued(p.holds & q.holds, p.fails | q.fails)
         return ThreeValued(p.holds | q.holds, p.fails & q.fails)
+
+    def _ranks(self, comparison: Node) -> list[Any]:
+        """Each side's place in the order of a column of ordered categories; nothing if there is no such column."""
+        sides = comparison.args
+        if comparison.op not in ORDERINGS or any(side.op not in (COLUMN, TEXT, CONSTANT) for side in sides):
+            return []
+        column = next((side for side in sides if side.op is COLUMN and levels_of(self.cells.dtype(side.label))), None)
+        if column is None:
+            return []
+        lib, levels, ranks = self.cells.lib, levels_of(self.cells.dtype(column.label)), []
+        for side in sides:
+            if side.op is COLUMN and (self.is_text(side) or self.cells.dtype(side.label) == pl.Enum):
+                text = self.text(side)
+                ranks.append(lib.coalesce(*(lib.when(text == level).then(float(i)) for i, level in enumerate(levels))))
+            elif side.op is not COLUMN and _spelt(side) in levels:
+                ranks.append(float(levels.index(_spelt(side))))
+            elif self.is_text(column):
+                raise DataError(
+                    f"{column.label} has an order of its own, in which {_spelt(side)!r} has no place. "
+                    f"Compare it with {listed(map(repr, levels), 'or', most=30)}."
+                )
+            else:
+                return []  # the categories are numbers or dates, which have their own order
+        return ranks
+
+    def _instants(self, comparison: Node) -> list[Any]:
+        """Both sides in UTC, if each names a time zone. Otherwise nothing, and times are compared by the clock."""
+        sides = comparison.args
+        offsets = {side: zone for side in sides if side.op is TEXT and (zone := _ZONE.search(side.label.strip()))}
+        columns = [side for side in sides if side.op is COLUMN]
+        if len(offsets) + len(columns) < 2:
+            return []
+        zoned = [side for side in columns if getattr(self.cells.dtype(side.label), "time_zone", None)]
+        if offsets and not zoned and self.cells.dtype(columns[0].label) == pl.Datetime:
+            raise DataError(
+                f"{next(iter(offsets)).label!r} names a time zone, but {columns[0].label} has no named zone. "
+                "Write the time as that column's clock shows it, without a zone."
+            )
+        if zoned != columns:
+            return []
+        return [_in_utc(offsets[side]) if side in offsets else self.cells.instant(side.label) for side in sides]
 
     def _sides(self, comparison: Node) -> Sequence[Any]:
         """Both as text, or both as numbers."""
@@ -213,7 +265,7 @@ class Translator:
         given, other = (a, b) if a.op in (TEXT, CONSTANT) else (b, a)
         if given.op is CONSTANT:
             self._check_not_a_date(other, given)
-            sides = self._known(other), given.label
+            sides = self._at_own_precision(other, given.label)
         elif given.op is not TEXT:
             return [*map(self.text if self.is_text(a) or self.is_text(b) else self._known, (a, b))]
         elif self.is_text(other):
@@ -222,12 +274,23 @@ class Translator:
             # A bare date stands for its whole day, so that date <= '2018-01-11' keeps that evening's games.
             sides = self._known(other) if ":" in given.label else self._known(other).floor(), day_number(given.label)
         elif re.fullmatch(r"-?[0-9]*\.?[0-9]+", given.label):
-            sides = self._known(other), float(given.label)
+            sides = self._at_own_precision(other, float(given.label))
         elif other.op is COLUMN and (comparison.op in (f.equal, f.unequal) or not re.match(ISO_DATE, given.label)):
             sides = self.text(other), given.label
         else:
             raise DataError(f"{given.label!r} is compared with numbers. Compare it with a column of text or dates.")
         return sides if other is a else sides[::-1]
+
+    def _at_own_precision(self, side: Node, number: float) -> tuple[Any, float]:
+        """Where a side comes from float32 columns, both are rounded to that, so that a stored 0.2 equals 0.2."""
+        lib, known = self.cells.lib, self._known(side)
+        floats = {dtype for dtype in map(self.cells.dtype, columns_of([side])) if dtype.is_float()}
+        if not floats or pl.Float64 in floats:
+            return known, number
+        narrow = pl.Float32 if pl.Float32 in floats else pl.Float16
+        if side.op is not COLUMN:
+            known = known.cast(narrow if lib is pl else lib.Float32).cast(lib.Float64)
+        return known, float(pl.Series([number], dtype=pl.Float64).cast(narrow).item())
 
     def _check_not_a_date(self, side: Node, number: Node) -> None:
         if side.op is COLUMN and self.value(side).kind == DATE:
@@ -235,6 +298,22 @@ class Translator:
                 f"{side.label} holds dates, but is compared with the number {number.label:.15g}. "
                 "Put a date in quotes, such as '2019-01-15'."
             )
+
+
+def levels_of(dtype: pl.DataType) -> list[str]:
+    """Of ordered categories, lowest first; none for any other type."""
+    return dtype.categories.str.strip_chars().to_list() if isinstance(dtype, pl.Enum) else []
+
+
+def _spelt(node: Node) -> str:
+    return f"{node.label:.15g}" if node.op is CONSTANT else str(node.label)
+
+
+def _in_utc(zone: re.Match[str]) -> float:
+    """The time in which this zone was found, as days since 1970 in UTC."""
+    sign, hours, minutes = zone.groups("0")
+    ahead = dt.timedelta(hours=int(hours), minutes=int(minutes)) * (-1 if sign == "-" else 1)
+    return float(days(as_dates([day_number(zone.string)]).cast(pl.Datetime("us")) - ahead)[0])
 
 
 def _by_numpy(function: Any) -> Callable[[Any], pl.Series]:
