@@ -15,6 +15,7 @@ import polars as pl
 
 from truetalent.errors import FileError
 from truetalent.io.readers.grid import HEAD_ROWS, GridLayout, find_layout, read_grid
+from truetalent.io.readers.outline import outer_labels
 from truetalent.io.table import ROW, EngineError, Lazy, Table, collect
 
 _SEPARATORS = "\t|;,"  # where several fit, the one that cells are least likely to hold
@@ -64,6 +65,9 @@ def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
     names = layout.header.names
     body = [*head[layout.row + 1 : -1], *_head(last.rstrip(), separator)]
     if any(len(cells) != len(names) or layout.verdict(cells) for cells in body):
+        return None
+    top = head[layout.row + 1 : -1]
+    if outer_labels(lambda at: pl.Series([cells[at] or None for cells in top], dtype=pl.String), len(names)):
         return None
     lines = layout.row + 1 + sum(cell.count("\n") for cells in head[: layout.row + 1] for cell in cells)
 

@@ -13,6 +13,7 @@ import polars as pl
 from truetalent.errors import FileError, listed
 from truetalent.io.cells.numbers import ABSENT, BLANKS
 from truetalent.io.header import Header
+from truetalent.io.readers.outline import outer_labels
 from truetalent.io.table import Table
 
 HEAD_ROWS = 100  # the header must be among these
@@ -170,14 +171,19 @@ def read_grid(records: Iterable[Sequence[str]], name: str, ragged: bool = False)
                 raise FileError(f"{name} has more than {MAX_CELLS:,} cells and needs tidying. Save it as Parquet.")
     places = {column: i for i, column in enumerate(layout.header.names)}
 
-    def get(column: str) -> pl.Series:
-        at = places[column]
+    def written(at: int) -> pl.Series:
         last = pl.Series([cells[at] or None for cells in batch], dtype=pl.String)
         return pl.concat([*(frame.to_series(at).replace("", None) for frame in batches), last]) if batches else last
 
+    outer = outer_labels(written, width)
+
+    def get(column: str) -> pl.Series:
+        return outer[at] if (at := places[column]) in outer else written(at)
+
+    notes = [f"A blank in {layout.header.names[at]} was read as the label above it." for at in outer]
     rows = np.setdiff1d(np.arange(layout.row + 2, number + 1), [*chain(*skipped.values())], assume_unique=True)
     skipped["blank"] = [at for at in skipped["blank"] if len(rows) and at < rows[-1]]
-    return Table(layout.header, get, rows, untyped=True, notes=layout.notes(head) + _skipped(skipped))
+    return Table(layout.header, get, rows, untyped=True, notes=layout.notes(head) + _skipped(skipped) + notes)
 
 
 def _skipped(rows: dict[str, list[int]]) -> list[str]:
