@@ -10,7 +10,7 @@ from truetalent.results.base import Result
 from truetalent.saving import schema
 from truetalent.saving.converters import CLASSES, class_of, saved_fields, to_saved
 
-CACHES = {"_problem", "_solution"}  # the only fields that a loaded result may do without
+CACHES = {"_index", "_problem", "_solution"}  # the only fields that a loaded result may do without
 
 
 @pytest.mark.parametrize("struct", CLASSES, ids=lambda struct: struct.__name__)

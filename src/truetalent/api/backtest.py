@@ -12,6 +12,7 @@ from truetalent.evaluate.jobs import ForecastJob, run_jobs
 from truetalent.evaluate.schedule import Schedule, schedule
 from truetalent.evaluate.tables import COLUMNS, ScoreTables
 from truetalent.evaluate.user_models import UserModel, shared_rows
+from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
@@ -19,6 +20,7 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.progress import task
+from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
 from truetalent.shrinkage.options import ColumnNames, read_toward
 
@@ -27,6 +29,7 @@ MAX_PREDICTIONS = 50_000_000
 Method = str | Path
 
 
+@checked
 def backtest(
     data: Any,
     *,
@@ -42,9 +45,9 @@ def backtest(
     value: str | None = None,
     weight: str | None = None,
     se: str | None = None,
-    split: Any = None,
+    split: Time | None = None,
     steps: int = 10,
-    since: Any = None,
+    since: Time | None = None,
     methods: Method | Sequence[Method] | Mapping[str, Method] | None = None,
     min_trials: float = 0,
     toward: float | ColumnNames = None,
@@ -88,6 +91,8 @@ def backtest(
     _check(entity, time, season, executor)
     chosen = None if methods is None else _methods(methods)
 
+    if chosen and any(isinstance(method, Path) for method in chosen.values()):  # a flag can only repeat their text
+        given["methods"] = {name: model_text(method) for name, method in chosen.items()}
     source, counted = open_source(data, sheet), Counted.among(given)
     labels, numbers, terms = names_of(season), names_of(time) + names_of(age), [*adjust, *centre.texts]
     rows = read(

@@ -16,6 +16,7 @@ from truetalent.language.program import evaluate
 from truetalent.model.problem import Problem
 from truetalent.predict.predictor import Predictor
 from truetalent.progress import task
+from truetalent.results.arguments import checked
 from truetalent.results.comparison import Comparison
 from truetalent.results.fit import Fit
 
@@ -23,6 +24,7 @@ MAX_FOLDS = 10_000
 _CLOSE_RIVAL = 10  # in log-likelihood: an optimum this near to the best may be the best of a fold
 
 
+@checked
 def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: int = 0) -> Comparison:
     """Compare fits of the same rows and outcomes: by AIC, BIC, and the log score of rows that were held out.
 

@@ -12,10 +12,12 @@ from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
 from truetalent.notes import without
 from truetalent.predict.unknowns import NormalApproximation
+from truetalent.results.arguments import checked
 from truetalent.results.fit import Fit
 from truetalent.results.training import read_problem
 
 
+@checked
 def fit(
     model: str | os.PathLike[str],
     data: Any,
@@ -57,6 +59,8 @@ def fit(
     given["start"] = {name: float(value) for name, value in start.items()} if start else None
     given["weights"] = weights if isinstance(weights, str) else None  # a number for each row is data, not an option
     fields["call"] = call_of(fit, given, fields["call"]["data"])
+    if weights is not None and not isinstance(weights, str):
+        fields["call"]["listed_weights"] = True  # which no command can repeat
     return Fit(
         **fields,
         level=level,

@@ -1,7 +1,6 @@
 """`project`: read the rows into a panel, fit the projection's model, and filter talent up to a time."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,14 @@ from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projec
 from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, time_of
+from truetalent.results.arguments import checked
 from truetalent.results.projection import COLUMNS, Projection
+from truetalent.shrinkage.options import ColumnNames, read_toward
 
 _NOTABLE_DISPERSION = 1.05  # less widens no interval by enough to see
 
 
+@checked
 def project(
     data: Any,
     *,
@@ -108,10 +110,11 @@ def project(
         frame_kind=source.frame_kind,
         level=float(level),
         model=editable_model_text(fitted.spec, filter_run.params, held, reader, source) if fitted.spec else "",
-        age_curve=age_curve_of(filter_run, fitted.covariance_factors, level) if age else None,
+        by_age=age_curve_of(filter_run, fitted.covariance_factors, level) if age else None,
         reader=reader,
         filter_run=filter_run,
         skipped=reader.skipped(records),
+        _index=source.index_of(np.union1d(records.rows, records.left_out)),
     )
 
 
@@ -123,13 +126,13 @@ def _next_time(panel: Panel) -> float:
     return float(np.max(played.rows["time"])) + step_of(played)
 
 
-def _centre(toward: object, luck: str) -> str | float | None:
+def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:
     """`toward` if it is "mean" or a number, and None if it is terms."""
-    if not isinstance(toward, Real):
+    if (number := read_toward(toward, None).number) is None:
         return "mean" if toward in ("mean", ["mean"]) else None
-    if not CONJUGATE_FAMILIES[luck].low < float(toward) < CONJUGATE_FAMILIES[luck].high:
-        raise Error(f"toward is {toward}, which no talent with {luck} luck can be. Give a rate, such as 0.36.")
-    return float(toward)
+    if not CONJUGATE_FAMILIES[luck].low < number < CONJUGATE_FAMILIES[luck].high:
+        raise Error(f"toward is {number:g}, which no talent with {luck} luck can be. Give a rate, such as 0.36.")
+    return number
 
 
 def _check(reader: PanelReader) -> None:

@@ -13,6 +13,7 @@ from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.progress import task
+from truetalent.results.arguments import checked
 from truetalent.results.regression import ESTIMATES, Regression
 from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
@@ -24,6 +25,7 @@ from truetalent.shrinkage.summary import summarise
 MAX_POPULATIONS = 100_000
 
 
+@checked
 def regress(
     data: Any,
     *,

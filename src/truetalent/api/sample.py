@@ -7,6 +7,7 @@ import numpy as np
 
 from truetalent.api.options import call_of, check_whole
 from truetalent.errors import Error, check_level, listed
+from truetalent.results.arguments import checked
 from truetalent.results.posterior import Posterior, named_draws
 from truetalent.results.training import read_problem
 from truetalent.sampling.run import draw_posterior
@@ -15,6 +16,7 @@ MAX_DRAWS = 1_000_000
 MAX_CELLS = 50_000_000  # draws times parameters
 
 
+@checked
 def sample(
     model: str | os.PathLike[str],
     data: Any,

@@ -15,6 +15,7 @@ from truetalent.language.distributions.base import evaluator_for
 from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
 from truetalent.language.graph import COLUMN, constant, leaf
 from truetalent.numerics.quadrature import normal_trapezoid
+from truetalent.results.arguments import checked
 from truetalent.results.simulation import Simulation
 
 MAX_ROWS = 50_000_000
@@ -33,6 +34,7 @@ SHAPES: dict[str, Callable[[Floats], Any]] = {
 }
 
 
+@checked
 def simulate(
     entities: int = 300,
     trials: float | Sequence[float] | None = None,

@@ -19,6 +19,7 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.results.arguments import checked
 from truetalent.results.stability import Stability
 from truetalent.shrinkage.methods import fit_population
 from truetalent.shrinkage.options import with_min_trials
@@ -41,6 +42,7 @@ _HOW = {
 }
 
 
+@checked
 def stability(
     data: Any,
     *,

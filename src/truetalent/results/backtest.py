@@ -99,11 +99,11 @@ class Backtest(Result):
         tie = f"Use {best}, though it is a tie: its lead over {listed(ties)} is no more than chance explains."
         return f"{tie} It did beat {listed(beaten, most=12)}." if beaten else tie
 
-    def ranking(self, split: Any = None) -> pl.DataFrame:
+    def ranking(self, split: Any = None) -> Any:
         """One split's `predictions` (the last unless given), with each entity's `rank` by its earlier record."""
         names = [str(name) for name in self.splits]
         if split is not None and str(split) not in names:
             raise Error(unknown("split", str(split), names))
         chosen = self.forecasts.filter(split=self.splits[-1 if split is None else names.index(str(split))])
         rank = pl.col("observed").rank("ordinal", descending=True).over("method")
-        return chosen.with_columns(rank=rank).sort("rank", maintain_order=True)
+        return as_kind(chosen.with_columns(rank=rank).sort("rank", maintain_order=True), self.frame_kind)

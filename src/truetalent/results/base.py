@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from truetalent.results import ports
+from truetalent.results.arguments import CheckedMethods, Key
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Result:
+class Result(CheckedMethods):
     """Immutable. Each field needs its twin in `saving/schema.py`, unless it is a cache and starts with _."""
 
     notes: list[str]  # what was dropped, assumed or found doubtful
     call: dict[str, Any]  # "verb", "data" (a path or None) and the options given
     frame_kind: str = "polars"  # the caller's kind of frame, in which tables come back
+    _index: Any = None  # pandas' labels of the rows that it was made from, if it has a table with a row for each
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result as JSON, for `tt.load`."""
@@ -26,7 +28,7 @@ class Result:
         """This result, with whatever a loaded copy could not work out for itself."""
         return self
 
-    def plot(self, kind: str | None = None, name: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, kind: str | None = None, name: Key | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw this result with Matplotlib, and return the axes.
 
         kind  which picture; the first that is listed is the default

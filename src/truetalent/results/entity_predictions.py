@@ -33,6 +33,7 @@ class RateBlock(NamedTuple):
 class ComingRows(NamedTuple):
     """Every row that was asked about. One that cannot be predicted is in no block."""
 
+    rows: Ints  # the user's numbers for them
     keys: pl.DataFrame
     n: Floats | None  # None where the table has no such column
     line: Floats | None  # where that is a column
@@ -83,7 +84,7 @@ class PredictsEntities(Predicts):
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(coming.keys.get_columns(), columns, only(coming.notes, "near_miss"))
+        return Answers(coming.keys.get_columns(), columns, only(coming.notes, "near_miss"), coming.rows)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -109,6 +110,15 @@ class PredictsEntities(Predicts):
     def _has_outcome(self, n: Floats) -> Bools:
         """No trials give a count of 0, but no weight gives no value."""
         return n >= 0 if self.family.counts else n > 0
+
+
+def check_one(key: Sequence[object]) -> None:
+    """The parts of an entity's key, which is easily taken for a frame's way of choosing columns or rows."""
+    if any(isinstance(part, Iterable | slice | pl.Expr) and not isinstance(part, str) for part in key):
+        raise DataError(
+            "Square brackets take one entity: its name, or a tuple for several columns. "
+            "To choose several entities or columns, use .table."
+        )
 
 
 def named(keys: pl.DataFrame) -> str:

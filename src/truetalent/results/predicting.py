@@ -4,17 +4,21 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from inspect import currentframe
+from itertools import takewhile
 from numbers import Integral, Real
+from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.errors import Error, check_level
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.predict.predictive import LOG_SCORE, ODDS, Question, interval_question, mean_question
+from truetalent.results.arguments import CheckedMethods
 
 MAX_SIMULATED = 100_000_000  # draws times rows times outcomes
 
@@ -41,9 +45,10 @@ class Answers(NamedTuple):
     keys: list[pl.Series]  # the columns that say whose each row is, if there are any
     columns: Mapping[str, Floats]
     cautions: Sequence[str] = ()
+    rows: Ints | None = None  # the number of the user's row that each answers; none for draws
 
 
-class Predicts:
+class Predicts(CheckedMethods):
     """The questions that can be put about new rows. A result supplies `_marginal`, `_joint` and `unseen`."""
 
     level: float
@@ -86,7 +91,7 @@ class Predicts:
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
         questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
-        return tabulate(self._marginal(request, questions), request.source.frame_kind)
+        return tabulate(self._marginal(request, questions), request.source)
 
     def odds(
         self,
@@ -107,12 +112,12 @@ class Predicts:
         request = NewRowsRequest(open_source(data, sheet), where, outcome, line=line)
         if not isinstance(line, str) and not (isinstance(line, Real) and math.isfinite(line)):
             raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
-        return tabulate(self._marginal(request, [ODDS]), request.source.frame_kind)
+        return tabulate(self._marginal(request, [ODDS]), request.source)
 
     def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
         """For each row of `data`, the log of the density that this result predicts for its outcomes: `score`."""
         request = NewRowsRequest(open_source(data, sheet), where, observed=True)
-        return tabulate(self._marginal(request, [LOG_SCORE]), request.source.frame_kind)
+        return tabulate(self._marginal(request, [LOG_SCORE]), request.source)
 
     def simulate(
         self, data: Any, draws: int = 1000, *, seed: int = 0, where: str | None = None, sheet: str | int | None = None
@@ -123,13 +128,13 @@ class Predicts:
         """
         check_draws(draws, seed)
         request = NewRowsRequest(open_source(data, sheet), where)
-        keys, outcomes, cautions = self._joint(request, int(draws), int(seed))
+        keys, outcomes, cautions, _ = self._joint(request, int(draws), int(seed))
         count = next(iter(outcomes.values())).shape[1]
         row = np.tile(np.arange(count), draws)
         places = pl.DataFrame({"draw": np.repeat(np.arange(draws), count), "row": row})
         entities = [key.gather(row).alias(f"{key.name}_entity" if key.name in places else key.name) for key in keys]
         columns = {f"{name}_outcome" if name in places else name: drawn.ravel() for name, drawn in outcomes.items()}
-        return tabulate(Answers([*places, *entities], columns, cautions), request.source.frame_kind)
+        return tabulate(Answers([*places, *entities], columns, cautions), request.source)
 
     def _level(self, level: float | None) -> float:
         """The width of an interval: as asked for, or else this result's own."""
@@ -149,15 +154,19 @@ def check_simulated(values: int) -> None:
         raise Error(f"That is more than {MAX_SIMULATED:,} simulated values. Ask for fewer draws, or fewer rows.")
 
 
-def warn(cautions: Sequence[str], depth: int = 1) -> None:
-    """Give cautions as warnings to the caller of a public method, which is `depth` calls above this one."""
+def warn(cautions: Sequence[str]) -> None:
+    """Give cautions as warnings, at the line where the user called this package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    depth = len(list(takewhile(lambda module: module.startswith("truetalent."), modules)))
     for caution in cautions:
-        warnings.warn(str(caution), PredictionWarning, stacklevel=depth + 2)
+        warnings.warn(str(caution), PredictionWarning, stacklevel=depth + 1)
 
 
-def tabulate(answers: Answers, frame_kind: str) -> Any:
+def tabulate(answers: Answers, source: Source | str) -> Any:
     """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
-    warn(answers.cautions, depth=2)
+    warn(answers.cautions)
     numbers = [pl.Series(name, column, nan_to_null=True) for name, column in answers.columns.items()]
     keys = [key for key in answers.keys if key.name not in answers.columns]
-    return as_kind(pl.DataFrame(keys + numbers), frame_kind)
+    if isinstance(source, str):
+        return as_kind(pl.DataFrame(keys + numbers), source)
+    return source.answer(pl.DataFrame(keys + numbers), answers.rows)

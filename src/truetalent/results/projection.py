@@ -21,7 +21,14 @@ from truetalent.projection.panel import take_rows
 from truetalent.projection.parameters import Params
 from truetalent.projection.reader import PanelReader, time_of, times_as_given
 from truetalent.results.base import Result
-from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, named, newcomer_notes
+from truetalent.results.entity_predictions import (
+    ComingRows,
+    PredictsEntities,
+    RateBlock,
+    check_one,
+    named,
+    newcomer_notes,
+)
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage.mixture import ConjugateMixture
@@ -44,7 +51,7 @@ class Projection(PredictsEntities, Result):
 
     level: float
     model: str  # model text for `fit`; empty for Marcel
-    age_curve: pl.DataFrame | None  # age, talent, low, high
+    by_age: pl.DataFrame | None  # `age_curve`, as Polars
     reader: PanelReader
     filter_run: FilterRun
     skipped: pl.DataFrame  # see PanelReader.skipped
@@ -86,13 +93,18 @@ class Projection(PredictsEntities, Result):
         return float(self._now.league[0])
 
     @property
+    def age_curve(self) -> Any:
+        """age, talent, low, high; None without an age."""
+        return None if self.by_age is None else as_kind(self.by_age, self.frame_kind)
+
+    @property
     def peak_age(self) -> float | None:
         """None without an age, or where the curve is best at one of its ends."""
-        if self.age_curve is None:
+        if self.by_age is None:
             return None
-        talent = self.age_curve["talent"].to_numpy()
+        talent = self.by_age["talent"].to_numpy()
         best = int(talent.argmin() if self.lower_is_better else talent.argmax())
-        return float(self.age_curve["age"][best]) if 0 < best < len(talent) - 1 else None
+        return float(self.by_age["age"][best]) if 0 < best < len(talent) - 1 else None
 
     @property
     def table(self) -> Any:
@@ -102,7 +114,7 @@ class Projection(PredictsEntities, Result):
     @property
     def history(self) -> Any:
         """A row for each input row, in order, with talent as known just before its time."""
-        return as_kind(self.past_estimates, self.frame_kind)
+        return as_kind(self.past_estimates, self.frame_kind, self._index)
 
     @cached_property
     def estimates(self) -> pl.DataFrame:
@@ -116,11 +128,12 @@ class Projection(PredictsEntities, Result):
         return self.reader.entities[seen].with_columns(**columns)[self._ranking]
 
     @property
-    def current(self) -> pl.DataFrame:
-        """The rows of `estimates` for those seen in the last season or year."""
+    def current(self) -> Any:
+        """The rows of `table` for those seen in the last season or year."""
         filter_run = self.filter_run
         since = filter_run.calendar.last.max() - filter_run.params["period"]
-        return self.estimates.filter(filter_run.calendar.last[self._seen][self._ranking] > since)
+        recent = filter_run.calendar.last[self._seen][self._ranking] > since
+        return as_kind(self.estimates.filter(recent), self.frame_kind)
 
     @cached_property
     def past_estimates(self) -> pl.DataFrame:
@@ -137,9 +150,13 @@ class Projection(PredictsEntities, Result):
         both = pl.concat([self.skipped, table.with_row_index(" place")], how="diagonal_relaxed")
         return both.sort(" place", maintain_order=True).drop(" place")
 
-    @cached_property
-    def conditions(self) -> pl.DataFrame:
+    @property
+    def conditions(self) -> Any:
         """What each `adjust` term does to the league's rate at `at`: by level, or for one unit more."""
+        return as_kind(self._conditions, self.frame_kind)
+
+    @cached_property
+    def _conditions(self) -> pl.DataFrame:
         if self.snapshot:
             return self.snapshot.conditions
         schema = {"term": pl.String, "level": pl.String, "effect": pl.Float64}
@@ -156,7 +173,7 @@ class Projection(PredictsEntities, Result):
 
     __iter__ = None  # or Python would loop over p[0], p[1], ...
 
-    def career(self, key: Any) -> pl.DataFrame:
+    def career(self, key: Any) -> Any:
         """One entity's rows before `at`, in order of time, and then its talent at `at`."""
         code, rows = self._code(key), self.filter_run.panel.rows
         own = np.flatnonzero((rows["entity"] == code) & self.filter_run.absorbed)
@@ -164,7 +181,8 @@ class Projection(PredictsEntities, Result):
         career = TalentEstimates(*map(np.append, self._history.take(own), self._posterior_of(code)))
         numbers = {"observed": np.append(self._observed[own], np.nan), "trials": np.append(rows["n"][own], 0)}
         times = times_as_given(np.append(rows["time"][own], self.filter_run.at), self.dated)
-        return pl.DataFrame([times.alias("time"), *_series(numbers | self._described(career))])
+        table = pl.DataFrame([times.alias("time"), *_series(numbers | self._described(career))])
+        return as_kind(table, self.frame_kind)
 
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
         """Of these entities at `at`. One that was never seen gets the newcomers' prior."""
@@ -187,7 +205,8 @@ class Projection(PredictsEntities, Result):
         talent, rate = np.full((2, len(future.complete)), np.nan)
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
-        return ComingRows(keys, future.n, future.line, [block], future.rows.notes, {"talent": talent, "rate": rate})
+        estimates = {"talent": talent, "rate": rate}
+        return ComingRows(future.rows.rows, keys, future.n, future.line, [block], future.rows.notes, estimates)
 
     def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
         panel = self.filter_run.panel
@@ -243,8 +262,12 @@ class Projection(PredictsEntities, Result):
         notes = without(without(self.notes, "first_seen"), "near_miss") + records.notes
         if len(fresh := reader.entities[len(self.reader.entities) :]):
             notes.append(Note(f"First seen in the latest update: {named(fresh)}.", "first_seen"))
+        index = source.index_of(np.union1d(records.rows, records.left_out))
+        if index is not None and self._index is not None:
+            index = self._index.delete(old + np.searchsorted(place, old, "right")).append(index)
         return dataclasses.replace(
             self,
+            _index=None if self._index is None else index,
             notes=list(dict.fromkeys(notes)),
             call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
             reader=reader,
@@ -254,7 +277,7 @@ class Projection(PredictsEntities, Result):
         )
 
     def for_saving(self) -> Self:
-        return dataclasses.replace(self, snapshot=Snapshot(self._now, self._playing_time, self.conditions))
+        return dataclasses.replace(self, snapshot=Snapshot(self._now, self._playing_time, self._conditions))
 
     @cached_property
     def _seen(self) -> Ints:
@@ -293,6 +316,7 @@ class Projection(PredictsEntities, Result):
 
     def _find(self, key: Any) -> int | None:
         parts, entities = key if isinstance(key, tuple | list) else (key,), self.reader.entities
+        check_one(parts)
         if len(parts) != entities.width:
             return None
         own = pl.DataFrame([[str(part)] for part in parts], entities.columns, orient="col")

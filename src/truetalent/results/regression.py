@@ -14,13 +14,13 @@ from truetalent.io.cells.labels import label_text, match_labels, match_rows
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.io.requests.reading import read_coming
+from truetalent.io.requests.reading import read, read_coming
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.notes import only
 from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
-from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, newcomer_notes
+from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, check_one, newcomer_notes
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage import predictive_checks as checks
@@ -177,11 +177,24 @@ class Regression(PredictsEntities, Result):
 
         Where that prior allows for playing time, an entity keeps the playing time that it had in the fit, and a new
         one gets the league's centre: a short record early in a season is no sign of a poor player.
+
+        For pandas, each record takes the index of its first row.
         """
         source = open_source(data, sheet)
         table, notes = self.predicted(source, where)
         warn(only(notes, "near_miss"))
-        return as_kind(table, source.frame_kind)
+        if source.frame_kind != "pandas":
+            return source.answer(table, None)
+        rows, places = self.places_in(table, source, where)
+        answered, first = np.unique(places[places >= 0], return_index=True)
+        return source.answer(table, rows[places >= 0][first] if len(answered) == len(table) else None)
+
+    def places_in(self, table: pl.DataFrame, source: Source, where: str | None) -> tuple[Ints, Ints]:
+        """The numbers of the rows behind a predicted table, and the place in it of each one's record, or -1."""
+        if not self.call.get("entity"):
+            return table["row"].to_numpy(), np.arange(len(table))
+        rows = read(source, self._request(where, every_row=True))
+        return rows.rows, match_rows(rows.labels, table.select(self.labels.columns))
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
@@ -204,6 +217,9 @@ class Regression(PredictsEntities, Result):
             record=(float(record.y[0]), float(record.n[0])),
             prior=prior.prior(record),
         )
+
+    def __contains__(self, key: Any) -> bool:
+        return len(self._matching(key if isinstance(key, tuple) else (key,))) > 0
 
     def funnel(self, population: int = 0) -> Funnel:
         """The limits within which luck, and luck and talent together, should keep the observed rates."""
@@ -255,7 +271,7 @@ class Regression(PredictsEntities, Result):
                 records = replace(records, y=nothing, n=nothing)
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
-        return ComingRows(keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes)
+        return ComingRows(rows.rows, keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes)
 
     def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
         """The posteriors of the rows that have a place among these records."""
@@ -316,19 +332,24 @@ class Regression(PredictsEntities, Result):
             raise Error(f"This differs between the {len(self.summary):,} populations. Read it from `.populations`.")
         return self.summary.row(0, named=True)
 
-    def _find(self, key: tuple[Any, ...]) -> int:
+    def _matching(self, key: tuple[Any, ...]) -> Ints:
+        check_one(key)
         orders = [self.entity, self.by + self.entity, self.entity + self.by, self.labels.columns]
         for names in (names for names in orders if len(names) == len(key)):
             columns = zip((self.labels[name] for name in names), key, strict=True)
             matches = [match_labels(column, column) == match_labels([part], column) for column, part in columns]
-            rows = np.flatnonzero(np.all(matches, axis=0))
-            if len(rows) == 1:
-                return int(rows[0])
-            if len(rows):
-                raise DataError(
-                    f"{len(rows):,} records match. Name one in full ({', '.join(self.labels.columns)}), "
-                    f"such as [{self.labels.row(int(rows[0]))!r}]."
-                )
+            if len(rows := np.flatnonzero(np.all(matches, axis=0))):
+                return rows
+        return np.zeros(0, np.intp)
+
+    def _find(self, key: tuple[Any, ...]) -> int:
+        if len(rows := self._matching(key)) == 1:
+            return int(rows[0])
+        if len(rows):
+            raise DataError(
+                f"{len(rows):,} records match. Name one in full ({', '.join(self.labels.columns)}), "
+                f"such as [{self.labels.row(int(rows[0]))!r}]."
+            )
         if len(key) == len(self.entity) == 1:
             choices = label_text(self.labels[self.entity[0]]).unique(maintain_order=True).head(50_000)
             raise DataError(unknown(self.entity[0], key[0], choices))

@@ -1,5 +1,6 @@
 """The result of `stability`: split-half reliability by sample size, beside n / (n + ballast)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,7 @@ class Stability(Result):
             raise Error(f"reliability is {reliability}, but it must lie between 0 and 1.")
         return self.ballast * reliability / (1 - reliability)
 
-    def curve(self, trials: Floats) -> tuple[Floats, Floats, Floats]:
+    def curve(self, trials: Sequence[float] | Floats) -> tuple[Floats, Floats, Floats]:
         """n / (n + ballast), and the lower and upper edges that the ballast's interval gives it."""
         least, most = self.ballast_interval
         n = np.asarray(trials, np.float64)

@@ -304,7 +304,7 @@ class Snapshot(Saved):
 class Projection(Result):
     level: float
     model: str
-    age_curve: Frame | None
+    by_age: Frame | None = msgspec.field(name="age_curve")
     reader: PanelReader
     filter_run: FilterRun
     skipped: Frame

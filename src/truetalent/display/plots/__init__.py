@@ -28,6 +28,8 @@ def kinds(class_name: str, kind: str | None = None) -> list[PlotKind]:
 
 def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
     chosen = _chosen(result, kind, name)
+    if not isinstance(ax, Axes | None):
+        raise Error(f"ax is of type {type(ax).__name__}, but it must be one Matplotlib Axes. Give one, or none.")
     if ax is not None:
         with rc_context(STYLE):
             chosen.draw(in_polars(result), Canvas(ax, own=False), name)
