@@ -1,6 +1,7 @@
 """No method sees the future, and no gap is called real on too little."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_all_start_methods, get_context
 
 import numpy as np
@@ -11,6 +12,7 @@ from pytest import approx
 import truetalent as tt
 from backtest.leagues import COUNTED, MODELS, games, run
 from truetalent.evaluate.folds import NAMED
+from truetalent.evaluate.jobs import run_jobs
 from truetalent.evaluate.scoring import Actuals
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 
@@ -51,6 +53,18 @@ def test_corrupting_the_future_moves_no_prediction(luck, split, period):
     )
     assert clean["method"].n_unique() == len(methods) and not clean["actual"].equals(dirty["actual"])
     assert clean["predicted"].to_numpy() == approx(dirty["predicted"].to_numpy(), rel=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in get_all_start_methods(), reason="needs fork")
+def test_a_forked_worker_does_not_wait_for_threads_that_it_lacks():
+    job = partial(tt.regress, {"y": [1, 5, 9], "n": [0, 9, 9]}, successes="y", trials="n")  # which calls Polars
+    with pytest.raises(tt.DataError):
+        job()
+    with ProcessPoolExecutor(1, get_context("fork")) as executor:
+        assert "cannot exceed trials" in dict(run_jobs([(0, job)], executor))[0]
+        with pytest.raises(tt.Error, match="spawn"):
+            executor.submit(job).result()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -1,18 +1,25 @@
 """Run the forecasts, here or on an executor.
 
-A job and its answer are plain arrays, and no job calls Polars, whose threads do not survive a fork.
+Threads do not survive a fork, and Polars waits for its own for ever. So a worker that was forked does no job itself,
+but passes each to a fresh interpreter.
 """
 
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import suppress
+from functools import cache
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from truetalent.errors import Error
 from truetalent.evaluate.scoring import Forecast
-from truetalent.numerics.threads import one_blas_thread
+from truetalent.numerics.threads import is_forked, one_blas_thread
 
 ForecastJob = Callable[[], Forecast]
 Key = TypeVar("Key", bound=Hashable)
@@ -31,6 +38,34 @@ def attempt(job: ForecastJob) -> Forecast | str:
     return forecast
 
 
+def _in_worker(job: ForecastJob) -> Forecast | str:
+    if not is_forked():
+        return attempt(job)
+    interpreter = _interpreter(os.getpid())
+    _send(job, interpreter.stdin)
+    answer: Forecast | str = pickle.load(interpreter.stdout)
+    return answer
+
+
+@cache
+def _interpreter(process: int) -> Any:
+    """One for each forked worker, which ends with it. Unlike a spawned process, it does not run the user's script."""
+    code = f"import sys; sys.path = sys.argv[1:]; from {__name__} import _serve; _serve()"
+    return subprocess.Popen([sys.executable, "-c", code, *sys.path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def _serve() -> None:
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        while True:
+            _send(attempt(pickle.load(sys.stdin.buffer)), answers)
+
+
+def _send(message: object, pipe: Any) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
 def run_jobs(
     jobs: Iterable[tuple[Key, ForecastJob]], executor: Executor | None
 ) -> Iterator[tuple[Key, Forecast | str]]:
@@ -43,7 +78,7 @@ def run_jobs(
     try:
         while True:
             for key, job in islice(jobs, _QUEUED - len(waiting)):
-                waiting[executor.submit(attempt, job)] = key
+                waiting[executor.submit(_in_worker, job)] = key
             if not waiting:
                 return
             for future in wait(waiting, return_when=FIRST_COMPLETED).done:

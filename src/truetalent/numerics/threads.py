@@ -15,6 +15,12 @@ _MIN_PARALLEL_ELEMENTS = 60_000  # in a job's arrays; with fewer, handing over t
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _lock = threading.Lock()
 _holders: list[Any] = []
+_IMPORTED_IN = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of the one that imported the package, and so has none of that one's threads."""
+    return os.getpid() != _IMPORTED_IN
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import os
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
 
 from truetalent.arrays import Ints
-from truetalent.errors import DataError, unknown
+from truetalent.errors import DataError, Error, unknown
 from truetalent.io.readers.frames import as_kind, open_frame
 from truetalent.io.table import EngineError, Lazy, Table, is_pattern
 
@@ -54,9 +54,20 @@ class Source:
         return self.table
 
 
+@cache
+def _first_process() -> int:
+    """The process in which a table was first opened. A fork inherits the answer."""
+    return os.getpid()
+
+
 def open_source(data: Any, sheet: str | int | None = None) -> Source:
     if isinstance(data, Source):
         return data
+    if _first_process() != os.getpid():
+        raise Error(
+            "This process is a fork of one that has read a table, and Polars would wait here for ever for threads "
+            'that were not copied. Start workers with multiprocessing.get_context("spawn"), or use threads.'
+        )
     if isinstance(data, str | os.PathLike):
         from truetalent.io.readers.files import open_path
 
