@@ -168,6 +168,30 @@ def test_pareto_k_finds_a_known_tail(shape):
     assert pareto_k(np.random.default_rng(0).pareto(1 / shape, 200_000)) == approx(shape, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("length", [101, 400])
+def test_diagnostics_agree_with_arviz(length):
+    arviz = pytest.importorskip("arviz")
+    chains = np.random.default_rng(0).normal(size=(4, length, 6))
+    for t in range(1, length):
+        chains[:, t] += [0, 0.9, -0.6, 0, 0.5, 0.99] * chains[:, t - 1]
+    chains[0, :, 3] *= 4  # one chain is wider, which only the folded R-hat shows
+    chains[..., 4] = chains[..., 4] > 1  # ties
+    sizes, rhats = ess_and_rhat(chains)
+    assert sizes == approx([arviz.ess(chains[..., i]) for i in range(6)], rel=1e-6)
+    assert rhats == approx([arviz.rhat(chains[..., i]) for i in range(6)], rel=1e-6)
+    assert rhats[3] > 1.1
+
+
+def test_arviz_gets_the_names_that_it_keeps_for_itself():
+    pytest.importorskip("arviz")
+    rows = {"y": np.sin(np.arange(30)), "x": np.arange(30), "g": np.arange(30) % 3}
+    p = tt.sample("y ~ Normal(draw + draw_*x + chain[g], chain_g); chain[g] ~ Normal(0, 1)", rows, draws=100)
+    posterior = p.to_arviz().posterior
+    assert set(posterior.data_vars) == {"draw__", "draw_", "chain_", "chain_g"}
+    assert posterior["draw__"].mean() == approx(p.params["draw"]) and posterior["chain_"].shape == (1, 100, 3)
+
+
 def test_effective_sizes():
     rng = np.random.default_rng(0)
     chains = rng.normal(size=(4, 5000, 2))

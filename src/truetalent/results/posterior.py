@@ -28,6 +28,14 @@ def named_draws(model: Model, layout: Layout, theta: Floats) -> dict[str, Floats
     return draws | {name: evaluate(node, values) + np.zeros(len(theta)) for name, node in numbers.items()}
 
 
+def _unused(name: str, taken: set[str]) -> str:
+    """The name with as many underscores as make it new. It is then taken too."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Posterior(ModelResult):
     """Equally weighted draws from a model's posterior."""
@@ -97,7 +105,7 @@ class Posterior(ModelResult):
 
     def to_arviz(self) -> Any:
         """The draws for ArviZ, with each effect's levels as a labelled dimension. Where some draws lack their group
-        effects, it has only the others."""
+        effects, it has only the others. ArviZ keeps the names draw and chain, so those become draw_ and chain_."""
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 import arviz
@@ -110,9 +118,12 @@ class Posterior(ModelResult):
                 del posterior[level]
             posterior[name] = draws[name] if name in self.groups else self.parameter_draws[self.kept, layout.span(name)]
         chains = 1 if len(self.kept) % self.chains else self.chains
-        dims = {name: [f"{name}_{'_'.join(self.bound.indexes[name][0])}"] for name in layout.levels}
-        group = {name: values.reshape(chains, -1, *values.shape[1:]) for name, values in posterior.items()}
-        coords = {dims[name][0]: levels.names() for name, levels in layout.levels.items()}
+        taken = {"chain", "draw", *posterior}
+        titles = {name: _unused(name, taken) if name in ("chain", "draw") else name for name in posterior}
+        axes = {name: _unused("_".join([name, *self.bound.indexes[name][0]]), taken) for name in layout.levels}
+        group = {titles[name]: values.reshape(chains, -1, *values.shape[1:]) for name, values in posterior.items()}
+        dims = {titles[name]: [axis] for name, axis in axes.items()}
+        coords = {axis: layout.levels[name].names() for name, axis in axes.items()}
         if arviz.__version__.startswith("0."):  # the last series that runs on Python 3.11
             return arviz.from_dict(posterior=group, coords=coords, dims=dims)
         return arviz.from_dict({"posterior": group}, coords=coords, dims=dims)

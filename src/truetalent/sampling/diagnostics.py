@@ -1,4 +1,4 @@
-"""Sampling diagnostics: Kish's effective size, Pareto k, and rank-normalised bulk ESS and split R-hat."""
+"""Sampling diagnostics: Kish's effective size, Pareto k, and rank-normalised bulk ESS and folded split R-hat."""
 
 import numpy as np
 from scipy import special
@@ -27,29 +27,62 @@ def pareto_k(weights: Floats) -> float:
 
 
 def _rank_normalise(draws: Floats) -> Floats:
-    """Each column's ranks as normal scores, so that a quantity without a variance has an effective size too."""
-    ranks = np.empty(draws.shape)
-    np.put_along_axis(ranks, np.argsort(draws, axis=0), np.arange(len(draws))[:, None], axis=0)
-    return np.asarray(special.ndtri((ranks + 0.625) / (len(draws) + 0.25)))  # Blom's scores
+    """Each column's ranks as normal scores, so that a quantity without a variance has an effective size too.
+
+    Equal draws share their average rank. Ranked by position, those of a condition would seem to drift.
+    """
+    columns = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
+    count, order = columns.shape[1], np.argsort(columns)
+    ordered, starts = np.take_along_axis(columns, order, axis=1), np.ones(columns.shape, bool)
+    starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    firsts = np.flatnonzero(starts)
+    lengths = np.diff(firsts, append=starts.size)
+    scores = special.ndtri((firsts % count + (lengths - 1) / 2 + 0.625) / (count + 0.25))  # Blom's
+    normal = np.empty(columns.shape)
+    np.put_along_axis(normal, order, np.repeat(scores, lengths).reshape(columns.shape), axis=1)
+    return normal.T.reshape(draws.shape)
 
 
+@np.errstate(invalid="ignore")
 def resampled_ess(draws: Floats, origins: Ints) -> Floats:
     """Each column's effective size, where draws with the same origin are copies of one independent proposal."""
-    squares = _rank_normalise(draws) ** 2
+    scores = _rank_normalise(draws)
+    squares = (scores - scores.mean(axis=0)) ** 2
     return np.asarray(len(draws) * squares.sum(axis=0) / (np.bincount(origins)[origins] @ squares))
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def ess_and_rhat(chains: Floats) -> tuple[Floats, Floats]:
-    """The bulk effective size and the split R-hat of each column of (chains, draws, columns)."""
-    length, columns = chains.shape[1] // 2, chains.shape[2]
-    halves = _rank_normalise(chains[:, : 2 * length].reshape(-1, columns)).reshape(-1, length, columns)
-    means = halves.mean(axis=1, keepdims=True)
-    power = np.abs(np.fft.rfft(halves - means, 2 * length, axis=1)) ** 2
-    covariances = np.fft.irfft(power.mean(axis=0), axis=0)[:length] / length
-    within, whole = covariances[0] * length / (length - 1), covariances[0] + means.var(axis=0, ddof=1)[0]
+    """The bulk effective size and the R-hat of each column of (chains, draws, columns), as in Vehtari et al. (2021).
+
+    R-hat is the worse of that of the draws and that of their distances from the median, which shows chains that agree
+    on the centre but not on the spread. A column that never varies has none.
+    """
+    if not chains.shape[2]:
+        return np.zeros(0), np.zeros(0)
+    length = chains.shape[1] // 2
+    halves = np.concatenate([chains[:, :length], chains[:, chains.shape[1] - length :]])
+    bulk, folded = _rank_normalise(halves), _rank_normalise(np.abs(halves - np.median(halves, axis=(0, 1))))
+    rhats = [np.sqrt(whole / within) for within, whole in map(_variances, (bulk, folded))]
+    return _ess(bulk), np.fmax(*rhats)
+
+
+def _variances(chains: Floats) -> tuple[Floats, Floats]:
+    """The variance within chains, and the estimate of the whole variance that adds what lies between them."""
+    within = chains.var(axis=1, ddof=1).mean(axis=0)
+    return within, within * (1 - 1 / chains.shape[1]) + chains.mean(axis=1).var(axis=0, ddof=1)
+
+
+def _ess(chains: Floats) -> Floats:
+    """By Geyer's rule: neighbouring lags are added in pairs, for as long as the pairs stay positive and falling."""
+    count, length, columns = chains.shape
+    power = np.abs(np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * length, axis=1)) ** 2
+    covariances = np.fft.irfft(power.mean(axis=0), axis=0)[: 2 * max(1, (length - 1) // 2)] / length
+    within, whole = _variances(chains)
     correlations = 1 - (within - covariances) / whole
-    # Geyer's rule: neighbouring lags are added in pairs, for as long as the pairs stay positive and falling.
-    pairs = correlations[: length // 2 * 2].reshape(-1, 2, columns).sum(axis=1)
-    time = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum(axis=0) - 1
-    count = len(halves) * length
-    return count / np.maximum(time, 1 / np.log10(count)), np.sqrt(whole / within)
+    correlations[0] = 1
+    pairs = np.minimum.accumulate(np.maximum(correlations[::2] + correlations[1::2], 0))
+    pairs[-1] = 0
+    next_lag = correlations[2 * np.argmin(pairs, axis=0), np.arange(columns)]  # steadies the sum for antithetic chains
+    time = 2 * pairs.sum(axis=0) - 1 + np.maximum(next_lag, 0)
+    return np.asarray(count * length / np.where(whole > 0, np.maximum(time, 1 / np.log10(count * length)), 1))
