@@ -72,11 +72,17 @@ def test_dixon_coles_against_its_table(outcome, line):
     assert fit.predict({"id": [1]}, outcome=outcome)["mean"][0] == approx((values * chances).sum(), abs=1e-4)
 
 
-def test_dixon_coles_is_refused_only_where_its_table_is_truly_impossible():
-    fit = tt.fit("hg, ag ~ DixonColes(m*x, m*x, 0.5*r)", goals().with_columns(x=1, r=0.1))
-    assert sum(fit.odds({"x": [4], "r": [0.1]}, 0, outcome="hg - ag").row(0)) == approx(1)
-    with pytest.raises(tt.DataError, match="Row 1.*chance of a low score comes to -0.0"):
-        fit.odds({"x": [1], "r": [1.9]}, 0, outcome="hg - ag")
+@pytest.mark.parametrize(("r", "x", "empty"), [(1.9, 1, (0, 0)), (-1.5, 2, (0, 1))])
+def test_dixon_coles_keeps_rho_within_what_a_fixture_allows(r, x, empty):
+    fit = tt.fit("hg, ag ~ DixonColes(1.5*x, 1.2, 0.5*r); z ~ Normal(a, 1)", goals().with_columns(x=1, r=0.1, z=0))
+    home, away = np.mgrid[:22, :22].reshape(2, -1)
+    chances = np.exp(
+        fit.scores({"hg": home, "ag": away, "x": [x] * 484, "r": [r] * 484, "z": [0] * 484})["score"].to_numpy()
+    )
+    chances /= chances[-1] / stats.poisson.pmf(21, 1.5 * x) / stats.poisson.pmf(21, 1.2)  # less the density of z
+    assert chances.sum() == approx(1) and chances.reshape(22, 22)[empty] < 1e-12
+    odds = fit.odds({"x": [x], "r": [r]}, 0, outcome="hg - ag")
+    assert odds.row(0) == approx([chances[side].sum() for side in (home > away, home < away, home == away)], abs=1e-4)
 
 
 def test_several_outcomes_must_be_named():

@@ -53,7 +53,7 @@ class Predictor:
 
     def scores(self, data: Dataset, questions: Sequence[Question] = (LOG_SCORE,)) -> Predictions:
         """The columns of questions about all that was observed in each row: by default, its log density."""
-        lines = tuple(OutcomeLine(line.outcomes, line.distribution) for line in self.model.likelihoods)
+        lines = tuple(OutcomeLine(line.outcomes, line.distribution.proper()) for line in self.model.likelihoods)
         work = self._pass(data, observed=True)
         return work.run(Query(lines, ()), REAL, _width(questions), lambda p: p.answer(questions))
 

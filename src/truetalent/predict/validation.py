@@ -22,7 +22,7 @@ class ArgumentChecks:
         """`given` are nodes whose values will be at hand."""
         arguments = [Argument("prediction", node, legal, Role.PREDICTION) for node in query.targets]
         for _, distribution in query.lines:
-            arguments += distribution.arguments() + distribution.joint_conditions()
+            arguments += distribution.arguments()
         self._arguments = [
             a for a in arguments if not any(slot_kind(unknown) == "outcome" for unknown in a.node.unknowns)
         ]

@@ -93,9 +93,9 @@ class Distribution:
         """Conditions that a possible row meets, each with the sentence for a row that does not."""
         return []
 
-    def joint_conditions(self) -> list[Argument]:
-        """What must lie in a range, besides each argument, for the arguments to go together."""
-        return []
+    def proper(self) -> Distribution:
+        """The same, but a true distribution even where arguments that are each legal do not go together."""
+        return self
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         """For each of `arguments`, a rough value well inside its range, row by row where a row tells of it.
@@ -166,7 +166,7 @@ class Distribution:
 
     def predictive(self) -> Distribution:
         """The distribution of a new outcome, without anything that only describes how rows were recorded."""
-        return self
+        return self.proper()
 
     def quantile(self, value: Evaluate, chance: Floats | float) -> Floats:
         """The least y with P(Y <= y) >= chance."""

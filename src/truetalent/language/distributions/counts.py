@@ -1,13 +1,10 @@
 """Poisson, negative binomial, Skellam (by a windowed series) and the Dixon-Coles pair of scores."""
 
-from itertools import product
-
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import (
-    Argument,
     Constraints,
     Distribution,
     Evaluate,
@@ -15,14 +12,13 @@ from truetalent.language.distributions.base import (
     is_whole,
 )
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import POSITIVE, Node, Range, constant, total
+from truetalent.language.graph import POSITIVE, Node, Range
 from truetalent.language.series import Series
 from truetalent.language.special import factorial_remainder, log_factorial, negative_binomial
 from truetalent.language.tails import log_beta_tail, log_gamma_tail
 
 _SERIES_REACH = 8.5  # sds from the peak, where a term is below 1e-15 of it; a few more terms cover small peaks
 _MAX_POISSON_MEAN = 1e18  # NumPy refuses more, where the luck is anyway too small to show
-_SLIGHT_SHORTFALL = 1e-3  # a negative chance of a low score that is too small to move the odds
 
 
 def _initial_means(y: Floats) -> Floats:
@@ -158,10 +154,18 @@ class DixonColes(Count):
     outcomes = 2
 
     def logpdf(self, *y: Node) -> Node:
-        (one, two, rho), (home, away) = self.args, y
+        (one, two, _), (home, away) = self.args, y
         # 1 - rho (one or -1) (two or -1), as each score is 0 or 1
         lean = [f.equal(score, 0) * mean - f.equal(score, 1) for score, mean in zip(y, (one, two), strict=True)]
-        return Poisson(one).logpdf(home) + Poisson(two).logpdf(away) + f.log1p(-rho * lean[0] * lean[1])
+        return Poisson(one).logpdf(home) + Poisson(two).logpdf(away) + f.log1p(self._shift(lean[0] * lean[1]))
+
+    def _shift(self, lean: Node) -> Node:
+        return -self.args[2] * lean
+
+    def _bounded_rho(self) -> Node:
+        """The nearest rho that leaves none of the four low scores a negative chance, by Dixon and Coles's bounds."""
+        one, two, rho = self.args
+        return f.minimum(f.maximum(rho, -1 / f.maximum(f.maximum(one, two), 1)), 1 / f.maximum(one * two, 1))
 
     def initial_values(self, value: Evaluate, *y: Floats) -> InitialValues:
         return [_initial_means(y[0]), _initial_means(y[1]), 0.0]
@@ -169,21 +173,14 @@ class DixonColes(Count):
     def variance(self) -> tuple[Node, ...]:
         return self.args[:2]
 
-    def joint_conditions(self) -> list[Argument]:
-        """The shift can be too much, and leave one of the four low scores with a negative chance."""
-        cells = [tuple(map(constant, scores)) for scores in product((0, 1), repeat=2)]
-        home, away = self.marginals()
-        unshifted = total(f.exp(home.logpdf(one) + away.logpdf(other)) for one, other in cells)
-        chances = [f.exp(self.logpdf(*cell)) for cell in cells]
-        negative = unshifted - total(f.where(f.at_most(0, chance), chance, 0) for chance in chances)
-        shortfall = f.where(f.less(negative, -_SLIGHT_SHORTFALL), negative, 0)
-        return [Argument("chance of a low score", shortfall, POSITIVE, Role.OTHER)]
+    def proper(self) -> Distribution:
+        return _BoundedDixonColes(*self.args)
 
     def marginals(self) -> list[Distribution]:
         return [Poisson(mean) for mean in self.args[:2]]
 
     def draw(self, value: Evaluate, rng: np.random.Generator) -> tuple[Floats, ...]:
-        one, two, rho = map(value, self.args)
+        one, two, rho = map(value, (*self.args[:2], self._bounded_rho()))
         home, away = poisson_draws(one, rng), poisson_draws(two, rng)
         # The four low scores keep their total chance, so a pair that falls among them is drawn again from them.
         shift = rho * one * two
@@ -191,3 +188,12 @@ class DixonColes(Count):
         cell = np.sum(rng.random(home.shape) * steps[-1] > steps[:-1], axis=0)
         low = (home <= 1) & (away <= 1)
         return np.where(low, cell // 2, home), np.where(low, cell % 2, away)
+
+
+class _BoundedDixonColes(DixonColes):
+    """For new rows. One rho is fitted for all matches, and a lopsided fixture may not have room for all of it."""
+
+    called = "DixonColes"
+
+    def _shift(self, lean: Node) -> Node:
+        return f.maximum(-self._bounded_rho() * lean, -1)  # at a bound, rounding could pass -1
