@@ -12,6 +12,7 @@ from truetalent.model.problem import Problem
 from truetalent.optimize import knots as kn
 from truetalent.optimize.multistart import Multistart
 from truetalent.optimize.newton import Optima, maximise
+from truetalent.optimize.references import free_effects
 from truetalent.optimize.space import space_of
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class FitContext:
     ) -> None:
         if integrate not in ("auto", "laplace"):
             raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
-        self.problem, layout = problem, problem.layout
+        self.problem = problem
         self.marginal: MarginalLikelihood | None = None
         self.marginal_search: MarginalSearch | None = None
         self.objective: Objective
@@ -48,8 +49,9 @@ class FitContext:
         else:
             terms, small, large = problem.terms, TOLERANCE, _LARGE_TOLERANCE
             self.objective = TermSum([*terms, *problem.priors])
-        groups = [layout.span(name) for name in problem.model.parameters if name in layout.starts]
-        self.search = Multistart(terms, problem.priors, space_of(problem), groups, _hints(problem, start))
+        self.search = Multistart(
+            terms, problem.priors, space_of(problem), free_effects(problem), _hints(problem, start)
+        )
         self.space = self.search.space
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)  # below this, a gain is lost in the sum
         self.tolerance = max(large if self.objective.rows > LARGE else small, rounding)

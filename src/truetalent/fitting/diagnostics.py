@@ -1,12 +1,14 @@
 """Turn a fit's diagnoses into notes, each with its remedy."""
 
 from collections import defaultdict
+from itertools import groupby
 
 import numpy as np
 
 from truetalent.errors import listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES
+from truetalent.model.layout import Layout
 
 _MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
 
@@ -71,11 +73,17 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing. "
             "Use the profile interval."
         )
-    return notes + [reference_note(name, values[name]) for name in named["reference"]]
+    return notes + reference_notes(solution.problem.layout, {name: values[name] for name in named["reference"]})
 
 
-def reference_note(name: str, value: float) -> str:
-    return f"{name} is held at {value:g}; the other levels are measured from it."
+def reference_notes(layout: Layout, held: dict[str, float]) -> list[str]:
+    """A note for each effect that has levels held."""
+    effects = [list(names) for _, names in groupby(held, layout.owner)]
+    return [
+        f"{_subject(names)} held at {held[names[0]]:g}; the other levels are measured from "
+        f"{'it' if len(names) == 1 else 'them'}."
+        for names in effects
+    ]
 
 
 def _subject(names: list[str]) -> str:

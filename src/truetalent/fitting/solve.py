@@ -18,6 +18,7 @@ from truetalent.optimize.convergence import NEGLIGIBLE_GAIN, Assessment, assess_
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.multistart import MAX_RIVALS
 from truetalent.optimize.newton import Optima, concatenate_optima
+from truetalent.optimize.ridges import with_ridges
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import parameters_on_kinks
 
@@ -122,6 +123,8 @@ def _solve(context: FitContext, search: bool, must_settle: bool = False) -> Solu
         assessment = assess_optimum(context.objective, context.space, theta, held, on_kink, slack)
         if assessment.better is None and untried:
             assessment.better, untried = untried.restart(assessment), None
+        if assessment.better is None and marginal and not on_kink:
+            assessment = with_ridges(context.objective, context.space, assessment, slack)
         if assessment.better is None:
             break
         best, on_kink = context.finish(context.maximise(assessment.better[None]))

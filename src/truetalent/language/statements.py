@@ -10,6 +10,7 @@ from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
 from truetalent.language import graph, stateful
 from truetalent.language.distributions import read_distribution
+from truetalent.language.exposures import with_empty_rows_allowed
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
@@ -35,7 +36,7 @@ class NamedColumns:
 
 def parse_model(text: str, columns: Columns) -> Model:
     """The same text and columns give the same object, so that a refit finds its derivatives already worked out."""
-    earlier = _readings(text, tuple(columns.names))
+    earlier = _readings(text, tuple(columns.names), type(columns))
     if not earlier or any(columns.find(name) != column for name, column in earlier[0].items()):
         reader = ModelReader(Syntax(text), columns)
         earlier[:] = reader.looked_up, reader.model()
@@ -44,7 +45,7 @@ def parse_model(text: str, columns: Columns) -> Model:
 
 
 @lru_cache(maxsize=64)
-def _readings(text: str, names: tuple[str, ...]) -> list[Any]:
+def _readings(text: str, names: tuple[str, ...], kind: object) -> list[Any]:
     """A place for the names that were looked up, with what each meant, and the model."""
     return []
 
@@ -64,6 +65,7 @@ class ModelReader(Reader):
         self.widths: dict[str, int] = {}  # how many columns index it; 0 for a parameter
         self.meanings: dict[str, str] = {}
         self.looked_up: dict[str, str | None] = {}
+        self.recased: dict[str, ast.Name] = {}  # where a column in another case stands, and a parameter could
         self.bounds: dict[str, Range] = {}
         self.filling = False
 
@@ -97,7 +99,7 @@ class ModelReader(Reader):
             lookalikes={name: column for name in parameters if (column := self._lookalike(name))},
         )
         self._check(model, lines)
-        return with_partial_correlations(model)
+        return with_partial_correlations(with_empty_rows_allowed(model))
 
     def _declare(self, statement: Statement) -> None:
         if statement.sign not in ("param", "="):
@@ -176,6 +178,8 @@ class ModelReader(Reader):
                 name = prior.parameter.label
                 raise self.syntax.error(self.unknowns[name], unknown("column", name, self.columns.names))
             raise ModelError("The model has no likelihood. Add a line such as y ~ Normal(a + b*x, s).")
+        if not isinstance(self.columns, NamedColumns):  # whose meanings were settled when the model was fitted
+            self._check_spellings()
         if len(model.nodes) > MAX_NODES:
             raise ModelError(f"The model has more than {MAX_NODES:,} parts. Write it with effects instead.")
         described: set[str] = set()
@@ -200,6 +204,17 @@ class ModelReader(Reader):
                 close = nearest(name, [*self.columns.names, *used], cutoff=0.7)
                 remedy = f"Did you mean {close[0]}?" if close else "Use it in one, or take it out."
                 raise self.syntax.error(place, f"{name} is not a column, and no ~ line depends on it. {remedy}")
+
+    def _check_spellings(self) -> None:
+        """In time*Time, one name is surely a coefficient, but both would be read as the column."""
+        for name, tree in self.recased.items():
+            column = self.meanings[name]
+            if others := [other for other, meant in self.meanings.items() if meant == column and other != name]:
+                raise self.syntax.error(
+                    tree,
+                    f"{name} and {others[0]} would both be read as the column {column}. If {name} is a parameter, "
+                    f"rename it or add: param {name}. If it is the column, spell the two alike.",
+                )
 
     # Expressions
 
@@ -229,6 +244,8 @@ class ModelReader(Reader):
         if could_be_parameter and len(tree.id) == 1 and column.swapcase() == tree.id != column:
             message = f"{tree.id} could be the column {column} or a parameter. Write {column}, or add: param {tree.id}"
             raise self.syntax.error(tree, message)
+        if could_be_parameter and tree.id != column and tree.id not in self.written:
+            self.recased.setdefault(tree.id, tree)
         self.meanings[tree.id] = column
         return leaf(COLUMN, column)
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, listed
-from truetalent.language.distributions.roles import SCALES
-from truetalent.language.functions import past, where
+from truetalent.language.distributions.roles import SCALES, Role
+from truetalent.language.functions import exp, past, where
 from truetalent.language.graph import COLUMN, Node, walk
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program, evaluate
 from truetalent.model.dataset import Dataset
+from truetalent.model.decomposition import split_link
 from truetalent.model.layout import Layout
 from truetalent.model.sufficient_statistics import pooled_normal_term
 from truetalent.model.term import Term
@@ -94,9 +95,21 @@ class Problem:
                 value = evaluate(node, self.values)
                 limits = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
                 self._refuse((value < low) | (value > high), node, f"The {name} must be {limits}.")
+        self._check_exposure(line)
         rules = [rule for rule in line.distribution.constraints(*line.outcomes) if not rule[0].unknowns]
         for (node, sentence), met in zip(rules, Program([r[0] for r in rules], self.values)(self.values), strict=True):
             self._refuse(met == 0, node, sentence)
+
+    def _check_exposure(self, line: Likelihood) -> None:
+        """Where a count's mean is data times an exponential, those data cannot be negative, nor 0 under a count."""
+        means = [a.node for a in line.distribution.arguments() if a.role is Role.LOCATION and a.range.low == 0]
+        if len(means) != 1 or not (line.distribution.discrete or line.distribution.atom):
+            return
+        factor, link, _ = split_link(means[0])
+        if link is exp and factor.rowwise:
+            exposure, count = evaluate(factor, self.values), evaluate(line.outcomes[0], self.values)
+            self._refuse(exposure < 0, factor, "An exposure cannot be negative. Correct the row.")
+            self._refuse((exposure == 0) & (count > 0), factor, "A count needs some exposure. Correct the row.")
 
     def _refuse(self, bad: Any, about: Node | Likelihood, sentence: str) -> None:
         if not np.any(bad):

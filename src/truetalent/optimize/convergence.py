@@ -41,6 +41,7 @@ class Assessment:
     diagnoses: dict[int, Diagnosis]
     covariance_factor: Floats
     null_space: Floats
+    curvatures: Floats  # each parameter's own, in local units
     log_density: float = -np.inf
     gain: float = np.inf
     concave: bool = False
@@ -58,7 +59,8 @@ def assess_optimum(
     An optimum `on_kink` has a slope on every side, so no step is taken from it. Log densities within `slack`
     of each other count as equal.
     """
-    state = Assessment(theta.copy(), dict(held), *np.zeros((2, len(theta), 0)))
+    none = np.zeros((len(theta), 0))
+    state = Assessment(theta.copy(), dict(held), none, none, np.zeros(len(theta)))
     previous = promised = np.inf
     for turn in range(_MAX_POLISHES):
         here = Derivatives(*(field[0] for field in local_derivatives(objective, space, state.theta[None], exact=True)))
@@ -103,7 +105,7 @@ def assess_optimum(
         quadratic = _local_quadratic(objective, space, state.theta, here, free)
     if (loose or on_kink) and not quadratic.concave:
         quadratic = _local_quadratic(objective, space, state.theta, here._replace(curvature=here.gauss_newton), free)
-    state.covariance_factor = units[:, None] * quadratic.covariance_factor
+    state.covariance_factor, state.curvatures = units[:, None] * quadratic.covariance_factor, diagonal(here.curvature)
     return state
 
 

@@ -13,6 +13,7 @@ from truetalent.model.term import Term
 from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize import knots as kn
 from truetalent.optimize.newton import Optima, concatenate_optima, local_derivatives, maximise
+from truetalent.optimize.references import FreeEffect, hold_references
 from truetalent.optimize.selection import OptimumSelector
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.starts import StartGenerator
@@ -33,10 +34,9 @@ class Multistart:
         terms: Sequence[Term],
         priors: Sequence[Term],
         space: ParameterSpace,
-        groups: Sequence[slice],
+        effects: Sequence[FreeEffect],
         hint: Mapping[int, float],
     ) -> None:
-        """`groups` are the free effects and splines, whose first level may have to be held."""
         self.terms, self.priors, self.hint = terms, priors, hint
         self.structure = analyse_structure(terms, len(space.low))
         self.size = max(_SAMPLE, _ROWS_PER_PARAMETER * len(space.low))
@@ -47,7 +47,7 @@ class Multistart:
         self._poorly_determined = False
         self.rng = np.random.default_rng(0)
         self.selector = OptimumSelector(self.starts, hint)
-        self.references = self._hold_references(groups)
+        self.references = self._hold_references(effects)
         self.knots = kn.within_bounds(self.structure.knots, self.space)
         floor, ceiling = self.space.floor.copy(), self.space.ceiling.copy()
         for place, values in self.knots.items():
@@ -58,12 +58,8 @@ class Multistart:
     def space(self) -> ParameterSpace:
         return self.starts.space
 
-    def _hold_references(self, groups: Sequence[slice]) -> list[int]:
-        """Where shifting all of a group's levels can be undone by other parameters, hold its first level at 0.
-
-        Levels that multiply are positive, and their first is held at 1.
-        """
-        if not groups:
+    def _hold_references(self, effects: Sequence[FreeEffect]) -> list[int]:
+        if not effects:
             return []
         space, theta = self.space, self._feasible_starts(self.starts.default()).theta[:1]
         theta = space.move(theta, 0.01 * self.rng.normal(size=theta.shape))
@@ -72,26 +68,7 @@ class Multistart:
             # Any matrix will do that is flat just where the arguments are. A LogDensity has only its curvature.
             matrix = real.gauss_newton[0] + aims.gauss_newton[0]
             matrix = matrix if matrix.any() else real.curvature[0] @ real.curvature[0]
-        matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
-        alone = np.ones(len(matrix), bool)
-        for group in groups:
-            alone[group] = False
-        shift = np.where(space.low == 0, theta[0], 1.0)
-        others, floor, ceiling, held = np.eye(len(matrix))[:, alone], space.floor.copy(), space.ceiling.copy(), []
-        for group in groups:
-            own = np.zeros(len(matrix))
-            own[group] = shift[group]
-            others = others / np.sqrt(np.maximum(np.einsum("ij,ij->j", others, matrix @ others), 1e-300))
-            overlap = others.T @ matrix @ own
-            left = own @ matrix @ own - overlap @ np.linalg.pinv(others.T @ matrix @ others, 1e-13, True) @ overlap
-            first, reference = group.start, float(space.low[group.start] == 0)
-            legal = floor[first] <= reference <= ceiling[first] and space.low[first] < reference < space.high[first]
-            if legal and left < 1e-9 * (diagonal(matrix) @ own**2):
-                floor[first] = ceiling[first] = reference
-                held.append(first)
-            else:
-                others = np.column_stack([others, own])
-        self.starts.space = replace(space, floor=floor, ceiling=ceiling)
+        self.starts.space, held = hold_references(effects, np.nan_to_num(matrix, posinf=0, neginf=0), theta[0], space)
         return held
 
     def _feasible_starts(self, theta: Floats, kept: Bools | None = None) -> Optima:

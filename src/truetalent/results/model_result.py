@@ -124,7 +124,7 @@ class ModelResult(Predicts, Result):
         for column in self.columns.values():
             source.column(column)
         where, weights = self.call.get("where"), self.call.get("weights", weights)
-        problem, fields = training.read_problem(self.model, source, where, weights=weights)
+        problem, fields = training.read_problem(self.parsed, source, where, weights=weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
         return replace(self, _problem=problem)

@@ -26,15 +26,15 @@ from truetalent.predict.history import History
 
 
 def read_problem(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Model,
     data: Any,
     where: str | None = None,
     sheet: str | int | None = None,
     weights: Any = None,
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a `ModelResult` that describe it: no `level`, and of `call` only the file."""
-    text, source = model_text(model), open_source(data, sheet)
-    parsed = parse_model(text, source)
+    text, source = model.text if isinstance(model, Model) else model_text(model), open_source(data, sheet)
+    parsed = model if isinstance(model, Model) else parse_model(text, source)
     weight = parse(source, weights) if isinstance(weights, str) else None
     numbers = parsed.numbers + numbers_in([weight] if weight else [])
     rows = read(source, Request(numbers=numbers, labels=parsed.labels, where=where))

@@ -7,7 +7,7 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import ModelError, listed
-from truetalent.fitting.diagnostics import reference_note
+from truetalent.fitting.diagnostics import reference_notes
 from truetalent.fitting.solve import Solution, solve
 from truetalent.model.objective import TermSum
 from truetalent.model.problem import Problem
@@ -111,7 +111,7 @@ def _by_nuts(
         size, rhat = ess_and_rhat(effects[..., levels].astype(np.float64))
         # The worst of many levels is too pessimistic, by chance alone.
         names, sizes = [*names, name], np.append(sizes, np.quantile(size, 0.05) * length / len(kept))
-        rhats = np.append(rhats, np.quantile(rhat, 0.95))
+        rhats = np.append(rhats, np.nanquantile(rhat, 0.95))  # a level that is fixed has none
     if apart := [name for name, rhat in zip(names, rhats, strict=True) if not rhat < _BAD_RHAT]:
         notes.append(
             f"The chains disagree on {listed(apart)} (R-hat {np.nanmax(rhats):.2f}), so these draws may not be the "
@@ -133,5 +133,5 @@ def _notes(target: Target) -> list[str]:
             f"The data alone do not determine {listed(vague)}, so the posterior there rests on the priors. "
             "Write priors that you believe."
         )
-    names = target.problem.layout.names
-    return notes + [reference_note(names[place], target.origin[place]) for place in np.flatnonzero(~target.free)]
+    layout = target.problem.layout
+    return notes + reference_notes(layout, {layout.names[i]: target.origin[i] for i in np.flatnonzero(~target.free)})
