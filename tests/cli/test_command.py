@@ -1,6 +1,8 @@
+import datetime as dt
 import inspect
 import json
 import shlex
+from decimal import Decimal
 from html import unescape
 from pathlib import Path
 
@@ -104,6 +106,29 @@ def test_every_file_at_once_and_the_report_repeats_the_run(run):
     assert run("show r.json") == again
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit knot.csv --model-file model.txt --interval b --start b=1 --level 0.8 --weights x --integrate laplace",
+        "sample knot.csv --model-file model.txt --draws 100 --seed 2 --where 'x > 1'",
+        f"compare {LINE} --model-file model.txt --folds 2 --seed 1",
+        f"project {GAMES} --time season --toward 0.3 --params half_life=2 --ballast 90 --at 2022",
+        f"backtest {GAMES} --time season --methods raw --methods mean --split 2022 --min-trials 5",
+        f"stability {GAMES} --sizes 20 --sizes 40 --seed 3 --where 'position != \"C\"'",
+        "estimate --mean 0 --ballast 5 --luck normal --luck-sd 2 --above 0 --next 3 --line 0 --level 0.5 -- -3/10",
+        "simulate --entities 9 --mean 0.5 --periods 2 --drift 0.01 --seed 4",
+    ],
+)
+def test_the_repeating_command_gives_the_same_answer_in_every_shell(run, line):
+    Path("model.txt").write_text("# A line\nm = a + b*x  # its mean\ny ~ Normal(m,\n  s)\n")
+    verb, _, flags = line.partition(" ")
+    first = run(f"{verb} --json --out t.xlsx {flags}")
+    *_, heading, command = pl.read_excel("t.xlsx", sheet_name="About").to_series().drop_nulls()
+    assert heading == "To repeat this" and "\n" not in command
+    again = run(command.replace(f"truetalent {verb}", f"{verb} --json"))
+    assert again | {"model": ""} == first | {"model": ""}
+
+
 def test_estimate(run):
     found = run("estimate 100/162 --mean 0.5 --ballast 74 --next 162 --line 104.5 --above 0.55 --json")
     assert (found["mean"], found["odds"]["over"]) == pytest.approx((137 / 236, 0.09877), abs=1e-5)
@@ -154,13 +179,64 @@ def test_a_daily_routine(run):
     assert "newcomers: Newcomer." in run("predict tuesday.json tonight.csv")
 
 
+TONIGHT = """\
+Tonight's games
+ticket,player,date,tried,over,share,tip
+007,Player 1,1/25/2023,8,+150,-5%,
+008,Player 2,1/25/2023,1,-110,1.50,x
+,,,,,,
+009,Player 3,1/26/2023,6,-120,NA,"a, b"
+"""
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        f"regress {GAMES}",
+        f"project {GAMES} --time date --half-life 300 --ballast 100",
+        "fit games.csv --model 'made ~ Binomial(tried, p)'",
+    ],
+)
+def test_odds_keep_every_input_column(run, made):
+    run(f"{made} --save r.json")
+    Path("tonight.csv").write_text(TONIGHT)
+    for out in ("odds.csv", "odds.parquet", "odds.xlsx"):
+        assert "share" not in run(f"predict r.json tonight.csv --line 2.5 --where 'tried > 1' --out {out}")
+    header, *rows = Path("odds.csv").read_text().splitlines()
+    assert header == "ticket,player,date,tried,over_input,share,tip,over,under,push"
+    given = TONIGHT.splitlines()
+    assert [row.rsplit(",", 3)[0] for row in rows] == [given[2], given[5]]
+    over = tt.load("r.json").odds("tonight.csv", 2.5, where="tried > 1")["over"].to_list()
+    for table in (pl.read_parquet("odds.parquet"), pl.read_excel("odds.xlsx")):
+        assert (table["ticket"].to_list(), table["tried"].to_list()) == (["007", "009"], [8, 6])
+        assert table["over"].to_list() == pytest.approx(over)
+
+
+def test_input_columns_of_any_type_can_be_written(run):
+    run(f"fit {LINE} --save f.json")
+    odd = {
+        "list": [[1, 2]],
+        "bytes": [b"\xff"],
+        "span": [dt.timedelta(1)],
+        "at": [dt.time(7)],
+        "d": [Decimal("1.5")],
+    }
+    (new := pl.DataFrame({"x": [3], "nested": [{"a": 1}], **odd})).write_parquet("new.parquet")
+    for out in ("out.csv", "out.xlsx", "out.parquet"):
+        assert list(run(f"predict f.json new.parquet --json --out {out}")["table"][0])[:7] == new.columns
+    assert pl.read_parquet("out.parquet").select(new.columns).equals(new)
+
+
 def test_a_saved_regression_predicts_prices_and_simulates(run):
     run(f"regress {GAMES} --save r.json")
     expected = tt.regress(games(), **THREES).predict(games().filter(season=2022))
-    assert run("predict r.json games.csv --where 'season == 2022' --json")["table"] == expected.to_dicts()
+    found = run("predict r.json games.csv --where 'season == 2022' --json")
+    assert pl.DataFrame(found["table"]).drop("position", "season", "age").equals(expected)
+    assert "not kept: date, opponent, home, made and tried." in found["notes"][-1]
     Path("tonight.csv").write_text("player,tried\nPlayer 1,8\nNewcomer,5.5\n")
     saved = tt.load("r.json")
-    assert run("predict r.json tonight.csv --line 2 --json")["table"] == saved.odds("tonight.csv", 2).to_dicts()
+    odds = pl.DataFrame(run("predict r.json tonight.csv --line 2 --json")["table"])
+    assert odds.drop("tried").equals(saved.odds("tonight.csv", 2))
     printed = run("predict r.json tonight.csv --draws 50 --seed 3 --out draws.csv")
     assert "50 draws of 2 rows" in printed and "newcomers: Newcomer." in printed
     assert pl.read_csv("draws.csv").equals(saved.simulate("tonight.csv", 50, seed=3))

@@ -32,6 +32,41 @@ def test_a_closed_pipe_ends_quietly():
         assert run.stderr.read() == b""
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")  # noqa: PTH110
+@pytest.mark.parametrize("words", [["estimate", "--mean", "0.5", "--ballast", "9"], ["--help"]])
+def test_output_to_a_full_disk(words):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        run = subprocess.run([*COMMAND, *words], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert run.returncode == 2
+    assert run.stderr == "Cannot write the output: No space left on device. Send it to another place.\n"
+
+
+@posix
+def test_files_that_run_out_of_room_and_sigterm_leave_nothing_behind(tmp_path):
+    program = """
+import os, resource, signal, truetalent as tt
+from truetalent.display.sheets.book import Book
+from truetalent.io.writing import write_table
+league = tt.simulate(entities=2000)
+room = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, room[1]))
+table = lambda path: write_table(league.table, path)
+for write, path in [(table, "t.csv"), (table, "t.parquet"), (league.save, "t.json"), (league.to_excel, "t.xlsx")]:
+    try:
+        write(path)
+    except tt.FileError as error:
+        print(error, flush=True)
+resource.setrlimit(resource.RLIMIT_FSIZE, room)
+Book.words = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+league.to_excel("t.xlsx")
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (-signal.SIGTERM, "")
+    assert run.stdout.count("File too large. Check the space on its disk") == 4, run.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
 @posix
 def test_a_slow_verb_shows_life_on_a_terminal_and_ctrl_c_is_clean(tmp_path):
     screen, terminal = os.openpty()

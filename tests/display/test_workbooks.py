@@ -143,7 +143,7 @@ def test_formulas_keep_within_excels_limits(books):
     for cell in openpyxl.load_workbook(books[0] / "long.xlsx")["Rows"][2]:
         depths = np.cumsum([(letter == "(") - (letter == ")") for letter in str(cell.value)])
         assert len(depths) < 8192 and depths.max() < 64
-    assert read(books[0] / "knot.xlsx", "Parameters")["cell name"] == ["a", "b1_", "k", "C_", "c__", "r_", "r2_"]
+    assert read(books[0] / "knot.xlsx", "Parameters")["cell name"] == ["a", "b1_", "k", "C_", "c__", "r_", "_r2"]
 
 
 @pytest.mark.parametrize("name", ["talent", "posterior", "comparison", "projection", "backtest", "simulation"])

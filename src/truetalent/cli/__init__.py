@@ -1,29 +1,30 @@
 """The `truetalent` command. It passes flags to the library as keywords, and shows what comes back."""
 
 import gc
-import io
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from truetalent.cli import streams
 from truetalent.cli.flags import ARGUMENTS, parameter
 from truetalent.cli.verbs import VERBS, Verb
 from truetalent.version import __version__
 
+_PRINTS_ONLY = {"-h", "--help", "--version"}
 _EXAMPLE = "\b\nStart with:\n  truetalent demo\n  truetalent regress --help"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a name must not fail for want of a letter
+    streams.prepare()
     # Imports leave no garbage, and looking for it in them is a quarter of a short run. `run` turns this on again.
     gc.disable()
     try:
-        _app(arguments[0] if arguments else "")(list(arguments or ["--help"]), prog_name="truetalent")
+        with streams.printing() if not arguments or _PRINTS_ONLY & set(arguments) else nullcontext():
+            _app(arguments[0] if arguments else "")(list(arguments or ["--help"]), prog_name="truetalent")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -52,12 +52,13 @@ class Output:
         """The result is saved first, so that a picture that cannot be drawn does not cost the work."""
         if self.save:
             view.result.save(self.save)
-        if self.out and Path(self.out).suffix.lower() == ".xlsx":
+        suffix = Path(self.out or "").suffix.lower()
+        if self.out and suffix == ".xlsx":
             from truetalent.display.sheets import write_workbook
 
             write_workbook(view, self.out)
         elif self.out:
-            write_table(view.table(), self.out)
+            write_table(view.table() if suffix == ".parquet" else view.table_as_text(), self.out)
         if self.history:
             write_table(view.result.history, self.history)
         if self.report:

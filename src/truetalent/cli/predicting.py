@@ -1,14 +1,18 @@
-"""`truetalent predict`: a saved result's predictions, odds or simulations for new rows."""
+"""`truetalent predict`: a saved result's predictions, odds or simulations, beside the new rows' own columns."""
 
 import warnings
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 import truetalent as tt
+from truetalent.arrays import Ints
 from truetalent.display.views.base import in_polars
-from truetalent.display.views.prediction import PredictionView
+from truetalent.display.views.prediction import InputColumns, PredictionView
+from truetalent.errors import listed
+from truetalent.io.cells.labels import row_of_each
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
@@ -19,9 +23,19 @@ from truetalent.results.regression import Regression
 _MAX_NAMES = 2
 
 
+class _NewRows(Source):
+    """A table that remembers which of its rows were answered."""
+
+    answered: Ints | None = None
+
+    def answer(self, frame: pl.DataFrame, rows: Ints | None) -> pl.DataFrame:
+        self.answered = rows
+        return frame
+
+
 def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> PredictionView:
     call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet} | given
-    result: Any = in_polars(tt.load(saved))
+    result = loaded = in_polars(tt.load(saved))
     kind = type(result).__name__
     if not isinstance(result, Predicts):
         raise tt.Error(f"{saved} holds a {kind}, which cannot predict. Save from regress, fit, sample or project.")
@@ -35,21 +49,40 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
     for flag in sorted(given.keys() - signature(work).parameters.keys()):
         remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
         raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
-    source = open_source(data, sheet)
-    if isinstance(result, Regression) and work == result.predict:
-        return PredictionView(result, *result.predicted(source, **given), call)
+    source = _NewRows(open_source(data, sheet).content, path=data)
+    if isinstance(result, Regression) and what == "predictions":
+        return _records(result, source, call)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PredictionWarning)
         frame = work(source, **given)
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
     if isinstance(result, ModelResult) and "draws" not in given:
-        frame = _with_inputs(frame, result, source, given.get("where"))
-    return PredictionView(result, frame, list(dict.fromkeys(notes)), call)
+        source.answered = read(source, Request(where=given.get("where"), every_row=True)).rows
+    inputs = None
+    if source.answered is not None:
+        inputs = InputColumns(source, source.names, source.answered, _naming_columns(result, source))
+    return PredictionView(loaded, frame, list(dict.fromkeys(notes)), call, inputs)
 
 
-def _with_inputs(frame: pl.DataFrame, model: ModelResult, source: Source, where: str | None) -> pl.DataFrame:
-    """A model's answers name no row, so they follow the file's first columns of text and those that it reads."""
+def _naming_columns(model: object, source: Source) -> list[str]:
+    """A model's answers name no row, so they are printed after the file's first columns of text and those it reads."""
+    if not isinstance(model, ModelResult):
+        return []
     used = [found for name in model.columns.values() if (found := source.find(name))]
     names = [name for name in source.names[:5] if source.is_text(name)][:_MAX_NAMES]
-    shown = [name for name in dict.fromkeys(names + used) if name not in frame.columns]
-    return read(source, Request(labels=shown, where=where, every_row=True)).labels.hstack(frame) if shown else frame
+    return list(dict.fromkeys(names + used))
+
+
+def _records(result: Regression, source: Source, call: dict[str, Any]) -> PredictionView:
+    """A regression adds up each entity's rows, so it keeps the columns that are the same in all of them."""
+    frame, notes = result.predicted(source, call.get("where"))
+    rows, places = result.places_in(frame, source, call.get("where"))
+    rows, places = rows[places >= 0], places[places >= 0]
+    if len(np.unique(places)) < len(frame):
+        return PredictionView(result, frame, notes, call)
+    table, one = source.table, rows[row_of_each(places)]
+    own, standing = np.searchsorted(table.rows, rows), np.searchsorted(table.rows, one[places])
+    kept = [name for name in table.names if table.as_given(name)[own].equals(table.as_given(name)[standing])]
+    if varying := [name for name in table.names if name not in kept]:
+        notes.append(f"Rows were added up, so columns that vary for an entity are not kept: {listed(varying)}.")
+    return PredictionView(result, frame, notes, call, InputColumns(source, kept, one, []))

@@ -15,6 +15,7 @@ from typing import Any
 import truetalent as tt
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
+from truetalent.cli.streams import printing
 from truetalent.cli.verbs import Verb
 from truetalent.display.views import view_of
 from truetalent.display.views.base import View
@@ -52,11 +53,11 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."
         output.write(view)
-    if output.json:
-        sys.stdout.buffer.write(f"{text}\n".encode())  # JSON is UTF-8, whatever the terminal's encoding
-    else:
-        print(text)
-    sys.stdout.flush()
+    with printing():
+        if output.json:
+            sys.stdout.buffer.write(f"{text}\n".encode())  # JSON is UTF-8, whatever the terminal's encoding
+        else:
+            print(text)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {printable(message)}", file=sys.stderr)
 

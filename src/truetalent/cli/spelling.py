@@ -4,7 +4,8 @@ import re
 
 from truetalent.cli.flags import ARGUMENTS
 from truetalent.cli.verbs import Verb
-from truetalent.display.repeat import flag_words, shell_line
+from truetalent.display.repeat import flag_words
+from truetalent.display.shells import shell_line
 
 # `name`, name="text", name=True or name=3. Other quoted text is the user's own, and is matched only to be passed over.
 _KEYWORD = re.compile(

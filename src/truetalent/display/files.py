@@ -1,9 +1,9 @@
 """The kinds of file that results are written to."""
 
 import os
-from pathlib import Path
 
 from truetalent.errors import FileError, listed
+from truetalent.io.writing import as_path
 
 SUFFIXES = {
     "table": (".csv", ".tsv", ".parquet", ".xlsx"),
@@ -16,5 +16,5 @@ SUFFIXES = {
 
 
 def check_suffix(path: str | os.PathLike[str], kind: str) -> None:
-    if Path(path).suffix.lower() not in SUFFIXES[kind]:
+    if as_path(path).suffix.lower() not in SUFFIXES[kind]:
         raise FileError(f"{path} cannot hold a {kind}. End its name in {listed(SUFFIXES[kind], 'or')}.")

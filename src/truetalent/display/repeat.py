@@ -1,36 +1,45 @@
 """The command that repeats a result."""
 
-import re
-import shlex
+import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from inspect import signature
 from typing import Any
 
 from truetalent.api import VERBS, verb_named
+from truetalent.display.shells import LOCAL_SHELL, shell_line
+from truetalent.errors import ModelError
+from truetalent.language.syntax import Syntax
+
+_NOT_EXPRESSIONS = ("sheet", "model_file")
+_SIZES = ("trials", "exposure", "weight")  # of `simulate`, whose flags take only one number
 
 
-def repeating(call: Mapping[str, Any]) -> str:
-    """A shell command where all that went in came from files, and otherwise the call in Python."""
+def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
+    """A shell command where flags can say all that went in, and otherwise the call in Python."""
     if "verb" not in call:
         return ""
     verb, data = call["verb"], call.get("data")
     function = verb_named(verb) if verb in VERBS else None
     defaults = {name: one.default for name, one in signature(function).parameters.items()} if function else {}
     options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
+    options |= {name: bool(options[name]) for name in options if isinstance(defaults.get(name), bool)}
     arguments = [str(options.pop(name)) for name in ("saved", "data", "record") if name in options]
+    table = [repr(data) if data else "data"] if "data" in call else []
     if verb == "update" and "saved" not in call:
-        return _python("projection.update", [repr(data) if data else "data"], options)
+        return _python("projection.update", table, options)
     if verb == "compare" and "model" not in call:
         return _python("tt.compare", ["fits"], options)
-    if "data" in call and data is None:
+    if options.pop("listed_weights", False) or isinstance(options.get("weights"), list):
+        options.pop("weights", None)
+        return _python(f"tt.{verb}", [repr(options.pop("model")), *table, "weights=weights"], options)
+    if table == ["data"] or any(isinstance(options.get(name), list) for name in _SIZES):
         model = [repr(options.pop("model"))] if "model" in options else []
-        return _python(f"tt.{verb}", [*model, "data"], options)
+        return _python(f"tt.{verb}", [*model, *table], options)
     flags = [word for name, value in options.items() for word in flag_words(name, value)]
-    return shell_line(["truetalent", verb, *arguments, *flags])
-
-
-def shell_line(words: list[str]) -> str:
-    return " ".join(map(_quoted, words))
+    if any(word.startswith("-") and word != "-" for word in arguments):  # which would be taken for a flag
+        return shell_line(["truetalent", verb, *flags, "--", *arguments], shell)
+    return shell_line(["truetalent", verb, *arguments, *flags], shell)
 
 
 def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> str:
@@ -43,14 +52,20 @@ def flag_words(name: str, value: Any) -> list[str]:
         return [flag] if value else []
     if isinstance(value, Mapping):
         value = [item if name == "methods" else f"{key}={_word(item)}" for key, item in value.items()]
-    return [word for item in (value if isinstance(value, list | tuple) else [value]) for word in (flag, _word(item))]
+    words = map(_word, value if isinstance(value, list | tuple) else [value])
+    return [word for item in words for word in (flag, item if name in _NOT_EXPRESSIONS else _portable(item))]
 
 
 def _word(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _quoted(word: str) -> str:
-    """In double quotes where no shell would look inside them: they are easier to read, and work on Windows too."""
-    safe = shlex.quote(word)
-    return safe if safe == word or re.search(r'["$`!\\]', word) else f'"{word}"'
+def _portable(text: str) -> str:
+    """A model or an expression without line breaks and double quotes, which Windows' shells cannot pass on."""
+    if "\n" not in text and '"' not in text:
+        return text
+    with suppress(ModelError):
+        syntax = Syntax(text)
+        if "~" in text or not isinstance(syntax.expression(), ast.Constant):
+            return syntax.one_line()
+    return " ".join(text.splitlines())  # a column's name, which is matched whatever its spacing

@@ -25,7 +25,7 @@ def write_report(view: View[Any], path: str | os.PathLike[str]) -> None:
     with atomically(path, [view.result.call.get("data")]) as temporary:
         pictures = [(base64.b64encode(svg).decode(), caption) for svg, caption in gallery(view.result)]
         page = _templates().get_template("report.html")
-        html = page.render(summary=view.summary(), pictures=pictures, command=view.command(), version=__version__)
+        html = page.render(summary=view.summary(), pictures=pictures, commands=view.commands(), version=__version__)
         temporary.write_text(html, encoding="utf-8")
 
 

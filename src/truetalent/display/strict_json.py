@@ -12,7 +12,7 @@ import polars as pl
 def as_json(value: Any) -> str:
     """Tables become lists of row objects, and named tuples objects."""
     if isinstance(value, pl.DataFrame):
-        return value.write_json()
+        return value.with_columns(pl.col(pl.Binary).bin.encode("hex")).write_json()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if hasattr(value, "_asdict"):

@@ -2,6 +2,9 @@
 
 import glob
 import os
+import shutil
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +17,11 @@ from truetalent.io.cells.numbers import is_text_column
 PathLike = str | os.PathLike[str]
 
 _inputs: set[str] = set()
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
-# A spreadsheet runs a cell that starts with one of these. Text that is a signed number is harmless.
+# A spreadsheet runs a cell that starts with one of these. A signed number, however it is written, is harmless.
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_SIGNED_NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"
+_SIGNED_NUMBER = r"^[+-]([0-9.,]*([eE][+-]?[0-9]+)? ?%?)$"
 
 
 def protect(path: PathLike) -> None:
@@ -29,10 +33,17 @@ def matches(pattern: str) -> list[str]:
     return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
 
 
+def as_path(path: object) -> Path:
+    """Of a file to write. An open file will not do, since it cannot be left as it was if the writing fails."""
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"The place to write is of type {type(path).__name__}. Give a file's name, as text or a Path.")
+    return Path(os.fsdecode(path))
+
+
 def check_writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
     """The file that a path leads to. Call it before long work, so that a bad path fails at once."""
     try:
-        target = Path(path).expanduser().resolve()
+        target = as_path(path).expanduser().resolve()
         if target.is_dir():
             raise FileError(f"{path} is a folder. Give the name of a file to write.")
         if not target.parent.is_dir():
@@ -54,20 +65,43 @@ def check_writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
 
 @contextmanager
 def atomically(path: PathLike, inputs: Iterable[object] = ()) -> Iterator[Path]:
-    """A temporary path with the same extension, which takes the place of `path` if the block ends well."""
+    """A path with the same extension in a temporary folder. It takes the place of `path` if the block ends well."""
     target = check_writable(path, inputs)
-    temporary = target.with_name(f".{os.urandom(6).hex()}{Path(path).suffix}")
     try:
-        temporary.touch(exist_ok=False)
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        yield temporary
-        temporary.replace(target)
+        with _temporary_folder(target.parent) as folder:
+            temporary = folder / f"new{as_path(path).suffix}"
+            temporary.touch()
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            yield temporary
+            temporary.replace(target)
     except OSError as error:
-        reason = error.strerror or error
-        raise FileError(f"Cannot write {path}: {reason}. Close it if it is open, or choose another place.") from None
+        cause = error.strerror or str(error).partition(" (os error")[0]
+        remedy = "Close it if it is open" if isinstance(error, PermissionError) else "Check the space on its disk"
+        raise FileError(f"Cannot write {path}: {cause}. {remedy}, or choose another place.") from None
+
+
+@contextmanager
+def _temporary_folder(parent: Path) -> Iterator[Path]:
+    """It is removed even if the process is told to end, which by default runs no `finally`."""
+    folder = parent / f".truetalent-{os.urandom(6).hex()}"
+
+    def remove_and_end(number: int, _: object) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    unhandled = [number for number in _ENDING_SIGNALS if main and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in unhandled:
+            signal.signal(number, remove_and_end)
+        folder.mkdir()
+        yield folder
     finally:
-        temporary.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def write_table(frame: pl.DataFrame, path: PathLike, inputs: Iterable[object] = ()) -> None:
@@ -77,7 +111,7 @@ def write_table(frame: pl.DataFrame, path: PathLike, inputs: Iterable[object] = 
         raise FileError(f"Cannot tell which format {path} should have. End its name in .csv, .tsv, .parquet or .xlsx.")
     with atomically(path, inputs) as temporary:
         if suffix == ".parquet":
-            frame.write_parquet(temporary)
+            _write_parquet(frame, temporary)
             return
         names = _inert(pl.Series(frame.columns, dtype=pl.String))
         safe = pl.DataFrame({name: _inert(column) for name, column in zip(names, frame, strict=True)})
@@ -87,8 +121,17 @@ def write_table(frame: pl.DataFrame, path: PathLike, inputs: Iterable[object] = 
         safe.write_csv(temporary, separator="\t" if suffix == ".tsv" else ",", include_bom=accents)
 
 
+def _write_parquet(frame: pl.DataFrame, path: Path) -> None:
+    try:
+        frame.write_parquet(path)
+    except pl.exceptions.PolarsError as error:  # which is how Polars reports a full disk for this format
+        raise OSError(str(error).rpartition(": ")[2]) from None
+
+
 def _inert(column: pl.Series) -> pl.Series:
     """Text with an apostrophe before whatever a spreadsheet would run. The reader takes it off again."""
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):  # for which CSV has no form
+        column = pl.Series([None if value is None else str(value) for value in column.to_list()], dtype=pl.String)
     if not is_text_column(column):
         return column
     text = column.cast(pl.String)

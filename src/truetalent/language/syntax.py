@@ -42,6 +42,10 @@ class Token(NamedTuple):
     end: int
 
 
+def _single_quoted(token: Token) -> str:
+    return f"'{token.text[1:-1]}'" if token.kind == "text" and "'" not in token.text else token.text
+
+
 class Statement(NamedTuple):
     """`left sign right`, where the sign is ~, = or param; a lone expression has no sign and no left."""
 
@@ -85,6 +89,15 @@ class Syntax:
         if statement.sign:
             raise self.error(statement.left or statement.right, "Expected an expression. To compare, write ==.")
         return statement.right
+
+    def one_line(self) -> str:
+        """The same statements with ; between them, without comments, and with text in single quotes where it can be."""
+        statements = []
+        for tokens in self._split():
+            ends = [tokens[0].start, *(token.end for token in tokens)]
+            pairs = zip(tokens, ends, strict=False)
+            statements.append("".join(" " * (token.start > end) + _single_quoted(token) for token, end in pairs))
+        return "; ".join(statements)
 
     def _split(self) -> list[list[Token]]:
         """Each statement's tokens. A line does not end inside brackets."""

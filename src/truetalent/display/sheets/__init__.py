@@ -21,5 +21,6 @@ def write_workbook(view: View[Any], path: str | os.PathLike[str]) -> None:
         for name, frame in view.other_tables().items():
             book.table(book.free_title(name), sheet_columns(frame))
         summary = view.summary()
-        parts = {"This workbook": guide, "Notes": summary.notes, "To repeat this": [view.command()]}
+        parts = {"This workbook": guide, "Notes": summary.notes}
+        parts |= {heading: [command] for heading, command in view.commands().items()}
         book.words("About", {summary.title: summary.answer} | parts)

@@ -75,7 +75,8 @@ def number_format(values: Any) -> str:
 
 class Book:
     def __init__(self, path: Path) -> None:
-        self._book = Workbook(path, {"constant_memory": True})
+        """The sheets wait in the same folder, which `atomically` removes however the work ends."""
+        self._book = Workbook(path, {"constant_memory": True, "tmpdir": path.parent})
         self._titles: Counter[str] = Counter()
         self._format: Callable[..., Any] = cache(lambda **style: self._book.add_format(style))
 

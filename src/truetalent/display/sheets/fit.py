@@ -19,6 +19,7 @@ from truetalent.language.program import evaluate
 from truetalent.results.fit import Fit
 
 _RESERVED = re.compile(r"[a-z]{1,3}\d+|(r\d*)?(c\d*)?|true|false|loglik", re.IGNORECASE)
+_STARTS_AS_R1C1 = re.compile(r"(r|c|rc)\d", re.IGNORECASE)
 _SIGNS = {"equal": "==", "unequal": "!=", "less": "<", "at_most": "<="}
 
 
@@ -121,11 +122,12 @@ def _written(node: Node) -> str:
 
 
 def _cell_names(fit: Fit) -> dict[str, str]:
-    """Excel ignores case, and refuses a name such as b1 that could be a cell."""
+    """Excel ignores case. It refuses a name such as b1 that could be a cell, and any that starts as c1 or r2 does."""
     names: dict[str, str] = {}
     taken: set[str] = set()
     for parameter in (name for name in fit.layout.names if fit.layout.owner(name) not in fit.layout.levels):
         name = re.sub(r"^(?=\d)|[^A-Za-z0-9_]+", "_", parameter.removesuffix("]"))[:200]
+        name = f"_{name}" if _STARTS_AS_R1C1.match(name) else name
         while _RESERVED.fullmatch(name) or name.lower() in taken:
             name += "_"
         names[parameter] = name

@@ -6,6 +6,7 @@ import polars as pl
 
 from truetalent.display.document import Summary
 from truetalent.display.repeat import repeating
+from truetalent.display.shells import LOCAL_SHELL, SHELLS
 from truetalent.results.base import Result
 
 R = TypeVar("R", bound=Result)
@@ -35,6 +36,10 @@ class View(Generic[R]):
         table: pl.DataFrame = self.result.table  # type: ignore[attr-defined]
         return table
 
+    def table_as_text(self) -> pl.DataFrame:
+        """The same for CSV and TSV, in which the user's own cells can stay as they were written."""
+        return self.table()
+
     def other_tables(self) -> dict[str, pl.DataFrame]:
         """Further sheets for a workbook."""
         return {}
@@ -42,5 +47,16 @@ class View(Generic[R]):
     def facts(self) -> dict[str, Any]:
         return {name: getattr(self.result, name) for name in [*self.attributes.split(), "notes"]}
 
-    def command(self) -> str:
-        return repeating(self.result.call)
+    def call(self) -> dict[str, Any]:
+        """The verb, and every option that shaped what is shown."""
+        return self.result.call
+
+    def command(self, shell: str = LOCAL_SHELL) -> str:
+        return repeating(self.call(), shell)
+
+    def commands(self) -> dict[str, str]:
+        """By heading: one command if it suits every shell, and otherwise one for each, with this machine's first."""
+        lines = {shell: self.command(shell) for shell in (LOCAL_SHELL, *SHELLS)}
+        if len(set(lines.values())) == 1:
+            return {"To repeat this": lines[LOCAL_SHELL]} if lines[LOCAL_SHELL] else {}
+        return {f"To repeat this in {shell}": line for shell, line in lines.items()}

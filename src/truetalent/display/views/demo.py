@@ -9,6 +9,7 @@ from truetalent.api.demo import demo
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Code, Summary, TableBlock
 from truetalent.display.repeat import repeating
+from truetalent.display.shells import LOCAL_SHELL
 from truetalent.display.views.base import View
 from truetalent.display.views.regression import RegressionView, estimates_table
 from truetalent.results.regression import Regression
@@ -24,9 +25,9 @@ class DemoView(View[Regression]):
     def table(self) -> pl.DataFrame:
         return pl.read_csv(self.demo.path)
 
-    def command(self) -> str:
+    def command(self, shell: str = LOCAL_SHELL) -> str:
         calls = [result.call | {"data": _COPY} for result in (self.demo.regression, self.demo.backtest)]
-        return "\n".join([f"truetalent demo --out {_COPY}", *map(repeating, calls)])
+        return "\n".join([f"truetalent demo --out {_COPY}", *(repeating(call, shell) for call in calls)])
 
     def facts(self) -> dict[str, Any]:
         facts = {name: getattr(self.demo, name) for name in ("season", "checks", "credit")}

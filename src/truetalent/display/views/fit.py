@@ -40,6 +40,9 @@ class FitView(ModelResultView[Fit]):
         super().__init__(result)
         self.profiled = profiled
 
+    def call(self) -> dict[str, Any]:
+        return super().call() | ({"interval": list(self.profiled)} if self.profiled else {})
+
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         return {name: self.result.interval(name) for name in self.profiled}

@@ -7,7 +7,6 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Code, TableBlock
-from truetalent.display.repeat import repeating
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.results.model_result import ModelResult
@@ -29,8 +28,8 @@ def estimates(frame: pl.DataFrame, error: str, *values: str, **more: Any) -> Tab
 
 
 class ModelResultView(View[M]):
-    def command(self) -> str:
-        return repeating({"model": self.result.model.strip()} | self.result.call)
+    def call(self) -> dict[str, Any]:
+        return {"model": self.result.model.strip()} | self.result.call
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"effects": self._effects()}
