@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from every_method import GAMES, HELD, THREES
+from every_method import GAMES, HELD, LINE, THREES
 
 import truetalent as tt
 
@@ -45,7 +45,7 @@ def projected(data, **options):
 
 
 @pytest.mark.parametrize("where", [None, "home == 1"])
-@pytest.mark.parametrize("verb", ["regress", "project"])
+@pytest.mark.parametrize("verb", ["regress", "fit", "sample", "project"])
 def test_answers_for_new_rows_keep_their_index(verb, where):
     frame = labelled(GAMES)
     result, wanted = every_method.VERBS[verb](frame), frame.query(where) if where else frame
@@ -53,6 +53,14 @@ def test_answers_for_new_rows_keep_their_index(verb, where):
     tables += [] if verb == "regress" else [result.predict(frame, where=where)]
     tables += [result.residuals(frame, where=where)] if verb == "fit" else []
     assert all(table.index.equals(wanted.index) for table in tables)
+
+
+def test_residuals_keep_the_index_of_the_rows_that_were_fitted(tmp_path):
+    frame = labelled(GAMES)
+    fit = tt.fit(LINE, frame, where="season == 2021", weights="home")
+    fit.save(tmp_path / "fit.json")
+    for result in (fit, tt.load(tmp_path / "fit.json").with_data(frame)):
+        assert result.residuals()["observed"].to_dict() == frame.query("season == 2021 and home")["made"].to_dict()
 
 
 @pytest.mark.parametrize("entity", ["player", None])

@@ -14,8 +14,6 @@ from truetalent.display.views.prediction import InputColumns, PredictionView
 from truetalent.errors import listed
 from truetalent.io.cells.labels import row_of_each
 from truetalent.io.readers.source import Source, open_source
-from truetalent.io.requests.reading import read
-from truetalent.io.requests.request import Request
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import PredictionWarning, Predicts
 from truetalent.results.regression import Regression
@@ -56,8 +54,6 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
         warnings.simplefilter("always", PredictionWarning)
         frame = work(source, **given)
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
-    if isinstance(result, ModelResult) and "draws" not in given:
-        source.answered = read(source, Request(where=given.get("where"), every_row=True)).rows
     inputs = None
     if source.answered is not None:
         inputs = InputColumns(source, source.names, source.answered, _naming_columns(result, source))

@@ -40,6 +40,7 @@ from truetalent.results.predicting import (
     NewRowsRequest,
     PredictionWarning,
     Predicts,
+    check_draws,
     check_simulated,
     tabulate,
 )
@@ -127,7 +128,7 @@ class ModelResult(Predicts, Result):
         problem, fields = training.read_problem(self.parsed, source, where, weights=weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
-        return replace(self, _problem=problem)
+        return replace(self, _problem=problem, _index=fields["_index"])
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         source, line, predictor = request.source, request.line, self.predictor
@@ -175,6 +176,7 @@ class ModelResult(Predicts, Result):
         They are of the fitted rows, or of `data`; `row` is the number that messages give it. A count's is placed at
         random within the percentiles that it covers, by `seed`.
         """
+        check_draws(1, seed)
         line, place = self._line(outcome)
         names = ("row", "observed", "fitted", "residual")
 
@@ -184,9 +186,9 @@ class ModelResult(Predicts, Result):
             return answer._replace(columns=[rows.rows, observed, fitted, _normal_scores(below, through, above, seed)])
 
         if data is None:
-            return self._table(zip(names, residuals(self.problem.data).columns, strict=True))
+            return self._table(zip(names, residuals(self.problem.data).columns, strict=True), self._index)
         request = NewRowsRequest(open_source(data, sheet), where, observed=True)
-        return tabulate(self._asked(request, line.outcomes, names, residuals), request.source.frame_kind)
+        return tabulate(self._asked(request, line.outcomes, names, residuals), request.source)
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
@@ -289,10 +291,10 @@ class ModelResult(Predicts, Result):
         if not request.observed:
             cautions += new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
         cautions += new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {}))
-        return Answers([], dict(zip(names, answer.columns, strict=True)), cautions)
+        return Answers([], dict(zip(names, answer.columns, strict=True)), cautions, rows.rows)
 
-    def _table(self, columns: Any) -> Any:
-        return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind)
+    def _table(self, columns: Any, index: Any = None) -> Any:
+        return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind, index)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process is as a loaded one: expressions are rebuilt there, and the rows stay behind."""

@@ -15,7 +15,6 @@ import polars as pl
 
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import Error, check_level
-from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.predict.predictive import LOG_SCORE, ODDS, Question, interval_question, mean_question
 from truetalent.results.arguments import CheckedMethods
@@ -162,11 +161,9 @@ def warn(cautions: Sequence[str]) -> None:
         warnings.warn(str(caution), PredictionWarning, stacklevel=depth + 1)
 
 
-def tabulate(answers: Answers, source: Source | str) -> Any:
+def tabulate(answers: Answers, source: Source) -> Any:
     """The table for a public method to return. Its cautions are given as warnings to that method's caller."""
     warn(answers.cautions)
     numbers = [pl.Series(name, column, nan_to_null=True) for name, column in answers.columns.items()]
     keys = [key for key in answers.keys if key.name not in answers.columns]
-    if isinstance(source, str):
-        return as_kind(pl.DataFrame(keys + numbers), source)
     return source.answer(pl.DataFrame(keys + numbers), answers.rows)

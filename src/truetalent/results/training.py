@@ -60,6 +60,7 @@ def read_problem(
         "notes": notes,
         "call": {"data": source.path},
         "frame_kind": source.frame_kind,
+        "_index": source.index_of(data.rows),
         "_problem": problem,
     }
 
