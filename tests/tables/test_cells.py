@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading import fetch
@@ -39,6 +40,19 @@ def from_file(folder, text):
         (["2018-01", "Feb 2018"], [17532, 17563]),
         (["TRUE", "false", "Yes", "no"], [1, 0, 1, 0]),
         (["34:30", "12", "0:45"], [34.5, 12, 0.75]),
+        (["1:05:00", "58:30", "-0:30"], [65, 58.5, -0.5]),
+        (["34:30:00", "12:45", "1:05:00"], [34.5, 12.75, 65]),
+        (["37:30:00", "8:15:00"], [2250, 495]),
+        (["34.000000:12", "1:01.5", "PT34M30.00S", "0 days 00:20:00"], [34.2, 1.025, 34.5, 20]),
+        ([dt.time(0, 20, 30), dt.time(1, 5)], [20.5, 65]),
+        ([dt.datetime(1899, 12, 31, 0, 20, 30), dt.datetime(1900, 1, 1, 1)], [20.5, 1500]),
+        (["45*", "1,200†", "7[a]", "12.5 (Unreliable)"], [45, 1200, 7, 12.5]),
+        (
+            ["12", "Too Few to Report", "PrivacySuppressed", "<11", "*", "..", "(D)", "[c]", "x", "DNB"],
+            [12, *[None] * 9],
+        ),
+        ([20232024, 19992000], [2023, 1999]),
+        ([20232024, 20232025], [20232024, 20232025]),
         (["1999-00", "2023-24", "2023/2024"], [1999, 2023, 2023]),
         ([1, 2.5, None, float("nan"), "3"], [1, 2.5, None, None, 3]),
         ([True, False, None], [1, 0, None]),
@@ -54,7 +68,7 @@ def test_numbers(cells, expected):
     assert numbers(cells) == expected
 
 
-@pytest.mark.parametrize("bad", ["about 3", "1,23.4", "1.2.3", "12kg", "inf", "1_000"])
+@pytest.mark.parametrize("bad", ["about 3", "1,23.4", "1.2.3", "12kg", "inf", "1_000", "1:75:10", "<0.1", "65+"])
 def test_a_cell_that_is_no_number_is_refused_by_row(bad):
     with pytest.raises(tt.DataError, match="Row 3: x is"):
         numbers(["1.5", "2.5", bad])
@@ -82,9 +96,69 @@ def test_other_cells_settle_what_a_mark_means(tmp_path, text, expected):
     assert fetch(from_file(tmp_path, text), {"x": "x"}).frame["x"].to_list() == expected
 
 
-def test_an_unsettled_comma_is_refused(tmp_path):
-    with pytest.raises(tt.DataError, match="could be a decimal mark"):
-        fetch(from_file(tmp_path, "x;y\n1,234;1\n2,345;2\n"), {"x": "x"})
+@pytest.mark.parametrize("mark", ",.")
+def test_an_unsettled_mark_is_refused(tmp_path, mark):
+    with pytest.raises(tt.DataError, match=r"could be 1\.234 or 1234"):
+        fetch(from_file(tmp_path, f"x;y\n1{mark}234;1\n2{mark}345;2\n"), {"x": "x"})
+
+
+def test_hours_that_may_be_minutes_are_refused():
+    with pytest.raises(tt.DataError, match="34 hours and 12 minutes, or 34 minutes and 12 seconds"):
+        numbers(["34:12:00", "8:47:00"])
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ({"Overs": [10, 0.3, 7.3]}, [10, 0.5, 7.5]),
+        ({"O": ["4", "0.3", "-"], "Wkts": [1, 2, 3]}, [4, 0.5, None]),
+        ({"O": [4, 0.3]}, [4, 0.3]),
+        ({"Overs": [2.5, 3.5]}, [2.5, 3.5]),
+        ({"Overs": [2.3, 3.75]}, [2.3, 3.75]),
+        ({"season": [202324, 199900]}, [2023, 1999]),
+        ({"month": [201112]}, [201112]),
+    ],
+)
+def test_what_a_name_says_of_its_numbers(table, expected):
+    assert fetch(open_source(table), {"x": next(iter(table))}, every_row=True).frame["x"].to_list() == expected
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame])
+@pytest.mark.parametrize(
+    "where", ["s == 2023", "s == 20232024", "s == '20232024'", "20230000 < s", "floor(s/10000) == 2023"]
+)
+def test_a_filter_may_give_a_season_either_way(frame, where):
+    source = open_source(frame({"s": [20222023, 20232024]}))
+    assert fetch(source, {"year": "s"}, ["s"], where=where).frame.rows() == [(20232024, 2023)]
+
+
+def test_a_letter_among_codes_is_not_a_withheld_number():
+    assert open_source({"result": ["1", "X", "2"]}).is_text("result")
+
+
+@pytest.mark.parametrize("form", ["mm:ss", "[h]:mm:ss", "[mm]:ss", "h:mm:ss.0"])
+def test_a_workbooks_times_are_minutes(tmp_path, form):
+    minutes = [0, 20.5, 65.025, 1500.5, 60.5 * 1440]
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["clock", "born"])
+        sheet.write_column(1, 0, [value / 1440 for value in minutes], book.add_format({"num_format": form}))
+        sheet.write_column(1, 1, [dt.date(1903, 1, 2)] * 5, book.add_format({"num_format": "yyyy-mm-dd"}))
+    frame = fetch(open_source(path), {"x": "clock", "born": "born"}).frame
+    assert frame["x"].to_list() == pytest.approx(minutes)
+    assert frame["born"][0] == day_number("1903-01-02")
+
+
+@pytest.mark.parametrize(
+    "years", [(1967, 1968, 1969, 1970), (1999, 2000), (1936, 1939, 1941), (1945, 1999, 2025), (1955,), (2030,)], ids=str
+)
+def test_two_digit_years_stay_in_one_run(years):
+    assert numbers([f"25/01/{year % 100:02}" for year in years]) == [day_number(f"{year}-01-25") for year in years]
+
+
+def test_a_century_of_two_digit_years_is_refused():
+    with pytest.raises(tt.DataError, match="could be 1900 or 2000"):
+        numbers([f"25/01/{year:02}" for year in range(100)])
 
 
 @pytest.mark.parametrize(

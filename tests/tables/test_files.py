@@ -73,7 +73,7 @@ FORMS = {
     "padded title": ("Batting,,\n,,\n" + CSV, "row 1"),
     "comments": ("# made today\n# by a, b and c\n" + CSV, "above the header"),
     "title over semicolons": ("Batting, 2023\n" + separated(";"), "above the header"),
-    "over-header": (",Batting,Batting\n" + CSV, "headings over it"),
+    "over-header": (",Batting,Batting\n" + CSV, "header was read from rows 1 and 2"),
     "blank row": (CSV.replace("40\n", "40\n\n"), "blank: row 3"),
     "repeated header": (CSV.replace("40\n", f"40\n{HEAD}\n"), "header again: row 3"),
     "note row": (CSV.replace("40\n", "40\nPitchers\n"), "not data: row 3"),
@@ -173,7 +173,7 @@ def test_sheets(tmp_path):
     with pytest.raises(tt.FileError, match="Did you mean 'New'"):
         read(path, "Neww")
     with pytest.raises(tt.Error, match="Leave sheet out"):
-        read(saved(tmp_path, CSV), "New")
+        read(saved(tmp_path, LINES), "New")
 
 
 def test_a_workbook_keeps_every_digit_and_its_ids(tmp_path):
@@ -182,6 +182,23 @@ def test_a_workbook_keeps_every_digit_and_its_ids(tmp_path):
     frame = fetch(open_source(path), {"x": "x"}, ["id"]).frame
     assert frame["x"].to_list() == pytest.approx(values, rel=1e-15, abs=0)
     assert frame["id"].to_list() == ["007", "010", "7"]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "every"),
+    [
+        ("Émile Roux", "cp1252", 30),
+        ("García", "cp1252", 30),
+        ("\xa0Al", "cp1252", 30),
+        ("Иван Петров", "cp1251", 1),
+        ("大谷 翔平", "cp932", 1),
+    ],
+)
+def test_a_code_page_is_found(tmp_path, name, encoding, every):
+    rows = "".join(f"{'Ann Smith' if i % every else name},{i % 5},{40 + i}{',2.5' * 20}\n" for i in range(30))
+    found, rows = read(saved(tmp_path, f"{HEAD}{',x' * 20}\n{rows}".encode(encoding)))
+    assert found[0][0] == name.strip()
+    assert encoding in rows.notes[0]
 
 
 def test_standard_input(monkeypatch):

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations, pairwise
 
 from truetalent.errors import DataError, FileError, listed
 
@@ -33,14 +34,48 @@ class Header:
                 taken.add(name)
             self.names.append(name)
         self._exact = set(self.names)
+        self._aliases: list[tuple[str, str]] = []  # further spellings, each with the name that it stands for
+        self.leading: dict[str, str] = {}  # headings that stand for the first of their columns, with its name
+        self.others = ""  # a sentence on the file's other tables, where a missing column may be
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Sequence[str]]) -> "Header":
+        """A column takes its lowest heading for a name, and answers to any two or more of them, in order.
+
+        A heading that is level with the first column's name is a name too, and lower ones only qualify it.
+        """
+        if len(rows) == 1:
+            return cls(rows[0])
+        columns = list(zip(*rows, strict=True))
+        paths = [list(dict.fromkeys(filter(None, path))) for path in zip(*_spread(rows), strict=True)]
+        lead = next((cells for cells in columns if any(cells)), ("",))
+        level = lead.index(next(filter(None, reversed(lead)), ""))
+        tops = rows[level] if level < len(rows) - 1 else [""] * len(paths)
+        covers, written = Counter(heading for path in paths for heading in path), Counter(tops)
+        alone = [covers[top] == 1 for top in tops]
+        header = cls(
+            [top if own else "".join(path[-1:]) for top, path, own in zip(tops, paths, alone, strict=True)],
+            ["" if own else " ".join(path[:-1]) for path, own in zip(paths, alone, strict=True)],
+        )
+        for name, top, path, own in zip(header.names, tops, paths, alone, strict=True):
+            some = (" ".join(some) for count in range(2, len(path) + 1) for some in combinations(path, count))
+            header._aliases += [(spelling, name) for spelling in some]
+            if own and not (len(path[-1]) == 1 and path[-1].islower()):  # a unit, m or s, would hide a parameter
+                header._aliases.append((path[-1], name))
+            elif top and not own and written[top] == 1:
+                header.leading[top] = name
+        return header
 
     @cached_property
     def _spellings(self) -> list[dict[str, dict[str, None]]]:
-        tiers: list[dict[str, dict[str, None]]] = [{}, {}]
+        tiers: list[dict[str, dict[str, None]]] = [{}, {}, {}]
         for name, written, full in zip(self.names, self._written, self._full, strict=True):
             for tier, spelling in ((tiers[0], name), (tiers[0], written), (tiers[1], full)):
                 for key in _keys(spelling):
                     tier.setdefault(key, {})[name] = None
+        for spelling, name in (*self.leading.items(), *self._aliases):
+            for key in _keys(spelling):
+                tiers[2].setdefault(key, {})[name] = None
         return tiers
 
     def find(self, name: str) -> str | None:
@@ -54,6 +89,18 @@ class Header:
                 if names:
                     return names[0]
         return None
+
+
+def _spread(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """With the text of each merged cell, which stands only in its first column, in all the columns under it."""
+    spread = [list(cells) for cells in rows]
+    for level, cells in enumerate(spread[:-1]):
+        if not any(a == b != "" for a, b in pairwise(cells)):
+            for i in range(1, len(cells)):
+                same_parent = all(upper[i] == upper[i - 1] for upper in spread[:level])
+                if not cells[i] and same_parent and any(lower[i] for lower in rows[level + 1 :]):
+                    cells[i] = cells[i - 1]
+    return spread
 
 
 def _keys(name: str) -> tuple[str, str]:

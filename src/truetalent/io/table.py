@@ -37,7 +37,7 @@ class Table:
         self.as_given = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
         self.column = cache(lambda name: _by_the_clock(self.as_given(name)))
         self.numbers: Callable[[str], ParsedColumn] = cache(
-            lambda name: read_cells(self.column(name), lambda: self.mark)
+            lambda name: read_cells(self.column(name), lambda: self.mark, self.names)
         )
         self.is_text: Callable[[str], bool] = cache(self._is_text)
         self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))

@@ -9,10 +9,12 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 
 ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$"
+SHORT_YEAR = r"^(?:[A-Za-z]+,? )?(?:[0-9]{1,2}|[A-Za-z]+)[-/., ]+[0-9A-Za-z]+[-/., ]+[0-9]{2}(?:$|[ ,T])"
 SPREADSHEET_1970 = 25_569  # a spreadsheet's number for 1 January 1970, from which days are counted here
 
 _DAY = 86_400_000_000  # microseconds
-_FIRST_SHORT_YEAR = 69  # as in POSIX, 69 is 1969 and 68 is 2068
+_FIRST_SHORT_YEAR = 40  # 40 is 1940 and 39 is 2039, since records lie in the past
+_CLEAR_YEARS = 10  # without a date, which show where a column's years start and end
 _NAMES = "january february march april may june july august september october november december"
 MONTHS = {name[:length]: i for i, name in enumerate(_NAMES.split(), 1) for length in (3, 4, 9)}
 _SPELLING = (
@@ -71,7 +73,8 @@ def read_dates(text: pl.Series) -> pl.Series:
     parts = spelt.str.extract_groups(_SPELLING).struct.unnest()
     if parts["a"].null_count() == len(parts):
         return pl.Series(text.name, dtype=pl.Date).extend_constant(None, len(text))
-    day_first, month_first = (parts.select(_moment(order)).to_series() for order in (True, False))
+    first_year = _first_year(parts, text.name)
+    day_first, month_first = (parts.select(_moment(order, first_year)).to_series() for order in (True, False))
     if day_first.null_count() == month_first.null_count() and not day_first.equals(month_first):
         at = day_first.ne_missing(month_first).arg_true()[0]
         place = f" in {text.name}" if text.name else ""
@@ -85,14 +88,26 @@ def read_dates(text: pl.Series) -> pl.Series:
     return text.replace_strict(distinct, dates, default=None, return_dtype=dates.dtype)
 
 
-def _moment(day_first: bool) -> pl.Expr:
+def _first_year(parts: pl.DataFrame, name: str) -> int:
+    """The first of the hundred years that two digits stand for, chosen so that a run of years is never cut in two."""
+    short = parts["c"].filter((parts["c"].str.len_bytes() == 2) & ~parts["a"].str.contains("^[0-9]{4}$"))
+    years = np.unique((short.cast(pl.Int64).to_numpy() - _FIRST_SHORT_YEAR) % 100) + 1900 + _FIRST_SHORT_YEAR
+    if not len(years) or years[0] + 100 - years[-1] >= _CLEAR_YEARS:
+        return 1900 + _FIRST_SHORT_YEAR
+    gaps = np.diff(years)
+    if gaps.max() < _CLEAR_YEARS:
+        raise DataError(f"In {name}, the year {short[0]} could be 19{short[0]} or 20{short[0]}. Write years in full.")
+    return int(years[gaps.argmax() + 1]) - 100
+
+
+def _moment(day_first: bool, first_year: int) -> pl.Expr:
     """The time that the parts spell. `day_first` matters only where the spelling leaves the order open."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     year_first = a.str.contains("^[0-9]{4}$")
     leading_day = b.str.contains("[a-z]") | (~a.str.contains("[a-z]") & ((pl.col("mark") == ".") | day_first))
     year = pl.when(year_first).then(a).when(c.str.len_bytes().is_in([2, 4])).then(c).cast(pl.Int32, strict=False)
     short = ~year_first & (c.str.len_bytes() == 2)
-    year = pl.when(short).then(year + 1900 + 100 * (year < _FIRST_SHORT_YEAR)).when(year >= 1000).then(year)
+    year = pl.when(short).then(first_year + (year - first_year) % 100).when(year >= 1000).then(year)
     month = pl.when(year_first | leading_day).then(b).otherwise(a).replace({k: str(v) for k, v in MONTHS.items()})
     day = pl.when(year_first).then(c).when(leading_day).then(a).otherwise(b)
     date = pl.concat_str(year, month, day, separator="-").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)

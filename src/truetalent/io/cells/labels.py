@@ -9,8 +9,9 @@ import polars as pl
 
 from truetalent.arrays import Ints
 from truetalent.errors import DataError
+from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import read_dates
-from truetalent.io.cells.numbers import is_text_column, trimmed, without_blanks
+from truetalent.io.cells.numbers import is_text_column, trimmed
 from truetalent.io.cells.spelling import folded
 from truetalent.numerics.codes import factorize
 

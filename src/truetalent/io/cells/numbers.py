@@ -1,31 +1,21 @@
-"""Parse a whole column as numbers or dates, by regular expressions: marks, units, clocks and innings."""
+"""Parse a whole column as numbers or dates, by regular expressions: decimal marks, units and footnotes."""
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
-from truetalent.errors import DataError
-from truetalent.io.cells.dates import SPREADSHEET_1970, as_dates, first_days, is_date, read_dates
+from truetalent.errors import DataError, listed
+from truetalent.io.cells import notations
+from truetalent.io.cells.blanks import is_withheld, without_blanks
+from truetalent.io.cells.dates import is_date
 
-# What stands where a number or a date is not known.
-BLANKS = [
-    *("", "-", "--", "---", "–", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "\\n"),
-    *("#n/a", "#div/0!"),
-]
-ABSENT = (
-    r"(?i)^(dnp|dnd|did not (play|dress)|has not entered|inactive|not with team|(player )?suspended|bye"
-    r"|injured reserve|non-football injury|physically unable|(covid-19|exempt) list|on matchday squad)\b"
-)
-
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
 _POINT = r"^[+-]?([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?(e[+-]?[0-9]+)?$"
 _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$"
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_DATE_NAME = re.compile(r"(\b|_)[Dd](ate|ATE)(\b|_)|[a-z]Date\b")
-_INNINGS_NAME = re.compile(r"ip|inn|innings([ _]?pitched)?|p_formatted_ip", re.IGNORECASE)
+_FOOTNOTE = r"\s*([*†‡]+|\[\w{1,2}\]|\((?:[a-z]|unreliable)\))$"
 
 
 class ParsedColumn(NamedTuple):
@@ -33,7 +23,8 @@ class ParsedColumn(NamedTuple):
     unread: pl.Series | None = None  # which cells hold something else, if any do
     note: str = ""
     percent: bool = False  # whether cells with a % sign were turned into fractions
-    reinterpreted: bool = False  # whether the values are other than a plain cast of the cells would give
+    reinterpreted: bool = False  # whether the values may be other than a plain cast of the cells would give
+    packed: bool = False  # as in a Reading
 
 
 def is_text_column(column: pl.Series) -> bool:
@@ -46,11 +37,6 @@ def trimmed(column: pl.Series) -> pl.Series:
     return text.replace("", None) if (text == "").any() else text
 
 
-def without_blanks(text: pl.Series) -> pl.Series:
-    # A cell that repeats its column's name is a header, left in by whatever made the frame.
-    return text.set(text.str.to_lowercase().is_in(BLANKS) | text.str.contains(ABSENT) | (text == text.name), None)
-
-
 def decimal_mark(cells: Iterable[str]) -> str:
     """The decimal mark that these cells prove, or '' if they prove neither or both."""
     numbers = {cell.strip("%$€£ \xa0") for cell in cells if "," in cell or "." in cell}
@@ -59,80 +45,57 @@ def decimal_mark(cells: Iterable[str]) -> str:
     return "" if point == comma else "." if point else ","
 
 
-def read_cells(column: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
+def read_cells(column: pl.Series, mark: Callable[[], str], beside: Sequence[str] = ()) -> ParsedColumn:
     """A column as numbers or dates. `mark` gives the table's decimal mark: '.', ',', '' if unknown, or ';' if
-    unknown in a file whose separator makes a decimal comma likely."""
-    if is_date(column):
-        return ParsedColumn(column)
-    if column.dtype == pl.Duration:
-        return ParsedColumn(
-            column.dt.total_microseconds() / 60e6, note=f"{column.name} was read as minutes.", reinterpreted=True
-        )
+    unknown in a file whose separator makes a decimal comma likely. `beside` are the names of the table's columns."""
+    if is_date(column) or column.dtype == pl.Duration:
+        reading = notations.spreadsheet_clocks(column) if is_date(column) else notations.durations(column)
+        return _parsed(reading) if reading else ParsedColumn(column)
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
-        return _by_name(numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers)
-    if not is_text_column(column):
+        return _plain(
+            numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers, beside
+        )
+    if not is_text_column(column) and column.dtype != pl.Time:
         raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
-    text = column.cast(pl.String)
+    text = column.dt.to_string("%T%.f") if column.dtype == pl.Time else column.cast(pl.String)
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count() == text.null_count() and not (text.str.contains(_EITHER).any() and mark() in (",", ";")):
-        return _by_name(plain.fill_nan(None))
+        return _plain(plain.fill_nan(None), beside)
     text = without_blanks(trimmed(text))
     distinct = text.drop_nulls().unique(maintain_order=True)
-    parsed = _best_reading(distinct, mark)
+    parsed = _best_reading(distinct, mark, beside)
     values = text.replace_strict(distinct, parsed.values, default=None, return_dtype=parsed.values.dtype)
     unread = values.is_null() & text.is_not_null()
-    if values.dtype == pl.Float64 and not parsed.reinterpreted:
-        parsed = _by_name(values.alias(column.name))
-        values = parsed.values
+    misfits = distinct.filter(parsed.values.is_null())
+    if len(misfits) < len(distinct) and len(withheld := misfits.filter(is_withheld(misfits, parsed.values))):
+        unread &= ~text.is_in(withheld.implode()).fill_null(False)
+        shown = listed(map(repr, withheld), "or", most=4)
+        note = f"In {column.name}, {shown} was read as a blank. If small counts are withheld, the rest are not typical."
+        parsed = parsed._replace(note=f"{parsed.note} {note}".strip())
     return parsed._replace(values=values, unread=unread if unread.any() else None)
 
 
-def _by_name(numbers: pl.Series) -> ParsedColumn:
-    """Numbers, unless the column's name says that they stand for something else."""
-    if numbers.null_count() < len(numbers):
-        if _DATE_NAME.search(numbers.name):
-            return _packed_dates(numbers)
-        if _INNINGS_NAME.fullmatch(numbers.name):
-            return _innings(numbers)
-    return ParsedColumn(numbers)
+def _parsed(reading: notations.Reading) -> ParsedColumn:
+    return ParsedColumn(reading.values, note=reading.note, reinterpreted=True, packed=reading.packed)
 
 
-def _innings(numbers: pl.Series) -> ParsedColumn:
-    outs = (numbers % 1 * 10).round(4)
-    if not outs.is_in([0.0, 1.0, 2.0]).all() or not (outs > 0).any():
-        return ParsedColumn(numbers)
-    return ParsedColumn(
-        numbers.floor() + outs / 3,
-        note=f"In {numbers.name}, .1 and .2 were read as thirds of an inning.",
-        reinterpreted=True,
-    )
+def _plain(numbers: pl.Series, beside: Sequence[str]) -> ParsedColumn:
+    reading = notations.coded(numbers, beside)
+    return _parsed(reading) if reading else ParsedColumn(numbers)
 
 
-def _packed_dates(numbers: pl.Series) -> ParsedColumn:
-    """20190115 is a date, and so is a spreadsheet's 43480."""
-    if numbers.is_between(SPREADSHEET_1970, 60_000).all():  # until 2064
-        dates = as_dates(numbers - SPREADSHEET_1970).alias(numbers.name)
-        shown = f"{numbers.drop_nulls()[0]:g} is {dates.drop_nulls()[0]}"
-        return ParsedColumn(
-            dates, note=f"{numbers.name} was read as a spreadsheet's day numbers ({shown}).", reinterpreted=True
-        )
-    if numbers.is_between(18000101, 22001231).all():
-        dates = read_dates(numbers.cast(pl.Int64).cast(pl.String))
-        if dates.null_count() == numbers.null_count():
-            return ParsedColumn(dates)
-    return ParsedColumn(numbers)
-
-
-def _best_reading(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
+def _best_reading(text: pl.Series, mark: Callable[[], str], beside: Sequence[str]) -> ParsedColumn:
     """The reading that fits most of a column's distinct cells."""
     if not text.str.contains(r"\p{N}").any():
-        return _truths(text)
+        return _parsed(notations.truths(text))
     best = _numbers(text, mark)
-    for read in (_truths, _minutes, _seasons, _ages, _dates):
+    if not best.percent and (reading := notations.coded(best.values.alias(text.name), beside)):
+        best = _parsed(reading._replace(note=f"{best.note} {reading.note}".strip()))
+    for read in (notations.truths, notations.clocks, notations.seasons, notations.ages, notations.dates):
         if best.values.null_count() == 0:
             break
-        best = min(best, read(text), key=lambda reading: reading.values.null_count())
+        best = min(best, _parsed(read(text)), key=lambda parsed: parsed.values.null_count())
     return best
 
 
@@ -142,6 +105,7 @@ def _numbers(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
     bare = (
         text.str.normalize("NFKC")
         .str.to_lowercase()
+        .str.replace(_FOOTNOTE, "")
         .str.replace(r"^[−–]", "-")
         .str.replace(r"^\((.*)\)$|^([0-9.,]+)-$", "-$1$2")
     )
@@ -158,6 +122,8 @@ def _numbers(text: pl.Series, mark: Callable[[], str]) -> ParsedColumn:
         if (fits & (digits != bare)).any():
             steps.append("a comma was read as marking thousands")
     values = digits.set(~fits, None).cast(pl.Float64, strict=False)
+    if len(marked := text.filter(values.is_not_null() & text.str.contains(f"(?i){_FOOTNOTE}"))):
+        steps.append(f"marks after a number were passed over, as in {marked[0]}")
     if shown := bool((percent & values.is_not_null()).any()):
         # Moving the point in the text, not dividing, makes 18.7% the very same number as 0.187.
         hundredths = (digits + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
@@ -179,47 +145,9 @@ def _has_decimal_comma(text: pl.Series, mark: Callable[[], str]) -> bool:
     # 1.234 beside 812 is a count: a measure given to three places would not be a round 812.
     if text.str.contains("^[+-]?[1-9][0-9]{1,2}$").any():
         return "." in ambiguous[0]
-    if "." in ambiguous[0]:
-        return False
+    cell = ambiguous[0]
     raise DataError(
-        f"In {text.name}, the comma of {ambiguous[0]!r} could be a decimal mark or mark thousands, and no other cell "
-        "settles it. Save the numbers with a decimal point and no thousands marks."
+        f"In {text.name}, {cell!r} could be {cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}: its mark could be "
+        "a decimal mark or mark thousands, and no other cell settles it. Save the table with commas between cells, "
+        "a decimal point and no thousands marks."
     )
-
-
-def _truths(text: pl.Series) -> ParsedColumn:
-    return ParsedColumn(text.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64))
-
-
-def _minutes(text: pl.Series) -> ParsedColumn:
-    if text.str.contains("^[0-9]+:[0-9]+$").any():  # a spreadsheet takes 25:06 for hours, and saves 25:06:00
-        text = text.str.replace("^([0-9]+:[0-9]+):00$", "$1")
-    minutes, seconds = (text.str.extract(r"^([0-9]+)(?::([0-5][0-9]))?$", i).cast(pl.Float64) for i in (1, 2))
-    return ParsedColumn(
-        minutes + seconds.fill_null(0) / 60,
-        note=f"In {text.name}, a time such as 34:30 was read as 34.5.",
-        reinterpreted=True,
-    )
-
-
-def _seasons(text: pl.Series) -> ParsedColumn:
-    """A star or a plus beside the year marks an honour."""
-    spelling = r"^\*?([12][0-9]{3})(?:[-–/]([0-9]{2}|[0-9]{4}))?(?:\*\+?)?$"
-    first, last = (text.str.extract(spelling, i).cast(pl.Float64) for i in (1, 2))
-    odd = text.filter(first.is_not_null() & (text.str.len_bytes() > 4))
-    note = f"In {text.name}, a season such as {odd[0]} was read as {odd[0].lstrip('*')[:4]}." if len(odd) else ""
-    return ParsedColumn(
-        first.set(((first + 1 - last) % 100 != 0).fill_null(False), None), note=note, reinterpreted=len(odd) > 0
-    )
-
-
-def _ages(text: pl.Series) -> ParsedColumn:
-    years, days = (text.str.extract(r"^([0-9]{2})-([0-3][0-9]{2})d?$", i).cast(pl.Float64) for i in (1, 2))
-    ages = years + days / 365.25 if "age" in text.name.lower() else years.clear(len(years))
-    return ParsedColumn(
-        ages, note=f"In {text.name}, a cell such as 22-100 was read as 22 years and 100 days.", reinterpreted=True
-    )
-
-
-def _dates(text: pl.Series) -> ParsedColumn:
-    return ParsedColumn(read_dates(first_days(text)))

@@ -4,8 +4,9 @@ import re
 
 import polars as pl
 
+from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import MONTHS
-from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed, without_blanks
+from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed
 
 PAIR = r"^([0-9]+) *(?:[-–/]|-?(?:of|for)-?) *([0-9]+)$"
 # What a spreadsheet makes of a pair that could be a date: 11-Jun or Jun-11 in CSV, and a whole date in a workbook.

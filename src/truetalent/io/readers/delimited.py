@@ -1,58 +1,43 @@
-"""Read CSV and other delimited text, finding its encoding and separator, eagerly or as a Polars scan."""
+"""Read CSV and other delimited text, finding its separator, eagerly or as a Polars scan."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import polars as pl
 
 from truetalent.errors import FileError
-from truetalent.io.readers.grid import HEAD_ROWS, GridLayout, find_layout, read_grid
+from truetalent.io.cells.numbers import decimal_mark
+from truetalent.io.readers.grid import header_notes, read_grid
+from truetalent.io.readers.layout import HEAD_ROWS, GridLayout, find_layout
 from truetalent.io.readers.outline import outer_labels
 from truetalent.io.table import ROW, EngineError, Lazy, Table, collect
 
 _SEPARATORS = "\t|;,"  # where several fit, the one that cells are least likely to hold
-# On a table of names the Central European pages tie with the Western one, and would win by coming first.
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1251", "cp932"]
 _HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
 _SPARE = "\0spare"
 _QUOTED = r'"((?:[^"]|"")*)"'
 
 
-def decode(raw: bytes, name: str) -> tuple[str, list[str]]:
-    """The text, and a note if its encoding had to be guessed."""
-    readings = charset_normalizer.from_bytes(
-        raw, cp_isolation=_ENCODINGS, threshold=3, preemptive_behaviour=False, enable_fallback=False
-    )
-    if not readings:
-        raise FileError(f"{name} is not text in a known encoding, a workbook or Parquet. Save it as UTF-8 CSV.")
-    # They come best first, but as judged for prose: a few symbols in a table can rank UTF-8 below a code page.
-    best = min(readings, key=lambda reading: reading.encoding != "utf_8")
-    guessed = best.encoding != "utf_8" and not best.bom
-    return str(best), [f"The file is not UTF-8, and was read as {best.encoding}."] if guessed else []
-
-
-def read(raw: bytes, name: str) -> Table:
+def read(text: str, name: str, which: str | int | None) -> Table:
     """Read cell by cell with the csv module, which allows for titles, notes and ragged rows."""
-    text, notes = decode(raw, name)
-    text = text.rstrip("\x1a\0")
+    text, notes = text.rstrip("\x1a\0"), []
     if _is_wrapped(text):
         notes.append("Each line was wrapped whole in quotes, which were taken off.")
         text = "\n".join(",".join(cells) for cells in _records(text, ",", name))
     separator = _separator(text)
-    table = read_grid(_records(text, separator, name), name, ragged=True)
+    table = read_grid(_records(text, separator, name), name, which, ragged=True)
     table.separator, table.notes = separator, notes + table.notes
     return table
 
 
-def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
+def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -> Lazy | None:
     """The file as a query, if its first and last lines show that Polars can read it as it stands."""
     first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
     separator = _separator(first)
@@ -71,8 +56,14 @@ def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
         return None
     lines = layout.row + 1 + sum(cell.count("\n") for cells in head[: layout.row + 1] for cell in cells)
 
+    # Where a point may mark thousands, a late 1.234 among whole numbers must fail to parse, and so be read with care.
+    mark = decimal_mark(cell for cells in top for cell in cells)
+    pointed = {name for cells in top for name, cell in zip(names, cells, strict=True) if "." in cell}
+    whole = set(names) - pointed if mark == "," or (separator == ";" and not mark) else set()
+
     def query(numbers: Iterable[str]) -> pl.LazyFrame:
-        schema = dict.fromkeys([*names, _SPARE], pl.String()) | dict.fromkeys(numbers, pl.Float64())
+        schema: dict[str, pl.DataType] = dict.fromkeys([*names, _SPARE], pl.String())
+        schema |= {name: pl.Int64() if name in whole else pl.Float64() for name in numbers}
         return pl.scan_csv(
             file,
             separator=separator,
@@ -87,10 +78,10 @@ def scan(file: Path, start: bytes, end: bytes) -> Lazy | None:
         with suppress(EngineError):
             frame = collect(query(()).with_row_index(ROW, layout.row + 2))
             if _all_data(frame, layout):
-                return replace(Table.of(frame.drop(_SPARE), True, separator), notes=layout.notes(head))
-        return read(file.read_bytes(), str(file))
+                return replace(Table.of(frame.drop(_SPARE), True, separator), notes=header_notes(layout))
+        return carefully()
 
-    return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, layout.notes(head), _SPARE)
+    return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, header_notes(layout), _SPARE)
 
 
 def _all_data(frame: pl.DataFrame, layout: GridLayout) -> bool:

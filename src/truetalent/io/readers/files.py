@@ -1,11 +1,13 @@
 """From a path to a table. A file's first bytes decide its format, because extensions lie."""
 
+import codecs
 import glob
 import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,17 +25,28 @@ SCANNED_JSON_BYTES = 1 << 24
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MARKUP = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|meta|body|table|div|style)\b", re.IGNORECASE)
+# Turkish differs little from Western, and is here because Cyrillic otherwise wins on short tables of Western names.
+_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1254", "cp1251", "cp932"),
+]
 
 
-def open_path(path: str, sheet: str | int | None) -> Table | Lazy:
+class _Options(NamedTuple):
+    sheet: str | int | None = None
+    encoding: str | None = None
+
+
+def open_path(path: str, sheet: str | int | None, encoding: str | None = None) -> Table | Lazy:
     """A file, several that match a pattern, or - for standard input."""
+    options = _Options(sheet, encoding)
     try:
         if path == "-":
-            return _from_bytes(_standard_input(), "standard input", sheet)
+            return _from_bytes(_standard_input(), "standard input", options)
         files = _files(path)
         for file in files:
             protect(file)
-        return _open(files[0], sheet) if len(files) == 1 else _stacked(files, sheet)
+        return _open(files[0], options) if len(files) == 1 else _stacked(files, options)
     except OSError as error:
         raise FileError(f"Cannot read {path[:200]}: {error.strerror or error}. Check the path.") from None
 
@@ -60,9 +73,13 @@ def _files(path: str) -> list[Path]:
     raise FileError(f"There is no file {path}. {remedy}")
 
 
-def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
+def _open(file: Path, options: _Options) -> Table | Lazy:
     """Lazily if the file is large and Polars can scan it as it stands, and otherwise in memory."""
-    if sheet is None and file.is_file():
+
+    def in_memory() -> Table:
+        return _from_bytes(file.read_bytes(), str(file), options)
+
+    if options.sheet is None and _codec(options.encoding or "utf-8").startswith("utf-8") and file.is_file():
         with file.open("rb") as stream:
             start = stream.read(SCANNED_BYTES + 1)
             stream.seek(max(0, file.stat().st_size - SCANNED_BYTES))
@@ -71,10 +88,10 @@ def _open(file: Path, sheet: str | int | None) -> Table | Lazy:
             if start.startswith(b"PAR1"):
                 return _parquet(file)
             if _format(start) == "json" and file.stat().st_size > SCANNED_JSON_BYTES and (lazy := _json(file)):
+                return replace(lazy, load=in_memory)
+            if _format(start) == "delimited" and (lazy := delimited.scan(file, start, end, in_memory)):
                 return lazy
-            if _format(start) == "delimited" and (lazy := delimited.scan(file, start, end)):
-                return lazy
-    return _from_bytes(file.read_bytes(), str(file), sheet)
+    return in_memory()
 
 
 def _parquet(file: Path | bytes) -> Lazy:
@@ -95,7 +112,7 @@ def _json(file: Path) -> Lazy | None:
     with suppress(DataError):
         lazy = open_lazy(frame := pl.scan_ndjson(glob.escape(str(file)), infer_schema_length=None), pl)
         if pl.Struct not in frame.collect_schema().dtypes():
-            return replace(lazy, load=lambda: _from_bytes(file.read_bytes(), str(file), None))
+            return lazy
     return None
 
 
@@ -106,27 +123,60 @@ def _format(raw: bytes) -> str:
     return "html" if _MARKUP.match(start) else "json" if re.match(r'\s*(\[\s*)?\{\s*["}]', start) else "delimited"
 
 
-def _from_bytes(raw: bytes, name: str, sheet: str | int | None) -> Table:
+def _from_bytes(raw: bytes, name: str, options: _Options) -> Table:
     if _format(raw) == "gzip":
         raw = _unpacked(raw, name)
-    kind = _format(raw)
+    kind, sheet = _format(raw), options.sheet
+    if kind == "delimited" and name.lower().endswith((".jsonl", ".ndjson", ".json")):
+        kind = "json"
     if kind == "workbook":
         from truetalent.io.readers.workbooks import read_workbook
 
         return read_workbook(raw, name, sheet)
+    if sheet is not None and kind in ("parquet", "json"):
+        raise FileError(f"sheet chooses among a file's tables, but {name} can hold only one. Leave sheet out.")
+    if kind == "parquet":
+        return _parquet(raw).load()
+    text, notes = _decoded(raw, name, options.encoding)
     if kind == "html":
         from truetalent.io.readers.html import read_page
 
-        return read_page(delimited.decode(raw, name)[0], name, sheet)
-    if sheet is not None:
-        raise FileError(f"sheet chooses a sheet of a workbook, but {name} is not one. Leave sheet out.")
-    if kind == "parquet":
-        return _parquet(raw).load()
-    if kind == "json" or name.lower().endswith((".jsonl", ".ndjson", ".json")):
+        table = read_page(text, name, sheet)
+    elif kind == "json":
         from truetalent.io.readers.json_lines import read_json
 
-        return read_json(delimited.decode(raw, name)[0], name)
-    return delimited.read(raw, name)
+        table = read_json(text, name)
+    else:
+        table = delimited.read(text, name, sheet)
+    table.notes[:0] = notes
+    return table
+
+
+def _decoded(raw: bytes, name: str, given: str | None) -> tuple[str, list[str]]:
+    """The text, and a note if its code page had to be guessed."""
+    import chardet
+
+    encoding = (
+        given
+        or chardet.detect(
+            raw.rstrip(b"\x1a"), max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False
+        )["encoding"]
+    )
+    if encoding is None:
+        raise FileError(f"{name} is not text, a workbook or Parquet. Save it as UTF-8 CSV, or give its encoding.")
+    try:
+        text = raw.decode(_codec(encoding)).removeprefix("\ufeff")
+    except (UnicodeError, LookupError):
+        raise FileError(f"{name} is not {encoding} text. Save it as UTF-8, or give its true encoding.") from None
+    note = f"The file is not UTF-8, and was read as {encoding}. If its names look wrong, give encoding."
+    return text, [note] if not given and encoding.startswith("cp") else []
+
+
+def _codec(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name
+    except (LookupError, TypeError, ValueError):
+        raise FileError(f"There is no encoding {encoding!r}. Give one such as 'utf-8', 'cp1252' or 'cp1250'.") from None
 
 
 def _unpacked(raw: bytes, name: str) -> bytes:
@@ -145,9 +195,9 @@ def _unpacked(raw: bytes, name: str) -> bytes:
     return unpacked.getvalue()
 
 
-def _stacked(files: list[Path], sheet: str | int | None) -> Table | Lazy:
+def _stacked(files: list[Path], options: _Options) -> Table | Lazy:
     """Several files as one table, their columns matched by name."""
-    parts = [_open(file, sheet) for file in files]
+    parts = [_open(file, options) for file in files]
     named = listed((file.name for file in files), most=4)
     notes = [f"{len(files):,} files were read as one table: {named}. Rows are numbered straight through them."]
 

@@ -1,195 +1,194 @@
-"""Finding the table in a grid of text: under titles and over-headers, and among blank, note and repeated rows."""
+"""Read one of the tables in a grid of text, leaving out its blank, note and repeated rows."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice, pairwise
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import polars as pl
 
-from truetalent.errors import FileError, listed
-from truetalent.io.cells.numbers import ABSENT, BLANKS
-from truetalent.io.header import Header
+from truetalent.errors import FileError, listed, unknown
+from truetalent.io.readers.layout import HEAD_ROWS, TALLEST, GridLayout, Row, find_layout, opening_headings, tidied
 from truetalent.io.readers.outline import outer_labels
 from truetalent.io.table import Table
 
-HEAD_ROWS = 100  # the header must be among these
 MAX_CELLS = 200_000_000  # in a file that needs tidying row by row
 MAX_UNPACKED_BYTES = 1 << 31
 
 _BATCH = 1_000_000  # cells held as Python objects at a time
-_FULL = 0.8  # of the usual count of cells, the share that makes a row as wide as the table
-_NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ]*$")
-_CREDIT = re.compile(r"[#*†]+\s|©|provided by\b|(sources?|notes?|generated|exported|copyright)\b[^:]{0,12}:", re.I)
-_REMARK = re.compile(rf"{_CREDIT.pattern}|(generated|exported|copyright)\b|.*\w:(\s|$)", re.I)
-_BLANKS, _ABSENT = frozenset(BLANKS), re.compile(ABSENT)
+_TITLE_ROWS = 20  # of the rows between two tables, those that may belong to the second
+_SKIPPED = {"blank": "blank", "header": "the header again", "note": "notes, not data"}
 
 
-@dataclass
-class GridLayout:
-    row: int  # the header's place
-    header: Header
-    headings: list[list[str]]  # the header, and the over-header if there is one
-    numeric: set[int]  # the places of the columns that hold numbers
+def read_grid(
+    records: Iterable[Row], name: str, which: str | int | None = None, ragged: bool = False, prefix: str = ""
+) -> Table:
+    """The first table, or the one whose number or title is `which`.
 
-    @cached_property
-    def _ends(self) -> set[str]:
-        return {"", *(cells[at] for cells in self.headings for at in (0, -1))}
-
-    def notes(self, head: Sequence[Sequence[str]]) -> list[str]:
-        titles = [at + 1 for at in range(self.row + 1 - len(self.headings)) if any(_tidy(head[at]))]
-        notes = [f"Skipped as above the header: {row_list(titles)}."] if titles else []
-        if len(self.headings) > 1:
-            notes.append(f"Row {self.row + 1} was read as the header, and row {self.row} as headings over it.")
-        return notes
-
-    def verdict(self, cells: Sequence[str]) -> str:
-        """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
-        width = len(self.header.names)
-        first = cells[0].strip("\ufeff ") if cells else ""
-        last = cells[-1].strip() if cells else ""
-        if len(cells) == width and first != last and first not in self._ends and last not in self._ends:
-            return ""
-        tidy = _tidy(cells)
-        filled = [(i, cell) for i, cell in enumerate(tidy) if cell]
-        if not filled:
-            return "blank"
-        for heading in self.headings:
-            same = sum(i < len(heading) and cell == heading[i] for i, cell in filled)
-            if same >= min(2, width) and 2 * same > len(filled):
-                return "header"
-        place, opening = filled[0]
-        numbers = [cell for i, cell in filled if i in self.numeric]
-        if len(numbers) > 1 and set(tidy) == {opening} and not _NUMBER.match(opening) and not _is_blank(opening):
-            return "note"  # a banner across the table, such as a division's name, copied into every cell
-        if width == 1 or (len(cells) >= width and 2 * len(filled) > width):
-            return ""
-        wordy = place in self.numeric and not _NUMBER.match(opening) and not _is_blank(opening)
-        if len(filled) == 1:
-            return "note" if wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3 else ""
-        return "note" if _CREDIT.match(opening) and len(filled) < width and not _all_numbers(numbers) else ""
+    `ragged` says that separators make the cells, so that a row longer than the header has slipped. `prefix` is what
+    stands before a table's number in `sheet`.
+    """
+    rows = _Rows(records)
+    parts = [_Part(rows, name)]
+    while which is not None and rows.peek(1):
+        parts.append(_Part(rows, name))
+    part = parts[0 if which is None else sheet_index(which, [part.title for part in parts], "table")]
+    if ragged and part.slipped:
+        raise FileError(part.slipped)
+    table = part.table()
+    if which is None and rows.peek(1):
+        second = repr(f"{prefix}2") if prefix else "2"
+        table.header.others = (
+            f"Only the first table was read. Another starts at row {part.next_header}: for that, give sheet={second}."
+        )
+        table.notes.insert(0, table.header.others)
+    return table
 
 
-def _is_blank(cell: str) -> bool:
-    return cell.lower() in _BLANKS or bool(_ABSENT.match(cell))
+def sheet_index(wanted: str | int, titles: Sequence[str], what: str) -> int:
+    """The place of a sheet or table given by name, whatever its case, or by number, counting from 1."""
+    text = str(wanted)
+    if not isinstance(wanted, int) or not 1 <= wanted <= len(titles):
+        for spelt in (str, lambda title: title.strip().casefold()):
+            if spelt(text) in (spellings := [spelt(title) for title in titles]):
+                return spellings.index(spelt(text))
+    if text in map(str, range(1, len(titles) + 1)):
+        return int(text) - 1
+    raise FileError(f"{unknown(what, wanted, titles)} A number counts from 1.")
 
 
-def _tidy(cells: Sequence[str]) -> list[str]:
-    return [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
+def split_sheet(sheet: str | int | None) -> tuple[str | int | None, str | None]:
+    """Data:2 is the second table on the sheet Data. No sheet's name has a colon."""
+    if isinstance(sheet, str) and ":" in sheet:
+        outer, inner = sheet.split(":", 1)
+        return outer, inner
+    return sheet, None
 
 
-def find_layout(head: Sequence[Sequence[str]], name: str) -> GridLayout:
-    """The header is the row with most names among the wide rows above the first row of numbers."""
-    tidy = (["" if cell.startswith("Unnamed: ") else cell for cell in _tidy(cells)] for cells in head)  # from pandas
-    rows = {at: cells for at, cells in enumerate(tidy) if any(cells)}
-    if not rows:
-        raise FileError(f"{name} is empty. Give a table with a header row and data.")
-    filled = {at: sum(map(bool, cells)) for at, cells in rows.items()}
-    counts = Counter(filled.values())
-    usual = max(counts, key=lambda count: (counts[count] * count * count, count))
-    wide = [at for at in rows if 2 * filled[at] >= usual and filled[at] >= min(2, usual)]
-    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:10]])
-    above: list[int] = []
-    for at in wide:
-        cells = [cell for i, cell in enumerate(rows[at]) if i in numeric and not _is_blank(cell)]
-        if 2 * sum(bool(_NUMBER.match(cell)) for cell in cells) <= len(cells) and (cells or not above):
-            above.append(at)
-        elif filled[at] >= _FULL * usual and at + 1 in rows and not rows[at][0].endswith(":"):
-            break
-
-    def merit(at: int) -> tuple[int, bool, bool]:
-        names = {cell for cell in rows[at] if cell and not _NUMBER.match(cell)}
-        return min(len(names), usual) - _repeats(rows[at]), not _REMARK.match(rows[at][0]), at + 1 in rows
-
-    full = next(at for at in wide if filled[at] >= _FULL * usual)
-    row = max(above, key=merit, default=full)
-    if filled[row] < _FULL * usual and full > row and len(rows[row]) < len(rows[full]) and _all_words(rows[full]):
-        row = full
-    rows[row] = [re.sub(r"^'(?=[=+@-])", "", cell) for cell in rows[row]]
-    over = rows.get(row - 1, [])
-    if not any(over[1:]) or _REMARK.match(over[0]):
-        return GridLayout(row, Header(rows[row]), [rows[row]], numeric)
-    spans = over + [""] * (len(rows[row]) - len(over))
-    if not _repeats(over):  # merged cells, whose text stands only in the first
-        for i in range(1, len(spans)):
-            spans[i] = spans[i] or spans[i - 1]
-    return GridLayout(row, Header(rows[row], spans), [rows[row], over], numeric)
-
-
-def _repeats(cells: list[str]) -> int:
-    return sum(a == b != "" for a, b in pairwise(cells))
-
-
-def _all_numbers(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(map(_NUMBER.match, cells))
-
-
-def _all_words(cells: list[str]) -> bool:
-    return not any(_NUMBER.match(cell) for cell in cells)
-
-
-def _numeric(rows: list[list[str]]) -> set[int]:
-    """The places of the columns in which at least half of the filled cells are numbers."""
-    votes: Counter[int] = Counter()
-    for cells in rows:
-        for i, cell in enumerate(cells):
-            if not _is_blank(cell):
-                votes[i] += 1 if _NUMBER.match(cell) else -1
-    return {i for i, vote in votes.items() if vote >= 0}
-
-
-def read_grid(records: Iterable[Sequence[str]], name: str, ragged: bool = False) -> Table:
-    """`ragged` says that separators make the cells, so that a row longer than the header has slipped."""
-    records = iter(records)
-    head = list(islice(records, HEAD_ROWS))
-    layout = find_layout(head, name)
-    width = len(layout.header.names)
-    skipped: dict[str, list[int]] = {"blank": [], "header": [], "note": []}
-    batches: list[pl.DataFrame] = []
-    batch: list[Sequence[str]] = []
-    schema = dict.fromkeys(map(str, range(width)), pl.String)
-    number = layout.row + 1
-    for number, cells in enumerate(chain(head[layout.row + 1 :], records), layout.row + 2):
-        if verdict := layout.verdict(cells):
-            skipped[verdict].append(number)
-            continue
-        if len(cells) != width:
-            if ragged and any(_tidy(cells[width:])):
-                raise FileError(
-                    f"Row {number} of {name} has {len(cells)} cells, but the header has {width}. "
-                    "Put quotes round any cell that holds the separator, or name every column."
-                )
-            cells = [*cells[:width], *[""] * (width - len(cells))]
-        batch.append(cells)
-        if len(batch) * width >= _BATCH:
-            batches.append(pl.DataFrame(batch, schema, orient="row"))
-            batch = []
-            if len(batches) * _BATCH > MAX_CELLS:
-                raise FileError(f"{name} has more than {MAX_CELLS:,} cells and needs tidying. Save it as Parquet.")
-    places = {column: i for i, column in enumerate(layout.header.names)}
-
-    def written(at: int) -> pl.Series:
-        last = pl.Series([cells[at] or None for cells in batch], dtype=pl.String)
-        return pl.concat([*(frame.to_series(at).replace("", None) for frame in batches), last]) if batches else last
-
-    outer = outer_labels(written, width)
-
-    def get(column: str) -> pl.Series:
-        return outer[at] if (at := places[column]) in outer else written(at)
-
-    notes = [f"A blank in {layout.header.names[at]} was read as the label above it." for at in outer]
-    rows = np.setdiff1d(np.arange(layout.row + 2, number + 1), [*chain(*skipped.values())], assume_unique=True)
-    skipped["blank"] = [at for at in skipped["blank"] if len(rows) and at < rows[-1]]
-    return Table(layout.header, get, rows, untyped=True, notes=layout.notes(head) + _skipped(skipped) + notes)
-
-
-def _skipped(rows: dict[str, list[int]]) -> list[str]:
-    words = {"blank": "blank", "header": "the header again", "note": "notes, not data"}
-    return [f"Skipped as {words[kind]}: {row_list(numbers)}." for kind, numbers in rows.items() if numbers]
+def header_notes(layout: GridLayout, first: int = 1) -> list[str]:
+    """`first` is the number of the row that the layout starts at."""
+    notes = [f"Skipped as above the header: {row_list([first + at for at in layout.titles])}."] if layout.titles else []
+    if len(layout.headings) > 1:
+        end = first + layout.row + 1
+        notes.append(f"The header was read from {row_list(range(end - len(layout.headings), end))}.")
+    if leading := [f"{heading} means {name}" for heading, name in layout.header.leading.items()]:
+        notes.append(f"A heading over several columns stands for the first: {listed(leading, most=2)}.")
+    return notes
 
 
 def row_list(rows: Sequence[int]) -> str:
     return f"{'rows' if len(rows) > 1 else 'row'} {listed(rows, most=6)}"
+
+
+class _Rows:
+    """Numbered rows, which can be looked at ahead of time and put back."""
+
+    def __init__(self, records: Iterable[Row]) -> None:
+        self._rest, self.ahead = enumerate(records, 1), deque[tuple[int, Row]]()
+
+    def peek(self, count: int) -> list[Row]:
+        self.ahead.extend(islice(self._rest, max(0, count - len(self.ahead))))
+        return [cells for _, cells in islice(self.ahead, count)]
+
+    def __iter__(self) -> Iterator[tuple[int, Row]]:
+        while row := self.ahead.popleft() if self.ahead else next(self._rest, None):
+            yield row
+
+
+class _Part:
+    """One table, taken from the rows up to the start of the next."""
+
+    def __init__(self, rows: _Rows, name: str) -> None:
+        self.name, self.layout = name, find_layout(rows.peek(HEAD_ROWS), name)
+        self.first, self.width = rows.ahead[0][0], len(self.layout.header.names)
+        self.skipped: dict[str, list[int]] = {kind: [] for kind in _SKIPPED}
+        self.slipped, self.next_header = "", 0
+        self._batch: list[Row] = []
+        self._numbers: list[int] = []
+        self._batches: list[pl.DataFrame] = []
+        self._gap: list[tuple[int, Row, str]] = []  # the rows since the last of data, which may be another's titles
+        for number, cells in islice(rows, self.layout.row + 1, None):
+            verdict = self.layout.verdict(cells)
+            if not verdict and not self._gap:
+                self._add(number, cells)
+            elif verdict != "blank" and self._numbers and self._is_over(cells, verdict, rows):
+                self._gap, titles = self._gap[:-_TITLE_ROWS], self._gap[-_TITLE_ROWS:]
+                rows.ahead.extendleft([(number, cells), *(row[:2] for row in reversed(titles))])
+                self.next_header = number
+                break
+            else:
+                self._gap.append((number, cells, verdict))
+                if not verdict and any(cells[1:]):
+                    self._close_gap()
+        self._close_gap()
+
+    @property
+    def title(self) -> str:
+        """The nearest title that is no setting, or else the first column's name."""
+        titles = [title.lstrip("# ") for title in self.layout.titles.values() if ": " not in title]
+        return next((title for title in reversed(titles) if title.strip("-=")), self.layout.header.names[0])
+
+    def _is_over(self, cells: Row, verdict: str, rows: _Rows) -> bool:
+        """Whether this row is the header of another table, and not data or this one's again."""
+        if not (self._gap or verdict == "header"):
+            return False
+        grid = [cells, *rows.peek(TALLEST)]
+        if not (headings := opening_headings(grid)):
+            return False
+        spaced = any(kind == "blank" for _, _, kind in self._gap)
+        if not self.layout.has_headings(headings, numeric_only=not spaced):
+            return True
+        # The same header under a title goes on with the table, unless it starts again on a list of entities.
+        if self._batches or not any(kind in ("", "note") for _, _, kind in self._gap):
+            return False
+        at, seen = self.layout.label, set()
+        for earlier in self._batch:
+            if earlier[at] in seen:
+                return False
+            seen.add(earlier[at])
+        return not seen.isdisjoint(grid[len(headings)][at : at + 1])
+
+    def _close_gap(self) -> None:
+        for number, cells, verdict in self._gap:
+            if verdict:
+                self.skipped[verdict].append(number)
+            else:
+                self._add(number, cells)
+        self._gap = []
+
+    def _add(self, number: int, cells: Row) -> None:
+        width = self.width
+        if len(cells) != width:
+            if not self.slipped and any(tidied(cells[width:])):
+                self.slipped = (
+                    f"Row {number} of {self.name} has {len(cells)} cells, but the header has {width}. "
+                    "Put quotes round any cell that holds the separator, or name every column."
+                )
+            cells = [*cells[:width], *[""] * (width - len(cells))]
+        self._batch.append(cells)
+        self._numbers.append(number)
+        if len(self._batch) * width >= _BATCH:
+            self._batches.append(
+                pl.DataFrame(self._batch, dict.fromkeys(map(str, range(width)), pl.String), orient="row")
+            )
+            self._batch = []
+            if len(self._batches) * _BATCH > MAX_CELLS:
+                raise FileError(f"{self.name} has more than {MAX_CELLS:,} cells and needs tidying. Save it as Parquet.")
+
+    def _column(self, at: int) -> pl.Series:
+        last = pl.Series([cells[at] or None for cells in self._batch], dtype=pl.String)
+        return pl.concat([*(frame.to_series(at).replace("", None) for frame in self._batches), last])
+
+    def table(self) -> Table:
+        names, outer = self.layout.header.names, outer_labels(self._column, self.width)
+        places = {column: i for i, column in enumerate(names)}
+        rows, self._numbers = np.array(self._numbers, np.intp), []
+
+        def get(column: str) -> pl.Series:
+            return outer[at] if (at := places[column]) in outer else self._column(at)
+
+        skipped = self.skipped | {"blank": [at for at in self.skipped["blank"] if len(rows) and at < rows[-1]]}
+        notes = header_notes(self.layout, self.first)
+        notes += [f"Skipped as {_SKIPPED[kind]}: {row_list(numbers)}." for kind, numbers in skipped.items() if numbers]
+        notes += [f"A blank in {names[at]} was read as the label above it." for at in outer]
+        return Table(self.layout.header, get, rows, untyped=True, notes=notes)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from html.parser import HTMLParser
 
 from truetalent.errors import FileError
-from truetalent.io.readers.grid import read_grid
-from truetalent.io.readers.workbooks import sheet_index
+from truetalent.io.readers.grid import read_grid, sheet_index, split_sheet
 from truetalent.io.table import Table, reason
 
 MAX_SPAN = 200  # columns or rows that one cell may cover
@@ -21,9 +20,10 @@ def read_page(text: str, name: str, sheet: str | int | None) -> Table:
         raise FileError(f"{name} cannot be read as a web page ({reason(error)}). Save its table as CSV.") from None
     if not parser.grids:
         raise FileError(f"{name} is a web page with no table in it. Save the table as CSV or as a workbook.")
+    sheet, which = (sheet, None) if sheet in parser.titles else split_sheet(sheet)
     sizes = [len(grid) for grid in parser.grids]
     at = sizes.index(max(sizes)) if sheet is None else sheet_index(sheet, parser.titles, "table")
-    table = read_grid(_with_ids(parser.grids[at]), name)
+    table = read_grid(_with_ids(parser.grids[at]), name, which, prefix=f"{at + 1}:")
     if sheet is None and len(sizes) > 1:
         table.notes.insert(
             0, f"Table {at + 1}, the longest of the page's {len(sizes)}, was read. For another, give sheet."

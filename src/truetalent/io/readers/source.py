@@ -31,8 +31,11 @@ class Source:
 
     def column(self, name: str) -> str:
         if (column := self.find(name)) is None:
-            raise DataError(unknown("column", name, self.names))
+            raise DataError(self.no_column(name))
         return column
+
+    def no_column(self, name: str) -> str:
+        return f"{unknown('column', name, self.names)} {self.content.header.others}".strip()
 
     def index_of(self, rows: Ints) -> Any:
         """pandas' labels of the rows that have these numbers; None for any other kind of table."""
@@ -60,7 +63,7 @@ def _first_process() -> int:
     return os.getpid()
 
 
-def open_source(data: Any, sheet: str | int | None = None) -> Source:
+def open_source(data: Any, sheet: str | int | None = None, encoding: str | None = None) -> Source:
     if isinstance(data, Source):
         return data
     if _first_process() != os.getpid():
@@ -71,9 +74,10 @@ def open_source(data: Any, sheet: str | int | None = None) -> Source:
     if isinstance(data, str | os.PathLike):
         from truetalent.io.readers.files import open_path
 
-        return Source(open_path(path := os.fsdecode(data), sheet), path=path)
-    if sheet is not None:
-        raise DataError("sheet chooses a sheet of a workbook, but data is not a file. Leave sheet out.")
+        return Source(open_path(path := os.fsdecode(data), sheet, encoding), path=path)
+    for option, value in (("sheet", sheet), ("encoding", encoding)):
+        if value is not None:
+            raise DataError(f"{option} says how to read a file, but data is not one. Leave {option} out.")
     content, frame_kind = open_frame(data)
     if not content.header.names:
         raise DataError("The table has no columns. Check that it was loaded.")

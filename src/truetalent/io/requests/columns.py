@@ -68,6 +68,11 @@ class InMemory(ColumnSource):
     def dtype(self, name: str) -> pl.DataType:
         return self.table.as_given(name).dtype
 
+    def packed(self, name: str) -> pl.Expr | None:
+        if self.table.is_text(name) or not self.table.numbers(name).packed:
+            return None
+        return pl.lit(trimmed(self.table.column(name)).cast(pl.Float64, strict=False))
+
     def instant(self, name: str) -> pl.Expr:
         return pl.lit(days(self.table.as_given(name).dt.convert_time_zone("UTC")))
 
@@ -111,13 +116,16 @@ class InEngine(ColumnSource):
             return TypedExpression(self._days(expr.str.to_date("%Y-%m-%d")), DATE)
         if column.dtype == pl.Date:
             return TypedExpression(self._days(expr), DATE)
-        if is_date(column):
+        if is_date(column) and is_date(self.sample.numbers(name).values):
             seconds = (expr.dt.hour().cast(self.lib.Float64) * 60 + expr.dt.minute()) * 60 + expr.dt.second()
             return TypedExpression(self._days(expr) + (seconds + expr.dt.microsecond() / 1e6) / 86400, DATE)
         if not self._plain(name):
             raise NotPushableError
         number = expr.cast(self.lib.Float64)
         return TypedExpression(number if column.dtype.is_integer() else number.fill_nan(None), NUMBER)
+
+    def packed(self, name: str) -> Any:
+        return None if InMemory(self.sample).packed(name) is None else self.lib.col(name).cast(self.lib.Float64)
 
     def _days(self, date: Any) -> Any:
         """From the year and the day of the year, which every engine gives alike."""

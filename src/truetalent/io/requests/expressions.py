@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable
 
-from truetalent.errors import DataError, Error, ModelError, nearest, unknown
+from truetalent.errors import DataError, Error, ModelError, nearest
 from truetalent.io.readers.source import Source
 from truetalent.language import stateful
 from truetalent.language.expression import Reader
@@ -66,7 +66,7 @@ def parse(source: Source, text: Node | str) -> Node:
     except ModelError:
         # A misspelt awkward name, such as 3P% or Total Cmp, would otherwise be reported as bad syntax.
         if not set(text) & set("=<>()`") and (nearest(text, source.names, 0.8) or not set(text) & set("+-*/^")):
-            raise DataError(unknown("column", text, source.names)) from None
+            raise DataError(source.no_column(text)) from None
         raise
 
 

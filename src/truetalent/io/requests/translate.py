@@ -24,6 +24,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, TEXT, Node, Primitive, l
 
 NUMBER, CONDITION, DATE, WORDS = "number", "condition", "date", "text"
 _LARGEST = 1000  # operations in one expression, shared parts counted each time; past it, a part is worked out first
+_NO_YEAR = r"[0-9]{5,}(\.0)?"
 
 pair_part = Primitive("pair_part")  # (column, 1 or 2): a side of cells such as 6-11
 _CHOOSING = (f.where, f.maximum, f.minimum, f.missing, f.filled)
@@ -64,6 +65,10 @@ class ColumnSource(ABC):
     @abstractmethod
     def dtype(self, name: str) -> pl.DataType:
         """A column's type in the user's own table."""
+
+    @abstractmethod
+    def packed(self, name: str) -> Any:
+        """The numbers as written, if they are seasons such as 20232024; otherwise None."""
 
     def instant(self, name: str) -> Any:
         """Times that have a zone, as days since 1970 in UTC."""
@@ -193,7 +198,7 @@ class Translator:
 
     def _arithmetic(self, node: Node) -> Any:
         lib, op = self.cells.lib, node.op
-        numbers = [self.number(arg) for arg in node.args]
+        numbers = self._as_written(node) or [self.number(arg) for arg in node.args]
         if op is f.where:
             return self._choose(self.condition(node.args[0]), *numbers[1:])
         if op in (f.maximum, f.minimum):  # the engines' own would pass over a blank
@@ -263,6 +268,8 @@ class Translator:
         """Both as text, or both as numbers."""
         a, b = comparison.args
         given, other = (a, b) if a.op in (TEXT, CONSTANT) else (b, a)
+        if written := self._as_written(comparison):
+            return written
         if given.op is CONSTANT:
             self._check_not_a_date(other, given)
             sides = self._at_own_precision(other, given.label)
@@ -280,6 +287,15 @@ class Translator:
         else:
             raise DataError(f"{given.label!r} is compared with numbers. Compare it with a column of text or dates.")
         return sides if other is a else sides[::-1]
+
+    def _as_written(self, node: Node) -> list[Any]:
+        """Both arguments, where a season such as 20232024 meets a number too large for a year; otherwise none."""
+        large = [arg for arg in node.args if arg.op in (CONSTANT, TEXT) and re.fullmatch(_NO_YEAR, str(arg.label))]
+        columns = [arg for arg in node.args if arg.op is COLUMN]
+        if len(node.args) != 2 or not (large and columns) or (written := self.cells.packed(columns[0].label)) is None:
+            return []
+        lib = self.cells.lib
+        return [written if arg.op is COLUMN else lib.lit(float(arg.label), lib.Float64) for arg in node.args]
 
     def _at_own_precision(self, side: Node, number: float) -> tuple[Any, float]:
         """Where a side comes from float32 columns, both are rounded to that, so that a stored 0.2 equals 0.2."""
