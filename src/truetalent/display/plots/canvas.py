@@ -1,5 +1,6 @@
 """The look that all pictures share, and the marks that several of them use."""
 
+import datetime as dt
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -162,6 +163,11 @@ class Canvas:
         """Ticks that suit dates, whole numbers, or sizes that span powers of ten."""
         axis = self.ax.xaxis
         if values.dtype.is_temporal():
+            # Matplotlib's margins must not pass the ends of its calendar.
+            first, last = dates.date2num([dt.date.min, dt.date.max])  # type: ignore[no-untyped-call]
+            left, right = self.ax.get_xlim()
+            if left < first or right > last:
+                self.ax.set_xlim(max(left, first), min(right, last))
             locator = dates.AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

@@ -12,6 +12,8 @@ ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$"
 SHORT_YEAR = r"^(?:[A-Za-z]+,? )?(?:[0-9]{1,2}|[A-Za-z]+)[-/., ]+[0-9A-Za-z]+[-/., ]+[0-9]{2}(?:$|[ ,T])"
 SPREADSHEET_1970 = 25_569  # a spreadsheet's number for 1 January 1970, from which days are counted here
 
+FIRST_DAY, END_DAY = -719_162, 2_932_897  # 1 January of the years 1 and 10000, between which Python has dates
+
 _DAY = 86_400_000_000  # microseconds
 _FIRST_SHORT_YEAR = 40  # 40 is 1940 and 39 is 2039, since records lie in the past
 _CLEAR_YEARS = 10  # without a date, which show where a column's years start and end
@@ -41,6 +43,7 @@ def days(column: pl.Series) -> pl.Series:
 def as_dates(numbers: Floats | pl.Series | list[float]) -> pl.Series:
     """Days since 1970 as dates, or as times to the millisecond where any has a fraction."""
     column = pl.Series(numbers).cast(pl.Float64).fill_nan(None)
+    column = column.clip(upper_bound=END_DAY - 1000 / _DAY)  # or the last moment of 9999 would round up to 10000
     if (column == column.floor()).all():
         return column.cast(pl.Int32).cast(pl.Date)
     return ((column * (_DAY // 1000)).round().cast(pl.Int64) * 1000).cast(pl.Datetime("us"))
