@@ -11,7 +11,7 @@ from truetalent.errors import Error, check_level
 from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
 from truetalent.notes import without
-from truetalent.predict.unknowns import NormalApproximation
+from truetalent.predict.boundary import boundary_adjustment
 from truetalent.results.arguments import checked
 from truetalent.results.fit import Fit
 from truetalent.results.training import read_problem
@@ -41,7 +41,7 @@ def fit(
     level      the width of intervals, unless a call gives another
 
     The result has `params`, `se`, `loglik`, `aic`, `bic`, `rivals` and `notes`, and can `predict`, give `odds`,
-    `simulate`, and give profile intervals, effects and residuals.
+    `simulate`, and give intervals, effects and residuals.
     """
     given = dict(locals())
     check_level(level)
@@ -49,7 +49,8 @@ def fit(
         raise Error("start gives values by name, such as start={'k': 28}.")
     problem, fields = read_problem(model, data, where, sheet, weights)
     solution = solve(problem, start, integrate)
-    estimate, marginal, approximation = solution.estimate, solution.marginal, NormalApproximation.of(solution)
+    estimate, marginal = solution.estimate, solution.marginal
+    effects = marginal.conditional_effects(estimate.theta) if marginal else None
     # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
     for name in problem.model.lookalikes:
         if estimate.diagnoses.get(name) == "unidentified":
@@ -66,7 +67,7 @@ def fit(
         level=level,
         estimate=estimate,
         integration=marginal.integrator.name if marginal else None,
-        group_effects=approximation.effects,
-        boundary=approximation.boundary,
+        group_effects=effects,
+        boundary=boundary_adjustment(solution),
         _solution=solution,
     )

@@ -205,8 +205,11 @@ class ModelResult(Predicts, Result):
         for column, values, codes in zip(indexes[name][0], levels.values, levels.codes, strict=True):
             series = as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)
             columns[f"{column}_level" if column in _EFFECT_COLUMNS else column] = series.gather(codes)
-        numbers = effect_summary(self._unknowns, name, self.layout.span(name), level)
+        numbers = self._effect_numbers(name, level)
         return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
+
+    def _effect_numbers(self, name: str, level: float) -> Floats:
+        return effect_summary(self._unknowns, name, self.layout.span(name), level)
 
     def curve(self, x: str | None = None, outcome: str | None = None) -> Curve:
         """The fitted mean and its band against one column, with the data in bins."""

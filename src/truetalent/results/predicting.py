@@ -36,6 +36,7 @@ class NewRowsRequest:
     quantity: str | None = None
     line: float | str | None = None
     observed: bool = False  # whether the rows' own outcomes are read, to be scored
+    level: float | None = None  # of the intervals, if any are asked for
 
 
 class Answers(NamedTuple):
@@ -85,8 +86,8 @@ class Predicts(CheckedMethods):
         outcome   with several outcomes, one of them or an expression of them
         level     the intervals' width, if not that of this result
         """
-        request = NewRowsRequest(open_source(data, sheet), where, outcome, quantity)
         level = self._level(level)
+        request = NewRowsRequest(open_source(data, sheet), where, outcome, quantity, level=level)
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
         questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
