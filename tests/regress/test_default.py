@@ -125,7 +125,7 @@ def test_a_fixed_ballast_is_used_as_it_stands():
 @pytest.mark.parametrize("luck", COUNTED)
 def test_the_working_gives_the_table(luck):
     r = regress(mixed(luck)[0], luck)
-    parts, _, widening, _ = r.working()
+    parts, _, widening, *_ = r.working()
     ballast, chance, noise = parts.select("ballast", "chance", "noise").to_numpy().T
     n = r.table[r.columns[1]].to_numpy()[:, None]
     assert n / (n + 1 / (1 / ballast + widening[:, None] / noise)) @ chance == approx(r.table["reliability"].to_numpy())

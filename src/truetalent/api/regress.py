@@ -119,6 +119,7 @@ def regress(
     if whole is not None:
         collective = whole.filter(depth=0)["talent"]
         summary = summary.with_columns(mean=collective).hstack(pl.DataFrame(variances))
+    swings = any(fitted.population.row_luck for fitted in fits)
     return Regression(
         notes=notes + _notes(fits, groups.keys),
         call=call_of(regress, given, source.path),
@@ -132,7 +133,7 @@ def regress(
         nest=nest,
         toward=centre,
         labels=labels,
-        records=replace(records, rows=None, within=None),
+        records=replace(records, rows=None, within=None, shape=None, row_size=records.row_size if swings else None),
         summary=groups.keys.hstack(summary) if by else summary,
         priors=[fitted.population for fitted in fits],
         hierarchy=whole,

@@ -72,6 +72,8 @@ def simulate(
     """
     call = call_of(simulate, locals())
     family = conjugate_family(luck)
+    if family.amounts:
+        raise Error(f'Leagues with {luck} luck are not simulated. Give luck="binomial", "poisson" or "normal".')
     entities, periods = check_whole("entities", entities), check_whole("periods", periods)
     if entities * periods > MAX_ROWS:
         raise Error(f"That is {entities * periods:,} rows, and the limit is {MAX_ROWS:,}. Ask for fewer.")

@@ -32,7 +32,13 @@ class Forecast(NamedTuple):
 
     @classmethod
     def of(cls, mixture: ConjugateMixture) -> "Forecast":
-        return cls(mixture.mean, mixture.mean, mixture.sd**2, mixture.average(mixture.dispersion))
+        """A later record is taken to come in rows of the entity's usual size."""
+        family, dispersion = mixture.family, mixture.average(mixture.dispersion)
+        if luck := mixture.row_luck:
+            dispersion = dispersion * luck.scale(family, mixture.mean) + luck.added(family, mixture.mean, luck.sizes)
+        if not family.counts:  # values are all scored as normal
+            dispersion = dispersion * family.variance(mixture.mean)
+        return cls(mixture.mean, mixture.mean, mixture.sd**2, dispersion)
 
     @classmethod
     def about(cls, predicted: Any, mean: Any, variance: Any, dispersion: Any) -> "Forecast":

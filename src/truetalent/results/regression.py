@@ -38,7 +38,7 @@ _EACH_ROW = Counted(count="0", exposure="1")  # reads rows that have no outcome 
 class Working(NamedTuple):
     """The arithmetic behind a conjugate table, for a workbook.
 
-    reliability = the sum over parts of chance * n / (n + 1 / (1 / ballast + widening / noise))
+    reliability = the sum over parts of chance * n / (n + 1 / (1 / ballast + widening / noise) / worth)
     talent = prior + reliability * (observed - prior)
     """
 
@@ -46,6 +46,8 @@ class Working(NamedTuple):
     population: Ints  # of each row of the table
     widening: Floats  # likewise
     new_widening: Floats  # for each population, of an entity whose playing time is not known
+    worth: Floats  # of each row's trials, which is below 1 where whole rows swing
+    new_worth: Floats
 
 
 class _Scalar:
@@ -89,6 +91,7 @@ class Regression(PredictsEntities, Result):
     centre_sd = _Scalar()  # of the centre itself, from entity to entity
     luck_share = _Scalar()  # of a record's variance about the league, averaged over records
     noise = _Scalar()  # luck's variance: as a multiple of binomial or Poisson luck, or in one unit of weight
+    swing = _Scalar()  # the sd of one row's own rate about talent, on the log-odds, log or plain scale
     within_variance = _Scalar()  # of one trial, for an entity of known talent
     between_variance = _Scalar()
     trend_share = _Scalar()  # how much of the trend with playing time is allowed for
@@ -231,13 +234,17 @@ class Regression(PredictsEntities, Result):
 
     def working(self) -> Working | None:
         """None where talent is not conjugate, and so has no formula."""
-        if any(prior.shape != "conjugate" for prior in self.priors):
+        if any(prior.shape != "conjugate" or prior.family.amounts for prior in self.priors):
             return None
         population, widening = np.zeros(len(self.labels), np.intp), np.zeros(len(self.labels))
         new_widening, parts = np.zeros(len(self.priors)), []
+        worth, new_worth = np.ones(len(self.labels)), np.ones(len(self.priors))
         for i, rows in self._rows.items():
             prior, centre = self.priors[i], self.summary["mean"][i]
             population[rows], widening[rows] = i, prior.widening(self.records.take(rows))
+            if prior.row_luck and not prior.fixed_ballast:
+                worth[rows] = prior.worth(self.records.take(rows))
+                new_worth[i] = np.median(worth[rows])
             if prior.trend:
                 new = Records(self.luck, np.zeros(1), np.zeros(1))
                 centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
@@ -248,7 +255,7 @@ class Regression(PredictsEntities, Result):
         keys = [self.summary[name].gather(frame["population"]) for name in self.by]
         order = match_rows(self.estimates, self.labels)
         frame = frame.select("population", *keys, pl.exclude("population"))
-        return Working(frame, population[order], widening[order], new_widening)
+        return Working(frame, population[order], widening[order], new_widening, worth[order], new_worth)
 
     @property
     def _counted(self) -> Counted:

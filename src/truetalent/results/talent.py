@@ -37,8 +37,8 @@ class Talent(Result):
 
     mean     the expected rate
     ballast  how many trials, or how much exposure or weight, this knowledge is worth; a record adds its own
-    luck     "binomial", "poisson" or "normal"
-    luck_sd  for normal luck, its sd in one unit of weight
+    luck     "binomial", "poisson", "normal", or "gamma" for amounts whose luck grows with their size
+    luck_sd  for normal or gamma luck, its sd in one unit of weight, at the mean
     """
 
     mean: float
@@ -87,12 +87,15 @@ class Talent(Result):
     def of(cls, mixture: ConjugateMixture, **fields: Any) -> "Talent":
         """From a lone entity's posterior, which it keeps in full."""
         whole = mixture.moment_matched()
+        family, mean = mixture.family, float(mixture.family.clip(mixture.mean[0]))
         dispersion = float(whole.dispersion[0, 0])
+        if luck := mixture.row_luck:  # that of its usual rows
+            dispersion = dispersion * luck.scale(family, mean) + float(luck.added(family, mean, luck.sizes[0]))
         return cls(
-            mean=float(mixture.family.clip(mixture.mean[0])),
+            mean=mean,
             ballast=float(whole.sizes[0, 0]) * dispersion if whole.sizes[0, 0] < INFINITE_SIZE / 1e3 else math.inf,
             luck=mixture.luck,
-            luck_sd=None if mixture.family.counts else math.sqrt(dispersion),
+            luck_sd=None if family.counts else math.sqrt(dispersion * family.variance(mean)),
             posterior=mixture,
             **fields,
         )
@@ -103,7 +106,7 @@ class Talent(Result):
 
     @cached_property
     def mixture(self) -> ConjugateMixture:
-        dispersion = (self.luck_sd or 1) ** 2
+        dispersion = self.luck_sd**2 / float(self.family.variance(self.mean)) if self.luck_sd else 1.0
         return self.posterior or ConjugateMixture.of(self.luck, self.mean, self.ballast / dispersion, dispersion)
 
     @property
@@ -197,7 +200,10 @@ class Talent(Result):
         family, mixtures = self.family, [self.mixture]
         if self.prior and self.record and self.record[1] > 0:
             # The likelihood is the posterior from a flat start, which for counts is as if one event had been seen.
-            y, n = np.array(self.record) / self.mixture.moment_matched().dispersion[0, 0]
+            y, n = np.array(self.record)[:, None]
+            luck, dispersion = self.mixture.row_luck, self.mixture.moment_matched().dispersion[0, 0]
+            inflation = self.prior.inflation(y, n, luck.row_size_in(n)) if luck else 1
+            y, n = family.discounted(y, n, dispersion * inflation)
             size = n + 2 * family.size_offset
             mean = (y + 1) / size if family.counts else self.record[0]
             mixtures += [self.prior, ConjugateMixture.of(self.luck, mean, size)]

@@ -36,15 +36,20 @@ def _rename(parent: Tree | None, **new_keys: str) -> None:
 
 
 def _talent(result: Tree) -> None:
-    _rename(result["prior"], noise="dispersion")
-    _rename(result["posterior"], noise="dispersion")
+    for mixture in filter(None, (result["prior"], result["posterior"])):
+        _rename(mixture, noise="dispersion")
+        mixture["row_luck"] = None
 
 
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
     result["counted"]["paired"] = False
     _rename(result["records"], known_luck="known_variance")
+    result["records"] |= {"row_size": None, "shape": None}
+    swings = [0.0] * len(result["priors"])
+    result["summary"]["columns"].append({"name": "swing", "dtype": "float64", "options": [], "values": swings})
     for prior in result["priors"]:
+        prior |= {"readings": [], "row_luck": None, "fixed_ballast": False}
         _rename(prior, noise="dispersion", doubt="centre_variance")
         if prior["trend"] is not None:
             prior["trend"] = _named(prior["trend"], "slope middle fewest most share variance widens")

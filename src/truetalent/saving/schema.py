@@ -11,7 +11,7 @@ import msgspec
 
 FORMAT = 2
 
-Luck = Literal["binomial", "poisson", "normal"]
+Luck = Literal["binomial", "poisson", "normal", "gamma"]
 Label = str | int | float
 
 
@@ -59,12 +59,21 @@ class Result(Saved):
 # Talent and regress
 
 
+class RowLuck(Saved):
+    swing: float
+    sizes: Array
+    power: float
+    clump: float
+    tail: float
+
+
 class ConjugateMixture(Saved):
     luck: Luck
     weights: Array
     means: Array
     sizes: Array
     dispersion: Array
+    row_luck: RowLuck | None
 
 
 class Talent(Result):
@@ -110,6 +119,8 @@ class Records(Saved):
     centre: Array | None
     playing: Array | None
     group: Array | None
+    row_size: Array | None
+    shape: Array | None
 
 
 class PlayingTimeTrend(Saved):
@@ -133,6 +144,9 @@ class Population(Saved):
     covariances: Array
     centre_variance: float
     trend: PlayingTimeTrend | None
+    readings: list["Population"]
+    row_luck: RowLuck | None
+    fixed_ballast: bool
 
 
 class Regression(Result):

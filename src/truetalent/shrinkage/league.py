@@ -10,6 +10,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.optimize.profile import ProfileLikelihood
+from truetalent.shrinkage.luck import RowLuck
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import PlayingTimeTrend, Population, Records
 
@@ -53,6 +54,10 @@ class League:
     dispersion_df: float  # the degrees of freedom behind it; infinite where it is known
     notes: tuple[str, ...] = ()
     trend: PlayingTimeTrend | None = None  # the allowance for playing time, which is in the offset
+    row_luck: RowLuck | None = None  # y and n are already discounted for its swing
+    inflation: float = 1.0  # how many times that shortened a typical record
+    amounts_dispersion: float | None = None  # where y and n are working values for the log of an amount
+    readings: tuple["League", ...] = ()  # with none of the trend in playing time, and with all of it
     profile: ProfileLikelihood | None = None  # of the conjugate model, where it was traced together with other leagues'
 
     @classmethod

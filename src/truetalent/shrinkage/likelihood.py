@@ -29,6 +29,7 @@ _PARABOLIC = 0.15  # an interval of t so narrow that interpolation has found the
 _SDS_FOR_MORE_NODES = [0.02, 0.15, 0.35, 0.6]  # past each posterior sd of t, its rule gets one more node
 _MEAN_PRIOR_SD = 10  # of the link-normal centre
 _MIN_INFORMATION = 0.51  # a league's whole variance of luck; one event or none says nothing of talent's shape
+_MIN_EVENTS = 5  # that every record must expect, for Q to be chi-squared
 _MIN_DF = 3  # entities beyond the centre's terms, below which the prior on the ballast decides it
 LOWER_BOUND = Note("Luck alone could explain the spread, so the ballast has only a lower bound.", "ballast_lower_bound")
 
@@ -44,6 +45,8 @@ def maximum_likelihood(league: League, ballast: float | None, level: float) -> P
         peak = (league.profile or _profiles([league], level, polish=True)[0]).polished
         assert peak
         best, low, high, theta = peak
+        if best < np.inf:
+            high = _bounded_by_cochran(league, low, high, 1.0, level)
         ballast, interval = float(np.exp(best)), (np.exp(low), np.exp(high))
         notes = [NO_SPREAD] if best == np.inf else _identification_notes(league, low, high)
     else:
@@ -67,7 +70,8 @@ def bayes(league: League, ballast: float | None, level: float) -> PriorFit:
         profile = league.profile or _profiles([league], level, polish=False)[0]
         even = np.log(league.informative_trials / unit)
         t, weights = _posterior_rule(profile, _shrinkage_prior(profile.t - even)[0], even)
-        _, low, high, _ = profile.maximum(level)
+        _, low, high, _ = _restricted(profile).maximum(level)
+        high = _bounded_by_cochran(league, low, high, unit, level)
         ballasts, interval = np.exp(t) * unit, np.exp([low, high]) * unit
         notes = _identification_notes(league, low, high)
     else:
@@ -148,6 +152,26 @@ def _posterior_rule(profile: ProfileLikelihood, log_prior: Floats, even: float) 
         return np.array([mean]), np.ones(1)
     nodes, weights = gauss_rule(special.expit(even - profile.t), mass, count)
     return even - special.logit(nodes), weights
+
+
+def _restricted(profile: ProfileLikelihood) -> ProfileLikelihood:
+    """With the centre integrated out, as in REML. Fitted to each ballast, it would take up spread that is real."""
+    if len(profile.t) < 2:
+        return profile
+    gain = np.linalg.slogdet(profile.covariances)[1] / 2
+    return profile._replace(logliks=profile.logliks + gain, slopes=profile.slopes + np.gradient(gain, profile.t))
+
+
+def _bounded_by_cochran(league: League, low: float, high: float, unit: float, level: float) -> float:
+    """The upper end of t. Where the likelihood leaves it open and Cochran's Q rules out luck alone, it is Q's."""
+    if high < np.inf or not league.dispersion or league.df < 1:
+        return high
+    centre = league.centre(league.n)
+    events = league.n * league.family.variance(centre.rates) / league.dispersion
+    if league.family.counts and events.min() < _MIN_EVENTS:
+        return high
+    end = moments.fit_given_ballast(league, 0.0, True, level, centre).interval[1]
+    return max(float(np.log(max(end, 1e-300) / unit)), low)
 
 
 def _with_prior_on_mean(profile: ProfileLikelihood) -> ProfileLikelihood:

@@ -4,18 +4,29 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from truetalent.errors import Error, unknown
+from truetalent.language.distributions.conjugate import AMOUNTS
 from truetalent.notes import without
-from truetalent.shrinkage import corrections, likelihood, moments
+from truetalent.shrinkage import likelihood, moments
+from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale
 from truetalent.shrinkage.league import League, PriorFit
+from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle
-from truetalent.shrinkage.population import Records
+from truetalent.shrinkage.playing_time import playing_time_trend
+from truetalent.shrinkage.population import Population, Records
 
 _BATCH_SIZE = 250  # populations that are profiled together
 _TREND = (
     "Rates trend with playing time, and the prior's centre follows only part of that trend, since luck also buys "
     'playing time. Use toward="mean" to ignore it, `toward` with terms that explain it, or `project` for history.'
 )
+_WIDER = "Luck was widened by as much, so that streaks do not pass for talent."
+_SWING = (
+    "Whole rows swing about talent, so long rows count for less than their size and streaks do not pass for talent."
+)
+_AMOUNTS = "The values are never negative and their luck grows with their size, so they are regressed on the log scale."
 METHODS: dict[str, Callable[[League, float | None, float], PriorFit]] = {
     "auto": likelihood.bayes,
     "tango": moments.tango,
@@ -50,36 +61,84 @@ def fit_populations(
         if len(leagues) > 1 and ballast is None and method in ("auto", "ml", "npmle"):
             leagues = likelihood.with_batched_profiles(leagues, level, polish=method != "auto")
         for league in leagues:
-            fitted = METHODS[method](league, ballast, level)
-            if ballast is None and fitted.ballast == math.inf and not league.design.size:
-                fitted = _with_centre_variance(fitted, league)
-            if league.trend and league.trend.widens:
-                fitted = _widened(fitted, league.trend.variance * league.unit_variance)
-            population, notes = replace(fitted.population, trend=league.trend), [*league.notes, *fitted.notes]
-            yield fitted._replace(population=population, notes=notes, terms=league.design.shape[1])
+            yield _fitted(league, method, ballast, level)
         if refusal:
             raise refusal
 
 
+def _fitted(league: League, method: str, ballast: float | None, level: float) -> PriorFit:
+    fitted = METHODS[method](league, ballast, level)
+    if ballast is None and fitted.ballast == math.inf and not league.design.size:
+        fitted = _with_centre_variance(fitted, league)
+    if league.trend and league.trend.widens:
+        fitted = _widened(fitted, league.trend.variance * league.unit_variance)
+    population = replace(
+        fitted.population,
+        trend=league.trend,
+        readings=[_fitted(reading, method, ballast, level).population for reading in league.readings],
+        row_luck=league.row_luck,
+        fixed_ballast=ballast is not None,
+    )
+    if league.amounts_dispersion:
+        population = _of_amounts(population, league.amounts_dispersion, fitted.ballast)
+    # The ballast is reported in the trials of a typical record, as they were played.
+    low, high = (end * league.inflation for end in fitted.interval)
+    notes = [*league.notes, *fitted.notes]
+    return PriorFit(
+        population, fitted.ballast * league.inflation, (low, high), notes, league.design.shape[1], fitted.unit
+    )
+
+
+def _of_amounts(logs: Population, dispersion: float, size: float) -> Population:
+    """From the prior for their logs. A fitted centre is moved from the median talent to the mean."""
+    coefficients = logs.coefficients.copy()
+    coefficients[:1] += 0.5 / max(size, AMOUNTS.min_size)
+    return replace(logs, luck=AMOUNTS.name, coefficients=coefficients, dispersion=logs.dispersion * dispersion)
+
+
 def _prepared(records: Records, method: str, ballast: float | None, trend: bool) -> League:
-    """The league, under the default method with its overdispersion and its trend in playing time."""
+    """The league, under the default method with the luck that its rows show and its trend in playing time."""
     league = League.of(records)
     if method != "auto":
         return league
-    dispersion = corrections.overdispersion(records)
-    if dispersion > 1:
-        note = (
-            f"An entity's rows vary {dispersion:.1f} times as much as {records.luck.replace('p', 'P')} luck allows. "
-            "Luck was widened by as much, so that streaks do not pass for talent."
-        )
-        league = replace(league, dispersion=dispersion, notes=(*league.notes, note))
+    played = records if len(league.n) == len(records) else records.take(np.flatnonzero(records.n > 0))
+    league = _with_luck(league, played, discount=ballast is None)
     # A standard error is not a measure of playing time.
     if not trend or records.terms is not None or records.centre is not None or records.known_variance:
         return league
-    slope = corrections.playing_time_trend(league, widens=ballast is None)
-    return (
-        replace(league, offset=slope.at(league.n)[0], notes=(*league.notes, _TREND), trend=slope) if slope else league
-    )
+    allowance = playing_time_trend(league, played.n, widens=ballast is None)
+    if not allowance:
+        return league
+    whole = allowance._replace(slope=allowance.slope / allowance.share, share=1.0, widens=False)
+    readings = (league, replace(league, offset=whole.at(played.n)[0], trend=whole)) if ballast is None else ()
+    notes = (*league.notes, _TREND)
+    return replace(league, offset=allowance.at(played.n)[0], notes=notes, trend=allowance, readings=readings)
+
+
+def _with_luck(league: League, played: Records, discount: bool) -> League:
+    """A record is discounted for the swing at its centre, since a weight that followed its own luck would be biased."""
+    family, scatter = league.family, played.scatter
+    if scatter is None or played.known_variance or not league.dispersion:
+        return league
+    positive = played.centre is None or played.centre.min() > 0
+    if not family.counts and discount and positive and (amounts := luck_of_amounts(scatter)):
+        logs = on_log_scale(league, amounts, scatter.row_size)
+        return replace(logs, notes=(*league.notes, _AMOUNTS))
+    dispersion, row_luck = estimate_luck(family, scatter)
+    if not row_luck and (dispersion == 1 or not family.counts):
+        return league
+    added = row_luck.added(family, league.centre(league.n).rates, scatter.row_size) if row_luck else 0 * league.n
+    inflation = 1 + added / dispersion
+    typical = float(np.median(inflation))
+    note = _SWING if row_luck and row_luck.swing else _WIDER
+    if family.counts:
+        luck = played.luck.replace("p", "P")
+        note = f"An entity's rows vary {dispersion * typical:.1f} times as much as {luck} luck allows. {note}"
+    league = replace(league, dispersion=dispersion, row_luck=row_luck, notes=(*league.notes, note))
+    if not discount:
+        return league
+    y, n = family.discounted(league.y, league.n, inflation)
+    return replace(league, y=y, n=n, inflation=typical)
 
 
 def _with_centre_variance(fitted: PriorFit, league: League) -> PriorFit:

@@ -14,10 +14,12 @@ from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.numerics.quadrature import normal_trapezoid
 from truetalent.numerics.roots import safeguarded_newton
+from truetalent.shrinkage.luck import RowLuck
 
 INFINITE_SIZE = 1e40  # stands for an infinite size, and keeps products finite
 _NEGLIGIBLE_WEIGHT = 1e-9  # of a component that is skipped: a long record rules out most of a learned shape
 _QUANTILE_TOLERANCE = 1e-4  # in normal scores; Newton's last step then leaves about its square
+_TURNS = 3  # talent and the worth of its record depend on each other only weakly
 _COMPARISON_RULE = (105, 6.5)  # points and reach in sds, fine enough for one talent's cdf under a narrower talent
 
 
@@ -30,6 +32,7 @@ class ConjugateMixture:
     means: Floats
     sizes: Floats  # see `ConjugateFamily`
     dispersion: Floats  # luck's variance: as a multiple of a count's own, or else in one unit of weight
+    row_luck: RowLuck | None = None
 
     @classmethod
     def of(cls, luck: str, means: Any, sizes: Any, dispersion: Any = 1.0, weights: Any = 1.0) -> "ConjugateMixture":
@@ -37,7 +40,8 @@ class ConjugateMixture:
         family = CONJUGATE_FAMILIES[luck]
         means, sizes = family.clip(means), np.clip(sizes, family.min_size, INFINITE_SIZE)
         arrays = [np.atleast_2d(np.asarray(x, np.float64)) for x in (weights, means, sizes, dispersion)]
-        return cls(luck, *np.broadcast_arrays(*arrays))
+        weights, means, sizes, dispersion = np.broadcast_arrays(*arrays)
+        return cls(luck, weights, means, sizes, dispersion)
 
     @classmethod
     def from_moments(cls, luck: str, mean: Any, variance: Any, dispersion: Any = 1.0) -> "ConjugateMixture":
@@ -54,9 +58,11 @@ class ConjugateMixture:
         return len(self.means)
 
     def take(self, rows: Ints | slice) -> "ConjugateMixture":
-        return ConjugateMixture(
-            self.luck, self.weights[rows], self.means[rows], self.sizes[rows], self.dispersion[rows]
-        )
+        arrays = self.weights[rows], self.means[rows], self.sizes[rows], self.dispersion[rows]
+        return ConjugateMixture(self.luck, *arrays, self.row_luck.take(rows) if self.row_luck else None)
+
+    def with_row_luck(self, row_luck: RowLuck | None) -> "ConjugateMixture":
+        return self if row_luck is self.row_luck else replace(self, row_luck=row_luck)
 
     def average(self, parts: Floats) -> Floats:
         """Over each entity's components."""
@@ -65,7 +71,7 @@ class ConjugateMixture:
 
     @cached_property
     def variances(self) -> Floats:
-        variances: Floats = self.family.variance(self.means) / (self.sizes + self.family.size_offset)
+        variances: Floats = self.family.talent_variance(self.means, self.sizes)
         return variances
 
     @cached_property
@@ -80,14 +86,28 @@ class ConjugateMixture:
         """One component for each entity, with the same mean and sd."""
         if self.means.shape[1] == 1:
             return self
-        return ConjugateMixture.from_moments(self.luck, self.mean, self.sd**2, self.average(self.dispersion))
+        whole = ConjugateMixture.from_moments(self.luck, self.mean, self.sd**2, self.average(self.dispersion))
+        return whole.with_row_luck(self.row_luck)
 
     def add(self, y: Floats, n: Floats) -> "ConjugateMixture":
         """Each component after a record, with the components' weights as they were."""
-        trials = n[:, None] / self.dispersion
-        sizes = self.sizes + trials
-        means = (self.sizes * self.means + trials * self.family.rate(y, n)[:, None]) / sizes
-        return ConjugateMixture.of(self.luck, means, sizes, self.dispersion, self.weights)
+        rate, trials = self.family.rate(y, n)[:, None], n[:, None] / self.dispersion
+        means, sizes = self.family.updated(self.means, self.sizes, rate, trials)
+        return ConjugateMixture.of(self.luck, means, sizes, self.dispersion, self.weights).with_row_luck(self.row_luck)
+
+    def widened(self, variance: Floats) -> "ConjugateMixture":
+        """With this added to the variance of each component."""
+        sizes = self.family.size(self.means, self.variances + variance)
+        return replace(self, sizes=np.minimum(sizes, INFINITE_SIZE))
+
+    def inflation(self, y: Floats, n: Floats, row_size: Floats) -> Floats:
+        """A record's luck over what `dispersion` alone would make it, at the talent that the record leaves."""
+        inflation, dispersion = np.ones(len(self)), self.average(self.dispersion)
+        if luck := self.row_luck:
+            for _ in range(_TURNS):
+                rate = self.add(*self.family.discounted(y, n, inflation)).mean
+                inflation = luck.scale(self.family, rate) + luck.added(self.family, rate, row_size) / dispersion
+        return inflation
 
     def reweighed(self, loglik: Floats) -> "ConjugateMixture":
         with np.errstate(divide="ignore"):
@@ -101,9 +121,8 @@ class ConjugateMixture:
 
     def density(self, rate: Any) -> Floats:
         inside = self.family.clip(np.atleast_1d(rate))
-        return np.where(
-            inside == rate, self._cdf_and_density(self.family.link(inside))[1] / self.family.variance(inside), 0.0
-        )
+        slope = np.sqrt(self.family.variance(inside)) * np.sqrt(self.family.information(inside))
+        return np.where(inside == rate, self._cdf_and_density(self.family.link(inside))[1] / slope, 0.0)
 
     def _cdf_and_density(self, score: Floats) -> tuple[Floats, Floats]:
         scores, weights, means, sizes = np.broadcast_arrays(score[:, None], self.weights, self.means, self.sizes)

@@ -74,6 +74,11 @@ def buhlmann_straub_ballast(league: League, dispersion: float) -> float:
     return dispersion * max(reach / excess - league.family.size_offset, 0) if excess > 0 < reach else np.inf
 
 
+def paule_mandel_ballast(league: League, dispersion: float, centre: Centre) -> float:
+    """The ballast under which the squared z-scores add up to their degrees of freedom."""
+    return _ballast_for(league, league.squares(centre), league.df * dispersion, league.family.size_offset)
+
+
 def fit_given_ballast(
     league: League, ballast: float, fitted: bool, level: float, centre: Centre, df: int | None = None
 ) -> PriorFit:

@@ -1,6 +1,6 @@
 """A fitted prior for talent, as a mixture about a linear centre, and the posterior that it gives any record."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, Conj
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.quadrature import gauss_hermite
 from truetalent.shrinkage.link_normal import link_normal_posterior
+from truetalent.shrinkage.luck import RowLuck, Scatter
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
 from truetalent.shrinkage.predictive import bayes_update
 
@@ -33,6 +34,8 @@ class Records:
     centre: Floats | None = None  # or each entity's centre, as it stands
     playing: Floats | None = None  # the trials that stand for playing time, if not n; 0 where it is not known
     group: Floats | None = None  # (entities, 2): what its group in a hierarchy adds to the centre, and the variance
+    row_size: Floats | None = None  # the mean trials of its rows, weighted by trials; 0 where it is not known
+    shape: Floats | None = None  # (entities, 3): the cubes, zeros and negatives of Sums
 
     @property
     def family(self) -> ConjugateFamily:
@@ -46,6 +49,12 @@ class Records:
     def playing_time(self) -> Floats:
         return self.n if self.playing is None else self.playing
 
+    @property
+    def scatter(self) -> Scatter | None:
+        if self.rows is None or self.row_size is None or self.within is None or self.shape is None:
+            return None
+        return Scatter(self.rate, self.n, self.rows, self.row_size, self.within, *self.shape.T)
+
     def __len__(self) -> int:
         return len(self.n)
 
@@ -57,7 +66,7 @@ class Records:
         """Those of the rows that differ, where that is quick to tell, and each row's place among them."""
         if self.terms is not None or self.group is not None:
             return rows, np.arange(len(rows))
-        others = [x[rows] for x in (self.centre, self.playing) if x is not None]
+        others = [x[rows] for x in (self.centre, self.playing, self.row_size) if x is not None]
         first, same = distinct_records(self.y[rows], self.n[rows], *others)
         return rows[first], same
 
@@ -116,6 +125,9 @@ class Population:
     covariances: Floats  # (components, coefficients, coefficients): their uncertainty, where a method carries it
     centre_variance: float = 0.0  # likewise that of the link of a centre that was given, and has no coefficients
     trend: PlayingTimeTrend | None = None
+    readings: list["Population"] = field(default_factory=list)  # the priors if none of that trend, or all, is talent
+    row_luck: RowLuck | None = None
+    fixed_ballast: bool = False  # the user's, so that a swing widens a record's interval and leaves its weight alone
 
     @property
     def family(self) -> ConjugateFamily:
@@ -123,14 +135,14 @@ class Population:
 
     def _components(self, records: Records) -> tuple[Floats, Floats, Floats]:
         """For each entity in each component: the link of its centre, that link's variance, and the size."""
-        family, (offset, design) = self.family, records.design()
+        family, (offset, design) = self.family, replace(records, luck=self.luck).design()
         scores = (offset + design @ self.coefficients)[:, None] + self.shifts
         centre_variances = ((design @ self.covariances) * design).sum(axis=2).T + self.centre_variance
         sizes = np.broadcast_to(self.sizes, scores.shape)
         if self.trend:
             shift, wider = self.trend.at(records.playing_time)
             scores += shift[:, None]
-            sizes = sizes / (1 + sizes * wider[:, None] * family.variance(family.inverse_link(scores)))
+            sizes = sizes / (1 + sizes * wider[:, None] * family.information(family.inverse_link(scores)))
         if records.group is not None:
             centres = family.inverse_link(scores)
             moved = np.clip(centres + records.group[:, :1], *family.toward_limits(centres))
@@ -144,22 +156,57 @@ class Population:
         return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
 
     def posterior(self, records: Records) -> ConjugateMixture:
-        """Each entity's talent given its record. The centre's own variance is added by the delta method."""
+        """Each entity's talent given its record, as wide as its mean squared error under the worse of `readings`."""
+        talent = self._posterior(records)
+        if self.readings:
+            rivals = [reading.posterior(records) for reading in self.readings]
+            worst = np.max([rival.sd**2 + (rival.mean - talent.mean) ** 2 for rival in rivals], axis=0)
+            talent = talent.widened(np.maximum(worst - talent.sd**2, 0)[:, None])
+        return talent
+
+    def _posterior(self, records: Records) -> ConjugateMixture:
+        """The centre's own variance is added by the delta method."""
         family, y, n = self.family, records.y, records.n
+        family.check_records(y, n)
         scores, centre_variances, sizes = self._components(records)
         if self.shape == "link-normal":
             return link_normal_posterior(
                 family, scores, centre_variances, self.sizes, self.dispersion, self.weights, y, n
             )
-        before = ConjugateMixture.of(self.luck, family.inverse_link(scores), sizes, self.dispersion, self.weights)
+        before = self._before(records, scores, sizes)
+        if before.row_luck:
+            inflation = before.inflation(y, n, before.row_luck.sizes)
+            y, n = family.discounted(y, n, inflation)
+            if self.fixed_ballast:
+                before = replace(before, sizes=before.sizes / inflation[:, None])
         after = bayes_update(before, y, n) if self.shape == "learned" else before.add(y, n)
         if not centre_variances.any():
             return after
         # Uncertainty about the centre reaches talent in so far as talent is regressed to it.
-        slope = family.variance(before.means)
+        slope = family.reach_of_centre(before.means, after.means)
         of_centre = centre_variances * slope**2 / (1 + family.size_offset * centre_variances * slope)
-        sizes = family.size(after.means, after.variances + of_centre * (before.sizes / after.sizes) ** 2)
-        return ConjugateMixture.of(self.luck, after.means, sizes, self.dispersion, after.weights)
+        return after.widened(of_centre * (before.sizes / after.sizes) ** 2)
+
+    def _before(self, records: Records, scores: Floats, sizes: Floats) -> ConjugateMixture:
+        """The prior about a centre that is taken as known. An entity with no rows has the league's usual ones."""
+        before = ConjugateMixture.of(self.luck, self.family.inverse_link(scores), sizes, self.dispersion, self.weights)
+        if not self.row_luck:
+            return before
+        own = np.zeros(len(records)) if records.row_size is None else records.row_size
+        return before.with_row_luck(self.row_luck._replace(sizes=np.where(own > 0, own, self.row_luck.sizes)))
+
+    def inflation(self, records: Records) -> Floats:
+        """How many times the swing multiplies the variance of each record's luck."""
+        if not self.row_luck:
+            return np.ones(len(records))
+        scores, _, sizes = self._components(records)
+        before = self._before(records, scores, sizes)
+        assert before.row_luck
+        return before.inflation(records.y, records.n, before.row_luck.sizes)
+
+    def worth(self, records: Records) -> Floats:
+        """What each of a record's trials counts for against the ballast."""
+        return np.ones(len(records)) if self.fixed_ballast else 1 / self.inflation(records)
 
     def ballasts(self, records: Records) -> Floats:
         """(entities, components), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
@@ -190,7 +237,7 @@ class Population:
 
     def reliability(self, records: Records) -> Floats:
         """The weight on each record, n / (n + ballast), averaged over the components."""
-        n = records.n[:, None]
+        n = (records.n * self.worth(records))[:, None]
         reliability: Floats = (n / np.maximum(n + self.ballasts(records), 1e-300)) @ self.weights
         return reliability
 

@@ -10,14 +10,19 @@ from scipy import special
 from truetalent.arrays import Floats, Ints
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution, evaluator_for
+from truetalent.language.distributions.clumped import Clumped
 from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.distributions.mixtures import ExpectedTrials
-from truetalent.language.graph import COLUMN, ZERO, Node, leaf
+from truetalent.language.distributions.positive import Gamma
+from truetalent.language.distributions.tweedie import Tweedie
+from truetalent.language.graph import COLUMN, ZERO, Node, constant, leaf
 from truetalent.language.program import Program, evaluate
 from truetalent.predict.outcomes import MixtureOutcome
+from truetalent.shrinkage.luck import GAMMA_TAIL
 from truetalent.shrinkage.mixture import ConjugateMixture
 
 _Y, _N, _MEAN, _SIZE, _DISPERSION = (leaf(COLUMN, name) for name in ("y", "n", "mean", "size", "dispersion"))
+_SWING, _CLUMP = leaf(COLUMN, "swing"), leaf(COLUMN, "clump")
 _MAX_SWING = 0.99  # at 1, a sample's trials would all succeed or all fail
 _MIN_TRIALS = 0.1  # beyond the first, so that the rate of a single trial still has a beta distribution
 
@@ -25,20 +30,43 @@ _MIN_TRIALS = 0.1  # beyond the first, so that the rate of a single trial still 
 def _sample_size(family: ConjugateFamily, n: Node) -> Node:
     """The size of the rate that holds during one sample of n: that of talent, less for luck beyond the family's own.
 
-    Such luck is a swing of the sample's rate about talent, with a variance of `swing` times that of one trial. Normal
-    luck is all swing. The sample's variance is then `dispersion` times that of plain luck, plus talent's.
+    Such luck moves the sample's rate about talent, with a variance of `share` times that of one trial. Dispersion's
+    part of that fades with n, and the swing's does not. Clumps make their own part of the dispersion.
     """
-    extra = _DISPERSION - 1 if family.counts else _DISPERSION
-    swing = f.minimum(extra / f.maximum(n - 1, 1), _MAX_SWING) if family.bounded else extra / (n + f.equal(n, 0))
-    return _SIZE * (1 - family.size_offset * swing) / (1 + _SIZE * swing)
+    extra = _DISPERSION - _CLUMP if family.counts else _DISPERSION
+    share = extra / f.maximum(n - 1, 1) if family.bounded else extra / (n + f.equal(n, 0))
+    share += _SWING
+    if family.bounded:
+        share = f.minimum(share, _MAX_SWING)
+    elif family.amounts:
+        share = f.log1p(share)
+    return _SIZE * (1 - family.size_offset * share) / (1 + _SIZE * share)
 
 
 @cache
-def _sample_distribution(family: ConjugateFamily, expected_trials: bool) -> Distribution:
+def _sample_distribution(family: ConjugateFamily, expected_trials: bool, clumped: bool, tail: float) -> Distribution:
     def given(n: Node) -> Distribution:
         return family.compound(n, _MEAN, _sample_size(family, n), dispersion=ZERO)
 
+    if clumped:
+        return Clumped(*given(_N).args, _CLUMP)
+    if family.amounts and tail <= GAMMA_TAIL:
+        relative = f.expm1(1 / _sample_size(family, _N))
+        if tail == GAMMA_TAIL:
+            return Gamma(_MEAN, 1 / relative)
+        return Tweedie(_MEAN, relative * f.power(_MEAN, 2 - tail), constant(tail))
     return ExpectedTrials.of(_N, given) if expected_trials else given(_N)
+
+
+def _luck_in(talent: ConjugateMixture, n: Floats) -> dict[Node, Any]:
+    """Of a whole sample of n, whose swing is less than a row's where it takes several rows."""
+    family, luck = talent.family, talent.row_luck
+    if not luck:
+        return {_DISPERSION: talent.dispersion.T, _SWING: 0.0, _CLUMP: 1.0}
+    swing = luck.added(family, talent.mean, luck.row_size_in(n)) / np.where(
+        n > family.size_offset, n - family.size_offset, 1
+    )
+    return {_DISPERSION: talent.dispersion.T * luck.scale(family, talent.mean), _SWING: swing, _CLUMP: luck.clump}
 
 
 class ConjugatePredictive(MixtureOutcome):
@@ -50,8 +78,10 @@ class ConjugatePredictive(MixtureOutcome):
     def __init__(self, talent: ConjugateMixture, n: Any) -> None:
         self.talent, self.family = talent, talent.family
         self.n = np.broadcast_to(np.asarray(n, np.float64), len(talent))
-        distribution = _sample_distribution(self.family, self.family.bounded and bool((self.n % 1).any()))
-        values = {_N: self.n, _MEAN: talent.means.T, _SIZE: talent.sizes.T, _DISPERSION: talent.dispersion.T}
+        values = {_N: self.n, _MEAN: talent.means.T, _SIZE: talent.sizes.T} | _luck_in(talent, self.n)
+        tail = talent.row_luck.tail if talent.row_luck else GAMMA_TAIL
+        expected_trials = self.family.bounded and bool((self.n % 1).any())
+        distribution = _sample_distribution(self.family, expected_trials, bool(values[_CLUMP] > 1), tail)
         super().__init__(distribution, values, talent.weights.T, len(talent))
 
     def take(self, rows: Ints) -> "ConjugatePredictive":
@@ -62,17 +92,20 @@ class ConjugatePredictive(MixtureOutcome):
 
     def logpdf(self, *y: Floats) -> Floats:
         logpdfs = evaluate(self.distribution.logpdf(_Y), self.values | {_Y: y[0]})
+        if self.family.amounts:
+            logpdfs = np.where((y[0] < 0) | ((y[0] == 0) & (not self.distribution.atom)), -np.inf, logpdfs)
         return np.asarray(special.logsumexp(logpdfs, b=self.weights, axis=0))
 
     def quantiles(self, chances: Sequence[float]) -> list[Floats]:
-        return super().quantiles(chances) if self.family.counts else list(map(self.rates().quantile, chances))
+        exact = self.family.low == -np.inf
+        return list(map(self.rates().quantile, chances)) if exact else super().quantiles(chances)
 
     def _approximate_quantile(self, chance: float) -> Floats:
-        return self.n * self.rates().moment_matched().quantile(chance)
+        return np.asarray(self.family.outcome(self.rates().moment_matched().quantile(chance), self.n))
 
     def rates(self) -> ConjugateMixture:
         """The sample's own rate as a continuous distribution: exact for normal luck, matched in variance for counts."""
-        sizes = evaluate(_sample_size(self.family, _N), self.values)
+        sizes = evaluate(_sample_size(self.family, _N), self.values | {_CLUMP: 1.0})
         if self.family.counts:
             sizes = sizes * np.maximum(self.n - self.family.size_offset, _MIN_TRIALS) / (sizes + self.n)
         return ConjugateMixture.of(self.talent.luck, self.talent.means, sizes.T, weights=self.talent.weights)
@@ -80,7 +113,9 @@ class ConjugatePredictive(MixtureOutcome):
     def draw(self, draws: int, entity: Ints, rng: np.random.Generator) -> Floats:
         """(draws, rows) of outcomes. In each draw the rows of one entity share its talent, and have their own luck."""
         means, sizes, dispersion = self.talent.draw_shared(draws, entity, rng)
-        values = {_N: self.n, _MEAN: means, _SIZE: sizes, _DISPERSION: dispersion}
+        if self.talent.row_luck:
+            dispersion = dispersion * self.talent.row_luck.scale(self.family, self.talent.mean)
+        values = self.values | {_MEAN: means, _SIZE: sizes, _DISPERSION: dispersion}
         return self.distribution.draw(evaluator_for(values, means.shape), rng)[0]
 
 
@@ -101,6 +136,9 @@ def log_marginal_likelihoods(talent: ConjugateMixture, y: Floats, n: Floats) -> 
 
 def bayes_update(talent: ConjugateMixture, y: Floats, n: Floats) -> ConjugateMixture:
     """Bayes's rule: the record moves each component, and favours the components that foresaw it."""
-    if talent.means.shape[1] > 1 and n.any():
+    talent.family.check_records(y, n)
+    if talent.row_luck:
+        y, n = talent.family.discounted(y, n, talent.inflation(y, n, talent.row_luck.row_size_in(n)))
+    if talent.means.shape[1] > 1 and n.any() and not (talent.family.amounts and not y.all()):
         talent = talent.reweighed(log_marginal_likelihoods(talent, y, n))
     return talent.add(y, n)

@@ -12,6 +12,7 @@ from truetalent.shrinkage.predictive import ConjugatePredictive
 _POINTS = 200  # of a curve
 _DRAWS = 100_000  # of simulated records in all, which makes each bin's expected count smooth
 _TYPICAL = 25  # entities, evenly spaced in their centres, whose priors are averaged for the curve
+_BANDS = 5  # of records by length, few enough for a smooth funnel
 _MANY = 200  # with more entities than this, the outer 1% at each end do not set the bins
 
 
@@ -43,8 +44,14 @@ def funnel(population: Population, records: Records, level: float) -> Funnel:
     average: dict[str, Any] = {
         name: np.repeat(x.mean(0, keepdims=True), _POINTS, 0) for name, x in given.items() if x is not None
     }
+    if records.row_size is not None:  # the rows of such a record are like those of the records nearest in length
+        order = np.argsort(records.n)
+        bands = np.array_split(order, min(_BANDS, len(order)))
+        lengths, sizes = ([np.median(x[band]) for band in bands] for x in (records.n, records.row_size))
+        average["row_size"] = trials * np.interp(trials, lengths, np.divide(sizes, lengths))
     prior = population.prior(Records(records.luck, 0 * trials, trials, **average))
     alike = ConjugateMixture.of(prior.luck, prior.mean[:, None], np.inf, prior.average(prior.dispersion)[:, None])
+    alike = alike.with_row_luck(prior.row_luck)
     lucky, real = (ConjugatePredictive(mixture, trials).rates().interval(level) for mixture in (alike, prior))
     return Funnel(trials, prior.mean, *lucky, *real)
 

@@ -1,6 +1,6 @@
 """Turn a table's sums into each population's records and design matrix, alike for fitting and for predicting."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,9 @@ def records_of(sums: Sums, toward: Toward) -> Records:
     elif toward.number is not None:
         centre = np.full(len(sums.n), toward.number)
     y, rows = np.where(sums.n > 0, sums.y, 0.0), np.asarray(sums.rows, np.float64)
+    shape = np.column_stack([sums.cubes, sums.zeros, sums.negatives])
     records = Records(luck, y, sums.n, rows, sums.within, sums.counted.se is not None, terms, centre)
+    records = replace(records, row_size=sums.row_size, shape=shape)
     family = records.family
     if centre is not None and len(bad := np.flatnonzero(~((family.low < centre) & (centre < family.high)))):
         what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "toward"

@@ -20,12 +20,24 @@ def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float
     population, played = fitted.population, np.flatnonzero(records.n > 0)
     centres = np.concatenate([population.centres(records.take(rows)) for rows in population.blocks(played)])
     n, dispersion = records.n[played], float(population.weights @ population.dispersion)
-    unit = dispersion * records.family.variance(centres)
+    family, row_luck, swing = population.family, population.row_luck, 0.0
+    variances, inflation = family.variance(centres), np.ones(1)
+    if row_luck:
+        assert records.row_size is not None
+        inflation = (
+            row_luck.scale(family, centres) + row_luck.added(family, centres, records.row_size[played]) / dispersion
+        )
+        swing = math.sqrt(np.mean(row_luck.share(family, centres) / family.information(centres)))
+    unit = dispersion * inflation * variances
+    dispersion *= float(np.median(inflation))  # that of a typical record, as the ballast is
     observed, luck = observed_variance(records.rate[played] - centres, fitted.terms), float(np.mean(unit / n))
     # Tango's formula leaves out the one trial that a beta distribution's variance has besides its ballast.
     extra = 0 if method == "tango" else records.family.size_offset * dispersion
-    trial = fitted.unit or float(unit.mean())
+    trial = fitted.unit or dispersion * float(variances.mean())
     talent = trial / max(fitted.ballast + extra, records.family.min_size)
+    if family.amounts:
+        talent = float(family.talent_variance(centres, max(fitted.ballast / dispersion, family.min_size)).mean())
+        dispersion = trial
     alike = np.ptp(centres) == 0
     centre = 0.0 if alike else float(centres.var())
     # Tango's share is that of his working. Otherwise each record has its own, so that one tiny record cannot rule it.
@@ -44,6 +56,7 @@ def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float
         "centre_sd": math.sqrt(centre),
         "luck_share": np.mean(each / (each + talent + centre)),
         "noise": dispersion,
+        "swing": swing,
         "within_variance": trial - extra * talent,
         "between_variance": talent,
         "trend_share": population.trend.share if population.trend else 0.0,

@@ -11,6 +11,7 @@ from truetalent.results.regression import Regression, Working
 
 _NEW_ROWS = 20
 _WIDENING = "prior's widening"
+_WORTH = "worth of a trial"
 
 
 class _PriorCells(NamedTuple):
@@ -27,9 +28,11 @@ def write(book: Book, fitted: Regression) -> list[str]:
     working = fitted.working()
     if working is None:
         book.table("Talent", sheet_columns(fitted.estimates), len(fitted.labels.columns))
+        amounts = fitted.method == "auto"
+        cause, methods = ("for skewed amounts", "") if amounts else (f"under {fitted.method}", "auto, ")
         return [
-            f"Every cell is a value: under {fitted.method}, no spreadsheet formula gives talent exactly.",
-            "For a workbook in which you can type a new record, use the method auto, ml, tango or buhlmann.",
+            f"Every cell is a value: {cause}, no spreadsheet formula gives talent exactly.",
+            f"For a workbook in which you can type a new record, use the method {methods}ml, tango or buhlmann.",
         ]
     places = _places(book, working)
     book.table("Talent", _talent(fitted, working, places), len(fitted.labels.columns))
@@ -47,6 +50,10 @@ def write(book: Book, fitted: Regression) -> list[str]:
         guide.append("The ballast is uncertain, so reliability is averaged over several, each with its chance.")
     if working.widening.any():
         guide.append("An allowance for playing time is itself in doubt, so 1 / ballast grows by widening / noise.")
+    if (working.worth < 1).any():
+        guide.append(
+            "Whole rows swing about talent, so n is first multiplied by the worth of a trial, which is a value."
+        )
     if fitted.centre not in ("mean", "number"):
         guide.append("Each row of Talent has a prior of its own, which is a value. New starts from the Prior sheet's.")
     return guide
@@ -78,7 +85,7 @@ def _formulas(fitted: Regression, working: Working, headings: list[str], prior: 
     cell = {heading: f"{letter(j)}{{row}}" for j, heading in enumerate(headings)}
     y, n = (cell[name] for name in fitted.columns)
     ballast = f"1/(1/{prior.ballast}+{cell[_WIDENING]}/{prior.noise})" if _WIDENING in cell else prior.ballast
-    share = f"{n}/({n}+{ballast})"
+    share = f"{n}/({n}+{ballast}/{cell[_WORTH]})" if _WORTH in cell else f"{n}/({n}+{ballast})"
     share = f"SUMPRODUCT({prior.chance}*{share})" if _mixed(working) else share
     return {
         "observed": f'=IF({n}>0,{f"{y}/{n}" if fitted.records.family.counts else y},"")',
@@ -104,13 +111,16 @@ def _live(
     return columns
 
 
-def _widened(table: pl.DataFrame, working: Working, widening: Floats) -> pl.DataFrame:
-    return table.with_columns(pl.Series(_WIDENING, widening)) if working.widening.any() else table
+def _with_working(table: pl.DataFrame, working: Working, widening: Floats, worth: Floats) -> pl.DataFrame:
+    """With the columns that the formulas need besides the record."""
+    if working.widening.any():
+        table = table.with_columns(pl.Series(_WIDENING, widening))
+    return table.with_columns(pl.Series(_WORTH, worth)) if (working.worth < 1).any() else table
 
 
 def _talent(fitted: Regression, working: Working, priors: list[_PriorCells]) -> list[SheetColumn]:
     """The main table. An interval has no formula, so it shows only while talent is as it was."""
-    table = _widened(fitted.estimates, working, working.widening)
+    table = _with_working(fitted.estimates, working, working.widening, working.worth)
     columns = _live(fitted, working, table, priors, working.population.tolist())
     if fitted.centre not in ("mean", "number"):
         columns["prior"] = columns["prior"]._replace(formulas=None, typed=True)
@@ -130,6 +140,7 @@ def _new(fitted: Regression, working: Working, priors: list[_PriorCells]) -> lis
     numbers = dict.fromkeys([*fitted.columns, "observed"], blank) | {"prior": centres, "talent": centres}
     keys = fitted.summary[members, fitted.by].to_dict() if fitted.by else {}
     table = pl.DataFrame({fitted.entity[-1]: blank} | keys | numbers).with_columns(reliability=0.0)
-    columns = _live(fitted, working, _widened(table, working, working.new_widening[members]), priors, members)
+    table = _with_working(table, working, working.new_widening[members], working.new_worth[members])
+    columns = _live(fitted, working, table, priors, members)
     columns[fitted.entity[-1]] = columns[fitted.entity[-1]]._replace(typed=True)
     return list(columns.values())

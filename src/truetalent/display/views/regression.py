@@ -10,7 +10,6 @@ from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
 from truetalent.display.views.base import View
 from truetalent.errors import listed
-from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.results.regression import Regression
 
 _RATES = ["value", "observed", "prior", "talent", "low", "high", "mean", "observed_sd", "luck_sd", "talent_sd"]
@@ -125,6 +124,6 @@ class RegressionView(View[Regression]):
             blocks.append(TableBlock(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
         if terms := fitted.coefficients:
             frame = pl.DataFrame({"term": list(terms), "coefficient": list(terms.values())})
-            title = f"The centre, on the {CONJUGATE_FAMILIES[fitted.luck].link_scale} scale"
+            title = f"The centre, on the {fitted.priors[0].family.link_scale} scale"
             blocks.append(TableBlock(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
         return blocks

@@ -14,6 +14,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.rows import Rows
 
 MAX_SHARES = 200_000_000  # entities times the levels of a text term
+_TINY = 1e-300  # makes 0/0 into 0
 
 
 class Shares(NamedTuple):
@@ -30,6 +31,10 @@ class Sums:
     n: Floats
     rows: Floats  # how many rows have n > 0
     within: Floats  # the sum of n (x - mean x)^2, where x is a row's rate or value
+    row_size: Floats  # the mean of n over the rows, weighted by n
+    cubes: Floats  # the sum of n^2 (x - mean x)^3, or 0 for successes
+    zeros: Floats  # how many of the rows have a value of 0, or 0 for successes and counts
+    negatives: Floats  # likewise below 0
     means: dict[str, Floats]  # of each numeric term, weighted by n; a plain mean where n is 0
     shares: dict[str, Shares]  # of each text term
     notes: list[str]
@@ -41,13 +46,26 @@ class Sums:
             keys=self.keys[at],
             means={term: values[at] for term, values in self.means.items()},
             shares={term: Shares(levels, shares[at]) for term, (levels, shares) in self.shares.items()},
-            **{name: getattr(self, name)[at] for name in ("within", *additive_statistics(0, 0))},
+            **{
+                name: getattr(self, name)[at]
+                for name in ("y", "n", "rows", "within", "row_size", "cubes", "zeros", "negatives")
+            },
         )
 
 
-def additive_statistics(y: Any, n: Any) -> dict[str, Any]:
-    """What a row adds to each plain total in Sums, from arrays or from a lazy engine's expressions."""
-    return {"y": y, "n": n, "rows": n > 0}
+def additive_statistics(counted: Counted, y: Any, n: Any, centre: float = 0.0) -> dict[str, Any]:
+    """What a row adds to each total behind Sums, from arrays or from a lazy engine's expressions.
+
+    A value is totalled by its weight, and about a `centre` so that its powers do not cancel.
+    """
+    totals = {"rows": n > 0}
+    if counted.value:
+        totals |= {"zeros": (y == 0) & (n > 0), "negatives": (y < 0) & (n > 0)}
+        y = n * (y - centre)
+    totals |= {"y": y, "n": n, "nn": n * n}
+    if counted.value or counted.count:
+        totals |= {"ny": n * y, "yy": y * y, "yyy/n": y * y * y / (n + _TINY)}
+    return totals
 
 
 class PartialSums(NamedTuple):
@@ -66,7 +84,7 @@ def aggregate(rows: Rows, labels: Sequence[str] = (), terms: Sequence[str] = ())
     y, n = rows.y, rows.n
     x = y if rows.counted.value else np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
     means = {term: rows.numbers[term] for term in terms if term in rows.numbers}
-    parts = PartialSums(rows.labels, additive_statistics(y, n), x, 0.0, 1.0, means)
+    parts = PartialSums(rows.labels, additive_statistics(rows.counted, y, n), x, 0.0, 1.0, means)
     return merge_sums(parts, rows.counted, rows.entity, labels, terms, rows.notes)
 
 
@@ -95,10 +113,18 @@ def merge_sums(
     weight = np.where(totals["n"][group] > 0, sizes, parts.row_count)
     share = weight / total(weight)[group]
     x = mean(parts.x)
-    if counted.value:
-        totals["y"] = np.where(totals["n"] > 0, x, np.nan)
+    n, none = totals["n"], np.zeros(count)
+    cubes, about = none, totals["y"] / (n + _TINY)
+    if "yy" in totals:
+        cubes = totals["yyy/n"] - about * (3 * totals["yy"] - about * (3 * totals["ny"] - about * totals["nn"]))
     return Sums(
-        **totals,
+        y=np.where(n > 0, x, np.nan) if counted.value else totals["y"],
+        n=n,
+        rows=totals["rows"],
+        row_size=totals["nn"] / (n + _TINY),
+        cubes=cubes,
+        zeros=totals.get("zeros", none),
+        negatives=totals.get("negatives", none),
         counted=counted,
         entity=entity,
         keys=pl.DataFrame([column.gather(first) for column in keys]),

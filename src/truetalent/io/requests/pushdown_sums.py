@@ -144,14 +144,15 @@ class PushedSums(Pushdown):
         """The keys of each group of rows, and its sums. It is quicker to assume that all rows are good, and check."""
         lib, keys = self.lib, {f"key{i}": expr for i, expr in enumerate(self.keys.values())}
         y, n = self.counted.y_and_n(self.values[Side.OUTCOME], self.values[Side.SIZE])
-        y = n * (y - self.centre) if self.counted.value else y
         terms = [self.values[term] for term in self.query.numeric_terms]
         flags = {"good": self.good, "doubt": self._suspect_rows()}
         if not all_good:
             y, n, *terms = (lib.when(self.good).then(value).otherwise(0.0) for value in (y, n, *terms))
             flags |= {"undecided": self.undecided, **self._blank_rows()}
-        parts = additive_statistics(y, n) | {"squares": y * y / lib.when(n > 0).then(n).otherwise(1.0)}
-        parts |= {name: flag.cast(lib.Int32) for name, flag in (flags | {"rows": parts["rows"]}).items()}
+        parts = additive_statistics(self.counted, y, n, self.centre)
+        parts["squares"] = parts["y"] * parts["y"] / lib.when(n > 0).then(n).otherwise(1.0)
+        flags |= {name: parts[name] for name in ("rows", "zeros", "negatives") if name in parts}
+        parts |= {name: flag.cast(lib.Int32) for name, flag in flags.items()}
         for i, term in enumerate(terms):
             parts |= {f"term{i}": term, f"weighted term{i}": term * n}
         parts["height"] = lib.lit(1, lib.Int64)
@@ -170,7 +171,7 @@ class PushedSums(Pushdown):
             term: np.divide(sums[f"weighted term{i}"], n, out=sums[f"term{i}"] / sums["good"], where=n > 0)
             for i, term in enumerate(self.query.numeric_terms)
         }
-        totals = {name: sums[name] for name in additive_statistics(0, 0)}
+        totals = {name: sums[name] for name in additive_statistics(self.counted, 0, 0)}
         return PartialSums(labels, totals, x + self.centre, within, sums["good"], means)
 
     def _suspect_rows(self) -> Any:

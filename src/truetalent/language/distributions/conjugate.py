@@ -1,7 +1,8 @@
 """Each kind of luck as a conjugate family: binomial with beta, Poisson with gamma, and normal with normal.
 
 Talent's distribution is given by its mean and its size (a beta's a + b, a gamma's rate, a normal's precision), so that
-one rule updates all three: a record adds its trials to the size, and pulls the mean toward its own rate.
+one rule updates all three: a record adds its trials to the size, and pulls the mean toward its own rate. Amounts
+are a fourth kind, which is conjugate only to a close approximation, on the log scale.
 
 Code asks a family what it is like (`counts`, `bounded`) or has it do the work. Its name is only shown and saved.
 """
@@ -14,10 +15,11 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.errors import Error, unknown
+from truetalent.errors import DataError, Error, unknown
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.counts import NegBinomial, Poisson
+from truetalent.language.distributions.positive import LogNormal
 from truetalent.language.distributions.rates import BetaBinomial, Binomial
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ONE, Node
@@ -36,6 +38,7 @@ class ConjugateFamily:
     columns = ("value", "weight")
     counts = False  # whether y counts events, whose rate sets their variance; if not, y is a mean with a free variance
     bounded = False  # whether each of n whole trials succeeds or fails, so that y is at most n
+    amounts = False  # whether y is a mean of values that are never negative, with luck in proportion to talent
     low, high = -math.inf, math.inf  # where talent can lie
     size_offset = 0.0  # talent's variance is variance(mean) / (size + size_offset)
     min_size = 1e-100  # stands for a size of 0; a size has the units of the data, unless it is a number of trials
@@ -57,7 +60,10 @@ class ConjugateFamily:
         if self.counts and luck_sd is not None:
             raise Error(f'{self.name.capitalize()} luck sets its own sd. Leave out luck_sd, or give luck="normal".')
         if not self.counts and (luck_sd is None or luck_sd <= 0):
-            raise Error("Normal luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
+            raise Error(f"{self.name.capitalize()} luck needs a luck_sd above 0: the sd of luck in one unit of weight.")
+
+    def check_records(self, y: Floats, n: Floats) -> None:
+        """Refuse records that this luck cannot give, where the reader could not know that."""
 
     def likelihood(self, n: Node, rate: Node, dispersion: Node = ONE) -> Distribution:
         """Of y, given talent. Only normal luck takes its `dispersion` here: the variance in one unit of weight."""
@@ -84,6 +90,21 @@ class ConjugateFamily:
         """The variance function: that of one trial's luck, of an array or a node. It is `inverse_link`'s slope."""
         return ONE if isinstance(mean, Node) else np.ones_like(mean)
 
+    def information(self, mean: Any) -> Any:
+        """What one trial tells of talent's link."""
+        return self.variance(mean)
+
+    def talent_variance(self, mean: Any, size: Any) -> Any:
+        return self.variance(mean) / (size + self.size_offset)
+
+    def updated(self, mean: Floats, size: Floats, rate: Floats, trials: Floats) -> tuple[Floats, Floats]:
+        """Talent's mean and size after a record, whose trials are already divided by the dispersion."""
+        return (size * mean + trials * rate) / (size + trials), size + trials
+
+    def reach_of_centre(self, centre: Any, talent: Any) -> Any:
+        """How far talent moves with the centre's link, for each unit of weight on the centre."""
+        return self.variance(centre)
+
     def rate(self, y: Floats, n: Floats) -> Floats:
         """A record's own rate, or 0 where it has no trials."""
         return np.where(n > 0, y, 0.0)
@@ -91,6 +112,10 @@ class ConjugateFamily:
     def outcome(self, rate: Any, n: Any) -> Any:
         """The y that has this rate: the inverse of `rate`."""
         return rate * n if self.counts else rate
+
+    def discounted(self, y: Floats, n: Floats, times: Any) -> tuple[Floats, Floats]:
+        """A record of the same rate, that is this many times shorter."""
+        return y / times if self.counts else y, n / times
 
     def clip(self, rate: Any) -> Any:
         """The nearest rate that has a finite link."""
@@ -248,11 +273,83 @@ class _GammaPoisson(_CountFamily):
         return special.gammainc(a, x), np.exp(a * log_x - x - special.gammaln(a))
 
 
+class _Amounts(ConjugateFamily):
+    """Gamma luck about a log-normal talent, whose size is the precision of its log. Dispersion is relative."""
+
+    name = "gamma"
+    amounts = True
+    low = 0.0
+    min_size = 0.02  # at which talent's variance is still far from overflow
+
+    range_rule = "be above 0"
+    link_scale = "log"
+
+    def check_records(self, y: Floats, n: Floats) -> None:
+        if len(negative := y[(y < 0) & (n > 0)]):
+            raise DataError(
+                f"A value is {negative[0]:g}, but this talent is of amounts that are never below 0. If they can be, "
+                "fit again with such rows among the data."
+            )
+
+    def compound(self, n: Node, mean: Node, size: Node, dispersion: Node = ONE) -> Distribution:
+        variance = 1 / size + f.log1p(dispersion / n)
+        return LogNormal(f.log(mean) - variance / 2, f.sqrt(variance))
+
+    def link(self, rate: Any) -> Any:
+        return np.log(rate)
+
+    def inverse_link(self, score: Any) -> Any:
+        return np.exp(np.minimum(score, _MAX_LOG))
+
+    def variance(self, mean: Any) -> Any:
+        return mean * mean
+
+    def information(self, mean: Any) -> Any:
+        return np.ones_like(mean)
+
+    def talent_variance(self, mean: Any, size: Any) -> Any:
+        return mean * mean * np.expm1(1 / size)
+
+    def size(self, mean: Any, variance: Any) -> Any:
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.maximum(1 / np.log1p(variance / mean**2), self.min_size)
+
+    def updated(self, mean: Floats, size: Floats, rate: Floats, trials: Floats) -> tuple[Floats, Floats]:
+        """By Gaussian variational Bayes. A record adds the lesser of its observed and its expected information."""
+        pull, after = trials / size, size + trials
+        for _ in range(2):
+            # The log's mean moves by pull * (ratio * exp(-move) - 1), which Wright's omega function solves.
+            ratio = rate / mean * np.exp((1 / size + 1 / after) / 2)
+            with np.errstate(divide="ignore"):
+                omega = special.wrightomega(np.log(pull * ratio) + pull)
+                move = np.where(omega > 1, np.log(pull * ratio / np.maximum(omega, 1)), omega - pull)
+            after = size + np.minimum(trials, size * omega)
+        # A gamma likelihood has no peak at a record of 0, which is taken for a count of no events instead.
+        move = np.where(rate > 0, move, -np.log1p(pull))
+        return mean * np.exp(np.maximum(move, -_MAX_LOG) + (1 / after - 1 / size) / 2), after
+
+    def reach_of_centre(self, centre: Any, talent: Any) -> Any:
+        return talent
+
+    def clip(self, rate: Any) -> Any:
+        return np.clip(rate, _TINY, 1 / _TINY)
+
+    def draw_talent(self, mean: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+        return np.exp(super().draw_talent(np.log(mean) - 0.5 / size, size, rng))
+
+    def approximate_quantile(self, z: Any, mean: Floats, size: Floats) -> Any:
+        return super().approximate_quantile(z, np.log(mean) - 0.5 / size, size)
+
+    def cdf_and_density(self, score: Floats, mean: Floats, size: Floats) -> tuple[Floats, Floats]:
+        return super().cdf_and_density(score, np.log(mean) - 0.5 / size, size)
+
+
 def _normal_pdf(z: Floats) -> Any:
     return np.exp(-0.5 * np.square(np.clip(z, -_MAX_Z, _MAX_Z))) / math.sqrt(2 * math.pi)
 
 
-CONJUGATE_FAMILIES = {family.name: family for family in (_BetaBinomial(), _GammaPoisson(), ConjugateFamily())}
+AMOUNTS = _Amounts()
+CONJUGATE_FAMILIES = {family.name: family for family in (_BetaBinomial(), _GammaPoisson(), ConjugateFamily(), AMOUNTS)}
 
 
 def conjugate_family(name: str) -> ConjugateFamily:

@@ -1,4 +1,4 @@
-"""The default method's corrections: overdispersion within entities, and a shrunken trend with playing time."""
+"""The default method's allowance for playing time: the share of a trend in the records that is put down to talent."""
 
 from dataclasses import replace
 
@@ -7,54 +7,32 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.shrinkage.league import Centre, League
-from truetalent.shrinkage.moments import buhlmann_straub_ballast
-from truetalent.shrinkage.population import PlayingTimeTrend, Records
+from truetalent.shrinkage.luck import soft_threshold
+from truetalent.shrinkage.moments import buhlmann_straub_ballast, paule_mandel_ballast
+from truetalent.shrinkage.population import PlayingTimeTrend
 
 _FEWEST = 12  # entities, below which no trend is looked for
-_CLEAR_EXCESS = 2.0  # standard errors by which rows must vary too much before luck is widened
 _GLANCE = 1.5  # a correlation's squared z-score, below which the trend could not pass its test
 _TREND_QUANTILE = 0.995  # of Student's t: a two-sided test at 1%, so that few tables get a trend by chance
 _WILD = 16  # the most that one record's squared z-score counts for: one wild record is not a mix of abilities
 _MAX_SHARE = 0.6  # of a trend that is ever put down to talent
 # The share of a trend to keep, by how the short records vary: too little, as expected, or clearly too much.
 _DISPERSIONS, _SHARES = (-1.5, 0.0, 1.5, 2.0), (0.0, 0.25, 0.25, _MAX_SHARE)
+_SORTED = (-3.0, -1.5)  # likewise, between which it becomes clear that the records are sorted by their luck
 
 
-def _soft_threshold(statistic: float, threshold: float) -> float:
-    """0 up to a threshold of significance and soon 1, with no jump for one more row to fall off."""
-    return 1 - (threshold / statistic) ** 4 if statistic > threshold else 0.0
-
-
-def overdispersion(records: Records) -> float:
-    """How many times wider than binomial or Poisson luck an entity's own rows vary; 1 unless that is clear."""
-    if not records.family.counts or records.rows is None or records.within is None:
-        return 1.0
-    several = records.take(np.flatnonzero(records.rows > 1))
-    assert several.rows is not None and several.within is not None
-    family, n = records.family, several.n
-    # What the rows would show if the entity's events were dealt out among its trials at random.
-    unbiasing = n / np.maximum(n - 1, 1) if family.bounded else 1
-    expected = (several.rows - 1) * family.variance(several.rate) * unbiasing
-    if not expected.any():
-        return 1.0
-    excess = float(several.within.sum() / expected.sum()) - 1
-    events = np.maximum(n * family.variance(several.rate), 1e-9)
-    error = np.sqrt(expected**2 @ (2 / (several.rows - 1) + 1 / events)) / expected.sum()
-    return 1 + max(excess, 0) * _soft_threshold(excess / float(error), _CLEAR_EXCESS)
-
-
-def playing_time_trend(league: League, widens: bool) -> PlayingTimeTrend | None:
+def playing_time_trend(league: League, trials: Floats, widens: bool) -> PlayingTimeTrend | None:
     """The part of the trend of rates with the root of trials that is put down to talent, where there is a trend.
 
     Talent earns playing time, but so does luck, and a record already counts that luck once. The harm of following a
     trend that luck bought grows with the square of the share, so the share is small unless the records show a real mix
-    of abilities. docs/mathematics.md has the reasoning.
+    of abilities. docs/mathematics.md has the reasoning. `trials` are as they were played, and not discounted.
     """
     n = league.n
-    if len(n) < _FEWEST or np.ptp(n) <= 1e-6 * league.median_trials:
+    if len(n) < _FEWEST or np.ptp(trials) <= 1e-6 * np.median(trials):
         return None
-    middle = float(np.sqrt(n) @ n / n.sum())
-    root, scale = np.sqrt(n) - middle, float(np.sqrt(n).std())
+    middle = float(np.sqrt(trials) @ trials / trials.sum())
+    root, scale = np.sqrt(trials) - middle, float(np.sqrt(trials).std())
     # Most tables have no trend, and a glance at the correlation spares them the fits.
     weights = league.weights(league.median_trials)
     rate, size = (x - x @ weights / weights.sum() for x in (league.rate, root))
@@ -67,22 +45,29 @@ def playing_time_trend(league: League, widens: bool) -> PlayingTimeTrend | None:
     pulls = straight.design @ centre.covariance[1] * weights * (league.rate - centre.rates)
     variance = max(dispersion * centre.covariance[1, 1], pulls**2 @ (1 / np.maximum(1 - centre.leverage, 1e-9)))
     statistic = abs(centre.coefficients[1]) / max(np.sqrt(variance), 1e-300)
-    retained = _soft_threshold(float(statistic), float(special.stdtrit(straight.df, _TREND_QUANTILE)))
+    retained = soft_threshold(float(statistic), float(special.stdtrit(straight.df, _TREND_QUANTILE)))
     if not retained:
         return None
-    by_spread = np.interp(_short_record_dispersion(straight, centre, weights / dispersion), _DISPERSIONS, _SHARES)
-    # However playing time is handed out, luck cannot buy a trend larger than luck itself.
+    short_records = _short_record_dispersion(straight, centre, weights / dispersion)
+    by_spread = np.interp(short_records, _DISPERSIONS, _SHARES)
+    # However playing time is handed out, luck cannot buy a trend larger than luck itself, unless the trend
+    # has taken up the luck that the records should show about it.
     reach = abs(centre.coefficients[1]) * np.sqrt(np.mean((root / scale) ** 2 * n) * league.unit_variance / dispersion)
-    share = retained * min(max(float(by_spread), float(1 - 1 / reach)), _MAX_SHARE)
+    beyond_luck = (1 - 1 / reach) * np.interp(short_records, _SORTED, (0, 1))
+    share = retained * min(max(float(by_spread), float(beyond_luck)), _MAX_SHARE)
     slope = share * float(centre.coefficients[1]) / scale
-    spread = float((slope * root) ** 2 @ n / n.sum())
-    return PlayingTimeTrend(slope, middle, float(n.min()), float(n.max()), share, spread, widens) if share else None
+    spread = float((slope * root) ** 2 @ trials / trials.sum())
+    fewest, most = float(trials.min()), float(trials.max())
+    return PlayingTimeTrend(slope, middle, fewest, most, share, spread, widens) if share else None
 
 
 def _weights(league: League) -> tuple[Floats, float]:
     """Rough precisions and dispersion. Where nothing measures luck, it is half of a typical record's variance."""
     if league.dispersion:
-        return league.weights(buhlmann_straub_ballast(league, league.dispersion)), league.dispersion
+        ballast = buhlmann_straub_ballast(league, league.dispersion)
+        # A few giants can rule that estimate, and make all the other records seem to vary too little.
+        even = paule_mandel_ballast(league, league.dispersion, league.centre(league.weights(ballast)))
+        return league.weights(max(ballast, even)), league.dispersion
     weights = league.weights(league.median_trials)
     return weights, float(weights @ league.squares(league.centre(weights))) / league.df or 1.0
 
