@@ -58,6 +58,8 @@ LIMITS = {
     "Depth of an": "language MAX_DEPTH",
     "Free parameters": "model MAX_PARAMETERS",
     "A spline": "language MAX_SPLINE_DF",
+    "Terms of a formula": "language MAX_FORMULA_TERMS",
+    "Coefficients of a formula": "language MAX_COEFFICIENTS",
     "Grades": "language MAX_GRADES",
     "Levels of one": "model MAX_LEVELS",
     "Levels tied": "numerics MAX_DENSE",

@@ -74,7 +74,7 @@ def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
     own = list(fits.values()) if isinstance(fits, Mapping) else list(fits) if isinstance(fits, list | tuple) else []
     if not own or not all(isinstance(fit, Fit) for fit in own):
         raise Error("compare takes results of tt.fit, by name: tt.compare({'line': f1, 'knot': f2}).")
-    texts = ["; ".join(line.strip() for line in fit.model.strip().splitlines()) for fit in own]
+    texts = ["; ".join(line.strip() for line in fit.written.splitlines()) for fit in own]
     names = [str(name) for name in fits] if isinstance(fits, Mapping) else texts
     return {name if names.count(name) == 1 else f"{name} ({i + 1})": own[i] for i, name in enumerate(names)}
 

@@ -10,6 +10,7 @@ from truetalent.api.options import call_of
 from truetalent.errors import Error, check_level
 from truetalent.fitting.diagnostics import diagnostic_notes
 from truetalent.fitting.solve import solve
+from truetalent.io.requests.formulas import FormulaOptions
 from truetalent.notes import without
 from truetalent.predict.boundary import boundary_adjustment
 from truetalent.results.arguments import checked
@@ -25,13 +26,18 @@ def fit(
     start: Mapping[str, float] | None = None,
     integrate: str = "auto",
     *,
+    family: str | None = None,
+    link: str | None = None,
+    dispersion: str | None = None,
+    zero: str | None = None,
+    reference: Mapping[str, Any] | None = None,
     where: str | None = None,
     sheet: str | int | None = None,
     level: float = 0.95,
 ) -> Fit:
     """Find a model's best parameters: by maximum likelihood, or the posterior mode where it has priors.
 
-    model      its text, such as "y ~ Normal(a + b*x, s)", or a Path to a file of it
+    model      its text, such as "y ~ Normal(a + b*x, s)", or a formula, "y ~ x + (1 | g)"; or a Path to either
     data       a path, a frame or a dict of columns
     weights    a column, an expression, or a number for each row; a row of weight 2 counts as two rows
     start      values to try as well as those of the search, by name; never required
@@ -40,6 +46,13 @@ def fit(
     sheet      of a workbook
     level      the width of intervals, unless a call gives another
 
+    Only with a formula, in which `weights` means what it does in R:
+    family      gaussian, binomial, betabinomial, poisson, nbinom1, nbinom2, gamma, beta, tweedie, student or ordered
+    link        in place of the family's own: identity, log, logit, probit, cloglog, cauchit, inverse or sqrt
+    dispersion  a formula, such as "~ x", for the log of the family's dispersion
+    zero        a formula, such as "~ 1", for the log-odds of an extra zero
+    reference   each factor's reference level, such as {"position": "C"}
+
     The result has `params`, `se`, `loglik`, `aic`, `bic`, `rivals` and `notes`, and can `predict`, give `odds`,
     `simulate`, and give intervals, effects and residuals.
     """
@@ -47,7 +60,8 @@ def fit(
     check_level(level)
     if start is not None and not isinstance(start, Mapping):
         raise Error("start gives values by name, such as start={'k': 28}.")
-    problem, fields = read_problem(model, data, where, sheet, weights)
+    options = FormulaOptions(family, link, dispersion, zero, reference)
+    problem, fields = read_problem(model, data, where, sheet, weights, options)
     solution = solve(problem, start, integrate)
     estimate, marginal = solution.estimate, solution.marginal
     effects = marginal.conditional_effects(estimate.theta) if marginal else None

@@ -1,12 +1,14 @@
 """`sample`: draw from a model's posterior, by importance sampling or NUTS."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from truetalent.api.options import call_of, check_whole
 from truetalent.errors import Error, check_level, listed
+from truetalent.io.requests.formulas import FormulaOptions
 from truetalent.results.arguments import checked
 from truetalent.results.posterior import Posterior, named_draws
 from truetalent.results.training import read_problem
@@ -24,6 +26,11 @@ def sample(
     seed: int = 0,
     *,
     weights: str | None = None,
+    family: str | None = None,
+    link: str | None = None,
+    dispersion: str | None = None,
+    zero: str | None = None,
+    reference: Mapping[str, Any] | None = None,
     where: str | None = None,
     sheet: str | int | None = None,
     level: float = 0.95,
@@ -39,12 +46,15 @@ def sample(
     sheet    of a workbook
     level    the width of intervals, unless a call gives another
 
+    The model may be a formula, with `family`, `link`, `dispersion`, `zero` and `reference` as for `fit`.
+
     The result has `draws`, `params` (means), `se` (sds), `ess`, `route` and `notes`, and can `predict`, give `odds`,
     `simulate`, give intervals and effects, and go `to_arviz`.
     """
     check_level(level)
     draws, seed = check_whole("draws", draws, least=100), check_whole("seed", seed, least=0)
-    problem, fields = read_problem(model, data, where, sheet, weights)
+    options = FormulaOptions(family, link, dispersion, zero, reference)
+    problem, fields = read_problem(model, data, where, sheet, weights, options)
     most = min(MAX_DRAWS, MAX_CELLS // max(1, len(problem.layout.names)))
     if draws > most:
         raise Error(f"draws is {draws:,}; the limit for this model is {most:,}. Ask for fewer.")

@@ -40,6 +40,8 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output.check(verb.result, _inputs(given))
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
+    if "reference" in given:
+        given["reference"] = dict(map(_reference, given["reference"]))
     for flag in given.keys() & {"at", "split", "since", "line"}:
         given[flag] = _number_or_text(given[flag])
     if os.name == "posix":
@@ -82,6 +84,13 @@ def _assignment(flag: str, text: str) -> tuple[str, float]:
     if not name or isinstance(number := _number_or_text(value), str):
         raise tt.Error(f"--{flag} is {text!r}, but it must be a name and a number, such as k=28.")
     return name.strip(), number
+
+
+def _reference(text: str) -> tuple[str, str]:
+    factor, _, level = text.partition("=")
+    if not factor or not level:
+        raise tt.Error(f"--reference is {text!r}, but it must be a factor and its level, such as position=C.")
+    return factor.strip(), level.strip()
 
 
 def _estimate(

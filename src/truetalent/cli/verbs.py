@@ -12,6 +12,7 @@ class Verb(NamedTuple):
 
 _COUNTED = "successes trials failures rate count exposure value weight se"
 _ROWS = "where sheet level"
+_FORMULA = "family link dispersion zero reference"
 _FILES = "json out save report plot"
 _SHOWN = f"{_FILES} kind name rows"
 _THREES = "games.csv --entity player --successes fg3m --trials fg3a"
@@ -32,19 +33,19 @@ VERBS = {
     ),
     "fit": Verb(
         "Fit your own model.\n\nBy maximum likelihood, with group effects integrated out and no starting values.",
-        f"data! model model_file weights start integrate interval {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights start integrate interval {_ROWS} {_SHOWN}",
         ['ages.csv --model "ws48 ~ Normal(a + b*min(age, k), s)" --interval k --save curve.json'],
         "Fit",
     ),
     "sample": Verb(
         "Draw from your model's posterior.",
-        f"data! model model_file weights draws seed {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights draws seed {_ROWS} {_SHOWN}",
         ["games.csv --model-file shooters.txt --report posterior.html"],
         "Posterior",
     ),
     "compare": Verb(
         "Which of your models fits best?\n\nBy AIC, BIC and the score on held-out rows.",
-        f"data! model model_file weights integrate folds seed where sheet {_FILES}",
+        f"data! model model_file {_FORMULA} weights integrate folds seed where sheet {_FILES}",
         ["ages.csv --model-file line.txt --model-file knot.txt"],
         "Comparison",
     ),

@@ -23,12 +23,14 @@ from truetalent.fitting.solve import solve
 from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.formulas import FormulaOptions, lower
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.io.requests.translate import columns_of
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.language.distributions.roles import Role
+from truetalent.language.formulas.tokens import is_formula
 from truetalent.language.graph import COLUMN, Node, leaf
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
@@ -63,7 +65,12 @@ class UserModel:
 
     @classmethod
     def read(cls, source: Source, method: str | Path, counted: Counted, where: str | None, seed: int) -> "UserModel":
-        model = parse_model(model_text(method), source)
+        text = model_text(method)
+        if is_formula(text):  # its family is that of the luck, and a value's weight is its own
+            weights = counted.given.get("weight")
+            lowered = lower(text, source, where, weights, FormulaOptions(family=counted.luck))
+            text = lowered.text if lowered else text
+        model = parse_model(text, source)
         outcome, size = counted.nodes(source)
         lines = list(enumerate(model.likelihoods))
         places = [(i, line.outcomes.index(outcome)) for i, line in lines if outcome in line.outcomes]

@@ -23,7 +23,7 @@ def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -
     if node.op is not spline:
         return [moment(node, x, counts * (1 - value(node.args[1])))]
     _check_finite(node, x)
-    return _knots(x, counts, int(node.args[1].label), node.label)
+    return quantile_knots(x, counts, int(node.args[1].label), node.label)
 
 
 def moment(node: Node, x: Floats, counts: Floats) -> float:
@@ -40,7 +40,7 @@ def _check_finite(node: Node, x: Floats) -> None:
         raise DataError(f"{node.label} is taken of values that are not all finite. Filter those rows out with `where`.")
 
 
-def _knots(x: Floats, counts: Floats, df: int, name: str) -> list[float]:
+def quantile_knots(x: Floats, counts: Floats, df: int, name: str) -> list[float]:
     """Evenly spaced quantiles, as in R's ns(); of the distinct values, where ties would make two knots one."""
     distinct, codes = np.unique(x, return_inverse=True)
     if len(distinct) <= df:
@@ -64,13 +64,31 @@ def expand(node: Node, learnt: Sequence[float], known: Mapping[Node, Node]) -> N
     """The plain expression that a remembered node stands for; `known` has those of the ones inside it."""
     if node.op is not spline:
         return constant(learnt[0])
-    first, span = learnt[0], learnt[-1] - learnt[0]
-    knots = [(knot - first) / span for knot in learnt]
-    at_knots = [[piece.label for piece in _natural_basis(constant(knot), knots)] for knot in knots]
-    basis = _natural_basis((substitute([node.args[0]], known)[0] - first) / span, knots)
+    heights = [leaf(PARAMETER, name) for name in spline_names(node.label, learnt)]
+    return _interpolating(substitute([node.args[0]], known)[0], learnt, heights)
+
+
+def ns_column(x: Node, column: int, knots: Sequence[float]) -> Node:
+    """A column of R's ns(), counted from 1: the B-splines but the first, rotated to have no curvature at the ends."""
+    from scipy.interpolate import BSpline
+
+    padded = [knots[0]] * 3 + list(knots) + [knots[-1]] * 3
+    splines = BSpline(padded, np.eye(len(knots) + 2)[:, 1:], 3)
+    rotation = np.linalg.qr(splines([knots[0], knots[-1]], nu=2).T, mode="complete").Q
+    return _interpolating(
+        x, knots, [constant(height) for height in (splines(knots) @ rotation[:, column + 1]).tolist()]
+    )
+
+
+def _interpolating(x: Node, knots: Sequence[float], heights: Sequence[Node]) -> Node:
+    """The natural cubic spline with these heights at its knots."""
+    first, span = knots[0], knots[-1] - knots[0]
+    shares_of_span = [(knot - first) / span for knot in knots]
+    at_knots = [[piece.label for piece in _natural_basis(constant(knot), shares_of_span)] for knot in shares_of_span]
+    basis = _natural_basis((x - first) / span, shares_of_span)
     return total(
-        leaf(PARAMETER, name) * total(piece * float(share) for piece, share in zip(basis, shares, strict=True))
-        for name, shares in zip(spline_names(node.label, learnt), np.linalg.inv(at_knots).T, strict=True)
+        height * total(piece * float(share) for piece, share in zip(basis, shares, strict=True))
+        for height, shares in zip(heights, np.linalg.inv(at_knots).T, strict=True)
     )
 
 

@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from truetalent.errors import ModelError, nearest, unknown
@@ -116,7 +117,7 @@ class ModelReader(Reader):
 
     def _lookalike(self, name: str) -> str | None:
         """The column that a parameter may be a misspelling of."""
-        if len(name) < 3 or name in self.declared or self.widths[name]:
+        if len(name) < 3 or name in self.declared or not isinstance(self.unknowns[name], ast.Name):
             return None
         # b_age, b12 and sd_team are named after their columns on purpose.
         used = {column.casefold() for column in self.meanings.values()}
@@ -276,13 +277,17 @@ class ModelReader(Reader):
         return leaf(LEVEL, (name, index))
 
     def functions(self) -> list[str]:
-        return sorted([*super().functions(), "mean", "sd", "spline", "past", "present"])
+        return sorted([*super().functions(), "coef", "mean", "sd", "spline", "ns_column", "past", "present"])
 
     def call(self, name: str, tree: ast.Call) -> Node:
         if name in ("past", "present"):
             return self._past(name, tree)
         if name == "spline":
             return self._spline(tree)
+        if name == "ns_column":
+            return self._ns_column(tree)
+        if name == "coef":
+            return self._coefficient(tree)
         if name in ("mean", "sd"):
             if tree.keywords or len(tree.args) != 1:
                 raise self.syntax.error(tree, f"{name} takes one column.")
@@ -324,6 +329,23 @@ class ModelReader(Reader):
             name += "'"
         self._note(name, tree, 1)
         return stateful.spline(x, df, leaf(PARAMETER, name), label=name)
+
+    def _ns_column(self, tree: ast.Call) -> Node:
+        match tree:
+            case ast.Call(args=[x, ast.Constant(value=float() as column), ast.List(elts=written)], keywords=[]):
+                knots = [node.label if node.op is CONSTANT else math.nan for node in map(self.read, written)]
+                is_rising = all(low < high for low, high in pairwise(knots))
+                if is_rising and column in range(1, len(knots)) and len(knots) <= MAX_SPLINE_DF + 1:
+                    return stateful.ns_column(self._data(x, "ns_column"), int(column), knots)
+        raise self.syntax.error(tree, "Give a column's number and rising knots: ns_column(age, 1, [19, 27, 38]).")
+
+    def _coefficient(self, tree: ast.Call) -> Node:
+        """coef("age") is a parameter with that name, whatever the name holds and whatever the columns are called."""
+        match tree:
+            case ast.Call(args=[ast.Constant(value=str() as name)], keywords=[]) if name and name not in self.written:
+                self._note(name, tree, 0)
+                return leaf(PARAMETER, name)
+        raise self.syntax.error(tree, 'coef takes a name that no definition has, in quotes: coef("age").')
 
     def _past(self, name: str, tree: ast.Call) -> Node:
         options = {keyword.arg: keyword.value for keyword in tree.keywords}

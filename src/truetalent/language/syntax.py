@@ -35,6 +35,19 @@ _HINTS = {
 }
 
 
+def quoted(name: str) -> str:
+    """A column's name as an expression would have it."""
+    return name if name.isidentifier() and name not in _WORDS else f"`{name}`"
+
+
+def quoted_text(text: str) -> str:
+    """Between the first kind of quotes that it does not hold."""
+    for opening, closing in ('""', "''", "“”", "‘’"):
+        if closing not in text and "\n" not in text:
+            return f"{opening}{text}{closing}"
+    raise ModelError(f"{text[:60]!r} holds a line break or every kind of quote, so a model cannot name it. Respell it.")
+
+
 class Token(NamedTuple):
     kind: str
     text: str
@@ -67,9 +80,9 @@ class Syntax:
         return self.text[tree.col_offset : tree.end_col_offset]
 
     def error(self, tree: ast.expr, message: str) -> ModelError:
-        return self._error(tree.col_offset, tree.end_col_offset or 0, message)
+        return self.error_at(tree.col_offset, tree.end_col_offset or 0, message)
 
-    def _error(self, start: int, end: int, message: str) -> ModelError:
+    def error_at(self, start: int, end: int, message: str) -> ModelError:
         first = max(self.text.rfind("\n", 0, start) + 1, start - 60)
         line = self.text[first : start + 60].split("\n")[0]
         line = "".join(c if c.isprintable() else " " for c in line)
@@ -107,26 +120,26 @@ class Syntax:
             token = Token(match.lastgroup or "", match.group(), *match.span())
             if token.kind == "other":
                 hint = _HINTS.get(token.text, _AWKWARD)
-                raise self._error(token.start, token.end, hint)
+                raise self.error_at(token.start, token.end, hint)
             if token.text in ("(", "["):
                 brackets.append(token)
                 if len(brackets) > MAX_BRACKETS:
                     message = f"Brackets nest more than {MAX_BRACKETS} deep. Give the inner parts names of their own."
-                    raise self._error(token.start, token.end, message)
+                    raise self.error_at(token.start, token.end, message)
             elif token.text in (")", "]") and (not brackets or brackets.pop().text + token.text not in ("()", "[]")):
-                raise self._error(token.start, token.end, "This bracket closes nothing.")
+                raise self.error_at(token.start, token.end, "This bracket closes nothing.")
             if token.kind == "end" and not brackets:
                 lines.append([])
             elif token.kind not in ("skip", "end"):
                 lines[-1].append(token)
         if brackets:
-            raise self._error(brackets[-1].start, brackets[-1].end, "This bracket is never closed.")
+            raise self.error_at(brackets[-1].start, brackets[-1].end, "This bracket is never closed.")
         return [line for line in lines if line]
 
     def _statement(self, tokens: list[Token]) -> Statement:
         if len(tokens) > MAX_TOKENS:
             message = f"This statement has more than {MAX_TOKENS:,} parts. Split it into definitions."
-            raise self._error(tokens[0].start, tokens[-1].end, message)
+            raise self.error_at(tokens[0].start, tokens[-1].end, message)
         if tokens[0].text == "param" and len(tokens) > 1 and tokens[1].kind == "name":
             return Statement("param", None, self._tree(tokens[1:]))
         depth = 0
@@ -134,7 +147,7 @@ class Syntax:
             depth += _DEPTHS.get(token.text, 0)
             if depth == 0 and token.text in ("~", "="):
                 if i in (0, len(tokens) - 1):
-                    raise self._error(token.start, token.end, f"{token.text} needs something on each side.")
+                    raise self.error_at(token.start, token.end, f"{token.text} needs something on each side.")
                 return Statement(token.text, self._tree(tokens[:i]), self._tree(tokens[i + 1 :]))
         return Statement("", None, self._tree(tokens))
 
@@ -155,10 +168,10 @@ class Syntax:
         except SyntaxError as error:
             token = starts.get((error.offset or 0) - 1, tokens[-1])
             message = "This cannot be read. Is an operator, a comma or a pair of backticks missing here?"
-            raise self._error(token.start, token.end, message) from None
+            raise self.error_at(token.start, token.end, message) from None
         except (RecursionError, MemoryError):
             message = "This statement nests too deeply. Split it into definitions."
-            raise self._error(tokens[0].start, tokens[-1].end, message) from None
+            raise self.error_at(tokens[0].start, tokens[-1].end, message) from None
         for part in ast.walk(tree):
             if isinstance(part, ast.expr | ast.keyword):
                 token = starts[part.col_offset]

@@ -17,7 +17,9 @@ from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
+from truetalent.io.requests.formulas import check_levels
 from truetalent.language.expression import parse_expression
+from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.processes import Process
@@ -51,6 +53,7 @@ _EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ModelResult(Predicts, Result):
     model: str
+    formula: Formula | None  # if the model was written out from one
     columns: dict[str, str]  # each name that was read as a column, and the column
     layout: Layout
     n: int | float  # rows, each counted by its weight
@@ -64,6 +67,11 @@ class ModelResult(Predicts, Result):
     @property
     def _unknowns(self) -> Unknowns:
         raise NotImplementedError
+
+    @property
+    def written(self) -> str:
+        """What the user wrote: the formula, or else the model."""
+        return (self.formula.text if self.formula else self.model).strip()
 
     @cached_property
     def parsed(self) -> Model:
@@ -125,7 +133,7 @@ class ModelResult(Predicts, Result):
         for column in self.columns.values():
             source.column(column)
         where, weights = self.call.get("where"), self.call.get("weights", weights)
-        problem, fields = training.read_problem(self.parsed, source, where, weights=weights)
+        problem, fields = training.bind(self.parsed, self.formula, source, where, weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
         return replace(self, _problem=problem, _index=fields["_index"])
@@ -139,7 +147,13 @@ class ModelResult(Predicts, Result):
         targets = [self._outcome(request.outcome, source) if quantity is None else self._quantity(quantity)]
         if line is not None:
             targets.append(parse(source, line) if isinstance(line, str) else constant(line))
-        return self._asked(request, targets, names, lambda rows: predictor.answer(rows, questions, *targets))
+        # As in R, a formula's mean is for one trial or a weight of 1 where rows give none. Odds need the real ones.
+        defaults = self.formula.defaults if self.formula and line is None else {}
+
+        def answer(rows: Dataset) -> Predictions:
+            return predictor.answer(new_rows.with_defaults(rows, defaults), questions, *targets)
+
+        return self._asked(request, targets, names, answer)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         def simulate(rows: Dataset) -> Predictions:
@@ -287,6 +301,8 @@ class ModelResult(Predicts, Result):
         if request.line is not None:
             roots.append(targets[-1])  # a line is read from the table, even if it is the outcome's own column
         rows, cautions = new_rows.read_new(predictor, self.dates, source, roots, request.where)
+        if self.formula:
+            check_levels(self.formula, source, request.where)
         try:
             answer = work(rows)
         except AbsentColumn as absent:

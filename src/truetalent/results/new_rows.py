@@ -9,14 +9,14 @@ from truetalent.arrays import Bools, Ints
 from truetalent.errors import DataError, listed
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
-from truetalent.io.requests.expressions import quoted
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.translate import columns_of
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node
+from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf
 from truetalent.language.processes import Process
+from truetalent.language.syntax import quoted
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
 from truetalent.notes import only
@@ -47,6 +47,12 @@ def read_new(
             raise DataError(f"{quoted(name)} must hold {kind}, as it did when the model was fitted.")
     coded = {name: Labels(codes, levels or [0]) for name, (codes, levels) in data.labels.items()}
     return data._replace(labels=coded), only(rows.notes, "near_miss")
+
+
+def with_defaults(rows: Dataset, defaults: Mapping[str, float]) -> Dataset:
+    """With these columns at these values, if the rows have none of them."""
+    numbers = {leaf(COLUMN, name): np.full(rows.n, value) for name, value in defaults.items()}
+    return rows._replace(numbers=rows.numbers | numbers) if numbers.keys().isdisjoint(rows.numbers) else rows
 
 
 def _levels(predictor: Predictor) -> Iterator[tuple[str, list[str | int | float]]]:

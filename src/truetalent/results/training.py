@@ -13,9 +13,11 @@ from truetalent.errors import DataError, plural
 from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
+from truetalent.io.requests.formulas import FormulaOptions, lower
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
+from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
@@ -26,18 +28,31 @@ from truetalent.predict.history import History
 
 
 def read_problem(
-    model: str | os.PathLike[str] | Model,
+    model: str | os.PathLike[str],
     data: Any,
-    where: str | None = None,
-    sheet: str | int | None = None,
-    weights: Any = None,
+    where: str | None,
+    sheet: str | int | None,
+    weights: Any,
+    options: FormulaOptions,
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a `ModelResult` that describe it: no `level`, and of `call` only the file."""
-    text, source = model.text if isinstance(model, Model) else model_text(model), open_source(data, sheet)
-    parsed = model if isinstance(model, Model) else parse_model(text, source)
+    text, source = model_text(model), open_source(data, sheet)
+    if not (lowered := lower(text, source, where, weights, options)):
+        return bind(parse_model(text, source), None, source, where, weights)
+    problem, fields = bind(parse_model(lowered.text, source), lowered.formula, source, where, weights)
+    return problem, fields | {"notes": lowered.notes + fields["notes"]}
+
+
+def bind(
+    parsed: Model, formula: Formula | None, source: Source, where: str | None, weights: Any
+) -> tuple[Problem, dict[str, Any]]:
+    """The same for a parsed model. If it came from a formula, that says how rows are counted."""
+    weights = formula.counts if formula else weights
     weight = parse(source, weights) if isinstance(weights, str) else None
     numbers = parsed.numbers + numbers_in([weight] if weight else [])
-    rows = read(source, Request(numbers=numbers, labels=parsed.labels, where=where))
+    rows = read(
+        source, Request(numbers=numbers, labels=parsed.labels + (formula.labels if formula else []), where=where)
+    )
     counts = evaluate(weight, rows.numbers) + np.zeros(len(rows.rows)) if weight else _listed(weights, source, rows)
     problem = Problem(parsed, rows.dataset, counts)
     data, notes = problem.data, rows.notes + _misspelt(parsed)
@@ -49,7 +64,8 @@ def read_problem(
     inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values]
     columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
     return problem, {
-        "model": text,
+        "model": parsed.text,
+        "formula": formula,
         "columns": dict(parsed.columns),
         "layout": problem.layout,
         "n": int(n) if n % 1 == 0 else n,

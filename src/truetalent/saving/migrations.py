@@ -55,7 +55,12 @@ def _regression(result: Tree) -> None:
             prior["trend"] = _named(prior["trend"], "slope middle fewest most share variance widens")
 
 
+def _model_result(result: Tree) -> None:
+    result["formula"] = None
+
+
 def _fit(result: Tree) -> None:
+    _model_result(result)
     _rename(result["estimate"], height="log_density", spread="covariance_factor", flat="null_space", doubts="diagnoses")
     _rename(result["group_effects"], slopes="jacobian", families="variable_sets")
     _rename(result["leeway"], spread="covariance_factor")
@@ -112,7 +117,7 @@ _FROM_FORMAT_1: dict[str, Callable[[Tree], None]] = {
     "regression": _regression,
     "fit": _fit,
     "comparison": lambda result: _frames(result, "scores"),
-    "posterior": lambda result: None,
+    "posterior": _model_result,
     "projection": _projection,
     "backtest": lambda result: _frames(result, "summary", "forecasts", "bins", "failed"),
     "stability": lambda result: _frames(result, "points"),

@@ -186,8 +186,44 @@ class History(Saved):
     levels: dict[str, list[Label]]
 
 
+class Predictor(Saved):
+    label: str
+    expression: str
+    columns: list[str]
+    levels: list[str]
+    conditions: list[str]
+
+
+class Coefficient(Saved):
+    name: str
+    term: str
+    pieces: dict[str, str]
+    aliased: bool
+
+
+class Component(Saved):
+    group: str
+    term: str | None
+    parameter: str
+    effect: str | None
+
+
+class Formula(Saved):
+    text: str
+    family: str
+    link: str
+    linear_predictor: str
+    mean: str
+    predictors: list[Predictor]
+    coefficients: list[Coefficient]
+    components: list[Component]
+    counts: str | None
+    defaults: dict[str, float]
+
+
 class ModelResult(Result):
     model: str
+    formula: Formula | None
     columns: dict[str, str]
     layout: Layout
     n: int | float

@@ -29,7 +29,7 @@ def estimates(frame: pl.DataFrame, error: str, *values: str, **more: Any) -> Tab
 
 class ModelResultView(View[M]):
     def call(self) -> dict[str, Any]:
-        return {"model": self.result.model.strip()} | self.result.call
+        return {"model": self.result.written} | self.result.call
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"effects": self._effects()}

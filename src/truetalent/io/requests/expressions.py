@@ -8,7 +8,7 @@ from truetalent.io.readers.source import Source
 from truetalent.language import stateful
 from truetalent.language.expression import Reader
 from truetalent.language.graph import COLUMN, Node, leaf, substitute, walk
-from truetalent.language.syntax import Syntax
+from truetalent.language.syntax import Syntax, quoted
 
 
 def names_of(given: str | Iterable[str] | None) -> list[str]:
@@ -23,11 +23,6 @@ def as_text(given: object) -> str:
     if not isinstance(given, str):
         raise DataError(f"Expected a column's name or an expression, as text, but got {str(given)[:60]}.")
     return str(given)
-
-
-def quoted(name: str) -> str:
-    """A column's name as an expression would have it."""
-    return name if name.isidentifier() else f"`{name}`"
 
 
 def as_operand(source: Source, text: str) -> str:

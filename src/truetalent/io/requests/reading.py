@@ -13,7 +13,7 @@ from truetalent.io.readers.source import Source
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side, calculate
-from truetalent.io.requests.expressions import can_parse, quoted
+from truetalent.io.requests.expressions import can_parse
 from truetalent.io.requests.pushdown import fetch_needed
 from truetalent.io.requests.rates import mismatch_notes, with_scale
 from truetalent.io.requests.request import Query, Request
@@ -23,6 +23,7 @@ from truetalent.io.requests.translate import DATE, columns_of, number_columns
 from truetalent.io.requests.validation import outcome_or_zero, range_rules, validated
 from truetalent.io.table import Table
 from truetalent.language.graph import COLUMN, ONE, Node
+from truetalent.language.syntax import quoted
 
 
 def read(source: Source, request: Request) -> Rows:

@@ -9,12 +9,13 @@ from truetalent.io.readers.source import Source
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side
-from truetalent.io.requests.expressions import names_of, parse, quoted
+from truetalent.io.requests.expressions import names_of, parse
 from truetalent.io.requests.spellings import unmatched_text_notes
 from truetalent.io.requests.translate import ORDERINGS, columns_of, levels_of
 from truetalent.io.table import Table, is_pattern
 from truetalent.language.functions import at_most, filled
 from truetalent.language.graph import COLUMN, TEXT, Node, walk
+from truetalent.language.syntax import quoted
 
 KnownLabels = Mapping[str, Levels]
 

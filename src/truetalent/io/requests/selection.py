@@ -12,10 +12,10 @@ from truetalent.io.cells.labels import Levels, as_series, label_text, spelt_as
 from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.cells.spelling import likely_names
 from truetalent.io.repair.repaired import RepairedTable
-from truetalent.io.requests.expressions import quoted
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import CONDITION, DATE, Translator
 from truetalent.language.graph import COLUMN
+from truetalent.language.syntax import quoted
 from truetalent.notes import Note
 
 # A column with this share of blanks, or this many, may well be writing its zeros that way.

@@ -12,10 +12,11 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted, Side, calculate
-from truetalent.io.requests.expressions import as_operand, quoted
+from truetalent.io.requests.expressions import as_operand
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import pair_part
 from truetalent.language.graph import divide, multiply, walk
+from truetalent.language.syntax import quoted
 
 MAX_COUNT = 2.0**53  # past it, a float no longer holds every whole number
 MAX_VALUE = 1e100  # its square, times a weight as large, must not overflow

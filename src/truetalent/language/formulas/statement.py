@@ -1,0 +1,76 @@
+"""Parse a whole formula: its outcome, its terms, and those of its dispersion and its zeros."""
+
+from dataclasses import dataclass
+
+from truetalent.errors import ModelError
+from truetalent.language.expression import Columns
+from truetalent.language.formulas.families import Family
+from truetalent.language.formulas.terms import TermParser, Terms, Variable
+from truetalent.language.formulas.tokens import as_call, error, split, tokenise
+from truetalent.language.graph import COLUMN, walk
+from truetalent.language.statements import ModelReader
+from truetalent.language.syntax import Syntax
+
+
+@dataclass(frozen=True)
+class ParsedFormula:
+    text: str
+    family: Family
+    outcome: Variable
+    failures: str | None  # from cbind(successes, failures)
+    weights: str | None
+    parts: dict[str, Terms]  # by the prefix of their coefficients' names: "" for the mean, "dispersion:" and "zero:"
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys(variable for terms in self.parts.values() for variable in terms.variables))
+
+    @property
+    def indexes(self) -> list[Variable]:
+        groups = [group for terms in self.parts.values() for group in terms.groups]
+        return list(dict.fromkeys(variable for group in groups for variable in group.index))
+
+
+def parse_formula(
+    text: str, columns: Columns, family: Family, weights: str | None, dispersion: str | None, zero: str | None
+) -> ParsedFormula:
+    syntax = Syntax(text)
+    tokens = tokenise(syntax)
+    left, right = split(tokens, "~")
+    if not left or not right:
+        raise error(syntax, tokens, "A formula needs an outcome left of the ~, and terms right of it: y ~ x.")
+    parser, failures = TermParser(syntax, columns), None
+    call = as_call(syntax, left)
+    if call and call.name == "cbind":
+        if len(call.arguments) != 2 or call.keywords or not family.has_trials:
+            raise error(syntax, left, "cbind(successes, failures) needs family='binomial' or 'betabinomial'.")
+        outcome, failures = parser.variable(call.arguments[0]), parser.expression(call.arguments[1])
+    else:
+        outcome = parser.variable(left)
+    if outcome.kind not in ("plain", "factor"):
+        raise error(syntax, left, "An outcome is a column, an expression of columns, or cbind(successes, failures).")
+    taken = {name for part in (outcome.expression, failures, weights) if part for name in columns_in(part, columns)}
+    others = [name for name in columns.names if name not in taken]
+    parts = {"": TermParser(syntax, columns, others).terms(right)}
+    if outcome.expression in (variable.expression for variable in parts[""].variables if variable.kind != "offset"):
+        raise error(syntax, left, f"{outcome.label} stands on both sides. Take it out of the right.")
+    if dispersion is not None and family.dispersion is None:
+        raise ModelError(f"The {family.name} family has no dispersion. Try betabinomial or nbinom2, which have.")
+    for name, part in (("dispersion", dispersion), ("zero", zero)):
+        if part is not None:
+            parts[f"{name}:"] = _one_sided(name, part, columns, others)
+    return ParsedFormula(text, family, outcome, failures, weights, parts)
+
+
+def _one_sided(name: str, text: object, columns: Columns, others: list[str]) -> Terms:
+    syntax = Syntax(text if isinstance(text, str) else "")
+    tokens = tokenise(syntax)
+    tokens = tokens[1:] if tokens and tokens[0].text == "~" else tokens
+    if not tokens or len(split(tokens, "~")) > 1:
+        raise ModelError(f"{name} is {str(text)[:60]!r}. Give a formula with no left side, such as '~ 1' or '~ x'.")
+    return TermParser(syntax, columns, others).terms(tokens)
+
+
+def columns_in(expression: str, columns: Columns) -> list[str]:
+    syntax = Syntax(expression)
+    return [node.label for node in walk([ModelReader(syntax, columns).read(syntax.expression())]) if node.op is COLUMN]

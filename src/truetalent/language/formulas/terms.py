@@ -1,0 +1,225 @@
+"""Parse one side of a formula into terms, by the algebra of Wilkinson and Rogers (1973) with lme4's bars."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from truetalent.errors import ModelError
+from truetalent.language.expression import Columns
+from truetalent.language.formulas.tokens import SPECIALS, Call, as_call, closing, error, expression, label, split
+from truetalent.language.statements import MAX_SPLINE_DF, ModelReader
+from truetalent.language.syntax import Syntax, Token, quoted
+
+MAX_FORMULA_TERMS = 1_000
+
+
+class Variable(NamedTuple):
+    """What a formula multiplies together: a column, an expression, or a call that gives several columns."""
+
+    label: str  # as R prints it
+    expression: str  # its values, as model text
+    kind: str = "plain"  # or factor, poly, raw poly, ns, offset
+    size: int = 1  # a polynomial's degree, or a spline's df
+
+
+Term = tuple[Variable, ...]
+
+
+class GroupTerm(NamedTuple):
+    """(terms | index), for one index."""
+
+    terms: "Terms"
+    index: Term  # type: ignore[assignment]
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Terms:
+    fixed: list[Term] = field(default_factory=list)
+    groups: list[GroupTerm] = field(default_factory=list)
+    intercept: bool | None = None  # None where it is not mentioned, and so is there
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that need values: not the columns that only index groups."""
+        inner = [variable for group in self.groups for variable in group.terms.variables]
+        return list(dict.fromkeys([*(variable for term in self.fixed for variable in term), *inner]))
+
+    @property
+    def offsets(self) -> list[Variable]:
+        return [term[0] for term in self.fixed if term[0].kind == "offset"]
+
+    @property
+    def estimated(self) -> list[Term]:
+        """The terms that have coefficients: main effects first, then pairs, and so on."""
+        return sorted((term for term in self.fixed if term[0].kind != "offset"), key=len)
+
+
+class TermParser:
+    """Recursive descent. From loosest to tightest, the operators are + and -, * and /, %in%, :, and ^."""
+
+    def __init__(self, syntax: Syntax, columns: Columns, others: Sequence[str] = ()) -> None:
+        """`others` are the columns that a dot stands for."""
+        self.syntax, self.columns, self.others = syntax, columns, others
+        self._order: dict[Variable, int] = {}  # a term lists its variables in the order of their first mention
+
+    def terms(self, tokens: Sequence[Token]) -> Terms:
+        whole = Terms()
+        for sign, part in self._operands(tokens, ("+", "-"), signed=True):
+            own = self._product(part)
+            if sign == "-":
+                kept = [term for term in whole.fixed if term not in own.fixed]
+                intercept = whole.intercept if own.intercept is None else not own.intercept
+                whole = Terms(kept, [group for group in whole.groups if group not in own.groups], intercept)
+            else:
+                intercept = whole.intercept if own.intercept is None else own.intercept
+                groups = whole.groups + [group for group in own.groups if group not in whole.groups]
+                whole = Terms(self._distinct(whole.fixed + own.fixed), groups, intercept)
+        return whole
+
+    def _operands(
+        self, tokens: Sequence[Token], signs: Sequence[str], signed: bool = False
+    ) -> list[tuple[str, Sequence[Token]]]:
+        """The parts between the signs, each with the sign before it. A `signed` part may lack anything to its left."""
+        parts: list[tuple[str, Sequence[Token]]] = []
+        sign, first, place = "", 0, 0
+        while place <= len(tokens):
+            if place < len(tokens) and tokens[place].text not in signs:
+                place = closing(tokens, place) + 1
+                continue
+            if place > first:
+                parts.append((sign, tokens[first:place]))
+            elif place == len(tokens) or not signed or sign == "-":
+                culprit = tokens[min(place, len(tokens) - 1)]
+                raise error(self.syntax, [culprit], f"{culprit.text} needs a term on each side.")
+            sign = tokens[place].text if place < len(tokens) else ""
+            first = place = place + 1
+        return parts
+
+    def _product(self, tokens: Sequence[Token]) -> Terms:
+        (_, first), *rest = self._operands(tokens, ("*", "/"))
+        if not rest:
+            return self._interaction(first)
+        terms = self._plain(self._interaction(first), first)
+        for sign, part in rest:
+            right = self._plain(self._interaction(part), part)
+            if sign == "*":
+                terms = self._distinct([*terms, *right, *self._crossed(terms, right)])
+            else:
+                outer = tuple(variable for term in terms for variable in term)
+                terms = self._distinct([*terms, *self._crossed([outer], right)])
+        return Terms(terms)
+
+    def _interaction(self, tokens: Sequence[Token]) -> Terms:
+        (_, first), *rest = self._operands(tokens, (":", "%in%"))
+        if not rest:
+            return self._power(first)
+        terms = self._plain(self._power(first), first)
+        for _, part in rest:
+            terms = self._crossed(terms, self._plain(self._power(part), part))
+        return Terms(terms)
+
+    def _power(self, tokens: Sequence[Token]) -> Terms:
+        (_, base), *rest = self._operands(tokens, ("^",))
+        if not rest:
+            return self._atom(base)
+        terms = crossed = self._plain(self._atom(base), base)
+        if len(terms) == 1:
+            message = f"In a formula, ^ crosses terms and does not square a column. Write I({label(tokens)})."
+            raise error(self.syntax, tokens, message)
+        if len(rest) > 1:
+            raise error(self.syntax, tokens, "Give one power, as in (a + b + c)^2.")
+        for _ in range(self._whole(rest[0][1], "A power") - 1):
+            crossed = self._crossed(crossed, terms)
+        return Terms(crossed)
+
+    def _atom(self, tokens: Sequence[Token]) -> Terms:
+        if tokens[0].text == "(" and closing(tokens, 0) == len(tokens) - 1 and len(tokens) > 2:
+            return self._bracketed(tokens)
+        if len(tokens) == 1 and tokens[0].text in ("0", "1"):
+            return Terms(intercept=tokens[0].text == "1")
+        if len(tokens) == 1 and tokens[0].text == ".":
+            return Terms(self._distinct((self._noted(Variable(name, quoted(name))),) for name in self.others))
+        if as_call(self.syntax, tokens) or (len(tokens) == 1 and tokens[0].kind in ("name", "quoted")):
+            return Terms([(self._noted(self.variable(tokens)),)])
+        if any(token.text in ("|", "||") for token in tokens):
+            raise error(self.syntax, tokens, "A group's term needs its own brackets, as in (1 | player).")
+        raise error(self.syntax, tokens, "This is not a term. Join terms with +, and put arithmetic inside I().")
+
+    def _bracketed(self, tokens: Sequence[Token]) -> Terms:
+        for bar in ("|", "||"):
+            sides = split(tokens[1:-1], bar)
+            if len(sides) == 1:
+                continue
+            if len(sides) > 2 or not all(sides):
+                raise error(self.syntax, tokens, f"Write (1 {bar} player) or (x {bar} player).")
+            terms, indexes = self.terms(sides[0]), self._plain(self.terms(sides[1]), sides[1])
+            if terms.groups or terms.offsets or not (terms.fixed or terms.intercept is not False):
+                raise error(self.syntax, sides[0], "Left of a bar stand the terms that vary by group, or 1.")
+            names = {quoted(name) for name in self.columns.names}
+            if any(variable.expression not in names for index in indexes for variable in index):
+                raise error(self.syntax, sides[1], "Right of a bar stand columns, as in player, a:b or a/b.")
+            return Terms(groups=[GroupTerm(terms, index, bar == "|") for index in indexes])
+        return self.terms(tokens[1:-1])
+
+    def _plain(self, terms: Terms, tokens: Sequence[Token]) -> list[Term]:
+        if terms.groups or terms.offsets or not terms.fixed:
+            raise error(self.syntax, tokens, "This can only be added to other terms, with +.")
+        return terms.fixed
+
+    def _crossed(self, left: list[Term], right: list[Term]) -> list[Term]:
+        return self._distinct(one + other for one in left for other in right)
+
+    def _distinct(self, terms: Iterable[Term]) -> list[Term]:
+        found: dict[Term, None] = {}
+        for term in terms:
+            found[tuple(sorted(set(term), key=self._order.__getitem__))] = None
+            if len(found) > MAX_FORMULA_TERMS:
+                raise ModelError(f"The formula expands to more than {MAX_FORMULA_TERMS:,} terms. Cross fewer of them.")
+        return list(found)
+
+    def _noted(self, variable: Variable) -> Variable:
+        self._order.setdefault(variable, len(self._order))
+        return variable
+
+    def variable(self, tokens: Sequence[Token]) -> Variable:
+        call = as_call(self.syntax, tokens)
+        if call is None or call.name not in SPECIALS:
+            return Variable(label(tokens), self.expression(tokens))
+        if not call.arguments:
+            raise error(self.syntax, tokens, f"{call.name} needs a column.")
+        variable = Variable(label(tokens), self.expression(call.arguments[0]), call.name.removeprefix("as."))
+        if call.name in ("poly", "ns"):
+            return self._basis(variable, call, tokens)
+        if call.name == "cbind":
+            raise error(self.syntax, tokens, "cbind(successes, failures) belongs left of the ~.")
+        if len(call.arguments) > 1 or call.keywords:
+            advice = " Choose its reference level with reference=." if variable.kind == "factor" else ""
+            raise error(self.syntax, tokens, f"{call.name} takes one column.{advice}")
+        return variable
+
+    def _basis(self, variable: Variable, call: Call, tokens: Sequence[Token]) -> Variable:
+        keywords, size_name = dict(call.keywords), "degree" if call.name == "poly" else "df"
+        if call.name == "poly" and label(keywords.pop("raw", [])) in ("TRUE", "T"):
+            variable = variable._replace(kind="raw poly")
+        sizes = [*call.arguments[1:], *keywords.values()]
+        if len(sizes) != 1 or not keywords.keys() <= {size_name}:
+            raise error(self.syntax, tokens, f"Write {call.name}(x, {size_name}), as in {call.name}(age, 3).")
+        return variable._replace(size=self._whole(sizes[0], f"The {size_name}"))
+
+    def _whole(self, tokens: Sequence[Token], what: str) -> int:
+        if label(tokens) not in map(str, range(1, MAX_SPLINE_DF + 1)):
+            raise error(self.syntax, tokens, f"{what} is a whole number from 1 to {MAX_SPLINE_DF}.")
+        return int(label(tokens))
+
+    def expression(self, tokens: Sequence[Token]) -> str:
+        """As model text, checked here so that an error is underlined in the formula."""
+        text = expression(self.syntax, tokens, self.columns)
+        try:
+            syntax = Syntax(text)
+            is_constant = not ModelReader(syntax, self.columns).read(syntax.expression()).rowwise
+        except ModelError as refusal:
+            raise error(self.syntax, tokens, str(refusal).splitlines()[0]) from None
+        if is_constant:
+            raise error(self.syntax, tokens, "This is the same in every row. A term needs a column.")
+        return text
