@@ -101,6 +101,7 @@ FIRST, SECOND = "who,y,n/Al,1,5/Bo,2,6", "who,y,tries/Cy,3,7/Di,4,8/Ed,5,9"
         f"{FIRST}//who,z/Cy,1/Di,2/Ed,3",
         f"{FIRST}//who,2023,2024/Cy,1,1/Di,2,2/Ed,3,3",
         f"{FIRST}//,Total,Total/{SECOND}",
+        f"{FIRST}//# Empty/a,b,c,d//# New/{SECOND}",
         "who,y/Al,1/Bo,2//who,a,b,c/Cy,1,2,3/Di,1,2,3/Ed,1,2,3",
     ],
 )
@@ -126,12 +127,18 @@ def test_stacked_tables(tmp_path, text):
         (f"{FIRST}/bench,y,n/Cy,3,7", "Al Bo Cy"),
         (f"{FIRST}//Cy,Not Available,Suppressed/Di,3,7", "Al Bo Cy Di"),
         (f"{FIRST}//Cy,hurt,hurt/Di,3,7", "Al Bo Cy Di"),
+        (f"{FIRST}//Glossary/Term,Meaning/y,Goals", "Al Bo"),
         (f"Report,Batting/Season,2023/Least,50//{SECOND}", "Cy Di Ed"),
     ],
-    ids=["page", "conference", "the same people", "log", "bench", "withheld", "slip", "settings"],
+    ids=["page", "conference", "the same people", "log", "bench", "withheld", "slip", "glossary", "settings"],
 )
 def test_where_a_table_ends(tmp_path, text, expected):
     assert shown(opened(tmp_path, text), "who") == expected
+
+
+def test_a_later_table_may_have_one_row(tmp_path):
+    text = f"{FIRST}//who,z/Flo,1//{SECOND}"
+    assert [shown(opened(tmp_path, text, sheet), "who") for sheet in (2, 3)] == ["Flo", "Cy Di Ed"]
 
 
 def test_stacked_tables_on_a_sheet(tmp_path):

@@ -17,6 +17,7 @@ MAX_UNPACKED_BYTES = 1 << 31
 
 _BATCH = 1_000_000  # cells held as Python objects at a time
 _TITLE_ROWS = 20  # of the rows between two tables, those that may belong to the second
+_DISTINCT = 0.9  # of its labels, the share that makes a table a list of entities, as against a log
 _SKIPPED = {"blank": "blank", "header": "the header again", "note": "notes, not data"}
 
 
@@ -29,9 +30,9 @@ def read_grid(
     stands before a table's number in `sheet`.
     """
     rows = _Rows(records)
-    parts = [_Part(rows, name)]
+    parts = [_Part(rows, name, at_top=True)]
     while which is not None and rows.peek(1):
-        parts.append(_Part(rows, name))
+        parts.append(_Part(rows, name, at_top=False))
     part = parts[0 if which is None else sheet_index(which, [part.title for part in parts], "table")]
     if ragged and part.slipped:
         raise FileError(part.slipped)
@@ -98,13 +99,14 @@ class _Rows:
 class _Part:
     """One table, taken from the rows up to the start of the next."""
 
-    def __init__(self, rows: _Rows, name: str) -> None:
-        self.name, self.layout = name, find_layout(rows.peek(HEAD_ROWS), name)
+    def __init__(self, rows: _Rows, name: str, at_top: bool) -> None:
+        self.name, self.layout = name, find_layout(rows.peek(HEAD_ROWS), name, at_top)
         self.first, self.width = rows.ahead[0][0], len(self.layout.header.names)
         self.skipped: dict[str, list[int]] = {kind: [] for kind in _SKIPPED}
         self.slipped, self.next_header = "", 0
         self._batch: list[Row] = []
         self._numbers: list[int] = []
+        self._labels, self._labelled = set[str](), 0  # the distinct labels of the first so many rows
         self._batches: list[pl.DataFrame] = []
         self._gap: list[tuple[int, Row, str]] = []  # the rows since the last of data, which may be another's titles
         for number, cells in islice(rows, self.layout.row + 1, None):
@@ -117,6 +119,8 @@ class _Part:
                 self.next_header = number
                 break
             else:
+                if not verdict and self._is_titled() and self.layout.is_wordy(cells):
+                    verdict = "note"  # a glossary, or the header of a table with no rows
                 self._gap.append((number, cells, verdict))
                 if not verdict and any(cells[1:]):
                     self._close_gap()
@@ -141,12 +145,15 @@ class _Part:
         # The same header under a title goes on with the table, unless it starts again on a list of entities.
         if self._batches or not any(kind in ("", "note") for _, _, kind in self._gap):
             return False
-        at, seen = self.layout.label, set()
-        for earlier in self._batch:
-            if earlier[at] in seen:
-                return False
-            seen.add(earlier[at])
-        return not seen.isdisjoint(grid[len(headings)][at : at + 1])
+        at = self.layout.label
+        self._labels.update(earlier[at] for earlier in self._batch[self._labelled :])
+        self._labelled = len(self._batch)
+        again = [row[at] in self._labels for row in grid[len(headings) :] if len(row) > at and any(row[1:])]
+        return len(self._labels) >= _DISTINCT * self._labelled and 2 * sum(again) >= len(again)
+
+    def _is_titled(self) -> bool:
+        """Whether the gap so far has a blank row, and ends in one that is not."""
+        return self._gap[-1][2] != "blank" and any(kind == "blank" for _, _, kind in self._gap)
 
     def _close_gap(self) -> None:
         for number, cells, verdict in self._gap:

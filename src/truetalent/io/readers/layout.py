@@ -39,7 +39,8 @@ class GridLayout:
     @cached_property
     def label(self) -> int:
         """The place of the first column that names rows."""
-        return next((i for i, cell in enumerate(self.headings[0]) if cell and i not in self.numeric), 0)
+        named = {i for cells in self.headings for i, cell in enumerate(cells) if cell and i < len(self.header.names)}
+        return min(named - self.numeric, default=0)
 
     def verdict(self, cells: Row) -> str:
         """Why a row below the header is not data: 'blank', 'header' or 'note'. For data, ''."""
@@ -67,6 +68,12 @@ class GridLayout:
             return "note" if wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3 else ""
         all_numbers = len(numbers) > 1 and all(map(_NUMBER.match, numbers))
         return "note" if _CREDIT.match(opening) and len(filled) < width and not all_numbers else ""
+
+    def is_wordy(self, cells: Row) -> bool:
+        """Whether a row has only words, some of them where this table has numbers or nothing."""
+        filled = {i: cell for i, cell in enumerate(tidied(cells)) if cell}
+        misplaced = any(i in self.numeric or i >= len(self.header.names) for i in filled)
+        return misplaced and all(map(_is_word, filled.values()))
 
     def has_headings(self, rows: Sequence[Row], numeric_only: bool) -> bool:
         """Whether each of these rows says nothing but what one of the header's does."""
@@ -97,10 +104,10 @@ def opening_headings(grid: Sequence[Row]) -> list[list[str]]:
     return []
 
 
-def find_layout(head: Sequence[Row], name: str) -> GridLayout:
-    """The layout of the first table in the top rows of a grid."""
+def find_layout(head: Sequence[Row], name: str, at_top: bool = True) -> GridLayout:
+    """The layout of the first table in these rows. `at_top` says that they start the file."""
     tidy = [["" if cell.startswith("Unnamed: ") else cell for cell in tidied(cells)] for cells in head]  # from pandas
-    rows = {at: cells for at, cells in enumerate(tidy[: _first_table_ends(tidy)]) if any(cells)}
+    rows = {at: cells for at, cells in enumerate(tidy[: _first_table_ends(tidy, at_top)]) if any(cells)}
     if not rows:
         raise FileError(f"{name} is empty. Give a table with a header row and data.")
     row, numeric = _main_heading(rows)
@@ -116,15 +123,16 @@ def find_layout(head: Sequence[Row], name: str) -> GridLayout:
     return GridLayout(bottom, header, headings, numeric, titles)
 
 
-def _first_table_ends(rows: list[list[str]]) -> int:
-    """Where a header follows a gap, below a table of at least two rows. Settings, as names and values, are no table."""
+def _first_table_ends(rows: list[list[str]], at_top: bool) -> int:
+    """Where a header or a row of words follows a gap. Atop a file, a lone row of figures or a list of settings is no table."""
     for start in range(len(rows)):
-        first = start + len(opening_headings(rows[start:]))
+        first = start + len(opening_headings(rows[start : start + TALLEST + 1]))
         body = [[cell for cell in cells if cell] for cells in rows[first : first + 2]]
-        if first > start and len(body) == 2 and all(len(cells) > 2 or _is_count(cells) for cells in body):
-            end = first + 2
+        if first > start and (not at_top or sum(len(cells) > 2 or _is_count(cells) for cells in body) == 2):
+            end = first + 1
             for at in range(end, len(rows)):
-                if at > end and opening_headings(rows[at:]):
+                wordy = sum(map(bool, rows[at])) > 1 and not any(map(_NUMBER.match, rows[at]))
+                if at > end and (wordy or opening_headings(rows[at:])):
                     return end
                 if sum(map(bool, rows[at])) > 1:
                     end = at + 1
