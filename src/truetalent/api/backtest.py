@@ -56,6 +56,7 @@ def backtest(
     lower_is_better: bool = False,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
     level: float = 0.95,
     seed: int = 0,
     executor: Executor | None = None,
@@ -93,7 +94,7 @@ def backtest(
 
     if chosen and any(isinstance(method, Path) for method in chosen.values()):  # a flag can only repeat their text
         given["methods"] = {name: model_text(method) for name, method in chosen.items()}
-    source, counted = open_source(data, sheet), Counted.among(given)
+    source, counted = open_source(data, sheet, encoding), Counted.among(given)
     labels, numbers, terms = names_of(season), names_of(time) + names_of(age), [*adjust, *centre.texts]
     rows = read(
         source, Request(counted=counted, entity=entity, labels=labels, numbers=numbers, terms=terms, where=where)

@@ -53,6 +53,7 @@ def project(
     level: float = 0.95,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
 ) -> Projection:
     """Estimate each entity's talent at a given time from its history, with recency, ageing and conditions fitted.
 
@@ -74,7 +75,8 @@ def project(
     lower_is_better  puts the lowest first, and inverts Marcel's age factor
     level            the width of intervals
     where            a filter, applied before anything else
-    sheet            of a workbook
+    sheet            of a workbook, or a table among several in a file
+    encoding         of a text file, where the guess is wrong
     """
     given = dict(locals())
     check_level(level)
@@ -95,7 +97,7 @@ def project(
     _check(reader)
     if not isinstance(params, Mapping | None):
         raise Error(f'params is {params!r}, but it must be a dict, such as {{"half_life": 900}}.')
-    source = open_source(data, sheet)
+    source = open_source(data, sheet, encoding)
     reader, panel, records = reader.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(panel) if at is None else time_of(at, panel.dated)

@@ -49,6 +49,7 @@ def regress(
     lower_is_better: bool = False,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
     level: float = 0.95,
 ) -> Regression:
     """Estimate each entity's true talent, by regressing its record toward the league as far as luck warrants.
@@ -81,7 +82,7 @@ def regress(
     _check(method, ballast, min_trials, level, nest)
     asked = read_toward(toward, prior)
     counted = Counted.among(given)
-    source = open_source(data, sheet)
+    source = open_source(data, sheet, encoding)
     sums = read_sums(source, Request(counted=counted, entity=entity, labels=by + nest, terms=asked.texts, where=where))
     sums, notes = with_min_trials(sums, min_trials)
     labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))

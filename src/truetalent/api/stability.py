@@ -62,6 +62,7 @@ def stability(
     min_trials: float = 0,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
     level: float = 0.95,
     seed: int = 0,
 ) -> Stability:
@@ -83,7 +84,7 @@ def stability(
     check_columns(time=time, season=season)
     check_trials("min_trials", min_trials)
     random = np.random.default_rng(check_whole("seed", seed, least=0))
-    source, counted = open_source(data, sheet), Counted.among(given)
+    source, counted = open_source(data, sheet, encoding), Counted.among(given)
     entity, seasons = names_of(entity), names_of(season)
     rows = read(source, Request(counted=counted, entity=entity, labels=seasons, numbers=names_of(time), where=where))
     everyone = aggregate(rows, seasons)

@@ -31,8 +31,10 @@ class _NewRows(Source):
         return frame
 
 
-def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> PredictionView:
-    call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet} | given
+def predict(
+    saved: str, data: str, sheet: str | None = None, encoding: str | None = None, **given: Any
+) -> PredictionView:
+    call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet, "encoding": encoding} | given
     result = loaded = in_polars(tt.load(saved))
     kind = type(result).__name__
     if not isinstance(result, Predicts):
@@ -47,7 +49,7 @@ def predict(saved: str, data: str, sheet: str | None = None, **given: Any) -> Pr
     for flag in sorted(given.keys() - signature(work).parameters.keys()):
         remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
         raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
-    source = _NewRows(open_source(data, sheet).content, path=data)
+    source = _NewRows(open_source(data, sheet, encoding).content, path=data)
     if isinstance(result, Regression) and what == "predictions":
         return _records(result, source, call)
     with warnings.catch_warnings(record=True) as caught:

@@ -208,9 +208,11 @@ class Projection(PredictsEntities, Result):
         estimates = {"talent": talent, "rate": rate}
         return ComingRows(future.rows.rows, keys, future.n, future.line, [block], future.rows.notes, estimates)
 
-    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+    def unseen(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> list[str]:
         panel = self.filter_run.panel
-        future = self.reader.future_rows(open_source(data, sheet), where, panel, None)
+        future = self.reader.future_rows(open_source(data, sheet, encoding), where, panel, None)
         frame = future.rows.labels
         notes = newcomer_notes(frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity))
         for term in panel.covariates:
@@ -228,14 +230,21 @@ class Projection(PredictsEntities, Result):
         at: Any = None,
         where: str | None = None,
         sheet: str | int | None = None,
+        encoding: str | None = None,
     ) -> "Projection":
         """This projection with more rows, at the same parameters.
 
         replace  lets rows stand in for all that were absorbed for the same entity and time; otherwise they are refused
         at       by default just after the last new row, or the old `at` if that is later
         """
-        call = {"replace": replace, "at": None if at is None else str(at), "where": where, "sheet": sheet}
-        source, filter_run = open_source(data, sheet), self.filter_run
+        call = {
+            "replace": replace,
+            "at": None if at is None else str(at),
+            "where": where,
+            "sheet": sheet,
+            "encoding": encoding,
+        }
+        source, filter_run = open_source(data, sheet, encoding), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
         held = filter_run.panel.rows
         old, partners = matching_rows((held["time"], held["entity"]), (new.rows["time"], new.rows["entity"]))

@@ -175,7 +175,9 @@ class Regression(PredictsEntities, Result):
             raise Error(f"reliability is {reliability}, but it must lie between 0 and 1. For 70%, give 0.7.")
         return float(self.ballast * reliability / (1 - reliability))
 
-    def predict(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:  # type: ignore[override]
+    def predict(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> Any:  # type: ignore[override]
         """The same table for other records, under the fitted prior.
 
         Where that prior allows for playing time, an entity keeps the playing time that it had in the fit, and a new
@@ -183,7 +185,7 @@ class Regression(PredictsEntities, Result):
 
         For pandas, each record takes the index of its first row.
         """
-        source = open_source(data, sheet)
+        source = open_source(data, sheet, encoding)
         table, notes = self.predicted(source, where)
         warn(only(notes, "near_miss"))
         if source.frame_kind != "pandas":
@@ -204,8 +206,10 @@ class Regression(PredictsEntities, Result):
         labels, records, notes = self._read_records(open_source(data), where, self.counted)
         return self._table(labels, records, self._members(labels)), notes
 
-    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
-        coming = self._coming(NewRowsRequest(open_source(data, sheet), where))
+    def unseen(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> list[str]:
+        coming = self._coming(NewRowsRequest(open_source(data, sheet, encoding), where))
         keys = coming.keys.drop_nulls()
         return newcomer_notes(keys.filter(match_rows(keys, self.labels) < 0)) + only(coming.notes, "near_miss")
 

@@ -124,7 +124,7 @@ def find_layout(head: Sequence[Row], name: str, at_top: bool = True) -> GridLayo
 
 
 def _first_table_ends(rows: list[list[str]], at_top: bool) -> int:
-    """Where a header or a row of words follows a gap. Atop a file, a lone row of figures or a list of settings is no table."""
+    """At the gap before a header or a row of words. Atop a file, one row of figures or some settings is no table."""
     for start in range(len(rows)):
         first = start + len(opening_headings(rows[start : start + TALLEST + 1]))
         body = [[cell for cell in cells if cell] for cells in rows[first : first + 2]]
