@@ -72,7 +72,7 @@ def test_a_label_merged_down_belongs_to_each_row(tmp_path):
         ("who,Home,,Away,/,First,,First,/,now,then,now,then", {"Home": 1, "Away then": 4, "Away First now": 3}),
         (",2023,2023,2024,2024/,Shots,Shots,Shots,Shots/who,made,tried,made,tried", {"2024 made": 3}),
         (",Regular,,,/,Home,,Away,/who,W,L,W,L", {"Home L": 2, "Regular Away W": 3}),
-        ("who,Goals,,Shots,/,2023,2024,2023,2024", {"Goals 2024": 2, "Shots 2023": 3}),
+        ("who,Goals,,Shots,/,2020,2024,2020,2024", {"Goals 2024": 2, "Shots 2020": 3}),
         (",Goals,,Shots,/who,2023,2024,2023,2024", {"Goals 2024": 2, "Shots 2023": 3}),
         (",y,y,n,n/,sum,mean,sum,mean/who,,,,", {"n sum": 3}),
         ("who,Batting,,,Games/,H,AB,HR,", {"H": 1, "HR": 3, "Games": 4}),

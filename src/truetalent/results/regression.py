@@ -175,9 +175,9 @@ class Regression(PredictsEntities, Result):
             raise Error(f"reliability is {reliability}, but it must lie between 0 and 1. For 70%, give 0.7.")
         return float(self.ballast * reliability / (1 - reliability))
 
-    def predict(
+    def predict(  # type: ignore[override]
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         """The same table for other records, under the fitted prior.
 
         Where that prior allows for playing time, an entity keeps the playing time that it had in the fit, and a new

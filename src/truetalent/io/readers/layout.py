@@ -179,7 +179,7 @@ def _is_sub_header(cells: list[str], above: list[str], numeric: set[int], tall: 
     lead = next(i for i, cell in enumerate(above) if cell)
     names, over = _among(cells, numeric), [cell for i, cell in enumerate(above) if i in numeric and i >= lead]
     spans = "" in over or _repeats(over) > 0
-    if not any(cells) or not (all(map(_is_word, names)) or (spans and _are_years(names))):
+    if not any(cells) or not (all(map(_is_word, names)) or (spans and all(map(_YEAR.match, names)))):
         return False
     if not names:  # pandas puts the name of the index on a row of its own
         return tall and not any(cell and heading for cell, heading in zip(cells, above, strict=False))
@@ -195,9 +195,9 @@ def _is_name(cell: str) -> bool:
 
 
 def _are_years(cells: list[str]) -> bool:
-    """Whether these are years with none skipped, as headings are."""
+    """Whether these are years as headings have them: with none skipped, or each more than once."""
     years = {int(cell) for cell in cells} if all(map(_YEAR.match, cells)) else set()
-    return len(years) > 1 and max(years) - min(years) == len(years) - 1
+    return len(years) > 1 and (max(years) - min(years) == len(years) - 1 or len(cells) >= 2 * len(years))
 
 
 def _among(cells: list[str], places: set[int]) -> list[str]:
