@@ -1,5 +1,6 @@
 """A real local Spark session, and Dask. Each is skipped where it is not installed."""
 
+import every_method
 import polars as pl
 import pushed
 import pytest
@@ -36,6 +37,11 @@ def test_fetch(convert):
 def test_filters(convert, request):
     ordered = request.node.callspec.params["convert"] != "spark"  # which has no ordered categories
     pushed.check_filters(convert, [where for where in pushed.FILTERS if ordered or "level" not in where])
+
+
+@pytest.mark.parametrize("verb", every_method.VERBS)
+def test_every_method_of_every_result(convert, verb, tmp_path, monkeypatch):
+    every_method.check(verb, convert, pl.DataFrame, tmp_path, monkeypatch)
 
 
 def test_large_tables_stay(convert, monkeypatch):

@@ -108,10 +108,9 @@ def _from_pandas(data: Any) -> Table:
 def _series(name: str, values: Any) -> pl.Series:
     """One column of pandas, PyArrow, NumPy or plain Python."""
     try:
-        library = type(values).__module__.partition(".")[0]
-        if library == "pandas":
+        if hasattr(values, "isna"):
             return _from_pandas_array(name, getattr(values, "array", values))
-        if library == "pyarrow":
+        if type(values).__module__.startswith("pyarrow"):
             return _from_arrow(name, values)
         if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iufb":
             return pl.Series(name, values.data).set(pl.Series(np.ma.getmaskarray(values)), None)
