@@ -1,5 +1,7 @@
 """Whatever kind of frame goes in, every method works, and answers land on the caller's own rows."""
 
+import datetime as dt
+
 import every_method
 import numpy as np
 import pandas as pd
@@ -83,3 +85,20 @@ def test_an_index_that_is_also_a_column_can_still_be_grouped_by():
     frame = GAMES.to_pandas().set_index("player")
     table = projected(frame).predict(frame)
     assert len(table.groupby("player")) == 12 and list(table.index) == list(frame.index)
+
+
+@pytest.mark.parametrize("end", [dt.date.max, dt.datetime.max, dt.date.min])
+def test_dates_at_the_ends_of_the_calendar(end, tmp_path):
+    frame = GAMES.with_columns(date=pl.when(pl.int_range(pl.len()) == 5).then(end).otherwise("date"))
+    with pytest.raises(tt.DataError, match=r"Row 6 \(Player 1\): date is in the year (9999|1) or"):
+        projected(frame)
+    assert len(projected(frame, where="'1900-01-01' < date < '2100-01-01'").history) == len(frame) - 1
+    fit = tt.fit("made ~ Normal(a + b*date, s)", frame)
+    fit.plot().figure.canvas.draw()
+    fit.to_excel(tmp_path / "fit.xlsx")
+
+
+@pytest.mark.parametrize("option", ["by"])
+def test_dates_beyond_the_calendar(option):
+    with pytest.raises(tt.DataError, match="in the year 9999 or later"):
+        tt.regress(GAMES.with_columns(pl.col("date").dt.offset_by("9000y")), **THREES, **{option: "date"})

@@ -151,14 +151,24 @@ def _backtest(jobs: int = 1, **given: Any) -> View[Any]:
     if jobs == 1:
         return view_of(tt.backtest(**given))
     from concurrent.futures import InvalidStateError, ProcessPoolExecutor
-    from multiprocessing import get_context
+    from multiprocessing import active_children, get_context
+
+    def end_with_the_workers(number: int, _: object) -> None:
+        for worker in active_children():  # which would otherwise wait for more work for ever
+            worker.terminate()
+        sys.exit(128 + number)
 
     # Ctrl-C ends the workers at once, and the pool's own thread then trips over the jobs that were cancelled.
     report = threading.excepthook
     threading.excepthook = lambda failure: failure.exc_type is InvalidStateError or report(failure)
     # Polars' threads do not survive a fork.
-    with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL)) as executor:
-        return view_of(tt.backtest(**given, executor=executor))
+    pool = ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_DFL))
+    usual = signal.signal(signal.SIGTERM, end_with_the_workers)
+    try:
+        with pool:
+            return view_of(tt.backtest(**given, executor=pool))
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _predict(**given: Any) -> View[Any]:

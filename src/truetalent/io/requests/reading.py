@@ -18,12 +18,14 @@ from truetalent.io.requests.pushdown import fetch_needed
 from truetalent.io.requests.rates import mismatch_notes, with_scale
 from truetalent.io.requests.request import Query, Request
 from truetalent.io.requests.rows import Rows, describe_row
-from truetalent.io.requests.selection import Selection
+from truetalent.io.requests.selection import Selection, check_years
 from truetalent.io.requests.translate import DATE, columns_of, number_columns
 from truetalent.io.requests.validation import outcome_or_zero, range_rules, validated
 from truetalent.io.table import Table
 from truetalent.language.graph import COLUMN, ONE, Node
 from truetalent.language.syntax import quoted
+
+_YEAR = 365  # days
 
 
 def read(source: Source, request: Request) -> Rows:
@@ -90,6 +92,9 @@ class RowReader(Selection):
                 labels = pl.DataFrame([pl.Series("row", rows, pl.Int64), *labels])
         asked = {key: node for key, node in self.query.numbers.items() if not isinstance(key, Side)}
         dates = [key for key, node in asked.items() if self.cells.translator.value(node).kind == DATE]
+        for key in dates:  # a model may cap a column itself, but a row's own time cannot be a database's stand-in
+            name, margin = (key, _YEAR) if isinstance(key, str) else (listed(columns_of([key])), 0)
+            check_years(name, numbers[key], lambda i: self._place(np.flatnonzero(self.kept)[i]), margin)
         left_out = np.flatnonzero(self.passing & ~self.kept)
         return Rows(
             request=request,

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools
+from truetalent.arrays import Bools, Floats
 from truetalent.errors import DataError, listed, plural
-from truetalent.io.cells.dates import as_dates
+from truetalent.io.cells.dates import END_DAY, FIRST_DAY, as_dates, days, is_date
 from truetalent.io.cells.labels import Levels, as_series, label_text, spelt_as
 from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.cells.spelling import likely_names
@@ -52,6 +52,8 @@ class Selection:
             raise DataError(" ".join(["No row is left to use.", *self.notes]))
         if labels.width and not self.kept.all():
             labels = labels.filter(self.kept)
+        for column in filter(is_date, labels):
+            check_years(column.name, days(column).to_numpy(), lambda _: "In one row")
         known = self.query.request.known
         respelt = [self._spelt_as(column, known[column.name]) for column in labels if column.name in known]
         return labels.with_columns(respelt) if respelt else labels
@@ -95,6 +97,16 @@ class Selection:
         if worst and (by_column[worst] / of >= _OFTEN_BLANK or by_column[worst] >= _MANY_BLANKS):
             note += f" If a blank means zero, write fill({quoted(worst)}, 0)."
         self.notes.append(note)
+
+
+def check_years(name: str, dates: Floats, place: Callable[[int], str], margin: int = 0) -> None:
+    """Refuse a date that is outside the years 1 to 9999, or within `margin` days of their ends."""
+    if len(bad := np.flatnonzero((dates < FIRST_DAY + margin) | (dates > END_DAY - margin))):
+        end = "9999 or later" if dates[bad[0]] > 0 else "1 or earlier"
+        raise DataError(
+            f"{place(int(bad[0]))}: {name} is in the year {end}, "
+            "which can only stand for a date that is not known. Correct it, or leave such rows out with where."
+        )
 
 
 def _as_written(numbers: pl.Series, kind: str) -> pl.Series:
