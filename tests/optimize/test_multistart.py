@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
@@ -64,14 +65,39 @@ def test_curves_are_found_in_any_units(model, curve, unit, origin):
 
 
 @pytest.mark.parametrize("mean", ["a*exp(-b*{x})", "a + c*{x} + d*{x}^2 + b*{x}^3"])
-def test_years_need_no_centring(mean):
+@pytest.mark.parametrize("seed", range(5))
+def test_years_need_no_centring(mean, seed):
     x = np.arange(2015.0, 2025)
-    data = {"x": x, "y": 50 * np.exp(-0.3 * (x - 2015)) + np.random.default_rng(0).normal(size=10)}
+    data = {"x": x, "y": 50 * np.exp(-0.3 * (x - 2015)) + np.random.default_rng(seed).normal(size=10)}
     raw, centred = (tt.fit(f"y ~ Normal({mean.format(x=x)}, s)", data) for x in ("x", "(x - 2020)"))
     assert raw.converged
     assert (raw.loglik, raw.params["b"], raw.se["b"]) == approx(
         (centred.loglik, centred.params["b"], centred.se["b"]), rel=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "period"),
+    [
+        ("a + d*sin(2*pi*x/P + phase)", "s", 4.3),
+        ("a", "exp(c + d*sin(2*pi*x/P + phase))", 7),
+        ("a + b*x", "c + d*sin(w*x) + e*cos(w*x)", 31),
+    ],
+)
+def test_a_cycle_is_found_however_fast_and_wherever_it_stands(mean, sd, period):
+    x = np.arange(400.0)
+    wave = 0.6 * np.sin(2 * np.pi * x / period + 1)
+    centre, spread = (wave, 1) if sd == "s" else (x, 1 + wave) if "x" in mean else (0, np.exp(wave))
+    y = np.random.default_rng(0).normal(centre, spread)
+    assert tt.fit(f"y ~ Normal({mean}, {sd})", {"x": x, "y": y}).loglik > stats.norm.logpdf(y, centre, spread).sum()
+
+
+def test_a_bump_in_an_sd_is_found():
+    x = np.arange(400.0)
+    spread = np.exp(-1.3 * np.exp(-(((x - 290) / 15) ** 2)))
+    y = np.random.default_rng(0).normal(0, spread)
+    fit = tt.fit("y ~ Normal(a, exp(c + d*exp(-((x - k)/w)^2)))", {"x": x, "y": y})
+    assert fit.loglik > stats.norm.logpdf(y, 0, spread).sum()
 
 
 def test_mixture_is_not_a_spike_and_relabelling_is_no_rival():

@@ -17,6 +17,7 @@ from truetalent.optimize.trust_region import lacks_gauss_newton
 NEGLIGIBLE_GAIN = 5e-3  # in log density: a point that could gain less is within a tenth of a standard error
 _NO_GAIN = 1e-5  # one that no likelihood ratio could show
 _SHORT_STEP, _LONG_STEP = 0.02, 0.05  # in logs, logits or scales: one that ends the polish; one that is still moving
+_ROUNDING = 1e-14  # the relative error with which a parameter reaches the rows
 _MAX_POLISHES = 8
 _NEAR_LIMIT = 0.05  # a curvature in a log or logit; it means a standard error of 4.5, so the limit may be as good
 _RUN_OFF = 25  # scales from 0, past which a linear parameter that no row feels was on its way to infinity
@@ -80,7 +81,9 @@ def assess_optimum(
         quadratic = _local_quadratic(objective, space, state.theta, here, free)
         state.gain, state.concave = quadratic.gain, quadratic.concave
         in_scales = np.where(space.transformed, 1, np.abs(units) / space.scale)
-        sizes = np.abs(quadratic.step) * in_scales
+        # Among nearly collinear parameters, as of a cubic in raw years, even a step of mere rounding is many scales.
+        rounding = np.abs(diagonal(here.gauss_newton)) @ np.where(free, _ROUNDING * state.theta / units, 0) ** 2
+        sizes = np.abs(quadratic.step) * in_scales * (state.gain > rounding)
         size = sizes.max(initial=0)
         # Where there is no optimum, each Newton step is as long as the last while the gain vanishes.
         as_long = size > max(_SHORT_STEP, previous * (0.5 if state.gain < _NO_GAIN else 0.9))

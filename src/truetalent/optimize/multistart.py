@@ -172,7 +172,7 @@ class Multistart:
     def _round(self, around: Floats | None, hinted: Optima | None) -> Optima:
         """Draw many starts, and maximise from the most promising and from some of the rest."""
         starts, nonlinear = self.starts, len(np.unique(self.starts.families[~self.structure.linear]))
-        draws = self._affordable(1500 if self.structure.periodic else min(24 * 2**nonlinear, 768))
+        draws = self._affordable(400 if self.structure.periodic else min(24 * 2**nonlinear, 768))
         candidates = self._feasible_starts(starts.draw(draws, self.rng, around) if nonlinear else starts.default())
         candidates = candidates.take(candidates.value > -np.inf)
         if around is None:

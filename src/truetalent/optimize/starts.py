@@ -12,10 +12,16 @@ from truetalent.language.program import evaluate
 from truetalent.model.objective import Objective, TermSum
 from truetalent.model.term import Term
 from truetalent.numerics.symmetric import diagonal
+from truetalent.optimize.cycles import cycles_in, likely_values
+from truetalent.optimize.newton import maximise
 from truetalent.optimize.scaling import log_sizes, parameter_scales
 from truetalent.optimize.space import ParameterSpace
-from truetalent.optimize.structure import Structure, vector_positions
+from truetalent.optimize.structure import Structure, partly_linear, vector_positions
 from truetalent.optimize.trust_region import gauss_newton_step
+
+_SCORING_STEPS = 2  # to rank the draws; the first may overshoot just where a draw is good
+_LEVELLING_STEPS = 20
+_TUNED = 0.5  # the share of drawn periods that go to a peak of the periodogram, which can mislead
 
 
 class StartGenerator:
@@ -38,6 +44,17 @@ class StartGenerator:
             for level in (node for node in term.values if node.op is LEVEL):
                 places = vector_positions(term, level)
                 self.families[places[0] : places[-1] + 1] = self.families[places[0]]
+        # Single rows give no guess at an sd or a shape, so least squares makes it flat whatever was drawn. Where it has
+        # a nonlinear form, only the likelihood can tell good draws from bad.
+        self._unguided = [
+            (i, k)
+            for i, term in enumerate(terms)
+            for k, (argument, target) in enumerate(zip(term.decomposition.arguments, self.targets[i], strict=True))
+            if partly_linear(term, argument.inner) and (target is None or np.ptp(target) == 0)
+        ]
+        if self._unguided:
+            with np.errstate(all="ignore"):
+                self._level_targets()
 
     def default(self) -> Floats:
         """The least surprising value of each parameter."""
@@ -64,6 +81,8 @@ class StartGenerator:
             chosen[::2, 1] = chosen[::2, 0]
             fresh = (self.families == chosen[:, :1]) | (self.families == chosen[:, 1:])
         theta = np.where(fresh, theta, self.default() if around is None else around)
+        if self.structure.periodic:
+            self._tune_cycles(theta, fresh, rng, around)
         for crossing in self.structure.crossings:
             term = self.terms[crossing.term]
             slid = self.families == self.families[vector_positions(term, crossing.unknown)[0]]
@@ -77,6 +96,15 @@ class StartGenerator:
             moving = (rng.random(count) < (1 if crossing.kink else 0.6)) & np.isfinite(gap)
             theta = np.where(moving[:, None] & slid & fresh, theta - gap[:, None] / crossing.slope, theta)
         return self._inside(theta, uniform)
+
+    @np.errstate(all="ignore")
+    def _tune_cycles(self, theta: Floats, fresh: Bools, rng: np.random.Generator, around: Floats | None) -> None:
+        """Move some of the freshly drawn periods, in place, to those that the data show."""
+        fitted = self.solve_linear(self.default())[0][0] if around is None else around
+        for cycle in cycles_in(self.terms, self.default()[0]):
+            if len(likely := likely_values(cycle, fitted, *(bound[cycle.place] for bound in self.space.box))):
+                tuned = fresh[:, cycle.place] & (rng.random(len(theta)) < _TUNED)
+                theta[tuned, cycle.place] = rng.choice(likely, tuned.sum())
 
     def _inside(self, theta: Floats, share: Floats) -> Floats:
         """Values that are out of bounds are put somewhere inside."""
@@ -99,7 +127,24 @@ class StartGenerator:
                     theta[:, place] = (1 if target is None else np.exp(log_sizes(target)[0])) / largest
         best = self._fit_targets(self.least_squares, theta, solved)
         value = self.objective.value(best)
-        return self.made_legal(self.objective, best, value, (0.6, 0.2, 0.0), solved, theta), value
+        best = self.made_legal(self.objective, best, value, (0.6, 0.2, 0.0), solved, theta)
+        return self._scored(best, value, solved, _SCORING_STEPS) if self._unguided else (best, value)
+
+    def _scored(self, theta: Floats, value: Floats, solved: Bools, steps: int) -> tuple[Floats, Floats]:
+        """After Newton steps on the likelihood itself, in the solved parameters alone."""
+        floor, ceiling = (np.where(solved, bound, theta) for bound in self.space.box)
+        scored = maximise(self.objective, self.space, theta, (floor, ceiling), tolerance=0.1, max_steps=steps)
+        better = scored.value > value
+        return np.where(better[:, None], scored.theta, theta), np.where(better, scored.value, value)
+
+    def _level_targets(self) -> None:
+        """Aim each unguided argument at its fitted level. The first guess at an sd includes what the mean explains."""
+        theta, value = self._scored(*self.solve_linear(self.default()), self.space.linear, _LEVELLING_STEPS)
+        for i, k in self._unguided if value[0] > -np.inf else ():
+            term = self.terms[i]
+            level = np.median(evaluate(term.decomposition.arguments[k].inner, term.at(theta)))
+            self.targets[i][k] = np.full(term.n, level)
+        self.least_squares = TermSum(list(map(_least_squares_term, self.terms, self.targets)))
 
     def made_legal(
         self, objective: Objective, steep: Floats, value: Floats, shares: Sequence[float], solved: Bools, base: Floats

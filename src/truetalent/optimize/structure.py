@@ -75,6 +75,12 @@ def _nonlinear_predictors(decomposition: Decomposition) -> list[LinearPredictor]
     return [predictor for predictor in decomposition.predictors if predictor.slot not in linear_here]
 
 
+def partly_linear(term: Term, node: Node) -> bool:
+    """Whether a node has both linear and nonlinear predictors, so that some must be drawn and some can be solved."""
+    nonlinear = {predictor.slot for predictor in _nonlinear_predictors(term.decomposition)}
+    return bool(node.unknowns & nonlinear and node.unknowns - nonlinear)
+
+
 def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
     linear = np.ones(size, bool)
     for term in terms:

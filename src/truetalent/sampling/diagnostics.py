@@ -1,5 +1,7 @@
 """Sampling diagnostics: Kish's effective size, Pareto k, and rank-normalised bulk ESS and folded split R-hat."""
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -31,7 +33,7 @@ def _rank_normalise(draws: Floats) -> Floats:
 
     Equal draws share their average rank. Ranked by position, those of a condition would seem to drift.
     """
-    columns = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
+    columns = np.ascontiguousarray(draws.reshape(math.prod(draws.shape[:-1]), draws.shape[-1]).T)
     count, order = columns.shape[1], np.argsort(columns)
     ordered, starts = np.take_along_axis(columns, order, axis=1), np.ones(columns.shape, bool)
     starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
