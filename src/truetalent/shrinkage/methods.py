@@ -13,7 +13,7 @@ from truetalent.shrinkage import likelihood, moments
 from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.luck import estimate_luck
-from truetalent.shrinkage.npmle import npmle
+from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import playing_time_trend
 from truetalent.shrinkage.population import Population, Records
 
@@ -70,17 +70,17 @@ def _fitted(league: League, method: str, ballast: float | None, level: float) ->
     fitted = METHODS[method](league, ballast, level)
     if ballast is None and fitted.ballast == math.inf and not league.design.size:
         fitted = _with_centre_variance(fitted, league)
+    readings = []
+    for other in league.readings:
+        rival = METHODS[method](other, ballast, level)
+        readings.append(_completed(rival.population, other, rival.ballast))
+    if method == "auto" and ballast is None and (shape := rival_shape(league, fitted)):
+        trend = league.trend._replace(widens=False) if league.trend else None
+        readings.append(_completed(shape, replace(league, trend=trend), fitted.ballast))
+    population = _completed(fitted.population, league, fitted.ballast)
+    population = replace(population, readings=readings, fixed_ballast=ballast is not None)
     if league.trend and league.trend.widens:
         fitted = _widened(fitted, league.trend.variance * league.unit_variance)
-    population = replace(
-        fitted.population,
-        trend=league.trend,
-        readings=[_fitted(reading, method, ballast, level).population for reading in league.readings],
-        row_luck=league.row_luck,
-        fixed_ballast=ballast is not None,
-    )
-    if league.amounts_dispersion:
-        population = _of_amounts(population, league.amounts_dispersion, fitted.ballast)
     # The ballast is reported in the trials of a typical record, as they were played.
     low, high = (end * league.inflation for end in fitted.interval)
     notes = [*league.notes, *fitted.notes]
@@ -89,11 +89,16 @@ def _fitted(league: League, method: str, ballast: float | None, level: float) ->
     )
 
 
-def _of_amounts(logs: Population, dispersion: float, size: float) -> Population:
-    """From the prior for their logs. A fitted centre is moved from the median talent to the mean."""
-    coefficients = logs.coefficients.copy()
-    coefficients[:1] += 0.5 / max(size, AMOUNTS.min_size)
-    return replace(logs, luck=AMOUNTS.name, coefficients=coefficients, dispersion=logs.dispersion * dispersion)
+def _completed(prior: Population, league: League, ballast: float) -> Population:
+    """With what the league was prepared with. The logs of amounts have their centres moved from medians to means."""
+    prior = replace(prior, trend=league.trend, row_luck=league.row_luck)
+    if not league.amounts_dispersion:
+        return prior
+    coefficients, lift = prior.coefficients.copy(), 0.5 / max(ballast, AMOUNTS.min_size)
+    coefficients[:1] += lift
+    shifts = prior.shifts + 0.5 / prior.sizes - lift if prior.shape == "learned" else prior.shifts
+    dispersion = prior.dispersion * league.amounts_dispersion
+    return replace(prior, luck=AMOUNTS.name, coefficients=coefficients, shifts=shifts, dispersion=dispersion)
 
 
 def _prepared(records: Records, method: str, ballast: float | None, trend: bool) -> League:

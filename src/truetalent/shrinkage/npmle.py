@@ -22,6 +22,9 @@ _COST_OF_HALVING = 5.0  # in log-likelihood; narrower kernels gain about 3 by ch
 _KERNELS_PER_SD = 1.5  # at the widest; a kernel's sd is its spacing, so that together they make a smooth shape
 _MAX_WIDTH = 1.5  # talent's sd on a log or log-odds scale, past which one kernel would cover every rate
 _LEAST_SHARE = 0.02  # a width with less of the weight is dropped, to keep the mixture small
+_FEWEST_FOR_A_RIVAL = 20  # entities; among fewer, the doubt about the ballast is wider than that about the shape
+_MISFIT = 1.5  # standard errors of skew or kurtosis; a false alarm costs only a slightly wider interval
+_ROUGH_RECORDS, _ROUGH_KERNELS, _ROUGH_STEPS = 4000, 24, 60  # enough for a mean squared error
 _ENOUGH_ENTITIES = 100  # with fewer, the learned shape is mostly noise
 
 
@@ -30,7 +33,38 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     if ballast is not None:
         raise Error('method="npmle" learns the whole shape of talent, so it has no ballast to fix. Leave one out.')
     pilot = likelihood.maximum_likelihood(league, None, level)
-    family, dispersion = league.family, float(pilot.population.dispersion[0])
+    population, equal = _learned(league, pilot, rough=False)
+    notes = []
+    if len(league.n) < _ENOUGH_ENTITIES:
+        notes = [
+            f'A shape learned from fewer than {_ENOUGH_ENTITIES} entities is mostly noise; method="auto" is safer.'
+        ]
+    interval = min(pilot.interval[0], equal), max(pilot.interval[1], equal)
+    return PriorFit(population, equal, interval, notes)
+
+
+def rival_shape(league: League, pilot: PriorFit) -> Population | None:
+    """A rough learned shape, where the records are more skewed or longer-tailed than the conjugate pilot allows."""
+    if len(league.n) < _FEWEST_FOR_A_RIVAL or not 0 < pilot.ballast < np.inf:
+        return None
+    family, dispersion = league.family, float(pilot.population.weights @ pilot.population.dispersion)
+    weights = league.weights(pilot.ballast)
+    centres = league.centre(weights).rates
+    sds = np.sqrt(dispersion * family.variance(centres) / weights)
+    z = (league.rate - centres) / sds
+    # A beta-binomial or a negative binomial has a skew of its own, and the more it has, the less its moments tell.
+    size, offset = pilot.ballast / dispersion, family.size_offset
+    skew = family.counts * (1 - 2 * offset * centres) * (size + 2 * league.n / dispersion) / (size + 2 * offset)
+    skew *= dispersion / league.n / sds
+    say, squares = 1 / (1 + skew**2), z * z
+    third = say @ (z * (squares - 3) - skew) / np.sqrt(6 * say.sum())
+    fourth = say @ (squares * (squares - 6) + 3 - 1.5 * skew**2) / np.sqrt(24 * say.sum())
+    return _learned(league, pilot, rough=True)[0] if max(abs(third), fourth) > _MISFIT else None
+
+
+def _learned(league: League, pilot: PriorFit, rough: bool) -> tuple[Population, float]:
+    """The shape, and the ballast of the same sd. A rough one has only the widest kernels, with weights by EM alone."""
+    family, dispersion = league.family, float(pilot.population.weights @ pilot.population.dispersion)
     centre = league.centre(league.weights(pilot.ballast))
     mean = float(centre.rates @ league.n / league.n.sum())
     unit = float(family.variance(mean))
@@ -39,7 +73,8 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     width = np.sqrt(dispersion / (unit * (loose + family.size_offset * dispersion)))
     width = min(width, _MAX_WIDTH) if family.counts else width
 
-    cases, counts = _distinct(np.column_stack([league.y, league.n, family.link(centre.rates)]))
+    cases = np.column_stack([league.y, league.n, family.link(centre.rates)])
+    cases, counts = _distinct(cases, _ROUGH_RECORDS if rough else MAX_SHAPE_RECORDS)
     y, n, scores = cases.T
     # Each record's own place, barely regressed, marks where kernels are needed.
     light = max(loose / dispersion / 8, 0.5 * family.size_offset)
@@ -48,9 +83,12 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
 
     log_densities: list[float] = []
     shapes = []
-    for halvings in range(10):
+    for halvings in range(1 if rough else 10):
         step = width / _KERNELS_PER_SD / 2**halvings
         shifts = step * np.unique(np.round(places / step)[:, None] + [-1, 0, 1])
+        while rough and len(shifts) > _ROUGH_KERNELS:
+            step *= 1.5
+            shifts = step * np.unique(np.round(places / step)[:, None] + [-1, 0, 1])
         if halvings and len(shifts) > _MAX_KERNELS:
             break
         sizes = 1 / (step**2 * family.variance(family.clip(family.inverse_link(family.link(mean) + shifts))))
@@ -59,7 +97,7 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
         )
         logliks = log_marginal_likelihoods(kernels, y, n)
         top = logliks.max(axis=1)
-        weights, log_density = _mixture(np.exp(logliks - top[:, None]), counts)
+        weights, log_density = _mixture(np.exp(logliks - top[:, None]), counts, rough)
         log_densities.append(log_density + counts @ top - _COST_OF_HALVING * halvings)
         shapes.append(np.array([weights, shifts, sizes]))
         if log_densities[-1] < max(log_densities):
@@ -86,34 +124,27 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     whole = ConjugateMixture.of(
         family.name, family.inverse_link(family.link(mean) + shifts), sizes, weights=weights
     ).moment_matched()
-    equal = float(whole.sizes[0, 0]) * dispersion
-    notes = []
-    if len(league.n) < _ENOUGH_ENTITIES:
-        notes = [
-            f'A shape learned from fewer than {_ENOUGH_ENTITIES} entities is mostly noise; method="auto" is safer.'
-        ]
-    interval = min(pilot.interval[0], equal), max(pilot.interval[1], equal)
-    return PriorFit(population, equal, interval, notes)
+    return population, float(whole.sizes[0, 0]) * dispersion
 
 
-def _distinct(cases: Floats) -> tuple[Floats, Floats]:
+def _distinct(cases: Floats, most: int) -> tuple[Floats, Floats]:
     """The distinct rows, and how often each occurs."""
     cases = cases[np.lexsort(cases.T)]
     starts = run_starts(*cases.T)
-    if len(starts) > MAX_SHAPE_RECORDS:
-        return _distinct(cases[np.linspace(0, len(cases) - 1, MAX_SHAPE_RECORDS).astype(np.intp)])
+    if len(starts) > most:
+        return _distinct(cases[np.linspace(0, len(cases) - 1, most).astype(np.intp)], most)
     return cases[starts], np.diff(starts, append=len(cases)).astype(np.float64)
 
 
-def _mixture(likelihoods: Floats, counts: Floats) -> tuple[Floats, float]:
+def _mixture(likelihoods: Floats, counts: Floats, rough: bool) -> tuple[Floats, float]:
     """The weights of greatest likelihood, by Newton steps that are non-negative least-squares problems."""
-    from scipy.optimize import nnls
-
     total, weights = counts.sum(), np.full(likelihoods.shape[1], 1 / likelihoods.shape[1])
-    for _ in range(10):  # EM steps bring it near, and never leave a record without a kernel
+    for _ in range(_ROUGH_STEPS if rough else 10):  # EM steps bring it near, and never leave a record without a kernel
         weights *= (counts / (likelihoods @ weights)) @ likelihoods / total
     mixed = likelihoods @ weights
-    for _ in range(100):
+    for _ in range(0 if rough else 100):
+        from scipy.optimize import nnls
+
         scaled = likelihoods * (np.sqrt(counts) / mixed)[:, None]
         slope = np.sqrt(counts) @ scaled
         if slope.max() - total < 1e-3:  # this bounds what is left to gain

@@ -12,7 +12,7 @@ from truetalent.numerics.quadrature import gauss_hermite
 from truetalent.shrinkage.link_normal import link_normal_posterior
 from truetalent.shrinkage.luck import RowLuck, Scatter
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
-from truetalent.shrinkage.predictive import bayes_update
+from truetalent.shrinkage.predictive import favoured
 
 _BLOCK = 12_000  # entities times components, which keeps a block's arrays in cache
 _LINK_NORMAL_COST = 8  # how many times larger such a component's arrays are, with their nodes and slices
@@ -125,7 +125,7 @@ class Population:
     covariances: Floats  # (components, coefficients, coefficients): their uncertainty, where a method carries it
     centre_variance: float = 0.0  # likewise that of the link of a centre that was given, and has no coefficients
     trend: PlayingTimeTrend | None = None
-    readings: list["Population"] = field(default_factory=list)  # the priors if none of that trend, or all, is talent
+    readings: list["Population"] = field(default_factory=list)  # rivals: other shares of the trend, another shape
     row_luck: RowLuck | None = None
     fixed_ballast: bool = False  # the user's, so that a swing widens a record's interval and leaves its weight alone
 
@@ -156,7 +156,7 @@ class Population:
         return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
 
     def posterior(self, records: Records) -> ConjugateMixture:
-        """Each entity's talent given its record, as wide as its mean squared error under the worse of `readings`."""
+        """Each entity's talent given its record, as wide as its mean squared error under the worst of `readings`."""
         talent = self._posterior(records)
         if self.readings:
             rivals = [reading.posterior(records) for reading in self.readings]
@@ -179,7 +179,7 @@ class Population:
             y, n = family.discounted(y, n, inflation)
             if self.fixed_ballast:
                 before = replace(before, sizes=before.sizes / inflation[:, None])
-        after = bayes_update(before, y, n) if self.shape == "learned" else before.add(y, n)
+        after = (favoured(before, y, n) if self.shape == "learned" else before).add(y, n)
         if not centre_variances.any():
             return after
         # Uncertainty about the centre reaches talent in so far as talent is regressed to it.

@@ -134,11 +134,16 @@ def log_marginal_likelihoods(talent: ConjugateMixture, y: Floats, n: Floats) -> 
     return np.where(seen, _record_loglik(family)(record | {_MEAN: talent.means, _SIZE: talent.sizes})[0], 0.0)
 
 
+def favoured(talent: ConjugateMixture, y: Floats, n: Floats) -> ConjugateMixture:
+    """With each component weighed by how well it foresaw the record. An amount of 0 has no density to compare."""
+    if talent.family.amounts:
+        y, n = np.where(y > 0, y, 1), n * (y > 0)
+    return talent.reweighed(log_marginal_likelihoods(talent, y, n)) if talent.means.shape[1] > 1 and n.any() else talent
+
+
 def bayes_update(talent: ConjugateMixture, y: Floats, n: Floats) -> ConjugateMixture:
     """Bayes's rule: the record moves each component, and favours the components that foresaw it."""
     talent.family.check_records(y, n)
     if talent.row_luck:
         y, n = talent.family.discounted(y, n, talent.inflation(y, n, talent.row_luck.row_size_in(n)))
-    if talent.means.shape[1] > 1 and n.any() and not (talent.family.amounts and not y.all()):
-        talent = talent.reweighed(log_marginal_likelihoods(talent, y, n))
-    return talent.add(y, n)
+    return favoured(talent, y, n).add(y, n)
