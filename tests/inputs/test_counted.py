@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -51,13 +53,40 @@ def test_forms(data, counted, y, n):
         ("r", ["0.9 %", "0.5 %"], [678, 200], [6, 1], "per cents"),
         ("SV%", [0.891, 0.958, 0.932], [1335, 24, 219], [1189, 23, 204], "a fraction"),
         ("HBP%", [0.88, 0.5, 0.33, 0.71], [678, 200, 301, 420], [6, 1, 1, 3], "per cent"),
-        ("won%", [0.85, 0.5], [20_000, 30_000], [17_000, 15_000], "a fraction"),
+        ("won", [0.85, 0.5], [20_000, 30_000], [17_000, 15_000], "a fraction"),
     ],
 )
 def test_the_scale_of_a_rate(name, rate, trials, y, note):
     records = read({name: rate, "n": trials}, rate=name, trials="n")
     assert records.y.tolist() == y
     assert note in " ".join(records.notes)
+
+
+@pytest.mark.parametrize(("name", "n"), [("CTR (%)", [900, 700]), ("ctr_pct", [20_000, 30_000])])
+def test_a_scale_left_open_is_refused_with_both_remedies(name, n):
+    table = {name: [0.85, 0.5], "n": n}
+    with pytest.raises(tt.DataError, match="0.85% or 85%") as refusal:
+        read(table, rate=name, trials="n")
+    small, large = (read(table, rate=rate, trials="n").y[1] for rate in re.findall("rate='(.*?)'", str(refusal.value)))
+    assert (small, large) == (pytest.approx(n[1] / 200, abs=0.5), n[1] / 2)
+
+
+def test_a_rate_per_thousand_is_not_taken_for_per_cent():
+    with pytest.raises(tt.DataError, match="Divide it by its base"):
+        read({"deaths per 1,000": [8.5, 12.0], "n": [2000, 3000]}, rate="deaths per 1,000", trials="n")
+
+
+def kept(frame, rates, n):
+    table = frame({"e": list("abcdef"), "g": [1, 1, 1, 2, 2, 2], "r": rates, "n": [n] * 6})
+    return tt.regress(table, entity="e", rate="r", trials="n", where="g == 1", method="tango").table["successes"].sum()
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame])
+def test_a_scale_is_settled_before_the_filter(frame):
+    assert kept(frame, [0.5, 0.8, 0.3, 2.9, 3.9, 1.9], 10_000) == 160
+    assert kept(frame, [0.5, 0.8, 0.3, 290, 39, 190], 10_000) == 16_000  # the other rows hold counts
+    with pytest.raises(tt.DataError, match="0.5% or 50%"):
+        kept(frame, [0.5, 0.8, 0.3, 0.2, 45, 0.1], 10_000)
 
 
 def test_the_fitted_scale_settles_a_doubt_in_new_data():

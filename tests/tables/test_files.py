@@ -201,6 +201,18 @@ def test_a_code_page_is_found(tmp_path, name, encoding, every):
     assert encoding in rows.notes[0]
 
 
+def test_an_encoding_may_be_given(tmp_path):
+    path = saved(tmp_path, "name,h,ab\nŁukasz Wójcik,1,9\nAl,5,9\nBo,3,9\n".encode("cp1250"))
+    r = tt.regress(path, entity="name", successes="h", trials="ab", encoding="cp1250")
+    assert "Łukasz Wójcik" in r.predict(path, encoding="cp1250")["name"]
+    fit = tt.fit("h ~ Poisson(m)", path, where="name != 'Łukasz Wójcik'", encoding="cp1250")
+    fit.save(tmp_path / "f.json")
+    assert fit.params["m"] == tt.load(tmp_path / "f.json").with_data(path).params["m"] == pytest.approx(4)
+    for encoding, message in [("utf-8", "not utf-8 text"), ("latin-99", "no encoding"), ("hex", "not hex text")]:
+        with pytest.raises(tt.FileError, match=message):
+            open_source(path, encoding=encoding)
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CSV.encode())))
     assert read("-")[0] == ROWS

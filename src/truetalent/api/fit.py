@@ -33,6 +33,7 @@ def fit(
     reference: Mapping[str, Any] | None = None,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
     level: float = 0.95,
 ) -> Fit:
     """Find a model's best parameters: by maximum likelihood, or the posterior mode where it has priors.
@@ -43,7 +44,8 @@ def fit(
     start      values to try as well as those of the search, by name; never required
     integrate  how group effects are integrated out: "auto" (quadrature where one factor allows it) or "laplace"
     where      a condition that chooses rows, before anything else
-    sheet      of a workbook
+    sheet      of a workbook, or a table among several in a file
+    encoding   of a text file, where the guess is wrong
     level      the width of intervals, unless a call gives another
 
     Only with a formula, in which `weights` means what it does in R:
@@ -61,7 +63,7 @@ def fit(
     if start is not None and not isinstance(start, Mapping):
         raise Error("start gives values by name, such as start={'k': 28}.")
     options = FormulaOptions(family, link, dispersion, zero, reference)
-    problem, fields = read_problem(model, data, where, sheet, weights, options)
+    problem, fields = read_problem(model, data, where, sheet, weights, options, encoding=encoding)
     solution = solve(problem, start, integrate)
     estimate, marginal = solution.estimate, solution.marginal
     effects = marginal.conditional_effects(estimate.theta) if marginal else None

@@ -33,6 +33,7 @@ def sample(
     reference: Mapping[str, Any] | None = None,
     where: str | None = None,
     sheet: str | int | None = None,
+    encoding: str | None = None,
     level: float = 0.95,
 ) -> Posterior:
     """Draw from a model's posterior: by corrected independent proposals where their checks pass, and otherwise by NUTS.
@@ -43,7 +44,8 @@ def sample(
     seed     the same seed gives the same draws
     weights  a column or expression; a row of weight 2 counts as two rows
     where    a condition that chooses rows, before anything else
-    sheet    of a workbook
+    sheet    of a workbook, or a table among several in a file
+    encoding of a text file, where the guess is wrong
     level    the width of intervals, unless a call gives another
 
     The model may be a formula, with `family`, `link`, `dispersion`, `zero` and `reference` as for `fit`.
@@ -54,7 +56,7 @@ def sample(
     check_level(level)
     draws, seed = check_whole("draws", draws, least=100), check_whole("seed", seed, least=0)
     options = FormulaOptions(family, link, dispersion, zero, reference)
-    problem, fields = read_problem(model, data, where, sheet, weights, options)
+    problem, fields = read_problem(model, data, where, sheet, weights, options, encoding=encoding)
     most = min(MAX_DRAWS, MAX_CELLS // max(1, len(problem.layout.names)))
     if draws > most:
         raise Error(f"draws is {draws:,}; the limit for this model is {most:,}. Ask for fewer.")

@@ -25,7 +25,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "weight": (str, "COLUMN", "How much stands behind --value, such as minutes."),
     "se": (str, "COLUMN", "Instead of --weight: the standard error of --value."),
     "where": (str, "CONDITION", 'Keep only these rows: "season == 2018 and minutes > 0".'),
-    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "sheet": (str, "NAME", "The sheet of a workbook, or a table among several."),
+    "encoding": (str, "NAME", "The encoding of a text file, such as cp1252."),
     "level": (float, "SHARE", "The width of intervals. Default: 0.95."),
     "seed": (int, "N", "For random work. Default: 0."),
     # regress, project, backtest and stability

@@ -132,17 +132,31 @@ def _sample(model: str | None = None, model_file: str | None = None, **given: An
     return view_of(tt.sample(_one_model(model, model_file), **given))
 
 
-def _compare(data: str, model: Any = (), model_file: Any = (), sheet: str | None = None, **given: Any) -> View[Any]:
+def _compare(
+    data: str,
+    model: Any = (),
+    model_file: Any = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    **given: Any,
+) -> View[Any]:
     from truetalent.io.readers.source import open_source
 
-    call = {"verb": "compare", "data": data, "model": model, "model_file": model_file, "sheet": sheet} | given
+    call = {
+        "verb": "compare",
+        "data": data,
+        "model": model,
+        "model_file": model_file,
+        "sheet": sheet,
+        "encoding": encoding,
+    } | given
     scoring = {name: given.pop(name) for name in ("folds", "seed") if name in given}
     stems = [Path(path).stem for path in model_file]
     names = [f"model {i}" for i in range(1, len(model) + 1)] + (stems if len({*stems}) == len(stems) else model_file)
     models = dict(zip(names, [*model, *map(Path, model_file)], strict=True))
     if len(models) < 2:
         raise tt.Error("Give two models or more, each with --model or --model-file.")
-    source = open_source(data, sheet)
+    source = open_source(data, sheet, encoding)
     comparison = tt.compare({name: tt.fit(text, source, **given) for name, text in models.items()}, **scoring)
     return view_of(replace(comparison, call=call))
 
@@ -186,13 +200,13 @@ def _update(saved: str, **given: Any) -> View[Any]:
     return view_of(replace(projection.update(**given), call={"verb": "update", "saved": saved} | given))
 
 
-def _show(saved: str, data: str | None = None, sheet: str | None = None) -> View[Any]:
+def _show(saved: str, data: str | None = None, sheet: str | None = None, encoding: str | None = None) -> View[Any]:
     result = tt.load(saved)
     if data is None:
         return view_of(result)
     if not hasattr(result, "with_data"):
         raise tt.Error(f"{saved} holds a {type(result).__name__}, which needs no data. Leave out {data}.")
-    return view_of(result.with_data(data, sheet=sheet))
+    return view_of(result.with_data(data, sheet=sheet, encoding=encoding))
 
 
 def _demo() -> View[Any]:

@@ -11,7 +11,7 @@ class Verb(NamedTuple):
 
 
 _COUNTED = "successes trials failures rate count exposure value weight se"
-_ROWS = "where sheet level"
+_ROWS = "where sheet encoding level"
 _FORMULA = "family link dispersion zero reference"
 _FILES = "json out save report plot"
 _SHOWN = f"{_FILES} kind name rows"
@@ -45,7 +45,7 @@ VERBS = {
     ),
     "compare": Verb(
         "Which of your models fits best?\n\nBy AIC, BIC and the score on held-out rows.",
-        f"data! model model_file {_FORMULA} weights integrate folds seed where sheet {_FILES}",
+        f"data! model model_file {_FORMULA} weights integrate folds seed where sheet encoding {_FILES}",
         ["ages.csv --model-file line.txt --model-file knot.txt"],
         "Comparison",
     ),
@@ -67,13 +67,13 @@ VERBS = {
     ),
     "update": Verb(
         "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",
-        f"saved! data! replace at where sheet {_SHOWN} history",
+        f"saved! data! replace at where sheet encoding {_SHOWN} history",
         ["monday.json last_night.csv --save tuesday.json"],
         "Projection",
     ),
     "show": Verb(
         "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",
-        "saved! data sheet json out report plot kind name rows",
+        "saved! data sheet encoding json out report plot kind name rows",
         ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
     ),
     "backtest": Verb(

@@ -122,14 +122,15 @@ class ModelResult(Predicts, Result):
             )
         return self._problem
 
-    def with_data(self, data: Any, *, weights: Any = None, sheet: str | int | None = None) -> Self:
+    def with_data(
+        self, data: Any, *, weights: Any = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> Self:
         """A loaded result joined again to the table that it was fitted on, for residuals, profiles and plots.
 
         `weights` need be given again only if they were a list of numbers.
         """
-        source = open_source(
-            data, self.call.get("sheet") if sheet is None and isinstance(data, str | PathLike) else sheet
-        )
+        before = self.call if isinstance(data, str | PathLike) else {}
+        source = open_source(data, before.get("sheet") if sheet is None else sheet, encoding or before.get("encoding"))
         for column in self.columns.values():
             source.column(column)
         where, weights = self.call.get("where"), self.call.get("weights", weights)
@@ -169,11 +170,13 @@ class ModelResult(Predicts, Result):
             self.predict(data, **options)
         return [str(warning.message) for warning in caught if warning.category is PredictionWarning]
 
-    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+    def unseen(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> list[str]:
         levels = [node for node in self.bound.nodes if node.op is LEVEL and node.label[0] in self.groups]
         if not levels:
             return []
-        rows, slips = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet), levels, where)
+        rows, slips = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet, encoding), levels, where)
         return new_rows.newcomers(self.predictor, rows) + slips
 
     def residuals(
@@ -184,6 +187,7 @@ class ModelResult(Predicts, Result):
         seed: int = 0,
         where: str | None = None,
         sheet: str | int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """Quantile residuals, which are standard normal if the model is right: row, observed, fitted, residual.
 
@@ -201,7 +205,7 @@ class ModelResult(Predicts, Result):
 
         if data is None:
             return self._table(zip(names, residuals(self.problem.data).columns, strict=True), self._index)
-        request = NewRowsRequest(open_source(data, sheet), where, observed=True)
+        request = NewRowsRequest(open_source(data, sheet, encoding), where, observed=True)
         return tabulate(self._asked(request, line.outcomes, names, residuals), request.source)
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:

@@ -61,7 +61,9 @@ class Predicts(CheckedMethods):
         """(draws, rows) of each outcome, drawn for all the rows together. It must call `check_simulated` first."""
         raise NotImplementedError
 
-    def unseen(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> list[str]:
+    def unseen(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> list[str]:
         """Sentences that name what these rows hold that has no record, and is taken for new: a misspelt name, say."""
         raise NotImplementedError
 
@@ -74,6 +76,7 @@ class Predicts(CheckedMethods):
         level: float | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """A row for each row of `data`: mean, low and high (of the mean), outcome_low and outcome_high.
 
@@ -87,7 +90,7 @@ class Predicts(CheckedMethods):
         level     the intervals' width, if not that of this result
         """
         level = self._level(level)
-        request = NewRowsRequest(open_source(data, sheet), where, outcome, quantity, level=level)
+        request = NewRowsRequest(open_source(data, sheet, encoding), where, outcome, quantity, level=level)
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
         questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
@@ -101,6 +104,7 @@ class Predicts(CheckedMethods):
         outcome: str | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
 
@@ -109,25 +113,34 @@ class Predicts(CheckedMethods):
         line     a number, or a column or expression
         outcome  with several outcomes, one of them or an expression of them, such as "home - away"
         """
-        request = NewRowsRequest(open_source(data, sheet), where, outcome, line=line)
+        request = NewRowsRequest(open_source(data, sheet, encoding), where, outcome, line=line)
         if not isinstance(line, str) and not (isinstance(line, Real) and math.isfinite(line)):
             raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
         return tabulate(self._marginal(request, [ODDS]), request.source)
 
-    def scores(self, data: Any, *, where: str | None = None, sheet: str | int | None = None) -> Any:
+    def scores(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> Any:
         """For each row of `data`, the log of the density that this result predicts for its outcomes: `score`."""
-        request = NewRowsRequest(open_source(data, sheet), where, observed=True)
+        request = NewRowsRequest(open_source(data, sheet, encoding), where, observed=True)
         return tabulate(self._marginal(request, [LOG_SCORE]), request.source)
 
     def simulate(
-        self, data: Any, draws: int = 1000, *, seed: int = 0, where: str | None = None, sheet: str | int | None = None
+        self,
+        data: Any,
+        draws: int = 1000,
+        *,
+        seed: int = 0,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """Possible outcomes: draw, row (both from 0, with rows in the order of `data`), any entity, and each outcome.
 
         The rows of one draw share a model's parameters and effects, or an entity's talent, so they can be added up.
         """
         check_draws(draws, seed)
-        request = NewRowsRequest(open_source(data, sheet), where)
+        request = NewRowsRequest(open_source(data, sheet, encoding), where)
         keys, outcomes, cautions, _ = self._joint(request, int(draws), int(seed))
         count = next(iter(outcomes.values())).shape[1]
         row = np.tile(np.arange(count), draws)

@@ -34,9 +34,10 @@ def read_problem(
     sheet: str | int | None,
     weights: Any,
     options: FormulaOptions,
+    encoding: str | None = None,
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a `ModelResult` that describe it: no `level`, and of `call` only the file."""
-    text, source = model_text(model), open_source(data, sheet)
+    text, source = model_text(model), open_source(data, sheet, encoding)
     if not (lowered := lower(text, source, where, weights, options)):
         return bind(parse_model(text, source), None, source, where, weights)
     problem, fields = bind(parse_model(lowered.text, source), lowered.formula, source, where, weights)

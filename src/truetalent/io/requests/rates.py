@@ -2,20 +2,36 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
+from truetalent.errors import DataError
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.validation import MAX_COUNT, SLIPS
+from truetalent.language.syntax import quoted
 
 EXAMPLES = 10_000  # rates that are enough to show a column's scale and its digits
-_NEARLY_ALL, _UNLIKELY = 0.95, 0.001  # the share of rates that must fit as per cents, and the chance of a fluke
+_NEARLY_ALL, _UNLIKELY = 0.95, 0.001  # the share of rates that must fit a scale, and the chance of a fluke
+_OUTLYING = 10  # a lone rate past this, among others of 1 or less, may be a slip
+_RESCALED = re.compile(r"[*/] *[0-9.]+$")  # by the user, so that its name no longer tells
+_HINTED = re.compile(r"(?i)%|pct|per ?cent")  # as in FG%, which in sport is as often a fraction
+_STATED = re.compile(r"(?i)[(\[]%[)\]]|\bin %|per ?cent(?!age)")
+_PER_MANY = re.compile(r"(?i)‰|(?:\b|_)per[ _](?:mille|thousand|10*[ ,.]?000|10*k)")
 
 
-def with_scale(counted: Counted, rate: Floats, n: Floats, notes: list[str]) -> Counted:
-    """With `percent` settled for these bare numbers, and noted."""
-    percent = _is_percent(counted, rate, n)
+class _Fit(NamedTuple):
+    share: float  # of the rates that some whole number of successes would give, on one scale
+    proved: bool  # whether nearly all do, and not by chance: with many trials and few digits, any rate fits
+
+
+def with_scale(
+    counted: Counted, rate: Floats, n: Floats, notes: list[str], unfiltered: tuple[Floats, Floats] | None = None
+) -> Counted:
+    """With `percent` settled, and noted. `unfiltered` are the rates and trials before `where` left any out."""
+    used = _examples(rate, n)
+    percent = _is_percent(counted, _examples(*unfiltered) if unfiltered else used, used)
     notes.append(f"{counted.rate} was read as {'per cent, from 0 to 100' if percent else 'a fraction, from 0 to 1'}.")
     return replace(counted, percent=percent)
 
@@ -31,21 +47,56 @@ def mismatch_notes(counted: Counted, rate: Floats, n: Floats) -> list[str]:
     ]
 
 
-def _is_percent(counted: Counted, rate: Floats, n: Floats) -> bool:
-    known = (n > 0) & (n <= MAX_COUNT) & (rate > 0) & (rate <= MAX_COUNT)
-    rate, n = rate[known][:EXAMPLES], n[known][:EXAMPLES]
+def _examples(rate: Floats, n: Floats) -> tuple[Floats, Floats]:
+    """The first rates that tell anything and, if none of those passes 1, any later ones that do."""
+    known = np.flatnonzero((n > 0) & (n <= MAX_COUNT) & (rate > 0) & (rate <= MAX_COUNT))
+    first = known[:EXAMPLES]
+    if not (rate[first] > 1).any():
+        first = np.r_[known[rate[known] > 1][: EXAMPLES // 2], first]
+    return rate[first], n[first]
+
+
+def _is_percent(counted: Counted, column: tuple[Floats, Floats], used: tuple[Floats, Floats]) -> bool:
+    name = "" if _RESCALED.search(counted.rate or "") else counted.rate or ""
+    if _PER_MANY.search(name):
+        raise DataError(f"{name} is not out of 1 or 100. Divide it by its base, as in rate='{quoted(name)} / 1000'.")
+    rate, n = column
     if not len(rate):
         return bool(counted.percent)
-    as_fraction, as_percent = (_whole_successes(rate, n, scale).mean() for scale in (1, 100))
-    if rate.max() > 1:
-        # One slip among fractions must be refused, not turn every other row into a hundredth of itself.
-        return bool((rate > 1).mean() > SLIPS or as_percent >= as_fraction - SLIPS or as_fraction < 0.5)
-    # Numbers that never pass 1 are per cents only if nearly all fit, and the name or an earlier reading agrees.
-    if as_percent < _NEARLY_ALL or not (counted.percent or re.search(r"(?i)%|pct|percent", counted.rate or "")):
+    if (rate > 100).any() and len(used[0]):  # the rows that were left out may hold something other than rates
+        rate, n = used
+    fraction, percent = _fit(rate, n, 1), _fit(rate, n, 100)
+    if rate.max() <= 1:
+        if percent.proved and _HINTED.search(name):
+            return True
+        if counted.percent is not None:  # the fitted scale stands, unless only a fraction fits
+            return counted.percent and not fraction.share >= _NEARLY_ALL > percent.share
+        if (_HINTED.search(name) and percent.share >= _NEARLY_ALL) or (_STATED.search(name) and not fraction.proved):
+            raise _unsettled(name, rate[0])
         return False
-    # With many trials and few digits any rate fits, and a fit proves nothing.
-    log_chance = np.log(np.minimum(1, n * _last_place(rate) / 100)).sum()
-    return bool(counted.percent or log_chance < np.log(_UNLIKELY))
+    # One slip among fractions must be refused, not turn every other row into a hundredth of itself.
+    if (rate > 1).mean() <= SLIPS and percent.share < fraction.share - SLIPS and fraction.share >= 0.5:
+        return False
+    if len(used[0]) and used[0].max() <= 1:  # so it is the rows left out that say per cent
+        fits = _fit(*used, 100).share >= 0.5
+        if not fits and _fit(*used, 1).proved:
+            return False
+        if (rate > 1).sum() == 1 and (not fits or rate.max() > _OUTLYING):
+            raise _unsettled(counted.rate or "", used[0][0])
+    return True
+
+
+def _fit(rate: Floats, n: Floats, scale: int) -> _Fit:
+    share = float(_whole_successes(rate, n, scale).mean())
+    log_chance = np.log(np.minimum(1, n * _last_place(rate) / scale)).sum()
+    return _Fit(share, bool(share >= _NEARLY_ALL and log_chance < np.log(_UNLIKELY)))
+
+
+def _unsettled(name: str, rate: float) -> DataError:
+    return DataError(
+        f"In {name}, {rate:g} could be {rate:g}% or {100 * rate:g}%, and the trials do not settle it. "
+        f"For the first give rate='{quoted(name)} / 100', and for the second rate='{quoted(name)} * 1'."
+    )
 
 
 def _whole_successes(rate: Floats, n: Floats, scale: int) -> Bools:

@@ -191,7 +191,9 @@ class RowReader(Selection):
             if any(reading and reading.percent for reading in readings):
                 scaled = replace(counted, percent=False)  # cells with a % sign were read as fractions
             else:
-                counted = scaled = with_scale(counted, given[Side.OUTCOME], given[Side.SIZE], self.notes)
+                rate, size = (self.numbers[side].to_numpy() for side in Side)
+                unfiltered = (rate, size) if self.query.where else None
+                counted = scaled = with_scale(counted, given[Side.OUTCOME], given[Side.SIZE], self.notes, unfiltered)
         valid = validated(self.query, scaled, given, lambda i: self._place(np.flatnonzero(self.kept)[i]), self.notes)
         if counted.rate:
             self.notes += mismatch_notes(scaled, *valid.values())
