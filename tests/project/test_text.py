@@ -46,6 +46,13 @@ def test_predictions_continue_from_the_fitted_history(tmp_path):
     assert fit.predict(LOGS.filter(last).drop("y"))["mean"].to_numpy() == pytest.approx(expected, rel=0.01)
 
 
+@pytest.fixture
+def _no_hindsight(monkeypatch):
+    """A model's text cannot judge a row against its own time's league, as `project` does."""
+    monkeypatch.setattr("truetalent.projection.decay.DecaySpec.in_hindsight", {})
+
+
+@pytest.mark.usefixtures("_no_hindsight")
 @pytest.mark.parametrize("luck", COUNTED)
 def test_fit_finds_what_project_found(luck):
     # These columns share their names with formulas in the text.
@@ -59,6 +66,7 @@ def test_fit_finds_what_project_found(luck):
         assert fit.params[name] == pytest.approx(p.params[name], rel=0.01, abs=1e-4)
 
 
+@pytest.mark.usefixtures("_no_hindsight")
 def test_the_text_carries_conditions_roles_and_seasons():
     options = GAMES | {"rate": "100*y/n", "trials": "n"}
     held = tt.project(LOGS, **options).params

@@ -96,9 +96,17 @@ def backtest(
         given["methods"] = {name: model_text(method) for name, method in chosen.items()}
     source, counted = open_source(data, sheet, encoding), Counted.among(given)
     labels, numbers, terms = names_of(season), names_of(time) + names_of(age), [*adjust, *centre.texts]
-    rows = read(
-        source, Request(counted=counted, entity=entity, labels=labels, numbers=numbers, terms=terms, where=where)
+    request = Request(
+        counted=counted,
+        entity=entity,
+        labels=labels,
+        numbers=numbers,
+        terms=terms,
+        ratios=list(centre.terms or ()),
+        where=where,
+        unexposed=True,
     )
+    rows = read(source, request)
     for text, number in rows.counted.remembered.items():
         raise Error(
             f"{text} is taken over all rows, so it would leak later ones. Write a number, such as {number:.4g}."

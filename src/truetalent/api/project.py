@@ -12,12 +12,12 @@ from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
-from truetalent.projection.age_curve import age_curve_of
+from truetalent.projection.age_curve import age_curve_of, peak_interval
 from truetalent.projection.calendar import step_of
 from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
 from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.panel import Panel
-from truetalent.projection.reader import PanelReader, time_of
+from truetalent.projection.reader import PanelReader, check_plausible, time_of
 from truetalent.results.arguments import checked
 from truetalent.results.projection import COLUMNS, Projection
 from truetalent.shrinkage.options import ColumnNames, read_toward
@@ -101,18 +101,21 @@ def project(
     reader, panel, records = reader.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(panel) if at is None else time_of(at, panel.dated)
+    check_plausible(records, panel, None if at is None else when)
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
     except ShortHistoryError as error:
         raise DataError(f"{error.cause.format('`at`')} {error.remedy}") from None
-    filter_run = fitted.filter_run
+    filter_run, factors = fitted.filter_run, fitted.covariance_factors
+    curve = age_curve_of(filter_run, factors, level) if age else None
     return Projection(
         notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes],
         call=call_of(project, given, source.path),
         frame_kind=source.frame_kind,
         level=float(level),
-        model=editable_model_text(fitted.spec, filter_run.params, held, reader, source) if fitted.spec else "",
-        by_age=age_curve_of(filter_run, fitted.covariance_factors, level) if age else None,
+        model=editable_model_text(fitted.spec, filter_run.params, factors, reader, source) if fitted.spec else "",
+        by_age=curve,
+        peak_age_interval=None if curve is None else peak_interval(filter_run, factors, curve["age"].to_numpy(), level),
         reader=reader,
         filter_run=filter_run,
         skipped=reader.skipped(records),

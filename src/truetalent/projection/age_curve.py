@@ -1,4 +1,4 @@
-"""The fitted age curve as a table, with a delta-method band."""
+"""The fitted age curve as a table, with a delta-method band; and the interval of its peak."""
 
 from collections.abc import Mapping
 
@@ -12,16 +12,18 @@ from truetalent.language.program import Program
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.formulas import parameter
 from truetalent.projection.marcel import age_factor
-from truetalent.projection.specification import AGE_SHAPE, YEARS, age_curve
+from truetalent.projection.specification import AGE_SHAPE, age_curve
+from truetalent.projection.writer import YEARS
 
 _POINTS = 101
+_DRAWS = 2_000  # of the curve, whose peaks give an interval that is good to about a step of the table
 
 
 def age_curve_of(filter_run: FilterRun, covariance_factors: Mapping[str, Floats], level: float) -> pl.DataFrame:
     """The career of one who has the league's rate at the average age. The band is of the change from that age."""
     family, params, rows = filter_run.panel.family, filter_run.params, filter_run.known.rows
     league = float(filter_run.now(rows["entity"][:1]).league[0])
-    ages = np.linspace(rows["age"].min(), rows["age"].max(), _POINTS)
+    ages = np.linspace(max(params["age_low"], rows["age"].min()), min(params["age_high"], rows["age"].max()), _POINTS)
     low = high = np.full(_POINTS, np.nan)
     if filter_run.method == "marcel":
         yearly = np.log(age_factor(ages, params, filter_run.lower_is_better))
@@ -29,12 +31,42 @@ def age_curve_of(filter_run: FilterRun, covariance_factors: Mapping[str, Floats]
         path -= np.interp(np.average(rows["age"], weights=rows["n"]), ages, path)
         talent = league + abs(league) * np.expm1(path)
     else:
-        slopes = Program(derivative(age_curve(YEARS), parameter(name)) for name in AGE_SHAPE)
-        basis = np.array(slopes({YEARS: ages - params["age_mean"]})).T
+        basis = _basis(ages, params)
         score = family.link(league) + basis @ [params[name] for name in AGE_SHAPE]
         talent = family.inverse_link(score)
-        if all(name in covariance_factors for name in AGE_SHAPE):
-            error = np.linalg.norm(basis @ np.array([covariance_factors[name] for name in AGE_SHAPE]), axis=1)
-            error *= params["caution"] ** 0.5 if filter_run.method == "decay" else 1
+        if (factor := _shape_factor(filter_run, covariance_factors)) is not None:
+            error = np.linalg.norm(basis @ factor, axis=1)
             low, high = (family.inverse_link(score + side * special.ndtri((1 + level) / 2) * error) for side in (-1, 1))
     return pl.DataFrame({"age": ages, "talent": talent, "low": low, "high": high}).fill_nan(None)
+
+
+def peak_interval(
+    filter_run: FilterRun, covariance_factors: Mapping[str, Floats], ages: Floats, level: float
+) -> tuple[float, float] | None:
+    """From the best ages of curves drawn with the fit's covariance. Where it reaches an end of `ages`, it is infinite.
+
+    None where the curve was not fitted.
+    """
+    if (factor := _shape_factor(filter_run, covariance_factors)) is None:
+        return None
+    params, root = filter_run.params, np.linalg.qr(factor.T, mode="r")
+    shapes = [params[name] for name in AGE_SHAPE] + np.random.default_rng(0).normal(size=(_DRAWS, len(root))) @ root
+    scores = shapes @ _basis(ages, params).T
+    best = scores.argmin(axis=1) if filter_run.lower_is_better else scores.argmax(axis=1)
+    low, high = np.quantile(best, [(1 - level) / 2, (1 + level) / 2], method="nearest")
+    inner = np.r_[-np.inf, ages[1:-1], np.inf]  # a peak that is surely at one end is no further in than the next age
+    return float(min(inner[low], ages[-2])), float(max(inner[high], ages[1]))
+
+
+def _basis(ages: Floats, params: Mapping[str, float]) -> Floats:
+    """(ages, 3): what each of the curve's parameters multiplies."""
+    slopes = Program(derivative(age_curve(YEARS), parameter(name)) for name in AGE_SHAPE)
+    return np.array(slopes({YEARS: ages - params["age_mean"]})).T
+
+
+def _shape_factor(filter_run: FilterRun, covariance_factors: Mapping[str, Floats]) -> Floats | None:
+    """F, where the covariance of the curve's parameters is FF'. Decay's likelihood is too sure by `caution`."""
+    if not all(name in covariance_factors for name in AGE_SHAPE):
+        return None
+    widening = filter_run.params["caution"] ** 0.5 if filter_run.method == "decay" else 1
+    return np.asarray(widening * np.array([covariance_factors[name] for name in AGE_SHAPE]))

@@ -10,9 +10,9 @@ from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.formulas import column, parameter
 from truetalent.projection.parameters import Domain, Parameter, positive
 from truetalent.projection.scales import MIN_REPEATS
-from truetalent.projection.specification import FitStage
 from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.subsamples import TimeBins
+from truetalent.projection.writer import FitStage
 
 WIDTHS = {"noise": Domain.POSITIVE, "doubt": Domain.NOT_NEGATIVE, "least_doubt": Domain.NOT_NEGATIVE}
 _OVERDISPERSED = 2  # standard errors above 1, short of which counts keep their family's own variance

@@ -3,40 +3,50 @@
 from truetalent.language.distributions.rates import Beta
 from truetalent.language.graph import Node, constant
 from truetalent.projection.formulas import N, Y, column, parameter, past
+from truetalent.projection.league import net_mix
 from truetalent.projection.parameters import Domain, Parameter, half_life, positive
-from truetalent.projection.specification import LEAGUE, YEARS, FitStage, ProjectionSpec, age_curve, estimate_formulas
+from truetalent.projection.specification import ProjectionSpec, age_curve
+from truetalent.projection.writer import LEAGUE, YEARS, FitStage
+
+_TRACE = 0.02  # of the ballast: a record that has faded to this hardly says when its entity played
 
 
 class DecaySpec(ProjectionSpec):
     latent = False
+    debut = "score"
+    in_hindsight = {"league": "warm_level", "mix": "mix_level", "clock": "clock_level"}
 
-    def _talent(self, centre: dict[str, Parameter]) -> FitStage:
+    def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         parameters = {
             "ballast": positive(self.scales["rough_ballast"], self.narrowing),
-            "half_life": half_life(2 * self.scales["period"], 1.2 * self.narrowing),
+            "half_life": half_life(2 * self.scales["period"], 1.2 * self.narrowing * self.scales["vagueness"]),
         }
         if self.scales["seasonal"]:
             parameters["carry"] = Parameter(Beta(constant(5), constant(1.5)), 0.85, Domain.SHARE)
         ballast = parameter("ballast")
         heading = "The fading record, and the rate that an average entity would have had in its place."
-        made, tried = self._define("made", self._faded(Y), heading), self._define("tried", self._faded(N))
+        made, tried = self.define("made", self._faded(Y), heading), self.define("tried", self._faded(N))
         size = tried + ballast
-        faced = self._define("faced", (self._faded(N * column("par")) + ballast * LEAGUE) / size)
-        prior = self.inverse_link(self.link(faced) + column("centre"))
-        regressed = self._define("regressed", (made + ballast * prior) / size)
+        faced = self.define("faced", (self._faded(N * column("par")) + ballast * LEAGUE) / size)
+        prior = self.inverse_link(self.link(LEAGUE) + column("centre"))
+        regressed = self.define("regressed", (made + ballast * prior) / size)
         score = self.link(LEAGUE) + self.link(regressed) - self.link(faced)
+        mix_now, mix_then = (net_mix(self, "", when) for when in ("", "_level"))
+        heading = "An entity is one of those who played when it did. A change in who plays since then is not its own."
+        mixed = (tried * mix_now - self._faded(N * mix_then)) / (tried + _TRACE * ballast)
+        score -= self.define("mixed", mixed, heading)
         if "age" in self.panel.rows:
             parameters |= self._ageing()
             heading = (
                 "Ageing, from the record's mean age to now. Each is compared with itself, not with other survivors."
             )
-            then = self._define("then", (self._faded(N * YEARS) + ballast * YEARS) / size, heading)
-            score += self._define("ageing", age_curve(YEARS) - age_curve(then))
-        score = self._define("score", score)
-        talent = self._define("talent", self.inverse_link(score))
-        expected = self._define("expected", self.inverse_link(score + column("context") + column("cold")))
-        self.formulas |= estimate_formulas(self.family, talent, size + self.family.size_offset, tried / size)
-        return self._stage(expected, parameters | centre)
+            then = self.define("then", (self._faded(N * YEARS) + ballast * column("known_years")) / size, heading)
+            score += self.define("ageing", age_curve(YEARS) - age_curve(then))
+        score = self.define("score", score)
+        talent = self.define("talent", self.inverse_link(score))
+        expected = self.define("expected", self.inverse_link(score + column("context") + column("cold")))
+        self._conclude(talent, size + self.family.size_offset, tried / size)
+        return self.stage(expected, parameters | shared)
 
     def _faded(self, x: Node) -> Node:
         """The entity's fading sum, in which earlier seasons keep only the share `carry`."""

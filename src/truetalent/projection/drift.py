@@ -15,40 +15,41 @@ from truetalent.language.processes import Drift, Process
 from truetalent.numerics.codes import run_starts
 from truetalent.projection.filtering import FormulaEvaluator
 from truetalent.projection.formulas import PLAYED, column, parameter, past
+from truetalent.projection.league import net_mix
 from truetalent.projection.parameters import Parameter, coefficient, half_life, positive
-from truetalent.projection.specification import (
-    LEAGUE,
-    LEVEL,
-    YEARS,
-    FitStage,
-    ProjectionSpec,
-    age_curve,
-    estimate_formulas,
-)
+from truetalent.projection.specification import ProjectionSpec, age_curve
 from truetalent.projection.state_space import Measurements, Observations, State, filter_forward
+from truetalent.projection.writer import LEAGUE, TINY, YEARS, FitStage
 
 
 class DriftSpec(ProjectionSpec):
     latent = True
+    debut = "offset"
+    in_hindsight = {"league": "level", "own_mix": "own_mix_level", "own_clock": "own_clock_level"}
 
-    def _talent(self, centre: dict[str, Parameter]) -> FitStage:
+    def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         sd = positive(0.7 * self.talent_sd, 0.8)
         parameters = {"skill_sd": sd, "form_sd": sd, "half_life": half_life(2 * self.scales["period"], 1.2)}
-        offset = self.link(LEAGUE) + column("centre")
+        seen = column("seen")
+        for name in ("mix", "clock"):
+            then = self.define(f"debut_{name}", _at_debut(column(f"{name}_level")))
+            self.formulas |= {f"own_{name}{when}": seen * column(name + when) - then for when in ("", "_level")}
+        mixed, mixed_level = (net_mix(self, "own_", when) for when in ("", "_level"))
+        offset = self.link(LEAGUE) - mixed + column("centre")
         if "age" in self.panel.rows:
             parameters |= self._ageing()
             parameters["centre_debut"] = coefficient(0.5 * self.talent_sd / self.scales["age_sd"])
             heading = "The age at debut has its own slope, so that ageing is measured within careers."
-            first = self._define("first", f.equal(past(PLAYED, "entity"), 0), heading)
-            debut = (past(PLAYED * first * YEARS, "entity") + first * YEARS) / (past(PLAYED * first, "entity") + first)
-            offset = age_curve(YEARS, offset + parameter("centre_debut") * self._define("debut", debut))
-        in_context = self._define("offset", offset) + column("context")
-        self._define("row_offset", in_context + (self.link(LEVEL) - self.link(LEAGUE)))  # its moves are nobody's form
+            debut = self.define("debut", _at_debut(YEARS) + (1 - seen) * YEARS, heading)
+            offset = age_curve(YEARS, offset + parameter("centre_debut") * debut)
+        in_context = self.define("offset", offset) + column("context")
+        move = self.link(column("par")) - self.link(LEAGUE) - (mixed_level - mixed)
+        self.define("row_offset", column("offset") + move)  # the league's moves are nobody's form
         self._estimates()
         skill = Effect(("skill",), ("entity",), Normal(ZERO, parameter("skill_sd")))
         form = Effect(("form",), ("entity", "time"), Drift(parameter("form_sd"), parameter("half_life")))
         score = in_context + leaf(EFFECT, ("skill", skill.index)) + leaf(EFFECT, ("form", form.index))
-        return self._stage(self.inverse_link(score), parameters | centre, skill, form)
+        return self.stage(self.inverse_link(score), parameters | shared, skill, form)
 
     def _estimates(self) -> None:
         """The rate's mean by three-point Gauss-Hermite quadrature, and its variance by the delta method."""
@@ -57,7 +58,13 @@ class DriftSpec(ProjectionSpec):
         rate = (self.inverse_link(score - reach) + 4 * self.inverse_link(score) + self.inverse_link(score + reach)) / 6
         size = parameter("noise") / (variance * self.family.variance(column("estimate")))
         at_debut = f.power(parameter("skill_sd"), 2) + f.power(parameter("form_sd"), 2)
-        self.formulas |= estimate_formulas(self.family, rate, size, f.maximum(1 - variance / at_debut, 0))
+        self._conclude(rate, size, f.maximum(1 - variance / at_debut, 0))
+
+
+def _at_debut(x: Node) -> Node:
+    """Its value at the entity's first time, and 0 until after that."""
+    first = PLAYED * (1 - column("seen"))
+    return past(first * x, "entity") / (past(first, "entity") + TINY)
 
 
 class _Lasting(Process):

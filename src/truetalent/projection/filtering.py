@@ -81,10 +81,18 @@ class FormulaEvaluator:
         self.before, self.rows = before, rows
         self.family, self.params = before.family, before.params
         self._values: dict[Node, Any] = {column(name): values for name, values in rows.items()}
+        self._timelines: dict[Node, ContinuedTimeline] = {}
 
     def __getitem__(self, name: str) -> Floats:
         """A column or a formula."""
         return self.rows[name] if name in self.rows else np.broadcast_to(self._value(column(name)), len(self["time"]))
+
+    def trying(self, params: Mapping[str, float], formulas: Formulas) -> "FormulaEvaluator":
+        """A pass over the same rows, with further parameters and some other formulas. It shares only their sorting."""
+        model = replace(self.before, params={**params, **self.params}, formulas={**self.before.formulas, **formulas})
+        trial = FormulaEvaluator(model, self.rows)
+        trial._timelines = self._timelines
+        return trial
 
     def estimates(self) -> TalentEstimates:
         return TalentEstimates(*(self[name] for name in _ESTIMATES))
@@ -116,8 +124,10 @@ class FormulaEvaluator:
             formula = self.before.formulas.get(node.label)
             return self._value(formula) if formula else self._advanced[0][node.label]
         if node.op is TIMELINE:
-            by, time = node.label
-            return ContinuedTimeline([self.rows[name] for name in by], self._value(time), self.before.pasts.get(node))
+            if node not in self._timelines:
+                groups, time = [self.rows[name] for name in node.label[0]], self._value(node.label[1])
+                self._timelines[node] = ContinuedTimeline(groups, time, self.before.pasts.get(node))
+            return self._timelines[node]
         if node.op is past:
             x, rate, order, timeline = map(self._value, node.args)
             return timeline.sums(node, x, rate, int(order))

@@ -20,9 +20,11 @@ from truetalent.projection.marcel import RECIPE, marcel_formulas
 from truetalent.projection.panel import Panel, sort_rows
 from truetalent.projection.parameters import Domain, checked_held
 from truetalent.projection.scales import scales_of, setting_domains, successive_difference_variance
+from truetalent.projection.settings import measured_names, mix_pace, present_mix, talent_settings
 from truetalent.projection.specification import ProjectionSpec
 from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.subsamples import TimeBins, latest_rows, league_totals
+from truetalent.projection.writer import LEVEL, within_range
 
 METHODS = ("auto", "decay", "drift", "marcel")
 _SPECS = {"decay": DecaySpec, "drift": DriftSpec}
@@ -33,6 +35,7 @@ MAX_ALL_TOWARD_LEVELS = 1_000  # so that their sum, when saved, is a statement t
 _BINS = 25_000
 _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
+_GIANT = 2  # times the trials of a busy regular, past which an entity's rows are weighed down
 _LEAGUE_SLOTS = 12  # a period: months, which show the league's moves
 _SPELLS = 6  # a period: so luck is measured, and intervals are calibrated, over about two months
 
@@ -76,16 +79,20 @@ def fit_projection(
         _check_marcel(known)
         spec, formulas = None, marcel_formulas(panel.family)
         scales = RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}
+        if "age" in rows:
+            scales |= {"age_low": float(rows["age"].min() - 1), "age_high": float(rows["age"].max() + 1)}
         domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS, [*scales, *WIDTHS]
     else:
         _check_history(known, method, held)
         spec = _SPECS[method](known, scales | checked_held(held, domains, scales), toward)
-        formulas, stages = spec.formulas, (spec.talent, *spec.conditions, spec.league)
+        formulas, stages = dict(spec.formulas), (spec.talent, *spec.conditions, spec.league)
         fitted = {name: one.domain for stage in stages for name, one in stage.parameters.items()}
-        domains, names = domains | fitted | WIDTHS, [*fitted, *WIDTHS, *scales]
+        domains, names = domains | fitted | WIDTHS, [*fitted, *WIDTHS, *scales, *measured_names(spec)]
     held = checked_held(held, domains, held)
     # The rows that `held` was fitted on may have had other levels.
-    levels = tuple(f"{term.name}_" for term in panel.terms("toward") if spec)
+    settled = tuple(f"{term.name}_at_" for term in panel.terms("adjust") if f"{term.name}_lasting" in held)
+    held = {name: 0.0 for name in names if name.startswith(settled)} | held  # as `update` takes a new level
+    levels = (*settled, *(f"{term.name}_" for term in panel.terms("toward") if spec))
     for name in held:
         if name not in names and not str(name).startswith(levels):
             raise Error(unknown("parameter of this projection", name, dict.fromkeys(names)))
@@ -94,7 +101,11 @@ def fit_projection(
     recursion = recursion_of(method, lower_is_better)
     evaluator = FormulaEvaluator(Filter(panel.family, formulas, fitting.params, recursion), rows)
     if spec:
+        # A range that is measured on these rows changes none of them. Without it, the fit has no corners.
+        ranged = {name: within_range(formulas[name], name) for name in spec.ranged}
+        formulas |= {name: ranged[name] for name in ranged if {f"{name}_low", f"{name}_high"} <= held.keys()}
         _fit_stages(spec, fitting, evaluator)
+        formulas |= ranged
     else:  # the recipe gives no intervals, so those alone are fitted, a season ahead
         dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance)
         calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
@@ -110,26 +121,32 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
     """The league, the conditions, talent, and then the width of its intervals."""
     family, params = spec.family, fitting.params
     with task("Fitting the projection", 3) as advance:
-        league = league_totals(evaluator, params["period"] / _LEAGUE_SLOTS)
+        starts = {name: fitted.start for name, fitted in spec.league.parameters.items()}
+        mix = present_mix(evaluator.trying(starts, {"par": LEVEL}))
+        league = league_totals(evaluator, params["period"] / _LEAGUE_SLOTS, mix)
         swings = successive_difference_variance(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
         swings /= family.variance(params["league_mean"]) if family.counts else params["noise"]
         fitting.fit(spec.league, league, 1 / max(swings, 1))
         for stage in spec.conditions:
             fitting.fit(stage, latest_rows(evaluator, _CONDITION_ROWS))
+        params.setdefault("mix_pace", mix_pace(evaluator))
         advance()
         spells = _spells(evaluator)
         dispersion = estimate_dispersion(fitting, spells, spec.panel.known_variance)
         stage, bins = spec.talent, TimeBins.finest(evaluator, params["period"], _LATENT_BINS if spec.latent else _BINS)
+        if not params["mix_pace"]:  # there is then no steady part to take a share of
+            params.setdefault("steady_mix", 0.0)
+            stage = stage._replace(parameters={k: v for k, v in stage.parameters.items() if k != "steady_mix"})
         if spec.latent:
             if not family.counts:
                 stage = stage._replace(parameters=stage.parameters | dispersion)
             elif dispersion:
                 params["noise"] = 1.0  # in season lines, form takes up any excess
-            # It is fitted against each time's own league, or the league's moves would pass for form.
-            weight = 1 / params["noise"] if family.counts else 1
-            fitting.fit(stage, lambda name: bins("level" if name == "league" else name), weight)
-        else:
-            fitting.fit(stage, bins)
+            weight: Floats | float = 1 / params["noise"] if family.counts else 1
+        else:  # this likelihood takes talent as known, so a giant's rows would decide it alone
+            weight = np.minimum(_GIANT * bins.mean(evaluator["say"]), 1)
+        fitting.fit(stage, lambda name: bins(spec.in_hindsight.get(name, name)), weight)
+        params.update({**talent_settings(spec, evaluator), **fitting.held})
         advance()
         calibrate(fitting, spells, {} if spec.latent else dispersion, fitting.effective_df(stage) + 1)
 

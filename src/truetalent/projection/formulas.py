@@ -33,9 +33,9 @@ def past(x: Node, *by: str, half_life: Node | None = None) -> Node:
     return f.past(x, rate, 0, leaf(TIMELINE, (by, TIME)))
 
 
-def present(x: Node) -> Node:
-    """The sum over all rows at the same time."""
-    return f.past(x, ZERO, -1, leaf(TIMELINE, ((), TIME)))
+def present(x: Node, *by: str) -> Node:
+    """The sum over all of the group's rows at the same time."""
+    return f.past(x, ZERO, -1, leaf(TIMELINE, (by, TIME)))
 
 
 def dependencies(formulas: Formulas, roots: Iterable[Node]) -> dict[str, None]:

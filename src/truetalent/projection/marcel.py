@@ -29,8 +29,8 @@ def marcel_formulas(family: ConjugateFamily) -> dict[str, Node]:
 
 
 def age_factor(age: Floats, params: Mapping[str, float], lower_is_better: bool) -> Floats:
-    """One year's change, as a multiplier."""
-    short = params["peak_age"] - age
+    """One year's change, as a multiplier. It goes no further than a year beyond the ages that were seen."""
+    short = params["peak_age"] - np.clip(age, params.get("age_low", -np.inf), params.get("age_high", np.inf))
     factor = np.maximum(1 + short * np.where(short > 0, params["growth"], params["decline"]), _MIN_AGE_FACTOR)
     return 1 / factor if lower_is_better else factor
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_operand
+from truetalent.io.requests.ratios import ratio_of
 from truetalent.language.functions import at_most
 from truetalent.language.graph import LEVEL, ONE, TEXT, leaf, substitute
 from truetalent.language.printing import Printer
@@ -14,13 +15,13 @@ from truetalent.projection.specification import ProjectionSpec
 
 
 def editable_model_text(
-    spec: ProjectionSpec, params: Mapping[str, float], held: Collection[str], reader: PanelReader, source: Source
+    spec: ProjectionSpec, params: Mapping[str, float], free_names: Collection[str], reader: PanelReader, source: Source
 ) -> str:
     """Talent's own parameters are left free, with their priors. Those of the other stages stand as numbers."""
     stage, formulas = spec.talent, spec.formulas | spec.on_labels
     if spec.panel.dated and "settled" in formulas:
         formulas["settled"] = at_most(leaf(TEXT, str(as_dates([params["opening"]])[0])), TIME)
-    free = {name: fitted for name, fitted in stage.parameters.items() if name not in held}
+    free = {name: fitted for name, fitted in stage.parameters.items() if name in free_names}
     used = dependencies(formulas, [*stage.roots, column("talent")])
     names = _columns(spec, reader, source)
     for name in [*used, *(effect.names[0] for effect in stage.effects)]:
@@ -54,4 +55,8 @@ def _columns(spec: ProjectionSpec, reader: PanelReader, source: Source) -> dict[
     texts |= {term.column: term.text for term in spec.panel.covariates}
     entity = ", ".join(as_operand(source, name) for name in reader.entity)
     names = {"y": y, "n": n, "observed": outcome, "entity": entity}
-    return names | {column: as_operand(source, text) for column, text in texts.items() if text}
+    names |= {column: as_operand(source, text) for column, text in texts.items() if text}
+    for term in spec.panel.covariates:
+        if term.sample in spec.panel.rows and (ratio := ratio_of(source, term.text)):
+            names[term.column], names[term.sample] = ratio
+    return names

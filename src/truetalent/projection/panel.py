@@ -30,6 +30,11 @@ class Covariate(NamedTuple):
         return f"{self.name}_x"
 
     @property
+    def sample(self) -> str:
+        """The column of a ratio's denominator."""
+        return f"{self.column}_sample"
+
+    @property
     def effect(self) -> str:
         """The formula for the effect of each row's level."""
         return f"{self.name}_effect"

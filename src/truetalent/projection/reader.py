@@ -16,12 +16,14 @@ from truetalent.io.cells.labels import encode_entities, label_text, match_labels
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import can_parse, names_of
+from truetalent.io.requests.ratios import sample_key
 from truetalent.io.requests.reading import read, read_coming
 from truetalent.io.requests.request import KnownLabels, Request
 from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
 from truetalent.projection.panel import Covariate, Panel, time_ranges
+from truetalent.projection.times import far_times, repeats_with_clock
 
 MAX_ROWS = 10_000_000
 MAX_TERMS = 50
@@ -92,6 +94,9 @@ def panel_of(
                 raise DataError(f"{text} holds text here, but held numbers before. Give it as numbers.")
             codes, distinct = sorted_codes(records.labels[text])
             rows[column], levels[column] = Labels(codes, label_text(distinct).to_list()).after(known)
+    for term in terms:
+        if term.role == "toward" and sample_key(term.text) in records.numbers:
+            rows[term.sample] = records.numbers[sample_key(term.text)]
     panel = Panel(counted.luck, bool(counted.se), time in records.dates, terms, levels, rows)
     if earlier:
         _check_times(time, panel.dated, earlier[0].dated)
@@ -125,6 +130,36 @@ def _check_seasons(records: Rows, codes: Ints, entity: Ints, time: str, season: 
         )
 
 
+def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Panel | None = None) -> None:
+    """Refuse a played row whose time is far from the rest, or that repeats another but for a clock time."""
+    played = np.flatnonzero(panel.rows["played"] > 0)
+    if not len(played):
+        return
+    times = panel.rows["time"][played]
+    known = np.append(times, earlier.rows["time"][earlier.rows["played"] > 0]) if earlier else times
+    far = far_times(known, panel.dated, at)
+    if len(strays := played[far[: len(times)]]):
+        shown = np.array([panel.rows["time"][strays[0]], known[~far].min(), known[~far].max()])
+        time, first, last = times_as_given(shown, panel.dated)
+        others = f", like {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        vouch = " If it is right, give an `at` just after the last time." if time > last else ""
+        raise DataError(
+            f"{records.place(strays[0])}: its time, {time}, is far from the rest{others}. They run from {first} to "
+            f"{last}. Correct it, or leave it out with where.{vouch}"
+        )
+    if panel.dated and len(repeats := repeats_with_clock(panel.rows)):
+        day = times_as_given(np.floor(panel.rows["time"][repeats[:1]]), True)[0]
+        others = f", like {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
+        raise DataError(
+            f"{records.place(repeats[0])}: this entity's record for {day} is given both with and without a clock "
+            f"time{others}. Keep one of the two."
+        )
+
+
+def _ratios(panel: Panel) -> list[str]:
+    return [term.text for term in panel.covariates if term.sample in panel.rows]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PanelReader:
     """How a projection reads tables, and whom it has met."""
@@ -152,8 +187,10 @@ class PanelReader:
             labels=names_of(self.season),
             numbers=[self.time, *names_of(self.age)],
             terms=[*self.adjust, *self.toward],
+            ratios=_ratios(earlier) if earlier else self.toward,
             where=where,
             unplayed=True,
+            unexposed=True,
             known=self._known(earlier) if earlier else {},
         )
         records = read(source, request)
@@ -187,6 +224,7 @@ class PanelReader:
             entity=self.entity,
             labels=list(labels.values()),
             numbers=[*numbers.values(), *names_of(line)],
+            ratios=_ratios(panel),
             where=where,
             known=self._known(panel),
         )
@@ -194,6 +232,9 @@ class PanelReader:
         if "time" in numbers:
             _check_times(self.time, self.time in rows.dates, panel.dated)
         given = {column: rows.numbers[text] for column, text in numbers.items()}
+        for term in panel.covariates:
+            if term.sample in panel.rows and sample_key(term.text) in rows.numbers:
+                given[term.sample] = rows.numbers[sample_key(term.text)]
         for column, text in labels.items():
             places = match_labels(rows.labels[text], panel.levels[column]).astype(np.float64)
             unseen = len(panel.levels[column]) if column == "season" else -1

@@ -12,8 +12,8 @@ from truetalent.model.dataset import Dataset, Labels
 from truetalent.model.problem import Problem
 from truetalent.projection.formulas import Formulas, column, dependencies, parameter
 from truetalent.projection.parameters import Parameter
-from truetalent.projection.specification import FitStage
 from truetalent.projection.subsamples import Subsample
+from truetalent.projection.writer import FitStage
 
 _DF_NOT_NORMAL = 0.5  # a parameter with another prior is taken to be half decided by the rows
 
@@ -34,7 +34,7 @@ class StagewiseFit:
                 df += max(1 - float(factor @ factor) / fitted.sd**2, 0) if fitted.sd else _DF_NOT_NORMAL
         return df
 
-    def fit(self, stage: FitStage, subsample: Subsample, weight: float = 1) -> None:
+    def fit(self, stage: FitStage, subsample: Subsample, weight: Floats | float = 1) -> None:
         """`weight` is that of each row, for rows that vary more than the likelihood allows."""
         free = {name: fitted for name, fitted in stage.parameters.items() if name not in self.held}
         if not free:
@@ -42,8 +42,8 @@ class StagewiseFit:
         model = self._model(stage, free)
         numbers = {node.label: _column(subsample, node.label) for node in model.numbers}
         data = Dataset.of(numbers, {name: _labels(subsample(name)) for name in model.labels})
-        weight *= stage.weight
-        problem = Problem(model, data, None if weight == 1 else np.full(data.n, weight))
+        weights = np.full(data.n, weight * stage.weight)
+        problem = Problem(model, data, None if (weights == 1).all() else weights)
         start = {name: fitted.start for name, fitted in free.items()}
         estimate = solve(problem, start, "laplace", search=False).estimate
         if not estimate.converged:

@@ -12,6 +12,7 @@ from truetalent.projection.filtering import FormulaEvaluator
 Subsample = Callable[[str], Floats]  # a column or formula, by name
 
 _CUTS = (48, 24, 12, 8, 6, 4)  # into how many slots a period may be cut, finest first
+_AVERAGED = ("par", "foreseen", "cold")  # and each formula that ends in "level": they differ from row to row
 _MAX_OVERSHOOT = 3  # times as many bins as are enough, past which entities are sampled
 
 
@@ -54,13 +55,13 @@ class TimeBins:
         """A column or formula by bin: summed if it is counted, averaged if it is a condition, or else the first."""
         if name == "context" and self.evaluator.before.formulas[name] is not ZERO:
             link = self.evaluator.family.link
-            return np.asarray(link(self("par")) - link(self("level")))
+            return np.asarray(link(self("foreseen")) - link(self("level")))
         x = self.evaluator[name]
         if name in ("y", "n"):
             return self.total(x)
         if name == "time":  # exact where a bin has one time, so that it still ties with others
             return self.first(x) + self.mean(x - np.repeat(x[self.firsts], np.diff(self.firsts, append=len(x))))
-        return self.mean(x) if name in ("par", "level", "cold") else self.first(x)
+        return self.mean(x) if name in _AVERAGED or name.endswith("level") else self.first(x)
 
 
 def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
@@ -70,18 +71,24 @@ def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
     return run_starts(rows["entity"], slots, *([rows["season"]] if "season" in rows else []))
 
 
-def league_totals(evaluator: FormulaEvaluator, width: float) -> Subsample:
-    """The whole league's rows added up within slots of time."""
-    time = evaluator["time"]
+def league_totals(evaluator: FormulaEvaluator, width: float, mix: Floats) -> Subsample:
+    """The whole league's rows added up within slots of time, each as far as it has a say in the league's rate.
+
+    `mix` is what those who played at each row's time added to the link of that rate. It is taken out.
+    """
+    time, family = evaluator["time"], evaluator.family
     slot, _ = number_rows(np.floor((time - time.min()) / width))
-    n = np.bincount(slot, evaluator["n"])
+    y, n = (np.bincount(slot, evaluator[name]) for name in ("league_y", "league_n"))
+    y, n, played = y[n > 0], n[n > 0], n > 0
 
-    def column(name: str) -> Floats:
-        summed = name in ("y", "n")
-        totals = np.bincount(slot, evaluator[name] if summed else evaluator[name] * evaluator["n"])[n > 0]
-        return np.asarray(totals if summed else totals / n[n > 0])
+    def mean(x: Floats) -> Floats:
+        return np.asarray(np.bincount(slot, x * evaluator["league_n"])[played] / n)
 
-    return column
+    mixes, trials = mean(mix), np.maximum(np.rint(n), 1) if family.bounded else n
+    rate = family.inverse_link(family.link(family.clip(y / n)) - mixes + np.average(mixes, weights=n))
+    made = np.rint(trials * rate) if family.counts else trials * rate
+    totals = {"y": made, "league_y": made, "n": trials, "league_n": trials}
+    return lambda name: totals[name] if name in totals else mean(evaluator[name])
 
 
 def latest_rows(evaluator: FormulaEvaluator, most: int) -> Subsample:

@@ -13,13 +13,13 @@ from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
-from truetalent.model.past import matching_rows
 from truetalent.notes import Note, only, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.panel import take_rows
 from truetalent.projection.parameters import Params
-from truetalent.projection.reader import PanelReader, time_of, times_as_given
+from truetalent.projection.reader import PanelReader, check_plausible, time_of, times_as_given
+from truetalent.projection.times import same_games
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import (
     ComingRows,
@@ -52,6 +52,7 @@ class Projection(PredictsEntities, Result):
     level: float
     model: str  # model text for `fit`; empty for Marcel
     by_age: pl.DataFrame | None  # `age_curve`, as Polars
+    peak_age_interval: tuple[float, float] | None  # infinite where the peak may lie at an end of the curve, or beyond
     reader: PanelReader
     filter_run: FilterRun
     skipped: pl.DataFrame  # see PanelReader.skipped
@@ -246,8 +247,9 @@ class Projection(PredictsEntities, Result):
         }
         source, filter_run = open_source(data, sheet, encoding), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
-        held = filter_run.panel.rows
-        old, partners = matching_rows((held["time"], held["entity"]), (new.rows["time"], new.rows["entity"]))
+        when = None if at is None else time_of(at, self.dated)
+        check_plausible(records, new, when, filter_run.panel)
+        old, partners = same_games(filter_run.panel.rows, new.rows, self.dated)
         again = np.unique(partners[filter_run.absorbed[old]])
         if len(again) and not replace:
             time = times_as_given(new.rows["time"][again[:1]], self.dated)[0]
@@ -257,9 +259,7 @@ class Projection(PredictsEntities, Result):
                 "Give only new rows, or pass replace=True to correct the old ones."
             )
         latest = new.rows["time"][new.rows["played"] > 0].max(initial=-np.inf) + filter_run.params["step"]
-        filter_run = filter_run.extended(
-            new, old, max(filter_run.at, float(latest)) if at is None else time_of(at, self.dated)
-        )
+        filter_run = filter_run.extended(new, old, max(filter_run.at, float(latest)) if when is None else when)
         if not filter_run.absorbed.any():
             raise DataError("No row lies before `at`. Give a later one.")
         place, kept = self.skipped[" place"].to_numpy(), len(filter_run.absorbed) - len(records.n)

@@ -82,6 +82,7 @@ def _projection(result: Tree) -> None:
         {"text": note, "code": "first_seen", "subject": ""} if note.startswith(_FIRST_SEEN) else note
         for note in result["notes"]
     ]
+    result["peak_age_interval"] = None
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
 
 

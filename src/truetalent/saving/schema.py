@@ -355,6 +355,7 @@ class Projection(Result):
     level: float
     model: str
     by_age: Frame | None = msgspec.field(name="age_curve")
+    peak_age_interval: tuple[float, float] | None
     reader: PanelReader
     filter_run: FilterRun
     skipped: Frame

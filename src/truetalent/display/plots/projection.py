@@ -52,8 +52,10 @@ def age(result: Projection, canvas: Canvas, _: Any) -> None:
         raise Error("This projection has no age curve. Name the column of ages, with `age`.")
     band = "" if result.age_curve["low"].fill_nan(None).is_null().all() else f", {w.width(result.level)}"
     canvas.band(result.age_curve.cast(pl.Float64), f"An average entity{band}")
-    if result.peak_age is not None:
-        canvas.reference(x=result.peak_age, label=f"Peak at {w.figure(result.peak_age)}")
+    low, high = result.peak_age_interval or (-math.inf, math.inf)
+    if result.peak_age is not None and math.isfinite(high - low):
+        label = f"Peak at {w.figure(result.peak_age)} ({w.figure(low)} to {w.figure(high)})"
+        canvas.reference(x=result.peak_age, label=label)
     canvas.finish("How talent changes with age", plain(result.reader.age), _measure(result, 36))
 
 

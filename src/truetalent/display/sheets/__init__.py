@@ -16,7 +16,7 @@ def write_workbook(view: View[Any], path: str | os.PathLike[str]) -> None:
         if view.formulas:
             guide = import_module(f"{__name__}.{view.formulas}").write(book, view.result)
         else:
-            book.table("Table", sheet_columns(view.table()))
+            book.table("Table", sheet_columns(view.first_sheet()))
             guide = ["Every cell is a value. Nothing here is worked out again when a cell is changed."]
         for name, frame in view.other_tables().items():
             book.table(book.free_title(name), sheet_columns(frame))

@@ -40,6 +40,10 @@ class View(Generic[R]):
         """The same for CSV and TSV, in which the user's own cells can stay as they were written."""
         return self.table()
 
+    def first_sheet(self) -> pl.DataFrame:
+        """The same for a workbook."""
+        return self.table()
+
     def other_tables(self) -> dict[str, pl.DataFrame]:
         """Further sheets for a workbook."""
         return {}

@@ -1,5 +1,7 @@
 """The summary of a projection: its league, memory and conditions, and each entity's talent."""
 
+import math
+
 import polars as pl
 
 from truetalent.display import wording as w
@@ -9,7 +11,13 @@ from truetalent.results.projection import Projection
 
 
 class ProjectionView(View[Projection]):
-    attributes = "method luck level at league peak_age params model age_curve conditions table"
+    attributes = "method luck level at league peak_age peak_age_interval params model age_curve conditions table"
+
+    def first_sheet(self) -> pl.DataFrame:
+        """Those who were seen lately, and then the others."""
+        result = self.result
+        others = result.estimates.join(result.current, on=result.entity, how="anti", maintain_order="left")
+        return pl.concat([result.current, others])
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         tables = {"Age curve": self.result.age_curve, "Conditions": self.result.conditions}
@@ -17,7 +25,7 @@ class ProjectionView(View[Projection]):
 
     def summary(self) -> Summary:
         result = self.result
-        table, params = result.estimates, result.params
+        table, params = result.current, result.params
         rate = w.talent_format(table, result.luck)
         league = w.league(result.luck)
         answer = [
@@ -32,8 +40,8 @@ class ProjectionView(View[Projection]):
             answer.append(f"Add {w.size(params['ballast'], result.luck, 'average')} to the faded record.")
         if "carry" in params:
             answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
-        if result.peak_age is not None and result.method != "marcel":
-            answer.append(f"Talent peaks at about age {w.figure(result.peak_age)}.")
+        if result.peak_age_interval:
+            answer.append(self._peak(*result.peak_age_interval))
         blocks: list[Block] = []
         if len(result.conditions):
             effect = w.scale(result.conditions["effect"], bare=result.family.bounded, digits=2)
@@ -41,8 +49,21 @@ class ProjectionView(View[Projection]):
             largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
         formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
-        blocks.append(TableBlock(table, "", [*result.entity, "last_seen"], formats, "table"))
+        blocks.append(TableBlock(table, "", [*result.entity, "last_seen"], formats, "current"))
+        if gone := len(result.estimates) - len(table):
+            since = w.label(table["last_seen"].min())
+            blocks.append(f"The table of all {len(result.estimates):,} also has {gone:,} last seen before {since}.")
         return Summary(f"Projected talent: {w.measure(result.reader.counted.given)}", answer, blocks, result.notes)
+
+    def _peak(self, low: float, high: float) -> str:
+        width, peak = w.width(self.result.level), self.result.peak_age
+        first, last = w.figure(low), w.figure(high)
+        if peak is not None and math.isfinite(high - low):
+            return f"Talent peaks at about age {w.figure(peak)} ({width}: {first} to {last})."
+        if math.isfinite(low) or math.isfinite(high):
+            limit = f"{first} or older" if math.isfinite(low) else f"{last} or younger"
+            return f"These rows do not show a peak age ({width}: {limit})."
+        return "These rows do not show a peak age."
 
     def _span(self, time: float) -> str:
         if self.result.dated:

@@ -10,6 +10,7 @@ from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side
 from truetalent.io.requests.expressions import names_of, parse
+from truetalent.io.requests.ratios import ratio_of, sample_key
 from truetalent.io.requests.spellings import unmatched_text_notes
 from truetalent.io.requests.translate import ORDERINGS, columns_of, levels_of
 from truetalent.io.table import Table, is_pattern
@@ -29,9 +30,11 @@ class Request:
     labels: Sequence[str] = ()
     numbers: Sequence[str | Node] = ()
     terms: Sequence[str] = ()  # each is a label if it holds text, and otherwise a number
+    ratios: Sequence[str] = ()  # those of the terms or numbers that, if they are ratios, are to come with their samples
     where: str | None = None
     every_row: bool = False  # for predictions: only `where` leaves rows out, and any cell may be blank
     unplayed: bool = False  # whether the outcome may be blank
+    unexposed: bool = False  # whether a count may have no exposure, as runs allowed in no innings have
     known: KnownLabels = field(default_factory=dict)  # fitted labels, whose spelling these rows are to take
     remembered: Mapping[str, float] = field(default_factory=dict)  # as in Counted, which brings its own
 
@@ -50,6 +53,9 @@ class Query:
             self.remembered |= request.counted.remembered
         for text in (*request.numbers, *self.numeric_terms):
             self.numbers[text] = parse(source, text)
+        for term in request.ratios:
+            if term in self.numbers and (ratio := ratio_of(source, term)):
+                self.numbers |= {term: parse(source, ratio.value), sample_key(term): parse(source, ratio.sample)}
         self.labels = {text: parse(source, text) for text in names_of([*request.entity, *request.labels, *words])}
         self.where = None if request.where is None else parse(source, request.where)
         if name := next(filter(is_pattern, self.labels), None):

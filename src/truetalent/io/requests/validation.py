@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.errors import DataError
+from truetalent.errors import DataError, plural
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted, Side, calculate
 from truetalent.io.requests.expressions import as_operand
@@ -92,7 +92,10 @@ def validated(
                 others = f" {count:,} rows are like this." if count > 1 else ""
                 raise DataError(f"{place(i)}: {rule.message.format(this=cells[rule.about.value], **cells)}{others}")
 
-    enforce(range_rules(counted), given)
+    enforce((rule for rule in range_rules(counted) if rule is not _NO_EXPOSURE or not query.request.unexposed), given)
+    if counted.count and (count := np.count_nonzero(calculate(_NO_EXPOSURE.broken, *given.values()))):
+        outcome, size = (counted.stated(side)[1] for side in Side)
+        notes.append(f"In {plural(int(count), 'row')}, {outcome} is above 0 but {size} is 0. Those counts were kept.")
     rounded = given | {side: _rounded(query, counted, side, given[side], notes) for side in _counts(counted)}
     enforce(count_rules(query, counted), rounded)
     return rounded

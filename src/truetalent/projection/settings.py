@@ -1,0 +1,48 @@
+"""Settings that are measured on a fitted stage's own formulas, such as the range within which each is then kept."""
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.numerics.codes import number_rows, run_starts
+from truetalent.projection.filtering import FormulaEvaluator
+from truetalent.projection.specification import ProjectionSpec
+from truetalent.projection.writer import TINY
+
+_MEDIAN_ERROR = 1.86  # a median's standard error, in median absolute deviations over the root of the count
+
+
+def measured_names(spec: ProjectionSpec) -> list[str]:
+    return ["mix_pace", "newcomer_mean", *(f"{name}_{end}" for name in spec.ranged for end in ("low", "high"))]
+
+
+def mix_pace(evaluator: FormulaEvaluator) -> float:
+    """The steady part of the change in who plays, for each unit of the league's `clock`: its median over periods.
+
+    That is shrunk to 0 as far as the periods disagree, so that one sudden change does not pass for a steady one.
+    """
+    time, share = evaluator["time"], evaluator["time_share"] * (evaluator["time"] >= evaluator.params["opening"])
+    periods, _ = number_rows((time - time.min()) // evaluator.params["period"])
+    steps, gains = (np.bincount(periods, share * evaluator[name]) for name in ("mix_step", "gain"))
+    paces = steps[gains > 0] / gains[gains > 0]
+    if not len(paces) or not (pace := float(np.median(paces))):
+        return 0.0
+    error = _MEDIAN_ERROR * float(np.median(np.abs(paces - pace))) / len(paces) ** 0.5
+    return pace * max(1 - (error / pace) ** 2, 0)
+
+
+def present_mix(evaluator: FormulaEvaluator) -> Floats:
+    """What those who play at each row's time add to the link of the league's rate, less the steady part of that."""
+    change = evaluator["mix_step"] / np.maximum(evaluator["gain"], TINY)
+    return np.asarray(evaluator["mix"] + change - mix_pace(evaluator) * evaluator["clock"])
+
+
+def talent_settings(spec: ProjectionSpec, evaluator: FormulaEvaluator) -> dict[str, float]:
+    """The ranges of the prior's terms, and the average newcomer's distance from the league on the link scale."""
+    settings: dict[str, float] = {}
+    for name in spec.ranged:
+        settings |= {f"{name}_low": float(evaluator[name].min()), f"{name}_high": float(evaluator[name].max())}
+    debuts = run_starts(evaluator.rows["entity"])
+    late = debuts[evaluator["time"][debuts] >= evaluator.params["opening"]]
+    debuts = late if len(late) else debuts
+    distance = evaluator[spec.debut][debuts] - spec.family.link(evaluator["league"][debuts])
+    return settings | {"newcomer_mean": float(distance.mean())}
