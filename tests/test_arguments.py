@@ -62,6 +62,13 @@ def test_the_messages(mistake, message):
         mistake(tt.regress(**CALLS["regress"]))
 
 
+def test_a_talent():
+    for name in ("mean", "ballast", "luck", "luck_sd"):
+        for wrong in WRONG:
+            with pytest.raises(tt.Error):
+                tt.Talent(**{"mean": 0.5, "ballast": 9, name: wrong})
+
+
 def test_who_is_in_a_regression():
     result = tt.regress(**CALLS["regress"], by="season")
     assert "Player 2" in result and "Nobody" not in result

@@ -45,13 +45,16 @@ def test_output_to_a_full_disk(words):
 def test_files_that_run_out_of_room_and_sigterm_leave_nothing_behind(tmp_path):
     program = """
 import os, resource, signal, truetalent as tt
+from truetalent.display.plots import write_plot
 from truetalent.display.sheets.book import Book
 from truetalent.io.writing import write_table
 league = tt.simulate(entities=2000)
 room = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, room[1]))
 table = lambda path: write_table(league.table, path)
-for write, path in [(table, "t.csv"), (table, "t.parquet"), (league.save, "t.json"), (league.to_excel, "t.xlsx")]:
+plot = lambda path: write_plot(league, path, None, None)
+writers = {"t.csv": table, "t.parquet": table, "t.json": league.save, "t.xlsx": league.to_excel, "t.pdf": plot}
+for path, write in writers.items():
     try:
         write(path)
     except tt.FileError as error:
@@ -63,7 +66,7 @@ league.to_excel("t.xlsx")
     environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (-signal.SIGTERM, "")
-    assert run.stdout.count("File too large. Check the space on its disk") == 4, run.stdout
+    assert run.stdout.count("File too large. Check the space on its disk") == 5, run.stdout
     assert list(tmp_path.iterdir()) == []
 
 

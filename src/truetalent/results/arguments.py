@@ -62,6 +62,12 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def checked_constructor(cls: type[T]) -> type[T]:
+    """For a dataclass that users make for themselves."""
+    cls.__init__ = checked(cls.__init__)  # type: ignore[method-assign]
+    return cls
+
+
 class CheckedMethods:
     """Every public method of a subclass is `checked`."""
 

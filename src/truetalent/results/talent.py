@@ -12,6 +12,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, check_level
 from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
 from truetalent.predict.predictive import Odds, odds
+from truetalent.results.arguments import checked_constructor
 from truetalent.results.base import Result
 from truetalent.results.predicting import check_draws, check_simulated
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
@@ -27,6 +28,7 @@ class Curves(NamedTuple):
     posterior: Floats
 
 
+@checked_constructor
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Talent(Result):
     """What is known of one talent: a league's before any record is seen, or an entity's after it.

@@ -47,7 +47,9 @@ def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
 
 def write_plot(result: Result, path: str | os.PathLike[str], kind: str | None, name: Any) -> None:
     with atomically(path, [result.call.get("data")]) as temporary:
-        _draw(result, _chosen(result, kind, name), name).savefig(temporary, dpi=200)
+        picture = io.BytesIO()  # on a full disk, Matplotlib's writer of PDF fails in its own clean-up
+        _draw(result, _chosen(result, kind, name), name).savefig(picture, format=temporary.suffix[1:].lower(), dpi=200)
+        temporary.write_bytes(picture.getvalue())
 
 
 def gallery(result: Result) -> list[tuple[bytes, str]]:
