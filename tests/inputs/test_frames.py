@@ -98,7 +98,7 @@ def test_dates_at_the_ends_of_the_calendar(end, tmp_path):
     fit.to_excel(tmp_path / "fit.xlsx")
 
 
-@pytest.mark.parametrize("option", ["by"])
+@pytest.mark.parametrize("option", ["by", "toward"])
 def test_dates_beyond_the_calendar(option):
     with pytest.raises(tt.DataError, match="in the year 9999 or later"):
         tt.regress(GAMES.with_columns(pl.col("date").dt.offset_by("9000y")), **THREES, **{option: "date"})

@@ -63,7 +63,8 @@ def _check_hours(long: pl.Series) -> None:
 
 def spreadsheet_clocks(dates: pl.Series) -> Reading | None:
     """Minutes, where a spreadsheet's times of day have come as moments after its day 0, at the end of 1899."""
-    first, last = dates.dt.date().min(), dates.dt.date().max()
+    held = dates.dt.date().clip(dt.date.min, dt.date.max)  # a frame's dates may lie beyond Python's
+    first, last = held.min(), held.max()
     if first not in (dt.date(1899, 12, 30), dt.date(1899, 12, 31)) or last >= dt.date(1900, 3, 1):  # type: ignore[operator]
         return None
     elapsed = dates.dt.replace_time_zone(None) - dt.datetime.combine(first, dt.time())  # type: ignore[arg-type]
