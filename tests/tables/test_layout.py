@@ -1,11 +1,16 @@
 """Pivot tables, tall headers and files of several tables."""
 
+from contextlib import suppress
+
 import pytest
 import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reading import fetch
 
 import truetalent as tt
 from truetalent.io.readers import files
+from truetalent.io.readers.grid import read_grid
 from truetalent.io.readers.source import open_source
 
 
@@ -159,3 +164,17 @@ def test_a_large_file_of_two_tables(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "SCANNED_BYTES", 2000)
     source = opened(tmp_path, f"{FIRST}{'/Al,1,2' * 600}//{SECOND}{'/Ed,1,2' * 600}")
     assert tt.regress(source, entity="who", successes="y", trials="n").table["trials"].sum() == 1211
+
+
+CELL = st.sampled_from(["", "", "a", "b", "Al", "1", "2.5", "2023", "2024", "n/a", "# note", "Source: us", " "])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.lists(CELL, max_size=4), max_size=12), st.sampled_from([None, 1, 2]))
+def test_any_grid_is_read_or_refused(grid, which):
+    with suppress(tt.FileError):
+        table = read_grid(grid, "grid", which)
+        assert len(set(table.names)) == len(table.names)
+        assert [cell or "" for cell in table.column(table.names[-1])] == [
+            "".join(grid[row - 1][len(table.names) - 1 :][:1]) for row in table.rows
+        ]

@@ -114,16 +114,14 @@ class _Part:
             if not verdict and not self._gap:
                 self._add(number, cells)
             elif verdict != "blank" and self._numbers and self._is_over(cells, verdict, rows):
-                self._gap, titles = self._gap[:-_TITLE_ROWS], self._gap[-_TITLE_ROWS:]
-                rows.ahead.extendleft([(number, cells), *(row[:2] for row in reversed(titles))])
-                self.next_header = number
+                rows.ahead.extendleft([(number, cells), *(row[:2] for row in reversed(self._gap))])
+                self._gap, self.next_header = [], number
                 break
             else:
                 if not verdict and self._is_titled() and self.layout.is_wordy(cells):
                     verdict = "note"  # a glossary, or the header of a table with no rows
                 self._gap.append((number, cells, verdict))
-                if not verdict and any(cells[1:]):
-                    self._close_gap()
+                self._close_gap(keep=0 if not verdict and any(cells[1:]) else _TITLE_ROWS)
         self._close_gap()
 
     @property
@@ -155,13 +153,14 @@ class _Part:
         """Whether the gap so far has a blank row, and ends in one that is not."""
         return self._gap[-1][2] != "blank" and any(kind == "blank" for _, _, kind in self._gap)
 
-    def _close_gap(self) -> None:
-        for number, cells, verdict in self._gap:
+    def _close_gap(self, keep: int = 0) -> None:
+        """Take its rows as this table's, all but the last few."""
+        while len(self._gap) > keep:
+            number, cells, verdict = self._gap.pop(0)
             if verdict:
                 self.skipped[verdict].append(number)
             else:
                 self._add(number, cells)
-        self._gap = []
 
     def _add(self, number: int, cells: Row) -> None:
         width = self.width

@@ -15,6 +15,7 @@ HEAD_ROWS = 100  # the header must be among these
 TALLEST = 4  # rows in one header
 
 _FULL = 0.8  # of the usual count of cells, the share that makes a row as wide as the table
+_ID_HEADING = "-9999"  # what Sports-Reference calls its column of ids
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ*]*$")
 _YEAR = re.compile(r"(19|20)[0-9]{2}$")
 _DATED = re.compile(r"(19|20)[0-9]{2}([0-9]{4})?$|.+[-/.].+[-/.]")
@@ -80,7 +81,7 @@ class GridLayout:
 
         def said(cells: Row) -> set[tuple[int, str]]:
             kept = ((i, cell) for i, cell in enumerate(cells) if cell and (i in self.numeric or not numeric_only))
-            return {(i, cell.casefold().rstrip(SORTED_BY)) for i, cell in kept if not cell.startswith("-9")}
+            return {(i, cell.casefold().rstrip(SORTED_BY)) for i, cell in kept if cell != _ID_HEADING}
 
         return all(any(said(cells) <= said(heading) for heading in self.headings) for cells in rows)
 
@@ -93,7 +94,7 @@ def opening_headings(grid: Sequence[Row]) -> list[list[str]]:
     """The rows of a header, if the grid opens with one: a name stands over every number of the row below them."""
     above: list[list[str]] = []
     for cells in map(tidied, grid[: TALLEST + 1]):
-        numbers = {i: cell for i, cell in enumerate(cells) if _NUMBER.match(cell) and cell != "-9999"}
+        numbers = {i: cell for i, cell in enumerate(cells) if _NUMBER.match(cell) and cell != _ID_HEADING}
         if numbers and not _are_years(list(numbers.values())):
             names = [tuple(row[i] for row in above if i < len(row) and _is_name(row[i])) for i in numbers]
             named = all(name or i == 0 for i, name in zip(numbers, names, strict=True))
