@@ -176,11 +176,6 @@ def test_a_filter_that_asks_for_the_totals_gets_them():
     assert records(data, where="Player == 'All'")[0] == {"All": (30, 100)}
 
 
-def test_a_total_of_more_than_is_shown_is_doubted():
-    found, notes = records(table(f"{BASE} / Di,1,5 / Ed,2,9 / Total,900,3000"))
-    assert "Total" in found and "If it is a total" in notes
-
-
 @pytest.mark.parametrize(
     ("entity", "text"),
     [
@@ -307,3 +302,61 @@ def test_a_namesake_outside_the_filter_changes_no_name():
     data = table("Player,id,H,AB / Al,1,1,4 / Al,2,2,60 / Bo,3,1,3 / Cy,4,1,3")
     assert list(records(data)[0]) == ["Al (1)", "Al (2)", "Bo", "Cy"]
     assert list(records(data, where="AB < 9")[0]) == ["Al", "Bo", "Cy"]
+
+
+def careers(column, ids, entity="runner"):
+    """Twelve runners of two rows each. The first has two spellings, and the next two share a name."""
+    names = ["José Mena", "Jose Mena Jr", *["Al Li"] * 4, *(f"Bo {letter}" for letter in "ABCDEFGHI" for _ in "12")]
+    return pl.DataFrame({entity: names, column: [code for code in ids for _ in "12"], "H": 1, "AB": 4})
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [
+        ("runnerId", range(1, 13)),
+        ("athlete_id", range(1, 13)),
+        ("key_wa", range(1, 13)),
+        ("Licence No.", range(1, 13)),
+        ("id", range(1, 13)),
+        ("ccn", range(450_001, 450_013)),
+        ("handle", [f"run{i:02}" for i in range(12)]),
+    ],
+)
+@pytest.mark.parametrize("form", [lambda t: t, pl.DataFrame.lazy])
+def test_whatever_behaves_as_an_id(column, ids, form):
+    found, notes = records(form(careers(column, ids)), "runner")
+    assert len(found) == 12 and set(found.values()) == {(2, 8)}
+    assert f"Al Li ({ids[2]})" in found and "José Mena is Jose Mena Jr" in notes
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [
+        ("team_id", range(1, 13)),
+        ("game_id", range(1, 13)),
+        ("jersey number", range(1, 13)),
+        ("height", range(70, 82)),
+        ("salary", range(500_000, 620_000, 10_000)),
+        ("coach", [f"Mr {letter}" for letter in "ABCDEFGHIJKL"]),
+    ],
+)
+def test_what_only_happens_to_go_with_a_name(column, ids):
+    found, notes = records(careers(column, ids), "runner")
+    assert found["Al Li"] == (4, 16) and notes == ""
+
+
+def test_only_his_own_id_joins_names_that_are_unlike():
+    for column, count in (("runner_id", 12), ("code", 13)):
+        data = careers(column, range(1, 13)).with_columns(pl.col("runner").replace("José Mena", "Pepe Ruiz"))
+        assert len(records(data, "runner")[0]) == count
+
+
+def test_an_id_that_stands_for_unknown_joins_nobody():
+    data = table("Player,player_id,H,AB / Al,1,1,4 / Bo,0,2,6 / Cy,0,1,3 / Di,4,1,3")
+    assert list(records(data)[0]) == ["Al", "Bo", "Cy", "Di"]
+
+
+def test_new_rows_take_the_spelling_that_was_fitted():
+    data = careers("runner_id", range(1, 13))[:2]
+    later = fetch(open_source(data), {}, ["runner"], every_row=True, known={"runner": ["José Mena"]})
+    assert later.frame["runner"].to_list() == ["José Mena"] * 2

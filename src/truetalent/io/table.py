@@ -49,6 +49,10 @@ class Table:
         """The different labels of a column of text; none if they are numbers or dates."""
         return self._labels(name).words
 
+    def head(self, height: int, names: Sequence[str]) -> "Table":
+        rows = self.rows[:height]
+        return replace(self, header=Header(list(names)), get=lambda name: self.as_given(name)[:height], rows=rows)
+
     def having(self, name: str, column: pl.Series) -> "Table":
         return replace(self, get=lambda other: column if other == name else self.as_given(other))
 

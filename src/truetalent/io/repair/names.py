@@ -1,13 +1,11 @@
-"""One player, one name: marks and ids come off names, and an id keeps namesakes apart."""
+"""Take marks and ids off names, and note the labels that are spelt almost alike."""
 
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools
 from truetalent.errors import listed, plural
-from truetalent.io.cells.labels import Levels, label_text, match_labels, respelt
+from truetalent.io.cells.labels import respelt
 from truetalent.io.cells.spelling import folded
 from truetalent.io.repair.column_roles import NAME, PLAYER, TEAM, plays
 
@@ -18,8 +16,6 @@ _WITH_ID = r"^([^\\]+)\\([^\\\s]+)$"
 _PROPER_NAME = r"^\p{Lu}[\p{L}.'’-]*(\s[\p{L}.'’&()-]+){0,3}\s(\p{L}[\p{L}'’-]*\p{Ll}\.?|II+|IV|[0-9]+ers)$"
 _COMPARED = 10_000  # distinct labels; more are ids, which nobody types
 _MOSTLY_PROPER = 0.6  # of a column's labels, for it to be taken for people or teams
-_ONE_NAME_EACH = 0.9  # of the pairs of a name and an id, the share in which the id must be new; spellings can vary
-_NAMESAKES = 0.1  # the most names that can have two ids, where the column is called only id
 
 
 class CleanedNames(NamedTuple):
@@ -77,41 +73,3 @@ def similar_spellings_note(title: str, distinct: pl.Series) -> list[str]:
         f"In {title}, labels that differ only in case, accents or punctuation were kept apart, such as "
         f"{listed(map(repr, alike), most=3)}. If they are one, spell them alike."
     ]
-
-
-def identifies(ids: pl.Series, names: pl.Series) -> bool:
-    """Whether these are the ids of the names, as against those of games or of rows."""
-    pairs = pl.DataFrame({"name": names, "id": ids}).drop_nulls().unique()
-    count, people = len(pairs), pairs["name"].n_unique()
-    if pairs["id"].n_unique() < _ONE_NAME_EACH * count or not count:
-        return False
-    shared = pairs.filter(pl.col("name").is_duplicated())["name"].n_unique()
-    if ids.name.lower() != "id":
-        return 2 * shared <= people or people == 1
-    # A bare id that counts up may number orders or claims, but in a table with a row for each player it is his.
-    counter = ids.dtype.is_integer() and np.ptp(pairs["id"].to_numpy()) < 1.25 * len(ids) and ids.is_unique().all()
-    return shared <= max(_NAMESAKES * people, 1 if people >= 3 else 0) and (plays(PLAYER, names.name) or not counter)
-
-
-def disambiguate(
-    names: pl.Series, whole: pl.Series, ids: pl.Series, kept: Bools, known: Levels | None, notes: list[str]
-) -> pl.Series:
-    """Names, with the id in brackets after any that two ids share, here or among the known labels.
-
-    `whole` are the names in full, where `names` are surnames.
-    """
-    text, whole = names.cast(pl.String), whole.cast(pl.String)
-    people = pl.DataFrame({"name": text, "whole": whole, "id": ids}).filter(kept).drop_nulls().unique()
-    shared = people["whole"].is_duplicated()
-    if known is not None:
-        shared |= pl.Series(match_labels(_with_id(people["name"], people["id"]), known) >= 0)
-    if not shared.any():
-        return names
-    twice = people["whole"].filter(shared).unique().sort()
-    notes.append(f"{ids.name} tells apart those who share a name, and is shown after it: {listed(twice, most=5)}.")
-    marked = whole.is_in(twice.implode()).fill_null(False) & ids.is_not_null()
-    return _with_id(text, ids).zip_with(marked, text).alias(names.name)
-
-
-def _with_id(names: pl.Series, ids: pl.Series) -> pl.Series:
-    return names + " (" + label_text(ids) + ")"

@@ -1,78 +1,73 @@
-"""Repair an export in one step: clean names, tell namesakes apart, and find the rows that repeat others."""
+"""Repair an export in one step: clean names, tell namesakes apart, and leave out the rows that repeat others."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools, Floats, Ints
+from truetalent.arrays import Bools, Ints
 from truetalent.errors import DataError, listed, plural
 from truetalent.io.cells.labels import Levels, label_text, row_codes
-from truetalent.io.cells.numbers import is_text_column, read_cells, trimmed
-from truetalent.io.cells.pairs import holds_pairs, read_pairs
+from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.readers.grid import row_list
+from truetalent.io.repair import clues, words
 from truetalent.io.repair import column_roles as r
-from truetalent.io.repair.names import clean_names, disambiguate, identifies, similar_spellings_note
-from truetalent.io.repair.summaries import NO_NAME, SUMMARY, SummaryEvidence, are_summaries, career_lines
-from truetalent.io.repair.trades import COUNTED_TEAM, TOTAL_TEAM, Trade, TradeRows, find_trades
+from truetalent.io.repair.identity import id_columns, identified, one_name_each, one_to_one, people_of
+from truetalent.io.repair.ledger import Ledger, Uses
+from truetalent.io.repair.names import clean_names, similar_spellings_note
+from truetalent.io.repair.totals import Totals, has_totals
 from truetalent.io.table import Table
+from truetalent.language.syntax import quoted
 
-_MEASURES = 40  # numeric columns that are asked for evidence
-_NAMELESS_SHARE, _MAX_NAMELESS = 0.1, 1000  # more rows without a name are a gappy column, not totals
+_NAMED = 20  # doubtful totals, in the filter that a refusal suggests
 _RARE_NAMESAKES = 0.05  # if more names than this have two ages, the table spans birthdays
-_FEWEST_OTHERS = 5  # among fewer rows, one can easily outweigh the rest
 
 
 class RepairedTable:
-    """`labels` are the columns that a verb groups by, and `used` all that it reads. Each finding is made once."""
+    """Where `table` is only what an engine fetched, `first` holds the first rows, and no totals are sought."""
 
-    def __init__(self, table: Table, labels: Sequence[str], used: Sequence[str]) -> None:
-        self.roles, self.labels, self.used = r.ColumnRoles(table.names), labels, used
-        self.table, self.notes = table, list[str]()
+    def __init__(self, table: Table, uses: Uses, first: Table | None = None) -> None:
+        self.roles, self.uses, self.labels = r.ColumnRoles(table.names), uses, uses.labels
+        self.table, self.notes, self._whole = table, list[str](), first is None
+        self._first = first or table.head(clues.FIRST_ROWS, self.roles.examined(uses.columns))
         self._ids: dict[str, pl.Series] = {}
-        self._watched = [name for name in self.roles.watched(labels, used) if is_text_column(table.column(name))]
+        watched = self.roles.watched(self.labels, uses.columns)
+        self._watched = [name for name in watched if is_text_column(table.column(name))]
         for name in self._watched:
-            if name in used and (cleaned := clean_names(table.labels(name), self.table.distinct(name))):
+            if name in uses.columns and (cleaned := clean_names(table.labels(name), self.table.distinct(name))):
                 self.table = self.table.having(name, cleaned.names)
                 self.notes += cleaned.notes
                 if cleaned.ids is not None:
                     self._ids[name] = cleaned.ids.alias("The id")
-        others = (name for name in labels if not r.plays(r.SEASON, name) and not r.plays(r.TEAM, name))
-        self._who = self.roles.person or next(others, None)
+        self._given = table  # an id in a name is a key
 
     @cached_property
     def names(self) -> pl.Series | None:
         """Who each row is about, for messages."""
-        name = self._who or next(iter([*self.labels, *self.roles.teams]), None)
+        others = [name for name in self.labels if not r.plays(r.SEASON, name) and not r.plays(r.TEAM, name)]
+        name = self.roles.person or next(iter([*others, *self.labels, *self.roles.teams]), None)
         column = self.table.column(name) if name else None
         return None if column is None or column.dtype.is_nested() else column
 
     def apart(self, name: str, kept: Bools, known: Levels | None, notes: list[str]) -> pl.Series:
-        """A label column in which no two kept entities share a name, if the table can tell them apart."""
-        labels = self.table.labels(name)
-        if not is_text_column(labels) or self.roles.id_of(name) in self.labels:
+        """A label column with one name for each kept entity and one entity for each name, if the table can tell."""
+        whole = labels = self.table.labels(name)
+        if not is_text_column(labels) or any(self.roles.is_id_of(other, name) for other in self.labels):
             return labels
-        notes += similar_spellings_note(name, self.table.distinct(name))
-        whole = labels
         if r.plays(r.LAST_NAME, name):
             if (first := self.roles.first(r.FIRST_NAME)) is None or first not in self.labels:
                 return labels
             whole = label_text(self.table.labels(first)) + " " + labels.cast(pl.String)
-        if (ids := self._id(name, whole)) is None:
-            notes += self._doubt_namesakes(name)
-            return labels
-        return disambiguate(labels, whole, ids, kept, known, notes)
-
-    def _id(self, name: str, names: pl.Series) -> pl.Series | None:
-        if name in self._ids:
-            return self._ids[name]
-        column = self.roles.id_of(name)
-        if column is None or self.table.column(column).dtype.is_nested():
-            return None
-        ids = self.table.labels(column)
-        return ids if identifies(ids, names) else None
+        for column in [name] if name in self._ids else id_columns(self._first, self.roles, name, self.uses.columns):
+            ids = self._ids[name] if column == name else self.table.labels(column)
+            own = column == name or self.roles.is_id_of(column, name)
+            people = people_of(*(cells if kept.all() else cells.filter(kept) for cells in (whole, ids)))
+            if one_to_one(people, own):
+                people = one_name_each(people, own, known)
+                notes += similar_spellings_note(name, people["spelling"].unique())
+                return identified(labels, whole, ids, people, known, notes)
+        notes += [*similar_spellings_note(name, self.table.distinct(name)), *self._doubt_namesakes(name)]
+        return labels
 
     def _doubt_namesakes(self, name: str) -> list[str]:
         age = self.roles.first(r.AGE)
@@ -87,180 +82,120 @@ class RepairedTable:
             f"Each was taken as one. To keep them apart, group by both {name} and {age}."
         ]
 
+    @cached_property
+    def total_labels(self) -> dict[str, pl.Series]:
+        """By column, the labels that could mark a total."""
+        distinct = {name: self.table.distinct(name) for name in self._watched}
+        found = {name: x.filter(words.says(x, self.roles.total_words(name))) for name, x in distinct.items()}
+        return {name: labels for name, labels in found.items() if len(labels)}
+
     @property
     def suspect(self) -> bool:
-        """Whether any row could be a total or an average, which only the whole table can settle."""
-        nameless = self._nameless.any() and self._watched[0] not in self.labels
-        return bool(self._totals or self.candidates or nameless)
-
-    def without_summaries(self, kept: Bools, notes: list[str]) -> Bools:
-        """The kept rows, less totals and averages of others. A filter that asks for those alone gets them."""
-        if self.candidates or self._nameless.any():
-            rows, words = self._summaries(notes)
-            rows, words = rows[kept[rows]], words.filter(kept[rows]).unique(maintain_order=True)
-            if 0 < len(rows) < kept.sum():
-                places = row_list(self.table.rows[rows].tolist())
-                notes.append(f"Left out as totals or averages of other rows: {places} ({listed(words, most=4)}).")
-                kept = kept.copy()
-                kept[rows] = False
-        return kept
-
-    def _words(self, name: str, pattern: str) -> pl.Series:
-        words = self.table.distinct(name)
-        return words.filter(words.str.contains(pattern))
-
-    def matching(self, name: str, words: pl.Series) -> Bools:
-        return self.table.labels(name).cast(pl.String).is_in(words.implode()).fill_null(False).to_numpy()
+        """Whether the table shows any of the clues for which all of it is searched for totals."""
+        return bool(self.total_labels) or clues.rows_betray_totals(self.table, self.uses)
 
     @cached_property
-    def candidates(self) -> dict[str, pl.Series]:
-        """By column, the labels that could mark a summary row."""
-        matches = {name: self._words(name, SUMMARY) for name in self._watched}
-        return {name: words for name, words in matches.items() if len(words)}
-
-    @cached_property
-    def _nameless(self) -> Bools:
-        """The rows with no name, if they are few enough to be totals."""
-        if self._watched and len(self.table.distinct(self._watched[0])):
-            names = self.table.labels(self._watched[0])
-            if 0 < names.null_count() <= np.clip(_NAMELESS_SHARE * len(names), 2, _MAX_NAMELESS):
-                return names.is_null().to_numpy()
-        return np.zeros(len(self.table.rows), bool)
-
-    def _summaries(self, notes: list[str]) -> tuple[Ints, pl.Series]:
-        """The summary rows, and what each is called."""
-        called = pl.repeat(None, len(self.table.rows), dtype=pl.String, eager=True)
-        careers = np.zeros(len(called), bool)
-        for name, words in self.candidates.items():
-            labels = self.table.labels(name).cast(pl.String)
-            called = called.fill_null(labels.set(pl.Series(~self.matching(name, words)), None))
-            careers |= career_lines(labels)
-        ordinary = called.is_null().to_numpy() & ~self._nameless & ~careers
-        rows = np.setdiff1d(np.flatnonzero(~ordinary), [trade.total for trade in self.trades])
-        for trade in self.trades:
-            ordinary[[*trade.subtotals, *([trade.total] if trade.complete else trade.parts)]] = False
-        words, measures = called.gather(rows).fill_null(NO_NAME), self._measures(np.arange(len(called)))[1]
-        proved = are_summaries(rows, words, careers[rows], SummaryEvidence(measures, ordinary, self._groupings))
-        counts = measures[:, ~np.any(measures % 1 > 0, 0)]
-        larger = np.all(counts[rows] > np.nansum(counts[ordinary], 0), 1) & ~proved
-        larger &= (words != NO_NAME).to_numpy() | (self._watched[0] not in self.labels)  # or it goes as a blank
-        if larger.any() and counts.size and ordinary.sum() >= _FEWEST_OTHERS:
-            notes.append(
-                f"Row {self.table.rows[rows[larger][0]]} ({words.filter(larger)[0]}) is larger than all the others "
-                "together, but is not their sum, so it was kept. If it is a total, leave it out with where."
-            )
-        return rows[proved], words.filter(proved)
-
-    @cached_property
-    def _groupings(self) -> list[Ints]:
-        """The ways to group rows in which a total could stand for a group: by season, by a label, or by both."""
-        seasons = self._keys(self.roles.all(r.SEASON))
-        names = dict.fromkeys([*self._watched, *self.labels, *self.roles.all(r.LEAGUE)])
-        choices = [self._keys([name]) for name in names]
-        choices += [seasons, *(seasons + columns for columns in choices if seasons)]
-        return [row_codes(columns, len(self.table.rows)) for columns in choices]
-
-    def _keys(self, names: Sequence[str]) -> list[pl.Series]:
-        return [self.table.labels(name) for name in names if not self.table.column(name).dtype.is_nested()]
-
-    def _measures(self, rows: Ints) -> tuple[list[str], Floats]:
-        """The numeric columns on these rows, the used ones first."""
-        keys = {*self.roles.all(r.SEASON, r.AGE, r.RANK, r.POSITION), *self.labels, *self._watched}
-        measures: dict[str, Floats] = {}
-        for name in dict.fromkeys([*self.used, *self.table.names]):
-            if name in keys or name.lower().endswith("id") or len(measures) >= _MEASURES:
-                continue
-            with suppress(DataError):  # a column that the verb does not use must not stop it
-                column = self.table.column(name).gather(rows)
-                if name in self.used and holds_pairs(column):
-                    measures |= {f"{name} {side}": x.values.to_numpy() for side, x in enumerate(read_pairs(column))}
-                    continue
-                if is_text_column(column) and not column.cast(pl.String).head(50).str.contains("^[^A-Za-z]+$").any():
-                    continue
-                values = read_cells(column, lambda: self.table.mark).values
-                if values.dtype == pl.Float64 and values.is_finite().any() and not (values.abs() > 1e100).any():
-                    measures[name] = values.to_numpy()
-        return list(measures), np.array([*measures.values()], np.float64).reshape(len(measures), len(rows)).T
-
-    @cached_property
-    def _totals(self) -> tuple[str, Bools] | None:
-        """The team column, and the rows in which it says total."""
-        for team in filter(self._watched.__contains__, self.roles.teams):
-            if len(words := self._words(team, TOTAL_TEAM)):
-                return team, self.matching(team, words)
+    def _totals(self) -> Totals | None:
+        """None where the table shows none. A large one is searched only on a clue."""
+        small = len(self.table.rows) <= clues.SEARCHED_ROWS
+        if self._whole and (small or self.suspect or has_totals(self._first, self.uses)):
+            return Totals(Ledger(self._given, self.uses)) or None
         return None
 
-    @cached_property
-    def trades(self) -> list[Trade]:
-        """Each traded player's total row with its parts, sought among the rows of one player and season."""
-        if self._totals is None:
-            return []
-        team, is_total = self._totals
-        players = self._players()
-        seasons = self._keys(self.roles.all(r.SEASON, r.AGE, r.SPLIT))
-        if not players:  # a player's own page may give the year once, beside his total
-            seasons = [season.fill_null(strategy="forward") for season in seasons]
-        group = row_codes([*players, *seasons], len(self.table.rows))
-        sizes, totals = np.bincount(group), np.bincount(group, is_total)
-        rows = np.flatnonzero((totals[group] > 0) & (sizes[group] > 1))
-        names, measures = self._measures(rows) if len(rows) else ([], np.empty(0))
-        if not names:
-            return []
-        teams = self.table.labels(team).gather(rows).cast(pl.String)
-        ranks = [
-            group[rows],
-            *(row_codes([rank.gather(rows)], len(rows)) for rank in self._keys(self.roles.all(r.RANK))),
-        ]
-        # Sports-Reference gives a player's rows one rank.
-        one_rank = len(ranks) > 1 and len(np.unique(ranks, axis=1).T) == len(np.unique(group[rows]))
-        lines = TradeRows(
-            group=group[rows],
-            total=is_total[rows],
-            measures=np.nan_to_num(measures),
-            games=np.array([r.plays(r.GAMES, name) for name in names]),
-            certain=one_rank or bool(teams.str.contains(COUNTED_TEAM).any()),
-            named=bool(players),
-            seasons=bool(self.roles.all(r.SEASON, r.AGE)),
-            others=sizes[totals == 0],
-        )
-        return [
-            Trade(int(rows[total]), rows[subtotals].tolist(), rows[parts].tolist(), complete)
-            for total, subtotals, parts, complete in find_trades(lines)
-        ]
-
-    def _players(self) -> list[pl.Series]:
-        """What tells one player from another. A page of one player's seasons has nothing."""
-        taken = self.roles.all(r.TEAM, r.LEAGUE, r.SEASON, r.AGE, r.RANK, r.POSITION)
-        texts = (name for name in self.table.names[:3] if name not in taken and is_text_column(self.table.column(name)))
-        first = (name for name in texts if len(self._words(name, r"^\p{L}")))
-        name = self._who or self.roles.player_id or next(first, None)
-        if name is None or not self._keys([name]):
-            return []
-        names = self.table.labels(name)
-        ids = self._id(name, names)
-        if is_text_column(names) and (cleaned := clean_names(names, self.table.distinct(name))):
-            names, ids = cleaned.names, cleaned.ids if ids is None else ids
-        return [names] if ids is None else [trimmed(ids).fill_null(names.cast(pl.String))]
+    @property
+    def totals(self) -> Bools:
+        return self._totals.found if self._totals else np.zeros(len(self.table.rows), bool)
 
     def counted_once(self, kept: Bools, notes: list[str]) -> Bools:
-        """A total stands for the season, unless the verb looks at teams or leagues, which only the parts have."""
-        if self._totals is None or not self.trades:
+        """The kept rows, less those that repeat others. A filter that asks for totals alone gets the lowest of them."""
+        if (totals := self._totals) is None or not kept.any():
             return kept
-        kept = kept.copy()
-        by_team = bool(set(self.used) & set(self.roles.all(r.TEAM, r.LEAGUE))) and (kept & ~self._totals[1]).any()
-        totals, parts = [], []
-        for trade in self.trades:
-            if kept[trade.total] and not (by_team and trade.complete):
-                parts += [row for row in (*trade.subtotals, *trade.parts) if kept[row]]
-            elif kept[trade.parts].any() or (by_team and trade.complete):
-                totals += [row for row in (trade.total, *trade.subtotals) if kept[row]]
-        for rows, stays, goes in ((parts, "total", "team"), (totals, "team rows", "total")):
-            if rows:
-                first = min(rows)
-                who = "" if self.names is None else f" ({self.names[first]})"
-                notes.append(
-                    f"A traded player's season was counted once, by his {stays}. "
-                    f"Left out {plural(len(rows), f'{goes} row')}, starting at row {self.table.rows[first]}{who}."
+        if not (kept & ~totals.found & ~totals.lone).any():
+            totals = Totals(totals.ledger, kept)
+            if not (kept & ~totals.found).any():
+                return kept
+        standing, replaced = self._standing(totals, kept)
+        left = kept & ~replaced & (standing | ~totals.found)
+        self._refuse_doubts(totals, kept, standing)
+        traded = np.zeros_like(kept)
+        for claim in totals.claims:
+            traded[claim.totals] |= claim.margin.traded
+        if len(rows := np.flatnonzero(kept & ~left & ~replaced & ~traded)):
+            called = (self._called(name, rows[marked[rows]]) for name, marked in totals.called.items())
+            names = listed(dict.fromkeys(label for labels in called for label in labels), most=4)
+            notes.append(f"Left out as totals or averages of other rows: {self._places(rows)} ({names}).")
+        if (standing & traded).any():
+            notes += self._trade_note(kept & ~left & (replaced | traded), "total", "team")
+        elif replaced.any():
+            places = self._places(np.flatnonzero(replaced))
+            notes.append(f"Where parts overlap or are not all there, their total was used instead. Left out {places}.")
+        else:
+            notes += self._trade_note(kept & ~left & traded, "team rows", "total")
+        return left
+
+    def _standing(self, totals: Totals, kept: Bools) -> tuple[Bools, Bools]:
+        """The totals that are used in place of their parts; and those parts.
+
+        A traded player's total stands unless the verb looks at teams. Any other stands only if its parts do not make
+        it up, and the verb would have added them into one record anyway.
+        """
+        by_team = bool(set(self.uses.columns) & set(self.roles.all(r.TEAM, r.LEAGUE)))
+        owners, parts = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+        for claim in totals.claims:
+            if claim.margin.traded:
+                barred = np.full(len(claim.totals), by_team and claim.complete)
+            else:
+                record = row_codes([self.table.labels(name) for name in self.labels], len(kept))
+                barred = (record[claim.totals] != record[claim.parts]) | totals.found[claim.parts]
+                barred |= claim.margin.column in self.uses.columns or not self.uses.records
+            allowed = kept[claim.totals] & ~np.isin(claim.totals, claim.totals[barred])
+            owners.append(claim.totals[allowed])
+            parts.append(claim.parts[allowed])
+        owner, part = np.concatenate(owners), np.concatenate(parts)
+        # Of two totals that share a part, the one with more parts stands.
+        rank, best = np.empty(len(owner), np.intp), np.zeros(len(kept), np.intp)
+        sizes = totals.ledger.values[owner, :1].sum(1)
+        rank[np.lexsort((owner, sizes, np.bincount(owner, minlength=1)[owner]))] = np.arange(len(owner))
+        np.maximum.at(best, part, rank)
+        stands = ~np.isin(owner, owner[best[part] > rank])
+        everyone = np.arange(len(kept))
+        return np.isin(everyone, owner[stands]), np.isin(everyone, part[stands]) & kept
+
+    def _refuse_doubts(self, totals: Totals, kept: Bools, standing: Bools) -> None:
+        """A filter on the column in question settles a doubt, whichever rows it keeps."""
+        doubts = [(name, rows[~standing[rows]], True) for name, rows in totals.overlaps]
+        doubts += [(name, rows[~totals.found[rows]], False) for name, rows in totals.doubts]
+        for name, rows, overlap in doubts:
+            if name in self.uses.filtered or not len(rows := rows[kept[rows]]):
+                continue
+            labels, column, cells = self._called(name, rows), quoted(name), self.table.labels(name)
+            which, named = f"{self._places(rows).capitalize()} ({listed(labels, most=3)})", f"not missing({column})"
+            if overlap:
+                raise DataError(
+                    f"{which} seems to be a total, but its parts add up to far more, so they overlap or include "
+                    f'subtotals. Choose rows that count everything once, as in where="{column} in [...]".'
                 )
-                kept[rows] = False
-        return kept
+            leave = named if cells.gather(rows).has_nulls() else f"{column} not in {labels[:_NAMED]}"
+            keep = f"missing({column}) or {named}" if cells.has_nulls() else named
+            raise DataError(
+                f"{which} may add up other rows, but the numbers do not prove it. "
+                f'To leave out totals, give where="{leave}". To keep every row, give where="{keep}".'
+            )
+
+    def _called(self, name: str, rows: Ints) -> list[object]:
+        labels = self.table.labels(name).gather(rows).unique(maintain_order=True)
+        plain = labels.dtype.is_numeric() and not labels.has_nulls()
+        return labels.to_list() if plain else label_text(labels).fill_null("no name").to_list()
+
+    def _places(self, rows: Ints) -> str:
+        return row_list(self.table.rows[rows].tolist())
+
+    def _trade_note(self, gone: Bools, stays: str, goes: str) -> list[str]:
+        if not gone.any():
+            return []
+        first = int(gone.argmax())
+        who = "" if self.names is None else f" ({self.names[first]})"
+        return [
+            f"A traded player's season was counted once, by his {stays}. "
+            f"Left out {plural(int(gone.sum()), f'{goes} row')}, starting at row {self.table.rows[first]}{who}."
+        ]

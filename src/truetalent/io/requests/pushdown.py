@@ -4,21 +4,28 @@ from contextlib import suppress
 
 import polars as pl
 
+from truetalent.io.repair import clues
 from truetalent.io.repair.column_roles import AGE, NAME, SEASON, ColumnRoles
+from truetalent.io.repair.identity import id_columns
 from truetalent.io.repair.names import clean_names
 from truetalent.io.repair.repaired import RepairedTable
+from truetalent.io.repair.totals import has_totals
 from truetalent.io.requests.columns import InEngine
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import NotPushableError, ThreeValued, columns_of, number_columns
-from truetalent.io.table import ROW, EngineError, Lazy, Table, is_pattern
+from truetalent.io.table import ROW, EngineError, Lazy, Table, collect, is_pattern
 
 
 def fetch_needed(query: Query) -> RepairedTable:
     """A table that holds every row and column that the query can use, and few others."""
     if query.source.lazy:
         with suppress(EngineError, NotPushableError):
-            repaired = query.repair(Pushdown(query, query.source.lazy).fetch())
+            pushdown = Pushdown(query, query.source.lazy)
+            repaired = query.repair(pushdown.fetch(), pushdown.first)
+            if query.request.every_row:
+                return repaired
             if not repaired.suspect:
+                pushdown.search_first_rows(len(repaired.table.rows))
                 return repaired
     return query.repair(query.source.table)
 
@@ -31,16 +38,33 @@ class Pushdown:
         self.roles, labels = ColumnRoles(lazy.header.names), query.label_columns
         # Repair needs the columns that would call a row a total, and those that tell namesakes apart.
         self.watched = self.roles.watched(labels, query.columns)
-        self.ids = {name: column for name in labels if (column := self.roles.id_of(name))}
+        if any(map(is_pattern, (*query.columns, *self.watched))):
+            raise NotPushableError
+        self.first = self._head(clues.FIRST_ROWS)
+        self.ids = [column for name in labels for column in id_columns(self.first, self.roles, name, query.columns)]
         one_season = self.roles.person in labels and not self.roles.all(SEASON)
         self.ages = self.roles.all(AGE)[:1] if one_season else []
-        needed = {*query.columns, *self.watched, *self.ids.values(), *self.ages}
+        needed = {*query.columns, *self.watched, *self.ids, *self.ages}
         self.names = [name for name in self.roles.names if name in needed]
-        if any(map(is_pattern, self.names)):
-            raise NotPushableError
         numeric = number_columns([*query.numbers.values(), *filter(None, [query.where])])
         self.engine = InEngine(lazy, self.names, [name for name in numeric if name not in (*labels, *self.watched)])
         self.fetched = self.names if lazy.first_row is None else [*self.names, ROW]
+
+    def _head(self, height: int) -> Table:
+        """The first rows of the columns that repair examines; of the used ones alone, if another is broken."""
+        lazy, names = self.lazy, [name for name in self.roles.examined(self.query.columns) if not is_pattern(name)]
+        if lazy.untyped and height == clues.FIRST_ROWS:
+            return lazy.sample(names).head(height, names)  # it has them already
+        try:
+            return Table.of(collect(lazy.scan(()).select(*names).head(height)), lazy.untyped, lazy.separator)
+        except EngineError:
+            return lazy.sample([name for name in names if name in (*self.query.columns, *self.watched)])
+
+    def search_first_rows(self, height: int) -> None:
+        """Give up if they hold totals. Where the engine met few rows, they may be the whole table."""
+        more = len(self.first.rows) == clues.FIRST_ROWS and height <= clues.SEARCHED_ROWS
+        if has_totals(self._head(clues.SEARCHED_ROWS) if more else self.first, self.query.uses):
+            raise NotPushableError
 
     def condition(self) -> ThreeValued:
         """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""

@@ -16,11 +16,9 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
-from truetalent.io.cells.numbers import is_text_column
-from truetalent.io.repair.names import identifies
+from truetalent.io.repair import clues, words
 from truetalent.io.repair.repaired import RepairedTable
-from truetalent.io.repair.summaries import CERTAIN, SUMMARY
-from truetalent.io.repair.trades import TOTAL_TEAM
+from truetalent.io.repair.totals import has_totals
 from truetalent.io.requests.aggregation import PartialSums, Sums, additive_statistics, merge_sums
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side, calculate
@@ -32,14 +30,13 @@ from truetalent.io.requests.selection import Selection
 from truetalent.io.requests.translate import NotPushableError, columns_of
 from truetalent.io.requests.validation import count_rules, outcome_or_zero, range_rules
 from truetalent.io.table import Lazy, Table, collect, grouped_sums
-from truetalent.language.graph import COLUMN
+from truetalent.language.graph import COLUMN, ONE
 
 # Up to this many rows, a label such as Total sends the table to memory. Past it, the engine is asked for evidence.
 FEW_ROWS = 5_000_000
 _TOTALS_SHARE = 0.3  # of all trials, above which rows called totals may be; true totals hold half
 _PEOPLE_CHECKED = 200  # whose rows are fetched, to see whether those that are called totals add up
 _COUNTS = ("height", "good", "doubt", "undecided", "blank")  # the sums that count rows
-_DOUBTFUL_TEAM = f"{SUMMARY}|{TOTAL_TEAM.removeprefix('(?i)')}"
 
 
 class PushedSums(Pushdown):
@@ -70,8 +67,9 @@ class PushedSums(Pushdown):
         if (sums["good"] < sums["height"]).any():
             table, sums = self._grouped(all_good=False)
         count = Counter({name: int(sums[name].sum()) for name in sums if name.startswith(_COUNTS)})
-        repaired = self.query.repair(table)
-        if count["doubt"] or repaired.suspect:
+        repaired = self.query.repair(table, self.first)
+        self._check_sums(sums, count["height"])
+        if count["doubt"] or repaired.total_labels:
             self._check_suspects(repaired, sums["n"], count["height"])
         if count["good"] + count["blank"] + count["undecided"] < count["height"]:
             self._refuse_bad_row(count["height"])
@@ -99,18 +97,9 @@ class PushedSums(Pushdown):
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _keys(self) -> dict[str, Any]:
-        """What the engine groups by: the labels, and the ids or ages that could tell namesakes apart."""
-        sample, names = self.engine.sample, list(self.query.label_columns)
-        for name, column in self.ids.items():
-            bare = column.lower() == "id"
-            if not is_text_column(sample.labels(name)):
-                continue
-            if bare and not identifies(sample.labels(column), sample.labels(name)):
-                continue
-            if bare and sample.labels(column).is_unique().all():
-                raise NotPushableError  # it may yet prove to number the rows
-            names.append(column)
-        keys = {name: self.lib.col(name) for name in (names if self.ids else names + self.ages)}
+        """What the engine groups by: the labels, what could tell namesakes apart, and teams, which may say TOT."""
+        teams = [name for name in self.roles.teams if name in self.watched and len(self.engine.sample.distinct(name))]
+        keys = {name: self.lib.col(name) for name in (*self.query.label_columns, *(self.ids or self.ages), *teams)}
         for text, node in self.computed.items():
             if self.engine.translator.is_text(node) or not node.rowwise:
                 raise NotPushableError
@@ -177,36 +166,41 @@ class PushedSums(Pushdown):
     def _suspect_rows(self) -> Any:
         """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
         flags = [~self.lib.col(self.lazy.spare).is_null()] if self.lazy.spare else []
-        sample = self.engine.sample
-        worded = [name for name in self.watched if len(sample.distinct(name))]
-        for name in worded:
-            if name not in self.keys:
-                flags.append(self._matches(name, _DOUBTFUL_TEAM if name in self.roles.teams else SUMMARY))
-                if name == worded[0] and 10 * sample.labels(name).null_count() <= max(20, len(sample.rows)):
-                    flags.append(self.lib.col(name).is_null())  # a total may have no name
+        for name in self.watched:
+            if name not in self.keys and len(self.engine.sample.distinct(name)):
+                flags.append(self._matches(name, self.roles.total_words(name)))
         return self._any(flags)
 
     def _matches(self, name: str, pattern: str) -> Any:
-        pattern = re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern)  # Dask warns of groups that capture
+        pattern = re.sub(r"(?<!\\)\((?!\?)", "(?:", words.whole_label(pattern))  # Dask warns of groups that capture
         return self.lib.col(name).cast(self.lib.String).str.contains(pattern).fill_null(False)
+
+    def _check_sums(self, sums: dict[str, Floats], height: int) -> None:
+        """Give up if the groups' sums, or the first rows, show totals."""
+        if height > clues.SEARCHED_ROWS:
+            sample = InMemory(self.engine.sample)
+            cells = [sample.numbers(self.query.numbers[side]).to_numpy() for side in (Side.SIZE, Side.OUTCOME)]
+            sizes = sums["y" if self.query.numbers[Side.SIZE] is ONE and self.counted.count else "n"]
+            if clues.has_a_grand_total(sizes, sums["height"]) or clues.are_multiples([sums["n"], sums["y"]], cells):
+                raise NotPushableError
+        self.search_first_rows(height)
 
     def _check_suspects(self, groups: RepairedTable, trials: Floats, height: int) -> None:
         """Go on only if the table is large and its doubtful rows prove ordinary: a team called TOT, a shop Total."""
         if height <= FEW_ROWS:
             raise NotPushableError
-        for name, words in groups.candidates.items():
-            theirs = trials[groups.matching(name, words)].sum()
-            if theirs > _TOTALS_SHARE * trials.sum() or words.str.contains(CERTAIN).any():
+        for name, labels in groups.total_labels.items():
+            theirs = trials[words.says(groups.table.labels(name).cast(pl.String), words.ANY)].sum()
+            if theirs > _TOTALS_SHARE * trials.sum() or words.says(labels, words.CERTAIN).any():
                 raise NotPushableError
-        teams = [self._matches(team, TOTAL_TEAM) for team in self.roles.teams if team in self.keys]
+        teams = [self._matches(team, f"{words.TEAMS}|total") for team in self.roles.teams if team in self.keys]
         whole, who = self.lazy.scan(()), self.roles.person or self.query.label_columns[0]
         examples = collect(whole.filter(self._any([self._suspect_rows(), *teams])).head(EXAMPLES))
         if self.lazy.spare and examples[self.lazy.spare].is_not_null().any():
             raise NotPushableError
         if people := examples[who].drop_nulls().unique().sort().head(_PEOPLE_CHECKED).to_list():
             rows = self.lazy.table(whole.filter(self.lib.col(who).is_in(people)).head(FEW_ROWS))
-            repaired = self.query.repair(rows)
-            if repaired.trades or not repaired.without_summaries(np.ones(len(rows.rows), bool), []).all():
+            if has_totals(rows, self.query.uses):
                 raise NotPushableError
 
     def _blank_rows(self) -> dict[str, Any]:
@@ -225,5 +219,5 @@ class PushedSums(Pushdown):
 
     def _refuse_or_give_up(self, table: Table) -> None:
         """Read a few rows in memory, for the message that refuses them."""
-        RowReader(self.query, self.query.repair(table)).rows()
+        RowReader(self.query, self.query.repair(table, self.first)).rows()
         raise NotPushableError

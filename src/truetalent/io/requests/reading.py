@@ -66,8 +66,6 @@ class RowReader(Selection):
         if query.where:
             self._filter(query.where)
         elif not self.request.every_row:
-            self.kept = repaired.without_summaries(self.kept, self.notes)
-        if not self.request.every_row:
             self.kept = repaired.counted_once(self.kept, self.notes)
         self.cells = InMemory(self.table, self.kept, query.remembered)
         self.labels = self.read_labels(self.cells.translator, lambda text: self.cells.values(query.labels[text]))
@@ -116,9 +114,10 @@ class RowReader(Selection):
     def _filter(self, where: Node) -> None:
         cells = InMemory(self.table)
         self.passing, fails = (cells.run(expr).to_numpy() for expr in cells.translator.condition(where))
-        # A summary row goes first, so that Career among the years is not refused as unreadable.
-        possible = ~fails if self.request.every_row else self.repaired.without_summaries(~fails, self.notes)
-        self.kept = possible & self.passing
+        self.kept, possible = self.passing, ~fails
+        if not self.request.every_row:  # totals go first, so that Career among the years is not refused as unreadable
+            self.kept = self.repaired.counted_once(self.passing, self.notes)
+            possible = self.kept | (possible & ~self.repaired.totals)
         self._check_cells(cells, possible)
         self.note_undecided(int(np.count_nonzero(possible & ~self.passing)))
         if not self.kept.any():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from truetalent.errors import DataError
 from truetalent.io.cells.labels import Levels
 from truetalent.io.readers.source import Source
+from truetalent.io.repair.ledger import Uses
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side
@@ -67,11 +68,15 @@ class Query:
         self.columns = columns_of(roots)
         self.label_columns = list(dict.fromkeys(node.label for node in self.labels.values() if node.op is COLUMN))
         self.notes = [] if request.every_row and not self.where else unmatched_text_notes(source, roots)
+        sides = [self.numbers[side] for side in (Side.SIZE, Side.OUTCOME) if side in self.numbers]
+        measured = list(dict.fromkeys(name for node in (*sides, *self.numbers.values()) for name in columns_of([node])))
+        filtered = columns_of([self.where]) if self.where else []
+        self.uses = Uses(self.columns, self.label_columns, measured, filtered, bool(request.entity))
 
-    def repair(self, table: Table) -> RepairedTable:
+    def repair(self, table: Table, first: Table | None = None) -> RepairedTable:
         if not len(table.rows):
             raise DataError("The table has no rows. Give one with data under its header.")
-        return RepairedTable(table, self.label_columns, self.columns)
+        return RepairedTable(table, self.uses, first)
 
 
 def _check_no_order_is_needed(source: Source, terms: list[Node]) -> None:

@@ -1,0 +1,45 @@
+"""Signs of totals that cost next to nothing, so that a large table is searched only if it shows one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Floats
+from truetalent.io.repair.ledger import LARGER, MOST_TIMES, Uses, common_unit, used_numbers
+from truetalent.io.table import Table
+
+SEARCHED_ROWS = 20_000  # a table of no more is always searched
+FIRST_ROWS = 1000  # of a larger one, which are searched
+_TIMES = np.arange(2, MOST_TIMES + 1)
+_ENTITIES, _FEWEST_SUMS = 32, 10  # in memory, whose rows are added up; and the fewest sums that can show a factor
+
+
+def has_a_grand_total(sizes: Floats, heights: Floats | None = None) -> bool:
+    """Whether a large row, or a group of so many large rows, holds a half or a third of everything, or the like."""
+    top, total = np.argmax(sizes), sizes.sum()
+    share_of_rows = 1 / len(sizes) if heights is None else heights[top] / heights.sum()
+    return bool((abs(_TIMES * sizes[top] - total) < 0.03 * total).any() and sizes[top] > LARGER * share_of_rows * total)
+
+
+def are_multiples(sums: Sequence[Floats], cells: Sequence[Floats]) -> bool:
+    """Whether entities' sums have a factor that their rows' cells lack: a total beside its parts makes them even."""
+    seen = np.empty(0)
+    for column, rows in zip(sums, cells, strict=True):
+        counts = column[:: 1 + len(column) // FIRST_ROWS] / common_unit(np.nan_to_num(rows[:FIRST_ROWS]))
+        if not (counts % 1).any():
+            seen = np.union1d(seen, counts[counts > 0])
+        if len(seen) >= _FEWEST_SUMS and ((seen[:, None] % _TIMES == 0).mean(0) > 0.95).any():
+            return True
+    return False
+
+
+def rows_betray_totals(table: Table, uses: Uses) -> bool:
+    """Both signs, in rows that are in memory."""
+    cells = [values for name in uses.measured[:2] for values in used_numbers(table, name)]
+    cells = [x if np.isfinite(x.sum()) else np.nan_to_num(x, posinf=0, neginf=0) for x in cells]
+    if (grand := any(map(has_a_grand_total, cells))) or not (uses.labels and cells):
+        return grand
+    names, columns = table.labels(uses.labels[0]).alias("name"), [pl.Series(f"{i}", x) for i, x in enumerate(cells)]
+    few = pl.DataFrame([names, *columns]).filter(names.is_in(names.gather_every(1 + len(names) // _ENTITIES).implode()))
+    return are_multiples([x.to_numpy() for x in few.group_by("name").sum().drop("name")], cells)

@@ -1,0 +1,208 @@
+"""Find the rows that are totals of others, by arithmetic. A label adds to the evidence, and is seldom enough.
+
+A total's parts share its other keys (a margin), name it as their parent, or stand next to it (a run). Totals are peeled
+off as they are proved, which leaves the next level to be compared with the parts alone.
+"""
+
+from collections.abc import Iterator
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.io.repair import words
+from truetalent.io.repair.evidence import MISS, TRIPLE, Blocks, alone
+from truetalent.io.repair.ledger import HINT, PLAIN, Ledger, Margin, Uses
+from truetalent.io.repair.runs import best_layout
+from truetalent.io.table import Table
+from truetalent.numerics.codes import number_rows
+
+_SURE, _DOUBT = 14, 11  # bits of evidence, to leave rows out and to refuse
+_MANY = 10  # parts, among which a row's being their mean, or far the largest, is no accident
+_NAMING = 6  # keys from the left, among which one may name another's rows as parents
+
+
+class Claim(NamedTuple):
+    """Totals that could be used in place of their parts, each repeated beside every part."""
+
+    margin: Margin
+    totals: Ints
+    parts: Ints
+    complete: bool  # whether the parts make them up
+
+
+class Totals:
+    """`found` are the totals and averages. `lone` are marked like them, but have no parts and so are records."""
+
+    def __init__(self, ledger: Ledger, among: Bools | None = None) -> None:
+        among = np.ones(ledger.height, bool) if among is None else among
+        self.ledger, self.among = ledger, among
+        self.found, self.lone = np.zeros_like(among), np.zeros_like(among)
+        self.called: dict[str, Bools] = {}  # by column, the totals that it marks
+        self.claims: list[Claim] = []
+        self.doubts: list[tuple[str, Ints]] = []  # a column, and the rows that it may mark as totals
+        self.overlaps: list[tuple[str, Ints]] = []  # likewise, totals whose parts add up to far more
+        self._proved: list[tuple[Margin, Ints]] = []  # each with the grouping that proved most of it
+        watched = [name for name in ledger.watched if name in ledger.worded]
+        for name in watched:
+            certain = ledger.says(name, words.CERTAIN) | words.career_lines(ledger.keys[name])
+            self._take(name, np.flatnonzero(certain & among))
+        if ledger.values.size:
+            self._search()
+        for name in watched if self.found.any() else []:
+            self._take(name, np.flatnonzero(ledger.says(name, words.OPPONENTS) & among))
+
+    def __bool__(self) -> bool:
+        return bool(self.found.any() or self.doubts or self.overlaps)
+
+    def _search(self) -> None:
+        margins = self.ledger.margins(self._live)
+        while sum(map(self._prove, margins)):
+            margins = self.ledger.margins(self._live)
+        self._parents()
+        self._runs()
+        for margin in margins:
+            self._settle(margin)
+        for margin, group in self._proved:
+            self._leftovers(margin, group)
+        for name in self.ledger.worded:
+            self._averages(Margin(name, np.flatnonzero(self.ledger.says(name, words.AVERAGE) & self._live), PLAIN))
+
+    @property
+    def _live(self) -> Bools:
+        return self.among & ~self.found
+
+    def _take(self, column: str, rows: Ints) -> None:
+        self.found[rows] = True
+        self.called.setdefault(column, np.zeros_like(self.found))[rows] = True
+
+    def _judge(self, column: str, rows: Ints, bits: Floats) -> None:
+        self._take(column, rows[bits >= _SURE])
+        if len(doubtful := rows[(bits >= _DOUBT) & (bits < _SURE)]):
+            self.doubts.append((column, doubtful))
+
+    def _claim(self, margin: Margin, blocks: Blocks, chosen: Bools, complete: bool = False) -> None:
+        if (chosen := chosen & self.found[blocks.rows]).any():
+            self.claims.append(Claim(margin, *blocks.pairs(chosen), complete))
+
+    def _blocks(self, margin: Margin) -> Iterator[tuple[Ints, Blocks]]:
+        """The margin's rows beside their parts, in each way of grouping."""
+        rows, live = margin.rows, self._live
+        parts = self.ledger.parts(margin, live)
+        for group in self.ledger.groupings(margin, parts, live) if len(rows) and len(parts) else []:
+            yield group, Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
+
+    def _prove(self, margin: Margin) -> bool:
+        """Take the rows that add up exactly, if together they are more than chance. Says whether there were any."""
+        margin = margin._replace(rows=(rows := margin.rows[self._live[margin.rows]]))
+        bits, heights, matches = np.full(len(rows), np.nan), np.zeros(len(rows)), []
+        for group, blocks in self._blocks(margin):
+            evidence = blocks.exact(labelled=margin.label >= PLAIN)
+            if (new := np.isnan(bits) & (evidence >= 0)).any():
+                bits[new], heights[new] = evidence[new], blocks.height[new]
+                matches.append((new, blocks, group))
+            if not np.isnan(bits).any():
+                break
+        if not matches:
+            return False
+        matched, (_, best, group) = bits >= 0, max(matches, key=lambda match: match[0].sum())
+        # A labelled total may well have lost some parts, so only a block that outweighs it speaks against.
+        misses = (~matched & (best.height > 0) & ((best.share < 1) | (margin.label < PLAIN))).sum()
+        together = np.nansum(bits) - MISS * misses + margin.label
+        if margin.label or rows[0] < best.parts.min() or rows[-1] > best.parts.max():
+            together += np.log2(heights.max() + 1)  # for being the largest, where a total was expected
+        if margin.label < PLAIN and heights[heights > 1].sum() == 2:
+            together -= TRIPLE
+        if misses > matched.sum():
+            together = min(together, _DOUBT if misses < 4 * matched.sum() else 0)
+        self._judge(margin.column, rows, np.where(matched, np.fmax(together, alone(bits, len(group))), 0))
+        if together >= _SURE and matched.sum() > 2 * misses and margin.label != HINT:
+            self._proved.append((margin, group))
+        for new, blocks, grouping in matches:
+            traded = margin.traded and bool(grouping.any())
+            self._claim(margin, blocks, new if traded else new & blocks.short, complete=traded)
+        return bool(self.found[rows].any())
+
+    def _settle(self, margin: Margin) -> None:
+        """Totals that do not add up exactly: their parts hold everything twice, or only nearly make them up."""
+        name, rows, others = margin.column, margin.rows, self._live.sum() - len(margin.rows)
+        for group, blocks in self._blocks(margin):
+            if margin.traded:  # Tottenham is often nearly the sum of a player's other clubs, but 2TM is no club
+                if margin.label > PLAIN and group.any():
+                    self._leftovers(margin, group)
+                return
+            held = blocks.height > 0
+            if 2 * len(blocks.parts) < others or not held.any():
+                continue
+            times = np.clip(np.rint(1 / np.maximum(blocks.share, 1e-9)), 2, _MANY)
+            bits = blocks.exact(times[:, None]) - np.log2(times)
+            if _mostly(bits >= 0, held) and np.nansum(bits) + margin.label - TRIPLE >= _SURE:
+                self._take(name, rows[bits >= 0])
+                self._claim(margin, blocks, bits >= 0)
+                self.overlaps.append((name, rows[bits >= 0]))
+            elif margin.label and _mostly((bits := blocks.near()) >= 0, held):
+                # Rows that miss by the same proportion are one coincidence, so their evidence does not add.
+                together = (
+                    np.nanmedian(bits) + margin.label - TRIPLE * (margin.label < PLAIN and blocks.height.max() == 2)
+                )
+                self._judge(name, rows, np.where(bits >= 0, together, 0))
+                self._claim(margin, blocks, blocks.short)
+            elif margin.label == PLAIN and _mostly(
+                blocks.share > np.maximum(0.15, _MANY / 2 / np.maximum(blocks.height, 1)), held
+            ):
+                self.overlaps.append((name, rows[held & self._live[rows]]))
+            else:
+                continue
+            return
+
+    def _leftovers(self, margin: Margin, group: Ints) -> None:
+        """The rest of a margin that is known to be of totals. Their blocks lack some parts, or hold a stranger."""
+        rows, parts = margin.rows[self._live[margin.rows]], self.ledger.parts(margin, self._live)
+        blocks = Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
+        # If rows with no total come several to a group, a key is missing, and a short block may be other seasons.
+        heights = np.bincount(group[parts[~np.isin(group[parts], group[margin.rows])]])
+        keyed = 5 * (heights > 1).sum() <= (heights > 0).sum() + len(margin.rows)
+        short = keyed & (blocks.height > 0) & (blocks.share >= 1)
+        self._take(
+            margin.column, rows[short | ((blocks.height > 1) & (blocks.share < 1) & (len(rows) < len(margin.rows)))]
+        )
+        self._claim(margin, blocks, short)
+        self.lone[rows] = ~self.found[rows]
+
+    def _parents(self) -> None:
+        """Totals whose name or code is what their parts have in another column."""
+        hashes = dict(list(self.ledger.hashes.items())[:_NAMING])
+        distinct = {name: set(cells.tolist()) for name, cells in hashes.items()}
+        for own, parent in permutations(hashes, 2):
+            if 2 * len(distinct[parent]) <= min(len(distinct[own]), 4 * len(distinct[own] & distinct[parent])):
+                codes = np.unique(np.r_[hashes[own], hashes[parent]], return_inverse=True)[1]
+                wanted, group = np.split(number_rows(codes, np.tile(self.ledger.season, 2))[0], 2)
+                parts = np.flatnonzero(self._live & (wanted != group))
+                rows = np.flatnonzero(self._live & np.isin(wanted, group[parts]))
+                bits = Blocks.by_group(self.ledger, rows, wanted[rows], parts, group[parts]).exact()
+                if (bits > 0).sum() > 1 and 2 * (bits >= 0).sum() > len(rows):
+                    together = np.nansum(bits) - MISS * np.isnan(bits).sum()
+                    self._judge(own, rows, np.where(bits >= 0, together, min(together, _DOUBT)))
+
+    def _runs(self) -> None:
+        rows = np.flatnonzero(self._live)
+        heads, bits, together = best_layout(self.ledger, rows)
+        evidence = np.where(bits >= 0, np.fmax(together, alone(bits, len(rows))), min(together, _DOUBT))
+        if (evidence >= _DOUBT).any():
+            self._judge(self.ledger.naming, heads, evidence)
+
+    def _averages(self, margin: Margin) -> None:
+        """An average needs its label; and a place at the edge, many parts, or another like it."""
+        for _, blocks in self._blocks(margin):
+            if _mostly(means := blocks.averaged(), blocks.height >= 0):
+                edge = (margin.rows < blocks.parts.min()) | (margin.rows > blocks.parts.max())
+                self._take(margin.column, margin.rows[means & (edge | (means.sum() > 1) | (blocks.height >= _MANY))])
+
+
+def has_totals(table: Table, uses: Uses) -> bool:
+    return bool(len(table.rows) and Totals(Ledger(table, uses)))
+
+
+def _mostly(chosen: Bools, among: Bools) -> bool:
+    return bool(5 * (chosen & among).sum() >= 4 * among.sum())

@@ -1,0 +1,36 @@
+"""What publishers call their totals and averages. Few of these words prove anything: a shop may be called Total."""
+
+import polars as pl
+
+from truetalent.arrays import Bools
+
+_WHOSE = r"(major )?league|lg|mlb|nba|nhl|nfl|al|nl|conference|team|squad|opponents?|opp|(non-)?pitcher"
+CERTAIN = (
+    rf"({_WHOSE})\.? ?(averages?|avg\.?|totals?)( per .*)?|grand totals?|(162|82|17) game avg\.?|avg (team|tm/g)"
+    r"|average per [0-9]+ \w+|rank in [0-9]+ .*teams"
+)
+AVERAGE = r"averages?|avg\.?|mean|league|overall|\(?all"
+TOTAL = (
+    r"(sub-?)?tota(ls?|al|le)( g[eé]n[eé]ral|:.*| for .+)?|(.*[ (:-])?(sub)?totals?|sum(me)?|(ins)?gesamt"
+    r"|(gesamt)?ergebnis|zusammen|ensemble|career|combined|world|overall|\(?all"
+)
+PHRASE = r"(sub-?)?totals?[ (:,/-].*|(all|sum of) .+|[0-9]+ players|team|mlb|league"  # Total (30), but also Total Wine
+COUNTED_TEAMS = r"[2-9](tm| tms| teams| clubs| squads)|[12][-0-9]{3,8} totals?"
+TEAMS = rf"{COUNTED_TEAMS}|tot|- - -|---|multi|multiple"  # a traded player's, though TOT is also Tottenham
+OPPONENTS = r"opponents?|opp\.?( stats)?"  # beside a total
+_CAREER = r"career|(.+ \()?[0-9]+ (yrs?|seasons?)"  # among years; elsewhere 2 yrs is a loan's term
+_YEAR = r"^\*?(18|19|20)[0-9]{2}([-–/][0-9]+)?\W*$"
+ANY = "|".join([CERTAIN, AVERAGE, TOTAL, PHRASE, _CAREER, OPPONENTS])
+
+
+def whole_label(*patterns: str) -> str:
+    return rf"(?i)^\s*({'|'.join(patterns)})\W*$"
+
+
+def says(labels: pl.Series, *patterns: str) -> Bools:
+    return labels.str.contains(whole_label(*patterns)).fill_null(False).to_numpy()
+
+
+def career_lines(labels: pl.Series) -> Bools:
+    """In a column of years, the rows such as Career and BOS (2 Yrs), and those under them that have no year."""
+    return says(labels.fill_null(strategy="forward"), _CAREER) & labels.str.contains(_YEAR).any()

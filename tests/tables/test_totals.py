@@ -1,0 +1,196 @@
+"""Totals as publishers lay them out, and the chance sums that look like them."""
+
+import itertools
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import truetalent as tt
+from truetalent.io.readers.source import open_source
+from truetalent.io.repair import clues
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
+from truetalent.io.requests.sums import read_sums
+
+COUNTED = Counted(successes="y", trials="n")
+
+
+def sums(data, entity, **options):
+    return read_sums(open_source(data), Request(counted=COUNTED, entity=[entity], **options))
+
+
+def leaves(seed=0, **levels):
+    """A row for every combination of levels, such as a0 to a2 for a=3."""
+    rng = np.random.default_rng(seed)
+    keys = list(itertools.product(*([f"{name}{i}" for i in range(count)] for name, count in levels.items())))
+    n = rng.integers(50, 900, len(keys))
+    return pl.DataFrame(keys, list(levels), orient="row").with_columns(y=rng.binomial(n, 0.2), n=n)
+
+
+def added(parts, by, **labels):
+    totals = parts.group_by(by, maintain_order=True).agg(pl.sum("y", "n")) if by else parts.select(pl.sum("y", "n"))
+    return totals.with_columns(**{name: pl.lit(label, pl.String) for name, label in labels.items()})
+
+
+def stacked(*tables):
+    return pl.concat(tables, how="diagonal_relaxed")
+
+
+def margins(parts, sets, label):
+    keys = parts.columns[:-2]
+    return stacked(parts, *(added(parts, [*by], **{k: label for k in keys if k not in by}) for by in sets))
+
+
+def outline(parts, below=False, name="{}"):
+    """A compact pivot: one column of names, with a subtotal for each outer level."""
+    keys = parts.columns[:-2]
+    table = margins(parts, [keys[:depth] for depth in range(1, len(keys))], None).sort(keys, nulls_last=below)
+    path = pl.concat_str(keys, separator=" ", ignore_nulls=True)
+    return table.select(
+        pl.when(pl.col(keys[-1]).is_null()).then(pl.format(name, path)).otherwise(path).alias("a"), "y", "n"
+    )
+
+
+def rounded(table, unit):
+    return table.with_columns((pl.col("y", "n") / unit).round().cast(int) * unit)
+
+
+def shuffled(table):
+    return table.sample(fraction=1, shuffle=True, seed=1)
+
+
+def with_parents(parts):
+    inner = parts.select(name=pl.concat_str("a", "b"), parent="a", y="y", n="n")
+    return stacked(inner, added(parts, ["a"], parent="top").rename({"a": "name"}), added(parts, [], name="top"))
+
+
+TWO, THREE = leaves(a=5, b=3), leaves(a=3, b=2, c=3)
+RAGGED = THREE.filter(~pl.int_range(pl.len()).is_in([1, 2, 9, 10, 11]))
+LAYOUTS = {
+    "all beside its parts": (TWO, margins(TWO, ["a"], "all")),
+    "a word of its own": (TWO, shuffled(margins(TWO, ["a"], "Persons"))),
+    "a numeric code": (TWO, margins(TWO, ["a"], "b9").with_columns(pl.col("b").str.slice(1).cast(int))),
+    "rollup": (THREE, shuffled(margins(THREE, ["ab", "a", ""], None))),
+    "cube": (THREE, margins(THREE, ["ab", "ac", "bc", "a", "b", "c", ""], None)),
+    "several splits": (THREE, shuffled(margins(THREE, ["ab", "ac", "a"], "_Z"))),
+    "a code beside each label": (TWO, margins(TWO, ["a"], "Both").with_columns(code=pl.col("b") + "!")),
+    "a column of notes": (
+        TWO,
+        margins(TWO, ["a", ""], None).select(
+            pl.when(pl.col("b").is_null()).then(pl.lit("Total")).alias("notes"), pl.all()
+        ),
+    ),
+    "a country in each year": (TWO, shuffled(margins(TWO, ["b"], "Erewhon"))),
+    "a country above its regions": (TWO[::3], stacked(added(TWO[::3], [], a="Erewhon"), TWO[::3])),
+    "subtotals above": (TWO, outline(TWO)),
+    "subtotals below": (TWO, outline(TWO, below=True)),
+    "nested above": (THREE, stacked(added(THREE, [], a="Erewhon"), outline(THREE))),
+    "nested below": (THREE, stacked(outline(THREE, below=True), added(THREE, [], a="Erewhon"))),
+    "nested and labelled": (THREE, outline(THREE, below=True, name="{} Total")),
+    "blocks of one row": (RAGGED, outline(RAGGED)),
+    "nameless subtotals": (
+        TWO,
+        outline(TWO, below=True).with_columns(a=pl.when(pl.col("a").str.contains(" ")).then("a")),
+    ),
+    "parents": (TWO, shuffled(with_parents(TWO)).rename({"name": "a"})),
+    "rounded margins": (rounded(THREE, 5), rounded(margins(THREE, ["ab", "ac", "a"], "_Z"), 5)),
+    "rounded subtotals": (rounded(THREE, 5), rounded(outline(THREE), 5)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_everything_counts_once(layout):
+    parts, table = LAYOUTS[layout]
+    found = sums(table, "a")
+    assert (found.y.sum(), found.n.sum()) == (parts["y"].sum(), parts["n"].sum())
+    assert "totals" in found.notes[0]
+    assert sums(table.lazy(), "a").notes == found.notes
+    assert len(read(open_source(table), Request(numbers=["y", "n"])).rows) == len(parts)
+
+
+def test_a_filter_chooses_the_level():
+    table = margins(THREE, ["ab", "ac", "a"], "all")
+    assert sums(table, "a", where="b == 'all'").n.sum() == THREE["n"].sum()
+    assert sums(table, "a", where="b == 'all' and c == 'all'").n.sum() == THREE["n"].sum()
+    assert sums(table, "a", where="b != 'b0'").n.sum() == THREE.filter(b="b1")["n"].sum()
+
+
+def withheld(table, row):
+    return table.with_columns(pl.when(pl.int_range(pl.len()) != row).then(pl.col("y", "n")))
+
+
+@pytest.mark.parametrize("label", ["Total", "Persons"])
+def test_a_total_stands_for_parts_that_are_withheld(label):
+    for table in (withheld(margins(TWO, ["a"], label), 4), margins(TWO, ["a"], label)[1:]):
+        assert sums(table, "a").n.sum() == TWO["n"].sum()
+        assert sums(table, "b").keys["b"].to_list() == ["b0", "b1", "b2"]
+
+
+def test_a_subtotal_of_a_withheld_row():
+    table = outline(TWO)
+    assert sums(withheld(table, 6), "a").n.sum() == TWO["n"].sum() - table["n"][6]
+
+
+def test_splits_that_each_make_up_the_total():
+    sides = [added(THREE, ["a", key]).rename({key: "split"}) for key in "bc"]
+    table = stacked(added(THREE, ["a"], split="Total"), *sides).sort("a", maintain_order=True)
+    assert sums(table, "a").n.sum() == sums(table, "split", where="split in ['b0', 'b1']").n.sum() == THREE["n"].sum()
+    with pytest.raises(tt.DataError, match="parts add up to far more"):
+        sums(table, "split")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        stacked(TWO[::3], added(TWO[::3], [], a="Total").with_columns(pl.col("y", "n") * 3)),
+        outline(TWO).filter(pl.int_range(pl.len()) != 6),
+    ],
+    ids=["a total of more than is shown", "a subtotal with a row missing"],
+)
+def test_mixed_evidence_is_refused_with_both_remedies(table):
+    with pytest.raises(tt.DataError, match="may add up other rows") as refusal:
+        sums(table, "a")
+    leave, keep = str(refusal.value).split('"')[1::2]
+    assert len(sums(table, "a", where=leave).n) + 1 == len(sums(table, "a", where=keep).n)
+
+
+LONG = leaves(a=400, b=3)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [margins(LONG, ["a"], "Persons"), outline(LONG, below=True), margins(LONG, [""], "Erewhon")],
+    ids=["totals at the end", "subtotals", "a grand total"],
+)
+@pytest.mark.parametrize("searched", [1000, 20_000])
+def test_a_long_table_in_any_engine(table, searched, monkeypatch):
+    monkeypatch.setattr(clues, "SEARCHED_ROWS", searched)
+    for data in (table, table.lazy(), duckdb.from_arrow(table.to_arrow())):
+        assert sums(data, "a").n.sum() == LONG["n"].sum()
+        assert read(open_source(data), Request(counted=COUNTED, entity=["a"])).n.sum() == LONG["n"].sum()
+
+
+def random_table(rng):
+    """Clean, but with what makes sums meet by chance: few rows, small or round numbers, sorting and fixed designs."""
+    height, splits = int(rng.choice([3, 4, 5, 6, 8, 12, 30, 200])), int(rng.choice([1, 1, 3, 4]))
+    scale, size = rng.choice([2, 5, 20, 100, 5000]), height * splits
+    n = [
+        rng.poisson(scale, size),
+        rng.integers(1, 2 * scale, size),
+        np.ceil(scale * rng.lognormal(0, 1.5, size)),
+        rng.integers(1, 10, size) * 10 ** rng.integers(1, 4),
+        np.outer(rng.integers(1, 2 * scale, height), [2, 1, 1, 1][:splits]).ravel(),
+    ][rng.integers(5)].astype(int)
+    y = rng.binomial(n, rng.choice([0.02, 0.3, 0.8]))
+    table = pl.DataFrame({"a": [f"a{i // splits}" for i in range(size)], "b": [f"b{i % splits}" for i in range(size)]})
+    table = table.with_columns(y=y, n=n, **{f"x{i}": rng.binomial(n, 0.5) for i in range(rng.choice([0, 0, 3]))})
+    return table.sort("n", descending=True) if rng.random() < 0.3 else table
+
+
+def test_chance_sums_are_left_alone():
+    rng = np.random.default_rng(0)
+    for table in (random_table(rng) for _ in range(150)):
+        assert sums(table, "a").notes == []
