@@ -7,6 +7,7 @@ NoteCode = Literal[
     "first_seen",  # who was new in a projection's latest update
     "near_miss",  # a label that is taken for new is nearly a known one
     "possible_typo",  # a parameter, the subject, looks like a misspelt column
+    "rough_integral",  # the effects' integral may have biased the estimates
 ]
 
 

@@ -57,10 +57,9 @@ def test_joint_slopes_agree_with_differences(text):
 
 DRAWN = [*product([0.05, 0.95], [-1, 0, 25]), *np.random.default_rng(0).uniform([0.05, -1], [0.95, 25], (8, 2))]
 BETAS = [(mean, log_ballast, trials) for (mean, log_ballast), trials in product(DRAWN, [1, 8])]
-MISLED = pytest.mark.xfail(strict=True, reason="33 and 65 nodes agree by chance, and both are 0.0016 out")
 
 
-@pytest.mark.parametrize("mean, log_ballast, trials", [*BETAS, pytest.param(0.05, -0.5, 8, marks=MISLED)])
+@pytest.mark.parametrize("mean, log_ballast, trials", [*BETAS, (0.05, -0.5, 8)])
 def test_beta_talent_is_beta_binomial(mean, log_ballast, trials):
     made, ballast = np.arange(12) % (trials + 1), np.exp(log_ballast)
     data, theta = {"y": made, "who": np.arange(12)}, np.array([mean, ballast])

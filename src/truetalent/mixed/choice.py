@@ -1,9 +1,12 @@
 """The list of integrators, and the choice among them."""
 
 from truetalent.mixed.integrators.base import Integrator
+from truetalent.mixed.integrators.checked import CheckedLaplace
+from truetalent.mixed.integrators.collapsed import Collapsed
 from truetalent.mixed.integrators.grid import Grid
 from truetalent.mixed.integrators.laplace import Exact, Laplace
 from truetalent.mixed.integrators.lindstrom_bates import LindstromBates
+from truetalent.mixed.integrators.propagation import Propagation
 from truetalent.mixed.integrators.quadrature import AdaptiveQuadrature
 from truetalent.mixed.joint_density import JointDensity
 from truetalent.mixed.latents import Latents
@@ -11,8 +14,18 @@ from truetalent.mixed.marginal import MarginalLikelihood
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.model.problem import Problem
 
-# In order of preference. The last of those that smooth, and of those that do not, takes any problem.
-INTEGRATORS: list[type[Integrator]] = [Exact, AdaptiveQuadrature, Laplace, Grid, LindstromBates]
+# In order of preference. `Laplace` takes any problem that is not smoothed, and the last any that is. The two between
+# them are reached only as replacements for `CheckedLaplace`, or by a saved name.
+INTEGRATORS: list[type[Integrator]] = [
+    Exact,
+    AdaptiveQuadrature,
+    CheckedLaplace,
+    Laplace,
+    Collapsed,
+    Propagation,
+    Grid,
+    LindstromBates,
+]
 
 
 def marginal_of(problem: Problem, integrate: str = "auto", smooth: bool = False, saved: str = "") -> MarginalLikelihood:

@@ -1,12 +1,15 @@
 """The joint log density of the rows and the latents, and its conditional mode by damped Newton steps, in batches."""
 
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count as count_from
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import ModelError
 from truetalent.language import functions as f
 from truetalent.language.distributions.custom import LogDensity
@@ -16,7 +19,7 @@ from truetalent.mixed.latent_term import LatentTerm, LinearMap
 from truetalent.mixed.latents import Latents, as_written, looked_up_values
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.cholesky_kernels import SchurKernel
-from truetalent.numerics.ordering import analyse_pattern, number_pairs
+from truetalent.numerics.ordering import analyse_pattern, block_diagonal_part, number_pairs
 from truetalent.numerics.scatter import broadcast_rows, sum_rows
 
 TIGHT, LOOSE = 1e-14, 1e-10  # for the squared length of the next Newton step, in sds
@@ -33,7 +36,8 @@ class LatentDerivatives(NamedTuple):
     entries: Floats  # of minus the Hessian
 
 
-class Mode(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Mode:
     z: Floats
     value: Floats  # at z + step; -inf where there is no mode
     factor: Cholesky
@@ -68,11 +72,17 @@ class JointDensity:
         # Gauss-Newton sees little of a density that is all in one argument.
         self.has_gauss_newton = latents.normal and all(type(line) is not LogDensity for line in latents.distributions)
 
-    @cached_property
+    @property
     def group_kernel(self) -> SchurKernel | None:
         """The factor's only kernel, where each row has one group, and so H is a block for each group."""
         kernel, *others = self.symbolic.kernels
         return kernel if isinstance(kernel, SchurKernel) and not others and not len(kernel.rest) else None
+
+    def in_blocks(self, members: Ints) -> Self:
+        """With only these latents (q, groups) to be found, for linear maps that hold the rest in their offsets."""
+        part = copy(self)
+        part.symbolic = block_diagonal_part(self.symbolic, members, self.edges)
+        return part
 
     @cached_property
     def quadratic_parameters(self) -> Bools:
@@ -98,9 +108,12 @@ class JointDensity:
     def value(self, theta: Floats, z: Floats) -> Floats:
         """log p(rows, z | theta), with all constants."""
         with np.errstate(all="ignore"):
-            value = self._prior(z)[0]
-            for term, linear_map in zip(self.terms, self.linear_maps(theta), strict=True):
-                value += term.total(term.at(linear_map, z), len(z))
+            return self.value_under(self.linear_maps(theta), z)
+
+    def value_under(self, linear_maps: list[LinearMap], z: Floats) -> Floats:
+        value = self._prior(z)[0]
+        for term, linear_map in zip(self.terms, linear_maps, strict=True):
+            value += term.total(term.at(linear_map, z), len(z))
         return np.where(np.isfinite(value), value, -np.inf)
 
     def gradients(self, theta: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
@@ -116,12 +129,13 @@ class JointDensity:
         return np.where(np.isfinite(value), value, -np.inf), by_theta, by_z
 
     def latent_derivatives(
-        self, linear_maps: list[LinearMap], z: Floats, damped: bool = False, terms: slice = slice(None)
+        self, linear_maps: list[LinearMap], z: Floats, damped: bool = False, terms: Iterable[int] | None = None
     ) -> LatentDerivatives:
         """`damped` gives a positive definite stand-in for a Hessian that is not."""
         (value, gradient), entries = self._prior(z), np.zeros((len(z), self.symbolic.entries))
         entries[:, : self.size] = np.maximum(self.standard, MIN_DAMPED_PRECISION) if damped else self.standard
-        for term, linear_map in zip(self.terms[terms], linear_maps[terms], strict=True):
+        for i in range(len(self.terms)) if terms is None else terms:
+            term, linear_map = self.terms[i], linear_maps[i]
             partials = term.predictors.inner_derivatives(term.at(linear_map, z))
             if () in partials:
                 value += sum_rows(broadcast_rows(partials[()], (len(z), term.n)))
@@ -138,14 +152,14 @@ class JointDensity:
         return z + factor.solve(gradient[:, None])[:, 0], factor
 
     def mode(self, theta: Floats, z: Floats, tolerance: float = LOOSE) -> Mode:
-        """Newton's method from z, or from 0 where that finds nothing."""
         with np.errstate(all="ignore"):
-            linear_maps = self.linear_maps(theta)
-            mode = self._find_mode(linear_maps, z, tolerance)
-            lost = np.isinf(mode.value)
-            return (
-                self._find_mode(linear_maps, np.where(lost[:, None], 0, mode.z), tolerance) if z[lost].any() else mode
-            )
+            return self.mode_under(self.linear_maps(theta), z, tolerance)
+
+    def mode_under(self, linear_maps: list[LinearMap], z: Floats, tolerance: float) -> Mode:
+        """Newton's method from z, or from 0 where that finds nothing."""
+        mode = self._find_mode(linear_maps, z, tolerance)
+        lost = np.isinf(mode.value)
+        return self._find_mode(linear_maps, np.where(lost[:, None], 0, mode.z), tolerance) if z[lost].any() else mode
 
     def _find_mode(self, linear_maps: list[LinearMap], z: Floats, tolerance: float) -> Mode:
         """Each start takes Newton's steps, shortened by Armijo's rule, and damped where H is not definite."""

@@ -89,6 +89,12 @@ class LatentPredictors:
         return KeyedProgram({(a,): self._by((a,)) for a in range(len(self.slots))}, self.latent_free.nodes)
 
     @cached_property
+    def two_derivatives(self) -> KeyedProgram:
+        """`outer_derivatives` without the third."""
+        nodes = {key: node for key, node in self.outer_derivatives.nodes.items() if len(key) < 3}
+        return KeyedProgram(nodes, self.latent_free.nodes)
+
+    @cached_property
     def outer_derivatives(self) -> KeyedProgram:
         """Derivatives by (a,), by (a, b) both ways round, and by (a, b, c) for active b <= c."""
         every = range(len(self.slots))

@@ -1,5 +1,6 @@
 """One term's rows: the chain rule from its latent predictors to the latents, and to the parameters."""
 
+from collections.abc import Container
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -17,6 +18,10 @@ class LinearMap(NamedTuple):
 
     values: dict[Node, Any]  # for the programs, with each latent predictor at its offset
     loadings: SparseTensor
+
+    def through(self, lookups: Container[int]) -> "LinearMap":
+        """With only the loadings of some of a row's latents."""
+        return LinearMap(self.values, {key: part for key, part in self.loadings.items() if key[1] in lookups})
 
 
 class LatentTerm:
@@ -44,19 +49,32 @@ class LatentTerm:
 
     def at(self, linear_map: LinearMap, z: Floats) -> dict[Node, Any]:
         """The values for the latent predictors' programs, at latents (..., starts, size)."""
+        own = self.looked_up(z)
+        return self.moved(linear_map, own).values | dict(zip(self.predictors.latents, own.values(), strict=True))
+
+    def moved(self, linear_map: LinearMap, shifts: SparseTensor) -> LinearMap:
+        """With the offsets moved by these amounts of some of each row's latents (j,)."""
         values, slots = dict(linear_map.values), self.predictors.slots
-        own = [gather(z, places) for places in self.places]
-        values.update(zip(self.predictors.latents, own, strict=True))
         for (a, j), loading in linear_map.loadings.items():
-            values[slots[a]] = values[slots[a]] + loading * own[j]
-        return values
+            if (j,) in shifts:
+                values[slots[a]] = values[slots[a]] + loading * shifts[j,]
+        return LinearMap(values, linear_map.loadings)
 
     def total(self, values: dict[Node, Any], starts: int) -> Floats:
         """The log density, summed over the rows."""
         return sum_rows(broadcast_rows(self.predictors.log_density(values)[0], (starts, self.n)))
 
-    def looked_up(self, z: Floats) -> SparseTensor:
-        return {(j,): gather(z, places) for j, places in enumerate(self.places)}
+    def looked_up(self, z: Floats, lookups: Container[int] | None = None) -> SparseTensor:
+        """Each row's latents (j,), or some of them."""
+        return {(j,): gather(z, places) for j, places in enumerate(self.places) if lookups is None or j in lookups}
+
+    def covariances(self, linear_map: LinearMap, inverse: Floats) -> tuple[SparseTensor, SparseTensor]:
+        """From the entries of H's inverse: each latent predictor's with each latent (a, j), and each other (a, b)."""
+        used = {j for _, j in linear_map.loadings}
+        among: SparseTensor = {pair: gather(inverse, own) for pair, own in self.entries.items() if used >= set(pair)}
+        among |= {pair[::-1]: part for pair, part in among.items()}
+        half = contract("bj,jk->bk", linear_map.loadings, among)
+        return half, contract("bk,ck->bc", half, linear_map.loadings, is_upper)
 
     def add_latent_gradient(self, linear_map: LinearMap, slopes: SparseTensor, into: Floats) -> None:
         """Add a gradient by the latent predictors to one by the latents."""

@@ -45,6 +45,9 @@ class Latents:
         span = self.layout.span(name)
         return slice(span.start - self.parameters, span.stop - self.parameters)
 
+    def spans(self) -> list[slice]:
+        return [self.span(name) for name in self._lines]
+
     def variable_sets(self) -> list[VariableSet]:
         """The effects, gathered by the columns that index them, for the ordering of the factor."""
         sets: dict[Any, VariableSet] = {}

@@ -127,30 +127,35 @@ class MarginalLikelihood(Objective):
                 each.append((point.value, point.gradient, curvature, gauss_newton))
             return coordinates.to_parameters(theta, Derivatives(*map(np.array, zip(*each, strict=True))), basis)
 
-    def _adopt(self, integrator: Integrator | None) -> bool:
+    def adopt(self, integrator: Integrator | None) -> bool:
         """Go on with this one, if there is one. The gradients seen so far then belong to another objective."""
         if integrator is None:
             return False
         if integrator.joint is not self.integrator.joint:
             self.coordinates = UnconstrainedCoordinates(self._space, integrator.joint.terms)
         self.integrator, self._last = integrator, None
+        self.relative_error = max(self.relative_error, integrator.relative_error)
         self.evaluations = [replace(point, gradient=point.gradient * np.nan) for point in self.evaluations]
         return True
 
     def adapt(self, theta: Floats) -> bool:
         """Suit any smoothing to the effects at theta. True if it changed, so that the optimum has moved."""
         with self.numeric_context():
-            return self._adopt(self.integrator.adapted(theta, self._mode))
+            return self.adopt(self.integrator.adapted(theta, self._mode))
 
     def prepare(self, theta: Floats) -> None:
         """Make the first smoothing, if none is made yet: for the effects' prior, and then for their mode under that."""
         if self.integrator.joint is self.exact and self.adapt(theta):
             self.adapt(theta)
 
+    def replacement(self, theta: Floats) -> Integrator | None:
+        with self.numeric_context():
+            return self.integrator.replacement(theta, self._mode)
+
     def refine(self, theta: Floats) -> bool:
         """Make the integral as fine as it needs to be at theta. True if it changed."""
         with self.numeric_context():
-            changed = self._adopt(self.integrator.refined(theta, self._mode))
+            changed = self.adopt(self.integrator.refined(theta, self._mode))
         if changed:
             self.adapt(theta)
         return changed

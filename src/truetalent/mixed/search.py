@@ -15,6 +15,7 @@ from truetalent.optimize.newton import Optima, concatenate_optima, maximise
 _MAX_DEFICIT = 10.0  # log-likelihood units behind the best, from which a start is given up
 _MAX_GAIN_TO_EXTEND = 0.5  # the marginal's curvature already allows for an sd that is far from its best
 _MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only if the spreads are poorly determined
+_LOST = 0.1  # of its moment estimate, below which a spread starts afresh
 _MAX_HALVINGS = 12
 _MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
 
@@ -43,8 +44,28 @@ class MarginalSearch:
         else:
             starts = maximise(surrogate.starts.objective, self.space, starts, tolerance=0.5, max_steps=12).theta
             starts = self._with_spreads(starts)
-        if not everywhere:
-            return self.maximise(starts)
+        optima = self._with_other_starts(starts) if everywhere else self.maximise(starts)
+        return self._by_replacement(optima, starts[0])
+
+    def _by_replacement(self, optima: Optima, first: Floats) -> Optima:
+        """The optima again, if the integrator asks to be replaced. One that fails leaves it to own up to its error."""
+        marginal, rough, best = self.marginal, self.marginal.integrator, optima.value.max()
+        if best == -np.inf or not marginal.adopt(marginal.replacement(optima.theta[optima.value.argmax()])):
+            return optima
+        kept = self.surrogate.selector.distinct(optima, 3)
+        starts = kept.theta[kept.value >= best - _MAX_DEFICIT]
+        # A rough integral may have lost a spread, which would not grow back from 0, or have run far off.
+        starts = np.where(self.latents.sd_parameters & (starts < _LOST * first), first, starts)
+        if np.argmax(self.objective.value(np.array([starts[0], first]))):
+            starts[0] = first
+        marginal.refine(starts[0])
+        again = self.maximise(starts)
+        if again.value.max() > -np.inf:
+            return again
+        marginal.adopt(rough)
+        return optima
+
+    def _with_other_starts(self, starts: Floats) -> Optima:
         others = other_half_lives(self.latents, self.space, starts[0])
         if self.marginal.rows <= _MANY_ROWS:
             return self.maximise(np.vstack([starts, others]))
@@ -91,8 +112,8 @@ class MarginalSearch:
         return self._newton(starts, adaptation.last_steps)
 
     def _newton(self, starts: Floats, steps: int) -> Optima:
-        race = len(starts) > 1
-        return maximise(self.objective, self.space, starts, None, self.tolerance, steps, race, _MAX_GAIN_TO_EXTEND)
+        race, tolerance = len(starts) > 1, max(self.tolerance, self.marginal.integrator.tolerance)
+        return maximise(self.objective, self.space, starts, None, tolerance, steps, race, _MAX_GAIN_TO_EXTEND)
 
     def _within_reach(self, starts: Floats, optima: Optima) -> Optima:
         """The best of them, drawn back towards its start until the integrator holds there."""

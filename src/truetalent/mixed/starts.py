@@ -110,7 +110,7 @@ def _usual_arguments(problem: Problem, block: EffectBlock, series: Series | None
 def with_moment_estimates(joint: JointDensity, space: ParameterSpace, theta: Floats) -> Floats:
     """Set each spread so that the levels' scores vary as they would: E score^2 = h + spread^2 h^2."""
     latents, problem, better = joint.latents, joint.latents.problem, theta.copy()
-    likelihoods, zeros = slice(len(problem.model.likelihoods)), np.zeros((1, joint.size))
+    likelihoods, zeros = range(min(len(problem.model.likelihoods), len(joint.terms))), np.zeros((1, joint.size))
     _, (score,), (entries,) = joint.latent_derivatives(joint.linear_maps(theta[None]), zeros, True, likelihoods)
     information, explained = entries[: joint.size] - np.maximum(joint.standard, MIN_DAMPED_PRECISION), 0.0
     for block, form in latents.blocks:

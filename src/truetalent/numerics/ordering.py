@@ -72,7 +72,7 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
     kernels: list[Kernel] = []
     while True:
         degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
-        members, remaining = _largest_block_diagonal(variable_sets, alive, edges), int(alive.sum())
+        members, remaining = largest_block_diagonal(variable_sets, alive, edges), int(alive.sum())
         rest = remaining - members.size
         # What each way would cost, in about nanoseconds.
         schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
@@ -98,7 +98,7 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
     return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
 
 
-def _largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
+def largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
     """The most variables, (q, groups), of one set whose levels have no entries between them."""
     tables = [variable_set.members() for variable_set in variable_sets]
     tables = [table[alive[table].any(axis=1)] for table in tables]
@@ -110,6 +110,13 @@ def _largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, 
         if not np.any((left != right) & (left >= 0) & (right >= 0)):
             return table
     return np.zeros((0, 0), np.intp)
+
+
+def block_diagonal_part(symbolic: SymbolicFactor, members: Ints, edges: Edges) -> SymbolicFactor:
+    """The factor of only these blocks, from the same entries. Its solves leave the other variables as they are."""
+    inside = np.isin(np.arange(symbolic.size), members)
+    kernel = _schur_kernel(members, inside, edges.take(inside[edges.left] & inside[edges.right]))
+    return symbolic._replace(kernels=[kernel])
 
 
 def _independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:

@@ -89,6 +89,10 @@ class Integrator(Protocol):
         """Whether its information is near enough to the Hessian to step by."""
         return self.joint.has_gauss_newton
 
+    def replacement(self, theta: Floats, locate: Locate) -> "Integrator | None":
+        """One of another kind, if this one proves too rough at its first optimum."""
+        return None
+
     def refined(self, theta: Floats, locate: Locate) -> Self | None:
         """A finer one, such as with more nodes, if that changes the value at this optimum."""
         return None

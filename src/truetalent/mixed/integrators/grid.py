@@ -5,6 +5,7 @@ says little. At each of its points the other latents are nearly normal, so a few
 """
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -84,7 +85,7 @@ class Grid(NodeIntegrator):
             mode = Mode(z.copy(), np.zeros(1), factor, 0 * z, linear_maps, entries.copy(), tolerance=0.0)
             sums = self._sums(mode)
             if sums.value[0] == -np.inf:
-                return mode._replace(value=sums.value)
+                return replace(mode, value=sums.value)
             mean, covariance = self.groups.mean_and_covariance(mode, sums)
             shift, precision = (mean - z[0])[members].T, entries[0, blocks].transpose(2, 0, 1)
             # A grid that is far off widens as it moves, and one that sees a single point does not collapse on to it.
@@ -186,5 +187,5 @@ class Grid(NodeIntegrator):
         """The correction comes from the density as written, on the finest grid."""
         mode, exact = locate(theta), self._smoothing.exact
         finest = self._nodes(mode, self.counts[-1])
-        sharp = Groups(exact).integrate(mode._replace(linear_maps=exact.linear_maps(theta[None])), finest)
+        sharp = Groups(exact).integrate(replace(mode, linear_maps=exact.linear_maps(theta[None])), finest)
         return Accuracy(correction=float(np.nan_to_num(sharp.value[0] - self.value(mode)[0], neginf=0)))

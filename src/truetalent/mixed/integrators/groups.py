@@ -5,7 +5,7 @@ Arrays are (nodes, starts, ...), so that what has a leading axis of starts broad
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,17 @@ from truetalent.mixed.integrators.base import Integrator, LatentMoments, Locate
 from truetalent.mixed.joint_density import JointDensity, Mode
 from truetalent.model.objective import BLOCK
 from truetalent.numerics.scatter import add_at, gather, sum_rows
+from truetalent.numerics.sparse_tensor import SparseTensor
 from truetalent.numerics.threads import Result, parallel_map
 
+PLAIN_NODES = {True: 33, False: 5}  # by whether the effects are normal; a need for more is a sign of heavy tails
 NO_WEIGHT = 1e-100  # a node's share below which it adds nothing, even where its slope is infinite
 _PROPOSAL_DF = 8  # Student's tails cover a skewed conditional
 _MAX_METROPOLIS_STEPS = 30
 _UNMOVED = 0.01  # the share of groups that may still be at their first proposal
+_BEYOND_CHANCE = 0.01  # of the change that is allowed
+
+Rung = TypeVar("Rung")
 
 
 class Nodes(NamedTuple):
@@ -35,19 +40,22 @@ class Sums(NamedTuple):
 
 
 class Groups:
-    """A joint density whose Hessian has a block for each group, of q latents."""
+    """A joint density whose Hessian has a block for each group, of q latents. Any others are held, in the offsets."""
 
     def __init__(self, joint: JointDensity) -> None:
         assert joint.group_kernel
         self.joint, self.members, self.blocks = joint, joint.group_kernel.members, joint.group_kernel.blocks
         self.q, self.count = self.members.shape
-        self.of_latent = np.empty(joint.size, np.intp)
+        self.of_latent = np.full(joint.size, -1)
         self.of_latent[self.members] = np.arange(self.count)
-        self.of_rows = [self.of_latent[term.places[0]] if term.places else None for term in joint.terms]
+        self.of_rows = [
+            next((self.of_latent[places] for places in term.places if self.of_latent[places[0]] >= 0), None)
+            for term in joint.terms
+        ]
 
     def unwhiten(self, mode: Mode, x: Floats) -> Floats:
         """M x as latents, where M M' is each block's inverse, for x that broadcasts to (nodes, starts, q, groups)."""
-        roots, shifts = mode.factor.states[0][0], np.empty((len(x), *mode.z.shape))
+        roots, shifts = mode.factor.states[0][0], np.zeros((len(x), *mode.z.shape))
         for a, members in enumerate(self.members):
             shifts[..., members[0] : members[-1] + 1] = sum(roots[:, b, a] * x[:, :, b] for b in range(a, self.q))
         return shifts
@@ -75,14 +83,11 @@ class Groups:
         shares = np.empty((len(nodes.log_weights), len(mode.z), self.count))
         for part, logs in self.over(mode, nodes, lambda part: self.log_densities(mode, mode.z + nodes.shifts(part))):
             shares[part] = logs + nodes.log_weights[part]
-        top = shares.max(axis=0)
-        shares = np.exp(shares - top, out=shares)
-        sums = shares.sum(axis=0)
-        value = self.joint.constant + sum_rows(top + np.log(sums)) + nodes.log_volume
-        for term, linear_map in zip(self.joint.terms, mode.linear_maps, strict=True):
-            if not term.places:
+        totals, shares = log_sums(shares, axis=0)
+        value = self.joint.constant + sum_rows(totals) + nodes.log_volume
+        for term, linear_map, group in zip(self.joint.terms, mode.linear_maps, self.of_rows, strict=True):
+            if group is None:
                 value += term.total(linear_map.values, len(value))
-        shares /= sums
         return Sums(nodes, np.where(np.isfinite(value + mode.value), value, -np.inf), shares)
 
     def mean_and_covariance(self, mode: Mode, sums: Sums) -> tuple[Floats, Floats]:
@@ -120,6 +125,41 @@ class Groups:
         return z
 
 
+def where_felt(derivatives: SparseTensor, shares: Floats) -> SparseTensor:
+    """With 0 at the nodes that have no share, where a derivative may be infinite."""
+    if shares.min() >= NO_WEIGHT:
+        return derivatives
+    return {key: np.where(shares < NO_WEIGHT, 0, part) for key, part in derivatives.items()}
+
+
+def log_sums(logs: Floats, axis: int) -> tuple[Floats, Floats]:
+    """The log of the sum of the exponentials, and each one's share of it. What is not a number adds nothing."""
+    shares = np.fmax(logs, -np.inf)
+    top = np.maximum(shares.max(axis=axis, keepdims=True), np.finfo(float).min)
+    shares -= top
+    sums = np.exp(shares, out=shares).sum(axis=axis, keepdims=True)
+    shares /= np.maximum(sums, 1)
+    return np.squeeze(top + np.log(sums), axis), shares
+
+
+def first_stable(ladder: list[Rung], value: Callable[[Rung], float], stable: float) -> tuple[Rung, float]:
+    """The coarsest of some ever finer rules whose value the next two confirm, and the last change that counts.
+
+    Two rules can agree by chance, so one confirmation serves only where it is far closer than it need be.
+    """
+    kept, error, before = 0, 0.0, value(ladder[0]) if len(ladder) > 1 else 0.0
+    for i in range(1, len(ladder)):
+        here = value(ladder[i])
+        change, before = abs(here - before), here
+        if change > stable and here > -np.inf:
+            kept, error = i, change
+            continue
+        error = change
+        if i > kept + 1 or not change > stable * _BEYOND_CHANCE:
+            break
+    return ladder[kept], error
+
+
 class NodeIntegrator(Integrator):
     """An integrator that sums each group on the first of `counts` nodes, and is refined by taking the next."""
 
@@ -134,16 +174,14 @@ class NodeIntegrator(Integrator):
 
     def refined(self, theta: Floats, locate: Locate) -> Self | None:
         """With about twice the nodes, and twice again, until the value is stable. The last change is its error."""
-        mode, kept, change = locate(theta), self, 0.0
-        value = float(self.value(mode)[0])
-        for first in range(1, len(self.counts)):
-            finer = copy(self)
-            finer.counts, before = self.counts[first:], value
-            value = finer.value_from(theta, mode)
-            change = abs(value - before)
-            if not change > self.stable:
-                break
-            kept = finer
+        mode, ladder = locate(theta), [self, *(copy(self) for _ in self.counts[1:])]
+        for first, finer in enumerate(ladder):
+            finer.counts = self.counts[first:]
+
+        def value(one: Self) -> float:
+            return float(self.value(mode)[0]) if one is self else one.value_from(theta, mode)
+
+        kept, change = first_stable(ladder, value, self.stable)
         if kept is self:
             return None
         kept.error = change

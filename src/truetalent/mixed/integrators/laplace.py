@@ -16,7 +16,6 @@ from truetalent.mixed.integrators.base import Gradient, Information, Integrator,
 from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.mixed.smoothing import Smoothing
-from truetalent.numerics.scatter import gather
 from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract, is_upper
 
 _TOO_SLOW = "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
@@ -81,11 +80,7 @@ class Expansion:
         """The total derivative, through the mode and H. The value gains what the step not taken would add."""
         mode, by_mode, slopes = self.mode, partials.by_mode.copy(), []
         for i, (term, linear_map, outer, _) in enumerate(self.terms):
-            inverse: SparseTensor = {pair: gather(partials.inverse, entries) for pair, entries in term.entries.items()}
-            inverse |= {pair[::-1]: part for pair, part in inverse.items()}
-            # The covariances of each latent predictor with each latent, and then with each latent predictor.
-            half = contract("bj,jk->bk", linear_map.loadings, inverse)
-            full = contract("bk,ck->bc", half, linear_map.loadings, {key[1:] for key in outer}.__contains__)
+            half, full = term.covariances(linear_map, partials.inverse)
             bends = contract("abc,bc->a", outer, {(b, c): x / 2 if b == c else x for (b, c), x in full.items()})
             term.add_latent_gradient(linear_map, bends, by_mode)
             own = partials.slopes[i] if partials.slopes else {key: part for key, part in outer.items() if len(key) == 1}

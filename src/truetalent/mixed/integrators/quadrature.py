@@ -10,7 +10,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Gradient, LatentMoments
-from truetalent.mixed.integrators.groups import NO_WEIGHT, Groups, NodeIntegrator, Nodes, Sums
+from truetalent.mixed.integrators.groups import PLAIN_NODES, Groups, NodeIntegrator, Nodes, Sums, where_felt
 from truetalent.mixed.integrators.laplace import Expansion, PartialDerivatives
 from truetalent.mixed.joint_density import Mode
 from truetalent.mixed.latent_term import LatentTerm
@@ -23,7 +23,6 @@ MAX_POINTS = 10_000  # for one group
 MAX_WORK = 100_000_000  # points times rows, in one evaluation
 # The nodes to try for each effect, by the effects in a group. Each step about doubles the points of one or two.
 _COUNTS = {1: (5, 9, 17, 33, 65, 129, 257), 2: (5, 8, 12, 18, 27, 41, 62), 3: (3, 5, 8, 12, 18)}
-_PLAIN_NODES = {True: 33, False: 5}  # by whether the effects are normal; a need for more is a sign of heavy tails
 
 
 class AdaptiveQuadrature(NodeIntegrator):
@@ -39,7 +38,7 @@ class AdaptiveQuadrature(NodeIntegrator):
 
     @property
     def _rule(self) -> LogRule:
-        return hermite_log_rule(self.counts[0], self.groups.q, self.counts[0] > _PLAIN_NODES[self.joint.latents.normal])
+        return hermite_log_rule(self.counts[0], self.groups.q, self.counts[0] > PLAIN_NODES[self.joint.latents.normal])
 
     def _sums(self, mode: Mode) -> Sums:
         points, log_weights = self._rule
@@ -76,9 +75,8 @@ class AdaptiveQuadrature(NodeIntegrator):
                     slopes[i] = slopes[i] or term.predictors.first_derivatives(linear_map.values)
                     continue
                 weight = gather(share, group)
-                firsts = {a: weight * x for a, x in term.predictors.first_derivatives(term.at(linear_map, z)).items()}
-                if share.min() < NO_WEIGHT:
-                    firsts = {a: np.where(weight < NO_WEIGHT, 0, first) for a, first in firsts.items()}
+                firsts = where_felt(term.predictors.first_derivatives(term.at(linear_map, z)), weight)
+                firsts = {a: weight * first for a, first in firsts.items()}
                 term.add_latent_gradient(linear_map, firsts, by_z)
                 each = firsts | contract("a,j->aj", firsts, term.looked_up(shifts), linear_map.loadings.__contains__)
                 slopes[i] = add_tensors(slopes[i], {key: x.sum(axis=0) for key, x in each.items()})

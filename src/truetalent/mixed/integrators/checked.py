@@ -1,0 +1,60 @@
+"""Laplace's method, measured at its optimum, and replaced where it would bias the estimates."""
+
+from typing import Self
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.mixed.integrators.base import Accuracy, Integrator, Locate
+from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance
+from truetalent.mixed.integrators.collapsed import Collapsed
+from truetalent.mixed.integrators.laplace import Laplace
+from truetalent.mixed.integrators.propagation import Propagation
+from truetalent.mixed.joint_density import LOOSE, Mode
+from truetalent.mixed.smoothing import Smoothing
+
+_NEAR = 0.05  # the relative change in the parameters over which a measurement still holds
+_ROUGH = 1e-9  # the tolerance to which another integrator is found, only to measure this one
+
+
+class CheckedLaplace(Laplace):
+    def __init__(self, smoothing: Smoothing) -> None:
+        super().__init__(smoothing.exact)
+        self._smoothing, self.remainder = smoothing, Remainder()
+        self._measured_at: Floats | None = None
+
+    @classmethod
+    def offer(cls, smoothing: Smoothing, integrate: str) -> Self | None:
+        return cls(smoothing) if integrate == "auto" and not smoothing.exact.group_kernel else None
+
+    def _propagation(self) -> Propagation | None:
+        """Quadrature is the better of the two wherever the largest factor's levels are independent given the rest."""
+        return None if Collapsed.groups_of(self.joint).size else Propagation.offer(self._smoothing, "auto")
+
+    def _measure(self, theta: Floats, mode: Mode) -> None:
+        """Level by level. But a series' levels are all but fixed by their neighbours, so that would see nothing."""
+        self._measured_at, terms = theta, self.joint.terms
+        if not self.joint.standard.all() and (propagation := self._propagation()):
+            own = self.gradient(mode, terms)
+            better = propagation.gradient(propagation.locate(theta[None], mode.z, _ROUGH), terms)
+            self.remainder = Remainder(float(better.value[0] - own.value[0]), distance(own, better))
+        else:
+            same = Collapsed.of(self.joint, np.zeros((0, 0), np.intp))
+            self.remainder = same.uncorrected(same.locate(theta[None], mode.z, LOOSE))[0]
+
+    def replacement(self, theta: Floats, locate: Locate) -> Integrator | None:
+        self._measure(theta, locate(theta))
+        if self.remainder.bias <= NEGLIGIBLE_BIAS:
+            return None
+        return self._propagation() or Collapsed.offer(self._smoothing, "auto")
+
+    def refined(self, theta: Floats, locate: Locate) -> Self | None:
+        if self._measured_at is not None and not np.allclose(theta, self._measured_at, _NEAR, 0):
+            self._measure(theta, locate(theta))
+        return None
+
+    def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
+        return self.remainder.accuracy()
+
+    def notes(self) -> list[str]:
+        return self.remainder.notes()
