@@ -40,11 +40,13 @@ def test_less_spread_than_luck(effects, doubts):
     assert (low, high) == approx(8 * (13 / 30 + np.array([-1.96, 1.96]) * np.sqrt(13 * 17 / 900 / 2880)), abs=0.01)
 
 
-def test_form_that_never_fades_is_skill():
-    drift = tt.fit("made ~ Binomial(n, logistic(a + f[h, time])); f[h, time] ~ Drift(sf, hl)", steady := _steady())
-    skill = tt.fit("made ~ Binomial(n, logistic(a + w[h]))" + W, steady, integrate="laplace")
+@pytest.mark.parametrize("integrate, within", [("auto", 0.01), ("laplace", 1e-3)])
+def test_form_that_never_fades_is_skill(integrate, within):
+    model = "made ~ Binomial(n, logistic(a + f[h, time])); f[h, time] ~ Drift(sf, hl)"
+    drift = tt.fit(model, steady := _steady(), integrate=integrate)
+    skill = tt.fit("made ~ Binomial(n, logistic(a + w[h]))" + W, steady, integrate=integrate)
     assert drift.converged and drift.params["hl"] == np.inf
-    assert drift.loglik == approx(skill.loglik, abs=1e-3)
+    assert drift.loglik == approx(skill.loglik, abs=within)
     assert (drift.se["a"], drift.se["sf"]) == approx((skill.se["a"], skill.se["sw"]), rel=0.01)
 
 

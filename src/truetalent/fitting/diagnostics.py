@@ -8,6 +8,7 @@ import numpy as np
 from truetalent.errors import listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES
+from truetalent.notes import only
 from truetalent.model.layout import Layout
 
 _MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
@@ -51,7 +52,7 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             "outcomes perfectly. The values shown are only where the search stopped. "
             f"Add {_prior(solution, names[-1])}."
         )
-    elif not estimate.converged:
+    elif not estimate.converged and (named["moving"] or not _is_rough(solution)):
         moving = f" with {listed(named['moving'])} still moving, perhaps without end" if named["moving"] else ""
         notes.append(
             f"The search stopped short of an optimum{moving}. "
@@ -74,6 +75,11 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             "Use the profile interval."
         )
     return notes + reference_notes(solution.problem.layout, {name: values[name] for name in named["reference"]})
+
+
+def _is_rough(solution: Solution) -> bool:
+    """Whether the integral over the effects has a note of its own that says why the fit cannot be vouched for."""
+    return bool(solution.marginal and only(solution.marginal.integrator.notes(), "rough_integral"))
 
 
 def reference_notes(layout: Layout, held: dict[str, float]) -> list[str]:

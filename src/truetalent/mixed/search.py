@@ -15,7 +15,7 @@ from truetalent.optimize.newton import Optima, concatenate_optima, maximise
 _MAX_DEFICIT = 10.0  # log-likelihood units behind the best, from which a start is given up
 _MAX_GAIN_TO_EXTEND = 0.5  # the marginal's curvature already allows for an sd that is far from its best
 _MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only if the spreads are poorly determined
-_LOST = 0.1  # of its moment estimate, below which a spread starts afresh
+_LOST, _FAR = 0.1, 2.0  # multiples of its moment estimate, at which a spread may have been lost or have run off
 _MAX_HALVINGS = 12
 _MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
 
@@ -56,7 +56,8 @@ class MarginalSearch:
         starts = kept.theta[kept.value >= best - _MAX_DEFICIT]
         # A rough integral may have lost a spread, which would not grow back from 0, or have run far off.
         starts = np.where(self.latents.sd_parameters & (starts < _LOST * first), first, starts)
-        if np.argmax(self.objective.value(np.array([starts[0], first]))):
+        far = np.any(self.latents.variance_parameters & (np.abs(starts[0]) > _FAR * np.abs(first)))
+        if far and np.argmax(self.objective.value(np.array([starts[0], first]))):
             starts[0] = first
         marginal.refine(starts[0])
         again = self.maximise(starts)

@@ -8,8 +8,9 @@ from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Accuracy, Gradient
 from truetalent.notes import Note
 
-# In standard errors. With the first a 95% interval still covers 94.9%, and with the second 92.1%.
-NEGLIGIBLE_BIAS, MAX_BIAS = 0.1, 0.5
+# In standard errors. With the first a 95% interval still covers 94.7%, and with the second 92.1%.
+NEGLIGIBLE_BIAS, MAX_BIAS = 0.15, 0.5
+_NEAR = 0.05  # the relative change in the parameters over which a measurement of error still holds
 _SINGULAR = 1e-9  # an eigenvalue of the scaled information, along which the data say nothing
 
 
@@ -21,7 +22,7 @@ class Remainder(NamedTuple):
 
     def beside(self, change: float) -> "Remainder":
         """With a quadrature that still changes by this much. Its slope is of that order, for each standard error."""
-        return Remainder(self.loglik, np.nan_to_num(self.bias + change, nan=np.inf, posinf=np.inf))
+        return Remainder(self.loglik, self.bias + change if np.isfinite(change) else np.inf)
 
     def accuracy(self) -> Accuracy:
         return Accuracy(self.loglik if np.isfinite(self.loglik) else 0.0, self.bias <= MAX_BIAS)
@@ -35,6 +36,10 @@ class Remainder(NamedTuple):
             f"spreads most of all, may be off by {size}. tt.sample has no such error."
         )
         return [Note(text, "rough_integral")]
+
+
+def is_near(theta: Floats, measured_at: Floats) -> bool:
+    return np.allclose(theta, measured_at, _NEAR, _NEAR / 100)
 
 
 def distance(one: Gradient, other: Gradient) -> float:

@@ -6,14 +6,13 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Accuracy, Integrator, Locate
-from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance
+from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance, is_near
 from truetalent.mixed.integrators.collapsed import Collapsed
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.integrators.propagation import Propagation
 from truetalent.mixed.joint_density import LOOSE, Mode
 from truetalent.mixed.smoothing import Smoothing
 
-_NEAR = 0.05  # the relative change in the parameters over which a measurement still holds
 _ROUGH = 1e-9  # the tolerance to which another integrator is found, only to measure this one
 
 
@@ -49,7 +48,7 @@ class CheckedLaplace(Laplace):
         return self._propagation() or Collapsed.offer(self._smoothing, "auto")
 
     def refined(self, theta: Floats, locate: Locate) -> Self | None:
-        if self._measured_at is not None and not np.allclose(theta, self._measured_at, _NEAR, 0):
+        if self._measured_at is not None and not is_near(theta, self._measured_at):
             self._measure(theta, locate(theta))
         return None
 

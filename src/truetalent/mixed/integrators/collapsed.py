@@ -12,7 +12,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.integrators.base import Accuracy, Gradient, Information, Integrator, LatentMoments, Locate
-from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance, greatest_bias
+from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance, greatest_bias, is_near
 from truetalent.mixed.integrators.groups import PLAIN_NODES, first_stable, where_felt
 from truetalent.mixed.integrators.laplace import Expansion
 from truetalent.mixed.integrators.levels import Correction, Levels, LevelSums
@@ -25,7 +25,7 @@ from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.ordering import largest_block_diagonal
 from truetalent.numerics.quadrature import LogRule, hermite_log_rule
 from truetalent.numerics.scatter import add_at, gather, sum_at
-from truetalent.numerics.sparse_tensor import add_tensors, contract
+from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract
 
 MAX_WORK = 50_000_000  # a group's points times a level's nodes times rows
 _COUNTS = {0: (1,), 1: (5, 7, 10, 14, 20, 28, 40, 57), 2: (4, 6, 8, 11, 15), 3: (3, 4, 6, 8)}  # by a group's effects
@@ -58,6 +58,7 @@ class Collapsed(Integrator):
     count: int  # of nodes, for each effect of a group
     corrected: dict[Levels, int] = field(default_factory=dict)  # and for each level of these effects
     remainder: Remainder = field(default_factory=Remainder)
+    checked: tuple[Floats, float] | None = None  # where its nodes last proved enough, and what more would change
 
     def __post_init__(self) -> None:
         self.joint = self.split.joint
@@ -83,10 +84,13 @@ class Collapsed(Integrator):
     def _rule(self, count: int, variables: int = 1) -> LogRule:
         return hermite_log_rule(count, variables, count > PLAIN_NODES[self.joint.latents.normal])
 
+    @property
+    def _group_rule(self) -> LogRule:
+        return self._rule(self.count, max(len(self.split.members), 1))
+
     def locate(self, theta: Floats, guess: Floats, tolerance: float) -> CollapsedMode:
         """Newton's method on G, from the guess or else from 0."""
-        split, linear_maps = self.split, self.joint.linear_maps(theta)
-        rule = self._rule(self.count, max(len(split.members), 1))
+        split, linear_maps, rule = self.split, self.joint.linear_maps(theta), self._group_rule
         here, before, share = split.section(linear_maps, guess, rule), np.inf, 1.0
         if not np.isfinite(here.value):
             here = split.section(linear_maps, 0 * guess, rule)
@@ -152,27 +156,24 @@ class Collapsed(Integrator):
 
     def moments(self, mode: Mode) -> LatentMoments:
         assert isinstance(mode, CollapsedMode)
-        information = self._information(mode, self.joint.terms)
-        moments = moments_of(mode.section, self._sums(mode))
+        section, information = mode.section, self._information(mode, self.joint.terms)
         # Laplace's tangent misses that a wider spread raises the mean rate, so it only starts a difference.
-        tangent, mean = information.tangent[0].copy(), mode.section.mean() + mode.step[0]
+        tangent, mean = information.tangent[0].copy(), section.mean() + mode.step[0]
         steps = _TANGENT_STEP / np.sqrt(np.abs(np.diagonal(information.matrix[0])))
         for place in np.flatnonzero(steps < np.abs(mode.theta[0]) + _TANGENT_STEP):
-            theta = mode.theta + steps[place] * (np.arange(len(steps)) == place)
-            there = self.locate(theta, mode.z + steps[place] * tangent[place], LOOSE)
-            if there.value[0] > -np.inf:
-                tangent[place] = (there.section.mean() + there.step[0] - mean) / steps[place]
-        return moments._replace(tangent=tangent)
+            linear_maps = self.joint.linear_maps(mode.theta + steps[place] * (np.arange(len(steps)) == place))
+            there = self.split.section(linear_maps, mode.z + steps[place] * tangent[place], self._group_rule)
+            if np.isfinite(there.value):
+                step = section.with_response(section.solve(there.derivatives.gradient[None]))[0]
+                tangent[place] = (there.mean() + step - mean) / steps[place]
+        return moments_of(section, self._sums(mode))._replace(tangent=tangent)
 
     def _affordable(self) -> bool:
         nodes = self.count ** len(self.split.members) * max(self.corrected.values(), default=1)
-        return nodes * self.joint.rows <= MAX_WORK
+        return bool(nodes * self.joint.rows <= MAX_WORK)
 
-    def _with_enough_nodes(self, mode: CollapsedMode) -> tuple[Self, CollapsedMode, float]:
-        """As many nodes for the groups, and then for each corrected effect, as make the value stable.
-
-        Also gives the mode with those, and what more nodes would still change.
-        """
+    def _with_enough_nodes(self, mode: CollapsedMode) -> tuple[Self, CollapsedMode]:
+        """As many nodes for the groups, and then for each corrected effect, as make the value stable."""
         modes = {self.count: mode}
 
         def value_of(one: Self) -> float:
@@ -187,7 +188,8 @@ class Collapsed(Integrator):
             finer = [replace(kept, corrected=kept.corrected | {levels: n}) for n in _LEVEL_COUNTS if n > least]
             kept, change = first_stable([kept, *filter(Collapsed._affordable, finer)], value_of, _STABLE)
             error += change
-        return kept, modes[kept.count], error
+        kept.checked = mode.theta[0], error
+        return kept, modes[kept.count]
 
     def uncorrected(self, mode: CollapsedMode) -> tuple[Remainder, Self]:
         """Laplace's error on the effects that are not corrected, and an integrator that corrects those that matter.
@@ -216,13 +218,15 @@ class Collapsed(Integrator):
         """With the nodes that it needs, and the levels of any effect corrected where that moves the estimates."""
         mode = locate(theta)
         assert isinstance(mode, CollapsedMode)
-        kept, mode, change = self._with_enough_nodes(mode)
+        kept = self
+        if not (self.checked and is_near(theta, self.checked[0])):
+            kept, mode = self._with_enough_nodes(mode)
         (error, bias), better = kept.uncorrected(mode)
         if bias > NEGLIGIBLE_BIAS and better is not kept and better._affordable():
             return better._with_enough_nodes(mode)[0]
         if kept is self and (len(self.corrected) > 1 or not all(levels.nested for levels in self.corrected)):
             bias += _SHARE_LEFT[self.split.count > 0] * replace(self, corrected={})._distance(self, mode)
-        kept.remainder = Remainder(error, bias).beside(change)
+        kept.remainder = Remainder(error, bias).beside(kept.checked[1] if kept.checked else np.inf)
         return None if kept is self else kept
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
@@ -249,7 +253,7 @@ def _add_determinant_slopes(section: Section, inverse: Floats, pulls: Floats, sl
         full = {(b, c): rows.shares * (x / 2 if b == c else x) for (b, c), x in full.items()}
         for trace in contract("bc,bc->", outer, full).values():
             add_at(traces[rows.nodes], group, 2 * trace)
-        moved = {(j,): gather(pulls[rows.nodes], own) for j, own in links.items()} if split.count else {}
+        moved: SparseTensor = {(j,): gather(pulls[rows.nodes], own) for j, own in links.items() if split.count}
         slopes.add(
             rows,
             add_tensors(
@@ -259,7 +263,7 @@ def _add_determinant_slopes(section: Section, inverse: Floats, pulls: Floats, sl
                 contract("a,j->aj", outer, moved, loadings.__contains__),
             ),
         )
-    return np.asarray(traces - section.shares * traces.sum(axis=0)) / 2
+    return np.asarray((traces - section.shares * traces.sum(axis=0)) / 2)
 
 
 def _add_mean_slopes(section: Section, reweighting: Floats, shift: Floats, slopes: Slopes) -> None:

@@ -97,7 +97,7 @@ class LevelSums:
         split, levels = self.section.split, self.levels
         means = np.zeros(split.count + 1)
         means[levels.group[levels.sole]] = self.mean()[levels.level[levels.sole]]
-        return self._follow * means[split.group_of]
+        return self._follow * gather(means, split.group_of)
 
     def _weights(self, masses: Floats) -> Floats:
         """(nodes of the level, nodes of the group, links): their joint posterior."""

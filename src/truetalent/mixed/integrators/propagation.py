@@ -17,7 +17,7 @@ from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator, La
 from truetalent.mixed.integrators.bias import Remainder, greatest_bias
 from truetalent.mixed.integrators.groups import first_stable, log_sums, where_felt
 from truetalent.mixed.integrators.laplace import Expansion, PartialDerivatives
-from truetalent.mixed.joint_density import JointDensity, Mode
+from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm, LinearMap
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.numerics.cholesky import Cholesky
@@ -60,7 +60,7 @@ class FixedPoint(Mode):
 
 
 class Propagation(Integrator):
-    name, max_starts = "expectation propagation", 1
+    name, max_starts, mode_tolerance = "expectation propagation", 1, TIGHT
     tolerance, difference_step, relative_error, exact_gradient = 5e-4, 0.02, 1e-9, False
     max_error = np.inf  # smoothing would not mend its error, so that goes into the remainder
 
@@ -121,7 +121,11 @@ class Propagation(Integrator):
             tilted = {i: self._tilt(i, linear_maps[i], z, inverse, sites[i]) for i in sites}
             means = {i: points @ one.shares for i, one in tilted.items()}
             variances = {i: points**2 @ one.shares - means[i] ** 2 for i, one in tilted.items()}
-            miss = float(sum(means[i] @ means[i] + np.sum((variances[i] - 1) ** 2) / 2 for i in sites))
+            pull = np.zeros(z.shape)  # rows that each miss by little may all miss the same way
+            for i, a in self._active.items():
+                joint.terms[i].add_latent_gradient(linear_maps[i], {(a,): means[i] / tilted[i].sd}, pull)
+            step = factor.solve(pull[:, None])[:, 0]
+            miss = np.vdot(step, pull) + sum(means[i] @ means[i] + np.sum((variances[i] - 1) ** 2) / 2 for i in sites)
             if not miss > tolerance * _LOOSER:
                 break
             share, before = share if miss < before else share * 0.6, miss
@@ -135,7 +139,7 @@ class Propagation(Integrator):
         found = miss < max(_UNFINISHED, tolerance * _LOOSER) and np.isfinite(value[0])
         self._last = (linear_maps, sites) if found else self._last
         value = value if found else np.full(1, -np.inf)
-        return FixedPoint(z, value, factor, 0 * z, linear_maps, entries, tolerance, inverse, tilted)
+        return FixedPoint(z, value, factor, step, linear_maps, entries, tolerance, inverse, tilted)
 
     def _tilt(self, i: int, linear_map: LinearMap, z: Floats, inverse: Floats, sites: Sites) -> Tilted:
         term, a, (points, weights) = self.joint.terms[i], self._active[i], gauss_hermite(self.count)

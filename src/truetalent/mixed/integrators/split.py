@@ -43,16 +43,16 @@ class Split:
     def __init__(self, joint: JointDensity, members: Ints) -> None:
         self.joint, self.members, self.count = joint, members, members.shape[1]
         self.groups = Groups(joint.in_blocks(members)) if self.count else None
-        self.group_of = np.full(joint.size, self.count)
+        self.group_of: Ints = np.full(joint.size, self.count)
         self.group_of[members] = np.arange(self.count)
         self.in_rest = self.group_of == self.count
-        self.rest = np.flatnonzero(self.in_rest)
-        self.terms = []
+        self.rest: Ints = np.flatnonzero(self.in_rest)
+        self.terms: list[SplitTerm] = []
         for term in joint.terms:
             own = [j for j, places in enumerate(term.places) if not self.in_rest[places[0]]]
             group = self.group_of[term.places[own[0]]] if own else np.full(term.n, self.count)
             self.terms.append(SplitTerm(term, group, own, {j: p for j, p in enumerate(term.places) if j not in own}))
-        self.link_group, self.link_latent = self._number_links() if self.count else (self.group_of, self.rest)
+        self.link_group, self.link_latent = self._number_links()
         self.linked = int(np.searchsorted(self.link_group, self.count))  # the first links are those of real groups
         self.inside = joint.edges.take(self.in_rest[joint.edges.left] & self.in_rest[joint.edges.right])
         self.rest_entries = np.append(self.rest, self.inside.entry)  # where H's entries among the rest stand
@@ -60,6 +60,8 @@ class Split:
 
     def _number_links(self) -> tuple[Ints, Ints]:
         """Turn the terms' latents into links, and give each link's group and latent."""
+        if not self.count:
+            return self.group_of, self.rest
         lookups = [(part, j) for part in self.terms for j in part.links]
         groups = np.concatenate([part.group for part, _ in lookups])
         latents = np.concatenate([part.links[j] for part, j in lookups])
