@@ -46,10 +46,17 @@ def test_a_product_rule_has_the_normal_moments(counts):
     assert (points * weights) @ points.T == approx(np.eye(len(counts)), abs=1e-3)
 
 
+@pytest.mark.parametrize("variables", range(2, 13))
+def test_scattered_points_keep_every_pair_of_variables_apart(variables):
+    normals = special.ndtri(quadrature.kronecker_points(variables, 4096))
+    assert np.corrcoef([*normals, *normals**2]) == approx(np.eye(2 * variables), abs=0.03)
+
+
 def test_too_large_a_product_gives_way_to_scattered_points_with_normal_margins():
     points, _ = quadrature.product_rule([21] * 4)
     assert points.shape == (4, quadrature.MAX_POINTS)
     assert stats.kstest(points, "norm", axis=1).statistic.max() < 1e-3
+    assert np.corrcoef(points) == approx(np.eye(4), abs=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numpy as np
 from truetalent.errors import listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES
-from truetalent.notes import only
 from truetalent.model.layout import Layout
+from truetalent.notes import only
 
 _MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
 

@@ -1,6 +1,6 @@
 """Every quadrature rule: for expectations over standard normals, for plain integrals, and for a given distribution."""
 
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ _MAX_HERMITE = 21  # an integrand that needs more is too sharp for Gauss-Hermite
 _EVEN_REACH = 4.4  # sds, which leave out 0.00001 of a normal
 _NEGLIGIBLE_WEIGHT = 1e-7  # as a share of the largest
 _NEGLIGIBLE_CORNER = 30  # a point's squared distance from the centre, where a normal has fallen to 3e-7 of its peak
+_GOLDEN, _PLASTIC = 1.618033988749895, 1.324717957244746  # the roots of x^2 = x + 1 and x^3 = x + 1
+_CANDIDATES = 200  # for each step of a Kronecker sequence
+_VARIATION = 10.0  # of the integrands that it is made for; more would favour high interactions over pairs
 _SINH_BEND = 3.0  # sds from the centre at which a sinh grid starts to spread out
 
 
@@ -88,6 +91,8 @@ def product_rule(counts: list[int]) -> Rule:
     if np.prod(counts, dtype=np.float64) > MAX_POINTS:
         points, order = np.zeros((len(counts), MAX_POINTS)), np.argsort(np.negative(counts), kind="stable")
         half = special.ndtri(kronecker_points(len(counts), MAX_POINTS // 2))
+        if len(counts) > 3:  # the steps of more leave correlations of about 0.01
+            half[:] = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
         points[order] = np.hstack([half, -half])
         return Rule(points, np.full(MAX_POINTS, 1 / MAX_POINTS))
     rules = [gauss_hermite(n) if n <= _MAX_HERMITE else normal_trapezoid(n, _EVEN_REACH) for n in counts]
@@ -97,14 +102,27 @@ def product_rule(counts: list[int]) -> Rule:
     return Rule(points[:, kept], weights[kept] / weights[kept].sum())
 
 
+@lru_cache(maxsize=32)
 def kronecker_points(variables: int, count: int) -> Floats:
-    """(variables, count) percentiles that fill the cube evenly: a Kronecker sequence, with each margin made exact."""
-    ratio = 2.0
-    for _ in range(40):  # the root of x^d = x + 1, which generalises the golden ratio
-        ratio = (1 + ratio) ** (1 / max(variables, 2))
-    steps = np.append(1 / count, ratio ** -np.arange(1.0, variables))[:variables, None]
-    ranks = ((np.arange(count) + 0.5) * steps % 1).argsort(axis=1).argsort(axis=1)
-    return np.asarray((ranks + 0.5) / count)
+    """(variables, count) percentiles that fill the cube evenly: a Kronecker sequence, with each margin made exact.
+
+    The golden ratio gives the step for two variables, and the plastic number those for three. No such formula keeps
+    more apart, so each later step is the candidate that adds least to the worst-case error, as for lattice rules.
+    """
+    index = np.arange(count)
+    steps = [1 / count, *([1 / _GOLDEN] if variables < 3 else [1 / _PLASTIC, 1 / _PLASTIC**2])][:variables]
+    if variables > len(steps):
+        candidates = np.append(steps, np.random.default_rng(0).random(_CANDIDATES + 2 * variables))
+        gaps = candidates[:, None] * index % 1
+        kernels = 1 + _VARIATION / variables * (gaps * gaps - gaps + 1 / 6)
+        errors = (count - index) * kernels[: len(steps)].prod(axis=0)  # so many pairs of points are that far apart
+        while len(steps) < variables:
+            best = np.argmin(np.where(np.isin(candidates, steps), np.inf, kernels @ errors))
+            steps, errors = [*steps, candidates[best]], errors * kernels[best]
+    ranks = ((index + 0.5) * np.array(steps)[:, None] % 1).argsort(axis=1).argsort(axis=1)
+    percentiles = np.asarray((ranks + 0.5) / count)
+    percentiles.flags.writeable = False
+    return percentiles
 
 
 def _combinations(count: int, variables: int) -> Ints:

@@ -18,7 +18,7 @@ from truetalent.mixed.integrators.laplace import Expansion
 from truetalent.mixed.integrators.levels import Correction, Levels, LevelSums
 from truetalent.mixed.integrators.split import Section, Slopes, Split, weighted
 from truetalent.mixed.integrators.split_moments import moments_of
-from truetalent.mixed.joint_density import LOOSE, TIGHT, JointDensity, Mode
+from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.numerics.cholesky import Cholesky

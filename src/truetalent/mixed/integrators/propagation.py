@@ -125,7 +125,8 @@ class Propagation(Integrator):
             for i, a in self._active.items():
                 joint.terms[i].add_latent_gradient(linear_maps[i], {(a,): means[i] / tilted[i].sd}, pull)
             step = factor.solve(pull[:, None])[:, 0]
-            miss = np.vdot(step, pull) + sum(means[i] @ means[i] + np.sum((variances[i] - 1) ** 2) / 2 for i in sites)
+            miss = float(np.vdot(step, pull))
+            miss += float(sum(np.sum(means[i] ** 2 + (variances[i] - 1) ** 2 / 2) for i in sites))
             if not miss > tolerance * _LOOSER:
                 break
             share, before = share if miss < before else share * 0.6, miss
