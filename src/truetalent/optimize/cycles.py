@@ -60,5 +60,6 @@ def likely_values(cycle: Cycle, theta: Floats, floor: float, ceiling: float) -> 
     heights = np.abs(np.fft.rfft(series, _OVERSAMPLING * cells))[: int(_OVERSAMPLING * fastest) + 2]
     peaks = 1 + np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
     turns = peaks[np.argsort(-heights[peaks])] / _OVERSAMPLING
+    turns = np.minimum(turns, fastest - 0.25)  # at the Nyquist limit itself, a sine can be 0 in every row
     likely = cycle.value * (2 * np.pi * turns / span) ** (1 / cycle.power)
     return np.asarray(likely[(floor < likely) & (likely < ceiling)][:_PEAKS])
