@@ -12,7 +12,7 @@ from truetalent.errors import DataError
 from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import read_dates
 from truetalent.io.cells.numbers import is_text_column, trimmed
-from truetalent.io.cells.spelling import folded
+from truetalent.io.cells.spelling import digits, folded
 from truetalent.numerics.codes import factorize
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0+)?$"
@@ -100,11 +100,15 @@ def match_labels(values: Levels, levels: Levels) -> Ints:
     if len(left := np.flatnonzero(places < 0)):
         places[left] = _places(label_text(values.gather(left)), label_text(levels))
     if is_text_column(values) and is_text_column(levels) and len(left := np.flatnonzero(places < 0)):
-        levels = levels.cast(pl.String)
-        spellings = folded(levels.set(~levels.is_first_distinct(), None))
-        unshared = spellings.set(spellings.is_duplicated(), None)
-        places[left] = _places(folded(label_text(values.gather(left))), unshared)
+        places[left] = _places_folded(label_text(values.gather(left)), levels.cast(pl.String))
     return places
+
+
+def _places_folded(values: pl.Series, levels: pl.Series) -> Ints:
+    possible = (levels.is_first_distinct() & digits(levels).is_in(digits(values).implode())).arg_true()
+    spellings = folded(levels.gather(possible))
+    unshared = spellings.set(spellings.is_duplicated(), None)
+    return np.append(possible.to_numpy().astype(np.intp), -1)[_places(folded(values), unshared)]
 
 
 def match_rows(keys: pl.DataFrame, among: pl.DataFrame) -> Ints:

@@ -1,19 +1,24 @@
 """Names typed in other ways: the form that ignores case, accents and punctuation, and a near miss's likely name."""
 
-from collections import defaultdict
-from difflib import SequenceMatcher
+import re
+import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 _LIKELY_SLIP = 0.8  # difflib's ratio: one wrong letter in five
+_SHARED_PAIRS = 0.35  # Dice's coefficient of their pairs of letters, below which names are not compared
 _SHORTLIST = 5  # of the names that share most pairs of letters, which are then compared in full
 _COMPARED = 1_000  # new names; a table with more is of new people, and not of slips
 _LETTERS = 40  # of a name, which are enough to compare it by
 # Letters whose stroke or ligature Unicode does not write as an accent.
-_PLAIN_LETTERS = {"ø": "o", "đ": "d", "ð": "d", "ł": "l", "ı": "i", "ħ": "h", "ς": "σ"}
-_LIGATURES = {"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"}
+_PLAIN_LETTERS = str.maketrans(dict(zip("øđðłıħæœþ", [*"oddlih", "ae", "oe", "th"], strict=True)))
+_UNSOUNDED = re.compile("[\u0300-\u036f'’‘`ʻʼ]")  # accents and apostrophes
+_PUNCTUATION = re.compile(r"""[\s!"&()*,\-./:;?@\[\\\]_{}¡«·»¿\u2010-\u2027]+""")
+_SIGN, _POINT = re.compile(r"(?<!\S)-(?=[0-9])|-$"), re.compile("(?<=[0-9]) (?=[0-9])")
+_LETTER = re.compile(r"[^\W\d_]")
 
 
 def folded(names: pl.Series) -> pl.Series:
@@ -21,35 +26,45 @@ def folded(names: pl.Series) -> pl.Series:
     return _words(names).str.replace_all(" ", "", literal=True)
 
 
+def digits(names: pl.Series) -> pl.Series:
+    """Spellings of one name share these, so they rule out most ids far more quickly than `folded` does."""
+    return names.str.replace_all("[^0-9]+", "")
+
+
 def _words(names: pl.Series) -> pl.Series:
     """Lower case and unaccented, with spaces for punctuation. What tells A- from A, or v1.1 from v11, is kept."""
-    text = pl.first().str.normalize("NFKD").str.to_lowercase().str.replace_many(_PLAIN_LETTERS | _LIGATURES)
-    text = text.str.replace_all("[\u0300-\u036f'’‘`ʻʼ]", "").str.replace_all(r"(^|\s)-([0-9])|-$", "${1}−${2}")
-    text = text.str.replace_all(r"[\p{P}\s--[#%]]+", " ").str.strip_chars()
-    for _ in range(2):  # matches cannot overlap, and in 1.2.3 they would
-        text = text.str.replace_all("([0-9]) ([0-9])", "${1}.${2}")
-    return names.to_frame().select(pl.when(pl.first().str.contains(r"\p{L}")).then(text)).to_series()
+    words = names.str.to_lowercase()
+    odd = words.str.contains("[^a-z0-9 ]|[0-9] +[0-9]|^[^a-z]*$").arg_true()  # most names need no more
+    return (
+        words.scatter(odd, pl.Series(map(_plain, names.gather(odd).to_list()), dtype=pl.String)) if len(odd) else words
+    )
+
+
+@lru_cache(maxsize=2**16)
+def _plain(name: str) -> str | None:
+    if not _LETTER.search(name):
+        return None
+    letters = _UNSOUNDED.sub("", unicodedata.normalize("NFKD", name).casefold().translate(_PLAIN_LETTERS))
+    return _POINT.sub(".", _PUNCTUATION.sub(" ", _SIGN.sub("−", letters)).strip())
 
 
 def likely_names(new: pl.Series, known: pl.Series) -> dict[str, str]:
     """For each new name that is nearly a known one, that one. Names whose digits differ are other ids, not slips."""
-    asked, choices = _described(new.head(_COMPARED)), _described(known)
-    choices = choices.filter(pl.col("digits").is_in(asked["digits"].implode()))
+    asked = _described(new.head(_COMPARED))
+    choices = _described(known.filter(digits(known).is_in(asked["digits"].implode())))
     if choices.is_empty():
         return {}
-    names, words, digits = (column.to_list() for column in choices)
-    places = defaultdict(list)
-    for i, key in enumerate(digits):
-        places[key].append(i)
-    pairs, likely = _letter_pairs(choices["words"]), {}
-    groups = {key: (group, pairs[group]) for key, group in places.items()}
-    for (name, own_words, key), own in zip(asked.rows(), _letter_pairs(asked["words"]), strict=True):
-        if key not in groups:
-            continue
-        group, theirs = groups[key]
-        jaccard = np.bitwise_count(theirs & own).sum(axis=1) / np.bitwise_count(theirs | own).sum(axis=1)
-        shortlist = np.argpartition(-jaccard, min(_SHORTLIST, len(group) - 1))[:_SHORTLIST]
-        likeness, best = max((_likeness(own_words, words[group[i]]), names[group[i]]) for i in shortlist)
+    names, words, pairs = choices["name"].to_list(), choices["words"].to_list(), _letter_pairs(choices["words"])
+    numbers = pl.concat([choices["digits"], asked["digits"]]).rank("dense").to_numpy()
+    sizes, likely = np.bitwise_count(pairs).sum(axis=0, dtype=np.float32), {}
+    for (name, own_words, _), own, number in zip(
+        asked.rows(), _letter_pairs(asked["words"]).T, numbers[len(names) :], strict=True
+    ):
+        shared = np.bitwise_count(pairs & own[:, None]).sum(axis=0, dtype=np.uint8)
+        dice = 2 * shared / (sizes + int(np.bitwise_count(own).sum()))
+        close = np.flatnonzero((dice > _SHARED_PAIRS) & (numbers[: len(names)] == number))
+        shortlist = close[np.argsort(-dice[close])[:_SHORTLIST]]
+        likeness, best = max(((_likeness(own_words, words[i]), names[i]) for i in shortlist), default=(0, ""))
         if likeness >= _LIKELY_SLIP:
             likely[name] = best
     return likely
@@ -57,20 +72,22 @@ def likely_names(new: pl.Series, known: pl.Series) -> dict[str, str]:
 
 def _described(names: pl.Series) -> pl.DataFrame:
     words = _words(names).str.head(_LETTERS)
-    return pl.DataFrame({"name": names, "words": words, "digits": names.str.replace_all("[^0-9]", "")}).drop_nulls()
+    return pl.DataFrame({"name": names, "words": words, "digits": digits(names)}).drop_nulls()
 
 
 def _letter_pairs(words: pl.Series) -> NDArray[np.uint64]:
-    """Each name's pairs of neighbouring letters, hashed into a set of 256 bits."""
+    """Each name's pairs of neighbouring letters, hashed into a set of 256 bits: (4, names)."""
     letters = np.array((" " + words + " ").to_list(), str).reshape(-1, 1).view(np.uint32)
     bits = np.zeros((len(letters), 256), bool)
     for first, second in zip(letters.T, letters.T[1:], strict=False):
         bits[np.arange(len(letters)), (first * 37 + second) % 256] |= second > 0
-    return np.packbits(bits, axis=1).view(np.uint64)
+    return np.packbits(bits, axis=1).view(np.uint64).T.copy()
 
 
 def _likeness(one: str, other: str) -> float:
     """Difflib's ratio, with the words as written or in any order. A name cut short, as in N Jokic, just qualifies."""
+    from difflib import SequenceMatcher
+
     ones, others = one.split(), other.split()
     ratio = max(SequenceMatcher(None, "".join(order(ones)), "".join(order(others))).ratio() for order in (list, sorted))
     short, full = sorted((ones, others), key=lambda words: len("".join(words)))
