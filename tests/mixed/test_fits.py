@@ -37,7 +37,8 @@ def test_less_spread_than_luck(effects, doubts):
     assert not any("not identified" in note for note in fit.notes)
     assert fit.loglik == approx(tt.fit("y ~ Binomial(n, p)", data).loglik, abs=1e-4)
     low, high = fit.predict(data.head(1)).select("low", "high").row(0)
-    assert (low, high) == approx(8 * (13 / 30 + np.array([-1.96, 1.96]) * np.sqrt(13 * 17 / 900 / 2880)), abs=0.01)
+    alike = 8 * 1.96 * np.sqrt(13 * 17 / 900 / 2880)  # the reach if the levels were known to be alike
+    assert alike < 8 * 13 / 30 - low < 3 * alike and alike < high - 8 * 13 / 30 < 3 * alike
 
 
 @pytest.mark.parametrize("integrate, within", [("auto", 0.01), ("laplace", 1e-3)])

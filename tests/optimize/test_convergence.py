@@ -77,27 +77,30 @@ def test_levels_that_multiply_equal_those_that_add():
 
 
 def test_profile_intervals_match_closed_forms():
-    fit, n, drop = tt.fit("y ~ Normal(a + b*x, s); at_ten = a + 10*b; v = s^2", LINE), 30, stats.chi2.ppf(0.9, 1)
+    """A line with a slope of exp(c) is profiled, and still has least squares' t. Its variance has n - 2 rows' worth."""
+    fit, df = tt.fit("y ~ Normal(a + b*x, s); b = exp(c); at_ten = a + 10*b; v = s^2", LINE), 28
     for name in ("b", "at_ten"):
-        reach = fit.se[name] * np.sqrt(n * np.expm1(drop / n))
-        assert fit.interval(name, level=0.9) == approx((fit.params[name] - reach, fit.params[name] + reach), rel=1e-5)
-    ratios = [optimize.brentq(lambda r: n * (np.log(r) + 1 / r - 1) - drop, *ends) for ends in ((0.1, 1), (1, 9))]
-    assert fit.interval("v", level=0.9) == approx(tuple(fit.params["v"] * np.array(ratios)), rel=1e-4)
+        exact = stats.t(df, fit.params[name], fit.se[name] * np.sqrt(30 / df))
+        assert fit.interval(name, level=0.9) == approx(exact.interval(0.9), rel=1e-5)
+    drop = stats.chi2.ppf(0.9, 1)
+    ratios = [optimize.brentq(lambda r: df * (np.log(r) + 1 / r - 1) - drop, *ends) for ends in ((0.1, 1), (1, 9))]
+    assert fit.interval("v", level=0.9) == approx(tuple(fit.params["v"] * 30 / df * np.array(ratios)), rel=1e-3)
 
 
 def test_profile_from_a_limit():
-    low, high = tt.fit("y ~ BetaBinomial(n, mean=m, ballast=k)", {"n": [100] * 8, "y": [30] * 8}).interval("k")
-    best = optimize.minimize_scalar(lambda m: -stats.betabinom.logpmf(30, 100, m * low, (1 - m) * low), bounds=(0, 1))
+    low, high = tt.fit("y ~ BetaBinomial(n, mean=0.3, ballast=k)", {"n": [100] * 8, "y": [30] * 8}).interval("k")
+    there = stats.betabinom.logpmf(30, 100, 0.3 * low, 0.7 * low)
     assert high == np.inf
-    assert 8 * (stats.binom.logpmf(30, 100, 0.3) + best.fun) == approx(1.9207, abs=2e-3)
+    assert 8 * (stats.binom.logpmf(30, 100, 0.3) - there) == approx(1.9207, abs=2e-3)
 
 
 def test_profile_of_a_knot_on_a_kink():
     fit = tt.fit("y ~ Normal(a + b*x + c*max(x - k, 0), s)", PEAK)
     assert fit.params["k"] == 5
+    drop = 9 / 2 * np.log1p(stats.t.ppf(0.975, 5) ** 2 / 5)  # that of the F test, with 9 rows and 4 coefficients
     for end in fit.interval("k"):
         assert fit.loglik - tt.fit(f"y ~ Normal(a + b*x + c*max(x - {end}, 0), s)", PEAK).loglik == approx(
-            1.9207, abs=5e-3
+            drop, abs=5e-3
         )
 
 

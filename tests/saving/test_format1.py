@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -25,11 +26,28 @@ def assert_has(found, kept, path=""):
         assert found == (approx(kept, rel=1e-6, abs=1e-9) if isinstance(kept, float) else kept), path
 
 
+def assert_about(found, kept):
+    """The tails of t for uncertain spreads now come from nodes, which a fit without its rows can only approximate.
+
+    Each number of its predictions and odds is near the old one, and is then taken off what must hold exactly.
+    """
+    old, new = ({name: np.array(x, float) for name, x in t.items()} for t in (kept.pop("predict"), found["predict"]))
+    for name, values in old.items():
+        kind = "outcome_" if name.startswith("outcome") else ""
+        assert not (np.abs(new[name] - values) > 0.15 * (old[kind + "high"] - old[kind + "low"])).any(), name
+        assert np.array_equal(np.isnan(new[name]), np.isnan(values))
+    for name, chances in kept.pop("odds").items():
+        assert found["odds"][name] == approx(chances, abs=0.005)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_format_1_file_shows_and_predicts_what_it_did(name, tmp_path):
     loaded, kept = tt.load(FILES / f"{name}.json"), json.loads((ANSWERS / f"{name}.json").read_bytes())
     assert_has(shown(loaded), kept["shown"])
-    assert_has(predicted(loaded), kept["predicted"])
+    found = predicted(loaded)
+    if name.startswith("fit") and (loaded.groups or name == "fit_censored"):
+        assert_about(found, kept["predicted"])
+    assert_has(found, kept["predicted"])
     assert repr(loaded)
     loaded.save(tmp_path / "again.json")
     assert to_saved(tt.load(tmp_path / "again.json")) == to_saved(loaded.for_saving())

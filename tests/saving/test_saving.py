@@ -82,7 +82,7 @@ def test_a_fit_is_saved_without_its_rows_and_can_be_given_them_back(tmp_path):
     assert path.stat().st_size < 3000
     assert [loaded.interval("b", level) for level in (0.5, 0.95)] == [fit.interval("b", level) for level in (0.5, 0.95)]
     assert loaded.residuals(coming()).equals(fit.residuals(coming())) and tt.compare([loaded, fit], folds=0).tied
-    for ask in (loaded.residuals, loaded.curve, lambda: loaded.interval("b", 0.8), lambda: tt.compare([loaded])):
+    for ask in (loaded.residuals, loaded.curve, lambda: loaded.profile("b"), lambda: tt.compare([loaded])):
         with pytest.raises(tt.Error, match=r"with_data\(data\)"):
             ask()
     assert loaded.with_data(data).interval("b", 0.8) == approx(fit.interval("b", 0.8))

@@ -120,9 +120,12 @@ def _at_limit(solution: Solution, name: str, value: float) -> str:
         if argument.node.label == name and argument.role in vanishing
     ]
     meaning = f", so {listed(spreads)} shows no spread beyond luck" if spreads else ""
-    low, high = solution.interval(name)
-    direction, other = ("up", high) if value <= low else ("down", low)
-    reach = f" The data allow {direction} to {other:.3g} (95%)." if np.isfinite(other) else ""
+    if solution.spread_posterior.large:  # its profile would slow the fit
+        reach = " Its interval says how far from there the data allow."
+    else:
+        low, high = solution.interval(name)
+        direction, other = ("up", high) if value <= low else ("down", low)
+        reach = f" The data allow {direction} to {other:.3g} (95%)." if np.isfinite(other) else ""
     return (
         f"{name} is at its limit, {'infinity' if value == np.inf else f'{value:g}'}{meaning}.{reach} "
         "It has no standard error; a prior would keep it off the limit."

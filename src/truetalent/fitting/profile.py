@@ -4,42 +4,92 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import stdtrit
 
 from truetalent.arrays import Floats
-from truetalent.errors import Error, check_level, unknown
+from truetalent.errors import Error, unknown
 from truetalent.fitting.context import LARGE, FitContext
+from truetalent.fitting.uncertainty import SpreadPosterior
 from truetalent.language.distributions.real import Normal
-from truetalent.language.graph import COLUMN, Node, derivative, leaf
+from truetalent.language.graph import COLUMN, PARAMETER, Node, derivative, leaf
 from truetalent.language.program import evaluate
-from truetalent.model.objective import ObjectiveSum, TermSum
+from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.term import Term
 from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.knots import segment_edges
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.nonsmooth import maximise_nonsmooth
 from truetalent.optimize.profile import Profile, ProfilePoint, critical_root, solve_endpoint
+from truetalent.optimize.space import ParameterSpace
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
 _SPRING = 30  # a definition's standard error, over the sd of the penalty that holds it
 _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
+_RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
 
 
-class FitProfiles:
-    def __init__(self, context: FitContext, estimate: Estimate) -> None:
-        self.context, self.estimate, self.layout = context, estimate, context.problem.layout
-        self.objective, self.space, self.knots = context.objective, context.space, context.search.knots
+def profile_interval(posterior: SpreadPosterior, node: Node, level: float) -> tuple[float, float]:
+    """For a parameter or an expression of parameters, allowing for the spreads.
 
-    def interval(self, name: str, level: float) -> tuple[float, float]:
-        check_level(level)
-        scalars = {key: node for key, node in self.context.problem.model.definitions.items() if not node.rowwise}
-        if name not in self.layout.places and name not in scalars:
-            raise Error(unknown("parameter", name, [*self.layout.names, *scalars]))
+    What involves a spread is profiled in the restricted likelihood. Anything else is profiled with the spreads held at
+    their posterior mode, out to the root that is its t interval if the likelihood is quadratic (Bates and Watts).
+    """
+    context, estimate, layout = posterior.context, posterior.estimate, posterior.context.problem.layout
+    places = [layout.places[parameter.label] for parameter in node.unknowns]
+    if posterior.spreads[places].all() and len(posterior.places):
+        return _restricted(posterior).interval(node, critical_root(level))
+    uncertainty = posterior.uncertainty
+    if not (uncertainty.nodes or np.isfinite(uncertainty.residual_df)):
+        return FitProfiles(context, estimate).interval(node, critical_root(level))
+    slopes, values = np.zeros(len(layout.names)), dict(zip(node.unknowns, uncertainty.centre[places], strict=True))
+    slopes[places] = [evaluate(derivative(node, by), values) for by in node.unknowns] if len(places) > 1 else 1
+    (variance,), (given,), (df,) = uncertainty.errors(slopes[None])
+    t = float(stdtrit(df, (1 + level) / 2))
+    if posterior.spreads[places].any():  # as they follow, the spreads bend the profile as they do for least squares
+        return _restricted(posterior).interval(node, np.sqrt(df * np.log1p(t * t / df)))
+    held, centre = uncertainty.spreads, uncertainty.centre
+    floor, ceiling = np.where(held, centre, [context.space.floor, context.space.ceiling])
+    there = replace(
+        estimate,
+        theta=centre,
+        log_density=float(context.objective.value(centre[None])[0]),
+        covariance_factor=uncertainty.covariance_factor[:, : uncertainty.locations],
+        rivals=np.where(held, centre, estimate.rivals),
+    )
+    profiles = FitProfiles(context, there, space=replace(context.space, floor=floor, ceiling=ceiling))
+    return profiles.interval(node, t * np.sqrt(variance / given) if given > 0 else t)
+
+
+def _restricted(posterior: SpreadPosterior) -> "FitProfiles":
+    if not len(posterior.places):
+        return FitProfiles(posterior.context, posterior.estimate)
+    estimate, objective = posterior.restricted_estimate, posterior.restricted
+    return FitProfiles(posterior.context, estimate, objective, tolerance=_RESTRICTED_TOLERANCE)
+
+
+class FitProfiles:
+    """Of the fit's own objective in its own space, unless others are given. `estimate` is their maximum."""
+
+    def __init__(
+        self,
+        context: FitContext,
+        estimate: Estimate,
+        objective: Objective | None = None,
+        space: ParameterSpace | None = None,
+        tolerance: float = 0.0,
+    ) -> None:
+        self.context, self.estimate, self.layout = context, estimate, context.problem.layout
+        self.objective, self.space = objective or context.objective, space or context.space
+        self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
+
+    def interval(self, node: Node, root: float) -> tuple[float, float]:
+        """Where the likelihood root of a parameter, or of an expression of parameters, reaches this value."""
         with np.errstate(all="ignore"):
-            if name in scalars:
-                return self._of_definition(scalars[name], critical_root(level))
-            return self._of_parameter(self.layout.places[name], critical_root(level))
+            if node.op is PARAMETER:
+                return self._of_parameter(self.layout.places[node.label], root)
+            return self._of_definition(node, root)
 
     def curve(self, name: str) -> tuple[Floats, Floats]:
         """Over a knot's whole range; otherwise over a wide interval, and out to any rival."""
@@ -54,7 +104,7 @@ class FitProfiles:
                 at_limit = estimate.diagnoses.get(name) == "limit"
                 centre = self.context.search.starts.default()[0] if at_limit else estimate.theta
                 reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
-                ends = np.array(self.interval(name, _CURVE_LEVEL))
+                ends = np.array(self._of_parameter(place, critical_root(_CURVE_LEVEL)))
                 ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
                 rivals, count = estimate.rivals[:, place], 15 if self.context.marginal else 41
                 values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
@@ -84,7 +134,7 @@ class FitProfiles:
                 guesses = list(np.clip(space.move(plain, shakes), *box))
                 log_densities = self.objective.value(np.concatenate(guesses))
             starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
-        best = profile.maximise(each, starts, self.context.tolerance, max_steps=100)
+        best = profile.maximise(each, starts, self.tolerance, max_steps=100)
         best = best.take(best.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
         stalled = len(values) == 1 and best.value[0] > -np.inf and not best.converged[0]
         if stalled and isinstance(self.objective, TermSum) and not self.knots:
@@ -163,7 +213,7 @@ class FitProfiles:
             # The top of the objective plus a tight spring on the definition is a point on its profile.
             aim = {_TARGET: np.array([centre + side * position * error]), _WIDTH: np.array([error / _SPRING])}
             held = ObjectiveSum(self.objective, TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), places | aim, 1)]))
-            theta = maximise(held, self.space, near[None], tolerance=self.context.tolerance).theta
+            theta = maximise(held, self.space, near[None], tolerance=self.tolerance).theta
             drop = estimate.log_density - self.objective.value(theta)[0]
             return ProfilePoint(position, drop, float(value(node, theta[0])), theta[0])
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.errors import FitError
 from truetalent.fitting.context import FitContext
+from truetalent.fitting.uncertainty import SpreadPosterior
+from truetalent.language.graph import PARAMETER, leaf
 from truetalent.model.objective import Objective, TermSum
 from truetalent.model.problem import Problem
 from truetalent.numerics.threads import one_blas_thread
@@ -66,12 +69,18 @@ class Solution:
     def marginal(self) -> "MarginalLikelihood | None":
         return self.context.marginal
 
+    @cached_property
+    def spread_posterior(self) -> SpreadPosterior:
+        return SpreadPosterior(self.context, self.estimate)
+
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
-        """The profile-likelihood interval of a parameter, or of a definition that is one number."""
-        from truetalent.fitting.profile import FitProfiles
+        """The profile interval of a parameter, or of a definition that is one number."""
+        from truetalent.fitting.profile import profile_interval
 
         if (name, level) not in self._intervals:
-            self._intervals[name, level] = FitProfiles(self.context, self.estimate).interval(name, level)
+            node = self.problem.model.definitions.get(name) or leaf(PARAMETER, name)
+            low, high = profile_interval(self.spread_posterior, node, level)
+            self._intervals[name, level] = float(low), float(high)
         return self._intervals[name, level]
 
     def profile(self, name: str) -> tuple[Floats, Floats]:

@@ -157,7 +157,7 @@ class _Case:
     def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[BlockJob]]:
         """Blocks of bounded size, in batches that share one pass over the history and the effects."""
         fit, count = self.work.fit, len(self.vectors)
-        directions = fit.covariance_factor.shape[1] + fit.null_space.shape[1] if fit else 0
+        directions = fit.covariance_factor.shape[1] + fit.null_space.shape[1] + len(fit.nodes) if fit else 0
         width = 1 + len(self.linearisation.inputs) * directions
         step = max(1, min(_ROWS, 2 * MAX_BLOCK_ELEMENTS // max(draws, count), _ELEMENTS // 4 // width))
         many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
@@ -174,8 +174,9 @@ class _Case:
         if work.fit and work.fit.effects:
             first = len(work.fit.layout.names)
             known = {node: work.new.values[node][rows] - first for node in self.unknowns if slot_kind(node) == "known"}
+            each = [work.fit.effects, *(node.effects for node in work.fit.nodes if node.effects)]
             for one, other in combinations_with_replacement(known, 2):
-                shared[pair_slot(one, other)] = work.fit.effects.covariance(known[one], known[other])
+                shared[pair_slot(one, other)] = np.array([own.covariance(known[one], known[other]) for own in each])
         return shared
 
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:

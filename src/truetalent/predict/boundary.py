@@ -1,16 +1,14 @@
-"""Uncertainty for parameters at a limit, from their profile interval or the likelihood's slope."""
+"""Uncertainty for a rate or a chance of exactly 0 or 1, from the likelihood's slope there."""
 
 import math
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.fitting.solve import Solution
-from truetalent.language.distributions.base import Distribution
-from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
-from truetalent.language.graph import names_in
+from truetalent.fitting.spreads import arguments_in
+from truetalent.language.distributions.roles import Role
 
 _Z = 1.959964  # a 95% interval's reach, in sds
 _MIN_DROP = 0.5  # of the log-likelihood across a rate's range, for its slope at the limit to say anything
@@ -24,32 +22,20 @@ class BoundaryAdjustment:
 
 
 def boundary_adjustment(solution: Solution) -> BoundaryAdjustment | None:
-    """For a rate or chance of exactly 0 or 1, and for a population with no spread."""
-    estimate, model, places = solution.estimate, solution.problem.model, solution.problem.layout.places
-    if "limit" not in estimate.diagnoses.values():
+    estimate, layout = solution.estimate, solution.problem.layout
+    lines = [line.distribution for line in solution.problem.model.likelihoods]
+    at_limit = np.array([estimate.diagnoses.get(name) == "limit" for name in layout.names], bool)
+    if not at_limit.any():
         return None
-    rates = _within((line.distribution for line in model.likelihoods), {Role.LOCATION, Role.PROBABILITY})
-    scales = _within((line.distribution for line in model.effects), SCALES | PRECISIONS)
-    centre, sds, slopes = estimate.theta.copy(), np.zeros(len(places)), None
-    for name in (name for name, diagnosis in estimate.diagnoses.items() if diagnosis == "limit"):
-        place = places[name]
-        limit = float(estimate.reported[place])
-        if name in scales:
-            # The likelihood is about half a normal curve in the sd, which goes as 1/sqrt(ballast): take its rms.
-            low, high = solution.interval(name)
-            value = high / _Z if limit == 0 else low * _Z**2
-            if 0 < value < math.inf:
-                centre[place], sds[place] = value, value / 2 if limit == 0 else 0.0
-        elif solution.problem.layout.owner(name) in rates and math.isfinite(limit):
-            with np.errstate(all="ignore"):
-                slopes = slopes or solution.objective.derivatives(estimate.theta[None])
-            slope = float(slopes.gradient[0, place])
-            if abs(slope) * min(solution.space.high[place], 1e12) > _MIN_DROP:
-                step = -0.5 * _Z**2 / slope * math.exp(-_Z * _LOG_SD)
-                centre[place], sds[place] = limit + step, abs(step) * _LOG_SD
+    rates = at_limit & layout.mask(arguments_in(lines, {Role.LOCATION, Role.PROBABILITY}))
+    rates &= np.isfinite(estimate.reported) & ~solution.spread_posterior.spreads
+    if not rates.any():
+        return None
+    centre, sds = estimate.theta.copy(), np.zeros(len(rates))
+    with np.errstate(all="ignore"):
+        (slopes,) = solution.objective.derivatives(estimate.theta[None]).gradient
+    for place in np.flatnonzero(rates):
+        if abs(slopes[place]) * min(solution.space.high[place], 1e12) > _MIN_DROP:
+            step = -0.5 * _Z**2 / slopes[place] * math.exp(-_Z * _LOG_SD)
+            centre[place], sds[place] = estimate.reported[place] + step, abs(step) * _LOG_SD
     return BoundaryAdjustment(centre, np.diag(sds)[:, sds > 0])
-
-
-def _within(distributions: Iterable[Distribution], roles: Collection[Role]) -> set[str]:
-    """The parameters and free effects in the arguments that have these roles."""
-    return names_in(a.node for distribution in distributions for a in distribution.arguments() if a.role in roles)

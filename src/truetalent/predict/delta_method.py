@@ -8,32 +8,29 @@ from typing import Any
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.language.graph import PARAMETER, SLOT, ZERO, Node, derivative, leaf, total
+from truetalent.fitting.uncertainty import MAX_DF, satterthwaite_df
+from truetalent.language.graph import LEVEL, PARAMETER, SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 from truetalent.predict.history import pasts_in
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import NormalPredictors, Satterthwaite
-from truetalent.predict.linearisation import EstimatedScale, Linearisation, data_slot
+from truetalent.predict.linear_predictors import NormalPredictors, SharedScale
+from truetalent.predict.linearisation import Linearisation, data_slot
 from truetalent.predict.outcomes import Values
 from truetalent.predict.unknowns import CANCELLED, NormalApproximation
 
 _INFINITE_LOG = 800.0  # a finite log that is as good as infinite
-_MIN_DF = 3.0  # that an uncertain population spread can leave
-_MAX_DF = 1e6  # as good as normal
 _NULL_STEP = 1e-4  # along an undetermined direction: small enough to be linear, and far above rounding
 _UNCHANGED = 1e-9  # a relative change over that step that is only rounding
 _UNBOUNDED_SD = 30.0  # an error this large on a log or logit scale says that the estimate has run off to infinity
 
+Slopes = dict[Node, Floats]  # one input's derivatives, by each unknown
+
 
 class GradientProgram:
-    """The inputs, the variance that unfitted levels give each, the derivatives of both, and then the data."""
+    """The inputs, their derivatives, and then the data."""
 
     def __init__(self, inputs: tuple[Node, ...], data: tuple[Node, ...]) -> None:
         slopes = [{by: derivative(node, by) for by in sorted(node.unknowns, key=repr)} for node in inputs]
-        fresh = [total(d * d for by, d in partials.items() if slot_kind(by) == "fresh") for partials in slopes]
-        slopes += [
-            {by: derivative(node, by) for by in sorted(node.unknowns, key=repr) if not slot_kind(by)} for node in fresh
-        ]
         self.keys = [(i, by) for i, partials in enumerate(slopes) for by, d in partials.items() if d is not ZERO]
         outputs = [*inputs, *(slopes[i][by] for i, by in self.keys), *data]
         self.fresh = [by for by in dict.fromkeys(by for _, by in self.keys) if slot_kind(by) == "fresh"]
@@ -45,7 +42,7 @@ gradient_program = lru_cache(maxsize=64)(GradientProgram)
 
 
 def pair_slot(one: Node, other: Node) -> Node:
-    """Stands for the covariance of two fitted levels, with the parameters held."""
+    """Stands for the covariance of two fitted levels, with the parameters held: at the centre, and at each node."""
     return leaf(SLOT, ("pair", frozenset((one, other))))
 
 
@@ -57,26 +54,31 @@ class DeltaMethod:
     ) -> None:
         self.linearisation, self.fit, self.values, self.places, self.rows = linearisation, fit, values, places, rows
         self.size, self.compiled = len(linearisation.inputs), gradient_program(linearisation.inputs, linearisation.data)
-        computed = self.compiled.program(values)
-        outputs = [x[0] if x.ndim == 2 else x.ravel() for x in computed]
-        self.centre = np.empty((self.size, rows))
-        self.slopes: list[dict[Node, Floats]] = [{} for _ in range(2 * self.size)]
-        self.data = {data_slot(i): x for i, x in enumerate(outputs[self.size + len(self.compiled.keys) :])}
+        self.computed = self.compiled.program(values)
+        self.inputs = dict(zip(linearisation.inputs, self.computed, strict=False))
+        data = self.computed[self.size + len(self.compiled.keys) :]
+        self.data = {data_slot(i): _at(x, 0) for i, x in enumerate(data)}
+        self.centre, self.slopes = self._line(self.computed, 0)
         self.unbounded: Bools = np.zeros(rows, bool)
-        for (i, by), slope in zip(self.compiled.keys, outputs[self.size :], strict=False):
-            self.slopes[i][by] = slope
-        for i, x in enumerate(outputs[: self.size]):
-            self.centre[i] = x
-            if linearisation.linked[i] and np.isinf(x).any():  # a rate of exactly 0 stays so
-                self.centre[i] = np.clip(x, -_INFINITE_LOG, _INFINITE_LOG)
-                self.slopes[i] = {by: np.where(np.isinf(x), 0.0, slope) for by, slope in self.slopes[i].items()}
-        self.inputs = dict(zip(linearisation.inputs, computed, strict=False))
-        self.loadings = [self._along(fit.covariance_factor, i) for i in range(2 * self.size)]
+        self.loadings = [self._along(fit.covariance_factor, slopes) for slopes in self.slopes]
 
-    def _along(self, moves: Floats, i: int, absolute: bool = False) -> Floats:
+    def _line(self, computed: list[Floats], vector: int) -> tuple[Floats, list[Slopes]]:
+        """The inputs and their slopes, at one of the vectors that the program was run on."""
+        centre = np.empty((self.size, self.rows))
+        slopes: list[Slopes] = [{} for _ in range(self.size)]
+        for (i, by), slope in zip(self.compiled.keys, computed[self.size :], strict=False):
+            slopes[i][by] = _at(slope, vector)
+        for i, x in enumerate(_at(x, vector) for x in computed[: self.size]):
+            centre[i] = x
+            if self.linearisation.linked[i] and np.isinf(x).any():  # a rate of exactly 0 stays so
+                centre[i] = np.clip(x, -_INFINITE_LOG, _INFINITE_LOG)
+                slopes[i] = {by: np.where(np.isinf(x), 0.0, slope) for by, slope in slopes[i].items()}
+        return centre, slopes
+
+    def _along(self, moves: Floats, slopes: Slopes, absolute: bool = False) -> Floats:
         """(directions, rows or 1): how an input changes as the unknowns make these moves."""
         size: Callable[[Any], Any] = np.abs if absolute else np.asarray
-        partials = {by: size(slope) for by, slope in self.slopes[i].items() if slot_kind(by) != "fresh"}
+        partials = {by: size(slope) for by, slope in slopes.items() if slot_kind(by) != "fresh"}
         parameters = [by for by in partials if by.op is PARAMETER]
         design = np.empty((len(parameters), max((len(partials[by]) for by in parameters), default=1)))
         for row, by in zip(design, parameters, strict=True):
@@ -86,36 +88,72 @@ class DeltaMethod:
             change = change + slope * size(moves.take(self.places[by], axis=0)).T
         return np.asarray(change)
 
+    def _fitted_levels(self, one: Slopes, other: Slopes, vector: int) -> Any:
+        """Their part in the covariance of two inputs, with the parameters held."""
+        pairs = product(*([by for by in slopes if slot_kind(by) == "known"] for slopes in (one, other)))
+        return sum(one[a] * other[b] * self.values[pair_slot(a, b)][vector] for a, b in pairs)
+
+    def _unfitted_levels(self, one: Slopes, other: Slopes) -> Any:
+        return sum(one[z] * other[z] for z in self.compiled.fresh if z in one and z in other)
+
     def predictors(self) -> NormalPredictors:
         """Their covariance adds that of the parameters, of fitted levels given those, and of unfitted levels."""
-        size, rows = self.size, self.rows
-        covariance = np.empty((size, size, rows))
-        fresh = np.zeros((size, size, rows)) if self.compiled.fresh else None
+        size, slopes = self.size, self.slopes
+        expected, estimated = self._line(self.computed, -1) if len(self.fit.vectors) > 1 else (self.centre, slopes)
+        covariance = np.empty((size, size, self.rows))
+        fresh = np.zeros(covariance.shape) if self.compiled.fresh else None
         for i, j in combinations_with_replacement(range(size), 2):
-            one, other = self.slopes[i], self.slopes[j]
-            covariance[i, j] = _dots(self.loadings[i], self.loadings[j])
-            for a, b in product(*([by for by in partials if slot_kind(by) == "known"] for partials in (one, other))):
-                covariance[i, j] += one[a] * other[b] * self.values[pair_slot(a, b)]
+            levels = self._fitted_levels(slopes[i], slopes[j], 0) + self._unfitted_levels(slopes[i], slopes[j])
+            covariance[i, j] = covariance[j, i] = _dots(self.loadings[i], self.loadings[j]) + levels
             if fresh is not None:
-                fresh[i, j] = fresh[j, i] = sum(
-                    one[z] * other[z] for z in self.compiled.fresh if z in one and z in other
-                )
-                covariance[i, j] += fresh[i, j]
-            covariance[j, i] = covariance[i, j]
+                fresh[i, j] = fresh[j, i] = self._unfitted_levels(estimated[i], estimated[j])
         if "unbounded" in self.fit.estimate.diagnoses.values():
             kept = 0.0 if fresh is None else fresh
             variances = np.einsum("iir->ir", covariance - kept)[np.array(self.linearisation.linked, bool)]
             self.unbounded = (variances > _UNBOUNDED_SD**2).any(axis=0)
             covariance = np.where(self.unbounded, kept, covariance)
-        corrections = [self._satterthwaite(scale, covariance, fresh) for scale in self.linearisation.scales]
-        expected = self.centre
-        if len(self.fit.vectors) > 1:
-            expected = np.empty((size, rows))
-            for i, x in enumerate(self.inputs.values()):
-                expected[i] = np.atleast_2d(x)[-1]
-        applied = [correction for correction in corrections if correction]
+        df, scales = self._degrees_of_freedom(np.einsum("iir->ir", covariance))
         shapes, sharpness = self._shapes(covariance), self.linearisation.sharpness
-        return NormalPredictors(self.data, self.centre, expected, covariance, fresh, applied, shapes, sharpness)
+        return NormalPredictors(self.data, self.centre, expected, covariance, fresh, df, scales, shapes, sharpness)
+
+    def _degrees_of_freedom(self, variances: Floats) -> tuple[dict[int, Floats], list[SharedScale]]:
+        """Those of each input that is not as good as normal, and those of each outcome whose luck is estimated."""
+        residual_df, (centres, changes) = self.fit.uncertainty.residual_df, self._at_nodes()
+        dfs = {i: satterthwaite_df(variances[i], changes[:, i], residual_df) for i in range(self.size)}
+        scales = []
+        for spread in (spread for spread in self.linearisation.scales if variances[spread.scale].any()):
+            scale, power, location = spread
+            variance = np.exp(2 / power * self.centre[scale])
+            change = np.exp(2 / power * centres[:, scale]) - variance
+            if location is not None:
+                variance, change = variance + variances[location], change + changes[:, location]
+            scales.append(SharedScale(spread, satterthwaite_df(variance, change, residual_df)))
+        return {i: df for i, df in dfs.items() if df.min() < MAX_DF}, scales
+
+    def _at_nodes(self) -> tuple[Floats, Floats]:
+        """(nodes, inputs, rows): the inputs with the spreads at each node, and how much their variances then change."""
+        centres, changes = np.empty((2, len(self.fit.nodes), self.size, self.rows))
+        if not self.fit.nodes:
+            return centres, changes
+        thetas, spreads = np.array([node.theta for node in self.fit.nodes]), self.fit.uncertainty.spreads
+        values = {node: x[:1] if np.ndim(x) == 2 else x for node, x in self.values.items()}
+        for by in (by for by in values if by.op in (PARAMETER, LEVEL)):
+            places = np.atleast_1d(self.fit.layout.places[by.label] if by.op is PARAMETER else self.places[by])
+            if spreads[places].any():
+                values[by] = thetas[:, places]
+
+        def variance(loadings: Floats, slopes: Slopes, vector: int) -> Any:
+            levels = self._fitted_levels(slopes, slopes, vector) + self._unfitted_levels(slopes, slopes)
+            return _dots(loadings, loadings) + levels
+
+        computed, locations = self.compiled.program(values), self.fit.uncertainty.locations
+        for k, node in enumerate(self.fit.nodes):
+            centres[k], slopes = self._line(computed, k)
+            for i, own in enumerate(slopes):
+                changes[k, i] = variance(self._along(node.covariance_factor, own), own, 1 + k)
+        for i, own in enumerate(self.slopes):
+            changes[:, i] -= variance(self.loadings[i][:locations], own, 0)
+        return centres, changes
 
     def _shapes(self, covariance: Floats) -> dict[int, Floats]:
         """Third and fourth cumulants add, over the fitted levels whose partials quadrature knows them."""
@@ -123,42 +161,17 @@ class DeltaMethod:
         effects = self.fit.effects
         if effects and effects.skew.any():
             for i, by in (key for key in self.compiled.keys if slot_kind(key[1]) == "known"):
-                share = self.slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)] / covariance[i, i])
+                share = self.slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)][0] / covariance[i, i])
                 levels = self.places[by] - len(self.fit.layout.names)
                 cumulants = np.nan_to_num([share**3 * effects.skew[levels], share**4 * effects.kurtosis[levels]])
                 shapes[i] = shapes.get(i, 0) + cumulants
         return shapes
 
-    def _satterthwaite(self, spread: EstimatedScale, covariance: Floats, fresh: Floats | None) -> Satterthwaite | None:
-        """Satterthwaite's degrees of freedom, 2 V² / var(V). For least squares they are exactly n - p."""
-        members, scale, power = spread
-        inflation, scale_df, luck = 1.0, np.full(1, np.inf), 0.0
-        if scale is not None:
-            variance = _dots(self.loadings[scale], self.loadings[scale])
-            if not variance.any():
-                return None
-            used = self.fit.df_used([self.linearisation.inputs[i] for i in members])
-            inflation = self.fit.n / max(self.fit.n - used, 1)
-            scale_df = np.maximum(power**2 / (2 * inflation * variance), 1)
-        if fresh is None or not members or not fresh[members[0], members[0]].any():
-            df = _rounded(scale_df, self.rows)
-            return None if scale is None else Satterthwaite(spread, inflation, df, df)
-        lead = members[0]
-        # Half the variance of the estimate of what unfitted levels add to the variance.
-        correction = _dots(self.loadings[self.size + lead], self.loadings[self.size + lead]) / 2
-        if scale is None and not correction.any():
-            return None
-        whole, unfitted = covariance[lead, lead], fresh[lead, lead]
-        luck = luck if scale is None else np.exp(2 * self.centre[scale] / power)
-        dfs = [1 / ((1 - unfitted / v) ** 2 / scale_df + correction / v / v) for v in (whole + luck, whole)]
-        outcome_df, mean_df = (_rounded(np.maximum(df, np.minimum(scale_df, _MIN_DF)), self.rows) for df in dfs)
-        return Satterthwaite(spread, inflation, outcome_df, mean_df)
-
     def undetermined(self, predictors: NormalPredictors, function: Callable[[Values], list[Floats]]) -> Bools:
         """For each value of the function, the rows in which it changes along a direction that the fit does not."""
         moves = np.zeros((self.size, self.fit.null_space.shape[1], self.rows))
-        for i, move in enumerate(moves):
-            net, gross = (self._along(self.fit.null_space, i, absolute) for absolute in (False, True))
+        for slopes, move in zip(self.slopes, moves, strict=True):
+            net, gross = (self._along(self.fit.null_space, slopes, absolute) for absolute in (False, True))
             move[:] = np.where(np.abs(net) > CANCELLED * gross, _NULL_STEP * net, 0)
         up, down = (
             np.array(np.broadcast_arrays(*function(predictors.at(x)), moves.sum(axis=0))[:-1]) for x in (moves, -moves)
@@ -184,8 +197,6 @@ def _dots(one: Floats, other: Floats) -> Floats:
     return _dots(other, one) if one.shape[1] == 1 else np.asarray(np.einsum("dr,dr->r", one, other))
 
 
-def _rounded(df: Floats, rows: int) -> Floats:
-    """To three digits, so that rows share their quantiles of t."""
-    df = np.fmin(df, _MAX_DF)
-    step = 10 ** (np.floor(np.log10(df)) - 2)
-    return np.broadcast_to(np.rint(df / step) * step, rows)
+def _at(x: Floats, vector: int) -> Floats:
+    """A program's output at one of its vectors of unknowns. It has no such axis if it is the same at all of them."""
+    return x[vector if len(x) > 1 else 0] if x.ndim == 2 else x.ravel()

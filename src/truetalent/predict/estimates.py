@@ -1,13 +1,13 @@
-"""Effects and one-number definitions, with standard errors by the delta method."""
+"""Parameters, effects and one-number definitions, with standard errors and t intervals by the delta method."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from truetalent.arrays import Floats
 from truetalent.language.graph import Node, derivative
 from truetalent.language.program import Program
-from truetalent.numerics.quadrature import product_rule
-from truetalent.predict.unknowns import CANCELLED, EFFECT_POINTS, Draws, NormalApproximation, Unknowns
+from truetalent.optimize.space import ParameterSpace
+from truetalent.predict.outcomes import student_quantile
+from truetalent.predict.unknowns import CANCELLED, Draws, NormalApproximation, Unknowns
 
 
 def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> Floats:
@@ -16,14 +16,24 @@ def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> 
         draws = np.asarray(unknowns.vectors[:, span], np.float64)
         ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return np.array([draws.mean(axis=0), draws.std(axis=0), *ends])
-    z = ndtri((1 + level) / 2)
     if span.start < len(unknowns.layout.names):
-        mean, sd = unknowns.estimate.reported[span], standard_errors(unknowns)[span]
-        return np.array([mean, sd, mean - z * sd, mean + z * sd])
-    points, weights = product_rule([EFFECT_POINTS])
-    values = unknowns.percentiles(name, np.array([-z, z, *points[0]]), whole=True)
-    sd = np.sqrt(weights @ np.square(values[2:] - weights @ values[2:]))
-    return np.array([unknowns.vector[span], sd, values[0], values[1]])
+        ends = parameter_intervals(unknowns, span, level)
+        return np.array([unknowns.estimate.reported[span], standard_errors(unknowns)[span], *ends])
+    return np.array([unknowns.vector[span], *unknowns.effect_errors(name, level)])
+
+
+def parameter_intervals(fit: NormalApproximation, span: slice, level: float) -> Floats:
+    """(low, high) by parameter: Student's t, in the log or logit of one that has limits. NaN where it has no error."""
+    uncertainty = fit.uncertainty
+    variance, _, df = uncertainty.errors(span)
+    reach = np.array([[-1], [1]]) * student_quantile(df, (1 + level) / 2) * np.sqrt(variance)
+    low, high, centre, never = uncertainty.low[span], uncertainty.high[span], uncertainty.centre[span], 0 * df > 0
+    space = ParameterSpace(low, high, low, high, np.ones(len(df)), never, never)
+    with np.errstate(all="ignore"):
+        ends = np.sort(space.move(centre + 0 * reach, reach / space.units(centre)[0]), axis=0)
+    estimate = fit.estimate.reported[span]
+    ends = np.array([np.minimum(ends[0], estimate), np.maximum(ends[1], estimate)])
+    return np.where([name in fit.estimate.diagnoses for name in fit.layout.names[span]], np.nan, ends)
 
 
 def standard_errors(fit: NormalApproximation) -> Floats:

@@ -1,4 +1,4 @@
-"""The distribution of some rows' linear predictors: normal with Satterthwaite and Cornish-Fisher corrections, or drawn.
+"""The distribution of some rows' linear predictors: Student's t, skewed as the effects are, or drawn.
 
 Each gives an interval, weighted points to integrate over, and random draws.
 """
@@ -27,6 +27,7 @@ _PROBES = np.array([-3.0, -1, 1, 3])  # in sds, where sharpness is measured
 _FEW_INPUTS, _FINE, _COARSE = 3, 21, 7  # up to so many, each unfitted input of a mean gets the finer count of points
 _SINGULAR = 1e-12  # a pivot that is this share of its variance is rounding
 _FEW_DF = 15  # below this, Wilson and Hilferty's cube is poor in the tails
+_MAX_STRETCH = 4.0  # of a normal deviate into a t's. Past it, t's tails would overflow a count through its log
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -36,35 +37,37 @@ class MeanFunction(NamedTuple):
     slow: bool
 
 
-class Satterthwaite(NamedTuple):
-    """How well one line's spread is known, row by row. Its errors have the tails of Student's t."""
+class SharedScale(NamedTuple):
+    """A line's luck and the error of its location, with one chi-squared factor that makes their sum Student's t."""
 
-    scale: EstimatedScale
-    inflation: float  # of its variances, for the bias of maximum likelihood
-    df: Floats  # degrees of freedom, for the outcome
-    mean_df: Floats
+    inputs: EstimatedScale
+    df: Floats  # in each row
 
 
 @dataclass(frozen=True)
 class NormalPredictors:
-    """A fit's: jointly normal in each row, before the corrections."""
+    """A fit's: jointly normal in each row, if the spreads were known."""
 
     data: Values
     centre: Floats  # (inputs, rows)
-    expected: Floats  # the same at the estimates, which differ for skewed effects and for parameters at a limit
+    expected: Floats  # the same at the estimates, which differ for skewed effects and for uncertain spreads
     covariance: Floats  # (inputs, inputs, rows)
-    fresh: Floats | None  # the part of that which is due to levels and times that were not fitted
-    corrections: list[Satterthwaite]
+    fresh: Floats | None  # at the estimates, the part of that which is due to levels and times that were not fitted
+    df: dict[int, Floats]  # in each row, of the inputs that uncertain spreads make Student's t
+    scales: list[SharedScale]
     shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
     sharpness: int  # as in Linearisation
 
     def take(self, rows: Ints) -> "NormalPredictors":
         """Some rows, for their points."""
-        corrections = [correction._replace(df=correction.df[rows]) for correction in self.corrections]
+        df, scales = (
+            {i: df[rows] for i, df in self.df.items()},
+            [scale._replace(df=scale.df[rows]) for scale in self.scales],
+        )
         centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
         shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
         return NormalPredictors(
-            values_in_rows(self.data, rows), centre, centre, covariance, None, corrections, shapes, self.sharpness
+            values_in_rows(self.data, rows), centre, centre, covariance, None, df, scales, shapes, self.sharpness
         )
 
     def at(self, deviations: Floats) -> Values:
@@ -74,7 +77,7 @@ class NormalPredictors:
     def certain(self) -> "NormalPredictors":
         """With all that was fitted taken as known."""
         covariance = np.zeros(self.covariance.shape) if self.fresh is None else self.fresh
-        return replace(self, centre=self.expected, covariance=covariance, corrections=[], shapes={})
+        return replace(self, centre=self.expected, covariance=covariance, df={}, scales=[], shapes={})
 
     def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
@@ -96,12 +99,10 @@ class NormalPredictors:
             direction = np.einsum("ijr,jr->ir", factor, slopes / np.maximum(np.linalg.norm(slopes, axis=0), 1))
         values = dict(self.data)
         for i in mean.inputs:
-            correction = next((c for c in self.corrections if i in c.scale.members), None)
-            reach = special.ndtri(chance)
-            if correction:
-                reach = student_quantile(correction.mean_df, chance) * np.sqrt(correction.inflation)
-            step = reach * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
-            values[input_slot(i)] = self.centre[i] + self._cornish_fisher(i, step * _SIDES)
+            z = special.ndtri(chance)
+            step = z * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
+            stretch = student_quantile(self.df[i], chance) / z if i in self.df else 1
+            values[input_slot(i)] = self.centre[i] + stretch * self._cornish_fisher(i, step * _SIDES)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
@@ -146,7 +147,7 @@ class NormalPredictors:
             alike, step = np.flatnonzero(kinds == kind), max(1, MAX_BLOCK_ELEMENTS // len(weights))
             for part in (alike[i : i + step] for i in range(0, len(alike), step)):
                 predictors = self if len(part) == rows else self.take(part)
-                if len(weights) == 1 and not self.corrections:
+                if len(weights) == 1 and not self.scales:
                     yield part, predictors.at(np.zeros((size, 1, 1))), weights[:, None]
                 else:
                     deviations = np.einsum("ijr,jk->ikr", _cholesky(predictors.covariance), points)
@@ -156,17 +157,18 @@ class NormalPredictors:
         """From normal deviations, which are changed in place to allow for skewed effects and for estimated spreads."""
         for i in self.shapes:
             deviations[i] = self._cornish_fisher(i, deviations[i])
-        for (members, scale, power), inflation, df, _ in self.corrections:
-            lead = members[0] if scale is None else scale
-            variance = np.maximum(self.covariance[lead, lead], 1e-300)
-            z = deviations[lead] / np.sqrt(variance)
-            if scale is None:
-                deviations[members] *= _student_ratio(z, df)
-                continue
-            factor = np.sqrt(inflation / _chi_squared(-np.sign(power) * z, df))
-            shared = (self.covariance[members, scale] / variance)[:, None] * deviations[scale]
-            deviations[members] = shared + factor * (deviations[members] - shared)
+        alone = dict(self.df)
+        for (scale, power, location), df in self.scales:
+            variance = np.maximum(self.covariance[scale, scale], 1e-300)
+            factor = _chi_squared(-np.sign(power) * deviations[scale] / np.sqrt(variance), df) ** -0.5
+            if location is not None:
+                shared = self.covariance[location, scale] / variance * deviations[scale]
+                deviations[location] = shared + factor * (deviations[location] - shared)
             deviations[scale] = power * np.log(factor)
+            alone = {i: df for i, df in alone.items() if i not in (scale, location)}
+        for i, df in alone.items():
+            z = deviations[i] / np.sqrt(np.maximum(self.covariance[i, i], 1e-300))
+            deviations[i] *= np.minimum(_student_ratio(z, df), _MAX_STRETCH)
         return self.at(deviations)
 
     def _cornish_fisher(self, i: int, deviations: Floats) -> Floats:

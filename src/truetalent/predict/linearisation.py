@@ -5,7 +5,7 @@ suggests. A fit's errors are carried to the inputs by the delta method, so they 
 parameterised; everything from the inputs on is integrated.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,11 +24,11 @@ _MIN_RECIPROCAL = 1e-22  # of a mixing precision; past it the plain family is le
 
 
 class EstimatedScale(NamedTuple):
-    """The inputs of one line whose errors are in proportion to a spread that was itself estimated."""
+    """The input that is the log of the argument that sets a line's luck, and the power of the sd that this is."""
 
-    members: list[int]
-    scale: int | None  # the input that is the log of the argument that sets the luck
+    scale: int
     power: int
+    location: int | None  # the line's other input, if it has just one
 
 
 class Linearisation(NamedTuple):
@@ -67,18 +67,34 @@ def linearise(query: Query, legal: Range, drawn: bool) -> Linearisation:
         first, arguments = len(lineariser.inputs), line.distribution.arguments()
         nodes = [lineariser.argument(argument) for argument in arguments]
         lines.append(OutcomeLine(tuple(map(lineariser.outer, line.outcomes)), line.distribution.with_arguments(nodes)))
-        estimated_scales.append(lineariser.estimated_scale(arguments, nodes, first))
+        estimated_scales += lineariser.estimated_scale(arguments, nodes, first)
         lineariser.amounts.update(line.outcomes if line.distribution.support().low >= 0 else ())
-    first = len(lineariser.inputs)
     targets = tuple(
         lineariser.argument(Argument("prediction", target, legal, Role.PREDICTION)) for target in query.targets
     )
-    estimated_scales.append(lineariser.estimated_scale([], [], first))
     linked = tuple(node in lineariser.linked for node in lineariser.inputs)
-    outer, estimated_scales = Query(tuple(lines), targets), [s for s in estimated_scales if s.members or s.power]
+    outer = Query(tuple(lines), targets)
     return Linearisation(
         tuple(lineariser.inputs), linked, tuple(lineariser.data), outer, estimated_scales, lineariser.sharpness
     )
+
+
+def link_linear(arguments: Iterable[Argument], known: Collection[str]) -> bool:
+    """Whether each is a link of something linear in its unknowns, or in their logs or logits, as in a GLM.
+
+    The parameters that are named as `known` count as data.
+    """
+    for argument in arguments:
+        lineariser = _Lineariser(drawn=True)
+        lineariser.argument(argument)
+        for node in lineariser.inputs:
+            free = {unknown for unknown in node.unknowns if g.name_of(unknown) not in known}
+            if free and argument.range != REAL and node not in lineariser.linked:
+                return False
+            links = {link: x for x in free for link in (f.log(x), f.log(f.absolute(x)), f.logit(x))}
+            if not affine(g.substitute([node], links)[0], free):
+                return False
+    return True
 
 
 class _Lineariser:
@@ -91,16 +107,17 @@ class _Lineariser:
         self.sharpness = 1
         self._done: dict[Node, Node] = {}
 
-    def estimated_scale(self, arguments: list[Argument], nodes: list[Node], first: int) -> EstimatedScale:
-        """The inputs made since the `first`, and among them the log of the line's one scale, if it has such."""
+    def estimated_scale(self, arguments: list[Argument], nodes: list[Node], first: int) -> list[EstimatedScale]:
+        """The line's one scale, if it has such, and its log is among the inputs made since the `first`."""
         members = list(range(first, len(self.inputs)))
         scales = [(a, node) for a, node in zip(arguments, nodes, strict=True) if a.role in SD_POWERS]
         for argument, node in scales if len(scales) == 1 else ():
             if node.op is f.exp and slot_kind(node.args[0]) == "input" and not effects_in(argument.node):
                 place = node.args[0].label[1]
                 if place in members:
-                    return EstimatedScale([i for i in members if i != place], place, SD_POWERS[argument.role])
-        return EstimatedScale(members, None, 0)
+                    others = [i for i in members if i != place]
+                    return [EstimatedScale(place, SD_POWERS[argument.role], others[0] if len(others) == 1 else None)]
+        return []
 
     def _can_be_input(self, node: Node) -> bool:
         if any(slot_kind(unknown) == "outcome" for unknown in node.unknowns):

@@ -106,12 +106,12 @@ class ModelPredictive:
         predictors, (line, *others) = self.predictors, self.lines
         if others or type(line.distribution) is not Normal or line.arguments[0] is not input_slot(0):
             return None
-        if not isinstance(predictors, NormalPredictors) or len(predictors.corrections) != 1:
+        if not isinstance(predictors, NormalPredictors) or len(predictors.scales) != 1:
             return None
-        scale, inflation, df, _ = predictors.corrections[0]
-        if scale.members != [0] or scale.scale != 1:
+        (scale, _, location), df = predictors.scales[0]
+        if (location, scale) != (0, 1):
             return None
-        variance = inflation * (np.exp(2 * predictors.centre[1]) + predictors.covariance[0, 0])
+        variance = np.exp(2 * predictors.centre[1]) + predictors.covariance[0, 0]
         return StudentOutcome(predictors.centre[0], np.sqrt(variance), df)
 
     def _gathered(self, work: Callable[[OutcomeDistribution, Any], Sequence[Floats]], exact: bool) -> Sequence[Floats]:

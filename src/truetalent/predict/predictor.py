@@ -7,8 +7,10 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.fitting.solve import Solution
+from truetalent.fitting.spreads import distributions_of
 from truetalent.language.distributions.base import evaluator_for
-from truetalent.language.graph import REAL, Node
+from truetalent.language.functions import exp
+from truetalent.language.graph import CONSTANT, LEVEL, PARAMETER, POSITIVE, REAL, Node, Range, divide, multiply, name_of
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
@@ -40,12 +42,25 @@ class Predictor:
 
     def answer(self, data: Dataset, questions: Sequence[Question], target: Node, *line: Node) -> Predictions:
         """The questions' columns, about an outcome, an expression of outcomes, or a definition."""
-        query, legal = query_for(self.model, target), REAL
-        if not any(question.of_outcome for question in questions):
-            arguments = (a for likelihood in self.model.likelihoods for a in likelihood.distribution.arguments())
-            legal = next((argument.range for argument in arguments if argument.node is target), REAL)
+        query = query_for(self.model, target)
+        legal = REAL if any(question.of_outcome for question in questions) else self.range_of(target)
         query = query._replace(targets=(*query.targets, *line))
         return self._pass(data, observed=False).run(query, legal, _width(questions), lambda p: p.answer(questions))
+
+    def range_of(self, node: Node) -> Range:
+        """A quantity's range: that of the argument that it is, or else what a fit's parameters allow a product."""
+        for distribution in distributions_of(self.model):
+            for argument in distribution.arguments():
+                if argument.node is node:
+                    return argument.range
+        if node.op in (multiply, divide):
+            return POSITIVE if all(self.range_of(arg).within(POSITIVE) for arg in node.args) else REAL
+        if node.op is CONSTANT:
+            return POSITIVE if node.label > 0 else REAL
+        if node.op in (PARAMETER, LEVEL) and isinstance(self.unknowns, NormalApproximation):
+            lows = self.unknowns.uncertainty.low[self.layout.span(name_of(node))]
+            return POSITIVE if len(lows) and lows.min() >= 0 else REAL
+        return node.op.range if node.op is exp else REAL
 
     def mean(self, data: Dataset, target: Node, level: float = 0.95) -> Predictions:
         """The expected value of an outcome or a definition, and its interval: mean, low, high."""

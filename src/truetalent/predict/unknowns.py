@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.solve import Solution
-from truetalent.language.graph import LEVEL, PARAMETER, SLOT, Node, leaf, names_in
+from truetalent.fitting.uncertainty import SpreadNode, Uncertainty, satterthwaite_df
+from truetalent.language.graph import SLOT, Node, leaf
 from truetalent.language.model import Model
 from truetalent.language.processes import working_scale
 from truetalent.language.program import evaluate
@@ -16,6 +18,7 @@ from truetalent.model.layout import Layout
 from truetalent.numerics.quadrature import product_rule
 from truetalent.optimize.estimate import Estimate
 from truetalent.predict.boundary import BoundaryAdjustment, boundary_adjustment
+from truetalent.predict.outcomes import student_quantile
 
 CANCELLED = 1e-4  # a move along an undetermined direction this small beside its terms is no move
 EFFECT_POINTS = 9  # of the Gauss-Hermite rule for the mean and sd of an effect with limits
@@ -26,58 +29,73 @@ _X = leaf(SLOT, ("effect", 0))
 
 @dataclass(frozen=True, eq=False)
 class NormalApproximation:
-    """Normal about the optimum. Group effects are on a working scale: their log or logit, where they have limits."""
+    """Normal given the spreads. Group effects are on a working scale: their log or logit, where they have limits."""
 
     model: Model
     layout: Layout
     estimate: Estimate
-    effects: ConditionalEffects | None
-    n: float  # the rows that were fitted
+    estimated_effects: ConditionalEffects | None  # at the estimates
+    uncertainty: Uncertainty
     boundary: BoundaryAdjustment | None = None
 
     @classmethod
     def of(cls, solution: Solution) -> "NormalApproximation":
         problem, estimate, marginal = solution.problem, solution.estimate, solution.marginal
-        n = problem.data.n if problem.weights is None else float(problem.weights.sum())
         effects = marginal.conditional_effects(estimate.theta) if marginal else None
-        return cls(problem.model, problem.layout, estimate, effects, n, boundary_adjustment(solution))
+        uncertainty = solution.spread_posterior.uncertainty
+        return cls(problem.model, problem.layout, estimate, effects, uncertainty, boundary_adjustment(solution))
+
+    @property
+    def effects(self) -> ConditionalEffects | None:
+        """At the centre of the errors."""
+        return self.uncertainty.effects or self.estimated_effects
 
     @cached_property
     def vector(self) -> Floats:
-        """The parameters, and each group effect's mean on the scale on which it is written."""
-        vector, (points, weights) = self._centre.copy(), product_rule([EFFECT_POINTS])
+        """The estimates of the parameters, and each group effect's mean there, on the scale on which it is written."""
+        effects, (points, weights) = self.estimated_effects, product_rule([EFFECT_POINTS])
+        vector = _stacked(self.estimate.theta, effects)
         for name, (_, written) in self._scales.items():
-            if written is not _X:
-                vector[self.layout.span(name)] = weights @ self.percentiles(name, points[0], whole=False)
+            if effects and written is not _X:
+                levels = self._levels(name)
+                deviates = cornish_fisher(points[0, :, None], effects.skew[levels], effects.kurtosis[levels])
+                values = effects.mean[levels] + np.sqrt(effects.covariance(levels, levels)) * deviates
+                vector[self.layout.span(name)] = weights @ evaluate(written, {_X: values})
         return vector
 
     @cached_property
     def vectors(self) -> Floats:
         """(1 or 2, unknowns): the centre of the errors, and then `vector` on the working scale, if that differs."""
-        vectors = np.array([self._centre, self._centre])
+        centre, theta = self.uncertainty.centre, self.estimate.theta
         if self.boundary:
-            vectors[0, : len(self.boundary.centre)] = self.boundary.centre
+            centre = np.where(self.boundary.centre == theta, centre, self.boundary.centre)
+        vectors = np.array([_stacked(centre, self.effects), _stacked(theta, self.estimated_effects)])
         for name, (inward, _) in self._scales.items():
             span = self.layout.span(name)
             means = evaluate(inward, {_X: self.vector[span]})
-            vectors[1, span] = np.where(np.isfinite(means), means, self._centre[span])
+            vectors[1, span] = np.where(np.isfinite(means), means, vectors[1, span])
         return vectors[:1] if np.array_equal(*vectors) else vectors
 
-    @cached_property
-    def _centre(self) -> Floats:
-        theta = self.estimate.theta
-        return theta if self.effects is None else np.concatenate([theta, self.effects.mean])
-
-    def percentiles(self, name: str, z: Floats, whole: bool) -> Floats:
-        """(z, levels) of a group effect as written. With `whole`, the parameters' errors are included."""
-        assert self.effects
+    def _levels(self, name: str) -> Ints:
         span = self.layout.span(name)
-        levels = np.arange(span.start, span.stop) - len(self.layout.names)
-        variance = self.effects.covariance(levels, levels)
-        if whole:
-            variance = variance + np.square(self.covariance_factor[span]).sum(axis=1)
-        deviates = cornish_fisher(z[:, None], self.effects.skew[levels], self.effects.kurtosis[levels])
-        return np.asarray(evaluate(self._scales[name][1], {_X: self._centre[span] + np.sqrt(variance) * deviates}))
+        return np.arange(span.start, span.stop) - len(self.layout.names)
+
+    def effect_errors(self, name: str, level: float) -> list[Floats]:
+        """The sd, low and high of a group effect as written, with all that is uncertain included."""
+        effects, span, levels = self.effects, self.layout.span(name), self._levels(name)
+        assert effects
+        own, squares = effects.covariance(levels, levels), np.square(self.covariance_factor[span])
+        variance, given = own + squares.sum(axis=1), own + squares[:, : self.uncertainty.locations].sum(axis=1)
+        changes = np.empty((len(self.nodes), len(levels)))
+        for change, node in zip(changes, self.nodes, strict=True):
+            assert node.effects
+            change[:] = node.effects.covariance(levels, levels) + np.square(node.covariance_factor[span]).sum(axis=1)
+        df = satterthwaite_df(variance, changes - given, self.uncertainty.residual_df)
+        z, (points, weights) = ndtri((1 + level) / 2), product_rule([EFFECT_POINTS])
+        deviates = cornish_fisher(np.append([-z, z], points)[:, None], effects.skew[levels], effects.kurtosis[levels])
+        deviates[:2] *= student_quantile(df, (1 + level) / 2) / z
+        low, high, *values = evaluate(self._scales[name][1], {_X: effects.mean[levels] + np.sqrt(variance) * deviates})
+        return [np.sqrt(weights @ np.square(values - weights @ values)), low, high]
 
     @cached_property
     def _scales(self) -> dict[str, list[Node]]:
@@ -88,27 +106,24 @@ class NormalApproximation:
     def covariance_factor(self) -> Floats:
         """(unknowns, directions): how each moves with the parameters' errors."""
         extra = [self.boundary.covariance_factor] if self.boundary else []
-        return self._with_effects(
-            np.hstack(
-                [
-                    self.estimate.covariance_factor,
-                    *extra,
-                    _UNBOUNDED_ERROR * self._scaled_null_space[:, self._unbounded],
-                ]
-            )
-        )
+        unbounded = _UNBOUNDED_ERROR * self._scaled_null_space[:, self._unbounded]
+        return _with_effects(np.hstack([self.uncertainty.covariance_factor, *extra, unbounded]), self.effects)
+
+    @cached_property
+    def nodes(self) -> list[SpreadNode]:
+        """The spreads' nodes, each with a factor that moves the effects too."""
+        pairs = ((node, node.effects or self.estimated_effects) for node in self.uncertainty.nodes)
+        return [SpreadNode(node.theta, _with_effects(node.covariance_factor, own), own) for node, own in pairs]
 
     @cached_property
     def null_space(self) -> Floats:
         """(unknowns, directions) that the data do not determine, each of about the parameters' own size."""
-        return self._with_effects(self._scaled_null_space[:, ~self._unbounded])
-
-    def df_used(self, nodes: list[Node]) -> int:
-        """How many free parameters these nodes depend on."""
-        unknowns = {unknown for node in nodes for unknown in node.unknowns if unknown.op in (PARAMETER, LEVEL)}
-        spans = map(self.layout.span, names_in(unknowns))
-        moving = np.count_nonzero(self.covariance_factor[: len(self.layout.names)], axis=1)
-        return min(sum(int(np.count_nonzero(moving[span])) for span in spans), self.covariance_factor.shape[1] - 1)
+        moves, spreads = self._scaled_null_space[:, ~self._unbounded], self.uncertainty.spreads
+        # An effect's half-life or correlation is idle at an sd of 0, but is integrated out with that sd.
+        at_limit = np.array([self.estimate.diagnoses.get(name) == "limit" for name in self.layout.names], bool)
+        if self.uncertainty.nodes and (at_limit & spreads).any():
+            moves = moves[:, moves[~spreads].any(axis=0) | (np.count_nonzero(moves, axis=0) > 1)]
+        return _with_effects(moves, self.estimated_effects)
 
     @cached_property
     def _scaled_null_space(self) -> Floats:
@@ -124,9 +139,14 @@ class NormalApproximation:
         unbounded = np.array([self.estimate.diagnoses.get(name) == "unbounded" for name in self.layout.names], bool)
         return np.asarray(~self._scaled_null_space[~unbounded].any(axis=0))
 
-    def _with_effects(self, moves: Floats) -> Floats:
-        """Moves of the parameters, and then of the effects that follow them."""
-        return moves if self.effects is None else np.vstack([moves, self.effects.jacobian @ moves])
+
+def _stacked(theta: Floats, effects: ConditionalEffects | None) -> Floats:
+    return np.append(theta, effects.mean if effects else [])
+
+
+def _with_effects(moves: Floats, effects: ConditionalEffects | None) -> Floats:
+    """Moves of the parameters, and then of the effects that follow them."""
+    return moves if effects is None else np.vstack([moves, effects.jacobian @ moves])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,25 +1,31 @@
-"""The result of `fit`: maximum-likelihood estimates, standard errors, rival optima and profile intervals."""
+"""The result of `fit`: maximum-likelihood estimates, standard errors, rival optima and intervals."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error, unknown
 from truetalent.fitting.solve import Solution
+from truetalent.fitting.spreads import spread_parameters
+from truetalent.fitting.uncertainty import Uncertainty
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.optimize.estimate import Diagnosis, Estimate
+from truetalent.optimize.profile import critical_root
 from truetalent.predict.boundary import BoundaryAdjustment
 from truetalent.predict.estimates import definition_estimate, standard_errors
+from truetalent.predict.intervals import StudentIntervals
+from truetalent.predict.predictive import Question
 from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.model_result import ModelResult
+from truetalent.results.predicting import Answers, NewRowsRequest
 
-_WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which `save` works out every profile interval
+_WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which every profile interval is worked out unasked
 _OVERHEAD_ROWS = 1000  # what one evaluation costs besides its rows
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
 
@@ -32,7 +38,7 @@ class Rival(NamedTuple):
 class Profile(NamedTuple):
     values: Floats
     heights: Floats  # the best log-likelihood at each value, with any log priors, less that of the fit
-    cutoff: float  # the log density at the ends of the interval
+    cutoff: float  # the height at the ends of the interval, or between the two if they differ
     rivals: list[tuple[float, float]]  # each one's value and log density
 
 
@@ -51,12 +57,29 @@ class Fit(ModelResult):
     integration: str | None  # how the group effects were integrated out
     group_effects: ConditionalEffects | None
     boundary: BoundaryAdjustment | None
-    intervals: list[Interval] = field(default_factory=list)  # profile intervals, worked out when it was saved
+    # These two are worked out when it is saved. Until then they come from the rows, if and when they are needed.
+    uncertainty: Uncertainty | None = None
+    intervals: list[Interval] = field(default_factory=list)  # those that take a profile
     _solution: Solution | None = None
 
     @cached_property
+    def _at_estimate(self) -> NormalApproximation:
+        """With the spreads at their estimates, which takes no work."""
+        plain = Uncertainty.at_estimate(self.estimate, spread_parameters(self.bound, self.layout))
+        return NormalApproximation(self.bound, self.layout, self.estimate, self.group_effects, plain, self.boundary)
+
+    @cached_property
     def _unknowns(self) -> NormalApproximation:
-        return NormalApproximation(self.bound, self.layout, self.estimate, self.group_effects, self.n, self.boundary)
+        """With the spreads integrated out. Format 1 saved no such errors, so its own are rougher until it has rows."""
+        uncertainty, plain = self.uncertainty, self._at_estimate.uncertainty
+        if uncertainty is None and self.has_data:
+            uncertainty = self.solution.spread_posterior.uncertainty
+        uncertainty = uncertainty or plain.without_rows(self.bound, self.layout, self.estimate, self.n)
+        return replace(self._at_estimate, uncertainty=uncertainty)
+
+    @property
+    def vector(self) -> Floats:
+        return self._at_estimate.vector.copy()
 
     @cached_property
     def solution(self) -> Solution:
@@ -65,8 +88,8 @@ class Fit(ModelResult):
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:
-        pairs = zip(self.estimate.reported.tolist(), standard_errors(self._unknowns).tolist(), strict=True)
-        return dict(zip(self.layout.names, pairs, strict=True)) | self._definitions_at(self._unknowns)
+        pairs = zip(self.estimate.reported.tolist(), standard_errors(self._at_estimate).tolist(), strict=True)
+        return dict(zip(self.layout.names, pairs, strict=True)) | self._definitions_at(self._at_estimate)
 
     def _definitions_at(self, at: NormalApproximation) -> dict[str, tuple[float, float]]:
         return {
@@ -89,11 +112,13 @@ class Fit(ModelResult):
 
     @property
     def table(self) -> Any:
-        """name, estimate, se, doubt."""
+        """name, estimate, se, low, high, doubt. An interval that would take a long profile is left to `interval`."""
         names = pl.Series(list(self._numbers), dtype=pl.String)
         values, errors = np.reshape(list(self._numbers.values()), (-1, 2)).T
         diagnoses = pl.Series([self.estimate.diagnoses.get(name) for name in self._numbers], dtype=pl.String)
-        return self._table({"name": names, "estimate": values, "se": errors, "doubt": diagnoses})
+        low, high = self._quick_intervals(list(self._numbers), self.level)
+        columns = {"name": names, "estimate": values, "se": errors, "low": low, "high": high, "doubt": diagnoses}
+        return self._table(columns)
 
     @property
     def loglik(self) -> float:
@@ -108,7 +133,7 @@ class Fit(ModelResult):
     def df(self) -> int:
         """The parameters that count: not reference levels, and only as many as are identified."""
         held = sum(diagnosis == "reference" for diagnosis in self.estimate.diagnoses.values())
-        return len(self.layout.names) - held - int(self._unknowns.null_space.shape[1])
+        return len(self.layout.names) - held - int(self._at_estimate.null_space.shape[1])
 
     @property
     def aic(self) -> float:
@@ -123,7 +148,7 @@ class Fit(ModelResult):
         """The other local optima, best first."""
         rivals = []
         for theta, loglik in zip(self.estimate.rivals, self.estimate.rival_logliks.tolist(), strict=True):
-            there = replace(self._unknowns, estimate=replace(self.estimate, theta=theta, reported=theta))
+            there = replace(self._at_estimate, estimate=replace(self.estimate, theta=theta, reported=theta))
             definitions = {name: value for name, (value, _) in self._definitions_at(there).items()}
             rivals.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
         return rivals
@@ -142,15 +167,63 @@ class Fit(ModelResult):
     def _intervals(self) -> dict[tuple[str, float], tuple[float, float]]:
         return {(name, level): (low, high) for name, level, low, high in self.intervals}
 
+    @cached_property
+    def _student(self) -> StudentIntervals:
+        return StudentIntervals(self.predictor, self._unknowns)
+
+    @property
+    def _cheap(self) -> bool:
+        """Whether it has its rows, and they are so few that profiles take no time to speak of."""
+        if not self.has_data:
+            return False
+        rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
+        return (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING
+
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
-        """The profile-likelihood interval of a parameter, or of a definition that is one number: (low, high)."""
+        """The interval of a parameter, or of a definition that is one number: (low, high).
+
+        It allows for estimated spreads. It is Student's t where the model is linear through its links, as a GLM is,
+        and otherwise from the profile likelihood.
+        """
         level = self._level(level)
         if not isinstance(name, str) or name not in self._numbers:
             raise Error(unknown("parameter", name, self._numbers))
-        if (name, level) not in self._intervals:
-            low, high = self.solution.interval(name, level)
-            self._intervals[name, level] = float(low), float(high)
+        if (name, level) in self._intervals:
+            return self._intervals[name, level]
+        if ends := self._student.interval(name, level):
+            return ends
+        self._intervals[name, level] = self.solution.interval(name, level)
         return self._intervals[name, level]
+
+    def _is_quick(self, name: str, level: float) -> bool:
+        """Whether its interval says something, and can be had unasked."""
+        if self.estimate.diagnoses.get(name) in ("reference", "unidentified", "moving") or not self.converged:
+            return False
+        saved = any(interval[:2] == (name, level) for interval in self.intervals)
+        at_limit = self.has_data and self.estimate.diagnoses.get(name) == "limit"  # it has no se to go by
+        return saved or at_limit or self._cheap or self._student.interval(name, level) is not None
+
+    def _quick_intervals(self, names: Sequence[str], level: float) -> Floats:
+        """(low, high) by name, with NaN for those that are not quick."""
+        ends = [self.interval(name, level) if self._is_quick(name, level) else (np.nan, np.nan) for name in names]
+        return np.reshape(ends, (-1, 2)).T
+
+    def _effect_numbers(self, name: str, level: float) -> Floats:
+        """A free effect's levels are parameters, and so have the intervals that those have."""
+        numbers = super()._effect_numbers(name, level)
+        if name not in self.groups:
+            ends = self._quick_intervals(self.layout.names[self.layout.span(name)], level)
+            numbers[2:] = np.where(np.isnan(ends), numbers[2:], ends)
+        return numbers
+
+    def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
+        """A quantity that is one number has the same interval in every row as by its name."""
+        answers, name, level = super()._marginal(request, questions), request.quantity, request.level
+        if name and level and name in self._numbers and self._is_quick(name, level):
+            mean = answers.columns["mean"]
+            low, high = (np.where(np.isnan(mean), np.nan, end) for end in self.interval(name, level))
+            return answers._replace(columns={"mean": mean, "low": low, "high": high})
+        return answers
 
     def profile(self, name: str) -> Profile:
         """How well each value of a parameter can do, with the others at their best for it."""
@@ -158,13 +231,18 @@ class Fit(ModelResult):
         rivals, top = self.estimate.rivals, self.estimate.log_density
         drops = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
         marks = list(zip(rivals[:, self.layout.places[name]].tolist(), drops.tolist(), strict=True))
-        return Profile(values, log_densities - top, -0.5 * float(ndtri((1 + self.level) / 2)) ** 2, marks)
+        ends = [end for end in self.interval(name) if values[0] < end < values[-1]]
+        plain = -0.5 * critical_root(self.level) ** 2
+        cutoff = float(np.interp(ends, values, log_densities - top).mean()) if ends else plain
+        return Profile(values, log_densities - top, min(cutoff, plain), marks)
 
     def for_saving(self) -> Self:
-        """With the profile intervals that were asked for, and all those at its own level if they are cheap."""
-        if self.has_data:
-            rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
-            if (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING:
-                for name in self._numbers:
-                    self.interval(name)
-        return replace(self, intervals=[Interval(*key, *ends) for key, ends in self._intervals.items()])
+        """With its errors, the profile intervals that were asked for, and all those at its own level if cheap."""
+        for name in self._numbers:
+            if self._cheap or self._is_quick(name, self.level):
+                self.interval(name)
+        intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
+        return replace(self, uncertainty=self._unknowns.uncertainty, intervals=intervals)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"uncertainty": self._unknowns.uncertainty}

@@ -43,6 +43,8 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.Estimate: "truetalent.optimize.estimate.Estimate",
     schema.VariableSet: "truetalent.numerics.ordering.VariableSet",
     schema.ConditionalEffects: "truetalent.mixed.conditional_effects.ConditionalEffects",
+    schema.SpreadNode: "truetalent.fitting.uncertainty.SpreadNode",
+    schema.Uncertainty: "truetalent.fitting.uncertainty.Uncertainty",
     schema.BoundaryAdjustment: "truetalent.predict.boundary.BoundaryAdjustment",
     schema.Projection: "truetalent.results.projection.Projection",
     schema.Snapshot: "truetalent.results.projection.Snapshot",

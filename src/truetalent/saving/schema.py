@@ -265,6 +265,24 @@ class ConditionalEffects(Saved):
     variable_sets: list[VariableSet]
 
 
+class SpreadNode(Saved):
+    theta: Array
+    covariance_factor: Array
+    effects: ConditionalEffects | None
+
+
+class Uncertainty(Saved):
+    centre: Array
+    covariance_factor: Array
+    locations: int
+    spreads: Array
+    low: Array
+    high: Array
+    effects: ConditionalEffects | None
+    nodes: list[SpreadNode]
+    residual_df: float
+
+
 class BoundaryAdjustment(Saved):
     centre: Array
     covariance_factor: Array
@@ -282,6 +300,7 @@ class Fit(ModelResult):
     integration: str | None
     group_effects: ConditionalEffects | None
     boundary: BoundaryAdjustment | None
+    uncertainty: Uncertainty | None
     intervals: list[Interval]
 
 

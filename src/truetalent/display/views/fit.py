@@ -66,7 +66,9 @@ class FitView(ModelResultView[Fit]):
             value, low, high = (w.measured(x, (ends[1] - ends[0]) / 4) for x in (fit.params[name], *ends))
             answer.append(f"{name} is {value} ({w.width(fit.level)}: {low} to {high}).")
         table = fit.table.with_columns(pl.col("doubt").replace(_DOUBTS))
-        blocks: list[Block] = [estimates(table if fit.doubts else table.drop("doubt"), "se", "estimate")]
+        bounds = ["low", "high"] if table["low"].is_not_null().any() else []
+        table = table.select("name", "estimate", "se", *bounds, *(["doubt"] if fit.doubts else []))
+        blocks: list[Block] = [estimates(table, "se", "estimate", *bounds)]
         blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
             blocks.append(f"Group effects were integrated out by {_INTEGRATION.get(fit.integration, fit.integration)}.")

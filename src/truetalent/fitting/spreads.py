@@ -1,0 +1,136 @@
+"""Which parameters are spreads, and the restricted likelihood (REML) that is theirs once the rest are integrated out.
+
+A spread sets how far outcomes or effects vary, and no mean: an sd, a shape, a ballast, a correlation, a half-life. The
+other parameters are locations. With I their information given the spreads, the restricted log-likelihood is the usual
+one less log det I / 2 (Cox and Reid, 1987). For a linear normal model that is REML exactly.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.fitting.context import FitContext
+from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.roles import SD_POWERS, Role
+from truetalent.language.graph import Node
+from truetalent.language.model import Model
+from truetalent.model.layout import Layout
+from truetalent.model.objective import Derivatives, Objective, TermSum, change_basis
+from truetalent.numerics.symmetric import absolute_eigenvalues
+from truetalent.optimize.estimate import Estimate
+
+_OF_OUTCOMES = frozenset([*SD_POWERS, Role.MIXING_PRECISION])  # the roles that are spreads
+_OF_EFFECTS = _OF_OUTCOMES | {Role.MAGNITUDE, Role.CORRELATION, Role.HALF_LIFE}
+_STEP = 0.1  # in standard errors, over which log det I is differenced
+_AGREES = 0.1  # how near the curvature must be to the estimates' own precision, which at a kink it is not
+_DEPENDENT = 1e-9  # a singular value, among rows of length 1, that is only rounding
+_MAX_ENTRIES = 4_000_000  # of the information matrices that are held at once
+
+
+def distributions_of(model: Model) -> list[Distribution]:
+    """Those of its outcomes and of its effects."""
+    return [line.distribution for line in model.likelihoods] + [line.distribution for line in model.effects]
+
+
+def arguments_in(lines: Iterable[Distribution], roles: Collection[Role], among: bool = True) -> list[Node]:
+    """The arguments whose role is among these, or else is not."""
+    return [a.node for line in lines for a in line.arguments() if (a.role in roles) == among]
+
+
+def spread_parameters(model: Model, layout: Layout, centred: Iterable[Distribution] | None = None) -> Bools:
+    """`centred` are the likelihoods with each effect at its centre, which tell that s in s*z[g] is a spread too."""
+    outcomes, effects = ([line.distribution for line in lines] for lines in (model.likelihoods, model.effects))
+    means = arguments_in(centred or outcomes, _OF_OUTCOMES, among=False)
+    if centred is None:
+        means += arguments_in(effects, _OF_EFFECTS, among=False)
+    return layout.mask(arguments_in([*outcomes, *effects], list(Role))) & ~layout.mask(means)
+
+
+def location_factor(covariance_factor: Floats, spreads: Bools) -> Floats:
+    """A factor of the parameters' covariance with the spreads held."""
+    rows = covariance_factor[spreads & covariance_factor.any(axis=1)]
+    if not len(rows):
+        return covariance_factor
+    _, sizes, axes = np.linalg.svd(rows / np.hypot.reduce(rows, axis=1)[:, None])
+    return np.where(spreads[:, None], 0.0, covariance_factor @ axes[np.count_nonzero(sizes > _DEPENDENT) :].T)
+
+
+class RestrictedAdjustment(Objective):
+    """-log det I / 2, as a function of the spreads alone: the locations stay at their estimates.
+
+    Its derivatives are by the spreads at `places`, from central differences along the uncorrelated directions of their
+    errors. So they take two more evaluations of the likelihood for each.
+    """
+
+    def __init__(self, context: FitContext, estimate: Estimate, spreads: Bools, places: Ints) -> None:
+        self.context, self.estimate, self.spreads, self.places = context, estimate, spreads, places
+        self.basis = location_factor(estimate.covariance_factor, spreads)
+        self._last: tuple[Floats, Derivatives] | None = None
+
+    @cached_property
+    def _information(self) -> Callable[[Floats], Floats]:
+        """Gauss-Newton's where there are normal effects or the estimate is on a kink, and otherwise the curvature."""
+        objective, marginal, basis = self.context.objective, self.context.marginal, self.basis
+
+        def along(objective: Objective, points: Floats) -> Derivatives:
+            return objective.derivatives(points, np.broadcast_to(basis, (len(points), *basis.shape)))
+
+        if marginal and marginal.integrator.joint.has_gauss_newton:
+            from truetalent.mixed.information import LaplaceInformation
+
+            laplace = LaplaceInformation(marginal, basis)
+            of_priors = along(TermSum(self.context.problem.priors), self.estimate.theta[None]).gauss_newton
+            return lambda points: laplace.at(points) + of_priors
+        (curvature,) = along(objective, self.estimate.theta[None]).curvature
+        if marginal or np.allclose(curvature, np.eye(len(curvature)), atol=_AGREES):
+            return lambda points: along(objective, points).curvature
+        return lambda points: along(objective, points).gauss_newton
+
+    def information(self, theta: Floats) -> Floats:
+        """I at each start's spreads, along `basis`."""
+        return self._information(np.where(self.spreads, theta, self.estimate.theta))
+
+    def covariance_factors(self, theta: Floats) -> list[Floats]:
+        """The locations' factor at each start's spreads: that at the estimates, stretched as I has changed."""
+        roots = []
+        for point in (self.estimate.theta, *theta):
+            sizes, axes = np.linalg.eigh(absolute_eigenvalues(np.nan_to_num(self.information(point[None])[0])))
+            roots.append((axes * np.sqrt(np.maximum(sizes, _DEPENDENT**2))) @ axes.T)
+        return [self.basis @ np.linalg.solve(root, roots[0]).T for root in roots[1:]]
+
+    def value(self, theta: Floats) -> Floats:
+        if not self.basis.size:
+            return np.zeros(len(theta))
+        parts = np.array_split(theta, min(len(theta), 1 + len(theta) * theta.shape[1] ** 2 // _MAX_ENTRIES) or 1)
+        logdets = np.concatenate([np.linalg.slogdet(self.information(part))[1] for part in parts if len(part)] or [[]])
+        return np.where(np.isfinite(logdets), -logdets / 2, -np.inf)
+
+    @cached_property
+    def _steps(self) -> Floats:
+        """(places, directions), in the space's local units. A spread with no error, or a huge one, is given 1."""
+        local = self.estimate.covariance_factor / self.context.space.units(self.estimate.theta)[0][:, None]
+        errors = np.hypot.reduce(local[self.places], axis=1, initial=0)
+        local = local[self.places] / np.maximum(errors, 1)[:, None]
+        floor = np.where(errors > 0, 1e-4 * np.minimum(errors, 1) ** 2, 1)  # keeps spreads that trade off apart
+        return np.asarray(_STEP * np.linalg.cholesky(local @ local.T + np.diag(floor)))
+
+    def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        if self._last is None or not np.array_equal(self._last[0], theta):
+            self._last = theta.copy(), self._differenced(theta)
+        return change_basis(self._last[1], basis)
+
+    def _differenced(self, theta: Floats) -> Derivatives:
+        space, count, (starts, size) = self.context.space, len(self.places), theta.shape
+        steps = np.zeros((1 + 2 * count, 1, size))
+        steps[1:, 0, self.places] = np.vstack([self._steps.T, -self._steps.T])
+        values = self.value(space.move(theta + 0 * steps, steps).reshape(-1, size)).reshape(-1, starts).T
+        here, up, down = np.split(values, [1, 1 + count], axis=1)
+        first, second = (np.where(np.isfinite(x), x, 0) for x in ((up - down) / 2, up - 2 * here + down))
+        undo = np.zeros((count, size))
+        undo[:, self.places] = np.linalg.inv(self._steps)
+        gradient, (units, bends) = first @ undo, space.units(theta)
+        curvature = (gradient * bends)[..., None] * np.eye(size) - (undo.T * second[:, None]) @ undo
+        curvature = curvature / units[:, None] / units[..., None]
+        return Derivatives(here[:, 0], gradient / units, curvature, np.zeros(curvature.shape))

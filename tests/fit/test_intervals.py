@@ -1,0 +1,94 @@
+"""Intervals in small samples: exact where there is an exact answer, the same by every route, and covering."""
+
+import pickle
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import optimize, stats
+
+import truetalent as tt
+
+G = np.repeat(np.arange(6), 10)
+U = "; u[g] ~ Normal(0, su)"
+
+
+def clusters(spread, seed=1):
+    rng = np.random.default_rng(seed)
+    effect = spread * rng.normal(size=6)[G]
+    return {"g": G, "x": G % 2, "y": effect + rng.normal(size=60), "k": rng.poisson(np.exp(1 + effect))}
+
+
+def row(fit, name):
+    return fit.table.filter(name=name).select("low", "high").row(0)
+
+
+@pytest.mark.parametrize("sd", ["s", "exp(t)"])
+def test_a_linear_model_has_the_t_test(sd):
+    data = {"x": [0, 0, 0, 1, 1, 1, 1], "y": [1.2, 0.1, 0.9, 2.5, 1.4, 3.3, 2.0]}
+    fit = tt.fit(f"y ~ Normal(a + b*x, {sd})", data)
+    exact = stats.ttest_ind(data["y"][3:], data["y"][:3]).confidence_interval(0.9)
+    assert fit.interval("b", 0.9) == approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize("effect", ["u[g], s)" + U, "su*z[g], s); z[g] ~ Normal(0, 1)"])
+def test_clear_clusters_have_the_t_test_of_their_means(effect):
+    data = clusters(3)
+    fit, means = tt.fit(f"y ~ Normal(a + b*x + {effect}", data), data["y"].reshape(6, 10).mean(axis=1)
+    assert fit.interval("b") == approx(stats.ttest_ind(means[1::2], means[::2]).confidence_interval(), rel=5e-3)
+    assert fit.params["su"] ** 2 == approx(means.reshape(3, 2).var(axis=0).mean() - fit.params["s"] ** 2 / 10, rel=1e-3)
+
+
+def test_an_sd_of_0_has_the_restricted_likelihoods_upper_end():
+    fit = tt.fit("y ~ Normal(m + u[g], se)" + U, {"g": range(5), "y": [0.3, -0.2, 0.1, 0.4, -0.6], "se": [1] * 5})
+    high = optimize.brentq(lambda t: 4 * np.log1p(t * t) + 0.66 / (1 + t * t) - 0.66 - stats.chi2.ppf(0.95, 1), 0, 9)
+    assert fit.interval("su") == approx((0, high), rel=2e-3) and f"up to {high:.3g}" in fit.notes[0]
+    effects = fit.effects("u")
+    assert effects["mean"].to_list() == approx([0] * 5) and (effects["high"] - effects["low"]).min() > 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "mu = a + b; y ~ Normal(a + b*x, s)",
+        "mu = exp(a + b); k ~ Poisson(exp(a + b*x))",
+        "mu = a*b; k ~ Poisson(a*b^x)",
+        "mu = exp(a + b); k ~ NegBinomial(mean=exp(a + b*x), shape=r)",
+        "mu = a + b; y ~ Normal(a + b*x, s[x])",
+    ],
+)
+def test_one_mean_has_one_interval(model):
+    fit, new = tt.fit(model, clusters(0.5)), {"x": [1]}
+    ends = fit.interval("mu")
+    assert row(fit, "mu") == ends == fit.predict(new, quantity="mu").row(0)[1:]
+    assert fit.predict(new).row(0)[1:3] == approx(ends, rel=0.02 if "^" in model else 1e-6)
+
+
+@pytest.mark.parametrize("line", ["y ~ Normal(e, s)", "k ~ Poisson(exp(e))"])
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_a_copy_has_the_same_intervals(line, spread, tmp_path):
+    fit, new = tt.fit(f"e = a + b[x] + u[g]; {line}" + U, clusters(spread)), {"g": [0, 9], "x": [0, 1]}
+    assert fit.effects("b").row(1)[-2:] == row(fit, "b[1]") == fit.interval("b[1]")
+    fit.save(tmp_path / "fit.json")
+    loaded = tt.load(tmp_path / "fit.json")
+    assert loaded.table.equals(fit.table)
+    for copy in (loaded, pickle.loads(pickle.dumps(fit))):
+        assert copy.interval("a", 0.5) == fit.interval("a", 0.5)
+        assert copy.predict(new).equals(fit.predict(new)) and copy.effects("u").equals(fit.effects("u"))
+
+
+def test_multipliers_stay_positive():
+    data = {"kind": list("ABC"), "years": [4000, 2500, 30], "claims": [410, 290, 2]}
+    fit = tt.fit("rate = base*r[kind]; claims ~ Poisson(years*rate)", data)
+    assert fit.effects("r").row(2)[-2:] == fit.interval("r[C]") and fit.interval("r[C]")[0] > 0
+    rates, counts = fit.predict(data, quantity="rate"), fit.predict(data)
+    assert rates["low"].to_numpy() == approx(counts["low"].to_numpy() / data["years"])
+
+
+def test_the_effects_of_four_groups_of_counts_cover():
+    rng, g, covered = np.random.default_rng(0), np.repeat(np.arange(4), [2, 5, 10, 20]), []
+    for _ in range(15):
+        u = rng.normal(0, 0.5, 4)
+        found = tt.fit("k ~ Poisson(exp(a + u[g]))" + U, {"g": g, "k": rng.poisson(np.exp(u[g]))}).effects("u")
+        covered += list((found["low"].to_numpy() < u) & (u < found["high"].to_numpy()))
+    assert np.mean(covered) > 0.9
