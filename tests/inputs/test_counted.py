@@ -1,5 +1,6 @@
 import re
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -76,15 +77,24 @@ def test_a_rate_per_thousand_is_not_taken_for_per_cent():
         read({"deaths per 1,000": [8.5, 12.0], "n": [2000, 3000]}, rate="deaths per 1,000", trials="n")
 
 
+def on_duckdb(columns):
+    return duckdb.from_arrow(pl.DataFrame(columns).to_arrow())
+
+
 def kept(frame, rates, n):
     table = frame({"e": list("abcdef"), "g": [1, 1, 1, 2, 2, 2], "r": rates, "n": [n] * 6})
     return tt.regress(table, entity="e", rate="r", trials="n", where="g == 1", method="tango").table["successes"].sum()
 
 
-@pytest.mark.parametrize("frame", [pl.DataFrame])
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame, on_duckdb])
 def test_a_scale_is_settled_before_the_filter(frame):
     assert kept(frame, [0.5, 0.8, 0.3, 2.9, 3.9, 1.9], 10_000) == 160
     assert kept(frame, [0.5, 0.8, 0.3, 290, 39, 190], 10_000) == 16_000  # the other rows hold counts
+    rows = reading.read(
+        open_source(frame({"g": [1, 2, 2], "r": [0.5, 2.9, 3.9], "n": [1000] * 3})),
+        Request(counted=Counted(rate="r", trials="n"), where="g == 1"),
+    )
+    assert rows.y.tolist() == [5]
     with pytest.raises(tt.DataError, match="0.5% or 50%"):
         kept(frame, [0.5, 0.8, 0.3, 0.2, 45, 0.1], 10_000)
 

@@ -132,6 +132,21 @@ def test_a_filter_may_give_a_season_either_way(frame, where):
     assert fetch(source, {"year": "s"}, ["s"], where=where).frame.rows() == [(20232024, 2023)]
 
 
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [("IP", [6.1, 6.5], 6.1), ("x", ["1,234", "0,5"], 1.234), ("x", ["01/02/1970", "13/02/1970"], 31)],
+)
+def test_rows_that_an_engine_could_leave_out_still_settle_a_column(name, cells, expected):
+    source = open_source(pl.LazyFrame({name: cells, "g": [1, 2]}))
+    assert fetch(source, {"x": name}, where="g == 1").frame["x"].to_list() == [expected]
+
+
+def test_a_late_point_in_a_large_file_of_semicolons(tmp_path):
+    source = from_file(tmp_path, "who;n\n" + "Al;812\n" * 50_000 + "Bo;1.234\n")
+    assert source.lazy is not None
+    assert tt.regress(source, entity="who", count="1", exposure="n").table["exposure"].min() == 1234
+
+
 def test_a_letter_among_codes_is_not_a_withheld_number():
     assert open_source({"result": ["1", "X", "2"]}).is_text("result")
 

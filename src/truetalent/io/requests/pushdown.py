@@ -1,6 +1,7 @@
 """Leave a query's filter and its choice of columns to a lazy engine, unless the table needs repair."""
 
 from contextlib import suppress
+from typing import Any
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from truetalent.io.repair.names import clean_names
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.repair.totals import has_totals
 from truetalent.io.requests.columns import InEngine
+from truetalent.io.requests.counted import Side
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.translate import NotPushableError, ThreeValued, columns_of, number_columns
 from truetalent.io.table import ROW, EngineError, Lazy, Table, collect, is_pattern
@@ -80,11 +82,23 @@ class Pushdown:
                     raise NotPushableError
         return self.engine.translator.condition(where)
 
+    def _wanted(self) -> Any:
+        """The rows that may pass the filter, and any that show a rate to be per cent.
+
+        A column that needs reading is read whole, so then no row is left behind.
+        """
+        query, wanted = self.query, ~self.condition().fails
+        for name in number_columns(query.numbers.values()):
+            self.engine.number(name)
+        if query.request.counted and query.request.counted.rate:
+            return wanted | (self.engine.translator.number(query.numbers[Side.OUTCOME]) > 1).fill_null(False)
+        return wanted
+
     def fetch(self) -> Table:
         """The rows that may pass the filter. Undecided ones come too, to be counted in the notes."""
         frame, spare = self.lazy.numbered(self.engine.frame), self.lazy.spare
         with suppress(NotPushableError):
-            wanted = ~self.condition().fails
+            wanted = self._wanted()
             frame = frame.filter(wanted | ~self.lib.col(spare).is_null() if spare else wanted)
         table = self.lazy.table(frame.select(*self.fetched, *filter(None, [spare])))
         if spare and not _all_data(pl.DataFrame([table.column(name) for name in (*self.names, spare)])):

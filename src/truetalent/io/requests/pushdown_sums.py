@@ -117,12 +117,19 @@ class PushedSums(Pushdown):
         return frame.with_columns(*named, undecided.alias("truetalent undecided"))
 
     def _with_scale(self, counted: Counted, rate: Any, trials: Any) -> Counted:
-        """From the first rates and, if none of those passes 1, from any later ones that do."""
-        frame = self.frame.filter(~self.undecided & (rate > 0) & (trials > 0)).select(rate=rate, n=trials)
+        used, unfiltered = self._rates(self.frame.filter(~self.undecided).select(rate=rate, n=trials)), None
+        if self.query.where:
+            rate, trials = (self.engine.translator.number(self.query.numbers[side]) for side in Side)
+            unfiltered = self._rates(self.engine.frame.select(rate=rate, n=trials))
+        return with_scale(counted, *used, self.scale_notes, unfiltered)
+
+    def _rates(self, frame: Any) -> tuple[Floats, Floats]:
+        """The first rates and their trials and, if none of those passes 1, any later ones that do."""
+        frame = frame.filter((self.lib.col("rate") > 0) & (self.lib.col("n") > 0))
         seen = collect(frame.head(EXAMPLES))
         if not (seen["rate"] > 1).any():
             seen = pl.concat([collect(frame.filter(self.lib.col("rate") > 1).head(EXAMPLES // 2)), seen])
-        return with_scale(counted, seen["rate"].to_numpy(), seen["n"].to_numpy(), self.scale_notes)
+        return seen["rate"].to_numpy(), seen["n"].to_numpy()
 
     def _typical_value(self) -> float:
         """Squares are taken about it, so that they do not cancel."""
