@@ -66,6 +66,13 @@ def test_an_update_adds_to_the_known_entity():
         updated.update(rows(["Steph Curry"]))
 
 
+def test_a_season_typed_otherwise_goes_on():
+    seasons = GAMES.with_columns(s=pl.Series(["Spring"] * 12 + ["Fall"] * 12))
+    p = tt.project(seasons, time="t", season="s", **COUNTED)
+    typed, known = (p.update(rows(NAMES).with_columns(s=pl.lit(name))) for name in ("fall", "Fall"))
+    assert typed.filter_run.panel.levels == known.filter_run.panel.levels and typed.table.equals(known.table)
+
+
 def test_the_levels_of_a_term_or_a_free_effect_match_too():
     typed = GAMES.with_columns(pl.col("side").str.to_lowercase())
     for fitted in (tt.regress(GAMES, **COUNTED, toward=["side"]), tt.fit("y ~ Poisson(exp(w[side]))", GAMES)):

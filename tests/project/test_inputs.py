@@ -139,7 +139,7 @@ def test_predictions_and_odds():
     with pytest.raises(tt.Error, match="Row 1.*n is -1"):
         p.predict(tonight.with_columns(n=-1))
     with pytest.raises(tt.Error, match="Did you mean 'p1'"):
-        p["P1"]
+        p["pp1"]
 
 
 def test_a_projection_behaves_as_python_expects():

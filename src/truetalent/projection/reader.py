@@ -12,7 +12,7 @@ import polars as pl
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.dates import as_dates, day_number
-from truetalent.io.cells.labels import encode_entities, label_text, match_labels, sorted_codes
+from truetalent.io.cells.labels import encode_entities, label_text, match_labels, sorted_codes, spelt_as
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import can_parse, names_of
@@ -93,7 +93,8 @@ def panel_of(
             if known is None:
                 raise DataError(f"{text} holds text here, but held numbers before. Give it as numbers.")
             codes, distinct = sorted_codes(records.labels[text])
-            rows[column], levels[column] = Labels(codes, label_text(distinct).to_list()).after(known)
+            names = spelt_as(label_text(distinct), known) if known else label_text(distinct)
+            rows[column], levels[column] = Labels(codes, names.to_list()).after(known)
     for term in terms:
         if term.role == "toward" and sample_key(term.text) in records.numbers:
             rows[term.sample] = records.numbers[sample_key(term.text)]
