@@ -154,3 +154,21 @@ def test_a_spread_that_q_finds_is_not_called_luck(method):
             found += 1
             assert r.ballast_interval[1] < np.inf and not any("Luck alone" in note for note in r.notes)
     assert found > 3
+
+
+def test_the_best_cover_where_talent_is_skewed():
+    rng = np.random.default_rng(0)
+    truth = np.exp(0.3 * rng.gamma(4, size=4000))
+    r = regress({"y": rng.poisson(truth / 2), "n": np.full(4000, 0.5)}, "poisson")
+    covered, talent = inside(r, truth), column(r, "talent")
+    assert covered.mean() < 0.985 and covered[talent >= np.quantile(talent, 0.9)].mean() > 0.92
+
+
+def test_entities_share_their_doubt_about_the_centre():
+    """With a fixed ballast and known luck, the joint posterior is normal and has a closed form."""
+    y, ballast = np.array([0.0, 1, -1, 0.5, 2]), 9
+    r = tt.regress({"who": range(5), "y": y, "se": np.ones(5)}, entity="who", value="y", se="se", ballast=ballast)
+    own, of_centre = 1 / (1 + ballast), 0.9**2 * (1 + 1 / ballast) / 5
+    assert r[4].chance_above(r[2]) == approx(stats.norm.cdf(0.3 / np.sqrt(2 * own)), abs=1e-4)
+    drawn = r.simulate({"who": range(5), "se": np.full(5, 1e-3)}, draws=10_000)["value"].to_numpy().reshape(-1, 5)
+    assert np.cov(drawn.T) == approx(own * np.eye(5) + of_centre, abs=0.015)

@@ -97,8 +97,13 @@ class PredictsEntities(Predicts):
                 continue
             rows, step = block.rows[usable], 1 + _DRAWN_AT_ONCE // len(usable)
             predictive = ConjugatePredictive(block.rates.take(usable), n[rows])
+            # Every block of one population draws the same centres.
+            shared = block.rates.shared
+            common = np.random.default_rng([seed, shared.population if shared else 0])
             for start in range(0, draws, step):
-                drawn[start : start + step, rows] = predictive.draw(min(step, draws - start), block.entity[usable], rng)
+                count = min(step, draws - start)
+                centres = common.standard_normal((count, shared.loadings.shape[1])) if shared else None
+                drawn[start : start + step, rows] = predictive.draw(count, block.entity[usable], rng, centres)
         return Answers(coming.keys.get_columns(), {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
 
     def _required(self, n: Floats | None, what: str) -> Floats:

@@ -5,7 +5,7 @@ One component is the textbook ballast. Several carry uncertainty about the balla
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,8 +19,16 @@ from truetalent.shrinkage.luck import RowLuck
 INFINITE_SIZE = 1e40  # stands for an infinite size, and keeps products finite
 _NEGLIGIBLE_WEIGHT = 1e-9  # of a component that is skipped: a long record rules out most of a learned shape
 _QUANTILE_TOLERANCE = 1e-4  # in normal scores; Newton's last step then leaves about its square
+_MOST_SHARED = 0.999  # of a variance, so that some is left
 _TURNS = 3  # talent and the worth of its record depend on each other only weakly
 _COMPARISON_RULE = (105, 6.5)  # points and reach in sds, fine enough for one talent's cdf under a narrower talent
+
+
+class SharedDoubt(NamedTuple):
+    """The part of talent's doubt that is about the centre, and so is common to the entities of one population."""
+
+    population: int  # tells one fitted centre from another
+    loadings: Floats  # (entities, coefficients): how far talent moves with each of some independent standard normals
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +41,7 @@ class ConjugateMixture:
     sizes: Floats  # see `ConjugateFamily`
     dispersion: Floats  # luck's variance: as a multiple of a count's own, or else in one unit of weight
     row_luck: RowLuck | None = None
+    shared: SharedDoubt | None = None
 
     @classmethod
     def of(cls, luck: str, means: Any, sizes: Any, dispersion: Any = 1.0, weights: Any = 1.0) -> "ConjugateMixture":
@@ -59,7 +68,8 @@ class ConjugateMixture:
 
     def take(self, rows: Ints | slice) -> "ConjugateMixture":
         arrays = self.weights[rows], self.means[rows], self.sizes[rows], self.dispersion[rows]
-        return ConjugateMixture(self.luck, *arrays, self.row_luck.take(rows) if self.row_luck else None)
+        shared = self.shared._replace(loadings=self.shared.loadings[rows]) if self.shared else None
+        return ConjugateMixture(self.luck, *arrays, self.row_luck.take(rows) if self.row_luck else None, shared)
 
     def with_row_luck(self, row_luck: RowLuck | None) -> "ConjugateMixture":
         return self if row_luck is self.row_luck else replace(self, row_luck=row_luck)
@@ -93,12 +103,21 @@ class ConjugateMixture:
         """Each component after a record, with the components' weights as they were."""
         rate, trials = self.family.rate(y, n)[:, None], n[:, None] / self.dispersion
         means, sizes = self.family.updated(self.means, self.sizes, rate, trials)
-        return ConjugateMixture.of(self.luck, means, sizes, self.dispersion, self.weights).with_row_luck(self.row_luck)
+        after = ConjugateMixture.of(self.luck, means, sizes, self.dispersion, self.weights).with_row_luck(self.row_luck)
+        if not self.shared:
+            return after
+        loadings = self.shared.loadings * self.average(self.sizes / after.sizes)[:, None]
+        return replace(after, shared=self.shared._replace(loadings=loadings))
 
     def widened(self, variance: Floats) -> "ConjugateMixture":
         """With this added to the variance of each component."""
         sizes = self.family.size(self.means, self.variances + variance)
         return replace(self, sizes=np.minimum(sizes, INFINITE_SIZE))
+
+    def without(self, variance: Any) -> "ConjugateMixture":
+        """With this much taken from each entity's variance, by narrowing its components in proportion."""
+        share = np.minimum(variance / np.maximum(self.average(self.variances), 1e-300), _MOST_SHARED)
+        return replace(self.widened(-share[:, None] * self.variances), shared=None)
 
     def inflation(self, y: Floats, n: Floats, row_size: Floats) -> Floats:
         """A record's luck over what `dispersion` alone would make it, at the talent that the record leaves."""
@@ -187,6 +206,9 @@ class ConjugateMixture:
 
     def chance_above(self, other: "ConjugateMixture") -> float:
         """That this lone entity's talent is above another's. Each pair of components is summed over the narrower."""
+        if self.shared and other.shared and self.shared.population == other.shared.population:
+            common = self.shared.loadings[0] @ other.shared.loadings[0]  # it moves both, and so not their difference
+            return self.without(common).chance_above(other.without(common))
         narrower = self.variances[0][:, None] <= other.variances[0]
         above = np.where(narrower, self._components_above(other), 1 - other._components_above(self).T)
         return float(self.weights[0] @ above @ other.weights[0])

@@ -1,6 +1,8 @@
 """A fitted prior for talent, as a mixture about a linear centre, and the posterior that it gives any record."""
 
+import zlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from truetalent.numerics.codes import factorize
 from truetalent.numerics.quadrature import gauss_hermite
 from truetalent.shrinkage.link_normal import link_normal_posterior
 from truetalent.shrinkage.luck import RowLuck, Scatter
-from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
+from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture, SharedDoubt
 from truetalent.shrinkage.predictive import favoured
 
 _BLOCK = 12_000  # entities times components, which keeps a block's arrays in cache
@@ -185,7 +187,24 @@ class Population:
         # Uncertainty about the centre reaches talent in so far as talent is regressed to it.
         slope = family.reach_of_centre(before.means, after.means)
         of_centre = centre_variances * slope**2 / (1 + family.size_offset * centre_variances * slope)
-        return after.widened(of_centre * (before.sizes / after.sizes) ** 2)
+        parts = of_centre * (before.sizes / after.sizes) ** 2
+        return replace(after.widened(parts), shared=self._shared(records, after.average(parts)))
+
+    @cached_property
+    def _centre_factor(self) -> tuple[int, Floats]:
+        """A number that stands for this fit, and F, where FF' is the covariance of its coefficients."""
+        covariance = np.average(np.broadcast_to(self.covariances, (len(self.weights), *self.covariances.shape[1:])), 0, self.weights)
+        sizes, axes = np.linalg.eigh(covariance)
+        return zlib.crc32(self.coefficients.tobytes() + self.sizes.tobytes()), axes * np.sqrt(np.maximum(sizes, 0))
+
+    def _shared(self, records: Records, variance: Floats) -> SharedDoubt | None:
+        """`variance` is what the centre adds to each talent's. A hierarchy's groups each have their own."""
+        if records.centre is not None or records.group is not None:
+            return None
+        population, factor = self._centre_factor
+        loadings = records.design()[1] @ factor
+        lengths = np.maximum(np.einsum("ij,ij->i", loadings, loadings), 1e-300)
+        return SharedDoubt(population, loadings * np.sqrt(variance / lengths)[:, None])
 
     def _before(self, records: Records, scores: Floats, sizes: Floats) -> ConjugateMixture:
         """The prior about a centre that is taken as known. An entity with no rows has the league's usual ones."""

@@ -110,9 +110,17 @@ class ConjugatePredictive(MixtureOutcome):
             sizes = sizes * np.maximum(self.n - self.family.size_offset, _MIN_TRIALS) / (sizes + self.n)
         return ConjugateMixture.of(self.talent.luck, self.talent.means, sizes.T, weights=self.talent.weights)
 
-    def draw(self, draws: int, entity: Ints, rng: np.random.Generator) -> Floats:
-        """(draws, rows) of outcomes. In each draw the rows of one entity share its talent, and have their own luck."""
-        means, sizes, dispersion = self.talent.draw_shared(draws, entity, rng)
+    def draw(self, draws: int, entity: Ints, rng: np.random.Generator, centres: Floats | None = None) -> Floats:
+        """(draws, rows) of outcomes. In each draw the rows of one entity share its talent, and have their own luck.
+
+        `centres` are the (draws, coefficients) standard normals of the doubt that the entities share, if they do.
+        """
+        if centres is None or not self.talent.shared:
+            means, sizes, dispersion = self.talent.draw_shared(draws, entity, rng)
+        else:
+            loadings = self.talent.shared.loadings
+            means, sizes, dispersion = self.talent.without((loadings**2).sum(axis=1)).draw_shared(draws, entity, rng)
+            means = np.clip(means + centres @ loadings.T, *self.family.toward_limits(means))
         if self.talent.row_luck:
             dispersion = dispersion * self.talent.row_luck.scale(self.family, self.talent.mean)
         values = self.values | {_MEAN: means, _SIZE: sizes, _DISPERSION: dispersion}
