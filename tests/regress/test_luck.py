@@ -172,3 +172,25 @@ def test_entities_share_their_doubt_about_the_centre():
     assert r[4].chance_above(r[2]) == approx(stats.norm.cdf(0.3 / np.sqrt(2 * own)), abs=1e-4)
     drawn = r.simulate({"who": range(5), "se": np.full(5, 1e-3)}, draws=10_000)["value"].to_numpy().reshape(-1, 5)
     assert np.cov(drawn.T) == approx(own * np.eye(5) + of_centre, abs=0.015)
+
+
+@pytest.mark.parametrize("method", ["decay", "drift"])
+def test_a_projection_weighs_rows_that_swing(method):
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(80), 30)
+    truth, n = rng.beta(20, 380, 80), np.ceil(rng.lognormal(6, 1.2, len(who))).astype(int)
+    y = rng.binomial(n, rng.beta(300 * truth[who], 300 * (1 - truth[who])))
+    data = {"who": who, "day": np.tile(np.arange(30), 80), "y": y, "n": n}
+    p = tt.project(data, entity="who", time="day", successes="y", trials="n", method=method)
+    assert inside(p, truth).mean() > 0.9 and p.params["swing"] > 0
+    talent = p[0]
+    for trials, line in [(4, 0.5), (1000, 1300 * talent.mean)]:
+        right = stats.betabinom.sf(line, trials, 300 * talent.mean, 300 * (1 - talent.mean))
+        assert talent.odds(trials, line=line).over == approx(right, rel=0.25)
+
+
+def test_a_projection_of_amounts_stays_positive():
+    data, later, truth = amounts("lognormal", entities=150)
+    p = tt.project(data.with_columns(day=pl.int_range(pl.len()).over("who")), entity="who", time="day", value="y")
+    assert p.table["low"].min() > 0 and inside(p, truth).mean() > 0.92
+    found = percentiles(p, later.gather_every(2))
+    assert [np.mean(found < chance) for chance in (0.1, 0.5, 0.9)] == approx([0.1, 0.5, 0.9], abs=0.05)

@@ -118,5 +118,5 @@ def _project(
         fitted = fit_projection(known, method, at, toward=toward, lower_is_better=lower_is_better)
     except ShortHistoryError as error:
         raise DataError(error.cause.format("the split")) from None
-    mixture = fitted.filter_run.mixture(fitted.filter_run.now(entities))
+    mixture = fitted.filter_run.mixture(fitted.filter_run.now(entities), entities)
     return Forecast.of(mixture)._replace(notes=tuple(fitted.notes))

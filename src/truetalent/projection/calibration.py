@@ -1,8 +1,12 @@
-"""Estimate luck's dispersion from repeated rows, and calibrate talent's variance to the one-step forecast errors."""
+"""Estimate luck from repeated rows, and calibrate talent's variance to the one-step forecast errors."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
+from truetalent.arrays import Floats
 from truetalent.language import functions as f
+from truetalent.language.distributions.conjugate import AMOUNTS, ConjugateFamily
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ZERO
 from truetalent.language.model import Likelihood
@@ -13,29 +17,96 @@ from truetalent.projection.scales import MIN_REPEATS
 from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.subsamples import TimeBins
 from truetalent.projection.writer import FitStage
+from truetalent.shrinkage.amounts import luck_of_amounts
+from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck, Scatter, estimate_luck
+from truetalent.shrinkage.mixture import ConjugateMixture
 
 WIDTHS = {"noise": Domain.POSITIVE, "doubt": Domain.NOT_NEGATIVE, "least_doubt": Domain.NOT_NEGATIVE}
-_OVERDISPERSED = 2  # standard errors above 1, short of which counts keep their family's own variance
+# The rest of luck, as it is where the rows show none. `noise` is the dispersion of a usual row, and each further trial
+# adds the share `swing` to it. An amount's luck is `noise` at `amount_scale`, and its sd grows by `amount_power`.
+PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
+PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
+LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
+_LEAST_AMOUNT = 0.01  # of `amount_scale`: an estimate on the plain scale may fall to 0, where it has no log
 _ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
 _LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
 
 
 def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, Parameter]:
-    """Set `noise` by Pearson's statistic of the rows within bins. Where too few repeat, give it to be fitted."""
-    evaluator, family, initial = bins.evaluator, bins.evaluator.family, fitting.params["noise"]
-    if known or "noise" in fitting.held:
+    """Set `noise` and the rest of luck from the rows within bins. Where too few repeat, give `noise` to be fitted."""
+    evaluator, params = bins.evaluator, fitting.params
+    family, initial, free = evaluator.family, params["noise"], not known and "noise" not in fitting.held
+    params |= PLAIN_LUCK | dict(fitting.held)
+    if not free:
         return {}
-    n, trials = evaluator["n"], bins("n")
-    repeats = bins.total(np.sign(n)) - 1
-    if repeats.sum() < MIN_REPEATS:
+    if not family.counts:
+        params |= _amounts(TimeBins(evaluator, np.inf, len(evaluator["n"]))) | dict(fitting.held)
+    scatter = _scatter(bins, evaluator["par"])
+    if (scatter.rows - 1).sum() < MIN_REPEATS:
         return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
-    miss = evaluator["y"] - n * evaluator["par"]
-    scatter = np.sum(bins.total(miss**2 / np.where(n > 0, n, np.inf)) - bins.total(miss) ** 2 / trials)
-    due = repeats @ (family.variance(bins("y") / trials) * trials / np.maximum(trials - family.size_offset, _ROUNDING))
-    if due > 0 and scatter > _ROUNDING * initial * due:
-        plain = family.counts and scatter / due < 1 + _OVERDISPERSED * np.sqrt(2 / repeats.sum())
-        fitting.params["noise"] = 1.0 if plain else float(scatter / due)
+    if scatter.within.sum() <= _ROUNDING * initial * (scatter.rows - 1) @ family.variance(scatter.rate):
+        return {}
+    params["noise"], luck = estimate_luck(family, scatter)
+    if luck:
+        usual = max(float(np.median(scatter.row_size)), family.size_offset)
+        params["noise"] = float(params["noise"] + luck.added(family, params["league_mean"], usual))
+        swing = float(luck.share(family, params["league_mean"])) / params["noise"]
+        params |= {"swing": swing, "usual_row": usual, "swing_power": luck.power, "clump": luck.clump}
+        params |= fitting.held
     return {}
+
+
+def _scatter(bins: TimeBins, expected: Floats | float) -> Scatter:
+    """Of the rows about what was expected in their conditions, and then about their bin's own miss."""
+    y, n, trials = bins.evaluator["y"], bins.evaluator["n"], bins.n
+    miss, inverse = y - n * expected, 1 / np.where(n > 0, n, np.inf)
+    own = bins.total(miss) / trials
+    squares, cross, sizes = (bins.total(x) for x in (miss * miss, miss * n, n * n))
+    within = np.maximum(bins.total(miss * miss * inverse) - own**2 * trials, 0)
+    cubes = bins.total(miss * miss * miss * inverse) - own * (3 * squares - own * (3 * cross - own * sizes))
+    rows, zeros, negatives = (bins.total(x.astype(np.float64)) for x in (n > 0, (y == 0) & (n > 0), y < 0))
+    return Scatter(bins.total(y) / trials, trials, rows, sizes / trials, within, cubes, zeros, negatives)
+
+
+def _amounts(careers: TimeBins) -> dict[str, float]:
+    """The power and the tail of luck, if the values are amounts. `amount_scale` has the league's average luck."""
+    scatter = _scatter(careers, 0.0)
+    if not (amounts := luck_of_amounts(scatter)) or not (power := amounts.row_luck.power):
+        return {}
+    scale = float(np.average(scatter.rate ** (2 * power), weights=scatter.rows) ** (0.5 / power))
+    return {"amount_power": power, "amount_scale": scale, "tail": amounts.row_luck.tail}
+
+
+def _amount_factor(params: Mapping[str, float], talent: Floats) -> Floats:
+    """What multiplies every variance at this talent."""
+    if not params["amount_power"]:
+        return np.ones(len(talent))
+    return np.maximum(talent / params["amount_scale"], _LEAST_AMOUNT) ** (2 * params["amount_power"])
+
+
+def _missed_on_plain_scale(talent: Floats, estimates: TalentEstimates) -> Floats:
+    """How far an amount lies above the geometric mean of its record and the league, as a small one does."""
+    weight, league = estimates.reliability, np.maximum(estimates.league, _LEAST_AMOUNT * talent)
+    record = np.maximum((talent - (1 - weight) * league) / np.maximum(weight, _ROUNDING), _LEAST_AMOUNT * talent)
+    return np.asarray((talent - record**weight * league ** (1 - weight)) * (talent < league))
+
+
+def talent_mixture(
+    family: ConjugateFamily, params: Mapping[str, float], estimates: TalentEstimates, row_sizes: Floats
+) -> ConjugateMixture:
+    """The conjugate distributions that have these moments, with the luck of each one's coming rows."""
+    talent, variance, noise, power = estimates.talent, estimates.variance, params["noise"], params["swing_power"]
+    dispersion = noise * (1 - params["swing"] * (params["usual_row"] - family.size_offset))
+    swing = noise * params["swing"] / (family.variance(params["league_mean"]) ** (power - 1) if params["swing"] else 1)
+    if params["amount_power"]:
+        family, power, scale = AMOUNTS, params["amount_power"], params["amount_scale"]
+        talent, variance = np.maximum(talent, _LEAST_AMOUNT * scale), variance * _amount_factor(params, talent)
+        variance = variance + _missed_on_plain_scale(talent, estimates) ** 2
+        dispersion, swing = dispersion / scale ** (2 * power), swing / scale ** (2 * power)
+    mixture = ConjugateMixture.from_moments(family.name, talent, variance, dispersion)
+    if not (swing or family.amounts or params["clump"] > 1):
+        return mixture
+    return mixture.with_row_luck(RowLuck(float(swing), row_sizes, power, params["clump"], params["tail"]))
 
 
 def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float) -> None:
@@ -48,12 +119,17 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     in_context = forecasts.in_context(family)
     rate, modelled = in_context.talent, in_context.variance
     unit, known = family.variance(rate), np.isfinite(rate)
+    row_size = bins.mean(bins.evaluator["n"])
     columns = {
-        "miss": bins("y") / bins.n - rate,
-        "luck": unit / bins.n,
+        "miss": (bins("y") / bins.n - rate) / np.sqrt(_amount_factor(params, rate)),
+        "luck": unit
+        / bins.n
+        * (1 + params["swing"] * (np.maximum(row_size, family.size_offset) - params["usual_row"])),
         "model": modelled,
         "unit": unit * (unit / family.variance(forecasts.talent)),
     }
+    if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
+        columns["luck"] *= (1 + params["noise"] * modelled / params["amount_scale"] ** 2) ** (power * (2 * power - 1))
     least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
     parameters = {"doubt": positive(1, 0.25), "least_doubt": positive(least, 1.5), **dispersion}
     params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}

@@ -49,7 +49,8 @@ class DecaySpec(ProjectionSpec):
         return self.stage(expected, parameters | shared)
 
     def _faded(self, x: Node) -> Node:
-        """The entity's fading sum, in which earlier seasons keep only the share `carry`."""
+        """The entity's fading sum, each row by its worth. Earlier seasons keep only the share `carry`."""
+        x = x * column("worth")
         memory, carry = parameter("half_life"), parameter("carry")
         whole = past(x, "entity", half_life=memory)
         if not self.scales["seasonal"]:

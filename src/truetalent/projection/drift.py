@@ -83,14 +83,15 @@ class LatentTalent:
 
     def advance(self, evaluator: FormulaEvaluator) -> tuple[tuple[Floats, ...], "LatentTalent"]:
         skill_sd, form_sd, memory = (constant(evaluator.params[name]) for name in ("skill_sd", "form_sd", "half_life"))
-        entity, time, noise = evaluator.rows["entity"], evaluator["time"], evaluator.params["noise"]
+        entity, time = evaluator.rows["entity"], evaluator["time"]
+        worth = evaluator["worth"] / evaluator.params["noise"]
         firsts = run_starts(entity, time)
         moment = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(time)))
         mean, variance, state = filter_forward(
             self.state,
             [_Lasting(skill_sd), Drift(form_sd, memory)],
             Observations(entity[firsts], time[firsts], np.broadcast_to(1.0, (2, len(firsts)))),
-            Measurements(moment, evaluator["row_offset"], evaluator["y"] / noise, evaluator["n"] / noise),
+            Measurements(moment, evaluator["row_offset"], evaluator["y"] * worth, evaluator["n"] * worth),
             evaluator.family,
         )
         return (mean[moment], variance[moment]), LatentTalent(state)

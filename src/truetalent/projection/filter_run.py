@@ -9,6 +9,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.projection.calendar import Calendar
+from truetalent.projection.calibration import talent_mixture
 from truetalent.projection.drift import LatentTalent
 from truetalent.projection.filtering import Filter, FormulaEvaluator, Recursion, TalentEstimates
 from truetalent.projection.formulas import parse_formulas
@@ -121,11 +122,19 @@ class FilterRun:
         effects = family.inverse_link(family.link(evaluator["league"]) + scores) - evaluator["league"]
         return zip(levels, effects.tolist(), strict=True)
 
-    def mixture(self, estimates: TalentEstimates) -> ConjugateMixture:
-        """The conjugate distribution that has these moments."""
-        return ConjugateMixture.from_moments(
-            self.panel.luck, estimates.talent, estimates.variance, self.params["noise"]
-        )
+    def mixture(self, estimates: TalentEstimates, entity: Ints | None = None) -> ConjugateMixture:
+        """The distributions that have these moments. Outcomes need `entity` too, for the size of its usual row."""
+        row_sizes = np.array([self.params["usual_row"]])
+        if entity is not None and self.params["swing"]:
+            row_sizes = self._row_sizes[np.minimum(entity, len(self._row_sizes) - 1)]
+        return talent_mixture(self.panel.family, self.params, estimates, row_sizes)
+
+    @cached_property
+    def _row_sizes(self) -> Floats:
+        """By entity, the mean trials of its rows, weighted by trials; and last, a newcomer's."""
+        entity, n = self.known.rows["entity"], self.known.rows["n"]
+        squares, trials = (np.append(np.bincount(entity, x), 0) for x in (n * n, n))
+        return np.where(trials > 0, squares / np.where(trials > 0, trials, 1), self.params["usual_row"])
 
     def extended(self, new: Panel, dropped: Ints, at: float) -> "FilterRun":
         """With new rows, and without some old ones. Rows that simply follow on cost no pass over the old."""

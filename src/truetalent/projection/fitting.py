@@ -10,7 +10,7 @@ from truetalent.errors import DataError, Error, unknown
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.progress import task
 from truetalent.projection.calendar import time_scales
-from truetalent.projection.calibration import WIDTHS, calibrate, estimate_dispersion
+from truetalent.projection.calibration import LUCK, WIDTHS, calibrate, estimate_dispersion
 from truetalent.projection.decay import DecaySpec
 from truetalent.projection.drift import DriftSpec
 from truetalent.projection.filter_run import FilterRun, played_before, recursion_of
@@ -81,13 +81,13 @@ def fit_projection(
         scales = RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}
         if "age" in rows:
             scales |= {"age_low": float(rows["age"].min() - 1), "age_high": float(rows["age"].max() + 1)}
-        domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS, [*scales, *WIDTHS]
+        domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS | LUCK, [*scales, *WIDTHS, *LUCK]
     else:
         _check_history(known, method, held)
         spec = _SPECS[method](known, scales | checked_held(held, domains, scales), toward)
         formulas, stages = dict(spec.formulas), (spec.talent, *spec.conditions, spec.league)
         fitted = {name: one.domain for stage in stages for name, one in stage.parameters.items()}
-        domains, names = domains | fitted | WIDTHS, [*fitted, *WIDTHS, *scales, *measured_names(spec)]
+        domains, names = domains | fitted | WIDTHS | LUCK, [*fitted, *WIDTHS, *LUCK, *scales, *measured_names(spec)]
     held = checked_held(held, domains, held)
     # The rows that `held` was fitted on may have had other levels.
     settled = tuple(f"{term.name}_at_" for term in panel.terms("adjust") if f"{term.name}_lasting" in held)
@@ -145,6 +145,8 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
             weight: Floats | float = 1 / params["noise"] if family.counts else 1
         else:  # this likelihood takes talent as known, so a giant's rows would decide it alone
             weight = np.minimum(_GIANT * bins.mean(evaluator["say"]), 1)
+        if params["swing"]:
+            weight = weight * bins.mean(evaluator["worth"])
         fitting.fit(stage, lambda name: bins(spec.in_hindsight.get(name, name)), weight)
         params.update({**talent_settings(spec, evaluator), **fitting.held})
         advance()

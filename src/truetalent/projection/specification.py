@@ -10,7 +10,7 @@ from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.graph import ZERO, Node
 from truetalent.projection.centre import write_centre
 from truetalent.projection.conditions import write_conditions
-from truetalent.projection.formulas import PLAYED, TIME, column, parameter, past
+from truetalent.projection.formulas import PLAYED, TIME, N, column, parameter, past
 from truetalent.projection.league import write_league, write_mix
 from truetalent.projection.panel import Panel
 from truetalent.projection.parameters import Parameter, coefficient
@@ -66,6 +66,9 @@ class ProjectionSpec(ModelWriter):
         write_mix(self)
         self.talent_sd *= self.narrowing
         self._time_away()
+        heading = "Where whole rows swing about talent, each trial of a long row is worth less than one of a usual row."
+        longer = f.maximum(N, self.family.size_offset) - parameter("usual_row")
+        self.define("worth", 1 / (1 + parameter("swing") * longer), heading)
         pace = {} if "age" in panel.rows else {"steady_mix": coefficient(self.narrowing)}
         self.talent = self._talent(write_centre(self, toward) | pace)
 

@@ -166,7 +166,7 @@ class Projection(PredictsEntities, Result):
     def __getitem__(self, key: Any) -> Talent:
         """One entity's talent at `at`. Give a tuple for several columns."""
         code = self._code(key)
-        mixture = self.filter_run.mixture(self._posterior_of(code))
+        mixture = self.filter_run.mixture(self._posterior_of(code), np.array([code]))
         return Talent.of(mixture, name=", ".join(map(str, self.reader.entities.row(code))))
 
     def __contains__(self, key: Any) -> bool:
@@ -188,7 +188,7 @@ class Projection(PredictsEntities, Result):
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
         """Of these entities at `at`. One that was never seen gets the newcomers' prior."""
         entity, _ = encode_entities(keys.select(self.entity), self.reader.entities)
-        return self.filter_run.mixture(self.filter_run.now(entity))
+        return self.filter_run.mixture(self.filter_run.now(entity), entity)
 
     @property
     def _counted(self) -> Counted:
@@ -202,7 +202,7 @@ class Projection(PredictsEntities, Result):
         expected = self.filter_run.expect(future.entity[rows], take_rows(future.given, rows))
         known = np.isfinite(expected.talent)
         rows, expected = rows[known], expected.take(known)
-        rates = self.filter_run.mixture(expected.in_context(self.family))
+        rates = self.filter_run.mixture(expected.in_context(self.family), future.entity[rows])
         talent, rate = np.full((2, len(future.complete)), np.nan)
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)

@@ -22,6 +22,7 @@ from truetalent.saving import arrays, schema
 CLASSES: dict[type[schema.Saved], str] = {
     schema.Note: "truetalent.notes.Note",
     schema.Talent: "truetalent.results.talent.Talent",
+    schema.SharedDoubt: "truetalent.shrinkage.mixture.SharedDoubt",
     schema.RowLuck: "truetalent.shrinkage.luck.RowLuck",
     schema.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
     schema.Regression: "truetalent.results.regression.Regression",

@@ -38,7 +38,7 @@ def _rename(parent: Tree | None, **new_keys: str) -> None:
 def _talent(result: Tree) -> None:
     for mixture in filter(None, (result["prior"], result["posterior"])):
         _rename(mixture, noise="dispersion")
-        mixture["row_luck"] = None
+        mixture |= {"row_luck": None, "shared": None}
 
 
 def _regression(result: Tree) -> None:
@@ -77,6 +77,9 @@ def _projection(result: Tree) -> None:
     panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
     _rename(panel, known_luck="known_variance", terms="covariates")
     result["course"]["formulas"] |= _estimate_formulas(result["course"]["method"], panel["luck"])
+    result["course"]["formulas"]["worth"] = "1"
+    result["course"]["params"] |= {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
+    result["course"]["params"] |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": 2.0}
     _rename(result["course"], ledger="panel")
     _rename(result, reading="reader", course="filter_run")
     result["notes"] = [

@@ -67,6 +67,11 @@ class RowLuck(Saved):
     tail: float
 
 
+class SharedDoubt(Saved):
+    population: int
+    loadings: Array
+
+
 class ConjugateMixture(Saved):
     luck: Luck
     weights: Array
@@ -74,6 +79,7 @@ class ConjugateMixture(Saved):
     sizes: Array
     dispersion: Array
     row_luck: RowLuck | None
+    shared: SharedDoubt | None
 
 
 class Talent(Result):

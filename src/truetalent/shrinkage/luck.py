@@ -89,6 +89,7 @@ def estimate_luck(family: ConjugateFamily, scatter: Scatter) -> tuple[float, Row
     squares = _Squares(family, scatter, power)
     dispersion, swing = squares.of_counts() if family.counts else squares.of_values()
     clump = _clump(scatter, dispersion, swing) if family.counts and not family.bounded and dispersion > 1 else 1.0
+    dispersion, swing, clump = map(float, (dispersion, swing, clump))
     return dispersion, RowLuck(swing, scatter.usual_row, power, clump) if swing or clump > 1 else None
 
 

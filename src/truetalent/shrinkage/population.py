@@ -193,7 +193,9 @@ class Population:
     @cached_property
     def _centre_factor(self) -> tuple[int, Floats]:
         """A number that stands for this fit, and F, where FF' is the covariance of its coefficients."""
-        covariance = np.average(np.broadcast_to(self.covariances, (len(self.weights), *self.covariances.shape[1:])), 0, self.weights)
+        covariance = np.average(
+            np.broadcast_to(self.covariances, (len(self.weights), *self.covariances.shape[1:])), 0, self.weights
+        )
         sizes, axes = np.linalg.eigh(covariance)
         return zlib.crc32(self.coefficients.tobytes() + self.sizes.tobytes()), axes * np.sqrt(np.maximum(sizes, 0))
 
