@@ -147,6 +147,16 @@ def test_a_late_point_in_a_large_file_of_semicolons(tmp_path):
     assert tt.regress(source, entity="who", count="1", exposure="n").table["exposure"].min() == 1234
 
 
+def test_a_time_may_be_given_as_the_seasons_are_written():
+    rows = [
+        {"e": e, "s": year * 10001 + 1, "y": y, "n": 50} for year in range(2019, 2023) for y, e in enumerate("abcd")
+    ]
+    counted = {"entity": "e", "time": "s", "successes": "y", "trials": "n"}
+    assert tt.project(rows, **counted, half_life=2, ballast=100, at=20242025).at == 2024
+    packed, plain = (tt.backtest(rows, **counted, methods=["raw"], since=since) for since in (20222023, 2022))
+    assert packed.table.equals(plain.table)
+
+
 def test_a_letter_among_codes_is_not_a_withheld_number():
     assert open_source({"result": ["1", "X", "2"]}).is_text("result")
 

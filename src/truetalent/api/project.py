@@ -100,7 +100,7 @@ def project(
     source = open_source(data, sheet, encoding)
     reader, panel, records = reader.read(source, where)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
-    when = _next_time(panel) if at is None else time_of(at, panel.dated)
+    when = _next_time(panel) if at is None else time_of(at, panel.dated, panel.rows["time"])
     check_plausible(records, panel, None if at is None else when)
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))

@@ -137,7 +137,7 @@ def _time(option: str, given: Any, rows: Rows, season: str | None, own: bool) ->
             choices = [*ways, *label_text(rows.labels[season].unique(maintain_order=True))]
             raise DataError(f"{unknown(option, str(given), choices)} Other times need a `time` that runs on.")
     try:
-        at = time_of(given, dated)
+        at = time_of(given, dated, times)
     except DataError:
         close = "".join(f" Did you mean {way!r}?" for way in nearest(str(given), ways)[:1])
         wanted = [*map(repr, ways), "a date such as 2019-01-15" if dated else "a number, as the times are"]

@@ -13,6 +13,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.dates import as_dates, day_number
 from truetalent.io.cells.labels import encode_entities, label_text, match_labels, sorted_codes, spelt_as
+from truetalent.io.cells.notations import coded
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import can_parse, names_of
@@ -22,15 +23,15 @@ from truetalent.io.requests.request import KnownLabels, Request
 from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
-from truetalent.projection.panel import Covariate, Panel, time_ranges
+from truetalent.projection.panel import Covariate, Panel, look_like_years, time_ranges
 from truetalent.projection.times import far_times, repeats_with_clock
 
 MAX_ROWS = 10_000_000
 MAX_TERMS = 50
 
 
-def time_of(at: object, dated: bool) -> float:
-    """The user's `at` on the panel's clock."""
+def time_of(at: object, dated: bool, times: Floats) -> float:
+    """The user's `at` on the clock of these times. Among years, it may be a season such as 20232024."""
     if dated:
         if isinstance(at, Real):
             raise DataError(f"at is {at}, but the times are dates. Give a date such as 2019-01-15.")
@@ -41,6 +42,8 @@ def time_of(at: object, dated: bool) -> float:
         number = math.nan
     if not math.isfinite(number):
         raise DataError(f"at is {at!r}, but the times are numbers. Give a number.")
+    if len(times) and look_like_years(times) and (season := coded(pl.Series("season", [number]), ())):
+        return float(season.values[0])
     return number
 
 

@@ -247,7 +247,7 @@ class Projection(PredictsEntities, Result):
         }
         source, filter_run = open_source(data, sheet, encoding), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
-        when = None if at is None else time_of(at, self.dated)
+        when = None if at is None else time_of(at, self.dated, new.rows["time"])
         check_plausible(records, new, when, filter_run.panel)
         old, partners = same_games(filter_run.panel.rows, new.rows, self.dated)
         again = np.unique(partners[filter_run.absorbed[old]])
