@@ -114,3 +114,26 @@ def test_bins_scatter_about_the_curve(model, table, x, y):
         heights = np.interp(curve.bins["x"].to_physical(), curve.line["x"].to_physical(), curve.line["mean"])
     assert x != "opponent" or (curve.line["high"] - curve.line["low"]).max() < 0.115
     assert np.abs((curve.bins["y"] - heights) / curve.bins["se"]).max() < 4
+
+
+def test_a_definition_has_the_profile_of_the_parameter_that_it_could_be():
+    x = np.linspace(0, 10, 40)
+    rows = {"x": x, "y": 2 - 0.5 * x + np.random.default_rng(0).normal(size=40)}
+    fit = tt.fit("y ~ Normal(a + b*x, s); root = -a/b; precision = 1/s^2; near = (b + 0.5)^2; two = 2", rows)
+    direct = tt.fit("y ~ Normal(b*(x - root), 1/sqrt(precision))", rows)
+    for name in ("root", "precision"):
+        ours, theirs = fit.profile(name), direct.profile(name)
+        assert ours.heights.min() < -4 and len(ours.values) > 30
+        inside = ours.heights > -4
+        assert ours.heights[inside] == approx(np.interp(ours.values, theirs.values, theirs.heights)[inside], abs=0.03)
+    near = fit.profile("near")  # two values of b give each, and the better counts
+    assert np.diff(near.heights[near.values > fit.params["near"]]).max() <= 0
+    with pytest.raises(tt.Error, match="fixed at 2"):
+        fit.profile("two")
+
+
+def test_a_definitions_interval_stops_at_the_end_of_its_range():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(12), 6)
+    rows = {"g": g, "y": 0.5 * rng.normal(size=12)[g] + rng.normal(size=72)}
+    fit = tt.fit("y ~ Normal(a + u[g], s); u[g] ~ Normal(0, su); share = su^2/(su^2 + s^2); odds = s/su", rows)
+    assert fit.interval("share")[0] == approx(0, abs=1e-4) and fit.interval("odds")[1] == np.inf

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import stdtrit
 
 from truetalent.arrays import Floats
-from truetalent.errors import Error, unknown
 from truetalent.fitting.context import LARGE, FitContext
 from truetalent.fitting.uncertainty import SpreadPosterior
 from truetalent.language.distributions.real import Normal
@@ -25,6 +24,7 @@ from truetalent.optimize.space import ParameterSpace
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
 _SPRING = 30  # a definition's standard error, over the sd of the penalty that holds it
 _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
+_STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
@@ -91,10 +91,26 @@ class FitProfiles:
                 return self._of_parameter(self.layout.places[node.label], root)
             return self._of_definition(node, root)
 
-    def curve(self, name: str) -> tuple[Floats, Floats]:
+    def curve(self, node: Node) -> tuple[Floats, Floats]:
+        """Rising values of a parameter or an expression of parameters, and the greatest log density at each."""
+        with np.errstate(all="ignore"):
+            if len(node.unknowns) > 1:
+                values, log_densities = self._definition_curve(node)
+            else:
+                (parameter,) = node.unknowns
+                own, log_densities = self._parameter_curve(parameter.label)
+                values = evaluate(node, {parameter: own})
+                log_densities = _upper_envelope(values, log_densities)
+        order = np.argsort(values)
+        order = order[np.isfinite(values + log_densities)[order]]
+        return values[order], log_densities[order]
+
+    @property
+    def _curve_points(self) -> int:
+        return 15 if self.context.marginal else 41
+
+    def _parameter_curve(self, name: str) -> tuple[Floats, Floats]:
         """Over a knot's whole range; otherwise over a wide interval, and out to any rival."""
-        if name not in self.layout.places:
-            raise Error(unknown("parameter", name, self.layout.names))
         estimate, space, place = self.estimate, self.space, self.layout.places[name]
         optima = np.concatenate([estimate.theta[None], estimate.rivals])
         with np.errstate(all="ignore"):
@@ -106,7 +122,7 @@ class FitProfiles:
                 reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
                 ends = np.array(self._of_parameter(place, critical_root(_CURVE_LEVEL)))
                 ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
-                rivals, count = estimate.rivals[:, place], 15 if self.context.marginal else 41
+                rivals, count = estimate.rivals[:, place], self._curve_points
                 values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
                 points, log_densities = self._maximise_given(place, values, optima)
         values = np.concatenate([points[:, place], optima[:, place]])
@@ -190,33 +206,67 @@ class FitProfiles:
 
     def _of_definition(self, node: Node, goal: float) -> tuple[float, float]:
         """With one parameter, its range over that one's interval. With more, a penalty holds it at each value."""
-        estimate = self.estimate
-        places = {parameter: self.layout.places[parameter.label] for parameter in node.unknowns}
-
-        def value(node: Node, theta: Floats) -> Floats:
-            return np.asarray(evaluate(node, {parameter: theta[..., place] for parameter, place in places.items()}))
-
-        if len(places) < 2:
-            theta = np.tile(estimate.theta, (203, 1))
-            for place in places.values():
+        if len(node.unknowns) < 2:
+            theta = np.tile(self.estimate.theta, (203, 1))
+            for place in self._places(node).values():
                 low, high = self._of_parameter(place, goal)
                 theta[:-1, place] = [low, high, *np.linspace(max(low, -1e300), min(high, 1e300), 200)]
-            return float(np.nanmin(value(node, theta))), float(np.nanmax(value(node, theta)))
-        slopes, centre = np.zeros(len(estimate.theta)), float(value(node, estimate.theta))
-        for parameter, place in places.items():
-            slopes[place] = value(derivative(node, parameter), estimate.theta)
-        error = float(np.linalg.norm(slopes @ estimate.covariance_factor))
-        if not error > 1e-9 * abs(centre):
-            error = abs(centre) / 10 or 1.0
+            return float(np.nanmin(self._value(node, theta))), float(np.nanmax(self._value(node, theta)))
+        top, error = self._top(node)
 
-        def at(side: int, position: float, near: Floats) -> ProfilePoint:
-            # The top of the objective plus a tight spring on the definition is a point on its profile.
-            aim = {_TARGET: np.array([centre + side * position * error]), _WIDTH: np.array([error / _SPRING])}
-            held = ObjectiveSum(self.objective, TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), places | aim, 1)]))
-            theta = maximise(held, self.space, near[None], tolerance=self.tolerance).theta
-            drop = estimate.log_density - self.objective.value(theta)[0]
-            return ProfilePoint(position, drop, float(value(node, theta[0])), theta[0])
+        def end(step: float) -> float:
+            reached = [top.value]
 
-        top = ProfilePoint(0, 0, centre, estimate.theta)
-        lower, upper = (solve_endpoint(partial(at, side), top, goal, _FAR, goal) for side in (-1, 1))
-        return -np.inf if lower is None else lower, np.inf if upper is None else upper
+            def at(position: float, near: Floats) -> ProfilePoint:
+                point = self._held_at(node, top.value, step, position, near)
+                reached.append(point.value)
+                return point
+
+            if (value := solve_endpoint(at, top, goal, _FAR, goal)) is not None:
+                return value
+            # One that the spring cannot draw further is at the end of its range, as a share of variance is at 0.
+            return reached[-1] if np.ptp(reached[-3:]) < _STALLED * error else step * np.inf
+
+        return end(-error), end(error)
+
+    def _definition_curve(self, node: Node) -> tuple[Floats, Floats]:
+        """Outwards from the estimate, each point starting from the last."""
+        (top, error), root = self._top(node), critical_root(_CURVE_LEVEL)
+        points = [top]
+        for side, end in zip((-1, 1), self._of_definition(node, root), strict=True):
+            reach, point = abs(end - top.value) / error if np.isfinite(end) else 2 * root, top
+            for position in np.linspace(0, reach, self._curve_points // 2 + 1)[1:]:
+                points.append(point := self._held_at(node, top.value, side * error, position, point.theta))
+        thetas = np.array([*(point.theta for point in points), *self.estimate.rivals])
+        return self._value(node, thetas), self.objective.value(thetas)
+
+    def _places(self, node: Node) -> dict[Node, int]:
+        return {parameter: self.layout.places[parameter.label] for parameter in node.unknowns}
+
+    def _value(self, node: Node, theta: Floats) -> Floats:
+        return np.asarray(evaluate(node, {parameter: theta[..., i] for parameter, i in self._places(node).items()}))
+
+    def _top(self, node: Node) -> tuple[ProfilePoint, float]:
+        """A definition at the estimate, and its standard error, or where it has none, some step of its own size."""
+        theta = self.estimate.theta
+        slopes, centre = np.zeros(len(theta)), float(self._value(node, theta))
+        for parameter, place in self._places(node).items():
+            slopes[place] = self._value(derivative(node, parameter), theta)
+        error = float(np.linalg.norm(slopes @ self.estimate.covariance_factor))
+        return ProfilePoint(0, 0, centre, theta), error if error > 1e-9 * abs(centre) else abs(centre) / 10 or 1.0
+
+    def _held_at(self, node: Node, centre: float, step: float, position: float, near: Floats) -> ProfilePoint:
+        """The top of the objective plus a tight spring on the definition, which is a point on its profile."""
+        aim = {_TARGET: np.array([centre + position * step]), _WIDTH: np.array([abs(step) / _SPRING])}
+        spring = TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), self._places(node) | aim, 1)])
+        theta = maximise(ObjectiveSum(self.objective, spring), self.space, near[None], tolerance=self.tolerance).theta
+        drop = self.estimate.log_density - self.objective.value(theta)[0]
+        return ProfilePoint(position, drop, float(self._value(node, theta[0])), theta[0])
+
+
+def _upper_envelope(values: Floats, heights: Floats) -> Floats:
+    """For a path that may double back, as that of b^2 does, the greatest height of any segment over each value."""
+    ahead, lengths = values[:, None] - values[:-1], np.diff(values)
+    shares = np.divide(ahead, lengths, out=np.full(ahead.shape, -1.0), where=lengths != 0)
+    lines = np.where((shares >= 0) & (shares <= 1), heights[:-1] + shares * np.diff(heights), -np.inf)
+    return np.asarray(np.maximum(heights, lines.max(axis=1, initial=-np.inf)))

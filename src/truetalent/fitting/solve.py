@@ -12,7 +12,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import FitError
 from truetalent.fitting.context import FitContext
 from truetalent.fitting.uncertainty import SpreadPosterior
-from truetalent.language.graph import PARAMETER, leaf
+from truetalent.language.graph import PARAMETER, Node, leaf
 from truetalent.model.objective import Objective, TermSum
 from truetalent.model.problem import Problem
 from truetalent.numerics.threads import one_blas_thread
@@ -78,16 +78,18 @@ class Solution:
         from truetalent.fitting.profile import profile_interval
 
         if (name, level) not in self._intervals:
-            node = self.problem.model.definitions.get(name) or leaf(PARAMETER, name)
-            low, high = profile_interval(self.spread_posterior, node, level)
+            low, high = profile_interval(self.spread_posterior, self._named(name), level)
             self._intervals[name, level] = float(low), float(high)
         return self._intervals[name, level]
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
-        """Values of a parameter, and the greatest log density that each allows."""
+        """Values of a parameter or a definition, and the greatest log density that each allows."""
         from truetalent.fitting.profile import FitProfiles
 
-        return FitProfiles(self.context, self.estimate).curve(name)
+        return FitProfiles(self.context, self.estimate).curve(self._named(name))
+
+    def _named(self, name: str) -> Node:
+        return self.problem.model.definitions.get(name) or leaf(PARAMETER, name)
 
 
 def solve(

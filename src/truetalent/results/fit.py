@@ -226,12 +226,15 @@ class Fit(ModelResult):
         return answers
 
     def profile(self, name: str) -> Profile:
-        """How well each value of a parameter can do, with the others at their best for it."""
+        """The best that each value of a parameter, or of a definition that is one number, can do."""
+        interval = self.interval(name)
+        if name in self.bound.definitions and not self.bound.definitions[name].unknowns:
+            raise Error(f"{name} is fixed at {self.params[name]:g}, so it has no profile. Name what was estimated.")
         values, log_densities = self.solution.profile(name)
         rivals, top = self.estimate.rivals, self.estimate.log_density
         drops = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
-        marks = list(zip(rivals[:, self.layout.places[name]].tolist(), drops.tolist(), strict=True))
-        ends = [end for end in self.interval(name) if values[0] < end < values[-1]]
+        marks = [(rival.params[name], drop) for rival, drop in zip(self.rivals, drops.tolist(), strict=True)]
+        ends = [end for end in interval if values[0] < end < values[-1]]
         plain = -0.5 * critical_root(self.level) ** 2
         cutoff = float(np.interp(ends, values, log_densities - top).mean()) if ends else plain
         return Profile(values, log_densities - top, min(cutoff, plain), marks)
