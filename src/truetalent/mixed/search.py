@@ -6,7 +6,7 @@ from truetalent.arrays import Floats
 from truetalent.language.graph import PARAMETER
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.marginal import MarginalLikelihood
-from truetalent.mixed.starts import other_half_lives, with_moment_estimates
+from truetalent.mixed.starts import other_half_lives, other_spreads, with_moment_estimates
 from truetalent.model.objective import Objective
 from truetalent.optimize.convergence import Assessment
 from truetalent.optimize.multistart import Multistart
@@ -67,6 +67,8 @@ class MarginalSearch:
         return optima
 
     def _with_other_starts(self, starts: Floats) -> Optima:
+        with self.marginal.numeric_context():
+            starts = np.vstack([starts, other_spreads(self.marginal.exact, self.space, starts[0])])
         others = other_half_lives(self.latents, self.space, starts[0])
         if self.marginal.rows <= _MANY_ROWS:
             return self.maximise(np.vstack([starts, others]))

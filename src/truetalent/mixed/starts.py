@@ -22,6 +22,9 @@ from truetalent.model.term import Term
 from truetalent.optimize.space import ParameterSpace
 
 _USUAL = 0.3  # an effect's spread, as a share of the outcome's, or on the scale of a link
+_UNEVEN = 3.0  # the most information of a level over the least, from which a spread may have two peaks
+_FEW_LEVELS = 150
+_SCANNED, _NARROWEST = 32, 1e-12  # values of a variance, and the least as a share of the greatest
 _MIN_RESIDUAL_SHARE = 0.2  # of a normal outcome's variance, since the effects' estimates may overlap
 
 
@@ -107,12 +110,18 @@ def _usual_arguments(problem: Problem, block: EffectBlock, series: Series | None
     return distribution.initial_values(lambda node: np.full(len(scores), np.mean(evaluate(node, block.values))), sample)
 
 
+def _scores(joint: JointDensity, theta: Floats) -> tuple[Floats, Floats]:
+    """Each latent's score and information from the rows alone, with all of them at 0."""
+    likelihoods = range(min(len(joint.latents.problem.model.likelihoods), len(joint.terms)))
+    zeros = np.zeros((1, joint.size))
+    _, (score,), (entries,) = joint.latent_derivatives(joint.linear_maps(theta[None]), zeros, True, likelihoods)
+    return score, entries[: joint.size] - np.maximum(joint.standard, MIN_DAMPED_PRECISION)
+
+
 def with_moment_estimates(joint: JointDensity, space: ParameterSpace, theta: Floats) -> Floats:
     """Set each spread so that the levels' scores vary as they would: E score^2 = h + spread^2 h^2."""
     latents, problem, better = joint.latents, joint.latents.problem, theta.copy()
-    likelihoods, zeros = range(min(len(problem.model.likelihoods), len(joint.terms))), np.zeros((1, joint.size))
-    _, (score,), (entries,) = joint.latent_derivatives(joint.linear_maps(theta[None]), zeros, True, likelihoods)
-    information, explained = entries[: joint.size] - np.maximum(joint.standard, MIN_DAMPED_PRECISION), 0.0
+    (score, information), explained = _scores(joint, theta), 0.0
     for block, form in latents.blocks:
         reach = form.series.since if form.series and form.series.pinned else 1.0
         for span, scale in zip(map(latents.span, block.effect.names), form.scales, strict=True):
@@ -125,6 +134,38 @@ def with_moment_estimates(joint: JointDensity, space: ParameterSpace, theta: Flo
         share = max(1 - explained / rows, _MIN_RESIDUAL_SHARE)
         _multiply(latents, space, latents.values, line.args[1], np.sqrt(share), theta, better)
     return better
+
+
+def other_spreads(joint: JointDensity, space: ParameterSpace, theta: Floats) -> Floats:
+    """The same start with a spread that suits its best known levels, or its worst, where those may disagree."""
+    latents, (score, information), starts = joint.latents, _scores(joint, theta), []
+    for block, form in latents.blocks:
+        for span, scale in zip(map(latents.span, block.effect.names), form.scales, strict=True):
+            for ratio in [] if form.series else _rival_ratios(score[span], information[span]):
+                other = theta.copy()
+                if _multiply(latents, space, block.values, scale, np.sqrt(ratio), theta, other):
+                    starts.append(other)
+    return np.clip(np.reshape(starts, (len(starts), len(theta))), *space.box)
+
+
+def _rival_ratios(score: Floats, information: Floats) -> list[float]:
+    """Multiples of a variance that lie on the slopes of its several peaks, if it may have several.
+
+    Each level's likelihood is taken for normal, about a common mean. Levels that are equally well known give one
+    peak. With a few very uneven ones, other parameters move between the peaks too, so both ends are tried as well.
+    """
+    score, information = (x[(information > 0) & np.isfinite(score + information)] for x in (score, information))
+    if len(score) < 2 or information.max() < _UNEVEN * information.min():
+        return []
+    low, high = 0.1 / information.max(), np.max((score**2 + information) / information**2)
+    ratios, logliks = np.geomspace(max(low, _NARROWEST * high), high, _SCANNED), []
+    for ratio in ratios:
+        kept = 1 / (1 + ratio * information)
+        logliks.append(ratio * kept @ score**2 + (kept @ score) ** 2 / (kept @ information) + np.log(kept).sum())
+    rising = np.diff(logliks, prepend=-np.inf, append=-np.inf) > 0
+    peaks = ratios[rising[:-1] & ~rising[1:]]
+    ends = [low, high] if len(score) < min(_FEW_LEVELS, information.max() / information.min()) else []
+    return [*peaks, *ends] if len(peaks) > 1 else ends
 
 
 def other_half_lives(latents: Latents, space: ParameterSpace, theta: Floats) -> Floats:
