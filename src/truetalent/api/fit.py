@@ -42,7 +42,7 @@ def fit(
     data       a path, a frame or a dict of columns
     weights    a column, an expression, or a number for each row; a row of weight 2 counts as two rows
     start      values to try as well as those of the search, by name; never required
-    integrate  how group effects are integrated out: "auto" (quadrature where one factor allows it) or "laplace"
+    integrate  how group effects are integrated out: "auto" (as closely as the estimates need) or "laplace"
     where      a condition that chooses rows, before anything else
     sheet      of a workbook, or a table among several in a file
     encoding   of a text file, where the guess is wrong

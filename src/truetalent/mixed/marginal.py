@@ -11,7 +11,7 @@ from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.conditioning import condition_effects
 from truetalent.mixed.coordinates import UnconstrainedCoordinates
 from truetalent.mixed.hessian import Evaluation, finite_difference_curvature, quasi_newton_curvature
-from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator
+from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator, LatentMoments
 from truetalent.mixed.integrators.groups import Groups
 from truetalent.mixed.joint_density import LOOSE, TIGHT, Mode
 from truetalent.mixed.smoothing import Smoothing
@@ -191,6 +191,10 @@ class MarginalLikelihood(Objective):
             z = np.concatenate([groups.draw(self._mode(part), rng) for part in self._batches(theta)])
         return self.exact.effects(theta, z)
 
+    def moments(self, theta: Floats) -> LatentMoments:
+        with self.numeric_context():
+            return self.integrator.moments(self._mode(theta))
+
     def conditional_effects(self, theta: Floats) -> ConditionalEffects:
         with self.numeric_context():
-            return condition_effects(self.integrator.joint, theta, self.integrator.moments(self._mode(theta)))
+            return condition_effects(self.integrator.joint, theta, self.moments(theta))

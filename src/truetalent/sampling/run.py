@@ -9,6 +9,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import ModelError, listed
 from truetalent.fitting.diagnostics import reference_notes
 from truetalent.fitting.solve import Solution, solve
+from truetalent.language.processes import Process
 from truetalent.model.objective import TermSum
 from truetalent.model.problem import Problem
 from truetalent.numerics.threads import one_blas_thread
@@ -65,10 +66,19 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
 
 
 def _mode(problem: Problem) -> Solution:
-    """By Laplace's method, which is quickest. Where lines in place of kinks fail, a sum over each group may not."""
-    solution = solve(problem, integrate="laplace")
+    """Where each row has one group Laplace's method is near enough, and quickest, unless its lines for kinks fail.
+
+    Elsewhere its spreads may be several times too large, and the default priors and first proposal follow from them.
+    """
+    solution = solve(problem, integrate="laplace" if _has_one_factor(problem) else "auto")
     could_sum = solution.marginal and solution.marginal.integrator.smooths and solution.marginal.exact.group_kernel
     return solve(problem) if could_sum and not solution.estimate.converged else solution
+
+
+def _has_one_factor(problem: Problem) -> bool:
+    model = problem.model
+    indexes = {index for effect in model.effects for name in effect.names for index in model.indexes[name]}
+    return len(indexes) < 2 and not any(isinstance(effect.distribution, Process) for effect in model.effects)
 
 
 def _routes(target: Target, first: Proposal, rng: np.random.Generator) -> Iterable[Route]:

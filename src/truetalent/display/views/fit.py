@@ -11,6 +11,7 @@ from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
 from truetalent.display.views.model_result import ModelResultView, estimates
 from truetalent.errors import listed
+from truetalent.notes import only
 from truetalent.results.fit import Fit
 
 _DOUBTS = {
@@ -22,10 +23,17 @@ _DOUBTS = {
     "moving": "still moving",
     "unidentified": "not identified",
 }
+_VERDICTS = {  # by whether it converged, and whether its integral is rough
+    (True, False): "Converged",
+    (True, True): "Converged, but with the effects integrated out only roughly",
+    (False, False): "The search did not converge, so this may not be the best fit",
+    (False, True): "The effects could not be integrated out closely enough, so this may not be the best fit",
+}
 _INTEGRATION = {
     "exact": "formula",
     "laplace": "Laplace's approximation",
     "quadrature": "adaptive quadrature",
+    "partial quadrature": "adaptive quadrature over the largest factor, and Laplace's approximation for the rest",
     "grid": "a fine grid",
     "straightened": "Laplace's approximation, with corners straightened",
 }
@@ -52,7 +60,7 @@ class FitView(ModelResultView[Fit]):
 
     def summary(self) -> Summary:
         fit = self.result
-        verdict = "Converged" if fit.converged else "The search did not converge, so this may not be the best fit"
+        verdict = _VERDICTS[fit.converged, bool(only(fit.notes, "rough_integral"))]
         answer = [
             f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
             f"Log-likelihood {fit.loglik:z,.2f}, AIC {fit.aic:z,.2f}, BIC {fit.bic:z,.2f}.",

@@ -34,6 +34,7 @@ _STABLE = 0.01  # the change in the log-likelihood below which more nodes are no
 _LOOSER = 1e4  # the tolerance of the mode, over Laplace's, since each step here costs a quadrature
 _MAX_TRIALS = 30
 _SURE_STEP = 1.0  # a squared Newton step, in sds, that is taken even if G falls: the nodes move, and that moves G too
+_NEAR_MODE = 1.0  # a squared step, over all the groups, that the centres of their nodes can do without
 _TANGENT_STEP = 0.02  # in standard errors
 # The bias that correcting levels leaves when they are not independent, as a share of how far it moved the estimates.
 # These are about the most seen against Monte Carlo scores, with groups integrated out first and without.
@@ -110,6 +111,21 @@ class Collapsed(Integrator):
         value = here.value + gain / 2 if gain < 1e-4 and np.isfinite(here.factor.logdet[0]) else -np.inf
         entries = here.derivatives.entries[None]
         return CollapsedMode(here.z, np.array([value]), here.factor, step, linear_maps, entries, tolerance, theta, here)
+
+    def draw(self, theta: Floats, guess: Floats, rng: np.random.Generator) -> tuple[float, Floats]:
+        """The log of an unbiased estimate of the likelihood, and the latents that it weighs.
+
+        The rest are drawn from a normal, one Newton step from the guess, and then each group from its conditional.
+        """
+        split, linear_maps = self.split, self.joint.linear_maps(theta)
+        coarse = self._rule(_COUNTS[min(len(split.members), 3)][0], len(split.members))
+        here = split.section(linear_maps, guess, coarse, _NEAR_MODE)
+        away = here.draw(rng.standard_normal(here.factor.symbolic.size))
+        z = here.z + here.with_response(here.solve(here.derivatives.gradient[None]) + away)
+        there = split.section(linear_maps, z, self._group_rule, _NEAR_MODE)
+        assert split.groups and there.mode
+        log_proposal = (here.factor.logdet[0] - here.squared_length(away[0])) / 2 - len(split.rest) * LOG_ROOT_TAU
+        return there.value - log_proposal, np.where(split.in_rest, z, split.groups.draw(there.mode, rng))
 
     def _sums(self, mode: CollapsedMode) -> list[LevelSums]:
         for levels, count in self.corrected.items():

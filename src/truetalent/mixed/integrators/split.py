@@ -18,7 +18,7 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.mixed.integrators.groups import Groups, Nodes, where_felt
-from truetalent.mixed.joint_density import LOOSE, JointDensity
+from truetalent.mixed.joint_density import LOOSE, JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm, LinearMap
 from truetalent.model.objective import BLOCK
 from truetalent.numerics.cholesky import Cholesky
@@ -83,27 +83,27 @@ class Split:
             left = np.append(place[self.inside.left], np.tile(place[self.link_latent[: self.linked]], nodes))
             right = np.append(place[self.inside.right], at_nodes)
             edges = Edges(left, right, rest + added + np.arange(len(left)))
-            self._symbolic = {nodes: analyse_pattern([*sets, VariableSet([rest], added)], edges)}
+            self._symbolic[nodes] = analyse_pattern([*sets, VariableSet([rest], added)], edges)
         return self._symbolic[nodes]
 
-    def section(self, linear_maps: list[LinearMap], z: Floats, rule: LogRule) -> "Section":
+    def section(self, linear_maps: list[LinearMap], z: Floats, rule: LogRule, tolerance: float = LOOSE) -> "Section":
         """G at the rest of z, with the groups' nodes about their mode, which is sought from z."""
         joint, groups, v = self.joint, self.groups, z * self.in_rest
         if groups is None:
             value = joint.value_under(linear_maps, z)[0]
-            return Section(self, linear_maps, z, value, np.zeros((1, joint.size)), np.ones((1, 1)))
+            return Section(self, linear_maps, z, value, np.zeros((1, joint.size)), np.ones((1, 1)), None)
         held = [
             part.term.moved(linear_map, part.term.looked_up(v, part.links)).through(part.own)
             for part, linear_map in zip(self.terms, linear_maps, strict=True)
         ]
-        mode = groups.joint.mode_under(held, z - v, LOOSE)
+        mode = groups.joint.mode_under(held, z - v, tolerance)
         shifts = groups.unwhiten(mode, rule.points[:, None, :, None])
         sums = groups.integrate(
             mode, Nodes(shifts.__getitem__, rule.log_weights[:, None, None], -mode.factor.logdet / 2)
         )
         shares = np.column_stack([sums.shares[:, 0], np.full(len(shifts), 1 / len(shifts))])
         value = sums.value[0] - joint.standard @ v[0] ** 2 / 2
-        return Section(self, linear_maps, mode.z + v, value, shifts[:, 0], shares)
+        return Section(self, linear_maps, mode.z + v, value, shifts[:, 0], shares, mode)
 
 
 class RowsAtNodes(NamedTuple):
@@ -151,6 +151,7 @@ class Section:
     value: float  # G
     shifts: Floats  # (nodes, latents)
     shares: Floats  # (nodes, groups + 1)
+    mode: Mode | None  # the groups', with the rest held
 
     @cached_property
     def centred_maps(self) -> list[LinearMap]:
@@ -235,6 +236,19 @@ class Section:
         padded[0, :, : len(rest)] = sides[:, rest]
         solved[:, rest] = self.factor.solve(padded)[0, :, : len(rest)]
         return solved
+
+    def draw(self, normals: Floats) -> Floats:
+        """Latents whose rest has the precision M, from a standard normal for each of the rest and of the nodes."""
+        drawn = np.zeros(self.z.shape)
+        drawn[:, self.split.rest] = self.factor.draw(normals[None, None])[0, :, : len(self.split.rest)]
+        return drawn
+
+    def squared_length(self, step: Floats) -> float:
+        """step' M step, for (latents,) that are 0 but for the rest."""
+        split, (_, entries, scores) = self.split, self.derivatives
+        along = sum_at(split.link_group, scores * gather(step, split.link_latent), split.count + 1)
+        pairs = entries[split.inside.entry] @ (step[split.inside.left] * step[split.inside.right])
+        return float(entries[: len(step)] @ step**2 + 2 * pairs - np.vdot(self.shares * along, along))
 
     def inverse(self) -> tuple[Floats, Floats]:
         """S, the inverse of M, as entries of H; and S times each node's scores, times its share: (nodes, links)."""
