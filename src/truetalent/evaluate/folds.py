@@ -15,6 +15,7 @@ from truetalent.evaluate.scoring import Forecast
 from truetalent.evaluate.splits import Split
 from truetalent.io.cells.labels import encode_entities
 from truetalent.io.requests.aggregation import Sums, aggregate
+from truetalent.io.requests.ratios import sample_key
 from truetalent.io.requests.rows import Rows
 from truetalent.projection.fitting import ShortHistoryError, fit_projection
 from truetalent.projection.panel import Panel
@@ -62,7 +63,8 @@ class Folds:
     def _numbered(self) -> Rows:
         """The rows with only what is added up, and a number for each entity, which is quicker than its name."""
         terms = [self.rows.labels[term] for term in self.toward.texts if term not in self.rows.numbers]
-        numbers = {term: self.rows.numbers[term] for term in self.toward.texts if term in self.rows.numbers}
+        keys = [*self.toward.texts, *map(sample_key, self.toward.texts)]
+        numbers = {key: self.rows.numbers[key] for key in keys if key in self.rows.numbers}
         labels = pl.DataFrame([pl.Series(_CODE, self.coded[0]), *terms])
         return replace(self.rows, entity=[_CODE], labels=labels, numbers=numbers)
 

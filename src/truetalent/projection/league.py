@@ -8,14 +8,9 @@ from truetalent.projection.writer import LEAGUE, LEVEL, TINY, FitStage, ModelWri
 
 _MEMORY, _BALLAST = parameter("league_half_life"), parameter("league_ballast")
 _MADE, _TRIED = column("league_y"), column("league_n")  # a row's part in the league's rate
+_BEFORE, _AFTER = column("league_before"), column("league_after")  # its fading rate, without and with a time's rows
 _ENOUGH = 10  # busy regulars' records, against which one time's rows say half of what its own level was
 _NO_OVERLAP = 0.02  # of a full overlap, about which too few entities carry on to compare two times by
-
-
-def _before_and_after() -> tuple[Node, Node]:
-    """The league's fading rate, without and with each time's own rows."""
-    made, tried = column("league_total"), column("league_trials")
-    return made / tried, (made + present(_MADE)) / (tried + present(_TRIED))
 
 
 def write_league(model: ModelWriter) -> FitStage:
@@ -25,11 +20,14 @@ def write_league(model: ModelWriter) -> FitStage:
     volume = past(N, "entity", half_life=parameter("period")) + present(N, "entity")
     say = model.define("say", parameter("most_trials") / f.maximum(volume, parameter("most_trials")), heading)
     model.formulas |= {"league_y": say * Y, "league_n": say * N}
-    model.define("league_total", past(_MADE, half_life=_MEMORY) + _BALLAST * parameter("league_mean"))
+    made = model.define("league_total", past(_MADE, half_life=_MEMORY) + _BALLAST * parameter("league_mean"))
     tried = model.define("league_trials", past(_TRIED, half_life=_MEMORY) + _BALLAST)
-    league, after = _before_and_after()
+    model.formulas |= {
+        "league_before": made / tried,
+        "league_after": (made + present(_MADE)) / (tried + present(_TRIED)),
+    }
     haste = (tried + present(_TRIED)) / (f.minimum(tried, _ENOUGH * parameter("most_trials")) + present(_TRIED))
-    level = league + model.define("haste", haste) * (after - league)
+    level = _BEFORE + model.define("haste", haste) * (_AFTER - _BEFORE)
     # It is fitted on twelfths of a period, which cannot tell a very short memory from none.
     parameters = {"league_half_life": half_life(0.8 * period, 0.6 * model.scales["vagueness"], least=period / 4)}
     cold = chill = ZERO
@@ -40,7 +38,7 @@ def write_league(model: ModelWriter) -> FitStage:
         chill = parameter("cold_start") * past(_TRIED * column("early"), half_life=_MEMORY) / tried
         parameters["cold_start"] = coefficient(0.3 * model.talent_sd)
     cold, chill = model.define("cold", cold), model.define("chill", chill)
-    model.define("league", inverse_link(link(league) - chill))
+    model.define("league", inverse_link(link(_BEFORE) - chill))
     warm = model.define("warm_level", inverse_link(link(level) - chill))
     model.define("level", inverse_link(link(warm) + cold))
     return model.stage(inverse_link(link(LEAGUE) + cold), parameters)
@@ -54,21 +52,21 @@ def write_mix(model: ModelWriter) -> None:
     `clock` adds up the weight that each time had in the league's rate. Each `_level` includes its own time's rows.
     """
     heading = "How far the league's rate has moved only because others now play. That changes nobody's talent."
-    league, level = _before_and_after()
     neutral = _MADE - _TRIED * (column("par") - LEVEL) if model.panel.terms("adjust") else _MADE
-    made, tried = (past(x, "entity", half_life=_MEMORY) for x in (neutral, _TRIED))
-    both = model.define("paired_trials", tried + present(_TRIED, "entity") + TINY, heading)
+    made = model.define("own_total", past(neutral, "entity", half_life=_MEMORY), heading)
+    tried = model.define("own_trials", past(_TRIED, "entity", half_life=_MEMORY))
+    both = model.define("both_trials", tried + present(_TRIED, "entity") + TINY)
     gain = model.define("gain", present(_TRIED) / (column("league_trials") + present(_TRIED)))
-    spare = _NO_OVERLAP * gain * column("league_trials") + TINY  # at the league's own rates
+    spare = model.define("spare", _NO_OVERLAP * gain * column("league_trials") + TINY)  # at the league's own rates
     pairs = model.define("pairs", present(_TRIED * tried / both) + spare)
-    before = model.define("paired_before", present(_TRIED * made / both) + spare * league)
-    change = gain * (present(neutral * tried / both) - before) + spare * (level - league + gain * league)
-    rates = [(before + change) / pairs, before / pairs]
+    before = model.define("paired_before", (present(_TRIED * made / both) + spare * _BEFORE) / pairs)
+    fresh = gain * present(neutral * tried / both) + spare * (_AFTER - (1 - gain) * _BEFORE)
+    rates = [before, model.define("paired_after", (1 - gain) * before + fresh / pairs)]
     if model.family.counts and neutral is not _MADE:  # a few rows, less their conditions, can pass a rate's limits
-        rates = [f.maximum(rate, league / 2) for rate in rates]
-        rates = [f.minimum(rate, (1 + league) / 2) for rate in rates] if model.family.bounded else rates
-    within = model.link(rates[0]) - model.link(rates[1])
-    step = model.define("mix_step", model.link(level) - model.link(league) - within)
+        rates = [f.maximum(rate, _BEFORE / 2) for rate in rates]
+        rates = [f.minimum(rate, (1 + _BEFORE) / 2) for rate in rates] if model.family.bounded else rates
+    within = model.link(rates[1]) - model.link(rates[0])
+    step = model.define("mix_step", model.link(_AFTER) - model.link(_BEFORE) - within)
     share = model.define("time_share", PLAYED / (present(PLAYED) + TINY))
     for name, move in (("mix", step), ("clock", gain)):
         model.define(f"{name}_level", model.define(name, past(share * move)) + column("haste") * move)

@@ -19,8 +19,7 @@ def far_times(times: Floats, dated: bool, at: float | None) -> Bools:
     """The rows that a very long gap cuts off from most. An `at` soon after such a time vouches for it."""
     distinct, counts = np.unique(times, return_counts=True)
     first, last = np.searchsorted(np.cumsum(counts), [0.25 * len(times), 0.75 * len(times)])
-    middle = np.searchsorted(np.cumsum(counts), len(times) / 2)
-    year = YEAR if dated else float(look_like_years(distinct[middle : middle + 1]))
+    year = YEAR if dated else float(look_like_years(distinct[[first, last]]))
     latest = distinct[_last_near(distinct, counts, first, last, year, dated)]
     end = len(distinct) - 1
     earliest = distinct[end - _last_near(-distinct[::-1], counts[::-1], end - last, end - first, year, dated)]

@@ -308,6 +308,7 @@ class Regression(PredictsEntities, Result):
     ) -> tuple[pl.DataFrame, Records, list[str]]:
         """New rows, added up by entity and given their centres: their labels, records and notes."""
         request = self._request(where, counted=counted, terms=self.toward.texts, remembered=self.counted.remembered)
+        request = replace(request, ratios=[text for text, scale in self.toward.scales.items() if scale.ratio])
         sums = replace(read_sums(source, request), counted=self.counted)
         labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
         if self.centre == "playing time":

@@ -27,6 +27,8 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
     schema.Regression: "truetalent.results.regression.Regression",
     schema.Counted: "truetalent.io.requests.counted.Counted",
+    schema.RatioPrior: "truetalent.shrinkage.term_scales.RatioPrior",
+    schema.TermScale: "truetalent.shrinkage.term_scales.TermScale",
     schema.Toward: "truetalent.shrinkage.records.Toward",
     schema.Records: "truetalent.shrinkage.population.Records",
     schema.PlayingTimeTrend: "truetalent.shrinkage.population.PlayingTimeTrend",

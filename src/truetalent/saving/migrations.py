@@ -44,6 +44,7 @@ def _talent(result: Tree) -> None:
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
     result["counted"]["paired"] = False
+    result["toward"]["scales"] = {}
     _rename(result["records"], known_luck="known_variance")
     result["records"] |= {"row_size": None, "shape": None}
     swings = [0.0] * len(result["priors"])

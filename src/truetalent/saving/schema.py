@@ -108,10 +108,25 @@ class Counted(Saved):
     remembered: dict[str, float]
 
 
+class RatioPrior(Saved):
+    mean: float
+    ballast: float
+    least_sample: float
+    low: float
+    high: float
+
+
+class TermScale(Saved):
+    low: float
+    high: float
+    ratio: RatioPrior | None
+
+
 class Toward(Saved):
     number: float | None
     prior: str | None
     terms: dict[str, list[str] | None] | None
+    scales: dict[str, TermScale]
 
 
 class Records(Saved):

@@ -11,6 +11,7 @@ from truetalent.errors import DataError, Error
 from truetalent.io.requests.aggregation import Sums
 from truetalent.io.requests.expressions import names_of
 from truetalent.shrinkage.records import Toward
+from truetalent.shrinkage.term_scales import TermScale
 
 MAX_TERMS = 500  # of `toward`, counting each level of a text term
 ColumnNames = str | Sequence[str] | None
@@ -35,12 +36,14 @@ def read_toward(toward: float | ColumnNames, prior: str | None) -> Toward:
 
 
 def with_levels(toward: Toward, sums: Sums) -> Toward:
-    """The levels of each text term that the entities in the fit have."""
+    """The levels of each text term that the entities in the fit have, and the scale of each number."""
     terms = dict(toward.terms or {})
     for text in terms.keys() & sums.shares.keys():
         levels, shares = sums.shares[text]
         terms[text] = [levels[i] for i in np.flatnonzero(shares.any(axis=0))]
-    toward = replace(toward, terms=terms or None)
+    numbers = [text for text in terms if text in sums.means]
+    scales = {text: TermScale.of(sums.means[text], sums.n, sums.samples.get(text)) for text in numbers}
+    toward = replace(toward, terms=terms or None, scales=scales)
     if len(toward.names) > MAX_TERMS:
         raise DataError(
             f"`toward` has {len(toward.names):,} coefficients; the limit is {MAX_TERMS}. For a column with many "

@@ -1,6 +1,6 @@
 """Turn a table's sums into each population's records and design matrix, alike for fitting and for predicting."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from truetalent.errors import DataError, listed
 from truetalent.io.cells.labels import match_rows, row_codes, row_of_each
 from truetalent.io.requests.aggregation import Sums
 from truetalent.shrinkage.population import Records
+from truetalent.shrinkage.term_scales import TermScale
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Toward:
     number: float | None = None
     prior: str | None = None  # a column or an expression, taken as it stands
     terms: dict[str, list[str] | None] | None = None  # each fitted term, with its levels if it is text
+    scales: dict[str, TermScale] = field(default_factory=dict)  # of those that are numbers, once they are fitted
 
     @property
     def texts(self) -> list[str]:
@@ -54,7 +56,9 @@ def records_of(sums: Sums, toward: Toward) -> Records:
     """The sums as records, with each one's centre or its row of the design matrix."""
     luck, terms, centre = sums.counted.luck, None, None
     if toward.terms:
-        terms = np.column_stack([_term(sums, text, levels) for text, levels in toward.terms.items()])
+        columns = {text: _term(sums, text, levels) for text, levels in toward.terms.items()}
+        columns |= {text: scale.trusted(columns[text], sums.samples.get(text)) for text, scale in toward.scales.items()}
+        terms = np.column_stack(list(columns.values()))
     elif toward.prior:
         centre = _term(sums, toward.prior, None)
     elif toward.number is not None:

@@ -56,14 +56,11 @@ class ProjectionView(View[Projection]):
         return Summary(f"Projected talent: {w.measure(result.reader.counted.given)}", answer, blocks, result.notes)
 
     def _peak(self, low: float, high: float) -> str:
-        width, peak = w.width(self.result.level), self.result.peak_age
-        first, last = w.figure(low), w.figure(high)
-        if peak is not None and math.isfinite(high - low):
-            return f"Talent peaks at about age {w.figure(peak)} ({width}: {first} to {last})."
-        if math.isfinite(low) or math.isfinite(high):
-            limit = f"{first} or older" if math.isfinite(low) else f"{last} or younger"
-            return f"These rows do not show a peak age ({width}: {limit})."
-        return "These rows do not show a peak age."
+        peak = self.result.peak_age
+        if peak is None or math.isinf(high - low):
+            return "These rows do not show a peak age."
+        interval = f"{w.width(self.result.level)}: {w.figure(low)} to {w.figure(high)}"
+        return f"Talent peaks at about age {w.figure(peak)} ({interval})."
 
     def _span(self, time: float) -> str:
         if self.result.dated:

@@ -11,6 +11,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.labels import row_codes, row_of_each
 from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.ratios import sample_key
 from truetalent.io.requests.rows import Rows
 
 MAX_SHARES = 200_000_000  # entities times the levels of a text term
@@ -36,6 +37,7 @@ class Sums:
     zeros: Floats  # how many of the rows have a value of 0, or 0 for successes and counts
     negatives: Floats  # likewise below 0
     means: dict[str, Floats]  # of each numeric term, weighted by n; a plain mean where n is 0
+    samples: dict[str, Floats]  # of each that is a ratio: its denominators' total. Its mean is weighted by those
     shares: dict[str, Shares]  # of each text term
     notes: list[str]
 
@@ -45,6 +47,7 @@ class Sums:
             self,
             keys=self.keys[at],
             means={term: values[at] for term, values in self.means.items()},
+            samples={term: values[at] for term, values in self.samples.items()},
             shares={term: Shares(levels, shares[at]) for term, (levels, shares) in self.shares.items()},
             **{
                 name: getattr(self, name)[at]
@@ -77,6 +80,7 @@ class PartialSums(NamedTuple):
     within: Floats | float
     row_count: Floats | float  # how many rows, those with no trials too
     means: Mapping[str, Floats]
+    samples: Mapping[str, Floats]
 
 
 def aggregate(rows: Rows, labels: Sequence[str] = (), terms: Sequence[str] = ()) -> Sums:
@@ -84,7 +88,8 @@ def aggregate(rows: Rows, labels: Sequence[str] = (), terms: Sequence[str] = ())
     y, n = rows.y, rows.n
     x = y if rows.counted.value else np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
     means = {term: rows.numbers[term] for term in terms if term in rows.numbers}
-    parts = PartialSums(rows.labels, additive_statistics(rows.counted, y, n), x, 0.0, 1.0, means)
+    samples = {term: rows.numbers[sample_key(term)] for term in means if sample_key(term) in rows.numbers}
+    parts = PartialSums(rows.labels, additive_statistics(rows.counted, y, n), x, 0.0, 1.0, means, samples)
     return merge_sums(parts, rows.counted, rows.entity, labels, terms, rows.notes)
 
 
@@ -117,6 +122,8 @@ def merge_sums(
     cubes, about = none, totals["y"] / (n + _TINY)
     if "yy" in totals:
         cubes = totals["yyy/n"] - about * (3 * totals["yy"] - about * (3 * totals["ny"] - about * totals["nn"]))
+    samples = {term: total(sample) for term, sample in parts.samples.items()}
+    ratios = {term: total(parts.means[term] * own) / (samples[term] + _TINY) for term, own in parts.samples.items()}
     return Sums(
         y=np.where(n > 0, x, np.nan) if counted.value else totals["y"],
         n=n,
@@ -129,7 +136,8 @@ def merge_sums(
         entity=entity,
         keys=pl.DataFrame([column.gather(first) for column in keys]),
         within=total(parts.within + sizes * (parts.x - x[group]) ** 2),
-        means={term: mean(parts.means[term]) for term in terms if term in parts.means},
+        means={term: mean(parts.means[term]) for term in terms if term in parts.means} | ratios,
+        samples=samples,
         shares={term: _shares(parts.labels[term], group, count, share) for term in terms if term not in parts.means},
         notes=list(notes),
     )

@@ -24,6 +24,7 @@ from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side, calculate
 from truetalent.io.requests.pushdown import Pushdown
 from truetalent.io.requests.rates import EXAMPLES, with_scale
+from truetalent.io.requests.ratios import sample_key
 from truetalent.io.requests.reading import RowReader
 from truetalent.io.requests.request import Query
 from truetalent.io.requests.selection import Selection
@@ -57,7 +58,9 @@ class PushedSums(Pushdown):
         self.incomplete = self._any(value.is_null() for value in needed)
         rules = [*range_rules(self.counted), *count_rules(query, self.counted)]
         faults = [calculate(rule.broken, outcome, size) for rule in rules]
-        faults += [~self.values[term].is_finite() for term in query.numeric_terms]
+        self.samples = {term: sample_key(term) for term in query.numeric_terms if sample_key(term) in self.values}
+        self.terms = [*query.numeric_terms, *self.samples.values()]
+        faults += [~self.values[term].is_finite() for term in self.terms]
         self.good = ~self._any([self.undecided, self.incomplete, *faults]).fill_null(True)
 
     def sums(self) -> Sums:
@@ -140,7 +143,7 @@ class PushedSums(Pushdown):
         """The keys of each group of rows, and its sums. It is quicker to assume that all rows are good, and check."""
         lib, keys = self.lib, {f"key{i}": expr for i, expr in enumerate(self.keys.values())}
         y, n = self.counted.y_and_n(self.values[Side.OUTCOME], self.values[Side.SIZE])
-        terms = [self.values[term] for term in self.query.numeric_terms]
+        terms = [self.values[term] for term in self.terms]
         flags = {"good": self.good, "doubt": self._suspect_rows()}
         if not all_good:
             y, n, *terms = (lib.when(self.good).then(value).otherwise(0.0) for value in (y, n, *terms))
@@ -149,8 +152,9 @@ class PushedSums(Pushdown):
         parts["squares"] = parts["y"] * parts["y"] / lib.when(n > 0).then(n).otherwise(1.0)
         flags |= {name: parts[name] for name in ("rows", "zeros", "negatives") if name in parts}
         parts |= {name: flag.cast(lib.Int32) for name, flag in flags.items()}
-        for i, term in enumerate(terms):
-            parts |= {f"term{i}": term, f"weighted term{i}": term * n}
+        for i, (text, term) in enumerate(zip(self.terms, terms, strict=True)):
+            weight = terms[self.terms.index(self.samples[text])] if text in self.samples else n
+            parts |= {f"term{i}": term, f"weighted term{i}": term * weight}
         parts["height"] = lib.lit(1, lib.Int64)
         frame = self.frame.select(**keys, **parts)
         groups = grouped_sums(frame, lib, list(keys), list(parts))
@@ -163,12 +167,12 @@ class PushedSums(Pushdown):
         x = np.divide(y, n, out=np.zeros(len(n)), where=n > 0)
         within = sums["squares"] - x * y
         within[within <= 1e-13 * sums["squares"]] = 0  # rounding error, where an entity's rows are all alike
-        means = {
-            term: np.divide(sums[f"weighted term{i}"], n, out=sums[f"term{i}"] / sums["good"], where=n > 0)
-            for i, term in enumerate(self.query.numeric_terms)
-        }
+        samples, means = {term: sums[f"term{self.terms.index(key)}"] for term, key in self.samples.items()}, {}
+        for i, term in enumerate(self.query.numeric_terms):
+            weight, plain = samples.get(term, n), sums[f"term{i}"] / sums["good"]
+            means[term] = np.divide(sums[f"weighted term{i}"], weight, out=plain, where=weight > 0)
         totals = {name: sums[name] for name in additive_statistics(self.counted, 0, 0)}
-        return PartialSums(labels, totals, x + self.centre, within, sums["good"], means)
+        return PartialSums(labels, totals, x + self.centre, within, sums["good"], means, samples)
 
     def _suspect_rows(self) -> Any:
         """Rows that may be totals by a column that is not among the keys, or that have too many cells."""
