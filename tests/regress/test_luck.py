@@ -57,6 +57,14 @@ def test_the_largest_cover_where_days_swing(luck):
     assert r.predict(data).equals(table) and from_saved(to_saved(r)).table.equals(table)
 
 
+def test_the_working_gives_the_table_where_days_swing():
+    r = regress(swinging("poisson", entities=50)[0], "poisson")
+    working = r.working()
+    n = (r.table["exposure"].to_numpy() * working.worth)[:, None]
+    reliability = n / (n + working.parts["ballast"].to_numpy()) @ working.parts["chance"].to_numpy()
+    assert reliability == approx(r.table["reliability"].to_numpy())
+
+
 def test_a_fixed_ballast_keeps_its_estimates_and_still_covers():
     data, truth, n = swinging("binomial")
     r = regress(data, ballast=400, toward=0.05)
@@ -118,6 +126,13 @@ def test_skewed_amounts(kind):
     assert talent.outcome_interval()[0] >= 0 and talent.simulate(draws=20_000).mean() == approx(talent.mean, rel=0.04)
     with pytest.raises(tt.Error, match="never below 0"):
         talent.update(value=-5)
+
+
+def test_averages_of_amounts_with_their_counts():
+    data, _, truth = amounts("lognormal")
+    r = regress(data.group_by("who").agg(pl.col("y").mean(), pl.col("n").sum()), "normal")
+    assert r.table["low"].min() > 0 and 0.92 < inside(r, truth).mean() < 0.985
+    assert r.mean == approx(truth.mean(), rel=0.05)
 
 
 def test_amounts_in_any_units_and_from_any_engine():

@@ -14,12 +14,14 @@ from truetalent.arrays import Floats
 from truetalent.language.distributions.conjugate import AMOUNTS, CONJUGATE_FAMILIES
 from truetalent.numerics.quadrature import gauss_hermite
 from truetalent.shrinkage.league import League
+from truetalent.shrinkage.likelihood import bayes
 from truetalent.shrinkage.luck import GAMMA_TAIL, LOGNORMAL_TAIL, RowLuck, Scatter, estimate_luck, soft_threshold
 
 _NORMAL = CONJUGATE_FAMILIES["normal"]
 _WIDE = 0.5  # a row's sd over its mean, from which normal luck would often give values below 0
 _CLEAR = 3.0  # standard errors; a change of scale changes much, so it needs more evidence than a wider luck
 _LEAST_POWER = 0.25  # nearer to 0 than to the 0.5 of a count, below which luck is as good as constant
+_FEWEST_SINGLE = 10  # values, below which they may all be positive by chance
 _TWEEDIE_POWERS = np.linspace(1.05, 1.95, 19)  # nearer to 1 an amount is as lumpy as a count
 _LOG_SDS = np.geomspace(0.2, 2.5, 24)  # of a log-normal row; past the last, no table of rows could show its variance
 _LEAST_INFORMATION = 0.3  # of what was expected, so that a record of 0 has a finite working value
@@ -122,6 +124,21 @@ def _lognormal_rows(rows: Floats) -> tuple[Floats, Floats]:
     apparent = squares.sum(axis=0) / ((k - 1) - squares / k).sum(axis=0)
     of_gamma = 2 * apparent**2 * (k - 3 + 2 / k) / (1 + apparent / k) / (1 + 2 * apparent / k)
     return apparent, cubes.sum(axis=0) / np.maximum(of_gamma.sum(axis=0), 1e-300)
+
+
+def single_amounts(league: League, row_size: Floats) -> League | None:
+    """The league of logs, where each entity has one value, and all are positive though their sd passes half their mean.
+
+    Nothing then measures luck but the fit itself, so a first fit says how far the log of a mean falls short.
+    """
+    if league.df < _FEWEST_SINGLE or league.y.min() <= 0 or league.y.std() <= _WIDE * league.y.mean():
+        return None
+    logs = replace(league, y=np.log(league.y), offset=league.offset if league.design.size else np.log(league.offset))
+    pilot = bayes(logs, None, 0.95)
+    dispersion = float(pilot.population.weights @ pilot.population.dispersion)
+    shortfall = dispersion / 2 * (1 / league.n + (0 if league.design.size else 1 / pilot.ballast))
+    luck = RowLuck(0.0, np.array([np.median(row_size)]), power=1.0)
+    return replace(logs, y=logs.y + shortfall, row_luck=luck, amounts_dispersion=1.0)
 
 
 def on_log_scale(league: League, amounts: Amounts, row_size: Floats) -> League:

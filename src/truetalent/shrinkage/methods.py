@@ -10,7 +10,7 @@ from truetalent.errors import Error, unknown
 from truetalent.language.distributions.conjugate import AMOUNTS
 from truetalent.notes import without
 from truetalent.shrinkage import likelihood, moments
-from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale
+from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale, single_amounts
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle, rival_shape
@@ -26,7 +26,7 @@ _WIDER = "Luck was widened by as much, so that streaks do not pass for talent."
 _SWING = (
     "Whole rows swing about talent, so long rows count for less than their size and streaks do not pass for talent."
 )
-_AMOUNTS = "The values are never negative and their luck grows with their size, so they are regressed on the log scale."
+_AMOUNTS = "The values are never negative and vary in proportion to their size, so they are regressed on the log scale."
 METHODS: dict[str, Callable[[League, float | None, float], PriorFit]] = {
     "auto": likelihood.bayes,
     "tango": moments.tango,
@@ -94,7 +94,8 @@ def _completed(prior: Population, league: League, ballast: float) -> Population:
     prior = replace(prior, trend=league.trend, row_luck=league.row_luck)
     if not league.amounts_dispersion:
         return prior
-    coefficients, lift = prior.coefficients.copy(), 0.5 / max(ballast, AMOUNTS.min_size)
+    size = ballast / float(prior.weights @ prior.dispersion)
+    coefficients, lift = prior.coefficients.copy(), 0.5 / max(size, AMOUNTS.min_size)
     coefficients[:1] += lift
     shifts = prior.shifts + 0.5 / prior.sizes - lift if prior.shape == "learned" else prior.shifts
     dispersion = prior.dispersion * league.amounts_dispersion
@@ -123,12 +124,18 @@ def _prepared(records: Records, method: str, ballast: float | None, trend: bool)
 def _with_luck(league: League, played: Records, discount: bool) -> League:
     """A record is discounted for the swing at its centre, since a weight that followed its own luck would be biased."""
     family, scatter = league.family, played.scatter
-    if scatter is None or played.known_variance or not league.dispersion:
+    if scatter is None or played.known_variance:
         return league
-    positive = played.centre is None or played.centre.min() > 0
-    if not family.counts and discount and positive and (amounts := luck_of_amounts(scatter)):
-        logs = on_log_scale(league, amounts, scatter.row_size)
-        return replace(logs, notes=(*league.notes, _AMOUNTS))
+    if not family.counts and discount and (played.centre is None or played.centre.min() > 0):
+        if league.dispersion:
+            amounts = luck_of_amounts(scatter)
+            logs = on_log_scale(league, amounts, scatter.row_size) if amounts else None
+        else:
+            logs = single_amounts(league, scatter.row_size)
+        if logs:
+            return replace(logs, notes=(*league.notes, _AMOUNTS))
+    if not league.dispersion:
+        return league
     dispersion, row_luck = estimate_luck(family, scatter)
     if not row_luck and (dispersion == 1 or not family.counts):
         return league
