@@ -5,6 +5,7 @@ The value is G - log det M / 2 at the mode of G (see `split`), plus the levels' 
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,8 +19,8 @@ from truetalent.mixed.integrators.laplace import Expansion
 from truetalent.mixed.integrators.levels import Correction, Levels, LevelSums
 from truetalent.mixed.integrators.split import Section, Slopes, Split, weighted
 from truetalent.mixed.integrators.split_moments import moments_of
-from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
-from truetalent.mixed.latent_term import LatentTerm
+from truetalent.mixed.joint_density import LOOSE, TIGHT, JointDensity, Mode
+from truetalent.mixed.latent_term import LatentTerm, LinearMap
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.ordering import largest_block_diagonal
@@ -34,7 +35,8 @@ _STABLE = 0.01  # the change in the log-likelihood below which more nodes are no
 _LOOSER = 1e4  # the tolerance of the mode, over Laplace's, since each step here costs a quadrature
 _MAX_TRIALS = 30
 _SURE_STEP = 1.0  # a squared Newton step, in sds, that is taken even if G falls: the nodes move, and that moves G too
-_NEAR_MODE = 1.0  # a squared step, over all the groups, that the centres of their nodes can do without
+_NEAR_MODE = 3.0  # a squared step, in sds, that lands near enough to the mode for a proposal
+_ROUNDING, _UNFINISHED = 1e-7, 1e-4  # squared steps: one that need not shrink further, and one that shows no mode
 _TANGENT_STEP = 0.02  # in standard errors
 # The bias that correcting levels leaves when they are not independent, as a share of how far it moved the estimates.
 # These are about the most seen against Monte Carlo scores, with groups integrated out first and without.
@@ -90,12 +92,19 @@ class Collapsed(Integrator):
         return self._rule(self.count, max(len(self.split.members), 1))
 
     def locate(self, theta: Floats, guess: Floats, tolerance: float) -> CollapsedMode:
-        """Newton's method on G, from the guess or else from 0."""
-        split, linear_maps, rule = self.split, self.joint.linear_maps(theta), self._group_rule
-        here, before, share = split.section(linear_maps, guess, rule), np.inf, 1.0
-        if not np.isfinite(here.value):
-            here = split.section(linear_maps, 0 * guess, rule)
-        step, gain = np.zeros(guess.shape), np.inf
+        linear_maps = self.joint.linear_maps(theta)
+        here, step, gain = self._maximise(linear_maps, guess, self._group_rule, tolerance * _LOOSER)
+        value = here.value + gain / 2 if gain < _UNFINISHED and np.isfinite(here.factor.logdet[0]) else -np.inf
+        entries = here.derivatives.entries[None]
+        return CollapsedMode(here.z, np.array([value]), here.factor, step, linear_maps, entries, tolerance, theta, here)
+
+    def _maximise(
+        self, linear_maps: list[LinearMap], guess: Floats, rule: LogRule, tolerance: float
+    ) -> tuple[Section, Floats, float]:
+        """Newton's method on G, from the guess or else from 0. Also gives the step not taken, and its square in sds."""
+        section = partial(self.split.section, linear_maps, rule=rule, tolerance=max(tolerance / 100, LOOSE))
+        here, step, gain, share = section(guess), np.zeros(guess.shape), np.inf, 1.0
+        here = here if np.isfinite(here.value) else section(0 * guess)
         for _ in range(_MAX_TRIALS if np.isfinite(here.value) else 0):
             if share == 1:
                 gradient = here.derivatives.gradient[None]
@@ -103,25 +112,22 @@ class Collapsed(Integrator):
                 if not np.isfinite(step).all():  # M is not definite here
                     step = gradient / np.maximum(np.abs(here.derivatives.entries[: self.joint.size]), 1)
                 before, gain, step = gain, float(np.vdot(step, gradient)), here.with_response(step)
-                if not gain > tolerance * _LOOSER or before / 4 < gain < 1e-7:
+                if not gain > tolerance or before / 4 < gain < _ROUNDING:
                     break
-            there = split.section(linear_maps, here.z + share * step, rule)
+            there = section(here.z + share * step)
             better = there.value > here.value - (_SURE_STEP if gain < _SURE_STEP else 0)
             here, share = (there, 1.0) if better else (here, share * 0.3)
-        value = here.value + gain / 2 if gain < 1e-4 and np.isfinite(here.factor.logdet[0]) else -np.inf
-        entries = here.derivatives.entries[None]
-        return CollapsedMode(here.z, np.array([value]), here.factor, step, linear_maps, entries, tolerance, theta, here)
+        return here, step, gain
 
     def draw(self, theta: Floats, guess: Floats, rng: np.random.Generator) -> tuple[float, Floats]:
         """The log of an unbiased estimate of the likelihood, and the latents that it weighs.
 
-        The rest are drawn from a normal, one Newton step from the guess, and then each group from its conditional.
+        The rest are drawn from a normal about their mode, and then each group from its own conditional.
         """
-        split, linear_maps = self.split, self.joint.linear_maps(theta)
-        coarse = self._rule(_COUNTS[min(len(split.members), 3)][0], len(split.members))
-        here = split.section(linear_maps, guess, coarse, _NEAR_MODE)
+        split, linear_maps, q = self.split, self.joint.linear_maps(theta), len(self.split.members)
+        here, step, _ = self._maximise(linear_maps, guess, self._rule(_COUNTS[min(q, 3)][0], q), _NEAR_MODE)
         away = here.draw(rng.standard_normal(here.factor.symbolic.size))
-        z = here.z + here.with_response(here.solve(here.derivatives.gradient[None]) + away)
+        z = here.z + step + here.with_response(away)
         there = split.section(linear_maps, z, self._group_rule, _NEAR_MODE)
         assert split.groups and there.mode
         log_proposal = (here.factor.logdet[0] - here.squared_length(away[0])) / 2 - len(split.rest) * LOG_ROOT_TAU
