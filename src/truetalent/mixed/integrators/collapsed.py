@@ -41,6 +41,7 @@ _TANGENT_STEP = 0.02  # in standard errors
 # The bias that correcting levels leaves when they are not independent, as a share of how far it moved the estimates.
 # These are about the most seen against Monte Carlo scores, with groups integrated out first and without.
 _SHARE_LEFT = {True: 0.5, False: 1.5}
+_UNDERSTATED = 2.5  # and the most by which one step from Laplace's optimum fell short of a bias that matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +247,7 @@ class Collapsed(Integrator):
         (error, bias), better = kept.uncorrected(mode)
         if bias > NEGLIGIBLE_BIAS and better is not kept and better._affordable():
             return better._with_enough_nodes(mode)[0]
+        bias *= _UNDERSTATED if bias > NEGLIGIBLE_BIAS else 1
         if kept is self and (len(self.corrected) > 1 or not all(levels.nested for levels in self.corrected)):
             bias += _SHARE_LEFT[self.split.count > 0] * replace(self, corrected={})._distance(self, mode)
         kept.remainder = Remainder(error, bias).beside(kept.checked[1] if kept.checked else np.inf)
