@@ -110,8 +110,12 @@ def solve(
         if not marginal or marginal.integrator.smooths or marginal.exact.quadratic:
             return _solve(context, search)
         with suppress(FitError):
-            plain = _solve(context, search, must_settle=True)
+            plain = _solve(context, search, must_settle=bool(marginal.exact.group_kernel or marginal.smoothing.limits))
             explained = plain.estimate.converged or "unbounded" in plain.estimate.diagnoses.values()
+            if not explained and marginal.integrator.error <= marginal.integrator.max_error:
+                explained = not marginal.accuracy(
+                    plain.estimate.theta
+                ).reliable  # too little data, and no limit's fault
             if explained or not marginal.smoothing.limits:
                 return plain
         smoothed = _solve(FitContext(problem, start or {}, integrate, smooth=True), search)

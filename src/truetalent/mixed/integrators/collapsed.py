@@ -13,7 +13,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.integrators.base import Accuracy, Gradient, Information, Integrator, LatentMoments, Locate
-from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance, greatest_bias, is_near
+from truetalent.mixed.integrators.bias import MAX_BIAS, NEGLIGIBLE_BIAS, Remainder, distance, greatest_bias, is_near
 from truetalent.mixed.integrators.groups import PLAIN_NODES, first_stable, where_felt
 from truetalent.mixed.integrators.laplace import Expansion
 from truetalent.mixed.integrators.levels import Correction, Levels, LevelSums
@@ -55,14 +55,15 @@ class CollapsedMode(Mode):
 class Collapsed(Integrator):
     name, max_starts, mode_tolerance = "partial quadrature", 1, TIGHT
     tolerance, difference_step, relative_error, exact_gradient = 5e-4, 5e-3, 1e-9, False
-    max_error = np.inf  # smoothing would not mend its error, so that goes into the remainder
+    max_error = MAX_BIAS
 
     split: Split
     effects: list[Levels]  # among the rest
     count: int  # of nodes, for each effect of a group
     corrected: dict[Levels, int] = field(default_factory=dict)  # and for each level of these effects
     remainder: Remainder = field(default_factory=Remainder)
-    checked: tuple[Floats, float] | None = None  # where its nodes last proved enough, and what more would change
+    checked_at: Floats | None = None  # where its nodes last proved enough
+    error: float = np.inf  # what more of them would change there
 
     def __post_init__(self) -> None:
         self.joint = self.split.joint
@@ -211,7 +212,7 @@ class Collapsed(Integrator):
             finer = [replace(kept, corrected=kept.corrected | {levels: n}) for n in _LEVEL_COUNTS if n > least]
             kept, change = first_stable([kept, *filter(Collapsed._affordable, finer)], value_of, _STABLE)
             error += change
-        kept.checked = mode.theta[0], error
+        kept.checked_at, kept.error = mode.theta[0], error
         return kept, modes[kept.count]
 
     def uncorrected(self, mode: CollapsedMode) -> tuple[Remainder, Self]:
@@ -242,7 +243,7 @@ class Collapsed(Integrator):
         mode = locate(theta)
         assert isinstance(mode, CollapsedMode)
         kept = self
-        if not (self.checked and is_near(theta, self.checked[0])):
+        if self.checked_at is None or not is_near(theta, self.checked_at):
             kept, mode = self._with_enough_nodes(mode)
         (error, bias), better = kept.uncorrected(mode)
         if bias > NEGLIGIBLE_BIAS and better is not kept and better._affordable():
@@ -250,7 +251,7 @@ class Collapsed(Integrator):
         bias *= _UNDERSTATED if bias > NEGLIGIBLE_BIAS else 1
         if kept is self and (len(self.corrected) > 1 or not all(levels.nested for levels in self.corrected)):
             bias += _SHARE_LEFT[self.split.count > 0] * replace(self, corrected={})._distance(self, mode)
-        kept.remainder = Remainder(error, bias).beside(kept.checked[1] if kept.checked else np.inf)
+        kept.remainder = Remainder(error, bias).beside(kept.error)
         return None if kept is self else kept
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:

@@ -11,13 +11,15 @@ from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Accuracy, Adaptation, Locate
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.smoothing import KinkDistances, Smoothing
+from truetalent.notes import Note
 
 _SMOOTHED_SHARE = 0.3  # of a row's uncertainty, over which a step or the end of a range is smoothed
 _SETTLED = 1e-4  # the mean squared change in the lines' slopes that is not worth another round
 _MAX_LOST = 0.08  # of the log density, a level; where lines give the grid's answer, it is under half of this
-_NOTE = (
+_NOTE = Note(
     "The effects run into corners or limits, which were smoothed for Laplace's method. The log-likelihood "
-    "and the spreads are rougher than usual; tt.sample makes neither approximation."
+    "and the spreads are rougher than usual; tt.sample makes neither approximation.",
+    "rough_integral",
 )
 
 

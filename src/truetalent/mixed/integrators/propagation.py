@@ -14,7 +14,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator, LatentMoments, Locate
-from truetalent.mixed.integrators.bias import Remainder, greatest_bias
+from truetalent.mixed.integrators.bias import MAX_BIAS, Remainder, greatest_bias
 from truetalent.mixed.integrators.groups import first_stable, log_sums, where_felt
 from truetalent.mixed.integrators.laplace import Expansion, PartialDerivatives
 from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
@@ -62,7 +62,7 @@ class FixedPoint(Mode):
 class Propagation(Integrator):
     name, max_starts, mode_tolerance = "expectation propagation", 1, TIGHT
     tolerance, difference_step, relative_error, exact_gradient = 5e-4, 0.02, 1e-9, False
-    max_error = np.inf  # smoothing would not mend its error, so that goes into the remainder
+    max_error = MAX_BIAS
 
     def __init__(self, joint: JointDensity) -> None:
         self.joint, self.count, self.remainder = joint, _COUNTS[0], Remainder()
@@ -202,7 +202,7 @@ class Propagation(Integrator):
             ladder.append(copy(self))
             ladder[-1].count = count
         kept, change = first_stable(ladder, lambda one: one.locate(theta[None], mode.z, 1e-9).value[0], _STABLE)
-        kept.remainder = self._remainder(mode).beside(change)
+        kept.error, kept.remainder = change, self._remainder(mode).beside(change)
         return None if kept is self else kept
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
