@@ -71,5 +71,11 @@ def test_a_note_of_format_1_gets_its_code():
         ]
 
 
+def test_a_format_1_projection_still_prints_its_peak_age():
+    """Though the file has no interval for it. Marcel's is fixed by the recipe, and was never printed."""
+    assert "peaks at about 26.5." in str(tt.load(FILES / "projection_lines.json"))
+    assert "peak" not in str(tt.load(FILES / "projection_marcel.json"))
+
+
 def test_every_kind_of_format_1_has_a_file():
     assert {json.loads(path.read_bytes())["kind"] for path in FILES.iterdir()} == KINDS

@@ -42,6 +42,8 @@ class ProjectionView(View[Projection]):
             answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
         if result.peak_age_interval:
             answer.append(self._peak(*result.peak_age_interval))
+        elif result.peak_age is not None and result.method != "marcel":  # the curve was held, or saved in format 1
+            answer.append(f"The age curve peaks at about {w.figure(result.peak_age)}.")
         blocks: list[Block] = []
         if len(result.conditions):
             effect = w.scale(result.conditions["effect"], bare=result.family.bounded, digits=2)
