@@ -12,13 +12,13 @@ from truetalent.display.document import Summary, TableBlock
 from truetalent.display.views.base import View
 from truetalent.io.cells.labels import label_text
 from truetalent.io.readers.source import Source
-from truetalent.predict.predictive import Odds
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import PredictsEntities
 
 _RATES = ("observed", "prior", "talent", "rate")
 _COUNTS = ("successes", "trials", "count", "exposure", "weight")
 _OUTCOMES = ("mean", "low", "high")
+_CHANCES = ("over", "under", "push")
 
 
 class InputColumns(NamedTuple):
@@ -83,7 +83,7 @@ class PredictionView(View[Result]):
             answer = f"Simulated outcomes: {w.counted(draws, 'draw')} of {w.counted(len(frame) // draws, 'row')}."
         elif "line" in self.asked:
             answer = f"The odds for {rows}, against a line of {self.asked['line']}."
-            formats = dict.fromkeys(Odds._fields, lambda chance: w.percent(chance, 1))
+            formats = dict.fromkeys(_CHANCES, lambda chance: w.percent(chance, 1))
         else:
             answer = f"Predictions for {rows}."
             bare = isinstance(self.result, PredictsEntities) and self.result.family.bounded
