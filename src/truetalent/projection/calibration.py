@@ -29,7 +29,7 @@ PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
 LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
 _LEAST_AMOUNT = 0.01  # of `amount_scale`: an estimate on the plain scale may fall to 0, where it has no log
 _ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
-_LEAST_DOUBT = 0.05  # of a typical estimate's variance: the prior's mode for what no record can settle
+_LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
 
 
 def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, Parameter]:
@@ -130,14 +130,14 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     }
     if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
         columns["luck"] *= (1 + params["noise"] * modelled / params["amount_scale"] ** 2) ** (power * (2 * power - 1))
-    typical = float(np.median((modelled / unit)[known])) if known.any() else 1 / params["rough_ballast"]
-    least = _LEAST_DOUBT * params["noise"] * typical
+    least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
     parameters = {"doubt": positive(1, 0.25), "least_doubt": positive(least, 1.5), **dispersion}
     params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
     if known.any():
         fitting.fit(FitStage(_misses(), parameters), lambda name: columns[name][known])
     if "least_doubt" not in fitting.held:
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
+        typical = np.median((modelled / unit)[known]) if known.any() else 0
         missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
         params["least_doubt"] += float(missed * df / max(len(rate) - df, 2))
 
