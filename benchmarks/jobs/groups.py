@@ -49,7 +49,7 @@ def ours(model, table, **options):
     def fit():
         found = tt.fit(model, table, **options)
         assert found.converged and found.se
-        return found.loglik
+        return found.estimate.log_density  # `loglik` adds Laplace's measured error, which the peers leave out
 
     return fit
 
@@ -133,6 +133,19 @@ def many_levels(rows, folder, scratch):
     """100,000 players crossed with 200 defences"""
     table = games(rows, rows // 10, 200)
     return Contest(ours(CROSSED, table), command=["fit", written(table, scratch), "--model", CROSSED])
+
+
+@job({"usual": 20_000}, target=1)
+def rare_clicks(rows, folder, scratch):
+    """Rare clicks, users crossed with ads (beside glmer, whose answer is wrong)"""
+    rng, user = np.random.default_rng(7), np.arange(rows) // 10
+    ad = rng.integers(20, size=rows)
+    y = rng.binomial(1, expit(-5 + rng.normal(0, 1, rows // 10)[user] + rng.normal(0, 0.3, 20)[ad]))
+    table = pl.DataFrame({"y": y, "user": user, "ad": ad})
+    model = "y ~ Bernoulli(logistic(m + u[user] + v[ad])); u[user] ~ Normal(0, su); v[ad] ~ Normal(0, sv)"
+    path = written(table, scratch)
+    peers = {"glmer": in_r("glmer", "y ~ (1 | user) + (1 | ad)", "binomial", path)}
+    return Contest(ours(model, table), peers, command=["fit", path, "--model", model])
 
 
 @job({"usual": 73_421}, target=3)
