@@ -87,6 +87,11 @@ def test_a_namesake_is_not_part_of_the_total():
     assert records(table(TRADE.format("TOT") + " / Al,SEA,1,7"))[0]["Al"] == (31, 107)
 
 
+def test_seasons_with_no_column_to_say_so():
+    data = table(SEASONS.format("Season").replace("TOT", "2TM")).drop("Season")
+    assert records(data)[0] == {"Al": (48, 200), "Bo": (7, 28)}
+
+
 def test_per_game_averages_are_known_by_their_games():
     data = table("Player,Tm,G,PTS / Al,TOT,60,12.5 / Al,BOS,30,10.0 / Al,NYK,30,15.0 / Bo,BOS,70,8.1")
     assert fetch(open_source(data), {"x": "PTS"}).frame["x"].to_list() == [12.5, 8.1]
@@ -354,6 +359,13 @@ def test_only_his_own_id_joins_names_that_are_unlike():
 def test_an_id_that_stands_for_unknown_joins_nobody():
     data = table("Player,player_id,H,AB / Al,1,1,4 / Bo,0,2,6 / Cy,0,1,3 / Di,4,1,3")
     assert list(records(data)[0]) == ["Al", "Bo", "Cy", "Di"]
+
+
+def test_a_place_needs_no_id_beside_its_state():
+    data = table("state,county,fips,H,AB / AL,Lee,1081,1,4 / FL,Lee,12071,2,6 / FL,Bay,12005,1,3")
+    assert list(records(data, "county")[0]) == ["Bay", "Lee (1081)", "Lee (12071)"]
+    sums = read_sums(open_source(data), Request(counted=HITS, entity=["state", "county"]))
+    assert sums.keys["county"].to_list() == ["Lee", "Bay", "Lee"]
 
 
 def test_new_rows_take_the_spelling_that_was_fitted():

@@ -10,10 +10,13 @@ import pytest
 import truetalent as tt
 from truetalent.io.readers.source import open_source
 from truetalent.io.repair import clues
+from truetalent.io.repair.ledger import Ledger, Uses
+from truetalent.io.repair.totals import Totals
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
+from truetalent.io.table import Table
 
 COUNTED = Counted(successes="y", trials="n")
 
@@ -111,6 +114,50 @@ def test_everything_counts_once(layout):
     assert len(read(open_source(table), Request(numbers=["y", "n"])).rows) == len(parts)
 
 
+EXPORTS = {
+    "a total that nearly adds up": ("a,y,n / Total,66,10700 / A,25,4000 / B,18,3000 / C,12,2000 / D,6,1000", 10_000),
+    "with a part withheld": ("a,y,n / A,25,4000 / B,18,3000 / C,12,2000 / D,, / Total,61,10000", 9000),
+    "totals of more than was exported": (
+        "status,a,kind,y,n / On,A,Web,200,4000 / On,B,Web,90,3000 / Off,C,App,30,2000 / On,D,App,20,1000"
+        " / Total: Shown,--,--,340,10000 / Total: Account,--,--,900,25000 / Total: Web,--,Web,700,17000",
+        10_000,
+    ),
+    "small round subtotals": (
+        "a,y,n / East,6,60 / A,1,10 / B,2,20 / C,3,30 / West,9,45 / D,2,10 / E,3,15 / F,4,20 / Grand Total,15,105",
+        105,
+    ),
+    "equal parts": ("a,b,y,n / A,T,30,400 / A,M,10,200 / A,F,20,200 / B,T,50,600 / B,M,21,300 / B,F,29,300", 1000),
+    "subgroups that overlap": (
+        "a,b,y,n / A,All Pupils,55,200 / A,Boys,25,110 / A,Girls,30,90 / A,Bused,35,120 / A,Gifted,3,20"
+        " / B,All Pupils,90,400 / B,Boys,41,190 / B,Girls,49,210 / B,Bused,70,300 / B,Gifted,9,50",
+        600,
+    ),
+    "splits that leave some out": (
+        "a,b,y,n / A,all,19,160 / A,x,12,110 / A,z,5,30 / B,all,10,125 / B,x,7,90 / B,z,2,25 / C,all,30,200"
+        " / C,x,20,150 / C,z,9,40",
+        485,
+    ),
+    "10, 20, 30": ("a,y,n / A,10,100 / B,20,200 / C,30,300", 600),
+    "a staircase": ("a,y,n / F,60,600 / E,50,500 / D,40,400 / C,30,300 / B,20,200 / A,10,100", 2100),
+}
+
+
+@pytest.mark.parametrize(("text", "trials"), EXPORTS.values(), ids=EXPORTS)
+def test_small_exports(text, trials):
+    assert sums(pl.read_csv(text.replace(" / ", "\n").encode()), "a").n.sum() == trials
+
+
+@pytest.mark.parametrize("name", ["Total", "Erewhon"])
+def test_a_rate_is_averaged_where_its_trials_are_added(name):
+    table = stacked(added(TWO[::3], [], a=name), TWO[::3]).select("a", "n", rate=(pl.col("y") / pl.col("n")).round(3))
+    assert tt.regress(table, entity="a", rate="rate", trials="n").table["trials"].sum() == TWO[::3]["n"].sum()
+
+
+def test_a_total_that_the_filter_cannot_judge_does_not_stand_for_its_parts():
+    table = margins(TWO.with_columns(c=pl.lit("x")).select("a", "b", "c", "y", "n"), ["a"], None)[1:]
+    assert sums(table, "a", where="c == 'x'").n.sum() == TWO[1:]["n"].sum()
+
+
 def test_a_filter_chooses_the_level():
     table = margins(THREE, ["ab", "ac", "a"], "all")
     assert sums(table, "a", where="b == 'all'").n.sum() == THREE["n"].sum()
@@ -129,6 +176,13 @@ def test_a_total_stands_for_parts_that_are_withheld(label):
         assert sums(table, "b").keys["b"].to_list() == ["b0", "b1", "b2"]
 
 
+def test_two_levels_of_totals_that_all_lack_a_part():
+    parts = leaves(a=4, b=12)
+    table = margins(parts, ["a", ""], "Total").filter(pl.col("b") != "b0")
+    assert len(read(open_source(table), Request(numbers=["y", "n"])).rows) == 44
+    assert sums(table, "a").n.sum() == parts["n"].sum()
+
+
 def test_a_subtotal_of_a_withheld_row():
     table = outline(TWO)
     assert sums(withheld(table, 6), "a").n.sum() == TWO["n"].sum() - table["n"][6]
@@ -138,7 +192,7 @@ def test_splits_that_each_make_up_the_total():
     sides = [added(THREE, ["a", key]).rename({key: "split"}) for key in "bc"]
     table = stacked(added(THREE, ["a"], split="Total"), *sides).sort("a", maintain_order=True)
     assert sums(table, "a").n.sum() == sums(table, "split", where="split in ['b0', 'b1']").n.sum() == THREE["n"].sum()
-    with pytest.raises(tt.DataError, match="parts add up to far more"):
+    with pytest.raises(tt.DataError, match="come to far more"):
         sums(table, "split")
 
 
@@ -190,7 +244,17 @@ def random_table(rng):
     return table.sort("n", descending=True) if rng.random() < 0.3 else table
 
 
+def false_alarms(count, seed):
+    """In how many clean tables rows would be left out, and how many others would be refused."""
+    rng, uses = np.random.default_rng(seed), Uses(["a", "y", "n"], ["a"], ["n", "y"], [], ["a"])
+    found = [totals for _ in range(count) if (totals := Totals(Ledger(Table.of(random_table(rng)), uses)))]
+    dropped = sum(bool(totals.found.any() and not totals.overlaps) for totals in found)
+    return dropped, len(found) - dropped
+
+
 def test_chance_sums_are_left_alone():
-    rng = np.random.default_rng(0)
-    for table in (random_table(rng) for _ in range(150)):
-        assert sums(table, "a").notes == []
+    assert false_alarms(200, seed=0) == (0, 0)
+
+
+if __name__ == "__main__":
+    print(false_alarms(5000, seed=200))

@@ -22,11 +22,10 @@ SPLIT = re.compile(r"(game |season )?type|split|phase|stage|(is )?(playoffs?|pos
 AGE = re.compile(r"age")
 RANK = re.compile(r"rk|rank|#|column 1")
 POSITION = re.compile(r"pos|position")
+SERIAL = re.compile(r".*(code|no|nr|num|number)")  # which may start again in each state or squad
 BARE_ID = re.compile(r"id|key|code|ref|no|nr|num|number")
-ID = re.compile(rf"(.* )?({BARE_ID.pattern}|uuid|guid|slug|url|fips)|.*id|(id|key) .*|idfg|9999|.* additional")
-_PLAYER_ID = re.compile(
-    rf"9999|.* additional|idfg|({PLAYER.pattern}|person|mlbam|bbref|fg|mlb|nba|nhl|espn|gsis) ?id|fips|geoid"
-)
+ID = re.compile(rf"(.* )?({BARE_ID.pattern}|uuid|guid|slug|url|fips)|.*(id|code)|(id|key) .*|idfg|9999|.* additional")
+_PLAYER_ID = re.compile(rf"9999|.* additional|idfg|({PLAYER.pattern}|person|mlbam|bbref|fg|mlb|nba|nhl|espn|gsis) ?id")
 # What one person can have several of, or share with others.
 _NOT_HIS = re.compile(
     r"(game|match|event|play|shot|row|record|order|claim|transaction|txn|invoice|ticket|visit|session|contract|stint"
@@ -68,6 +67,8 @@ class ColumnRoles:
         """Whether a column is named as the id of the names in another."""
         if column == name or plays(SEASON, name) or plays(POSITION, name):
             return False
+        if re.fullmatch("fips( ?code)?|geoid", _words(column)):  # any place's
+            return True
         personal = name == self.person or plays(NAME, name) or plays(LAST_NAME, name)
         return bool(_stem(name) and _stem(name) == _stem(column) and plays(ID, column)) or (
             personal and plays(_PLAYER_ID, column)

@@ -9,11 +9,13 @@ from truetalent.io.repair.ledger import Ledger
 
 MISS = 4  # bits against a layout, for each row that it should explain and does not
 TRIPLE = 6  # bits against a lone total of two parts, since made-up tables are full of 10, 20, 30
+MANY = 10  # parts, among which a row's being their sum, their mean or far the largest is no accident
 _ROUNDED, _SLIGHT = 0.02, 0.001  # shares of a total: the most that rounding may explain, and a gap that needs no reason
 _AGAINST = 1.5  # bits, for each column that is neither a sum nor an average
 _OUTVOTED = 3  # columns that must add up for each that does not, if a used one is among those
-_NEARLY = 0.8  # of its parts' sum, the least that a total can be, as when it counts distinct people
+NEARLY = 0.8  # of its parts' sum, the least that a total can be, as when it counts distinct people
 _WITHHELD = 3  # bits, where blanks among the parts explain why their sum falls short; and against, if it is over
+_MEAN = 16  # the most that it tells, as a ratio, that a rate is its parts' weighted mean
 _NEAR_MEAN = 0.1  # sds by which a rate may miss the plain mean, since it may be a weighted one
 
 
@@ -26,6 +28,7 @@ class Blocks:
     """Some rows, each beside the block `parts[start:stop]` that it may be the total of. Arrays are rows by measures."""
 
     def __init__(self, ledger: Ledger, rows: Ints, parts: Ints, start: Ints, stop: Ints) -> None:
+        self.labelled = False  # whether something besides the sums says that they are totals
         self.ledger, self.rows, self.parts, self.start, self.stop = ledger, rows, parts, start, stop
         self.given, self.values, self.height = ledger.values[rows], ledger.values[parts], stop - start
         self.sums = self._sum(self.values)
@@ -57,18 +60,23 @@ class Blocks:
         return filled, mean, np.sqrt(np.where(squares > mean**2 * (1 + 1e-7), squares - mean**2, 0))
 
     @cached_property
+    def _off_mean(self) -> Floats:
+        """How far each cell is from its parts' mean, weighted by their sizes."""
+        weighted = self._sum(self.values * self.values[:, :1]) / np.maximum(self.sums[:, :1], 1e-9)
+        return abs(self.given - weighted)
+
+    @cached_property
     def _excused(self) -> Bools:
         """The cells that need not be sums: blanks, totals of withheld parts, averages, and small rounded numbers."""
         filled, mean, sd = self._moments
         given, units = self.given, self.ledger.units
         withheld = (filled < self.height[:, None]) & (given >= self.sums)
         between = abs(given - mean) <= sd * np.sqrt(np.maximum(filled - 1, 0)) + 1e-6 * abs(mean)  # Samuelson's bound
-        weighted = self._sum(self.values * self.values[:, :1]) / np.maximum(self.sums[:, :1], 1e-9)
-        average = between & ((units < 1) | ~self.ledger.used | (abs(given - weighted) <= 0.5))
+        average = between & ((units < 1) | ~self.ledger.used | self.labelled | (self._off_mean <= 0.5 + 0.01 * mean))
         rounded = (units != 1) & (abs(given - self.sums) <= units * (filled + 1) / 2) & (filled > 1)
         return self.ledger.blank[self.rows] | withheld | average | rounded  # type: ignore[no-any-return]
 
-    def exact(self, times: Floats | int = 1, free: bool = False, labelled: bool = False) -> Floats:
+    def exact(self, times: Floats | int = 1, free: bool = False) -> Floats:
         """The evidence that each block adds up to so many times its row, but for rounding; NaN where it does not.
 
         A sum of about v meets a given value once in v times, or once in v/k if a block of k rows was `free` to end
@@ -80,15 +88,18 @@ class Blocks:
         if not (added & (size > 0)).any():
             return np.full(len(self.rows), np.nan)
         wrong, votes = ~added & ~self._excused, (added & (size > 0)).sum(1)
-        fits = (wrong.sum(1) <= votes) & (~wrong[:, self.ledger.used].any(1) | (votes >= _OUTVOTED * wrong.sum(1)))
-        # A copy of one part says nothing, and nor does the sum of equal parts, which a design may have fixed.
-        telling = added & (self._sum(self.values != 0) > 1) & ((self._moments[2] > 0) | labelled)
+        overlooked = (votes >= _OUTVOTED * wrong.sum(1)) | (self.labelled & (self.height >= MANY))
+        fits = (wrong.sum(1) <= votes) & (overlooked | ~wrong[:, self.ledger.used].any(1))
+        # A copy of one part says nothing. Nor, by itself, does a sum of equal parts, which a design may have fixed.
+        telling, sd = added & (self._sum(self.values != 0) > 1), self._moments[2]
+        telling &= (telling & (sd > 0)).any(1, keepdims=True) | self.labelled
         step = np.minimum(units, np.sqrt(units))  # round numbers meet more easily
         width = np.maximum(step + 2 * gap, 1e-6 * size)
         first = np.log2(np.maximum(size / width / (np.maximum(height, 1) if free else 1), 1))
         first = telling * np.minimum(first, self.ledger.rarity[self.rows])
         later = np.minimum(np.log2(np.maximum(2 * np.sqrt(size * step) / width, 1)), first)
-        bits = later.sum(1) + (first - later).max(1) - _AGAINST * wrong.sum(1)
+        means = np.log2(np.clip(sd / (units + self._off_mean), 1, _MEAN)) * (~added & self.ledger.used & telling[:, :1])
+        bits = later.sum(1) + means.sum(1) + (first - later).max(1) - _AGAINST * wrong.sum(1)
         return np.where(fits & (self.height > 0), np.maximum(bits, 0), np.nan)
 
     @cached_property
@@ -102,16 +113,20 @@ class Blocks:
         withheld = self._moments[0] < self.height[:, None]
         return (self.share > 1 + _ROUNDED) | (withheld & ~self.ledger.blank[self.rows])[:, self.ledger.used].any(1)
 
+    def multiple(self) -> Floats:
+        """The evidence that each block adds up to its row twice or more, as when it holds two splits."""
+        times = np.clip(np.rint(1 / np.maximum(self.share, 1e-9)), 2, MANY)
+        return np.where(self.height > 1.5 * times, self.exact(times[:, None]) - np.log2(times), np.nan)
+
     def near(self) -> Floats:
         """The evidence in each row's being nearly as large as its whole block, or larger; NaN where it is not."""
-        large = (self.given >= _NEARLY * self.sums) | self._excused
-        fits = large[:, self.ledger.used].all(1) & (self.share >= _NEARLY) & (self.height > 1)
+        large = (self.given >= NEARLY * self.sums) | self._excused
+        fits = large[:, self.ledger.used].all(1) & (self.share >= NEARLY) & (self.height > 1)
         gap = abs(self.given[:, 0] - self.sums[:, 0]) + self.ledger.units[0] / 2
         close = np.log2(np.maximum(self.given[:, 0] / (2 * gap), 1))
         withheld = (self._moments[0][:, 0] < self.height) & (self.share > 1)
-        return np.where(
-            fits, close + np.log2(self.height + 1) + _WITHHELD * (1 * withheld - (self.share < 1 - _ROUNDED)), np.nan
-        )
+        excuse = _WITHHELD * (1 * withheld - (self.share < 1 - _ROUNDED))
+        return np.where(fits, close + np.log2(self.height + 1) + excuse, np.nan)
 
     def averaged(self) -> Bools:
         """Whether two thirds of each row's measures are near the means of its block."""

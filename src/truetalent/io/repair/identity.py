@@ -16,7 +16,7 @@ from truetalent.io.table import Table
 # The most names that may have two ids, or ids two names: where the column is named for them, and where it is not.
 _EXCEPTIONS = {True: 0.5, False: 0.1}
 _REPEATS = 1.5  # rows for each id, to show that a column does not merely number the rows
-_ALIKE = 0.75  # difflib's ratio, for two spellings to be joined by a column that is not named for them
+_ALIKE = 0.75  # difflib's ratio, for two spellings to be joined by any id
 _CODE = r"^[0-9]{3,}$|^[\w-]*([0-9][\w-]*[A-Za-z]|[A-Za-z][\w-]*[0-9])[\w-]*$|^[0-9]+-[0-9]{5,}$"  # 4711, or lial01
 _PLACEHOLDER = r"^(0+|-[0-9]+|9{3,})$"
 
@@ -63,15 +63,20 @@ def one_to_one(people: pl.DataFrame, own: bool) -> bool:
     return len(people) > 0 and len(people) <= 2 * people["id"].n_unique()
 
 
-def one_name_each(people: pl.DataFrame, own: bool, known: Levels | None) -> pl.DataFrame:
-    """For each pair, the `spelling` that its id goes by: one that is already known, or else the longest."""
+def one_name_each(people: pl.DataFrame, trusted: bool, known: Levels | None) -> pl.DataFrame:
+    """For each pair, the `spelling` that its id goes by: one that is already known, or else the longest.
+
+    Names that are not alike are joined only by a trusted id, and only if few are.
+    """
     fitted = pl.Series(match_labels(people["name"], known) >= 0) if known is not None else pl.lit(False)
     people = people.with_columns(fitted=fitted).sort("fitted", pl.col("name").str.len_chars(), "name")
     people = people.with_columns(spelling=pl.col("name").last().over("id"))
-    if own or not len(at := (people["name"] != people["spelling"]).arg_true()):
+    if not len(at := (people["name"] != people["spelling"]).arg_true()):
         return people
     pairs = zip(*(folded(people[column].gather(at)).fill_null("") for column in ("name", "spelling")), strict=True)
     unlike = at.filter(pl.Series([SequenceMatcher(None, *pair).ratio() < _ALIKE for pair in pairs]))
+    if trusted and len(unlike) <= max(_EXCEPTIONS[False] * len(people), 1):
+        return people
     return people.with_columns(people["spelling"].scatter(unlike, people["name"].gather(unlike)))
 
 

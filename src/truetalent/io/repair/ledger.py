@@ -32,7 +32,7 @@ class Uses(NamedTuple):
     labels: Sequence[str]  # those that it groups by
     measured: Sequence[str]  # those that it computes with
     filtered: Sequence[str]
-    records: bool  # whether it wants entities' records, whose size is then the first of the measured
+    entity: Sequence[str]  # those that say whose record a row is; with any, its size is the first of the measured
 
 
 class Margin(NamedTuple):
@@ -69,7 +69,7 @@ class Ledger:
         cells = np.array(measures, np.float64).reshape(len(measures), self.height).T
         blank = ~(abs(cells) < 1e100)
         cells, order = np.where(blank, 0, cells), np.arange(len(measures))
-        if len(measures) and not (uses.records and count):  # a count, and one that the verb uses if there is one
+        if len(measures) and not (uses.entity and count):  # a count, and one that the verb uses if there is one
             lead = np.lexsort((-cells.std(0), order >= count, (cells != abs(cells) // 1).any(0)))[0]
             order = np.r_[lead, order[order != lead]]
         self.values, self.blank, self.used = cells[:, order], blank[:, order], order < count

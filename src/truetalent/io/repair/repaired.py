@@ -63,11 +63,25 @@ class RepairedTable:
             own = column == name or self.roles.is_id_of(column, name)
             people = people_of(*(cells if kept.all() else cells.filter(kept) for cells in (whole, ids)))
             if one_to_one(people, own):
-                people = one_name_each(people, own, known)
+                if self._told_apart(name, ids):
+                    break
+                people = one_name_each(people, own and not r.plays(r.SERIAL, column), known)
                 notes += similar_spellings_note(name, people["spelling"].unique())
                 return identified(labels, whole, ids, people, known, notes)
         notes += [*similar_spellings_note(name, self.table.distinct(name)), *self._doubt_namesakes(name)]
         return labels
+
+    def _told_apart(self, name: str, ids: pl.Series) -> bool:
+        """Whether the entity's other columns do an id's work, as its state does for a county."""
+        if (
+            name == self.roles.person
+            or r.plays(r.LAST_NAME, name)
+            or name not in self.uses.entity
+            or len(self.uses.entity) < 2
+        ):
+            return False
+        keys = [self.table.labels(column) for column in self.uses.entity]
+        return pl.DataFrame([*keys, ids]).n_unique() == pl.DataFrame(keys).n_unique()
 
     def _doubt_namesakes(self, name: str) -> list[str]:
         age = self.roles.first(r.AGE)
@@ -116,13 +130,16 @@ class RepairedTable:
                 return kept
         standing, replaced = self._standing(totals, kept)
         left = kept & ~replaced & (standing | ~totals.found)
-        self._refuse_doubts(totals, kept, standing)
+        self._refuse_doubts(totals, kept & ~replaced, standing)
         traded = np.zeros_like(kept)
         for claim in totals.claims:
             traded[claim.totals] |= claim.margin.traded
         if len(rows := np.flatnonzero(kept & ~left & ~replaced & ~traded)):
-            called = (self._called(name, rows[marked[rows]]) for name, marked in totals.called.items())
-            names = listed(dict.fromkeys(label for labels in called for label in labels), most=4)
+            called = ((name, self._called(name, rows[marked[rows]])) for name, marked in totals.called.items())
+            names = listed(
+                dict.fromkeys(x if isinstance(x, str) else f"{name} {x}" for name, labels in called for x in labels),
+                most=4,
+            )
             notes.append(f"Left out as totals or averages of other rows: {self._places(rows)} ({names}).")
         if (standing & traded).any():
             notes += self._trade_note(kept & ~left & (replaced | traded), "total", "team")
@@ -147,7 +164,7 @@ class RepairedTable:
             else:
                 record = row_codes([self.table.labels(name) for name in self.labels], len(kept))
                 barred = (record[claim.totals] != record[claim.parts]) | totals.found[claim.parts]
-                barred |= claim.margin.column in self.uses.columns or not self.uses.records
+                barred |= claim.margin.column in self.uses.columns or not self.uses.entity
             allowed = kept[claim.totals] & ~np.isin(claim.totals, claim.totals[barred])
             owners.append(claim.totals[allowed])
             parts.append(claim.parts[allowed])
@@ -172,7 +189,7 @@ class RepairedTable:
             which, named = f"{self._places(rows).capitalize()} ({listed(labels, most=3)})", f"not missing({column})"
             if overlap:
                 raise DataError(
-                    f"{which} seems to be a total, but its parts add up to far more, so they overlap or include "
+                    f"{which} may add up other rows, but those come to far more, so they overlap or include "
                     f'subtotals. Choose rows that count everything once, as in where="{column} in [...]".'
                 )
             leave = named if cells.gather(rows).has_nulls() else f"{column} not in {labels[:_NAMED]}"

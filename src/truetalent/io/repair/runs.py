@@ -11,7 +11,7 @@ _DEEPEST = 8  # levels of subtotals
 _SLACK = 0.02  # by which a run of rounded parts may pass its total
 
 
-def best_layout(ledger: Ledger, rows: Ints) -> tuple[Ints, Floats, float]:
+def best_layout(ledger: Ledger, rows: Ints, expected: bool) -> tuple[Ints, Floats, float]:
     """Totals are tried above their parts and below, in the table's order and season by season, by two measures."""
     orders = [
         rows,
@@ -22,12 +22,20 @@ def best_layout(ledger: Ledger, rows: Ints) -> tuple[Ints, Floats, float]:
         ),
     ]
     leads = range(min(2, ledger.values.shape[1]))
-    layouts = [_heads(ledger, way, lead) for order in orders for way in (order, order[::-1]) for lead in leads]
+    layouts = [
+        _heads(ledger, way, lead, expected) for order in orders for way in (order, order[::-1]) for lead in leads
+    ]
     heads, bits, together = max(layouts, key=lambda layout: (len(layout[0]) > 0, layout[2]))
     return heads, bits, together - TRIPLE * (len(rows) == 3)
 
 
-def _heads(ledger: Ledger, rows: Ints, lead: int) -> tuple[Ints, Floats, float]:
+def beside_runs(ledger: Ledger, rows: Ints, among: Ints) -> Floats:
+    """The evidence that each of the rows adds up some run of those after it, or of those before."""
+    ways = [_runs(ledger, among[::step], 0).exact(free=True)[::step][np.searchsorted(among, rows)] for step in (1, -1)]
+    return max(ways, key=np.nansum)
+
+
+def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints, Floats, float]:
     """The rows that add up those after them, each one's evidence, and the evidence for the layout as a whole.
 
     The lowest blocks are found first, and then folded into their heads. Some run will add up by chance in any long
@@ -36,9 +44,10 @@ def _heads(ledger: Ledger, rows: Ints, lead: int) -> tuple[Ints, Floats, float]:
     evidence: dict[int, float] = {}
     for _ in range(_DEEPEST):
         blocks = _runs(ledger, rows, lead)
+        blocks.labelled = expected
         bits = blocks.exact(free=True)
         new = ~np.isin(rows, list(evidence)) & (blocks.height > 0)
-        telling = new & (bits >= _TELLING)
+        telling = new & (bits >= (1 if expected else _TELLING))
         if not (evidence or telling.any()):
             break
         before = np.r_[0, np.cumsum(telling)]

@@ -5,21 +5,21 @@ off as they are proved, which leaves the next level to be compared with the part
 """
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import islice, permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.io.repair import words
-from truetalent.io.repair.evidence import MISS, TRIPLE, Blocks, alone
+from truetalent.io.repair.evidence import MANY, MISS, NEARLY, TRIPLE, Blocks, alone
 from truetalent.io.repair.ledger import HINT, PLAIN, Ledger, Margin, Uses
-from truetalent.io.repair.runs import best_layout
+from truetalent.io.repair.runs import beside_runs, best_layout
 from truetalent.io.table import Table
 from truetalent.numerics.codes import number_rows
 
 _SURE, _DOUBT = 14, 11  # bits of evidence, to leave rows out and to refuse
-_MANY = 10  # parts, among which a row's being their mean, or far the largest, is no accident
+_TOWERING = 0.15  # of a long block, the share past which a row called Total is likely to be one
 _NAMING = 6  # keys from the left, among which one may name another's rows as parents
 
 
@@ -60,12 +60,18 @@ class Totals:
         margins = self.ledger.margins(self._live)
         while sum(map(self._prove, margins)):
             margins = self.ledger.margins(self._live)
+        for name in self.ledger.worded:  # a grand total may show that subtotals are hidden among the rest
+            if len(rows := np.flatnonzero(self.ledger.says(name, words.GRAND) & self.found)) == 1:
+                margins.append(Margin(name, rows, PLAIN))
         self._parents()
-        self._runs()
+        self._runs(margins)
         for margin in margins:
-            self._settle(margin)
+            (self._settle_trades if margin.traded else self._settle)(margin)
         for margin, group in self._proved:
-            self._leftovers(margin, group)
+            self._leftovers(margin, group, proved=True)
+        for margin in margins:
+            if margin.label == PLAIN and not margin.traded:
+                self._towering(margin)
         for name in self.ledger.worded:
             self._averages(Margin(name, np.flatnonzero(self.ledger.says(name, words.AVERAGE) & self._live), PLAIN))
 
@@ -91,14 +97,16 @@ class Totals:
         rows, live = margin.rows, self._live
         parts = self.ledger.parts(margin, live)
         for group in self.ledger.groupings(margin, parts, live) if len(rows) and len(parts) else []:
-            yield group, Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
+            blocks = Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
+            blocks.labelled = margin.label >= PLAIN
+            yield group, blocks
 
     def _prove(self, margin: Margin) -> bool:
         """Take the rows that add up exactly, if together they are more than chance. Says whether there were any."""
         margin = margin._replace(rows=(rows := margin.rows[self._live[margin.rows]]))
         bits, heights, matches = np.full(len(rows), np.nan), np.zeros(len(rows)), []
         for group, blocks in self._blocks(margin):
-            evidence = blocks.exact(labelled=margin.label >= PLAIN)
+            evidence = blocks.exact()
             if (new := np.isnan(bits) & (evidence >= 0)).any():
                 bits[new], heights[new] = evidence[new], blocks.height[new]
                 matches.append((new, blocks, group))
@@ -110,6 +118,8 @@ class Totals:
         # A labelled total may well have lost some parts, so only a block that outweighs it speaks against.
         misses = (~matched & (best.height > 0) & ((best.share < 1) | (margin.label < PLAIN))).sum()
         together = np.nansum(bits) - MISS * misses + margin.label
+        if not margin.label:  # a size that adds up without its outcome is a design, such as arms of 2:1:1
+            together -= _SURE * (~matched & np.isclose(best.share, 1)).sum()
         if margin.label or rows[0] < best.parts.min() or rows[-1] > best.parts.max():
             together += np.log2(heights.max() + 1)  # for being the largest, where a total was expected
         if margin.label < PLAIN and heights[heights > 1].sum() == 2:
@@ -125,49 +135,67 @@ class Totals:
         return bool(self.found[rows].any())
 
     def _settle(self, margin: Margin) -> None:
-        """Totals that do not add up exactly: their parts hold everything twice, or only nearly make them up."""
-        name, rows, others = margin.column, margin.rows, self._live.sum() - len(margin.rows)
+        """Totals that do not add up exactly: their parts overlap, or only nearly make them up."""
+        name, rows, label = margin.column, margin.rows, margin.label
         for group, blocks in self._blocks(margin):
-            if margin.traded:  # Tottenham is often nearly the sum of a player's other clubs, but 2TM is no club
-                if margin.label > PLAIN and group.any():
-                    self._leftovers(margin, group)
-                return
-            held = blocks.height > 0
-            if 2 * len(blocks.parts) < others or not held.any():
+            held, share = blocks.height > 0, blocks.share
+            if 2 * len(blocks.parts) < self._live.sum() - len(rows) or not held.any():
                 continue
-            times = np.clip(np.rint(1 / np.maximum(blocks.share, 1e-9)), 2, _MANY)
-            bits = blocks.exact(times[:, None]) - np.log2(times)
-            if _mostly(bits >= 0, held) and np.nansum(bits) + margin.label - TRIPLE >= _SURE:
-                self._take(name, rows[bits >= 0])
-                self._claim(margin, blocks, bits >= 0)
-                self.overlaps.append((name, rows[bits >= 0]))
-            elif margin.label and _mostly((bits := blocks.near()) >= 0, held):
-                # Rows that miss by the same proportion are one coincidence, so their evidence does not add.
-                together = (
-                    np.nanmedian(bits) + margin.label - TRIPLE * (margin.label < PLAIN and blocks.height.max() == 2)
-                )
+            if self._overlap(margin, blocks, group):
+                self._take(name, rows[held])
+                self._claim(margin, blocks, held)
+                self.overlaps.append((name, rows[held]))
+                return
+            if label and _mostly((bits := blocks.near()) >= 0, held):
+                # Rows that miss by the same proportion are one coincidence, so their evidence hardly adds.
+                together = np.nanmedian(bits) + label + np.log2(held.sum()) * (share[held] >= 1).all()
+                together -= TRIPLE * (label < PLAIN and blocks.height.sum() == 2)
                 self._judge(name, rows, np.where(bits >= 0, together, 0))
                 self._claim(margin, blocks, blocks.short)
-            elif margin.label == PLAIN and _mostly(
-                blocks.share > np.maximum(0.15, _MANY / 2 / np.maximum(blocks.height, 1)), held
-            ):
-                self.overlaps.append((name, rows[held & self._live[rows]]))
-            else:
-                continue
-            return
+                self._settle(margin._replace(rows=rows[np.isnan(bits)]))  # they may be of a higher level
+                return
 
-    def _leftovers(self, margin: Margin, group: Ints) -> None:
+    def _towering(self, margin: Margin) -> None:
+        """A row called Total that dwarfs the rest of a long block may have subtotals below it, as World has Asia."""
+        for _, blocks in self._blocks(margin._replace(rows=margin.rows[self._live[margin.rows]])):
+            held, share = blocks.height > 0, blocks.share
+            if _mostly((share > _TOWERING) & (share < NEARLY) & (share * blocks.height > MANY / 2), held):
+                self.overlaps.append((margin.column, blocks.rows[held]))
+
+    def _overlap(self, margin: Margin, blocks: Blocks, group: Ints) -> bool:
+        """Whether each total is a fraction of its block, or adds up only its nearest rows, as boys and girls."""
+        held = blocks.height > 0
+        if not _mostly(blocks.share < NEARLY, held):
+            return False
+        if _mostly((bits := blocks.multiple()) >= 0, held):
+            return bool(np.nansum(bits) + margin.label >= _SURE)
+        one_each = 1 < len(margin.rows) == len(np.unique(group[margin.rows]))
+        return one_each and self._beside_runs(margin, np.union1d(margin.rows, blocks.parts)).sum() > 1
+
+    def _beside_runs(self, margin: Margin, among: Ints) -> Bools:
+        """Which of a margin's rows add up the rows next to them, if together they are more than chance."""
+        bits = beside_runs(self.ledger, margin.rows, among)
+        return (bits > 0) & (np.nansum(bits) - MISS * np.isnan(bits).sum() + min(margin.label, _SURE) >= _SURE)
+
+    def _settle_trades(self, margin: Margin) -> None:
+        """Tottenham is often nearly the sum of a player's other clubs, so nearly will not do; but 2TM is no club."""
+        for group, blocks in islice(self._blocks(margin), 1):
+            if (crowded := (blocks.height > 2) & (blocks.share < 1)).any():  # other seasons, with no column to say so
+                rest = margin._replace(rows=margin.rows[crowded])
+                self._take(margin.column, rest.rows[self._beside_runs(rest, np.union1d(margin.rows, blocks.parts))])
+            if margin.label > PLAIN and group.any():
+                self._leftovers(margin, group, proved=False)
+
+    def _leftovers(self, margin: Margin, group: Ints, proved: bool) -> None:
         """The rest of a margin that is known to be of totals. Their blocks lack some parts, or hold a stranger."""
         rows, parts = margin.rows[self._live[margin.rows]], self.ledger.parts(margin, self._live)
         blocks = Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
         # If rows with no total come several to a group, a key is missing, and a short block may be other seasons.
         heights = np.bincount(group[parts[~np.isin(group[parts], group[margin.rows])]])
         keyed = 5 * (heights > 1).sum() <= (heights > 0).sum() + len(margin.rows)
-        short = keyed & (blocks.height > 0) & (blocks.share >= 1)
-        self._take(
-            margin.column, rows[short | ((blocks.height > 1) & (blocks.share < 1) & (len(rows) < len(margin.rows)))]
-        )
-        self._claim(margin, blocks, short)
+        short = (keyed or not margin.traded) & (blocks.height > 0) & (blocks.share >= 1)
+        self._take(margin.column, rows[short | (proved & (blocks.height > 1) & (blocks.share < 1))])
+        self._claim(margin, blocks, short & keyed)
         self.lone[rows] = ~self.found[rows]
 
     def _parents(self) -> None:
@@ -185,9 +213,14 @@ class Totals:
                     together = np.nansum(bits) - MISS * np.isnan(bits).sum()
                     self._judge(own, rows, np.where(bits >= 0, together, min(together, _DOUBT)))
 
-    def _runs(self) -> None:
-        rows = np.flatnonzero(self._live)
-        heads, bits, together = best_layout(self.ledger, rows)
+    def _runs(self, margins: list[Margin]) -> None:
+        """A labelled total that is half or a third of the rest says that there are subtotals to find."""
+        grand = (
+            next(self._blocks(margin), None) for margin in margins if margin.label == PLAIN and len(margin.rows) == 1
+        )
+        rows, expected = np.flatnonzero(self._live), any(blocks.multiple()[0] > 0 for _, blocks in filter(None, grand))
+        heads, bits, together = best_layout(self.ledger, rows, expected)
+        together += _SURE * expected
         evidence = np.where(bits >= 0, np.fmax(together, alone(bits, len(rows))), min(together, _DOUBT))
         if (evidence >= _DOUBT).any():
             self._judge(self.ledger.naming, heads, evidence)
@@ -197,7 +230,7 @@ class Totals:
         for _, blocks in self._blocks(margin):
             if _mostly(means := blocks.averaged(), blocks.height >= 0):
                 edge = (margin.rows < blocks.parts.min()) | (margin.rows > blocks.parts.max())
-                self._take(margin.column, margin.rows[means & (edge | (means.sum() > 1) | (blocks.height >= _MANY))])
+                self._take(margin.column, margin.rows[means & (edge | (means.sum() > 1) | (blocks.height >= MANY))])
 
 
 def has_totals(table: Table, uses: Uses) -> bool:
@@ -205,4 +238,4 @@ def has_totals(table: Table, uses: Uses) -> bool:
 
 
 def _mostly(chosen: Bools, among: Bools) -> bool:
-    return bool(5 * (chosen & among).sum() >= 4 * among.sum())
+    return bool(5 * (chosen & among).sum() >= 4 * among.sum() > 0)

@@ -9,6 +9,7 @@ CERTAIN = (
     rf"({_WHOSE})\.? ?(averages?|avg\.?|totals?)( per .*)?|grand totals?|(162|82|17) game avg\.?|avg (team|tm/g)"
     r"|average per [0-9]+ \w+|rank in [0-9]+ .*teams"
 )
+GRAND = r"grand totals?"
 AVERAGE = r"averages?|avg\.?|mean|league|overall|\(?all"
 TOTAL = (
     r"(sub-?)?tota(ls?|al|le)( g[eé]n[eé]ral|:.*| for .+)?|(.*[ (:-])?(sub)?totals?|sum(me)?|(ins)?gesamt"

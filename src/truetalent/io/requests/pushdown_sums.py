@@ -100,9 +100,8 @@ class PushedSums(Pushdown):
         return reduce(operator.or_, flags, self.lib.lit(False))
 
     def _keys(self) -> dict[str, Any]:
-        """What the engine groups by: the labels, what could tell namesakes apart, and teams, which may say TOT."""
-        teams = [name for name in self.roles.teams if name in self.watched and len(self.engine.sample.distinct(name))]
-        keys = {name: self.lib.col(name) for name in (*self.query.label_columns, *(self.ids or self.ages), *teams)}
+        """What the engine groups by: the labels, and the ids or ages that could tell namesakes apart."""
+        keys = {name: self.lib.col(name) for name in (*self.query.label_columns, *(self.ids or self.ages))}
         for text, node in self.computed.items():
             if self.engine.translator.is_text(node) or not node.rowwise:
                 raise NotPushableError

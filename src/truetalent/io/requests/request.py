@@ -71,7 +71,8 @@ class Query:
         sides = [self.numbers[side] for side in (Side.SIZE, Side.OUTCOME) if side in self.numbers]
         measured = list(dict.fromkeys(name for node in (*sides, *self.numbers.values()) for name in columns_of([node])))
         filtered = columns_of([self.where]) if self.where else []
-        self.uses = Uses(self.columns, self.label_columns, measured, filtered, bool(request.entity))
+        entity = columns_of([self.labels[text] for text in names_of(request.entity)])
+        self.uses = Uses(self.columns, self.label_columns, measured, filtered, entity)
 
     def repair(self, table: Table, first: Table | None = None) -> RepairedTable:
         if not len(table.rows):
