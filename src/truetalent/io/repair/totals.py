@@ -175,7 +175,8 @@ class Totals:
     def _beside_runs(self, margin: Margin, among: Ints) -> Bools:
         """Which of a margin's rows add up the rows next to them, if together they are more than chance."""
         bits = beside_runs(self.ledger, margin.rows, among)
-        return (bits > 0) & (np.nansum(bits) - MISS * np.isnan(bits).sum() + min(margin.label, _SURE) >= _SURE)
+        together = np.nansum(bits) - MISS * np.isnan(bits).sum() + min(margin.label, _SURE)
+        return (bits > 0) & bool(together >= _SURE)
 
     def _settle_trades(self, margin: Margin) -> None:
         """Tottenham is often nearly the sum of a player's other clubs, so nearly will not do; but 2TM is no club."""
