@@ -92,3 +92,9 @@ def test_the_effects_of_four_groups_of_counts_cover():
         found = tt.fit("k ~ Poisson(exp(a + u[g]))" + U, {"g": g, "k": rng.poisson(np.exp(u[g]))}).effects("u")
         covered += list((found["low"].to_numpy() < u) & (u < found["high"].to_numpy()))
     assert np.mean(covered) > 0.9
+
+
+def test_an_expression_of_spreads_can_leave_an_sd_of_0():
+    fit = tt.fit("y ~ Normal(a + u[g], s); share = su^2 / (su^2 + s^2); whole = sqrt(su^2 + s^2)" + U, clusters(0, 2))
+    assert fit.params["su"] == 0 and fit.interval("share")[0] == 0
+    assert 0.02 < fit.interval("share")[1] < 0.5 and fit.interval("whole")[1] >= 0.999 * fit.interval("s")[1]

@@ -23,10 +23,13 @@ from truetalent.optimize.space import ParameterSpace
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
 _SPRING = 30  # a definition's standard error, over the sd of the penalty that holds it
+_NEAR = 50  # standard errors, within which the maximiser is sure to keep up with a spring
+_ROUNDING = 1e-6  # an end that is this share of the other is 0
 _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
+_MAX_STEPS, _ROUGH_STEPS = 100, 25  # at one point of a profile: usually, and with a tolerance such as that
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
 
 
@@ -83,6 +86,7 @@ class FitProfiles:
         self.context, self.estimate, self.layout = context, estimate, context.problem.layout
         self.objective, self.space = objective or context.objective, space or context.space
         self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
+        self._max_steps = _ROUGH_STEPS if tolerance else _MAX_STEPS
 
     def interval(self, node: Node, root: float) -> tuple[float, float]:
         """Where the likelihood root of a parameter, or of an expression of parameters, reaches this value."""
@@ -150,7 +154,7 @@ class FitProfiles:
                 guesses = list(np.clip(space.move(plain, shakes), *box))
                 log_densities = self.objective.value(np.concatenate(guesses))
             starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
-        best = profile.maximise(each, starts, self.tolerance, max_steps=100)
+        best = profile.maximise(each, starts, self.tolerance, self._max_steps)
         best = best.take(best.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
         stalled = len(values) == 1 and best.value[0] > -np.inf and not best.converged[0]
         if stalled and isinstance(self.objective, TermSum) and not self.knots:
@@ -220,6 +224,9 @@ class FitProfiles:
             def at(position: float, near: Floats) -> ProfilePoint:
                 point = self._held_at(node, top.value, step, position, near)
                 reached.append(point.value)
+                lag = position - (point.value - top.value) / step
+                if lag > 1 and position < _NEAR and point.root < goal:  # only the end of its range resists so
+                    return point._replace(drop=goal**2 / 2)
                 return point
 
             if (value := solve_endpoint(at, top, goal, _FAR, goal)) is not None:
@@ -227,7 +234,8 @@ class FitProfiles:
             # One that the spring cannot draw further is at the end of its range, as a share of variance is at 0.
             return reached[-1] if np.ptp(reached[-3:]) < _STALLED * error else step * np.inf
 
-        return end(-error), end(error)
+        low, high = end(-error), end(error)
+        return 0.0 if abs(low) < _ROUNDING * high < np.inf else low, high
 
     def _definition_curve(self, node: Node) -> tuple[Floats, Floats]:
         """Outwards from the estimate, each point starting from the last."""
@@ -246,6 +254,13 @@ class FitProfiles:
     def _value(self, node: Node, theta: Floats) -> Floats:
         return np.asarray(evaluate(node, {parameter: theta[..., i] for parameter, i in self._places(node).items()}))
 
+    def _off_limits(self, node: Node, theta: Floats) -> Floats:
+        """With a usual value for each of a definition's parameters whose estimate is at a limit."""
+        resting = [i for by, i in self._places(node).items() if self.estimate.diagnoses.get(by.label) == "limit"]
+        moved = theta.copy()
+        moved[resting] = self.context.search.starts.default()[0, resting] if resting else []
+        return moved
+
     def _top(self, node: Node) -> tuple[ProfilePoint, float]:
         """A definition at the estimate, and its standard error, or where it has none, some step of its own size."""
         theta = self.estimate.theta
@@ -253,13 +268,22 @@ class FitProfiles:
         for parameter, place in self._places(node).items():
             slopes[place] = self._value(derivative(node, parameter), theta)
         error = float(np.linalg.norm(slopes @ self.estimate.covariance_factor))
+        change = abs(float(self._value(node, self._off_limits(node, theta))) - centre)
+        error = max(error, change / 10) if np.isfinite(change) else error
         return ProfilePoint(0, 0, centre, theta), error if error > 1e-9 * abs(centre) else abs(centre) / 10 or 1.0
 
     def _held_at(self, node: Node, centre: float, step: float, position: float, near: Floats) -> ProfilePoint:
         """The top of the objective plus a tight spring on the definition, which is a point on its profile."""
         aim = {_TARGET: np.array([centre + position * step]), _WIDTH: np.array([abs(step) / _SPRING])}
         spring = TermSum([Term.of(Normal(_TARGET, _WIDTH), (node,), self._places(node) | aim, 1)])
-        theta = maximise(ObjectiveSum(self.objective, spring), self.space, near[None], tolerance=self.tolerance).theta
+        held = ObjectiveSum(self.objective, spring)
+        inside = self._off_limits(
+            node, near
+        )  # a spring cannot draw a parameter off a limit, where its log has no slope
+        starts = np.unique([near, inside], axis=0)
+        steps = 3 * (self._max_steps if position < _NEAR else _MAX_STEPS)  # a spring makes a narrow valley
+        optima = maximise(held, self.space, starts, tolerance=self.tolerance, max_steps=steps)
+        theta = optima.theta[[optima.value.argmax()]]
         drop = self.estimate.log_density - self.objective.value(theta)[0]
         return ProfilePoint(position, drop, float(self._value(node, theta[0])), theta[0])
 
