@@ -8,6 +8,7 @@ import numpy as np
 from truetalent.errors import listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES
+from truetalent.language.graph import name_of
 from truetalent.model.layout import Layout
 from truetalent.notes import only
 
@@ -58,6 +59,9 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             f"The search stopped short of an optimum{moving}. "
             "Simplify the model, add bounds or priors, or suggest values with `start`."
         )
+    # A smooth whose sd is 0 is a straight line, which is an answer like any other.
+    straight = {name_of(smooth.sd) for smooth in solution.problem.model.smooths}
+    named["limit"] = [name for name in named["limit"] if solution.problem.layout.owner(name) not in straight]
     notes += [_at_limit(solution, name, values[name]) for name in named["limit"][:_MAX_NAMED]]
     if names := named["limit"][_MAX_NAMED:]:
         notes.append(f"{_subject(names)} at a limit too.")

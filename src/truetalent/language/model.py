@@ -8,6 +8,7 @@ from typing import NamedTuple
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.graph import COLUMN, LEVEL, TEXT, TIMELINE, Node, Range, substitute, walk
+from truetalent.language.smooths import Smooth
 
 
 class Likelihood(NamedTuple):
@@ -40,6 +41,12 @@ class Model:
     parameters: tuple[str, ...]  # in order of appearance; a free effect or a spline is one name here
     columns: Mapping[str, str]  # each name that was read as a column, and the column
     lookalikes: Mapping[str, str]  # parameters that look like a misspelt column, and the column
+    smooths: tuple[Smooth, ...] = ()  # their coefficients are among the effects
+
+    @cached_property
+    def basis_effects(self) -> frozenset[str]:
+        """The effects that are smooths' coefficients, and describe no group."""
+        return frozenset(name for smooth in self.smooths for name in smooth.effects)
 
     @cached_property
     def roots(self) -> list[Node]:

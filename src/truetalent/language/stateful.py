@@ -1,4 +1,4 @@
-"""Stateful transforms, learnt from the fitting data and kept for new rows: mean(), sd() and natural cubic splines."""
+"""Stateful transforms, learnt from the fitting data and kept for new rows: mean(), sd(), splines and smooths' bases."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
+from truetalent.language import smooths
 from truetalent.language.functions import maximum, power
 from truetalent.language.graph import PARAMETER, Node, Primitive, constant, leaf, substitute, total
 
@@ -13,16 +14,18 @@ from truetalent.language.graph import PARAMETER, Node, Primitive, constant, leaf
 mean, sd = Primitive("mean"), Primitive("sd")
 # spline(x, df, a parameter that stands for all of its values)
 spline = Primitive("spline")
-STATEFUL = (mean, sd, spline)
+STATEFUL = (mean, sd, spline, smooths.basis)
 
 
 def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -> list[float]:
-    """What a node keeps from the fitting data: a mean, an sd, or a spline's knots."""
+    """What a node keeps from the fitting data: a mean, an sd, a spline's knots, or a smooth's basis."""
     x = value(node.args[0])
     counts = np.ones(len(x)) if weights is None else weights
-    if node.op is not spline:
+    if node.op in (mean, sd):
         return [moment(node, x, counts * (1 - value(node.args[1])))]
     _check_finite(node, x)
+    if node.op is smooths.basis:
+        return smooths.learn_basis(x, counts, int(node.args[1].label), node.label)
     return quantile_knots(x, counts, int(node.args[1].label), node.label)
 
 
@@ -62,10 +65,13 @@ def spline_names(name: str, knots: Sequence[float]) -> list[str]:
 
 def expand(node: Node, learnt: Sequence[float], known: Mapping[Node, Node]) -> Node:
     """The plain expression that a remembered node stands for; `known` has those of the ones inside it."""
-    if node.op is not spline:
+    if node.op in (mean, sd):
         return constant(learnt[0])
+    (x,) = substitute([node.args[0]], known)
+    if node.op is smooths.basis:
+        return smooths.basis_at(x, learnt, int(node.args[1].label))
     heights = [leaf(PARAMETER, name) for name in spline_names(node.label, learnt)]
-    return _interpolating(substitute([node.args[0]], known)[0], learnt, heights)
+    return _interpolating(x, learnt, heights)
 
 
 def ns_column(x: Node, column: int, knots: Sequence[float]) -> Node:

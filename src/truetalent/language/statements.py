@@ -11,11 +11,14 @@ from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
 from truetalent.language import graph, stateful
 from truetalent.language.distributions import read_distribution
+from truetalent.language.distributions.real import Normal
 from truetalent.language.exposures import with_empty_rows_allowed
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
 from truetalent.language.processes import with_partial_correlations
+from truetalent.language.smooth_calls import as_factor, read_smooth
+from truetalent.language.smooths import Smooth
 from truetalent.language.syntax import Statement, Syntax
 
 MAX_STATEMENTS = 1_000
@@ -68,6 +71,7 @@ class ModelReader(Reader):
         self.looked_up: dict[str, str | None] = {}
         self.recased: dict[str, ast.Name] = {}  # where a column in another case stands, and a parameter could
         self.bounds: dict[str, Range] = {}
+        self.smooths: dict[str, Smooth] = {}
         self.filling = False
 
     def model(self) -> Model:
@@ -85,6 +89,11 @@ class ModelReader(Reader):
             elif not sign:
                 self._bound(right)
         effects = tuple(line for line in lines.values() if isinstance(line, Effect))
+        effects += tuple(
+            Effect((name,), smooth.index, Normal(ZERO, smooth.sd))
+            for smooth in self.smooths.values()
+            for name in smooth.effects
+        )
         grouped = {name for effect in effects for name in effect.names}
         parameters = [name for name in self.unknowns if name not in grouped]
         parameters.sort(key=lambda name: self.unknowns[name].col_offset)
@@ -98,6 +107,7 @@ class ModelReader(Reader):
             parameters=tuple(parameters),
             columns=self.meanings,
             lookalikes={name: column for name in parameters if (column := self._lookalike(name))},
+            smooths=tuple(self.smooths.values()),
         )
         self._check(model, lines)
         return with_partial_correlations(with_empty_rows_allowed(model))
@@ -200,6 +210,11 @@ class ModelReader(Reader):
                     "present() sees a row's own result, so it may stand only inside a past(). Move it there."
                 )
         used = graph.names_in(arguments)
+        for smooth in model.smooths:
+            if smooth.effects[0] not in used:
+                place = self.unknowns[graph.name_of(smooth.sd)]
+                raise self.syntax.error(place, "No ~ line depends on this smooth. Use it in one, or take it out.")
+            used.add(graph.name_of(smooth.sd))
         for name, place in self.unknowns.items():
             if name not in used:
                 close = nearest(name, [*self.columns.names, *used], cutoff=0.7)
@@ -277,13 +292,15 @@ class ModelReader(Reader):
         return leaf(LEVEL, (name, index))
 
     def functions(self) -> list[str]:
-        return sorted([*super().functions(), "coef", "mean", "sd", "spline", "ns_column", "past", "present"])
+        return sorted([*super().functions(), "coef", "mean", "sd", "smooth", "spline", "ns_column", "past", "present"])
 
     def call(self, name: str, tree: ast.Call) -> Node:
         if name in ("past", "present"):
             return self._past(name, tree)
         if name == "spline":
             return self._spline(tree)
+        if name == "smooth":
+            return self._smooth(tree)
         if name == "ns_column":
             return self._ns_column(tree)
         if name == "coef":
@@ -329,6 +346,22 @@ class ModelReader(Reader):
             name += "'"
         self._note(name, tree, 1)
         return stateful.spline(x, df, leaf(PARAMETER, name), label=name)
+
+    def _smooth(self, tree: ast.Call) -> Node:
+        """Each call is a curve of its own, as a spline is. One that is shared is given a name with =."""
+        smooth = read_smooth(self, tree, self._data)
+        while smooth.name in self.smooths:
+            name = smooth.name + "'"
+            smooth = smooth._replace(name=name, basis=smooth.basis.op(*smooth.basis.args, label=name))
+        self.smooths[smooth.name] = smooth
+        for by in (keyword.value for keyword in tree.keywords if keyword.arg == "by"):
+            if isinstance(by, ast.Name):
+                self.looked_up[as_factor(by.id)] = by.id  # no table has it, so the next one is asked about text again
+                self.meanings |= {as_factor(column): column for column in smooth.index}
+        for unknown in (*smooth.unpenalised, smooth.sd):
+            self._note(graph.name_of(unknown), tree, len(smooth.index))
+        curve = smooth.curve(smooth.basis)
+        return smooth.by * curve if smooth.by else curve
 
     def _ns_column(self, tree: ast.Call) -> Node:
         match tree:

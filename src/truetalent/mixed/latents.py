@@ -53,7 +53,9 @@ class Latents:
         sets: dict[Any, VariableSet] = {}
         for block, form in self.blocks:
             names, times = block.effect.names, form.series.times if form.series else None
-            key = frozenset(index for name in names for index in self.problem.model.indexes[name]), times is None
+            key: Any = frozenset(index for name in names for index in self.problem.model.indexes[name]), times is None
+            if names[0] in self.problem.model.basis_effects:  # so that no quadrature takes a basis for one group
+                key = names
             variable_set = sets.setdefault(key, VariableSet([], len(block.levels), times))
             variable_set.starts.extend(self.span(name).start for name in names)
         return list(sets.values())

@@ -47,6 +47,8 @@ class Levels:
 
     def find(self, index: Sequence[str], data: Dataset) -> Ints:
         """Each row's level, or -1 for one that the fitting data did not have."""
+        if not index:  # a smooth's coefficient, which every row shares
+            return np.zeros(data.n, np.intp)
         columns = [_known_codes(data.labels[name], values) for name, values in zip(index, self.values, strict=True)]
         if len(columns) == 1:
             return np.append(_places(self.codes[0], len(self.values[0])), -1)[columns[0]]
@@ -69,6 +71,8 @@ def _known_codes(labels: Labels, values: list[Any]) -> Ints:
 
 
 def _levels(name: str, indexes: list[tuple[str, ...]], data: Dataset) -> Levels:
+    if not indexes[0]:
+        return Levels([], np.zeros((0, 1), np.intp))
     parts = [end_to_end([data.labels[column] for column in sharing]) for sharing in zip(*indexes, strict=True)]
     columns, values = [part.codes for part in parts], [part.levels for part in parts]
     _, rows = factorize(columns, [len(v) for v in values])
@@ -84,7 +88,7 @@ class Layout:
     names: list[str]  # of the parameters
     starts: dict[str, int]  # where each effect's levels, and each spline's heights, begin
     levels: dict[str, Levels]
-    learnt: dict[str, list[float]]  # by mean(), sd() and spline()
+    learnt: dict[str, list[float]]  # by mean(), sd(), spline() and smooth()
 
     @classmethod
     def learn(cls, model: Model, data: Dataset, weights: Floats | None = None) -> "Layout":
@@ -124,7 +128,7 @@ class Layout:
         return cls(names, starts, levels, learnt)
 
     def bind(self, model: Model) -> Model:
-        """The model with mean(), sd() and spline() written out."""
+        """The model with its stateful transforms written out."""
         known: dict[Node, Node] = {}
         for node in model.nodes:
             if node.op in stateful.STATEFUL:

@@ -12,6 +12,7 @@ from truetalent.language.functions import exp, past, where
 from truetalent.language.graph import COLUMN, Node, walk
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.program import Program, evaluate
+from truetalent.language.smooths import basis_column
 from truetalent.model.dataset import Dataset
 from truetalent.model.decomposition import split_link
 from truetalent.model.layout import Layout
@@ -48,6 +49,8 @@ class Problem:
         self.layout = layout or Layout.learn(model, data, weights)
         self.model = self.layout.bind(model)
         self.values: dict[Node, Any] = self.layout.values(self.model.roots, data)
+        if bases := [node for node in self.model.nodes if node.op is basis_column]:  # worked out together, and once
+            self.values |= zip(bases, Program(bases, self.values)(self.values), strict=True)
         for line in self.model.likelihoods if check else ():
             self._check(line)
 

@@ -174,9 +174,11 @@ class _Case:
         if work.fit and work.fit.effects:
             first = len(work.fit.layout.names)
             known = {node: work.new.values[node][rows] - first for node in self.unknowns if slot_kind(node) == "known"}
+            known = {node: own[:1] if (own == own[0]).all() else own for node, own in known.items()}  # as a smooth's are
             each = [work.fit.effects, *(node.effects for node in work.fit.nodes if node.effects)]
             for one, other in combinations_with_replacement(known, 2):
-                shared[pair_slot(one, other)] = np.array([own.covariance(known[one], known[other]) for own in each])
+                pair = np.broadcast_arrays(known[one], known[other])
+                shared[pair_slot(one, other)] = np.array([own.covariance(*pair) for own in each])
         return shared
 
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:

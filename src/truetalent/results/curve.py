@@ -159,7 +159,7 @@ def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor
     """With each group effect that the column does not index at its population's centre."""
     model = predictor.model
     centres: dict[Node, Node] = {}
-    for line in model.effects:
+    for line in (line for line in model.effects if line.names[0] not in model.basis_effects):
         population = line.distribution
         centre = ZERO if isinstance(population, Process | Correlated) else population.location_scale()[0]
         levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy.special import ndtri_exp
 
 from truetalent.arrays import Floats
@@ -20,7 +21,7 @@ from truetalent.io.requests.expressions import parse
 from truetalent.io.requests.formulas import check_levels
 from truetalent.language.expression import parse_expression
 from truetalent.language.formulas.formula import Formula
-from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
+from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, name_of, substitute
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.processes import Process
 from truetalent.language.statements import NamedColumns, parse_model
@@ -33,6 +34,7 @@ from truetalent.predict.history import History
 from truetalent.predict.predictive import Question
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import AbsentColumn, feeds, in_row, query_for
+from truetalent.predict.smooths import smooth_curve
 from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
@@ -79,7 +81,7 @@ class ModelResult(Predicts, Result):
 
     @cached_property
     def bound(self) -> Model:
-        """The model, with mean(), sd() and spline() written out."""
+        """The model, with its stateful transforms written out."""
         return self._problem.model if self._problem else self.layout.bind(self.parsed)
 
     @property
@@ -97,7 +99,18 @@ class ModelResult(Predicts, Result):
     @property
     def groups(self) -> dict[str, int]:
         """Each group effect, and how many levels it has."""
-        return {name: len(self.layout.levels[name]) for line in self.bound.effects for name in line.names}
+        names = (name for line in self.bound.effects for name in line.names)
+        return {name: len(self.layout.levels[name]) for name in names if name not in self.bound.basis_effects}
+
+    @property
+    def indexed(self) -> list[str]:
+        """The effects, free or group, that the model names. A smooth's own are not among them."""
+        hidden = {name_of(part) for smooth in self.bound.smooths for part in (smooth.sd, *smooth.unpenalised)}
+        return [name for name in self.bound.indexes if name not in hidden | self.bound.basis_effects]
+
+    @property
+    def smooths(self) -> list[str]:
+        return [smooth.name for smooth in self.bound.smooths]
 
     @property
     def in_time(self) -> list[str]:
@@ -210,7 +223,7 @@ class ModelResult(Predicts, Result):
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
-        indexes, level = self.bound.indexes, self._level(level)
+        indexes, level = {name: self.bound.indexes[name] for name in self.indexed}, self._level(level)
         if name is None and len(self.groups or indexes) == 1:
             (name,) = self.groups or indexes
         if name is None or name not in indexes:
@@ -221,10 +234,34 @@ class ModelResult(Predicts, Result):
             )
         levels, columns = self.layout.levels[name], {}
         for column, values, codes in zip(indexes[name][0], levels.values, levels.codes, strict=True):
-            series = as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)
-            columns[f"{column}_level" if column in _EFFECT_COLUMNS else column] = series.gather(codes)
+            columns[_heading(column)] = self._as_given(column, values).gather(codes)
         numbers = self._effect_numbers(name, level)
         return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
+
+    def _as_given(self, column: str, values: Any) -> pl.Series:
+        return as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)
+
+    def smooth(self, name: str | None = None, at: ArrayLike | None = None, *, level: float | None = None) -> Any:
+        """A smooth's own curve, as it enters the model: its factor if it has one, x, mean, low, high.
+
+        It is given across the fitted range, or `at` these values of x.
+        """
+        known = {smooth.name: smooth for smooth in self.parsed.smooths}
+        if not known:
+            raise Error("This model has no smooths. One is written smooth(age), or s(age) in a formula.")
+        if name is None and len(known) > 1:
+            raise Error(f"Name a smooth: {listed(known, 'or')}.")
+        if (smooth := known.get(next(iter(known)) if name is None else name)) is None:
+            raise Error(unknown("smooth", name, known))
+        grid = None if at is None else np.ravel(np.asarray(at, np.float64))
+        if grid is not None and not (len(grid) and np.isfinite(grid).all()):
+            raise Error("at must be one or more finite numbers. Leave it out for the whole fitted range.")
+        rows, (x, *numbers) = smooth_curve(self.predictor, smooth, self._level(level), grid)
+        columns = {_heading(by): self._as_given(by, values).gather(codes) for by, (codes, values) in rows.labels.items()}
+        along = smooth.basis.args[0]
+        heading = along.label if along.op is COLUMN and along.label not in columns else "x"
+        columns[_heading(heading)] = self._as_given(heading, x)
+        return self._table([*columns.items(), *zip(("mean", "low", "high"), numbers, strict=True)])
 
     def _effect_numbers(self, name: str, level: float) -> Floats:
         return effect_summary(self._unknowns, name, self.layout.span(name), level)
@@ -322,6 +359,10 @@ class ModelResult(Predicts, Result):
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process is as a loaded one: expressions are rebuilt there, and the rows stay behind."""
         return {name: None if name[0] == "_" else getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _heading(column: str) -> str:
+    return f"{column}_level" if column in _EFFECT_COLUMNS else column
 
 
 def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> Floats:

@@ -21,6 +21,7 @@ from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
+from truetalent.language.smooths import basis_column
 from truetalent.language.statements import parse_model
 from truetalent.model.problem import Problem
 from truetalent.notes import Note
@@ -62,7 +63,7 @@ def bind(
     n = data.n if problem.weights is None else float(problem.weights.sum())
     weighted = [] if problem.weights is None or (problem.weights == 1).all() else [problem.weights]
     outcomes = [evaluate(node, problem.values) for line in problem.model.likelihoods for node in line.outcomes]
-    inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values]
+    inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values and node.op is not basis_column]
     columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
     return problem, {
         "model": parsed.text,

@@ -16,6 +16,8 @@ from truetalent.language.formulas.families import LINKS
 from truetalent.language.formulas.formula import Coefficient, Component, Formula, Predictor
 from truetalent.language.formulas.statement import ParsedFormula, columns_in
 from truetalent.language.formulas.terms import GroupTerm, Terms, Variable
+from truetalent.language.smooth_calls import holds_text
+from truetalent.language.smooths import DEFAULT_K
 from truetalent.language.syntax import quoted, quoted_text
 
 _TERMS_IN_A_SUM = 100  # longer sums are split among definitions, to stay within a statement's limit
@@ -115,7 +117,11 @@ class Writer:
         """The columns that are not aliased. Their names are taken before any other."""
         has_cutpoints = self.parsed.family.name == "ordered" and not prefix
         columns = coding.design(Terms(terms.fixed, intercept=has_cutpoints or terms.intercept), self.pieces)
-        dropped, kept = set(coding.aliased(columns, self.rows)), []
+        # Smooths' straight lines come straight after the intercept, so that the term which repeats one is what goes.
+        lines = [column for smooth in terms.smooths for column in self._unpenalised(smooth)]
+        first = sum(not column.pieces for column in columns)
+        aliased = coding.aliased([*columns[:first], *lines, *columns[first:]], self.rows)
+        dropped, kept = {place - len(lines) for place in aliased if place >= first + len(lines)}, []
         for place, column in enumerate(columns):
             name = prefix + column.name
             if has_cutpoints and not column.pieces:
@@ -132,10 +138,36 @@ class Writer:
                 self.coefficients.append(Coefficient(name, column.term, pieces, place in dropped))
         return kept
 
+    def _unpenalised(self, smooth: Variable) -> list[Column]:
+        """The columns that a smooth can fit at no cost."""
+        (x,) = self.pieces[smooth]
+        centred = x._replace(values=x.values - x.values.mean())
+        if smooth.by is None:
+            return [Column((centred,))]
+        pieces = self.pieces[smooth.by]
+        if self._is_by_factor(smooth.by):
+            return [Column((centred, piece)) for piece in pieces]
+        return [Column((centred, pieces[-1])), Column((pieces[-1],))]
+
+    def _is_by_factor(self, by: Variable) -> bool:
+        """As in mgcv, a condition is a number: its smooth applies where it is true."""
+        own = self.values[by]
+        return isinstance(own, Factor) and (by.kind == "factor" or own.names != ["FALSE", "TRUE"])
+
+    def _smooth(self, smooth: Variable) -> str:
+        arguments = [smooth.expression] + ([f"k={smooth.size}"] if smooth.size != DEFAULT_K else [])
+        if by := smooth.by:
+            is_plain = by.kind == "plain" and (
+                not self._is_by_factor(by) or holds_text(self.columns, *columns_in(by.expression, self.columns))
+            )
+            arguments.append(f"by={by.expression}" if is_plain else f"by=factor({by.expression})")
+        return f"smooth({', '.join(arguments)})"
+
     def _sum(self, wanted: str, prefix: str, design: list[Column]) -> str:
         """Define one linear predictor, and give its name."""
         terms = self.parsed.parts[prefix]
         summands = [column.times(f"coef({quoted_text(prefix + column.name)})") for column in design]
+        summands += map(self._smooth, terms.smooths)
         summands += [bracketed(offset.expression) for offset in terms.offsets]
         summands += [summand for group in terms.groups for summand in self._group(prefix, group)]
         if len(summands) > _TERMS_IN_A_SUM:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from truetalent.errors import ModelError
 from truetalent.language.expression import Columns
 from truetalent.language.formulas.tokens import SPECIALS, Call, as_call, closing, error, expression, label, split
+from truetalent.language.smooths import DEFAULT_K, MAX_SMOOTH_K, MIN_K
 from truetalent.language.statements import MAX_SPLINE_DF, ModelReader
 from truetalent.language.syntax import Syntax, Token, quoted
 
 MAX_FORMULA_TERMS = 1_000
+_CUBIC_BASES = ('"tp"', '"cr"', '"ps"', '"bs"')  # mgcv's names for splines that differ little from ours
 
 
 class Variable(NamedTuple):
@@ -18,8 +20,9 @@ class Variable(NamedTuple):
 
     label: str  # as R prints it
     expression: str  # its values, as model text
-    kind: str = "plain"  # or factor, poly, raw poly, ns, offset
-    size: int = 1  # a polynomial's degree, or a spline's df
+    kind: str = "plain"  # or factor, poly, raw poly, ns, offset, smooth
+    size: int = 1  # a polynomial's degree, a spline's df, or a smooth's k
+    by: "Variable | None" = None  # a smooth's factor, or the number that multiplies it
 
 
 Term = tuple[Variable, ...]
@@ -43,7 +46,12 @@ class Terms:
     def variables(self) -> list[Variable]:
         """Those that need values: not the columns that only index groups."""
         inner = [variable for group in self.groups for variable in group.terms.variables]
+        inner += [smooth.by for smooth in self.smooths if smooth.by]
         return list(dict.fromkeys([*(variable for term in self.fixed for variable in term), *inner]))
+
+    @property
+    def smooths(self) -> list[Variable]:
+        return [term[0] for term in self.fixed if term[0].kind == "smooth"]
 
     @property
     def offsets(self) -> list[Variable]:
@@ -52,7 +60,7 @@ class Terms:
     @property
     def estimated(self) -> list[Term]:
         """The terms that have coefficients: main effects first, then pairs, and so on."""
-        return sorted((term for term in self.fixed if term[0].kind != "offset"), key=len)
+        return sorted((term for term in self.fixed if term[0].kind not in ("offset", "smooth")), key=len)
 
 
 class TermParser:
@@ -154,7 +162,7 @@ class TermParser:
             if len(sides) > 2 or not all(sides):
                 raise error(self.syntax, tokens, f"Write (1 {bar} player) or (x {bar} player).")
             terms, indexes = self.terms(sides[0]), self._plain(self.terms(sides[1]), sides[1])
-            if terms.groups or terms.offsets or not (terms.fixed or terms.intercept is not False):
+            if terms.groups or terms.offsets or terms.smooths or not (terms.fixed or terms.intercept is not False):
                 raise error(self.syntax, sides[0], "Left of a bar stand the terms that vary by group, or 1.")
             names = {quoted(name) for name in self.columns.names}
             if any(variable.expression not in names for index in indexes for variable in index):
@@ -163,6 +171,8 @@ class TermParser:
         return self.terms(tokens[1:-1])
 
     def _plain(self, terms: Terms, tokens: Sequence[Token]) -> list[Term]:
+        if terms.smooths:
+            raise error(self.syntax, tokens, "A smooth is only added to other terms. To cross it, write s(x, by = g).")
         if terms.groups or terms.offsets or not terms.fixed:
             raise error(self.syntax, tokens, "This can only be added to other terms, with +.")
         return terms.fixed
@@ -191,6 +201,8 @@ class TermParser:
         variable = Variable(label(tokens), self.expression(call.arguments[0]), call.name.removeprefix("as."))
         if call.name in ("poly", "ns"):
             return self._basis(variable, call, tokens)
+        if call.name == "s":
+            return self._smooth(variable, call, tokens)
         if call.name == "cbind":
             raise error(self.syntax, tokens, "cbind(successes, failures) belongs left of the ~.")
         if len(call.arguments) > 1 or call.keywords:
@@ -207,9 +219,21 @@ class TermParser:
             raise error(self.syntax, tokens, f"Write {call.name}(x, {size_name}), as in {call.name}(age, 3).")
         return variable._replace(size=self._whole(sizes[0], f"The {size_name}"))
 
-    def _whole(self, tokens: Sequence[Token], what: str) -> int:
-        if label(tokens) not in map(str, range(1, MAX_SPLINE_DF + 1)):
-            raise error(self.syntax, tokens, f"{what} is a whole number from 1 to {MAX_SPLINE_DF}.")
+    def _smooth(self, variable: Variable, call: Call, tokens: Sequence[Token]) -> Variable:
+        keywords = dict(call.keywords)
+        if (kind := keywords.pop("bs", None)) and label(kind) not in _CUBIC_BASES:
+            raise error(self.syntax, kind, 'A smooth is a cubic spline: leave bs out. For bs = "re", write (1 | g).')
+        if len(call.arguments) > 1 or not keywords.keys() <= {"k", "by"}:
+            raise error(self.syntax, tokens, "A smooth is of one column: s(age), s(age, k = 20) or s(age, by = team).")
+        k = self._whole(keywords["k"], "A smooth's k", MIN_K, MAX_SMOOTH_K) if "k" in keywords else DEFAULT_K
+        by = self.variable(keywords["by"]) if "by" in keywords else None
+        if by and by.kind != "plain" and (by.kind != "factor" or by.expression not in map(quoted, self.columns.names)):
+            raise error(self.syntax, keywords["by"], "by is a column, factor(column), or an expression of columns.")
+        return variable._replace(kind="smooth", size=k, by=by)
+
+    def _whole(self, tokens: Sequence[Token], what: str, least: int = 1, most: int = MAX_SPLINE_DF) -> int:
+        if label(tokens) not in map(str, range(least, most + 1)):
+            raise error(self.syntax, tokens, f"{what} is a whole number from {least} to {most}.")
         return int(label(tokens))
 
     def expression(self, tokens: Sequence[Token]) -> str:
