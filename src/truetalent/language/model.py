@@ -91,6 +91,7 @@ class Model:
             effects=tuple(line._replace(distribution=given(line.distribution)) for line in self.effects),
             priors=tuple(line._replace(distribution=given(line.distribution)) for line in self.priors),
             definitions=dict(zip(self.definitions, substitute(self.definitions.values(), replacements), strict=True)),
+            smooths=tuple(one._replace(basis=substitute([one.basis], replacements)[0]) for one in self.smooths),
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError
-from truetalent.language.graph import LEVEL, PARAMETER, Node, Primitive, leaf, total
+from truetalent.language.graph import LEVEL, PARAMETER, Node, Primitive, leaf, name_of, total
 
 DEFAULT_K, MIN_K, MAX_SMOOTH_K = 10, 3, 100  # the basis's dimension, counting the constant and the line
 _KNOTS = 128  # at least, where there are so many distinct values; the first few eigenfunctions need no more
@@ -45,6 +45,10 @@ class Smooth(NamedTuple):
     def unpenalised(self) -> list[Node]:
         """Its slope; and, where it multiplies a number, its mean. Any other averages 0, like a contrast."""
         return [self._unknown(part) for part in ("slope", "mean")[: 2 if self.by else 1]]
+
+    @property
+    def parameters(self) -> list[str]:
+        return [name_of(unknown) for unknown in (*self.unpenalised, self.sd)]
 
     @property
     def effects(self) -> list[str]:

@@ -212,9 +212,9 @@ class ModelReader(Reader):
         used = graph.names_in(arguments)
         for smooth in model.smooths:
             if smooth.effects[0] not in used:
-                place = self.unknowns[graph.name_of(smooth.sd)]
+                place = self.unknowns[smooth.parameters[0]]
                 raise self.syntax.error(place, "No ~ line depends on this smooth. Use it in one, or take it out.")
-            used.add(graph.name_of(smooth.sd))
+            used.update(smooth.parameters)
         for name, place in self.unknowns.items():
             if name not in used:
                 close = nearest(name, [*self.columns.names, *used], cutoff=0.7)
@@ -358,8 +358,8 @@ class ModelReader(Reader):
             if isinstance(by, ast.Name):
                 self.looked_up[as_factor(by.id)] = by.id  # no table has it, so the next one is asked about text again
                 self.meanings |= {as_factor(column): column for column in smooth.index}
-        for unknown in (*smooth.unpenalised, smooth.sd):
-            self._note(graph.name_of(unknown), tree, len(smooth.index))
+        for name in smooth.parameters:
+            self._note(name, tree, len(smooth.index))
         curve = smooth.curve(smooth.basis)
         return smooth.by * curve if smooth.by else curve
 

@@ -17,6 +17,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, ZERO, 
 from truetalent.language.model import Effect
 from truetalent.language.processes import working_scale
 from truetalent.language.program import evaluate
+from truetalent.mixed.compression import rotated_term
 from truetalent.mixed.effects import EffectBlock, LatentForm, Standardised, floored_sd, latent, standardise
 from truetalent.model.problem import Problem
 from truetalent.model.term import Term
@@ -63,15 +64,18 @@ class Latents:
     def terms(self) -> list[Term]:
         """The likelihood lines, and then every density of latents other than the standard normal."""
         problem, terms = self.problem, []
+        rows = self.values, problem.data.n, problem.weights
         for line, distribution in zip(problem.model.likelihoods, self.distributions, strict=True):
-            outcomes = line.outcomes
+            outcomes, term = line.outcomes, None
             if type(distribution) is Normal and not latents_in([distribution.args[1]]):
                 mean, sd = distribution.args
                 if self.size >= problem.data.n:  # the effects could fit every row, and the sd then rightly falls to 0
                     loadings = at_zero_latents([g.derivative(mean, mark.args[0]) for mark in latents_in([mean])])
                     sd = f.sign(sd) * floored_sd(sd * sd, g.total(x * x for x in loadings))
+                if problem.model.smooths:  # whose dense columns make every row dear
+                    term = rotated_term(outcomes[0] - mean, sd, *rows)
                 distribution, outcomes = Standardised.of(outcomes[0], mean, sd), ()
-            terms.append(Term.of(distribution, outcomes, self.values, problem.data.n, problem.weights).merged())
+            terms.append(term or Term.of(distribution, outcomes, *rows).merged())
             if not np.isfinite(terms[-1].constant):
                 return problem.terms  # which refuses the row
         return terms + self.barriers + self._densities

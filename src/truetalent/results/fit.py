@@ -21,6 +21,7 @@ from truetalent.predict.boundary import BoundaryAdjustment
 from truetalent.predict.estimates import definition_estimate, standard_errors
 from truetalent.predict.intervals import StudentIntervals
 from truetalent.predict.predictive import Question
+from truetalent.predict.smooths import effective_df
 from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import Answers, NewRowsRequest
@@ -134,6 +135,11 @@ class Fit(ModelResult):
         """The parameters that count: not reference levels, and only as many as are identified."""
         held = sum(diagnosis == "reference" for diagnosis in self.estimate.diagnoses.values())
         return len(self.layout.names) - held - int(self._at_estimate.null_space.shape[1])
+
+    @property
+    def edf(self) -> dict[str, float]:
+        """Each smooth's effective degrees of freedom, from 1 for a straight line to k - 1; by level, if it has them."""
+        return effective_df(self._at_estimate)
 
     @property
     def aic(self) -> float:

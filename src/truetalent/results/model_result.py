@@ -21,7 +21,7 @@ from truetalent.io.requests.expressions import parse
 from truetalent.io.requests.formulas import check_levels
 from truetalent.language.expression import parse_expression
 from truetalent.language.formulas.formula import Formula
-from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, name_of, substitute
+from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Likelihood, Model
 from truetalent.language.processes import Process
 from truetalent.language.statements import NamedColumns, parse_model
@@ -105,8 +105,8 @@ class ModelResult(Predicts, Result):
     @property
     def indexed(self) -> list[str]:
         """The effects, free or group, that the model names. A smooth's own are not among them."""
-        hidden = {name_of(part) for smooth in self.bound.smooths for part in (smooth.sd, *smooth.unpenalised)}
-        return [name for name in self.bound.indexes if name not in hidden | self.bound.basis_effects]
+        hidden = {name for smooth in self.bound.smooths for name in (*smooth.parameters, *smooth.effects)}
+        return [name for name in self.bound.indexes if name not in hidden]
 
     @property
     def smooths(self) -> list[str]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, RED, Canvas, PlotKind, ends, plain
-from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS
+from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS, SMOOTH
 from truetalent.results.fit import Fit
 
 _QUICK_ROWS = 5000  # with more, a report draws a profile only where it has a rival to show
@@ -44,10 +44,11 @@ def parameters(fit: Fit, canvas: Canvas, _: Any) -> None:
 
 KINDS = {
     "curve": CURVE,
+    "smooth": SMOOTH,
     "profile": PlotKind(
         profile,
         "At each value, the other parameters are fitted again.",
-        lambda fit: [None] if fit.has_data and (fit.rivals or (fit.n <= _QUICK_ROWS and not fit.groups)) else [],
+        lambda fit: [None] if fit.has_data and (fit.rivals or (fit.n <= _QUICK_ROWS and not fit.bound.effects)) else [],
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,

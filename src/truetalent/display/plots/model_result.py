@@ -1,4 +1,4 @@
-"""Plots that a fit and a posterior share: the fitted curve, residuals and effects."""
+"""Plots that a fit and a posterior share: the fitted curve, smooths, residuals and effects."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from truetalent.display.plots.canvas import BLUE, INK, SERIES, Canvas, PlotKind,
 from truetalent.display.views.model_result import EFFECT
 from truetalent.errors import Error, unknown
 from truetalent.results.model_result import ModelResult
+
+_BAND = ("mean", "low", "high")
 
 
 def curve(model: ModelResult, canvas: Canvas, name: Any) -> None:
@@ -30,6 +32,30 @@ def curve(model: ModelResult, canvas: Canvas, name: Any) -> None:
     canvas.finish(title, plain(drawn.x or "Fitted mean"), plain(drawn.y, 36))
 
 
+def smooth(model: ModelResult, canvas: Canvas, name: Any) -> None:
+    """The name is a smooth's, or a tuple of that and the levels of its factor to show."""
+    name, *wanted = name if isinstance(name, tuple) else [name or next(iter(model.smooths), None)]
+    table = model.smooth(name)
+    *keys, x = table.columns[: -len(_BAND)]
+    curves = _chosen(table, keys, wanted).partition_by(keys) if keys else [table]
+    for i, one in enumerate(curves[: len(SERIES)]):
+        canvas.band(one.select(x, *_BAND), plain(w.names(one.head(1), keys)[0], 24) if keys else "", i)
+    canvas.reference(y=0)
+    canvas.x_scale(table[x])
+    some = f", {len(SERIES)} of {len(curves)} levels" if len(curves) > len(SERIES) else ""
+    canvas.finish(f"The smooth {plain(name, 30)}{some}", plain(x), f"Effect, with its {w.width(model.level)} interval")
+
+
+def _chosen(table: pl.DataFrame, keys: list[str], wanted: list[Any]) -> pl.DataFrame:
+    """The rows whose first key is among those wanted; all of them, if none is."""
+    if not wanted:
+        return table
+    known = w.names(table, keys[:1])
+    if absent := [level for level in map(w.label, wanted) if level not in known]:
+        raise Error(unknown(keys[0], absent[0], dict.fromkeys(known)))
+    return table.filter(pl.Series(known).is_in(list(map(w.label, wanted))))
+
+
 def residuals(model: ModelResult, canvas: Canvas, name: Any) -> None:
     table = model.residuals(outcome=name)
     canvas.dots(table["fitted"].to_numpy(), table["residual"].to_numpy(), "Rows")
@@ -42,16 +68,12 @@ def residuals(model: ModelResult, canvas: Canvas, name: Any) -> None:
 
 def effects(model: ModelResult, canvas: Canvas, name: Any) -> None:
     """The name is an effect's, or a tuple of that and the levels to show."""
-    if name is None and not model.layout.levels:
+    if name is None and not model.indexed:
         raise Error("This model has no effects to draw. One is written with an index, as in skill[player].")
-    name, *wanted = name if isinstance(name, tuple) else [name or next(iter(model.groups or model.layout.levels))]
+    name, *wanted = name if isinstance(name, tuple) else [name or next(iter(model.groups or model.indexed))]
     table = model.effects(name)
     keys = table.columns[: -len(EFFECT)]
-    if wanted:
-        known = w.names(table, keys[:1])
-        if absent := [level for level in map(w.label, wanted) if level not in known]:
-            raise Error(unknown(keys[0], absent[0], dict.fromkeys(known)))
-        table = table.filter(pl.Series(known).is_in(list(map(w.label, wanted))))
+    table = _chosen(table, keys, wanted)
     if name in model.in_time:
         _in_time(table, keys, canvas, name, model.level)
         return
@@ -78,9 +100,10 @@ CURVE = PlotKind(
     "The model's mean, over the data in bins. Adjusted data have the other columns' effects taken out.",
     lambda model: (model.curve_columns[:2] or [None]) if model.has_data else [],
 )
+SMOOTH = PlotKind(smooth, "One smooth by itself, on the scale on which it enters the model.", lambda m: m.smooths[:6])
 RESIDUALS = PlotKind(
     residuals,
     "If the model is right, these are a level, even cloud, whatever its distribution.",
     lambda model: [None] if model.has_data else [],
 )
-EFFECTS = PlotKind(effects, "The estimate for each level.", lambda model: list(model.groups or model.layout.levels)[:4])
+EFFECTS = PlotKind(effects, "The estimate for each level.", lambda model: list(model.groups or model.indexed)[:4])

@@ -7,7 +7,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, plain
-from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS
+from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS, SMOOTH
 from truetalent.errors import Error, unknown
 from truetalent.results.posterior import Posterior
 
@@ -66,6 +66,7 @@ def _described(result: Posterior, name: str) -> str:
 KINDS = {
     "posterior": PlotKind(posterior, "The draws of each parameter, on a scale that only its own levels share."),
     "curve": CURVE,
+    "smooth": SMOOTH,
     "residuals": RESIDUALS,
     "effects": EFFECTS,
 }

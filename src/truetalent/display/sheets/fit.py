@@ -33,11 +33,13 @@ def write(book: Book, fit: Fit) -> list[str]:
     labels = _inputs(fit, rows)
     names = _cell_names(fit)
     rows.texts |= {leaf(PARAMETER, name): cell for name, cell in names.items()}
-    effects = {name: _EffectSheet(book, fit, name) for name in fit.layout.levels}
+    effects = {name: _EffectSheet(book, fit, name) for name in fit.indexed}
     means = _means(model)
-    loglik = None if fit.groups else total(line.distribution.logpdf(*line.outcomes) for line in model.likelihoods)
+    loglik = None if model.effects else total(line.distribution.logpdf(*line.outcomes) for line in model.likelihoods)
     definitions = {name: node for name, node in model.definitions.items() if node.rowwise}
-    for node in walk([*definitions.values(), *means.values(), *filter(None, [loglik])]):
+    for smooth in model.smooths:
+        rows.column(f"{smooth.name}, as a value", smooth.curve(smooth.basis), None)
+    for node in walk([*definitions.values(), *means.values(), *filter(None, [loglik])], rows.texts.__contains__):
         if node.op is LEVEL:
             name, index = node.label
             keys = [labels[column] for column in index]
@@ -80,15 +82,17 @@ def _guide(fit: Fit, rows: Formulas) -> list[str]:
             "Group effects are looked up at their estimates. The log-likelihood integrates over them, "
             "so it has no formula, and changing their sd changes nothing here."
         )
-    else:
+    elif not fit.smooths:
         guide.append("The cell named loglik, on the Parameters sheet, adds up the log-likelihood of the rows.")
+    if fit.smooths:
+        guide.append("Each smooth is a column of values for these rows. It does not follow a change in their inputs.")
     if rows.fixed:
         kinds = listed(dict.fromkeys(node.op.name for node in rows.fixed))
         guide.append(
             f"A spreadsheet has no exact form of {kinds}. Those steps are values, at the fitted parameters and these "
             "rows, so what depends on them is right only until something is changed. Do not rerun Solver."
         )
-    elif not fit.groups:
+    elif not fit.bound.effects:
         priors = " It leaves out the priors, so its optimum will differ." if fit.problem.model.priors else ""
         guide.append(f"To fit again with Solver, maximise loglik by changing the estimates.{priors}")
     return [*guide, f"The model:\n{fit.model.strip()}"]

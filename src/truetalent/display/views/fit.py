@@ -14,6 +14,7 @@ from truetalent.errors import listed
 from truetalent.notes import only
 from truetalent.results.fit import Fit
 
+_NEARLY_ALL = 0.9  # of a smooth's degrees of freedom, past which its basis may be what limits it
 _DOUBTS = {
     "reference": "held at 0",
     "limit": "at its limit",
@@ -40,7 +41,7 @@ _INTEGRATION = {
 
 
 class FitView(ModelResultView[Fit]):
-    attributes = "model columns n converged loglik aic bic df params se doubts rivals integration table"
+    attributes = "model columns n converged loglik aic bic df edf params se doubts rivals integration table"
     formulas = "fit"
 
     def __init__(self, result: Fit, profiled: Sequence[str] = ()) -> None:
@@ -65,7 +66,11 @@ class FitView(ModelResultView[Fit]):
             f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
             f"Log-likelihood {fit.loglik:z,.2f}, AIC {fit.aic:z,.2f}, BIC {fit.bic:z,.2f}.",
         ]
-        if doubtful := [name for name, doubt in fit.doubts.items() if doubt != "reference" and isnan(fit.se[name])]:
+        owners = {name for smooth in fit.bound.smooths for name in smooth.parameters}
+        of_smooths = {name for name in fit.layout.names if fit.layout.owner(name) in owners}
+        # A smooth's sd at its limit only says that it is straight, as its own table does.
+        doubts = {name: doubt for name, doubt in fit.doubts.items() if doubt != "limit" or name not in of_smooths}
+        if doubtful := [name for name, doubt in doubts.items() if doubt != "reference" and isnan(fit.se[name])]:
             answer.append(f"No standard error can be trusted for {listed(doubtful)}.")
         if fit.rivals:
             rivals = w.counted(len(fit.rivals), "rival optimum", "rival optima")
@@ -73,14 +78,35 @@ class FitView(ModelResultView[Fit]):
         for name, ends in self.intervals.items():
             value, low, high = (w.measured(x, (ends[1] - ends[0]) / 4) for x in (fit.params[name], *ends))
             answer.append(f"{name} is {value} ({w.width(fit.level)}: {low} to {high}).")
-        table = fit.table.with_columns(pl.col("doubt").replace(_DOUBTS))
+        table = fit.table.filter(~pl.col("name").is_in(list(of_smooths))).with_columns(pl.col("doubt").replace(_DOUBTS))
         bounds = ["low", "high"] if table["low"].is_not_null().any() else []
-        table = table.select("name", "estimate", "se", *bounds, *(["doubt"] if fit.doubts else []))
+        table = table.select("name", "estimate", "se", *bounds, *(["doubt"] if doubts else []))
         blocks: list[Block] = [estimates(table, "se", "estimate", *bounds)]
-        blocks += [*self._rivals(), *self._effect_tables(), *self._model()]
+        blocks += [*self._smooths(), *self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
-            blocks.append(f"Group effects were integrated out by {_INTEGRATION.get(fit.integration, fit.integration)}.")
+            what = "Group effects" if fit.groups else "The smooths' coefficients"
+            blocks.append(f"{what} were integrated out by {_INTEGRATION.get(fit.integration, fit.integration)}.")
         return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
+
+    def _smooths(self) -> list[Block]:
+        """A row for each curve: how much it bends, and the straight line through it."""
+        fit = self.result
+        if not fit.smooths:
+            return []
+        curves = [
+            (smooth.k - 2 + len(smooth.unpenalised), slope)
+            for smooth in fit.bound.smooths
+            for slope in fit.layout.names[fit.layout.span(smooth.parameters[0])]
+        ]
+        rows = [
+            (name, edf, most, fit.params[slope], fit.se[slope])
+            for (name, edf), (most, slope) in zip(fit.edf.items(), curves, strict=True)
+        ]
+        frame = pl.DataFrame(rows, ["smooth", "edf", "most", "slope", "se"], orient="row").fill_nan(None)
+        key = "edf is a curve's effective degrees of freedom, 1 for a straight line, and slope is its overall trend."
+        if cramped := frame.filter(pl.col("edf") > _NEARLY_ALL * pl.col("most"))["smooth"].to_list():
+            key += f" A larger k may find more detail in {listed(cramped)}."
+        return [estimates(frame, "se", "slope", edf=w.fixed(2)), key]
 
     def _rivals(self) -> list[Block]:
         fit = self.result

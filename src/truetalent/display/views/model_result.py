@@ -39,7 +39,9 @@ class ModelResultView(View[M]):
 
     def _size(self) -> str:
         levels = [f"{name} ({w.counted(count, 'level')})" for name, count in self.result.groups.items()]
-        return w.counted(self.result.n, "row") + (f", with effects {listed(levels)}" if levels else "")
+        parts = [f"effects {listed(levels)}"] if levels else []
+        parts += [w.counted(len(self.result.smooths), "smooth")] if self.result.smooths else []
+        return w.counted(self.result.n, "row") + (f", with {listed(parts)}" if parts else "")
 
     def _model(self) -> list[Block]:
         read = [name if name == column else f"{name} (as {column})" for name, column in self.result.columns.items()]
