@@ -16,13 +16,13 @@ from polars.testing import assert_frame_equal
 import truetalent as tt
 
 GAMES = games(12, 2, 3)
-GROUPED = "made ~ Normal(a + b*tried + skill[position], s); skill[position] ~ Normal(0, 1)"
+GROUPED = "made ~ Normal(a + b*tried + smooth(age, k=3) + skill[position], s); skill[position] ~ Normal(0, 1)"
 LINE = "made ~ Normal(a + b*tried, s)"
 HELD = {"ballast": 100, "half_life": 400}
 VERBS = {
     "regress": lambda data: tt.regress(data, **THREES, method="buhlmann", nest="position"),
     "fit": lambda data: tt.fit(GROUPED, data),
-    "sample": lambda data: tt.sample("made ~ Normal(a[position] + b*tried, s)", data, draws=100),
+    "sample": lambda data: tt.sample("made ~ Normal(a[position] + b*tried + smooth(age, k=3), s)", data, draws=100),
     "compare": lambda data: tt.compare([tt.fit(model, data) for model in (LINE, "made ~ Normal(a, s)")], folds=2),
     "project": lambda data: tt.project(data, **THREES, **HELD, time="date", age="age", adjust="home"),
     "backtest": lambda data: tt.backtest(data, **THREES, time="date", methods=["raw", "mean"]),

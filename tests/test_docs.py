@@ -58,6 +58,8 @@ LIMITS = {
     "Depth of an": "language MAX_DEPTH",
     "Free parameters": "model MAX_PARAMETERS",
     "A spline": "language MAX_SPLINE_DF",
+    "A smooth": "language MAX_SMOOTH_K",
+    "All smooths": "language MAX_ALL_SMOOTHS_K",
     "Terms of a formula": "language MAX_FORMULA_TERMS",
     "Coefficients of a formula": "language MAX_COEFFICIENTS",
     "Grades": "language MAX_GRADES",

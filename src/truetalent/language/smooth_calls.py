@@ -38,9 +38,11 @@ def read_smooth(reader: Reader, tree: ast.Call, data: Callable[[ast.expr, str], 
                 raise syntax.error(written, "A factor here is a column, as in by=factor(year).")
             index = tuple(column.label for column in columns)
         case ast.expr() as written:
-            by = data(written, "by")
-            if by.op is COLUMN and holds_text(reader.columns, by.label):
-                by, index = None, (by.label,)
+            node = data(written, "by")
+            if node.op is COLUMN and holds_text(reader.columns, node.label):
+                index = (node.label,)
+            else:
+                by = node
     if "by" in options:
         name += f":{syntax.source(options['by'])}"
     return Smooth(name, smooths.basis(x, k, label=name), k, by, index)

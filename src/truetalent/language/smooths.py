@@ -15,7 +15,9 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError
 from truetalent.language.graph import LEVEL, PARAMETER, Node, Primitive, leaf, name_of, total
 
-DEFAULT_K, MIN_K, MAX_SMOOTH_K = 10, 3, 100  # the basis's dimension, counting the constant and the line
+DEFAULT_K, MIN_K = 10, 3  # the basis's dimension, counting the constant and the line
+MAX_SMOOTH_K = 100
+MAX_ALL_SMOOTHS_K = 400  # the work on each row grows as its square
 _KNOTS = 128  # at least, where there are so many distinct values; the first few eigenfunctions need no more
 _RESOLUTION = 9  # decimals of the range, within which two values are one knot
 _MIN_EIGENVALUE = 1e-15  # of the penalty, beside its largest; less is rounding

@@ -18,7 +18,7 @@ from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, 
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
 from truetalent.language.processes import with_partial_correlations
 from truetalent.language.smooth_calls import as_factor, read_smooth
-from truetalent.language.smooths import Smooth
+from truetalent.language.smooths import MAX_ALL_SMOOTHS_K, Smooth
 from truetalent.language.syntax import Statement, Syntax
 
 MAX_STATEMENTS = 1_000
@@ -354,6 +354,8 @@ class ModelReader(Reader):
             name = smooth.name + "'"
             smooth = smooth._replace(name=name, basis=smooth.basis.op(*smooth.basis.args, label=name))
         self.smooths[smooth.name] = smooth
+        if sum(one.k for one in self.smooths.values()) > MAX_ALL_SMOOTHS_K:
+            raise self.syntax.error(tree, f"The smooths' k add up to more than {MAX_ALL_SMOOTHS_K}. Lower some.")
         for by in (keyword.value for keyword in tree.keywords if keyword.arg == "by"):
             if isinstance(by, ast.Name):
                 self.looked_up[as_factor(by.id)] = by.id  # no table has it, so the next one is asked about text again

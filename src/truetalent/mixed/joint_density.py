@@ -63,7 +63,7 @@ class JointDensity:
         self.rows, self.standard = sum(term.n for term in self.terms) + self.size, latents.standard
         self.constant = sum(term.constant for term in terms) - LOG_ROOT_TAU * self.standard.sum()
         pairs = [(term, pair) for term in self.terms for pair in term.pairs]
-        self.edges, entries = number_pairs(self.size, [(term.places[j], term.places[k]) for term, (j, k) in pairs])
+        self.edges, entries = number_pairs(self.size, [term.pair_places(*pair) for term, pair in pairs])
         for (term, pair), own in zip(pairs, entries, strict=True):
             term.entries[pair] = own
         self.variable_sets = latents.variable_sets()

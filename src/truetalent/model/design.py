@@ -38,7 +38,12 @@ class Design(NamedTuple):
             add_at(into, places, weight * values)
 
     def add_cross_products(self, places: Ints, weight: Any, into: Floats) -> None:
-        """Add X'WZ, where each row of Z has a 1 at its place."""
+        """Add X'WZ, where each row of Z has a 1 at its place. One place alone is that of every row."""
+        if len(places) == 1:
+            column = np.zeros(into.shape[:2])
+            self.add_gradient(weight, column)
+            into[:, :, places[0]] += column
+            return
         flat, width = into.reshape(len(into), -1), into.shape[2]
         for own, values in [*zip(self.places, self.dense, strict=True), *self.lookups]:
             add_at(flat, own * width + places, weight * values)

@@ -174,11 +174,16 @@ class _Case:
         if work.fit and work.fit.effects:
             first = len(work.fit.layout.names)
             known = {node: work.new.values[node][rows] - first for node in self.unknowns if slot_kind(node) == "known"}
-            known = {node: own[:1] if (own == own[0]).all() else own for node, own in known.items()}  # as a smooth's are
             each = [work.fit.effects, *(node.effects for node in work.fit.nodes if node.effects)]
+            # Levels that every row has, as a smooth's coefficients, are looked up once and together.
+            common = {node: levels[0] for node, levels in known.items() if (levels == levels[0]).all()}
+            if pairs := list(combinations_with_replacement(common, 2)):
+                left, right = np.array([(common[one], common[other]) for one, other in pairs]).T
+                covariances = np.array([own.covariance(left, right) for own in each]).T[..., None]
+                shared |= zip((pair_slot(*pair) for pair in pairs), covariances, strict=True)
             for one, other in combinations_with_replacement(known, 2):
-                pair = np.broadcast_arrays(known[one], known[other])
-                shared[pair_slot(one, other)] = np.array([own.covariance(*pair) for own in each])
+                if one not in common or other not in common:
+                    shared[pair_slot(one, other)] = np.array([own.covariance(known[one], known[other]) for own in each])
         return shared
 
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:

@@ -237,8 +237,11 @@ class NewRows:
                     levels[codes[unseen[0]]] for codes, levels in map(self.data.labels.__getitem__, index)
                 )
                 close = nearest(level, self.layout.levels[name].names(), 0.8)
+                remedy = f"make it a group effect: {name}[{', '.join(index)}] ~ Normal(0, spread)"
+                for smooth in (smooth for smooth in self.model.smooths if name in smooth.parameters):
+                    name, remedy = smooth.name, "give all of them one smooth, with no by"
                 raise DataError(
                     f"Row {self.data.rows[unseen[0]]}: {name} has no value for {listed(index)} {level!r}, which was "
                     f"not in the fitted data.{f' Did you mean {close[0]!r}?' if close else ''} To predict new levels, "
-                    f"make it a group effect: {name}[{', '.join(index)}] ~ Normal(0, spread)."
+                    f"{remedy}."
                 )

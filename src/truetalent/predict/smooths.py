@@ -3,6 +3,7 @@
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.fitting.spreads import location_factor, spread_parameters
 from truetalent.language.graph import COLUMN, leaf, name_of
 from truetalent.language.smooths import Smooth, basis_at, fitted_range
 from truetalent.model.dataset import Dataset, Labels
@@ -22,16 +23,19 @@ def levels_of(smooth: Smooth, layout: Layout) -> Levels:
 def effective_df(fit: NormalApproximation) -> dict[str, float]:
     """The trace of each curve's block of the hat matrix, with the spreads held at their estimates.
 
-    An unpenalised coefficient counts 1. Any other counts the share of its prior variance that the rows explain.
+    A free, unpenalised coefficient counts 1. Any other counts the share of its prior variance that the rows explain.
     """
-    layout, effects, edf = fit.layout, fit.estimated_effects, {}
+    layout, effects, edf = fit.layout, fit.estimated_effects, dict[str, float]()
+    spreads = spread_parameters(fit.model, layout)
     for smooth in fit.model.smooths:
         assert effects
+        locations = location_factor(fit.estimate.covariance_factor, spreads)
         prior = fit.estimate.theta[layout.span(name_of(smooth.sd))] ** 2
-        total = np.full(len(prior), float(len(smooth.unpenalised)))
+        lines = [layout.names[layout.span(name_of(unknown))] for unknown in smooth.unpenalised]
+        total = np.sum([[fit.estimate.diagnoses.get(name) != "reference" for name in own] for own in lines], 0, float)
         for span in map(layout.span, smooth.effects):
             own = np.arange(span.start, span.stop) - len(layout.names)
-            moves = fit.covariance_factor[span, : fit.uncertainty.locations]
+            moves = effects.jacobian[own] @ locations
             left = effects.covariance(own, own) + np.square(moves).sum(axis=1)
             total += np.clip(1 - np.divide(left, prior, out=np.ones(len(prior)), where=prior > 0), 0, 1)
         names = [smooth.name + level for level in levels_of(smooth, layout).names()]

@@ -257,7 +257,9 @@ class ModelResult(Predicts, Result):
         if grid is not None and not (len(grid) and np.isfinite(grid).all()):
             raise Error("at must be one or more finite numbers. Leave it out for the whole fitted range.")
         rows, (x, *numbers) = smooth_curve(self.predictor, smooth, self._level(level), grid)
-        columns = {_heading(by): self._as_given(by, values).gather(codes) for by, (codes, values) in rows.labels.items()}
+        columns = {
+            _heading(by): self._as_given(by, values).gather(codes) for by, (codes, values) in rows.labels.items()
+        }
         along = smooth.basis.args[0]
         heading = along.label if along.op is COLUMN and along.label not in columns else "x"
         columns[_heading(heading)] = self._as_given(heading, x)

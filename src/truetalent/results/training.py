@@ -63,7 +63,11 @@ def bind(
     n = data.n if problem.weights is None else float(problem.weights.sum())
     weighted = [] if problem.weights is None or (problem.weights == 1).all() else [problem.weights]
     outcomes = [evaluate(node, problem.values) for line in problem.model.likelihoods for node in line.outcomes]
-    inputs = [problem.values[node] for node in problem.model.nodes if node.rowwise and node in problem.values and node.op is not basis_column]
+    inputs = [
+        problem.values[node]
+        for node in problem.model.nodes
+        if node.rowwise and node in problem.values and node.op is not basis_column
+    ]
     columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
     return problem, {
         "model": parsed.text,

@@ -103,7 +103,7 @@ class FitView(ModelResultView[Fit]):
             for (name, edf), (most, slope) in zip(fit.edf.items(), curves, strict=True)
         ]
         frame = pl.DataFrame(rows, ["smooth", "edf", "most", "slope", "se"], orient="row").fill_nan(None)
-        key = "edf is a curve's effective degrees of freedom, 1 for a straight line, and slope is its overall trend."
+        key = "edf is a curve's effective degrees of freedom: 1 is a straight line. slope is its trend."
         if cramped := frame.filter(pl.col("edf") > _NEARLY_ALL * pl.col("most"))["smooth"].to_list():
             key += f" A larger k may find more detail in {listed(cramped)}."
         return [estimates(frame, "se", "slope", edf=w.fixed(2)), key]

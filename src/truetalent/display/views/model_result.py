@@ -9,6 +9,7 @@ from truetalent.display import wording as w
 from truetalent.display.document import Block, Code, TableBlock
 from truetalent.display.views.base import View
 from truetalent.errors import listed
+from truetalent.language.smooth_calls import as_factor
 from truetalent.results.model_result import ModelResult
 
 M = TypeVar("M", bound=ModelResult)
@@ -44,7 +45,8 @@ class ModelResultView(View[M]):
         return w.counted(self.result.n, "row") + (f", with {listed(parts)}" if parts else "")
 
     def _model(self) -> list[Block]:
-        read = [name if name == column else f"{name} (as {column})" for name, column in self.result.columns.items()]
+        names = {name: column for name, column in self.result.columns.items() if name != as_factor(column)}
+        read = [name if name == column else f"{name} (as {column})" for name, column in names.items()]
         return [Code("Model", self.result.model), f"Read as columns: {listed(read, most=40)}."]
 
     def _effect_tables(self) -> list[Block]:

@@ -201,7 +201,7 @@ class TermParser:
         variable = Variable(label(tokens), self.expression(call.arguments[0]), call.name.removeprefix("as."))
         if call.name in ("poly", "ns"):
             return self._basis(variable, call, tokens)
-        if call.name == "s":
+        if call.name in ("s", "smooth"):
             return self._smooth(variable, call, tokens)
         if call.name == "cbind":
             raise error(self.syntax, tokens, "cbind(successes, failures) belongs left of the ~.")

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 )
 _SAME_SIGNS = {"**": "^", "−": "-"}
 # Calls that make terms of their own, and so cannot stand inside an expression.
-SPECIALS = ("factor", "as.factor", "poly", "ns", "offset", "cbind", "s")
+SPECIALS = ("factor", "as.factor", "poly", "ns", "offset", "cbind", "s", "smooth")
 _R_FUNCTIONS = {
     "I": "",
     "as.numeric": "",
