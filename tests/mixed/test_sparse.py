@@ -45,12 +45,12 @@ def nested_integral(data, m, su, sv, counts):
 
 
 def assert_at_the_top(fit, loglik, within):
-    """The exact slope is under a fifth of a standard error's worth along every direction."""
-    theta, factor = fit.estimate.theta, fit.estimate.covariance_factor
-    assert fit.converged and not fit.notes and fit.loglik == approx(loglik(*theta), abs=within)
-    assert [(loglik(*theta + step) - loglik(*theta - step)) / 0.2 for step in 0.1 * factor.T] == approx(
-        [0] * 3, abs=0.2
-    )
+    """In units of the fit's errors, the exact slope is under a fifth, and the exact curvature is 1."""
+    theta, steps = fit.estimate.theta, 0.1 * fit.estimate.covariance_factor.T
+    top, (up, down) = loglik(*theta), np.array([(loglik(*theta + step), loglik(*theta - step)) for step in steps]).T
+    assert fit.converged and not fit.notes and fit.loglik == approx(top, abs=within)
+    assert (up - down) / 0.2 == approx(0, abs=0.2)
+    assert (2 * top - up - down) / 0.01 == approx(1, abs=0.05)
 
 
 @cache
