@@ -96,7 +96,7 @@ def test_talent(books, folder, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_mean_and_log_likelihood(books, folder, name):
     fit, path = books[1][name], folder / f"{name}.xlsx"
-    expected = fit.residuals()["fitted"] if name == "past" else fit.predict(rows())["mean"]
+    expected = fit.residuals()["fitted"] if name in ("past", "groups") else fit.predict(rows())["mean"]
     assert read(path, "Rows")["mean"] == pytest.approx(expected.to_list(), rel=1e-9)
     loglik = read(path, "Parameters").get("loglik", [None])[0]
     assert loglik == (None if fit.groups else pytest.approx(fit.loglik, rel=1e-9))

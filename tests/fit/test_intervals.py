@@ -94,6 +94,15 @@ def test_the_effects_of_four_groups_of_counts_cover():
     assert np.mean(covered) > 0.9
 
 
+def test_the_means_of_thin_levels_add_up_to_what_happened():
+    """At the maximum, the intercept's score is the outcomes less their means given the rows."""
+    rng, g = np.random.default_rng(0), np.arange(300)
+    data = {"g": g, "k": rng.poisson(np.exp(rng.normal(-0.5, 1, 300)))}
+    fit = tt.fit("k ~ Poisson(exp(a + u[g]))" + U, data)
+    assert fit.predict(data)["mean"].sum() == approx(data["k"].sum(), rel=0.01)
+    assert fit.residuals()["fitted"].sum() < 0.9 * data["k"].sum()
+
+
 def test_an_expression_of_spreads_can_leave_an_sd_of_0():
     fit = tt.fit("y ~ Normal(a + u[g], s); share = su^2 / (su^2 + s^2); whole = sqrt(su^2 + s^2)" + U, clusters(0, 2))
     assert fit.params["su"] == 0 and fit.interval("share")[0] == 0

@@ -174,7 +174,7 @@ class _Case:
         if work.fit and work.fit.effects:
             first = len(work.fit.layout.names)
             known = {node: work.new.values[node][rows] - first for node in self.unknowns if slot_kind(node) == "known"}
-            each = [work.fit.effects, *(node.effects for node in work.fit.nodes if node.effects)]
+            each = work.fit.each_effects
             # Levels that every row has, as a smooth's coefficients, are looked up once and together.
             common = {node: levels[0] for node, levels in known.items() if (levels == levels[0]).all()}
             if pairs := list(combinations_with_replacement(common, 2)):

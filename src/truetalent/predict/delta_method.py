@@ -1,6 +1,7 @@
 """The delta method: from the covariance of a fit's parameters and effects to that of each row's linear predictors."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations_with_replacement, product
 from typing import Any
@@ -13,7 +14,7 @@ from truetalent.language.graph import LEVEL, PARAMETER, SLOT, ZERO, Node, deriva
 from truetalent.language.program import Program
 from truetalent.predict.history import pasts_in
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import NormalPredictors, SharedScale
+from truetalent.predict.linear_predictors import FittedLevels, NormalPredictors, SharedScale
 from truetalent.predict.linearisation import Linearisation, data_slot
 from truetalent.predict.outcomes import Values
 from truetalent.predict.unknowns import CANCELLED, NormalApproximation
@@ -42,7 +43,7 @@ gradient_program = lru_cache(maxsize=64)(GradientProgram)
 
 
 def pair_slot(one: Node, other: Node) -> Node:
-    """Stands for the covariance of two fitted levels, with the parameters held: at the centre, and at each node."""
+    """Stands for the covariance of two fitted levels, with the parameters held: a row for `each_effects`."""
     return leaf(SLOT, ("pair", frozenset((one, other))))
 
 
@@ -113,8 +114,25 @@ class DeltaMethod:
             self.unbounded = (variances > _UNBOUNDED_SD**2).any(axis=0)
             covariance = np.where(self.unbounded, kept, covariance)
         df, scales = self._degrees_of_freedom(np.einsum("iir->ir", covariance))
-        shapes, sharpness = self._shapes(covariance), self.linearisation.sharpness
-        return NormalPredictors(self.data, self.centre, expected, covariance, fresh, df, scales, shapes, sharpness)
+        shapes, sharpness = self._shapes(covariance, slopes, 0), self.linearisation.sharpness
+        predictors = NormalPredictors(
+            self.data, self.centre, expected, covariance, fresh, df, scales, shapes, sharpness
+        )
+        return replace(predictors, fitted_levels=self._levels_at_estimates(estimated, fresh))
+
+    def _levels_at_estimates(self, estimated: list[Slopes], fresh: Floats | None) -> FittedLevels | None:
+        """None unless some input has a link, and some has a fitted level to average over."""
+        slopes = [
+            {by: x for by, x in own.items() if slot_kind(by) == "known" and self.fit.is_averaged(by.label[1])}
+            for own in estimated
+        ]
+        if not (any(slopes) and any(self.linearisation.linked)):
+            return None
+        covariance = np.zeros((self.size, self.size, self.rows))
+        for i, j in combinations_with_replacement(range(self.size), 2):
+            covariance[i, j] = covariance[j, i] = self._fitted_levels(slopes[i], slopes[j], -1)
+        covariance += 0 if fresh is None else fresh
+        return FittedLevels(covariance, self._shapes(covariance, slopes, -1), self.linearisation.linked)
 
     def _degrees_of_freedom(self, variances: Floats) -> tuple[dict[int, Floats], list[SharedScale]]:
         """Those of each input that is not as good as normal, and those of each outcome whose luck is estimated."""
@@ -155,13 +173,13 @@ class DeltaMethod:
             changes[:, i] -= variance(self.loadings[i][:locations], own, 0)
         return centres, changes
 
-    def _shapes(self, covariance: Floats) -> dict[int, Floats]:
+    def _shapes(self, covariance: Floats, slopes: list[Slopes], vector: int) -> dict[int, Floats]:
         """Third and fourth cumulants add, over the fitted levels whose partials quadrature knows them."""
         shapes: dict[int, Floats] = {}
-        effects = self.fit.effects
+        effects = self.fit.each_effects[vector] if self.fit.effects else None
         if effects and effects.skew.any():
-            for i, by in (key for key in self.compiled.keys if slot_kind(key[1]) == "known"):
-                share = self.slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)][0] / covariance[i, i])
+            for i, by in ((i, by) for i, own in enumerate(slopes) for by in own if slot_kind(by) == "known"):
+                share = slopes[i][by] * np.sqrt(self.values[pair_slot(by, by)][vector] / covariance[i, i])
                 levels = self.places[by] - len(self.fit.layout.names)
                 cumulants = np.nan_to_num([share**3 * effects.skew[levels], share**4 * effects.kurtosis[levels]])
                 shapes[i] = shapes.get(i, 0) + cumulants

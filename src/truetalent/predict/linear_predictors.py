@@ -25,6 +25,7 @@ _STRATA = 1000  # draws that stand for all of a posterior's where the work for e
 _UNKNOWN_SHARPNESS = 0.3  # assumed of a bare density, which has no centre and spread to measure it by
 _PROBES = np.array([-3.0, -1, 1, 3])  # in sds, where sharpness is measured
 _FEW_INPUTS, _FINE, _COARSE = 3, 21, 7  # up to so many, each unfitted input of a mean gets the finer count of points
+_LEVEL_VARIANCES, _LEVEL_POINTS = (0, 0.1), np.array([1, 3, 7])  # points for a fitted level, up to and past these
 _SINGULAR = 1e-12  # a pivot that is this share of its variance is rounding
 _FEW_DF = 15  # below this, Wilson and Hilferty's cube is poor in the tails
 _MAX_STRETCH = 4.0  # of a normal deviate into a t's. Past it, t's tails would overflow a count through its log
@@ -44,6 +45,14 @@ class SharedScale(NamedTuple):
     df: Floats  # in each row
 
 
+class FittedLevels(NamedTuple):
+    """What all the levels, fitted or not, leave uncertain at the estimates. It moves a mean whose link is curved."""
+
+    covariance: Floats
+    shapes: dict[int, Floats]
+    linked: tuple[bool, ...]  # as in Linearisation
+
+
 @dataclass(frozen=True)
 class NormalPredictors:
     """A fit's: jointly normal in each row, if the spreads were known."""
@@ -57,6 +66,7 @@ class NormalPredictors:
     scales: list[SharedScale]
     shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
     sharpness: int  # as in Linearisation
+    fitted_levels: FittedLevels | None = None
 
     def take(self, rows: Ints) -> "NormalPredictors":
         """Some rows, for their points."""
@@ -80,17 +90,11 @@ class NormalPredictors:
         return replace(self, centre=self.expected, covariance=covariance, df={}, scales=[], shapes={})
 
     def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
-        """Its value, averaged over what was not fitted, and its values at the likeliest inputs that lie this far out
+        """Its value, averaged over the effects, and its values at the likeliest inputs that lie this far out
         on each side. The ends are thus always possible values, and a monotone function of the inputs gets theirs."""
         if self.sharpness > 1:
             return self._drawn_summary(mean, chance)
-        (size, rows), middle = self.centre.shape, np.empty(self.centre.shape[1])
-        if self.fresh is None:
-            middle[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
-        else:
-            counts = np.where(np.einsum("iir->ir", self.fresh) > 0, _FINE if size <= _FEW_INPUTS else _COARSE, 1)
-            for part, values, weights in self.certain()._gridded(counts):
-                middle[part] = (mean.at(values) * weights).sum(axis=0)
+        rows, middle = self.centre.shape[1], self._average(mean)
         if len(mean.inputs) > 1:
             factor = _cholesky(self.covariance)
             steps = 0.5 * np.concatenate([factor, -factor], axis=1)
@@ -105,6 +109,23 @@ class NormalPredictors:
             values[input_slot(i)] = self.centre[i] + stretch * self._cornish_fisher(i, step * _SIDES)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
+
+    def _average(self, mean: MeanFunction) -> Floats:
+        """At the estimates of the parameters, over the levels that were not fitted, and any others that move it."""
+        (size, rows), levels, given = self.centre.shape, self.fitted_levels, self.certain()
+        counts, average = np.ones((size, rows), np.intp), np.empty(rows)
+        if levels and any(levels.linked[i] for i in mean.inputs):
+            given = replace(given, covariance=levels.covariance, shapes=levels.shapes)
+            for i in mean.inputs:
+                counts[i] = _LEVEL_POINTS[np.searchsorted(_LEVEL_VARIANCES, levels.covariance[i, i])]
+        elif self.fresh is None:
+            average[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
+            return average
+        if self.fresh is not None:
+            counts[np.einsum("iir->ir", self.fresh) > 0] = _FINE if size <= _FEW_INPUTS else _COARSE
+        for part, values, weights in given._gridded(counts):
+            average[part] = (mean.at(values) * weights).sum(axis=0)
+        return average
 
     def _drawn_summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         """Past a kink no one direction leads to the ends, so they are percentiles, and the value is the average."""

@@ -37,6 +37,7 @@ class NormalApproximation:
     estimated_effects: ConditionalEffects | None  # at the estimates
     uncertainty: Uncertainty
     boundary: BoundaryAdjustment | None = None
+    averaged: bool = True  # whether a predicted mean is averaged over fitted levels, as it was not in format 1
 
     @classmethod
     def of(cls, solution: Solution) -> "NormalApproximation":
@@ -49,6 +50,21 @@ class NormalApproximation:
     def effects(self) -> ConditionalEffects | None:
         """At the centre of the errors."""
         return self.uncertainty.effects or self.estimated_effects
+
+    @property
+    def each_effects(self) -> list[ConditionalEffects]:
+        """The effects at the centre, at each node, and last at the estimates."""
+        each = [
+            self.effects,
+            *(node.effects for node in self.nodes),
+            self.uncertainty.effects and self.estimated_effects,
+        ]
+        return [effects for effects in each if effects]
+
+    def is_averaged(self, name: str) -> bool:
+        """Whether a mean is averaged over this effect's fitted levels. One with limits stands at its own mean, and
+        so does a smooth, whose coefficients are no population."""
+        return self.averaged and name not in self.model.basis_effects and self._scales[name][1] is _X
 
     @cached_property
     def vector(self) -> Floats:

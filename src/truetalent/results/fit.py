@@ -27,6 +27,7 @@ from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import Answers, NewRowsRequest
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which every profile interval is worked out unasked
+_MAX_PROFILED_SPREADS = 5  # each step of a spread's profile takes two evaluations for every spread
 _OVERHEAD_ROWS = 1000  # what one evaluation costs besides its rows
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
 
@@ -72,11 +73,15 @@ class Fit(ModelResult):
     @cached_property
     def _unknowns(self) -> NormalApproximation:
         """With the spreads integrated out. Format 1 saved no such errors, so its own are rougher until it has rows."""
-        uncertainty, plain = self.uncertainty, self._at_estimate.uncertainty
-        if uncertainty is None and self.has_data:
-            uncertainty = self.solution.spread_posterior.uncertainty
-        uncertainty = uncertainty or plain.without_rows(self.bound, self.layout, self.estimate, self.n)
-        return replace(self._at_estimate, uncertainty=uncertainty)
+        at = self._at_estimate
+        if uncertainty := self._uncertainty:
+            return replace(at, uncertainty=uncertainty)
+        rough = at.uncertainty.without_rows(self.bound, self.layout, self.estimate, self.n)
+        return replace(at, uncertainty=rough, averaged=False)
+
+    @property
+    def _uncertainty(self) -> Uncertainty | None:
+        return self.uncertainty or (self.solution.spread_posterior.uncertainty if self.has_data else None)
 
     @property
     def vector(self) -> Floats:
@@ -207,7 +212,10 @@ class Fit(ModelResult):
             return False
         saved = any(interval[:2] == (name, level) for interval in self.intervals)
         at_limit = self.has_data and self.estimate.diagnoses.get(name) == "limit"  # it has no se to go by
-        return saved or at_limit or self._cheap or self._student.interval(name, level) is not None
+        spreads = self._unknowns.uncertainty.spreads
+        many = self.group_effects is not None and spreads.sum() > _MAX_PROFILED_SPREADS
+        tangled = many and self.layout.mask([self._quantity(name)])[spreads].any()
+        return saved or ((at_limit or self._cheap) and not tangled) or self._student.interval(name, level) is not None
 
     def _quick_intervals(self, names: Sequence[str], level: float) -> Floats:
         """(low, high) by name, with NaN for those that are not quick."""
@@ -251,7 +259,7 @@ class Fit(ModelResult):
             if self._cheap or self._is_quick(name, self.level):
                 self.interval(name)
         intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
-        return replace(self, uncertainty=self._unknowns.uncertainty, intervals=intervals)
+        return replace(self, uncertainty=self._uncertainty, intervals=intervals)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"uncertainty": self._unknowns.uncertainty}
+        return super().__getstate__() | {"uncertainty": self._uncertainty}

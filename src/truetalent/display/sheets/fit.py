@@ -79,7 +79,8 @@ def _guide(fit: Fit, rows: Formulas) -> list[str]:
     guide = ["Blue cells are there to be changed. To predict a new case, copy a row of Rows and type its inputs."]
     if fit.groups:
         guide.append(
-            "Group effects are looked up at their estimates. The log-likelihood integrates over them, "
+            "Group effects are looked up at their estimates, where predict averages over their errors, so under a "
+            "curved link its means differ a little. The log-likelihood integrates over the effects, "
             "so it has no formula, and changing their sd changes nothing here."
         )
     elif not fit.smooths:
