@@ -41,8 +41,8 @@ _TANGENT_STEP = 0.02  # in standard errors
 # The bias that correcting levels leaves when they are not independent, as a share of how far it moved the estimates.
 # These are about the most seen against Monte Carlo scores, with groups integrated out first and without.
 _SHARE_LEFT = {True: 0.5, False: 1.5}
-_LEAST_SHARE = 0.25  # of the greatest bias that the errors allow, since large ones can have no slope by chance
 _UNDERSTATED = 2.5  # and the most by which one step from Laplace's optimum fell short of a bias that matters
+_LEAST_SHARE = 0.25  # of the greatest bias that the errors allow, since large ones can have no slope by chance
 
 
 @dataclass(frozen=True, eq=False)
