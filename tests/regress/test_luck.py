@@ -128,6 +128,35 @@ def test_skewed_amounts(kind):
         talent.update(value=-5)
 
 
+@pytest.mark.parametrize("claims, toward", [(0.1, None), (0.6, None), (0.3, "kind")])
+def test_amounts_that_are_mostly_zero(claims, toward):
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(2000), 4)
+    rate = claims * rng.lognormal(-0.25, 0.7, 2000) * (1 + 2 * bool(toward) * (np.arange(2000) % 2))
+    data = pl.DataFrame({"who": who, "y": rng.gamma(rng.poisson(rate[who]), 100), "n": 1.0, "kind": who % 2})
+    r, truth = regress(data, "normal", toward=toward), 100 * rate
+    talent, observed, prior, weight = (column(r, name) for name in ("talent", "observed", "prior", "reliability"))
+    assert talent.mean() == approx(data["y"].mean(), rel=0.02)
+    assert talent == approx(prior + weight * (observed - prior))
+    assert r.table["low"].min() > 0 and 0.91 < inside(r, truth).mean() < 0.985
+    assert r.odds(data[::40], line=0)["over"].mean() == approx((data["y"] > 0).mean(), rel=0.15)
+    assert from_saved(to_saved(r[0].update(value=0))).interval() == approx(r[0].update(value=0).interval())
+
+
+def test_a_group_with_no_amounts_keeps_a_centre():
+    data = amounts("zeros", entities=60)[0].with_columns(kind=pl.col("who") < 10)
+    r = regress(data.with_columns(pl.col("y") * ~pl.col("kind")), "normal", toward="kind")
+    assert 0 < column(r, "talent")[0] < 0.02 * r.mean and np.isfinite(column(r, "high")).all()
+
+
+def test_simulated_amounts_are_backtested_with_their_skew():
+    league = tt.simulate(300, mean=50, talent_sd=25, luck="gamma", luck_sd=60, weight=1, periods=12).table
+    assert league["value"].min() > 0
+    assert (league["talent"].std(), league["luck"].std()) == approx((25, 60), rel=0.12)
+    scores = tt.backtest(league, entity="entity", value="value", time="period", methods=["auto", "ml"]).scores
+    auto, ml = scores.sort("method")["log_loss"]
+    assert auto < ml - 0.1 and 0.92 < scores.sort("method")["coverage"][0] < 0.98
+
+
 def test_averages_of_amounts_with_their_counts():
     data, _, truth = amounts("lognormal")
     r = regress(data.group_by("who").agg(pl.col("y").mean(), pl.col("n").sum()), "normal")

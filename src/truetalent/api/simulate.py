@@ -62,18 +62,16 @@ def simulate(
                the same for the other kinds of luck
     mean       of talent
     talent_sd  of talent, on the same scale
-    luck       "binomial", "poisson" or "normal"
-    luck_sd    for normal luck, its sd in one unit of weight
+    luck       "binomial", "poisson", "normal", or "gamma" for skewed amounts whose luck grows with their size
+    luck_sd    for normal or gamma luck, its sd in one unit of weight
     trials_sd  makes entities' trials unequal: log-normal with this sd, and unrelated to talent
     periods    rows for each entity
     drift      the sd of talent's change from one period to the next; the league's spread stays the same
-    shape      of talent, on the log-odds scale for binomial luck and the log scale for Poisson: "normal", "heavy"
-               (more stars and duds), "skewed" (a long upper tail) or "two-groups" (a quarter stand apart)
+    shape      of talent, on the log-odds scale for binomial luck and the log scale for Poisson or gamma: "normal",
+               "heavy" (more stars and duds), "skewed" (a long upper tail) or "two-groups" (a quarter stand apart)
     """
     call = call_of(simulate, locals())
     family = conjugate_family(luck)
-    if family.amounts:
-        raise Error(f'Leagues with {luck} luck are not simulated. Give luck="binomial", "poisson" or "normal".')
     entities, periods = check_whole("entities", entities), check_whole("periods", periods)
     if entities * periods > MAX_ROWS:
         raise Error(f"That is {entities * periods:,} rows, and the limit is {MAX_ROWS:,}. Ask for fewer.")
@@ -87,7 +85,8 @@ def simulate(
     for period in range(1, len(scores)):
         scores[period] = kept * scores[period - 1] + math.sqrt(1 - kept**2) * scores[period]
     talent = _talent(family, SHAPES[shape], mean, talent_sd, scores)
-    y = _play(family, talent, n, unit_sd, random)
+    dispersion = unit_sd**2 / (mean**2 + talent_sd**2 if family.amounts else 1)
+    y = _play(family, talent, n, dispersion, random)
     observed = family.rate(y, n)
 
     table = pl.DataFrame(
@@ -167,11 +166,11 @@ def _talent(family: ConjugateFamily, shape: Callable[[Floats], Any], mean: float
         return mean + sd * scores
     grid, weights = normal_trapezoid(*_SHAPE_RULE)
     shaped = shape(grid)
-    centre, scale = family.link(mean), min(sd / family.variance(mean), 0.5)
+    centre, scale = family.link(mean), min(sd / family.slope(mean), 0.5)
     for _ in range(_MAX_ITERATIONS):
         rates = family.inverse_link(centre + scale * shaped)
         average = family.clip(weights @ rates)
-        ratio = sd / math.sqrt(weights @ (rates - average) ** 2) * family.variance(average) / family.variance(mean)
+        ratio = sd / math.sqrt(weights @ (rates - average) ** 2) * family.slope(average) / family.slope(mean)
         if abs(ratio - 1) < _SD_TOLERANCE and abs(average - mean) < _MEAN_TOLERANCE * sd:
             return family.inverse_link(centre + scale * shape(scores))
         centre += family.link(mean) - family.link(average)
@@ -179,11 +178,11 @@ def _talent(family: ConjugateFamily, shape: Callable[[Floats], Any], mean: float
     raise Error(f"Talent of this shape cannot average {mean:g} with an sd of {sd:g}. Give a smaller talent_sd.")
 
 
-def _play(family: ConjugateFamily, talent: Floats, n: Any, unit_sd: float, random: np.random.Generator) -> Any:
+def _play(family: ConjugateFamily, talent: Floats, n: Any, dispersion: float, random: np.random.Generator) -> Any:
     """Draw each record from the family's likelihood."""
     if family.counts and (n * talent).max() > MAX_COUNT:
         raise Error(f"Counts would pass {MAX_COUNT:g}. Give a smaller mean or exposure.")
     size, rate = leaf(COLUMN, "n"), leaf(COLUMN, "talent")
     value = evaluator_for({size: n.astype(np.float64), rate: talent}, talent.shape)
-    (y,) = family.likelihood(size, rate, constant(unit_sd**2)).draw(value, random)
+    (y,) = family.likelihood(size, rate, constant(dispersion)).draw(value, random)
     return y.astype(np.int64) if family.counts else y

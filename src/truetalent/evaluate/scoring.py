@@ -1,6 +1,6 @@
 """Score forecasts (RMSE, log loss, coverage, calibration), with paired intervals clustered by entity and by split."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from truetalent.arrays import Floats, Ints
-from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.language.distributions.conjugate import AMOUNTS, ConjugateFamily
 from truetalent.numerics.codes import factorize
+from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
 
@@ -29,6 +30,7 @@ class Forecast(NamedTuple):
     variance: Floats
     dispersion: Floats  # see ConjugateMixture.dispersion
     notes: tuple[str, ...] = ()
+    tail: Any = 0.0  # the shape of an amount's rows (see RowLuck), or 0 for any other luck
 
     @classmethod
     def of(cls, mixture: ConjugateMixture) -> "Forecast":
@@ -36,9 +38,10 @@ class Forecast(NamedTuple):
         family, dispersion = mixture.family, mixture.average(mixture.dispersion)
         if luck := mixture.row_luck:
             dispersion = dispersion * luck.scale(family, mixture.mean) + luck.added(family, mixture.mean, luck.sizes)
-        if not family.counts:  # values are all scored as normal
+        if not family.counts:  # in the value's own units
             dispersion = dispersion * family.variance(mixture.mean)
-        return cls(mixture.mean, mixture.mean, mixture.sd**2, dispersion)
+        tail = (luck.tail if luck else GAMMA_TAIL) if family.amounts else 0.0
+        return cls(mixture.mean, mixture.mean, mixture.sd**2, dispersion, tail=tail)
 
     @classmethod
     def about(cls, predicted: Any, mean: Any, variance: Any, dispersion: Any) -> "Forecast":
@@ -47,7 +50,8 @@ class Forecast(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Iterable["Forecast"]) -> "Forecast":
-        return cls.about(*np.hstack([(p.predicted, p.mean, p.variance, p.dispersion) for p in parts]))
+        *columns, tail = np.hstack([np.broadcast_arrays(*p[:4], p.tail) for p in parts])
+        return cls.about(*columns)._replace(tail=tail)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +114,25 @@ class Scored:
     cases: Actuals
     forecast: Forecast
 
-    @cached_property
-    def outcome(self) -> ConjugatePredictive:
-        forecast, luck = self.forecast, self.cases.family.name
-        talent = ConjugateMixture.from_moments(luck, forecast.mean, forecast.variance, forecast.dispersion)
-        return ConjugatePredictive(talent, self.cases.n)
+    def _outcomes(self, tails: Any) -> Iterator[tuple[Ints, ConjugatePredictive]]:
+        """The cases that were forecast with each shape of luck, and the distribution of their later records."""
+        forecast, n = self.forecast, self.cases.n
+        for tail in np.unique(tails):
+            rows = np.flatnonzero(np.broadcast_to(tails == tail, len(n)))
+            mean, variance, dispersion = (x[rows] for x in (forecast.mean, forecast.variance, forecast.dispersion))
+            if tail:
+                talent = ConjugateMixture.from_moments(AMOUNTS.name, mean, variance, dispersion / mean**2)
+                talent = talent.with_row_luck(RowLuck(0.0, np.ones(1), power=1.0, tail=float(tail)))
+            else:
+                talent = ConjugateMixture.from_moments(self.cases.family.name, mean, variance, dispersion)
+            yield rows, ConjugatePredictive(talent, n[rows])
 
     @cached_property
     def interval(self) -> tuple[Floats, Floats]:
         """Of the later rate."""
-        low, high = self.outcome.interval(self.cases.level)
+        low, high = np.empty((2, len(self.cases.n)))
+        for rows, outcome in self._outcomes(self.forecast.tail):
+            low[rows], high[rows] = outcome.interval(self.cases.level)
         return self.cases.family.rate(low, self.cases.n), self.cases.family.rate(high, self.cases.n)
 
     @cached_property
@@ -134,7 +147,9 @@ class Scored:
         """For successes, that of one trial at the predicted rate; otherwise minus the mean log score of a record."""
         cases, predicted, mean = self.cases, self.forecast.predicted, self.forecast.mean
         if not cases.family.bounded:
-            return -float(self.outcome.logpdf(cases.y).mean())
+            # The chance of an amount of 0 could not be compared with another method's density there.
+            outcomes = self._outcomes(self.forecast.tail * (cases.y.min() > 0))
+            return -float(sum(outcome.logpdf(cases.y[rows]).sum() for rows, outcome in outcomes)) / len(cases.y)
         # A raw rate of 0 or 1 would lose without limit, so its talent's mean stands in.
         p = cases.family.clip(np.where((predicted > 0) & (predicted < 1), predicted, mean))
         return -cases.mean(cases.actual * np.log(p) + (1 - cases.actual) * np.log1p(-p))

@@ -39,7 +39,8 @@ class Talent(Result):
 
     mean     the expected rate
     ballast  how many trials, or how much exposure or weight, this knowledge is worth; a record adds its own
-    luck     "binomial", "poisson", "normal", or "gamma" for amounts whose luck grows with their size
+    luck     "binomial", "poisson", "normal", or "gamma" for amounts whose luck grows with their size; a fit to
+             amounts that are often 0 gives "tweedie"
     luck_sd  for normal or gamma luck, its sd in one unit of weight, at the mean
     """
 
@@ -90,12 +91,12 @@ class Talent(Result):
         """From a lone entity's posterior, which it keeps in full."""
         whole = mixture.moment_matched()
         family, mean = mixture.family, float(mixture.family.clip(mixture.mean[0]))
-        dispersion = float(whole.dispersion[0, 0])
+        size, dispersion = float(whole.sizes[0, 0]), float(whole.dispersion[0, 0])
         if luck := mixture.row_luck:  # that of its usual rows
             dispersion = dispersion * luck.scale(family, mean) + float(luck.added(family, mean, luck.sizes[0]))
         return cls(
             mean=mean,
-            ballast=float(whole.sizes[0, 0]) * dispersion if whole.sizes[0, 0] < INFINITE_SIZE / 1e3 else math.inf,
+            ballast=float(family.ballast(size, dispersion)) if size < INFINITE_SIZE / 1e3 else math.inf,
             luck=mixture.luck,
             luck_sd=None if family.counts else math.sqrt(dispersion * family.variance(mean)),
             posterior=mixture,
@@ -104,7 +105,7 @@ class Talent(Result):
 
     @property
     def family(self) -> ConjugateFamily:
-        return conjugate_family(self.luck)
+        return self.posterior.family if self.posterior else conjugate_family(self.luck)
 
     @cached_property
     def mixture(self) -> ConjugateMixture:

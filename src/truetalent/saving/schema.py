@@ -11,7 +11,7 @@ import msgspec
 
 FORMAT = 2
 
-Luck = Literal["binomial", "poisson", "normal", "gamma"]
+Luck = Literal["binomial", "poisson", "normal", "gamma", "tweedie"]
 Label = str | int | float
 
 

@@ -96,9 +96,8 @@ def _tail(scatter: Scatter, dispersion: Floats) -> tuple[float, float]:
     With zeros it is the Tweedie that gives as many. With none, it is gamma or log-normal, whichever has their skew.
     """
     n, rows = scatter.n, scatter.rows
-    if zeros := scatter.zeros.sum():
-        expected = [rows @ np.exp(-n / rows / (dispersion * (2 - power))) for power in _TWEEDIE_POWERS]
-        return float(_TWEEDIE_POWERS[np.abs(np.array(expected) - zeros).argmin()]), 1.0
+    if scatter.zeros.any():
+        return tweedie_power(scatter, dispersion), 1.0
     of_gamma = 2 * dispersion**2 * scatter.cubes_kept * rows / (1 + dispersion / n) / (1 + 2 * dispersion / n)
     seen = float(np.median(dispersion * rows / n))
     apparent, skew_ratios = _lognormal_rows(np.quantile(rows, np.linspace(0.1, 0.9, 5), method="higher"))
@@ -106,6 +105,13 @@ def _tail(scatter: Scatter, dispersion: Floats) -> tuple[float, float]:
     if rows.max() > 2 and np.sum(scatter.cubes / scatter.rate**3) < (1 + skew_ratio) / 2 * of_gamma.sum():
         return GAMMA_TAIL, 1.0
     return LOGNORMAL_TAIL, float(np.interp(seen, apparent, np.expm1(_LOG_SDS**2) / apparent))
+
+
+def tweedie_power(scatter: Scatter, dispersion: Floats) -> float:
+    """That which gives as many zeros as the rows have, given each entity's relative dispersion."""
+    events = scatter.n / scatter.rows / dispersion
+    expected = np.array([scatter.rows @ np.exp(-events / (2 - power)) for power in _TWEEDIE_POWERS])
+    return float(_TWEEDIE_POWERS[np.abs(expected - scatter.zeros.sum()).argmin()])
 
 
 def _lognormal_rows(rows: Floats) -> tuple[Floats, Floats]:
@@ -138,7 +144,7 @@ def single_amounts(league: League, row_size: Floats) -> League | None:
     dispersion = float(pilot.population.weights @ pilot.population.dispersion)
     shortfall = dispersion / 2 * (1 / league.n + (0 if league.design.size else 1 / pilot.ballast))
     luck = RowLuck(0.0, np.array([np.median(row_size)]), power=1.0)
-    return replace(logs, y=logs.y + shortfall, row_luck=luck, amounts_dispersion=1.0)
+    return replace(logs, y=logs.y + shortfall, row_luck=luck, amounts=AMOUNTS)
 
 
 def on_log_scale(league: League, amounts: Amounts, row_size: Floats) -> League:
@@ -165,6 +171,7 @@ def on_log_scale(league: League, amounts: Amounts, row_size: Floats) -> League:
         logs,
         dispersion_df=np.inf,
         row_luck=luck,
+        amounts=AMOUNTS,
         amounts_dispersion=dispersion,
         inflation=hidden * float(np.median(league.n / worth)),
     )

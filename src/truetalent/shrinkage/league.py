@@ -56,7 +56,8 @@ class League:
     trend: PlayingTimeTrend | None = None  # the allowance for playing time, which is in the offset
     row_luck: RowLuck | None = None  # y and n are already discounted for its swing
     inflation: float = 1.0  # how many times that shortened a typical record
-    amounts_dispersion: float | None = None  # where y and n are working values for the log of an amount
+    amounts: ConjugateFamily | None = None  # where y and n are working values for the log of such an amount
+    amounts_dispersion: float = 1.0  # what those were divided by
     readings: tuple["League", ...] = ()  # with none of the trend in playing time, and with all of it
     profile: ProfileLikelihood | None = None  # of the conjugate model, where it was traced together with other leagues'
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from truetalent.errors import Error, unknown
-from truetalent.language.distributions.conjugate import AMOUNTS
+from truetalent.language.distributions.conjugate import AMOUNTS, SPARSE_AMOUNTS
 from truetalent.notes import without
 from truetalent.shrinkage import likelihood, moments
 from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale, single_amounts
@@ -16,6 +16,7 @@ from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import playing_time_trend
 from truetalent.shrinkage.population import Population, Records
+from truetalent.shrinkage.sparse_amounts import about_centre, are_sparse, as_sparse_amounts
 
 _BATCH_SIZE = 250  # populations that are profiled together
 _TREND = (
@@ -27,6 +28,7 @@ _SWING = (
     "Whole rows swing about talent, so long rows count for less than their size and streaks do not pass for talent."
 )
 _AMOUNTS = "The values are never negative and vary in proportion to their size, so they are regressed on the log scale."
+_SPARSE = "The values are never negative and often 0, so luck is taken to be skewed and to grow with their size."
 METHODS: dict[str, Callable[[League, float | None, float], PriorFit]] = {
     "auto": likelihood.bayes,
     "tango": moments.tango,
@@ -74,7 +76,8 @@ def _fitted(league: League, method: str, ballast: float | None, level: float) ->
     for other in league.readings:
         rival = METHODS[method](other, ballast, level)
         readings.append(_completed(rival.population, other, rival.ballast))
-    if method == "auto" and ballast is None and (shape := rival_shape(league, fitted)):
+    shaped = method == "auto" and ballast is None and league.amounts is not SPARSE_AMOUNTS
+    if shaped and (shape := rival_shape(league, fitted)):
         trend = league.trend._replace(widens=False) if league.trend else None
         readings.append(_completed(shape, replace(league, trend=trend), fitted.ballast))
     population = _completed(fitted.population, league, fitted.ballast)
@@ -92,8 +95,10 @@ def _fitted(league: League, method: str, ballast: float | None, level: float) ->
 def _completed(prior: Population, league: League, ballast: float) -> Population:
     """With what the league was prepared with. The logs of amounts have their centres moved from medians to means."""
     prior = replace(prior, trend=league.trend, row_luck=league.row_luck)
-    if not league.amounts_dispersion:
+    if not league.amounts:
         return prior
+    if league.amounts is SPARSE_AMOUNTS:
+        return as_sparse_amounts(prior)
     size = ballast / float(prior.weights @ prior.dispersion)
     coefficients, lift = prior.coefficients.copy(), 0.5 / max(size, AMOUNTS.min_size)
     coefficients[:1] += lift
@@ -129,6 +134,8 @@ def _with_luck(league: League, played: Records, discount: bool) -> League:
     if not family.counts and discount and (played.centre is None or played.centre.min() > 0):
         if league.dispersion:
             amounts = luck_of_amounts(scatter)
+            if amounts and are_sparse(scatter):
+                return replace(about_centre(league, scatter), notes=(*league.notes, _SPARSE))
             logs = on_log_scale(league, amounts, scatter.row_size) if amounts else None
         else:
             logs = single_amounts(league, scatter.row_size)

@@ -140,7 +140,7 @@ class ConjugateMixture:
 
     def density(self, rate: Any) -> Floats:
         inside = self.family.clip(np.atleast_1d(rate))
-        slope = np.sqrt(self.family.variance(inside)) * np.sqrt(self.family.information(inside))
+        slope = self.family.slope(inside)
         return np.where(inside == rate, self._cdf_and_density(self.family.link(inside))[1] / slope, 0.0)
 
     def _cdf_and_density(self, score: Floats) -> tuple[Floats, Floats]:

@@ -233,7 +233,7 @@ class Population:
         """(entities, components), in trials. A shape that is not conjugate has the ballast of the same mean and sd."""
         if self.shape == "conjugate":
             sizes = self._components(records)[2]
-            return np.where(sizes < INFINITE_SIZE, sizes * self.dispersion, np.inf)
+            return np.where(sizes < INFINITE_SIZE, self.family.ballast(sizes, self.dispersion), np.inf)
         if self.shape == "learned":
             whole = self.prior(records).moment_matched()
             return np.broadcast_to(whole.sizes * whole.dispersion, (len(records), len(self.sizes)))

@@ -30,14 +30,18 @@ def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float
         swing = math.sqrt(np.mean(row_luck.share(family, centres) / family.information(centres)))
     unit = dispersion * inflation * variances
     dispersion *= float(np.median(inflation))  # that of a typical record, as the ballast is
-    observed, luck = observed_variance(records.rate[played] - centres, fitted.terms), float(np.mean(unit / n))
     # Tango's formula leaves out the one trial that a beta distribution's variance has besides its ballast.
     extra = 0 if method == "tango" else records.family.size_offset * dispersion
     trial = fitted.unit or dispersion * float(variances.mean())
     talent = trial / max(fitted.ballast + extra, records.family.min_size)
     if family.amounts:
-        talent = float(family.talent_variance(centres, max(fitted.ballast / dispersion, family.min_size)).mean())
+        size = max(family.size_at(fitted.ballast, dispersion), family.min_size)
+        talent = float(family.talent_variance(centres, size).mean())
         dispersion = trial
+        # Luck grows faster than talent does, so its mean over the league passes that at the centre.
+        power = row_luck.power if row_luck else 1.0
+        unit = unit * math.exp(power * (2 * power - 1) / size)
+    observed, luck = observed_variance(records.rate[played] - centres, fitted.terms), float(np.mean(unit / n))
     alike = np.ptp(centres) == 0
     centre = 0.0 if alike else float(centres.var())
     # Tango's share is that of his working. Otherwise each record has its own, so that one tiny record cannot rule it.

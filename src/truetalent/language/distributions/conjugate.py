@@ -19,7 +19,7 @@ from truetalent.errors import DataError, Error, unknown
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
 from truetalent.language.distributions.counts import NegBinomial, Poisson
-from truetalent.language.distributions.positive import LogNormal
+from truetalent.language.distributions.positive import Gamma, LogNormal
 from truetalent.language.distributions.rates import BetaBinomial, Binomial
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ONE, Node
@@ -66,7 +66,7 @@ class ConjugateFamily:
         """Refuse records that this luck cannot give, where the reader could not know that."""
 
     def likelihood(self, n: Node, rate: Node, dispersion: Node = ONE) -> Distribution:
-        """Of y, given talent. Only normal luck takes its `dispersion` here: the variance in one unit of weight."""
+        """Of y, given talent. Only values take their `dispersion` here: the variance in one unit of weight."""
         return Normal(rate, f.sqrt(dispersion / n))
 
     def compound(self, n: Node, mean: Node, size: Node, dispersion: Node = ONE) -> Distribution:
@@ -87,12 +87,16 @@ class ConjugateFamily:
         return score
 
     def variance(self, mean: Any) -> Any:
-        """The variance function: that of one trial's luck, of an array or a node. It is `inverse_link`'s slope."""
+        """The variance function: that of one trial's luck, of an array or a node."""
         return ONE if isinstance(mean, Node) else np.ones_like(mean)
 
     def information(self, mean: Any) -> Any:
         """What one trial tells of talent's link."""
         return self.variance(mean)
+
+    def slope(self, mean: Any) -> Any:
+        """Of `inverse_link`, at this rate."""
+        return np.sqrt(self.variance(mean)) * np.sqrt(self.information(mean))
 
     def talent_variance(self, mean: Any, size: Any) -> Any:
         return self.variance(mean) / (size + self.size_offset)
@@ -100,6 +104,14 @@ class ConjugateFamily:
     def updated(self, mean: Floats, size: Floats, rate: Floats, trials: Floats) -> tuple[Floats, Floats]:
         """Talent's mean and size after a record, whose trials are already divided by the dispersion."""
         return (size * mean + trials * rate) / (size + trials), size + trials
+
+    def ballast(self, size: Any, dispersion: Any) -> Any:
+        """The trials that a talent of this size is worth."""
+        return size * dispersion
+
+    def size_at(self, ballast: float, dispersion: float) -> float:
+        """The inverse of `ballast`."""
+        return ballast / dispersion
 
     def reach_of_centre(self, centre: Any, talent: Any) -> Any:
         """How far talent moves with the centre's link, for each unit of weight on the centre."""
@@ -291,6 +303,9 @@ class _Amounts(ConjugateFamily):
                 "fit again with such rows among the data."
             )
 
+    def likelihood(self, n: Node, rate: Node, dispersion: Node = ONE) -> Distribution:
+        return Gamma(rate, n / dispersion)
+
     def compound(self, n: Node, mean: Node, size: Node, dispersion: Node = ONE) -> Distribution:
         variance = 1 / size + f.log1p(dispersion / n)
         return LogNormal(f.log(mean) - variance / 2, f.sqrt(variance))
@@ -344,16 +359,39 @@ class _Amounts(ConjugateFamily):
         return super().cdf_and_density(score, np.log(mean) - 0.5 / size, size)
 
 
+class _SparseAmounts(_Amounts):
+    """Amounts that are often 0. Talent moves linearly, as the inverse gamma of its mean and variance would."""
+
+    name = "tweedie"
+
+    def ballast(self, size: Any, dispersion: Any) -> Any:
+        return -dispersion / np.expm1(-1 / size)
+
+    def size_at(self, ballast: float, dispersion: float) -> float:
+        return -1 / math.log1p(-min(dispersion / ballast, 1 - 1e-15))
+
+    def updated(self, mean: Floats, size: Floats, rate: Floats, trials: Floats) -> tuple[Floats, Floats]:
+        """A record that falls short of talent adds only that share of its information, as a count of events would."""
+        worth = self.ballast(size, 1.0)
+        precision = 1 / np.expm1(1 / size) + trials * np.minimum(rate / mean, 1)
+        return (worth * mean + trials * rate) / (worth + trials), 1 / np.log1p(1 / precision)
+
+    def reach_of_centre(self, centre: Any, talent: Any) -> Any:
+        return centre
+
+
 def _normal_pdf(z: Floats) -> Any:
     return np.exp(-0.5 * np.square(np.clip(z, -_MAX_Z, _MAX_Z))) / math.sqrt(2 * math.pi)
 
 
-AMOUNTS = _Amounts()
-CONJUGATE_FAMILIES = {family.name: family for family in (_BetaBinomial(), _GammaPoisson(), ConjugateFamily(), AMOUNTS)}
+AMOUNTS, SPARSE_AMOUNTS = _Amounts(), _SparseAmounts()
+_NAMED = {family.name: family for family in (_BetaBinomial(), _GammaPoisson(), ConjugateFamily(), AMOUNTS)}
+# Sparse amounts are only ever fitted, since their zeros need the rows' shape.
+CONJUGATE_FAMILIES = _NAMED | {SPARSE_AMOUNTS.name: SPARSE_AMOUNTS}
 
 
 def conjugate_family(name: str) -> ConjugateFamily:
     """The family that a user named."""
-    if name not in CONJUGATE_FAMILIES:
-        raise Error(unknown("kind of luck", name, CONJUGATE_FAMILIES))
-    return CONJUGATE_FAMILIES[name]
+    if name not in _NAMED:
+        raise Error(unknown("kind of luck", name, _NAMED))
+    return _NAMED[name]
