@@ -169,7 +169,7 @@ def test_laplace_is_kept_where_it_is_good_enough_and_its_error_is_added():
 def test_two_sparse_factors_are_near_the_truth_but_never_plainly_converged():
     fit = tt.fit(BINARY, rows(300, 10, 280, -4.5, 1, 1))
     assert (fit.params["su"], fit.params["sv"]) == approx((1, 1), abs=0.4)
-    assert [note.code for note in fit.notes] == ["rough_integral"]
+    assert [note.code for note in fit.notes] == ["rough_integral"] and not str(fit).startswith("Converged:")
 
 
 def test_an_integral_too_large_to_mend_is_not_called_converged(monkeypatch):

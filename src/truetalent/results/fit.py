@@ -30,6 +30,7 @@ _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which every
 _MAX_PROFILED_SPREADS = 5  # each step of a spread's profile takes two evaluations for every spread
 _OVERHEAD_ROWS = 1000  # what one evaluation costs besides its rows
 _EFFECTS_COST = 40  # how many times dearer a row is where effects are integrated out
+_UNBATCHED_COST = 40  # and how many times again, with the integrators that take one start at a time
 
 
 class Rival(NamedTuple):
@@ -188,6 +189,8 @@ class Fit(ModelResult):
         if not self.has_data:
             return False
         rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
+        if self.solution.marginal and self.solution.marginal.integrator.max_starts == 1:
+            rows *= _UNBATCHED_COST
         return (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING
 
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
