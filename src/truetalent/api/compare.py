@@ -1,4 +1,6 @@
-"""`compare`: rank fits of the same rows by AIC, BIC and the k-fold or forward cross-validated log score."""
+"""`compare`: rank fits of the same rows by AIC, BIC and the k-fold or forward cross-validated log score; and
+posteriors by the leave-one-out score.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -19,13 +21,17 @@ from truetalent.progress import task
 from truetalent.results.arguments import checked
 from truetalent.results.comparison import Comparison
 from truetalent.results.fit import Fit
+from truetalent.results.model_result import ModelResult
+from truetalent.results.posterior import Posterior
 
 MAX_FOLDS = 10_000
 _CLOSE_RIVAL = 10  # in log-likelihood: an optimum this near to the best may be the best of a fold
 
 
 @checked
-def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: int = 0) -> Comparison:
+def compare(
+    fits: Mapping[str, Fit | Posterior] | Sequence[Fit | Posterior], folds: int = 10, *, seed: int = 0
+) -> Comparison:
     """Compare fits of the same rows and outcomes: by AIC, BIC, and the log score of rows that were held out.
 
     fits   by name, such as {"line": f1, "knot": f2}; or a list, named by their model text
@@ -33,10 +39,13 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: i
     seed   for dealing the rows into folds
 
     If any model has past() or an effect in time, the folds are the later times in order, each predicted from all
-    that came before it.
+    that came before it. Posteriors are compared by their `loo` scores, which need no folds.
     """
-    named = _named(fits)
-    _check_alike(named)
+    results = _named(fits)
+    _check_alike(results)
+    if posteriors := {name: one for name, one in results.items() if isinstance(one, Posterior)}:
+        return _by_leaving_one_out(posteriors)
+    named = {name: one for name, one in results.items() if isinstance(one, Fit)}
     folds, seed = check_whole("folds", folds, 0), check_whole("seed", seed, 0)
     if folds == 1 or folds > MAX_FOLDS:
         raise Error(f"folds is {folds}. Give a whole number from 2 to {MAX_FOLDS:,}, or 0 for only AIC and BIC.")
@@ -70,17 +79,40 @@ def compare(fits: Mapping[str, Fit] | Sequence[Fit], folds: int = 10, *, seed: i
     )
 
 
-def _named(fits: Mapping[str, Fit] | Sequence[Fit]) -> dict[str, Fit]:
+def _by_leaving_one_out(named: Mapping[str, Posterior]) -> Comparison:
+    first, loos = next(iter(named.values())), [posterior.loo() for posterior in named.values()]
+    notes = [f"{name}: {note}" for name, loo in zip(named, loos, strict=True) for note in loo.notes]
+    rows, weights = first.problem.data.n, first.problem.weights
+    if rows < 2:
+        raise DataError("There are too few rows to leave one out.")
+    scores = np.array([loo.pointwise for loo in loos])
+    columns = {"model": list(named), "parameters": [loo.parameters for loo in loos]}
+    held = _totals(scores, np.ones(rows) if weights is None else weights, list(named), notes)
+    table = pl.DataFrame({**columns, **held, "unreliable": [loo.unreliable for loo in loos]}, nan_to_null=True)
+    return Comparison(
+        scores=table.sort("score", descending=True, maintain_order=True),
+        n=first.n,
+        folds=rows,
+        forward=False,
+        notes=notes,
+        call={"verb": "compare", "data": first.call.get("data")},
+        frame_kind=first.frame_kind,
+    )
+
+
+def _named(fits: Mapping[str, ModelResult] | Sequence[ModelResult]) -> dict[str, ModelResult]:
     own = list(fits.values()) if isinstance(fits, Mapping) else list(fits) if isinstance(fits, list | tuple) else []
-    if not own or not all(isinstance(fit, Fit) for fit in own):
-        raise Error("compare takes results of tt.fit, by name: tt.compare({'line': f1, 'knot': f2}).")
+    if not own or not any(all(isinstance(fit, kind) for fit in own) for kind in (Fit, Posterior)):
+        raise Error(
+            "compare takes results of tt.fit, or else all of tt.sample, by name: tt.compare({'line': f1, 'knot': f2})."
+        )
     texts = ["; ".join(line.strip() for line in fit.written.splitlines()) for fit in own]
     names = [str(name) for name in fits] if isinstance(fits, Mapping) else texts
     return {name if names.count(name) == 1 else f"{name} ({i + 1})": own[i] for i, name in enumerate(names)}
 
 
-def _check_alike(named: Mapping[str, Fit]) -> None:
-    def outcomes(fit: Fit) -> set[object]:
+def _check_alike(named: Mapping[str, ModelResult]) -> None:
+    def outcomes(fit: ModelResult) -> set[object]:
         return {node for line in fit.bound.likelihoods for node in line.outcomes}
 
     (one, first), *others = named.items()

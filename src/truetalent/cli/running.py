@@ -128,8 +128,10 @@ def _fit(model: str | None = None, model_file: str | None = None, interval: Any 
     return FitView(tt.fit(_one_model(model, model_file), **given), interval)
 
 
-def _sample(model: str | None = None, model_file: str | None = None, **given: Any) -> View[Any]:
-    return view_of(tt.sample(_one_model(model, model_file), **given))
+def _sample(model: str | None = None, model_file: str | None = None, loo: bool = False, **given: Any) -> View[Any]:
+    from truetalent.display.views.posterior import PosteriorView
+
+    return PosteriorView(tt.sample(_one_model(model, model_file), **given), loo)
 
 
 def _compare(
@@ -150,14 +152,17 @@ def _compare(
         "sheet": sheet,
         "encoding": encoding,
     } | given
-    scoring = {name: given.pop(name) for name in ("folds", "seed") if name in given}
+    verb: Callable[..., Any] = tt.sample if "draws" in given else tt.fit
+    if "draws" in given and (unused := [f"--{name}" for name in ("folds", "integrate", "reml") if name in given]):
+        raise tt.Error(f"With --draws, posteriors are compared by leaving each row out. Leave out {unused[0]}.")
+    scoring = {name: given.pop(name) for name in ("folds", "seed") if name in given and "draws" not in given}
     stems = [Path(path).stem for path in model_file]
     names = [f"model {i}" for i in range(1, len(model) + 1)] + (stems if len({*stems}) == len(stems) else model_file)
     models = dict(zip(names, [*model, *map(Path, model_file)], strict=True))
     if len(models) < 2:
         raise tt.Error("Give two models or more, each with --model or --model-file.")
     source = open_source(data, sheet, encoding)
-    comparison = tt.compare({name: tt.fit(text, source, **given) for name, text in models.items()}, **scoring)
+    comparison = tt.compare({name: verb(text, source, **given) for name, text in models.items()}, **scoring)
     return view_of(replace(comparison, call=call))
 
 

@@ -15,7 +15,10 @@ _ROUNDING = 1e-6  # between the scores of two ways to write one model
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison(Result):
-    """Fits of the same rows, best first: by held-out score, or by AIC where there are no folds."""
+    """Fits of the same rows, best first: by held-out score, or by AIC where there are no folds.
+
+    Posteriors are scored with each row left out in turn, so they have as many folds as rows.
+    """
 
     scores: pl.DataFrame
     n: int | float  # the rows that were fitted
@@ -23,11 +26,16 @@ class Comparison(Result):
     forward: bool  # whether each fold was predicted from earlier times only
 
     @property
+    def of_posteriors(self) -> bool:
+        return "aic" not in self.scores.columns
+
+    @property
     def table(self) -> Any:
         """model, parameters, loglik, aic, bic, score, score_se, gap, gap_se.
 
         `score` is the log of the density predicted for the held-out rows, added up: higher is better. `gap` is its
-        distance from the best, and `gap_se` the error of that, paired row by row.
+        distance from the best, and `gap_se` the error of that, paired row by row. Posteriors have no loglik, aic or
+        bic; their `parameters` are the effective number, and `unreliable` counts the rows whose Pareto k is too high.
         """
         return as_kind(self.scores, self.frame_kind)
 

@@ -14,18 +14,22 @@ def kish_ess(weights: Floats) -> float:
 
 
 def pareto_k(weights: Floats) -> float:
-    """The shape of the largest weights' tail, by Zhang and Stephens's estimate. Past 0.7, averages are unreliable."""
+    """The shape of the largest weights' tail. Past 0.7, averages are unreliable."""
     count = int(min(0.2 * len(weights), 3 * np.sqrt(len(weights))))
     top = np.sort(weights)[-count - 1 :]
-    excess = top[1:] - top[0]
-    quartile = excess[int(count / 4 + 0.5) - 1]
-    if not quartile > 1e-300:
-        return np.inf
-    grid = 30 + int(np.sqrt(count))
-    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
-    rate = rates @ special.softmax(count * (np.log(-rates / shapes) - shapes - 1))
-    return float((count * np.log1p(-rate * excess).mean() + 5) / (count + 10))  # with a weak prior at 0.5
+    return float(generalised_pareto(top[None, 1:] - top[0])[0][0])
+
+
+@np.errstate(all="ignore")
+def generalised_pareto(excess: Floats) -> tuple[Floats, Floats]:
+    """The shape and scale of each row of sorted excesses, by Zhang and Stephens's estimate; inf if too many are 0."""
+    count = excess.shape[1]
+    quartile, grid = excess[:, int(count / 4 + 0.5) - 1], 30 + int(np.sqrt(count))
+    rates = 1 / excess[:, -1] + (1 - np.sqrt(grid / (np.arange(grid)[:, None] + 0.5))) / (3 * quartile)
+    shapes = np.array([np.log1p(-rate[:, None] * excess).mean(axis=1) for rate in rates])
+    rate = np.sum(rates * special.softmax(count * (np.log(-rates / shapes) - shapes - 1), axis=0), axis=0)
+    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
+    return np.where(quartile > 1e-300, (count * shape + 5) / (count + 10), np.inf), -shape / rate  # a weak prior at 0.5
 
 
 def _rank_normalise(draws: Floats) -> Floats:

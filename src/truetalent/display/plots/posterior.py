@@ -1,4 +1,4 @@
-"""The plot of a posterior: a histogram of each parameter's draws."""
+"""Plots of a posterior: a histogram of each parameter's draws, and a predictive check."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.display import wording as w
-from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, plain
+from truetalent.display.plots.canvas import BLUE, INK, Canvas, PlotKind, plain
 from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS, SMOOTH
 from truetalent.errors import Error, unknown
 from truetalent.results.posterior import Posterior
@@ -51,6 +51,14 @@ def _ridges(result: Posterior, canvas: Canvas) -> None:
     canvas.finish(title, f"Draws, mean and {w.width(result.level)} interval")
 
 
+def check(result: Posterior, canvas: Canvas, name: Any) -> None:
+    table, outcome = result.predictive_check(name), plain(name or result.main_outcome, 30)
+    canvas.band(table.select("value", "mean", "low", "high"), f"Replicates, {w.width(result.level)}")
+    canvas.ax.plot(table["value"], table["observed"], "o", color=INK, markersize=4.5, label="Observed", zorder=4)
+    canvas.x_scale(table["value"])
+    canvas.finish(f"Could the model have made this {outcome}?", outcome, "Rows")
+
+
 def _histogram(result: Posterior, name: str) -> tuple[Floats, Floats]:
     draws = result.draws[name][np.isfinite(result.draws[name])]
     tail = min(0.005, (1 - result.level) / 4)
@@ -67,6 +75,11 @@ KINDS = {
     "posterior": PlotKind(posterior, "The draws of each parameter, on a scale that only its own levels share."),
     "curve": CURVE,
     "smooth": SMOOTH,
+    "check": PlotKind(
+        check,
+        "The rows were drawn again from the posterior many times. If the model is right, most dots lie in the band.",
+        lambda result: [None] if result.has_data else [],
+    ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,
 }

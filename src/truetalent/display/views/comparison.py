@@ -23,7 +23,11 @@ class ComparisonView(View[Comparison]):
         else:
             tie = f", but its lead over {listed(result.tied)} could be chance" if result.tied else ""
             order = ", each predicted from those before it" if result.forward else ""
-            answer = [f"On held-out rows, {result.best} predicts best{tie}.", f"{rows} in {result.folds} folds{order}."]
+            held = f"{rows} in {result.folds} folds{order}."
+            if result.of_posteriors:
+                held = f"{rows}, each left out in turn by Pareto-smoothed importance sampling."
+                formats["parameters"] = w.fixed(1)
+            answer = [f"On held-out rows, {result.best} predicts best{tie}.", held]
             key = "score is the held-out log-likelihood, so higher is better. gap is to the best, and gap_se its error."
             blocks = [TableBlock(table, formats=formats), key]
         return Summary("Which model fits best", answer, blocks, result.notes)
