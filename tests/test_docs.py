@@ -71,6 +71,7 @@ LIMITS = {
     "Values from": "results MAX_SIMULATED",
     "Folds": "api MAX_FOLDS",
     "Draws": "api MAX_DRAWS",
+    "Draws times rows": "sampling MAX_POINTWISE",
     "Draws times parameters": "api MAX_CELLS",
     "Coefficients": "shrinkage MAX_TERMS",
     "Entities times": "io MAX_SHARES",

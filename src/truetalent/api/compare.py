@@ -88,6 +88,7 @@ def _by_leaving_one_out(named: Mapping[str, Posterior]) -> Comparison:
     scores = np.array([loo.pointwise for loo in loos])
     columns = {"model": list(named), "parameters": [loo.parameters for loo in loos]}
     held = _totals(scores, np.ones(rows) if weights is None else weights, list(named), notes)
+    held["score_se"] = np.array([loo.se for loo in loos])
     table = pl.DataFrame({**columns, **held, "unreliable": [loo.unreliable for loo in loos]}, nan_to_null=True)
     return Comparison(
         scores=table.sort("score", descending=True, maintain_order=True),

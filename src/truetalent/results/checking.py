@@ -12,7 +12,7 @@ from truetalent.language import functions as f
 from truetalent.sampling.leave_one_out import log_mean_exp, pareto_limit, psis
 from truetalent.sampling.pointwise import Pointwise
 
-_BINS, _MAX_VALUES = 30, 40  # for measurements; and the whole numbers that may each have a bin
+_BINS = 35  # at most
 _TAIL = 0.005  # the share of outcomes, on each side, that the outer bins gather
 
 
@@ -66,11 +66,11 @@ def binned_replicates(observed: Floats, replicates: Floats, weights: Floats | No
     """For each bin's middle value, the rows observed there, and their mean and interval over (draws, rows)."""
     ends = np.array([np.nanquantile(x, [_TAIL, 1 - _TAIL], method="nearest") for x in (observed, replicates)])
     low, high = ends.min(), ends.max()
-    if (observed % 1 == 0).all() and (replicates % 1 == 0).all():
-        width = np.ceil((high - low + 1) / _MAX_VALUES)
-        low, count = low - 0.5, int(np.ceil((high - low + 1) / width))
-    else:
-        width, count = (high - low) / _BINS or 1.0, _BINS
+    # Bins hold whole steps of the grid on which outcomes were recorded, so that rounding does not pass for misfit.
+    step = 1.0 if (observed % 1 == 0).all() else np.diff(np.unique(observed)).min(initial=(high - low) or 1.0)
+    low = observed.min() + step * (np.round((low - observed.min()) / step) - 0.5)
+    width = step * np.ceil((high - low) / step / _BINS)
+    count = int((high - low) // width) + 1
 
     def counts(outcomes: Floats) -> Floats:
         places = np.clip((np.nan_to_num(outcomes) - low) // width, 0, count - 1).astype(np.intp)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import Error, unknown
 from truetalent.io.readers.frames import as_kind
-from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import PARAMETER, leaf
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
@@ -21,7 +20,7 @@ from truetalent.predict.unknowns import Draws
 from truetalent.results.checking import LeaveOneOut, binned_replicates, leave_one_out
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import check_draws
-from truetalent.sampling.pointwise import MAX_POINTWISE, Pointwise, check_cells
+from truetalent.sampling.pointwise import MAX_POINTWISE, Pointwise, can_replicate, check_cells
 
 _REPLICATES = 400  # behind a predictive check: enough for the ends of a 95% interval
 _REPLICATED_CELLS = 8_000_000  # with many rows there are fewer replicates, though never under _MIN_REPLICATES
@@ -142,8 +141,8 @@ class Posterior(ModelResult):
         """
         check_draws(1, seed)
         (line, place), problem, vectors = self._line(outcome), self.problem, self._unknowns.vectors
-        if isinstance(line.distribution, DensityOnly):
-            raise Error(f"{line.names[place]} has only a density, so it cannot be drawn. Use a named distribution.")
+        if not can_replicate(line):
+            raise Error(f"{line.names[place]} is censored or has only a density, so it has no replicates. Try loo().")
         count = min(len(vectors), _REPLICATES, max(_REPLICATED_CELLS // problem.data.n, _MIN_REPLICATES))
         drawn = Pointwise(problem, vectors[:: len(vectors) // count][:count]).replicates(
             line, np.random.default_rng(seed)
@@ -155,10 +154,11 @@ class Posterior(ModelResult):
         """ArviZ's groups that have a value for each row. Those of draws are (draws, rows)."""
         problem, draws = self.problem, Pointwise(self.problem, self._unknowns.vectors)
         observed = dict(zip(self.outcomes, (evaluate(y, problem.values) for y in self._outcome_nodes), strict=True))
-        loglik, replicates, rng = np.empty((len(self.kept), problem.data.n)), {}, np.random.default_rng(seed)
+        loglik, rng = np.empty((len(self.kept), problem.data.n)), np.random.default_rng(seed)
+        replicates: dict[str, Floats] = {}
         for rows, own in draws.log_densities():
             loglik[:, rows] = own.T if problem.weights is None else own.T * problem.weights[rows]
-        for line in (line for line in self.bound.likelihoods if not isinstance(line.distribution, DensityOnly)):
+        for line in filter(can_replicate, self.bound.likelihoods):
             replicates.update(zip(line.names, draws.replicates(line, rng), strict=True))
         joint = {", ".join(self.outcomes): loglik}
         return {"observed_data": observed, "log_likelihood": joint, "posterior_predictive": replicates}
@@ -200,7 +200,7 @@ class Posterior(ModelResult):
             axis = _unused("row", taken)
             dims |= {titles[name]: [axis] for name in by_row}
             coords[axis] = self.problem.data.rows
-        shaped = {
+        shaped: dict[str, Any] = {
             kind: {
                 titles[name]: values if kind == "observed_data" else values.reshape(chains, -1, *values.shape[1:])
                 for name, values in group.items()

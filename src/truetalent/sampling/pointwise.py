@@ -9,6 +9,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import Error
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import evaluator_for
+from truetalent.language.distributions.custom import DensityOnly
 from truetalent.language.graph import LEVEL, SLOT, Node, derivative, leaf, names_in, substitute, total, walk
 from truetalent.language.model import Effect, Likelihood
 from truetalent.language.processes import Process, working_scale
@@ -34,6 +35,13 @@ class LoneLevels(NamedTuple):
     @property
     def node(self) -> Node:
         return leaf(LEVEL, (self.effect.names[0], self.effect.index))
+
+
+def can_replicate(line: Likelihood) -> bool:
+    """Not if it has only a density, nor if it is censored: new rows would not be cut off as the observed ones were."""
+    return (
+        not isinstance(line.distribution, DensityOnly) and line.distribution.predictive() == line.distribution.proper()
+    )
 
 
 def check_cells(draws: int, rows: int) -> None:
