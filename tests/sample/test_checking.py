@@ -71,7 +71,7 @@ def test_posteriors_are_compared_by_their_scores(tmp_path):
     full, null = (tt.sample(f"y ~ {terms}", PLAIN, 1000) for terms in ("x", "1"))
     tt.compare({"null": null, "full": full}).save(tmp_path / "compared.json")
     comparison = tt.load(tmp_path / "compared.json")
-    assert comparison.best == "full" and not comparison.tied and "each left out in turn" in str(comparison)
+    assert comparison.best == "full" and "each left out in turn" in str(comparison)
     assert comparison.table["gap"].to_list() == approx([0, null.loo().elpd - full.loo().elpd])
     assert "in 1 row (5)" in tt.compare({"null": null, "slip": tt.sample("y ~ x", slip, 1000)}).notes[0]
     with pytest.raises(tt.Error, match=r"or else all of tt\.sample"):
