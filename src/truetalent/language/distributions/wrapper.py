@@ -28,10 +28,10 @@ class Wrapper(Distribution):
 
     def argument_error(self) -> str | None:
         for part in self.inner:
-            if part.predictive() is not part:
-                return f"{part.name} must be outermost. Put {self.name} inside it."
             if part.outcomes != 1 or isinstance(part, DensityOnly) or type(part).mean is Distribution.mean:
                 return f"{part.name} cannot stand inside {self.name}. Use a named distribution of one outcome."
+            if part.predictive() is not part:
+                return f"{part.name} must be outermost. Put {self.name} inside it."
         if self.defaults and not any(self.written):
             return f"{self.name} needs {'= or '.join(self.defaults)}=."
         return None
