@@ -8,6 +8,7 @@ from functools import partial
 from multiprocessing import get_context
 
 from calibrating.designs import designs
+from calibrating.page import write
 from calibrating.scores import COVERAGES, score
 
 
@@ -26,6 +27,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the random designs, and of their leagues")
     parser.add_argument("--effort", type=float, default=1.0, help="a multiple of the usual number of leagues")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--write", action="store_true", help="write docs/calibration.md")
     arguments = parser.parse_args()
 
     chosen = [design for design in designs(arguments.designs, arguments.seed) if re.search(arguments.only, design.name)]
@@ -34,6 +36,8 @@ def main():
         for found in pool.map(partial(score, effort=arguments.effort, seed=arguments.seed), chosen):
             print(one_line(found), flush=True)
             scores.append(found)
+    if arguments.write:
+        write(scores, arguments.seed, arguments.effort)
     faulty = sum(bool(found.faults) for found in scores)
     print(f"{faulty} of {len(scores)} designs have a fault.")
     return bool(faulty)
