@@ -1,7 +1,9 @@
 """Read what a user gives in place of a column: its name, or an expression of columns."""
 
 import ast
+import re
 from collections.abc import Iterable
+from itertools import accumulate
 
 from truetalent.errors import DataError, Error, ModelError, nearest
 from truetalent.io.readers.source import Source
@@ -9,6 +11,8 @@ from truetalent.language import stateful
 from truetalent.language.expression import Reader
 from truetalent.language.graph import COLUMN, Node, leaf, substitute, walk
 from truetalent.language.syntax import Syntax, quoted
+
+_FACTOR = re.compile(r"\s*(?:as\.)?factor\s*\((.+)\)\s*")
 
 
 def names_of(given: str | Iterable[str] | None) -> list[str]:
@@ -30,12 +34,23 @@ def as_operand(source: Source, text: str) -> str:
     return quoted(name) if (name := source.find(text)) else f"({text})"
 
 
+def inside_factor(source: Source, text: str) -> str | None:
+    """The x of factor(x), which asks for a column or an expression as labels."""
+    found = _FACTOR.fullmatch(text)
+    if not found or source.find(text) is not None:
+        return None
+    depths = accumulate((sign == "(") - (sign == ")") for sign in found[1])
+    return found[1].strip() if min(depths) >= 0 else None
+
+
 class _TableExpressionReader(Reader):
     """Adds mean() and sd(), which here are worked out on the table."""
 
     def call(self, name: str, tree: ast.Call) -> Node:
         if name in ("spline", "past"):
             raise self.syntax.error(tree, f"{name} belongs in a model. Use fit, or work it out as a column first.")
+        if name == "factor":
+            raise self.syntax.error(tree, "factor(x) is a whole term of toward or adjust. Give each term by itself.")
         if name not in ("mean", "sd"):
             return super().call(name, tree)
         if tree.keywords or len(tree.args) != 1:
@@ -68,7 +83,7 @@ def parse(source: Source, text: Node | str) -> Node:
 def can_parse(source: Source, text: str) -> bool:
     """Whether the table has every column that this needs."""
     try:
-        parse(source, text)
+        parse(source, inside_factor(source, text) or text)
     except Error:
         return False
     return True

@@ -10,7 +10,7 @@ from truetalent.io.repair.ledger import Uses
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side
-from truetalent.io.requests.expressions import names_of, parse
+from truetalent.io.requests.expressions import inside_factor, names_of, parse
 from truetalent.io.requests.ratios import ratio_of, sample_key
 from truetalent.io.requests.spellings import unmatched_text_notes
 from truetalent.io.requests.translate import ORDERINGS, columns_of, levels_of
@@ -30,7 +30,7 @@ class Request:
     entity: Sequence[str] = ()  # the labels that say whose record a row is
     labels: Sequence[str] = ()
     numbers: Sequence[str | Node] = ()
-    terms: Sequence[str] = ()  # each is a label if it holds text, and otherwise a number
+    terms: Sequence[str] = ()  # each is a label if it holds text or is factor(x), and otherwise a number
     ratios: Sequence[str] = ()  # those of the terms or numbers that, if they are ratios, are to come with their samples
     where: str | None = None
     every_row: bool = False  # for predictions: only `where` leaves rows out, and any cell may be blank
@@ -45,7 +45,10 @@ class Query:
 
     def __init__(self, source: Source, request: Request) -> None:
         self.source, self.request = source, request
-        words = [term for term in request.terms if term in request.known or _is_text(source, parse(source, term))]
+        texts = names_of([*request.entity, *request.labels, *request.terms])
+        self.factors = {text: inner for text in texts if (inner := inside_factor(source, text))}
+        known = {*request.known, *self.factors}
+        words = [term for term in request.terms if term in known or _is_text(source, parse(source, term))]
         self.numeric_terms = [term for term in request.terms if term not in words]
         self.numbers: dict[str | Node | Side, Node] = {}
         self.remembered = dict(request.remembered)  # it fills as each mean() and sd() outside the filter is met
@@ -57,7 +60,8 @@ class Query:
         for term in request.ratios:
             if term in self.numbers and (ratio := ratio_of(source, term)):
                 self.numbers |= {term: parse(source, ratio.value), sample_key(term): parse(source, ratio.sample)}
-        self.labels = {text: parse(source, text) for text in names_of([*request.entity, *request.labels, *words])}
+        labels = names_of([*request.entity, *request.labels, *words])
+        self.labels = {text: parse(source, self.factors.get(text, text)) for text in labels}
         self.where = None if request.where is None else parse(source, request.where)
         if name := next(filter(is_pattern, self.labels), None):
             raise DataError(f"A column of labels cannot be called {name!r}. Rename it.")

@@ -43,7 +43,7 @@ class Selection:
                 column = worked_out(text)
             else:
                 column = _as_written(worked_out(text), translator.value(node).kind)
-            columns.append(column.alias(text))
+            columns.append((label_text(column) if text in self.query.factors else column).alias(text))
         return pl.DataFrame(columns)
 
     def kept_labels(self, labels: pl.DataFrame) -> pl.DataFrame:
