@@ -18,7 +18,7 @@ CASES = json.loads((Path(__file__).parent / "reference.json").read_text())
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['formula']} {' '.join(case['options'].values())}")
 def test_agrees_with_r(case):
-    fit = tt.fit(case["formula"], DATA, integrate="laplace", **case["options"])
+    fit = tt.fit(case["formula"], DATA, integrate="laplace", reml=False, **case["options"])
     assert fit.converged and fit.loglik == approx(case["loglik"], abs=2e-3)
     assert [name for name in fit.params if name in case["estimates"]] == list(case["estimates"])
     assert {name: fit.params[name] for name in case["estimates"]} == approx(case["estimates"], abs=2e-3)

@@ -78,7 +78,7 @@ def test_rotated_rows_and_dense_products_change_no_answer(monkeypatch):
 
 def test_units_and_too_large_a_k_change_nothing():
     plain, moved = (tt.fit(f"y ~ s({x})", table()) for x in ("x", "2000 + 1000*x"))
-    assert (plain.loglik, *plain.edf.values()) == approx((moved.loglik, *moved.edf.values()), rel=1e-3)
+    assert (plain.ml_loglik, *plain.edf.values()) == approx((moved.ml_loglik, *moved.edf.values()), rel=1e-3)
     few, many = (tt.fit(f"count ~ s(id, k = {k})", table()) for k in (12, 20))
     assert few.loglik == approx(many.loglik, abs=1e-3)
 

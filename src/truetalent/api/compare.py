@@ -2,6 +2,7 @@
 posteriors by the leave-one-out score.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -19,9 +20,10 @@ from truetalent.model.problem import Problem
 from truetalent.predict.predictor import Predictor
 from truetalent.progress import task
 from truetalent.results.arguments import checked
-from truetalent.results.comparison import Comparison
+from truetalent.results.comparison import Comparison, likelihood_ratio_p
 from truetalent.results.fit import Fit
 from truetalent.results.model_result import ModelResult
+from truetalent.results.nesting import is_nested
 from truetalent.results.posterior import Posterior
 
 MAX_FOLDS = 10_000
@@ -37,6 +39,9 @@ def compare(
     fits   by name, such as {"line": f1, "knot": f2}; or a list, named by their model text
     folds  how many parts the rows are held out in; 0 for only AIC and BIC, which loaded fits allow
     seed   for dealing the rows into folds
+
+    Likelihoods are the greatest, even of fits by REML. `p` is the likelihood-ratio test of each fit against the
+    largest that is nested in it.
 
     If any model has past() or an effect in time, the folds are the later times in order, each predicted from all
     that came before it. Posteriors are compared by their `loo` scores, which need no folds.
@@ -56,17 +61,14 @@ def compare(
         )
     first = next(iter(named.values()))
     notes = [f"{name} did not converge, so its figures may be off." for name, fit in named.items() if not fit.converged]
-    columns = {"parameters": "df", "loglik": "loglik", "aic": "aic", "bic": "bic"}
-    table = pl.DataFrame(
-        {"model": list(named)} | {k: [getattr(f, v) for f in named.values()] for k, v in columns.items()}
-    )
+    table = _likelihoods(named)
     held: dict[str, Floats] = dict.fromkeys(["score", "score_se", "gap", "gap_se"], np.full(len(named), np.nan))
     times, count = None, 0
     if folds:
         times = next((times for fit in named.values() if (times := _times(fit)) is not None), None)
         count, splits = _folds(first.problem.data.n, times, folds, seed)
         held = _totals(*_cross_validate(named, count, splits), list(named), notes)
-    table = table.hstack(pl.DataFrame(held, nan_to_null=True))
+    table = table.hstack(pl.DataFrame(held, nan_to_null=True)).select(pl.exclude("p", "against"), "p", "against")
     return Comparison(
         scores=table.sort("score", "aic", descending=[True, False], maintain_order=True),
         n=first.n,
@@ -99,6 +101,20 @@ def _by_leaving_one_out(named: Mapping[str, Posterior]) -> Comparison:
         call={"verb": "compare", "data": first.call.get("data")},
         frame_kind=first.frame_kind,
     )
+
+
+def _likelihoods(named: Mapping[str, Fit]) -> pl.DataFrame:
+    """By maximum likelihood, since restricted likelihoods of different coefficients are of different data."""
+    rows = []
+    for name, fit in named.items():
+        loglik, within = fit.ml_loglik, [other for other in named if is_nested(named[other], fit)]
+        against, p = max(within, key=lambda other: (named[other].df, named[other].ml_loglik), default=None), None
+        if against is not None and fit.converged and named[against].converged:
+            p = likelihood_ratio_p(loglik - named[against].ml_loglik, fit.df - named[against].df)
+        criteria = 2 * fit.df - 2 * loglik, math.log(fit.n) * fit.df - 2 * loglik
+        rows.append((name, fit.df, loglik, *criteria, p, None if p is None else against))
+    names = ["model", "parameters", "loglik", "aic", "bic", "p", "against"]
+    return pl.DataFrame(rows, names, schema_overrides={"p": pl.Float64, "against": pl.String}, orient="row")
 
 
 def _named(fits: Mapping[str, ModelResult] | Sequence[ModelResult]) -> dict[str, ModelResult]:

@@ -9,8 +9,11 @@ from numpy.typing import ArrayLike
 from truetalent.api.options import call_of
 from truetalent.errors import Error, check_level
 from truetalent.fitting.diagnostics import diagnostic_notes
+from truetalent.fitting.reml import solve_restricted
 from truetalent.fitting.solve import solve
 from truetalent.io.requests.formulas import FormulaOptions
+from truetalent.language.formulas.formula import Formula
+from truetalent.model.problem import Problem
 from truetalent.notes import without
 from truetalent.predict.boundary import boundary_adjustment
 from truetalent.results.arguments import checked
@@ -26,6 +29,7 @@ def fit(
     start: Mapping[str, float] | None = None,
     integrate: str = "auto",
     *,
+    reml: bool | None = None,
     family: str | None = None,
     link: str | None = None,
     dispersion: str | None = None,
@@ -43,6 +47,8 @@ def fit(
     weights    a column, an expression, or a number for each row; a row of weight 2 counts as two rows
     start      values to try as well as those of the search, by name; never required
     integrate  how group effects are integrated out: "auto" (as closely as the estimates need) or "laplace"
+    reml       whether spreads are estimated by restricted maximum likelihood, with Satterthwaite's degrees of freedom;
+               by default they are in a Gaussian formula, as in lmer and lm, and not otherwise
     where      a condition that chooses rows, before anything else
     sheet      of a workbook, or a table among several in a file
     encoding   of a text file, where the guess is wrong
@@ -55,8 +61,8 @@ def fit(
     zero        a formula, such as "~ 1", for the log-odds of an extra zero
     reference   each factor's reference level, such as {"position": "C"}
 
-    The result has `params`, `se`, `loglik`, `aic`, `bic`, `rivals` and `notes`, and can `predict`, give `odds`,
-    `simulate`, and give intervals, effects and residuals.
+    The result has `table`, `params`, `se`, `vcov`, `components`, `loglik`, `aic`, `bic`, `rivals` and `notes`. It can
+    `predict`, give `odds`, `simulate`, and give an `anova`, intervals, effects and residuals.
     """
     given = dict(locals())
     check_level(level)
@@ -64,15 +70,18 @@ def fit(
         raise Error("start gives values by name, such as start={'k': 28}.")
     options = FormulaOptions(family, link, dispersion, zero, reference)
     problem, fields = read_problem(model, data, where, sheet, weights, options, encoding=encoding)
-    solution = solve(problem, start, integrate)
-    estimate, marginal = solution.estimate, solution.marginal
-    effects = marginal.conditional_effects(estimate.theta) if marginal else None
+    if reml is None:
+        reml = _is_lmer(fields["formula"], problem, zero)
+    elif not isinstance(reml, bool):
+        raise Error(f"reml is {reml!r}. Give True or False.")
+    solution = (solve_restricted if reml else solve)(problem, start, integrate)
+    estimate = solution.estimate
     # Where a misspelling has left the fit unidentified, the solution's own note leads with it.
     for name in problem.model.lookalikes:
         if estimate.diagnoses.get(name) == "unidentified":
             fields["notes"] = without(fields["notes"], "possible_typo", name)
     fields["notes"] = diagnostic_notes(solution) + fields["notes"]
-    fields["notes"] += marginal.integrator.notes() if marginal else []
+    fields["notes"] += solution.integration_notes
     given["start"] = {name: float(value) for name, value in start.items()} if start else None
     given["weights"] = weights if isinstance(weights, str) else None  # a number for each row is data, not an option
     fields["call"] = call_of(fit, given, fields["call"]["data"])
@@ -82,8 +91,16 @@ def fit(
         **fields,
         level=level,
         estimate=estimate,
-        integration=marginal.integrator.name if marginal else None,
-        group_effects=effects,
+        integration=solution.integration,
+        group_effects=solution.effects,
+        satterthwaite=solution.satterthwaite,
         boundary=boundary_adjustment(solution),
         _solution=solution,
     )
+
+
+def _is_lmer(formula: Formula | None, problem: Problem, zero: str | None) -> bool:
+    """Whether it is a Gaussian formula whose REML is exact: one that is linear, or else is plain least squares."""
+    if not formula or formula.family != "gaussian" or zero is not None:
+        return False
+    return formula.link == "identity" or not problem.model.effects

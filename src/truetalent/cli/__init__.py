@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from truetalent.cli import streams
-from truetalent.cli.flags import ARGUMENTS, parameter
+from truetalent.cli.flags import ARGUMENTS, EITHER_WAY, parameter
 from truetalent.cli.verbs import VERBS, Verb
 from truetalent.version import __version__
 
@@ -47,7 +47,8 @@ def _command(name: str, verb: Verb) -> click.Command:
         from truetalent.cli.running import run
 
         # What is not given is left to the library's defaults.
-        given = {flag: value for flag, value in given.items() if value not in (None, ()) and value is not False}
+        given = {flag: value for flag, value in given.items() if value not in (None, ())}
+        given = {flag: value for flag, value in given.items() if value is not False or flag in EITHER_WAY}
         try:
             run(name, verb, {flag: list(value) if isinstance(value, tuple) else value for flag, value in given.items()})
         except KeyboardInterrupt:  # before Click can add a line of its own

@@ -66,6 +66,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "reference": (Repeated, "FACTOR=LEVEL", "For a formula: a factor's reference level. Repeat it for more."),
     "weights": (str, "COLUMN", "Count each row this many times. With a formula, as in R."),
     "start": (Repeated, "NAME=VALUE", "A hint of where a parameter lies. None is needed."),
+    "reml": (bool, "", "Estimate spreads by REML, or not. Default: only in a Gaussian formula, as in lmer."),
     "integrate": (str, "HOW", "For group effects: auto (the default) or laplace."),
     "interval": (Repeated, "NAME", "Also give this parameter's interval. Repeat it for more."),
     "draws": (int, "N", "Of the posterior. Default: 4000."),
@@ -112,6 +113,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "simulate.kind": (str, "NAME", "For --plot: luck (the default) or fallback."),
     "name": (Repeated, "NAME", "For --plot: the entity, column, parameter, effect, method or split to draw."),
 }
+EITHER_WAY = {"reml"}  # switches whose default depends on the rest
 
 
 def parameter(written: str, verb: str) -> click.Parameter:
@@ -119,6 +121,8 @@ def parameter(written: str, verb: str) -> click.Parameter:
     if flag in ARGUMENTS:
         return click.Argument([flag], required=required)
     kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or _OPTIONS[flag]
+    if flag in EITHER_WAY:
+        return click.Option([f"--{flag}/--no-{flag}"], default=None, help=text)
     each = get_args(kind)
     return click.Option(
         [f"--{flag.replace('_', '-')}"],

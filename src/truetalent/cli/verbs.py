@@ -32,8 +32,8 @@ VERBS = {
         "Talent",
     ),
     "fit": Verb(
-        "Fit your own model.\n\nBy maximum likelihood, with group effects integrated out and no starting values.",
-        f"data! model model_file {_FORMULA} weights start integrate interval {_ROWS} {_SHOWN}",
+        "Fit your own model.\n\nBy maximum likelihood or REML, with group effects integrated out and no starts.",
+        f"data! model model_file {_FORMULA} weights reml start integrate interval {_ROWS} {_SHOWN}",
         ['ages.csv --model "ws48 ~ Normal(a + b*min(age, k), s)" --interval k --save curve.json'],
         "Fit",
     ),

@@ -49,7 +49,7 @@ def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> 
 def flag_words(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if isinstance(value, bool):
-        return [flag] if value else []
+        return [flag if value else f"--no-{flag[2:]}"]  # only a switch with no default is ever given as False
     if isinstance(value, Mapping):
         value = [item if name == "methods" else f"{key}={_word(item)}" for key, item in value.items()]
     words = map(_word, value if isinstance(value, list | tuple) else [value])

@@ -19,6 +19,7 @@ _NOUNS = re.compile(
 )
 _SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
 _MAX_DECIMALS = 9
+_LEAST_P = 1e-15  # a smaller one says more of the approximation than of the data
 
 
 def printable(text: object, keep: str = "") -> str:
@@ -68,6 +69,14 @@ def percent(chance: float, decimals: int = 0) -> str:
     if 1 - least / 200 < chance < 1:
         return f">{100 - least:.{decimals}f}%"
     return f"{chance:.{decimals}%}"
+
+
+def p_value(p: float) -> str:
+    return "<0.0001" if p < 0.0001 else f"{p:.4f}"
+
+
+def p_is(p: float) -> str:
+    return f"p < {_LEAST_P:g}" if p < _LEAST_P else f"p = {p:.2g}"
 
 
 def width(level: float) -> str:

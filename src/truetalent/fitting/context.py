@@ -1,7 +1,8 @@
 """What a fit maximises and how: the objective (marginal, if there are effects), its space, search and tolerances."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -32,8 +33,6 @@ class FitContext:
     def __init__(
         self, problem: Problem, start: Mapping[str, float], integrate: str, smooth: bool = False, saved: str = ""
     ) -> None:
-        if integrate not in ("auto", "laplace"):
-            raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
         self.problem = problem
         self.marginal: MarginalLikelihood | None = None
         self.marginal_search: MarginalSearch | None = None
@@ -49,15 +48,21 @@ class FitContext:
         else:
             terms, small, large = problem.terms, TOLERANCE, _LARGE_TOLERANCE
             self.objective = TermSum([*terms, *problem.priors])
-        self.search = Multistart(
-            terms, problem.priors, space_of(problem), free_effects(problem), _hints(problem, start)
-        )
+        self.search = Multistart(terms, problem.priors, space_of(problem), free_effects(problem), hints(problem, start))
         self.space = self.search.space
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)  # below this, a gain is lost in the sum
         self.tolerance = max(large if self.objective.rows > LARGE else small, rounding)
         self.tie = max(min(10 * self.tolerance, _MAX_TIE), rounding)
         if self.marginal:
             self.marginal_search = search.MarginalSearch(self.marginal, self.objective, self.search, self.tolerance)
+
+    def maximising(self, objective: Objective) -> Self:
+        """The same, with another objective of the same parameters."""
+        other = copy(self)
+        other.objective, other.marginal_search = objective, copy(self.marginal_search)
+        if other.marginal_search:
+            other.marginal_search.objective = objective
+        return other
 
     def first_optima(self, everywhere: bool) -> Optima:
         """The search's candidates, maximised on all the rows."""
@@ -92,7 +97,7 @@ class FitContext:
         return optimum, bool(optimum.converged[0])
 
 
-def _hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
+def hints(problem: Problem, start: Mapping[str, float]) -> dict[int, float]:
     """The user's starting values, by place in the vector."""
     layout = problem.layout
     hints: dict[int, float] = {}

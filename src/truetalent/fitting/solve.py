@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.errors import FitError
-from truetalent.fitting.context import FitContext
-from truetalent.fitting.uncertainty import SpreadPosterior
+from truetalent.errors import Error, FitError, unknown
+from truetalent.fitting.context import FitContext, hints
+from truetalent.fitting.uncertainty import SpreadPosterior, Uncertainty
 from truetalent.language.graph import PARAMETER, Node, leaf
+from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.model.objective import Objective, TermSum
 from truetalent.model.problem import Problem
+from truetalent.numerics.cholesky import threads_for
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.optimize import knots as kn
 from truetalent.optimize.convergence import NEGLIGIBLE_GAIN, Assessment, assess_optimum
@@ -26,6 +28,7 @@ from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import parameters_on_kinks
 
 if TYPE_CHECKING:
+    from truetalent.mixed.cross_products import CrossProducts
     from truetalent.mixed.marginal import MarginalLikelihood
 
 _BLURRED = 30  # data values within a knot's standard error, past which its kinks blur into a peak and the error holds
@@ -36,25 +39,55 @@ _MAX_RESTARTS = 10
 _THIN_ROWS, _THIN_PARAMETERS = 2_000, 200  # with more rows and fewer parameters, our threads do better than BLAS's
 
 
-@dataclass(frozen=True, eq=False)
 class Solution:
-    """An estimate, with the objective that it maximises. Each profile interval is computed once."""
+    """An estimate, with the objective that it maximises. What is not given is worked out if it is asked for.
 
-    context: FitContext
-    estimate: Estimate
-    _intervals: dict[tuple[str, float], tuple[float, float]] = field(default_factory=dict)
+    One by REML has `satterthwaite` errors. Its profiles, and its posterior for the spreads, are the `usual` fit's.
+    """
 
-    @classmethod
-    def at(cls, problem: Problem, estimate: Estimate, integrate: str, integration: str | None) -> "Solution":
-        """An estimate joined to its problem again, with no fitting, and with the integrator that it names."""
-        context = FitContext(problem, {}, integrate, saved=integration or "")
-        if context.marginal:
-            context.marginal.settle(estimate.theta)
-        return cls(context, estimate)
+    def __init__(
+        self,
+        problem: Problem,
+        estimate: Estimate,
+        integrate: str,
+        integration: str | None,
+        satterthwaite: Uncertainty | None = None,
+        *,
+        context: FitContext | None = None,
+        usual: "Solution | None" = None,
+        products: "CrossProducts | None" = None,
+    ) -> None:
+        self.problem, self.estimate, self.satterthwaite = problem, estimate, satterthwaite
+        self.integrate, self.integration = integrate, integration  # what was asked for, and the integrator's name
+        self._context, self._usual, self._products = context, usual, products
+        self._intervals: dict[tuple[str, float], tuple[float, float]] = {}
 
     @property
-    def problem(self) -> Problem:
-        return self.context.problem
+    def context(self) -> FitContext:
+        if self._context is None:
+            self._context = FitContext(self.problem, {}, self.integrate, saved=self.integration or "")
+            if self._context.marginal:
+                self._context.marginal.settle(self.estimate.theta)
+        return self._context
+
+    @property
+    def usual(self) -> "Solution":
+        """The fit by maximum likelihood."""
+        if self.satterthwaite and not self._usual:
+            start = dict(zip(self.problem.layout.names, self.estimate.theta.tolist(), strict=True))
+            linear = solve_linear(self.problem, {}, self.integrate, False, self._products, self._context)
+            self._usual = linear or solve(self.problem, start, self.integrate, linear=False)
+        return self._usual or self
+
+    @cached_property
+    def effects(self) -> ConditionalEffects | None:
+        """Given the rows, at the estimates."""
+        source = self._products or self.marginal
+        return source.conditional_effects(self.estimate.theta) if source else None
+
+    @property
+    def integration_notes(self) -> list[str]:
+        return self.marginal.integrator.notes() if not self._products and self.marginal else []
 
     @property
     def space(self) -> ParameterSpace:
@@ -71,7 +104,15 @@ class Solution:
 
     @cached_property
     def spread_posterior(self) -> SpreadPosterior:
-        return SpreadPosterior(self.context, self.estimate)
+        return self.usual.spread_posterior if self.satterthwaite else SpreadPosterior(self.context, self.estimate)
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        """With the spreads integrated out. If they are as good as known, they are at this fit's own estimates."""
+        posterior = self.spread_posterior
+        if posterior.uncertainty.centre is posterior.estimate.theta:
+            return Uncertainty.at_estimate(self.estimate, posterior.spreads, posterior.space)
+        return posterior.uncertainty
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The profile interval of a parameter, or of a definition that is one number."""
@@ -86,19 +127,55 @@ class Solution:
         """Values of a parameter or a definition, and the greatest log density that each allows."""
         from truetalent.fitting.profile import FitProfiles
 
-        return FitProfiles(self.context, self.estimate).curve(self._named(name))
+        return FitProfiles(self.usual.context, self.usual.estimate).curve(self._named(name))
 
     def _named(self, name: str) -> Node:
         return self.problem.model.definitions.get(name) or leaf(PARAMETER, name)
 
 
+def solve_linear(
+    problem: Problem,
+    start: Mapping[str, float],
+    integrate: str,
+    reml: bool,
+    products: "CrossProducts | None" = None,
+    context: FitContext | None = None,
+) -> Solution | None:
+    """From its cross products, if it is a linear mixed model with a clear optimum."""
+    if integrate not in ("auto", "laplace"):
+        raise Error(unknown("way to integrate called", integrate, ["auto", "laplace"]))
+    if not problem.model.effects:
+        return None
+    from truetalent.fitting.linear import fit_linear
+    from truetalent.mixed.cross_products import CrossProducts, Unsuitable
+
+    hints(problem, start)  # none is needed, but a wrong one is refused
+    with np.errstate(all="ignore"), suppress(Unsuitable):
+        with one_blas_thread():
+            products = products or CrossProducts.of(problem)
+        with threads_for(products.symbolic):
+            estimate, satterthwaite = fit_linear(products, reml)
+        if estimate.diagnoses:
+            context = context or FitContext(problem, {}, integrate)
+            estimate = replace(estimate, theta=np.clip(estimate.theta, *context.space.box))
+            satterthwaite = satterthwaite and replace(satterthwaite, centre=estimate.theta)
+        return Solution(problem, estimate, integrate, "exact", satterthwaite, context=context, products=products)
+    return None
+
+
 def solve(
-    problem: Problem, start: Mapping[str, float] | None = None, integrate: str = "auto", search: bool = True
+    problem: Problem,
+    start: Mapping[str, float] | None = None,
+    integrate: str = "auto",
+    search: bool = True,
+    linear: bool = True,
 ) -> Solution:
-    """With `search` off, maximise only from `start`, filled out where it is silent.
+    """With `search` off, maximise only from `start`, filled out where it is silent. `linear` allows `solve_linear`.
 
     Where effects prove to run into a limit or to have several peaks, it starts again with an integrator that smooths.
     """
+    if linear and (solution := solve_linear(problem, start or {}, integrate, reml=False)):
+        return solution
     thin = len(problem.layout.names) < _THIN_PARAMETERS
     with np.errstate(all="ignore"), ExitStack() as threads:
         if thin and problem.data.n > _THIN_ROWS and not problem.model.effects:
@@ -108,9 +185,11 @@ def solve(
         if thin and marginal:  # once, since setting BLAS's threads at every call costs a small fit several percent
             threads.enter_context(marginal.numeric_context())
         if not marginal or marginal.integrator.smooths or marginal.exact.quadratic:
-            return _solve(context, search)
+            return _solve(context, integrate, search)
         with suppress(FitError):
-            plain = _solve(context, search, must_settle=bool(marginal.exact.group_kernel or marginal.smoothing.limits))
+            plain = _solve(
+                context, integrate, search, must_settle=bool(marginal.exact.group_kernel or marginal.smoothing.limits)
+            )
             explained = plain.estimate.converged or "unbounded" in plain.estimate.diagnoses.values()
             if not explained and marginal.integrator.error <= marginal.integrator.max_error:
                 explained = not marginal.accuracy(
@@ -118,13 +197,24 @@ def solve(
                 ).reliable  # too little data, and no limit's fault
             if explained or not marginal.smoothing.limits:
                 return plain
-        smoothed = _solve(FitContext(problem, start or {}, integrate, smooth=True), search)
+        smoothed = _solve(FitContext(problem, start or {}, integrate, smooth=True), integrate, search)
         return plain if plain and not smoothed.estimate.converged else smoothed
 
 
-def _solve(context: FitContext, search: bool, must_settle: bool = False) -> Solution:
+def _solve(context: FitContext, integrate: str, search: bool, must_settle: bool = False) -> Solution:
+    estimate = _settled(context, context.first_optima(search), must_settle)
+    integration = context.marginal.integrator.name if context.marginal else None
+    return Solution(context.problem, estimate, integrate, integration, context=context)
+
+
+def solve_from(context: FitContext, starts: Floats) -> Estimate:
+    """With no search."""
+    return _settled(context, context.maximise(starts))
+
+
+def _settled(context: FitContext, optima: Optima, must_settle: bool = False) -> Estimate:
     """Maximise again for as long as a finer integral, or the assessment, moves the best optimum."""
-    (best, on_kink), *others = _best_optima(context, search)
+    (best, on_kink), *others = _best_optima(context, optima)
     marginal, untried = context.marginal, context.marginal_search
     for _ in range(_MAX_RESTARTS):
         if marginal and marginal.refine(best.theta[0]):
@@ -144,12 +234,12 @@ def _solve(context: FitContext, search: bool, must_settle: bool = False) -> Solu
             break
         best, on_kink = context.finish(context.maximise(assessment.better[None]))
     rivals = [one for one, _ in others if one.converged[0] and one.value[0] < assessment.log_density - context.tie]
-    return Solution(context, _estimate(context, assessment, on_kink, rivals))
+    return _estimate(context, assessment, on_kink, rivals)
 
 
-def _best_optima(context: FitContext, everywhere: bool) -> list[tuple[Optima, bool]]:
+def _best_optima(context: FitContext, optima: Optima) -> list[tuple[Optima, bool]]:
     """The distinct optima, best first, each with whether it lies on a kink."""
-    optima, distinct = context.first_optima(everywhere), context.search.selector.distinct
+    distinct = context.search.selector.distinct
     if optima.value.max() == -np.inf:
         raise FitError(
             "Some rows are impossible under every fit that suits the rest. Check that each argument can stay in its "

@@ -26,6 +26,7 @@ _OF_EFFECTS = _OF_OUTCOMES | {Role.MAGNITUDE, Role.CORRELATION, Role.HALF_LIFE}
 _STEP = 0.1  # in standard errors, over which log det I is differenced
 _AGREES = 0.1  # how near the curvature must be to the estimates' own precision, which at a kink it is not
 _DEPENDENT = 1e-9  # a singular value, among rows of length 1, that is only rounding
+_MAX_CROSSED = 10  # spreads, past which there are too many pairs to difference
 _MAX_ENTRIES = 4_000_000  # of the information matrices that are held at once
 
 
@@ -61,12 +62,15 @@ class RestrictedAdjustment(Objective):
     """-log det I / 2, as a function of the spreads alone: the locations stay at their estimates.
 
     Its derivatives are by the spreads at `places`, from central differences along the uncorrelated directions of their
-    errors. So they take two more evaluations of the likelihood for each.
+    errors. So they take two more evaluations of the likelihood for each, and if `crossed`, one for each pair.
     """
 
-    def __init__(self, context: FitContext, estimate: Estimate, spreads: Bools, places: Ints) -> None:
+    def __init__(
+        self, context: FitContext, estimate: Estimate, spreads: Bools, places: Ints, crossed: bool = False
+    ) -> None:
         self.context, self.estimate, self.spreads, self.places = context, estimate, spreads, places
         self.basis = location_factor(estimate.covariance_factor, spreads)
+        self._pairs = np.triu_indices(len(places) if crossed and len(places) <= _MAX_CROSSED else 0, 1)
         self._last: tuple[Floats, Derivatives] | None = None
 
     @cached_property
@@ -123,14 +127,17 @@ class RestrictedAdjustment(Objective):
 
     def _differenced(self, theta: Floats) -> Derivatives:
         space, count, (starts, size) = self.context.space, len(self.places), theta.shape
-        steps = np.zeros((1 + 2 * count, 1, size))
-        steps[1:, 0, self.places] = np.vstack([self._steps.T, -self._steps.T])
+        one, other = self._pairs
+        steps, own = np.zeros((1 + 2 * count + len(one), 1, size)), self._steps.T
+        steps[1:, 0, self.places] = np.vstack([own, -own, own[one] + own[other]])
         values = self.value(space.move(theta + 0 * steps, steps).reshape(-1, size)).reshape(-1, starts).T
-        here, up, down = np.split(values, [1, 1 + count], axis=1)
-        first, second = (np.where(np.isfinite(x), x, 0) for x in ((up - down) / 2, up - 2 * here + down))
+        here, up, down, both = np.split(values, [1, 1 + count, 1 + 2 * count], axis=1)
+        second = (up - 2 * here + down)[..., None] * np.eye(count)
+        second[:, one, other] = second[:, other, one] = both - up[:, one] - up[:, other] + here
+        first, second = (np.where(np.isfinite(x), x, 0) for x in ((up - down) / 2, second))
         undo = np.zeros((count, size))
         undo[:, self.places] = np.linalg.inv(self._steps)
         gradient, (units, bends) = first @ undo, space.units(theta)
-        curvature = (gradient * bends)[..., None] * np.eye(size) - (undo.T * second[:, None]) @ undo
+        curvature = (gradient * bends)[..., None] * np.eye(size) - undo.T @ second @ undo
         curvature = curvature / units[:, None] / units[..., None]
         return Derivatives(here[:, 0], gradient / units, curvature, np.zeros(curvature.shape))

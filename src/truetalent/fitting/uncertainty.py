@@ -35,6 +35,7 @@ from truetalent.optimize.newton import maximise
 from truetalent.optimize.space import ParameterSpace
 
 NODE_ROOT = 2.0  # the likelihood root at each node: about as far out as the ends of a 95% interval
+TANGENT_ROOT = 1e-3  # nodes this near make the secant a tangent, and the degrees of freedom those of lmerTest
 MIN_DF, MAX_DF = 1.0, 1e9  # the last is as good as normal
 # A spread is taken as known if it could change no interval's width by more than this share. In a large fit, where the
 # work would be felt, that is the share of about 25 well-measured levels, and leaves a 95% interval covering over 93%.
@@ -61,18 +62,6 @@ class StudentErrors(NamedTuple):
     df: Floats
 
 
-def satterthwaite_df(variance: Floats, changes: Floats, residual_df: float) -> Floats:
-    """From a variance, and its change at each node (nodes, ...). A fall on one side stands for a rise on the other."""
-    if not len(changes):
-        return np.broadcast_to(min(residual_df, MAX_DF), variance.shape)
-    with np.errstate(all="ignore"):
-        rise = np.log1p(np.nan_to_num(np.abs(changes) / variance, posinf=0))
-        inverse = (rise + np.expm1(-rise)).sum(axis=0) / NODE_ROOT**2 + 1 / residual_df
-        df = np.clip(1 / inverse, MIN_DF, MAX_DF)
-    step = 10 ** (np.floor(np.log10(df)) - 2)  # to three digits, so that rows share their quantiles of t
-    return np.asarray(np.rint(df / step) * step)
-
-
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
     centre: Floats  # the parameters at the spreads' posterior mode
@@ -84,6 +73,7 @@ class Uncertainty:
     effects: ConditionalEffects | None = None  # at the centre, if that is not the estimate
     nodes: list[SpreadNode] = field(default_factory=list)
     residual_df: float = np.inf  # where one spread scales all the errors, and so needs no node
+    root: float = NODE_ROOT  # how far out the nodes are
 
     @classmethod
     def at_estimate(cls, estimate: Estimate, spreads: Bools, space: ParameterSpace | None = None) -> Self:
@@ -130,8 +120,19 @@ class Uncertainty:
         own = squares(self.covariance_factor)
         variance, given = own.sum(axis=1), own[:, : self.locations].sum(axis=1)
         changes = [squares(node.covariance_factor).sum(axis=1) - given for node in self.nodes]
-        df = satterthwaite_df(variance, np.reshape(changes, (len(self.nodes), len(given))), self.residual_df)
+        df = self.df(variance, np.reshape(changes, (len(self.nodes), len(given))))
         return StudentErrors(variance, given, df)
+
+    def df(self, variance: Floats, changes: Floats) -> Floats:
+        """From a variance and its change at each node (nodes, ...). A fall on one side means a rise on the other."""
+        if not len(changes):
+            return np.broadcast_to(min(self.residual_df, MAX_DF), variance.shape)
+        with np.errstate(all="ignore"):
+            rise = np.log1p(np.nan_to_num(np.abs(changes) / variance, posinf=0))
+            inverse = (rise + np.expm1(-rise)).sum(axis=0) / self.root**2 + 1 / self.residual_df
+            df = np.clip(1 / inverse, MIN_DF, MAX_DF)
+        step = 10 ** (np.floor(np.log10(df)) - 2)  # to three digits, so that rows share their quantiles of t
+        return np.asarray(np.rint(df / step) * step)
 
 
 def _is_smooth(estimate: Estimate) -> bool:
@@ -224,14 +225,20 @@ class SpreadPosterior:
         return replace(self.estimate, theta=theta, log_density=value, diagnoses=diagnoses)
 
     @cached_property
-    def uncertainty(self) -> Uncertainty:
-        problem, estimate = self.context.problem, self.estimate
-        plain = Uncertainty.at_estimate(estimate, self.spreads, self.space)
+    def closed_form(self) -> Uncertainty | None:
+        """Least squares' t, where that is exact or as good as any."""
+        problem, plain = self.context.problem, Uncertainty.at_estimate(self.estimate, self.spreads, self.space)
         normal = all(type(line.distribution) in (Normal, LogNormal) for line in problem.model.likelihoods)
-        if not problem.model.priors and (normal or not len(self.places)):
-            n = problem.data.n if problem.weights is None else float(problem.weights.sum())
-            if scaled := plain.scaled(problem.model, problem.layout, estimate, n):
-                return scaled
+        if problem.model.priors or (not normal and len(self.places)):
+            return None
+        n = problem.data.n if problem.weights is None else float(problem.weights.sum())
+        return plain.scaled(problem.model, problem.layout, self.estimate, n)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        if self.closed_form:
+            return self.closed_form
+        plain = Uncertainty.at_estimate(self.estimate, self.spreads, self.space)
         if not len(self.places):
             return plain
         with np.errstate(all="ignore"):

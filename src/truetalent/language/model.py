@@ -42,6 +42,7 @@ class Model:
     columns: Mapping[str, str]  # each name that was read as a column, and the column
     lookalikes: Mapping[str, str]  # parameters that look like a misspelt column, and the column
     smooths: tuple[Smooth, ...] = ()  # their coefficients are among the effects
+    residuals: tuple[Node, ...] = ()  # the effects in time that stand for a whole residual, one level to a row
 
     @cached_property
     def basis_effects(self) -> frozenset[str]:

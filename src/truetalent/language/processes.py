@@ -5,13 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 
+from truetalent.errors import ModelError
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Argument, Distribution
+from truetalent.language.distributions.real import Normal
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import ONE, PARAMETER, POSITIVE, ZERO, Node, Range, leaf, total
+from truetalent.language.graph import LEVEL, ONE, PARAMETER, POSITIVE, ZERO, Node, Range, derivative, leaf, total, walk
 from truetalent.language.model import Model
 
 MAX_CORRELATED = 12
+_SLIVER = 1e-4  # of an sd; it adds a hundred-millionth to the variance
 _CORRELATION = Range(-1.0, 1.0)
 
 
@@ -159,6 +162,28 @@ class RandomWalk(Process):
 
     def initial_variance(self) -> Node:
         return ZERO
+
+
+def with_residuals_in_time(model: Model) -> Model:
+    """Give each Normal(mean, 0) an sd for its arithmetic: a sliver of that of the effect in time in its mean."""
+    stationary = {
+        line.names[0]: line.distribution for line in model.effects if isinstance(line.distribution, Drift | AR1)
+    }
+    likelihoods, residuals = list(model.likelihoods), []
+    for place, (names, _, line) in enumerate(model.likelihoods):
+        if type(line) is not Normal or line.args[1] is not ZERO:
+            continue
+        levels = [node for node in walk(line.args[:1]) if node.op is LEVEL and node.label[0] in stationary]
+        added = [level for level in levels if derivative(line.args[0], level) is ONE]
+        if not added:
+            raise ModelError(
+                f"The sd of Normal must be above 0, but for {names[0]} it is 0. It may be 0 only if the residuals are "
+                "an effect in time, as in y ~ Normal(a + e[player, year], 0); e[player, year] ~ AR1(s, rho)."
+            )
+        residuals.append(max(added, key=lambda level: len(level.label[1])))
+        sd = _SLIVER * stationary[residuals[-1].label[0]].args[0]
+        likelihoods[place] = likelihoods[place]._replace(distribution=Normal(line.args[0], sd))
+    return replace(model, likelihoods=tuple(likelihoods), residuals=tuple(residuals)) if residuals else model
 
 
 def working_scale(distribution: Distribution) -> tuple[Callable[[Node], Node], Callable[[Node], Node]]:

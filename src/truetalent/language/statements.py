@@ -16,7 +16,7 @@ from truetalent.language.exposures import with_empty_rows_allowed
 from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
-from truetalent.language.processes import with_partial_correlations
+from truetalent.language.processes import with_partial_correlations, with_residuals_in_time
 from truetalent.language.smooth_calls import as_factor, read_smooth
 from truetalent.language.smooths import MAX_ALL_SMOOTHS_K, Smooth
 from truetalent.language.syntax import Statement, Syntax
@@ -110,7 +110,7 @@ class ModelReader(Reader):
             smooths=tuple(self.smooths.values()),
         )
         self._check(model, lines)
-        return with_partial_correlations(with_empty_rows_allowed(model))
+        return with_partial_correlations(with_empty_rows_allowed(with_residuals_in_time(model)))
 
     def _declare(self, statement: Statement) -> None:
         if statement.sign not in ("param", "="):
@@ -142,7 +142,7 @@ class ModelReader(Reader):
         """A ~ line, whose left side says which kind it is."""
         parts = _parts(left)
         nodes = [self.read(part) for part in parts]
-        distribution = read_distribution(self, right)
+        distribution = read_distribution(self, right, of_outcome=not any(node.unknowns for node in nodes))
         if len(nodes) != distribution.outcomes:
             raise self.syntax.error(left, f"{distribution.name} needs {distribution.outcomes} name(s) left of the ~.")
         if all(node.op is LEVEL for node in nodes):

@@ -7,20 +7,20 @@ from truetalent.language.graph import derivative, walk
 from truetalent.language.program import Program
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.integrators.base import LatentMoments
-from truetalent.mixed.joint_density import JointDensity
-from truetalent.mixed.latents import looked_up_values
+from truetalent.mixed.latents import Latents, looked_up_values
+from truetalent.numerics.cholesky_kernels import Edges
 from truetalent.numerics.scatter import add_at
 
 
-def condition_effects(joint: JointDensity, theta: Floats, moments: LatentMoments) -> ConditionalEffects:
-    size, parameters = joint.size, joint.parameters
+def condition_effects(latents: Latents, edges: Edges, theta: Floats, moments: LatentMoments) -> ConditionalEffects:
+    size, parameters = latents.size, latents.parameters
     mean, slopes = np.empty(size), np.zeros((size, parameters))
     places: list[Ints] = []
     loadings: list[Floats] = []
-    for block, form in joint.latents.blocks:
+    for block, form in latents.blocks:
         values = looked_up_values(block.values, np.append(theta, moments.mean)[None])
         for name, node in zip(block.effect.names, form.working, strict=True):
-            span, depth = joint.latents.span(name), 0
+            span, depth = latents.span(name), 0
             unknowns = [part for part in walk([node]) if part in node.unknowns]
             mean[span], *partials = Program([node, *(derivative(node, unknown) for unknown in unknowns)])(values)
             for unknown, partial in zip(unknowns, partials, strict=True):
@@ -37,8 +37,8 @@ def condition_effects(joint: JointDensity, theta: Floats, moments: LatentMoments
     # Only an effect that is one latent times a positive number has that latent's shape.
     alone = (np.count_nonzero(loadings, axis=0) == 1) & (loadings[0] > 0) & (places[0] == np.arange(size))
     skew, kurtosis = moments.skew * alone, moments.kurtosis * alone
-    pairs = np.array([joint.edges.left, joint.edges.right])
-    precision = moments.precision[: size + len(joint.edges.entry)].copy()
+    pairs = np.array([edges.left, edges.right])
+    precision = moments.precision[: size + len(edges.entry)].copy()
     return ConditionalEffects(
-        mean, slopes, skew, kurtosis, np.array(places), np.array(loadings), pairs, precision, joint.variable_sets
+        mean, slopes, skew, kurtosis, np.array(places), np.array(loadings), pairs, precision, latents.variable_sets()
     )

@@ -1,7 +1,7 @@
 """The marginal likelihood as an objective, by any integrator, with warm-started modes and a quasi-Newton Hessian."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,11 @@ from truetalent.mixed.integrators.groups import Groups
 from truetalent.mixed.joint_density import LOOSE, TIGHT, Mode
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.model.objective import BLOCK, Derivatives, Objective
+from truetalent.numerics.cholesky import threads_for
 from truetalent.numerics.symmetric import absolute_eigenvalues, diagonal
-from truetalent.numerics.threads import one_blas_thread
 from truetalent.optimize.space import space_of
 
 _HISTORY = 5  # earlier evaluations that are kept, for warm starts and BFGS
-_HEAVY = 10_000_000  # numbers in the factor, below which BLAS's threads cost many times what they save
 # In unconstrained coordinates, what is only rounding: as for the half-life of an effect with no spread.
 _NEGLIGIBLE_INFORMATION, _NEGLIGIBLE_SLOPE = 1e-16, 1e-4
 _MAX_LOG_GROWTH = 3  # a spread that has grown by more would throw the same latents far off
@@ -40,7 +39,7 @@ class MarginalLikelihood(Objective):
 
     @contextmanager
     def numeric_context(self) -> Iterator[None]:
-        with np.errstate(all="ignore"), nullcontext() if self.exact.symbolic.work > _HEAVY else one_blas_thread():
+        with np.errstate(all="ignore"), threads_for(self.exact.symbolic):
             yield
 
     def _batches(self, theta: Floats) -> Iterator[Floats]:
@@ -197,4 +196,5 @@ class MarginalLikelihood(Objective):
 
     def conditional_effects(self, theta: Floats) -> ConditionalEffects:
         with self.numeric_context():
-            return condition_effects(self.integrator.joint, theta, self.moments(theta))
+            joint = self.integrator.joint
+            return condition_effects(joint.latents, joint.edges, theta, self.moments(theta))

@@ -25,6 +25,18 @@ _WORTH_RESTARTING = 1e-4  # a gain in log density; a search that stalled restart
 _TIE = 1e-5
 
 
+def from_cholesky(entries: Any, blocks: list[tuple[Ints, Ints]]) -> Any:
+    """The parameters as written. It is analytic in the entries, so that a complex step gives its derivatives."""
+    theta = entries.copy()
+    for sds, pairs in blocks:
+        signs = np.where(entries[..., sds].real < 0, -1, 1)
+        theta[..., sds] *= signs
+        for place, (j, i) in reversed(list(zip(pairs, combinations(range(len(sds)), 2), strict=True))):
+            theta[..., sds[i]] = np.sqrt(theta[..., sds[i]] ** 2 + entries[..., place] ** 2)
+            theta[..., place] = signs[..., j] * entries[..., place] / theta[..., sds[i]]
+    return theta
+
+
 class CholeskyParameterisation(Objective):
     """The objective with each block of sds and partial correlations replaced by its factor's diagonal and the rest."""
 
@@ -46,26 +58,15 @@ class CholeskyParameterisation(Objective):
                 entries[sds[i]] *= np.sqrt(1 - theta[place] ** 2)
         return entries
 
-    def written(self, entries: Any) -> Any:
-        """Analytic in the entries, so that a complex step gives its derivatives."""
-        theta = entries.copy()
-        for sds, pairs in self.blocks:
-            signs = np.where(entries[..., sds].real < 0, -1, 1)
-            theta[..., sds] *= signs
-            for place, (j, i) in reversed(list(zip(pairs, combinations(range(len(sds)), 2), strict=True))):
-                theta[..., sds[i]] = np.sqrt(theta[..., sds[i]] ** 2 + entries[..., place] ** 2)
-                theta[..., place] = signs[..., j] * entries[..., place] / theta[..., sds[i]]
-        return theta
-
     def value(self, theta: Floats) -> Floats:
-        return self.objective.value(np.clip(self.written(theta), *self._box))
+        return self.objective.value(np.clip(from_cholesky(theta, self.blocks), *self._box))
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
         (centre,) = theta
         steps = _STEP * self.space.units(centre)[0]
         points = np.vstack([centre, centre + np.diag(steps)])
-        value, gradient, _, _ = self.objective.derivatives(np.clip(self.written(points), *self._box))
-        jacobian = self.written(points[:, None] + 1e-20j * np.diag(steps)).imag / (1e-20 * steps[:, None])
+        value, gradient, _, _ = self.objective.derivatives(np.clip(from_cholesky(points, self.blocks), *self._box))
+        jacobian = from_cholesky(points[:, None] + 1e-20j * np.diag(steps), self.blocks).imag / (1e-20 * steps[:, None])
         gradient = (jacobian @ gradient[..., None])[..., 0]
         curvature = (gradient[0] - gradient[1:]) / steps[:, None]
         curvature = (curvature + curvature.T) / 2
@@ -95,7 +96,7 @@ def restart_near_singular(
     for own, _ in blocks:  # 0 is a saddle
         start[own] = np.maximum(start[own], 0.1 * space.scale[own])
     optimum = maximise(factored, factored.space, start[None], tolerance=1e-8, max_steps=40)
-    best, log_density = np.clip(factored.written(optimum.theta[0]), *space.box), optimum.value[0]
+    best, log_density = np.clip(from_cholesky(optimum.theta[0], blocks), *space.box), optimum.value[0]
     # A ridge that bends, as between skill and form that hardly fades, may end at an sd of 0.
     if not optimum.converged[0]:
         for place in np.flatnonzero(alone):

@@ -53,6 +53,8 @@ class Problem:
             self.values |= zip(bases, Program(bases, self.values)(self.values), strict=True)
         for line in self.model.likelihoods if check else ():
             self._check(line)
+        for level in self.model.residuals if check else ():
+            self._check_one_row_each(level)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -102,6 +104,15 @@ class Problem:
         rules = [rule for rule in line.distribution.constraints(*line.outcomes) if not rule[0].unknowns]
         for (node, sentence), met in zip(rules, Program([r[0] for r in rules], self.values)(self.values), strict=True):
             self._refuse(met == 0, node, sentence)
+
+    def _check_one_row_each(self, level: Node) -> None:
+        (name, index), places = level.label, self.values[level]
+        if (shared := np.bincount(places)[places] > 1).any():
+            first, second = self.data.rows[places == places[shared.argmax()]][:2]
+            raise DataError(
+                f"Rows {first} and {second} have the same {listed(index)}, so {name} cannot be the whole residual of "
+                "both. Add the column that tells their series apart, or let the rows have an sd of their own."
+            )
 
     def _check_exposure(self, line: Likelihood) -> None:
         """Where a count's mean is data times an exponential, those data cannot be negative, nor 0 under a count."""

@@ -1,9 +1,18 @@
 """The sparse Cholesky factor of a precision matrix H = L L', with solves and the selected inverse, in batches."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.numerics.ordering import SymbolicFactor
+from truetalent.numerics.threads import one_blas_thread
+
+_HEAVY = 10_000_000  # numbers in the factor, below which BLAS's threads cost many times what they save
+
+
+def threads_for(symbolic: SymbolicFactor) -> AbstractContextManager[None]:
+    return nullcontext() if symbolic.work > _HEAVY else one_blas_thread()
 
 
 class Cholesky:

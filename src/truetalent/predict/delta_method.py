@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
-from truetalent.fitting.uncertainty import MAX_DF, satterthwaite_df
+from truetalent.fitting.uncertainty import MAX_DF
 from truetalent.language.graph import LEVEL, PARAMETER, SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 from truetalent.predict.history import pasts_in
@@ -136,8 +136,8 @@ class DeltaMethod:
 
     def _degrees_of_freedom(self, variances: Floats) -> tuple[dict[int, Floats], list[SharedScale]]:
         """Those of each input that is not as good as normal, and those of each outcome whose luck is estimated."""
-        residual_df, (centres, changes) = self.fit.uncertainty.residual_df, self._at_nodes()
-        dfs = {i: satterthwaite_df(variances[i], changes[:, i], residual_df) for i in range(self.size)}
+        uncertainty, (centres, changes) = self.fit.uncertainty, self._at_nodes()
+        dfs = {i: uncertainty.df(variances[i], changes[:, i]) for i in range(self.size)}
         scales = []
         for spread in (spread for spread in self.linearisation.scales if variances[spread.scale].any()):
             scale, power, location = spread
@@ -145,7 +145,7 @@ class DeltaMethod:
             change = np.exp(2 / power * centres[:, scale]) - variance
             if location is not None:
                 variance, change = variance + variances[location], change + changes[:, location]
-            scales.append(SharedScale(spread, satterthwaite_df(variance, change, residual_df)))
+            scales.append(SharedScale(spread, uncertainty.df(variance, change)))
         return {i: df for i, df in dfs.items() if df.min() < MAX_DF}, scales
 
     def _at_nodes(self) -> tuple[Floats, Floats]:

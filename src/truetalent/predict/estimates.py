@@ -1,13 +1,18 @@
 """Parameters, effects and one-number definitions, with standard errors and t intervals by the delta method."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.graph import Node, derivative
 from truetalent.language.program import Program
+from truetalent.model.layout import Layout
 from truetalent.optimize.space import ParameterSpace
 from truetalent.predict.outcomes import student_quantile
 from truetalent.predict.unknowns import CANCELLED, Draws, NormalApproximation, Unknowns
+
+Differentiable = Callable[[Floats], tuple[Floats, Floats]]  # parameters to values, and slopes (values, parameters)
 
 
 def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> Floats:
@@ -42,17 +47,33 @@ def standard_errors(fit: NormalApproximation) -> Floats:
     return np.where(trusted, np.hypot.reduce(fit.estimate.covariance_factor, axis=1, initial=0), np.nan)
 
 
-def definition_estimate(fit: NormalApproximation, node: Node) -> tuple[float, float]:
-    """A definition's value and its standard error, which it has if the data determine it and nothing in it is held."""
-    estimate, parameters = fit.estimate, list(node.unknowns)
-    places = [fit.layout.places[parameter.label] for parameter in parameters]
-    program = Program([node, *(derivative(node, parameter) for parameter in parameters)])
-    near, *slopes = program(dict(zip(parameters, estimate.theta[places], strict=True)))
-    value = program(dict(zip(parameters, estimate.reported[places], strict=True)))[0]
+def expressions(layout: Layout, nodes: Sequence[Node]) -> Differentiable:
+    """For nodes of parameters alone."""
+    pairs = [(row, parameter) for row, node in enumerate(nodes) for parameter in node.unknowns]
+    program = Program([*nodes, *(derivative(nodes[row], parameter) for row, parameter in pairs)])
+    places = {parameter: layout.places[parameter.label] for _, parameter in pairs}
+
+    def function(theta: Floats) -> tuple[Floats, Floats]:
+        numbers = np.array(program({parameter: theta[place] for parameter, place in places.items()}), np.float64)
+        slopes = np.zeros((len(nodes), len(theta)))
+        slopes[[row for row, _ in pairs], [places[parameter] for _, parameter in pairs]] = numbers[len(nodes) :]
+        return numbers[: len(nodes)], slopes
+
+    return function
+
+
+def delta_errors(fit: NormalApproximation, slopes: Floats) -> Floats:
+    """Of functions with these (functions, parameters) slopes; NaN for one that is undetermined or partly held."""
+    estimate, null_space = fit.estimate, fit.null_space[: slopes.shape[1]]
+    held = [estimate.diagnoses.get(name) not in (None, "unidentified", "reference") for name in fit.layout.names]
     with np.errstate(all="ignore"):
-        error = np.hypot.reduce(np.array(slopes) @ estimate.covariance_factor[places], initial=0)
-        null_space = fit.null_space[places]
-        drift = np.abs(np.array(slopes) @ null_space) > CANCELLED * np.abs(slopes) @ np.abs(null_space)
-    diagnoses = {estimate.diagnoses.get(p.label) for p, slope in zip(parameters, slopes, strict=True) if slope}
-    trusted = diagnoses <= {None, "unidentified", "reference"} and not drift.any()
-    return float(near if np.isnan(value) else value), float(error) if trusted else np.nan
+        errors = np.hypot.reduce(slopes @ estimate.covariance_factor, axis=1, initial=0)
+        drift = np.abs(slopes @ null_space) > CANCELLED * np.abs(slopes) @ np.abs(null_space)
+    return np.where(slopes[:, held].any(axis=1) | drift.any(axis=1), np.nan, errors)
+
+
+def definition_estimate(fit: NormalApproximation, node: Node) -> tuple[float, float]:
+    """A definition's value and its standard error."""
+    function = expressions(fit.layout, [node])
+    ((near,), slopes), ((value,), _) = function(fit.estimate.theta), function(fit.estimate.reported)
+    return float(near if np.isnan(value) else value), float(delta_errors(fit, slopes)[0])

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.solve import Solution
-from truetalent.fitting.uncertainty import SpreadNode, Uncertainty, satterthwaite_df
+from truetalent.fitting.uncertainty import SpreadNode, Uncertainty
 from truetalent.language.graph import SLOT, Node, leaf
 from truetalent.language.model import Model
 from truetalent.language.processes import working_scale
@@ -41,9 +41,8 @@ class NormalApproximation:
 
     @classmethod
     def of(cls, solution: Solution) -> "NormalApproximation":
-        problem, estimate, marginal = solution.problem, solution.estimate, solution.marginal
-        effects = marginal.conditional_effects(estimate.theta) if marginal else None
-        uncertainty = solution.spread_posterior.uncertainty
+        problem, estimate, effects = solution.problem, solution.estimate, solution.effects
+        uncertainty = solution.uncertainty
         return cls(problem.model, problem.layout, estimate, effects, uncertainty, boundary_adjustment(solution))
 
     @property
@@ -106,7 +105,7 @@ class NormalApproximation:
         for change, node in zip(changes, self.nodes, strict=True):
             assert node.effects
             change[:] = node.effects.covariance(levels, levels) + np.square(node.covariance_factor[span]).sum(axis=1)
-        df = satterthwaite_df(variance, changes - given, self.uncertainty.residual_df)
+        df = self.uncertainty.df(variance, changes - given)
         z, (points, weights) = ndtri((1 + level) / 2), product_rule([EFFECT_POINTS])
         deviates = cornish_fisher(np.append([-z, z], points)[:, None], effects.skew[levels], effects.kurtosis[levels])
         deviates[:2] *= student_quantile(df, (1 + level) / 2) / z

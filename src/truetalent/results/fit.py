@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,15 +15,18 @@ from truetalent.errors import Error, unknown
 from truetalent.fitting.solve import Solution
 from truetalent.fitting.spreads import spread_parameters
 from truetalent.fitting.uncertainty import Uncertainty
+from truetalent.language.graph import names_in
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.profile import critical_root
 from truetalent.predict.boundary import BoundaryAdjustment
-from truetalent.predict.estimates import definition_estimate, standard_errors
+from truetalent.predict.estimates import Differentiable, definition_estimate, standard_errors
+from truetalent.predict.inference import Inference, infer
 from truetalent.predict.intervals import StudentIntervals
 from truetalent.predict.predictive import Question
 from truetalent.predict.smooths import effective_df
 from truetalent.predict.unknowns import NormalApproximation
+from truetalent.results.fit_tables import VarianceComponent, anova_columns, tests_of_zero, variance_components
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import Answers, NewRowsRequest
 
@@ -60,9 +64,11 @@ class Fit(ModelResult):
     integration: str | None  # how the group effects were integrated out
     group_effects: ConditionalEffects | None
     boundary: BoundaryAdjustment | None
-    # These two are worked out when it is saved. Until then they come from the rows, if and when they are needed.
+    satterthwaite: Uncertainty | None = None  # the errors of a fit by REML, for what involves no spread or effect
+    # These three are worked out when it is saved. Until then they come from the rows, if and when they are needed.
     uncertainty: Uncertainty | None = None
     intervals: list[Interval] = field(default_factory=list)  # those that take a profile
+    saved_ml_loglik: float | None = None
     _solution: Solution | None = None
 
     @cached_property
@@ -82,7 +88,25 @@ class Fit(ModelResult):
 
     @property
     def _uncertainty(self) -> Uncertainty | None:
-        return self.uncertainty or (self.solution.spread_posterior.uncertainty if self.has_data else None)
+        return self.uncertainty or (self.solution.uncertainty if self.has_data else None)
+
+    @cached_property
+    def _tested(self) -> Self:
+        """The same fit, with the errors that tests go by."""
+        return replace(self, uncertainty=self.satterthwaite, satterthwaite=None) if self.satterthwaite else self
+
+    def _for(self, name: str | None) -> Self:
+        """With the errors that this parameter or definition goes by, wherever it is asked for."""
+        if not self.satterthwaite or not isinstance(name, str):
+            return self
+        node = self._quantity(name)
+        fixed = not (self.layout.mask([node]) & self.satterthwaite.spreads).any()
+        effects = {effect for line in self.bound.effects for effect in line.names}
+        return self._tested if fixed and effects.isdisjoint(names_in([node])) else self
+
+    @property
+    def reml(self) -> bool:
+        return self.satterthwaite is not None
 
     @property
     def vector(self) -> Floats:
@@ -91,7 +115,7 @@ class Fit(ModelResult):
     @cached_property
     def solution(self) -> Solution:
         integrate = self.call.get("integrate", "auto")
-        return self._solution or Solution.at(self.problem, self.estimate, integrate, self.integration)
+        return self._solution or Solution(self.problem, self.estimate, integrate, self.integration, self.satterthwaite)
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:
@@ -119,18 +143,70 @@ class Fit(ModelResult):
 
     @property
     def table(self) -> Any:
-        """name, estimate, se, low, high, doubt. An interval that would take a long profile is left to `interval`."""
+        """name, estimate, se, df, statistic, p, low, high, doubt.
+
+        `p` tests a value of 0, by t, for what has no limits. A slow profile interval is left to `interval`.
+        """
         names = pl.Series(list(self._numbers), dtype=pl.String)
         values, errors = np.reshape(list(self._numbers.values()), (-1, 2)).T
         diagnoses = pl.Series([self.estimate.diagnoses.get(name) for name in self._numbers], dtype=pl.String)
         low, high = self._quick_intervals(list(self._numbers), self.level)
-        columns = {"name": names, "estimate": values, "se": errors, "low": low, "high": high, "doubt": diagnoses}
-        return self._table(columns)
+        tests = np.full((3, len(names)), np.nan)
+        if self.converged:
+            definitions = [self.bound.definitions[name] for name in names[len(self.layout.names) :]]
+            tests = tests_of_zero(self._tested._unknowns, definitions)
+        columns = [names, values, errors, *tests, low, high, diagnoses]
+        return self._table(zip(("name", *Inference._fields, "doubt"), columns, strict=True))
+
+    def _infer(self, function: Differentiable, level: float | None = None) -> Inference:
+        """Estimates, tests and intervals, as in `table`, for any function of the parameters in `layout`'s order."""
+        return infer(self._tested._unknowns, function, self._level(level))
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """A formula's fixed effects; or for model text, the parameters that are not spreads."""
+        if self.formula:
+            names = [coefficient.name for coefficient in self.formula.coefficients if not coefficient.aliased]
+        else:
+            names = list(compress(self.layout.names, ~self._at_estimate.uncertainty.spreads))
+        return {name: self._numbers[name][0] for name in names}
+
+    @property
+    def vcov(self) -> Floats:
+        """The covariance of the `coefficients`, in their order. It is nan where `se` is."""
+        places = [self.layout.places[name] for name in self.coefficients]
+        factor, trusted = self.estimate.covariance_factor[places], standard_errors(self._at_estimate)[places] >= 0
+        return np.where(trusted & trusted[:, None], factor @ factor.T, np.nan)
+
+    @property
+    def variance_components(self) -> list[VarianceComponent]:
+        return variance_components(self._at_estimate, self.formula)
+
+    @property
+    def components(self) -> Any:
+        """group, term, sd: a row for each sd of a group effect, and one for the residual's."""
+        schema = {"group": pl.String, "term": pl.String, "sd": pl.Float64}
+        return self._table(pl.DataFrame([own[:3] for own in self.variance_components], schema, orient="row").to_dict())
+
+    def anova(self) -> Any:
+        """Type III F tests of a formula's terms: term, df, den_df, statistic, p.
+
+        Each term is averaged evenly over the other factors, with the other numbers at 0. One that would be averaged
+        over an empty cell has no test.
+        """
+        return self._table(anova_columns(self._tested._unknowns, self.formula))
 
     @property
     def loglik(self) -> float:
-        """With all constants, and without priors."""
+        """With all constants, and without priors. By REML, and with group effects, it is the restricted one."""
         return self.estimate.loglik
+
+    @property
+    def ml_loglik(self) -> float:
+        """The greatest log-likelihood, whether or not this fit is by REML. Only this can be compared across models."""
+        if self.saved_ml_loglik is not None:
+            return self.saved_ml_loglik
+        return self.solution.usual.estimate.loglik if self.reml else self.loglik
 
     @property
     def converged(self) -> bool:
@@ -204,7 +280,7 @@ class Fit(ModelResult):
             raise Error(unknown("parameter", name, self._numbers))
         if (name, level) in self._intervals:
             return self._intervals[name, level]
-        if ends := self._student.interval(name, level):
+        if ends := self._for(name)._student.interval(name, level):
             return ends
         self._intervals[name, level] = self.solution.interval(name, level)
         return self._intervals[name, level]
@@ -218,7 +294,11 @@ class Fit(ModelResult):
         spreads = self._unknowns.uncertainty.spreads
         many = self.group_effects is not None and spreads.sum() > _MAX_PROFILED_SPREADS
         tangled = many and self.layout.mask([self._quantity(name)])[spreads].any()
-        return saved or ((at_limit or self._cheap) and not tangled) or self._student.interval(name, level) is not None
+        return (
+            saved
+            or ((at_limit or self._cheap) and not tangled)
+            or self._for(name)._student.interval(name, level) is not None
+        )
 
     def _quick_intervals(self, names: Sequence[str], level: float) -> Floats:
         """(low, high) by name, with NaN for those that are not quick."""
@@ -235,7 +315,8 @@ class Fit(ModelResult):
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         """A quantity that is one number has the same interval in every row as by its name."""
-        answers, name, level = super()._marginal(request, questions), request.quantity, request.level
+        own = self._for(request.quantity)
+        answers, name, level = ModelResult._marginal(own, request, questions), request.quantity, request.level
         if name and level and name in self._numbers and self._is_quick(name, level):
             mean = answers.columns["mean"]
             low, high = (np.where(np.isnan(mean), np.nan, end) for end in self.interval(name, level))
@@ -248,7 +329,7 @@ class Fit(ModelResult):
         if name in self.bound.definitions and not self.bound.definitions[name].unknowns:
             raise Error(f"{name} is fixed at {self.params[name]:g}, so it has no profile. Name what was estimated.")
         values, log_densities = self.solution.profile(name)
-        rivals, top = self.estimate.rivals, self.estimate.log_density
+        rivals, top = self.estimate.rivals, self.solution.usual.estimate.log_density
         drops = self.solution.objective.value(rivals) - top if len(rivals) else np.zeros(0)
         marks = [(rival.params[name], drop) for rival, drop in zip(self.rivals, drops.tolist(), strict=True)]
         ends = [end for end in interval if values[0] < end < values[-1]]
@@ -262,7 +343,7 @@ class Fit(ModelResult):
             if self._cheap or self._is_quick(name, self.level):
                 self.interval(name)
         intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
-        return replace(self, uncertainty=self._uncertainty, intervals=intervals)
+        return replace(self, uncertainty=self._uncertainty, intervals=intervals, saved_ml_loglik=self.ml_loglik)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"uncertainty": self._uncertainty}
+        return super().__getstate__() | {"uncertainty": self._uncertainty, "saved_ml_loglik": self.ml_loglik}

@@ -209,6 +209,10 @@ class ModelResult(Predicts, Result):
         """
         check_draws(1, seed)
         line, place = self._line(outcome)
+        if data is None and (own := [level.label[0] for level in self.bound.residuals]):
+            raise Error(
+                f"The fitted rows' residuals are the effect {own[0]}. See effects({own[0]!r}), or give new rows."
+            )
         names = ("row", "observed", "fitted", "residual")
 
         def residuals(rows: Dataset) -> Predictions:

@@ -66,7 +66,7 @@ def _fit(result: Tree) -> None:
     _rename(result["group_effects"], slopes="jacobian", families="variable_sets")
     _rename(result["leeway"], spread="covariance_factor")
     _rename(result, leeway="boundary")
-    result["uncertainty"] = None
+    result["uncertainty"] = result["satterthwaite"] = result["saved_ml_loglik"] = None
     result["intervals"] = [_named(interval, "name level low high") for interval in result["intervals"]]
 
 

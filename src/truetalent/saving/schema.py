@@ -302,6 +302,7 @@ class Uncertainty(Saved):
     effects: ConditionalEffects | None
     nodes: list[SpreadNode]
     residual_df: float
+    root: float
 
 
 class BoundaryAdjustment(Saved):
@@ -321,8 +322,10 @@ class Fit(ModelResult):
     integration: str | None
     group_effects: ConditionalEffects | None
     boundary: BoundaryAdjustment | None
+    satterthwaite: Uncertainty | None
     uncertainty: Uncertainty | None
     intervals: list[Interval]
+    saved_ml_loglik: float | None
 
 
 class Posterior(ModelResult):

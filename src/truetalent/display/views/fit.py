@@ -9,6 +9,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.views.formula import formula_blocks
 from truetalent.display.views.model_result import ModelResultView, estimates
 from truetalent.errors import listed
 from truetalent.notes import only
@@ -31,17 +32,19 @@ _VERDICTS = {  # by whether it converged, and whether its integral is rough
     (False, True): "The effects could not be integrated out closely enough, so this may not be the best fit",
 }
 _INTEGRATION = {
-    "exact": "formula",
-    "laplace": "Laplace's approximation",
-    "quadrature": "adaptive quadrature",
-    "partial quadrature": "adaptive quadrature over the largest factor, and Laplace's approximation for the rest",
-    "grid": "a fine grid",
-    "straightened": "Laplace's approximation, with corners straightened",
+    "exact": "exactly",
+    "laplace": "by Laplace's approximation",
+    "quadrature": "by adaptive quadrature",
+    "partial quadrature": "by adaptive quadrature over the largest factor, and Laplace's approximation for the rest",
+    "grid": "on a fine grid",
+    "straightened": "by Laplace's approximation, with corners straightened",
 }
 
 
 class FitView(ModelResultView[Fit]):
-    attributes = "model columns n converged loglik aic bic df edf params se doubts rivals integration table"
+    attributes = (
+        "model columns n reml converged loglik aic bic df edf params se doubts rivals integration table components"
+    )
     formulas = "fit"
 
     def __init__(self, result: Fit, profiled: Sequence[str] = ()) -> None:
@@ -62,9 +65,10 @@ class FitView(ModelResultView[Fit]):
     def summary(self) -> Summary:
         fit = self.result
         verdict = _VERDICTS[fit.converged, bool(only(fit.notes, "rough_integral"))]
+        likelihood = "Restricted log-likelihood (REML)" if fit.reml and fit.integration else "Log-likelihood"
         answer = [
             f"{verdict}: {w.counted(fit.df, 'parameter')} from {self._size()}.",
-            f"Log-likelihood {fit.loglik:z,.2f}, AIC {fit.aic:z,.2f}, BIC {fit.bic:z,.2f}.",
+            f"{likelihood} {fit.loglik:z,.2f}, AIC {fit.aic:z,.2f}, BIC {fit.bic:z,.2f}.",
         ]
         owners = {name for smooth in fit.bound.smooths for name in smooth.parameters}
         of_smooths = {name for name in fit.layout.names if fit.layout.owner(name) in owners}
@@ -80,12 +84,14 @@ class FitView(ModelResultView[Fit]):
             answer.append(f"{name} is {value} ({w.width(fit.level)}: {low} to {high}).")
         table = fit.table.filter(~pl.col("name").is_in(list(of_smooths))).with_columns(pl.col("doubt").replace(_DOUBTS))
         bounds = ["low", "high"] if table["low"].is_not_null().any() else []
-        table = table.select("name", "estimate", "se", *bounds, *(["doubt"] if doubts else []))
-        blocks: list[Block] = [estimates(table, "se", "estimate", *bounds)]
+        columns = ["name", "estimate", "se", *bounds, *(["doubt"] if doubts else [])]
+        blocks: list[Block] = [estimates(table[columns], "se", "estimate", *bounds)]
+        if fit.formula:
+            blocks = formula_blocks(fit, fit.formula, table)
         blocks += [*self._smooths(), *self._rivals(), *self._effect_tables(), *self._model()]
         if fit.integration:
             what = "Group effects" if fit.groups else "The smooths' coefficients"
-            blocks.append(f"{what} were integrated out by {_INTEGRATION.get(fit.integration, fit.integration)}.")
+            blocks.append(f"{what} were integrated out {_INTEGRATION.get(fit.integration, f'by {fit.integration}')}.")
         return Summary(f"A model of {listed(fit.outcomes)}", answer, blocks, fit.notes)
 
     def _smooths(self) -> list[Block]:

@@ -5,10 +5,11 @@ import math
 
 from truetalent.errors import listed, plural, unknown
 from truetalent.language.distributions.base import FAMILIES, Argument, Distribution
+from truetalent.language.distributions.real import Normal
 from truetalent.language.distributions.roles import Role
 from truetalent.language.distributions.wrapper import Wrapper
 from truetalent.language.expression import Reader
-from truetalent.language.graph import CONSTANT, REAL, Node, Range
+from truetalent.language.graph import CONSTANT, REAL, ZERO, Node, Range
 
 _ELSEWHERE = {  # what other tools call them
     "gaussian": "Normal",
@@ -21,7 +22,7 @@ _ELSEWHERE = {  # what other tools call them
 }
 
 
-def read_distribution(reader: Reader, tree: ast.expr) -> Distribution:
+def read_distribution(reader: Reader, tree: ast.expr, of_outcome: bool = False) -> Distribution:
     """Of a name with several forms, the one whose keywords the call uses."""
     error = reader.syntax.error
     match tree:
@@ -45,6 +46,8 @@ def read_distribution(reader: Reader, tree: ast.expr) -> Distribution:
         distribution, places = _with_arguments(reader, family, tree)
     if problem := distribution.argument_error():
         raise error(tree, problem)
+    if of_outcome and type(distribution) is Normal and distribution.args[1] is ZERO and distribution.args[0].unknowns:
+        return distribution  # an effect in time may be its residual, which only the whole model can tell
     for argument in distribution.arguments():
         if argument.node in places and (complaint := _out_of_range(argument, distribution)):
             raise error(places[argument.node], complaint)

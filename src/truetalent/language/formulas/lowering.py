@@ -15,7 +15,7 @@ from truetalent.language.formulas.coding import Column, Factor
 from truetalent.language.formulas.families import LINKS
 from truetalent.language.formulas.formula import Coefficient, Component, Formula, Predictor
 from truetalent.language.formulas.statement import ParsedFormula, columns_in
-from truetalent.language.formulas.terms import GroupTerm, Terms, Variable
+from truetalent.language.formulas.terms import PROCESSES, GroupTerm, Terms, Variable
 from truetalent.language.smooth_calls import holds_text
 from truetalent.language.smooths import DEFAULT_K
 from truetalent.language.syntax import quoted, quoted_text
@@ -177,6 +177,8 @@ class Writer:
 
     def _group(self, prefix: str, group: GroupTerm) -> list[str]:
         """Declare a group term's effects, and give what they add to the linear predictor."""
+        if group.process:
+            return [self._in_time(prefix, group, group.process)]
         columns = coding.design(group.terms, self.pieces)
         group_name = prefix + ":".join(variable.label for variable in group.index)
         index = ", ".join(variable.expression for variable in group.index)
@@ -195,10 +197,28 @@ class Writer:
             self.effects += [f"{effect} ~ Normal(0, {sd})" for effect, sd in zip(indexed, sds, strict=True)]
         return [column.times(effect) for column, effect in zip(columns, indexed, strict=True)]
 
+    def _in_time(self, prefix: str, group: GroupTerm, process: str) -> str:
+        (*series, time), (distribution, memory) = group.index, PROCESSES[process]
+        stem = prefix + " ".join(variable.expression for variable in group.index)
+        effect, sd, memory = (self._free(f"{word} {stem}") for word in ("u", "sd", memory))
+        name = prefix + ":".join(variable.label for variable in series or [time])
+        self.components.append(Component(name, f"{process}({time.expression})", sd, effect))
+        indexed = f"{effect}[{', '.join(variable.expression for variable in group.index)}]"
+        self.effects.append(f"{indexed} ~ {distribution}({sd}, {memory})")
+        return indexed
+
     def _dispersion(self, designs: Mapping[str, list[Column]]) -> str | None:
         family, weights = self.parsed.family, self.parsed.weights
         if family.dispersion is None:
             return None
+        if self.parsed.parts.get("dispersion:") == Terms(intercept=False):
+            in_time = any(group.process for group in self.parsed.parts[""].groups)
+            if not in_time or (family.name, family.link, weights) != ("gaussian", "identity", None):
+                raise ModelError(
+                    "dispersion='~ 0' leaves all of the residual to a term such as ar1(year | player). "
+                    "It needs one, in a plain Gaussian formula without weights."
+                )
+            return "0"
         if "dispersion:" in designs:
             log = self._sum(f"log_{family.dispersion}", "dispersion:", designs["dispersion:"])
             name = self._defined(family.dispersion, f"exp({log})")

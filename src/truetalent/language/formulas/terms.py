@@ -12,6 +12,7 @@ from truetalent.language.statements import MAX_SPLINE_DF, ModelReader
 from truetalent.language.syntax import Syntax, Token, quoted
 
 MAX_FORMULA_TERMS = 1_000
+PROCESSES = {"ar1": ("AR1", "rho"), "ou": ("Drift", "half_life")}  # by glmmTMB's name: ours, and its second argument
 _CUBIC_BASES = ('"tp"', '"cr"', '"ps"', '"bs"')  # mgcv's names for splines that differ little from ours
 
 
@@ -34,6 +35,7 @@ class GroupTerm(NamedTuple):
     terms: "Terms"
     index: Term  # type: ignore[assignment]
     correlated: bool
+    process: str | None = None  # for an effect in time, whose time is the last of the index
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ class TermParser:
             return Terms(intercept=tokens[0].text == "1")
         if len(tokens) == 1 and tokens[0].text == ".":
             return Terms(self._distinct((self._noted(Variable(name, quoted(name))),) for name in self.others))
+        if tokens[0].text in PROCESSES and len(tokens) > 3 and closing(tokens, 1) == len(tokens) - 1:
+            return self._in_time(tokens)
         if as_call(self.syntax, tokens) or (len(tokens) == 1 and tokens[0].kind in ("name", "quoted")):
             return Terms([(self._noted(self.variable(tokens)),)])
         if any(token.text in ("|", "||") for token in tokens):
@@ -169,6 +173,19 @@ class TermParser:
                 raise error(self.syntax, sides[1], "Right of a bar stand columns, as in player, a:b or a/b.")
             return Terms(groups=[GroupTerm(terms, index, bar == "|") for index in indexes])
         return self.terms(tokens[1:-1])
+
+    def _in_time(self, tokens: Sequence[Token]) -> Terms:
+        """ar1(year | player), or as glmmTMB has it, ar1(factor(year) + 0 | player). One series needs no bar."""
+        name, sides = tokens[0].text, split(tokens[2:-1], "|")
+        parts = [self._plain(self.terms(side), side) for side in sides if side]
+        index = tuple(variable for part in parts[::-1] for term in part for variable in term)
+        columns = {quoted(column) for column in self.columns.names}
+        shaped = len(parts) == len(sides) <= 2 and all(len(part) == 1 for part in parts) and len(parts[0][0]) == 1
+        if not shaped or any(variable.expression not in columns for variable in index):
+            raise error(
+                self.syntax, tokens, f"Write {name}(time | series) with two columns, as in {name}(year | player)."
+            )
+        return Terms(groups=[GroupTerm(Terms(), index, False, name)])
 
     def _plain(self, terms: Terms, tokens: Sequence[Token]) -> list[Term]:
         if terms.smooths:

@@ -1,0 +1,229 @@
+"""A linear mixed model's rows reduced to their cross products, after which no step costs anything for a row.
+
+With l the loadings over sigma, Z = sum of l[m] Z[m] and A = [X y], all that the likelihood needs is H = I + Z'Z and
+S = A'A - A'Z H^-1 Z'A (Bates, Maechler, Bolker and Walker, 2015). H is quadratic in l, and Z'A linear.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.language.distributions.positive import LogNormal
+from truetalent.language.distributions.real import Normal
+from truetalent.language.graph import ONE, Node, derivative
+from truetalent.language.program import Program
+from truetalent.mixed import joint_density
+from truetalent.mixed.conditional_effects import ConditionalEffects
+from truetalent.mixed.conditioning import condition_effects
+from truetalent.mixed.integrators.base import LatentMoments
+from truetalent.mixed.latents import Latents
+from truetalent.mixed.linear_model import LinearModel, dense_design, linear_model
+from truetalent.model.problem import Problem
+from truetalent.numerics.cholesky import Cholesky, threads_for
+from truetalent.numerics.codes import factorize
+from truetalent.numerics.ordering import analyse_pattern, number_pairs
+from truetalent.numerics.scatter import gather
+
+_MAX_NUMBERS = 40_000_000  # in any one array; past it, the general route's sparse designs do better
+_INDEPENDENT = 1e-6  # the least part of a column that is its own, for its square to keep four digits
+
+
+class Unsuitable(Exception):
+    """The model or its rows need the general route."""
+
+
+class Reduced(NamedTuple):
+    """The model at a batch of loadings."""
+
+    entries: Floats  # of H
+    factor: Cholesky
+    white: Floats  # L^-1 Z'A, as (starts, columns, latents)
+    squares: Floats  # S
+
+
+class _Index(NamedTuple):
+    """Each row's level of some effects."""
+
+    codes: Ints
+    levels: int
+
+    def sums(self, values: Any) -> Floats:
+        if self.levels == 1:
+            return np.array([np.broadcast_to(values, self.codes.shape).sum()])
+        if np.ndim(values):
+            return np.asarray(np.bincount(self.codes, values, self.levels), np.float64)
+        return np.asarray(values * np.bincount(self.codes, minlength=self.levels))
+
+
+class CrossProducts:
+    """A is made orthogonal first, so that squaring it loses nothing: it is `transform` times the columns as written."""
+
+    def __init__(self, latents: Latents, model: LinearModel) -> None:
+        self.latents, self.model, problem = latents, model, latents.problem
+        self.size, self.spreads = latents.size, np.array(list(model.places.values()))
+        self.sigma = latents.layout.places[model.sigma.label]
+        width = len(latents.layout.names) - len(self.spreads)
+        _check(width * max(problem.data.n, self.size * len(self.spreads)))
+        if self.size * latents.parameters > joint_density.MAX_JACOBIAN_ENTRIES:
+            raise Unsuitable  # for the general route to refuse
+        nodes = [model.outcome, model.log_jacobian, model.luck, *model.fixed.values()]
+        nodes = list(dict.fromkeys(nodes + [summand.column for summand in model.summands]))
+        columns = dict(zip(nodes, Program(nodes, latents.values)(latents.values), strict=True))
+        counts = 1.0 if problem.weights is None else problem.weights
+        self.n = problem.data.n if problem.weights is None else float(problem.weights.sum())
+        by_row = counts * (columns[model.log_jacobian] - np.log(columns[model.luck]))
+        self.constant = float(by_row.sum() if np.ndim(by_row) else by_row * problem.data.n)
+        self.coefficients, design = dense_design(model, latents, columns)
+        if problem.weights is not None or model.luck is not ONE:
+            roots = np.sqrt(counts) / columns[model.luck]
+            design *= roots
+            columns = {summand.column: columns[summand.column] * roots for summand in model.summands}
+        self.transform = _orthogonalising(design)
+        design = self.transform @ design
+        self.gram = design @ design.T
+        self._add_up(design, columns)
+        if not np.isfinite(self.constant + self.products.sum()):
+            raise Unsuitable
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        if any(type(line.distribution) not in (Normal, LogNormal) for line in problem.model.likelihoods):
+            raise Unsuitable
+        latents = Latents(problem)
+        if not (model := linear_model(latents)):
+            raise Unsuitable
+        return cls(latents, model)
+
+    def _add_up(self, design: Floats, columns: dict[Node, Any]) -> None:
+        """Z[m]'A as `sides`, and Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
+        indexes: list[_Index] = []
+        order, summands = list(self.model.places), list(self._indexed(indexes))
+
+        @cache
+        def against_design(index: int, column: Node) -> Floats:
+            if indexes[index].levels == 1:
+                return np.asarray(design @ np.broadcast_to(columns[column], design.shape[1]))[:, None]
+            plain = not np.ndim(columns[column]) and columns[column] == 1
+            return np.array([indexes[index].sums(row if plain else row * columns[column]) for row in design])
+
+        @cache
+        def cells(one: int, other: int) -> tuple[_Index, Ints, Ints]:
+            """The pairs of levels that share a row."""
+            left, right = indexes[one], indexes[other]
+            if one == other:
+                return left, np.arange(left.levels), np.arange(left.levels)
+            codes, rows = factorize([left.codes, right.codes], [left.levels, right.levels])
+            return _Index(codes, len(rows)), left.codes[rows], right.codes[rows]
+
+        @cache
+        def between(one: int, other: int, column: Node, another: Node) -> Floats:
+            return cells(one, other)[0].sums(columns[column] * columns[another])
+
+        self.sides = np.zeros((len(order), len(design), self.size))
+        for loading, column, index, start in summands:
+            own = slice(start, start + indexes[index].levels)
+            self.sides[order.index(loading), :, own] += against_design(index, column)
+        ends, parts = [], []
+        for first, second in combinations_with_replacement(summands, 2):
+            _, left, right = cells(first[2], second[2])
+            ends.append((left + first[3], right + second[3]))
+            twice = (first is not second) & (ends[-1][0] == ends[-1][1])  # it and its transpose share the diagonal
+            pair = tuple(sorted((order.index(first[0]), order.index(second[0]))))
+            parts.append((pair, between(first[2], second[2], first[1], second[1]) * (1 + twice)))
+        self.edges, entries = number_pairs(self.size, ends)
+        pairs, count = sorted({pair for pair, _ in parts}), self.size + len(self.edges.entry)
+        _check(max(len(pairs), len(design)) * count)
+        self.pairs, self.products = np.array(pairs).T, np.zeros((len(pairs), count))
+        for (pair, sums), own_entries in zip(parts, entries, strict=True):
+            self.products[pairs.index(pair)] += np.bincount(own_entries, sums, count)
+        self.symbolic = analyse_pattern(self.latents.variable_sets(), self.edges)
+
+    def _indexed(self, indexes: list[_Index]) -> Iterator[tuple[Node, Node, int, int]]:
+        """Each summand's loading, its column, its place among the distinct indexes, and its first latent."""
+        latents = self.latents
+        for loading, column, level in self.model.summands:
+            span = latents.span(level.label[0])
+            codes = np.broadcast_to(latents.values[level] - (span.start + latents.parameters), latents.problem.data.n)
+            own = _Index(codes, span.stop - span.start)
+            same = (i for i, old in enumerate(indexes) if old.levels == own.levels and np.array_equal(old.codes, codes))
+            if (index := next(same, len(indexes))) == len(indexes):
+                indexes.append(own)
+            yield loading, column, index, span.start
+
+    def entries(self, loadings: Floats) -> Floats:
+        """Those of Z'Z, for (starts, loadings)."""
+        return (loadings[:, self.pairs[0]] * loadings[:, self.pairs[1]]) @ self.products
+
+    def at(self, loadings: Floats) -> Reduced:
+        entries = self.entries(loadings)
+        entries[:, : self.size] += 1
+        with_fill = np.zeros((len(entries), self.symbolic.entries))
+        with_fill[:, : entries.shape[1]] = entries
+        factor = Cholesky(self.symbolic, with_fill)
+        sides = loadings @ self.sides.reshape(len(self.sides), -1)
+        white = factor.whiten(sides.reshape(len(loadings), -1, self.size))
+        return Reduced(entries, factor, white, self.gram - white @ white.mT)
+
+    def gradient(self, loadings: Floats, reduced: Reduced, weights: Floats) -> Floats:
+        """Of log det H + tr(W S W') by the loadings, for weights W of (starts, any, columns)."""
+        modes, (left, right, _) = reduced.factor.draw(weights @ reduced.white), self.edges
+        by_entry = reduced.factor.inverse()[:, : self.products.shape[1]]
+        by_entry[:, : self.size] += np.einsum("sci,sci->si", modes, modes)
+        by_entry[:, self.size :] += np.einsum("sci,sci->si", gather(modes, left), gather(modes, right))
+        by_entry[:, self.size :] *= 2
+        by_pair = np.zeros((len(loadings), len(self.sides), len(self.sides)))
+        by_pair[:, *self.pairs] = by_entry @ self.products.T
+        through_sides = (weights.mT @ modes).reshape(len(loadings), -1) @ self.sides.reshape(len(self.sides), -1).T
+        return np.asarray(((by_pair + by_pair.mT) @ loadings[..., None])[..., 0] - 2 * through_sides)
+
+    def conditional_effects(self, theta: Floats) -> ConditionalEffects:
+        """The effects given the rows, at the parameters as written."""
+        with threads_for(self.symbolic):
+            return condition_effects(self.latents, self.edges, theta, self._moments(theta))
+
+    def _moments(self, theta: Floats) -> LatentMoments:
+        sigma, places = theta[self.sigma], self.latents.layout.places
+        by = [(m, node, unknown) for m, node in enumerate(self.model.places) for unknown in node.unknowns]
+        program = Program([*self.model.places, *(derivative(node, unknown) for _, node, unknown in by)])
+        values = np.array(program({unknown: theta[places[unknown.label]] for _, _, unknown in by})) / sigma
+        loadings, slopes = values[: len(self.spreads)], np.zeros((len(theta), len(self.spreads)))
+        slopes[[places[unknown.label] for _, _, unknown in by], [m for m, _, _ in by]] = values[len(loadings) :]
+        slopes[self.sigma] = -loadings / sigma
+        reduced, undo = self.at(loadings[None]), np.linalg.inv(self.transform)
+        modes = undo @ reduced.factor.draw(reduced.white)[0] / sigma  # of each column as written
+        residual = np.append(-theta[self.coefficients], 1)
+        mean, (left, right, _), steps = residual @ modes, self.edges, np.eye(len(loadings))
+        changes = steps[:, self.pairs[0]] * loadings[self.pairs[1]] + steps[:, self.pairs[1]] * loadings[self.pairs[0]]
+        pulls = residual @ undo @ self.sides / sigma
+        for pull, change in zip(pulls, changes @ self.products, strict=True):
+            pull -= change[: self.size] * mean
+            for one, other in (left, right), (right, left):
+                pull -= np.bincount(one, change[self.size :] * mean[other], self.size)
+        tangent = slopes @ reduced.factor.solve(pulls[None])[0]
+        tangent[self.coefficients] = -modes[:-1]
+        tangent[self.sigma] -= mean / sigma
+        return LatentMoments(mean, tangent, reduced.entries[0], *np.zeros((2, self.size)))
+
+
+def _check(numbers: int) -> None:
+    if numbers > _MAX_NUMBERS:
+        raise Unsuitable
+
+
+def _orthogonalising(design: Floats) -> Floats:
+    """The lower triangle that makes the columns orthonormal, but for the last, which is left as its residual."""
+    gram = design @ design.T
+    sizes = np.sqrt(np.diagonal(gram))
+    try:
+        root = np.linalg.cholesky(gram / sizes / sizes[:, None])
+    except np.linalg.LinAlgError:
+        raise Unsuitable from None
+    if not np.diagonal(root).min() > _INDEPENDENT:
+        raise Unsuitable
+    transform = np.tril(np.linalg.inv(root)) / sizes
+    transform[-1] /= transform[-1, -1]
+    return np.asarray(transform)
