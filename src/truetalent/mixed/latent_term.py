@@ -16,6 +16,8 @@ from truetalent.numerics.sparse_tensor import SparseTensor, TensorIndex, add_ten
 
 _MIN_SHARED = 3  # latents that every row has, from which they are quicker as one dense matrix
 
+DenseLoadings = dict[int, tuple[list[int], Floats]]
+
 
 class LinearMap(NamedTuple):
     """A term at some parameters: latent predictor a is its offset + the sum over j of loadings[a, j] * z[places[j]]."""
@@ -40,6 +42,7 @@ class LatentTerm:
         self.places: list[Ints] = [term.values[lookups[slot][0][0]] - parameters for slot in self.predictors.latents]
         shared = {int(places[0]): j for j, places in enumerate(self.places) if (places == places[0]).all()}
         self._shared = {j: place for place, j in shared.items()} if len(shared) >= _MIN_SHARED else {}
+        self._last_dense: tuple[SparseTensor, DenseLoadings] | None = None
         self.pairs = list(combinations(range(len(self.places)), 2))
         # Where each pair of a row's latents sits in H. `JointDensity` adds those off the diagonal.
         self.entries: dict[TensorIndex, Ints] = {(j, j): self.pair_places(j, j)[0] for j in range(len(self.places))}
@@ -58,17 +61,27 @@ class LatentTerm:
         rows = slice(1 if self._is_dense((j, k)) else None)
         return self.places[j][rows], self.places[k][rows]
 
-    def _dense(self, linear_map: LinearMap) -> dict[int, tuple[list[int], Floats]]:
+    def _dense(self, linear_map: LinearMap) -> DenseLoadings:
         """For each latent predictor, its shared latents, and their loadings as (starts, latents, rows)."""
+        if not self._shared:
+            return {}
+        if (last := self._last_dense) and last[0] is linear_map.loadings:  # as at each step towards a mode
+            return last[1]
         columns: dict[int, SparseTensor] = {}
         for (a, j), loading in linear_map.loadings.items():
             if j in self._shared:
                 columns.setdefault(a, {})[j,] = loading
         rows = np.empty((1, self.n))
-        return {
+        dense = {
             a: ([j for (j,) in own], np.stack(np.broadcast_arrays(rows, *own.values())[1:], axis=-2))
             for a, own in columns.items()
         }
+        self._last_dense = linear_map.loadings, dense
+        return dense
+
+    def _sparse(self, linear_map: LinearMap) -> SparseTensor:
+        """The loadings that `_dense` leaves."""
+        return {key: loading for key, loading in linear_map.loadings.items() if key[1] not in self._shared}
 
     def _dense_entries(self, left: list[int], right: list[int]) -> Ints:
         return np.array([[self.entries[min(j, k), max(j, k)][0] for k in right] for j in left])
@@ -81,8 +94,12 @@ class LatentTerm:
 
     def at(self, linear_map: LinearMap, z: Floats) -> dict[Node, Any]:
         """The values for the latent predictors' programs, at latents (..., starts, size)."""
-        own = self.looked_up(z)
-        return self.moved(linear_map, own).values | dict(zip(self.predictors.latents, own.values(), strict=True))
+        own, slots = self.looked_up(z), self.predictors.slots
+        values = self.moved(LinearMap(linear_map.values, self._sparse(linear_map)), own).values
+        for a, (shared, loadings) in self._dense(linear_map).items():
+            shift = z[..., None, [self._shared[j] for j in shared]] @ loadings
+            values[slots[a]] = values[slots[a]] + shift[..., 0, :]
+        return values | dict(zip(self.predictors.latents, own.values(), strict=True))
 
     def moved(self, linear_map: LinearMap, shifts: SparseTensor) -> LinearMap:
         """With the offsets moved by these amounts of some of each row's latents (j,)."""
@@ -116,16 +133,17 @@ class LatentTerm:
 
     def add_latent_gradient(self, linear_map: LinearMap, slopes: SparseTensor, into: Floats) -> None:
         """Add a gradient by the latent predictors to one by the latents."""
-        for (j,), part in contract("a,aj->j", slopes, linear_map.loadings).items():
-            if j in self._shared:
-                into[..., self._shared[j]] += sum_rows(broadcast_rows(part, (*into.shape[:-1], self.n)))
-            else:
-                add_at(into, self.places[j], part)
+        for (j,), part in contract("a,aj->j", slopes, self._sparse(linear_map)).items():
+            add_at(into, self.places[j], part)
+        for a, (shared, loadings) in self._dense(linear_map).items():
+            if (a,) in slopes:
+                slope = broadcast_rows(slopes[a,], (*into.shape[:-1], self.n))
+                into[..., [self._shared[j] for j in shared]] += (loadings @ slope[..., None])[..., 0]
 
     def add_latent_hessian(self, linear_map: LinearMap, seconds: SparseTensor, into: Floats) -> None:
         """Add minus the Hessian by the latents to the entries, from the derivatives by (a, b) with a <= b."""
         seconds = seconds | {key[::-1]: part for key, part in seconds.items()}
-        sparse = {key: -loading for key, loading in linear_map.loadings.items() if key[1] not in self._shared}
+        sparse = {key: -loading for key, loading in self._sparse(linear_map).items()}
         half = contract("ab,aj->jb", seconds, sparse)
         parts = contract("jb,bk->jk", half, linear_map.loadings, lambda key: is_upper(key) or key[1] in self._shared)
         for (j, k), part in parts.items():
