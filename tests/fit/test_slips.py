@@ -99,3 +99,20 @@ def test_variances_that_trade_off_are_unidentified(model, names, seed):
     fit = tt.fit(model, {"g": g, "t": t, "y": y})
     assert fit.converged and fit.doubts == dict.fromkeys(names.split(), "unidentified")
     assert fit.df == len(fit.params) - 1 and 0.1 < fit.se["a"] < 0.4
+
+
+def test_a_column_called_y_may_hold_y_and_n():
+    fit = tt.fit("y ~ Bernoulli(p)", {"y": list("yyyn")})
+    assert (fit.n, fit.params["p"]) == (4, approx(0.75))
+
+
+def test_a_formulas_offset_may_be_the_log_of_no_exposure():
+    rows = {"y": [0, 3, 5, 2], "t": [0, 1, 3, None]}
+    fit = tt.fit("y ~ offset(log(t))", rows, family="poisson")
+    assert fit.predict({"t": [0, 1]})["mean"].to_list() == approx([0, 2])
+
+
+def test_successes_and_failures_give_a_new_row_its_trials():
+    rows = {"won": [1, 3], "lost": [5, 7]}
+    fit = tt.fit("cbind(won, lost) ~ 1", rows, family="binomial")
+    assert fit.predict(rows)["mean"].to_list() == approx([1.5, 2.5])

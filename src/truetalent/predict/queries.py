@@ -77,10 +77,10 @@ class Query(NamedTuple):
             node: leaf(SLOT, ("outcome", name))
             for name, node in zip(likelihood.names, likelihood.outcomes, strict=True)
         }
-        query = self._replace(
-            lines=(OutcomeLine(likelihood.outcomes, likelihood.distribution.predictive()), *self.lines)
-        )
-        return query.substituted({node: node for node in pasts_in(query.roots)} | slots)
+        line = OutcomeLine(likelihood.outcomes, likelihood.distribution.predictive())
+        query = self._replace(lines=(line, *self.lines))
+        # Trials that are written as successes plus failures are still what the row gives.
+        return query.substituted({node: node for node in (*pasts_in(query.roots), *line.given_trials)} | slots)
 
     def ordered(self) -> "Query":
         makers = {outcome: i for i, line in enumerate(self.lines) for outcome in line.outcomes}

@@ -31,8 +31,9 @@ def is_blank(cell: str) -> bool:
 
 
 def without_blanks(text: pl.Series) -> pl.Series:
-    # A cell that repeats its column's name is a header, left in by whatever made the frame.
-    return text.set(text.str.to_lowercase().is_in(_BLANKS) | text.str.contains(_ABSENT) | (text == text.name), None)
+    # A cell that repeats its column's name is a header, left in by whatever made the frame; but y may hold y and n.
+    is_header = (text == text.name) & (text.name.lower() not in ("y", "n", "yes", "no", "true", "false"))
+    return text.set(text.str.to_lowercase().is_in(_BLANKS) | text.str.contains(_ABSENT) | is_header, None)
 
 
 def is_withheld(text: pl.Series, numbers: pl.Series) -> pl.Series:

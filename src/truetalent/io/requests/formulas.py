@@ -73,7 +73,9 @@ def _values(parsed: ParsedFormula, source: Source, where: str | None) -> dict[Va
     if factors:
         source = Source(source.table)  # levels are found in memory, in the cells that their conditions will see
     words = [variable for variable in factors if _holds_words(nodes[variable], source)]
-    numbers = [variable.expression for variable in nodes if variable not in words]
+    # Of an offset only the blanks matter here. Its value may be the log of no exposure, which the model allows.
+    asked = {v: f"{bracketed(v.expression)} > 0" if v.kind == "offset" else v.expression for v in nodes}
+    numbers = [asked[variable] for variable in nodes if variable not in words]
     numbers += filter(None, [parsed.failures, parsed.weights])
     labels = [variable.expression for variable in [*parsed.indexes, *words]]
     rows = read(source, Request(numbers=numbers, labels=labels, where=where))
@@ -86,7 +88,7 @@ def _values(parsed: ParsedFormula, source: Source, where: str | None) -> dict[Va
         if variable in factors:
             values[variable] = _factor(variable, node, source, np.searchsorted(source.table.rows, rows.rows[kept]))
         else:
-            values[variable] = rows.numbers[variable.expression][kept]
+            values[variable] = rows.numbers[asked[variable]][kept]
     return values
 
 
