@@ -1,5 +1,7 @@
 """Leave-one-out scores and predictive checks: against closed forms, and against ArviZ."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
+from truetalent.cli import main
 from truetalent.sampling.pointwise import Pointwise
 
 RNG = np.random.default_rng(0)
@@ -95,3 +98,13 @@ def test_a_censored_outcome_has_scores_but_no_replicates():
     assert np.isfinite(posterior.loo().elpd)
     with pytest.raises(tt.Error, match="censored"):
         posterior.predictive_check()
+
+
+def test_the_command(tmp_path, capsys):
+    PLAIN.write_csv(path := tmp_path / "rows.csv")
+    with pytest.raises(SystemExit, match="0"):
+        main(["sample", str(path), "--model", "y ~ x", "--draws", "500", "--loo", "--json"])
+    elpd = json.loads(capsys.readouterr().out)["loo"]["elpd"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", str(path), "--model", "y ~ x", "--model", "y ~ 1", "--draws", "500"])
+    assert f"{elpd:.2f}" in capsys.readouterr().out

@@ -70,6 +70,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "integrate": (str, "HOW", "For group effects: auto (the default) or laplace."),
     "interval": (Repeated, "NAME", "Also give this parameter's interval. Repeat it for more."),
     "draws": (int, "N", "Of the posterior. Default: 4000."),
+    "loo": (bool, "", "Also score the model, by leaving each row out."),
+    "compare.draws": (int, "N", "Compare posteriors of so many draws, by leaving each row out, instead of fits."),
     "folds": (int, "N", "For cross-validation. Default: 10."),
     "predict.draws": (int, "N", "Simulate every row's outcome, this many times."),
     "quantity": (str, "NAME", "Predict this definition of the model, instead of the outcome."),

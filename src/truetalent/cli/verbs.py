@@ -39,13 +39,13 @@ VERBS = {
     ),
     "sample": Verb(
         "Draw from your model's posterior.",
-        f"data! model model_file {_FORMULA} weights draws seed {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights draws seed loo {_ROWS} {_SHOWN}",
         ["games.csv --model-file shooters.txt --report posterior.html"],
         "Posterior",
     ),
     "compare": Verb(
         "Which of your models fits best?\n\nBy AIC, BIC and the score on held-out rows.",
-        f"data! model model_file {_FORMULA} weights integrate folds seed where sheet encoding {_FILES}",
+        f"data! model model_file {_FORMULA} weights integrate folds draws seed where sheet encoding {_FILES}",
         ["ages.csv --model-file line.txt --model-file knot.txt"],
         "Comparison",
     ),
