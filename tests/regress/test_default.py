@@ -106,6 +106,39 @@ def test_size_is_not_merit(luck, entities):
     assert np.count_nonzero(shares) <= 1
 
 
+def yearly(sizes, truth, rng):
+    n = np.ceil(sizes[:, None] * rng.uniform(0.8, 1.2, (len(truth), 5))).astype(int)
+    return {"who": np.repeat(np.arange(len(truth)), 5), "y": rng.binomial(n, truth[:, None]).ravel(), "n": n.ravel()}
+
+
+@pytest.mark.parametrize("slope", [-0.15, 0.15])
+def test_rows_of_steady_size_earn_the_whole_trend(slope):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=500)
+    truth = special.expit(-2.5 + slope * z + rng.normal(0, 0.2, 500))
+    data = yearly(np.exp(4 + z), truth, rng)
+    r = regress(data)
+    assert r.trend_share > 0.8 and error(r, truth) < 0.92 * error(regress(data, toward="mean"), truth)
+    assert abs(np.mean(column(r, "talent") - truth)) < 0.1 * error(r, truth)
+    assert 0.92 < np.mean((column(r, "low") < truth) & (truth < column(r, "high"))) < 0.985
+
+
+def test_rows_that_each_end_at_a_count_do_not():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(400), 5)
+    truth, y = special.expit(rng.normal(-1, 0.3, 400)), np.ceil(rng.lognormal(2.3, 0.7, 400))[who]
+    assert regress({"who": who, "y": y, "n": y + rng.negative_binomial(y, truth[who])}).trend_share <= 0.3
+
+
+def test_playing_time_is_allowed_for_beside_terms():
+    data, truth = mixed()
+    data = data.with_columns(side=pl.col("who") % 2)
+    r, plain = regress(data, toward="side"), regress(data, toward=["mean", "side"])
+    assert r.trend_share > 0.25 and plain.trend_share == 0 and list(plain.coefficients) == list(r.coefficients)
+    assert error(r, truth) < 0.92 * error(plain, truth)
+    assert r.predict(data).equals(r.table) and "allowance for its playing time" in str(r)
+    assert regress(data, toward="sqrt(n)").trend_share == 0
+
+
 def test_short_new_records_are_not_read_as_bad_players():
     data, _ = mixed()
     r, regular = regress(data), int(data["n"].arg_max())

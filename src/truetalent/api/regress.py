@@ -18,7 +18,7 @@ from truetalent.results.regression import ESTIMATES, Regression
 from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
-from truetalent.shrinkage.options import ColumnNames, read_toward, with_levels, with_min_trials
+from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward, with_levels, with_min_trials
 from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
 from truetalent.shrinkage.summary import summarise
 
@@ -98,7 +98,7 @@ def regress(
         raise DataError(f"`by` makes {len(groups.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
     fits, hierarchies, variances = [], [], []
     members = [records.take(rows) for rows in groups.rows] if by else [records]
-    flat = fit_populations(members, method, ballast, level, trend=toward is None)
+    flat = fit_populations(members, method, ballast, level, trend=allows_trend(toward))
     with task("Fitting populations", len(groups.rows)) as advance:
         for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
             try:

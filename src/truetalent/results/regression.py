@@ -311,7 +311,7 @@ class Regression(PredictsEntities, Result):
         request = replace(request, ratios=[text for text, scale in self.toward.scales.items() if scale.ratio])
         sums = replace(read_sums(source, request), counted=self.counted)
         labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
-        if self.centre == "playing time":
+        if any(prior.trend for prior in self.priors):
             seen = match_rows(labels, self.labels) if request.entity else np.full(len(labels), -1)
             records = replace(records, playing=np.append(self.records.n, 0)[seen])
         if self.hierarchy is not None:

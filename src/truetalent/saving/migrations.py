@@ -53,7 +53,10 @@ def _regression(result: Tree) -> None:
         prior |= {"readings": [], "row_luck": None, "fixed_ballast": False}
         _rename(prior, noise="dispersion", doubt="centre_variance")
         if prior["trend"] is not None:
-            prior["trend"] = _named(prior["trend"], "slope middle fewest most share variance widens")
+            trend = _named(prior["trend"], "slope middle fewest most share variance widens")
+            # Its line was in the root of trials, which is 1 + half of their Box-Cox transform.
+            line = {"slope": trend["slope"] / 2, "middle": 2 * (trend["middle"] - 1), "power": 0.5}
+            prior["trend"] = trend | line | {"widens": float(trend["widens"])}
 
 
 def _model_result(result: Tree) -> None:

@@ -151,7 +151,8 @@ class PlayingTimeTrend(Saved):
     most: float
     share: float
     variance: float
-    widens: bool
+    widens: float
+    power: float
 
 
 class Population(Saved):

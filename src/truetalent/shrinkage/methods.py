@@ -14,15 +14,11 @@ from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale, single_a
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle, rival_shape
-from truetalent.shrinkage.playing_time import playing_time_trend
+from truetalent.shrinkage.playing_time import with_playing_time
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.sparse_amounts import about_centre, are_sparse, as_sparse_amounts
 
 _BATCH_SIZE = 250  # populations that are profiled together
-_TREND = (
-    "Rates trend with playing time, and the prior's centre follows only part of that trend, since luck also buys "
-    'playing time. Use toward="mean" to ignore it, `toward` with terms that explain it, or `project` for history.'
-)
 _WIDER = "Luck was widened by as much, so that streaks do not pass for talent."
 _SWING = (
     "Whole rows swing about talent, so long rows count for less than their size and streaks do not pass for talent."
@@ -43,7 +39,7 @@ METHODS: dict[str, Callable[[League, float | None, float], PriorFit]] = {
 def fit_population(
     records: Records, method: str = "auto", ballast: float | None = None, level: float = 0.95, trend: bool = True
 ) -> PriorFit:
-    """`trend` lets the default method allow for playing time, where the records set no centre of their own."""
+    """`trend` lets the default method allow for playing time, where the centre is fitted."""
     return next(fit_populations([records], method, ballast, level, trend))
 
 
@@ -69,21 +65,24 @@ def fit_populations(
 
 
 def _fitted(league: League, method: str, ballast: float | None, level: float) -> PriorFit:
+    others = list(league.readings)
+    if others and league.profile is None:
+        league, *others = likelihood.with_batched_profiles([league, *others], level, polish=False)
     fitted = METHODS[method](league, ballast, level)
     if ballast is None and fitted.ballast == math.inf and not league.design.size:
         fitted = _with_centre_variance(fitted, league)
     readings = []
-    for other in league.readings:
+    for other in others:
         rival = METHODS[method](other, ballast, level)
         readings.append(_completed(rival.population, other, rival.ballast))
     shaped = method == "auto" and ballast is None and league.amounts is not SPARSE_AMOUNTS
     if shaped and (shape := rival_shape(league, fitted)):
-        trend = league.trend._replace(widens=False) if league.trend else None
+        trend = league.trend._replace(widens=0.0) if league.trend else None
         readings.append(_completed(shape, replace(league, trend=trend), fitted.ballast))
     population = _completed(fitted.population, league, fitted.ballast)
     population = replace(population, readings=readings, fixed_ballast=ballast is not None)
     if league.trend and league.trend.widens:
-        fitted = _widened(fitted, league.trend.variance * league.unit_variance)
+        fitted = _widened(fitted, league.trend.widens * league.trend.variance * league.unit_variance)
     # The ballast is reported in the trials of a typical record, as they were played.
     low, high = (end * league.inflation for end in fitted.interval)
     notes = [*league.notes, *fitted.notes]
@@ -115,15 +114,9 @@ def _prepared(records: Records, method: str, ballast: float | None, trend: bool)
     played = records if len(league.n) == len(records) else records.take(np.flatnonzero(records.n > 0))
     league = _with_luck(league, played, discount=ballast is None)
     # A standard error is not a measure of playing time.
-    if not trend or records.terms is not None or records.centre is not None or records.known_variance:
+    if not trend or records.centre is not None or records.known_variance:
         return league
-    allowance = playing_time_trend(league, played.n, widens=ballast is None)
-    if not allowance:
-        return league
-    whole = allowance._replace(slope=allowance.slope / allowance.share, share=1.0, widens=False)
-    readings = (league, replace(league, offset=whole.at(played.n)[0], trend=whole)) if ballast is None else ()
-    notes = (*league.notes, _TREND)
-    return replace(league, offset=allowance.at(played.n)[0], notes=notes, trend=allowance, readings=readings)
+    return with_playing_time(league, played, widens=ballast is None)
 
 
 def _with_luck(league: League, played: Records, discount: bool) -> League:

@@ -122,7 +122,8 @@ class ConjugateMixture:
     def inflation(self, y: Floats, n: Floats, row_size: Floats) -> Floats:
         """A record's luck over what `dispersion` alone would make it, at the talent that the record leaves."""
         inflation, dispersion = np.ones(len(self)), self.average(self.dispersion)
-        if luck := self.row_luck:
+        luck = self.row_luck
+        if luck and (luck.swing or (self.family.amounts and luck.power != 1)):
             for _ in range(_TURNS):
                 rate = self.add(*self.family.discounted(y, n, inflation)).mean
                 inflation = luck.scale(self.family, rate) + luck.added(self.family, rate, row_size) / dispersion

@@ -24,7 +24,8 @@ def read_toward(toward: float | ColumnNames, prior: str | None) -> Toward:
     if prior is not None and not isinstance(prior, str):
         raise Error(f"prior is {prior!r}, but it must be a column or an expression. For one number, use `toward`.")
     terms = [toward] if isinstance(toward, Real) else names_of(toward)  # type: ignore[arg-type]
-    if terms in ([], ["mean"]):
+    terms = [term for term in terms if term != "mean"]
+    if not terms:
         return Toward(prior=prior)
     try:
         (number,) = map(float, terms)
@@ -33,6 +34,11 @@ def read_toward(toward: float | ColumnNames, prior: str | None) -> Toward:
     if not math.isfinite(number):
         raise Error(f"toward is {number}, but it must be a finite rate.")
     return Toward(number=number)
+
+
+def allows_trend(toward: float | ColumnNames) -> bool:
+    """The word "mean", alone or among terms, asks for no allowance for playing time."""
+    return isinstance(toward, Real) or "mean" not in names_of(toward)  # type: ignore[arg-type]
 
 
 def with_levels(toward: Toward, sums: Sums) -> Toward:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
@@ -92,7 +93,7 @@ def distinct_records(y: Floats, n: Floats, *others: Floats) -> tuple[Ints, Ints]
 
 
 class PlayingTimeTrend(NamedTuple):
-    """The allowance for playing time: slope * (sqrt(trials) - middle) is added to the centre's link."""
+    """The allowance for playing time: slope * (boxcox(trials, power) - middle) is added to the centre's link."""
 
     slope: float
     middle: float
@@ -100,11 +101,13 @@ class PlayingTimeTrend(NamedTuple):
     most: float
     share: float  # how much of the trend in the records is put down to talent
     variance: float  # the variance of the allowance, over all trials
-    widens: bool  # whether an allowance adds its square to talent's variance, as it may not apply to this entity
+    widens: float  # the share of an allowance's square that adds to talent's variance, as it may not be this entity's
+    power: float
 
     def at(self, trials: Floats) -> tuple[Floats, Floats]:
         """The allowance, and what it adds to the variance of talent's link. 0 trials are an unknown playing time."""
-        shift = np.where(trials > 0, self.slope * (np.sqrt(np.clip(trials, self.fewest, self.most)) - self.middle), 0)
+        length = special.boxcox(np.clip(trials, self.fewest, self.most), self.power)
+        shift = np.where(trials > 0, self.slope * (length - self.middle), 0)
         return shift, np.where(trials > 0, shift**2, self.variance) * self.widens
 
 

@@ -100,13 +100,14 @@ class RegressionView(View[Regression]):
         league = "its population's average talent" if several else f"the average talent of {self.rate(fitted.mean)}"
         toward = {
             "mean": league,
-            "playing time": f"{league}, with an allowance for its playing time",
+            "playing time": league,
             "number": f"{self.rate(fitted.toward.number or 0)}, as asked",
             "terms": f"a centre fitted on {listed(fitted.toward.texts)}",
             "prior": f"its own {fitted.toward.prior}",
             "nest": f"the estimate for its {listed(fitted.nest[-1:])}",
         }
-        return f"Each record is regressed toward {toward[fitted.centre]}."
+        allowance = ", with an allowance for its playing time" if any(prior.trend for prior in fitted.priors) else ""
+        return f"Each record is regressed toward {toward[fitted.centre]}{allowance}."
 
     def _working(self) -> list[Block]:
         """What a reader of this method expects to see on the way to the answer."""
