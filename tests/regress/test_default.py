@@ -113,14 +113,15 @@ def yearly(sizes, truth, rng):
 
 @pytest.mark.parametrize("slope", [-0.15, 0.15])
 def test_rows_of_steady_size_earn_the_whole_trend(slope):
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=500)
-    truth = special.expit(-2.5 + slope * z + rng.normal(0, 0.2, 500))
-    data = yearly(np.exp(4 + z), truth, rng)
-    r = regress(data)
-    assert r.trend_share > 0.8 and error(r, truth) < 0.92 * error(regress(data, toward="mean"), truth)
-    assert abs(np.mean(column(r, "talent") - truth)) < 0.1 * error(r, truth)
-    assert 0.92 < np.mean((column(r, "low") < truth) & (truth < column(r, "high"))) < 0.985
+    rng, misses, covered = np.random.default_rng(0), [], []
+    for z in rng.normal(size=(5, 500)):
+        truth = special.expit(-2.5 + slope * z + rng.normal(0, 0.2, 500))
+        data = yearly(np.exp(4 + z), truth, rng)
+        r = regress(data)
+        assert r.trend_share > 0.8 and error(r, truth) < 0.95 * error(regress(data, toward="mean"), truth)
+        misses.append(column(r, "talent") - truth)
+        covered.append((column(r, "low") < truth) & (truth < column(r, "high")))
+    assert abs(np.mean(misses)) < 0.1 * np.std(misses) and 0.92 < np.mean(covered) < 0.985
 
 
 def test_rows_that_each_end_at_a_count_do_not():

@@ -50,7 +50,7 @@ def with_playing_time(league: League, played: Records, widens: bool) -> League:
         return league
     steady = _steadiness(played)
     power = _ROOT * (1 - steady)
-    length = special.boxcox(trials, power)
+    length = np.asarray(special.boxcox(trials, power), np.float64)
     if not (line := _line(league, length)):
         return league
     settled = line.retained * steady * _share_in_row_size(line, played) if steady else 0.0
@@ -66,7 +66,8 @@ def with_playing_time(league: League, played: Records, widens: bool) -> League:
         return replace(league, offset=trend.at(trials)[0], trend=trend) if part else league
 
     allowed = following(share, widens * (1 - settled / share) ** 2)
-    readings = (following(settled), following(1.0)) if widens else ()
+    # What is settled is still only as sure as its slope.
+    readings = (following(settled * (1 - line.error)), following(1 + settled * line.error)) if widens else ()
     return replace(allowed, notes=(*league.notes, _SETTLED if settled > share / 2 else _TREND), readings=readings)
 
 
@@ -78,6 +79,7 @@ class _Line(NamedTuple):
     weights: Floats
     dispersion: float
     slope: float  # for each unit of playing time as it was given
+    error: float  # its standard error, as a share of it
     retained: float  # from 0 to 1, as the slope passes its test
     short_records: float  # see _short_record_dispersion
 
@@ -104,7 +106,7 @@ def _line(league: League, length: Floats) -> _Line | None:
         return None
     short_records = _short_record_dispersion(straight, centre, weights / dispersion)
     slope = float(centre.coefficients[-1] / left.std())
-    return _Line(straight, centre, weights, dispersion, slope, retained, short_records)
+    return _Line(straight, centre, weights, dispersion, slope, 1 / float(statistic), retained, short_records)
 
 
 def _unexplained(league: League, values: Floats, weights: Floats) -> Floats:
