@@ -166,3 +166,82 @@ def test_midnight_may_be_a_clock_time():
     hourly = WEEKS.with_columns(t=START + pl.duration(hours=12 * (pl.int_range(200) // 10)))
     p = tt.project(hourly.head(190), **PLAIN, **RATES).update(hourly.tail(10))
     assert p.update(hourly.head(10), replace=True).table["trials"].sum() == 6000
+
+
+def page_views(days, pages=80):
+    """Pages of very unequal traffic, which swings by the day and falls at the weekend for all at once."""
+    rng = np.random.default_rng(1)
+    page, day = np.divmod(np.arange(pages * days), days)
+    weekend = day % 7 > 4
+    truth = np.exp(rng.normal(3, 1.5, pages)[page] - 0.3 * weekend)
+    views = rng.poisson(truth * rng.gamma(10, 0.1, len(page)))
+    rows = pl.DataFrame({"e": page, "t": day, "weekend": weekend * 1, "truth": truth, "y": views, "n": 1})
+    return rows.with_columns(t=pl.date(2024, 1, 1) + pl.duration(days="t"), kind=pl.format("k{}", "weekend"))
+
+
+@pytest.mark.parametrize("term", ["weekend", "kind"])
+def test_busy_pages_are_covered_and_a_condition_of_the_whole_day_is_not_the_league(term):
+    rows = page_views(150)
+    p = tt.project(rows, **PLAIN, count="y", exposure="n", adjust=term, at="2024-05-16")
+    coming = rows.filter(pl.col("t") >= p.at)
+    found = coming.hstack(p.predict(coming).drop("e"))
+    busy = found.filter(pl.col("truth") > 100)
+    assert busy["y"].is_between(busy["outcome_low"], busy["outcome_high"]).mean() > 0.92
+    assert busy["truth"].is_between(busy["low"], busy["high"]).mean() > 0.85
+    week, weekend = found.group_by("weekend").agg(pl.col("rate").mean()).sort("weekend")["rate"]
+    assert np.log(weekend / week) == pytest.approx(-0.3, abs=0.025)
+
+
+def test_marcel_takes_games_that_swing():
+    rows = page_views(60, 20).with_columns(season=pl.col("t").dt.month())
+    assert tt.project(rows, **PLAIN, count="y", exposure="n", season="season", method="marcel").params["swing"] > 0
+
+
+@pytest.mark.parametrize("walks", [False, True])
+def test_rows_far_apart_tell_a_swing_from_a_move_in_talent(walks):
+    rng = np.random.default_rng(0)
+    steps = rng.normal(0, 0.3, (200, 6))
+    y = rng.binomial(200, expit(rng.normal(0, 0.5, (200, 1)) + (steps.cumsum(axis=1) if walks else steps)))
+    e, t = np.indices(y.shape)
+    p = tt.project({"e": e.ravel(), "t": t.ravel(), "y": y.ravel(), "n": np.full(y.size, 200)}, **PLAIN, **RATES)
+    assert p.params["noise"] == pytest.approx(1 if walks else 5.1, abs=1)
+
+
+def test_ids_written_as_numbers_have_the_effects_of_labels():
+    rng = np.random.default_rng(0)
+    e, t = np.divmod(np.arange(1000), 5)
+    opponent, n = rng.integers(10, size=1000), np.rint(2000 * np.exp(rng.normal(0, 1, 200)))[e].astype(int)
+    score = rng.normal(-3, 0.2, 200)[e] + rng.normal(0, 0.1, 10)[opponent]
+    rows = pl.DataFrame({"e": e, "t": t, "o": opponent, "y": rng.binomial(n, expit(score)), "n": n})
+    named = rows.with_columns(o=pl.format("team {}", "o"))
+    numbers, labels = (tt.project(x, **PLAIN, **RATES, adjust="o").conditions["effect"] for x in (rows, named))
+    assert (numbers - labels).std() < 0.1 * labels.std()
+
+
+def test_a_backtest_refuses_a_far_time():
+    rows = pl.concat([HISTORY, HISTORY.head(1).with_columns(pl.col("year") + 200)])
+    with pytest.raises(tt.DataError, match=rf"Row {len(rows)} .*far from the rest"):
+        tt.backtest(rows, **LINES, **RATES)
+
+
+def test_a_season_written_another_way_is_the_same_season():
+    rows = page_views(30, 10).with_columns(season=pl.lit("2023-24"))
+    old, new = rows.filter(pl.col("t") < dt.date(2024, 1, 25)), rows.filter(pl.col("t") >= dt.date(2024, 1, 25))
+    old = pl.concat([old.with_columns(pl.col("t").dt.offset_by("-1y"), season=pl.lit("2022-23")), old])
+    p = tt.project(old, **PLAIN, count="y", exposure="n", season="season")
+    for label in ("2023/2024", "23/24", 20232024):
+        typed = new.with_columns(season=pl.lit(label))
+        assert p.update(typed).table.equals(p.update(new).table) and p.predict(typed).equals(p.predict(new))
+    with pytest.raises(tt.DataError, match="2024 is written unlike"):
+        p.update(new.with_columns(season=2024))
+
+
+def test_drift_counts_what_playing_time_brings_as_part_of_ageing():
+    rng = np.random.default_rng(0)
+    e, nth = np.divmod(np.arange(4000), 10)
+    age = 21 + e % 4 + nth
+    form = -0.006 * (age - 28) ** 2
+    n = np.rint(500 * np.exp(4 * form + rng.normal(0, 0.1, 4000))).astype(int)
+    y = rng.binomial(n, expit(rng.normal(-2, 0.3, 400)[e] + form))
+    rows = {"e": e, "t": 1990 + e % 25 + nth, "age": age, "y": y, "n": n}
+    assert tt.project(rows, **PLAIN, **RATES, age="age", method="drift").peak_age == pytest.approx(28, abs=1)

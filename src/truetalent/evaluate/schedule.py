@@ -14,7 +14,7 @@ from truetalent.io.cells.labels import label_text, match_labels, row_codes
 from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.requests.rows import Rows
 from truetalent.projection.panel import look_like_years, time_ranges
-from truetalent.projection.reader import time_of, times_as_given
+from truetalent.projection.reader import check_times_near, time_of, times_as_given
 
 WAYS = ("half", "season", "walk")
 CLOCK = "the time"  # the key, among the rows' numbers, of a time that runs on from season to season
@@ -39,6 +39,9 @@ class Schedule:
 def schedule(rows: Rows, time: str | None, season: str | None, split: Any, steps: int, since: Any) -> Schedule:
     """The options are those of `backtest`."""
     dated = time in rows.dates
+    if time is not None or rows.labels[str(season)].dtype.is_numeric():
+        given = rows.numbers[time] if time else rows.labels[str(season)].to_numpy().astype(np.float64)
+        check_times_near(rows, np.arange(len(given)), given, dated, None, "")
     seasons = row_codes([rows.labels[season]] if season else [], len(rows.n))
     times, restarts = _clock(rows, time, season, seasons)
     order = np.argsort(times, kind="stable")

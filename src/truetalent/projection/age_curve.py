@@ -7,13 +7,9 @@ import polars as pl
 from scipy import special
 
 from truetalent.arrays import Floats
-from truetalent.language.graph import derivative
-from truetalent.language.program import Program
 from truetalent.projection.filter_run import FilterRun
-from truetalent.projection.formulas import parameter
 from truetalent.projection.marcel import age_factor
-from truetalent.projection.specification import AGE_SHAPE, age_curve
-from truetalent.projection.writer import YEARS
+from truetalent.projection.specification import AGE_SHAPE, CAREER_SHAPE, age_basis
 
 _POINTS = 101
 _DRAWS = 2_000  # of the curve, whose peaks give an interval that is good to about a step of the table
@@ -31,8 +27,8 @@ def age_curve_of(filter_run: FilterRun, covariance_factors: Mapping[str, Floats]
         path -= np.interp(np.average(rows["age"], weights=rows["n"]), ages, path)
         talent = league + abs(league) * np.expm1(path)
     else:
-        basis = _basis(ages, params)
-        score = family.link(league) + basis @ [params[name] for name in AGE_SHAPE]
+        basis = age_basis(ages - params["age_mean"])
+        score = family.link(league) + basis @ _shape(params)
         talent = family.inverse_link(score)
         if (factor := _shape_factor(filter_run, covariance_factors)) is not None:
             error = np.linalg.norm(basis @ factor, axis=1)
@@ -50,18 +46,16 @@ def peak_interval(
     if (factor := _shape_factor(filter_run, covariance_factors)) is None:
         return None
     params, root = filter_run.params, np.linalg.qr(factor.T, mode="r")
-    shapes = [params[name] for name in AGE_SHAPE] + np.random.default_rng(0).normal(size=(_DRAWS, len(root))) @ root
-    scores = shapes @ _basis(ages, params).T
+    shapes = _shape(params) + np.random.default_rng(0).normal(size=(_DRAWS, len(root))) @ root
+    scores = shapes @ age_basis(ages - params["age_mean"]).T
     best = scores.argmin(axis=1) if filter_run.lower_is_better else scores.argmax(axis=1)
     low, high = np.quantile(best, [(1 - level) / 2, (1 + level) / 2], method="nearest")
     inner = np.r_[-np.inf, ages[1:-1], np.inf]  # a peak that is surely at one end is no further in than the next age
     return float(min(inner[low], ages[-2])), float(max(inner[high], ages[1]))
 
 
-def _basis(ages: Floats, params: Mapping[str, float]) -> Floats:
-    """(ages, 3): what each of the curve's parameters multiplies."""
-    slopes = Program(derivative(age_curve(YEARS), parameter(name)) for name in AGE_SHAPE)
-    return np.array(slopes({YEARS: ages - params["age_mean"]})).T
+def _shape(params: Mapping[str, float]) -> Floats:
+    return np.array([params[own] + params.get(more, 0) for own, more in zip(AGE_SHAPE, CAREER_SHAPE, strict=True)])
 
 
 def _shape_factor(filter_run: FilterRun, covariance_factors: Mapping[str, Floats]) -> Floats | None:

@@ -14,14 +14,15 @@ from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.formulas import column, parameter
 from truetalent.projection.parameters import Domain, Parameter, positive
 from truetalent.projection.scales import MIN_REPEATS
+from truetalent.projection.specification import row_dispersion
 from truetalent.projection.stagewise import StagewiseFit
-from truetalent.projection.subsamples import TimeBins
+from truetalent.projection.subsamples import RowPairs, TimeBins
 from truetalent.projection.writer import FitStage
 from truetalent.shrinkage.amounts import luck_of_amounts
 from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck, Scatter, estimate_luck
 from truetalent.shrinkage.mixture import ConjugateMixture
 
-WIDTHS = {"noise": Domain.POSITIVE, "doubt": Domain.NOT_NEGATIVE, "least_doubt": Domain.NOT_NEGATIVE}
+WIDTHS = {"noise": Domain.POSITIVE} | dict.fromkeys(["doubt", "prior_doubt", "least_doubt"], Domain.NOT_NEGATIVE)
 # The rest of luck, as it is where the rows show none. `noise` is the dispersion of a usual row, and each further trial
 # adds the share `swing` to it. An amount's luck is `noise` at `amount_scale`, and its sd grows by `amount_power`.
 PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
@@ -32,8 +33,12 @@ _ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
 _LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
 
 
-def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> dict[str, Parameter]:
-    """Set `noise` and the rest of luck from the rows within bins. Where too few repeat, give `noise` to be fitted."""
+def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, season_lines: bool) -> dict[str, Parameter]:
+    """Set `noise` and the rest of luck from the rows within bins. Where they cannot show it, give `noise` to be fitted.
+
+    Where too few rows share a bin, counts are compared with their neighbours. Season lines are not, since the form of a
+    whole season is that season's talent.
+    """
     evaluator, params = bins.evaluator, fitting.params
     family, initial, free = evaluator.family, params["noise"], not known and "noise" not in fitting.held
     params |= PLAIN_LUCK | dict(fitting.held)
@@ -41,36 +46,57 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool) -> d
         return {}
     if not family.counts:
         params |= _amounts(TimeBins(evaluator, np.inf, len(evaluator["n"]))) | dict(fitting.held)
-    scatter = _scatter(bins, evaluator["par"])
+    scatter, passing = _scatter(bins, in_conditions=True), 1.0
     if (scatter.rows - 1).sum() < MIN_REPEATS:
-        return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
+        near, far = (_scatter(RowPairs(evaluator, lag), in_conditions=True) for lag in (1, 2))
+        if season_lines or not family.counts or len(far.n) < MIN_REPEATS:
+            return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
+        scatter, passing = near, _nugget_share(family, near, far)
     if scatter.within.sum() <= _ROUNDING * initial * (scatter.rows - 1) @ family.variance(scatter.rate):
         return {}
-    params["noise"], luck = estimate_luck(family, scatter)
+    dispersion, luck = estimate_luck(family, scatter)
+    params["noise"] = passing * dispersion + (1 - passing)
     if luck:
         usual = max(float(np.median(scatter.row_size)), family.size_offset)
-        params["noise"] = float(params["noise"] + luck.added(family, params["league_mean"], usual))
-        swing = float(luck.share(family, params["league_mean"])) / params["noise"]
-        params |= {"swing": swing, "usual_row": usual, "swing_power": luck.power, "clump": luck.clump}
+        params["noise"] += passing * float(luck.added(family, params["league_mean"], usual))
+        swing = passing * float(luck.share(family, params["league_mean"])) / params["noise"]
+        clump = 1 + passing * (luck.clump - 1)
+        params |= {"swing": swing, "usual_row": usual, "swing_power": luck.power, "clump": clump}
         params |= fitting.held
     return {}
 
 
-def _scatter(bins: TimeBins, expected: Floats | float) -> Scatter:
-    """Of the rows about what was expected in their conditions, and then about their bin's own miss."""
-    y, n, trials = bins.evaluator["y"], bins.evaluator["n"], bins.n
-    miss, inverse = y - n * expected, 1 / np.where(n > 0, n, np.inf)
+def _nugget_share(family: ConjugateFamily, near: Scatter, far: Scatter) -> float:
+    """Of the excess in the differences of successive rows, the share that is luck and not a move in talent.
+
+    Talent moves about twice as far, in variance, over two rows as over one, and luck no further: a variogram's nugget.
+    """
+    excesses = []
+    for pairs in (near, far):
+        unit = family.variance(pairs.rate) * (pairs.n / np.maximum(pairs.n - 1, 1) if family.bounded else 1)
+        excesses.append(np.mean(pairs.within[unit > 0] / unit[unit > 0] - 1) if unit.any() else 0.0)
+    return float(np.clip(2 - excesses[1] / excesses[0], 0, 1)) if excesses[0] > 0 else 0.0
+
+
+def _scatter(bins: TimeBins | RowPairs, in_conditions: bool) -> Scatter:
+    """Of the rows about their bin's own rate, which may be moved, on the link scale, to each row's conditions."""
+    family, y, n, trials = bins.evaluator.family, bins.rows("y"), bins.rows("n"), bins.n
+    rate, miss, inverse = bins.total(y) / trials, y, 1 / np.where(n > 0, n, np.inf)
+    if in_conditions and np.ptp(bins.evaluator["par"]):
+        par = bins.rows("par")
+        edge = family.link(family.clip(rate)) - family.link(bins.total(n * par) / trials)
+        miss = y - n * family.inverse_link(family.link(par) + bins.to_rows(edge))
     own = bins.total(miss) / trials
     squares, cross, sizes = (bins.total(x) for x in (miss * miss, miss * n, n * n))
     within = np.maximum(bins.total(miss * miss * inverse) - own**2 * trials, 0)
     cubes = bins.total(miss * miss * miss * inverse) - own * (3 * squares - own * (3 * cross - own * sizes))
     rows, zeros, negatives = (bins.total(x.astype(np.float64)) for x in (n > 0, (y == 0) & (n > 0), y < 0))
-    return Scatter(bins.total(y) / trials, trials, rows, sizes / trials, within, cubes, zeros, negatives)
+    return Scatter(rate, trials, rows, sizes / trials, within, cubes, zeros, negatives)
 
 
 def _amounts(careers: TimeBins) -> dict[str, float]:
     """The power and the tail of luck, if the values are amounts. `amount_scale` has the league's average luck."""
-    scatter = _scatter(careers, 0.0)
+    scatter = _scatter(careers, in_conditions=False)
     if not (amounts := luck_of_amounts(scatter)) or not (power := amounts.row_luck.power):
         return {}
     scale = float(np.average(scatter.rate ** (2 * power), weights=scatter.rows) ** (0.5 / power))
@@ -110,8 +136,9 @@ def talent_mixture(
 
 
 def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float) -> None:
-    """Fit `doubt` and `least_doubt` to the misses of the model's own forecasts for each bin, taken as normal.
+    """Fit the three doubts to the misses of the model's own forecasts for each bin, taken as normal.
 
+    `prior_doubt` scales the prior's share alone, or the wide misses of debuts would widen the longest records too.
     `df` is how many parameters those forecasts have used up.
     """
     family, params = bins.evaluator.family, fitting.params
@@ -119,19 +146,19 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     in_context = forecasts.in_context(family)
     rate, modelled = in_context.talent, in_context.variance
     unit, known = family.variance(rate), np.isfinite(rate)
-    row_size = bins.mean(bins.evaluator["n"])
+    row_size = np.maximum(bins.mean(bins.evaluator["n"]), family.size_offset)
     columns = {
         "miss": (bins("y") / bins.n - rate) / np.sqrt(_amount_factor(params, rate)),
-        "luck": unit
-        / bins.n
-        * (1 + params["swing"] * (np.maximum(row_size, family.size_offset) - params["usual_row"])),
-        "model": modelled,
+        "luck": unit / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
+        "record": modelled * forecasts.reliability,
+        "prior": modelled * (1 - forecasts.reliability),
         "unit": unit * (unit / family.variance(forecasts.talent)),
     }
     if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
         columns["luck"] *= (1 + params["noise"] * modelled / params["amount_scale"] ** 2) ** (power * (2 * power - 1))
     least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
-    parameters = {"doubt": positive(1, 0.25), "least_doubt": positive(least, 1.5), **dispersion}
+    parameters = {"doubt": positive(1, 0.25), "prior_doubt": positive(1, 0.4), "least_doubt": positive(least, 1.5)}
+    parameters |= dispersion
     params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
     if known.any():
         fitting.fit(FitStage(_misses(), parameters), lambda name: columns[name][known])
@@ -143,6 +170,7 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
 
 
 def _misses() -> Likelihood:
-    noise, doubt, least_doubt = map(parameter, WIDTHS)
-    variance = noise * (column("luck") + doubt * column("model")) + least_doubt * column("unit")
+    noise, doubt, prior_doubt, least_doubt = map(parameter, WIDTHS)
+    variance = noise * (column("luck") + doubt * (column("record") + prior_doubt * column("prior")))
+    variance += least_doubt * column("unit")
     return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))

@@ -14,7 +14,7 @@ _TRACE = 0.02  # of the ballast: a record that has faded to this hardly says whe
 class DecaySpec(ProjectionSpec):
     latent = False
     debut = "score"
-    in_hindsight = {"league": "warm_level", "mix": "mix_level", "clock": "clock_level"}
+    in_hindsight = {"league": "warm_level", "mix": "mix_level", "clock": "clock_level", "context": "context_level"}
 
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         parameters = {
@@ -27,14 +27,12 @@ class DecaySpec(ProjectionSpec):
         heading = "The fading record, and the rate that an average entity would have had in its place."
         made, tried = self.define("made", self._faded(Y), heading), self.define("tried", self._faded(N))
         size = tried + ballast
-        faced = self.define("faced", (self._faded(N * column("par")) + ballast * LEAGUE) / size)
+        due = self.define("due", self._faded(N * column("par")))
+        faced = self.define("faced", (due + ballast * LEAGUE) / size)
         prior = self.inverse_link(self.link(LEAGUE) + column("centre"))
         regressed = self.define("regressed", (made + ballast * prior) / size)
         score = self.link(LEAGUE) + self.link(regressed) - self.link(faced)
-        mix_now, mix_then = (net_mix(self, "", when) for when in ("", "_level"))
-        heading = "An entity is one of those who played when it did. A change in who plays since then is not its own."
-        mixed = (tried * mix_now - self._faded(N * mix_then)) / (tried + _TRACE * ballast)
-        score -= self.define("mixed", mixed, heading)
+        score -= self._mixed(due, tried)
         if "age" in self.panel.rows:
             parameters |= self._ageing()
             heading = (
@@ -47,6 +45,16 @@ class DecaySpec(ProjectionSpec):
         expected = self.define("expected", self.inverse_link(score + column("context") + column("cold")))
         self._conclude(talent, size + self.family.size_offset, tried / size)
         return self.stage(expected, parameters | shared)
+
+    def _mixed(self, due: Node, tried: Node) -> Node:
+        """Define the change in the league's `mix` since the record was made. As in `faced`, it is rates that add up."""
+        mix_now, mix_then = (net_mix(self, "", when) for when in ("", "_level"))
+        trace = _TRACE * parameter("ballast")
+        unmixed = self._faded(N * self.inverse_link(self.link(column("par")) - mix_then))
+        unmixed += trace * self.inverse_link(self.link(LEAGUE) - mix_now)
+        with_mix, without = (self.link(total / (tried + trace)) for total in (due + trace * LEAGUE, unmixed))
+        heading = "An entity is one of those who played when it did. A change in who plays since then is not its own."
+        return self.define("mixed", mix_now - (with_mix - without), heading)
 
     def _faded(self, x: Node) -> Node:
         """The entity's fading sum, each row by its worth. Earlier seasons keep only the share `carry`."""

@@ -25,7 +25,7 @@ from truetalent.projection.writer import LEAGUE, TINY, YEARS, FitStage
 class DriftSpec(ProjectionSpec):
     latent = True
     debut = "offset"
-    in_hindsight = {"league": "level", "own_mix": "own_mix_level", "own_clock": "own_clock_level"}
+    in_hindsight = {"league": "level"} | {name: f"{name}_level" for name in ("own_mix", "own_clock", "context")}
 
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         sd = positive(0.7 * self.talent_sd, 0.8)

@@ -78,7 +78,7 @@ def fit_projection(
     if method == "marcel":
         _check_marcel(known)
         spec, formulas = None, marcel_formulas(panel.family)
-        scales = RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast")}
+        scales = RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast", "league_mean")}
         if "age" in rows:
             scales |= {"age_low": float(rows["age"].min() - 1), "age_high": float(rows["age"].max() + 1)}
         domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS | LUCK, [*scales, *WIDTHS, *LUCK]
@@ -107,7 +107,8 @@ def fit_projection(
         _fit_stages(spec, fitting, evaluator)
         formulas |= ranged
     else:  # the recipe gives no intervals, so those alone are fitted, a season ahead
-        dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance)
+        fitting.held = {"prior_doubt": 1.0, **held}  # its ballast is not fitted, so it does not say the prior's share
+        dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance, True)
         calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
     texts = dict(print_formulas(tuple(formulas.items())))
     run = FilterRun(method, texts, {name: fitting.params[name] for name in names}, lower_is_better, panel, at)
@@ -132,7 +133,8 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
         params.setdefault("mix_pace", mix_pace(evaluator))
         advance()
         spells = _spells(evaluator)
-        dispersion = estimate_dispersion(fitting, spells, spec.panel.known_variance)
+        season_lines = params["vagueness"] == 1 and params["few"] * 4 <= 1
+        dispersion = estimate_dispersion(fitting, spells, spec.panel.known_variance, season_lines)
         stage, bins = spec.talent, TimeBins.finest(evaluator, params["period"], _LATENT_BINS if spec.latent else _BINS)
         if not params["mix_pace"]:  # there is then no steady part to take a share of
             params.setdefault("steady_mix", 0.0)

@@ -28,6 +28,8 @@ from truetalent.projection.times import far_times, repeats_with_clock
 
 MAX_ROWS = 10_000_000
 MAX_TERMS = 50
+_YEAR = r"^(?:19|20)[0-9]{2}$"
+_SPAN = r"^(?:19|20)?([0-9]{2})(?: ?[-–/_] ?(?:19|20)?|19|20)([0-9]{2})$"  # two years, each caught by its last digits
 
 
 def time_of(at: object, dated: bool, times: Floats) -> float:
@@ -97,6 +99,8 @@ def panel_of(
                 raise DataError(f"{text} holds text here, but held numbers before. Give it as numbers.")
             codes, distinct = sorted_codes(records.labels[text])
             names = spelt_as(label_text(distinct), known) if known else label_text(distinct)
+            if known and column == "season":
+                names = _same_seasons(names, known)
             rows[column], levels[column] = Labels(codes, names.to_list()).after(known)
     for term in terms:
         if term.role == "toward" and sample_key(term.text) in records.numbers:
@@ -109,6 +113,24 @@ def panel_of(
     if age in records.dates:
         raise DataError(f'{age} holds dates. Give the age itself, such as age="({time} - {age}) / 365.25".')
     return panel, entities
+
+
+def _same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
+    """Labels in the spelling of the one known season that spans the same years: 2023-2024 is 2023-24, or 20232024."""
+
+    def spans(labels: pl.Series) -> pl.Series:
+        return labels.str.strip_chars().str.replace(_SPAN, "$1-$2")
+
+    levels = spans(pl.Series(known))
+    places = pl.Series(match_labels(spans(names), levels.set(levels.is_duplicated(), None)))
+    new = names.filter(places < 0)
+    for one, other in ((_YEAR, _SPAN), (_SPAN, _YEAR)):
+        if len(unlike := new.filter(new.str.contains(one))) and pl.Series(known).str.contains(other).all():
+            raise DataError(
+                f"The season {unlike[0]} is written unlike the known ones, such as {known[-1]}, so there is no telling "
+                "whether it is new. Write it as they are."
+            )
+    return pl.Series(known).gather(places.set(places < 0, None)).fill_null(names)
 
 
 def _check_times(time: str, dated: bool, wanted: bool) -> None:
@@ -134,6 +156,19 @@ def _check_seasons(records: Rows, codes: Ints, entity: Ints, time: str, season: 
         )
 
 
+def check_times_near(records: Rows, places: Ints, times: Floats, dated: bool, at: float | None, if_late: str) -> None:
+    """Refuse a row whose time is far from the rest. `times` are those of the rows at `places`, and then any others."""
+    far = far_times(times, dated, at)
+    if not len(strays := np.flatnonzero(far[: len(places)])):
+        return
+    time, first, last = times_as_given(np.array([times[strays[0]], times[~far].min(), times[~far].max()]), dated)
+    others = f", like {len(strays) - 1:,} more" if len(strays) > 1 else ""
+    raise DataError(
+        f"{records.place(places[strays[0]])}: its time, {time}, is far from the rest{others}. They run from {first} to "
+        f"{last}. Correct it, or leave it out with where.{if_late if time > last else ''}"
+    )
+
+
 def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Panel | None = None) -> None:
     """Refuse a played row whose time is far from the rest, or that repeats another but for a clock time."""
     played = np.flatnonzero(panel.rows["played"] > 0)
@@ -141,16 +176,8 @@ def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Pane
         return
     times = panel.rows["time"][played]
     known = np.append(times, earlier.rows["time"][earlier.rows["played"] > 0]) if earlier else times
-    far = far_times(known, panel.dated, at)
-    if len(strays := played[far[: len(times)]]):
-        shown = np.array([panel.rows["time"][strays[0]], known[~far].min(), known[~far].max()])
-        time, first, last = times_as_given(shown, panel.dated)
-        others = f", like {len(strays) - 1:,} more" if len(strays) > 1 else ""
-        vouch = " If it is right, give an `at` just after the last time." if time > last else ""
-        raise DataError(
-            f"{records.place(strays[0])}: its time, {time}, is far from the rest{others}. They run from {first} to "
-            f"{last}. Correct it, or leave it out with where.{vouch}"
-        )
+    vouch = " If it is right, give an `at` just after the last time."
+    check_times_near(records, played, known, panel.dated, at, vouch)
     if panel.dated and len(repeats := repeats_with_clock(panel.rows)):
         day = times_as_given(np.floor(panel.rows["time"][repeats[:1]]), True)[0]
         others = f", like {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
@@ -240,7 +267,10 @@ class PanelReader:
             if term.sample in panel.rows and sample_key(term.text) in rows.numbers:
                 given[term.sample] = rows.numbers[sample_key(term.text)]
         for column, text in labels.items():
-            places = match_labels(rows.labels[text], panel.levels[column]).astype(np.float64)
+            cells = rows.labels[text]
+            if column == "season":
+                cells = _same_seasons(label_text(cells), panel.levels[column])
+            places = match_labels(cells, panel.levels[column]).astype(np.float64)
             unseen = len(panel.levels[column]) if column == "season" else -1
             given[column] = np.where(rows.labels[text].is_null(), np.nan, np.where(places < 0, unseen, places))
         entity = encode_entities(rows.labels.select(self.entity), self.entities)[0]

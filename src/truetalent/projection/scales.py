@@ -79,6 +79,7 @@ def scales_of(panel: Panel, rows: PanelRows, period: float) -> dict[str, float]:
             scales |= _range(term.name, x, n, supported_range(x, n))
             ids = (x % 1 == 0).all() and np.abs(x).max() < 2**53 and 2 < len(np.unique(x)) <= len(x) / _MIN_ROWS_AN_ID
             scales[f"{term.name}_levels"] = float(ids)
+            scales[f"{term.name}_lasting"] = float(ids and len(np.unique(x)) <= _FEW_LEVELS)
     for term in (term for term in panel.terms("adjust") if term.column in panel.levels):
         scales[f"{term.name}_lasting"] = float(np.count_nonzero(np.bincount(rows[term.column])) <= _FEW_LEVELS)
     return scales

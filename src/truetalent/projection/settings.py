@@ -5,14 +5,29 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.numerics.codes import number_rows, run_starts
 from truetalent.projection.filtering import FormulaEvaluator
-from truetalent.projection.specification import ProjectionSpec
+from truetalent.projection.specification import CAREER_SHAPE, ProjectionSpec, age_basis
 from truetalent.projection.writer import TINY
 
 _MEDIAN_ERROR = 1.86  # a median's standard error, in median absolute deviations over the root of the count
 
 
 def measured_names(spec: ProjectionSpec) -> list[str]:
-    return ["mix_pace", "newcomer_mean", *(f"{name}_{end}" for name in spec.ranged for end in ("low", "high"))]
+    ranges = [f"{name}_{end}" for name in spec.ranged for end in ("low", "high")]
+    return ["mix_pace", "newcomer_mean", *ranges, *(CAREER_SHAPE if _centre_ages(spec) else ())]
+
+
+def _centre_ages(spec: ProjectionSpec) -> bool:
+    """Whether the prior's terms go on moving a talent that is well known, and so are part of a career's shape."""
+    return spec.latent and "age" in spec.panel.rows
+
+
+def _career_shape(evaluator: FormulaEvaluator) -> dict[str, float]:
+    """The age curve that `centre` follows within entities, as they gain experience and playing time."""
+    _, entity = np.unique(evaluator.rows["entity"], return_inverse=True)
+    n, columns = evaluator["n"], np.column_stack([age_basis(evaluator["years"]), evaluator["centre"]])
+    means = np.column_stack([np.bincount(entity, n * x) for x in columns.T]) / (np.bincount(entity, n)[:, None] + TINY)
+    within = (columns - means[entity]) * np.sqrt(n)[:, None]
+    return dict(zip(CAREER_SHAPE, np.linalg.lstsq(within[:, :-1], within[:, -1])[0].tolist(), strict=True))
 
 
 def mix_pace(evaluator: FormulaEvaluator) -> float:
@@ -38,7 +53,7 @@ def present_mix(evaluator: FormulaEvaluator) -> Floats:
 
 def talent_settings(spec: ProjectionSpec, evaluator: FormulaEvaluator) -> dict[str, float]:
     """The ranges of the prior's terms, and the average newcomer's distance from the league on the link scale."""
-    settings: dict[str, float] = {}
+    settings = _career_shape(evaluator) if _centre_ages(spec) else {}
     for name in spec.ranged:
         settings |= {f"{name}_low": float(evaluator[name].min()), f"{name}_high": float(evaluator[name].max())}
     debuts = run_starts(evaluator.rows["entity"])

@@ -1,22 +1,25 @@
 """What the methods' models share: the league, the conditions and the prior's centre, ageing, and time away."""
 
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
+from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.conjugate import ConjugateFamily
-from truetalent.language.graph import ZERO, Node
+from truetalent.language.graph import ZERO, Node, derivative
+from truetalent.language.program import Program
 from truetalent.projection.centre import write_centre
 from truetalent.projection.conditions import write_conditions
-from truetalent.projection.formulas import PLAYED, TIME, N, column, parameter, past
+from truetalent.projection.formulas import PLAYED, TIME, N, Y, column, parameter, past
 from truetalent.projection.league import write_league, write_mix
 from truetalent.projection.panel import Panel
 from truetalent.projection.parameters import Parameter, coefficient
-from truetalent.projection.writer import LEAGUE, TINY, FitStage, ModelWriter, centred
+from truetalent.projection.writer import LEAGUE, TINY, YEARS, FitStage, ModelWriter, centred
 
 AGE_SHAPE = ("age_slope", "age_bend", "youth_bend")
+CAREER_SHAPE = tuple(f"career_{name}" for name in AGE_SHAPE)  # what the prior's terms add to that, in a usual career
 _MAX_VARIANCE_SHARE = 0.9  # of p(1 - p), at which a beta distribution would have no size left
 
 
@@ -26,7 +29,8 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
     `size` is the trials that would measure talent as well. `modelled` is per unit of `noise`, which is fitted last.
     """
     unit = family.variance(column("estimate"))
-    variance = parameter("doubt") * parameter("noise") * column("modelled") + parameter("least_doubt") * unit
+    doubt = parameter("doubt") * (column("reliability") + parameter("prior_doubt") * (1 - column("reliability")))
+    variance = doubt * parameter("noise") * column("modelled") + parameter("least_doubt") * unit
     if family.counts:
         low, high = family.clip(np.array([family.low, family.high]))
         rate = f.minimum(f.maximum(rate, low), high)
@@ -35,10 +39,25 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
     return {"estimate": rate, "modelled": unit / size, "variance": variance, "reliability": reliability}
 
 
+def row_dispersion(family: ConjugateFamily, value_of: Callable[[str], Any], n: Any, rate: Any) -> Any:
+    """The luck of a trial in a row of n at this rate, over that in a usual row at the league's. Of nodes or arrays."""
+    swung = n - family.size_offset
+    if family.counts:
+        power = f.power if isinstance(rate, Node) else np.power
+        swung *= power(family.variance(rate) / family.variance(value_of("league_mean")), value_of("swing_power") - 1)
+    return 1 + value_of("swing") * (swung - (value_of("usual_row") - family.size_offset))
+
+
 def age_curve(x: Node, intercept: Node = ZERO) -> Node:
     """A parabola with its own curvature on the young side."""
     slope, bend, youth_bend = map(parameter, AGE_SHAPE)
     return intercept + slope * x + bend * f.power(x, 2) + youth_bend * f.power(f.minimum(x, 0), 2)
+
+
+def age_basis(years: Floats) -> Floats:
+    """(ages, 3): what each of the curve's parameters multiplies."""
+    slopes = Program(derivative(age_curve(YEARS), parameter(name)) for name in AGE_SHAPE)
+    return np.array(slopes({YEARS: years})).T
 
 
 def _latest_time(*by: str) -> Node:
@@ -66,15 +85,22 @@ class ProjectionSpec(ModelWriter):
         write_mix(self)
         self.talent_sd *= self.narrowing
         self._time_away()
-        heading = "Where whole rows swing about talent, each trial of a long row is worth less than one of a usual row."
-        longer = f.maximum(N, self.family.size_offset) - parameter("usual_row")
-        self.define("worth", 1 / (1 + parameter("swing") * longer), heading)
+        self._worth()
         pace = {} if "age" in panel.rows else {"steady_mix": coefficient(self.narrowing)}
         self.talent = self._talent(write_centre(self, toward) | pace)
 
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         """Write the formulas for talent, up to `_conclude`. Their stage fits the `shared` parameters too."""
         raise NotImplementedError
+
+    def _worth(self) -> None:
+        """Define `worth`. A swing is in proportion to the rate, so it takes a rough one, which a first row has too."""
+        heading = "Where whole rows swing about talent, each trial of a long row, or at a high rate, is worth less."
+        made, tried = (x + past(x, "entity", half_life=parameter("period")) for x in (Y, N))
+        ballast = parameter("rough_ballast")
+        rate = (made + ballast * parameter("league_mean")) / (tried + ballast)
+        luck = row_dispersion(self.family, parameter, f.maximum(N, self.family.size_offset), rate)
+        self.define("worth", 1 / luck, heading)
 
     def _time_away(self) -> None:
         """Define `seen`, `last_played` and, with an age, `years` and `known_years`."""

@@ -13,7 +13,9 @@ Subsample = Callable[[str], Floats]  # a column or formula, by name
 
 _CUTS = (48, 24, 12, 8, 6, 4)  # into how many slots a period may be cut, finest first
 _AVERAGED = ("par", "foreseen", "cold")  # and each formula that ends in "level": they differ from row to row
+_CONTEXTS = {"context": "foreseen", "context_level": "foreseen_level"}  # each is averaged as the rate that it gives
 _MAX_OVERSHOOT = 3  # times as many bins as are enough, past which entities are sampled
+_MOST_PAIRS = 50_000  # more would not sharpen the estimate of luck
 
 
 class TimeBins:
@@ -42,6 +44,15 @@ class TimeBins:
             widths = widths[: middle + 1] if fits else widths[middle + 1 :]
         return cls(evaluator, widths[0], _MAX_OVERSHOOT * enough)
 
+    def rows(self, name: str) -> Floats:
+        return self.evaluator[name]
+
+    def to_rows(self, x: Floats) -> Floats:
+        """Each bin's value on each of its rows, and 0 on those of bins that are not kept."""
+        by_bin = np.zeros(len(self.firsts))
+        by_bin[self.kept] = x
+        return np.repeat(by_bin, np.diff(self.firsts, append=len(self.evaluator["n"])))
+
     def total(self, x: Floats) -> Floats:
         return np.add.reduceat(x, self.firsts)[self.kept]
 
@@ -53,15 +64,35 @@ class TimeBins:
 
     def __call__(self, name: str) -> Floats:
         """A column or formula by bin: summed if it is counted, averaged if it is a condition, or else the first."""
-        if name == "context" and self.evaluator.before.formulas[name] is not ZERO:
+        if name in _CONTEXTS and self.evaluator.before.formulas["context"] is not ZERO:
             link = self.evaluator.family.link
-            return np.asarray(link(self("foreseen")) - link(self("level")))
+            return np.asarray(link(self(_CONTEXTS[name])) - link(self("level")))
         x = self.evaluator[name]
         if name in ("y", "n"):
             return self.total(x)
         if name == "time":  # exact where a bin has one time, so that it still ties with others
             return self.first(x) + self.mean(x - np.repeat(x[self.firsts], np.diff(self.firsts, append=len(x))))
         return self.mean(x) if name in _AVERAGED or name.endswith("level") else self.first(x)
+
+
+class RowPairs:
+    """Each row with its entity's row `lag` later, as a bin of two. Arrays over their rows are (2, pairs)."""
+
+    def __init__(self, evaluator: FormulaEvaluator, lag: int) -> None:
+        tried = np.flatnonzero(evaluator["n"] > 0)
+        pairs = np.array([tried[:-lag], tried[lag:]])
+        pairs = pairs[:, np.equal(*evaluator.rows["entity"][pairs])]
+        self.evaluator, self.pairs = evaluator, pairs[:, :: 1 + pairs.shape[1] // _MOST_PAIRS]
+        self.n = self.total(self.rows("n"))
+
+    def rows(self, name: str) -> Floats:
+        return np.asarray(self.evaluator[name][self.pairs])
+
+    def to_rows(self, x: Floats) -> Floats:
+        return x
+
+    def total(self, x: Floats) -> Floats:
+        return np.asarray(x.sum(axis=0))
 
 
 def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:

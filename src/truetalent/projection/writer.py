@@ -68,15 +68,16 @@ class ModelWriter:
         return column(name)
 
     def indicators(self, term: Covariate, prefix: str) -> dict[str, Node]:
-        """Define one for each of a label's levels, and give them by the names of their coefficients."""
-        indicators = {}
+        """Define one for each of a term's levels, and give them by the names of their coefficients."""
+        indicators, names = {}, self.panel.levels.get(term.column)
         for code in np.unique(self.panel.rows[term.column]):
-            level = self.panel.levels[term.column][code]
+            level = names[code] if names else f"{code:.0f}"
             name = f"{prefix}_{re.sub(r'[^A-Za-z0-9]+', '_', level)}"  # as model text can spell it
             while name in indicators:
                 name += "_"
             indicators[name] = self.define(f"is_{name}", f.equal(column(term.column), code))
-            self.on_labels[f"is_{name}"] = f.equal(column(term.column), leaf(TEXT, level))
+            if names:
+                self.on_labels[f"is_{name}"] = f.equal(column(term.column), leaf(TEXT, level))
         return indicators
 
     def stage(self, rate: Node, parameters: dict[str, Parameter], *effects: Effect) -> FitStage:
