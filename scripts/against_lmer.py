@@ -81,6 +81,8 @@ def gaps(fit, theirs):
         "estimate": (ours["estimate"].to_numpy() - theirs["estimate"]) / theirs["se"],
         "sd": (sds - theirs["sd"]) / sds.max(),
     }
+    if "a / b" in fit.written:  # lmerTest tests a at the reference level of b; ours is averaged over b
+        anova = anova.filter(pl.col("term") != "a")
     if fit.reml:  # by maximum likelihood, our errors allow for the spreads' and lmerTest's do not
         places = [theirs["terms"].index(term) for term in anova["term"]]
         found |= {name: ours[name].to_numpy() / theirs[name] - 1 for name in ("se", "df")}

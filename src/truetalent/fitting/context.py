@@ -17,6 +17,8 @@ from truetalent.optimize.references import free_effects
 from truetalent.optimize.space import space_of
 
 if TYPE_CHECKING:
+    from truetalent.mixed.cross_products import CrossProducts
+    from truetalent.mixed.linear_likelihood import LinearLikelihood
     from truetalent.mixed.marginal import MarginalLikelihood
     from truetalent.mixed.search import MarginalSearch
 
@@ -31,8 +33,16 @@ class FitContext:
     """A problem's objective, and what is known of its shape before any maximising. See `marginal_of` for the rest."""
 
     def __init__(
-        self, problem: Problem, start: Mapping[str, float], integrate: str, smooth: bool = False, saved: str = ""
+        self,
+        problem: Problem,
+        start: Mapping[str, float],
+        integrate: str,
+        smooth: bool = False,
+        saved: str = "",
+        products: "CrossProducts | None" = None,
     ) -> None:
+        """With the `products` of a linear mixed model, the objective is worked out from them."""
+        self.linear: LinearLikelihood | None = None
         self.problem = problem
         self.marginal: MarginalLikelihood | None = None
         self.marginal_search: MarginalSearch | None = None
@@ -50,6 +60,10 @@ class FitContext:
             self.objective = TermSum([*terms, *problem.priors])
         self.search = Multistart(terms, problem.priors, space_of(problem), free_effects(problem), hints(problem, start))
         self.space = self.search.space
+        if products:
+            from truetalent.mixed import linear_likelihood
+
+            self.objective = self.linear = linear_likelihood.LinearLikelihood(products, self.space, self.objective.rows)
         rounding = 1e-15 * sum(abs(term.constant) for term in terms)  # below this, a gain is lost in the sum
         self.tolerance = max(large if self.objective.rows > LARGE else small, rounding)
         self.tie = max(min(10 * self.tolerance, _MAX_TIE), rounding)

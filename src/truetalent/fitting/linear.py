@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.uncertainty import TANGENT_ROOT, SpreadNode, Uncertainty
 from truetalent.mixed.cross_products import CrossProducts, Unsuitable
 from truetalent.mixed.linear_model import cholesky_cells
@@ -17,11 +17,11 @@ from truetalent.mixed.singular import from_cholesky
 from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
 from truetalent.numerics.symmetric import absolute_eigenvalues
 from truetalent.optimize.estimate import Diagnosis, Estimate
-from truetalent.optimize.newton import maximise
+from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.space import ParameterSpace
 
 _STEP = 1e-5  # over which the gradient is differenced
-_TOLERANCE, _MAX_STEPS = 1e-7, 60
+_TOLERANCE, _FIRST_STEPS, _MAX_STEPS = 1e-7, 15, 50
 _HEAVY, _HEAVY_TOLERANCE = 20_000, 1e-4  # numbers in the factor, from which BFGS beats differencing at each step
 _SETTLED = 1e-3  # the most that one more step may promise
 _ZERO = 3e-3  # a column of a factor this short adds a hundred-thousandth to a level's variance
@@ -131,14 +131,35 @@ class ProfiledLikelihood(Objective):
         return change_basis(self._last[1], basis)
 
     def maximum(self, start: Floats) -> Floats:
-        """With each column of a factor that is as good as 0 set to 0."""
-        self._last, never, ends = None, np.zeros(len(start), bool), np.full(len(start), np.inf)
-        space = ParameterSpace(-ends, ends, -ends, ends, np.ones(len(start)), never, never)
-        tolerance = _HEAVY_TOLERANCE if self.heavy else _TOLERANCE
-        (point,) = maximise(self, space, start[None], tolerance=tolerance, max_steps=_MAX_STEPS).theta
+        """With each column of a factor that is as good as 0 set to 0.
+
+        Where the first of some correlated effects hardly varies, the way to a singular optimum is a long curved valley.
+        So a search that is slow goes on from the nearest singular point, if that leads higher.
+        """
+        optimum = self._newton(start, _FIRST_STEPS)
+        if not optimum.converged[0]:
+            singular = [self._lower_rank(optimum.theta[0], *cell) for cell in self.cells if len(cell[0]) > 1]
+            optima = [self._newton(point, _MAX_STEPS) for point in (*singular, optimum.theta[0])]
+            optimum = max(optima, key=lambda optimum: optimum.value[0] + _SETTLED * optimum.converged[0])
+        if not optimum.converged[0]:
+            raise Unsuitable
+        (point,) = optimum.theta
         for own, _, columns in self.cells:
             point[own] *= np.sqrt(np.bincount(columns, point[own] ** 2))[columns] > _ZERO
         return np.asarray(point)
+
+    def _newton(self, start: Floats, steps: int) -> Optima:
+        self._last, never, ends = None, np.zeros(len(start), bool), np.full(len(start), np.inf)
+        space = ParameterSpace(-ends, ends, -ends, ends, np.ones(len(start)), never, never)
+        return maximise(self, space, start[None], None, _HEAVY_TOLERANCE if self.heavy else _TOLERANCE, steps)
+
+    def _lower_rank(self, point: Floats, own: Ints, rows: Ints, columns: Ints) -> Floats:
+        """With one block's least principal component taken out."""
+        factor, point = np.zeros((rows.max() + 1,) * 2), point.copy()
+        factor[rows, columns] = np.sinh(point[own])
+        axes, sizes, _ = np.linalg.svd(factor)
+        point[own] = np.arcsinh(np.linalg.qr((axes * np.append(sizes[:-1], 0)).T).R.T[rows, columns])
+        return point
 
     def other_peak(self, point: Floats, value: float, errors: Floats) -> Floats | None:
         """A higher point along the axis of some vague entry of a factor's diagonal."""

@@ -81,6 +81,8 @@ class RestrictedAdjustment(Objective):
         def along(objective: Objective, points: Floats) -> Derivatives:
             return objective.derivatives(points, np.broadcast_to(basis, (len(points), *basis.shape)))
 
+        if linear := self.context.linear:
+            return lambda points: basis.T @ linear.information(points) @ basis
         if marginal and marginal.integrator.joint.has_gauss_newton:
             from truetalent.mixed.information import LaplaceInformation
 

@@ -246,7 +246,7 @@ class SpreadPosterior:
 
     def _integrated(self, plain: Uncertainty) -> Uncertainty | None:
         """None if the posterior has no finite curvature, as at the edge of what is legal."""
-        space, marginal = self.space, self.context.marginal
+        space = self.space
         posterior = ObjectiveSum(self.restricted, self.prior)
         centre, _ = self.maximise(posterior, self.prior.start(), _REACH)
         axes = self._axes(posterior, centre)
@@ -261,7 +261,8 @@ class SpreadPosterior:
             ends.append(np.clip(space.move(centre, distance * direction), *space.box))
             axis *= min(1, distance / NODE_ROOT)  # the curvature of a skewed posterior overstates its width
         own, *factors = self.adjustment.covariance_factors(np.array([centre, *ends]))
-        effects, *others = (marginal.conditional_effects(theta) if marginal else None for theta in (centre, *ends))
+        source = self.context.linear.products if self.context.linear else self.context.marginal
+        effects, *others = (source.conditional_effects(theta) if source else None for theta in (centre, *ends))
         nodes = list(map(SpreadNode, np.where(self.spreads, ends, centre), factors, others))
         factor = np.hstack([own, axes])
         return replace(

@@ -1,15 +1,23 @@
 """Map the latents' conditional distribution to that of the effects, by linearising each effect in the latents."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.language.graph import derivative, walk
+from truetalent.language.graph import Node, derivative, walk
 from truetalent.language.program import Program
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.integrators.base import LatentMoments
 from truetalent.mixed.latents import Latents, looked_up_values
 from truetalent.numerics.cholesky_kernels import Edges
 from truetalent.numerics.scatter import add_at
+
+
+@lru_cache(maxsize=256)
+def _with_partials(node: Node) -> tuple[list[Node], Program]:
+    unknowns = [part for part in walk([node]) if part in node.unknowns]
+    return unknowns, Program([node, *(derivative(node, unknown) for unknown in unknowns)])
 
 
 def condition_effects(latents: Latents, edges: Edges, theta: Floats, moments: LatentMoments) -> ConditionalEffects:
@@ -21,8 +29,8 @@ def condition_effects(latents: Latents, edges: Edges, theta: Floats, moments: La
         values = looked_up_values(block.values, np.append(theta, moments.mean)[None])
         for name, node in zip(block.effect.names, form.working, strict=True):
             span, depth = latents.span(name), 0
-            unknowns = [part for part in walk([node]) if part in node.unknowns]
-            mean[span], *partials = Program([node, *(derivative(node, unknown) for unknown in unknowns)])(values)
+            unknowns, program = _with_partials(node)
+            mean[span], *partials = program(values)
             for unknown, partial in zip(unknowns, partials, strict=True):
                 place, partial = np.atleast_1d(block.values[unknown]), np.ravel(partial)
                 if place[0] < parameters:

@@ -5,7 +5,7 @@ S = A'A - A'Z H^-1 Z'A (Bates, Maechler, Bolker and Walker, 2015). H is quadrati
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Self
 
@@ -83,7 +83,7 @@ class CrossProducts:
             design *= roots
             columns = {summand.column: columns[summand.column] * roots for summand in model.summands}
         self.transform = _orthogonalising(design)
-        design = self.transform @ design
+        self.undo, design = np.linalg.inv(self.transform), self.transform @ design
         self.gram = design @ design.T
         self._add_up(design, columns)
         if not np.isfinite(self.constant + self.products.sum()):
@@ -154,6 +154,17 @@ class CrossProducts:
                 indexes.append(own)
             yield loading, column, index, span.start
 
+    def loadings(self, theta: Floats) -> tuple[Floats, Floats]:
+        """From the parameters as written, with their derivatives (starts, parameters, loadings)."""
+        (program, by), places, count = _with_slopes(*self.model.places), self.latents.layout.places, len(self.spreads)
+        values = program({unknown: theta[:, places[unknown.label]] for _, unknown in by})
+        loadings, slopes = np.array(values[:count]).T, np.zeros((*theta.shape, count))
+        for (loading, unknown), slope in zip(by, values[count:], strict=True):
+            slopes[:, places[unknown.label], loading] = slope
+        sigma = theta[:, self.sigma, None]
+        slopes[:, self.sigma] = -loadings / sigma
+        return loadings / sigma, slopes / sigma[..., None]
+
     def entries(self, loadings: Floats) -> Floats:
         """Those of Z'Z, for (starts, loadings)."""
         return (loadings[:, self.pairs[0]] * loadings[:, self.pairs[1]]) @ self.products
@@ -186,14 +197,8 @@ class CrossProducts:
             return condition_effects(self.latents, self.edges, theta, self._moments(theta))
 
     def _moments(self, theta: Floats) -> LatentMoments:
-        sigma, places = theta[self.sigma], self.latents.layout.places
-        by = [(m, node, unknown) for m, node in enumerate(self.model.places) for unknown in node.unknowns]
-        program = Program([*self.model.places, *(derivative(node, unknown) for _, node, unknown in by)])
-        values = np.array(program({unknown: theta[places[unknown.label]] for _, _, unknown in by})) / sigma
-        loadings, slopes = values[: len(self.spreads)], np.zeros((len(theta), len(self.spreads)))
-        slopes[[places[unknown.label] for _, _, unknown in by], [m for m, _, _ in by]] = values[len(loadings) :]
-        slopes[self.sigma] = -loadings / sigma
-        reduced, undo = self.at(loadings[None]), np.linalg.inv(self.transform)
+        sigma, undo, ((loadings,), (slopes,)) = theta[self.sigma], self.undo, self.loadings(theta[None])
+        reduced = self.at(loadings[None])
         modes = undo @ reduced.factor.draw(reduced.white)[0] / sigma  # of each column as written
         residual = np.append(-theta[self.coefficients], 1)
         mean, (left, right, _), steps = residual @ modes, self.edges, np.eye(len(loadings))
@@ -207,6 +212,13 @@ class CrossProducts:
         tangent[self.coefficients] = -modes[:-1]
         tangent[self.sigma] -= mean / sigma
         return LatentMoments(mean, tangent, reduced.entries[0], *np.zeros((2, self.size)))
+
+
+@lru_cache(maxsize=256)
+def _with_slopes(*nodes: Node) -> tuple[Program, list[tuple[int, Node]]]:
+    """A program for the nodes and then their derivatives, and which node and unknown each derivative is of."""
+    by = [(place, unknown) for place, node in enumerate(nodes) for unknown in node.unknowns]
+    return Program([*nodes, *(derivative(nodes[place], unknown) for place, unknown in by)]), by
 
 
 def _check(numbers: int) -> None:

@@ -1,0 +1,70 @@
+"""A linear mixed model's likelihood in its parameters as written, from its cross products, for its intervals."""
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.mixed.cross_products import CrossProducts
+from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
+from truetalent.numerics.cholesky import threads_for
+from truetalent.numerics.symmetric import absolute_eigenvalues
+from truetalent.optimize.space import ParameterSpace
+
+_STEP = 1e-4  # in a spread's log or logit, over which the gradient is differenced
+
+
+class LinearLikelihood(Objective):
+    def __init__(self, products: CrossProducts, space: ParameterSpace, rows: int) -> None:
+        self.products, self.space, self.rows = products, space, rows
+        self.spreads = np.append(products.spreads, products.sigma)
+
+    def _at(self, theta: Floats, gradient: bool) -> list[Floats]:
+        """The value, the gradient if it is wanted, and the coefficients' information."""
+        step = max(1, BLOCK // self.products.symbolic.work)
+        with np.errstate(all="ignore"), threads_for(self.products.symbolic):
+            parts = [self._batch(theta[first : first + step], gradient) for first in range(0, len(theta), step)]
+        return [np.concatenate(field) for field in zip(*parts, strict=True)]
+
+    def _batch(self, theta: Floats, with_gradient: bool) -> tuple[Floats, Floats, Floats]:
+        products, sigma, gradient = self.products, theta[:, self.products.sigma], np.zeros(theta.shape)
+        loadings, slopes = products.loadings(theta)
+        reduced, columns = products.at(loadings), products.undo[:-1] / sigma[:, None, None]
+        residual = products.undo[-1] / sigma[:, None, None] - theta[:, None, products.coefficients] @ columns
+        pulls = residual @ reduced.squares
+        squares = np.vecdot(pulls, residual)[:, 0]
+        value = products.constant - (reduced.factor.logdet + products.n * np.log(2 * np.pi * sigma**2) + squares) / 2
+        if with_gradient:
+            gradient = -(slopes @ products.gradient(loadings, reduced, residual)[..., None])[..., 0] / 2
+            gradient[:, products.coefficients] = (pulls @ columns.mT)[:, 0]
+            gradient[:, products.sigma] += (squares - products.n) / sigma
+        legal = np.isfinite(value) & (squares > 0)
+        return np.where(legal, value, -np.inf), gradient, columns @ reduced.squares @ columns.mT
+
+    def value(self, theta: Floats) -> Floats:
+        return self._at(theta, gradient=False)[0] if len(theta) else np.zeros(0)
+
+    def information(self, theta: Floats) -> Floats:
+        """X'V^-1 X, among all the parameters."""
+        matrix, own = np.zeros((*theta.shape, theta.shape[1])), self.products.coefficients
+        matrix[:, own[:, None], own] = self._at(theta, gradient=False)[2]
+        return matrix
+
+    def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        (starts, size), own, spreads = theta.shape, self.products.coefficients, self.spreads
+        steps = np.zeros((1 + len(spreads), starts, size))
+        steps[1 + np.arange(len(spreads)), :, spreads] = _STEP
+        points = self.space.move(theta + 0 * steps, steps)
+        value, gradients, information = self._at(points.reshape(-1, size), gradient=True)
+        # Differenced in logs and logits, where a spread that is near its limit still has digits.
+        gradients, (units, bends) = gradients.reshape(points.shape), self.space.units(theta)
+        local = gradients * np.where(self.space.transformed, self.space.units(points)[0], units)
+        curvature = np.zeros((starts, size, size))
+        curvature[:, spreads] = (local[0] - local[1:]).swapaxes(0, 1) / _STEP
+        curvature[:, own] = curvature.mT[:, own]
+        curvature = (curvature + curvature.mT) / 2
+        stand_in, square = np.zeros(curvature.shape), units[:, None] * units[..., None]
+        for matrix, exact_one in zip(stand_in, curvature, strict=True):
+            matrix[np.ix_(spreads, spreads)] = absolute_eigenvalues(np.nan_to_num(exact_one[np.ix_(spreads, spreads)]))
+        curvature = (curvature + (local[0] * bends)[..., None] * np.eye(size)) / square
+        stand_in /= square
+        curvature[:, own[:, None], own] = stand_in[:, own[:, None], own] = information[:starts]
+        return change_basis(Derivatives(value[:starts], gradients[0], curvature, stand_in), basis)
