@@ -189,9 +189,11 @@ def test_a_workbook_keeps_every_digit_and_its_ids(tmp_path):
     [
         ("Émile Roux", "cp1252", 30),
         ("García", "cp1252", 30),
+        ("Martín Pérez", "cp1252", 30),
+        ("Räikkönen", "cp1252", 30),
         ("\xa0Al", "cp1252", 30),
-        ("Иван Петров", "cp1251", 1),
-        ("大谷 翔平", "cp932", 1),
+        ("Иван Петров", "cp1251", 30),
+        ("大谷 翔平", "cp932", 30),
     ],
 )
 def test_a_code_page_is_found(tmp_path, name, encoding, every):

@@ -2,10 +2,12 @@
 
 import codecs
 import glob
+import io
 import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ SCANNED_JSON_BYTES = 1 << 24
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MARKUP = re.compile(r"\s*<(!doctype|!--|\?xml|html|head|meta|body|table|div|style)\b", re.IGNORECASE)
+_CELL_END = re.compile(rb'[,;\t\r\n"<>]')  # none of which can be the second byte of a Japanese letter
 # Turkish differs little from Western, and is here because Cyrillic otherwise wins on short tables of Western names.
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -158,9 +161,9 @@ def _decoded(raw: bytes, name: str, given: str | None) -> tuple[str, list[str]]:
 
     encoding = (
         given
-        or chardet.detect(
-            raw.rstrip(b"\x1a"), max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False
-        )["encoding"]
+        or chardet.detect(_accented(raw), max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False)[
+            "encoding"
+        ]
     )
     if encoding is None:
         raise FileError(f"{name} is not text, a workbook or Parquet. Save it as UTF-8 CSV, or give its encoding.")
@@ -172,6 +175,13 @@ def _decoded(raw: bytes, name: str, given: str | None) -> tuple[str, list[str]]:
     return text, [note] if not given and encoding.startswith("cp") else []
 
 
+def _accented(raw: bytes) -> bytes:
+    """The cells that are not ASCII: the rest are alike in every code page, and would drown them. UTF-16 stays whole."""
+    lines = filterfalse(bytes.isascii, io.BytesIO(raw))
+    cells = (cell for line in lines for cell in filterfalse(bytes.isascii, _CELL_END.split(line)))
+    return raw if b"\0" in raw else b" ".join(dict.fromkeys(cells))
+
+
 def _codec(encoding: str) -> str:
     try:
         return codecs.lookup(encoding).name
@@ -181,7 +191,6 @@ def _codec(encoding: str) -> str:
 
 def _unpacked(raw: bytes, name: str) -> bytes:
     import gzip
-    import io
     import zlib
 
     unpacked = io.BytesIO()
