@@ -69,6 +69,13 @@ def test_a_talent():
                 tt.Talent(**{"mean": 0.5, "ballast": 9, name: wrong})
 
 
+def test_numbers_out_of_range():
+    with pytest.raises(tt.Error, match="too large"):
+        tt.Talent.from_spread(10**400, 162, mean=0.5)
+    with pytest.raises(tt.Error, match="points is -1"):
+        tt.Talent(mean=0.5, ballast=70).curves(-1)
+
+
 def test_who_is_in_a_regression():
     result = tt.regress(**CALLS["regress"], by="season")
     assert "Player 2" in result and "Nobody" not in result

@@ -12,11 +12,13 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, check_level
 from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
 from truetalent.predict.predictive import Odds, odds
-from truetalent.results.arguments import checked_constructor
+from truetalent.results.arguments import checked, checked_constructor
 from truetalent.results.base import Result
 from truetalent.results.predicting import check_draws, check_simulated
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update
+
+_FEWEST_POINTS = 8  # both ends of three curves, and of their whole span
 
 
 class Curves(NamedTuple):
@@ -62,6 +64,7 @@ class Talent(Result):
         self.family.check_luck_sd(None if self.luck_sd is None else _number("luck_sd", self.luck_sd))
 
     @classmethod
+    @checked
     def from_spread(
         cls,
         observed_sd: float,
@@ -200,6 +203,8 @@ class Talent(Result):
 
     def curves(self, points: int = 400) -> Curves:
         """The prior, the record's likelihood and the posterior, for drawing."""
+        if points < _FEWEST_POINTS:
+            raise Error(f"points is {points}. Give a whole number, {_FEWEST_POINTS} or more.")
         family, mixtures = self.family, [self.mixture]
         if self.prior and self.record and self.record[1] > 0:
             # The likelihood is the posterior from a flat start, which for counts is as if one event had been seen.
