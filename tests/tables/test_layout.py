@@ -35,8 +35,9 @@ def shown(source, name):
         ("a,b,n/E,Al,1/,Bo,2/,,3/W,Cy,4/,Di,5/,,9", {"a": "E E _ W W _", "b": "Al Bo _ Cy Di _"}),
         ("a,b,n/2023,Al,1/,Bo,2/2024,Al,4/,Bo,5", {"a": "2023 2023 2024 2024"}),
         (",a,b,n/,E,Al,1/,,Bo,2/,W,Al,4/,,Bo,5", {"a": "E E W W"}),
+        ("a,b,n/C,x,1/E,x,2/,y,3/N,y,4/S,x,5/,z,6/W,y,7", {"a": "C E E N S S W"}),
     ],
-    ids=["tabular", "outline", "two levels", "bare subtotals", "years", "margin"],
+    ids=["tabular", "outline", "two levels", "bare subtotals", "years", "margin", "sorted, with few blanks"],
 )
 def test_a_label_shown_once_is_filled_down(tmp_path, text, expected):
     source = opened(tmp_path, text)
@@ -51,6 +52,14 @@ def test_a_label_shown_once_is_filled_down(tmp_path, text, expected):
 def test_missing_cells_stay_missing(tmp_path, cells):
     rows = "/".join(f"{cell.strip('_')},p{i},{i}" for i, cell in enumerate(cells.split()))
     assert shown(opened(tmp_path, f"a,b,n/{rows}"), "a") == cells
+
+
+@pytest.mark.parametrize(
+    "head", ["who,won,lost,paid/1,2,3,4", "who,won,lost,paid/(1),(2),(3),(4)", ",won,lost,paid/,'000,'000,$m"]
+)
+def test_column_numbers_and_units_are_part_of_the_header(tmp_path, head):
+    source = opened(tmp_path, f"{head}/Al,5,6,7/Bo,8,9,3/Cy,4,4,1")
+    assert shown(source, source.column("won")) == "5 8 4"
 
 
 def test_a_large_pivot_is_filled_down(tmp_path, monkeypatch):

@@ -60,6 +60,8 @@ class Header:
         for name, top, path, own in zip(header.names, tops, paths, alone, strict=True):
             some = (" ".join(some) for count in range(2, len(path) + 1) for some in combinations(path, count))
             header._aliases += [(spelling, name) for spelling in some]
+            if not own and len(path) > 1 and covers[path[0]] == 1:  # a name above its unit
+                header._aliases.append((path[0], name))
             if own and not (len(path[-1]) == 1 and path[-1].islower()):  # a unit, m or s, would hide a parameter
                 header._aliases.append((path[-1], name))
             elif top and not own and written[top] == 1:

@@ -15,6 +15,7 @@ HEAD_ROWS = 100  # the header must be among these
 TALLEST = 4  # rows in one header
 
 _FULL = 0.8  # of the usual count of cells, the share that makes a row as wide as the table
+_FEWEST_NUMBERED = 4  # columns; 1, 2, 3 could be a record
 _ID_HEADING = "-9999"  # what Sports-Reference calls its column of ids
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ*]*$")
 _YEAR = re.compile(r"(19|20)[0-9]{2}$")
@@ -120,6 +121,9 @@ def find_layout(head: Sequence[Row], name: str, at_top: bool = True) -> GridLayo
     headings = [[re.sub(r"^'(?=[=+@-])", "", cell) for cell in rows[at]] for at in range(top, bottom + 1)]
     width = max(map(len, headings[row - top :]))
     header = Header.of_rows([[*cells[:width], *[""] * (width - len(cells))] for cells in headings])
+    if _numbers_the_columns(rows.get(bottom + 1, []), numeric):
+        bottom += 1
+        headings.append(rows[bottom])
     titles = {at: next(filter(None, cells)) for at, cells in rows.items() if at < top}
     return GridLayout(bottom, header, headings, numeric, titles)
 
@@ -184,7 +188,15 @@ def _is_sub_header(cells: list[str], above: list[str], numeric: set[int], tall: 
         return False
     if not names:  # pandas puts the name of the index on a row of its own
         return tall and not any(cell and heading for cell, heading in zip(cells, above, strict=False))
-    return cells[lead : lead + 1] in ([""], [above[lead]]) or (spans and lead in numeric)
+    unlabelled = lead > 0 and not any(cells[:lead])  # as a row of units is, where the labels have no heading
+    return cells[lead : lead + 1] in ([""], [above[lead]]) or (lead in numeric and (spans or unlabelled))
+
+
+def _numbers_the_columns(cells: list[str], numeric: set[int]) -> bool:
+    """Whether a row is the 1, 2, 3 or (1), (2), (3) of an official table, even where the rows below have words."""
+    filled = {i: cell.strip("()").removesuffix(".0") for i, cell in enumerate(cells) if cell}
+    counting = list(filled.values()) == [str(i + 1) for i in range(len(filled))]
+    return counting and len(filled) >= _FEWEST_NUMBERED and not numeric.issuperset(filled)
 
 
 def _is_word(cell: str) -> bool:

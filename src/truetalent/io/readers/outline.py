@@ -33,8 +33,8 @@ def _any_filled(columns: list[pl.Series]) -> pl.Series:
 def _is_shown_once(cells: pl.Series, inner: pl.Series, outer: list[pl.Series]) -> bool:
     """Whether blanks continue the label above, as against being missing.
 
-    The column starts with a label and repeats none within a block. A third of its cells are blank, and a third of its
-    labels have blanks under them. Labels that are numbers, such as years, are whole and in order.
+    The column starts with a label and repeats none within a block. Either a third of its cells are blank and a third of
+    its labels have blanks under them, or the table is sorted. Labels that are numbers, as years, are whole and in order.
     """
     blank = ~_any_filled([*outer, cells])
     if blank.sum() < _FEWEST_BLANKS or blank[0]:
@@ -45,9 +45,20 @@ def _is_shown_once(cells: pl.Series, inner: pl.Series, outer: list[pl.Series]) -
     labels = pl.select(block=block, label=cells, continued=continued).filter(heads)
     if labels.select("block", "label").is_duplicated().any():
         return False
-    if 2 * blank.sum() <= len(labels) or 3 * labels["continued"].sum() < len(labels):
+    sparse = 2 * blank.sum() <= len(labels) or 3 * labels["continued"].sum() < len(labels)
+    if sparse and not _is_sorted([*outer, cells], inner):
         return False
     number = pl.col("label").str.replace_all(r"[$€£%\s]", "").str.replace(",", ".").cast(pl.Float64, strict=False)
     step = number.diff().over("block")
     in_order = (number % 1 == 0).all() & step.is_not_null().any() & ((step > 0).all() | (step < 0).all())
     return bool(labels.select(number.is_null().all() | in_order).item())
+
+
+def _is_sorted(outer: list[pl.Series], inner: pl.Series) -> bool:
+    """Whether the rows are sorted by the outer labels and then the inner, which would have put missing labels last."""
+    keys = pl.DataFrame({str(i): cells.forward_fill() for i, cells in enumerate([*outer, inner])})
+    keys = keys.filter(inner.is_not_null()).select(pl.all().str.to_lowercase())
+    words, blank = keys.to_series(-1), outer[-1].filter(inner.is_not_null()).is_null()
+    if words.is_sorted() or not words.str.contains(r"\p{L}").all() or blank.is_sorted():
+        return False
+    return not keys.is_duplicated().any() and keys.equals(keys.sort(keys.columns))
