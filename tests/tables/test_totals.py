@@ -211,6 +211,34 @@ def test_mixed_evidence_is_refused_with_both_remedies(table):
     assert len(sums(table, "a", where=leave).n) + 1 == len(sums(table, "a", where=keep).n)
 
 
+def test_a_last_part_that_has_parts_of_its_own():
+    parts = leaves(a=3, b=3, c=4)
+    table = outline(parts).filter(~pl.col("a").str.contains("b[01] c"))
+    found = sums(stacked(added(parts, [], a="Erewhon"), table), "a")
+    assert (len(found.n), found.n.sum()) == (18, parts["n"].sum())
+
+
+def test_a_last_section_that_adds_up_the_others():
+    parts = leaves(section=4, a=5).drop("section")
+    assert sums(stacked(parts, added(parts, ["a"])), "a").n.sum() == parts["n"].sum()
+
+
+def test_a_total_that_is_broken_down_twice_is_refused():
+    parts = leaves(a=4, b=5).with_columns(pl.col("y", "n") * 97 + pl.int_range(20))
+    table = stacked(added(parts, [], a="Erewhon"), added(parts, ["a"]), parts.with_columns(a=pl.col("a") + pl.col("b")))
+    with pytest.raises(tt.DataError, match=r"Row 1 \(Erewhon\).*overlap"):
+        sums(table.drop("b"), "a")
+
+
+@pytest.mark.parametrize("levels", [np.arange(8), 10 * np.arange(1, 4), 2 ** np.arange(8)], ids=str)
+@pytest.mark.parametrize("groups", [2, 5, 40])
+@pytest.mark.parametrize("measured", [["y"], ["y", "dose"]], ids=str)
+def test_a_design_has_no_totals(levels, groups, measured):
+    y = np.random.default_rng(groups).normal(1, 1, groups * len(levels)).round(1)
+    table = pl.DataFrame({"g": np.arange(groups).repeat(len(levels)), "dose": np.tile(levels, groups), "y": y})
+    assert not Totals(Ledger(Table.of(table), Uses(measured, [], measured, [], [])))
+
+
 LONG = leaves(a=400, b=3)
 
 

@@ -10,7 +10,7 @@ from truetalent.io.repair.ledger import Ledger
 MISS = 4  # bits against a layout, for each row that it should explain and does not
 TRIPLE = 6  # bits against a lone total of two parts, since made-up tables are full of 10, 20, 30
 MANY = 10  # parts, among which a row's being their sum, their mean or far the largest is no accident
-_ROUNDED, _SLIGHT = 0.02, 0.001  # shares of a total: the most that rounding may explain, and a gap that needs no reason
+ROUNDED, _SLIGHT = 0.02, 0.001  # shares of a total: the most that rounding may explain, and a gap that needs no reason
 _AGAINST = 1.5  # bits, for each column that is neither a sum nor an average
 _OUTVOTED = 3  # columns that must add up for each that does not, if a used one is among those
 NEARLY = 0.8  # of its parts' sum, the least that a total can be, as when it counts distinct people
@@ -84,14 +84,15 @@ class Blocks:
         """
         units, height = self.ledger.units, self.height[:, None]
         size, gap = abs(self.given * times), abs(self.sums - self.given * times)
-        added = gap <= np.clip(units * (height + 1) / 2 * (height > 1), _SLIGHT * size, _ROUNDED * size) + 1e-9
-        if not (added & (size > 0)).any():
+        added = gap <= np.clip(units * (height + 1) / 2 * (height > 1), _SLIGHT * size, ROUNDED * size) + 1e-9
+        voting = added & (size > 0) & ~self.ledger.designed
+        if not (free or voting.any()):  # a run may fit with no votes, where its parts are withheld
             return np.full(len(self.rows), np.nan)
-        wrong, votes = ~added & ~self._excused, (added & (size > 0)).sum(1)
+        wrong, votes = ~added & ~self._excused, voting.sum(1)
         overlooked = (votes >= _OUTVOTED * wrong.sum(1)) | (self.labelled & (self.height >= MANY))
         fits = (wrong.sum(1) <= votes) & (overlooked | ~wrong[:, self.ledger.used].any(1))
         # A copy of one part says nothing. Nor, by itself, does a sum of equal parts, which a design may have fixed.
-        telling, sd = added & (self._sum(self.values != 0) > 1), self._moments[2]
+        telling, sd = voting & (self._sum(self.values != 0) > 1), self._moments[2]
         telling &= (telling & (sd > 0)).any(1, keepdims=True) | self.labelled
         step = np.minimum(units, np.sqrt(units))  # round numbers meet more easily
         width = np.maximum(step + 2 * gap, 1e-6 * size)
@@ -111,7 +112,7 @@ class Blocks:
     def short(self) -> Bools:
         """Whether each block lacks some of what the verb would use."""
         withheld = self._moments[0] < self.height[:, None]
-        return (self.share > 1 + _ROUNDED) | (withheld & ~self.ledger.blank[self.rows])[:, self.ledger.used].any(1)
+        return (self.share > 1 + ROUNDED) | (withheld & ~self.ledger.blank[self.rows])[:, self.ledger.used].any(1)
 
     def multiple(self) -> Floats:
         """The evidence that each block adds up to its row twice or more, as when it holds two splits."""
@@ -125,7 +126,7 @@ class Blocks:
         gap = abs(self.given[:, 0] - self.sums[:, 0]) + self.ledger.units[0] / 2
         close = np.log2(np.maximum(self.given[:, 0] / (2 * gap), 1))
         withheld = (self._moments[0][:, 0] < self.height) & (self.share > 1)
-        excuse = _WITHHELD * (1 * withheld - (self.share < 1 - _ROUNDED))
+        excuse = _WITHHELD * (1 * withheld - (self.share < 1 - ROUNDED))
         return np.where(fits, close + np.log2(self.height + 1) + excuse, np.nan)
 
     def averaged(self) -> Bools:

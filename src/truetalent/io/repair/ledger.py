@@ -22,6 +22,9 @@ from truetalent.numerics.codes import number_rows
 HINT, PLAIN, CERTAIN = 5, 9, 1000
 LARGER = 1.25  # times the mean row, for some rows to be tried as totals; with two parts each they are 1.5
 _CELLS = 1_000_000  # that are read at once
+_FINEST = 1e-6  # unit that a column can be said to be rounded to
+_SIGNED = 0.1  # of its cells, the share below 0 past which a column is no size; a few may be refunds
+_REPLICATES = 2  # of each value, for a column to be taken for a design's
 MOST_TIMES = 6  # that a table with totals may hold each trial
 
 
@@ -69,10 +72,15 @@ class Ledger:
         cells = np.array(measures, np.float64).reshape(len(measures), self.height).T
         blank = ~(abs(cells) < 1e100)
         cells, order = np.where(blank, 0, cells), np.arange(len(measures))
-        if len(measures) and not (uses.entity and count):  # a count, and one that the verb uses if there is one
-            lead = np.lexsort((-cells.std(0), order >= count, (cells != abs(cells) // 1).any(0)))[0]
+        declared = bool(uses.entity and count)  # whether the verb says which is the size
+        designed = np.array([is_design(cells[~blank[:, i], i]) and not (declared and i < count) for i in order], bool)
+        sizes = ~designed & ((cells < 0).mean(0) < _SIGNED) & (common_unit(cells) > _FINEST)
+        if len(measures) and not declared:  # a count, and one that the verb uses if there is one
+            lead = np.lexsort((-cells.std(0), order >= count, (cells % 1 != 0).any(0), ~sizes, designed))[0]
             order = np.r_[lead, order[order != lead]]
         self.values, self.blank, self.used = cells[:, order], blank[:, order], order < count
+        self.designed = designed[order]  # the measures that a design has set, so that their sums prove nothing
+        self.sized = declared or bool(sizes.any())  # without a size, only a label can point to a total
         self.codes = cache(lambda name: np.unique(self.hashes[name], return_inverse=True)[1])
         self.says = cache(lambda name, *patterns: words.says(self.keys[name], *patterns))
 
@@ -114,9 +122,8 @@ class Ledger:
                 marks += [(label, plain & ~traded), (HINT, self.says(name, words.PHRASE) & ~plain)]
             sums, counts = np.bincount(self.codes(name), sizes), np.bincount(self.codes(name), live)
             best = np.argmax(sums**2 / np.maximum(counts, 1))
-            if MOST_TIMES * sums[best] > sizes.sum() and self._are_large(
-                heavy := (self.codes(name) == best) & live, live
-            ):
+            heavy = (self.codes(name) == best) & live
+            if self.sized and MOST_TIMES * sums[best] > sizes.sum() and self._are_large(heavy, live):
                 label = max((label for label, marked in marks if marked[heavy].all()), default=0)
                 marks += [(label, heavy)] if label < PLAIN else []
             for label, marked in marks:
@@ -157,10 +164,19 @@ class Ledger:
                 yield number_rows(coarsest, np.cumsum(marked[way])[way])[0]
 
 
+def is_design(values: Floats) -> bool:
+    """Whether numbers are levels, such as times or doses: evenly spaced, or each met as often as the next."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(steps := np.diff(levels)) == 0:
+        return False
+    even = np.ptp(steps) <= _FINEST * steps[0] and (len(steps) > 1 or steps[0] == 1)
+    return bool(even or (counts.min() >= _REPLICATES and np.ptp(counts) <= 1))
+
+
 def common_unit(values: Floats) -> Floats:
     """The greatest common divisor of each column, to a millionth: what it may have been rounded to."""
     values = np.clip(values, -1e12, 1e12)
-    scale = np.where((values != np.floor(values)).any(0), 1e6, 1)
+    scale = np.where((values != np.floor(values)).any(0), 1 / _FINEST, 1)
     return np.maximum(np.gcd.reduce(np.rint(values * scale).astype(np.int64), 0), 1) / scale  # type: ignore[no-any-return]
 
 

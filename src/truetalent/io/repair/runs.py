@@ -3,24 +3,21 @@
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.io.repair.evidence import MISS, TRIPLE, Blocks
+from truetalent.io.repair.evidence import MISS, ROUNDED, TRIPLE, Blocks, alone
 from truetalent.io.repair.ledger import Ledger
 
 _TELLING = 3  # bits; a weaker match is met too often to be counted
-_DEEPEST = 8  # levels of subtotals
-_SLACK = 0.02  # by which a run of rounded parts may pass its total
+_ROUNDS = 16  # of folding; a level of subtotals takes one or two
+_COVERED = 0.25  # of the rows, the least that the lowest blocks must hold for the search to go on
+_TRIED = 300  # rows, to see whether they might
 
 
 def best_layout(ledger: Ledger, rows: Ints, expected: bool) -> tuple[Ints, Floats, float]:
     """Totals are tried above their parts and below, in the table's order and season by season, by two measures."""
-    orders = [
-        rows,
-        *(
-            [rows[np.argsort(ledger.season[rows], kind="stable")]]
-            if np.count_nonzero(np.diff(ledger.season)) > ledger.season.max()
-            else []
-        ),
-    ]
+    orders = [rows]
+    group = _cycle(ledger)
+    if np.count_nonzero(np.diff(group)) > group.max():  # its values are interleaved
+        orders.append(rows[np.argsort(group[rows], kind="stable")])
     leads = range(min(2, ledger.values.shape[1]))
     layouts = [
         _heads(ledger, way, lead, expected) for order in orders for way in (order, order[::-1]) for lead in leads
@@ -29,10 +26,20 @@ def best_layout(ledger: Ledger, rows: Ints, expected: bool) -> tuple[Ints, Float
     return heads, bits, together - TRIPLE * (len(rows) == 3)
 
 
-def beside_runs(ledger: Ledger, rows: Ints, among: Ints) -> Floats:
-    """The evidence that each of the rows adds up some run of those after it, or of those before."""
-    ways = [_runs(ledger, among[::step], 0).exact(free=True)[::step][np.searchsorted(among, rows)] for step in (1, -1)]
-    return max(ways, key=np.nansum)
+def _cycle(ledger: Ledger) -> Ints:
+    """The seasons; or else the first key, if its labels come round in one order, as in each section of a report."""
+    if ledger.season.any() or not ledger.keys:
+        return ledger.season
+    codes: Ints = ledger.codes(next(iter(ledger.keys)))
+    successions = np.unique(codes[:-1] * ledger.height + codes[1:])
+    return codes if len(successions) <= 2 * (codes.max() + 1) else ledger.season
+
+
+def beside_runs(ledger: Ledger, rows: Ints, among: Ints, times: int = 1) -> Floats:
+    """The evidence that some run of those after each of the rows, or of those before, adds up to so many times it."""
+    places = np.searchsorted(among, rows)
+    ways = [(among, places), (among[::-1], len(among) - 1 - places)]
+    return max((_runs(ledger, order, 0, times, at).exact(times, free=True) for order, at in ways), key=np.nansum)
 
 
 def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints, Floats, float]:
@@ -42,17 +49,19 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     table, so what counts is that the blocks cover it. A head that only outweighs its run has NaN for evidence.
     """
     evidence: dict[int, float] = {}
-    for _ in range(_DEEPEST):
+    for _ in range(_ROUNDS if expected or _is_promising(ledger, rows, lead) else 0):
         blocks = _runs(ledger, rows, lead)
         blocks.labelled = expected
         bits = blocks.exact(free=True)
         new = ~np.isin(rows, list(evidence)) & (blocks.height > 0)
         telling = new & (bits >= (1 if expected else _TELLING))
-        if not (evidence or telling.any()):
+        if telling.any():  # but a block waits for its last part, if that is a head too, and for any sure head inside
+            sure = np.r_[0, np.cumsum(telling & (alone(bits, len(rows)) > 0))]
+            heads = telling & ~telling[blocks.stop - 1] & (sure[blocks.stop] == sure[blocks.start])
+        elif evidence:  # weaker heads come last, since a false one would hide the parts of a true one
+            heads = new & ((bits >= 0) | (blocks.height > 1))
+        else:
             break
-        before = np.r_[0, np.cumsum(telling)]
-        lowest = before[blocks.stop] == before[blocks.start]  # the others must wait for the blocks inside theirs
-        heads = telling | (new & lowest & ((bits >= 0) | (blocks.height > 1)))
         top, end = np.ones(len(rows), bool), 0
         for at in np.flatnonzero(heads).tolist():
             if at >= end:
@@ -66,13 +75,29 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     return found, bits, float(np.nansum(bits) - MISS * unexplained)
 
 
-def _runs(ledger: Ledger, rows: Ints, lead: int) -> Blocks:
-    """Each row beside the run after it that comes nearest to its size, without passing it by more than rounding."""
-    size = np.maximum(ledger.values[rows, lead], 0)
-    running = np.cumsum(size)
-    stop = np.searchsorted(running, running + size * (1 + 1e-9), "right")
+def _is_promising(ledger: Ledger, rows: Ints, lead: int) -> bool:
+    """Whether runs cover much of the table, or one is sure, to judge by a sample and by the largest rows."""
+    if len(rows) <= 2 * _TRIED:
+        return len(rows) > 0
+    tried = np.random.default_rng(0).choice(len(rows), _TRIED, replace=False)  # even steps could miss every head
+    largest = np.argpartition(-ledger.values[rows, lead], _TRIED)[:_TRIED]
+    blocks = _runs(ledger, rows, lead, at=np.r_[tried, largest])
+    bits = blocks.exact(free=True)
+    held = blocks.height * (bits >= _TELLING)
+    covered = max(held[: len(tried)].mean(), held[len(tried) :].sum() / len(rows))
+    return bool(covered >= _COVERED or (alone(bits, len(rows)) > 0).any())
+
+
+def _runs(ledger: Ledger, rows: Ints, lead: int, times: int = 1, at: Ints | None = None) -> Blocks:
+    """Each row, or those `at` some places, beside the run after it that comes nearest to so many times its size.
+
+    The run may pass it only by rounding.
+    """
+    at, sizes = np.arange(len(rows)) if at is None else at, np.maximum(ledger.values[rows, lead], 0)
+    running, size = np.cumsum(sizes), sizes[at] * times
+    wanted = running[at] + size
+    stop = np.searchsorted(running, wanted + size * 1e-9, "right")
     further = running[np.minimum(stop, len(rows) - 1)]
-    over, under = further - running - size, running + size - running[stop - 1]
-    stop = np.where((over < under) & (over <= _SLACK * size), np.searchsorted(running, further, "right"), stop)
-    start = np.arange(1, len(rows) + 1)
-    return Blocks(ledger, rows, rows, start, np.where(size > 0, stop, start))
+    over, under = further - wanted, wanted - running[stop - 1]
+    stop = np.where((over < under) & (over <= ROUNDED * size), np.searchsorted(running, further, "right"), stop)
+    return Blocks(ledger, rows[at], rows, at + 1, np.where(size > 0, stop, at + 1))

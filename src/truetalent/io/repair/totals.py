@@ -63,8 +63,9 @@ class Totals:
         for name in self.ledger.worded:  # a grand total may show that subtotals are hidden among the rest
             if len(rows := np.flatnonzero(self.ledger.says(name, words.GRAND) & self.found)) == 1:
                 margins.append(Margin(name, rows, PLAIN))
-        self._parents()
-        self._runs(margins)
+        if self.ledger.sized or margins:
+            self._parents()
+            self._runs(margins)
         for margin in margins:
             (self._settle_trades if margin.traded else self._settle)(margin)
         for margin, group in self._proved:
@@ -168,7 +169,9 @@ class Totals:
         if not _mostly(blocks.share < NEARLY, held):
             return False
         if _mostly((bits := blocks.multiple()) >= 0, held):
-            return bool(np.nansum(bits) + margin.label >= _SURE)
+            by_block = np.zeros(len(group))  # equal rows beside one block are one coincidence
+            np.fmax.at(by_block, group[margin.rows], bits)
+            return bool(by_block.sum() + margin.label >= _SURE)
         one_each = 1 < len(margin.rows) == len(np.unique(group[margin.rows]))
         return one_each and self._beside_runs(margin, np.union1d(margin.rows, blocks.parts)).sum() > 1
 
@@ -225,6 +228,15 @@ class Totals:
         evidence = np.where(bits >= 0, np.fmax(together, alone(bits, len(rows))), min(together, _DOUBT))
         if (evidence >= _DOUBT).any():
             self._judge(self.ledger.naming, heads, evidence)
+            self._second_breakdown(heads[self.found[heads]])
+
+    def _second_breakdown(self, heads: Ints) -> None:
+        """The largest total may be made up twice over, as a country is by its regions and then by its states."""
+        if len(heads):
+            top = heads[[self.ledger.values[heads, 0].argmax()]]
+            bits = beside_runs(self.ledger, top, np.union1d(top, np.flatnonzero(self._live)), times=2)
+            if bits[0] >= _SURE:
+                self.overlaps.append((self.ledger.naming, top))
 
     def _averages(self, margin: Margin) -> None:
         """An average needs its label; and a place at the edge, many parts, or another like it."""
