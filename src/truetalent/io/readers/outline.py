@@ -34,7 +34,7 @@ def _is_shown_once(cells: pl.Series, inner: pl.Series, outer: list[pl.Series]) -
     """Whether blanks continue the label above, as against being missing.
 
     The column starts with a label and repeats none within a block. Either a third of its cells are blank and a third of
-    its labels have blanks under them, or the table is sorted. Labels that are numbers, as years, are whole and in order.
+    its labels have blanks under them, or the table is sorted. Labels that are numbers are whole and in order.
     """
     blank = ~_any_filled([*outer, cells])
     if blank.sum() < _FEWEST_BLANKS or blank[0]:
