@@ -74,6 +74,10 @@ def test_numbers_out_of_range():
         tt.Talent.from_spread(10**400, 162, mean=0.5)
     with pytest.raises(tt.Error, match="points is -1"):
         tt.Talent(mean=0.5, ballast=70).curves(-1)
+    r = tt.regress({"y": [1, 5, 9], "n": [20, 20, 20]}, successes="y", trials="n")
+    for method, population in ((r.funnel, -1), (r.shape, -1), (r.shape, 1)):
+        with pytest.raises(tt.Error, match="from 0 to 0"):
+            method(population)
 
 
 def test_who_is_in_a_regression():

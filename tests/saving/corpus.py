@@ -69,6 +69,11 @@ def coming():
     return rows.with_columns(pl.col("date").dt.offset_by("300d"), pl.col("season", "age", "game") + 1)
 
 
+def packed(rows):
+    """With seasons such as 20202021, and overs such as 7.4."""
+    return rows.with_columns(season=pl.col("season") * 10_001 + 1, overs=pl.col("tried") + pl.col("made") % 6 / 10)
+
+
 def lines():
     totals = pl.col("made", "tried", "fouls", "minutes").sum()
     return games().group_by("player", "season", "age", maintain_order=True).agg(totals, pl.col("rating", "se").mean())
@@ -133,6 +138,9 @@ CASES = {
     "regression_no_spread": regress(data=no_spread, method="ml"),
     "regression_no_spread_given": regress(data=no_spread, method="ml", toward=0.3),
     "regression_pandas": regress(data=lambda: games().to_pandas()),
+    "regression_packed": regress({"entity": "player", "count": "fouls", "exposure": "overs"}, lambda: packed(games())),
+    "fit_packed": lambda: tt.fit("fouls ~ Poisson(overs * exp(a + b*(season - 20202021)/10001))", packed(games())),
+    "projection_packed": project(data=lambda: packed(lines()), time="season"),
     "fit": fit(RATE),
     "fit_options": fit(
         "rating ~ Normal(a + b*age, s); b ~ Normal(0, 1); c = 2*b", weights="1 + home", where="game > 0"
@@ -234,9 +242,9 @@ def shown(result):
     return _plain(found)
 
 
-def predicted(result):
+def predicted(result, name):
     """What it makes of new rows."""
-    kind, rows, found = type(result).__name__, coming(), {}
+    kind, rows, found = type(result).__name__, packed(coming()) if name.endswith("packed") else coming(), {}
     with warnings.catch_warnings(action="ignore"):
         if kind == "Talent":
             found["odds"] = result.odds(20, line=result.mean * (1 if result.luck == "normal" else 20) + 0.25)
@@ -274,5 +282,5 @@ if __name__ == "__main__":
         if not (path := FILES / f"{name}.json").exists():
             make().save(path)
             assert json.loads(path.read_bytes())["format"] == 1, "Run this with version 0.1.0."
-            answers = {"shown": shown(tt.load(path)), "predicted": predicted(tt.load(path))}
+            answers = {"shown": shown(tt.load(path)), "predicted": predicted(tt.load(path), name)}
             (ANSWERS / path.name).write_text(json.dumps(answers, separators=(",", ":")) + "\n")

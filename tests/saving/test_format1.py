@@ -4,11 +4,13 @@ import json
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx
 
 import truetalent as tt
-from saving.corpus import ANSWERS, CASES, FILES, coming, games, predicted, shown
+from saving.corpus import ANSWERS, CASES, FILES, coming, games, packed, predicted, shown
+from truetalent.cli import main
 from truetalent.saving.converters import from_saved, to_saved
 
 KINDS = {"talent", "regression", "fit", "comparison", "posterior", "projection", "backtest", "stability", "simulation"}
@@ -44,7 +46,7 @@ def assert_about(found, kept):
 def test_a_format_1_file_shows_and_predicts_what_it_did(name, tmp_path):
     loaded, kept = tt.load(FILES / f"{name}.json"), json.loads((ANSWERS / f"{name}.json").read_bytes())
     assert_has(shown(loaded), kept["shown"])
-    found = predicted(loaded)
+    found = predicted(loaded, name)
     if name.startswith("fit") and (loaded.groups or name == "fit_censored"):
         assert_about(found, kept["predicted"])
     assert_has(found, kept["predicted"])
@@ -59,6 +61,19 @@ def test_a_format_1_fit_takes_its_rows_back(name):
     first = next(iter(fit.params))
     (low, high), (inner_low, inner_high) = fit.interval(first), fit.interval(first, 0.5)
     assert low < inner_low < fit.params[first] < inner_high < high
+
+
+def test_seasons_and_overs_stay_as_format_1_read_them(tmp_path):
+    """In any engine, through the command, and after an update has been saved in the newest format."""
+    fit, rows = tt.load(FILES / "fit_packed.json").with_data(packed(games())), packed(coming())
+    rows.write_csv(tmp_path / "rows.csv")
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", f"{FILES}/fit_packed.json", f"{tmp_path}/rows.csv", "--out", f"{tmp_path}/out.csv"])
+    for found in (fit.predict(rows.lazy()), pl.read_csv(tmp_path / "out.csv")):
+        assert found["mean"].to_list() == approx(fit.predict(rows)["mean"].to_list())
+    tt.load(FILES / "projection_packed.json").update(rows).save(tmp_path / "next.json")
+    with pytest.raises(tt.DataError, match="20232024 is already counted"):
+        tt.load(tmp_path / "next.json").update(rows)
 
 
 def test_a_note_of_format_1_gets_its_code():

@@ -49,7 +49,7 @@ def predict(
     for flag in sorted(given.keys() - signature(work).parameters.keys()):
         remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
         raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
-    source = _NewRows(open_source(data, sheet, encoding).content, path=data)
+    source = _NewRows(open_source(data, sheet, encoding, result.literal_cells).content, path=data)
     if isinstance(result, Regression) and what == "predictions":
         return _records(result, source, call)
     with warnings.catch_warnings(record=True) as caught:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ import polars as pl
 from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error
 from truetalent.io.cells.labels import read_labels
+from truetalent.io.cells.notations import coded
 from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, read_cells
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
 
 ROW = "\0row"  # the user's row number, beside their own columns
 _SAMPLE = 1000  # rows that are enough to tell what a column holds
+_MARK_ROWS = 200  # of every column, which show the decimal mark
 _BATCH = 2_000_000  # rows that are held before they are added up
 _WORDY = 0.2  # of a column's distinct cells, the share of words past which they are not slips among numbers
 
@@ -32,12 +34,15 @@ class Table:
     untyped: bool = False  # whether the cells came as text, whatever they hold
     separator: str = ""
     notes: list[str] = field(default_factory=list)
+    literal: bool = False  # whether overs and seasons such as 20232024 are the numbers that they look like
 
     def __post_init__(self) -> None:
         self.as_given = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
         self.column = cache(lambda name: _by_the_clock(self.as_given(name)))
         self.numbers: Callable[[str], ParsedColumn] = cache(
-            lambda name: read_cells(self.column(name), lambda: self.mark, self.names)
+            lambda name: read_cells(
+                self.column(name), lambda: self.mark, partial(coded, beside=self.names, literal=self.literal)
+            )
         )
         self.is_text: Callable[[str], bool] = cache(self._is_text)
         self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
@@ -70,7 +75,9 @@ class Table:
         """The decimal mark that the first rows show."""
         if not self.untyped:
             return ""
-        columns = [column.head(200).drop_nulls() for column in map(self.column, self.names) if is_text_column(column)]
+        columns = [
+            column.head(_MARK_ROWS).drop_nulls() for column in map(self.column, self.names) if is_text_column(column)
+        ]
         return decimal_mark(cell for column in columns for cell in column) or (";" if self.separator == ";" else "")
 
     def _is_text(self, name: str) -> bool:
@@ -106,12 +113,16 @@ class Lazy:
     separator: str = ""
     notes: list[str] = field(default_factory=list)
     spare: str | None = None  # a column past the header's last, which fills only if a row has too many cells
+    literal: bool = False  # as in a Table
+
+    def collected(self, frame: Any) -> Table:
+        return replace(Table.of(collect(frame), self.untyped, self.separator), literal=self.literal)
 
     def numbered(self, frame: Any) -> Any:
         return frame if self.first_row is None else frame.with_row_index(ROW, self.first_row)
 
     def table(self, frame: Any) -> Table:
-        table = Table.of(collect(frame), self.untyped, self.separator)
+        table = self.collected(frame)
         table.notes = self.notes
         if self.untyped and len(table.names) < len(self.header.names):
             table.mark = self.sample(self.header.names).mark
@@ -123,11 +134,11 @@ class Lazy:
     def sample(self, names: Sequence[str]) -> Table:
         if self.untyped:
             return self._head
-        return Table.of(collect(self.scan(()).select(*names).head(_SAMPLE)))
+        return self.collected(self.scan(()).select(*names).head(_SAMPLE))
 
     @cached_property
     def _head(self) -> Table:
-        return Table.of(collect(self.scan(()).head(_SAMPLE)), self.untyped, self.separator)
+        return self.collected(self.scan(()).head(_SAMPLE))
 
 
 def _by_the_clock(column: pl.Series) -> pl.Series:

@@ -18,6 +18,7 @@ class Result(CheckedMethods):
     notes: list[str]  # what was dropped, assumed or found doubtful
     call: dict[str, Any]  # "verb", "data" (a path or None) and the options given
     frame_kind: str = "polars"  # the caller's kind of frame, in which tables come back
+    literal_cells: bool = False  # whether it took overs and seasons such as 20232024 as written, as format 1 did
     _index: Any = None  # pandas' labels of the rows that it was made from, if it has a table with a row for each
 
     def save(self, path: str | os.PathLike[str]) -> None:

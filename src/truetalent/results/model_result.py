@@ -143,7 +143,8 @@ class ModelResult(Predicts, Result):
         `weights` need be given again only if they were a list of numbers.
         """
         before = self.call if isinstance(data, str | PathLike) else {}
-        source = open_source(data, before.get("sheet") if sheet is None else sheet, encoding or before.get("encoding"))
+        sheet, encoding = before.get("sheet") if sheet is None else sheet, encoding or before.get("encoding")
+        source = open_source(data, sheet, encoding, self.literal_cells)
         for column in self.columns.values():
             source.column(column)
         where, weights = self.call.get("where"), self.call.get("weights", weights)
@@ -189,7 +190,9 @@ class ModelResult(Predicts, Result):
         levels = [node for node in self.bound.nodes if node.op is LEVEL and node.label[0] in self.groups]
         if not levels:
             return []
-        rows, slips = new_rows.read_new(self.predictor, self.dates, open_source(data, sheet, encoding), levels, where)
+        rows, slips = new_rows.read_new(
+            self.predictor, self.dates, open_source(data, sheet, encoding, self.literal_cells), levels, where
+        )
         return new_rows.newcomers(self.predictor, rows) + slips
 
     def residuals(
@@ -222,7 +225,7 @@ class ModelResult(Predicts, Result):
 
         if data is None:
             return self._table(zip(names, residuals(self.problem.data).columns, strict=True), self._index)
-        request = NewRowsRequest(open_source(data, sheet, encoding), where, observed=True)
+        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where, observed=True)
         return tabulate(self._asked(request, line.outcomes, names, residuals), request.source)
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:

@@ -52,6 +52,7 @@ class Predicts(CheckedMethods):
     """The questions that can be put about new rows. A result supplies `_marginal`, `_joint` and `unseen`."""
 
     level: float
+    literal_cells: bool
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         """Put the questions to each row's own predictive distribution."""
@@ -90,7 +91,9 @@ class Predicts(CheckedMethods):
         level     the intervals' width, if not that of this result
         """
         level = self._level(level)
-        request = NewRowsRequest(open_source(data, sheet, encoding), where, outcome, quantity, level=level)
+        request = NewRowsRequest(
+            open_source(data, sheet, encoding, self.literal_cells), where, outcome, quantity, level=level
+        )
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
         questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
@@ -113,7 +116,7 @@ class Predicts(CheckedMethods):
         line     a number, or a column or expression
         outcome  with several outcomes, one of them or an expression of them, such as "home - away"
         """
-        request = NewRowsRequest(open_source(data, sheet, encoding), where, outcome, line=line)
+        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where, outcome, line=line)
         if not isinstance(line, str) and not (isinstance(line, Real) and math.isfinite(line)):
             raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
         return tabulate(self._marginal(request, [ODDS]), request.source)
@@ -122,7 +125,7 @@ class Predicts(CheckedMethods):
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
     ) -> Any:
         """For each row of `data`, the log of the density that this result predicts for its outcomes: `score`."""
-        request = NewRowsRequest(open_source(data, sheet, encoding), where, observed=True)
+        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where, observed=True)
         return tabulate(self._marginal(request, [LOG_SCORE]), request.source)
 
     def simulate(
@@ -140,7 +143,7 @@ class Predicts(CheckedMethods):
         The rows of one draw share a model's parameters and effects, or an entity's talent, so they can be added up.
         """
         check_draws(draws, seed)
-        request = NewRowsRequest(open_source(data, sheet, encoding), where)
+        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where)
         keys, outcomes, cautions, _ = self._joint(request, int(draws), int(seed))
         count = next(iter(outcomes.values())).shape[1]
         row = np.tile(np.arange(count), draws)

@@ -213,7 +213,7 @@ class Projection(PredictsEntities, Result):
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
     ) -> list[str]:
         panel = self.filter_run.panel
-        future = self.reader.future_rows(open_source(data, sheet, encoding), where, panel, None)
+        future = self.reader.future_rows(open_source(data, sheet, encoding, self.literal_cells), where, panel, None)
         frame = future.rows.labels
         notes = newcomer_notes(frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity))
         for term in panel.covariates:
@@ -245,7 +245,7 @@ class Projection(PredictsEntities, Result):
             "sheet": sheet,
             "encoding": encoding,
         }
-        source, filter_run = open_source(data, sheet, encoding), self.filter_run
+        source, filter_run = open_source(data, sheet, encoding, self.literal_cells), self.filter_run
         reader, new, records = self.reader.read(source, where, filter_run.panel)
         when = None if at is None else time_of(at, self.dated, new.rows["time"])
         check_plausible(records, new, when, filter_run.panel)

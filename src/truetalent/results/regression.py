@@ -185,7 +185,7 @@ class Regression(PredictsEntities, Result):
 
         For pandas, each record takes the index of its first row.
         """
-        source = open_source(data, sheet, encoding)
+        source = open_source(data, sheet, encoding, self.literal_cells)
         table, notes = self.predicted(source, where)
         warn(only(notes, "near_miss"))
         if source.frame_kind != "pandas":
@@ -203,13 +203,13 @@ class Regression(PredictsEntities, Result):
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
-        labels, records, notes = self._read_records(open_source(data), where, self.counted)
+        labels, records, notes = self._read_records(open_source(data, literal=self.literal_cells), where, self.counted)
         return self._table(labels, records, self._members(labels)), notes
 
     def unseen(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
     ) -> list[str]:
-        coming = self._coming(NewRowsRequest(open_source(data, sheet, encoding), where))
+        coming = self._coming(NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where))
         keys = coming.keys.drop_nulls()
         return newcomer_notes(keys.filter(match_rows(keys, self.labels) < 0)) + only(coming.notes, "near_miss")
 
@@ -230,11 +230,11 @@ class Regression(PredictsEntities, Result):
 
     def funnel(self, population: int = 0) -> Funnel:
         """The limits within which luck, and luck and talent together, should keep the observed rates."""
-        return checks.funnel(self.priors[population], self._played(population), self.level)
+        return checks.funnel(*self._played(population), self.level)
 
     def shape(self, population: int = 0) -> Shape:
         """The fitted distribution of talent, and the observed rates against those that it would give."""
-        return checks.shape(self.priors[population], self._played(population))
+        return checks.shape(*self._played(population))
 
     def working(self) -> Working | None:
         """None where talent is not conjugate, and so has no formula."""
@@ -335,9 +335,13 @@ class Regression(PredictsEntities, Result):
     def _rows(self) -> dict[int, Ints]:
         return dict(enumerate(group_rows(self.labels, self.by).rows))
 
-    def _played(self, population: int) -> Records:
+    def _played(self, population: int) -> tuple[Population, Records]:
+        if population not in range(len(self.priors)):
+            raise Error(
+                f"population is {population!r}. Give its row in `.populations`, from 0 to {len(self.priors) - 1}."
+            )
         rows = self._rows[population]
-        return self.records.take(rows[self.records.n[rows] > 0])
+        return self.priors[population], self.records.take(rows[self.records.n[rows] > 0])
 
     def _only(self) -> dict[str, Any]:
         if len(self.summary) > 1:

@@ -15,6 +15,8 @@ def migrate(format: int, kind: str, result: Tree) -> None:
     """From the given format to the newest."""
     for migrations in _MIGRATIONS[format - 1 :]:
         migrations[kind](result)
+    if format == 1:
+        result["literal_cells"] = True  # it read 7.4 overs and the season 20232024 as plain numbers
 
 
 def _frames(parent: Tree, *keys: str) -> None:

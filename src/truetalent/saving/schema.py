@@ -54,6 +54,7 @@ class Result(Saved):
     notes: list[str | Note]
     call: dict[str, Any]
     frame_kind: str
+    literal_cells: bool
 
 
 # Talent and regress

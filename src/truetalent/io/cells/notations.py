@@ -98,16 +98,21 @@ def dates(text: pl.Series) -> Reading:
     return Reading(values, note)
 
 
-def coded(numbers: pl.Series, beside: Sequence[str]) -> Reading | None:
-    """What plain numbers stand for, if their column's name or their digits say that it is something else."""
+def coded(numbers: pl.Series, beside: Sequence[str] = (), literal: bool = False) -> Reading | None:
+    """What plain numbers stand for, if their digits, their column's name or those `beside` it say something else.
+
+    `literal` leaves overs and seasons as they are written.
+    """
     name = numbers.name
     if numbers.null_count() == len(numbers):
         return None
     if _INNINGS_NAME.fullmatch(name):
         return _parts(numbers, 3, "thirds of an inning")
-    if _OVERS_NAME.fullmatch(name) or (name.lower() == "o" and _BOWLING & {other.lower() for other in beside}):
+    overs = _OVERS_NAME.fullmatch(name) or (name.lower() == "o" and _BOWLING & {other.lower() for other in beside})
+    if overs and not literal:
         return None if (numbers % 1 == 0.5).all() else _parts(numbers, 6, "balls, six to the over")  # or betting lines
-    return _packed_seasons(numbers) or (_packed_dates(numbers) if _DATE_NAME.search(name) else None)
+    season = None if literal else _packed_seasons(numbers)
+    return season or (_packed_dates(numbers) if _DATE_NAME.search(name) else None)
 
 
 def _parts(numbers: pl.Series, to_one: int, called: str) -> Reading:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +16,8 @@ _POINT = r"^[+-]?([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?(e[+-
 _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$"
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _FOOTNOTE = r"\s*([*†‡]+|\[\w{1,2}\]|\((?:[a-z]|unreliable)\))$"
+
+Decoder = Callable[[pl.Series], notations.Reading | None]
 
 
 class ParsedColumn(NamedTuple):
@@ -45,26 +47,26 @@ def decimal_mark(cells: Iterable[str]) -> str:
     return "" if point == comma else "." if point else ","
 
 
-def read_cells(column: pl.Series, mark: Callable[[], str], beside: Sequence[str] = ()) -> ParsedColumn:
+def read_cells(column: pl.Series, mark: Callable[[], str], coded: Decoder = notations.coded) -> ParsedColumn:
     """A column as numbers or dates. `mark` gives the table's decimal mark: '.', ',', '' if unknown, or ';' if
-    unknown in a file whose separator makes a decimal comma likely. `beside` are the names of the table's columns."""
+    unknown in a file whose separator makes a decimal comma likely. `coded` says what plain numbers stand for."""
     if is_date(column) or column.dtype == pl.Duration:
         reading = notations.spreadsheet_clocks(column) if is_date(column) else notations.durations(column)
         return _parsed(reading) if reading else ParsedColumn(column)
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)
         return _plain(
-            numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers, beside
+            numbers.fill_nan(None) if column.dtype.is_float() and math.isnan(numbers.sum()) else numbers, coded
         )
     if not is_text_column(column) and column.dtype != pl.Time:
         raise DataError(f"{column.name} holds {column.dtype} values. Give a column of numbers, dates or text.")
     text = column.dt.to_string("%T%.f") if column.dtype == pl.Time else column.cast(pl.String)
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count() == text.null_count() and not (text.str.contains(_EITHER).any() and mark() in (",", ";")):
-        return _plain(plain.fill_nan(None), beside)
+        return _plain(plain.fill_nan(None), coded)
     text = without_blanks(trimmed(text))
     distinct = text.drop_nulls().unique(maintain_order=True)
-    parsed = _best_reading(distinct, mark, beside)
+    parsed = _best_reading(distinct, mark, coded)
     values = text.replace_strict(distinct, parsed.values, default=None, return_dtype=parsed.values.dtype)
     unread = values.is_null() & text.is_not_null()
     misfits = distinct.filter(parsed.values.is_null())
@@ -80,17 +82,17 @@ def _parsed(reading: notations.Reading) -> ParsedColumn:
     return ParsedColumn(reading.values, note=reading.note, reinterpreted=True, packed=reading.packed)
 
 
-def _plain(numbers: pl.Series, beside: Sequence[str]) -> ParsedColumn:
-    reading = notations.coded(numbers, beside)
+def _plain(numbers: pl.Series, coded: Decoder) -> ParsedColumn:
+    reading = coded(numbers)
     return _parsed(reading) if reading else ParsedColumn(numbers)
 
 
-def _best_reading(text: pl.Series, mark: Callable[[], str], beside: Sequence[str]) -> ParsedColumn:
+def _best_reading(text: pl.Series, mark: Callable[[], str], coded: Decoder) -> ParsedColumn:
     """The reading that fits most of a column's distinct cells."""
     if not text.str.contains(r"\p{N}").any():
         return _parsed(notations.truths(text))
     best = _numbers(text, mark)
-    if not best.percent and (reading := notations.coded(best.values.alias(text.name), beside)):
+    if not best.percent and (reading := coded(best.values.alias(text.name))):
         best = _parsed(reading._replace(note=f"{best.note} {reading.note}".strip()))
     for read in (notations.truths, notations.clocks, notations.seasons, notations.ages, notations.dates):
         if best.values.null_count() == 0:

@@ -27,7 +27,11 @@ class Source:
     @cached_property
     def table(self) -> Table:
         """Every row, in memory."""
-        return self.content.load() if isinstance(self.content, Lazy) else self.content
+        if isinstance(self.content, Table):
+            return self.content
+        table = self.content.load()
+        table.literal = self.content.literal
+        return table
 
     def column(self, name: str) -> str:
         if (column := self.find(name)) is None:
@@ -63,7 +67,10 @@ def _first_process() -> int:
     return os.getpid()
 
 
-def open_source(data: Any, sheet: str | int | None = None, encoding: str | None = None) -> Source:
+def open_source(
+    data: Any, sheet: str | int | None = None, encoding: str | None = None, literal: bool = False
+) -> Source:
+    """`literal` leaves overs and seasons such as 20232024 as written, for a result that was fitted to them so."""
     if isinstance(data, Source):
         return data
     if _first_process() != os.getpid():
@@ -74,11 +81,14 @@ def open_source(data: Any, sheet: str | int | None = None, encoding: str | None 
     if isinstance(data, str | os.PathLike):
         from truetalent.io.readers.files import open_path
 
-        return Source(open_path(path := os.fsdecode(data), sheet, encoding), path=path)
+        content = open_path(path := os.fsdecode(data), sheet, encoding)
+        content.literal = literal
+        return Source(content, path=path)
     for option, value in (("sheet", sheet), ("encoding", encoding)):
         if value is not None:
             raise DataError(f"{option} says how to read a file, but data is not one. Leave {option} out.")
     content, frame_kind = open_frame(data)
+    content.literal = literal
     if not content.header.names:
         raise DataError("The table has no columns. Check that it was loaded.")
     return Source(content, frame_kind, index=data.index if frame_kind == "pandas" else None)
