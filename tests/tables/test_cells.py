@@ -15,6 +15,10 @@ from truetalent.io.cells.dates import as_dates, day_number
 from truetalent.io.cells.labels import match_labels, spelt_as
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
+from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.reading import read
+from truetalent.io.requests.request import Request
+from truetalent.io.requests.sums import read_sums
 
 
 def numbers(cells, name="x"):
@@ -299,3 +303,12 @@ def test_tables_go_back_as_they_came(kind, cls):
 def test_what_is_not_a_table(data, message):
     with pytest.raises(tt.DataError, match=message):
         fetch(open_source(data), {"x": "x"})
+
+
+def test_a_late_cell_that_is_filtered_out_still_settles_its_column(tmp_path):
+    table = pl.DataFrame({"who": ["a", "b"] * 600, "year": [1] * 1199 + [2], "x": ["1.250"] * 1199 + ["1.250,5"]})
+    table.write_csv(tmp_path / "t.csv")
+    request = Request(counted=Counted(value="x", weight="1"), entity=["who"], where="year == 1")
+    for data in (table, table.lazy(), pl.scan_csv(tmp_path / "t.csv", infer_schema=False)):
+        assert read(open_source(data), request).y.mean() == 1250
+        assert read_sums(open_source(data), request).y.mean() == 1250

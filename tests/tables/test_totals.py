@@ -255,6 +255,27 @@ def test_a_long_table_in_any_engine(table, searched, monkeypatch):
         assert read(open_source(data), Request(counted=COUNTED, entity=["a"])).n.sum() == LONG["n"].sum()
 
 
+DAILY = leaves(a=40, b=30)
+
+
+@pytest.mark.parametrize(
+    ("table", "entity", "where"),
+    [
+        (margins(LONG, ["a"], "Persons"), ["a", "b"], None),
+        (margins(LONG, ["a"], "Persons"), ["a"], "n > 300"),
+        (margins(DAILY, ["b"], "Erewhon"), ["a"], None),
+    ],
+    ids=["an entity of two columns", "a filter that hides the clue", "a grand total each day"],
+)
+def test_engines_and_memory_see_the_same_clues(table, entity, where, monkeypatch):
+    monkeypatch.setattr(clues, "SEARCHED_ROWS", 1000)
+    parts = table.head(1200).filter(pl.col("n") > (300 if where else 0))
+    request = Request(counted=COUNTED, entity=entity, where=where)
+    for data in (table, table.lazy(), duckdb.from_arrow(table.to_arrow())):
+        assert read_sums(open_source(data), request).n.sum() == parts["n"].sum()
+        assert read(open_source(data), request).n.sum() == parts["n"].sum()
+
+
 def random_table(rng):
     """Clean, but with what makes sums meet by chance: few rows, small or round numbers, sorting and fixed designs."""
     height, splits = int(rng.choice([3, 4, 5, 6, 8, 12, 30, 200])), int(rng.choice([1, 1, 3, 4]))

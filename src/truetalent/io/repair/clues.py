@@ -12,14 +12,19 @@ from truetalent.io.table import Table
 SEARCHED_ROWS = 20_000  # a table of no more is always searched
 FIRST_ROWS = 1000  # of a larger one, which are searched
 _TIMES = np.arange(2, MOST_TIMES + 1)
+_NEAR = 0.03  # of all trials, the gap that rounding or withheld parts may leave
+_NEARLY_ALL = 0.95  # of the entities, since a few may have no total
 _ENTITIES, _FEWEST_SUMS = 32, 10  # in memory, whose rows are added up; and the fewest sums that can show a factor
 
 
 def has_a_grand_total(sizes: Floats, heights: Floats | None = None) -> bool:
     """Whether a large row, or a group of so many large rows, holds a half or a third of everything, or the like."""
-    top, total = np.argmax(sizes), sizes.sum()
-    share_of_rows = 1 / len(sizes) if heights is None else heights[top] / heights.sum()
-    return bool((abs(_TIMES * sizes[top] - total) < 0.03 * total).any() and sizes[top] > LARGER * share_of_rows * total)
+    top = np.argmax(sizes)
+    return _is_grand(sizes[top], sizes.sum(), 1 / len(sizes) if heights is None else heights[top] / heights.sum())
+
+
+def _is_grand(size: float, total: float, share_of_rows: float) -> bool:
+    return bool((abs(_TIMES * size - total) < _NEAR * total).any() and size > LARGER * share_of_rows * total)
 
 
 def are_multiples(sums: Sequence[Floats], cells: Sequence[Floats]) -> bool:
@@ -29,7 +34,7 @@ def are_multiples(sums: Sequence[Floats], cells: Sequence[Floats]) -> bool:
         counts = column[:: 1 + len(column) // FIRST_ROWS] / common_unit(np.nan_to_num(rows[:FIRST_ROWS]))
         if not (counts % 1).any():
             seen = np.union1d(seen, counts[counts > 0])
-        if len(seen) >= _FEWEST_SUMS and ((seen[:, None] % _TIMES == 0).mean(0) > 0.95).any():
+        if len(seen) >= _FEWEST_SUMS and ((seen[:, None] % _TIMES == 0).mean(0) > _NEARLY_ALL).any():
             return True
     return False
 
@@ -41,5 +46,9 @@ def rows_betray_totals(table: Table, uses: Uses) -> bool:
     if (grand := any(map(has_a_grand_total, cells))) or not (uses.labels and cells):
         return grand
     names, columns = table.labels(uses.labels[0]).alias("name"), [pl.Series(f"{i}", x) for i, x in enumerate(cells)]
-    few = pl.DataFrame([names, *columns]).filter(names.is_in(names.gather_every(1 + len(names) // _ENTITIES).implode()))
-    return are_multiples([x.to_numpy() for x in few.group_by("name").sum().drop("name")], cells)
+    largest = names.slice(int(cells[0].argmax()), 1)  # a grand total for each day would own the largest row
+    chosen = pl.concat([names.gather_every(1 + len(names) // _ENTITIES), largest])
+    few = pl.DataFrame([names, *columns]).filter(names.is_in(chosen.implode(), nulls_equal=True))
+    its = few.filter(few["name"].eq_missing(largest))["0"].to_numpy()
+    sums = [x.to_numpy() for x in few.group_by("name").sum().drop("name")]
+    return _is_grand(its.sum(), cells[0].sum(), len(its) / len(names)) or are_multiples(sums, cells)

@@ -14,8 +14,10 @@ from truetalent.io.repair.totals import has_totals
 from truetalent.io.requests.columns import InEngine
 from truetalent.io.requests.counted import Side
 from truetalent.io.requests.request import Query
-from truetalent.io.requests.translate import NotPushableError, ThreeValued, columns_of, number_columns
+from truetalent.io.requests.translate import NUMBER, NotPushableError, ThreeValued, columns_of, number_columns
 from truetalent.io.table import ROW, EngineError, Lazy, Table, collect, is_pattern
+
+_REREAD_ROWS = 1_000_000  # up to which a filtered table is read again, for clues of totals that the filter hid
 
 
 def fetch_needed(query: Query) -> RepairedTable:
@@ -24,6 +26,8 @@ def fetch_needed(query: Query) -> RepairedTable:
         with suppress(EngineError, NotPushableError):
             pushdown = Pushdown(query, query.source.lazy)
             repaired = query.repair(pushdown.fetch(), pushdown.first)
+            if pushdown.filtered:
+                pushdown.check_unfiltered()
             if query.request.every_row:
                 return repaired
             if not repaired.suspect:
@@ -50,6 +54,7 @@ class Pushdown:
         self.names = [name for name in self.roles.names if name in needed]
         numeric = number_columns([*query.numbers.values(), *filter(None, [query.where])])
         self.engine = InEngine(lazy, self.names, [name for name in numeric if name not in (*labels, *self.watched)])
+        self.filtered = False  # whether the engine leaves rows out
         self.fetched = self.names if lazy.first_row is None else [*self.names, ROW]
 
     def _head(self, height: int) -> Table:
@@ -58,7 +63,7 @@ class Pushdown:
         if lazy.untyped and height == clues.FIRST_ROWS:
             return lazy.sample(names).head(height, names)  # it has them already
         try:
-            return Table.of(collect(lazy.scan(()).select(*names).head(height)), lazy.untyped, lazy.separator)
+            return lazy.collected(lazy.scan(()).select(*names).head(height))
         except EngineError:
             return lazy.sample([name for name in names if name in (*self.query.columns, *self.watched)])
 
@@ -67,6 +72,21 @@ class Pushdown:
         more = len(self.first.rows) == clues.FIRST_ROWS and height <= clues.SEARCHED_ROWS
         if has_totals(self._head(clues.SEARCHED_ROWS) if more else self.first, self.query.uses):
             raise NotPushableError
+
+    def check_unfiltered(self) -> None:
+        """Give up where rows that fail the filter would change the reading of the rest, as they do in memory."""
+        frame, lib, uses = self.engine.frame, self.lib, self.query.uses
+        schema = frame.collect_schema()
+        for name in number_columns(self.query.numbers.values()):
+            if schema[name] == lib.String and self.engine.kind(name) == NUMBER:
+                lost = lib.col(name).count() - lib.col(name).cast(lib.Float64).count()  # where the cast is not strict
+                if collect(frame.select(lost)).item():
+                    raise NotPushableError
+        if uses.measured and not set(uses.filtered) <= set(self.roles.all(SEASON)):  # a season keeps its totals whole
+            names = dict.fromkeys([*uses.labels[:1], *uses.measured[:2]])
+            whole = self.lazy.collected(frame.select(*names).head(_REREAD_ROWS + 1))
+            if clues.SEARCHED_ROWS < len(whole.rows) <= _REREAD_ROWS and clues.rows_betray_totals(whole, uses):
+                raise NotPushableError
 
     def condition(self) -> ThreeValued:
         """The filter as the engine can judge it. Marks are taken off names in memory, so it cannot judge those."""
@@ -99,7 +119,7 @@ class Pushdown:
         frame, spare = self.lazy.numbered(self.engine.frame), self.lazy.spare
         with suppress(NotPushableError):
             wanted = self._wanted()
-            frame = frame.filter(wanted | ~self.lib.col(spare).is_null() if spare else wanted)
+            frame, self.filtered = frame.filter(wanted | ~self.lib.col(spare).is_null() if spare else wanted), True
         table = self.lazy.table(frame.select(*self.fetched, *filter(None, [spare])))
         if spare and not _all_data(pl.DataFrame([table.column(name) for name in (*self.names, spare)])):
             raise NotPushableError

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats
+from truetalent.io.cells.labels import row_codes
 from truetalent.io.repair import clues, words
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.repair.totals import has_totals
@@ -71,7 +72,7 @@ class PushedSums(Pushdown):
             table, sums = self._grouped(all_good=False)
         count = Counter({name: int(sums[name].sum()) for name in sums if name.startswith(_COUNTS)})
         repaired = self.query.repair(table, self.first)
-        self._check_sums(sums, count["height"])
+        self._check_sums(table, sums, count["height"])
         if count["doubt"] or repaired.total_labels:
             self._check_suspects(repaired, sums["n"], count["height"])
         if count["good"] + count["blank"] + count["undecided"] < count["height"]:
@@ -185,14 +186,18 @@ class PushedSums(Pushdown):
         pattern = re.sub(r"(?<!\\)\((?!\?)", "(?:", words.whole_label(pattern))  # Dask warns of groups that capture
         return self.lib.col(name).cast(self.lib.String).str.contains(pattern).fill_null(False)
 
-    def _check_sums(self, sums: dict[str, Floats], height: int) -> None:
+    def _check_sums(self, groups: Table, sums: dict[str, Floats], height: int) -> None:
         """Give up if the groups' sums, or the first rows, show totals."""
         if height > clues.SEARCHED_ROWS:
             sample = InMemory(self.engine.sample)
             cells = [sample.numbers(self.query.numbers[side]).to_numpy() for side in (Side.SIZE, Side.OUTCOME)]
-            sizes = sums["y" if self.query.numbers[Side.SIZE] is ONE and self.counted.count else "n"]
-            if clues.has_a_grand_total(sizes, sums["height"]) or clues.are_multiples([sums["n"], sums["y"]], cells):
+            first = row_codes([groups.labels(name) for name in self.query.label_columns[:1]], len(groups.rows))
+            n, y, heights = (np.bincount(first, sums[name]).astype(np.float64) for name in ("n", "y", "height"))
+            sizes = y if self.query.numbers[Side.SIZE] is ONE and self.counted.count else n
+            if clues.has_a_grand_total(sizes, heights) or clues.are_multiples([n, y], cells):
                 raise NotPushableError
+        if self.query.where:
+            self.check_unfiltered()
         self.search_first_rows(height)
 
     def _check_suspects(self, groups: RepairedTable, trials: Floats, height: int) -> None:
