@@ -16,6 +16,8 @@ TALLEST = 4  # rows in one header
 
 _FULL = 0.8  # of the usual count of cells, the share that makes a row as wide as the table
 _FEWEST_NUMBERED = 4  # columns; 1, 2, 3 could be a record
+_LABEL_WORDS = 4  # a lone cell of more words is a note
+_TYPED_ROWS = 10  # from the middle of the first rows, which show the columns that hold numbers
 _ID_HEADING = "-9999"  # what Sports-Reference calls its column of ids
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[.,]?[0-9][-0-9.,:/%\s'’)€eE+TZ*]*$")
 _YEAR = re.compile(r"(19|20)[0-9]{2}$")
@@ -67,7 +69,11 @@ class GridLayout:
             return ""
         if len(filled) == 1:
             wordy = place in self.numeric and _is_word(opening)
-            return "note" if wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") > 3 else ""
+            return (
+                "note"
+                if wordy or len(cells) < width or _REMARK.match(opening) or opening.count(" ") >= _LABEL_WORDS
+                else ""
+            )
         all_numbers = len(numbers) > 1 and all(map(_NUMBER.match, numbers))
         return "note" if _CREDIT.match(opening) and len(filled) < width and not all_numbers else ""
 
@@ -155,7 +161,7 @@ def _main_heading(rows: dict[int, list[str]]) -> tuple[int, set[int]]:
     counts = Counter(filled.values())
     usual = max(counts, key=lambda count: (counts[count] * count * count, count))
     wide = [at for at in rows if 2 * filled[at] >= usual and filled[at] >= min(2, usual)]
-    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:10]])
+    numeric = _numeric([rows[at] for at in wide[len(wide) // 2 :][:_TYPED_ROWS]])
     holds_years = all(map(_YEAR.match, _among(rows[wide[-1]], numeric)))
     above: dict[int, set[str]] = {}  # the names in each
     for at in wide:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 _FEWEST_BLANKS = 2  # one is more likely a missing label
+_SPARSE = 1 / 3  # of the cells blank, or of the labels continued, up to which blanks may be missing labels
 
 
 def outer_labels(column: Callable[[int], pl.Series], width: int) -> dict[int, pl.Series]:
@@ -45,7 +46,8 @@ def _is_shown_once(cells: pl.Series, inner: pl.Series, outer: list[pl.Series]) -
     labels = pl.select(block=block, label=cells, continued=continued).filter(heads)
     if labels.select("block", "label").is_duplicated().any():
         return False
-    sparse = 2 * blank.sum() <= len(labels) or 3 * labels["continued"].sum() < len(labels)
+    blanks, continued_labels = int(blank.sum()), int(labels["continued"].sum())
+    sparse = blanks <= _SPARSE * (blanks + len(labels)) or continued_labels < _SPARSE * len(labels)
     if sparse and not _is_sorted([*outer, cells], inner):
         return False
     number = pl.col("label").str.replace_all(r"[$€£%\s]", "").str.replace(",", ".").cast(pl.Float64, strict=False)

@@ -16,6 +16,9 @@ _OUTVOTED = 3  # columns that must add up for each that does not, if a used one 
 NEARLY = 0.8  # of its parts' sum, the least that a total can be, as when it counts distinct people
 _WITHHELD = 3  # bits, where blanks among the parts explain why their sum falls short; and against, if it is over
 _MEAN = 16  # the most that it tells, as a ratio, that a rate is its parts' weighted mean
+_WHOLE_MEAN = 0.01  # of itself, besides rounding, by which a whole number may miss its parts' weighted mean
+_SPLIT_PARTS = 1.5  # for each time that a block makes up its total; one each would be mere copies
+_AVERAGED = 2 / 3  # of a row's measures, the share that must be means for it to be an average
 _NEAR_MEAN = 0.1  # sds by which a rate may miss the plain mean, since it may be a weighted one
 
 
@@ -72,7 +75,9 @@ class Blocks:
         given, units = self.given, self.ledger.units
         withheld = (filled < self.height[:, None]) & (given >= self.sums)
         between = abs(given - mean) <= sd * np.sqrt(np.maximum(filled - 1, 0)) + 1e-6 * abs(mean)  # Samuelson's bound
-        average = between & ((units < 1) | ~self.ledger.used | self.labelled | (self._off_mean <= 0.5 + 0.01 * mean))
+        average = between & (
+            (units < 1) | ~self.ledger.used | self.labelled | (self._off_mean <= 0.5 + _WHOLE_MEAN * mean)
+        )
         rounded = (units != 1) & (abs(given - self.sums) <= units * (filled + 1) / 2) & (filled > 1)
         return self.ledger.blank[self.rows] | withheld | average | rounded  # type: ignore[no-any-return]
 
@@ -117,7 +122,7 @@ class Blocks:
     def multiple(self) -> Floats:
         """The evidence that each block adds up to its row twice or more, as when it holds two splits."""
         times = np.clip(np.rint(1 / np.maximum(self.share, 1e-9)), 2, MANY)
-        return np.where(self.height > 1.5 * times, self.exact(times[:, None]) - np.log2(times), np.nan)
+        return np.where(self.height > _SPLIT_PARTS * times, self.exact(times[:, None]) - np.log2(times), np.nan)
 
     def near(self) -> Floats:
         """The evidence in each row's being nearly as large as its whole block, or larger; NaN where it is not."""
@@ -130,8 +135,8 @@ class Blocks:
         return np.where(fits, close + np.log2(self.height + 1) + excuse, np.nan)
 
     def averaged(self) -> Bools:
-        """Whether two thirds of each row's measures are near the means of its block."""
+        """Whether most of each row's measures are near the means of its block."""
         filled, mean, sd = self._moments
         near = abs(self.given - mean) <= np.where(self.given % 1 == 0, 0.5 * (sd > 1) + 1e-9, _NEAR_MEAN * sd)
         compared = ~self.ledger.blank[self.rows] & (sd > 0) & (filled > 2)
-        return compared.any(1) & (3 * (near & compared).sum(1) >= 2 * compared.sum(1))  # type: ignore[no-any-return]
+        return compared.any(1) & ((near & compared).sum(1) >= _AVERAGED * compared.sum(1))  # type: ignore[no-any-return]

@@ -16,6 +16,8 @@ from truetalent.io.table import Table
 # The most names that may have two ids, or ids two names: where the column is named for them, and where it is not.
 _EXCEPTIONS = {True: 0.5, False: 0.1}
 _REPEATS = 1.5  # rows for each id, to show that a column does not merely number the rows
+_MOST_EACH = 2  # ids for each name, or names for each id, on average
+_DENSE = 1.25  # times their count, the range within which ids are a counter with a few gaps
 _ALIKE = 0.75  # difflib's ratio, for two spellings to be joined by any id
 _CODE = r"^[0-9]{3,}$|^[\w-]*([0-9][\w-]*[A-Za-z]|[A-Za-z][\w-]*[0-9])[\w-]*$|^[0-9]+-[0-9]{5,}$"  # 4711, or lial01
 _PLACEHOLDER = r"^(0+|-[0-9]+|9{3,})$"
@@ -35,7 +37,7 @@ def _behaves(ids: pl.Series, names: pl.Series) -> bool:
     """A column that is not named for these names must go one to one with them, and not merely number the rows."""
     count, named = ids.n_unique(), plays(ID, ids.name)
     repeats = ids.count() >= _REPEATS * count
-    if not (named or repeats) or not 0.5 <= count / names.n_unique() <= 2:
+    if not (named or repeats) or not 1 / _MOST_EACH <= count / names.n_unique() <= _MOST_EACH:
         return False
     codes = label_text(ids.drop_nulls().unique())
     numbers = codes.cast(pl.Int64, strict=False).drop_nulls().to_numpy()
@@ -43,7 +45,7 @@ def _behaves(ids: pl.Series, names: pl.Series) -> bool:
         even = len(numbers) < len(codes) or (codes.str.len_chars().n_unique() == 1 and np.mean(numbers % 10 > 0) > 0.5)
         plausible = count > 2 and even and codes.str.contains(_CODE).all()
     else:  # an id of nothing in particular that counts the rows may be of orders; but in a list of players it is theirs
-        counter = 0 < len(numbers) == len(codes) and np.ptp(numbers) < 1.25 * count and not repeats
+        counter = 0 < len(numbers) == len(codes) and np.ptp(numbers) < _DENSE * count and not repeats
         plausible = not (counter and plays(BARE_ID, ids.name)) or plays(PLAYER, names.name)
     return bool(plausible) and one_to_one(people_of(names, ids), own=False)
 
@@ -60,7 +62,7 @@ def one_to_one(people: pl.DataFrame, own: bool) -> bool:
         count, shared = column.n_unique(), column.filter(column.is_duplicated()).n_unique()
         if shared > max(_EXCEPTIONS[own] * count, own or count > 2):
             return False
-    return len(people) > 0 and len(people) <= 2 * people["id"].n_unique()
+    return 0 < len(people) <= _MOST_EACH * people["id"].n_unique()
 
 
 def one_name_each(people: pl.DataFrame, trusted: bool, known: Levels | None) -> pl.DataFrame:

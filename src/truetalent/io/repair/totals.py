@@ -20,6 +20,11 @@ from truetalent.numerics.codes import number_rows
 
 _SURE, _DOUBT = 14, 11  # bits of evidence, to leave rows out and to refuse
 _TOWERING = 0.15  # of a long block, the share past which a row called Total is likely to be one
+_MOSTLY = 0.8  # of a margin's rows, the share that must agree for all to be judged alike
+_HOPELESS = 4  # misses for each match, at which the matches are chance
+_MATCHES = 2  # for each miss, to show that the rest of a margin are totals too
+_PARENTS_LISTED = 0.25  # of the parents that a column names, the least share that must have rows of their own
+_CHILDREN = 2  # for each parent, at least
 _NAMING = 6  # keys from the left, among which one may name another's rows as parents
 
 
@@ -126,9 +131,9 @@ class Totals:
         if margin.label < PLAIN and heights[heights > 1].sum() == 2:
             together -= TRIPLE
         if misses > matched.sum():
-            together = min(together, _DOUBT if misses < 4 * matched.sum() else 0)
+            together = min(together, _DOUBT if misses < _HOPELESS * matched.sum() else 0)
         self._judge(margin.column, rows, np.where(matched, np.fmax(together, alone(bits, len(group))), 0))
-        if together >= _SURE and matched.sum() > 2 * misses and margin.label != HINT:
+        if together >= _SURE and matched.sum() > _MATCHES * misses and margin.label != HINT:
             self._proved.append((margin, group))
         for new, blocks, grouping in matches:
             traded = margin.traded and bool(grouping.any())
@@ -196,7 +201,7 @@ class Totals:
         blocks = Blocks.by_group(self.ledger, rows, group[rows], parts, group[parts])
         # If rows with no total come several to a group, a key is missing, and a short block may be other seasons.
         heights = np.bincount(group[parts[~np.isin(group[parts], group[margin.rows])]])
-        keyed = 5 * (heights > 1).sum() <= (heights > 0).sum() + len(margin.rows)
+        keyed = (heights == 1).sum() + len(margin.rows) >= _MOSTLY * ((heights > 0).sum() + len(margin.rows))
         short = (keyed or not margin.traded) & (blocks.height > 0) & (blocks.share >= 1)
         self._take(margin.column, rows[short | (proved & (blocks.height > 1) & (blocks.share < 1))])
         self._claim(margin, blocks, short & keyed)
@@ -207,7 +212,8 @@ class Totals:
         hashes = dict(list(self.ledger.hashes.items())[:_NAMING])
         distinct = {name: set(cells.tolist()) for name, cells in hashes.items()}
         for own, parent in permutations(hashes, 2):
-            if 2 * len(distinct[parent]) <= min(len(distinct[own]), 4 * len(distinct[own] & distinct[parent])):
+            parents, listed = len(distinct[parent]), len(distinct[own] & distinct[parent])
+            if _CHILDREN * parents <= len(distinct[own]) and listed >= _PARENTS_LISTED * parents:
                 codes = np.unique(np.r_[hashes[own], hashes[parent]], return_inverse=True)[1]
                 wanted, group = np.split(number_rows(codes, np.tile(self.ledger.season, 2))[0], 2)
                 parts = np.flatnonzero(self._live & (wanted != group))
@@ -251,4 +257,4 @@ def has_totals(table: Table, uses: Uses) -> bool:
 
 
 def _mostly(chosen: Bools, among: Bools) -> bool:
-    return bool(5 * (chosen & among).sum() >= 4 * among.sum() > 0)
+    return bool(among.any() and chosen[among].mean() >= _MOSTLY)
