@@ -1,6 +1,7 @@
 """Group effects and effects in time, standard errors included."""
 
 import json
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -203,3 +204,53 @@ def classics(name, folder, scratch):
     path, (formula, options, functions) = folder.parent / "cases" / case["data"], CLASSICS[name]
     peers = {function: in_r(function, formula, options, path) for function in functions.split()}
     return Contest(ours(case["model"], pl.read_csv(path), **case.get("options", {})), peers, near(0.01))
+
+
+def rust_backed(formula, table, slope=None):
+    """Each by REML with the coefficients' errors. mixedlm-rs has statsmodels' interface, and so takes one factor."""
+
+    def with_mixedlm():
+        import mixedlm
+
+        found = mixedlm.lmer(formula, frame())
+        found.vcov()
+        return float(found.logLik())
+
+    def with_lme_python():
+        import lme_python
+
+        found = lme_python.lmer(formula, table)
+        assert found.std_errors
+        return -found.reml_criterion / 2
+
+    def with_mixedlm_rs():
+        import mixedlm_rs
+
+        x, group = slope
+        found = mixedlm_rs.mixedlm(formula.partition(" + (")[0], frame(), group, re_formula=f"~{x}").fit()
+        assert len(found.bse)
+        return found.llf
+
+    frame = cache(table.to_pandas)
+    return {"mixedlm": with_mixedlm, "lme-python": with_lme_python} | ({"mixedlm-rs": with_mixedlm_rs} if slope else {})
+
+
+@job({"small": 10_000, "usual": 50_000, "ten times": 500_000}, raced=("small", "usual", "ten times"))
+def random_slopes(rows, folder, scratch):
+    """A correlated intercept and slope for each 20 rows, by REML"""
+    rng, formula = np.random.default_rng(11), "y ~ x + (x | g)"
+    g, x = rng.integers(rows // 20, size=rows), rng.normal(size=rows)
+    level, slope = rng.multivariate_normal([1, 0.5], [[1, 0.1], [0.1, 0.16]], rows // 20)[g].T
+    table = pl.DataFrame({"g": g, "x": x, "y": rng.normal(level + slope * x)})
+    command = ["fit", written(table, scratch), "--model", formula]
+    return Contest(ours(formula, table), rust_backed(formula, table, ("x", "g")), near(0.01), command)
+
+
+@job({name: name for name in ("sleepstudy", "penicillin")}, target=1, raced=("sleepstudy", "penicillin"))
+def small_linear(name, folder, scratch):
+    """Small linear mixed models by REML, beside mixedlm"""
+    if not folder:
+        return None
+    formula = CLASSICS[f"{name}_{'slopes' if name == 'sleepstudy' else 'crossed'}"][0]
+    table = pl.read_csv(folder.parent / f"cases/data/{name}.csv")
+    return Contest(ours(formula, table), {"mixedlm": rust_backed(formula, table)["mixedlm"]}, near(0.01))

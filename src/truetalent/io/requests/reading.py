@@ -1,6 +1,9 @@
 """Answer a request with rows: repair the table, filter it, drop blank rows with a note, and check every cell."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -26,12 +29,29 @@ from truetalent.language.graph import COLUMN, ONE, Node
 from truetalent.language.syntax import quoted
 
 _YEAR = 365  # days
+# Each source's last plain request, and its rows: a formula asks once to be written out, and again to be fitted.
+_LAST: WeakKeyDictionary[Source, tuple[Hashable, Mapping[Any, Node], Rows]] = WeakKeyDictionary()
 
 
 def read(source: Source, request: Request) -> Rows:
     """The one way from a table to rows. A lazy engine filters them first where it can."""
     query = Query(source, request)
-    return RowReader(query, fetch_needed(query)).rows()
+    if request != Request(numbers=request.numbers, labels=request.labels, where=request.where):
+        return RowReader(query, fetch_needed(query)).rows()
+    asked = frozenset(query.numbers.values()), frozenset(query.labels), request.where
+    if source not in _LAST or _LAST[source][0] != asked:
+        _LAST[source] = asked, query.numbers, RowReader(query, fetch_needed(query)).rows()
+    return _under_other_keys(query, *_LAST[source][1:])
+
+
+def _under_other_keys(query: Query, nodes: Mapping[Any, Node], rows: Rows) -> Rows:
+    """Rows that were read for the same numbers and labels, by these keys for their nodes."""
+    keys = {node: key for key, node in nodes.items()}
+    numbers = {key: rows.numbers[keys[node]] for key, node in query.numbers.items()}
+    dates = {key for key, node in query.numbers.items() if keys[node] in rows.dates} | (
+        rows.dates & query.labels.keys()
+    )
+    return replace(rows, request=query.request, numbers=numbers, dates=frozenset(dates), notes=list(rows.notes))
 
 
 def read_coming(source: Source, request: Request, counted: Counted) -> tuple[Rows, Floats | None]:
