@@ -103,11 +103,15 @@ class Layout:
             if node.op in stateful.STATEFUL:
                 learnt[node.label] = stateful.learn(node, value, weights)
                 known[node] = stateful.expand(node, learnt[node.label], known)
-        levels = {name: _levels(name, indexes, data) for name, indexes in model.indexes.items()}
+        indexes = dict(model.indexes)
         for effect in model.effects:
-            shared = [index for name in effect.names for index in model.indexes[name]]
-            if len(effect.names) > 1:
-                levels |= dict.fromkeys(effect.names, _levels(effect.names[0], list(dict.fromkeys(shared)), data))
+            shared = dict.fromkeys(index for name in effect.names for index in model.indexes[name])
+            indexes |= dict.fromkeys(effect.names, list(shared))
+        found: dict[tuple[tuple[str, ...], ...], Levels] = {}
+        for name, own in indexes.items():
+            if tuple(own) not in found:
+                found[tuple(own)] = _levels(name, own, data)
+        levels = {name: found[tuple(own)] for name, own in indexes.items()}
         names: list[str] = []
         starts: dict[str, int] = {}
         for name in model.parameters:

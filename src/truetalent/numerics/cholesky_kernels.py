@@ -126,6 +126,7 @@ class SchurKernel(NamedTuple):
     links: Edges  # (group, place among the rest, entries (q, links)), in sorted order
     rest: Ints
     inside: Edges  # (later place among the rest, earlier or equal place, entry)
+    run: slice | None  # of the members, if they lie end to end and so need no look-up
 
     def _border(self, values: Floats) -> Any:
         """(starts, q, links) as a (q * groups, rest) matrix for each start: an array, or a list of sparse ones."""
@@ -157,18 +158,26 @@ class SchurKernel(NamedTuple):
 
     def forward(self, state: Any, sides: Floats) -> None:
         roots, _, border, last = state
-        sides[..., self.members] = own = np.einsum("sabg,srbg->srag", roots, gather(sides, self.members))
+        self._put(sides, own := np.einsum("sabg,srbg->srag", roots, self._own(sides)))
         if last is not None:
             passed = _times(own.reshape(*sides.shape[:2], -1), border, transposed=False)
             sides[..., self.rest] = (gather(sides, self.rest) - passed) @ last.mT
 
     def backward(self, state: Any, sides: Floats) -> None:
         roots, _, border, last = state
-        own = gather(sides, self.members)
+        own = self._own(sides)
         if last is not None:
             sides[..., self.rest] = rest = gather(sides, self.rest) @ last
             own -= _times(rest, border, transposed=True).reshape(own.shape)
-        sides[..., self.members] = np.einsum("sbag,srbg->srag", roots, own)
+        self._put(sides, np.einsum("sbag,srbg->srag", roots, own))
+
+    def _own(self, sides: Floats) -> Floats:
+        if self.run is None:
+            return gather(sides, self.members)
+        return sides[..., self.run].reshape(*sides.shape[:-1], *self.members.shape)
+
+    def _put(self, sides: Floats, own: Floats) -> None:
+        sides[..., self.run or self.members.ravel()] = own.reshape(*own.shape[:-2], self.members.size)
 
     def invert(self, state: Any, inverse: Floats) -> None:
         roots, values, border, last = state

@@ -11,8 +11,8 @@ from truetalent.arrays import Ints
 
 def factorize(columns: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, Ints]:
     """Number the distinct combinations of codes in sorted order. Gives each row's number, and a row for each."""
-    codes, size = np.zeros(len(columns[0]), np.intp), 1
-    for column, count in zip(columns, sizes, strict=True):
+    codes, size = np.array(columns[0], np.intp), sizes[0]
+    for column, count in zip(columns[1:], sizes[1:], strict=True):
         if size * count >= 2**62:
             codes, rows = factorize([codes], [size])
             size = len(rows)
@@ -20,7 +20,7 @@ def factorize(columns: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, Ints
     if size <= 8 * len(codes) + 1000:
         seen = np.zeros(size, bool)
         seen[codes] = True
-        codes = (np.cumsum(seen) - 1)[codes]
+        codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]
     else:
         codes = np.unique(codes, return_inverse=True)[1]
     rows = np.empty(codes.max(initial=-1) + 1, np.intp)

@@ -178,7 +178,9 @@ def _schur_kernel(members: Ints, alive: Bools, edges: Edges) -> SchurKernel:
     table = np.full((size, len(rows)), -1)
     table[effect[own], codes] = entry
     links = Edges(place[own[rows]], place[other[rows]], table)
-    return SchurKernel(members, blocks, links, rest, _lower(place, rest, edges.take(~on_left & ~on_right)))
+    end_to_end = members.size and (np.diff(members.ravel()) == 1).all()
+    run = slice(members[0, 0], members[-1, -1] + 1) if end_to_end else None
+    return SchurKernel(members, blocks, links, rest, _lower(place, rest, edges.take(~on_left & ~on_right)), run)
 
 
 def _entering(order: Ints, edges: Edges, size: int) -> tuple[Ints, Ints]:

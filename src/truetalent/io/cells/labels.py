@@ -167,6 +167,11 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
     """Each cell's place among the sorted distinct values, or -1 for a blank; and those values."""
     if column.null_count() == len(column):
         return np.full(len(column), -1), column.clear()
+    if column.dtype in (pl.Int32, pl.Int64) and not column.has_nulls():
+        numbers = column.to_numpy()
+        if (span := int(numbers.max()) - int(numbers.min()) + 1) <= len(column):  # close ids need no sort
+            places, rows = factorize([numbers - numbers.min()], [span])
+            return places, column.gather(rows)
     distinct = column.drop_nulls().unique(maintain_order=True)  # so that a sorted column is quick to sort
     order = distinct.arg_sort()
     levels, places = distinct.gather(order), np.full(len(column), -1, np.intp)
