@@ -65,7 +65,9 @@ class Solution:
     @property
     def context(self) -> FitContext:
         if self._context is None:
-            self._context = FitContext(self.problem, {}, self.integrate, saved=self.integration or "")
+            self._context = FitContext(
+                self.problem, {}, self.integrate, saved=self.integration or "", products=self._products
+            )
             if self._context.marginal:
                 self._context.marginal.settle(self.estimate.theta)
         return self._context
@@ -156,7 +158,7 @@ def solve_linear(
         with threads_for(products.symbolic):
             estimate, satterthwaite = fit_linear(products, reml)
         if estimate.diagnoses:
-            context = context or FitContext(problem, {}, integrate)
+            context = context or FitContext(problem, {}, integrate, products=products)
             estimate = replace(estimate, theta=np.clip(estimate.theta, *context.space.box))
             satterthwaite = satterthwaite and replace(satterthwaite, centre=estimate.theta)
         return Solution(problem, estimate, integrate, "exact", satterthwaite, context=context, products=products)
