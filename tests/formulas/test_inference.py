@@ -51,6 +51,7 @@ def test_a_balanced_design_gives_the_analysis_of_variance(balanced):
     reach = stats.t.ppf(0.975, 14) * se
     expected = gap, se, 14, gap / se, 2 * stats.t.sf(abs(gap) / se, 14), gap - reach, gap + reach
     assert list(named(fit.table, "aq").values())[1:-1] == approx(expected, rel=1e-4)
+    assert fit.table["p"].is_null().to_list() == [False] * 3 + [True] * 3
     assert np.sqrt(fit.vcov[1, 1]) == approx(se, rel=1e-5) and list(fit.coefficients) == ["(Intercept)", "aq", "ar"]
 
 

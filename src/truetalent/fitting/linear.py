@@ -235,4 +235,5 @@ def _as_written(likelihood: ProfiledLikelihood, points: Floats, there: Profiled,
         for move, change in zip(moves.T, changes, strict=True)
     ]
     errors = replace(Uncertainty.at_estimate(estimate, spreads), locations=len(coefficients), nodes=nodes)
-    return LinearFit(estimate, replace(errors, residual_df=likelihood.df, root=TANGENT_ROOT))
+    low, high = np.where(sds, 0, np.where(spreads, -1, -np.inf)), np.where(spreads & ~sds, 1, np.inf)
+    return LinearFit(estimate, replace(errors, low=low, high=high, residual_df=likelihood.df, root=TANGENT_ROOT))

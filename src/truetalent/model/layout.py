@@ -106,7 +106,7 @@ class Layout:
         indexes = dict(model.indexes)
         for effect in model.effects:
             shared = dict.fromkeys(index for name in effect.names for index in model.indexes[name])
-            indexes |= dict.fromkeys(effect.names, list(shared))
+            indexes |= {name: list(shared) for name in effect.names}
         found: dict[tuple[tuple[str, ...], ...], Levels] = {}
         for name, own in indexes.items():
             if tuple(own) not in found:

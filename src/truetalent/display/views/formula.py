@@ -1,6 +1,5 @@
 """A formula's fit as lme4's users expect it: the formula, its coefficients' tests, and its variance components."""
 
-import math
 from dataclasses import replace
 
 import polars as pl
@@ -11,6 +10,8 @@ from truetalent.display.views.model_result import estimates
 from truetalent.language.formulas.formula import Formula
 from truetalent.language.processes import Correlated
 from truetalent.results.fit import Fit
+
+_MANY = 99_999  # degrees of freedom, past which their number says nothing
 
 
 def formula_blocks(fit: Fit, formula: Formula, table: pl.DataFrame) -> list[Block]:
@@ -45,7 +46,7 @@ def _tested(table: pl.DataFrame, title: str) -> TableBlock:
 
 
 def _degrees(df: float) -> str:
-    return f"{df:,.0f}" if 100 <= df < math.inf else f"{df:.3g}"
+    return f">{_MANY:,}" if df > _MANY else f"{df:,.0f}" if df >= 100 else f"{df:.3g}"
 
 
 def _components(fit: Fit, table: pl.DataFrame) -> TableBlock:
