@@ -12,6 +12,8 @@ from truetalent.mixed.joint_density import JointDensity
 
 _MIN_PARAMETERS_TO_PROBE = 8  # with fewer, two probes save little over a step along each
 _CLOSE = 5e-3  # about the largest relative error in any variance
+# A step this long, for its coefficient's size, is not trusted if its curvature is this unlike the information's 1.
+_LONG, _UNLIKE = 0.01, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,11 @@ def finite_difference_curvature(
         moved[mixed] = not np.linalg.norm((measured(probes) - probes @ matrix)[:, mixed]) < _CLOSE
     if moved.any():
         columns = measured(np.eye(len(sizes))[moved])
-        legal = np.isfinite(columns).all(axis=1)
+        # A coefficient on its way to infinity has so little information that its step leaps back into the data.
+        reach = np.where(coordinates.transformed, np.inf, _LONG * (1 + np.abs(here.theta)))
+        long = (np.abs(coordinates.move(here.theta, step * basis.T[moved]) - here.theta) > reach).any(axis=1)
+        leapt = long & (np.abs(np.diagonal(columns[:, moved]) - np.diagonal(matrix)[moved]) > _UNLIKE)
+        legal = np.isfinite(columns).all(axis=1) & ~leapt
         rows, columns = np.flatnonzero(moved)[legal], columns[legal]
         matrix[rows], matrix[:, rows] = columns, columns.T
         matrix[np.ix_(rows, rows)] = (columns[:, rows] + columns[:, rows].T) / 2
