@@ -11,13 +11,13 @@ from scipy.special import expit, log_expit, logsumexp
 import truetalent as tt
 from mixed.samples import problem
 from truetalent.mixed.choice import marginal_of
-from truetalent.mixed.integrators import collapsed
+from truetalent.mixed.integrators import collapsed, tilted
 
 U, V, W = "; u[a] ~ Normal(0, su)", "; v[b] ~ Normal(0, sv)", "; w[c] ~ Normal(0, sw)"
 BINARY = "y ~ Bernoulli(logistic(m + u[a] + v[b]))" + U + V
 COUNTS = "y ~ Poisson(exp(m + u[a] + v[b]))" + U + V
 SERIES = "y ~ Bernoulli(logistic(m + f[a, t])); f[a, t] ~ AR1(sf, rho)"
-PARTIAL, PROPAGATION = "partial quadrature", "expectation propagation"
+PARTIAL, PROPAGATION, TILTED = "partial quadrature", "expectation propagation", "corrected laplace"
 Z = np.linspace(-6, 6, 41)
 LOG_W = -(Z**2) / 2 - logsumexp(-(Z**2) / 2)
 
@@ -164,6 +164,42 @@ def test_laplace_is_kept_where_it_is_good_enough_and_its_error_is_added():
     assert fit.integration == "laplace" and fit.params == approx(plain.params) and not fit.notes
     exact = nested_integral(data, *fit.estimate.theta, False)[0]
     assert abs(fit.loglik - exact) < abs(plain.loglik - exact) / 2
+
+
+@pytest.mark.parametrize("sv", [0.4, 0])
+def test_a_mild_bias_over_many_levels_is_tilted_away(sv, monkeypatch, tmp_path):
+    data = rows(1200, 2, 12, 1.2, 0.6, sv, counts=True)
+    fit, plain = tt.fit(COUNTS, data), tt.fit(COUNTS, data, integrate="laplace")
+    fit.save(tmp_path / "fit.json")
+    loaded = tt.load(tmp_path / "fit.json").with_data(data)
+    monkeypatch.setattr(tilted, "_MAX_LEFT", 0)
+    exact = tt.fit(COUNTS, data)
+    assert (fit.integration, loaded.integration, exact.integration) == (TILTED, TILTED, PARTIAL)
+    assert fit.converged and len(fit.notes) == len(exact.notes) == (sv == 0)
+    assert abs(plain.params["su"] - exact.params["su"]) > 0.15 * exact.se["su"]
+    for name in ("m", "su"):
+        close = 0.1 * exact.se[name]  # the most that a tilt is allowed to miss
+        assert fit.params[name] == approx(exact.params[name], abs=close)
+        assert fit.interval(name) == approx(exact.interval(name), abs=close)
+        assert loaded.interval(name) == approx(fit.interval(name), abs=close / 5)
+    assert fit.predict(data)["mean"].to_numpy() == approx(exact.predict(data)["mean"].to_numpy(), rel=0.01)
+
+
+@pytest.mark.parametrize("away", [0.01, 0.3])
+def test_a_tilt_has_the_gradient_of_its_value(away):
+    marginal = marginal_of(problem(COUNTS, rows(40, 3, 8, -1, 1, 0.5, counts=True)), saved=TILTED)
+    marginal.settle(np.array([-1, 1, 0.5]))
+    tilt, theta = marginal.integrator.tilt, np.array([[-1, 1, 0.5]]) + away
+    up, down = (tilt.at(theta + step * np.eye(3))[0] for step in (1e-6, -1e-6))
+    assert tilt.at(theta)[1][0] == approx((up - down) / 2e-6, rel=1e-5) and abs(up - down).max() > 0
+
+
+@pytest.mark.parametrize("y", [0, 1])
+@pytest.mark.parametrize("members, each", [(20, 10), (30, 4), (6, 50)])
+def test_an_outcome_that_never_varies_has_no_optimum(y, members, each):
+    row = np.arange(members * each)
+    fit = tt.fit(BINARY, {"y": np.full(len(row), y), "a": row // each, "b": row % 7})
+    assert not fit.converged and fit.estimate.diagnoses["m"] == "unbounded"
 
 
 def test_two_sparse_factors_are_near_the_truth_but_never_plainly_converged():

@@ -8,19 +8,21 @@ from truetalent.mixed.integrators.laplace import Exact, Laplace
 from truetalent.mixed.integrators.lindstrom_bates import LindstromBates
 from truetalent.mixed.integrators.propagation import Propagation
 from truetalent.mixed.integrators.quadrature import AdaptiveQuadrature
+from truetalent.mixed.integrators.tilted import TiltedLaplace
 from truetalent.mixed.joint_density import JointDensity
 from truetalent.mixed.latents import Latents
 from truetalent.mixed.marginal import MarginalLikelihood
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.model.problem import Problem
 
-# In order of preference. `Laplace` takes any problem that is not smoothed, and the last any that is. The two between
+# In order of preference. `Laplace` takes any problem that is not smoothed, and the last any that is. Those between
 # them are reached only as replacements for `CheckedLaplace`, or by a saved name.
 INTEGRATORS: list[type[Integrator]] = [
     Exact,
     AdaptiveQuadrature,
     CheckedLaplace,
     Laplace,
+    TiltedLaplace,
     Collapsed,
     Propagation,
     Grid,

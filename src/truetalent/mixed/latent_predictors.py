@@ -109,6 +109,13 @@ class LatentPredictors:
         return KeyedProgram({(s, *key): derivative(node, slot) for s, slot in by for key, node in nodes.items()})
 
     @cached_property
+    def linear_offsets(self) -> bool:
+        """Whether the parameters, but for those of the loadings, enter linearly wherever there are latents."""
+        nodes = self.jacobians.nodes
+        in_loadings = {key[0] for key in nodes if len(key) == 3}
+        return not any(node.unknowns for (s, a, *_), node in nodes.items() if s not in in_loadings and a in self.active)
+
+    @cached_property
     def quadratic_predictors(self) -> set[int]:
         """The predictors in which the marginal log-likelihood is exactly quadratic, if every term is."""
         if any(node.unknowns for key, node in self.outer_derivatives.nodes.items() if len(key) == 2):

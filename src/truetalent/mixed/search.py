@@ -54,11 +54,12 @@ class MarginalSearch:
             return optima
         kept = self.surrogate.selector.distinct(optima, 3)
         starts = kept.theta[kept.value >= best - _MAX_DEFICIT]
-        # A rough integral may have lost a spread, which would not grow back from 0, or have run far off.
-        starts = np.where(self.latents.sd_parameters & (starts < _LOST * first), first, starts)
-        far = np.any(self.latents.variance_parameters & (np.abs(starts[0]) > _FAR * np.abs(first)))
-        if far and np.argmax(self.objective.value(np.array([starts[0], first]))):
-            starts[0] = first
+        if not marginal.integrator.stays_near:
+            # A rough integral may have lost a spread, which would not grow back from 0, or have run far off.
+            starts = np.where(self.latents.sd_parameters & (starts < _LOST * first), first, starts)
+            far = np.any(self.latents.variance_parameters & (np.abs(starts[0]) > _FAR * np.abs(first)))
+            if far and np.argmax(self.objective.value(np.array([starts[0], first]))):
+                starts[0] = first
         marginal.refine(starts[0])
         again = self.maximise(starts)
         if again.value.max() > -np.inf:

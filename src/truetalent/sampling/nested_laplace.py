@@ -83,6 +83,7 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     """The ways worth trying, cheapest first: nested Laplace if its weights are steady, and then a sum over groups."""
     from truetalent.mixed.choice import marginal_of
     from truetalent.mixed.integrators.collapsed import Collapsed
+    from truetalent.mixed.integrators.tilted import TiltedLaplace
 
     marginal = target.solution.marginal
     assert marginal
@@ -95,6 +96,9 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.exact.group_kernel else _NOISY):
         yield nested
     if not marginal.exact.group_kernel:
+        if isinstance(marginal.integrator, TiltedLaplace):  # which mends the likelihood, but not the draws
+            marginal = marginal_of(target.problem, saved=Collapsed.name)
+            marginal.settle(target.origin)
         if isinstance(marginal.integrator, Collapsed) and marginal.integrator.split.count:
             partly = PartlySummed(target, marginal, rng, marginal.integrator)
             if partly.log_weight_sd(trial) < _NOISY:

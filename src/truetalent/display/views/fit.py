@@ -34,6 +34,7 @@ _VERDICTS = {  # by whether it converged, and whether its integral is rough
 _INTEGRATION = {
     "exact": "exactly",
     "laplace": "by Laplace's approximation",
+    "corrected laplace": "by Laplace's approximation, corrected by its measured error",
     "quadrature": "by adaptive quadrature",
     "partial quadrature": "by adaptive quadrature over the largest factor, and Laplace's approximation for the rest",
     "grid": "on a fine grid",

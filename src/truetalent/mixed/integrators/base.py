@@ -63,6 +63,7 @@ class Integrator(Protocol):
     relative_error: ClassVar[float] = 0.0  # of that Hessian, where it is more than rounding
     exact_gradient: ClassVar[bool] = True  # whether the gradient is that of the value, to the last digits
     mode_tolerance: ClassVar[float] = LOOSE  # that a value needs
+    stays_near: ClassVar[bool] = False  # whether, as a replacement, its optima lie close by those found before
     max_starts: ClassVar[int] = sys.maxsize  # in one call
     max_error: ClassVar[float] = 0.01  # up to which the log-likelihood passes for exact
 

@@ -55,7 +55,12 @@ def distance(one: Gradient, other: Gradient) -> float:
 def greatest_bias(error: float, variances: Floats) -> float:
     """The most that an error in the log-likelihood moves the sd of some latents that have these conditional variances.
 
-    An error grows at most as the sd's fourth power, and the log sd's information is twice the squared reliabilities.
+    An error grows at most as the sd's fourth power.
     """
+    return float(4 * abs(error) / np.sqrt(sd_information(variances)))
+
+
+def sd_information(variances: Floats) -> float:
+    """About the log sd of some latents with these conditional variances: twice the squared reliabilities, and 1."""
     reliabilities = np.clip(1 - variances, 0, 1)
-    return float(4 * abs(error) / np.sqrt(1 + 2 * reliabilities @ reliabilities))
+    return float(1 + 2 * reliabilities @ reliabilities)

@@ -2,15 +2,14 @@
 
 from typing import Self
 
-import numpy as np
-
 from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Accuracy, Integrator, Locate
 from truetalent.mixed.integrators.bias import NEGLIGIBLE_BIAS, Remainder, distance, is_near
 from truetalent.mixed.integrators.collapsed import Collapsed
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.integrators.propagation import Propagation
-from truetalent.mixed.joint_density import LOOSE, Mode
+from truetalent.mixed.integrators.tilted import TiltedLaplace
+from truetalent.mixed.joint_density import Mode
 from truetalent.mixed.smoothing import Smoothing
 
 _ROUGH = 1e-9  # the tolerance to which another integrator is found, only to measure this one
@@ -30,22 +29,28 @@ class CheckedLaplace(Laplace):
         """Quadrature is the better of the two wherever the largest factor's levels are independent given the rest."""
         return None if Collapsed.groups_of(self.joint).size else Propagation.offer(self._smoothing, "auto")
 
-    def _measure(self, theta: Floats, mode: Mode) -> None:
-        """Level by level. But a series' levels are all but fixed by their neighbours, so that would see nothing."""
+    def _measure(self, theta: Floats, mode: Mode) -> TiltedLaplace | None:
+        """Level by level. But a series' levels are all but fixed by their neighbours, so that would see nothing.
+
+        Gives Laplace's method with the measurement added to it, where that is both needed and enough.
+        """
         self._measured_at, terms = theta, self.joint.terms
         if not self.joint.standard.all() and (propagation := self._propagation()):
             own = self.gradient(mode, terms)
             better = propagation.gradient(propagation.locate(theta[None], mode.z, _ROUGH), terms)
             self.remainder = Remainder(float(better.value[0] - own.value[0]), distance(own, better))
-        else:
-            same = Collapsed.of(self.joint, np.zeros((0, 0), np.intp))
-            self.remainder = same.uncorrected(same.locate(theta[None], mode.z, LOOSE))[0]
+            return None
+        plain, centre = Collapsed.without_groups(self.joint, theta, mode)
+        self.remainder, corrected = plain.uncorrected(centre)
+        if self.remainder.bias <= NEGLIGIBLE_BIAS or self._smoothing.limits:
+            return None
+        return TiltedLaplace.if_enough(plain, centre, self.remainder, corrected)
 
     def replacement(self, theta: Floats, locate: Locate) -> Integrator | None:
-        self._measure(theta, locate(theta))
+        tilted = self._measure(theta, locate(theta))
         if self.remainder.bias <= NEGLIGIBLE_BIAS:
             return None
-        return self._propagation() or Collapsed.offer(self._smoothing, "auto")
+        return tilted or self._propagation() or Collapsed.offer(self._smoothing, "auto")
 
     def refined(self, theta: Floats, locate: Locate) -> Self | None:
         if self._measured_at is not None and not is_near(theta, self._measured_at):

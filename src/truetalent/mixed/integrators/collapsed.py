@@ -50,6 +50,7 @@ class CollapsedMode(Mode):
     theta: Floats
     section: Section
     sums: dict[tuple[Levels, int], LevelSums] = field(default_factory=dict)
+    gradients: dict[tuple[object, ...], tuple[Floats, Floats]] = field(default_factory=dict)  # with their values
 
 
 @dataclass(eq=False)
@@ -78,6 +79,12 @@ class Collapsed(Integrator):
         split = Split(joint, members)
         effects = [Levels(split, span) for span in joint.latents.spans() if split.in_rest[span.start]]
         return cls(split, effects, _COUNTS[min(len(members), 3)][0])
+
+    @classmethod
+    def without_groups(cls, joint: JointDensity, theta: Floats, mode: Mode) -> tuple[Self, CollapsedMode]:
+        """Laplace's method and its mode, in the form in which its error can be measured."""
+        plain = cls.of(joint, np.zeros((0, 0), np.intp))
+        return plain, plain.locate(theta[None], mode.z, LOOSE)
 
     @staticmethod
     def groups_of(joint: JointDensity) -> Ints:
@@ -136,7 +143,7 @@ class Collapsed(Integrator):
         log_proposal = (here.factor.logdet[0] - here.squared_length(away[0])) / 2 - len(split.rest) * LOG_ROOT_TAU
         return there.value - log_proposal, np.where(split.in_rest, z, split.groups.draw(there.mode, rng))
 
-    def _sums(self, mode: CollapsedMode) -> list[LevelSums]:
+    def sums(self, mode: CollapsedMode) -> list[LevelSums]:
         for levels, count in self.corrected.items():
             if (levels, count) not in mode.sums:
                 mode.sums[levels, count] = LevelSums(levels, mode.section, self._rule(count))
@@ -147,18 +154,24 @@ class Collapsed(Integrator):
         if mode.value[0] == -np.inf:
             return mode.value
         value = mode.value - mode.factor.logdet / 2 + len(self.split.rest) * LOG_ROOT_TAU
-        correction = Correction(mode.section, self._sums(mode))
+        correction = Correction(mode.section, self.sums(mode))
         value += correction.own + correction.pairs
         return np.where(np.isfinite(value), value, -np.inf)
 
     def gradient(self, mode: Mode, terms: list[LatentTerm]) -> Gradient:
-        """G's own; that of -log det M / 2 and of the levels' errors; and the same through the moving mode."""
         assert isinstance(mode, CollapsedMode)
+        key = (*self.corrected.items(), *terms)
+        if key not in mode.gradients:
+            mode.gradients[key] = self._value_and_gradient(mode, terms)
+        return Gradient(*mode.gradients[key], lambda: self._information(mode, terms))
+
+    def _value_and_gradient(self, mode: CollapsedMode, terms: list[LatentTerm]) -> tuple[Floats, Floats]:
+        """G's own; that of -log det M / 2 and of the levels' errors; and the same through the moving mode."""
         section, split, joint, value = mode.section, self.split, self.joint, self.value(mode)
         if value[0] == -np.inf:
-            return Gradient(value, np.zeros((1, joint.parameters)), lambda: self._information(mode, terms))
+            return value, np.zeros((1, joint.parameters))
         slopes, (inverse, pulls), scores = Slopes(joint), section.inverse(), section.derivatives.scores
-        reweighting = Correction(section, self._sums(mode)).add_slopes(slopes, inverse, pulls)
+        reweighting = Correction(section, self.sums(mode)).add_slopes(slopes, inverse, pulls)
         reweighting += _add_determinant_slopes(section, inverse, pulls, slopes)
         by_mode = slopes.by_latents
         add_at(by_mode[0], split.link_latent, np.einsum("kl,kl->l", gather(reweighting, split.link_group), scores))
@@ -168,7 +181,7 @@ class Collapsed(Integrator):
         gradient = np.zeros((1, joint.parameters))
         for term, linear_map, own in zip(terms, section.centred_maps, slopes.terms, strict=True):
             term.add_parameter_gradient(term.predictors.jacobians(linear_map.values), own, gradient)
-        return Gradient(value + np.vecdot(by_mode, mode.step), gradient, lambda: self._information(mode, terms))
+        return value + np.vecdot(by_mode, mode.step), gradient
 
     def _information(self, mode: Mode, terms: list[LatentTerm]) -> Information:
         """Laplace's, about this centre."""
@@ -191,7 +204,7 @@ class Collapsed(Integrator):
             if np.isfinite(there.value):
                 step = section.with_response(section.solve(there.derivatives.gradient[None]))[0]
                 tangent[place] = (there.mean() + step - mean) / steps[place]
-        return moments_of(section, self._sums(mode))._replace(tangent=tangent)
+        return moments_of(section, self.sums(mode))._replace(tangent=tangent)
 
     def _affordable(self) -> bool:
         nodes = self.count ** len(self.split.members) * max(self.corrected.values(), default=1)
@@ -216,6 +229,10 @@ class Collapsed(Integrator):
         kept.checked_at, kept.error = mode.theta[0], error
         return kept, modes[kept.count]
 
+    def whole(self) -> Self:
+        """With the levels of every effect corrected."""
+        return replace(self, corrected=dict.fromkeys(self.effects, _LEVEL_COUNTS[0]) | self.corrected)
+
     def uncorrected(self, mode: CollapsedMode) -> tuple[Remainder, Self]:
         """Laplace's error on the effects that are not corrected, and an integrator that corrects those that matter.
 
@@ -223,9 +240,9 @@ class Collapsed(Integrator):
         """
         if mode.value[0] == -np.inf:
             return Remainder(0.0, np.inf), self
-        whole = replace(self, corrected=dict.fromkeys(self.effects, _LEVEL_COUNTS[0]) | self.corrected)
-        sums = [one for one in whole._sums(mode) if one.levels not in self.corrected]
-        error, sizes = float(whole.value(mode)[0] - self.value(mode)[0]), [np.abs(one.errors).sum() for one in sums]
+        whole = self.whole()
+        sums = [one for one in whole.sums(mode) if one.levels not in self.corrected]
+        error, sizes = float(whole.value(mode)[0] - self.value(mode)[0]), [one.size for one in sums]
         bounds = [greatest_bias(size, 1 / one.precision) for size, one in zip(sizes, sums, strict=True)]
         if sums:  # the pairs' term comes from the effect with most error, and bears on the one with least information
             pairs = error - sum(one.errors.sum() for one in sums)

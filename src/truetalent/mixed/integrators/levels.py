@@ -76,6 +76,7 @@ class LevelSums:
         logs -= split.joint.standard[span] * self.offsets * (section.z[:, span] + self.offsets / 2)
         totals, self.masses = log_sums(logs, axis=0)
         self.errors = totals - LOG_ROOT_TAU
+        self.size = float(np.abs(self.errors).sum())  # with none cancelling another
 
     def _rows(self) -> Iterator[RowsAtNodes]:
         return (rows for rows in self.section.rows() if self.levels.moves[rows.number])
@@ -150,8 +151,9 @@ class Correction:
         self._b_by_w = -(means + 2 * self._b * w) / size
         self._t = self._diagonal * self._b
         self._answer = section.solve(self._t[None])[0] if sums else means
+        self.shift = self._answer - self._b  # of each of the rest's mean, in answer to the others
         self.own = float(sum(one.errors.sum() for one in sums))
-        self.pairs = float(self._t @ (self._answer - self._b) / 2)
+        self.pairs = float(self._t @ self.shift / 2)
 
     def add_slopes(self, slopes: Slopes, inverse: Floats, pulls: Floats) -> Floats:
         """Its derivative by M goes into `Section.inverse`'s two arrays. Gives what goes through the nodes' shares."""
@@ -159,7 +161,7 @@ class Correction:
         reweighting = np.zeros(section.shares.shape)
         if not self.sums:
             return reweighting
-        by_b = self._diagonal * (answer - self._b)
+        by_b = self._diagonal * self.shift
         by_diagonal = self._b * (answer - self._b / 2) + by_b * self._b_by_w
         for one in self.sums:
             span = one.levels.span

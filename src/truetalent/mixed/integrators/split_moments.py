@@ -8,7 +8,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import LatentMoments
-from truetalent.mixed.integrators.levels import LevelSums
+from truetalent.mixed.integrators.levels import Correction, LevelSums
 from truetalent.mixed.integrators.split import Section
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.codes import positions_in
@@ -29,6 +29,7 @@ def moments_of(section: Section, corrected: list[LevelSums]) -> LatentMoments:
         mean[span], variance, skew[span], kurtosis[span] = _shape(sums.offsets, sums.masses)
         mean += sums.carried()
         widened[span] = 1 / variance - sums.precision
+    mean += section.with_response(Correction(section, corrected).shift)
     # H's pattern has no room for all of M, and what is left of it may not be definite. `plain` always is.
     for entries in (precision + widened, plain + widened, plain):
         if np.isfinite(Cholesky(joint.symbolic, entries[None].copy()).logdet[0]):
