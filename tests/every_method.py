@@ -29,8 +29,8 @@ VERBS = {
     "stability": lambda data: tt.stability(data, **THREES),
 }
 # For a parameter of this name that has no default. `data` and `path` are given apart.
-ARGUMENTS = {"line": 2.5, "name": "b", "key": "Player 2", "reliability": 0.7, "trials": [10, 20]}
-OPTIONS = {"simulate": {"draws": 2}, "update": {"replace": True}}
+ARGUMENTS = {"line": 2.5, "expression": "2*b", "name": "b", "key": "Player 2", "reliability": 0.7, "trials": [10, 20]}
+OPTIONS = {"relativities": {"name": "position"}, "simulate": {"draws": 2}, "update": {"replace": True}}
 SUFFIXES = {"save": ".json", "report": ".html", "to_excel": ".xlsx"}
 # What other layers call, with Polars. Every other table must come back as the caller's kind.
 INNER = {"estimates", "past_estimates", "mixture", "places_in"}
@@ -55,7 +55,7 @@ def answers(verb, data, folder):
         if not inspect.ismethod(value):
             continue
         path = folder / f"{verb}{SUFFIXES.get(name)}"
-        found[name] = value(**required(value, data=data, path=path), **OPTIONS.get(name, {}))
+        found[name] = value(**required(value, data=data, path=path) | OPTIONS.get(name, {}))
     pyplot.close("all")
     assert all((folder / f"{verb}{suffix}").exists() for suffix in SUFFIXES.values())
     assert "is left out" not in (folder / f"{verb}.html").read_text("utf-8")

@@ -70,6 +70,8 @@ LIMITS = {
     "Effects in one": "language MAX_CORRELATED",
     "Values from": "results MAX_SIMULATED",
     "Folds": "api MAX_FOLDS",
+    "Means": "results MAX_CELLS",
+    "Combinations": "predict MAX_COMBINATIONS",
     "Draws": "api MAX_DRAWS",
     "Draws times parameters": "api MAX_CELLS",
     "Draws times rows": "sampling MAX_POINTWISE",

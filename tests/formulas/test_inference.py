@@ -58,9 +58,9 @@ def test_a_balanced_design_gives_the_analysis_of_variance(balanced):
 def test_a_mean_of_coefficients_has_one_interval(balanced):
     model = "m = c + d*(a == 'q'); gap = c + d; y ~ Normal(m + u[g], s); u[g] ~ Normal(0, su)"
     fit = tt.fit(model, balanced, reml=True)
-    inferred = fit._infer(lambda theta: (theta[:2].sum(keepdims=True), np.array([[1.0, 1, 0, 0]])))
     assert fit.predict({"a": ["q"]}, quantity="m").select("low", "high").row(0) == approx(fit.interval("gap"))
-    assert (inferred.low[0], inferred.high[0]) == approx(fit.interval("gap"))
+    for table in fit.contrast("d + c"), fit.means(at={"a": "q"}):
+        assert table.select("low", "high").row(0) == approx(fit.interval("gap"))
 
 
 def test_without_groups_it_is_least_squares(uneven):

@@ -4,6 +4,8 @@ from typing import Any, get_args
 
 import click
 
+from truetalent.cli.verbs import READERS
+
 Repeated = list[str]
 
 ARGUMENTS = {
@@ -77,6 +79,16 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "quantity": (str, "NAME", "Predict this definition of the model, instead of the outcome."),
     "outcome": (str, "EXPRESSION", 'Of a model with several: one of them, or such as "home_goals - away_goals".'),
     "line": (str, "N", "Give the odds of over, under and push against this number or column."),
+    # reading a model
+    "means": (Repeated, "COLUMN", "Show the marginal mean at each level. Repeat it to cross columns."),
+    "contrast": (Repeated, "EXPRESSION", "Show and test this expression of parameters, or a factor's pairs of means."),
+    "slopes": (Repeated, "COLUMN", "Show this column's average marginal effect. Repeat it for more."),
+    "relativities": (str, "COLUMN", "Show each level's mean as a multiple of the base."),
+    "reading.by": (Repeated, "COLUMN", "For those four: a row for each level of this too."),
+    "reading.at": (Repeated, "COLUMN=VALUE", "For those four: hold a column at this value. Repeat it for more."),
+    "reading.outcome": (str, "NAME", "For those four: which of several outcomes."),
+    "reading.quantity": (str, "NAME", "For those four: a definition, instead of the outcome's mean."),
+    "scale": (str, "NAME", "For means and slopes: response (the default) or link."),
     # estimate and simulate
     "luck": (str, "KIND", "binomial (the default), poisson, normal, or gamma for skewed amounts."),
     "luck_sd": (float, "SD", "For normal or gamma luck: its sd in one unit of weight."),
@@ -122,7 +134,8 @@ def parameter(written: str, verb: str) -> click.Parameter:
     flag, required = written.rstrip("!"), written.endswith("!")
     if flag in ARGUMENTS:
         return click.Argument([flag], required=required)
-    kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or _OPTIONS[flag]
+    reading = _OPTIONS.get(f"reading.{flag}") if verb in READERS else None
+    kind, metavar, text = _OPTIONS.get(f"{verb}.{flag}") or reading or _OPTIONS[flag]
     if flag in EITHER_WAY:
         return click.Option([f"--{flag}/--no-{flag}"], default=None, help=text)
     each = get_args(kind)

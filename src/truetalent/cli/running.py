@@ -16,7 +16,7 @@ import truetalent as tt
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.streams import printing
-from truetalent.cli.verbs import Verb
+from truetalent.cli.verbs import READERS, READING, Verb
 from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.display.wording import printable
@@ -38,6 +38,10 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
 def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
     output.check(verb.result, _inputs(given))
+    if asked := {flag: given.pop(flag) for flag in READING.split() if flag in given and name in READERS}:
+        from truetalent.cli import reading
+
+        reading.check(asked)
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
     if "reference" in given:
@@ -51,6 +55,8 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         gc.freeze()  # the imports are done: see `main`
         gc.enable()
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
+        if asked:
+            view = reading.read(view, asked, {"verb": name} | given if name == "show" else view.call())
         text = output.text(view, verb)
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."

@@ -13,6 +13,8 @@ class Verb(NamedTuple):
 _COUNTED = "successes trials failures rate count exposure value weight se"
 _ROWS = "where sheet encoding level"
 _FORMULA = "family link dispersion zero reference"
+READERS = ("fit", "sample", "show")  # the verbs that take the flags for reading a model
+READING = "means contrast slopes relativities by at scale outcome quantity"
 _FILES = "json out save report plot"
 _SHOWN = f"{_FILES} kind name rows"
 _THREES = "games.csv --entity player --successes fg3m --trials fg3a"
@@ -33,13 +35,13 @@ VERBS = {
     ),
     "fit": Verb(
         "Fit your own model.\n\nBy maximum likelihood or REML, with group effects integrated out and no starts.",
-        f"data! model model_file {_FORMULA} weights reml start integrate interval {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights reml start integrate interval {READING} {_ROWS} {_SHOWN}",
         ['ages.csv --model "ws48 ~ Normal(a + b*min(age, k), s)" --interval k --save curve.json'],
         "Fit",
     ),
     "sample": Verb(
         "Draw from your model's posterior.",
-        f"data! model model_file {_FORMULA} weights draws seed loo {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights draws seed loo {READING} {_ROWS} {_SHOWN}",
         ["games.csv --model-file shooters.txt --report posterior.html"],
         "Posterior",
     ),
@@ -73,7 +75,7 @@ VERBS = {
     ),
     "show": Verb(
         "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",
-        "saved! data sheet encoding json out report plot kind name rows",
+        f"saved! data {READING} sheet encoding json out report plot kind name rows",
         ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
     ),
     "backtest": Verb(

@@ -10,6 +10,8 @@ from truetalent.language.distributions.base import Distribution
 from truetalent.language.graph import COLUMN, LEVEL, TEXT, TIMELINE, Node, Range, substitute, walk
 from truetalent.language.smooths import Smooth
 
+ALIAS_ROUNDING = 1e-7  # the share of an alias's terms that their sum may come to by rounding alone
+
 
 class Likelihood(NamedTuple):
     names: tuple[str, ...]  # the outcomes, as written
@@ -30,6 +32,14 @@ class Prior(NamedTuple):
     distribution: Distribution
 
 
+class Alias(NamedTuple):
+    """Why a formula's coefficient was dropped: these terms, its own column first, add up to 0 in every fitted row."""
+
+    name: str
+    linear_predictor: str
+    terms: tuple[Node, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     text: str
@@ -42,6 +52,7 @@ class Model:
     columns: Mapping[str, str]  # each name that was read as a column, and the column
     lookalikes: Mapping[str, str]  # parameters that look like a misspelt column, and the column
     smooths: tuple[Smooth, ...] = ()  # their coefficients are among the effects
+    aliases: tuple[Alias, ...] = ()
     residuals: tuple[Node, ...] = ()  # the effects in time that stand for a whole residual, one level to a row
 
     @cached_property
@@ -54,7 +65,8 @@ class Model:
         lines: list[Likelihood | Effect | Prior] = [*self.likelihoods, *self.effects, *self.priors]
         outcomes = [outcome for line in self.likelihoods for outcome in line.outcomes]
         arguments = [argument.node for line in lines for argument in line.distribution.arguments()]
-        return [*outcomes, *arguments, *self.definitions.values()]
+        aliased = [term for alias in self.aliases for term in alias.terms]
+        return [*outcomes, *arguments, *self.definitions.values(), *aliased]
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -93,6 +105,7 @@ class Model:
             priors=tuple(line._replace(distribution=given(line.distribution)) for line in self.priors),
             definitions=dict(zip(self.definitions, substitute(self.definitions.values(), replacements), strict=True)),
             smooths=tuple(one._replace(basis=substitute([one.basis], replacements)[0]) for one in self.smooths),
+            aliases=tuple(one._replace(terms=tuple(substitute(one.terms, replacements))) for one in self.aliases),
         )
 
 

@@ -8,6 +8,7 @@ from truetalent.arrays import Bools, Floats
 from truetalent.fitting.spreads import distributions_of
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
+from truetalent.language.graph import Node
 from truetalent.model.dataset import Dataset
 from truetalent.predict.estimates import definition_estimate, parameter_intervals
 from truetalent.predict.linearisation import link_linear
@@ -51,10 +52,13 @@ class StudentIntervals:
             self._parameters[level] = np.where(np.where(self.spreads, self._sharp, self._regular), ends, np.nan)
         return self._parameters[level][:, self.layout.places[name]]
 
-    def _of_definition(self, name: str, level: float) -> Floats:
-        node = self.fit.model.definitions[name]
-        linear = link_linear([Argument(name, node, self.predictor.range_of(node), Role.PREDICTION)], ())
+    def serves(self, node: Node) -> bool:
+        """Whether this expression of parameters needs no profile."""
+        linear = link_linear([Argument("expression", node, self.predictor.range_of(node), Role.PREDICTION)], ())
         trusted = not (self.layout.mask([node]) & self.spreads).any() and definition_estimate(self.fit, node)[1] > 0
-        if not (self._regular and linear and trusted):
+        return self._regular and linear and trusted
+
+    def _of_definition(self, name: str, level: float) -> Floats:
+        if not self.serves(node := self.fit.model.definitions[name]):
             return np.full(2, np.nan)
         return np.asarray(self.predictor.mean(Dataset({}, {}, np.ones(1, np.intp)), node, level).columns[1:, 0])

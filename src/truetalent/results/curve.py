@@ -10,14 +10,15 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, unknown
 from truetalent.io.cells.dates import as_dates
 from truetalent.language.distributions.rates import Trials
-from truetalent.language.graph import COLUMN, LEVEL, ONE, ZERO, Node, leaf, substitute
+from truetalent.language.graph import COLUMN, LEVEL, ONE, Node, leaf
 from truetalent.language.model import Likelihood, labels_in
-from truetalent.language.processes import Correlated, Process
+from truetalent.language.processes import Process
 from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
 from truetalent.model.problem import Problem
 from truetalent.predict.history import pasts_in
+from truetalent.predict.marginal import centres, replaced
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row
 from truetalent.results.new_rows import shaping
@@ -157,16 +158,8 @@ def _across(data: Dataset, column: str) -> tuple[Floats, Floats, Dataset]:
 
 def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor, Node]:
     """With each group effect that the column does not index at its population's centre."""
-    model = predictor.model
-    centres: dict[Node, Node] = {}
-    for line in (line for line in model.effects if line.names[0] not in model.basis_effects):
-        population = line.distribution
-        centre = ZERO if isinstance(population, Process | Correlated) else population.location_scale()[0]
-        levels = [(name, index) for name in line.names for index in model.indexes[name] if column not in index]
-        centres |= {leaf(LEVEL, label): centre for label in levels}
-    for _ in model.effects:
-        model, (target,) = model.substituted(centres), substitute([target], centres)
-    return replace(predictor, model=model), target
+    typical = centres(predictor.model, lambda index: column in index)
+    return replace(predictor, model=predictor.model.substituted(typical)), replaced(target, typical)
 
 
 def _bin_numbers(places: Floats) -> Ints:

@@ -15,13 +15,13 @@ from truetalent.errors import Error, unknown
 from truetalent.fitting.solve import Solution
 from truetalent.fitting.spreads import spread_parameters
 from truetalent.fitting.uncertainty import Uncertainty
-from truetalent.language.graph import names_in
+from truetalent.language.graph import Node, names_in
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.profile import critical_root
 from truetalent.predict.boundary import BoundaryAdjustment
-from truetalent.predict.estimates import Differentiable, definition_estimate, standard_errors
-from truetalent.predict.inference import Inference, infer
+from truetalent.predict.estimates import definition_estimate, standard_errors
+from truetalent.predict.inference import Inference
 from truetalent.predict.intervals import StudentIntervals
 from truetalent.predict.predictive import Question
 from truetalent.predict.smooths import effective_df
@@ -29,6 +29,7 @@ from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.fit_tables import VarianceComponent, anova_columns, tests_of_zero, variance_components
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import Answers, NewRowsRequest
+from truetalent.results.variables import Fitted
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which every profile interval is worked out unasked
 _MAX_PROFILED_SPREADS = 5  # each step of a spread's profile takes two evaluations for every spread
@@ -158,9 +159,20 @@ class Fit(ModelResult):
         columns = [names, values, errors, *tests, low, high, diagnoses]
         return self._table(zip(("name", *Inference._fields, "doubt"), columns, strict=True))
 
-    def _infer(self, function: Differentiable, level: float | None = None) -> Inference:
-        """Estimates, tests and intervals, as in `table`, for any function of the parameters in `layout`'s order."""
-        return infer(self._tested._unknowns, function, self._level(level))
+    def _fitted(self) -> Fitted:
+        """With the errors that tests go by, until a spread or an effect is involved."""
+        return ModelResult._fitted(self._tested)._replace(integrated=lambda: self._unknowns, profiled=self._profiled)
+
+    def _profiled(self, node: Node, level: float) -> tuple[float, float] | None:
+        """The interval that an expression would have if it had a name, where that is not the delta method's."""
+        for name in (name for name in self._numbers if self._quantity(name) is node):
+            return self.interval(name, level) if self._is_quick(name, level) else None
+        if self._tested._student.serves(node) or not (self.converged and self._cheap):
+            return None
+        from truetalent.fitting.profile import profile_interval
+
+        low, high = profile_interval(self.solution.spread_posterior, node, level)
+        return float(low), float(high)
 
     @property
     def coefficients(self) -> dict[str, float]:

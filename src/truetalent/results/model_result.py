@@ -20,6 +20,7 @@ from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
 from truetalent.io.requests.formulas import check_levels
 from truetalent.language.expression import parse_expression
+from truetalent.language.formulas.aliases import with_aliases
 from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, Node, constant, leaf, substitute
 from truetalent.language.model import Likelihood, Model
@@ -48,12 +49,15 @@ from truetalent.results.predicting import (
     check_simulated,
     tabulate,
 )
+from truetalent.results.reads import Reads
+from truetalent.results.variables import Fitted
 
+_OBSERVED = ("row", "observed")  # the columns of an answer that owe nothing to the fit
 _EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ModelResult(Predicts, Result):
+class ModelResult(Predicts, Reads, Result):
     model: str
     formula: Formula | None  # if the model was written out from one
     columns: dict[str, str]  # each name that was read as a column, and the column
@@ -61,6 +65,7 @@ class ModelResult(Predicts, Result):
     n: int | float  # rows, each counted by its weight
     level: float
     ranges: dict[str, tuple[float, float]]  # of the numeric columns
+    averages: dict[str, float]  # of what the model read, for marginal means
     dates: list[str]  # the columns that held dates
     checksums: tuple[int, int]  # of the outcomes with their weights, and of all the columns
     history: History | None  # the only training rows that are saved: those that past() goes on from
@@ -77,7 +82,7 @@ class ModelResult(Predicts, Result):
 
     @cached_property
     def parsed(self) -> Model:
-        return parse_model(self.model, NamedColumns(self.columns))
+        return with_aliases(parse_model(self.model, NamedColumns(self.columns)), self.formula)
 
     @cached_property
     def bound(self) -> Model:
@@ -151,7 +156,7 @@ class ModelResult(Predicts, Result):
         problem, fields = training.bind(self.parsed, self.formula, source, where, weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
-        return replace(self, _problem=problem, _index=fields["_index"])
+        return replace(self, averages=fields["averages"], _problem=problem, _index=fields["_index"])
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         source, line, predictor = request.source, request.line, self.predictor
@@ -285,6 +290,10 @@ class ModelResult(Predicts, Result):
         """What `curve` can be drawn against, best first."""
         return choices(self._fitted_model(), self._line(None)[0])
 
+    def _fitted(self) -> Fitted:
+        known = self.formula, self.columns, self.dates, self.ranges, self.averages
+        return Fitted(self.predictor, *known, lambda: self.problem, lambda: self._unknowns, lambda *_: None)
+
     def _fitted_model(self) -> FittedModel:
         return FittedModel(self.problem, self.predictor, self.level, self.dates)
 
@@ -350,6 +359,8 @@ class ModelResult(Predicts, Result):
             roots = query_for(self.bound, *targets).roots
         if request.line is not None:
             roots.append(targets[-1])  # a line is read from the table, even if it is the outcome's own column
+        aliases = new_rows.aliases_in(self.bound, roots)
+        roots += [term for alias in aliases for term in alias.terms]
         rows, cautions = new_rows.read_new(predictor, self.dates, source, roots, request.where)
         if self.formula:
             check_levels(self.formula, source, request.where)
@@ -360,7 +371,10 @@ class ModelResult(Predicts, Result):
         if not request.observed:
             cautions += new_rows.extrapolations(predictor, self.ranges, self.dates, rows, targets)
         cautions += new_rows.diagnosis_notes(answer, rows, getattr(self, "doubts", {}))
-        return Answers([], dict(zip(names, answer.columns, strict=True)), cautions, rows.rows)
+        columns, (blank, why) = dict(zip(names, answer.columns, strict=True)), new_rows.inestimable(aliases, rows)
+        if why:
+            columns |= {name: np.where(blank, np.nan, columns[name]) for name in names if name not in _OBSERVED}
+        return Answers([], columns, cautions + why, rows.rows)
 
     def _table(self, columns: Any, index: Any = None) -> Any:
         return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind, index)

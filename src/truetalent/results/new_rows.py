@@ -15,7 +15,9 @@ from truetalent.io.requests.translate import columns_of
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, POSITIVE, REAL, Node, leaf
+from truetalent.language.model import ALIAS_ROUNDING, Alias, Model, numbers_in
 from truetalent.language.processes import Process
+from truetalent.language.program import Program
 from truetalent.language.syntax import quoted
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
@@ -134,6 +136,28 @@ def diagnosis_notes(answer: Predictions, data: Dataset, named: Mapping[str, str]
             "the mean has no interval there, and odds are too sure. Add a prior."
         )
     return notes
+
+
+def aliases_in(model: Model, roots: Sequence[Node]) -> list[Alias]:
+    """Those of the linear predictors under these nodes."""
+    unknowns = {unknown for root in roots for unknown in root.unknowns} if model.aliases else set()
+    return [alias for alias in model.aliases if model.definitions[alias.linear_predictor].unknowns <= unknowns]
+
+
+def inestimable(aliases: Sequence[Alias], data: Dataset) -> tuple[Bools, list[str]]:
+    """The rows that break a relation which every fitted row kept, and a note. A column that is not given keeps it."""
+    blank, names = np.zeros(data.n, bool), []
+    for alias in (alias for alias in aliases if data.numbers.keys() >= set(numbers_in(alias.terms))):
+        terms = Program(alias.terms, data.numbers)(data.numbers)
+        broken = np.abs(sum(terms)) > ALIAS_ROUNDING * sum(map(np.abs, terms))
+        blank |= broken
+        names += [alias.name] if np.any(broken) else []
+    if not names:
+        return blank, []
+    return blank, [
+        f"Not estimable, and left blank: {_rows(data, blank)}. The fitted rows had no such combination, so "
+        f"{listed(names)} could not be estimated. To predict it, take that term out of the formula."
+    ]
 
 
 def _rows(data: Dataset, chosen: Bools | Ints) -> str:

@@ -17,6 +17,7 @@ from truetalent.io.requests.formulas import FormulaOptions, lower
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
+from truetalent.language.formulas.aliases import with_aliases
 from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
@@ -26,6 +27,7 @@ from truetalent.language.statements import parse_model
 from truetalent.model.problem import Problem
 from truetalent.notes import Note
 from truetalent.predict.history import History
+from truetalent.results.variables import averages_of
 
 
 def read_problem(
@@ -49,7 +51,7 @@ def bind(
     parsed: Model, formula: Formula | None, source: Source, where: str | None, weights: Any
 ) -> tuple[Problem, dict[str, Any]]:
     """The same for a parsed model. If it came from a formula, that says how rows are counted."""
-    weights = formula.counts if formula else weights
+    parsed, weights = with_aliases(parsed, formula), formula.counts if formula else weights
     weight = parse(source, weights) if isinstance(weights, str) else None
     numbers = parsed.numbers + numbers_in([weight] if weight else [])
     rows = read(
@@ -76,6 +78,7 @@ def bind(
         "layout": problem.layout,
         "n": int(n) if n % 1 == 0 else n,
         "ranges": {name: (float(values.min()), float(values.max())) for name, values in columns.items()},
+        "averages": averages_of(problem, formula is not None),
         "dates": sorted(rows.dated_columns),
         "checksums": (_checksum(outcomes + weighted), _checksum([x for x in inputs if isinstance(x, np.ndarray)])),
         "history": History.of(problem.model, data),

@@ -39,6 +39,7 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.Formula: "truetalent.language.formulas.formula.Formula",
     schema.Predictor: "truetalent.language.formulas.formula.Predictor",
     schema.Coefficient: "truetalent.language.formulas.formula.Coefficient",
+    schema.Dropped: "truetalent.language.formulas.formula.Dropped",
     schema.Component: "truetalent.language.formulas.formula.Component",
     schema.Levels: "truetalent.model.layout.Levels",
     schema.Layout: "truetalent.model.layout.Layout",

@@ -62,7 +62,7 @@ def _regression(result: Tree) -> None:
 
 
 def _model_result(result: Tree) -> None:
-    result["formula"] = None
+    result["formula"], result["averages"] = None, {}
 
 
 def _fit(result: Tree) -> None:

@@ -224,6 +224,12 @@ class Coefficient(Saved):
     aliased: bool
 
 
+class Dropped(Saved):
+    name: str
+    linear_predictor: str
+    relation: dict[str, float]
+
+
 class Component(Saved):
     group: str
     term: str | None
@@ -239,6 +245,7 @@ class Formula(Saved):
     mean: str
     predictors: list[Predictor]
     coefficients: list[Coefficient]
+    dropped: list[Dropped]
     components: list[Component]
     counts: str | None
     defaults: dict[str, float]
@@ -252,6 +259,7 @@ class ModelResult(Result):
     n: int | float
     level: float
     ranges: dict[str, tuple[float, float]]
+    averages: dict[str, float]
     dates: list[str]
     checksums: tuple[int, int]
     history: History | None

@@ -20,6 +20,7 @@ INTERCEPT = "(Intercept)"
 # A column is aliased if less than this share of its length lies outside the earlier columns. It is far above rounding,
 # and below the share of a cubic in raw years.
 _ALIASED = 1e-10
+_NEGLIGIBLE = 1e-5  # of an aliased column's length: what rounding may assign to columns that are all but aliased
 _BLOCK_ROWS = 2_000
 _X = leaf(COLUMN, "x")
 
@@ -63,6 +64,10 @@ class Column(NamedTuple):
     @property
     def term(self) -> str:
         return ":".join(piece.variable.label for piece in self.pieces) or INTERCEPT
+
+    @property
+    def text(self) -> str:
+        return "*".join(piece.text for piece in self.pieces) or "1"
 
     def times(self, coefficient: str) -> str:
         return "*".join([coefficient, *(piece.text for piece in self.pieces)])
@@ -143,8 +148,8 @@ def design(terms: Terms, pieces: Mapping[Variable, list[Piece]]) -> list[Column]
     return columns
 
 
-def aliased(columns: Sequence[Column], rows: int) -> list[int]:
-    """The places of the columns that are combinations of earlier ones.
+def aliased(columns: Sequence[Column], rows: int) -> dict[int, dict[int, float]]:
+    """The places of the columns that are combinations of earlier ones, each with the weights of those.
 
     The R of a QR decomposition is built up block by block, until it has full rank or the rows run out.
     """
@@ -162,7 +167,21 @@ def aliased(columns: Sequence[Column], rows: int) -> list[int]:
         is_worth_testing = first & (first + 1) == 0 or first == stride - 1  # each time that the rows have doubled
         if is_worth_testing and not (found := _dependent(triangle)):
             break
-    return found
+    return _combinations(triangle, found) if found else {}
+
+
+def _combinations(matrix: Floats, dependent: list[int]) -> dict[int, dict[int, float]]:
+    """By least squares; and then again without the columns whose part was only rounding, if they can be spared."""
+    lengths, kept = np.linalg.norm(matrix, axis=0), np.delete(np.arange(matrix.shape[1]), dependent)
+    units, combinations = matrix / np.where(lengths > 0, lengths, 1), {}
+    for place, shares in zip(dependent, np.linalg.lstsq(units[:, kept], units[:, dependent])[0].T, strict=True):
+        used = kept[np.abs(shares) > _NEGLIGIBLE]
+        fewer = np.linalg.lstsq(units[:, used], units[:, place])[0]
+        is_enough = np.linalg.norm(units[:, used] @ fewer - units[:, place]) <= 10 * _ALIASED
+        places, weights = (used, fewer) if is_enough else (kept, shares)
+        weights = weights * lengths[place] / lengths[places]
+        combinations[place] = dict(zip(places.tolist(), weights.tolist(), strict=True))
+    return combinations
 
 
 def _dependent(matrix: Floats) -> list[int]:

@@ -22,6 +22,14 @@ class Coefficient(NamedTuple):
     aliased: bool  # if so it was dropped, and is no parameter
 
 
+class Dropped(NamedTuple):
+    """An aliased coefficient, of the mean, the dispersion or the zeros."""
+
+    name: str
+    linear_predictor: str  # the definition that it would have been part of
+    relation: dict[str, float]  # columns as model text, its own first, with weights that make them add up to 0
+
+
 class Component(NamedTuple):
     """An sd: of one term of a group, or of the residual."""
 
@@ -39,6 +47,7 @@ class Formula(NamedTuple):
     mean: str
     predictors: list[Predictor]
     coefficients: list[Coefficient]
+    dropped: list[Dropped]
     components: list[Component]
     counts: str | None  # the expression by which rows are counted, where the weights say so
     defaults: dict[str, float]  # for the columns that R predicts without: weights and trials

@@ -13,7 +13,7 @@ from truetalent.language.expression import Columns
 from truetalent.language.formulas import coding
 from truetalent.language.formulas.coding import Column, Factor
 from truetalent.language.formulas.families import LINKS
-from truetalent.language.formulas.formula import Coefficient, Component, Formula, Predictor
+from truetalent.language.formulas.formula import Coefficient, Component, Dropped, Formula, Predictor
 from truetalent.language.formulas.statement import ParsedFormula, columns_in
 from truetalent.language.formulas.terms import PROCESSES, GroupTerm, Terms, Variable
 from truetalent.language.smooth_calls import holds_text
@@ -54,7 +54,8 @@ class Writer:
         self.effects: list[str] = []
         self.coefficients: list[Coefficient] = []
         self.components: list[Component] = []
-        self.dropped: list[str] = []
+        self.relations: dict[str, dict[str, dict[str, float]]] = {}  # of each part's aliased coefficients
+        self.dropped: list[Dropped] = []
         self.defaults: dict[str, float] = {}
         self.counts = parsed.weights
 
@@ -74,7 +75,7 @@ class Writer:
             distribution = f"ZeroInflated(logistic({self._sum('zero', 'zero:', designs['zero:'])}), {distribution})"
         text = "\n".join([*self.definitions, f"{outcome} ~ {distribution}", *self.effects])
         predictors = [self._predictor(variable) for variable in parsed.variables if variable.kind != "offset"]
-        kept = predictors, self.coefficients, self.components, self.counts, self.defaults
+        kept = predictors, self.coefficients, self.dropped, self.components, self.counts, self.defaults
         return Lowered(text, Formula(parsed.text, family.name, family.link, eta, mean, *kept), self._notes())
 
     def _predictor(self, variable: Variable) -> Predictor:
@@ -93,7 +94,8 @@ class Writer:
         ]
         if self.dropped:
             count = plural(len(self.dropped), "coefficient")
-            notes.append(f"Dropped {count} that the data cannot tell from earlier ones: {listed(self.dropped)}.")
+            names = listed(dropped.name for dropped in self.dropped)
+            notes.append(f"Dropped {count} that the data cannot tell from earlier ones: {names}.")
         return notes
 
     def _free(self, wanted: str) -> str:
@@ -120,8 +122,13 @@ class Writer:
         # Smooths' straight lines come straight after the intercept, so that the term which repeats one is what goes.
         lines = [column for smooth in terms.smooths for column in self._unpenalised(smooth)]
         first = sum(not column.pieces for column in columns)
-        aliased = coding.aliased([*columns[:first], *lines, *columns[first:]], self.rows)
-        dropped, kept = {place - len(lines) for place in aliased if place >= first + len(lines)}, []
+        every = [*columns[:first], *lines, *columns[first:]]
+        dropped = {
+            place - len(lines): _relation(every, place, weights)
+            for place, weights in coding.aliased(every, self.rows).items()
+            if place >= first + len(lines)
+        }
+        kept, relations = [], self.relations.setdefault(prefix, {})
         for place, column in enumerate(columns):
             name = prefix + column.name
             if has_cutpoints and not column.pieces:
@@ -130,7 +137,7 @@ class Writer:
                 raise ModelError(f"Two coefficients would both be called {name}. Rename one of their columns.")
             self.names.add(name)
             if place in dropped:
-                self.dropped.append(name)
+                relations[name] = dropped[place]
             else:
                 kept.append(column)
             if not prefix:
@@ -141,7 +148,7 @@ class Writer:
     def _unpenalised(self, smooth: Variable) -> list[Column]:
         """The columns that a smooth can fit at no cost."""
         (x,) = self.pieces[smooth]
-        centred = x._replace(values=x.values - x.values.mean())
+        centred = x._replace(text=f"({x.text} - {float(x.values.mean())!r})", values=x.values - x.values.mean())
         if smooth.by is None:
             return [Column((centred,))]
         pieces = self.pieces[smooth.by]
@@ -173,7 +180,9 @@ class Writer:
         if len(summands) > _TERMS_IN_A_SUM:
             parts = [summands[first : first + _TERMS_IN_A_SUM] for first in range(0, len(summands), _TERMS_IN_A_SUM)]
             summands = [self._defined(f"{wanted}_part", _added(part)) for part in parts]
-        return self._defined(wanted, _added(summands))
+        name = self._defined(wanted, _added(summands))
+        self.dropped += [Dropped(own, name, relation) for own, relation in self.relations[prefix].items()]
+        return name
 
     def _group(self, prefix: str, group: GroupTerm) -> list[str]:
         """Declare a group term's effects, and give what they add to the linear predictor."""
@@ -281,6 +290,12 @@ class Writer:
             f"{label} holds labels: {listed(grades.names)}. Use family='binomial' for two of them or 'ordered' for "
             f"grades, or say which counts, as in I({grades.conditions[-1]}) ~ x."
         )
+
+
+def _relation(columns: list[Column], place: int, weights: Mapping[int, float]) -> dict[str, float]:
+    """A column less its combination of others. It is empty for a term that only repeats another, as I(x) does x."""
+    others = {columns[other].text: -weight for other, weight in weights.items()}
+    return {} if columns[place].text in others else {columns[place].text: 1.0} | others
 
 
 def _added(summands: list[str]) -> str:
