@@ -153,10 +153,38 @@ def test_leagues_that_never_meet_are_predicted_only_within():
     assert "does not determine row 3" in fit.cautions(games)[0]
 
 
-def test_separation_gives_the_limit_with_no_interval():
+def test_separation_gives_the_limit_with_a_one_sided_interval():
     fit = tt.fit("y ~ Bernoulli(logistic(a + b*x))", {"x": [1, 2, 3, 4, 5, 6], "y": [0, 0, 0, 1, 1, 1]})
-    assert fit.predict({"x": [6]}).row(0) == (approx(1), None, None, 1, 1)
-    assert "unbounded" in fit.cautions({"x": [6]})[0]
+    mean, low, high = fit.predict({"x": [6]}).row(0)[:3]
+    assert (mean, high) == approx((1, 1)) and 0.3 < low < 0.9
+    assert fit.doubts["b"] == "unbounded" and fit.interval("b")[1] == np.inf
+
+
+@pytest.mark.parametrize("mean", ["t*r[c]", "t*exp(r[c])", "exp(a + r[c] + log(t))"])
+def test_a_class_with_no_events_gets_the_same_answer_however_it_is_written(mean):
+    claims = {"c": list("AABBCC"), "t": [4, 6, 5, 5, 1, 1], "y": [0, 0, 3, 6, 0, 0]}
+    fit, new = tt.fit(f"y ~ Poisson({mean})", claims), {"c": list("ABC"), "t": [1, 1, 1]}
+    table = fit.predict(new)
+    assert table["mean"].to_list() == approx([0, 0.9, 0], abs=1e-5)
+    assert table["high"].to_list() == approx([1.92 / 10, 0.9 * np.exp(1.96 / 3), 1.92 / 2], rel=0.02)
+    assert fit.odds(new, 0.5)["over"][0] == approx(0.032, abs=0.003)
+
+
+def test_a_parameter_on_a_bound_is_not_taken_as_known():
+    x = np.linspace(-1, 1, 30)
+    rows = {"x": x, "y": 1.1 * x + np.cos(40 * x)}
+    fit = tt.fit("y ~ Normal(b*x, s); b < 1", rows)
+    assert fit.doubts == {"b": "bound"}
+    assert fit.predict({"x": [1]})["low"][0] == approx(fit.interval("b")[0], abs=0.05)
+
+
+def test_predictions_allow_for_a_rival_that_is_nearly_as_good():
+    x = np.append(np.arange(20.0), 0.5)  # whole numbers cannot tell w from w + 2 pi, and the last row hardly can
+    rows = {"x": x, "y": np.append(np.sin(x[:-1]) + 0.2 * np.cos(50 * x[:-1] ** 2), 0.01)}
+    fit = tt.fit("y ~ Normal(sin(w*x), s); 0 < w < 8", rows, start={"w": 1 + 2 * np.pi})
+    whole, half = (fit.predict({"x": [x]}).row(0)[:3] for x in (1, 1.5))
+    assert whole[2] - whole[1] < 0.1 and half[1] < -0.9 and half[2] > 0.9
+    assert fit.simulate({"x": [1.5]}, draws=500, seed=0)["y"].std() > 0.7
 
 
 def test_a_weight_of_two_is_a_repeated_row():

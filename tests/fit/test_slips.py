@@ -68,6 +68,7 @@ EXPOSED = CELLS.with_columns(t=np.arange(48) % 4 * 10).with_columns(y=pl.col("y"
         "y ~ Tweedie(mean=exp(m + log(t)), dispersion=d, power=1.5)",
         "y ~ ZeroInflated(0.1, Poisson(exp(m + log(t))))",
         "y ~ Poisson(t*exp(m + k*log(t)))",
+        "y ~ Poisson(exp(m + k*log(t)))",
         "y ~ Binomial(t, logistic(m + k*log(t) + q*x/t))",
         "y > 4 ~ Bernoulli(1 - exp(-exp(m + log(t))))",
     ],

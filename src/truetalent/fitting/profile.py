@@ -26,6 +26,7 @@ _SPRING = 30  # a definition's standard error, over the sd of the penalty that h
 _NEAR = 50  # standard errors, within which the maximiser is sure to keep up with a spring
 _ROUNDING = 1e-6  # an end that is this share of the other is 0
 _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
+_FAR_SCALES = 30  # the same for a parameter that separates the outcomes; past it the others cannot keep up
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
@@ -180,6 +181,9 @@ class FitProfiles:
         inside = [(theta, log_density) for theta, log_density in points if log_density >= cutoff]
         optima = [theta for theta, _ in inside if len(inside) > 1 and not knot]
         error = float(np.linalg.norm(estimate.covariance_factor[place] / space.units(estimate.theta)[0][place]))
+        vague = diagnosis == "unbounded" or error > _FAR_SCALES
+        separated = vague and "unbounded" in estimate.diagnoses.values() and space.linear[place]
+        separated = separated and not space.transformed[place]
 
         def at(origin: Floats, direction: float, position: float, near: Floats) -> ProfilePoint:
             value = space.move(origin, np.full(len(origin), direction * position))[place]
@@ -201,6 +205,8 @@ class FitProfiles:
                 first = min(first, 3)
             room = abs(space.step(origin, np.full(len(origin), bound))[place])
             farthest = min(room, _FAR_LOG if space.transformed[place] else _FAR)
+            if separated:
+                first, farthest = 1.0, min(room, (abs(origin[place]) + _FAR_SCALES * space.scale[place]) / unit)
             start = ProfilePoint(0, top - log_density, float(origin[place]), origin)
             stride = _STRIDE if diagnosis == "limit" else np.inf
             value = solve_endpoint(partial(at, origin, side * np.sign(unit)), start, first, farthest, goal, stride)

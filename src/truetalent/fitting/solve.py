@@ -10,7 +10,9 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error, FitError, unknown
+from truetalent.fitting.alternatives import with_bounds, with_rivals
 from truetalent.fitting.context import FitContext, hints
+from truetalent.fitting.separation import with_separation
 from truetalent.fitting.uncertainty import SpreadPosterior, Uncertainty
 from truetalent.language.graph import PARAMETER, Node, leaf
 from truetalent.mixed.conditional_effects import ConditionalEffects
@@ -108,13 +110,17 @@ class Solution:
     def spread_posterior(self) -> SpreadPosterior:
         return self.usual.spread_posterior if self.satterthwaite else SpreadPosterior(self.context, self.estimate)
 
-    @property
+    @cached_property
     def uncertainty(self) -> Uncertainty:
         """With the spreads integrated out. If they are as good as known, they are at this fit's own estimates."""
         posterior = self.spread_posterior
-        if posterior.uncertainty.centre is posterior.estimate.theta:
-            return Uncertainty.at_estimate(self.estimate, posterior.spreads, posterior.space)
-        return posterior.uncertainty
+        uncertainty = posterior.uncertainty
+        if uncertainty.centre is posterior.estimate.theta:
+            uncertainty = Uncertainty.at_estimate(self.estimate, posterior.spreads, posterior.space)
+        with np.errstate(all="ignore"):
+            for widened in (with_separation, with_bounds, with_rivals):
+                uncertainty = widened(uncertainty, posterior.context, posterior.estimate)
+        return uncertainty
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The profile interval of a parameter, or of a definition that is one number."""

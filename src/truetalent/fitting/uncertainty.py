@@ -34,6 +34,7 @@ from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.space import ParameterSpace
 
+Z_95 = 1.959964  # a 95% interval's reach, in sds
 NODE_ROOT = 2.0  # the likelihood root at each node: about as far out as the ends of a 95% interval
 TANGENT_ROOT = 1e-3  # nodes this near make the secant a tangent, and the degrees of freedom those of lmerTest
 MIN_DF, MAX_DF = 1.0, 1e9  # the last is as good as normal
@@ -74,6 +75,8 @@ class Uncertainty:
     nodes: list[SpreadNode] = field(default_factory=list)
     residual_df: float = np.inf  # where one spread scales all the errors, and so needs no node
     root: float = NODE_ROOT  # how far out the nodes are
+    rivals: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (optima nearly as good, parameters and effects)
+    rival_weights: Floats = field(default_factory=lambda: np.zeros(0))  # the rest of 1 is the best optimum's
 
     @classmethod
     def at_estimate(cls, estimate: Estimate, spreads: Bools, space: ParameterSpace | None = None) -> Self:
@@ -81,6 +84,12 @@ class Uncertainty:
         factor = estimate.covariance_factor
         low, high = (space.low, space.high) if space else np.array([[-np.inf], [np.inf]]) + 0 * estimate.theta
         return cls(estimate.theta, factor, factor.shape[1], spreads, low, high)
+
+    def shifted(self, shift: Floats, context: FitContext) -> Self:
+        """With its centre moved, and the effects following."""
+        effects = self.effects or (context.marginal.conditional_effects(self.centre) if context.marginal else None)
+        effects = effects and replace(effects, mean=effects.mean + effects.jacobian @ shift)
+        return replace(self, centre=self.centre + shift, effects=effects)
 
     def without_rows(self, model: Model, layout: Layout, estimate: Estimate, n: float) -> Self:
         """What the estimate alone can tell: the closed form, or else a node for each sd from its standard error."""

@@ -1,23 +1,44 @@
 """Rewrite a count's line so that a row of no exposure or no trials is finite, and adds nothing to the likelihood."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import COLUMN, ONE, ZERO, Node, substitute, walk
-from truetalent.language.model import Likelihood, Model, from_table
+from truetalent.language.model import Likelihood, Model, from_table, numbers_in
+from truetalent.language.program import evaluate
 
 
 def with_empty_rows_allowed(model: Model) -> Model:
     """The same model, with exp(a + log(t)) as t * exp(a), and with terms such as b*log(n) left out where n is 0."""
-    counts = [line for line in model.likelihoods if _counts(line)]
-    nodes = walk([argument.node for line in counts for argument in line.distribution.arguments()])
-    exponentials = [node for node in nodes if node.op is f.exp and node.unknowns]
-    splits = {node: _split_offset(node.args[0]) for node in exponentials}
+    splits = {node: _split_offset(node.args[0]) for node in _exponentials(model)}
     if products := {node: factor * f.exp(rest) for node, (factor, rest) in splits.items() if factor is not ONE}:
         model = model.substituted(products)
     return replace(model, likelihoods=tuple(_guarded(line) if _counts(line) else line for line in model.likelihoods))
+
+
+def with_powers_of_zero(model: Model, numbers: Mapping[Node, Floats]) -> Model:
+    """The same model, but that exp(a + b*log(t)), a power of t, has no exposure in any of these rows whose t is 0."""
+    products: dict[Node, Node] = {}
+    for node in _exponentials(model):
+        terms = walk(node.args, stop=lambda part: part.op not in (g.add, g.multiply) or not part.unknowns)
+        bases = [term.args[0] for term in terms if term.op is f.log and term.rowwise and not term.unknowns]
+        for base in (base for base in bases if all(part.op is not f.past for part in walk([base]))):
+            if numbers.keys() >= set(numbers_in([base])) and not np.all(evaluate(base, numbers)):
+                products[node] = (1 - f.equal(base, 0)) * products.get(node, node)
+    return with_empty_rows_allowed(model.substituted(products)) if products else model
+
+
+def _exponentials(model: Model) -> list[Node]:
+    """Those in the lines of counts."""
+    counts = [line for line in model.likelihoods if _counts(line)]
+    nodes = walk([argument.node for line in counts for argument in line.distribution.arguments()])
+    return [node for node in nodes if node.op is f.exp and node.unknowns]
 
 
 def _counts(line: Likelihood) -> bool:

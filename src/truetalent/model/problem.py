@@ -8,6 +8,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, listed
 from truetalent.language.distributions.roles import SCALES, Role
+from truetalent.language.exposures import with_powers_of_zero
 from truetalent.language.functions import exp, past, where
 from truetalent.language.graph import COLUMN, Node, walk
 from truetalent.language.model import Likelihood, Model
@@ -47,7 +48,7 @@ class Problem:
             raise DataError("There are no rows to fit. Check the filter, the weights and the blank cells.")
         self.data, self.weights = data, weights
         self.layout = layout or Layout.learn(model, data, weights)
-        self.model = self.layout.bind(model)
+        self.model = with_powers_of_zero(self.layout.bind(model), data.numbers)
         self.values: dict[Node, Any] = self.layout.values(self.model.roots, data)
         if bases := [node for node in self.model.nodes if node.op is basis_column]:  # worked out together, and once
             self.values |= zip(bases, Program(bases, self.values)(self.values), strict=True)

@@ -100,7 +100,7 @@ def assess_optimum(
         state.theta, previous, promised = moved, size, max(state.gain, 2 * _NO_GAIN)
     if not on_kink and state.gain > _NO_GAIN and size > _LONG_STEP and "unbounded" not in state.diagnoses.values():
         state.diagnose(sizes > size / 10, "moving")
-    _diagnose_null_space(space, state, units, in_scales, quadratic.null_space, on_kink)
+    _diagnose_null_space(objective, space, state, units, in_scales, quadratic.null_space, on_kink)
     # A parameter on a kink is no better known for that, so the others' errors must allow for it.
     loose = [place for place, diagnosis in state.diagnoses.items() if diagnosis in ("kink", "edge")]
     if loose:
@@ -113,7 +113,13 @@ def assess_optimum(
 
 
 def _diagnose_null_space(
-    space: ParameterSpace, state: Assessment, units: Floats, in_scales: Floats, null_space: Floats, on_kink: bool
+    objective: Objective,
+    space: ParameterSpace,
+    state: Assessment,
+    units: Floats,
+    in_scales: Floats,
+    null_space: Floats,
+    on_kink: bool,
 ) -> None:
     """Diagnose the parameters that have more than a rounding error's share in each flat direction."""
     shares = np.abs(null_space) * in_scales[:, None]
@@ -122,10 +128,22 @@ def _diagnose_null_space(
     for direction in null_space.T:
         places = np.flatnonzero(direction)
         gone = len(places) == 1 and space.projected[places[0]] and abs(units / space.scale)[places[0]] > _RUN_OFF
+        gone = gone or _flat_one_way(objective, space, state, units * direction)
         linear_here = len(places) == 1 and on_kink and not space.linear[places[0]]
         state.diagnose(direction != 0, "unbounded" if gone else "kink" if linear_here else "unidentified")
         kept.append(gone or not linear_here)
     state.null_space = units[:, None] * null_space[:, np.array(kept, bool)]
+
+
+def _flat_one_way(objective: Objective, space: ParameterSpace, state: Assessment, direction: Floats) -> bool:
+    """Whether linear parameters have run off together: one way along their direction costs, and one does not."""
+    moving = direction != 0
+    sizes = np.abs(state.theta / space.scale) * moving
+    if sizes.max() < _RUN_OFF / 2 or not (space.linear & ~space.transformed)[moving].all():
+        return False
+    out = 2 * direction * state.theta[sizes.argmax()] / direction[sizes.argmax()]
+    on, back = np.sort(state.log_density - objective.value(np.array([state.theta - out, state.theta + out])))
+    return bool(back > 1 and abs(on) < NEGLIGIBLE_GAIN)
 
 
 def _near_limit(space: ParameterSpace, here: Derivatives) -> Bools:

@@ -101,7 +101,7 @@ class PredictionPass:
             for placement in dict.fromkeys(self.new.placements.values()):
                 innovations |= placement.innovations(count, rng, values)
             if self.fit:
-                errors = rng.standard_normal((count, self.fit.covariance_factor.shape[1]))
+                errors = rng.standard_normal((count, self.fit.directions))
                 effects = self.fit.effects.draw(rng, count) if self.fit.effects else None
             for written, rows in cases:
                 case = _Case(self, written, REAL, vectors)
@@ -157,7 +157,7 @@ class _Case:
     def jobs(self, rows: Ints, draws: int = 1) -> Iterator[list[BlockJob]]:
         """Blocks of bounded size, in batches that share one pass over the history and the effects."""
         fit, count = self.work.fit, len(self.vectors)
-        directions = fit.covariance_factor.shape[1] + fit.null_space.shape[1] + len(fit.nodes) if fit else 0
+        directions = fit.directions + fit.null_space.shape[1] + len(fit.nodes) if fit else 0
         width = 1 + len(self.linearisation.inputs) * directions
         step = max(1, min(_ROWS, 2 * MAX_BLOCK_ELEMENTS // max(draws, count), _ELEMENTS // 4 // width))
         many = max(step, _ELEMENTS // (8 if fit else count)) if fit or self.pasts else len(rows)
@@ -194,7 +194,8 @@ class _Case:
             places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
             delta = DeltaMethod(linearisation, work.fit, values, values_in_rows(places, _span(rows)), len(rows))
             if self.checks:
-                self.checks(values | delta.inputs, work.data, rows)
+                ends = {node: x[[0, -1]] if np.ndim(x) == 2 else x for node, x in (values | delta.inputs).items()}
+                self.checks(ends, work.data, rows)  # a row is not refused for what a rival makes of it
             return ModelPredictive(linearisation, rows, delta.predictors(), delta)
         if self.checks:
             self.checks(values, work.data, rows)

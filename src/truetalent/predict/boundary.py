@@ -1,18 +1,16 @@
 """Uncertainty for a rate or a chance of exactly 0 or 1, from the likelihood's slope there."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.fitting.separation import LOG_SD, MEDIAN_EVENTS
 from truetalent.fitting.solve import Solution
 from truetalent.fitting.spreads import arguments_in
 from truetalent.language.distributions.roles import Role
 
-_Z = 1.959964  # a 95% interval's reach, in sds
 _MIN_DROP = 0.5  # of the log-likelihood across a rate's range, for its slope at the limit to say anything
-_LOG_SD = 1.3  # gives a rate about the mean and upper end of Jeffreys's posterior after no events
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +34,6 @@ def boundary_adjustment(solution: Solution) -> BoundaryAdjustment | None:
         (slopes,) = solution.objective.derivatives(estimate.theta[None]).gradient
     for place in np.flatnonzero(rates):
         if abs(slopes[place]) * min(solution.space.high[place], 1e12) > _MIN_DROP:
-            step = -0.5 * _Z**2 / slopes[place] * math.exp(-_Z * _LOG_SD)
-            centre[place], sds[place] = estimate.reported[place] + step, abs(step) * _LOG_SD
+            step = -MEDIAN_EVENTS / slopes[place]
+            centre[place], sds[place] = estimate.reported[place] + step, abs(step) * LOG_SD
     return BoundaryAdjustment(centre, np.diag(sds)[:, sds > 0])

@@ -62,6 +62,19 @@ class DeltaMethod:
         self.centre, self.slopes = self._line(self.computed, 0)
         self.unbounded: Bools = np.zeros(rows, bool)
         self.loadings = [self._along(fit.covariance_factor, slopes) for slopes in self.slopes]
+        if len(weights := fit.uncertainty.rival_weights):
+            self._mix_rivals(weights)
+
+    def _mix_rivals(self, weights: Floats) -> None:
+        """Give each input the mean and variance of a mixture over the optima, by a loading for each of them."""
+        best = self._line(self.computed, -1)[0]
+        gaps = np.array([best, *(self._line(self.computed, 1 + k)[0] for k in range(len(weights)))]) - best
+        gaps, weights = np.where(np.isfinite(gaps), gaps, 0), np.append(1 - weights.sum(), weights)
+        mean = np.tensordot(weights, gaps, 1)
+        self.centre += mean
+        for i, own in enumerate(self.loadings):
+            between = np.sqrt(weights)[:, None] * (gaps[:, i] - mean[i])
+            self.loadings[i] = np.vstack([np.broadcast_to(own, (len(own), self.rows)), between])
 
     def _line(self, computed: list[Floats], vector: int) -> tuple[Floats, list[Slopes]]:
         """The inputs and their slopes, at one of the vectors that the program was run on."""

@@ -80,7 +80,7 @@ class NormalApproximation:
 
     @cached_property
     def vectors(self) -> Floats:
-        """(1 or 2, unknowns): the centre of the errors, and then `vector` on the working scale, if that differs."""
+        """The centre of the errors, any rivals, and last `vector` on the working scale, unless all are the same."""
         centre, theta = self.uncertainty.centre, self.estimate.theta
         if self.boundary:
             centre = np.where(self.boundary.centre == theta, centre, self.boundary.centre)
@@ -89,6 +89,8 @@ class NormalApproximation:
             span = self.layout.span(name)
             means = evaluate(inward, {_X: self.vector[span]})
             vectors[1, span] = np.where(np.isfinite(means), means, vectors[1, span])
+        if len(self.uncertainty.rivals):
+            return np.vstack([vectors[0], self.uncertainty.rivals, vectors[1]])
         return vectors[:1] if np.array_equal(*vectors) else vectors
 
     def _levels(self, name: str) -> Ints:
@@ -121,8 +123,16 @@ class NormalApproximation:
     def covariance_factor(self) -> Floats:
         """(unknowns, directions): how each moves with the parameters' errors."""
         extra = [self.boundary.covariance_factor] if self.boundary else []
-        unbounded = _UNBOUNDED_ERROR * self._scaled_null_space[:, self._unbounded]
+        flat = self._scaled_null_space[:, self._unbounded]
+        unmended = ~flat[self.uncertainty.centre != self.estimate.theta].any(axis=0)  # separation moves the centre
+        unbounded = _UNBOUNDED_ERROR * flat[:, unmended]
         return _with_effects(np.hstack([self.uncertainty.covariance_factor, *extra, unbounded]), self.effects)
+
+    @property
+    def directions(self) -> int:
+        """How many independent errors there are: the parameters', and where there are rivals, one for each optimum."""
+        rivals = len(self.uncertainty.rivals)
+        return int(self.covariance_factor.shape[1]) + (rivals + 1 if rivals else 0)
 
     @cached_property
     def nodes(self) -> list[SpreadNode]:

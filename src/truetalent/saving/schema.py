@@ -312,6 +312,8 @@ class Uncertainty(Saved):
     effects: ConditionalEffects | None
     nodes: list[SpreadNode]
     residual_df: float
+    rivals: Array
+    rival_weights: Array
     root: float
 
 
