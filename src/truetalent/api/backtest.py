@@ -22,7 +22,7 @@ from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.progress import task
 from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
-from truetalent.shrinkage.options import ColumnNames, read_toward
+from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward
 
 MAX_METHODS = 100
 MAX_PREDICTIONS = 50_000_000
@@ -125,7 +125,7 @@ def backtest(
         age=age,
         adjust=adjust,
         toward=centre,
-        trend=toward is None,
+        trend=allows_trend(toward),
         min_trials=min_trials,
         lower_is_better=lower_is_better,
     )
