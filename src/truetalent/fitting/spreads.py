@@ -24,6 +24,7 @@ from truetalent.optimize.estimate import Estimate
 _OF_OUTCOMES = frozenset([*SD_POWERS, Role.MIXING_PRECISION])  # the roles that are spreads
 _OF_EFFECTS = _OF_OUTCOMES | {Role.MAGNITUDE, Role.CORRELATION, Role.HALF_LIFE}
 _STEP = 0.1  # in standard errors, over which log det I is differenced
+_WITHIN_REACH = 3.0  # standard errors of a spread, over which the locations' information must stay positive
 _AGREES = 0.1  # how near the curvature must be to the estimates' own precision, which at a kink it is not
 _DEPENDENT = 1e-9  # a singular value, among rows of length 1, that is only rounding
 _MAX_CROSSED = 10  # spreads, past which there are too many pairs to difference
@@ -94,9 +95,32 @@ class RestrictedAdjustment(Objective):
             return lambda points: along(objective, points).curvature
         return lambda points: along(objective, points).gauss_newton
 
+    @cached_property
+    def _unsteady(self) -> Floats:
+        """The projection on the directions whose curvature turns negative as a spread moves; empty if none does.
+
+        Such a direction is a ridge, as where extra zeros trade off with a shape. With the locations held, its
+        curvature measures their distance from the ridge, and -log det I has a pole where that passes through 0.
+        """
+        theta, steady = self.estimate.theta, np.eye(self.basis.shape[1])
+        if not self.context.linear:
+            steps = np.zeros((2 * len(self.places), len(theta)))
+            steps[:, self.places] = _WITHIN_REACH / _STEP * np.vstack([self._steps.T, -self._steps.T])
+            for point in np.clip(self.context.space.move(theta + 0 * steps, steps), *self.context.space.box):
+                with np.errstate(all="ignore"):
+                    (matrix,) = self._information(np.where(self.spreads, point, theta)[None])
+                if np.isfinite(matrix).all():
+                    sizes, axes = np.linalg.eigh(steady.T @ matrix @ steady)
+                    steady = steady @ axes[:, sizes >= 0]
+        return np.asarray(np.eye(len(steady)) - steady @ steady.T) if steady.shape[1] < len(steady) else np.zeros(0)
+
     def information(self, theta: Floats) -> Floats:
-        """I at each start's spreads, along `basis`."""
-        return self._information(np.where(self.spreads, theta, self.estimate.theta))
+        """I at each start's spreads, along `basis`. Along a ridge it stays as at the estimates, where it is 1."""
+        matrices = self._information(np.where(self.spreads, theta, self.estimate.theta))
+        if not self._unsteady.size:
+            return matrices
+        steady = np.eye(len(self._unsteady)) - self._unsteady
+        return np.asarray(steady @ matrices @ steady + self._unsteady)
 
     def covariance_factors(self, theta: Floats) -> list[Floats]:
         """The locations' factor at each start's spreads: that at the estimates, stretched as I has changed."""
