@@ -2,6 +2,7 @@
 
 import csv
 import io
+import mmap
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ _SEPARATORS = "\t|;,"  # where several fit, the one that cells are least likely 
 _HEAD = 100_000  # characters; no cell in so few can pass the csv module's limit
 _SPARE = "\0spare"
 _QUOTED = r'"((?:[^"]|"")*)"'
+_BARE_IN_R = re.compile(r"NA|NaN|Inf|TRUE|FALSE|[0-9]e")  # the only letters that R's write.csv leaves out of quotes
 
 
 def read(text: str, name: str, which: str | int | None) -> Table:
@@ -32,6 +34,9 @@ def read(text: str, name: str, which: str | int | None) -> Table:
         notes.append("Each line was wrapped whole in quotes, which were taken off.")
         text = "\n".join(",".join(cells) for cells in _records(text, ",", name))
     separator = _separator(text)
+    if _quotes_all_text(text):
+        cell = rf"(?<![^\r\n{separator}])NA(?![^\r\n{separator}])"
+        text = re.sub(rf'("[^"]*")|{cell}', r"\1", text) if "NA" in text else text
     table = read_grid(_records(text, separator, name), name, which, ragged=True)
     table.separator, table.notes = separator, notes + table.notes
     return table
@@ -44,6 +49,9 @@ def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -
     # Polars cannot take a lone carriage return for a line's end, or a quote for anything but the start of a cell.
     odd = f'[\0\ufffd]|\r[^\n]|[^"\n{separator}]"[^"\r\n{separator}]|[{separator}] +"'
     if _is_wrapped(first) or not first.strip() or re.search(odd, f"{first}\n{last}"):
+        return None
+    bare_na_is_blank = _quotes_all_text(first)
+    if bare_na_is_blank and _holds(file, b'"NA"'):  # which Polars does not tell from a bare one
         return None
     head = _head(first, separator)
     layout = find_layout(head, str(file))
@@ -71,6 +79,7 @@ def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -
             has_header=False,
             skip_lines=lines,
             missing_columns="insert",
+            null_values="NA" if bare_na_is_blank else None,
             glob=False,
         )
 
@@ -82,6 +91,21 @@ def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -
         return carefully()
 
     return Lazy(layout.header, pl, query, load, layout.row + 2, True, separator, header_notes(layout), _SPARE)
+
+
+def _quotes_all_text(text: str) -> bool:
+    """Whether the headings and every word are in quotes, as R writes them. A bare NA is then no word, but a blank."""
+    lines = text[:_HEAD]
+    if len(text) > _HEAD:
+        lines = lines.rpartition("\n")[0]
+    bare = _BARE_IN_R.sub("", re.sub(r'"[^"]*(?:"|$)', "", lines))
+    has_quoted_cells = '"' in lines.partition("\n")[2]
+    return lines.startswith('"') and has_quoted_cells and not any(map(str.isalpha, bare))
+
+
+def _holds(file: Path, part: bytes) -> bool:
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(part) >= 0
 
 
 def _all_data(frame: pl.DataFrame, layout: GridLayout) -> bool:
