@@ -126,7 +126,14 @@ def test_refusals(formula, options, message):
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([*"xa102+-*:/^()|,=.", "I(", "poly(", "factor(", "'p'", "%in%"]), max_size=7))
+@given(
+    st.lists(
+        st.sampled_from(
+            [*"xa102+-*:/^()|,=.", "I(", "poly(", "factor(", "cut(", "relevel(", "c(", "us(", "'p'", "%in%"]
+        ),
+        max_size=7,
+    )
+)
 def test_any_formula_fits_or_is_refused_in_our_own_words(words):
     try:
         fit = tt.fit("y ~ " + " ".join(words), DATA.select("y", "x", "a").head(40))

@@ -1,6 +1,7 @@
 """Read the columns that a formula names, and lower it to model text for those rows."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from truetalent.language.graph import COLUMN, Node
 from truetalent.language.syntax import quoted_text
 
 _SIGNS = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"  # in the order of Unicode's collation
+_GRADE = re.compile(r"([0-9](?![0-9])|[A-Za-z]$)")  # a name that sorts into its place: B, or 2 (fair)
 
 
 class FormulaOptions(NamedTuple):
@@ -57,6 +59,8 @@ def lower(text: str, source: Source, where: str | None, weights: Any, options: F
         weights = as_operand(source, weights)
     parsed = parse_formula(text, source, family, weights, options.dispersion, options.zero)
     values = _values(parsed, source, where)
+    if family.name == "ordered":
+        _check_order(parsed.outcome, values[parsed.outcome], source)
     for name, level in (options.reference or {}).items():
         factors = {variable: own for variable, own in values.items() if isinstance(own, Factor)}
         named = [v for v in factors if v.label == name or parse(source, v.expression).label == source.find(name)]
@@ -86,7 +90,8 @@ def _values(parsed: ParsedFormula, source: Source, where: str | None) -> dict[Va
     values: dict[Variable, Floats | Factor] = {}
     for variable, node in nodes.items():
         if variable in factors:
-            values[variable] = _factor(variable, node, source, np.searchsorted(source.table.rows, rows.rows[kept]))
+            places = np.searchsorted(source.table.rows, rows.rows[kept])
+            values[variable] = _as_written(variable, _factor(variable, node, source, places))
         else:
             values[variable] = rows.numbers[asked[variable]][kept]
     return values
@@ -114,7 +119,7 @@ def _is_factor(parsed: ParsedFormula, variable: Variable, node: Node, source: So
     is_outcome = variable == parsed.outcome
     if variable.kind == "factor" or (is_outcome and parsed.family.name == "ordered"):
         return True
-    if variable.kind != "plain":
+    if variable.kind != "plain" or variable.label.startswith("as.numeric("):
         return False
     if is_outcome:
         return node.op is COLUMN and source.is_text(node.label)
@@ -150,6 +155,36 @@ def _factor(variable: Variable, node: Node, source: Source, places: Ints) -> Fac
     return factor.reordered(sorted(range(len(names)), key=lambda place: own_order.get(names[place], len(own_order))))
 
 
+def _as_written(variable: Variable, factor: Factor) -> Factor:
+    """With the order, the names and the reference that the formula gives its levels."""
+    values, names, reference = variable.levels
+    if values:
+        if others := [name for name in factor.names if name not in values]:
+            if variable.label.startswith("cut("):
+                raise DataError(f"Some rows lie outside {variable.label}. Widen its breaks, as with -Inf and Inf.")
+            raise DataError(f"{variable.label} lacks {listed(others)}. List every level, or filter rows with `where`.")
+        factor = factor.reordered([factor.names.index(value) for value in values if value in factor.names])
+    if names:
+        values = values or tuple(factor.names)
+        if len(names) != len(values):
+            raise DataError(f"{variable.label} needs a label for each of its levels: {listed(values)}.")
+        factor = factor._replace(names=[names[values.index(name)] for name in factor.names])
+    return factor if reference is None else _with_reference(variable, factor, reference)
+
+
+def _check_order(outcome: Variable, grades: Floats | Factor, source: Source) -> None:
+    """Refuse grades that only the alphabet puts in order, where high comes before low and medium."""
+    node = parse(source, outcome.expression)
+    if outcome.levels.values or not isinstance(grades, Factor) or not _holds_words(node, source):
+        return
+    marks = [match[1] for name in grades.names if (match := _GRADE.match(name))]
+    if len(set(marks)) < len(grades.names) and not levels_of(_dtype(node, source) or pl.String()):
+        raise DataError(
+            f"Nothing says in what order {outcome.label}'s grades come. List them from lowest to highest, by putting "
+            f"these in order: factor({outcome.expression}, levels = c({', '.join(map(quoted_text, grades.names))}))."
+        )
+
+
 def _collated(name: str) -> tuple[list[int], str]:
     """Dictionary order, in which R sorts levels: signs, digits, then letters whatever their case or accents."""
     bare = (c for c in unicodedata.normalize("NFD", name.casefold()) if not unicodedata.combining(c))
@@ -160,7 +195,7 @@ def _with_reference(variable: Variable, factor: Factor, level: object) -> Factor
     name = str(level).upper() if isinstance(level, bool) else str(level).removesuffix(".0")
     name = str(level) if str(level) in factor.names else name
     if name not in factor.names:
-        raise ModelError(f"In reference: {unknown(f'level of {variable.label}', name, factor.names)}")
+        raise ModelError(f"For the reference: {unknown(f'level of {variable.label}', name, factor.names)}")
     return factor.reordered(sorted(range(len(factor.names)), key=lambda place: factor.names[place] != name))
 
 

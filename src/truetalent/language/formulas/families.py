@@ -1,5 +1,6 @@
 """R's families and links, as lines of model text."""
 
+import re
 from typing import NamedTuple
 
 from truetalent.errors import ModelError, unknown
@@ -53,15 +54,28 @@ _OTHER_NAMES = {
     "normal": "gaussian",
     "bernoulli": "binomial",
     "negbinomial": "nbinom2",
+    "negative.binomial": "nbinom2",
+    "nb": "nbinom2",
     "beta_family": "beta",
+    "betar": "beta",
+    "tw": "tweedie",
     "t_family": "student",
+    "scat": "student",
     "cumulative": "ordered",
 }
+_QUASI = {"quasipoisson": "nbinom1", "quasibinomial": "betabinomial"}  # the likelihoods that allow as much variance
+_AS_IN_R = re.compile(r"""([\w.]+) *\( *(?:(?:link *= *)?["']?([a-z]+)["']? *)?\)""")  # binomial(link = "probit")
 
 
 def family_named(name: object, link: object = None) -> Family:
     """With the link that was asked for in the place of its usual one."""
-    key = "gaussian" if name is None else str(name).lower()
+    key = "gaussian" if name is None else str(name).lower().strip()
+    if call := _AS_IN_R.fullmatch(key):
+        if call[2] and link is not None and str(link).lower() != call[2]:
+            raise ModelError(f"family names the {call[2]} link, but link is {link!r}. Give one of them.")
+        key, link = call[1], call[2] or link
+    if key in _QUASI:
+        raise ModelError(f"{key} has no likelihood. To allow for extra variance, give family='{_QUASI[key]}'.")
     family = FAMILIES.get(_OTHER_NAMES.get(key, key))
     if family is None:
         raise ModelError(unknown("family", name, FAMILIES))

@@ -1,5 +1,6 @@
 """Parse a whole formula: its outcome, its terms, and those of its dispersion and its zeros."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from truetalent.errors import ModelError
@@ -45,12 +46,18 @@ def parse_formula(
         if len(call.arguments) != 2 or call.keywords or not family.has_trials:
             raise error(syntax, left, "cbind(successes, failures) needs family='binomial' or 'betabinomial'.")
         outcome, failures = parser.variable(call.arguments[0]), parser.expression(call.arguments[1])
+    elif len(sides := split(left, "|")) == 2 and (call := as_call(syntax, sides[1])) and call.name == "trials":
+        if len(call.arguments) != 1 or not sides[0] or not family.has_trials:
+            raise error(syntax, left, "successes | trials(n) needs family='binomial' or 'betabinomial'.")
+        outcome, trials = parser.variable(sides[0]), parser.expression(call.arguments[0])
+        failures = f"{trials if len(call.arguments[0]) == 1 else f'({trials})'} - "
+        failures += outcome.expression if len(sides[0]) == 1 else f"({outcome.expression})"
     else:
         outcome = parser.variable(left)
     if outcome.kind not in ("plain", "factor"):
         raise error(syntax, left, "An outcome is a column, an expression of columns, or cbind(successes, failures).")
     taken = {name for part in (outcome.expression, failures, weights) if part for name in columns_in(part, columns)}
-    others = [name for name in columns.names if name not in taken]
+    others = [name for name in _without_row_names(columns.names) if name not in taken]
     parts = {"": TermParser(syntax, columns, others).terms(right)}
     if outcome.expression in (variable.expression for variable in parts[""].variables if variable.kind != "offset"):
         raise error(syntax, left, f"{outcome.label} stands on both sides. Take it out of the right.")
@@ -60,6 +67,12 @@ def parse_formula(
         if part is not None:
             parts[f"{name}:"] = _one_sided(name, part, columns, others)
     return ParsedFormula(text, family, outcome, failures, weights, parts)
+
+
+def _without_row_names(names: Sequence[str]) -> Sequence[str]:
+    """R and pandas write a table's row names as a first column with no heading."""
+    is_unnamed = names[0] in ("column 1", "Unnamed: 0") and "column 2" not in names
+    return names[1:] if is_unnamed else names
 
 
 def _one_sided(name: str, text: object, columns: Columns, others: list[str]) -> Terms:

@@ -6,7 +6,20 @@ from typing import NamedTuple
 
 from truetalent.errors import ModelError
 from truetalent.language.expression import Columns
-from truetalent.language.formulas.tokens import SPECIALS, Call, as_call, closing, error, expression, label, split
+from truetalent.language.formulas import factors
+from truetalent.language.formulas.factors import Levels
+from truetalent.language.formulas.tokens import (
+    FACTORS,
+    GROUP_CALLS,
+    SPECIALS,
+    Call,
+    as_call,
+    closing,
+    error,
+    expression,
+    label,
+    split,
+)
 from truetalent.language.smooths import DEFAULT_K, MAX_SMOOTH_K, MIN_K
 from truetalent.language.statements import MAX_SPLINE_DF, ModelReader
 from truetalent.language.syntax import Syntax, Token, quoted
@@ -24,6 +37,8 @@ class Variable(NamedTuple):
     kind: str = "plain"  # or factor, poly, raw poly, ns, offset, smooth
     size: int = 1  # a polynomial's degree, a spline's df, or a smooth's k
     by: "Variable | None" = None  # a smooth's factor, or the number that multiplies it
+    levels: Levels = Levels()
+    knots: tuple[float, ...] = ()  # a spline's inner ones, if they are given
 
 
 Term = tuple[Variable, ...]
@@ -150,13 +165,38 @@ class TermParser:
             return Terms(intercept=tokens[0].text == "1")
         if len(tokens) == 1 and tokens[0].text == ".":
             return Terms(self._distinct((self._noted(Variable(name, quoted(name))),) for name in self.others))
-        if tokens[0].text in PROCESSES and len(tokens) > 3 and closing(tokens, 1) == len(tokens) - 1:
-            return self._in_time(tokens)
-        if as_call(self.syntax, tokens) or (len(tokens) == 1 and tokens[0].kind in ("name", "quoted")):
+        call = as_call(self.syntax, tokens)
+        if call and (groups := self._group_call(call, tokens)):
+            return groups
+        if call or (len(tokens) == 1 and tokens[0].kind in ("name", "quoted")):
             return Terms([(self._noted(self.variable(tokens)),)])
         if any(token.text in ("|", "||") for token in tokens):
             raise error(self.syntax, tokens, "A group's term needs its own brackets, as in (1 | player).")
         raise error(self.syntax, tokens, "This is not a term. Join terms with +, and put arithmetic inside I().")
+
+    def _group_call(self, call: Call, tokens: Sequence[Token]) -> Terms | None:
+        """glmmTMB's and mgcv's ways to write a group term; None if the call is not one."""
+        if call.name in PROCESSES:
+            return self._in_time(tokens)
+        if call.name in ("us", "diag") and len(split(tokens[2:-1], "|")) == 2:
+            groups = self._bracketed(tokens[1:]).groups
+            return Terms(groups=[group._replace(correlated=call.name == "us") for group in groups])
+        if call.name != "s" or label(call.keywords.get("bs", [])) != '"re"':
+            return None
+        index = tuple(map(self.variable, call.arguments))
+        if len(index) != 1 or len(call.keywords) > 1 or not self._are_columns(index):
+            message = 'Write s(g, bs = "re") with one column. For a slope write (0 + x | g), and for pairs (1 | g:h).'
+            raise error(self.syntax, tokens, message)
+        return Terms(groups=[GroupTerm(Terms(intercept=True), index, True)])
+
+    def _are_columns(self, index: Term) -> bool:
+        return {variable.expression for variable in index} <= set(map(quoted, self.columns.names))
+
+    def _indexes(self, tokens: Sequence[Token]) -> list[Term]:
+        call = as_call(self.syntax, tokens)
+        if call and call.name == "interaction" and call.arguments:
+            return [tuple(map(self.variable, call.arguments))]
+        return self._plain(self.terms(tokens), tokens)
 
     def _bracketed(self, tokens: Sequence[Token]) -> Terms:
         for bar in ("|", "||"):
@@ -165,11 +205,10 @@ class TermParser:
                 continue
             if len(sides) > 2 or not all(sides):
                 raise error(self.syntax, tokens, f"Write (1 {bar} player) or (x {bar} player).")
-            terms, indexes = self.terms(sides[0]), self._plain(self.terms(sides[1]), sides[1])
+            terms, indexes = self.terms(sides[0]), self._indexes(sides[1])
             if terms.groups or terms.offsets or terms.smooths or not (terms.fixed or terms.intercept is not False):
                 raise error(self.syntax, sides[0], "Left of a bar stand the terms that vary by group, or 1.")
-            names = {quoted(name) for name in self.columns.names}
-            if any(variable.expression not in names for index in indexes for variable in index):
+            if not all(map(self._are_columns, indexes)):
                 raise error(self.syntax, sides[1], "Right of a bar stand columns, as in player, a:b or a/b.")
             return Terms(groups=[GroupTerm(terms, index, bar == "|") for index in indexes])
         return self.terms(tokens[1:-1])
@@ -179,9 +218,8 @@ class TermParser:
         name, sides = tokens[0].text, split(tokens[2:-1], "|")
         parts = [self._plain(self.terms(side), side) for side in sides if side]
         index = tuple(variable for part in parts[::-1] for term in part for variable in term)
-        columns = {quoted(column) for column in self.columns.names}
         shaped = len(parts) == len(sides) <= 2 and all(len(part) == 1 for part in parts) and len(parts[0][0]) == 1
-        if not shaped or any(variable.expression not in columns for variable in index):
+        if not shaped or not self._are_columns(index):
             raise error(
                 self.syntax, tokens, f"Write {name}(time | series) with two columns, as in {name}(year | player)."
             )
@@ -215,7 +253,21 @@ class TermParser:
             return Variable(label(tokens), self.expression(tokens))
         if not call.arguments:
             raise error(self.syntax, tokens, f"{call.name} needs a column.")
-        variable = Variable(label(tokens), self.expression(call.arguments[0]), call.name.removeprefix("as."))
+        if call.name in GROUP_CALLS:
+            usage = "a*b, or (1 | a:b)" if call.name == "interaction" else f"{call.name}(x | g) as a term of its own"
+            raise error(self.syntax, tokens, f"Write {usage}.")
+        if call.name == "relevel":
+            inner = self.variable(call.arguments[0])
+            if inner.kind not in ("plain", "factor"):
+                raise error(self.syntax, call.arguments[0], "relevel takes a column or a factor.")
+            levels = inner.levels._replace(reference=factors.reference_level(self.syntax, tokens, call))
+            return Variable(label(tokens), inner.expression, "factor", levels=levels)
+        variable = Variable(label(tokens), self.expression(call.arguments[0]), call.name)
+        if call.name in FACTORS:
+            return variable._replace(kind="factor", levels=factors.factor_levels(self.syntax, tokens, call))
+        if call.name == "cut":
+            band, levels = factors.bands(self.syntax, tokens, call, variable.expression)
+            return Variable(variable.label, band, "factor", levels=levels)
         if call.name in ("poly", "ns"):
             return self._basis(variable, call, tokens)
         if call.name in ("s", "smooth"):
@@ -223,8 +275,7 @@ class TermParser:
         if call.name == "cbind":
             raise error(self.syntax, tokens, "cbind(successes, failures) belongs left of the ~.")
         if len(call.arguments) > 1 or call.keywords:
-            advice = " Choose its reference level with reference=." if variable.kind == "factor" else ""
-            raise error(self.syntax, tokens, f"{call.name} takes one column.{advice}")
+            raise error(self.syntax, tokens, f"{call.name} takes one column.")
         return variable
 
     def _basis(self, variable: Variable, call: Call, tokens: Sequence[Token]) -> Variable:
@@ -239,12 +290,12 @@ class TermParser:
     def _smooth(self, variable: Variable, call: Call, tokens: Sequence[Token]) -> Variable:
         keywords = dict(call.keywords)
         if (kind := keywords.pop("bs", None)) and label(kind) not in _CUBIC_BASES:
-            raise error(self.syntax, kind, 'A smooth is a cubic spline: leave bs out. For bs = "re", write (1 | g).')
+            raise error(self.syntax, kind, "A smooth is a cubic spline: leave bs out.")
         if len(call.arguments) > 1 or not keywords.keys() <= {"k", "by"}:
             raise error(self.syntax, tokens, "A smooth is of one column: s(age), s(age, k = 20) or s(age, by = team).")
         k = self._whole(keywords["k"], "A smooth's k", MIN_K, MAX_SMOOTH_K) if "k" in keywords else DEFAULT_K
         by = self.variable(keywords["by"]) if "by" in keywords else None
-        if by and by.kind != "plain" and (by.kind != "factor" or by.expression not in map(quoted, self.columns.names)):
+        if by and by.kind != "plain" and (by.kind != "factor" or not self._are_columns((by,))):
             raise error(self.syntax, keywords["by"], "by is a column, factor(column), or an expression of columns.")
         return variable._replace(kind="smooth", size=k, by=by)
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from truetalent.errors import ModelError, unknown
 from truetalent.language.expression import Columns
 from truetalent.language.functions import FUNCTIONS
+from truetalent.language.smooth_calls import holds_text
 from truetalent.language.syntax import MAX_BRACKETS, MAX_TOKENS, Syntax, Token, quoted
 
 _TOKEN = re.compile(
-    r"""(?P<skip>\s+|\#[^\n]*)
+    r"""(?P<skip>\s+|\#[^\n]*|(?:base|stats|splines|mgcv)::)
       | (?P<text>"[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’)
       | (?P<quoted>`[^`\n]+`)
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
@@ -21,10 +22,18 @@ _TOKEN = re.compile(
 )
 _SAME_SIGNS = {"**": "^", "−": "-"}
 # Calls that make terms of their own, and so cannot stand inside an expression.
-SPECIALS = ("factor", "as.factor", "poly", "ns", "offset", "cbind", "s", "smooth")
+FACTORS = ("factor", "as.factor", "C", "ordered", "as.ordered")
+GROUP_CALLS = ("ar1", "ou", "us", "diag", "interaction")
+SPECIALS = (*FACTORS, *GROUP_CALLS, "relevel", "cut", "poly", "ns", "offset", "cbind", "s", "smooth")
+# R's terms that have no twin here, and what to write in their place.
+_INSTEAD = {
+    **dict.fromkeys(["te", "ti", "t2"], "A smooth is of one column. Write s(x) + s(z), or ns(x, 3)*ns(z, 3)."),
+    **dict.fromkeys(["cs", "homcs"], "For one correlation among a group's levels of f, write (1 | g) + (1 | g:f)."),
+    "Error": "Write each stratum as a group term: Error(subject/f) is (1 | subject/f).",
+    "Surv": "Write a survival time in model text, as in time ~ Censored(Weibull(...), right=event == 0).",
+}
 _R_FUNCTIONS = {
     "I": "",
-    "as.numeric": "",
     "pmin": "min",
     "pmax": "max",
     "plogis": "logistic",
@@ -43,7 +52,7 @@ _R_WORDS = {
     "TRUE": "1",
     "FALSE": "0",
 }
-_CALLS = {*FUNCTIONS, *_R_FUNCTIONS, *SPECIALS, "mean", "sd", "scale", "ifelse", "log2"}
+_CALLS = {*FUNCTIONS, *_R_FUNCTIONS, *SPECIALS, "mean", "sd", "scale", "ifelse", "log2", "as.numeric"}
 _UNSPACED = {"^", "/", ":", "(", ")", "!", "%%", "%/%"}
 
 
@@ -66,7 +75,7 @@ def is_formula(text: str) -> bool:
     if len(sides) != 2 or len(split(tokens, "=")) > 1 or any(token.text == ";" for token in tokens):
         return False
     right = sides[1]
-    if len(right) < 2 or right[0].kind != "name" or right[1].text != "(" or right[0].text in _CALLS:
+    if len(right) < 2 or right[0].kind != "name" or right[1].text != "(" or right[0].text in (*_CALLS, *_INSTEAD):
         return True
     # Any other call is a distribution, perhaps misspelt, if it has a capital or is the whole right side.
     return not right[0].text[0].isupper() and closing(right, 1) < len(right) - 1
@@ -186,6 +195,8 @@ def _called(syntax: Syntax, tokens: Sequence[Token], columns: Columns) -> str:
     assert call
     if call.name in SPECIALS:
         raise error(syntax, tokens, f"{call.name}() must be a term of its own, not part of an expression.")
+    if call.name in _INSTEAD:
+        raise error(syntax, tokens, f"There is no {call.name}(). {_INSTEAD[call.name]}")
     if call.name not in (*_CALLS, "c"):
         raise error(syntax, tokens[:1], unknown("function", call.name, sorted(_CALLS)))
     if call.name == "scale":
@@ -198,6 +209,10 @@ def _called(syntax: Syntax, tokens: Sequence[Token], columns: Columns) -> str:
             return f"[{', '.join(arguments)}]"
         case "ifelse", [test, yes, no]:
             return f"(({yes}) if ({test}) else ({no}))"
+        case "as.numeric", [x]:
+            if any(x == quoted(name) and holds_text(columns, name) for name in columns.names):
+                raise error(syntax, tokens, f"{x} holds labels. Give their scores in a column, or leave it a factor.")
+            return f"({x})"
         case "log2", [x]:
             return f"(log({x})/log(2))"
         case "log", [x, base]:
