@@ -168,6 +168,8 @@ class StartGenerator:
         return TermSum(list(map(_least_squares_term, self.terms, means)))
 
     def _fit_targets(self, aims: TermSum, theta: Floats, solved: Bools) -> Floats:
+        if not solved.any():
+            return self._inside(theta, np.full(theta.shape, 0.3))
         signed = self.space.fixed_sign
         units = np.where(signed, theta, 1)
         with np.errstate(all="ignore"):

@@ -22,7 +22,8 @@ from truetalent.shrinkage.amounts import luck_of_amounts
 from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck, Scatter, estimate_luck
 from truetalent.shrinkage.mixture import ConjugateMixture
 
-WIDTHS = {"noise": Domain.POSITIVE} | dict.fromkeys(["doubt", "prior_doubt", "least_doubt"], Domain.NOT_NEGATIVE)
+WIDTHS = {"noise": Domain.POSITIVE}
+WIDTHS |= dict.fromkeys(["doubt", "prior_doubt", "least_doubt", "season_doubt"], Domain.NOT_NEGATIVE)
 # The rest of luck, as it is where the rows show none. `noise` is the dispersion of a usual row, and each further trial
 # adds the share `swing` to it. An amount's luck is `noise` at `amount_scale`, and its sd grows by `amount_power`.
 PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
@@ -136,41 +137,54 @@ def talent_mixture(
 
 
 def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float) -> None:
-    """Fit the three doubts to the misses of the model's own forecasts for each bin, taken as normal.
+    """Fit the doubts to the misses of the model's own forecasts for each bin, taken as normal.
 
     `prior_doubt` scales the prior's share alone, or the wide misses of debuts would widen the longest records too.
+    `season_doubt` is what a new season adds until its games show it, so forecasts of whole seasons count as well.
     `df` is how many parameters those forecasts have used up.
     """
-    family, params = bins.evaluator.family, fitting.params
+    params, columns = fitting.params, _forecasts(bins, fitting.params)
+    least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
+    parameters = {"doubt": positive(1, 0.25), "prior_doubt": positive(1, 0.4), "least_doubt": positive(least, 1.5)}
+    typical = np.median(columns["share"]) if len(columns["share"]) else 0
+    if params.get("seasonal"):
+        parameters["season_doubt"] = positive(least, 1.5)
+        seasons = _forecasts(TimeBins(bins.evaluator, np.inf, len(bins.n)), params)
+        columns = {name: np.append(values, seasons[name]) for name, values in columns.items()}
+    parameters |= dispersion
+    params.setdefault("season_doubt", 0.0)
+    params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
+    if len(columns["miss"]):
+        fitting.fit(FitStage(_misses(), parameters), columns.__getitem__)
+    if "least_doubt" not in fitting.held:
+        # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
+        missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
+        params["least_doubt"] += float(missed * df / max(len(bins.n) - df, 2))
+
+
+def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]:
+    """The miss of each bin that has a forecast, and the parts of its variance."""
+    family = bins.evaluator.family
     forecasts = TalentEstimates(*map(bins, ("estimate", "modelled", "reliability", "context", "league")))
-    in_context = forecasts.in_context(family)
-    rate, modelled = in_context.talent, in_context.variance
-    unit, known = family.variance(rate), np.isfinite(rate)
-    row_size = np.maximum(bins.mean(bins.evaluator["n"]), family.size_offset)
+    rate, modelled, *_ = forecasts.in_context(family)
+    unit, row_size = family.variance(rate), np.maximum(bins.mean(bins.evaluator["n"]), family.size_offset)
+    moved = unit * (unit / family.variance(forecasts.talent))
     columns = {
         "miss": (bins("y") / bins.n - rate) / np.sqrt(_amount_factor(params, rate)),
         "luck": unit / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
         "record": modelled * forecasts.reliability,
         "prior": modelled * (1 - forecasts.reliability),
-        "unit": unit * (unit / family.variance(forecasts.talent)),
+        "unit": moved,
+        "unsettled": moved * bins("untried"),
+        "share": modelled / unit,
     }
     if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
         columns["luck"] *= (1 + params["noise"] * modelled / params["amount_scale"] ** 2) ** (power * (2 * power - 1))
-    least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
-    parameters = {"doubt": positive(1, 0.25), "prior_doubt": positive(1, 0.4), "least_doubt": positive(least, 1.5)}
-    parameters |= dispersion
-    params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
-    if known.any():
-        fitting.fit(FitStage(_misses(), parameters), lambda name: columns[name][known])
-    if "least_doubt" not in fitting.held:
-        # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
-        typical = np.median((modelled / unit)[known]) if known.any() else 0
-        missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
-        params["least_doubt"] += float(missed * df / max(len(rate) - df, 2))
+    return {name: values[np.isfinite(rate)] for name, values in columns.items()}
 
 
 def _misses() -> Likelihood:
-    noise, doubt, prior_doubt, least_doubt = map(parameter, WIDTHS)
+    noise, doubt, prior_doubt, least_doubt, season_doubt = map(parameter, WIDTHS)
     variance = noise * (column("luck") + doubt * (column("record") + prior_doubt * column("prior")))
-    variance += least_doubt * column("unit")
+    variance += least_doubt * column("unit") + season_doubt * column("unsettled")
     return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))

@@ -25,7 +25,7 @@ def marcel_formulas(family: ConjugateFamily) -> dict[str, Node]:
     talent, tried = column("talent"), column("tried")
     weighted = tried + parameter("ballast")
     size = weighted / WEIGHTS[0] + family.size_offset
-    return {"context": ZERO, "par": ZERO} | estimate_formulas(family, talent, size, tried / weighted)
+    return {"context": ZERO, "par": ZERO, "untried": ZERO} | estimate_formulas(family, talent, size, tried / weighted)
 
 
 def age_factor(age: Floats, params: Mapping[str, float], lower_is_better: bool) -> Floats:

@@ -30,7 +30,8 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
     """
     unit = family.variance(column("estimate"))
     doubt = parameter("doubt") * (column("reliability") + parameter("prior_doubt") * (1 - column("reliability")))
-    variance = doubt * parameter("noise") * column("modelled") + parameter("least_doubt") * unit
+    least = parameter("least_doubt") + parameter("season_doubt") * column("untried")
+    variance = doubt * parameter("noise") * column("modelled") + least * unit
     if family.counts:
         low, high = family.clip(np.array([family.low, family.high]))
         rate = f.minimum(f.maximum(rate, low), high)
@@ -103,10 +104,12 @@ class ProjectionSpec(ModelWriter):
         self.define("worth", 1 / luck, heading)
 
     def _time_away(self) -> None:
-        """Define `seen`, `last_played` and, with an age, `years` and `known_years`."""
+        """Define `seen`, `last_played`, `untried` (1 until this season's games add up) and, with an age, `years` and `known_years`."""
         heading = "When the entity last played."
         seen = self.define("seen", f.less(0, past(PLAYED, "entity")), heading)
         last = self.define("last_played", _latest_time("entity"))
+        games = past(PLAYED, "entity", "season")
+        self.define("untried", 1 / (1 + games / parameter("few")) if self.scales["seasonal"] else ZERO)
         if "age" in self.panel.rows:
             self.define("years", centred(column("age"), "age"))
             # Those who still play when old are the best. Growing old while away is no such evidence.
