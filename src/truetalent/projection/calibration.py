@@ -30,6 +30,7 @@ PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
 PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
 LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
 _LEAST_AMOUNT = 0.01  # of `amount_scale`: an estimate on the plain scale may fall to 0, where it has no log
+_FAR_LAG = 3  # rows: far enough for a move in talent to show, and near enough for its variance to grow in proportion
 _ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
 _LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
 
@@ -49,7 +50,7 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, seas
         params |= _amounts(TimeBins(evaluator, np.inf, len(evaluator["n"]))) | dict(fitting.held)
     scatter, passing = _scatter(bins, in_conditions=True), 1.0
     if (scatter.rows - 1).sum() < MIN_REPEATS:
-        near, far = (_scatter(RowPairs(evaluator, lag), in_conditions=True) for lag in (1, 2))
+        near, far = (_scatter(RowPairs(evaluator, lag), in_conditions=True) for lag in (1, _FAR_LAG))
         if season_lines or not family.counts or len(far.n) < MIN_REPEATS:
             return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
         scatter, passing = near, _nugget_share(family, near, far)
@@ -70,13 +71,20 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, seas
 def _nugget_share(family: ConjugateFamily, near: Scatter, far: Scatter) -> float:
     """Of the excess in the differences of successive rows, the share that is luck and not a move in talent.
 
-    Talent moves about twice as far, in variance, over two rows as over one, and luck no further: a variogram's nugget.
+    Talent's moves add up with the lag, and luck does not: it is a variogram's nugget. This is the share's posterior
+    mean under a flat prior, so what the rows cannot settle stays partly a doubt about talent.
     """
-    excesses = []
-    for pairs in (near, far):
+    means, variances = np.zeros((2, 2))
+    for i, pairs in enumerate((near, far)):
         unit = family.variance(pairs.rate) * (pairs.n / np.maximum(pairs.n - 1, 1) if family.bounded else 1)
-        excesses.append(np.mean(pairs.within[unit > 0] / unit[unit > 0] - 1) if unit.any() else 0.0)
-    return float(np.clip(2 - excesses[1] / excesses[0], 0, 1)) if excesses[0] > 0 else 0.0
+        if len(excess := pairs.within[unit > 0] / unit[unit > 0] - 1):
+            means[i], variances[i] = excess.mean(), excess.var() / len(excess)
+    if means[0] <= 0 or not variances.any():
+        return 0.0
+    shares = np.linspace(0, 1, 101)
+    growth = 1 + (_FAR_LAG - 1) * (1 - shares)
+    scores = (means[1] - growth * means[0]) ** 2 / (variances[1] + growth**2 * variances[0])
+    return float(np.average(shares, weights=np.exp((scores.min() - scores) / 2)))
 
 
 def _scatter(bins: TimeBins | RowPairs, in_conditions: bool) -> Scatter:
@@ -168,12 +176,13 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
     forecasts = TalentEstimates(*map(bins, ("estimate", "modelled", "reliability", "context", "league")))
     rate, modelled, *_ = forecasts.in_context(family)
     unit, row_size = family.variance(rate), np.maximum(bins.mean(bins.evaluator["n"]), family.size_offset)
-    moved = unit * (unit / family.variance(forecasts.talent))
+    shown = np.maximum(1 - family.size_offset / bins.n, 0)  # one trial varies alike, however well talent is known
+    moved = shown * unit * (unit / family.variance(forecasts.talent))
     columns = {
         "miss": (bins("y") / bins.n - rate) / np.sqrt(_amount_factor(params, rate)),
         "luck": unit / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
-        "record": modelled * forecasts.reliability,
-        "prior": modelled * (1 - forecasts.reliability),
+        "record": shown * modelled * forecasts.reliability,
+        "prior": shown * modelled * (1 - forecasts.reliability),
         "unit": moved,
         "unsettled": moved * bins("untried"),
         "share": modelled / unit,
