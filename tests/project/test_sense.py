@@ -245,3 +245,22 @@ def test_drift_counts_what_playing_time_brings_as_part_of_ageing():
     y = rng.binomial(n, expit(rng.normal(-2, 0.3, 400)[e] + form))
     rows = {"e": e, "t": 1990 + e % 25 + nth, "age": age, "y": y, "n": n}
     assert tt.project(rows, **PLAIN, **RATES, age="age", method="drift").peak_age == pytest.approx(28, abs=1)
+
+
+def test_a_season_pasted_in_twice_is_refused_but_equal_trials_are_not():
+    with pytest.raises(tt.DataError, match=rf"Row {len(HISTORY) + 1} .*every row for 2030 is there twice"):
+        tt.project(pl.concat([HISTORY, HISTORY.filter(year=2030)]), **LINES, **RATES)
+    shots = HISTORY.tail(120).with_columns(y=pl.col("y") % 2, n=1)
+    assert tt.project(pl.concat([shots, shots]), **LINES, **RATES).table["trials"].sum() == 240
+
+
+def test_a_new_season_adds_doubt_until_its_games_add_up():
+    rng = np.random.default_rng(0)
+    e, season, game = np.indices((60, 6, 30))
+    truth = rng.normal(0, 1, (60, 1, 1)) + rng.normal(0, 0.7, (60, 6, 1)) + 0 * game
+    columns = {"e": e, "season": season, "t": 365 * season + 5 * game, "truth": truth, "y": rng.normal(truth, 2)}
+    rows = pl.DataFrame({name: x.ravel() for name, x in columns.items()})
+    history = tt.project(rows, **PLAIN, season="season", value="y").history.with_columns(rows["truth"])
+    for day in (0, 140):
+        then = history.filter(pl.col("t") % 365 == day, pl.col("t") > 365)
+        assert 0.91 < then["truth"].is_between(then["low"], then["high"]).mean() < 0.99

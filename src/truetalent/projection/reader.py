@@ -24,7 +24,7 @@ from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
 from truetalent.projection.panel import Covariate, Panel, look_like_years, time_ranges
-from truetalent.projection.times import far_times, repeats_with_clock
+from truetalent.projection.times import far_times, given_twice, repeats_with_clock
 
 MAX_ROWS = 10_000_000
 MAX_TERMS = 50
@@ -170,7 +170,7 @@ def check_times_near(records: Rows, places: Ints, times: Floats, dated: bool, at
 
 
 def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Panel | None = None) -> None:
-    """Refuse a played row whose time is far from the rest, or that repeats another but for a clock time."""
+    """Refuse a played row whose time is far from the rest, or that repeats another."""
     played = np.flatnonzero(panel.rows["played"] > 0)
     if not len(played):
         return
@@ -178,6 +178,12 @@ def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Pane
     known = np.append(times, earlier.rows["time"][earlier.rows["played"] > 0]) if earlier else times
     vouch = " If it is right, give an `at` just after the last time."
     check_times_near(records, played, known, panel.dated, at, vouch)
+    if len(repeats := played[given_twice(panel.take(panel.rows["played"] > 0).rows)]):
+        time = times_as_given(panel.rows["time"][repeats[:1]], panel.dated)[0]
+        raise DataError(
+            f"{records.place(repeats[0])}: this repeats an earlier row, and every row for {time} is there twice. "
+            "Keep one of each; or if both count, add them up."
+        )
     if panel.dated and len(repeats := repeats_with_clock(panel.rows)):
         day = times_as_given(np.floor(panel.rows["time"][repeats[:1]]), True)[0]
         others = f", like {len(repeats) - 1:,} more" if len(repeats) > 1 else ""

@@ -104,7 +104,10 @@ class ProjectionSpec(ModelWriter):
         self.define("worth", 1 / luck, heading)
 
     def _time_away(self) -> None:
-        """Define `seen`, `last_played`, `untried` (1 until this season's games add up) and, with an age, `years` and `known_years`."""
+        """Define `seen`, `last_played` and, with an age, `years` and `known_years`.
+
+        `untried` is 1 at the start of a season, and falls as the entity's games add up.
+        """
         heading = "When the entity last played."
         seen = self.define("seen", f.less(0, past(PLAYED, "entity")), heading)
         last = self.define("last_played", _latest_time("entity"))

@@ -1,4 +1,4 @@
-"""Find times that cannot be right: one far from all the others, or a day's games given again with a clock time."""
+"""Find times that cannot be right: one far from all the others, or games that are given twice."""
 
 import numpy as np
 
@@ -13,6 +13,8 @@ _TIMES_AS_LONG = 3
 _YEARS, _SPANS = (3, 50), (3, 100)  # for few rows, and for many
 _FEW = 0.01  # of all the rows
 _SAME = 0.9  # of the days that have rows both with and without a clock time: if so many agree, those are repeats
+# A time with so many pairs of equal rows, of so many different records, and no other rows, is not so by chance.
+_PAIRS, _RECORDS = 20, 5
 
 
 def far_times(times: Floats, dated: bool, at: float | None) -> Bools:
@@ -70,6 +72,21 @@ def _plain_dates(times: Floats) -> Bools:
     """Midnight is a clock time too, where others of that day or the day before have one."""
     timed = np.floor(times[times % 1 != 0])
     return np.asarray((times % 1 == 0) & ~np.isin(times, np.r_[timed, timed + 1]))
+
+
+def given_twice(rows: PanelRows) -> Ints:
+    """The later row of each pair, at the times whose rows are all there exactly twice."""
+    if not len(rows["time"]) or len(rows["time"]) - len(number_rows(rows["entity"], rows["time"])[1]) < _PAIRS:
+        return np.zeros(0, np.intp)
+    same, firsts = number_rows(*(rows[name] for name in ("entity", "time", "y", "n")))
+    time, _ = number_rows(rows["time"])
+    records = number_rows(time[firsts], rows["y"][firsts], rows["n"][firsts])[1]
+    doubled = np.bincount(time[firsts], np.bincount(same) != 2) == 0
+    doubled &= (np.bincount(time[firsts]) >= _PAIRS) & (np.bincount(time[firsts[records]]) >= _RECORDS)
+    pairs = np.flatnonzero(doubled[time])
+    earlier, later = pairs[np.argsort(same[pairs], kind="stable")].reshape(-1, 2).T
+    alike = all(np.array_equal(column[earlier], column[later]) for column in rows.values())
+    return np.sort(later) if alike else np.zeros(0, np.intp)
 
 
 def repeats_with_clock(rows: PanelRows) -> Ints:
