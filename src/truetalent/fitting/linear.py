@@ -215,16 +215,16 @@ def _as_written(likelihood: ProfiledLikelihood, points: Floats, there: Profiled,
     thetas = from_cholesky(thetas, products.model.blocks)
     factors[:, coefficients] = rows[:, :-1, :-1].mT * there.sigma[:, None, None]
     spreads, sds = np.ones(len(names), bool), np.zeros(len(names), bool)
-    spreads[coefficients] = False
+    spreads[[*coefficients, *products.references]] = False
     sds[np.concatenate([[products.sigma], *(own for own, _ in products.model.blocks)])] = True
     idle, theta = np.isnan(thetas[0]), np.nan_to_num(thetas[0])
     at_limit = np.where(sds, theta == 0, spreads & (np.abs(theta) == 1))
     moving = ~(idle | at_limit) & (spreads | (not likelihood.reml))  # under REML, the coefficients do not follow
     moves = np.where(moving[:, None], np.nan_to_num(thetas[1:] - theta).T @ axes / _STEP, 0)
     factor = np.column_stack([factors[0], moves, sds * theta / np.sqrt(2 * likelihood.df)])
-    diagnoses: dict[str, Diagnosis] = {
-        names[place]: "limit" if at_limit[place] else "unidentified" for place in np.flatnonzero(idle | at_limit)
-    }
+    diagnoses: dict[str, Diagnosis] = {names[place]: "reference" for place in sorted(products.references)}
+    for place in np.flatnonzero(idle | at_limit):
+        diagnoses[names[place]] = "limit" if at_limit[place] else "unidentified"
     value, null_space = float(there.value[0]), np.eye(len(names))[:, idle]
     estimate = Estimate(theta, theta, value, value, True, factor, null_space, diagnoses, thetas[:0], there.value[:0])
     if not likelihood.reml:

@@ -27,6 +27,8 @@ from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.ordering import analyse_pattern, number_pairs
 from truetalent.numerics.scatter import gather
+from truetalent.optimize.references import free_effects, hold_references
+from truetalent.optimize.space import space_of
 
 _MAX_NUMBERS = 40_000_000  # in any one array; past it, the general route's sparse designs do better
 _INDEPENDENT = 1e-6  # the least part of a column that is its own, for its square to keep four digits
@@ -78,6 +80,10 @@ class CrossProducts:
         by_row = counts * (columns[model.log_jacobian] - np.log(columns[model.luck]))
         self.constant = float(by_row.sum() if np.ndim(by_row) else by_row * problem.data.n)
         self.coefficients, design = dense_design(model, latents, columns)
+        self.references = _references(problem, self.coefficients, design[:-1])
+        if self.references:
+            kept = ~np.isin(self.coefficients, self.references)
+            self.coefficients, design = self.coefficients[kept], design[np.append(kept, True)]
         if problem.weights is not None or model.luck is not ONE:
             roots = np.sqrt(counts) / columns[model.luck]
             design *= roots
@@ -219,6 +225,15 @@ def _with_slopes(*nodes: Node) -> tuple[Program, list[tuple[int, Node]]]:
     """A program for the nodes and then their derivatives, and which node and unknown each derivative is of."""
     by = [(place, unknown) for place, node in enumerate(nodes) for unknown in node.unknowns]
     return Program([*nodes, *(derivative(nodes[place], unknown) for place, unknown in by)]), by
+
+
+def _references(problem: Problem, places: Ints, design: Floats) -> list[int]:
+    """The levels of free effects that are held at 0."""
+    if not (effects := free_effects(problem)):
+        return []
+    information = np.zeros((len(problem.layout.names),) * 2)
+    information[np.ix_(places, places)] = design @ design.T
+    return hold_references(effects, information, np.ones(len(information)), space_of(problem))[1]
 
 
 def _check(numbers: int) -> None:

@@ -28,7 +28,7 @@ def is_nested(small: Fit, large: Fit) -> bool:
 
 def _formula_within(small: Fit, one: Formula, large: Fit, other: Formula) -> bool:
     def rest(fit: Fit, formula: Formula) -> set[str]:
-        """The parameters of the dispersion and the zeros, and the correlations. A plain dispersion nests in any."""
+        """The parameters of the dispersion and the zeros, and the correlations."""
         names = set(fit.layout.names) - {part.name for part in formula.coefficients}
         return names - {part.parameter for part in formula.components}
 
@@ -36,6 +36,10 @@ def _formula_within(small: Fit, one: Formula, large: Fit, other: Formula) -> boo
         return {(frozenset(part.group.split(":")), part.term) for part in formula.components if part.effect}
 
     if (one.family, one.link) != (other.family, other.link) or not groups(one) <= groups(other):
+        return False
+    if small.call.get("weights") != large.call.get("weights"):
+        return False
+    if large.bound.residuals and small.in_time and not small.bound.residuals:  # the smaller has an sd of its own
         return False
     if not rest(small, one) <= rest(large, other) or _smooths(small) != _smooths(large):
         return False
@@ -54,8 +58,8 @@ def _formula_within(small: Fit, one: Formula, large: Fit, other: Formula) -> boo
     )
 
 
-def _smooths(fit: Fit) -> set[str]:
-    return {smooth.name for smooth in fit.bound.smooths}
+def _smooths(fit: Fit) -> set[tuple[str, int]]:
+    return {(smooth.name, smooth.k) for smooth in fit.bound.smooths}
 
 
 def _fixed_parts(fit: Fit, formula: Formula) -> dict[Node, Node]:

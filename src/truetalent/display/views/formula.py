@@ -24,6 +24,8 @@ def formula_blocks(fit: Fit, formula: Formula, table: pl.DataFrame) -> list[Bloc
     is_coefficient = pl.col("name").is_in(list(fit.coefficients))
     if len(coefficients := table.filter(is_coefficient)):
         blocks.append(_tested(coefficients, "Coefficients"))
+        if not fit.reml and coefficients["df"].is_finite().any():
+            blocks.append("t, p and the intervals allow for the error in the spreads; se does not.")
     if fit.variance_components:
         blocks.append(_components(fit, table))
     # Of three or more correlated effects, the correlations as written are definitions.

@@ -48,9 +48,8 @@ def _under_other_keys(query: Query, nodes: Mapping[Any, Node], rows: Rows) -> Ro
     """Rows that were read for the same numbers and labels, by these keys for their nodes."""
     keys = {node: key for key, node in nodes.items()}
     numbers = {key: rows.numbers[keys[node]] for key, node in query.numbers.items()}
-    dates: set[Any] = {key for key, node in query.numbers.items() if keys[node] in rows.dates} | (
-        rows.dates & query.labels.keys()
-    )
+    dates: list[Any] = [key for key, node in query.numbers.items() if keys[node] in rows.dates]
+    dates += [label for label in query.labels if label in rows.dates]
     return replace(rows, request=query.request, numbers=numbers, dates=frozenset(dates), notes=list(rows.notes))
 
 
