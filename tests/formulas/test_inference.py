@@ -75,6 +75,7 @@ def test_without_groups_it_is_least_squares(uneven):
     [
         ("y ~ x + (x | g) + (1 | h)", "w"),
         ("y ~ Normal(top[g] + k*x, s); top[g] ~ Normal(c, su)", "w"),
+        ("y ~ Normal(c + k[a] + u[g], s); u[g] ~ Normal(0, su)", None),
         ("up ~ LogNormal(c + su*z[g] + v[h]*x, s/w); z[g] ~ Normal(0, 1); v[h] ~ Normal(0, 2*sv)", None),
     ],
 )
@@ -85,11 +86,13 @@ def test_cross_products_agree_with_the_general_route(uneven, model, weights, mon
     errors = [np.hypot.reduce(one.estimate.covariance_factor, axis=1) for one in (quick, general)]
     assert errors[0] == approx(errors[1], rel=0.01)
     assert quick.effects.mean == approx(general.marginal.conditional_effects(quick.estimate.theta).mean)
-    assert quick.effects.jacobian == approx(
-        general.marginal.conditional_effects(quick.estimate.theta).jacobian, abs=1e-7
+    assert quick.estimate.diagnoses == general.estimate.diagnoses
+    free = errors[0] > 0
+    assert quick.effects.jacobian[:, free] == approx(
+        general.marginal.conditional_effects(quick.estimate.theta).jacobian[:, free], abs=1e-7
     )
     monkeypatch.setattr(reml, "solve_linear", lambda *_, **__: None)
-    slow, fixed = reml.solve_restricted(restricted.problem), ~restricted.satterthwaite.spreads
+    slow, fixed = reml.solve_restricted(restricted.problem), free & ~restricted.satterthwaite.spreads
     assert slow.estimate.loglik == approx(restricted.estimate.loglik, abs=1e-4)
     dfs = [one.satterthwaite.errors(slice(None)).df[fixed] for one in (slow, restricted)]
     assert dfs[0] == approx(dfs[1], rel=0.03)

@@ -22,7 +22,7 @@ from truetalent.optimize.space import ParameterSpace
 
 _STEP = 1e-5  # over which the gradient is differenced
 _TOLERANCE, _FIRST_STEPS, _MAX_STEPS = 1e-7, 15, 50
-_HEAVY, _HEAVY_TOLERANCE = 20_000, 1e-4  # numbers in the factor, from which BFGS beats differencing at each step
+_HEAVY, _HEAVY_TOLERANCE = 20_000, 2e-3  # numbers in the factor, from which BFGS beats differencing at each step
 _SETTLED = 1e-3  # the most that one more step may promise
 _ZERO = 3e-3  # a column of a factor this short adds a hundred-thousandth to a level's variance
 _FAR = 9.0  # in asinh: the effects then leave so little to sigma that S has lost half its digits
