@@ -117,3 +117,21 @@ def test_successes_and_failures_give_a_new_row_its_trials():
     rows = {"won": [1, 3], "lost": [5, 7]}
     fit = tt.fit("cbind(won, lost) ~ 1", rows, family="binomial")
     assert fit.predict(rows)["mean"].to_list() == approx([1.5, 2.5])
+
+
+def test_effects_that_cannot_be_told_from_luck_have_no_interval():
+    fit = tt.fit("y ~ Normal(m + u[g], s); u[g] ~ Normal(0, t)", {"y": [1, 2.5, 3, 2.2, 5, 1], "g": list("abcdef")})
+    assert fit.effects("u")["low"].null_count() == 6
+
+
+def test_a_rival_in_one_cycle_leaves_the_phase_of_another_alone():
+    t = np.arange(80)
+    rows = {"t": t, "y": 3 * np.sin(t / 2 + 1) + np.random.default_rng(0).normal(size=80)}
+    fit = tt.fit("y ~ Normal(a*sin(t/2 + phase) + b*sin(w*t), s); 0.7 < w < 3", rows)
+    assert fit.rivals and all(abs(rival.params["phase"] - fit.params["phase"]) < 0.2 for rival in fit.rivals)
+
+
+def test_a_separated_fit_tabulates_the_intervals_that_it_has():
+    table = tt.fit("y ~ Poisson(exp(r[c]))", {"c": list("AABB"), "y": [0, 0, 3, 6]}).table
+    assert table["low"][0] == -np.inf and table["high"][0] == approx(np.log(1.92 / 2), abs=0.01)
+    assert table["low"][1] < np.log(4.5) < table["high"][1]

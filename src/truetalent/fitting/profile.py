@@ -27,6 +27,7 @@ _NEAR = 50  # standard errors, within which the maximiser is sure to keep up wit
 _ROUNDING = 1e-6  # an end that is this share of the other is 0
 _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a logit, exp() would overflow
 _FAR_SCALES = 30  # the same for a parameter that separates the outcomes; past it the others cannot keep up
+_RUN_OFF = 5  # scales from 0, past which an unbounded parameter's sign says which way it was going
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
@@ -205,6 +206,8 @@ class FitProfiles:
                 first = min(first, 3)
             room = abs(space.step(origin, np.full(len(origin), bound))[place])
             farthest = min(room, _FAR_LOG if space.transformed[place] else _FAR)
+            if separated and diagnosis == "unbounded" and side * origin[place] > _RUN_OFF * space.scale[place]:
+                return float(limit)
             if separated:
                 first, farthest = 1.0, min(room, (abs(origin[place]) + _FAR_SCALES * space.scale[place]) / unit)
             start = ProfilePoint(0, top - log_density, float(origin[place]), origin)

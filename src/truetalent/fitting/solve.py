@@ -14,6 +14,7 @@ from truetalent.fitting.alternatives import with_bounds, with_rivals
 from truetalent.fitting.context import FitContext, hints
 from truetalent.fitting.separation import with_separation
 from truetalent.fitting.uncertainty import SpreadPosterior, Uncertainty
+from truetalent.language.functions import cos, sin
 from truetalent.language.graph import PARAMETER, Node, leaf
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.model.objective import Objective, TermSum
@@ -22,6 +23,7 @@ from truetalent.numerics.cholesky import threads_for
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.optimize import knots as kn
 from truetalent.optimize.convergence import NEGLIGIBLE_GAIN, Assessment, assess_optimum
+from truetalent.optimize.cycles import in_phase
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.multistart import MAX_RIVALS
 from truetalent.optimize.newton import Optima, concatenate_optima
@@ -312,7 +314,8 @@ def _estimate(context: FitContext, assessment: Assessment, on_kink: bool, rivals
     _review_knots(context, assessment, reported)
     enough = max(_KINKED_GAIN if context.search.structure.kinked else NEGLIGIBLE_GAIN, context.tie)
     converged = on_kink or (assessment.concave and assessment.gain < enough)
-    points = np.concatenate([theta[None], *(rival.theta for rival in rivals)])
+    angles = context.problem.layout.mask(node for node in context.problem.model.nodes if node.op in (sin, cos))
+    points = np.array([theta, *(in_phase(context.objective, space, one.theta[0], theta, angles) for one in rivals)])
     log_densities = np.array([assessment.log_density, *(rival.value[0] for rival in rivals)])
     logliks = log_densities - TermSum(context.problem.priors).value(points)
     if search := context.marginal_search:

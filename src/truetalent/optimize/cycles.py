@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.language import functions as f
 from truetalent.language.graph import Node, derivative, walk
 from truetalent.language.program import evaluate
+from truetalent.model.objective import Objective
 from truetalent.model.term import Term
+from truetalent.optimize.space import ParameterSpace
 
 _PEAKS = 6
+_SAME = 1e-6  # log densities this close are of one curve, written in two ways
 _CYCLES_PER_ROW = 4  # the fastest that is sought, where times are uneven and so have no Nyquist limit
 _OVERSAMPLING = 8  # cells to the fastest cycle, and frequencies to the width of a peak
 
@@ -63,3 +66,19 @@ def likely_values(cycle: Cycle, theta: Floats, floor: float, ceiling: float) -> 
     turns = np.minimum(turns, fastest - 0.25)  # at the Nyquist limit itself, a sine can be 0 in every row
     likely = cycle.value * (2 * np.pi * turns / span) ** (1 / cycle.power)
     return np.asarray(likely[(floor < likely) & (likely < ceiling)][:_PEAKS])
+
+
+def in_phase(objective: Objective, space: ParameterSpace, rival: Floats, best: Floats, angles: Bools) -> Floats:
+    """The same rival, with each phase among the `angles` turned to lie nearest the best optimum's.
+
+    A whole turn changes nothing, and nor does a half with the amplitude's sign. The objective shows which are such.
+    """
+    signs = np.vstack([np.ones(len(rival)), 1 - 2 * np.eye(len(rival))[space.linear]])
+    for place in np.flatnonzero(angles & (np.abs(rival - best) > np.pi / 2)):
+        turned = signs * rival
+        turned[:, place] = rival[place] - np.pi * np.rint((rival[place] - best[place]) / np.pi)
+        turned = turned[((turned >= space.box[0]) & (turned <= space.box[1])).all(axis=1)]
+        own, *others = objective.value(np.vstack([rival, turned]))
+        if (same := np.abs(np.array(others) - own) < _SAME).any():
+            rival = turned[same.argmax()]
+    return rival

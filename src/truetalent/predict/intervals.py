@@ -39,7 +39,8 @@ class StudentIntervals:
         uncertainty = self.fit.uncertainty
         room = np.minimum(uncertainty.centre - uncertainty.low, uncertainty.high - uncertainty.centre)
         errors = np.hypot.reduce(uncertainty.covariance_factor, axis=1, initial=0)
-        return np.asarray((errors < _SHARP * np.where(np.isfinite(room), room, 1)) & (not self.fit.model.bounds))
+        alone = not (self.fit.model.bounds or len(uncertainty.rivals))
+        return np.asarray((errors < _SHARP * np.where(np.isfinite(room), room, 1)) & alone)
 
     def interval(self, name: str, level: float) -> tuple[float, float] | None:
         """None where only a profile will do."""

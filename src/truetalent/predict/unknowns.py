@@ -21,6 +21,7 @@ from truetalent.predict.boundary import BoundaryAdjustment, boundary_adjustment
 from truetalent.predict.outcomes import student_quantile
 
 CANCELLED = 1e-4  # a move along an undetermined direction this small beside its terms is no move
+_UNMOVED = 0.01  # of an effect's sd: a move along such a direction that leaves it determined
 EFFECT_POINTS = 9  # of the Gauss-Hermite rule for the mean and sd of an effect with limits
 _UNBOUNDED_ERROR = 1e4  # times its own size: the error given to a parameter that has run off
 
@@ -98,7 +99,7 @@ class NormalApproximation:
         return np.arange(span.start, span.stop) - len(self.layout.names)
 
     def effect_errors(self, name: str, level: float) -> list[Floats]:
-        """The sd, low and high of a group effect as written, with all that is uncertain included."""
+        """The sd, low and high of a group effect as written, with all that is uncertain included; NaN if unknown."""
         effects, span, levels = self.effects, self.layout.span(name), self._levels(name)
         assert effects
         own, squares = effects.covariance(levels, levels), np.square(self.covariance_factor[span])
@@ -112,7 +113,9 @@ class NormalApproximation:
         deviates = cornish_fisher(np.append([-z, z], points)[:, None], effects.skew[levels], effects.kurtosis[levels])
         deviates[:2] *= student_quantile(df, (1 + level) / 2) / z
         low, high, *values = evaluate(self._scales[name][1], {_X: effects.mean[levels] + np.sqrt(variance) * deviates})
-        return [np.sqrt(weights @ np.square(values - weights @ values)), low, high]
+        errors = [np.sqrt(weights @ np.square(values - weights @ values)), low, high]
+        undetermined = np.abs(self.null_space[span]).max(axis=1, initial=0) > _UNMOVED * np.sqrt(variance)
+        return [np.where(undetermined, np.nan, error) for error in errors]
 
     @cached_property
     def _scales(self) -> dict[str, list[Node]]:

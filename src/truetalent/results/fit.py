@@ -299,7 +299,9 @@ class Fit(ModelResult):
 
     def _is_quick(self, name: str, level: float) -> bool:
         """Whether its interval says something, and can be had unasked."""
-        if self.estimate.diagnoses.get(name) in ("reference", "unidentified", "moving") or not self.converged:
+        doubts = self.estimate.diagnoses
+        at_top = self.converged or ("unbounded" in doubts.values() and name in self.layout.places)
+        if doubts.get(name) in ("reference", "unidentified", "moving") or not at_top:
             return False
         saved = any(interval[:2] == (name, level) for interval in self.intervals)
         at_limit = self.has_data and self.estimate.diagnoses.get(name) == "limit"  # it has no se to go by
