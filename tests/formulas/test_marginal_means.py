@@ -202,3 +202,10 @@ def test_the_command_reads_a_fit_and_a_saved_one(rows, tmp_path, capsys):
     (shown,) = json.loads(capsys.readouterr().out)["table"]
     assert shown == approx(tt.fit("y ~ a + x", rows).contrast("aq - ar").row(0, named=True))
     assert command("show", saved, "--at", "x=2") == 2
+
+
+def test_a_curve_across_a_factor_follows_all_of_its_terms(rows):
+    fit = tt.fit("y ~ a + factor(g) + s(x, by = a, k = 4)", rows)
+    held = {"g": rows["g"].mode().min(), "x": rows["x"].quantile(0.5, "lower")}
+    assert fit.curve("a").line["mean"].to_numpy() == approx(fit.means("a", at=held)["mean"].to_numpy())
+    assert tt.fit("y ~ a + (1 | g)", rows).curve_columns == ["a", "g"]

@@ -10,8 +10,9 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, unknown
 from truetalent.io.cells.dates import as_dates
 from truetalent.language.distributions.rates import Trials
-from truetalent.language.graph import COLUMN, LEVEL, ONE, Node, leaf
-from truetalent.language.model import Likelihood, labels_in
+from truetalent.language.functions import equal
+from truetalent.language.graph import COLUMN, LEVEL, ONE, Node, leaf, walk
+from truetalent.language.model import Likelihood, from_table, labels_in
 from truetalent.language.processes import Process
 from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, Labels, level_name
@@ -26,7 +27,7 @@ from truetalent.results.new_rows import shaping
 _POINTS, _BINS = 161, 30
 _MAX_LEVELS = 40  # up to so many distinct values each get a place of their own
 _MAX_TRIED = 3  # columns, before the data are set against the fitted mean instead
-_MANY_VALUES, _TIME, _LABEL, _FLAG = range(4)  # kinds of column, the most telling first
+_MANY_VALUES, _FACTOR, _TIME, _LABEL, _FLAG = range(5)  # kinds of column, the most telling first
 
 
 class FittedModel(NamedTuple):
@@ -60,11 +61,25 @@ def choices(result: FittedModel, line: Likelihood) -> list[str]:
         levels = data.labels[name].levels
         if 1 < len(levels) <= _MAX_LEVELS or (not isinstance(levels[0], str) and name in _times(result)):
             ranks[name] = _LABEL if isinstance(levels[0], str) else _TIME
+    read = set(in_row(roots))
+    for node in (node for node in data.numbers if node in read and (node.op is not COLUMN or _only_tested(node, read))):
+        if (factor := _label_read(node, data)) and len(data.labels[factor].levels) <= _MAX_LEVELS:
+            ranks[factor] = _FACTOR
     for node in shaping(*line.distribution.predictive().arguments()):
         count = 0 if node.label in data.labels else len(np.unique(data.numbers[node][:10_000]))
         if count > 1:
             ranks[node.label] = _MANY_VALUES if count > 2 else _FLAG
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def _only_tested(column: Node, nodes: set[Node]) -> bool:
+    return all(node.op is equal for node in nodes if column in node.args)
+
+
+def _label_read(node: Node, data: Dataset) -> str | None:
+    """The column of labels that a number from the table depends on alone, as a factor's conditions do."""
+    name, *others = {part.label for part in walk([node]) if part.op is COLUMN}
+    return name if name in data.labels and not others else None
 
 
 def _times(result: FittedModel) -> list[str]:
@@ -107,7 +122,10 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
         drawn = pl.DataFrame({"x": grid, "mean": mean, "low": low, "high": high})
         binned = bins(places[used], np.interp(places[used], grid, mean))
         adjusted = any(
-            node.rowwise and not node.args and not _reads_column(node, column) and node is not size
+            node.rowwise
+            and (not node.args or from_table(node))
+            and not _reads_column(node, column)
+            and node is not size
             for node in in_row(_arguments(line))
         )
         return Curve(column, words, _with_labels(drawn, result, column), _with_labels(binned, result, column), adjusted)
@@ -119,7 +137,9 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
 
 
 def _reads_column(node: Node, column: str) -> bool:
-    return bool(node.label[1] == (column,) if node.op is LEVEL else node.label == column)
+    if node.op is LEVEL:
+        return bool(node.label[1] == (column,))
+    return all(part.label == column for part in walk([node]) if part.rowwise and not part.args)
 
 
 def _per_unit(line: Likelihood, place: int) -> tuple[Node, Node]:
@@ -153,7 +173,13 @@ def _across(data: Dataset, column: str) -> tuple[Floats, Floats, Dataset]:
     }
     if column in labels:
         labels[column] = Labels(np.arange(len(grid)), labels[column].levels)
-    return places, grid, Dataset(numbers | {leaf(COLUMN, column): grid}, labels, np.arange(1, len(grid) + 1))
+    numbers[leaf(COLUMN, column)] = grid
+    for node, values in data.numbers.items():
+        if name := _label_read(node, data):
+            by_level = np.zeros(len(data.labels[name].levels))
+            by_level[data.labels[name].codes] = values
+            numbers[node] = by_level[labels[name].codes]
+    return places, grid, Dataset(numbers, labels, np.arange(1, len(grid) + 1))
 
 
 def _typical(predictor: Predictor, target: Node, column: str) -> tuple[Predictor, Node]:
