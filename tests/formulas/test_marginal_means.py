@@ -145,6 +145,13 @@ def test_credibility_is_buhlmanns(rows):
     )
 
 
+def test_a_nested_group_is_read_within_its_parent(rows):
+    fit = tt.fit("y ~ x + (1 | a/g)", rows)
+    assert len(fit.relativities("g", by="a")) == len(rows["a", "g"].unique())
+    with pytest.raises(tt.Error, match="g has effects only within a"):
+        fit.means("g")
+
+
 def test_a_contrast_has_the_interval_that_it_would_have_by_name(rows):
     model = "y ~ Normal(c + top*(1 - exp(-x/w)), sigma)"
     named = tt.fit(f"{model}; start = top/w", rows)

@@ -25,6 +25,7 @@ from truetalent.predict.queries import Query
 from truetalent.predict.unknowns import CANCELLED, EFFECT_POINTS, Draws, NormalApproximation, Unknowns
 
 _ROUNDING = 1e-12  # a slope this small beside the terms that it is the sum of is 0
+_DECIMALS = 12  # of a credibility, so that it is 0 at an sd of 0
 _X = leaf(SLOT, ("effect", 0))
 
 
@@ -176,7 +177,9 @@ class Summariser:
                 values = evaluate(written(_X), {_X: nodes})
                 mean = weights @ values
                 remaining = weights @ np.square(values - mean) / self._linear(prior, unknowns.vectors[-1]).values
-            return np.asarray(np.clip(np.nan_to_num(1 - remaining * evaluate(slope, {_X: mean})), 0, 1))
+            return np.asarray(
+                np.clip(np.nan_to_num(1 - remaining * evaluate(slope, {_X: mean})), 0, 1).round(_DECIMALS)
+            )
 
 
 def _given_parameters(theta: Floats, effects: Floats) -> tuple[Floats, Floats]:

@@ -119,7 +119,13 @@ class MarginalMean:
             self.variables.setting(self.variables.known[name], values.get(name))
             for name in dict.fromkeys([*asked, *values])
         ]
-        return Cells(*crossed(settings), settings)
+        cells = Cells(*crossed(settings), settings)
+        felt = {term.name for term in self.terms()}.union(*(level.label[1] for level in self.groups_in(cells.data)))
+        for index in (level.label[1] for level in centres(self.model, lambda _: False)):
+            for name in (name for name in index if name in cells.data.labels and name not in felt):
+                others = listed(other for other in index if other != name)
+                raise Error(f"{name} has effects only within {others}. Name {others} too, with `by`.")
+        return cells
 
     def groups_in(self, cells: Dataset) -> list[Node]:
         """The levels of group effects that these cells name in full."""
