@@ -201,8 +201,9 @@ def test_splits_that_each_make_up_the_total():
     [
         stacked(TWO[::3], added(TWO[::3], [], a="Total").with_columns(pl.col("y", "n") * 3)),
         outline(TWO).filter(pl.int_range(pl.len()) != 6),
+        outline(leaves(a=4, b=3, c=4)).filter(pl.col("a") != "a2 b2 c1"),
     ],
-    ids=["a total of more than is shown", "a subtotal with a row missing"],
+    ids=["a total of more than is shown", "a subtotal with a row missing", "the last subtotal of a block"],
 )
 def test_mixed_evidence_is_refused_with_both_remedies(table):
     with pytest.raises(tt.DataError, match="may add up other rows") as refusal:

@@ -24,6 +24,7 @@ LARGER = 1.25  # times the mean row, for some rows to be tried as totals; with t
 _CELLS = 1_000_000  # that are read at once
 _FINEST = 1e-6  # unit that a column can be said to be rounded to
 _SIGNED = 0.1  # of its cells, the share below 0 past which a column is no size; a few may be refunds
+_UNBALANCED = 4  # times as often as another that a level may be met; small counts are evenly spaced too, but tail off
 _REPLICATES = 2  # of each value, for a column to be taken for a design's
 MOST_TIMES = 6  # that a table with totals may hold each trial
 
@@ -169,7 +170,8 @@ def is_design(values: Floats) -> bool:
     levels, counts = np.unique(values, return_counts=True)
     if len(steps := np.diff(levels)) == 0:
         return False
-    even = np.ptp(steps) <= _FINEST * steps[0] and (len(steps) > 1 or steps[0] == 1)
+    even = np.ptp(steps) <= _FINEST * steps[0] and counts.max() <= _UNBALANCED * counts.min()
+    even = even if len(steps) > 1 else steps[0] == 1
     return bool(even or (counts.min() >= _REPLICATES and np.ptp(counts) <= 1))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.io.repair.evidence import MISS, ROUNDED, TRIPLE, Blocks, alone
 from truetalent.io.repair.ledger import Ledger
 
@@ -55,13 +55,9 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
         bits = blocks.exact(free=True)
         new = ~np.isin(rows, list(evidence)) & (blocks.height > 0)
         telling = new & (bits >= (1 if expected else _TELLING))
-        if telling.any():  # but a block waits for its last part, if that is a head too, and for any sure head inside
-            sure = np.r_[0, np.cumsum(telling & (alone(bits, len(rows)) > 0))]
-            heads = telling & ~telling[blocks.stop - 1] & (sure[blocks.stop] == sure[blocks.start])
-        elif evidence:  # weaker heads come last, since a false one would hide the parts of a true one
-            heads = new & ((bits >= 0) | (blocks.height > 1))
-        else:
+        if not (evidence or telling.any()):
             break
+        heads = _next_heads(blocks, bits, new, telling)
         top, end = np.ones(len(rows), bool), 0
         for at in np.flatnonzero(heads).tolist():
             if at >= end:
@@ -73,6 +69,21 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     found, bits = np.array(list(evidence), np.intp), np.array(list(evidence.values()))
     unexplained = np.isin(rows, found, invert=True).sum() + np.isnan(bits).sum()
     return found, bits, float(np.nansum(bits) - MISS * unexplained)
+
+
+def _next_heads(blocks: Blocks, bits: Floats, new: Bools, telling: Bools) -> Bools:
+    """The heads to fold now. One that only outweighs its run comes last, since if false it would hide true parts."""
+
+    def hold_none(marked: Bools) -> Bools:
+        before = np.r_[0, np.cumsum(marked)]
+        return before[blocks.stop] == before[blocks.start]  # type: ignore[no-any-return]
+
+    fits = new & (bits >= 0)
+    outweighs = new & ~fits & (blocks.height > 1) & hold_none(fits)
+    # A head waits for any sure head in its block, and for its last part, if that has parts beyond the block.
+    ready = telling & hold_none(telling & (alone(bits, len(bits)) > 0)) & ~(telling | outweighs)[blocks.stop - 1]
+    exact = ready | (fits & ~telling & hold_none(telling))
+    return exact if exact.any() else outweighs
 
 
 def _is_promising(ledger: Ledger, rows: Ints, lead: int) -> bool:
