@@ -312,3 +312,9 @@ def test_a_late_cell_that_is_filtered_out_still_settles_its_column(tmp_path):
     for data in (table, table.lazy(), pl.scan_csv(tmp_path / "t.csv", infer_schema=False)):
         assert read(open_source(data), request).y.mean() == 1250
         assert read_sums(open_source(data), request).y.mean() == 1250
+
+
+@pytest.mark.parametrize(("cell", "expected"), [("1.030", 1030), ("1.031", 1.031), ("1.03", 1.03)])
+def test_points_that_mark_thousands_in_a_file_of_commas(tmp_path, cell, expected):
+    (tmp_path / "t.csv").write_text(f"who,x\na,{cell}\nb,812\nc,47\nd,999\n")
+    assert fetch(open_source(tmp_path / "t.csv"), {"x": "x"}).frame["x"][0] == expected

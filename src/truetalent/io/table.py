@@ -13,7 +13,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error
 from truetalent.io.cells.labels import read_labels
 from truetalent.io.cells.notations import coded
-from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, read_cells
+from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
 
@@ -78,7 +78,10 @@ class Table:
         columns = [
             column.head(_MARK_ROWS).drop_nulls() for column in map(self.column, self.names) if is_text_column(column)
         ]
-        return decimal_mark(cell for column in columns for cell in column) or (";" if self.separator == ";" else "")
+        if mark := decimal_mark(cell for column in columns for cell in column):
+            return mark
+        pointed = (column for column in columns if column.str.contains(".", literal=True).any())
+        return "," if any(map(marks_thousands, pointed)) else ";" if self.separator == ";" else ""
 
     def _is_text(self, name: str) -> bool:
         """Whether a column holds words or codes, as against numbers or dates with the odd slip."""

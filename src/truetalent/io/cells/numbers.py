@@ -15,6 +15,8 @@ from truetalent.io.cells.dates import is_date
 _POINT = r"^[+-]?([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?(e[+-]?[0-9]+)?$"
 _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$"
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_UNDER_A_THOUSAND = r"^[+-]?[1-9][0-9]{1,2}$"
+_FEWEST_WHOLE = 3  # cells, to show that a column is of counts; one or two may have been typed short
 _FOOTNOTE = r"\s*([*†‡]+|\[\w{1,2}\]|\((?:[a-z]|unreliable)\))$"
 
 Decoder = Callable[[pl.Series], notations.Reading | None]
@@ -45,6 +47,13 @@ def decimal_mark(cells: Iterable[str]) -> str:
     fits = {(bool(re.match(_POINT, cell)), bool(re.match(_COMMA, cell))) for cell in numbers if len(cell) > 1}
     point, comma = (True, False) in fits, (False, True) in fits
     return "" if point == comma else "." if point else ","
+
+
+def marks_thousands(cells: pl.Series) -> bool:
+    """Whether 1.030 stands beside 812 and the like alone: what wrote 812.000 as 812 would also have written 1.03."""
+    dotted = cells.filter(cells.str.contains(r"[0-9]\.[0-9]"))
+    padded = dotted.str.contains(_EITHER).all() and dotted.str.ends_with("0").any()
+    return bool(padded and cells.str.contains(_UNDER_A_THOUSAND).sum() >= _FEWEST_WHOLE)
 
 
 def read_cells(column: pl.Series, mark: Callable[[], str], coded: Decoder = notations.coded) -> ParsedColumn:
@@ -145,7 +154,7 @@ def _has_decimal_comma(text: pl.Series, mark: Callable[[], str]) -> bool:
     if mark() != ";":
         return mark() == ","
     # 1.234 beside 812 is a count: a measure given to three places would not be a round 812.
-    if text.str.contains("^[+-]?[1-9][0-9]{1,2}$").any():
+    if text.str.contains(_UNDER_A_THOUSAND).any():
         return "." in ambiguous[0]
     cell = ambiguous[0]
     raise DataError(
