@@ -63,6 +63,7 @@ class Score:
             for name, found in self.measures.items()
             if name in COVERAGES and found.below(LEAST_COVERAGE)
         ]
+        faults += [f"{name} has blank answers" for name, found in self.measures.items() if np.isnan(found.value)]
         has_spread = self.design.shape != "none" and self.design.entities >= MANY_ENTITIES
         if has_spread and self.measures["all"].above(MOST_COVERAGE):
             faults.append(f"all covers {self.measures['all'].value:.1%}")
@@ -78,7 +79,8 @@ def measure(league, answer):
     covered = holds(answer.low, answer.high, league.talent)
     tenth = max(len(covered) // 10, 1)
     trials = np.bincount(league.rows["entity"], league.rows["n"])
-    stated_sd = np.sqrt(np.mean((answer.high - answer.low) ** 2)) / 3.92
+    widths = answer.high - answer.low
+    stated_sd = np.sqrt(np.mean(widths[~np.isposinf(widths)] ** 2)) / 3.92 if np.isfinite(widths).any() else np.inf
     values = {
         "all": covered,
         "top tenth": covered[np.argsort(answer.estimate)[-tenth:]],
