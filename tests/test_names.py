@@ -91,3 +91,13 @@ def test_likely_names():
     known = pl.Series([*NAMES, "player 17", "player 170", "BOS", "bos"])
     slips = {"Curry, Stephen": NAMES[5], "N. Jokic": NAMES[0], "Towns": NAMES[3], "plyer 17": "player 17", "Bos": "bos"}
     assert likely_names(pl.Series([*slips, "player 171", "Martin Dubravka", "12", ""]), known) == slips
+
+
+def test_ids_that_are_all_near_each_other_have_no_near_misses():
+    firsts = [one + two for one in "djkmrt" for two in "aeio"]
+    ids = [f"{last}{first}01" for last in ("adams", "brown", "green", "jones", "smith") for first in firsts]
+    fitted = tt.regress(
+        {"id": ids, "y": [i % 40 for i in range(120)], "n": [50] * 120}, entity="id", successes="y", trials="n"
+    )
+    with warnings.catch_warnings(action="error"):
+        assert len(fitted.predict({"id": ["adamsjy01"], "y": [1], "n": [10]})["mean"]) == 1

@@ -264,3 +264,12 @@ def test_a_new_season_adds_doubt_until_its_games_add_up():
     for day in (0, 140):
         then = history.filter(pl.col("t") % 365 == day, pl.col("t") > 365)
         assert 0.91 < then["truth"].is_between(then["low"], then["high"]).mean() < 0.99
+
+
+def test_simulated_entities_share_the_error_in_the_leagues_level():
+    rng = np.random.default_rng(0)
+    e, t = np.divmod(np.arange(3000), 30)
+    y = rng.binomial(100, expit(rng.normal(0, 0.3, 100)[e] + rng.normal(0, 0.1, 30)[t]))
+    p = tt.project({"e": e, "t": t, "y": y, "n": np.full(3000, 100)}, **PLAIN, **RATES)
+    draws = p.simulate({"e": np.arange(100), "n": np.full(100, 100)}, draws=400)["successes"].to_numpy()
+    assert draws.reshape(400, 100).sum(axis=1).std() > 2 * np.sqrt(100 * 100 * 0.25)

@@ -18,7 +18,7 @@ tried = past(n, by=player, time=date, half_life=h)
 y ~ Binomial(n, (made + k*m) / (tried + k))
 """
 LOGS = game_logs(players=20, games=10, summer=0.4)
-LOGS = pl.concat([LOGS, LOGS.head(30)]).sample(fraction=1, shuffle=True, seed=0)  # unsorted, with ties
+LOGS = pl.concat([LOGS, LOGS.slice(5, 30)]).sample(fraction=1, shuffle=True, seed=0)  # unsorted, with ties
 
 
 def rates(h, k, m):

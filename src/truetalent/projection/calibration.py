@@ -1,6 +1,7 @@
 """Estimate luck from repeated rows, and calibrate talent's variance to the one-step forecast errors."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from truetalent.language.distributions.conjugate import AMOUNTS, ConjugateFamily
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ZERO
 from truetalent.language.model import Likelihood
+from truetalent.numerics.codes import number_rows
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.formulas import column, parameter
 from truetalent.projection.parameters import Domain, Parameter, positive
@@ -20,16 +22,18 @@ from truetalent.projection.subsamples import RowPairs, TimeBins
 from truetalent.projection.writer import FitStage
 from truetalent.shrinkage.amounts import luck_of_amounts
 from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck, Scatter, estimate_luck
-from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.mixture import ConjugateMixture, SharedDoubt
 
 WIDTHS = {"noise": Domain.POSITIVE}
-WIDTHS |= dict.fromkeys(["doubt", "prior_doubt", "least_doubt", "season_doubt"], Domain.NOT_NEGATIVE)
+WIDTHS |= dict.fromkeys(["doubt", "prior_doubt", "least_doubt", "season_doubt", "league_doubt"], Domain.NOT_NEGATIVE)
 # The rest of luck, as it is where the rows show none. `noise` is the dispersion of a usual row, and each further trial
 # adds the share `swing` to it. An amount's luck is `noise` at `amount_scale`, and its sd grows by `amount_power`.
 PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
 PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
 LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
 _LEAST_AMOUNT = 0.01  # of `amount_scale`: an estimate on the plain scale may fall to 0, where it has no log
+SPELLS = 6  # a period: so luck is measured, and intervals are calibrated, over about two months
+_MOST_SHARED = 0.9  # of a talent's variance, so that some is its own
 _FAR_LAG = 3  # rows: far enough for a move in talent to show, and near enough for its variance to grow in proportion
 _ROUNDING = 1e-9  # a scatter that is this share of what was expected is none
 _LEAST_DOUBT = 0.02  # of talent's variance in the league: the prior's mode for what no record can settle
@@ -133,12 +137,16 @@ def talent_mixture(
     talent, variance, noise, power = estimates.talent, estimates.variance, params["noise"], params["swing_power"]
     dispersion = noise * (1 - params["swing"] * (params["usual_row"] - family.size_offset))
     swing = noise * params["swing"] / (family.variance(params["league_mean"]) ** (power - 1) if params["swing"] else 1)
+    slope = family.variance(talent)
     if params["amount_power"]:
         family, power, scale = AMOUNTS, params["amount_power"], params["amount_scale"]
         talent, variance = np.maximum(talent, _LEAST_AMOUNT * scale), variance * _amount_factor(params, talent)
         variance = variance + _missed_on_plain_scale(talent, estimates) ** 2
         dispersion, swing = dispersion / scale ** (2 * power), swing / scale ** (2 * power)
     mixture = ConjugateMixture.from_moments(family.name, talent, variance, dispersion)
+    if league_doubt := params.get("league_doubt"):
+        shared = np.minimum(league_doubt * slope**2, _MOST_SHARED * mixture.sd**2)
+        mixture = replace(mixture, shared=SharedDoubt(0, np.sqrt(shared)[:, None]))
     if not (swing or family.amounts or params["clump"] > 1):
         return mixture
     return mixture.with_row_luck(RowLuck(float(swing), row_sizes, power, params["clump"], params["tail"]))
@@ -151,7 +159,8 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     `season_doubt` is what a new season adds until its games show it, so forecasts of whole seasons count as well.
     `df` is how many parameters those forecasts have used up.
     """
-    params, columns = fitting.params, _forecasts(bins, fitting.params)
+    params = fitting.params
+    columns = spells = _forecasts(bins, params)
     least = _LEAST_DOUBT * params["noise"] / params["rough_ballast"]
     parameters = {"doubt": positive(1, 0.25), "prior_doubt": positive(1, 0.4), "least_doubt": positive(least, 1.5)}
     typical = np.median(columns["share"]) if len(columns["share"]) else 0
@@ -168,6 +177,28 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
         missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
         params["least_doubt"] += float(missed * df / max(len(bins.n) - df, 2))
+    params.setdefault("league_doubt", _league_doubt(bins, spells, params))
+
+
+def _league_doubt(bins: TimeBins, spells: Mapping[str, Floats], params: Mapping[str, float]) -> float:
+    """The variance of the error that all forecasts share, on the link scale: by moments, from each slot's mean miss.
+
+    It is never less than the luck in the league's own fading rate.
+    """
+    evaluator, least = bins.evaluator, 0.0
+    if "league_half_life" in params:
+        time, memory = evaluator["time"], params["league_half_life"]
+        weights, n = 0.5 ** ((time.max() - time) / memory), evaluator["league_n"]
+        luck = params["noise"] / evaluator.family.variance(params["league_mean"])
+        least = float(luck * (weights**2 @ n) / (weights @ n + params["league_ballast"]) ** 2)
+    if not len(spells["miss"]):
+        return least
+    variance = params["noise"] * (spells["luck"] + params["doubt"] * (spells["record"] + spells["prior"]))
+    slot, _ = number_rows((spells["time"] - spells["time"].min()) // (params["period"] / SPELLS))
+    weights = spells["slope"] / variance
+    precision = np.bincount(slot, weights * spells["slope"])
+    shared = np.bincount(slot, weights * spells["miss"]) / precision
+    return max(float(np.average(shared**2 - 1 / precision, weights=precision)), least)
 
 
 def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]:
@@ -185,6 +216,8 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
         "prior": shown * modelled * (1 - forecasts.reliability),
         "unit": moved,
         "unsettled": moved * bins("untried"),
+        "slope": unit / np.sqrt(_amount_factor(params, rate)),
+        "time": bins.first(bins.evaluator["time"]),
         "share": modelled / unit,
     }
     if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
@@ -193,7 +226,7 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
 
 
 def _misses() -> Likelihood:
-    noise, doubt, prior_doubt, least_doubt, season_doubt = map(parameter, WIDTHS)
+    noise, doubt, prior_doubt, least_doubt, season_doubt, _ = map(parameter, WIDTHS)
     variance = noise * (column("luck") + doubt * (column("record") + prior_doubt * column("prior")))
     variance += least_doubt * column("unit") + season_doubt * column("unsettled")
     return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))

@@ -10,7 +10,7 @@ from truetalent.errors import DataError, Error, unknown
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.progress import task
 from truetalent.projection.calendar import time_scales
-from truetalent.projection.calibration import LUCK, WIDTHS, calibrate, estimate_dispersion
+from truetalent.projection.calibration import LUCK, SPELLS, WIDTHS, calibrate, estimate_dispersion
 from truetalent.projection.decay import DecaySpec
 from truetalent.projection.drift import DriftSpec
 from truetalent.projection.filter_run import FilterRun, played_before, recursion_of
@@ -37,7 +37,6 @@ _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
 _GIANT = 2  # times the trials of a busy regular, past which an entity's rows are weighed down
 _LEAGUE_SLOTS = 12  # a period: months, which show the league's moves
-_SPELLS = 6  # a period: so luck is measured, and intervals are calibrated, over about two months
 
 
 class ShortHistoryError(Exception):
@@ -156,7 +155,7 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
 
 
 def _spells(evaluator: FormulaEvaluator) -> TimeBins:
-    return TimeBins(evaluator, evaluator.params["period"] / _SPELLS, _BINS)
+    return TimeBins(evaluator, evaluator.params["period"] / SPELLS, _BINS)
 
 
 def _check_marcel(panel: Panel) -> None:

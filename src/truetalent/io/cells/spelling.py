@@ -12,6 +12,8 @@ _LIKELY_SLIP = 0.8  # difflib's ratio: one wrong letter in five
 _SHARED_PAIRS = 0.35  # Dice's coefficient of their pairs of letters, below which names are not compared
 _SHORTLIST = 5  # of the names that share most pairs of letters, which are then compared in full
 _COMPARED = 1_000  # new names; a table with more is of new people, and not of slips
+_SAMPLED = 100  # known names, which show how alike two different ones can be
+_FALSE_ALARMS = 0.05  # the share of them that may be as near to another as a slip is
 _LETTERS = 40  # of a name, which are enough to compare it by
 # Letters whose stroke or ligature Unicode does not write as an accent.
 _PLAIN_LETTERS = str.maketrans(dict(zip("øđðłıħæœþ", [*"oddlih", "ae", "oe", "th"], strict=True)))
@@ -49,14 +51,25 @@ def _plain(name: str) -> str | None:
 
 
 def likely_names(new: pl.Series, known: pl.Series) -> dict[str, str]:
-    """For each new name that is nearly a known one, that one. Names whose digits differ are other ids, not slips."""
-    asked = _described(new.head(_COMPARED))
+    """For each new name that is nearly a known one, that one; but only if it is nearer than known ones often are."""
+    near = {name: found for name, found in _nearest(new.head(_COMPARED), known).items() if found[0] >= _LIKELY_SLIP}
+    usual = 0.0
+    if near and len(known) >= _SAMPLED:
+        sample = known.sort().gather(np.linspace(0, len(known) - 1, _SAMPLED).astype(np.intp))
+        among_known = _nearest(sample, known)
+        usual = float(np.quantile([among_known.get(name, (0, ""))[0] for name in sample], 1 - _FALSE_ALARMS))
+    return {name: best for name, (likeness, best) in near.items() if likeness > usual}
+
+
+def _nearest(new: pl.Series, known: pl.Series) -> dict[str, tuple[float, str]]:
+    """Each name's likeness to the nearest other, and that other. Names whose digits differ are other ids, not slips."""
+    asked = _described(new)
     choices = _described(known.filter(digits(known).is_in(asked["digits"].implode())))
     if choices.is_empty():
         return {}
     names, words, pairs = choices["name"].to_list(), choices["words"].to_list(), _letter_pairs(choices["words"])
     numbers = pl.concat([choices["digits"], asked["digits"]]).rank("dense").to_numpy()
-    sizes, likely = np.bitwise_count(pairs).sum(axis=0, dtype=np.float32), {}
+    sizes, nearest = np.bitwise_count(pairs).sum(axis=0, dtype=np.float32), {}
     for (name, own_words, _), own, number in zip(
         asked.rows(), _letter_pairs(asked["words"]).T, numbers[len(names) :], strict=True
     ):
@@ -64,10 +77,9 @@ def likely_names(new: pl.Series, known: pl.Series) -> dict[str, str]:
         dice = 2 * shared / (sizes + int(np.bitwise_count(own).sum()))
         close = np.flatnonzero((dice > _SHARED_PAIRS) & (numbers[: len(names)] == number))
         shortlist = close[np.argsort(-dice[close])[:_SHORTLIST]]
-        likeness, best = max(((_likeness(own_words, words[i]), names[i]) for i in shortlist), default=(0, ""))
-        if likeness >= _LIKELY_SLIP:
-            likely[name] = best
-    return likely
+        others = ((_likeness(own_words, words[i]), names[i]) for i in shortlist if names[i] != name)
+        nearest[name] = max(others, default=(0.0, ""))
+    return nearest
 
 
 def _described(names: pl.Series) -> pl.DataFrame:
