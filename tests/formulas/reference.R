@@ -15,7 +15,8 @@ for (formula in c(
   "y ~ a*b + x", "y ~ 0 + a*b", "y ~ x:a - 1", "y ~ a:b", "y ~ a/x", "y ~ a + b %in% a", "y ~ (a+b+x)^2 - a:b",
   "y ~ x + twice.x + z", "y ~ poly(x,3)*b", "y ~ poly(x, 2, raw=TRUE)", "y ~ ns(x,df=4) + scale(z)",
   "y ~ factor(k):z + I(x>3) + log(x+1)", "y ~ -1 + x + a + b", "log(cost) ~ I(x^2/2) + pmin(z, 0) + offset(z)",
-  "y ~ ifelse(a %in% c('p', 'q') & !(x > 2), z, 0)"
+  "y ~ ifelse(a %in% c('p', 'q') & !(x > 2), z, 0)", "y ~ bs(x, df = 6) + bs(z, knots = c(0, 1), degree = 1)",
+  "y ~ bs(x) + ns(z, knots = 0.5)", "y ~ cut(x, c(0, 2, 3.5, Inf), right = FALSE) + relevel(a, ref = 'r')"
 )) {
   fit <- lm(as.formula(formula), d)
   keep(formula, fit, coef(fit), family = "gaussian")
@@ -35,6 +36,8 @@ tmb("cbind(hits, n - hits) ~ x", betabinomial, family = "betabinomial")
 tmb("count ~ x + (1 | g)", nbinom1, family = "nbinom1")
 tmb("count ~ x", nbinom2, family = "nbinom2", dispersion = "~ b", dispformula = ~b)
 tmb("sparse ~ x", poisson, family = "poisson", zero = "~ z", ziformula = ~z)
+tmb("sparse ~ x", truncated_nbinom2, family = "truncated_nbinom2", zero = "~ z", ziformula = ~z)
+tmb("I(count + 1) ~ x", truncated_poisson, family = "truncated_poisson")
 tmb("cost ~ x", Gamma("log"), family = "gamma")
 tmb("claims ~ x", tweedie, family = "tweedie")
 tmb("part ~ x", beta_family, family = "beta")

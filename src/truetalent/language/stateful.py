@@ -1,5 +1,6 @@
 """Stateful transforms, learnt from the fitting data and kept for new rows: mean(), sd(), splines and smooths' bases."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -84,6 +85,19 @@ def ns_column(x: Node, column: int, knots: Sequence[float]) -> Node:
     return _interpolating(
         x, knots, [constant(height) for height in (splines(knots) @ rotation[:, column + 1]).tolist()]
     )
+
+
+def bs_column(x: Node, column: int, knots: Sequence[float], degree: int = 3) -> Node:
+    """A column of R's bs(), counted from 1: the B-splines but the first, each as a sum of truncated powers."""
+    from scipy.interpolate import BSpline
+
+    shares = (np.array(knots) - knots[0]) / (knots[-1] - knots[0])
+    own = BSpline(np.pad(shares, degree, "edge"), np.eye(len(knots) + degree - 1)[column], degree)
+    share = (x - knots[0]) / (knots[-1] - knots[0])
+    powers = [float(own(0, nu=k)) / math.factorial(k) * power(share, k) for k in range(1, degree + 1)]
+    jumps = np.diff(own((shares[1:] + shares[:-1]) / 2, nu=degree)) / math.factorial(degree)
+    bends = zip(shares[1:-1].tolist(), jumps.tolist(), strict=True)
+    return total([*powers, *(jump * power(maximum(share - knot, 0), degree) for knot, jump in bends if jump)])
 
 
 def _interpolating(x: Node, knots: Sequence[float], heights: Sequence[Node]) -> Node:

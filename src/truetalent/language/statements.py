@@ -292,7 +292,8 @@ class ModelReader(Reader):
         return leaf(LEVEL, (name, index))
 
     def functions(self) -> list[str]:
-        return sorted([*super().functions(), "coef", "mean", "sd", "smooth", "spline", "ns_column", "past", "present"])
+        own = ["coef", "mean", "sd", "smooth", "spline", "ns_column", "bs_column", "past", "present"]
+        return sorted([*super().functions(), *own])
 
     def call(self, name: str, tree: ast.Call) -> Node:
         if name in ("past", "present"):
@@ -301,8 +302,8 @@ class ModelReader(Reader):
             return self._spline(tree)
         if name == "smooth":
             return self._smooth(tree)
-        if name == "ns_column":
-            return self._ns_column(tree)
+        if name in ("ns_column", "bs_column"):
+            return self._basis_column(name, tree)
         if name == "coef":
             return self._coefficient(tree)
         if name in ("mean", "sd"):
@@ -365,14 +366,18 @@ class ModelReader(Reader):
         curve = smooth.curve(smooth.basis)
         return smooth.by * curve if smooth.by else curve
 
-    def _ns_column(self, tree: ast.Call) -> Node:
+    def _basis_column(self, name: str, tree: ast.Call) -> Node:
         match tree:
-            case ast.Call(args=[x, ast.Constant(value=float() as column), ast.List(elts=written)], keywords=[]):
+            case ast.Call(args=[x, ast.Constant(value=float() as column), ast.List(elts=written), *rest], keywords=[]):
                 knots = [node.label if node.op is CONSTANT else math.nan for node in map(self.read, written)]
-                is_rising = all(low < high for low, high in pairwise(knots))
-                if is_rising and column in range(1, len(knots)) and len(knots) <= MAX_SPLINE_DF + 1:
-                    return stateful.ns_column(self._data(x, "ns_column"), int(column), knots)
-        raise self.syntax.error(tree, "Give a column's number and rising knots: ns_column(age, 1, [19, 27, 38]).")
+                are_knots = all(low < high for low, high in pairwise(knots)) and 2 <= len(knots) <= MAX_SPLINE_DF + 1
+                degree = {"1": 1, "2": 2, "3": 3}.get(" ".join(map(ast.unparse, rest)).removesuffix(".0"))
+                if are_knots and name == "ns_column" and not rest and column in range(1, len(knots)):
+                    return stateful.ns_column(self._data(x, name), int(column), knots)
+                if are_knots and name == "bs_column" and degree and column in range(1, len(knots) + degree - 1):
+                    return stateful.bs_column(self._data(x, name), int(column), knots, degree)
+        usage = "ns_column(age, 1, [19, 27, 38]), or with a degree, bs_column(age, 1, [19, 27, 38], 3)"
+        raise self.syntax.error(tree, f"Give a column's number and rising knots: {usage}.")
 
     def _coefficient(self, tree: ast.Call) -> Node:
         """coef("age") is a parameter with that name, whatever the name holds and whatever the columns are called."""

@@ -82,7 +82,7 @@ def factor_pieces(variable: Variable, factor: Factor) -> list[Piece]:
 
 def number_pieces(variable: Variable, x: Floats, text: str) -> list[Piece]:
     """`text` is the variable's expression, in brackets if a product needs them."""
-    if variable.kind not in ("poly", "raw poly", "ns"):
+    if variable.kind not in ("poly", "raw poly", "ns", "bs"):
         return [Piece(variable, "", text, x)]
     if not np.isfinite(x).all():
         raise DataError(f"{variable.label} is taken of values that are not finite. Filter those rows out with `where`.")
@@ -92,14 +92,27 @@ def number_pieces(variable: Variable, x: Floats, text: str) -> list[Piece]:
     elif variable.kind == "poly":
         columns = _orthogonal_polynomials(variable, x, text)
     else:
-        knots = stateful.quantile_knots(x, np.ones(len(x)), variable.size, variable.label)
-        written = ", ".join(f"{knot:.12g}" for knot in knots)
-        columns = [
-            (f"ns_column({variable.expression}, {j}, [{written}])", evaluate(stateful.ns_column(_X, j, knots), {_X: x}))
-            for j in degrees
-        ]
+        columns = _splines(variable, x)
     suffixes = [str(degree) if variable.size > 1 else "" for degree in degrees]
     return [Piece(variable, suffix, *column) for suffix, column in zip(suffixes, columns, strict=True)]
+
+
+def _splines(variable: Variable, x: Floats) -> list[tuple[str, Floats]]:
+    """R's ns() or bs(), with knots at the ends of x, and between them at its quantiles unless they are given."""
+    is_natural = variable.kind == "ns"
+    if variable.knots:
+        knots = [float(x.min()), *variable.knots, float(x.max())]
+        if not (np.diff(knots) > 0).all():
+            raise DataError(f"{variable.label} needs distinct knots between {knots[0]:g} and {knots[-1]:g}.")
+    else:
+        stretches = variable.size if is_natural else variable.size - variable.degree + 1
+        knots = stateful.quantile_knots(x, np.ones(len(x)), stretches, variable.label)
+    written = f"[{', '.join(f'{knot:.12g}' for knot in knots)}]" + ("" if is_natural else f", {variable.degree}")
+    columns = []
+    for j in range(1, variable.size + 1):
+        node = stateful.ns_column(_X, j, knots) if is_natural else stateful.bs_column(_X, j, knots, variable.degree)
+        columns.append((f"{variable.kind}_column({variable.expression}, {j}, {written})", evaluate(node, {_X: x})))
+    return columns
 
 
 def _orthogonal_polynomials(variable: Variable, x: Floats, text: str) -> list[tuple[str, Floats]]:

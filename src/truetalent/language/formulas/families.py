@@ -26,6 +26,7 @@ class Family(NamedTuple):
     other: str | None = None
     # How a precision weight enters the dispersion, as in R's glm. Without this, a weight is a count of rows.
     weighted: str | None = None
+    truncated: bool = False  # a count that is never 0, unless `zero=` makes it so
 
     @property
     def has_trials(self) -> bool:
@@ -49,6 +50,10 @@ FAMILIES = {
         Family("student", "identity", "StudentT(df={other}, mean={mean}, scale={dispersion})", "sigma", "nu"),
         Family("ordered", "logit", "Ordered({mean}, {other})"),
     ]
+}
+FAMILIES |= {
+    f"truncated_{name}": FAMILIES[name]._replace(name=f"truncated_{name}", truncated=True)
+    for name in ("poisson", "nbinom1", "nbinom2")
 }
 _OTHER_NAMES = {
     "normal": "gaussian",

@@ -72,7 +72,10 @@ class Writer:
         if family.name == "binomial" and trials == "1":
             distribution = f"Bernoulli({mean})"
         if "zero:" in designs:
-            distribution = f"ZeroInflated(logistic({self._sum('zero', 'zero:', designs['zero:'])}), {distribution})"
+            chance = f"logistic({self._sum('zero', 'zero:', designs['zero:'])})"
+            distribution = f"{'Hurdle' if family.truncated else 'ZeroInflated'}({chance}, {distribution})"
+        elif family.truncated:
+            distribution = f"Truncated({distribution}, low=1)"
         text = "\n".join([*self.definitions, f"{outcome} ~ {distribution}", *self.effects])
         predictors = [self._predictor(variable) for variable in parsed.variables if variable.kind != "offset"]
         kept = predictors, self.coefficients, self.dropped, self.components, self.counts, self.defaults

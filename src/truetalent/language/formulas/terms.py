@@ -34,11 +34,12 @@ class Variable(NamedTuple):
 
     label: str  # as R prints it
     expression: str  # its values, as model text
-    kind: str = "plain"  # or factor, poly, raw poly, ns, offset, smooth
+    kind: str = "plain"  # or factor, poly, raw poly, ns, bs, offset, smooth
     size: int = 1  # a polynomial's degree, a spline's df, or a smooth's k
     by: "Variable | None" = None  # a smooth's factor, or the number that multiplies it
     levels: Levels = Levels()
     knots: tuple[float, ...] = ()  # a spline's inner ones, if they are given
+    degree: int = 3  # of a B-spline
 
 
 Term = tuple[Variable, ...]
@@ -268,7 +269,7 @@ class TermParser:
         if call.name == "cut":
             band, levels = factors.bands(self.syntax, tokens, call, variable.expression)
             return Variable(variable.label, band, "factor", levels=levels)
-        if call.name in ("poly", "ns"):
+        if call.name in ("poly", "ns", "bs"):
             return self._basis(variable, call, tokens)
         if call.name in ("s", "smooth"):
             return self._smooth(variable, call, tokens)
@@ -282,10 +283,17 @@ class TermParser:
         keywords, size_name = dict(call.keywords), "degree" if call.name == "poly" else "df"
         if call.name == "poly" and label(keywords.pop("raw", [])) in ("TRUE", "T"):
             variable = variable._replace(kind="raw poly")
+        fewest = 1  # columns, when there is no inner knot
+        if call.name == "bs":
+            fewest = self._whole(keywords.pop("degree"), "The degree", most=3) if "degree" in keywords else 3
+            variable = variable._replace(degree=fewest)
+        if call.name != "poly" and len(call.arguments) == 1 and keywords.keys() <= {"knots"}:
+            knots = factors.numbers_in(self.syntax, keywords.get("knots", []))
+            return variable._replace(size=fewest + len(knots), knots=knots)
         sizes = [*call.arguments[1:], *keywords.values()]
         if len(sizes) != 1 or not keywords.keys() <= {size_name}:
             raise error(self.syntax, tokens, f"Write {call.name}(x, {size_name}), as in {call.name}(age, 3).")
-        return variable._replace(size=self._whole(sizes[0], f"The {size_name}"))
+        return variable._replace(size=self._whole(sizes[0], f"The {size_name}", fewest))
 
     def _smooth(self, variable: Variable, call: Call, tokens: Sequence[Token]) -> Variable:
         keywords = dict(call.keywords)

@@ -24,7 +24,7 @@ _SAME_SIGNS = {"**": "^", "−": "-"}
 # Calls that make terms of their own, and so cannot stand inside an expression.
 FACTORS = ("factor", "as.factor", "C", "ordered", "as.ordered")
 GROUP_CALLS = ("ar1", "ou", "us", "diag", "interaction")
-SPECIALS = (*FACTORS, *GROUP_CALLS, "relevel", "cut", "poly", "ns", "offset", "cbind", "s", "smooth")
+SPECIALS = (*FACTORS, *GROUP_CALLS, "relevel", "cut", "poly", "ns", "bs", "offset", "cbind", "s", "smooth")
 # R's terms that have no twin here, and what to write in their place.
 _INSTEAD = {
     **dict.fromkeys(["te", "ti", "t2"], "A smooth is of one column. Write s(x) + s(z), or ns(x, 3)*ns(z, 3)."),
