@@ -202,6 +202,14 @@ def test_an_outcome_that_never_varies_has_no_optimum(y, members, each):
     assert not fit.converged and fit.estimate.diagnoses["m"] == "unbounded"
 
 
+@pytest.mark.parametrize("way, shape", [("laplace", (40, 6, 20, -0.5, 0.7, 0.3)), (PARTIAL, (400, 4, 150, -2, 1, 0.7))])
+def test_predicted_counts_add_up_to_those_seen(way, shape):
+    """That is the intercept's score equation. An average about the effects' modes is 5% too high."""
+    data = rows(*shape, counts=True)
+    fit = tt.fit(COUNTS, data)
+    assert fit.integration == way and fit.predict(data)["mean"].sum() == approx(data["y"].sum(), rel=0.01)
+
+
 def test_two_sparse_factors_are_near_the_truth_but_never_plainly_converged():
     fit = tt.fit(BINARY, rows(300, 10, 280, -4.5, 1, 1))
     assert (fit.params["su"], fit.params["sv"]) == approx((1, 1), abs=0.4)

@@ -16,6 +16,8 @@ _ROUGH = 1e-9  # the tolerance to which another integrator is found, only to mea
 
 
 class CheckedLaplace(Laplace):
+    gives_means = True  # a rate averaged about the mode would be too high by half the effect's variance
+
     def __init__(self, smoothing: Smoothing) -> None:
         super().__init__(smoothing.exact)
         self._smoothing, self.remainder = smoothing, Remainder()

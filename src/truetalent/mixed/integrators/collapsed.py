@@ -204,7 +204,7 @@ class Collapsed(Integrator):
             if np.isfinite(there.value):
                 step = section.with_response(section.solve(there.derivatives.gradient[None]))[0]
                 tangent[place] = (there.mean() + step - mean) / steps[place]
-        return moments_of(section, self.sums(mode))._replace(tangent=tangent)
+        return moments_of(section, self.whole().sums(mode))._replace(tangent=tangent)
 
     def _affordable(self) -> bool:
         nodes = self.count ** len(self.split.members) * max(self.corrected.values(), default=1)

@@ -24,6 +24,7 @@ _TOO_SLOW = "Quadrature would be too slow here, so the effects are integrated ou
 class Laplace(Integrator):
     name = "laplace"
     mode_tolerance = TIGHT  # since the log determinant is not level at the mode
+    gives_means = False  # of the effects, in place of their modes
 
     def __init__(self, joint: JointDensity, notes: Sequence[str] = ()) -> None:
         self.joint, self._notes = joint, notes
@@ -42,8 +43,10 @@ class Laplace(Integrator):
         return Expansion(self.joint, mode, terms).gradient(self.value(mode), partials)
 
     def moments(self, mode: Mode) -> LatentMoments:
-        tangent = Expansion(self.joint, mode, self.joint.terms).information().tangent[0]
-        return LatentMoments(mode.z[0] + mode.step[0], tangent, mode.entries[0], *np.zeros((2, self.joint.size)))
+        expansion = Expansion(self.joint, mode, self.joint.terms)
+        centre = mode.z + mode.step + (expansion.skew_shift() if self.gives_means else 0)
+        tangent = expansion.information().tangent[0]
+        return LatentMoments(centre[0], tangent, mode.entries[0], *np.zeros((2, self.joint.size)))
 
     def notes(self) -> list[str]:
         return list(self._notes)
@@ -67,6 +70,11 @@ class PartialDerivatives(NamedTuple):
     inverse: Floats  # -2 times the derivative by the entries of H; for Laplace, S
 
 
+def _bends(outer: SparseTensor, covariances: SparseTensor) -> SparseTensor:
+    """For each latent predictor, half of the third derivatives summed against the covariances."""
+    return contract("abc,bc->a", outer, {(b, c): x / 2 if b == c else x for (b, c), x in covariances.items()})
+
+
 class Expansion:
     """Every term's derivatives at a mode, up to the third. They serve any integral that is built on the mode and H."""
 
@@ -81,7 +89,7 @@ class Expansion:
         mode, by_mode, slopes = self.mode, partials.by_mode.copy(), []
         for i, (term, linear_map, outer, _) in enumerate(self.terms):
             half, full = term.covariances(linear_map, partials.inverse)
-            bends = contract("abc,bc->a", outer, {(b, c): x / 2 if b == c else x for (b, c), x in full.items()})
+            bends = _bends(outer, full)
             term.add_latent_gradient(linear_map, bends, by_mode)
             own = partials.slopes[i] if partials.slopes else {key: part for key, part in outer.items() if len(key) == 1}
             slopes.append(add_tensors(own, bends, contract("ab,bj->aj", outer, half, linear_map.loadings.__contains__)))
@@ -94,6 +102,13 @@ class Expansion:
             by_loading = contract("a,j->aj", outer, moved, linear_map.loadings.__contains__)
             term.add_parameter_gradient(jacobians, add_tensors(own, by_predictor, by_loading), gradient)
         return Gradient(value + np.vecdot(by_mode, mode.step), gradient, self.information)
+
+    def skew_shift(self) -> Floats:
+        """The latents' mean less their mode, to first order in the third derivatives."""
+        inverse, pull = self.mode.factor.inverse(), np.zeros(self.mode.z.shape)
+        for term, linear_map, outer, _ in self.terms:
+            term.add_latent_gradient(linear_map, _bends(outer, term.covariances(linear_map, inverse)[1]), pull)
+        return self.mode.factor.solve(pull[:, None])[:, 0]
 
     def information(self) -> Information:
         """Gauss-Newton's, with the latents integrated out: J' (W - W Z S Z' W) J, for J the predictors' derivatives.

@@ -16,7 +16,7 @@ from truetalent.numerics.scatter import gather
 
 
 def moments_of(section: Section, corrected: list[LevelSums]) -> LatentMoments:
-    """Without a tangent. A level that is corrected has its own mean, variance and shape."""
+    """Without a tangent. A level that is summed over has its own mean, variance and shape."""
     split, joint = section.split, section.split.joint
     shares = gather(section.shares, split.group_of)
     mean, skew, kurtosis = np.zeros((3, joint.size))
