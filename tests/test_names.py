@@ -100,4 +100,4 @@ def test_ids_that_are_all_near_each_other_have_no_near_misses():
         {"id": ids, "y": [i % 40 for i in range(120)], "n": [50] * 120}, entity="id", successes="y", trials="n"
     )
     with warnings.catch_warnings(action="error"):
-        assert len(fitted.predict({"id": ["adamsjy01"], "y": [1], "n": [10]})["mean"]) == 1
+        assert len(fitted.odds({"id": ["adamsjy01"], "n": [10]}, 4.5)["over"]) == 1
