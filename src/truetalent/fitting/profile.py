@@ -29,6 +29,7 @@ _FAR, _FAR_LOG = 1e7, 700  # steps past which an end is infinite; for a log or a
 _FAR_SCALES = 30  # the same for a parameter that separates the outcomes; past it the others cannot keep up
 _RUN_OFF = 5  # scales from 0, past which an unbounded parameter's sign says which way it was going
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
+_PLATEAU = 5.0  # logs without change, after which a spread is as good as at its limit, and further out is only rounding
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
 _MAX_STEPS, _ROUGH_STEPS = 100, 25  # at one point of a profile: usually, and with a tolerance such as that
@@ -212,7 +213,9 @@ class FitProfiles:
                 first, farthest = 1.0, min(room, (abs(origin[place]) + _FAR_SCALES * space.scale[place]) / unit)
             start = ProfilePoint(0, top - log_density, float(origin[place]), origin)
             stride = _STRIDE if diagnosis == "limit" else np.inf
-            value = solve_endpoint(partial(at, origin, side * np.sign(unit)), start, first, farthest, goal, stride)
+            plateau = _PLATEAU if diagnosis is None and space.transformed[place] and not knot else np.inf
+            towards = partial(at, origin, side * np.sign(unit))
+            value = solve_endpoint(towards, start, first, farthest, goal, stride, plateau)
             return float(limit) if value is None else value
 
         return end(-1, floor[place], space.low[place]), end(1, ceiling[place], space.high[place])

@@ -22,6 +22,7 @@ _MAX_SD = 2.0  # for spacing the nodes, where the posterior is all but flat
 _MODE_TOLERANCE, _NODE_TOLERANCE = 0.1, 0.02  # so near an optimum, the objective is as good as its parabola
 _MAX_LAST_STEP, _MAX_LAST_GAIN = 2, 1  # in scales and log-likelihood units, for which that parabola is trusted
 _ROOT_TOLERANCE = 1e-3  # in normal scores; the last secant step then leaves about its square
+_PLATEAU_CHANGE = 0.01  # of the drop so far
 _LEVEL = 1e-9  # a profile that ends this near its top never turns
 
 
@@ -158,10 +159,12 @@ def solve_endpoint(
     farthest: float,
     goal: float,
     stride: float = np.inf,
+    plateau: float = np.inf,
 ) -> float | None:
     """The value at which the root reaches the goal, by a guarded secant method; None if it never does.
 
     `at` maximises at a position, from parameters nearby. The first is at `position`, and `stride` limits the steps.
+    A profile that has fallen, and then stays level over a step as long as `plateau`, is taken to fall no further.
     """
     outer: ProfilePoint | None = None
     last = inner
@@ -169,6 +172,9 @@ def solve_endpoint(
         if inner.position >= farthest * (1 - 1e-9):
             return None
         point = at(min(position, farthest), inner.theta)
+        is_level = abs(point.drop - inner.drop) < _PLATEAU_CHANGE * inner.drop and point.root < goal
+        if outer is None and is_level and point.position - inner.position >= plateau:
+            return None
         inner, outer = (point, outer) if point.root < goal else (inner, point)
         share = (goal - point.root) / (last.root - point.root) if last.root != point.root else np.nan
         if abs(point.root - goal) < _ROOT_TOLERANCE and np.isfinite(share):
