@@ -55,7 +55,8 @@ def fit(
     level      the width of intervals, unless a call gives another
 
     Only with a formula, in which `weights` means what it does in R:
-    family      gaussian, binomial, betabinomial, poisson, nbinom1, nbinom2, gamma, beta, tweedie, student or ordered
+    family      gaussian, binomial, betabinomial, poisson, nbinom1, nbinom2, gamma, beta, tweedie, student, ordered,
+                or for a hurdle, truncated_poisson, truncated_nbinom1 or truncated_nbinom2
     link        in place of the family's own: identity, log, logit, probit, cloglog, cauchit, inverse or sqrt
     dispersion  a formula, such as "~ x", for the log of the family's dispersion
     zero        a formula, such as "~ 1", for the log-odds of an extra zero

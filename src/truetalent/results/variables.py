@@ -99,6 +99,7 @@ class Variables:
         self.roots, self.predictor, self.dates, self.averages = roots, predictor, fitted.dates, fitted.averages
         self.known: dict[str, Variable] = {}
         self._names = dict(fitted.columns)
+        self._only_in: dict[str, str] = {}  # columns that one factor is made of, each with that factor
         nodes = walk(roots)
         if formula:
             self._add_terms(
@@ -134,6 +135,8 @@ class Variables:
             others = {name for other in formula.predictors if other is not term for name in other.columns}
             if node.op not in f.CONDITIONS or others.isdisjoint(term.columns):
                 self.known[term.label] = Variable(term.label, None, term.levels, term.levels, conditions)
+                if len(term.columns) == 1 and term.columns[0] not in others:  # age can only mean cut(age, ...)
+                    self._only_in[term.columns[0]] = term.label
 
     def _add_comparisons(self, nodes: Sequence[Node]) -> None:
         """A column that model text only tests for equality is a factor of the values that it names, and of the rest."""
@@ -152,7 +155,8 @@ class Variables:
             self.known[column] = Variable(column, column, levels, shown)
 
     def named(self, name: object) -> Variable:
-        variable = self.known.get(self._names.get(str(name), str(name)))
+        key = self._names.get(str(name), str(name))
+        variable = self.known.get(key) or self.known.get(self._only_in.get(key, key))
         if variable is None:
             raise Error(unknown("variable in this mean called", name, self.known))
         return variable
