@@ -43,7 +43,7 @@ class Tilt(NamedTuple):
     trusted: float  # the change within which the slope still holds
 
     def holds_at(self, theta: Floats) -> bool:
-        return is_near(theta, self.origin) and abs(self.at(theta[None])[0][0] - self.error) <= self.trusted
+        return is_near(theta, self.origin) and not abs(self.at(theta[None])[0][0] - self.error) > self.trusted
 
     def at(self, theta: Floats) -> tuple[Floats, Floats]:
         """Its value and gradient at each of (starts, parameters)."""
