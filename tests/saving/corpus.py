@@ -242,7 +242,7 @@ def shown(result):
     return _plain(found)
 
 
-def predicted(result, name):
+def predicted(result, name=""):
     """What it makes of new rows."""
     kind, rows, found = type(result).__name__, packed(coming()) if name.endswith("packed") else coming(), {}
     with warnings.catch_warnings(action="ignore"):
