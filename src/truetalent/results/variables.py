@@ -16,7 +16,7 @@ from truetalent.language import functions as f
 from truetalent.language.expression import parse_expression
 from truetalent.language.formulas.formula import Formula
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, TEXT, Node, leaf, walk
-from truetalent.language.model import numbers_in
+from truetalent.language.model import from_table
 from truetalent.language.program import evaluate
 from truetalent.language.statements import NamedColumns
 from truetalent.model.dataset import Dataset, Labels, level_name
@@ -78,17 +78,13 @@ def _compared(node: Node) -> tuple[str, Any] | None:
 
 
 def averages_of(problem: Problem, is_formula: bool) -> dict[str, float]:
-    """The mean of each number that was read, and in model text the share of rows that meet each test of equality."""
-    data, weights = problem.data, problem.weights
-    tests = [] if is_formula else [node for node in problem.model.nodes if _compared(node)]
-    columns = data.numbers | {
-        node: evaluate(node, data.numbers)
-        for node in tests
-        if node not in data.numbers and not node.unknowns and set(numbers_in([node])) <= data.numbers.keys()
-    }
-    return {
-        _key(node): float(x.mean() if weights is None else weights @ x / weights.sum()) for node, x in columns.items()
-    }
+    """The mean of each number that a model takes in, and in model text the share of rows that meet each equality."""
+    model, numbers, weights = problem.model, problem.data.numbers, problem.weights
+    outcomes = sum(len(line.outcomes) for line in model.likelihoods)  # which come first among the roots
+    nodes = walk(model.roots[outcomes:], stop=from_table)
+    tests = [] if is_formula else [node for node in nodes if _compared(node)]
+    columns = {_key(node): evaluate(node, numbers) for node in [*filter(numbers.__contains__, nodes), *tests]}
+    return {key: float(x.mean() if weights is None else weights @ x / weights.sum()) for key, x in columns.items()}
 
 
 class Variables:
