@@ -54,6 +54,8 @@ def answers(verb, data, folder):
         found[name] = value = getattr(result, name)
         if not inspect.ismethod(value):
             continue
+        if name == "anova":  # which only a formula has
+            value = tt.fit("made ~ position", data).anova
         path = folder / f"{verb}{SUFFIXES.get(name)}"
         found[name] = value(**required(value, data=data, path=path) | OPTIONS.get(name, {}))
     pyplot.close("all")
