@@ -231,3 +231,12 @@ def test_the_higher_of_two_peaks_in_a_spread(wild, copies):
     means = np.average(np.broadcast_to(y, variances.shape), 1, 1 / variances, keepdims=True)
     fit = tt.fit("y ~ Normal(m + u[a], se)" + U, {"y": y, "se": se, "a": np.arange(len(y))})
     assert fit.loglik == approx(stats.norm.logpdf(y, means, np.sqrt(variances)).sum(axis=1).max(), abs=0.01)
+
+
+@pytest.mark.parametrize("way", [PARTIAL, PROPAGATION])
+def test_a_quadratic_in_the_raw_year_is_identified(way):
+    data = rows(300, 3, 8, -2, 1.2, 0.4, counts=True) | {"year": 2000 + np.arange(900) % 13}
+    data["e"] = (data["a"] + 1 + data["b"]) % 300
+    effects, lines = ("u[a] + v[b]", U + V) if way == PARTIAL else ("u[a] - u[e]", U)
+    fit = tt.fit(f"y ~ Poisson(exp(m + k*year + q*year^2 + {effects}))" + lines, data)
+    assert fit.integration == way and not fit.estimate.diagnoses and fit.se["q"] > 0

@@ -56,7 +56,7 @@ class CollapsedMode(Mode):
 @dataclass(eq=False)
 class Collapsed(Integrator):
     name, max_starts, mode_tolerance = "partial quadrature", 1, TIGHT
-    tolerance, difference_step, relative_error, exact_gradient = 5e-4, 5e-3, 1e-9, False
+    tolerance, difference_step, exact_gradient = 5e-4, 5e-3, False
     max_error = MAX_BIAS
 
     split: Split

@@ -61,7 +61,7 @@ class FixedPoint(Mode):
 
 class Propagation(Integrator):
     name, max_starts, mode_tolerance = "expectation propagation", 1, TIGHT
-    tolerance, difference_step, relative_error, exact_gradient = 5e-4, 0.02, 1e-9, False
+    tolerance, difference_step, exact_gradient = 5e-4, 0.02, False
     max_error = MAX_BIAS
 
     def __init__(self, joint: JointDensity) -> None:
