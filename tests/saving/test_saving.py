@@ -79,7 +79,10 @@ def test_a_fit_is_saved_without_its_rows_and_can_be_given_them_back(tmp_path):
     fit.interval("b", 0.5)
     fit.save(path := tmp_path / "fit.json")
     loaded = tt.load(path)
-    assert path.stat().st_size < 3000
+    few = tt.fit(RATE, games(), where="age < 30")
+    few.interval("b", 0.5)
+    few.save(tmp_path / "few.json")
+    assert path.stat().st_size == approx((tmp_path / "few.json").stat().st_size, abs=100)  # for 50 times the rows
     assert [loaded.interval("b", level) for level in (0.5, 0.95)] == [fit.interval("b", level) for level in (0.5, 0.95)]
     assert loaded.residuals(coming()).equals(fit.residuals(coming())) and tt.compare([loaded, fit], folds=0).tied
     for ask in (loaded.residuals, loaded.curve, lambda: loaded.profile("b"), lambda: tt.compare([loaded])):
