@@ -291,7 +291,7 @@ class ModelResult(Predicts, Reads, Result):
         return choices(self._fitted_model(), self._line(None)[0])
 
     def _fitted(self) -> Fitted:
-        known = self.formula, self.columns, self.dates, self.ranges, self.averages
+        known = self.formula, self.columns, self.dates, self.ranges, self.averages, self.literal_cells
         return Fitted(self.predictor, *known, lambda: self.problem, lambda: self._unknowns, lambda *_: None)
 
     def _fitted_model(self) -> FittedModel:

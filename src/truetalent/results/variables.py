@@ -40,6 +40,7 @@ class Fitted(NamedTuple):
     dates: Sequence[str]
     ranges: Mapping[str, tuple[float, float]]
     averages: Mapping[str, float]
+    literal_cells: bool
     problem: Callable[[], Problem]  # which refuses, if the rows were not kept
     integrated: Callable[[], Unknowns]  # the errors for what involves spreads or effects, which may take work
     profiled: Callable[[Node, float], tuple[float, float] | None]  # a better interval than the delta method's
@@ -93,6 +94,7 @@ class Variables:
     def __init__(self, roots: Sequence[Node], fitted: Fitted) -> None:
         predictor, formula = fitted.predictor, fitted.formula
         self.roots, self.predictor, self.dates, self.averages = roots, predictor, fitted.dates, fitted.averages
+        self._literal = fitted.literal_cells
         self.known: dict[str, Variable] = {}
         self._names = dict(fitted.columns)
         self._only_in: dict[str, str] = {}  # columns that one factor is made of, each with that factor
@@ -189,7 +191,8 @@ class Variables:
 
     def _read(self, cells: pl.Series) -> Dataset:
         """As new rows are read."""
-        return read_new(self.predictor, self.dates, open_source(cells.to_frame()), self.roots, None)[0]
+        source = open_source(cells.to_frame(), literal=self._literal)
+        return read_new(self.predictor, self.dates, source, self.roots, None)[0]
 
     def typical(self, node: Node) -> Floats:
         """The average, over the fitted rows, of a number that the table supplied."""
