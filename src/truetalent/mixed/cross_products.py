@@ -4,7 +4,6 @@ With l the loadings over sigma, Z = sum of l[m] Z[m] and A = [X y], all that the
 S = A'A - A'Z H^-1 Z'A (Bates, Maechler, Bolker and Walker, 2015). H is quadratic in l, and Z'A linear.
 """
 
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Self
@@ -107,7 +106,7 @@ class CrossProducts:
     def _add_up(self, design: Floats, columns: dict[Node, Any]) -> None:
         """Z[m]'A as `sides`, and Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
         indexes: list[_Index] = []
-        order, summands = list(self.model.places), list(self._indexed(indexes))
+        order, summands = list(self.model.places), self._indexed(indexes)
 
         @cache
         def against_design(index: int, column: Node) -> Floats:
@@ -148,17 +147,21 @@ class CrossProducts:
             self.products[pairs.index(pair)] += np.bincount(own_entries, sums, count)
         self.symbolic = analyse_pattern(self.latents.variable_sets(), self.edges)
 
-    def _indexed(self, indexes: list[_Index]) -> Iterator[tuple[Node, Node, int, int]]:
+    def _indexed(self, indexes: list[_Index]) -> list[tuple[Node, Node, int, int]]:
         """Each summand's loading, its column, its place among the distinct indexes, and its first latent."""
         latents = self.latents
-        for loading, column, level in self.model.summands:
+
+        @cache
+        def place(level: Node) -> tuple[int, int]:
             span = latents.span(level.label[0])
             codes = np.broadcast_to(latents.values[level] - (span.start + latents.parameters), latents.problem.data.n)
             own = _Index(codes, span.stop - span.start)
             same = (i for i, old in enumerate(indexes) if old.levels == own.levels and np.array_equal(old.codes, codes))
             if (index := next(same, len(indexes))) == len(indexes):
                 indexes.append(own)
-            yield loading, column, index, span.start
+            return index, span.start
+
+        return [(loading, column, *place(level)) for loading, column, level in self.model.summands]
 
     def loadings(self, theta: Floats) -> tuple[Floats, Floats]:
         """From the parameters as written, with their derivatives (starts, parameters, loadings)."""

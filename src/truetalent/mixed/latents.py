@@ -104,13 +104,15 @@ class Latents:
         for node in (node for node in g.walk(nodes) if node.op is LEVEL and node.label[0] in self._lines):
             name, index = node.label
             block, form = self._block(self._lines[name], within)
-            level = values[node] - self.layout.starts[name]
             written = as_written(block, form)[block.effect.names.index(name)]
             renamed = {}
             for part in (part for part in g.walk([written]) if part.op in (COLUMN, LEVEL)):
                 path = (block.effect.names, index, part)
                 renamed[part] = leaf(part.op, (part.label[0], path) if part.op is LEVEL else path)
-                values[renamed[part]] = block.values[part][level]
+                if part is leaf(LEVEL, (name, ())):
+                    values[renamed[part]] = values[node]
+                elif renamed[part] not in values:
+                    values[renamed[part]] = block.values[part][values[node] - self.layout.starts[name]]
             replacements[node] = g.substitute([written], renamed)[0]
         return line.with_arguments(g.substitute(nodes, replacements))
 

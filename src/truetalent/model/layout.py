@@ -45,22 +45,22 @@ class Levels:
         levels = self.codes[:, which].T
         return [level_name(values[code] for values, code in zip(self.values, level, strict=True)) for level in levels]
 
-    def find(self, index: Sequence[str], data: Dataset) -> Ints:
-        """Each row's level, or -1 for one that the fitting data did not have."""
+    def find(self, index: Sequence[str], data: Dataset, start: int = 0) -> Ints:
+        """Each row's level, counted from `start`, or -1 for one that the fitting data did not have."""
         if not index:  # a smooth's coefficient, which every row shares
-            return np.zeros(data.n, np.intp)
+            return np.full(data.n, start, np.intp)
         columns = [_known_codes(data.labels[name], values) for name, values in zip(index, self.values, strict=True)]
         if len(columns) == 1:
-            return np.append(_places(self.codes[0], len(self.values[0])), -1)[columns[0]]
+            return _places(self.codes[0], len(self.values[0]) + 1, start)[columns[0]]
         stacked = [np.concatenate([own, new]) + 1 for own, new in zip(self.codes, columns, strict=True)]
         codes, rows = factorize(stacked, [len(values) + 1 for values in self.values])
-        return _places(codes[: len(self)], len(rows))[codes[len(self) :]]
+        return _places(codes[: len(self)], len(rows), start)[codes[len(self) :]]
 
 
-def _places(codes: Ints, size: int) -> Ints:
-    """For each code below `size`, where it stands in `codes`, or -1."""
+def _places(codes: Ints, size: int, start: int) -> Ints:
+    """For each code below `size`, where it stands in `codes`, counted from `start`; or -1."""
     places = np.full(size, -1)
-    places[codes] = np.arange(len(codes))
+    places[codes] = np.arange(start, start + len(codes))
     return places
 
 
@@ -169,6 +169,6 @@ class Layout:
             if node.op is PARAMETER:
                 values[node] = self.places[node.label]
             elif node.op is LEVEL:
-                found = self.levels[node.label[0]].find(node.label[1], data)
-                values[node] = np.where(found < 0, -1, found + self.starts[node.label[0]])
+                name, index = node.label
+                values[node] = self.levels[name].find(index, data, self.starts[name])
         return values

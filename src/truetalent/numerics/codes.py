@@ -10,22 +10,24 @@ from truetalent.arrays import Ints
 
 
 def factorize(columns: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, Ints]:
-    """Number the distinct combinations of codes in sorted order. Gives each row's number, and a row for each."""
-    codes, size = np.array(columns[0], np.intp), sizes[0]
+    """Number the distinct combinations of codes in sorted order. Gives each row's number, and a row for each.
+
+    A lone column that is so numbered already comes back itself.
+    """
+    codes, size = np.asarray(columns[0], np.intp), sizes[0]
     for column, count in zip(columns[1:], sizes[1:], strict=True):
         if size * count >= 2**62:
             codes, rows = factorize([codes], [size])
             size = len(rows)
         codes, size = codes * count + column, size * count
-    if size <= 8 * len(codes) + 1000:
-        seen = np.zeros(size, bool)
-        seen[codes] = True
-        codes = codes if seen.all() else (np.cumsum(seen) - 1)[codes]
-    else:
-        codes = np.unique(codes, return_inverse=True)[1]
-    rows = np.empty(codes.max(initial=-1) + 1, np.intp)
+    if size > 8 * len(codes) + 1000:
+        distinct, codes = np.unique(codes, return_inverse=True)
+        size = len(distinct)
+    rows = np.full(size, -1)
     rows[codes] = np.arange(len(codes))
-    return codes, rows
+    if (seen := rows >= 0).all():
+        return codes, rows
+    return (np.cumsum(seen) - 1)[codes], rows[seen]
 
 
 def positions_in(keys: Ints, wanted: Ints) -> Ints:
