@@ -37,6 +37,10 @@ def test_a_table_is_repaired_once(verb, data, monkeypatch):
     assert len(repairs) == 1
 
 
+def test_a_formula_with_a_factor_repairs_a_table_in_memory_once(monkeypatch):
+    test_a_table_is_repaired_once(lambda data: tt.fit("y ~ who + log(t * n)", data), GAPPY, monkeypatch)
+
+
 def test_rows_that_are_left_out_keep_their_labels():
     rows = read(open_source(GAPPY), Request(labels=["who"], numbers=["n"], where="t > 1"))
     assert (rows.left_out.tolist(), rows.left_out_labels.rows()) == ([5], [("b",)])

@@ -11,9 +11,9 @@ import polars as pl
 
 from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error
-from truetalent.io.cells.labels import read_labels
+from truetalent.io.cells.labels import read_labels, tidy_text
 from truetalent.io.cells.notations import coded
-from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells
+from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells, trimmed
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
 
@@ -45,6 +45,7 @@ class Table:
             )
         )
         self.is_text: Callable[[str], bool] = cache(self._is_text)
+        self.text: Callable[[str], pl.Series] = cache(self._text)
         self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
 
     def labels(self, name: str) -> pl.Series:
@@ -56,7 +57,10 @@ class Table:
 
     def head(self, height: int, names: Sequence[str]) -> "Table":
         rows = self.rows[:height]
-        return replace(self, header=Header(list(names)), get=lambda name: self.as_given(name)[:height], rows=rows)
+        head = replace(self, header=Header(list(names)), get=lambda name: self.as_given(name)[:height], rows=rows)
+        if len(rows) == len(self.rows):
+            head._labels = self._labels
+        return head
 
     def having(self, name: str, column: pl.Series) -> "Table":
         return replace(self, get=lambda other: column if other == name else self.as_given(other))
@@ -82,6 +86,11 @@ class Table:
             return mark
         pointed = (column for column in columns if column.str.contains(".", literal=True).any())
         return "," if any(map(marks_thousands, pointed)) else ";" if self.separator == ";" else ""
+
+    def _text(self, name: str) -> pl.Series:
+        """The cells as a condition compares them."""
+        text = trimmed(self.column(name))
+        return tidy_text(text) if self.untyped else text
 
     def _is_text(self, name: str) -> bool:
         """Whether a column holds words or codes, as against numbers or dates with the odd slip."""

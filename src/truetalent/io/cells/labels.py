@@ -34,7 +34,7 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
         return Labelled(column.fill_nan(None))
     if not is_text_column(column):
         return Labelled(column)
-    distinct = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
+    distinct = _without_nulls(column).unique(maintain_order=True).cast(pl.String)
     tidy = trimmed(distinct)
     if untyped:
         tidy = _typed(tidy_text(tidy))
@@ -42,6 +42,11 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
     if tidy.dtype != pl.String:
         return Labelled(cells)
     return Labelled(cells, tidy if cells is column else tidy.drop_nulls().unique())
+
+
+def _without_nulls(column: pl.Series) -> pl.Series:
+    """Asking is free, where dropping none costs a query."""
+    return column.drop_nulls() if column.has_nulls() else column
 
 
 def respelt(column: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
@@ -169,18 +174,19 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
         return np.full(len(column), -1), column.clear()
     if column.dtype in (pl.Int32, pl.Int64) and not column.has_nulls():
         numbers = column.to_numpy()
-        if (span := int(numbers.max()) - int(numbers.min()) + 1) <= len(column):  # close ids need no sort
-            places, rows = factorize([numbers - numbers.min()], [span])
-            return places, column.gather(rows)
-    distinct = column.drop_nulls().unique(maintain_order=True)  # so that a sorted column is quick to sort
-    order = distinct.arg_sort()
-    levels, places = distinct.gather(order), np.full(len(column), -1, np.intp)
-    if len(levels) == len(column):
+        least = numbers.min()
+        if (span := int(numbers.max()) - int(least) + 1) <= len(column):  # close ids need no sort
+            places, rows = factorize([numbers - least], [span])
+            return places, pl.Series(column.name, numbers[rows])
+    known, places = _without_nulls(column), np.full(len(column), -1, np.intp)
+    distinct = known.unique(maintain_order=True)  # so that a sorted column is quick to sort
+    if len(distinct) == len(column):
+        order = distinct.arg_sort()
         places[order.to_numpy()] = np.arange(len(column))
-        return places, levels
-    known = column.drop_nulls()
+        return places, distinct.gather(order)
+    levels = distinct.sort()
     codes = known.cast(pl.Enum(levels)).to_physical() if column.dtype == pl.String else levels.search_sorted(known)
-    places[column.is_not_null().to_numpy()] = codes.to_numpy()
+    places[column.is_not_null().to_numpy() if column.has_nulls() else slice(None)] = codes.to_numpy()
     return places, levels
 
 

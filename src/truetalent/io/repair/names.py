@@ -66,7 +66,7 @@ def similar_spellings_note(title: str, distinct: pl.Series) -> list[str]:
     if len(distinct) > _COMPARED:
         return []
     spellings = folded(distinct.cast(pl.String))
-    if spellings.drop_nulls().is_unique().all():
+    if spellings.n_unique() - spellings.has_nulls() == spellings.count():
         return []
     alike = distinct.filter(spellings == spellings.filter(spellings.is_duplicated()).min()).sort()
     return [

@@ -57,8 +57,7 @@ class InMemory(ColumnSource):
         return TypedExpression(pl.lit(values), kind)
 
     def text(self, name: str) -> pl.Expr:
-        text = trimmed(self.table.column(name))
-        return pl.lit(tidy_text(text) if self.table.untyped else text)
+        return pl.lit(self.table.text(name))
 
     def kind(self, name: str) -> str:
         if self.table.is_text(name):

@@ -74,7 +74,7 @@ def _values(parsed: ParsedFormula, source: Source, where: str | None) -> dict[Va
     """The outcome and each variable, in the rows that have them all and a weight above 0."""
     nodes = {variable: parse(source, variable.expression) for variable in [parsed.outcome, *parsed.variables]}
     factors = [variable for variable, node in nodes.items() if _is_factor(parsed, variable, node, source)]
-    if factors:
+    if factors and source.lazy:
         source = Source(source.table)  # levels are found in memory, in the cells that their conditions will see
     words = [variable for variable in factors if _holds_words(nodes[variable], source)]
     # Of an offset only the blanks matter here. Its value may be the log of no exposure, which the model allows.
@@ -106,8 +106,7 @@ def _holds_words(node: Node, source: Source) -> bool:
     if node.op is not COLUMN:
         return False
     cells = source.sample([node.label]).column(node.label)
-    has_no_digit = cells.dtype == pl.String and not cells.str.contains("[0-9]").any()
-    return has_no_digit or source.is_text(node.label)
+    return source.is_text(node.label) or (cells.dtype == pl.String and not cells.str.contains("[0-9]").any())
 
 
 def _is_logical(node: Node, source: Source) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,6 +13,7 @@ from truetalent.errors import DataError, listed, plural
 from truetalent.io.cells.dates import is_date
 from truetalent.io.cells.pairs import MANGLED, PAIR
 from truetalent.io.readers.source import Source
+from truetalent.io.repair.ledger import Uses
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side, calculate
@@ -29,8 +30,17 @@ from truetalent.language.graph import COLUMN, ONE, Node
 from truetalent.language.syntax import quoted
 
 _YEAR = 365  # days
-# Each source's last plain request, and its rows: a formula asks once to be written out, and again to be fitted.
-_LAST: WeakKeyDictionary[Source, tuple[Hashable, Mapping[Any, Node], Rows]] = WeakKeyDictionary()
+
+
+class _Answered(NamedTuple):
+    asked: Hashable
+    nodes: Mapping[Any, Node]
+    rows: Rows
+    repaired: RepairedTable | None  # if it is of the whole table
+
+
+# Each source's last plain request: a formula asks once to be written out, and again to be fitted.
+_LAST: WeakKeyDictionary[Source, _Answered] = WeakKeyDictionary()
 
 
 def read(source: Source, request: Request) -> Rows:
@@ -39,9 +49,20 @@ def read(source: Source, request: Request) -> Rows:
     if request != Request(numbers=request.numbers, labels=request.labels, where=request.where):
         return RowReader(query, fetch_needed(query)).rows()
     asked = frozenset(query.numbers.values()), frozenset(query.labels), request.where
-    if source not in _LAST or _LAST[source][0] != asked:
-        _LAST[source] = asked, query.numbers, RowReader(query, fetch_needed(query)).rows()
-    return _under_other_keys(query, *_LAST[source][1:])
+    last = _LAST.get(source)
+    if not last or last.asked != asked:
+        repaired = last.repaired if last else None
+        if not repaired or _repaired_for(repaired.uses) != _repaired_for(query.uses):
+            repaired = fetch_needed(query)
+        rows = RowReader(query, repaired).rows()
+        last = _LAST[source] = _Answered(asked, query.numbers, rows, None if source.lazy else repaired)
+    return _under_other_keys(query, last.nodes, last.rows)
+
+
+def _repaired_for(uses: Uses) -> Uses:
+    """What a repair depends on. A label is never a measure, though a factor's conditions compute with it."""
+    measured = [name for name in uses.measured if name not in uses.labels]
+    return uses._replace(columns=sorted(uses.columns), measured=measured)
 
 
 def _under_other_keys(query: Query, nodes: Mapping[Any, Node], rows: Rows) -> Rows:

@@ -1,5 +1,6 @@
 """The rows that a request gives, which every verb works from."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -78,7 +79,7 @@ def describe_row(rows: Ints, names: pl.Series | None, i: int) -> str:
 
 def _dates_if_written(column: pl.Series) -> pl.Series:
     """A frame's ISO text as dates, so that an effect in time can measure its gaps."""
-    if column.dtype != pl.String or not column.head(1).str.contains(ISO_DATE[:-1]).all():
+    if column.dtype != pl.String or not all(x is None or re.match(ISO_DATE[:-1], x) for x in column[:1].to_list()):
         return column
     dates = read_dates(column)
     return dates.alias(column.name) if dates.null_count() == column.null_count() else column

@@ -22,10 +22,10 @@ def unmatched_text_notes(source: Source, roots: Iterable[Node]) -> list[str]:
         if sides.keys() != {COLUMN, TEXT} or not source.is_text(name := sides[COLUMN]):
             continue
         text, labels = sides[TEXT], _labels(source.sample([name]), name)
-        if source.lazy and text not in labels:
+        if source.lazy and not (labels == text).any():
             with suppress(EngineError):
                 labels = _labels(source.lazy.distinct(name), name)
-        if text not in labels:
+        if not (labels == text).any():
             close = nearest(text, labels.sort().head(_SUGGESTED))
             hint = f" Did you mean {listed(map(repr, close), 'or')}?" if close else ""
             notes.append(f"No cell of {name} is {text!r}.{hint}")
