@@ -25,7 +25,8 @@ from truetalent.model.problem import Problem
 from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.ordering import analyse_pattern, number_pairs
-from truetalent.numerics.scatter import gather
+from truetalent.numerics.scatter import gather, sum_at
+from truetalent.numerics.symmetric import gram_matrix
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
 
@@ -56,7 +57,7 @@ class _Index(NamedTuple):
         if self.levels == 1:
             return np.array([np.broadcast_to(values, self.codes.shape).sum()])
         if np.ndim(values):
-            return np.asarray(np.bincount(self.codes, values, self.levels), np.float64)
+            return sum_at(self.codes, values, self.levels)
         return np.asarray(values * np.bincount(self.codes, minlength=self.levels))
 
 
@@ -89,7 +90,7 @@ class CrossProducts:
             columns = {summand.column: columns[summand.column] * roots for summand in model.summands}
         self.transform = _orthogonalising(design)
         self.undo, design = np.linalg.inv(self.transform), self.transform @ design
-        self.gram = design @ design.T
+        self.gram = gram_matrix(design)
         self._add_up(design, columns)
         if not np.isfinite(self.constant + self.products.sum()):
             raise Unsuitable
@@ -112,8 +113,7 @@ class CrossProducts:
         def against_design(index: int, column: Node) -> Floats:
             if indexes[index].levels == 1:
                 return np.asarray(design @ np.broadcast_to(columns[column], design.shape[1]))[:, None]
-            plain = not np.ndim(columns[column]) and columns[column] == 1
-            return np.array([indexes[index].sums(row if plain else row * columns[column]) for row in design])
+            return np.array([indexes[index].sums(_product(columns[column], row)) for row in design])
 
         @cache
         def cells(one: int, other: int) -> tuple[_Index, Ints, Ints]:
@@ -126,7 +126,7 @@ class CrossProducts:
 
         @cache
         def between(one: int, other: int, column: Node, another: Node) -> Floats:
-            return cells(one, other)[0].sums(columns[column] * columns[another])
+            return cells(one, other)[0].sums(_product(columns[column], columns[another]))
 
         self.sides = np.zeros((len(order), len(design), self.size))
         for loading, column, index, start in summands:
@@ -186,7 +186,7 @@ class CrossProducts:
         factor = Cholesky(self.symbolic, with_fill)
         sides = loadings @ self.sides.reshape(len(self.sides), -1)
         white = factor.whiten(sides.reshape(len(loadings), -1, self.size))
-        return Reduced(entries, factor, white, self.gram - white @ white.mT)
+        return Reduced(entries, factor, white, self.gram - gram_matrix(white))
 
     def gradient(self, loadings: Floats, reduced: Reduced, weights: Floats) -> Floats:
         """Of log det H + tr(W S W') by the loadings, for weights W of (starts, any, columns)."""
@@ -239,6 +239,11 @@ def _references(problem: Problem, places: Ints, design: Floats) -> list[int]:
     return hold_references(effects, information, np.ones(len(information)), space_of(problem))[1]
 
 
+def _product(column: Any, other: Any) -> Any:
+    """With no pass over the rows for an intercept."""
+    return other if not np.ndim(column) and column == 1 else column * other
+
+
 def _check(numbers: int) -> None:
     if numbers > _MAX_NUMBERS:
         raise Unsuitable
@@ -246,7 +251,7 @@ def _check(numbers: int) -> None:
 
 def _orthogonalising(design: Floats) -> Floats:
     """The lower triangle that makes the columns orthonormal, but for the last, which is left as its residual."""
-    gram = design @ design.T
+    gram = gram_matrix(design)
     sizes = np.sqrt(np.diagonal(gram))
     try:
         root = np.linalg.cholesky(gram / sizes / sizes[:, None])

@@ -4,6 +4,15 @@ import numpy as np
 
 from truetalent.arrays import Floats
 
+_FEW_ROWS = 4  # up to which a dot product for each pair beats BLAS's matrix product, by up to three times
+
+
+def gram_matrix(rows: Floats) -> Floats:
+    """rows @ rows', over the last two axes."""
+    if rows.shape[-2] > _FEW_ROWS:
+        return rows @ rows.mT
+    return np.asarray(np.vecdot(rows[..., None, :], rows[..., None, :, :]))
+
 
 def diagonal(matrices: Floats) -> Floats:
     """A view that can be written to."""
