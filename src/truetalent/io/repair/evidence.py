@@ -81,6 +81,18 @@ class Blocks:
         rounded = (units != 1) & (abs(given - self.sums) <= units * (filled + 1) / 2) & (filled > 1)
         return self.ledger.blank[self.rows] | withheld | average | rounded  # type: ignore[no-any-return]
 
+    def _matches(self, times: Floats | int) -> tuple[Floats, Floats, Bools, Bools]:
+        """Each cell's size and its gap from the sum; whether only rounding parts them; and whether that counts."""
+        units, height = self.ledger.units, self.height[:, None]
+        size, gap = abs(self.given * times), abs(self.sums - self.given * times)
+        added = gap <= np.clip(units * (height + 1) / 2 * (height > 1), _SLIGHT * size, ROUNDED * size) + 1e-9
+        return size, gap, added, added & (size > 0) & ~self.ledger.designed
+
+    def may_tell(self) -> bool:
+        """Whether any block of several rows adds up. If none does, `exact` would find no evidence."""
+        *_, voting = self._matches(1)
+        return bool(voting[self.height > 1].any())
+
     def exact(self, times: Floats | int = 1, free: bool = False) -> Floats:
         """The evidence that each block adds up to so many times its row, but for rounding; NaN where it does not.
 
@@ -88,9 +100,7 @@ class Blocks:
         anywhere. Columns rise and fall together, so each after the first has only the spread of a count, 2 sqrt(v).
         """
         units, height = self.ledger.units, self.height[:, None]
-        size, gap = abs(self.given * times), abs(self.sums - self.given * times)
-        added = gap <= np.clip(units * (height + 1) / 2 * (height > 1), _SLIGHT * size, ROUNDED * size) + 1e-9
-        voting = added & (size > 0) & ~self.ledger.designed
+        size, gap, added, voting = self._matches(times)
         if not (free or voting.any()):  # a run may fit with no votes, where its parts are withheld
             return np.full(len(self.rows), np.nan)
         wrong, votes = ~added & ~self._excused, voting.sum(1)

@@ -77,7 +77,7 @@ class Ledger:
         designed = np.array([is_design(cells[~blank[:, i], i]) and not (declared and i < count) for i in order], bool)
         sizes = ~designed & ((cells < 0).mean(0) < _SIGNED) & (common_unit(cells) > _FINEST)
         if len(measures) and not declared:  # a count, and one that the verb uses if there is one
-            lead = np.lexsort((-cells.std(0), order >= count, (cells % 1 != 0).any(0), ~sizes, designed))[0]
+            lead = np.lexsort((-cells.std(0), order >= count, (cells != np.floor(cells)).any(0), ~sizes, designed))[0]
             order = np.r_[lead, order[order != lead]]
         self.values, self.blank, self.used = cells[:, order], blank[:, order], order < count
         self.designed = designed[order]  # the measures that a design has set, so that their sums prove nothing
@@ -198,13 +198,17 @@ def is_opaque(column: pl.Series) -> bool:
 
 def _quick_readings(columns: list[pl.Series]) -> Iterator[pl.DataFrame]:
     """Unused columns are only witnesses, so they get a plain reading; and end to end, since each call has a cost."""
-    text = pl.first().str.strip_chars().replace("", None)
+    text = pl.first()
     for at in range(0, len(columns), step := 1 + _CELLS // len(columns[0]) if columns else 1):
-        stack = pl.concat([column.cast(pl.String).alias("text") for column in columns[at : at + step]]).to_frame()
-        read = stack.select(text).with_columns(
-            hash=pl.first().hash(),
-            number=pl.first().str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-            code=pl.first().str.contains("^0[0-9]"),
-            worded=pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS)),
-        )
+        batch = columns[at : at + step]
+        read = pl.concat([column.cast(pl.String).alias("text") for column in batch]).to_frame()
+        if all(column.dtype.is_integer() for column in batch):  # which have no padding, commas or words
+            read = read.with_columns(hash=text.hash(), number=text.cast(pl.Float64), code=False, worded=False)
+        else:
+            read = read.select(text.str.strip_chars().replace("", None)).with_columns(
+                hash=text.hash(),
+                number=text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
+                code=text.str.contains("^0[0-9]"),
+                worded=text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
+            )
         yield from read.iter_slices(len(columns[0]))

@@ -51,6 +51,8 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     evidence: dict[int, float] = {}
     for _ in range(_ROUNDS if expected or _is_promising(ledger, rows, lead) else 0):
         blocks = _runs(ledger, rows, lead)
+        if not (evidence or blocks.may_tell()):
+            break
         blocks.labelled = expected
         bits = blocks.exact(free=True)
         new = ~np.isin(rows, list(evidence)) & (blocks.height > 0)
