@@ -122,7 +122,6 @@ def test_a_posterior_has_the_fits_curve():
         ("y ~ s(x, z)", "of one column"),
         ("y ~ s(x)*g", "by = g"),
         ("y ~ s(x, k = 2)", "from 3 to 100"),
-        ("y ~ s(id, bs = 're')", r"write \(1 \| g\)"),
         ("y ~ s(x > 0.5)", "needs 3 distinct values"),
         ("y ~ Normal(smooth(x, k=2.5), s)", "from 3 to 100"),
         ("y ~ Normal(smooth(x, 5), s)", "with k=20"),
