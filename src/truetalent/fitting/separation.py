@@ -54,7 +54,8 @@ def with_separation(uncertainty: Uncertainty, context: FitContext, estimate: Est
     directions = directions[:, ratios > _SEPARATED]
     separated, share = axes @ directions, directions.T @ whiten
     shift = separated @ (share @ (mode - uncertainty.centre))
-    before, after = objective.value(np.array([uncertainty.centre, uncertainty.centre + shift]))
+    # At the estimates of the spreads, as the mode is: a wider group effect reaches the rows from further off.
+    before, after = objective.value(np.array([estimate.theta, estimate.theta + shift]))
     if not before - after < _MAX_DROP * len(share):
         return uncertainty
 

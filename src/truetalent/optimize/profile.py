@@ -172,7 +172,7 @@ def solve_endpoint(
         if inner.position >= farthest * (1 - 1e-9):
             return None
         point = at(min(position, farthest), inner.theta)
-        is_level = abs(point.drop - inner.drop) < _PLATEAU_CHANGE * inner.drop and point.root < goal
+        is_level = point.root < goal and abs(float(point.drop) - float(inner.drop)) < _PLATEAU_CHANGE * inner.drop
         if outer is None and is_level and point.position - inner.position >= plateau:
             return None
         inner, outer = (point, outer) if point.root < goal else (inner, point)

@@ -121,7 +121,7 @@ class DeltaMethod:
             covariance[i, j] = covariance[j, i] = _dots(self.loadings[i], self.loadings[j]) + levels
             if fresh is not None:
                 fresh[i, j] = fresh[j, i] = self._unfitted_levels(estimated[i], estimated[j])
-        if "unbounded" in self.fit.estimate.diagnoses.values():
+        if self.fit.has_run_off:
             kept = 0.0 if fresh is None else fresh
             variances = np.einsum("iir->ir", covariance - kept)[np.array(self.linearisation.linked, bool)]
             self.unbounded = (variances > _UNBOUNDED_SD**2).any(axis=0)

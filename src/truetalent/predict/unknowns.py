@@ -132,6 +132,12 @@ class NormalApproximation:
         return _with_effects(np.hstack([self.uncertainty.covariance_factor, *extra, unbounded]), self.effects)
 
     @property
+    def has_run_off(self) -> bool:
+        """Whether some parameter is unbounded and has no errors from separation, which moves its centre."""
+        held = self.uncertainty.centre == self.estimate.theta
+        return any(held[self.layout.places[n]] for n, why in self.estimate.diagnoses.items() if why == "unbounded")
+
+    @property
     def directions(self) -> int:
         """How many independent errors there are: the parameters', and where there are rivals, one for each optimum."""
         rivals = len(self.uncertainty.rivals)
