@@ -57,6 +57,17 @@ class SpreadNode:
     effects: ConditionalEffects | None  # None if they are as at the estimates
 
 
+@dataclass(frozen=True, eq=False)
+class Ceilings:
+    """For some levels, the events in their own rows, and the log of the number expected there."""
+
+    places: Ints  # of the levels among the unknowns, in order
+    counts: Floats
+    logs: Floats  # at the centre
+    variances: Floats
+    covariances: Floats  # (levels, unknowns)
+
+
 class StudentErrors(NamedTuple):
     variance: Floats  # the square of the scale
     given_spreads: Floats  # the part of it that would remain if the spreads were known
@@ -77,6 +88,7 @@ class Uncertainty:
     root: float = NODE_ROOT  # how far out the nodes are
     rivals: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (optima nearly as good, parameters and effects)
     rival_weights: Floats = field(default_factory=lambda: np.zeros(0))  # the rest of 1 is the best optimum's
+    ceilings: Ceilings | None = None
 
     @classmethod
     def at_estimate(cls, estimate: Estimate, spreads: Bools, space: ParameterSpace | None = None) -> Self:

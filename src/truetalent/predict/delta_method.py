@@ -14,7 +14,7 @@ from truetalent.language.graph import LEVEL, PARAMETER, SLOT, ZERO, Node, deriva
 from truetalent.language.program import Program
 from truetalent.predict.history import pasts_in
 from truetalent.predict.levels import slot_kind
-from truetalent.predict.linear_predictors import FittedLevels, NormalPredictors, SharedScale
+from truetalent.predict.linear_predictors import Ceiling, FittedLevels, NormalPredictors, SharedScale
 from truetalent.predict.linearisation import Linearisation, data_slot
 from truetalent.predict.outcomes import Values
 from truetalent.predict.unknowns import CANCELLED, NormalApproximation
@@ -61,7 +61,7 @@ class DeltaMethod:
         self.data = {data_slot(i): _at(x, 0) for i, x in enumerate(data)}
         self.centre, self.slopes = self._line(self.computed, 0)
         self.unbounded: Bools = np.zeros(rows, bool)
-        self.loadings = [self._along(fit.covariance_factor, slopes) for slopes in self.slopes]
+        self.loadings = [self.along(fit.covariance_factor, slopes) for slopes in self.slopes]
         if len(weights := fit.uncertainty.rival_weights):
             self._mix_rivals(weights)
 
@@ -89,7 +89,7 @@ class DeltaMethod:
                 slopes[i] = {by: np.where(np.isinf(x), 0.0, slope) for by, slope in slopes[i].items()}
         return centre, slopes
 
-    def _along(self, moves: Floats, slopes: Slopes, absolute: bool = False) -> Floats:
+    def along(self, moves: Floats, slopes: Slopes, absolute: bool = False) -> Floats:
         """(directions, rows or 1): how an input changes as the unknowns make these moves."""
         size: Callable[[Any], Any] = np.abs if absolute else np.asarray
         partials = {by: size(slope) for by, slope in slopes.items() if slot_kind(by) != "fresh"}
@@ -131,7 +131,24 @@ class DeltaMethod:
         predictors = NormalPredictors(
             self.data, self.centre, expected, covariance, fresh, df, scales, shapes, sharpness
         )
-        return replace(predictors, fitted_levels=self._levels_at_estimates(estimated, fresh))
+        fitted_levels = self._levels_at_estimates(estimated, fresh)
+        return replace(predictors, fitted_levels=fitted_levels, ceilings=self._ceilings(covariance))
+
+    def _ceilings(self, covariance: Floats) -> dict[int, list[Ceiling]]:
+        """For each input that has a link, one from each of its levels whose own counts are known."""
+        known = self.fit.uncertainty.ceilings
+        ceilings: dict[int, list[Ceiling]] = {}
+        for i, slopes in enumerate(self.slopes):
+            if not (known and self.linearisation.linked[i]):
+                continue
+            shared = np.broadcast_to(self.along(known.covariances.T, slopes), (len(known.places), self.rows))
+            for by in (by for by in slopes if slot_kind(by) == "known"):
+                places = np.broadcast_to(self.places[by], self.rows)
+                level = np.searchsorted(known.places[:-1], places)
+                rest = covariance[i, i] - 2 * shared[level, np.arange(self.rows)] + known.variances[level]
+                share = np.where(known.places[level] == places, np.sqrt(np.abs(rest) / covariance[i, i]), np.nan)
+                ceilings.setdefault(i, []).append(Ceiling(known.counts[level], known.logs[level], share))
+        return ceilings
 
     def _levels_at_estimates(self, estimated: list[Slopes], fresh: Floats | None) -> FittedLevels | None:
         """None unless some input has a link, and some has a fitted level to average over."""
@@ -181,7 +198,7 @@ class DeltaMethod:
         for k, node in enumerate(self.fit.nodes):
             centres[k], slopes = self._line(computed, k)
             for i, own in enumerate(slopes):
-                changes[k, i] = variance(self._along(node.covariance_factor, own), own, 1 + k)
+                changes[k, i] = variance(self.along(node.covariance_factor, own), own, 1 + k)
         for i, own in enumerate(self.slopes):
             changes[:, i] -= variance(self.loadings[i][:locations], own, 0)
         return centres, changes
@@ -202,7 +219,7 @@ class DeltaMethod:
         """For each value of the function, the rows in which it changes along a direction that the fit does not."""
         moves = np.zeros((self.size, self.fit.null_space.shape[1], self.rows))
         for slopes, move in zip(self.slopes, moves, strict=True):
-            net, gross = (self._along(self.fit.null_space, slopes, absolute) for absolute in (False, True))
+            net, gross = (self.along(self.fit.null_space, slopes, absolute) for absolute in (False, True))
             move[:] = np.where(np.abs(net) > CANCELLED * gross, _NULL_STEP * net, 0)
         up, down = (
             np.array(np.broadcast_arrays(*function(predictors.at(x)), moves.sum(axis=0))[:-1]) for x in (moves, -moves)

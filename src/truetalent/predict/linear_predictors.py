@@ -4,7 +4,7 @@ Each gives an interval, weighted points to integrate over, and random draws.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,21 @@ class FittedLevels(NamedTuple):
     linked: tuple[bool, ...]  # as in Linearisation
 
 
+class Ceiling(NamedTuple):
+    """In each row, an input is the log of the events expected in a level's fitted rows, plus a remainder."""
+
+    counts: Floats  # the events seen there
+    logs: Floats  # that log, at the centre
+    share: Floats  # the remainder's sd over the input's; NaN where the level sets no ceiling
+
+    def highest(self, z: Floats, deviations: Floats) -> Floats:
+        """The most that these deviations, which lie z normal sds up, can be. Jeffreys's gamma is Wilson and Hilferty's
+        cube, and it starts from the events expected where the other levels raise those above the count."""
+        shape = np.maximum(self.counts, np.exp(self.logs)) + 0.5
+        events = shape * (1 - 1 / (9 * shape) + np.maximum(z, 0) / np.sqrt(9 * shape)) ** 3
+        return np.asarray(np.log(events) - self.logs + self.share * np.maximum(deviations, 0))
+
+
 @dataclass(frozen=True)
 class NormalPredictors:
     """A fit's: jointly normal in each row, if the spreads were known."""
@@ -67,6 +82,7 @@ class NormalPredictors:
     shapes: dict[int, Floats]  # the (2, rows) skewness and kurtosis of the inputs whose effects have any
     sharpness: int  # as in Linearisation
     fitted_levels: FittedLevels | None = None
+    ceilings: dict[int, list[Ceiling]] = field(default_factory=dict)
 
     def take(self, rows: Ints) -> "NormalPredictors":
         """Some rows, for their points."""
@@ -76,8 +92,10 @@ class NormalPredictors:
         )
         centre, covariance = self.centre.take(rows, axis=1), self.covariance.take(rows, axis=2)
         shapes = {i: shape[:, rows] for i, shape in self.shapes.items()}
+        ceilings = {i: [Ceiling(*(x[rows] for x in one)) for one in own] for i, own in self.ceilings.items()}
+        data = values_in_rows(self.data, rows)
         return NormalPredictors(
-            values_in_rows(self.data, rows), centre, centre, covariance, None, df, scales, shapes, self.sharpness
+            data, centre, centre, covariance, None, df, scales, shapes, self.sharpness, ceilings=ceilings
         )
 
     def at(self, deviations: Floats) -> Values:
@@ -87,7 +105,7 @@ class NormalPredictors:
     def certain(self) -> "NormalPredictors":
         """With all that was fitted taken as known."""
         covariance = np.zeros(self.covariance.shape) if self.fresh is None else self.fresh
-        return replace(self, centre=self.expected, covariance=covariance, df={}, scales=[], shapes={})
+        return replace(self, centre=self.expected, covariance=covariance, df={}, scales=[], shapes={}, ceilings={})
 
     def summary(self, mean: MeanFunction, chance: float) -> list[Floats]:
         """Its value, averaged over the effects, and its values at the likeliest inputs that lie this far out
@@ -106,7 +124,8 @@ class NormalPredictors:
             z = special.ndtri(chance)
             step = z * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
             stretch = student_quantile(self.df[i], chance) / z if i in self.df else 1
-            values[input_slot(i)] = self.centre[i] + stretch * self._cornish_fisher(i, step * _SIDES)
+            ends = stretch * self._cornish_fisher(i, step * _SIDES)
+            values[input_slot(i)] = self.centre[i] + self._capped(i, step * _SIDES, ends)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
@@ -176,6 +195,7 @@ class NormalPredictors:
 
     def drawn(self, deviations: Floats) -> Values:
         """From normal deviations, which are changed in place to allow for skewed effects and for estimated spreads."""
+        normal = {i: deviations[i].copy() for i in self.ceilings}
         for i in self.shapes:
             deviations[i] = self._cornish_fisher(i, deviations[i])
         alone = dict(self.df)
@@ -190,7 +210,17 @@ class NormalPredictors:
         for i, df in alone.items():
             z = deviations[i] / np.sqrt(np.maximum(self.covariance[i, i], 1e-300))
             deviations[i] *= np.minimum(_student_ratio(z, df), _MAX_STRETCH)
+        for i, before in normal.items():
+            deviations[i] = self._capped(i, before, deviations[i])
         return self.at(deviations)
+
+    def _capped(self, i: int, normal: Floats, deviations: Floats) -> Floats:
+        """The deviations that were made from these normal ones, held under the input's ceilings."""
+        capped = deviations
+        for ceiling in self.ceilings.get(i, []):
+            z = normal / np.sqrt(np.maximum(self.covariance[i, i], 1e-300))
+            capped = np.fmin(capped, ceiling.highest(z, deviations))
+        return capped
 
     def _cornish_fisher(self, i: int, deviations: Floats) -> Floats:
         if i not in self.shapes:

@@ -1,7 +1,7 @@
 """Put questions to a fitted model about some rows, or simulate them, with the unknowns integrated out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
 from truetalent.model.layout import Layout
 from truetalent.predict.blocks import PredictionPass, Predictions
+from truetalent.predict.ceilings import with_ceilings
 from truetalent.predict.history import History
 from truetalent.predict.model_predictive import ModelPredictive
 from truetalent.predict.outcomes import MixtureOutcome
@@ -36,9 +37,8 @@ class Predictor:
     @classmethod
     def of(cls, solution: Solution) -> "Predictor":
         problem = solution.problem
-        return cls(
-            problem.model, problem.layout, NormalApproximation.of(solution), History.of(problem.model, problem.data)
-        )
+        unknowns = replace(NormalApproximation.of(solution), uncertainty=with_ceilings(solution))
+        return cls(problem.model, problem.layout, unknowns, History.of(problem.model, problem.data))
 
     def answer(self, data: Dataset, questions: Sequence[Question], target: Node, *line: Node) -> Predictions:
         """The questions' columns, about an outcome, an expression of outcomes, or a definition."""

@@ -20,6 +20,7 @@ from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.profile import critical_root
 from truetalent.predict.boundary import BoundaryAdjustment
+from truetalent.predict.ceilings import with_ceilings
 from truetalent.predict.estimates import definition_estimate, standard_errors
 from truetalent.predict.inference import Inference
 from truetalent.predict.intervals import StudentIntervals
@@ -87,9 +88,9 @@ class Fit(ModelResult):
         rough = at.uncertainty.without_rows(self.bound, self.layout, self.estimate, self.n)
         return replace(at, uncertainty=rough, averaged=False)
 
-    @property
+    @cached_property
     def _uncertainty(self) -> Uncertainty | None:
-        return self.uncertainty or (self.solution.uncertainty if self.has_data else None)
+        return self.uncertainty or (with_ceilings(self.solution) if self.has_data else None)
 
     @cached_property
     def _tested(self) -> Self:

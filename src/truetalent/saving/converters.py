@@ -49,6 +49,7 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.ConditionalEffects: "truetalent.mixed.conditional_effects.ConditionalEffects",
     schema.SpreadNode: "truetalent.fitting.uncertainty.SpreadNode",
     schema.Uncertainty: "truetalent.fitting.uncertainty.Uncertainty",
+    schema.Ceilings: "truetalent.fitting.uncertainty.Ceilings",
     schema.BoundaryAdjustment: "truetalent.predict.boundary.BoundaryAdjustment",
     schema.Projection: "truetalent.results.projection.Projection",
     schema.Snapshot: "truetalent.results.projection.Snapshot",

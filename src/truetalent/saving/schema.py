@@ -302,6 +302,14 @@ class SpreadNode(Saved):
     effects: ConditionalEffects | None
 
 
+class Ceilings(Saved):
+    places: Array
+    counts: Array
+    logs: Array
+    variances: Array
+    covariances: Array
+
+
 class Uncertainty(Saved):
     centre: Array
     covariance_factor: Array
@@ -315,6 +323,7 @@ class Uncertainty(Saved):
     rivals: Array
     rival_weights: Array
     root: float
+    ceilings: Ceilings | None
 
 
 class BoundaryAdjustment(Saved):
