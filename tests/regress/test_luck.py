@@ -233,8 +233,12 @@ def test_a_projection_weighs_rows_that_swing(method):
 
 
 def test_a_projection_of_amounts_stays_positive():
-    data, later, truth = amounts("lognormal", entities=150)
-    p = tt.project(data.with_columns(day=pl.int_range(pl.len()).over("who")), entity="who", time="day", value="y")
-    assert p.table["low"].min() > 0 and inside(p, truth).mean() > 0.92
+    covered = []
+    for seed in (3, 2, 1, 0):  # one league's coverage varies by four points
+        data, later, truth = amounts("lognormal", seed, entities=150)
+        p = tt.project(data.with_columns(day=pl.int_range(pl.len()).over("who")), entity="who", time="day", value="y")
+        assert p.table["low"].min() > 0
+        covered.append(inside(p, truth).mean())
+    assert np.mean(covered) > 0.92
     found = percentiles(p, later.gather_every(2))
     assert [np.mean(found < chance) for chance in (0.1, 0.5, 0.9)] == approx([0.1, 0.5, 0.9], abs=0.05)
