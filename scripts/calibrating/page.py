@@ -24,6 +24,8 @@ The first three are the mean coverage of true rates over the designs. The last t
 
 {faults}
 
+Two kinds of miss have a known cause. With one total for each entity, play on merit cannot be told from play that luck bought, so `regress` follows [only part of that trend](regress.md) and rates those who play little too highly. And a design with under ten entities and few events can miss on odds, as an exact posterior with vague priors also does.
+
 ## Method
 
 `python scripts/calibration.py --seed {seed} --effort {effort:g} --write` wrote this page. Another seed draws other designs and leagues. The tests run a few small designs. Leagues are simulated with NumPy alone.
