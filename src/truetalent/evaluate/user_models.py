@@ -68,8 +68,7 @@ class UserModel:
         text = model_text(method)
         if is_formula(text):  # its family is that of the luck, and a value's weight is its own
             weights = counted.given.get("weight")
-            lowered = lower(text, source, where, weights, FormulaOptions(family=counted.luck))
-            text = lowered.text if lowered else text
+            text = lower(text, source, where, weights, FormulaOptions(family=counted.luck)).text
         model = parse_model(text, source)
         outcome, size = counted.nodes(source)
         lines = list(enumerate(model.likelihoods))

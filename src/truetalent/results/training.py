@@ -19,6 +19,7 @@ from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.language.formulas.aliases import with_aliases
 from truetalent.language.formulas.formula import Formula
+from truetalent.language.formulas.tokens import is_formula
 from truetalent.language.graph import COLUMN
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
@@ -41,8 +42,10 @@ def read_problem(
 ) -> tuple[Problem, dict[str, Any]]:
     """The problem, and the fields of a `ModelResult` that describe it: no `level`, and of `call` only the file."""
     text, source = model_text(model), open_source(data, sheet, encoding)
-    if not (lowered := lower(text, source, where, weights, options)):
+    if not is_formula(text):
+        options.check_none_given()
         return bind(parse_model(text, source), None, source, where, weights)
+    lowered = lower(text, source, where, weights, options)
     problem, fields = bind(parse_model(lowered.text, source), lowered.formula, source, where, weights)
     return problem, fields | {"notes": lowered.notes + fields["notes"]}
 

@@ -25,7 +25,6 @@ from truetalent.language.formulas.formula import Formula
 from truetalent.language.formulas.lowering import Lowered, Writer, bracketed
 from truetalent.language.formulas.statement import ParsedFormula, parse_formula
 from truetalent.language.formulas.terms import Variable
-from truetalent.language.formulas.tokens import is_formula
 from truetalent.language.functions import CONDITIONS
 from truetalent.language.graph import COLUMN, Node
 from truetalent.language.syntax import quoted_text
@@ -43,15 +42,15 @@ class FormulaOptions(NamedTuple):
     zero: str | None = None
     reference: Mapping[str, Any] | None = None
 
-
-def lower(text: str, source: Source, where: str | None, weights: Any, options: FormulaOptions) -> Lowered | None:
-    """The model text for a formula; None if the text is model text already."""
-    if not is_formula(text):
-        if given := [name for name, value in options._asdict().items() if value is not None]:
+    def check_none_given(self) -> None:
+        if given := [name for name, value in self._asdict().items() if value is not None]:
             raise ModelError(
                 f"Only a formula, such as y ~ x + (1 | g), takes {listed(given)}. Model text says it all: leave it out."
             )
-        return None
+
+
+def lower(text: str, source: Source, where: str | None, weights: Any, options: FormulaOptions) -> Lowered:
+    """The model text for a formula."""
     if not isinstance(weights, str | None):
         raise Error("With a formula, weights is a column or an expression. Add the numbers to the table as a column.")
     family = family_named(options.family, options.link)
