@@ -82,6 +82,7 @@ LIMITS = {
     "Terms of": "projection MAX_TERMS",
     "Levels of a label": "projection MAX_TOWARD_LEVELS",
     "Levels of all": "projection MAX_ALL_TOWARD_LEVELS",
+    "Statistics in": "io MAX_STATS",
     "Splits": "evaluate MAX_SPLITS",
     "Methods": "api MAX_METHODS",
     "Predictions of": "api MAX_PREDICTIONS",

@@ -28,7 +28,7 @@ _FORMS = {
     "poisson": [{"count", "exposure"}, {"count"}],
     "normal": [{"value"}, {"value", "weight"}, {"value", "se"}],
 }
-_KEYWORDS = ("successes", "rate", "count", "value", "trials", "failures", "exposure", "weight", "se")
+KEYWORDS = ("successes", "rate", "count", "value", "trials", "failures", "exposure", "weight", "se")
 
 
 class Side(Enum):
@@ -58,7 +58,7 @@ class Counted:
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> "Counted":
         """From a verb's keywords."""
-        return cls(**{keyword: options[keyword] for keyword in _KEYWORDS})
+        return cls(**{keyword: options[keyword] for keyword in KEYWORDS})
 
     def __post_init__(self) -> None:
         for text in self.given.values():
@@ -74,7 +74,7 @@ class Counted:
     @property
     def given(self) -> dict[str, str]:
         """The outcome first, then its size if there is one."""
-        return {keyword: getattr(self, keyword) for keyword in _KEYWORDS if getattr(self, keyword) is not None}
+        return {keyword: getattr(self, keyword) for keyword in KEYWORDS if getattr(self, keyword) is not None}
 
     @property
     def luck(self) -> str:
