@@ -22,6 +22,7 @@ from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.progress import task
 from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
+from truetalent.results.names import EntityNames
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward
 
 MAX_METHODS = 100
@@ -53,6 +54,7 @@ def backtest(
     toward: float | ColumnNames = None,
     age: str | None = None,
     adjust: ColumnNames = None,
+    label: str | None = None,
     lower_is_better: bool = False,
     where: str | None = None,
     sheet: str | int | None = None,
@@ -80,6 +82,7 @@ def backtest(
                 projections weigh short records for themselves, so they are fitted on all earlier rows
     toward      the prior's centre, in `regress` methods and `project`
     age, adjust, lower_is_better   as for `project`
+    label       a column to show beside the entity in `predictions`, such as its name
     level       the width of every interval, and so how large a gap must be to count
     executor    any concurrent.futures.Executor; the results are the same with or without one
     """
@@ -129,6 +132,7 @@ def backtest(
         min_trials=min_trials,
         lower_is_better=lower_is_better,
     )
+    names = EntityNames.read(source, label, folds.coded[1], where, time=time, reserved=COLUMNS)
     played = {i: this for i, cut in enumerate(cuts.splits) if (this := folds.fold(cut))}
     if not played:
         raise DataError(
@@ -159,7 +163,7 @@ def backtest(
             entity=entity,
             labels=titles,
             summary=tables.summary(),
-            forecasts=tables.forecasts(),
+            forecasts=names.beside(tables.forecasts()),
             bins=tables.bins(),
             failed=tables.failed(),
             notes=[*cuts.rows.notes, *cuts.notes, *tables.notes(), *notes],

@@ -19,6 +19,7 @@ from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, check_plausible, time_of
 from truetalent.results.arguments import checked
+from truetalent.results.names import EntityNames
 from truetalent.results.projection import COLUMNS, Projection
 from truetalent.shrinkage.options import ColumnNames, read_toward
 
@@ -44,6 +45,7 @@ def project(
     season: str | None = None,
     adjust: str | Sequence[str] | None = None,
     toward: str | float | Sequence[str] | None = None,
+    label: str | None = None,
     at: Any = None,
     method: str = "auto",
     ballast: float | None = None,
@@ -67,6 +69,7 @@ def project(
     adjust           conditions to allow for, such as ["opponent", "home"]
     toward           terms for the prior's centre beside earlier playing time, such as ["position"];
                      or "mean" (the league's rate alone), or a number
+    label            a column to show beside the entity, such as its name
     at               the time to project to, from rows before it; by default just after the last
     method           "decay" (ballast on a fading record; what "auto" takes), "drift" (latent talent) or "marcel"
     ballast          to hold it fixed, in trials
@@ -99,6 +102,8 @@ def project(
         raise Error(f'params is {params!r}, but it must be a dict, such as {{"half_life": 900}}.')
     source = open_source(data, sheet, encoding)
     reader, panel, records = reader.read(source, where)
+    reserved = [*COLUMNS, *counted.columns, time]
+    names = EntityNames.read(source, label, reader.entities, where, time=time, reserved=reserved)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(panel) if at is None else time_of(at, panel.dated, panel.rows["time"])
     check_plausible(records, panel, None if at is None else when)
@@ -117,6 +122,7 @@ def project(
         by_age=curve,
         peak_age_interval=None if curve is None else peak_interval(filter_run, factors, curve["age"].to_numpy(), level),
         reader=reader,
+        names=names,
         filter_run=filter_run,
         skipped=reader.skipped(records),
         _index=source.index_of(np.union1d(records.rows, records.left_out)),

@@ -14,6 +14,7 @@ from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.progress import task
 from truetalent.results.arguments import checked
+from truetalent.results.names import EntityNames
 from truetalent.results.regression import ESTIMATES, Regression
 from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
@@ -45,6 +46,7 @@ def regress(
     ballast: float | None = None,
     by: ColumnNames = None,
     nest: ColumnNames = None,
+    label: str | None = None,
     min_trials: float = 0,
     lower_is_better: bool = False,
     where: str | None = None,
@@ -72,6 +74,7 @@ def regress(
     ballast          the number of average trials to add to each record, if it is not to be fitted
     by               columns that split the data into populations, each fitted apart
     nest             with "buhlmann", the groups of a hierarchy, outermost first
+    label            a column to show beside the entity, such as its name
     min_trials       leave out entities with fewer trials, or less exposure or weight, than this
     lower_is_better  put the lowest talent first
     where            keep only the rows that meet this condition
@@ -90,6 +93,7 @@ def regress(
     check_free(labels.columns, [*counted.columns, *ESTIMATES])
     if nest:
         check_free(by + nest, ["depth", "lift", "doubt", "level", "weight"])
+    names = EntityNames.read(source, label, labels, where, reserved=[*counted.columns, *ESTIMATES], numbered=not entity)
     centre = with_levels(asked, sums)
     records = records_of(sums, centre)
 
@@ -135,6 +139,7 @@ def regress(
         nest=nest,
         toward=centre,
         labels=labels,
+        names=names,
         records=replace(records, rows=None, within=None, shape=None, row_size=records.row_size if swings else None),
         summary=groups.keys.hstack(summary) if by else summary,
         priors=[fitted.population for fitted in fits],

@@ -40,6 +40,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "ballast": (float, "N", "The average trials to add to each record, if it is not to be fitted."),
     "by": (Repeated, "COLUMN", "Fit a separate population for each value."),
     "nest": (Repeated, "COLUMN", "With buhlmann: the groups of a hierarchy, outermost first."),
+    "label": (str, "COLUMN", "Show this beside the entity, such as its name."),
     "min_trials": (float, "N", "Leave out entities with fewer trials, or less exposure or weight."),
     "lower_is_better": (bool, "", "Put the lowest talent first."),
     "time": (str, "COLUMN", "When each row happened: dates or numbers."),

@@ -23,7 +23,8 @@ VERBS = {
     "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
     "regress": Verb(
         "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",
-        f"data! entity {_COUNTED} method toward prior ballast by nest min_trials lower_is_better {_ROWS} {_SHOWN}",
+        f"data! entity label {_COUNTED} method toward prior ballast by nest min_trials lower_is_better "
+        f"{_ROWS} {_SHOWN}",
         [_THREES, "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx"],
         "Regression",
     ),
@@ -53,8 +54,8 @@ VERBS = {
     ),
     "project": Verb(
         "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
-        f"data! entity! time! {_COUNTED} season age adjust toward at method ballast half_life params lower_is_better "
-        f"{_ROWS} {_SHOWN} history",
+        f"data! entity! label time! {_COUNTED} season age adjust toward at method ballast half_life params "
+        f"lower_is_better {_ROWS} {_SHOWN} history",
         [f"{_THREES} --time date --save monday.json"],
         "Projection",
     ),
@@ -80,7 +81,7 @@ VERBS = {
     ),
     "backtest": Verb(
         "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
-        f"data! entity! {_COUNTED} time season split steps since methods min_trials toward age adjust "
+        f"data! entity! label {_COUNTED} time season split steps since methods min_trials toward age adjust "
         f"lower_is_better jobs seed {_ROWS} {_FILES} kind name",
         [f"{_THREES} --time date --season season"],
         "Backtest",

@@ -14,6 +14,7 @@ from truetalent.io.requests.request import Request
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.notes import only
 from truetalent.predict.predictive import Question
+from truetalent.results.names import EntityNames
 from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
@@ -44,6 +45,8 @@ class ComingRows(NamedTuple):
 
 class PredictsEntities(Predicts):
     """A result supplies `_coming`, with the posterior of each row's rate. The rest follows from its kind of luck."""
+
+    names: EntityNames
 
     def _coming(self, request: NewRowsRequest) -> ComingRows:
         raise NotImplementedError
@@ -84,7 +87,7 @@ class PredictsEntities(Predicts):
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(coming.keys.get_columns(), columns, only(coming.notes, "near_miss"), coming.rows)
+        return Answers(self._named(coming, request), columns, only(coming.notes, "near_miss"), coming.rows)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -104,7 +107,10 @@ class PredictsEntities(Predicts):
                 count = min(step, draws - start)
                 centres = common.standard_normal((count, shared.loadings.shape[1])) if shared else None
                 drawn[start : start + step, rows] = predictive.draw(count, block.entity[usable], rng, centres)
-        return Answers(coming.keys.get_columns(), {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
+        return Answers(self._named(coming, request), {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
+
+    def _named(self, coming: ComingRows, request: NewRowsRequest) -> list[pl.Series]:
+        return self.names.with_rows(request.source, coming.keys, request.where).beside(coming.keys).get_columns()
 
     def _required(self, n: Floats | None, what: str) -> Floats:
         if n is None:

@@ -29,6 +29,7 @@ from truetalent.results.entity_predictions import (
     named,
     newcomer_notes,
 )
+from truetalent.results.names import NO_NAMES, EntityNames
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage.mixture import ConjugateMixture
@@ -54,6 +55,7 @@ class Projection(PredictsEntities, Result):
     by_age: pl.DataFrame | None  # `age_curve`, as Polars
     peak_age_interval: tuple[float, float] | None  # infinite where the peak may lie at an end of the curve, or beyond
     reader: PanelReader
+    names: EntityNames = NO_NAMES
     filter_run: FilterRun
     skipped: pl.DataFrame  # see PanelReader.skipped
     snapshot: Snapshot | None = None
@@ -126,7 +128,7 @@ class Projection(PredictsEntities, Result):
         columns["last_seen"] = times_as_given(filter_run.calendar.last[seen], self.dated)
         if self._playing_time is not None:
             columns["playing_time"] = self._playing_time
-        return self.reader.entities[seen].with_columns(**columns)[self._ranking]
+        return self.names.beside(self.reader.entities[seen]).with_columns(**columns)[self._ranking]
 
     @property
     def current(self) -> Any:
@@ -147,9 +149,9 @@ class Projection(PredictsEntities, Result):
             times_as_given(rows["time"], self.dated).alias(self.reader.time), *_series(numbers)
         )
         if self.skipped.is_empty():
-            return table
+            return self.names.beside(table)
         both = pl.concat([self.skipped, table.with_row_index(" place")], how="diagonal_relaxed")
-        return both.sort(" place", maintain_order=True).drop(" place")
+        return self.names.beside(both.sort(" place", maintain_order=True).drop(" place"))
 
     @property
     def conditions(self) -> Any:
@@ -167,10 +169,10 @@ class Projection(PredictsEntities, Result):
         """One entity's talent at `at`. Give a tuple for several columns."""
         code = self._code(key)
         mixture = self.filter_run.mixture(self._posterior_of(code), np.array([code]))
-        return Talent.of(mixture, name=", ".join(map(str, self.reader.entities.row(code))))
+        return Talent.of(mixture, name=self.names.titles(self.reader.entities[code], self.entity)[0])
 
     def __contains__(self, key: Any) -> bool:
-        return self._find(key) is not None
+        return self._find(key) is not None or any(map(self.__contains__, self.names.keys_called(key).rows()))
 
     __iter__ = None  # or Python would loop over p[0], p[1], ...
 
@@ -280,6 +282,7 @@ class Projection(PredictsEntities, Result):
             notes=list(dict.fromkeys(notes)),
             call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
             reader=reader,
+            names=self.names.with_rows(source, reader.entities, where, time=reader.time),
             filter_run=filter_run,
             skipped=pl.concat(skipped, how="vertical_relaxed"),
             snapshot=None,
@@ -335,9 +338,11 @@ class Projection(PredictsEntities, Result):
     def _code(self, key: Any) -> int:
         if (code := self._find(key)) is not None:
             return code
+        if (called := self.names.only_key(key)) and (code := self._find(called)) is not None:
+            return code
         if len(self.entity) == 1:
             names = label_text(self.reader.entities.to_series()[self._seen])
-            raise DataError(unknown(self.entity[0], key, names.head(50_000)))
+            raise DataError(unknown(self.entity[0], key, [*names.head(50_000), *self.names.choices]))
         raise DataError(f"There is no record {key!r}. Give its {', '.join(self.entity)}, in that order.")
 
 

@@ -21,6 +21,7 @@ from truetalent.notes import only
 from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, check_one, newcomer_notes
+from truetalent.results.names import NO_NAMES, EntityNames
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.talent import Talent
 from truetalent.shrinkage import predictive_checks as checks
@@ -73,6 +74,7 @@ class Regression(PredictsEntities, Result):
     nest: list[str]
     toward: Toward
     labels: pl.DataFrame  # by, nest and entity columns, a row for each of `records`
+    names: EntityNames = NO_NAMES
     records: Records
     summary: pl.DataFrame  # a row for each of `priors`
     priors: list[Population]
@@ -109,7 +111,7 @@ class Regression(PredictsEntities, Result):
     @cached_property
     def estimates(self) -> pl.DataFrame:
         """`table`, as Polars."""
-        return self._table(self.labels, self.records, self._rows)
+        return self.names.beside(self._table(self.labels, self.records, self._rows))
 
     @property
     def table(self) -> Any:
@@ -203,8 +205,11 @@ class Regression(PredictsEntities, Result):
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         """`predict`'s table as Polars, with notes on the rows that it left out."""
-        labels, records, notes = self._read_records(open_source(data, literal=self.literal_cells), where, self.counted)
-        return self._table(labels, records, self._members(labels)), notes
+        source = open_source(data, literal=self.literal_cells)
+        labels, records, notes = self._read_records(source, where, self.counted)
+        numbered = not self.call.get("entity")
+        names = self.names.with_rows(source, labels, where, numbered=numbered)
+        return names.beside(self._table(labels, records, self._members(labels))), notes
 
     def unseen(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
@@ -220,10 +225,14 @@ class Regression(PredictsEntities, Result):
         record = self.records.take(slice(row, row + 1))
         return Talent.of(
             prior.posterior(record),
-            name=", ".join(map(str, self.labels.select(list(dict.fromkeys(self.entity + self.by))).row(row))),
+            name=self.titles(self.labels[row])[0],
             record=(float(record.y[0]), float(record.n[0])),
             prior=prior.prior(record),
         )
+
+    def titles(self, rows: pl.DataFrame, by: bool = True) -> list[str]:
+        """What to call these rows of the table, with or without their populations."""
+        return self.names.titles(rows, self.entity, self.by if by else [])
 
     def __contains__(self, key: Any) -> bool:
         return len(self._matching(key if isinstance(key, tuple) else (key,))) > 0
@@ -350,9 +359,11 @@ class Regression(PredictsEntities, Result):
 
     def _matching(self, key: tuple[Any, ...]) -> Ints:
         check_one(key)
+        labels, label = self.names.beside(self.labels), self.names.columns
         orders = [self.entity, self.by + self.entity, self.entity + self.by, self.labels.columns]
+        orders += [label, self.by + label, label + self.by] if label else []
         for names in (names for names in orders if len(names) == len(key)):
-            columns = zip((self.labels[name] for name in names), key, strict=True)
+            columns = zip((labels[name] for name in names), key, strict=True)
             matches = [match_labels(column, column) == match_labels([part], column) for column, part in columns]
             if len(rows := np.flatnonzero(np.all(matches, axis=0))):
                 return rows
@@ -368,7 +379,7 @@ class Regression(PredictsEntities, Result):
             )
         if len(key) == len(self.entity) == 1:
             choices = label_text(self.labels[self.entity[0]]).unique(maintain_order=True).head(50_000)
-            raise DataError(unknown(self.entity[0], key[0], choices))
+            raise DataError(unknown(self.entity[0], key[0], [*choices, *self.names.choices]))
         raise DataError(f"There is no record {key!r}. Give its {', '.join(self.labels.columns)}, in that order.")
 
     def _table(self, labels: pl.DataFrame, records: Records, members: dict[int, Ints]) -> pl.DataFrame:

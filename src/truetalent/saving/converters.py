@@ -21,6 +21,7 @@ from truetalent.saving import arrays, schema
 # Each struct's class, by name, so that loading one kind of result does not import the code of the others.
 CLASSES: dict[type[schema.Saved], str] = {
     schema.Note: "truetalent.notes.Note",
+    schema.EntityNames: "truetalent.results.names.EntityNames",
     schema.Talent: "truetalent.results.talent.Talent",
     schema.SharedDoubt: "truetalent.shrinkage.mixture.SharedDoubt",
     schema.RowLuck: "truetalent.shrinkage.luck.RowLuck",

@@ -37,6 +37,10 @@ def _rename(parent: Tree | None, **new_keys: str) -> None:
             parent[new] = parent.pop(old)
 
 
+def _no_names() -> Tree:
+    return {"label": None, "table": {"columns": []}}
+
+
 def _talent(result: Tree) -> None:
     for mixture in filter(None, (result["prior"], result["posterior"])):
         _rename(mixture, noise="dispersion")
@@ -46,7 +50,7 @@ def _talent(result: Tree) -> None:
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
     result["counted"]["paired"] = False
-    result["toward"]["scales"] = {}
+    result["toward"]["scales"], result["names"] = {}, _no_names()
     _rename(result["records"], known_luck="known_variance")
     result["records"] |= {"row_size": None, "shape": None}
     swings = [0.0] * len(result["priors"])
@@ -92,7 +96,7 @@ def _projection(result: Tree) -> None:
         {"text": note, "code": "first_seen", "subject": ""} if note.startswith(_FIRST_SEEN) else note
         for note in result["notes"]
     ]
-    result["peak_age_interval"] = None
+    result["peak_age_interval"], result["names"] = None, _no_names()
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
 
 

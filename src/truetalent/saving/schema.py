@@ -57,6 +57,11 @@ class Result(Saved):
     literal_cells: bool
 
 
+class EntityNames(Saved):
+    label: str | None
+    table: Frame
+
+
 # Talent and regress
 
 
@@ -182,6 +187,7 @@ class Regression(Result):
     nest: list[str]
     toward: Toward
     labels: Frame
+    names: EntityNames
     records: Records
     summary: Frame
     priors: list[Population]
@@ -421,6 +427,7 @@ class Projection(Result):
     by_age: Frame | None = msgspec.field(name="age_curve")
     peak_age_interval: tuple[float, float] | None
     reader: PanelReader
+    names: EntityNames
     filter_run: FilterRun
     skipped: Frame
     snapshot: Snapshot | None  # None only in format 1

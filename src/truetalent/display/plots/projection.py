@@ -15,7 +15,7 @@ _MAX_DOTS = 50  # single games would swamp the band
 
 def ranking(result: Projection, canvas: Canvas, _: Any) -> None:
     shown, hidden = ends(result.current)
-    places = canvas.rows(w.names(shown, result.entity), hidden)
+    places = canvas.rows(list(map(w.printable, result.names.titles(shown, result.entity))), hidden)
     canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(result.level)}")
     canvas.reference(x=result.league, label="League")
     canvas.finish(f"Talent as of {w.label(result.at)}", _measure(result))

@@ -13,7 +13,7 @@ from truetalent.results.regression import Regression
 
 def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
     ax, (shown, hidden) = canvas.ax, ends(fitted.estimates)
-    places = canvas.rows(w.names(shown, fitted.entity + fitted.by), hidden)
+    places = canvas.rows(list(map(w.printable, fitted.titles(shown))), hidden)
     observed = shown["observed"].to_numpy()
     ax.hlines(places, observed, shown["talent"], color=RED, linewidth=0.8, alpha=0.6)
     ax.plot(observed, places, "o", color=RED, markerfacecolor="white", markersize=6, label="Observed", zorder=3)
@@ -34,7 +34,8 @@ def funnel(fitted: Regression, canvas: Canvas, name: Any) -> None:
     ax.plot(limits.trials, limits.high, "--", color=RED)
     canvas.x_scale(table[size], log=True)
     named = table[[0, -1, 1, -2, 2, -3]] if len(table) > 12 else table
-    canvas.name_points(named[size].to_numpy(), named["observed"].to_numpy(), w.names(named, fitted.entity))
+    titles = list(map(w.printable, fitted.titles(named, by=False)))
+    canvas.name_points(named[size].to_numpy(), named["observed"].to_numpy(), titles)
     canvas.finish(f"Small samples stray furthest{which}", size.capitalize(), _measure(fitted, 36))
 
 

@@ -25,9 +25,9 @@ class _PriorCells(NamedTuple):
 
 def write(book: Book, fitted: Regression) -> list[str]:
     """Write the Talent, New and Prior sheets. Gives the sentences that explain them."""
-    working = fitted.working()
+    working, keys = fitted.working(), fitted.labels.width + len(fitted.names.columns)
     if working is None:
-        book.table("Talent", sheet_columns(fitted.estimates), len(fitted.labels.columns))
+        book.table("Talent", sheet_columns(fitted.estimates), keys)
         amounts = fitted.method == "auto"
         cause, methods = ("for skewed amounts", "") if amounts else (f"under {fitted.method}", "auto, ")
         return [
@@ -35,7 +35,7 @@ def write(book: Book, fitted: Regression) -> list[str]:
             f"For a workbook in which you can type a new record, use the method {methods}ml, tango or buhlmann.",
         ]
     places = _places(book, working)
-    book.table("Talent", _talent(fitted, working, places), len(fitted.labels.columns))
+    book.table("Talent", _talent(fitted, working, places), keys)
     book.table("New", _new(fitted, working, places))
     parts = working.parts.drop(["population"] if _mixed(working) else ["population", "chance", "noise"])
     book.table("Prior", [cells._replace(typed=cells.heading not in fitted.by) for cells in sheet_columns(parts)], 0)

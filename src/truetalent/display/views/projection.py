@@ -51,7 +51,7 @@ class ProjectionView(View[Projection]):
             largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
         formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
-        blocks.append(TableBlock(table, "", [*result.entity, "last_seen"], formats, "current"))
+        blocks.append(TableBlock(table, "", [*result.entity, *result.names.columns, "last_seen"], formats, "current"))
         if gone := len(result.estimates) - len(table):
             since = w.label(table["last_seen"].min())
             blocks.append(f"The table of all {len(result.estimates):,} also has {gone:,} last seen before {since}.")

@@ -18,9 +18,10 @@ _POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_l
 
 def estimates_table(frame: pl.DataFrame, result: Regression, attribute: str = "table") -> TableBlock:
     rate = w.talent_format(frame, result.luck)
-    formats = {name: rate for name in _RATES if name not in result.labels.columns}
+    keys = result.labels.columns + result.names.columns
+    formats = {name: rate for name in _RATES if name not in keys}
     shown = frame if result.family.counts else frame.drop("observed")  # which is the value again
-    return TableBlock(shown, "", result.labels.columns, formats | {"reliability": w.SHARE}, attribute)
+    return TableBlock(shown, "", keys, formats | {"reliability": w.SHARE}, attribute)
 
 
 class RegressionView(View[Regression]):

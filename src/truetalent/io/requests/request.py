@@ -29,6 +29,7 @@ class Request:
     counted: Counted | None = None  # asks for outcomes y of sizes n, validated
     entity: Sequence[str] = ()  # the labels that say whose record a row is
     labels: Sequence[str] = ()
+    shown: Sequence[str] = ()  # labels that are only shown, and so are taken as they stand
     numbers: Sequence[str | Node] = ()
     terms: Sequence[str] = ()  # each is a label if it holds text or is factor(x), and otherwise a number
     ratios: Sequence[str] = ()  # those of the terms or numbers that, if they are ratios, are to come with their samples
@@ -60,7 +61,7 @@ class Query:
         for term in request.ratios:
             if term in self.numbers and (ratio := ratio_of(source, term)):
                 self.numbers |= {term: parse(source, ratio.value), sample_key(term): parse(source, ratio.sample)}
-        labels = names_of([*request.entity, *request.labels, *words])
+        labels = names_of([*request.entity, *request.labels, *words, *request.shown])
         self.labels = {text: parse(source, self.factors.get(text, text)) for text in labels}
         self.where = None if request.where is None else parse(source, request.where)
         if name := next(filter(is_pattern, self.labels), None):
@@ -70,7 +71,8 @@ class Query:
 
         roots = [*self.labels.values(), *self.numbers.values(), *filter(None, [self.where])]
         self.columns = columns_of(roots)
-        self.label_columns = list(dict.fromkeys(node.label for node in self.labels.values() if node.op is COLUMN))
+        grouping = [node for text, node in self.labels.items() if text not in request.shown]
+        self.label_columns = list(dict.fromkeys(node.label for node in grouping if node.op is COLUMN))
         self.notes = [] if request.every_row and not self.where else unmatched_text_notes(source, roots)
         sides = [self.numbers[side] for side in (Side.SIZE, Side.OUTCOME) if side in self.numbers]
         measured = list(dict.fromkeys(name for node in (*sides, *self.numbers.values()) for name in columns_of([node])))

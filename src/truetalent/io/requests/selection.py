@@ -37,7 +37,9 @@ class Selection:
         """The labels of every row, with namesakes told apart. `worked_out` gives the values of an expression."""
         columns = []
         for text, node in self.query.labels.items():
-            if node.op is COLUMN:
+            if node.op is COLUMN and text in self.query.request.shown:
+                column = self.repaired.table.labels(node.label)
+            elif node.op is COLUMN:
                 column = self.repaired.apart(node.label, self.kept, self.query.request.known.get(text), self.notes)
             elif translator.is_text(node):
                 column = worked_out(text)
