@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from truetalent.api.sample import sample
     from truetalent.api.simulate import simulate
     from truetalent.api.stability import stability
+    from truetalent.api.suggest import suggest
     from truetalent.results.predicting import PredictionWarning
     from truetalent.results.talent import Talent
     from truetalent.saving.files import load
@@ -40,6 +41,7 @@ __all__ = [
     "sample",
     "simulate",
     "stability",
+    "suggest",
 ]
 
 _HOMES = {"PredictionWarning": "results.predicting", "Talent": "results.talent", "load": "saving.files"}

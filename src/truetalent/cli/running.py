@@ -23,6 +23,8 @@ from truetalent.display.wording import printable
 from truetalent.errors import ModelError
 from truetalent.progress import task
 
+_OUTCOMES = {"successes", "trials", "failures", "rate", "count", "exposure", "value", "weight", "se", "stat", "stats"}
+
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
     """Do one verb's work. A mistake of the user's is printed in the command's own words, and exits with 2."""
@@ -54,6 +56,10 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         work: Any = getattr(tt, name, None)
         gc.freeze()  # the imports are done: see `main`
         gc.enable()
+        if name in ("regress", "project") and not given.keys() & _OUTCOMES:
+            from truetalent.cli.suggesting import offer_commands
+
+            offer_commands(name, given)
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
         if asked:
             view = reading.read(view, asked, {"verb": name} | given if name == "show" else view.call())

@@ -21,7 +21,7 @@ _STATED = re.compile(r"(?i)[(\[]%[)\]]|\bin %|per ?cent(?!age)")
 _PER_MANY = re.compile(r"(?i)‰|(?:\b|_)per[ _](?:mille|thousand|10*[ ,.]?000|10*k)")
 
 
-class _Fit(NamedTuple):
+class ScaleFit(NamedTuple):
     share: float  # of the rates that some whole number of successes would give, on one scale
     proved: bool  # whether nearly all do, and not by chance: with many trials and few digits, any rate fits
 
@@ -65,7 +65,7 @@ def _is_percent(counted: Counted, column: tuple[Floats, Floats], used: tuple[Flo
         return bool(counted.percent)
     if (rate > 100).any() and len(used[0]):  # the rows that were left out may hold something other than rates
         rate, n = used
-    fraction, percent = _fit(rate, n, 1), _fit(rate, n, 100)
+    fraction, percent = scale_fit(rate, n, 1), scale_fit(rate, n, 100)
     if rate.max() <= 1:
         if percent.proved and _HINTED.search(name):
             return True
@@ -78,18 +78,18 @@ def _is_percent(counted: Counted, column: tuple[Floats, Floats], used: tuple[Flo
     if (rate > 1).mean() <= SLIPS and percent.share < fraction.share - SLIPS and fraction.share >= 0.5:
         return False
     if len(used[0]) and used[0].max() <= 1:  # so it is the rows left out that say per cent
-        fits = _fit(*used, 100).share >= 0.5
-        if not fits and _fit(*used, 1).proved:
+        fits = scale_fit(*used, 100).share >= 0.5
+        if not fits and scale_fit(*used, 1).proved:
             return False
         if (rate > 1).sum() == 1 and (not fits or rate.max() > _OUTLYING):
             raise _unsettled(counted.rate or "", used[0][0])
     return True
 
 
-def _fit(rate: Floats, n: Floats, scale: int) -> _Fit:
+def scale_fit(rate: Floats, n: Floats, scale: int) -> ScaleFit:
     share = float(_whole_successes(rate, n, scale).mean())
-    log_chance = np.log(np.minimum(1, n * _last_place(rate) / scale)).sum()
-    return _Fit(share, bool(share >= _NEARLY_ALL and log_chance < np.log(_UNLIKELY)))
+    log_chance = np.log(np.minimum(1, n * last_place(rate) / scale)).sum()
+    return ScaleFit(share, bool(share >= _NEARLY_ALL and log_chance < np.log(_UNLIKELY)))
 
 
 def _unsettled(name: str, rate: float) -> DataError:
@@ -102,10 +102,10 @@ def _unsettled(name: str, rate: float) -> DataError:
 def _whole_successes(rate: Floats, n: Floats, scale: int) -> Bools:
     """Where some whole number of successes would be printed as this rate."""
     successes = rate * n / scale
-    return ~(abs(successes - np.rint(successes)) > 0.501 * _last_place(rate) * n / scale)
+    return ~(abs(successes - np.rint(successes)) > 0.501 * last_place(rate) * n / scale)
 
 
-def _last_place(rate: Floats) -> float:
+def last_place(rate: Floats) -> float:
     """The unit of the last digit that the rates were printed to."""
     rate = rate[:EXAMPLES]
     return next((10.0**-d for d in range(6) if not (abs(rate - rate.round(d)) > 1e-9).any()), 1e-6)

@@ -1,0 +1,103 @@
+"""`suggest` finds what was counted from the data, whatever the columns are called."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import truetalent as tt
+from truetalent.io.readers.source import open_source
+from truetalent.io.suggesting.survey import Survey
+
+NAMES = [
+    f"{first} {last}" for first in "Ann Bo Cy Di Ed Flo".split() for last in ["Ash", "Elm", "Fir", "Oak", "Yew"]
+]
+
+
+def tables():
+    """Each has meaningless headers, a rank and an age, and its outcome in columns e and f."""
+    rng = np.random.default_rng(0)
+    k = len(NAMES)
+    n, years, se = rng.integers(20, 600, k), rng.uniform(5, 900, k).round(1), rng.lognormal(-1, 0.7, k).round(3)
+    made, wins = rng.binomial(n, rng.beta(30, 70, k)), rng.binomial(82, rng.beta(8, 8, k))
+    front = {"a": np.arange(1, k + 1), "b": NAMES, "c": rng.integers(20, 39, k)}
+    for roles, e, f in [
+        (("successes", "trials"), made, n),
+        (("trials", "successes"), n, made),
+        (("successes", "failures"), wins, 82 - wins),
+        (("rate", "trials"), (made / n).round(4), n),
+        (("count", "exposure"), rng.poisson(years * rng.gamma(20, 0.01, k)), years),
+        (("value", "se"), rng.normal(0, np.hypot(se, 0.1)).round(3), se),
+        (("value", "weight"), rng.normal(50, 300 / (n**2) ** 0.5).round(2), n**2),
+    ]:
+        yield pytest.param(front | {"e": e, "f": f}, dict(zip(roles, "ef", strict=True)), id=" ".join(roles))
+
+
+@pytest.mark.parametrize(("table", "counted"), tables())
+def test_the_data_alone_say_what_was_counted(table, counted):
+    assert tt.suggest(table)[0] == {"entity": "b", **counted}
+
+
+def test_rows_of_single_trials_prefer_what_changes_from_row_to_row():
+    rng = np.random.default_rng(1)
+    rows = {"a": np.repeat(NAMES, 40), "b": np.repeat(rng.integers(0, 2, 30), 40)}
+    rows |= {"c": rng.integers(0, 2, 1200), "d": np.repeat(rng.integers(0, 2, 120), 10)}
+    assert tt.suggest(rows)[0] == {"entity": "a", "successes": "c"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "se"),
+    [
+        ({"vi": [0.04, 0.09, 0.01, 0.16]}, "sqrt(vi)"),
+        ({"Std Dev": [2.5, 3, 2, 4], "n": [10, 20, 15, 40]}, "`Std Dev` / sqrt(n)"),
+        ({"ci_low": [-1.0, -0.5, 0, 0.1], "ci_high": [0.8, 1.1, 1, 1.9]}, "(ci_high - ci_low) / 3.92"),
+    ],
+)
+def test_a_standard_error_is_worked_out_from_what_is_given(columns, se):
+    table = {"study": list("ABCD"), "effect": [-0.1, 0.3, 0.5, 1.0]} | columns
+    assert tt.suggest(table)[0] == {"entity": "study", "value": "effect", "se": se}
+    assert len(tt.regress(table, **tt.suggest(table)[0]).table) == 4
+
+
+def seasons(years):
+    rng = np.random.default_rng(2)
+    who, year = np.tile(np.arange(30), years), np.repeat(np.arange(years), 30)
+    n, age = rng.integers(50, 600, len(who)), rng.integers(20, 30, 30)
+    return pl.DataFrame(
+        {"u": np.array(NAMES)[who], "v": 1990 - age[who], "w": 1990 + year % 9, "x": age[who] + year % 9}
+        | {"y": rng.binomial(n, 0.3), "z": n}
+    )
+
+
+def test_time_and_age_are_told_from_a_year_of_birth():
+    found = tt.suggest(seasons(5), verb="project")[0]
+    assert found == {"entity": "u", "time": "w", "age": "x", "successes": "y", "trials": "z"}
+    assert tt.suggest(seasons(1), verb="project") == []
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame.lazy, pl.DataFrame.to_pandas])
+def test_a_large_sorted_table_is_sampled_throughout(kind):
+    assert tt.suggest(kind(seasons(2000).sort("u")))[0] == {"entity": "u", "successes": "y", "trials": "z"}
+
+
+def test_a_name_is_the_label_of_its_id():
+    table = seasons(3).with_columns(player_id=pl.col("u").rank("dense") * 37)
+    assert Survey(open_source(table)).labels == ["u"]
+
+
+def test_the_sides_of_a_match_share_their_labels():
+    rng = np.random.default_rng(3)
+    one, other = np.array([rng.choice(NAMES[:8], 2, replace=False) for _ in range(60)]).T
+    days = np.datetime64("2024-01-01") + np.arange(60)
+    goals = rng.poisson(1.5, (2, 60))
+    table = {"Datum": days, "Gast": one, "Heim": other, "Tore Gast": goals[0], "Tore Heim": goals[1]}
+    wanted = {"home": "Heim", "away": "Gast", "scores": ("Tore Heim", "Tore Gast"), "time": "Datum"}
+    assert tt.suggest(table, verb="rate") == [wanted]
+    assert tt.suggest({"d": days, "p": one, "q": other}, verb="rate") == [{"winner": "p", "loser": "q", "time": "d"}]
+    assert tt.suggest(seasons(3), verb="rate") == []
+
+
+@pytest.mark.parametrize(
+    "table", [{"a": ["x", "y", "z"]}, {"a": [None, None]}, {"a": [1]}, {"a": [[1], [2]]}, {"a": []}]
+)
+def test_a_table_with_nothing_counted_has_no_suggestions(table):
+    assert [tt.suggest(table, verb=verb) for verb in ("regress", "project", "rate")] == [[], [], []]
