@@ -8,9 +8,7 @@ import truetalent as tt
 from truetalent.io.readers.source import open_source
 from truetalent.io.suggesting.survey import Survey
 
-NAMES = [
-    f"{first} {last}" for first in "Ann Bo Cy Di Ed Flo".split() for last in ["Ash", "Elm", "Fir", "Oak", "Yew"]
-]
+NAMES = [f"{first}an {last}ee" for first in "DFIJNV" for last in "BDLMR"]
 
 
 def tables():
