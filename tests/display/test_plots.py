@@ -8,6 +8,9 @@ from matplotlib.text import Text
 
 import truetalent as tt
 from display.examples import THREES, example
+from truetalent.display import plots
+from truetalent.display.plots.describing import described
+from truetalent.display.plots.phone import narrow
 
 matplotlib.use("agg")
 
@@ -23,6 +26,7 @@ def drawn_texts(ax):
     ax.figure.draw_without_rendering()
     texts = [*ax.texts, ax.xaxis.label, ax.yaxis.label, *(ax.get_legend().texts if ax.get_legend() else [])]
     texts += [child for child in ax.get_children() if isinstance(child, Text) and child not in texts]
+    texts += [*ax.figure.texts, *(text for legend in ax.figure.legends for text in legend.texts)]
     for axis in (ax.xaxis, ax.yaxis):
         low, high = sorted(axis.get_view_interval())
         texts += [tick.label1 for tick in axis.get_major_ticks() if low <= tick.get_loc() <= high]
@@ -31,10 +35,19 @@ def drawn_texts(ax):
 
 def check_readable(ax):
     texts, page = drawn_texts(ax), ax.figure.bbox
-    assert ax.get_title("left") and ax.has_data()
     assert [text for text, box in texts if not all(page.contains(*corner) for corner in box.corners())] == []
     pairs = itertools.combinations(texts, 2)
     assert [(a, b) for (a, one), (b, other) in pairs if one.padded(-1).overlaps(other.padded(-1))] == []
+
+
+def check_both_widths(result, kind=None, name=None):
+    canvas = plots._draw(result, plots._chosen(result, kind, name), name)
+    assert canvas.ax.get_title("left") and canvas.ax.has_data()
+    check_readable(canvas.ax)
+    assert described(canvas).count(". ") >= 2 and any(map(str.isdigit, described(canvas)))
+    narrow(canvas)
+    check_readable(canvas.ax)
+    assert canvas.ax.get_position().width > 0.35
 
 
 @pytest.mark.parametrize(
@@ -63,7 +76,7 @@ def check_readable(ax):
     ids=str,
 )
 def test_no_text_is_clipped_or_overlaps(case):
-    check_readable(example(case[0]).plot(*case[1:]))
+    check_both_widths(example(case[0]), *case[1:])
 
 
 @pytest.mark.parametrize("kind", ["shrinkage", "funnel"])
@@ -71,7 +84,30 @@ def test_many_entities_with_long_names(kind):
     league = tt.simulate(entities=20_000, trials_sd=200).table
     names = [f"WOLVERHAMPTON WANDERERS FOOTBALL CLUB, NUMBER {i}" for i in range(len(league))]
     table = {"player": names, "made": league["successes"], "tried": league["trials"]}
-    check_readable(tt.regress(table, **THREES, method="tango").plot(kind))
+    check_both_widths(tt.regress(table, **THREES, method="tango"), kind)
+
+
+def test_alt_text_gives_the_names_and_the_numbers():
+    result = example("awkward")
+    name, talent = result.table.select("player", "talent").row(2)
+    assert f"{name} {talent:.3f}" in plots.picture(result).alt
+    assert "to 10 at 12" in plots.picture(example("knot"), "curve").alt
+
+
+def test_a_thin_bin_does_not_flatten_the_curve():
+    age = np.arange(20, 42)
+    tried = np.where(age > 39, 2, 20_000)
+    made = np.where(age > 39, (age - 40) * 2, np.round(tried * (0.36 - 0.0003 * (age - 28) ** 2)))
+    fit = tt.fit("y ~ Binomial(n, a + b*(age - 28)^2)", {"age": age, "y": made, "n": tried})
+    ax = fit.plot("curve")
+    assert np.ptp(fit.curve().line["mean"].to_numpy()) > 0.4 * np.ptp(ax.get_ylim())
+    assert "Beyond the edge" in ax.get_legend_handles_labels()[1]
+
+
+def test_a_bin_counts_its_rows_by_their_precision():
+    rows = {"x": [1, 1, 2, 2, 3, 3], "y": [1.0, -9, 2.1, -8, 3, 12], "minutes": [999, 1] * 3}
+    bins = tt.fit("y ~ Normal(a + b*x, s / sqrt(minutes))", rows).curve("x").bins
+    assert bins["y"].to_list() == pytest.approx([0.99, 2.0899, 3.009])
 
 
 def test_the_marks_are_the_table():

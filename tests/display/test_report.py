@@ -1,44 +1,30 @@
-import html
-import json
-import os
+import base64
 import re
-import shutil
-import subprocess
 
+import polars as pl
 import pytest
 
 import truetalent as tt
-from display.examples import AWKWARD, THREES, example
+from display.examples import AWKWARD, THREES, example, games
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync
---disable-component-update --enable-logging=stderr --dump-dom --window-size=500,800"""
-
-# Run in the page once it has loaded: a reader's clicks and keys, and what the reader would then see.
-READER = """<script>addEventListener("load", () => {
-  const all = (selector) => [...document.querySelectorAll(selector)];
-  const names = () => all("section:last-of-type tbody tr").map((row) => row.cells[0].textContent);
-  const type = (text) => { all("input")[0].value = text; all("input")[0].dispatchEvent(new Event("input")); };
-  const sort = (name) => all("th").find((th) => th.textContent === name).firstChild.click();
-  const seen = { first: names(), place: all("output")[0].textContent };
-  all("nav button")[1].click(); seen.turned = names();
-  sort("trials"); seen.most = names()[0];
-  sort("trials"); seen.fewest = names()[0];
-  sort("player"); seen.byName = names();
-  type("JOKIC"); seen.accent = names();
-  type("script><i>"); seen.markup = names();
-  type("nobody"); seen.none = all("output")[0].textContent;
-  seen.pictures = all("img").map((picture) => picture.naturalWidth > 0);
-  seen.stray = all("b, i").length;
-  seen.overflow = document.documentElement.scrollWidth - document.documentElement.clientWidth;
-  document.body.textContent = JSON.stringify(seen);
-});</script>"""
+LONG = "Wolverhampton Wanderers Under-21 Reserves"
+SOUGHT = {
+    "Martin Ødegaard": ["odegaard", "ØDEGAARD", "Oedegaard", "degaard, martin"],
+    "Tyler O’Neill": ["O'Neill", "oneill", "o neill", "O’Neill"],
+    "J. T. Realmuto": ["J.T. Realmuto", "JT Realmuto", "j t realmuto"],
+    "CJ Müller-Łęcki": ["C.J. Muller", "mueller", "muller lecki"],
+    "_Jokić": ["JOKIC"],
+    "</script><i>": ["script><i>"],
+    "=1+1": ["="],
+    LONG: ["under 21 wolver"],
+}
 
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     league = tt.simulate(entities=20_000, trials=300, trials_sd=200).table
-    names = AWKWARD + [f"Player {i}" for i in range(len(league) - len(AWKWARD))]
+    names = list(dict.fromkeys([*AWKWARD, *SOUGHT]))
+    names += [f"Player {i}" for i in range(len(names), len(league))]
     trials = league["trials"].scatter([20, 21], [12_000, 1])
     table = {"player": names, "made": league["successes"].scatter([20, 21], [4000, 0]), "tried": trials}
     result, path = tt.regress(table, **THREES, method="tango"), tmp_path_factory.mktemp("report") / "large.html"
@@ -53,32 +39,86 @@ def test_a_large_report_is_small_and_self_contained(large):
     assert "tt.regress(data, entity=" in page
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
-def test_in_a_browser(large, tmp_path):
-    result, page = large[0], tmp_path / "page.html"
-    page.write_text(large[1].read_text(encoding="utf-8").replace("</body>", READER), encoding="utf-8")
-    root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [BROWSER, *FLAGS.split(), *root, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    run = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
-    assert [line for line in run.stderr.splitlines() if "CONSOLE" in line] == []
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", run.stdout, re.DOTALL)[1]))
-    ranked = result.table["player"].to_list()
-    assert (seen["first"], seen["turned"], seen["place"]) == (ranked[:25], ranked[25:50], "1 to 25 of 20,000")
-    assert (seen["most"], seen["fewest"]) == ("Player 11", "Player 12")
-    assert [name for name in seen["byName"] if name.startswith("Player")][9:12] == [
-        "Player 9",
-        "Player 10",
-        "Player 11",
-    ]
-    assert (seen["accent"], seen["markup"], seen["none"]) == (["_Jokić"], ["</script><i>"], "No row matches.")
-    assert (seen["pictures"], seen["stray"], seen["overflow"]) == ([True] * 4, 0, 0)
+def names(page):
+    return page.locator("data-table:last-of-type td:first-child").all_text_contents()
+
+
+def sort(page, heading):
+    page.locator(f"th button:text-is('{heading}')").last.click()
+
+
+def test_the_table_in_a_browser(large, page):
+    table = large[0].table
+    ranked = table["player"].to_list()
+    page.goto(large[1].as_uri())
+    assert (names(page), page.text_content(".place")) == (ranked[:25], "1 to 25 of 20,000")
+
+    page.locator("[data-step='1']").last.click()
+    assert names(page) == ranked[25:50]
+    assert 0 < page.locator("data-table:last-of-type td").first.bounding_box()["y"] < 360
+    page.keyboard.press("Enter")
+    assert names(page) == ranked[50:75]
+
+    sort(page, "reliability")  # to two decimals, hundreds of rows tie
+    assert names(page) == table.sort("reliability", descending=True, maintain_order=True)["player"][:25].to_list()
+    sort(page, "reliability")
+    assert names(page)[0] == "Player 21"
+
+    for name, queries in SOUGHT.items():
+        for query in queries:
+            page.fill("input", query)
+            assert names(page) == [name], query
+    page.fill("input", "nobody")
+    assert page.text_content(".place") == "No row matches."
+    assert page.locator("b, i").count() == 0
+
+    sort(page, "player")
+    page.fill("input", "player 99")
+    assert names(page)[:3] == ["Player 99", "Player 199", "Player 299"]
+    page.locator("[data-step='1']").first.click()
+    before = names(page)
+    page.goto("about:blank")
+    page.go_back()
+    assert (page.input_value("input"), names(page)) == ("player 99", before)
+
+    matching = sum("99" in name for name in ranked)
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(names(page)) == matching
+    assert page.text_content(".place") == f"1 to {matching} of {matching} matching “player 99”"
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert names(page) == before
+
+    page.fill("input", "wolver")
+    for width in (360, 600, 900, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.eval_on_selector_all("td", "cells => cells.every(c => c.scrollWidth <= c.clientWidth)")
+        shown = page.locator("img:visible").evaluate_all("all => all.map(i => [i.src, i.width / i.naturalWidth])")
+        assert len(shown) == 4
+        for source, scale in shown:
+            svg = base64.b64decode(source.split(",")[1]).decode()
+            points = min(map(float, re.findall(r"font(?:-size)?: (?:\d+ )?([\d.]+)px", svg)))
+            assert points * 4 / 3 * scale >= 11
+
+
+def test_a_backtest_says_what_it_predicted_and_why_mae_is_the_larger():
+    said = " ".join(str(example("backtest")).split())
+    assert "predicted made / tried for each player in" in said and "can exceed" not in said
+    bench = pl.col("position") != "C"
+    few = games().with_columns(
+        made=pl.when(bench).then(pl.col("made") % 2).otherwise(pl.col("made") * 0 + 400),
+        tried=pl.when(bench).then(1).otherwise(1000),
+    )
+    test = tt.backtest(few, **THREES, time="date", season="season", methods=["raw"])
+    assert test.scores["mae"][0] > test.scores["rmse"][0]
+    assert "why mae can exceed rmse" in " ".join(str(test).split())
 
 
 def test_a_loaded_fit_has_a_report_without_its_rows(tmp_path):
     example("knot").save(tmp_path / "fit.json")
     tt.load(tmp_path / "fit.json").report(tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 1
+    assert page.count("<figure>") == 1
     assert "Local optima" in page
 
 

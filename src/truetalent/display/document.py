@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -32,6 +32,7 @@ class TableBlock:
     formats: Mapping[str, Format] = field(default_factory=dict)  # of columns that are read as numbers
     attribute: str = ""  # of the result, that holds every row; a table without one is never cut
     brief: bool = False  # whether it is a side matter, which is printed in half the rows
+    unrounded: Mapping[str, pl.Series] = field(default_factory=dict)  # of columns that the frame holds as text
 
     def answer_first(self) -> "TableBlock":
         """With talent beside the names, so that a narrow screen shows it."""
@@ -53,6 +54,17 @@ class TableBlock:
         shown = pl.concat([self.frame.head(gap), self.frame.tail(most - gap)])
         return Excerpt([self._column(whole, shown[whole.name]) for whole in self.frame], gap, hidden)
 
+    def sortable(self, excerpt: Excerpt) -> list[dict[str, Any]]:
+        """Each column's cells and, for numbers and dates, their ranks before rounding."""
+        columns = []
+        for whole, column in zip(self.frame, excerpt.columns, strict=True):
+            values, ranks = self.unrounded.get(whole.name, whole), None
+            if values.dtype.is_numeric() or values.dtype.is_temporal():
+                ranks = values.rank("dense").fill_null(0).to_list()
+                del ranks[excerpt.gap : excerpt.gap + excerpt.hidden]
+            columns.append({"cells": column.cells, "ranks": ranks})
+        return columns
+
     def _column(self, whole: pl.Series, shown: pl.Series) -> Column:
         numeric = whole.name in self.formats or (whole.dtype.is_numeric() and whole.name not in self.keys)
         written = (self.formats.get(whole.name) or column_format(whole)) if numeric else label
@@ -65,6 +77,15 @@ class Code(NamedTuple):
 
     title: str
     text: str
+
+
+class Picture(NamedTuple):
+    """A plot for a page, as SVG at two widths. One that could not be drawn has only a caption, which says why."""
+
+    caption: str
+    alt: str = ""
+    wide: bytes = b""
+    narrow: bytes = b""
 
 
 Block = str | TableBlock | Code

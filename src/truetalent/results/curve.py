@@ -10,6 +10,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, unknown
 from truetalent.io.cells.dates import as_dates
 from truetalent.language.distributions.rates import Trials
+from truetalent.language.distributions.real import LocationScale
 from truetalent.language.functions import equal
 from truetalent.language.graph import COLUMN, LEVEL, ONE, Node, leaf, walk
 from truetalent.language.model import Likelihood, from_table, labels_in
@@ -100,13 +101,16 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
         raise Error(f"{name} has no mean under this model, so there is no curve to draw. Plot its residuals instead.")
     weights = np.ones(len(used)) if weights is None else weights[used]
     sizes, observed, fitted, variance = sizes[used], observed[used], fitted[used], variance[used]
+    # Where a row has its own sd, as in s / sqrt(minutes), a bin counts it as the fit does: by its precision.
+    precise = isinstance(line.distribution, LocationScale) and (np.isfinite(variance) & (variance > 0)).all()
+    counts_as = variance.min() / variance if precise else np.ones(len(used))
     unit = f"per {size.label}" if size.op is COLUMN else "as a rate"
     words = name if size is ONE else f"{name} {unit}"
 
     def bins(places: Floats, means: Floats) -> pl.DataFrame:
         groups = _bin_numbers(places)
-        columns = (sizes, sizes * places, sizes * means + observed - fitted, variance)
-        size, x_total, y_total, y_variance = (np.bincount(groups, weights * column) for column in columns)
+        columns = (sizes, sizes * places, sizes * means + observed - fitted, counts_as * variance)
+        size, x_total, y_total, y_variance = (np.bincount(groups, weights * counts_as * column) for column in columns)
         binned = {"x": x_total / size, "y": y_total / size, "se": np.sqrt(y_variance) / size}
         return pl.DataFrame(binned | {"rows": np.bincount(groups)})
 

@@ -5,13 +5,16 @@ import os
 import warnings
 from importlib import import_module
 from inspect import signature
-from typing import Any
+from typing import Any, cast
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from truetalent.display.document import Picture
 from truetalent.display.plots.canvas import SIZE, STYLE, Canvas, PlotKind
+from truetalent.display.plots.describing import described
+from truetalent.display.plots.phone import narrow
 from truetalent.display.views.base import in_polars
 from truetalent.errors import Error, unknown
 from truetalent.io.writing import atomically
@@ -39,7 +42,7 @@ def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
     with rc_context(STYLE):
         figure = pyplot.figure(figsize=SIZE, layout="constrained")
     try:
-        return _draw(result, chosen, name, figure).axes[0]
+        return _draw(result, chosen, name, figure).ax
     except BaseException:
         pyplot.close(figure)
         raise
@@ -47,27 +50,43 @@ def plot(result: Result, kind: str | None, name: Any, ax: Axes | None) -> Axes:
 
 def write_plot(result: Result, path: str | os.PathLike[str], kind: str | None, name: Any) -> None:
     with atomically(path, [result.call.get("data")]) as temporary:
-        picture = io.BytesIO()  # on a full disk, Matplotlib's writer of PDF fails in its own clean-up
-        _draw(result, _chosen(result, kind, name), name).savefig(picture, format=temporary.suffix[1:].lower(), dpi=200)
-        temporary.write_bytes(picture.getvalue())
+        figure = cast(Figure, _draw(result, _chosen(result, kind, name), name).ax.figure)
+        file = io.BytesIO()  # on a full disk, Matplotlib's writer of PDF fails in its own clean-up
+        figure.savefig(file, format=temporary.suffix[1:].lower(), dpi=200)
+        temporary.write_bytes(file.getvalue())
 
 
-def gallery(result: Result) -> list[tuple[bytes, str]]:
-    """Every picture that suits the result, as SVG with its caption; or only the reason why it cannot be drawn."""
+def picture(result: Result, kind: str | None = None, name: Any = None) -> Picture:
+    """One plot, for a page."""
+    return _picture(result, _chosen(result, kind, name), name)
+
+
+def gallery(result: Result) -> list[Picture]:
+    """Every picture that suits the result."""
     pictures = []
-    # The browser draws the text, in whichever of its fonts has the letters.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "truetalent"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for kind in kinds(type(result).__name__):
-            for name in kind.subjects(result):
-                try:
-                    figure, svg = _draw(result, kind, name), io.BytesIO()
-                except Error as reason:
-                    pictures.append((b"", f"A picture is left out. {reason}"))
-                    continue
-                figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
-                pictures.append((svg.getvalue(), kind.caption))
+    for kind in kinds(type(result).__name__):
+        for name in kind.subjects(result):
+            try:
+                pictures.append(_picture(result, kind, name))
+            except Error as reason:
+                pictures.append(Picture(f"A picture is left out. {reason}"))
     return pictures
+
+
+def _picture(result: Result, kind: PlotKind, name: Any) -> Picture:
+    # The browser draws the text, in whichever of its fonts has the letters.
+    with rc_context(STYLE | {"svg.fonttype": "none", "svg.hashsalt": "truetalent"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        canvas = _draw(result, kind, name)
+        alt, wide = described(canvas), _svg(canvas)
+        narrow(canvas)
+        return Picture(kind.caption, alt, wide, _svg(canvas))
+
+
+def _svg(canvas: Canvas) -> bytes:
+    file = io.BytesIO()
+    cast(Figure, canvas.ax.figure).savefig(file, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return file.getvalue()
 
 
 def _chosen(result: Result, kind: str | None, name: Any) -> PlotKind:
@@ -79,8 +98,9 @@ def _chosen(result: Result, kind: str | None, name: Any) -> PlotKind:
     return chosen
 
 
-def _draw(result: Result, kind: PlotKind, name: Any, figure: Figure | None = None) -> Figure:
+def _draw(result: Result, kind: PlotKind, name: Any, figure: Figure | None = None) -> Canvas:
     with rc_context(STYLE):
         figure = figure or Figure(figsize=SIZE, layout="constrained")
-        kind.draw(in_polars(result), Canvas(figure.add_subplot(), own=True), name)
-    return figure
+        canvas = Canvas(figure.add_subplot(), own=True)
+        kind.draw(in_polars(result), canvas, name)
+    return canvas

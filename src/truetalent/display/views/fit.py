@@ -126,4 +126,5 @@ class FitView(ModelResultView[Fit]):
             for heading, one in optima.items()
         }
         frame = pl.DataFrame({"name": ["log-likelihood", *names]} | columns)
-        return [TableBlock(frame, "Local optima", formats=dict.fromkeys(optima, str), attribute="rivals")]
+        exact = {heading: pl.Series([one.loglik, *map(one.params.get, names)]) for heading, one in optima.items()}
+        return [TableBlock(frame, "Local optima", (), dict.fromkeys(optima, str), "rivals", unrounded=exact)]

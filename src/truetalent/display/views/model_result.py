@@ -23,9 +23,10 @@ def estimates(frame: pl.DataFrame, error: str, *values: str, **more: Any) -> Tab
         name: [None if x is None else w.measured(x, se) for x, se in zip(frame[name], errors, strict=True)]
         for name in values
     }
+    unrounded = {name: frame[name] for name in values}
     frame = frame.with_columns(pl.Series(name, cells, pl.String) for name, cells in written.items())
     formats = dict.fromkeys(values, str) | {error: w.figure} | more
-    return TableBlock(frame, formats=formats, attribute="table" if len(frame) > 60 else "")
+    return TableBlock(frame, formats=formats, attribute="table" if len(frame) > 60 else "", unrounded=unrounded)
 
 
 class ModelResultView(View[M]):
