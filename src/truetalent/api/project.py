@@ -16,6 +16,7 @@ from truetalent.projection.age_curve import age_curve_of, peak_interval
 from truetalent.projection.calendar import step_of
 from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
 from truetalent.projection.model_text import editable_model_text
+from truetalent.projection.outside import check_units
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, check_plausible, time_of
 from truetalent.results.arguments import checked
@@ -45,6 +46,7 @@ def project(
     season: str | None = None,
     adjust: str | Sequence[str] | None = None,
     toward: str | float | Sequence[str] | None = None,
+    prior: str | None = None,
     label: str | None = None,
     at: Any = None,
     method: str = "auto",
@@ -69,6 +71,8 @@ def project(
     adjust           conditions to allow for, such as ["opponent", "home"]
     toward           terms for the prior's centre beside earlier playing time, such as ["position"];
                      or "mean" (the league's rate alone), or a number
+    prior            a column with an outside estimate of the rate, such as a scout's or a market's. It may be blank,
+                     and a row may give it for one who has not played. How far to trust it is fitted
     label            a column to show beside the entity, such as its name
     at               the time to project to, from rows before it; by default just after the last
     method           "decay" (ballast on a fading record; what "auto" takes), "drift" (latent talent) or "marcel"
@@ -96,6 +100,7 @@ def project(
         adjust=names_of(adjust),
         toward=[] if centre is not None else names_of(toward),  # type: ignore[arg-type]
         entities=pl.DataFrame(),
+        prior=prior,
     )
     _check(reader)
     if not isinstance(params, Mapping | None):
@@ -107,6 +112,8 @@ def project(
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
     when = _next_time(panel) if at is None else time_of(at, panel.dated, panel.rows["time"])
     check_plausible(records, panel, None if at is None else when)
+    if prior:
+        check_units(panel, prior)
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
     except ShortHistoryError as error:
@@ -149,11 +156,13 @@ def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:
 def _check(reader: PanelReader) -> None:
     if not reader.entity or reader.time is None:
         raise DataError("A projection needs `entity`, to say whose row it is, and `time`, to say when it was.")
-    names_of([text for text in (reader.time, reader.season, reader.age) if text is not None])
+    names_of([text for text in (reader.time, reader.season, reader.age, reader.prior) if text is not None])
     for name in {*reader.entity, reader.time} & {*COLUMNS, *reader.counted.columns}:
         raise DataError(f"The result has a column of its own called {name}. Rename yours.")
     if reader.time in reader.entity:
         raise DataError(f"{reader.time} is both the time and part of the entity. Take it out of `entity`.")
+    if reader.prior in [reader.time, *names_of(reader.age), *reader.adjust, *reader.toward]:
+        raise DataError(f"{reader.prior} is given as `prior` and in another role too. Keep one of the two.")
     outcome = next(iter(reader.counted.given.values()))
     for term in {outcome, *reader.entity} & set(reader.adjust):
         raise DataError(f"adjust: {term} is no condition, but what is being estimated. Take it out.")
@@ -161,7 +170,9 @@ def _check(reader: PanelReader) -> None:
 
 def _notes(reader: PanelReader, params: Mapping[str, float], method: str, toward: object) -> list[str]:
     if method == "marcel":
-        unused = [name for name, terms in (("adjust", reader.adjust), ("toward", toward)) if terms]
+        unused = [
+            name for name, terms in (("adjust", reader.adjust), ("toward", toward), ("prior", reader.prior)) if terms
+        ]
         notes = [f"Marcel is a fixed recipe, so {listed(unused)} had no effect."] if unused else []
         return notes if reader.age else [*notes, "Without `age`, Marcel's age factor was left out."]
     notes = []

@@ -3,6 +3,7 @@
 from truetalent.language import functions as f
 from truetalent.language.graph import ONE, ZERO, Node, total
 from truetalent.projection.formulas import PLAYED, TIME, N, column, parameter, past
+from truetalent.projection.outside import blend
 from truetalent.projection.panel import Covariate
 from truetalent.projection.parameters import Parameter, coefficient, positive
 from truetalent.projection.writer import LEAGUE, TINY, ModelWriter, centred
@@ -12,9 +13,16 @@ Terms = dict[str, tuple[Node, float]]  # by coefficient: what it multiplies, and
 
 def write_centre(model: ModelWriter, toward: str | float | None) -> dict[str, Parameter]:
     """Define `centre`, the prior's distance from the league on the link scale, and give its parameters."""
+    centre, parameters = _own_centre(model, toward)
+    centre, weights = blend(model, centre)
+    model.define("centre", centre)
+    return parameters | weights
+
+
+def _own_centre(model: ModelWriter, toward: str | float | None) -> tuple[Node, dict[str, Parameter]]:
+    """The centre without any outside prior."""
     if toward is not None:
-        model.define("centre", ZERO if isinstance(toward, str) else model.link(toward * ONE) - model.link(LEAGUE))
-        return {}
+        return ZERO if isinstance(toward, str) else model.link(toward * ONE) - model.link(LEAGUE), {}
     terms = _playing_time(model)
     ballasts: dict[str, Parameter] = {}
     if not model.latent and "age" in model.panel.rows:
@@ -32,9 +40,9 @@ def write_centre(model: ModelWriter, toward: str | float | None) -> dict[str, Pa
             terms[term.name] = (model.define(term.regressor, x), 3 / model.scales[f"{term.name}_sd"])
             model.ranged.append(term.regressor)
             ballasts |= ballast
-    model.define("centre", total(parameter(name) * x for name, (x, _) in terms.items()))
+    centre = total(parameter(name) * x for name, (x, _) in terms.items())
     model.ranged += ["usage", "rust"]
-    return {name: coefficient(model.talent_sd * sd) for name, (_, sd) in terms.items()} | ballasts
+    return centre, {name: coefficient(model.talent_sd * sd) for name, (_, sd) in terms.items()} | ballasts
 
 
 def _playing_time(model: ModelWriter) -> Terms:

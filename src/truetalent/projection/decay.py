@@ -4,6 +4,7 @@ from truetalent.language.distributions.rates import Beta
 from truetalent.language.graph import Node, constant
 from truetalent.projection.formulas import N, Y, column, parameter, past
 from truetalent.projection.league import net_mix
+from truetalent.projection.outside import HAS_OUTSIDE
 from truetalent.projection.parameters import Domain, Parameter, half_life, positive
 from truetalent.projection.specification import ProjectionSpec, age_curve
 from truetalent.projection.writer import LEAGUE, YEARS, FitStage
@@ -24,6 +25,9 @@ class DecaySpec(ProjectionSpec):
         if self.scales["seasonal"]:
             parameters["carry"] = Parameter(Beta(constant(5), constant(1.5)), 0.85, Domain.SHARE)
         ballast = parameter("ballast")
+        if "outside" in self.panel.rows:  # one who has no outside prior is less well known beforehand
+            parameters["prior_lack"] = positive(self.scales["prior_spread"], self.narrowing)
+            ballast = self.define("own_ballast", 1 / (1 / ballast + (1 - HAS_OUTSIDE) * parameter("prior_lack")))
         heading = "The fading record, and the rate that an average entity would have had in its place."
         made, tried = self.define("made", self._faded(Y), heading), self.define("tried", self._faded(N))
         size = tried + ballast

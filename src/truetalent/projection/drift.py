@@ -16,6 +16,7 @@ from truetalent.numerics.codes import run_starts
 from truetalent.projection.filtering import FormulaEvaluator
 from truetalent.projection.formulas import PLAYED, column, parameter, past
 from truetalent.projection.league import net_mix
+from truetalent.projection.outside import HAS_OUTSIDE
 from truetalent.projection.parameters import Parameter, coefficient, half_life, positive
 from truetalent.projection.specification import ProjectionSpec, age_curve
 from truetalent.projection.state_space import Measurements, Observations, State, filter_forward
@@ -58,6 +59,9 @@ class DriftSpec(ProjectionSpec):
         rate = (self.inverse_link(score - reach) + 4 * self.inverse_link(score) + self.inverse_link(score + reach)) / 6
         size = parameter("noise") / (variance * self.family.variance(column("estimate")))
         at_debut = f.power(parameter("skill_sd"), 2) + f.power(parameter("form_sd"), 2)
+        if "outside" in self.panel.rows:  # one who has no outside prior is less well known, until its record says
+            lack = (1 - HAS_OUTSIDE) * parameter("prior_spread") * f.power(variance / at_debut, 2)
+            size = 1 / (1 / size + lack)
         self._conclude(rate, size, f.maximum(1 - variance / at_debut, 0))
 
 

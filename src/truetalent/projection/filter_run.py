@@ -14,6 +14,7 @@ from truetalent.projection.drift import LatentTalent
 from truetalent.projection.filtering import Filter, FormulaEvaluator, Recursion, TalentEstimates
 from truetalent.projection.formulas import parse_formulas
 from truetalent.projection.marcel import Marcel, playing_time
+from truetalent.projection.outside import STAND_IN, known_at, latest_row
 from truetalent.projection.panel import Covariate, Panel, PanelRows, join_rows, take_rows
 from truetalent.shrinkage.mixture import ConjugateMixture
 
@@ -84,13 +85,42 @@ class FilterRun:
 
     def now(self, entity: Ints) -> TalentEstimates:
         """These entities' talent at `at`."""
-        return self.read(self.calendar.query_rows(entity, self.at))
+        return self.read(self.query_rows(entity, self.at))
+
+    def query_rows(self, entity: Ints, time: Floats | float) -> dict[str, Any]:
+        """The calendar's rows, with each one's outside prior. One who has not played has the terms given with that."""
+        rows = self.calendar.query_rows(entity, time)
+        if "outside" not in rows:
+            return rows
+        known = self._outside
+        source = latest_row(known, entity, rows["time"])
+        found = np.flatnonzero(source >= 0)
+        new = found[~np.isin(entity[found], self.known.rows["entity"])]
+        rows |= {"outside": np.full(len(entity), STAND_IN), "has_outside": np.zeros(len(entity))}
+        for name in rows.keys() - {"entity", "time", "season", "y", "n", "played"}:
+            which = found if name in ("outside", "has_outside") else new
+            rows[name][which] = known[name][source[which]]
+        return rows
+
+    @cached_property
+    def _outside(self) -> PanelRows:
+        return known_at(self.panel, self.at)
+
+    @cached_property
+    def last_played(self) -> Floats:
+        """By entity: infinitely long ago for one who has not played, and NaN if it has an outside prior instead."""
+        last = np.full(self.panel.rows["entity"].max() + 1, -np.inf)
+        if "outside" in self.panel.rows and self.method != "marcel":
+            last[self._outside["entity"]] = np.nan
+        played = np.flatnonzero(np.isfinite(self.calendar.last))
+        last[played] = self.calendar.last[played]
+        return last
 
     def expect(self, entity: Ints, given: PanelRows) -> TalentEstimates:
         """For coming rows. Where they give no value, or NaN, the time is `at` and the rest is the entity's latest."""
         if not len(entity):
             return TalentEstimates(*np.zeros((len(TalentEstimates._fields), 0)))
-        rows = self.calendar.query_rows(entity, np.nan_to_num(given.get("time", self.at), nan=self.at))
+        rows = self.query_rows(entity, np.nan_to_num(given.get("time", self.at), nan=self.at))
         for name, column in given.items():
             rows[name] = np.where(np.isnan(column), rows[name], column).astype(rows[name].dtype)
         return self.read(rows)

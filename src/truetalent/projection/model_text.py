@@ -10,6 +10,7 @@ from truetalent.language.functions import at_most
 from truetalent.language.graph import LEVEL, ONE, TEXT, leaf, substitute
 from truetalent.language.printing import Printer
 from truetalent.projection.formulas import PLAYED, TIME, column, dependencies, parameter
+from truetalent.projection.outside import STAND_IN
 from truetalent.projection.reader import PanelReader
 from truetalent.projection.specification import ProjectionSpec
 
@@ -56,6 +57,9 @@ def _columns(spec: ProjectionSpec, reader: PanelReader, source: Source) -> dict[
     entity = ", ".join(as_operand(source, name) for name in reader.entity)
     names = {"y": y, "n": n, "observed": outcome, "entity": entity}
     names |= {column: as_operand(source, text) for column, text in texts.items() if text}
+    if reader.prior:
+        prior = as_operand(source, reader.prior)
+        names |= {"outside": f"fill({prior}, {STAND_IN})", "has_outside": f"(fill({prior}, 0) == fill({prior}, 1))"}
     for term in spec.panel.covariates:
         if term.sample in spec.panel.rows and (ratio := ratio_of(source, term.text)):
             names[term.column], names[term.sample] = ratio

@@ -19,7 +19,17 @@ _MIN_LOG_SD = 0.05  # so that no prior holds its parameter fixed
 # Those that mean something in a sentence about the sport, as do the coefficients of the user's terms. The rest tune.
 _READABLE = (
     *("ballast", "half_life", "carry", "skill_sd", "form_sd", "noise", "league_half_life", "cold_start", "newcomer"),
-    *("age_slope", "age_bend", "youth_bend", "peak_age", "growth", "decline"),
+    *(
+        "age_slope",
+        "age_bend",
+        "youth_bend",
+        "peak_age",
+        "growth",
+        "decline",
+        "prior_weight",
+        "prior_stale",
+        "prior_bias",
+    ),
 )
 
 

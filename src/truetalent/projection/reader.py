@@ -23,6 +23,7 @@ from truetalent.io.requests.request import KnownLabels, Request
 from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
+from truetalent.projection.outside import outside_columns, with_carried
 from truetalent.projection.panel import Covariate, Panel, look_like_years, time_ranges
 from truetalent.projection.times import far_times, given_twice, repeats_with_clock
 
@@ -79,6 +80,7 @@ def panel_of(
     age: str | None = None,
     adjust: Sequence[str] = (),
     toward: Sequence[str] = (),
+    prior: str | None = None,
     earlier: tuple[Panel, pl.DataFrame] | None = None,
 ) -> tuple[Panel, pl.DataFrame]:
     """The panel, and the entities that its codes stand for. Codes carry on from an `earlier` pair."""
@@ -86,9 +88,12 @@ def panel_of(
         raise DataError(f"There are {len(records.n):,} rows; the limit is {MAX_ROWS:,}. Add them up by week or season.")
     entity, entities = encode_entities(records.labels.select(records.entity), earlier and earlier[1])
     played, counted = ~np.isnan(records.y), records.counted
+    outside = outside_columns(records, prior, counted.luck) if prior else {}
+    if outside:  # such a row is there only to give its prior
+        played &= (outside["has_outside"] == 0) | (records.n > 0) | (records.y != 0)
     n = np.where(played, records.n, 0.0)
     y = np.where(played, records.y * n if counted.value else records.y, 0.0)
-    rows = {"entity": entity, "time": records.numbers[time], "y": y, "n": n, "played": played * 1.0}
+    rows = {"entity": entity, "time": records.numbers[time], "y": y, "n": n, "played": played * 1.0, **outside}
     terms, levels = _terms(adjust, toward), {}
     for column, text in [("season", season), ("age", age), *((term.column, term.text) for term in terms)]:
         if text in records.numbers and column != "season":
@@ -112,7 +117,7 @@ def panel_of(
         _check_seasons(records, rows["season"], entity, time, season)
     if age in records.dates:
         raise DataError(f'{age} holds dates. Give the age itself, such as age="({time} - {age}) / 365.25".')
-    return panel, entities
+    return with_carried(panel, earlier[0] if earlier else None) if prior else panel, entities
 
 
 def _same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
@@ -209,6 +214,7 @@ class PanelReader:
     adjust: list[str]
     toward: list[str]
     entities: pl.DataFrame  # a row for each of the panel's codes
+    prior: str | None = None
 
     def _known(self, panel: Panel) -> KnownLabels:
         terms = {term.text: panel.levels[term.column] for term in panel.covariates if term.column in panel.levels}
@@ -218,11 +224,13 @@ class PanelReader:
         self, source: Source, where: str | None, earlier: Panel | None = None
     ) -> tuple["PanelReader", Panel, Rows]:
         """This reader with any new entities, the table's rows as a panel, and those rows as they were read."""
+        prior = self.prior if self.prior and (not earlier or can_parse(source, self.prior)) else None
         request = Request(
             counted=self.counted,
             entity=self.entity,
             labels=names_of(self.season),
-            numbers=[self.time, *names_of(self.age)],
+            numbers=[self.time, *names_of(self.age), *names_of(prior)],
+            prior=prior,
             terms=[*self.adjust, *self.toward],
             ratios=_ratios(earlier) if earlier else self.toward,
             where=where,
@@ -238,6 +246,7 @@ class PanelReader:
             age=self.age,
             adjust=self.adjust,
             toward=self.toward,
+            prior=self.prior,
             earlier=(earlier, self.entities) if earlier else None,
         )
         return replace(self, counted=records.counted, entities=entities), panel, records
@@ -250,7 +259,7 @@ class PanelReader:
     def future_rows(self, source: Source, where: str | None, panel: Panel, line: str | None) -> "FutureRows":
         """Rows to predict. They must name the entity and the conditions; the rest is read where it is given."""
         conditions = [term.text for term in panel.covariates if term.role == "adjust"]
-        texts = {"time": self.time, "season": self.season, "age": self.age}
+        texts = {"time": self.time, "season": self.season, "age": self.age, "outside": self.prior}
         texts |= {term.column: term.text for term in panel.covariates}
         present = {
             column: text for column, text in texts.items() if text and (text in conditions or can_parse(source, text))
@@ -269,6 +278,9 @@ class PanelReader:
         if "time" in numbers:
             _check_times(self.time, self.time in rows.dates, panel.dated)
         given = {column: rows.numbers[text] for column, text in numbers.items()}
+        if self.prior and "outside" in given:
+            has = outside_columns(rows, self.prior, panel.luck)["has_outside"]
+            given["has_outside"] = np.where(has > 0, 1, np.nan)
         for term in panel.covariates:
             if term.sample in panel.rows and sample_key(term.text) in rows.numbers:
                 given[term.sample] = rows.numbers[sample_key(term.text)]

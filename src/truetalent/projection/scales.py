@@ -5,6 +5,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import run_starts
 from truetalent.numerics.support import supported_range
+from truetalent.projection.outside import outside_spread
 from truetalent.projection.panel import Covariate, Panel, PanelRows, look_like_years, time_ranges
 from truetalent.projection.parameters import Domain
 
@@ -25,7 +26,15 @@ _POSITIVE = ("noise", "spread", "rough_ballast", "caution", "league_ballast", "r
 def setting_domains(panel: Panel) -> dict[str, Domain]:
     """Of the scales that cannot be held at just any number."""
     numbers = ["age", *(term.name for term in panel.covariates if term.column not in panel.levels)]
-    positive = [*_POSITIVE, "period", "step", "most_trials", "vagueness", *(f"{name}_sd" for name in numbers)]
+    positive = [
+        *_POSITIVE,
+        "period",
+        "step",
+        "most_trials",
+        "vagueness",
+        "prior_spread",
+        *(f"{name}_sd" for name in numbers),
+    ]
     return dict.fromkeys(positive, Domain.POSITIVE) | dict.fromkeys(
         ["rough_half_life", "longest_away"], Domain.HALF_LIFE
     )
@@ -69,6 +78,8 @@ def scales_of(panel: Panel, rows: PanelRows, period: float) -> dict[str, float]:
     scales["seasonal"] = float("season" in rows and np.less(*time_ranges(rows["season"], time)).any())
     if scales["seasonal"]:
         scales["season_rows"] = float(np.bincount(rows["season"]).max())
+    if "outside" in rows:
+        scales["prior_spread"] = outside_spread(rows, ballast, dispersion * unit)
     if "age" in rows:
         scales |= _range("age", rows["age"], n, _common_ages(rows))
     for term in (term for term in panel.covariates if term.column not in panel.levels):

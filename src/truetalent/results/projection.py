@@ -124,18 +124,19 @@ class Projection(PredictsEntities, Result):
         """`table`, as Polars."""
         filter_run, seen, rows = self.filter_run, self._seen, self.filter_run.known.rows
         columns = self._described(self._now)
-        columns[self.reader.counted.columns[1]] = np.bincount(rows["entity"], rows["n"])[seen]
-        columns["last_seen"] = times_as_given(filter_run.calendar.last[seen], self.dated)
+        columns[self.reader.counted.columns[1]] = np.bincount(rows["entity"], rows["n"], seen.max() + 1)[seen]
+        last = filter_run.last_played[seen]
+        columns["last_seen"] = times_as_given(np.nan_to_num(last), self.dated).set(pl.Series(np.isnan(last)), None)
         if self._playing_time is not None:
             columns["playing_time"] = self._playing_time
         return self.names.beside(self.reader.entities[seen]).with_columns(**columns)[self._ranking]
 
     @property
     def current(self) -> Any:
-        """The rows of `table` for those seen in the last season or year."""
+        """The rows of `table` for those seen in the last season or year, and those who have only a prior."""
         filter_run = self.filter_run
         since = filter_run.calendar.last.max() - filter_run.params["period"]
-        recent = filter_run.calendar.last[self._seen][self._ranking] > since
+        recent = ~(filter_run.last_played[self._seen][self._ranking] <= since)
         return as_kind(self.estimates.filter(recent), self.frame_kind)
 
     @cached_property
@@ -217,7 +218,8 @@ class Projection(PredictsEntities, Result):
         panel = self.filter_run.panel
         future = self.reader.future_rows(open_source(data, sheet, encoding, self.literal_cells), where, panel, None)
         frame = future.rows.labels
-        notes = newcomer_notes(frame.filter(future.complete & ~np.isin(future.entity, self._seen)).select(self.entity))
+        known = np.isin(future.entity, self._seen) | (future.given.get("has_outside", np.nan) == 1)
+        notes = newcomer_notes(frame.filter(future.complete & ~known).select(self.entity))
         for term in panel.covariates:
             if term.column in panel.levels.keys() & future.given.keys():
                 levels = frame.filter(future.given[term.column] < 0).select(term.text)
@@ -293,7 +295,7 @@ class Projection(PredictsEntities, Result):
 
     @cached_property
     def _seen(self) -> Ints:
-        return np.flatnonzero(np.isfinite(self.filter_run.calendar.last))
+        return np.flatnonzero(self.filter_run.last_played != -np.inf)
 
     @cached_property
     def _now(self) -> TalentEstimates:

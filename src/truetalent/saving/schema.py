@@ -378,6 +378,7 @@ class PanelReader(Saved):
     adjust: list[str]
     toward: list[str]
     entities: Frame
+    prior: str | None
 
 
 class Covariate(Saved):

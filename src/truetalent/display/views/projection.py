@@ -40,6 +40,9 @@ class ProjectionView(View[Projection]):
             answer.append(f"Add {w.size(params['ballast'], result.luck, 'average')} to the faded record.")
         if "carry" in params:
             answer.append(f"Besides that, {w.percent(params['carry'])} of it outlasts an off-season.")
+        if "prior_weight" in params:
+            weight = w.figure(params["prior_weight"], 2)
+            answer.append(f"A newcomer starts from {result.reader.prior}, at a weight of {weight} (1 is as it stands).")
         if result.peak_age_interval:
             answer.append(self._peak(*result.peak_age_interval))
         elif result.peak_age is not None and result.method != "marcel":  # the curve was held, or saved in format 1

@@ -188,9 +188,12 @@ class RowReader(Selection):
                 self.notes.append(f"Left out {rows}, for which {term} has no value.")
 
     def _drop_blanks(self) -> None:
+        if (prior := self.request.prior) is not None:
+            bare = self.numbers[Side.OUTCOME].is_null() & self.numbers[Side.SIZE].is_null()
+            self.numbers[Side.SIZE] = self.numbers[Side.SIZE].set(bare & self.numbers[prior].is_not_null(), 1)
         needed = [(self.query.labels[column.name], column) for column in self.labels]
         for key, node in self.query.numbers.items():
-            if not (key is Side.OUTCOME and self.request.unplayed):
+            if not (key is Side.OUTCOME and self.request.unplayed) and key != prior:
                 needed.append((node, self.numbers[key]))
         gappy = [(node, column) for node, column in needed if column.has_nulls()]
         if not gappy:
