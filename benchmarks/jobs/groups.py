@@ -136,6 +136,19 @@ def many_levels(rows, folder, scratch):
     return Contest(ours(CROSSED, table), command=["fit", written(table, scratch), "--model", CROSSED])
 
 
+@job({"small": 1_000, "usual": 10_000, "ten times": 100_000}, raced=("usual", "ten times"))
+def users_by_items(levels, folder, scratch):
+    """Two large crossed factors, with 20 rows a level"""
+    rng = np.random.default_rng(12)
+    (user, item), x = rng.integers(levels, size=(2, 20 * levels)), rng.normal(size=20 * levels)
+    y = rng.normal(0.5 * x + rng.normal(0, 1, levels)[user] + rng.normal(0, 0.6, levels)[item])
+    table = pl.DataFrame({"user": user, "item": item, "x": x, "y": y})
+    model = "y ~ Normal(a + b*x + u[user] + v[item], s); u[user] ~ Normal(0, su); v[item] ~ Normal(0, sv)"
+    peers = {"GPBoost, iterative": gpboost(table, ["user", "item"], "x", y, "iterative")}
+    # The sd of GPBoost's random log determinant grows as the root of the levels.
+    return Contest(ours(model, table), peers, near(levels**0.5 / 3), ["fit", written(table, scratch), "--model", model])
+
+
 @job({"usual": 20_000}, target=1)
 def rare_clicks(rows, folder, scratch):
     """Rare clicks, users crossed with ads (beside glmer, whose answer is wrong)"""

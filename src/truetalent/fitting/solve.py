@@ -40,6 +40,10 @@ _LEVEL = 1e-4  # a knot that moves the log density by less, across the quartiles
 _KINKED_GAIN = 0.03  # that Newton's step may promise at an optimum among kinks, where it cannot be trusted
 _SLACK, _MARGINAL_SLACK = 1e-7, 1e-5  # log densities this close are equal; an integral has more error than a sum
 _MAX_RESTARTS = 10
+_ITERATIVE = (
+    "The crossed effects are too many to factor exactly, so their variances come from belief propagation. That moves "
+    "the estimates by under a tenth of a standard error, and leaves the log-likelihood low, usually by about 1."
+)
 _THIN_ROWS, _THIN_PARAMETERS = 2_000, 200  # with more rows and fewer parameters, our threads do better than BLAS's
 
 
@@ -93,7 +97,8 @@ class Solution:
 
     @property
     def integration_notes(self) -> list[str]:
-        return self.marginal.integrator.notes() if not self._products and self.marginal else []
+        notes = self.marginal.integrator.notes() if not self._products and self.marginal else []
+        return [*notes, _ITERATIVE] if self.effects and self.effects.iterative else notes
 
     @property
     def space(self) -> ParameterSpace:

@@ -20,7 +20,9 @@ def _with_partials(node: Node) -> tuple[list[Node], Program]:
     return unknowns, Program([node, *(derivative(node, unknown) for unknown in unknowns)])
 
 
-def condition_effects(latents: Latents, edges: Edges, theta: Floats, moments: LatentMoments) -> ConditionalEffects:
+def condition_effects(
+    latents: Latents, edges: Edges, iterative: bool, theta: Floats, moments: LatentMoments
+) -> ConditionalEffects:
     size, parameters = latents.size, latents.parameters
     mean, slopes = np.empty(size), np.zeros((size, parameters))
     places: list[Ints] = []
@@ -47,6 +49,5 @@ def condition_effects(latents: Latents, edges: Edges, theta: Floats, moments: La
     skew, kurtosis = moments.skew * alone, moments.kurtosis * alone
     pairs = np.array([edges.left, edges.right])
     precision = moments.precision[: size + len(edges.entry)].copy()
-    return ConditionalEffects(
-        mean, slopes, skew, kurtosis, np.array(places), np.array(loadings), pairs, precision, latents.variable_sets()
-    )
+    noise = np.array(places), np.array(loadings), pairs, precision
+    return ConditionalEffects(mean, slopes, skew, kurtosis, *noise, latents.variable_sets(), iterative)

@@ -24,7 +24,8 @@ from truetalent.mixed.linear_model import LinearModel, dense_design, linear_mode
 from truetalent.model.problem import Problem
 from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.codes import factorize
-from truetalent.numerics.ordering import analyse_pattern, number_pairs
+from truetalent.numerics.factor_choice import choose_factor
+from truetalent.numerics.ordering import number_pairs
 from truetalent.numerics.scatter import gather, sum_at
 from truetalent.numerics.symmetric import gram_matrix
 from truetalent.optimize.references import free_effects, hold_references
@@ -145,7 +146,15 @@ class CrossProducts:
         self.pairs, self.products = np.array(pairs).T, np.zeros((len(pairs), count))
         for (pair, sums), own_entries in zip(parts, entries, strict=True):
             self.products[pairs.index(pair)] += np.bincount(own_entries, sums, count)
-        self.symbolic = analyse_pattern(self.latents.variable_sets(), self.edges)
+
+        def counts() -> Floats:
+            """Of each entry once, though several loadings may bring the same latents."""
+            rows = np.zeros(count)
+            for (first, second), own in zip(combinations_with_replacement(summands, 2), entries, strict=True):
+                rows[own] = cells(first[2], second[2])[0].sums(1.0)
+            return rows
+
+        self.symbolic = choose_factor(self.latents.variable_sets(), self.edges, counts)
 
     def _indexed(self, indexes: list[_Index]) -> list[tuple[Node, Node, int, int]]:
         """Each summand's loading, its column, its place among the distinct indexes, and its first latent."""
@@ -203,7 +212,7 @@ class CrossProducts:
     def conditional_effects(self, theta: Floats) -> ConditionalEffects:
         """The effects given the rows, at the parameters as written."""
         with threads_for(self.symbolic):
-            return condition_effects(self.latents, self.edges, theta, self._moments(theta))
+            return condition_effects(self.latents, self.edges, self.symbolic.iterative, theta, self._moments(theta))
 
     def _moments(self, theta: Floats) -> LatentMoments:
         sigma, undo, ((loadings,), (slopes,)) = theta[self.sigma], self.undo, self.loadings(theta[None])

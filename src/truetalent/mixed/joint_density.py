@@ -19,7 +19,8 @@ from truetalent.mixed.latent_term import LatentTerm, LinearMap
 from truetalent.mixed.latents import Latents, as_written, looked_up_values
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.cholesky_kernels import SchurKernel
-from truetalent.numerics.ordering import analyse_pattern, block_diagonal_part, number_pairs
+from truetalent.numerics.factor_choice import choose_factor
+from truetalent.numerics.ordering import block_diagonal_part, number_pairs
 from truetalent.numerics.scatter import broadcast_rows, sum_rows
 
 TIGHT, LOOSE = 1e-14, 1e-10  # for the squared length of the next Newton step, in sds
@@ -67,7 +68,8 @@ class JointDensity:
         for (term, pair), own in zip(pairs, entries, strict=True):
             term.entries[pair] = own
         self.variable_sets = latents.variable_sets()
-        self.symbolic = analyse_pattern(self.variable_sets, self.edges)
+        met = [*entries, *(places for term in self.terms for places in term.places)]
+        self.symbolic = choose_factor(self.variable_sets, self.edges, lambda: np.bincount(np.hstack(met)).astype(float))
         self.quadratic = all(term.predictors.quadratic for term in self.terms)
         # Gauss-Newton sees little of a density that is all in one argument.
         self.has_gauss_newton = latents.normal and all(type(line) is not LogDensity for line in latents.distributions)

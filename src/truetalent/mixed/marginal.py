@@ -197,4 +197,4 @@ class MarginalLikelihood(Objective):
     def conditional_effects(self, theta: Floats) -> ConditionalEffects:
         with self.numeric_context():
             joint = self.integrator.joint
-            return condition_effects(joint.latents, joint.edges, theta, self.moments(theta))
+            return condition_effects(joint.latents, joint.edges, joint.symbolic.iterative, theta, self.moments(theta))

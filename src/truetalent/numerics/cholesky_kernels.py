@@ -141,33 +141,58 @@ class SchurKernel(NamedTuple):
         columns = np.tile(column.astype(np.int32), size)
         return [csr_array((start.ravel(), columns, ends), shape=(size * groups, width)) for start in values]
 
+    def _at_links(self, blocks: Floats, values: Floats) -> Floats:
+        """Each link's (q,) values times its group's (q, q) block. A column at a time, to hold only q numbers a link."""
+        product = np.zeros(values.shape)
+        for b in range(len(self.members)):
+            product += gather(blocks[:, :, b], self.links.left) * values[:, b, None]
+        return product
+
+    def _outer_sums(self, one: Floats, other: Floats) -> Floats:
+        """(starts, q, q, groups): the outer products of two (starts, q, links), summed in each group."""
+        (size, groups), firsts = self.members.shape, np.flatnonzero(np.diff(self.links.left, prepend=-1))
+        sums = np.zeros((len(one), size, size, groups))
+        for a in range(size):
+            sums[:, a][..., self.links.left[firsts]] = np.add.reduceat(one[:, a, None] * other, firsts, axis=-1)
+        return sums
+
     def factor(self, entries: Floats) -> tuple[Any, Floats]:
         roots = inverse_block_factors(gather(entries, self.blocks))
         logdet = -2 * np.log(np.einsum("saag->sag", roots)).sum(axis=(1, 2))
         if not len(self.rest):
             return (roots, None, None, None), logdet
-        values = np.einsum("sabl,sbl->sal", gather(roots, self.links.left), gather(entries, self.links.entry))
+        values = self._at_links(roots, gather(entries, self.links.entry))
         border = self._border(values)
+        last, more = self._factor_rest(entries, values, border)
+        return (roots, values, border, last), logdet + more
+
+    def _factor_rest(self, entries: Floats, values: Floats, border: Any) -> tuple[Any, Floats]:
+        """The inverse of the Schur complement's factor, and its log determinant."""
         if isinstance(border, list):
             schur = np.array([((-part).T.tocsr() @ part).toarray() for part in border])
         else:
             schur = -(border.mT @ border)
         schur[:, self.inside.left, self.inside.right] += gather(entries, self.inside.entry)
-        last, more = _inverse_factors(schur)
-        return (roots, values, border, last), logdet + more
+        return _inverse_factors(schur)
+
+    def _whiten_rest(self, last: Any, sides: Floats) -> Floats:
+        return np.asarray(sides @ last.mT)
+
+    def _draw_rest(self, last: Any, normals: Floats) -> Floats:
+        return np.asarray(normals @ last)
 
     def forward(self, state: Any, sides: Floats) -> None:
         roots, _, border, last = state
         self._put(sides, own := np.einsum("sabg,srbg->srag", roots, self._own(sides)))
         if last is not None:
             passed = _times(own.reshape(*sides.shape[:2], -1), border, transposed=False)
-            sides[..., self.rest] = (gather(sides, self.rest) - passed) @ last.mT
+            sides[..., self.rest] = self._whiten_rest(last, gather(sides, self.rest) - passed)
 
     def backward(self, state: Any, sides: Floats) -> None:
         roots, _, border, last = state
         own = self._own(sides)
         if last is not None:
-            sides[..., self.rest] = rest = gather(sides, self.rest) @ last
+            sides[..., self.rest] = rest = self._draw_rest(last, gather(sides, self.rest))
             own -= _times(rest, border, transposed=True).reshape(own.shape)
         self._put(sides, np.einsum("sbag,srbg->srag", roots, own))
 
@@ -180,21 +205,24 @@ class SchurKernel(NamedTuple):
         sides[..., self.run or self.members.ravel()] = own.reshape(*own.shape[:-2], self.members.size)
 
     def invert(self, state: Any, inverse: Floats) -> None:
-        roots, values, border, last = state
-        (size, groups), inner = self.members.shape, roots
+        roots, values, _, last = state
+        inner = roots
         if last is not None:
-            dense = _inverse_from_factors(last)
-            inverse[:, self.inside.entry] = dense[:, self.inside.left, self.inside.right]
-            if isinstance(border, list):
-                each = [_sampled_product(*pair) for pair in zip(border, dense, strict=True)]
-                product = np.array(each).reshape(values.shape)
-            else:
-                places = self.links.left * len(self.rest) + self.links.right
-                product = gather((border @ dense).reshape(len(dense), size, -1), places)
-            inverse[:, self.links.entry] = -np.einsum("sbal,sbl->sal", gather(roots, self.links.left), product)
-            gain = sum_at(self.links.left, product[:, :, None] * values[:, None], groups)
+            product = self._invert_rest(state, inverse)
+            inverse[:, self.links.entry] = -self._at_links(roots.swapaxes(1, 2), product)
+            gain = self._outer_sums(product, values)
             inner = roots + np.einsum("sabg,sbcg->sacg", gain, roots)
         inverse[:, self.blocks] = np.einsum("sbag,sbcg->sacg", roots, inner)
+
+    def _invert_rest(self, state: Any, inverse: Floats) -> Floats:
+        """Fill in the inverse among the rest, and give the border times it, at the links."""
+        _, values, border, last = state
+        dense = _inverse_from_factors(last)
+        inverse[:, self.inside.entry] = dense[:, self.inside.left, self.inside.right]
+        if isinstance(border, list):
+            return np.array([_sampled_product(*pair) for pair in zip(border, dense, strict=True)]).reshape(values.shape)
+        places = self.links.left * len(self.rest) + self.links.right
+        return gather((border @ dense).reshape(len(dense), len(self.members), -1), places)
 
 
 def _times(sides: Floats, border: Any, transposed: bool) -> Floats:

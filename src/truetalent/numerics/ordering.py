@@ -14,6 +14,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import ModelError
 from truetalent.numerics.cholesky_kernels import Edges, Front, FrontalKernel, Kernel, PivotKernel, SchurKernel
 from truetalent.numerics.codes import factorize
+from truetalent.numerics.iterative_kernel import IterativeKernel
 
 MAX_DENSE = 8_000  # levels that are all tied to one another, once the largest effect is taken out
 MAX_FILL = 300_000_000  # numbers in the factor
@@ -47,7 +48,11 @@ class SymbolicFactor(NamedTuple):
         last = self.kernels[-1]
         if isinstance(last, FrontalKernel):
             return self.entries + sum(len(front.variables) * front.eliminated for front in last.fronts)
-        return self.entries + (len(last.rest) ** 2 if isinstance(last, SchurKernel) else 0)
+        return self.entries + (len(last.rest) ** 2 if type(last) is SchurKernel else 0)
+
+    @property
+    def iterative(self) -> bool:
+        return isinstance(self.kernels[-1], IterativeKernel)
 
 
 def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, list[Ints]]:
@@ -96,6 +101,13 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
             _check_size(widths)
             return SymbolicFactor(size, entries + 1, [*kernels, _frontal_kernel(order, edges, size)])
     return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
+
+
+def iterative_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
+    """With no fill. `factor_choice` says whether it is accurate enough."""
+    alive = np.ones(sum(len(one.starts) * one.levels for one in variable_sets), bool)
+    kernel = _schur_kernel(largest_block_diagonal(variable_sets, alive, edges), alive, edges)
+    return SymbolicFactor(len(alive), len(alive) + len(edges.entry) + 1, [IterativeKernel(*kernel)])
 
 
 def largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:

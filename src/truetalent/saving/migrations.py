@@ -73,6 +73,8 @@ def _fit(result: Tree) -> None:
     _model_result(result)
     _rename(result["estimate"], height="log_density", spread="covariance_factor", flat="null_space", doubts="diagnoses")
     _rename(result["group_effects"], slopes="jacobian", families="variable_sets")
+    if result["group_effects"]:
+        result["group_effects"]["iterative"] = False
     _rename(result["leeway"], spread="covariance_factor")
     _rename(result, leeway="boundary")
     result["uncertainty"] = result["satterthwaite"] = result["saved_ml_loglik"] = None

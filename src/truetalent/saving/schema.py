@@ -300,6 +300,7 @@ class ConditionalEffects(Saved):
     pairs: Array
     precision: Array
     variable_sets: list[VariableSet]
+    iterative: bool
 
 
 class SpreadNode(Saved):

@@ -24,7 +24,7 @@ from truetalent.model.objective import BLOCK
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.cholesky_kernels import Edges
 from truetalent.numerics.codes import factorize
-from truetalent.numerics.ordering import SymbolicFactor, VariableSet, analyse_pattern
+from truetalent.numerics.ordering import SymbolicFactor, VariableSet, analyse_pattern, iterative_pattern
 from truetalent.numerics.quadrature import LogRule
 from truetalent.numerics.scatter import add_at, gather, sum_at
 from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract
@@ -83,7 +83,11 @@ class Split:
             left = np.append(place[self.inside.left], np.tile(place[self.link_latent[: self.linked]], nodes))
             right = np.append(place[self.inside.right], at_nodes)
             edges = Edges(left, right, rest + added + np.arange(len(left)))
-            self._symbolic[nodes] = analyse_pattern([*sets, VariableSet([rest], added)], edges)
+            if self.joint.symbolic.iterative:  # a group's nodes share their neighbours, and so are one block
+                blocks = VariableSet(list(range(rest, rest + added, self.count)), self.count)
+                self._symbolic[nodes] = iterative_pattern([*sets, blocks], edges)
+            else:
+                self._symbolic[nodes] = analyse_pattern([*sets, VariableSet([rest], added)], edges)
         return self._symbolic[nodes]
 
     def section(self, linear_maps: list[LinearMap], z: Floats, rule: LogRule, tolerance: float = LOOSE) -> "Section":
