@@ -30,7 +30,12 @@ VERBS = {
 }
 # For a parameter of this name that has no default. `data` and `path` are given apart.
 ARGUMENTS = {"line": 2.5, "expression": "2*b", "name": "b", "key": "Player 2", "reliability": 0.7, "trials": [10, 20]}
-OPTIONS = {"relativities": {"name": "position"}, "simulate": {"draws": 2}, "update": {"replace": True}}
+OPTIONS = {
+    "price": {"over": 2.1, "under": 1.8},
+    "relativities": {"name": "position"},
+    "simulate": {"draws": 2},
+    "update": {"replace": True},
+}
 SUFFIXES = {"save": ".json", "report": ".html", "to_excel": ".xlsx"}
 # What other layers call, with Polars. Every other table must come back as the caller's kind.
 INNER = {"estimates", "past_estimates", "mixture", "places_in"}

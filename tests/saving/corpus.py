@@ -247,7 +247,8 @@ def predicted(result, name=""):
     kind, rows, found = type(result).__name__, packed(coming()) if name.endswith("packed") else coming(), {}
     with warnings.catch_warnings(action="ignore"):
         if kind == "Talent":
-            found["odds"] = result.odds(20, line=result.mean * (1 if result.luck == "normal" else 20) + 0.25)
+            line = result.mean + 0.25 if result.luck == "normal" else 20 * result.mean + 0.2501  # no quarter line
+            found["odds"] = result.odds(20, line=line)
             found["updated"] = result.update(3, 10).mean
         if kind == "Regression":
             found["predict"] = result.predict(rows)

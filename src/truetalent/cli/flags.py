@@ -79,7 +79,14 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "predict.draws": (int, "N", "Simulate every row's outcome, this many times."),
     "quantity": (str, "NAME", "Predict this definition of the model, instead of the outcome."),
     "outcome": (str, "EXPRESSION", 'Of a model with several: one of them, or such as "home_goals - away_goals".'),
-    "line": (str, "N", "Give the odds of over, under and push against this number or column."),
+    "line": (Repeated, "N", "Give the odds of over, under and push against this number or column. It may be repeated."),
+    # prices
+    "over": (Repeated, "PRICE", "The over's price, or a column of them. Give one for each --line."),
+    "under": (Repeated, "PRICE", "The same for the under."),
+    "estimate.over": (str, "PRICE", "The price of the over at --line, such as +150, 2.5 or 3/2."),
+    "estimate.under": (str, "PRICE", "The same for the under."),
+    "format": (str, "NAME", "Of prices: american, decimal or fractional. Default: as they show."),
+    "kelly": (float, "SHARE", "The share of Kelly's stake to bet. Default: 0.25."),
     # reading a model
     "means": (Repeated, "COLUMN", "Show the marginal mean at each level. Repeat it to cross columns."),
     "contrast": (Repeated, "EXPRESSION", "Show and test this expression of parameters, or a factor's pairs of means."),
@@ -144,7 +151,7 @@ def parameter(written: str, verb: str) -> click.Parameter:
         [f"--{flag.replace('_', '-')}"],
         type=click.IntRange(min=1) if flag in ("jobs", "rows") else each[0] if each else kind,
         multiple=bool(each),
-        is_flag=kind is bool,
+        is_flag=kind is bool or None,  # False would make the value optional, and so take -110 for a flag
         required=required,
         metavar=metavar or None,
         help=text,

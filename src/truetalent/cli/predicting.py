@@ -1,4 +1,4 @@
-"""`truetalent predict`: a saved result's predictions, odds or simulations, beside the new rows' own columns."""
+"""`truetalent predict` and `price`: a saved result's answers, beside the new rows' own columns."""
 
 import warnings
 from inspect import signature
@@ -30,17 +30,25 @@ class _NewRows(Source):
         self.answered = rows
         return frame
 
+    def answer_with_inputs(self, frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+        """The view adds them, as each kind of output needs them."""
+        return self.answer(frame, rows)
+
 
 def predict(
-    saved: str, data: str, sheet: str | None = None, encoding: str | None = None, **given: Any
+    saved: str, data: str, sheet: str | None = None, encoding: str | None = None, verb: str = "predict", **given: Any
 ) -> PredictionView:
-    call = {"verb": "predict", "saved": saved, "data": data, "sheet": sheet, "encoding": encoding} | given
+    call = {"verb": verb, "saved": saved, "data": data, "sheet": sheet, "encoding": encoding} | given
     result = loaded = in_polars(tt.load(saved))
     kind = type(result).__name__
     if not isinstance(result, Predicts):
         raise tt.Error(f"{saved} holds a {kind}, which cannot predict. Save from regress, fit, sample or project.")
     work: Any
-    if "draws" in given:
+    if verb == "price":
+        work, what = result.price, "prices"
+        if "line" not in given:
+            raise tt.Error("Say what is bet on: give --line, with a number or a column.")
+    elif "draws" in given:
         work, what = result.simulate, "simulations"
     elif "line" in given:
         work, what = result.odds, "odds"
@@ -58,8 +66,18 @@ def predict(
     notes = [str(warning.message) for warning in caught] + result.unseen(source, where=given.get("where"))
     inputs = None
     if source.answered is not None:
-        inputs = InputColumns(source, source.names, source.answered, _naming_columns(result, source))
+        printed = _market_columns(result, source, given) if verb == "price" else _naming_columns(result, source)
+        inputs = InputColumns(source, source.names, source.answered, printed)
     return PredictionView(loaded, frame, list(dict.fromkeys(notes)), call, inputs)
+
+
+def _market_columns(result: object, source: Source, given: dict[str, Any]) -> list[str]:
+    """Those that say whose bet a row is, and then its line and prices."""
+    quoted = [given[flag] for flag in ("line", "over", "under") if isinstance(given.get(flag), str)]
+    quoted = list(filter(None, map(source.find, quoted)))
+    names = [*filter(None, map(source.find, getattr(result, "entity", [])))]
+    texts = [name for name in source.names[:5] if name not in quoted and source.is_text(name)]
+    return list(dict.fromkeys([*(names or texts[:_MAX_NAMES]), *quoted]))
 
 
 def _naming_columns(model: object, source: Source) -> list[str]:

@@ -48,8 +48,12 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
     if "reference" in given:
         given["reference"] = dict(map(_reference, given["reference"]))
-    for flag in given.keys() & {"at", "split", "since", "line"}:
+    for flag in given.keys() & {"at", "split", "since"}:
         given[flag] = _number_or_text(given[flag])
+    for flag in given.keys() & {"line", "over", "under"}:
+        if isinstance(given[flag], list):
+            several = [_number_or_text(text) if flag == "line" else text for text in given[flag]]
+            given[flag] = several if len(several) > 1 else several[0]
     if os.name == "posix":
         signal.siginterrupt(signal.SIGINT, True)  # Polars has just told reads, such as of standard input, to ignore it
     with task("Working"), warnings.catch_warnings(record=True) as caught:
@@ -112,6 +116,9 @@ def _estimate(
 
     call = {"verb": "estimate", "record": record, "ballast": ballast, "observed_sd": observed_sd} | given
     asked = {name: given.pop(name) for name in ("level", "above", "next", "line") if name in given}
+    market: dict[str, Any] = {name: given.pop(name) for name in ("over", "under", "format", "kelly") if name in given}
+    if market and "line" not in asked:
+        raise tt.Error(f"--{next(iter(market))} is for a bet on a line. Give that too, such as --line 104.5.")
     if "line" in asked and "next" not in asked:
         raise tt.Error("--line is a mark for the next sample. Say how large that is, such as --next 162.")
     if ballast is not None and observed_sd is None and "trials" not in given:
@@ -125,7 +132,7 @@ def _estimate(
         if len(parts) != 2 or str in map(type, parts):
             raise tt.Error(f"The record is {record!r}. Write it as successes/trials, such as 100/162.")
         talent = talent.update(*parts)
-    return TalentView(replace(talent, call=call), coming=asked.pop("next", None), **asked)
+    return TalentView(replace(talent, call=call), coming=asked.pop("next", None), market=market, **asked)
 
 
 def _one_model(model: str | None, model_file: str | None) -> str | Path:
@@ -208,6 +215,12 @@ def _predict(**given: Any) -> View[Any]:
     return predict(**given)
 
 
+def _price(**given: Any) -> View[Any]:
+    from truetalent.cli.predicting import predict
+
+    return predict(verb="price", **given)
+
+
 def _update(saved: str, **given: Any) -> View[Any]:
     from truetalent.results.projection import Projection
 
@@ -234,5 +247,6 @@ def _demo() -> View[Any]:
 
 # The verbs that are more than one call of the function that has their name.
 _SPECIAL: dict[str, Callable[..., View[Any]]] = {
-    work.__name__[1:]: work for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _update, _show, _demo)
+    work.__name__[1:]: work
+    for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _price, _update, _show, _demo)
 }

@@ -30,7 +30,7 @@ VERBS = {
     ),
     "estimate": Verb(
         "What is this one record worth?\n\nGive the league's mean, and its ballast or the spread of its records.",
-        f"record mean! ballast observed_sd trials luck luck_sd above next line level {_FILES}",
+        f"record mean! ballast observed_sd trials luck luck_sd above next line over under format kelly level {_FILES}",
         ["100/162 --mean 0.5 --ballast 74 --next 162 --line 104.5"],
         "Talent",
     ),
@@ -67,6 +67,11 @@ VERBS = {
             "monday.json tonight.csv --line 2.5",
             "monday.json week.csv --draws 1000 --out draws.csv",
         ],
+    ),
+    "price": Verb(
+        "Is it a bet?\n\nFair prices, the edge and a stake, from a saved result and a book's prices.",
+        "saved! data! line over under format kelly outcome where sheet encoding json out rows",
+        ["monday.json props.csv --line line --over over_price --under under_price --out card.csv"],
     ),
     "update": Verb(
         "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",

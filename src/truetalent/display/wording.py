@@ -71,6 +71,13 @@ def percent(chance: float, decimals: int = 0) -> str:
     return f"{chance:.{decimals}%}"
 
 
+def price(price: float | str) -> str:
+    """A fraction, an American price or a decimal one, as its size shows."""
+    if isinstance(price, str):
+        return price
+    return f"{price:+.0f}" if abs(price) >= 100 else f"{price:.2f}"
+
+
 def p_value(p: float) -> str:
     return "<0.0001" if p < 0.0001 else f"{p:.4f}"
 

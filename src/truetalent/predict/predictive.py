@@ -13,6 +13,7 @@ import numpy as np
 from truetalent.arrays import Floats
 
 _ROUNDING = 1e-12  # a difference of two chances that is this share of them is only rounding, and counts as 0
+_STRAY = 1e-6  # of the chance on two whole numbers: an outcome with no more than this between them is whole
 
 
 class Predictive(Protocol):
@@ -42,7 +43,49 @@ class Odds(NamedTuple):
     push: Any
 
 
+class Settlement(NamedTuple):
+    """The chances of each way in which a bet on a line can be settled. They add to one."""
+
+    over: Floats
+    under: Floats
+    push: Floats
+    half_over: Floats  # on a quarter line, half of the stake is over and half is pushed
+    half_under: Floats
+
+    @property
+    def odds(self) -> Odds:
+        """The share of the stake that is expected to end each way."""
+        half_over, half_under = self.half_over / 2, self.half_under / 2
+        return Odds(self.over + half_over, self.under + half_under, self.push + half_over + half_under)
+
+
+def settlement(predictive: Predictive, line: Floats) -> Settlement:
+    """On a whole-number outcome, a line that ends in .25 or .75 is half a stake on each of its two neighbours.
+
+    The outcome's own cdf shows whether it is whole: it then has no chance between the whole numbers about the line.
+    """
+    quarter, none = line % 0.5 == 0.25, np.zeros(len(line))
+    if not quarter.any():
+        return Settlement(*_exactly(predictive, line), none, none)
+    below, above = (_exactly(predictive, np.where(quarter, end(line), line)) for end in (np.floor, np.ceil))
+    between = below.over - above.over - above.push
+    split, lower = quarter & (between <= _STRAY * (below.push + above.push)), line % 1 == 0.25
+    halved = (
+        np.where(lower, below.over, above.over),
+        np.where(lower, below.under, above.under),
+        none,
+        np.where(lower, 0, above.push),
+        np.where(lower, below.push, 0),
+    )
+    plain = _exactly(predictive, line) if (quarter & ~split).any() else below
+    return Settlement(*np.where(split, halved, (*plain, none, none)))
+
+
 def odds(predictive: Predictive, line: Floats) -> Odds:
+    return settlement(predictive, line).odds
+
+
+def _exactly(predictive: Predictive, line: Floats) -> Odds:
     at_most, push = predictive.cdf_and_mass(line)
     over, under = 1 - at_most, at_most - push
     return Odds(
@@ -69,4 +112,6 @@ def interval_question(level: float) -> Question:
 
 
 ODDS = Question(Odds._fields, odds)
+SETTLEMENT = Question(Settlement._fields, settlement)
+LINE = Question(("line",), lambda _, line: [line])
 LOG_SCORE = Question(("score",), lambda predictive, *observed: [predictive.logpdf(*observed)])

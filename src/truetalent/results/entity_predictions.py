@@ -40,6 +40,7 @@ class ComingRows(NamedTuple):
     line: Floats | None  # where that is a column
     blocks: Iterable[RateBlock]
     notes: list[str]  # from reading them
+    unseen: Bools  # the rows whose entity has no record
     estimates: Mapping[str, Floats] = {}  # columns to show before the mean
 
 
@@ -87,7 +88,9 @@ class PredictsEntities(Predicts):
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
-        return Answers(self._named(coming, request), columns, only(coming.notes, "near_miss"), coming.rows)
+        return Answers(
+            self._named(coming, request), columns, only(coming.notes, "near_miss"), coming.rows, coming.unseen
+        )
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)

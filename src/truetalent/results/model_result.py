@@ -198,7 +198,7 @@ class ModelResult(Predicts, Reads, Result):
         rows, slips = new_rows.read_new(
             self.predictor, self.dates, open_source(data, sheet, encoding, self.literal_cells), levels, where
         )
-        return new_rows.newcomers(self.predictor, rows) + slips
+        return new_rows.newcomers(self.predictor, rows)[1] + slips
 
     def residuals(
         self,
@@ -374,7 +374,8 @@ class ModelResult(Predicts, Reads, Result):
         columns, (blank, why) = dict(zip(names, answer.columns, strict=True)), new_rows.inestimable(aliases, rows)
         if why:
             columns |= {name: np.where(blank, np.nan, columns[name]) for name in names if name not in _OBSERVED}
-        return Answers([], columns, cautions + why, rows.rows)
+        unseen = None if request.line is None else new_rows.newcomers(predictor, rows)[0]
+        return Answers([], columns, cautions + why, rows.rows, unseen)
 
     def _table(self, columns: Any, index: Any = None) -> Any:
         return as_kind(pl.DataFrame(dict(columns), nan_to_null=True), self.frame_kind, index)

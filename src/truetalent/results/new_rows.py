@@ -103,19 +103,22 @@ def extrapolations(
     return notes
 
 
-def newcomers(predictor: Predictor, data: Dataset) -> list[str]:
-    """A note for each column that names a group that was not fitted. New times are no surprise."""
-    notes = {}
+def newcomers(predictor: Predictor, data: Dataset) -> tuple[Bools, list[str]]:
+    """The rows that name a group that was not fitted, and a note for each such column. New times are no surprise."""
+    unseen, notes = np.zeros(data.n, bool), {}
     for name, line in {name: effect for effect in predictor.model.effects for name in effect.names}.items():
         count = len(line.index) - isinstance(line.distribution, Process)
         for index in predictor.model.indexes[name]:
             for column, values in zip(index[:count], predictor.layout.levels[name].values, strict=False):
                 codes, levels = data.labels.get(column, (np.zeros(0, np.intp), []))
                 fitted = {level_name([value]) for value in values}
-                given = (level_name([levels[code]]) for code in np.unique(codes[codes >= 0]))
-                if new := [label for label in given if label not in fitted]:
-                    notes[column] = f"With no record, these values of {column} are taken for new: {listed(new)}."
-    return list(notes.values())
+                given = {code: level_name([levels[code]]) for code in np.unique(codes[codes >= 0])}
+                if new := {code: label for code, label in given.items() if label not in fitted}:
+                    unseen |= np.isin(codes, list(new))
+                    notes[column] = (
+                        f"With no record, these values of {column} are taken for new: {listed(new.values())}."
+                    )
+    return unseen, list(notes.values())
 
 
 def diagnosis_notes(answer: Predictions, data: Dataset, named: Mapping[str, str]) -> list[str]:

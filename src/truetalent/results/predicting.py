@@ -1,25 +1,37 @@
-"""`predict`, `odds`, `scores` and `simulate`, written once for every result that has a predictive distribution."""
+"""`predict`, `odds`, `price`, `scores` and `simulate`, written once for every result that predicts."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from inspect import currentframe
 from itertools import takewhile
-from numbers import Integral, Real
+from numbers import Integral
 from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats, Ints
-from truetalent.errors import Error, check_level
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import Error, check_level, listed
 from truetalent.io.readers.source import Source, open_source
-from truetalent.predict.predictive import LOG_SCORE, ODDS, Question, interval_question, mean_question
+from truetalent.io.requests.market import read_market
+from truetalent.predict.predictive import (
+    LINE,
+    LOG_SCORE,
+    ODDS,
+    SETTLEMENT,
+    Question,
+    Settlement,
+    interval_question,
+    mean_question,
+)
 from truetalent.results.arguments import CheckedMethods
+from truetalent.results.pricing import KELLY, check_kelly, for_each_line, is_several, lines_of, price_line
 
 MAX_SIMULATED = 100_000_000  # draws times rows times outcomes
+
+OneOrMore = float | str | Sequence[float | str]  # numbers, or the columns that hold them
 
 
 class PredictionWarning(UserWarning):
@@ -46,6 +58,7 @@ class Answers(NamedTuple):
     columns: Mapping[str, Floats]
     cautions: Sequence[str] = ()
     rows: Ints | None = None  # the number of the user's row that each answers; none for draws
+    unseen: Bools | None = None  # the rows that name an entity with no record
 
 
 class Predicts(CheckedMethods):
@@ -102,7 +115,7 @@ class Predicts(CheckedMethods):
     def odds(
         self,
         data: Any,
-        line: float | str,
+        line: OneOrMore,
         *,
         outcome: str | None = None,
         where: str | None = None,
@@ -111,15 +124,69 @@ class Predicts(CheckedMethods):
     ) -> Any:
         """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
 
-        Trials need not be whole: 6.5 expected attempts are 6 or 7, with equal chances.
+        On a whole-number outcome, a line of 2.25 splits the stake: its chances are the means of those of 2 and 2.5.
 
-        line     a number, or a column or expression
+        line     a number, or a column or expression. A list gives a row for each, with `row` (from 0) and `line`
         outcome  with several outcomes, one of them or an expression of them, such as "home - away"
         """
-        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where, outcome, line=line)
-        if not isinstance(line, str) and not (isinstance(line, Real) and math.isfinite(line)):
-            raise Error(f"line is {str(line)[:40]}. Give a number, or the name of a column.")
-        return tabulate(self._marginal(request, [ODDS]), request.source)
+        source = open_source(data, sheet, encoding, self.literal_cells)
+        if not is_several(line):
+            return tabulate(self._at_lines(source, where, outcome, line, [ODDS]), source)
+        answers = self._at_lines(source, where, outcome, line, [LINE, ODDS])
+        count = len(lines_of(line))
+        row = pl.Series("row", np.arange(len(answers.columns["line"])) // count)
+        return tabulate(answers._replace(keys=[row, *(key for key in answers.keys if key.name != "row")]), source)
+
+    def price(
+        self,
+        data: Any,
+        line: OneOrMore,
+        *,
+        over: OneOrMore | None = None,
+        under: OneOrMore | None = None,
+        format: str | None = None,
+        kelly: float = KELLY,
+        outcome: str | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
+    ) -> Any:
+        """The columns of `data`, then over, under, push, fair_over, fair_under, market_over, side, edge and stake.
+
+        `market_over` has the margin taken out. `edge` is the better side's expected profit on a unit, and `stake` a
+        share of the bankroll. It is 0 without an edge, and for an entity with no record.
+
+        line         as in `odds`. A list gives a row for each, and takes lists of as many prices
+        over, under  each side's price, or a column of them. A side that is left out or blank is not on offer
+        format       "american", "decimal" or "fractional", if not as the prices show. Fair prices come back in it
+        kelly        the share of Kelly's stake to bet
+        """
+        check_kelly(kelly)
+        source, count = open_source(data, sheet, encoding, self.literal_cells), len(lines_of(line))
+        quotes = {"over": for_each_line("over", over, count), "under": for_each_line("under", under, count)}
+        answers = self._at_lines(source, where, outcome, line, [LINE, SETTLEMENT])
+        assert answers.rows is not None
+        market = read_market(source, answers.rows[::count], quotes, format)
+        table = price_line(
+            Settlement(*map(answers.columns.__getitem__, Settlement._fields)), market, kelly, answers.unseen
+        )
+        if is_several(line):
+            table.insert_column(0, pl.Series("line", answers.columns["line"], nan_to_null=True))
+        return tabulate_bets(table, answers, market.cautions, source)
+
+    def _at_lines(
+        self, source: Source, where: str | None, outcome: str | None, line: OneOrMore, questions: Sequence[Question]
+    ) -> Answers:
+        """The answers for each row at each line in turn."""
+        each = [self._marginal(NewRowsRequest(source, where, outcome, line=one), questions) for one in lines_of(line)]
+        if len(each) == 1:
+            return each[0]
+        keys, columns, _, rows, unseen = each[0]
+        columns = {name: np.column_stack([one.columns[name] for one in each]).ravel() for name in columns}
+        again = np.arange(len(columns["line"])) // len(each)
+        cautions = list(dict.fromkeys(caution for one in each for caution in one.cautions))
+        rows, unseen = None if rows is None else rows[again], None if unseen is None else unseen[again]
+        return Answers([key.gather(again) for key in keys], columns, cautions, rows, unseen)
 
     def scores(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
@@ -144,7 +211,7 @@ class Predicts(CheckedMethods):
         """
         check_draws(draws, seed)
         request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where)
-        keys, outcomes, cautions, _ = self._joint(request, int(draws), int(seed))
+        keys, outcomes, cautions, *_ = self._joint(request, int(draws), int(seed))
         count = next(iter(outcomes.values())).shape[1]
         row = np.tile(np.arange(count), draws)
         places = pl.DataFrame({"draw": np.repeat(np.arange(draws), count), "row": row})
@@ -176,6 +243,17 @@ def warn(cautions: Sequence[str]) -> None:
     depth = len(list(takewhile(lambda module: module.startswith("truetalent."), modules)))
     for caution in cautions:
         warnings.warn(str(caution), PredictionWarning, stacklevel=depth + 1)
+
+
+def tabulate_bets(table: pl.DataFrame, answers: Answers, cautions: Sequence[str], source: Source) -> Any:
+    """A table of bets after the user's own columns, with a warning that names the rows which get no stake."""
+    assert answers.rows is not None
+    cautions = [*answers.cautions, *cautions]
+    if answers.unseen is not None and len(rows := np.unique(answers.rows[answers.unseen])):
+        named = f"rows {listed(rows)}" if len(rows) > 1 else f"row {rows[0]}"
+        cautions.append(f"No stake is given in {named}, for a name that has no record.")
+    warn(cautions)
+    return source.answer_with_inputs(table, answers.rows)
 
 
 def tabulate(answers: Answers, source: Source) -> Any:

@@ -210,7 +210,8 @@ class Projection(PredictsEntities, Result):
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
         estimates = {"talent": talent, "rate": rate}
-        return ComingRows(future.rows.rows, keys, future.n, future.line, [block], future.rows.notes, estimates)
+        unseen = future.complete & ~np.isin(future.entity, self._seen)
+        return ComingRows(future.rows.rows, keys, future.n, future.line, [block], future.rows.notes, unseen, estimates)
 
     def unseen(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None

@@ -281,9 +281,9 @@ class Regression(PredictsEntities, Result):
         lines = [request.line] if isinstance(request.line, str) else []
         rows, n = read_coming(request.source, self._request(request.where, numbers=lines), self.counted)
         keys, complete = rows.labels.select(self.labels.columns), rows.complete(self.labels.columns)
+        fitted = match_rows(keys, self.labels)
 
         def blocks() -> Iterator[RateBlock]:
-            fitted = match_rows(keys, self.labels)
             yield from self._rate_blocks(keys, fitted, self.records)
             if (complete & (fitted < 0)).any():
                 labels, records, _ = self._read_records(request.source, request.where, _EACH_ROW)
@@ -291,7 +291,8 @@ class Regression(PredictsEntities, Result):
                 records = replace(records, y=nothing, n=nothing)
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
-        return ComingRows(rows.rows, keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes)
+        unseen = complete & ((fitted < 0) | (self.records.n[fitted] == 0))
+        return ComingRows(rows.rows, keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes, unseen)
 
     def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
         """The posteriors of the rows that have a place among these records."""

@@ -1,6 +1,7 @@
 """`Talent`: one entity's conjugate distribution, with Bayesian updates and predictive odds."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -10,11 +11,13 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, check_level
+from truetalent.io.requests.market import market_of, quote_column
 from truetalent.language.distributions.conjugate import ConjugateFamily, conjugate_family
-from truetalent.predict.predictive import Odds, odds
+from truetalent.predict.predictive import Odds, Settlement, settlement
 from truetalent.results.arguments import checked, checked_constructor
 from truetalent.results.base import Result
-from truetalent.results.predicting import check_draws, check_simulated
+from truetalent.results.predicting import OneOrMore, check_draws, check_simulated, warn
+from truetalent.results.pricing import KELLY, Price, check_kelly, for_each_line, is_several, lines_of, price_line
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update
 
@@ -164,14 +167,43 @@ class Talent(Result):
         return float(1 - self.mixture.cdf(_number("The rate", other))[0])
 
     def odds(
-        self, trials: float | None = None, *, line: float, exposure: float | None = None, weight: float | None = None
+        self,
+        trials: float | None = None,
+        *,
+        line: float | Sequence[float],
+        exposure: float | None = None,
+        weight: float | None = None,
     ) -> Odds:
         """Over, under and push for the next sample's successes, count or mean value, with doubt about talent.
 
-        Trials need not be whole: 6.5 expected attempts are 6 or 7, with equal chances.
+        For a list of lines, each is a list. Trials that are not whole are expected ones, and are integrated over.
         """
-        chances = odds(self._next(trials, exposure, weight), np.array([_number("line", line)]))
-        return Odds(*(float(chance[0]) for chance in chances))
+        chances = self._settlement(line, trials, exposure, weight).odds
+        return Odds(*(chance.tolist() if is_several(line) else float(chance[0]) for chance in chances))
+
+    def price(
+        self,
+        trials: float | None = None,
+        *,
+        line: float | Sequence[float],
+        over: OneOrMore | None = None,
+        under: OneOrMore | None = None,
+        format: str | None = None,
+        kelly: float = KELLY,
+        exposure: float | None = None,
+        weight: float | None = None,
+    ) -> Price:
+        """The odds, then fair_over, fair_under, market_over, side, edge and stake, as any result's `price` has them.
+
+        over, under  each side's price, such as +150, 2.5 or "3/2"; for a list of lines, lists of as many
+        """
+        check_kelly(kelly)
+        chances, sides = self._settlement(line, trials, exposure, weight), {"over": over, "under": under}
+        columns = [quote_column(side, for_each_line(side, quote, len(chances.over))) for side, quote in sides.items()]
+        market = market_of([columns], format, lambda _: "")
+        warn(market.cautions)
+        table = price_line(chances, market, kelly)
+        return Price(*(column.to_list() if is_several(line) else column[0] for column in table))
 
     def outcome_interval(
         self,
@@ -229,6 +261,10 @@ class Talent(Result):
         if n < 0 or (n == 0 and not empty):
             raise DataError(f"{name} is {n:g}, but it must be {'0 or more' if empty else 'above 0'}.")
         return n
+
+    def _settlement(self, line: float | Sequence[float], *given: float | None) -> Settlement:
+        lines = np.array(lines_of(line, columns=False), np.float64)
+        return settlement(self._next(*given).take(np.zeros(len(lines), np.intp)), lines)
 
     def _next(self, *given: float | None) -> ConjugatePredictive:
         return ConjugatePredictive(self.mixture, self._size(*given))

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from truetalent.arrays import Ints
 from truetalent.display import wording as w
 from truetalent.display.document import Summary, TableBlock
 from truetalent.display.views.base import View
-from truetalent.io.cells.labels import label_text
+from truetalent.errors import listed
+from truetalent.io.input_columns import with_inputs
 from truetalent.io.readers.source import Source
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import PredictsEntities
+from truetalent.results.pricing import lines_of
 
 _RATES = ("observed", "prior", "talent", "rate")
 _COUNTS = ("successes", "trials", "count", "exposure", "weight")
 _OUTCOMES = ("mean", "low", "high")
-_CHANCES = ("over", "under", "push")
+_CHANCES = ("over", "under", "push", "home_win", "draw", "away_win")
 
 
 class InputColumns(NamedTuple):
@@ -30,24 +31,7 @@ class InputColumns(NamedTuple):
     printed: Sequence[str]  # the few that a terminal has room for
 
     def before(self, answers: pl.DataFrame, names: Sequence[str], as_written: bool = False) -> pl.DataFrame:
-        """A column that has an answer's name stands for it if they agree, and otherwise gets _input after its own."""
-        table, columns = self.source.table, {}
-        places = np.searchsorted(table.rows, self.rows)
-        for name in names:
-            written = table.as_given(name)
-            typed = (table.labels(name) if table.untyped else written).gather(places)
-            if name in answers and _agree(typed, answers[name]):
-                answers = answers.drop(name)
-            elif name in answers:
-                while name in answers or name in table.names or name in columns:
-                    name += "_input"
-            columns[name] = written.gather(places) if as_written else typed
-        return pl.DataFrame(columns | answers.to_dict())
-
-
-def _agree(own: pl.Series, answer: pl.Series) -> bool:
-    comparable = not own.dtype.is_nested() and own.dtype not in (pl.Binary, pl.Duration)
-    return comparable and label_text(own).equals(label_text(answer))
+        return with_inputs(self.source.table, names, self.rows, answers, as_written)
 
 
 class PredictionView(View[Result]):
@@ -81,9 +65,11 @@ class PredictionView(View[Result]):
         formats: dict[str, w.Format] = {}
         if draws := self.asked.get("draws"):
             answer = f"Simulated outcomes: {w.counted(draws, 'draw')} of {w.counted(len(frame) // draws, 'row')}."
+        elif self.asked["verb"] == "price":
+            return self._card(frame)
         elif "line" in self.asked:
-            answer = f"The odds for {rows}, against a line of {self.asked['line']}."
-            formats = dict.fromkeys(_CHANCES, lambda chance: w.percent(chance, 1))
+            answer = f"The odds for {rows}, against a line of {listed(lines_of(self.asked['line']), 'or')}."
+            formats = dict.fromkeys(_CHANCES, _chance)
         else:
             answer = f"Predictions for {rows}."
             bare = isinstance(self.result, PredictsEntities) and self.result.family.bounded
@@ -93,3 +79,30 @@ class PredictionView(View[Result]):
             if "talent" in frame.columns:
                 formats |= dict.fromkeys(_RATES, ends if centre == "talent" else w.scale(frame["talent"], bare=bare))
         return Summary("Predictions", [answer], [TableBlock(frame, "", keys, formats, "table")], self.notes)
+
+    def _card(self, frame: pl.DataFrame) -> Summary:
+        """The bets first, largest stake at the top."""
+        bets, markets = frame.filter(pl.col("stake") > 0), w.counted(len(frame), "market")
+        if frame["edge"].is_null().all():
+            answer = [f"Fair prices for {markets}."]
+            frame = frame.drop(column.name for column in self.frame if column.is_null().all())
+        elif len(bets):
+            total = w.percent(bets["stake"].to_numpy().sum(), 1)
+            answer = [
+                f"{w.counted(len(bets), 'bet')} among {markets}, for {total} of the bankroll in all.",
+                "An edge is only as good as the model: backtest it against closing prices first.",
+            ]
+            frame = frame.sort("stake", descending=True, nulls_last=True, maintain_order=True)
+        else:
+            answer = [f"No bet among {markets}."]
+        ours = [name for name in self.frame.columns if self.frame[name].dtype.is_float()]
+        formats: dict[str, w.Format] = {name: _chance for name in ours if name != "line"}
+        formats |= {name: w.price for name in self.frame.columns if name.startswith("fair_")} | {
+            "edge": lambda x: f"{x:+.1%}"
+        }
+        keys = [name for name in frame.columns if not frame[name].dtype.is_numeric()]
+        return Summary("Prices", answer, [TableBlock(frame, "", keys, formats, "table")], self.notes)
+
+
+def _chance(chance: float) -> str:
+    return w.percent(chance, 1)

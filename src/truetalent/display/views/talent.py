@@ -20,10 +20,12 @@ class TalentView(View[Talent]):
         above: float | None = None,
         coming: float | None = None,
         line: float | None = None,
+        market: dict[str, Any] | None = None,
     ) -> None:
-        """`coming` is the size of the next sample, and `line` a mark for its outcome."""
+        """`coming` is the size of the next sample, `line` a mark for its outcome, and `market` its prices."""
         super().__init__(result)
         self.level, self.above, self.coming, self.line = level, above, coming, line
+        self.market = market
 
     def facts(self) -> dict[str, Any]:
         talent = self.result
@@ -34,6 +36,8 @@ class TalentView(View[Talent]):
             facts["outcome_interval"] = talent.outcome_interval(self.coming, self.level)
         if self.line is not None:
             facts["odds"] = talent.odds(self.coming, line=self.line)
+            if self.market:
+                facts["price"] = talent.price(self.coming, line=self.line, **self.market)._asdict()
         return facts
 
     def table(self) -> pl.DataFrame:
@@ -44,7 +48,8 @@ class TalentView(View[Talent]):
         row |= zip(("outcome_low", "outcome_high"), facts.get("outcome_interval", ()), strict=False)
         if "odds" in facts:
             row |= facts["odds"]._asdict()
-        return pl.DataFrame([row]).cast(pl.Float64)
+        table = pl.DataFrame([row]).cast(pl.Float64)
+        return table.with_columns(pl.DataFrame([facts["price"]])) if self.market else table
 
     def summary(self) -> Summary:
         talent, facts, level = self.result, self.facts(), w.width(self.level)
@@ -69,4 +74,14 @@ class TalentView(View[Talent]):
             over, under = w.percent(odds.over, 1), w.percent(odds.under, 1)
             tie = f", push {w.percent(odds.push, 1)}" if odds.push else ""
             answer.append(f"Against a line of {self.line:,.10g}: over {over}, under {under}{tie}.")
+        if self.market:
+            answer.append(_bet(**facts["price"]))
         return Summary(talent.name or "True talent", answer, notes=talent.notes)
+
+
+def _bet(fair_over: Any, fair_under: Any, side: str | None, edge: float, stake: float, **_: float) -> str:
+    fair = "" if fair_over is None else f"Fair prices: over {w.price(fair_over)}, under {w.price(fair_under)}. "
+    if side is None:
+        return fair.strip()
+    advice = f"stake {w.percent(stake, 1)} of the bankroll" if stake else "no bet"
+    return f"{fair}The {side} is the better side, with an edge of {edge:+.1%}: {advice}."

@@ -9,6 +9,7 @@ import polars as pl
 
 from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error, unknown
+from truetalent.io.input_columns import with_inputs
 from truetalent.io.readers.frames import as_kind, open_frame
 from truetalent.io.table import EngineError, Lazy, Table, is_pattern
 
@@ -48,6 +49,10 @@ class Source:
     def answer(self, frame: pl.DataFrame, rows: Ints | None) -> Any:
         """A table as the caller's kind of frame. `rows` are the numbers of the rows that it answers, one for one."""
         return as_kind(frame, self.frame_kind, None if rows is None else self.index_of(rows))
+
+    def answer_with_inputs(self, frame: pl.DataFrame, rows: Ints) -> Any:
+        """The same, after all of those rows' own columns."""
+        return self.answer(with_inputs(self.table, self.names, rows, frame), rows)
 
     def is_text(self, name: str) -> bool:
         name = self.column(name)
