@@ -23,10 +23,13 @@ class Advance:
     def __call__(self, n: int = 1) -> None:
         self.done += n
 
+    @property
+    def share(self) -> float | None:
+        return min(self.done / self.total, 1) if self.total else None
+
     def __str__(self) -> str:
-        if not self.total:
+        if (share := self.share) is None:
             return self.label
-        share = min(self.done / self.total, 1)
         return f"{self.label} [{'#' * int(share * _BAR):-<{_BAR}}] {int(share * 100)}%"
 
 
@@ -35,13 +38,13 @@ _open: list[Advance] = []
 
 @contextmanager
 def task(label: str, total: int | None = None) -> Iterator[Advance]:
-    """Report work of `total` steps, or of unknown length. Of nested tasks, the outermost with a total is shown."""
+    """Report work of `total` steps, or of unknown length."""
     advance = Advance(label, total)
-    if not _watched():
+    if threading.current_thread() is not threading.main_thread():
         yield advance
         return
     finished = threading.Event()
-    painter = None if _open else threading.Thread(target=_paint, args=(finished,), daemon=True)
+    painter = None if _open or not _watched() else threading.Thread(target=_paint, args=(finished,), daemon=True)
     _open.append(advance)
     try:
         if painter:
@@ -54,10 +57,16 @@ def task(label: str, total: int | None = None) -> Iterator[Advance]:
             painter.join()
 
 
+def current() -> Advance | None:
+    """Of the main thread's nested tasks, the outermost with a total, or else the innermost."""
+    tasks = _open.copy()
+    return next((one for one in tasks if one.total), tasks[-1] if tasks else None)
+
+
 def _watched() -> bool:
     """Whether a person sees standard error. Workers share it with the process that speaks for them."""
     processes = sys.modules.get("multiprocessing")
-    if threading.current_thread() is not threading.main_thread() or (processes and processes.parent_process()):
+    if processes and processes.parent_process():
         return False
     return sys.stderr is not None and (type(sys.stderr).__module__.startswith("ipykernel") or sys.stderr.isatty())
 
@@ -65,8 +74,8 @@ def _watched() -> bool:
 def _paint(finished: threading.Event) -> None:
     started, width = time.monotonic(), 0
     while not finished.wait(_REDRAW_SECONDS if width else QUIET_SECONDS):
-        if tasks := _open.copy():
-            line = f"{next((one for one in tasks if one.total), tasks[-1])} {time.monotonic() - started:.0f} s"
+        if advance := current():
+            line = f"{advance} {time.monotonic() - started:.0f} s"
             width = max(width, len(line))
             print(f"\r{line:<{width}}", end="", file=sys.stderr, flush=True)
     if width:

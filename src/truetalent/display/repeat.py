@@ -1,4 +1,4 @@
-"""The command that repeats a result."""
+"""The command, and the Python, that repeat a result."""
 
 import ast
 from collections.abc import Mapping
@@ -20,10 +20,7 @@ def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
     if "verb" not in call:
         return ""
     verb, data = call["verb"], call.get("data")
-    function = verb_named(verb) if verb in VERBS else None
-    defaults = {name: one.default for name, one in signature(function).parameters.items()} if function else {}
-    options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
-    options |= {name: bool(options[name]) for name in options if isinstance(defaults.get(name), bool)}
+    options = _options(call)
     arguments = [str(options.pop(name)) for name in ("saved", "data", "record") if name in options]
     table = [repr(data) if data else "data"] if "data" in call else []
     if verb == "update" and "saved" not in call:
@@ -40,6 +37,34 @@ def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
     if any(word.startswith("-") and word != "-" for word in arguments):  # which would be taken for a flag
         return shell_line(["truetalent", verb, *flags, "--", *arguments], shell)
     return shell_line(["truetalent", verb, *arguments, *flags], shell)
+
+
+def in_python(call: Mapping[str, Any]) -> str:
+    """A whole program that prints the result, of a verb that read a file or of `estimate`."""
+    options = _options(call)
+    if call["verb"] == "estimate":
+        lines = _one_record(options)
+    else:
+        arguments = [repr(options.pop(name)) for name in ("model", "data") if name in options]
+        lines = [f"result = {_python('tt.' + call['verb'], arguments, options)}", "print(result)"]
+    return "\n".join(["import truetalent as tt", "", *lines])
+
+
+def _one_record(options: dict[str, Any]) -> list[str]:
+    above, coming, line, record = (options.pop(name, None) for name in ("above", "next", "line", "record"))
+    league = _python("tt.Talent" if "ballast" in options else "tt.Talent.from_spread", [], options)
+    lines = [f"result = {league}.update({record.replace('/', ', ')})", "print(result)"]
+    lines += [f"print(result.chance_above({above}))"] * (above is not None)
+    lines += [f"print(result.outcome_interval({coming}))"] * (coming is not None)
+    return lines + [f"print(result.odds({coming}, line={line}))"] * (line is not None)
+
+
+def _options(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that differ from the verb's defaults."""
+    function = verb_named(call["verb"]) if call["verb"] in VERBS else None
+    defaults = {name: one.default for name, one in signature(function).parameters.items()} if function else {}
+    options = {name: value for name, value in call.items() if name != "verb" and value != defaults.get(name)}
+    return options | {name: bool(options[name]) for name in options if isinstance(defaults.get(name), bool)}
 
 
 def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> str:

@@ -54,6 +54,11 @@ def open_path(path: str, sheet: str | int | None, encoding: str | None = None) -
         raise FileError(f"Cannot read {path[:200]}: {error.strerror or error}. Check the path.") from None
 
 
+def open_bytes(raw: bytes, name: str, sheet: str | int | None, encoding: str | None) -> Table:
+    """A file that is already in memory. Its name is only for messages."""
+    return _from_bytes(raw, name, _Options(sheet, encoding))
+
+
 def _standard_input() -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
         raise FileError("- reads a table from standard input, but nothing is piped in. Give a file's name instead.")
