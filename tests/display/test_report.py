@@ -94,7 +94,7 @@ def test_the_table_in_a_browser(large, page):
         assert page.evaluate("document.documentElement.scrollWidth") == width
         assert page.eval_on_selector_all("td", "cells => cells.every(c => c.scrollWidth <= c.clientWidth)")
         shown = page.locator("img:visible").evaluate_all("all => all.map(i => [i.src, i.width / i.naturalWidth])")
-        assert len(shown) == 4
+        assert len(shown) == 5
         for source, scale in shown:
             svg = base64.b64decode(source.split(",")[1]).decode()
             points = min(map(float, re.findall(r"font(?:-size)?: (?:\d+ )?([\d.]+)px", svg)))

@@ -1,6 +1,8 @@
 """`regress`: add up each entity's rows, estimate each population's prior, and shrink the records toward it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -8,14 +10,19 @@ import polars as pl
 from truetalent.api.options import call_of, check_free, check_trials
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
+from truetalent.io.requests.aggregation import aggregate
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
+from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.progress import task
 from truetalent.results.arguments import checked
+from truetalent.results.leaguetable import ADDED, LeagueTable
 from truetalent.results.names import EntityNames
 from truetalent.results.regression import ESTIMATES, Regression
+from truetalent.shrinkage.case_mix import Table, fit_case_mix
+from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
@@ -42,6 +49,7 @@ def regress(
     se: str | None = None,
     method: str = "auto",
     toward: float | ColumnNames = None,
+    adjust: ColumnNames = None,
     prior: str | None = None,
     ballast: float | None = None,
     by: ColumnNames = None,
@@ -70,7 +78,9 @@ def regress(
     entity           whose record a row is; an entity's rows are added up. Without it, each row is one
     method           "auto", "tango", "buhlmann", "ml", "james-stein", "logit-normal" or "npmle"
     toward           the prior's centre: "mean", a number, or terms whose coefficients are fitted
-    prior            instead, a column that gives each entity's centre as it stands
+    adjust           the conditions of each row, such as "distance", "factor(ward)" or "smooth(age)". Talent is then the
+                     rate that the entity would have on the whole table's rows, where `toward` leaves it on its own
+    prior            instead of `toward`, a column that gives each entity's centre as it stands
     ballast          the number of average trials to add to each record, if it is not to be fitted
     by               columns that split the data into populations, each fitted apart
     nest             with "buhlmann", the groups of a hierarchy, outermost first
@@ -87,19 +97,28 @@ def regress(
     counted = Counted.among(given)
     source = open_source(data, sheet, encoding)
     request = Request(counted=counted, entity=entity, labels=by + nest, terms=asked.texts, where=where)
-    sums = read_sums(source, replace(request, ratios=list(asked.terms or ())))
+    request, terms = replace(request, ratios=list(asked.terms or ())), read_terms(source, names_of(adjust))
+    cases = read(source, replace(request, terms=[*asked.texts, *(term.column for term in terms)])) if terms else None
+    sums = aggregate(cases, request.labels, asked.texts) if cases else read_sums(source, request)
     sums, notes = with_min_trials(sums, min_trials)
+    reserved = [*counted.columns, *ESTIMATES, *(ADDED if terms else ())]
     labels = sums.keys.select(list(dict.fromkeys(by + nest + sums.entity)))
-    check_free(labels.columns, [*counted.columns, *ESTIMATES])
+    check_free(labels.columns, reserved)
     if nest:
         check_free(by + nest, ["depth", "lift", "doubt", "level", "weight"])
-    names = EntityNames.read(source, label, labels, where, reserved=[*counted.columns, *ESTIMATES], numbered=not entity)
+    names = EntityNames.read(source, label, labels, where, reserved=reserved, numbered=not entity)
     centre = with_levels(asked, sums)
-    records = records_of(sums, centre)
-
     groups = group_rows(labels, by)
     if len(groups.rows) > MAX_POPULATIONS:
         raise DataError(f"`by` makes {len(groups.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
+    result: Callable[..., Regression] = Regression
+    if cases:
+        adjusted = fit_case_mix(terms, Table.of(cases, sums, min_trials), groups.rows, centre)
+        centre, records, notes = adjusted.toward, adjusted.records, notes + adjusted.notes
+        result = partial(LeagueTable, case_mix=adjusted.case_mix, own=adjusted.own)
+    else:
+        records = records_of(sums, centre)
+
     fits, hierarchies, variances = [], [], []
     members = [records.take(rows) for rows in groups.rows] if by else [records]
     flat = fit_populations(members, method, ballast, level, trend=allows_trend(toward))
@@ -125,8 +144,10 @@ def regress(
     if whole is not None:
         collective = whole.filter(depth=0)["talent"]
         summary = summary.with_columns(mean=collective).hstack(pl.DataFrame(variances))
+    if cases:
+        summary = summary.with_columns(**adjusted.own.totals(records.family, groups.rows))
     swings = any(fitted.population.row_luck for fitted in fits)
-    return Regression(
+    return result(
         notes=notes + _notes(fits, groups.keys),
         call=call_of(regress, given, source.path),
         frame_kind=source.frame_kind,

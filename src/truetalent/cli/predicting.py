@@ -58,7 +58,7 @@ def predict(
         remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
         raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
     source = _NewRows(open_source(data, sheet, encoding, result.literal_cells).content, path=data)
-    if isinstance(result, Regression) and what == "predictions":
+    if type(result) is Regression and what == "predictions":  # with `adjust`, each row has its own
         return _records(result, source, call)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PredictionWarning)

@@ -16,7 +16,7 @@ import truetalent as tt
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.streams import printing
-from truetalent.cli.verbs import READERS, READING, Verb
+from truetalent.cli.verbs import RANKING, RANKING_MODELS, READERS, READING, Verb
 from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.display.wording import printable
@@ -44,6 +44,11 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         from truetalent.cli import reading
 
         reading.check(asked)
+    ranking_flags = (RANKING_MODELS if name in READERS else RANKING).split()
+    if ranked := {flag: given.pop(flag) for flag in ranking_flags if flag in given}:
+        from truetalent.cli import ranking
+
+        ranking.check(ranked, asked)
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
     if "reference" in given:
@@ -65,8 +70,9 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
 
             offer_commands(name, given)
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
-        if asked:
-            view = reading.read(view, asked, {"verb": name} | given if name == "show" else view.call())
+        if asked or ranked:
+            call = {"verb": name} | given if name == "show" else view.call()
+            view = reading.read(view, asked, call) if asked else ranking.rank(view, ranked, call)
         text = output.text(view, verb)
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."

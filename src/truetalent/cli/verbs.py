@@ -15,6 +15,8 @@ _ROWS = "where sheet encoding level"
 _FORMULA = "family link dispersion zero reference"
 READERS = ("fit", "sample", "show")  # the verbs that take the flags for reading a model
 READING = "means contrast slopes relativities by at scale outcome quantity"
+RANKING = "ranks flag fdr threshold"
+RANKING_MODELS = f"{RANKING} of lower_is_better"  # for the READERS
 _FILES = "json out save report plot"
 _SHOWN = f"{_FILES} kind name rows"
 _THREES = "games.csv --entity player --successes fg3m --trials fg3a"
@@ -23,9 +25,13 @@ VERBS = {
     "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
     "regress": Verb(
         "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",
-        f"data! entity label {_COUNTED} method toward prior ballast by nest min_trials lower_is_better "
-        f"{_ROWS} {_SHOWN}",
-        [_THREES, "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx"],
+        f"data! entity label {_COUNTED} method toward adjust prior ballast by nest min_trials lower_is_better "
+        f"{RANKING} {_ROWS} {_SHOWN}",
+        [
+            _THREES,
+            "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx",
+            'kicks.csv --entity kicker --successes made --adjust "smooth(distance)" --ranks --flag',
+        ],
         "Regression",
     ),
     "estimate": Verb(
@@ -36,13 +42,14 @@ VERBS = {
     ),
     "fit": Verb(
         "Fit your own model.\n\nBy maximum likelihood or REML, with group effects integrated out and no starts.",
-        f"data! model model_file {_FORMULA} weights reml start integrate interval {READING} {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights reml start integrate interval {READING} {RANKING_MODELS} "
+        f"{_ROWS} {_SHOWN}",
         ['ages.csv --model "ws48 ~ Normal(a + b*min(age, k), s)" --interval k --save curve.json'],
         "Fit",
     ),
     "sample": Verb(
         "Draw from your model's posterior.",
-        f"data! model model_file {_FORMULA} weights draws seed loo {READING} {_ROWS} {_SHOWN}",
+        f"data! model model_file {_FORMULA} weights draws seed loo {READING} {RANKING_MODELS} {_ROWS} {_SHOWN}",
         ["games.csv --model-file shooters.txt --report posterior.html"],
         "Posterior",
     ),
@@ -55,7 +62,7 @@ VERBS = {
     "project": Verb(
         "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
         f"data! entity! label time! {_COUNTED} season age adjust toward at method ballast half_life params "
-        f"lower_is_better {_ROWS} {_SHOWN} history",
+        f"lower_is_better {RANKING} {_ROWS} {_SHOWN} history",
         [f"{_THREES} --time date --save monday.json"],
         "Projection",
     ),
@@ -75,13 +82,13 @@ VERBS = {
     ),
     "update": Verb(
         "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",
-        f"saved! data! replace at where sheet encoding {_SHOWN} history",
+        f"saved! data! replace at {RANKING} where sheet encoding {_SHOWN} history",
         ["monday.json last_night.csv --save tuesday.json"],
         "Projection",
     ),
     "show": Verb(
         "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",
-        f"saved! data {READING} sheet encoding json out report plot kind name rows",
+        f"saved! data {READING} {RANKING_MODELS} sheet encoding json out report plot kind name rows",
         ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
     ),
     "backtest": Verb(

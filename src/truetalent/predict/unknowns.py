@@ -117,6 +117,21 @@ class NormalApproximation:
         undetermined = np.abs(self.null_space[span]).max(axis=1, initial=0) > _UNMOVED * np.sqrt(variance)
         return [np.where(undetermined, np.nan, error) for error in errors]
 
+    def draw_effect(self, name: str, rng: np.random.Generator, count: int) -> Floats:
+        """(count, levels) joint draws of an effect as written, with the parameters' errors included."""
+        span = self.layout.span(name)
+        factor = self.covariance_factor[span]
+        drawn = self.vectors[0, span] + rng.standard_normal((count, factor.shape[1])) @ factor.T
+        if name not in self._scales:  # its levels are parameters
+            return np.asarray(drawn)
+        effects, levels = self.effects, self._levels(name)
+        assert effects
+        sd = np.sqrt(np.maximum(effects.covariance(levels, levels), 1e-300))
+        drawn += sd * cornish_fisher(
+            effects.draw(rng, count)[:, levels] / sd, effects.skew[levels], effects.kurtosis[levels]
+        )
+        return np.asarray(evaluate(self._scales[name][1], {_X: drawn}))
+
     @cached_property
     def _scales(self) -> dict[str, list[Node]]:
         lines = self.model.effects

@@ -40,6 +40,7 @@ from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
 from truetalent.results.curve import Curve, FittedModel, choices, curve
+from truetalent.results.effect_field import effect_field
 from truetalent.results.predicting import (
     Answers,
     NewRowsRequest,
@@ -49,6 +50,7 @@ from truetalent.results.predicting import (
     check_simulated,
     tabulate,
 )
+from truetalent.results.ranking import Field, Ranked
 from truetalent.results.reads import Reads
 from truetalent.results.variables import Fitted
 
@@ -57,7 +59,7 @@ _EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class ModelResult(Predicts, Reads, Result):
+class ModelResult(Predicts, Ranked, Reads, Result):
     model: str
     formula: Formula | None  # if the model was written out from one
     columns: dict[str, str]  # each name that was read as a column, and the column
@@ -235,7 +237,17 @@ class ModelResult(Predicts, Reads, Result):
 
     def effects(self, name: str | None = None, *, level: float | None = None) -> Any:
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
-        indexes, level = {name: self.bound.indexes[name] for name in self.indexed}, self._level(level)
+        name, columns = self._levels_of(name)
+        numbers = self._effect_numbers(name, self._level(level))
+        return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
+
+    def _field(self, name: str | None) -> Field:
+        name, columns = self._levels_of(name)
+        return effect_field(self._unknowns, name, self.layout.span(name), pl.DataFrame(columns), name in self.in_time)
+
+    def _levels_of(self, name: str | None) -> tuple[str, dict[str, pl.Series]]:
+        """The effect that is meant, and its index columns."""
+        indexes = {name: self.bound.indexes[name] for name in self.indexed}
         if name is None and len(self.groups or indexes) == 1:
             (name,) = self.groups or indexes
         if name is None or name not in indexes:
@@ -247,8 +259,7 @@ class ModelResult(Predicts, Reads, Result):
         levels, columns = self.layout.levels[name], {}
         for column, values, codes in zip(indexes[name][0], levels.values, levels.codes, strict=True):
             columns[_heading(column)] = self._as_given(column, values).gather(codes)
-        numbers = self._effect_numbers(name, level)
-        return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
+        return name, columns
 
     def _as_given(self, column: str, values: Any) -> pl.Series:
         return as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, unknown
 from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
@@ -31,7 +31,9 @@ from truetalent.results.entity_predictions import (
 )
 from truetalent.results.names import NO_NAMES, EntityNames
 from truetalent.results.predicting import NewRowsRequest, warn
+from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
+from truetalent.results.talent_field import talent_draws
 from truetalent.shrinkage.mixture import ConjugateMixture
 
 # The names that the tables add to the user's own.
@@ -47,7 +49,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Projection(PredictsEntities, Result):
+class Projection(PredictsEntities, Ranked, Result):
     """Each entity's talent at one time, how it got there, and what to expect of it next."""
 
     level: float
@@ -134,10 +136,26 @@ class Projection(PredictsEntities, Result):
     @property
     def current(self) -> Any:
         """The rows of `table` for those seen in the last season or year, and those who have only a prior."""
+        return as_kind(self.estimates.filter(self._recent[self._ranking]), self.frame_kind)
+
+    @property
+    def _recent(self) -> Bools:
         filter_run = self.filter_run
         since = filter_run.calendar.last.max() - filter_run.params["period"]
-        recent = ~(filter_run.last_played[self._seen][self._ranking] <= since)
-        return as_kind(self.estimates.filter(recent), self.frame_kind)
+        return np.asarray(~(filter_run.last_played[self._seen] <= since))
+
+    def _field(self, name: str | None) -> Field:
+        """Those who are `current`, against the league's rate."""
+        check_unnamed(name)
+        now = self._now.take(self._recent)
+        return Field(
+            keys=self.names.beside(self.reader.entities[self._seen[self._recent]]),
+            estimates=now.talent,
+            draw=talent_draws(self.filter_run.mixture(now)),
+            lower_is_better=self.lower_is_better,
+            centres=np.array([self.league]),
+            centre_is_known=True,
+        )
 
     @cached_property
     def past_estimates(self) -> pl.DataFrame:

@@ -23,7 +23,9 @@ from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, check_one, newcomer_notes
 from truetalent.results.names import NO_NAMES, EntityNames
 from truetalent.results.predicting import NewRowsRequest, warn
+from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
+from truetalent.results.talent_field import population_field
 from truetalent.shrinkage import predictive_checks as checks
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
@@ -62,7 +64,7 @@ class _Scalar:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Regression(PredictsEntities, Result):
+class Regression(PredictsEntities, Ranked, Result):
     """Each entity's talent, and the population that it was regressed toward."""
 
     method: str
@@ -274,6 +276,12 @@ class Regression(PredictsEntities, Result):
     def _counted(self) -> Counted:
         return self.counted
 
+    def _field(self, name: str | None) -> Field:
+        check_unnamed(name)
+        field = population_field(self.names.beside(self.labels), self.priors, self._rows, self.records)
+        centres, known = self.summary["mean"].to_numpy(), self.toward.number is not None
+        return replace(field, lower_is_better=self.lower_is_better, centres=centres, centre_is_known=known)
+
     def _coming(self, request: NewRowsRequest) -> ComingRows:
         """A fitted entity's rate has its posterior. A newcomer's has the prior that its population and terms give."""
         if not self.call.get("entity"):
@@ -402,11 +410,11 @@ class Regression(PredictsEntities, Result):
             estimates[1:, rows] = columns
         for i, (rows, same) in distinct.items():
             estimates[1:, members[i]] = estimates[1:, rows[same]]
-        counts = (_whole(records.y), _whole(records.n)) if self.family.counts else (estimates[0], records.n)
+        counts = (as_counts(records.y), as_counts(records.n)) if self.family.counts else (estimates[0], records.n)
         named = zip((*self.columns, *ESTIMATES), (*counts, *estimates), strict=True)
         table = labels.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
         return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)
 
 
-def _whole(counts: Floats) -> Any:
+def as_counts(counts: Floats) -> Any:
     return counts.astype(np.int64) if counts.max(initial=0) < 2**53 and (counts % 1 == 0).all() else counts

@@ -52,7 +52,7 @@ def _regression(result: Tree) -> None:
     result["counted"]["paired"] = False
     result["toward"]["scales"], result["names"] = {}, _no_names()
     _rename(result["records"], known_luck="known_variance")
-    result["records"] |= {"row_size": None, "shape": None}
+    result["records"] |= {"row_size": None, "shape": None, "doubt": None}
     swings = [0.0] * len(result["priors"])
     result["summary"]["columns"].append({"name": "swing", "dtype": "float64", "options": [], "values": swings})
     for prior in result["priors"]:

@@ -148,6 +148,7 @@ class Records(Saved):
     group: Array | None
     row_size: Array | None
     shape: Array | None
+    doubt: Array | None
 
 
 class PlayingTimeTrend(Saved):
@@ -192,6 +193,45 @@ class Regression(Result):
     summary: Frame
     priors: list[Population]
     hierarchy: Frame | None
+
+
+class Condition(Saved):
+    text: str
+    column: str
+    k: int
+    levels: list[str]
+    basis: list[float]
+    low: float
+    high: float
+
+
+class Adjustment(Saved):
+    luck: Luck
+    coefficients: Array
+    covariance_factor: Array
+    average: Array
+    shift: float
+    scores: Array
+    shares: Array
+    level: float
+    precision: float
+    mix: RatioPrior | None
+
+
+class CaseMix(Saved):
+    conditions: list[Condition]
+    adjustments: list[Adjustment]
+
+
+class OwnRecords(Saved):
+    y: Array
+    n: Array
+    expected: Array
+
+
+class LeagueTable(Regression):
+    case_mix: CaseMix
+    own: OwnRecords
 
 
 # fit and sample
@@ -482,6 +522,7 @@ class Simulation(Result):
 KINDS: dict[str, type[Result]] = {
     "talent": Talent,
     "regression": Regression,
+    "league table": LeagueTable,
     "fit": Fit,
     "comparison": Comparison,
     "posterior": Posterior,

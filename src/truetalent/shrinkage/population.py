@@ -39,6 +39,7 @@ class Records:
     group: Floats | None = None  # (entities, 2): what its group in a hierarchy adds to the centre, and the variance
     row_size: Floats | None = None  # the mean trials of its rows, weighted by trials; 0 where it is not known
     shape: Floats | None = None  # (entities, 3): the cubes, zeros and negatives of Sums
+    doubt: Floats | None = None  # (entities, a few): how talent moves with the errors of `adjust`'s coefficients
 
     @property
     def family(self) -> ConjugateFamily:
@@ -67,7 +68,7 @@ class Records:
 
     def distinct(self, rows: Ints) -> tuple[Ints, Ints]:
         """Those of the rows that differ, where that is quick to tell, and each row's place among them."""
-        if self.terms is not None or self.group is not None:
+        if self.terms is not None or self.group is not None or self.doubt is not None:
             return rows, np.arange(len(rows))
         others = [x[rows] for x in (self.centre, self.playing, self.row_size) if x is not None]
         first, same = distinct_records(self.y[rows], self.n[rows], *others)
@@ -167,7 +168,13 @@ class Population:
             rivals = [reading.posterior(records) for reading in self.readings]
             worst = np.max([rival.sd**2 + (rival.mean - talent.mean) ** 2 for rival in rivals], axis=0)
             talent = talent.widened(np.maximum(worst - talent.sd**2, 0)[:, None])
-        return talent
+        return talent if records.doubt is None else self._with_doubt(talent, records.doubt)
+
+    def _with_doubt(self, talent: ConjugateMixture, doubt: Floats) -> ConjugateMixture:
+        """Widened by errors that the entities share, whose loadings come last."""
+        loadings = np.hstack([talent.shared.loadings, doubt]) if talent.shared else doubt
+        shared = SharedDoubt(self._centre_factor[0], loadings)
+        return replace(talent.widened((doubt**2).sum(axis=1, keepdims=True)), shared=shared)
 
     def _posterior(self, records: Records) -> ConjugateMixture:
         """The centre's own variance is added by the delta method."""

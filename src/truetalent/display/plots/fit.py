@@ -8,6 +8,7 @@ import polars as pl
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, RED, Canvas, PlotKind, ends, plain
 from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS, SMOOTH
+from truetalent.display.plots.ranking import RANKS
 from truetalent.results.fit import Fit
 
 _QUICK_ROWS = 5000  # with more, a report draws a profile only where it has a rival to show
@@ -52,6 +53,7 @@ KINDS = {
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,
+    "ranks": RANKS,
     "parameters": PlotKind(
         parameters,
         "A bar that crosses the dashed line could have either sign.",

@@ -8,6 +8,7 @@ from truetalent.arrays import Floats
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, INK, Canvas, PlotKind, plain
 from truetalent.display.plots.model_result import CURVE, EFFECTS, RESIDUALS, SMOOTH
+from truetalent.display.plots.ranking import RANKS
 from truetalent.errors import Error, unknown
 from truetalent.results.posterior import Posterior
 
@@ -82,4 +83,5 @@ KINDS = {
     ),
     "residuals": RESIDUALS,
     "effects": EFFECTS,
+    "ranks": RANKS,
 }

@@ -7,6 +7,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, ends, plain
+from truetalent.display.plots.ranking import RANKS
 from truetalent.errors import Error
 from truetalent.results.projection import Projection
 
@@ -65,6 +66,7 @@ def _measure(result: Projection, most: int = 50) -> str:
 
 KINDS = {
     "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
+    "ranks": RANKS,
     "career": PlotKind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
     "age": PlotKind(
         age, "Fitted within careers, since only the good last.", lambda p: [] if p.age_curve is None else [None]

@@ -7,6 +7,7 @@ import polars as pl
 from truetalent.display import wording as w
 from truetalent.display.plots import talent
 from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, PlotKind, ends, plain
+from truetalent.display.plots.ranking import RANKS
 from truetalent.errors import Error, unknown
 from truetalent.results.regression import Regression
 
@@ -23,10 +24,11 @@ def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
     canvas.finish("From records to talent", _measure(fitted))
 
 
-def funnel(fitted: Regression, canvas: Canvas, name: Any) -> None:
+def funnel(fitted: Regression, canvas: Canvas, name: Any, adjusted: bool = False) -> None:
+    """`adjusted` says that the records are equivalent ones, in standard conditions."""
     ax, (population, table, which) = canvas.ax, _population(fitted, name)
     limits, size, level = fitted.funnel(population), fitted.columns[1], w.width(fitted.level)
-    canvas.dots(table[size], table["observed"], "Observed")
+    canvas.dots(table[size], table["observed"], "Adjusted" if adjusted else "Observed")
     lucky = (limits.trials, limits.luck_low, limits.luck_high)
     ax.fill_between(*lucky, color=BLUE, alpha=0.18, linewidth=0, label=f"Luck alone, {level}")
     ax.plot(limits.trials, limits.centre, color=BLUE, label="Prior")
@@ -36,7 +38,8 @@ def funnel(fitted: Regression, canvas: Canvas, name: Any) -> None:
     named = table[[0, -1, 1, -2, 2, -3]] if len(table) > 12 else table
     titles = list(map(w.printable, fitted.titles(named, by=False)))
     canvas.name_points(named[size].to_numpy(), named["observed"].to_numpy(), titles)
-    canvas.finish(f"Small samples stray furthest{which}", size.capitalize(), _measure(fitted, 36))
+    across = f"Equivalent {size}" if adjusted else size.capitalize()
+    canvas.finish(f"Small samples stray furthest{which}", across, _measure(fitted, 36))
 
 
 def entity(fitted: Regression, canvas: Canvas, name: Any) -> None:
@@ -79,6 +82,7 @@ def _population(fitted: Regression, name: Any) -> tuple[int, pl.DataFrame, str]:
 KINDS = {
     "shrinkage": PlotKind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
     "funnel": PlotKind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
+    "ranks": RANKS,
     "entity": PlotKind(entity, talent.CAPTION),
     "shape": PlotKind(
         shape,

@@ -13,6 +13,7 @@ from truetalent.errors import listed
 from truetalent.results.regression import Regression
 
 _RATES = ["value", "observed", "prior", "talent", "low", "high", "mean", "observed_sd", "luck_sd", "talent_sd"]
+_RATES += ["expected", "adjusted"]
 _POPULATION = ["entities", "trials", "mean", "luck_share", "ballast", "ballast_low", "ballast_high", "talent_sd"]
 
 
