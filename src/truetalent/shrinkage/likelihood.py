@@ -39,9 +39,7 @@ def maximum_likelihood(league: League, ballast: float | None, level: float) -> P
     if ballast is not None and (not league.family.counts or not 0 < ballast < np.inf or not league.design.size):
         return moments.buhlmann(league, ballast, level)
     if ballast is None:
-        moments.check_learnable(league)
-        if league.dispersion is None and np.ptp(league.n) <= 1e-9 * league.median_trials:
-            raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
+        moments.check_told_apart(league)
         peak = (league.profile or _profiles([league], level, polish=True)[0]).polished
         assert peak
         best, low, high, theta = peak
@@ -197,7 +195,7 @@ def _around(interval: Floats, ballast: float) -> tuple[float, float]:
 def _identification_notes(league: League, low: float, high: float) -> list[str]:
     if league.df < _MIN_DF:
         return [
-            "There are too few entities to learn much about the league, so the answer rests on the method's own "
+            "There are too few entities to learn how far talent varies, so the answer rests on the method's own "
             "prior. Give `ballast` and a number for `toward` if you know them."
         ]
     if low == -np.inf and league.dispersion is None:

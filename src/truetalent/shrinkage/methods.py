@@ -16,9 +16,12 @@ from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import with_playing_time
 from truetalent.shrinkage.population import Population, Records
+from truetalent.shrinkage.reml import reml
 from truetalent.shrinkage.sparse_amounts import about_centre, are_sparse, as_sparse_amounts
+from truetalent.shrinkage.spread_counts import spread_of_counts
 
 _BATCH_SIZE = 250  # populations that are profiled together
+_FEW_REPEATS = 5  # rows beyond each entity's first, below which they cannot vouch for Poisson luck
 _WIDER = "Luck was widened by as much, so that streaks do not pass for talent."
 _SWING = (
     "Whole rows swing about talent, so long rows count for less than their size and streaks do not pass for talent."
@@ -30,6 +33,7 @@ METHODS: dict[str, Callable[[League, float | None, float], PriorFit]] = {
     "tango": moments.tango,
     "buhlmann": moments.buhlmann,
     "ml": likelihood.maximum_likelihood,
+    "reml": reml,
     "james-stein": moments.james_stein,
     "logit-normal": likelihood.link_normal,
     "npmle": npmle,
@@ -44,16 +48,19 @@ def fit_population(
 
 
 def fit_populations(
-    populations: Sequence[Records], method: str, ballast: float | None, level: float, trend: bool
+    populations: Sequence[Records], method: str, ballast: float | None, level: float, trend: bool, amount: bool = False
 ) -> Iterator[PriorFit]:
-    """Each in turn. A population's error is raised in its turn too, so that the caller knows whose it is."""
+    """Each in turn. A population's error is raised in its turn too, so that the caller knows whose it is.
+
+    `amount` says that a count is named as money or time would be.
+    """
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
     for start in range(0, len(populations), _BATCH_SIZE):
         leagues, refusal = [], None
         try:
             for records in populations[start : start + _BATCH_SIZE]:
-                leagues.append(_prepared(records, method, ballast, trend))
+                leagues.append(_prepared(records, method, ballast, trend, amount))
         except Error as error:
             refusal = error
         if len(leagues) > 1 and ballast is None and method in ("auto", "ml", "npmle"):
@@ -106,20 +113,20 @@ def _completed(prior: Population, league: League, ballast: float) -> Population:
     return replace(prior, luck=AMOUNTS.name, coefficients=coefficients, shifts=shifts, dispersion=dispersion)
 
 
-def _prepared(records: Records, method: str, ballast: float | None, trend: bool) -> League:
+def _prepared(records: Records, method: str, ballast: float | None, trend: bool, amount: bool) -> League:
     """The league, under the default method with the luck that its rows show and its trend in playing time."""
     league = League.of(records)
     if method != "auto":
         return league
     played = records if len(league.n) == len(records) else records.take(np.flatnonzero(records.n > 0))
-    league = _with_luck(league, played, discount=ballast is None)
+    league = _with_luck(league, played, ballast is None, amount)
     # A standard error is not a measure of playing time.
     if not trend or records.centre is not None or records.known_variance:
         return league
     return with_playing_time(league, played, widens=ballast is None)
 
 
-def _with_luck(league: League, played: Records, discount: bool) -> League:
+def _with_luck(league: League, played: Records, discount: bool, amount: bool) -> League:
     """A record is discounted for the swing at its centre, since a weight that followed its own luck would be biased."""
     family, scatter = league.family, played.scatter
     if scatter is None or played.known_variance:
@@ -138,6 +145,9 @@ def _with_luck(league: League, played: Records, discount: bool) -> League:
         return league
     dispersion, row_luck = estimate_luck(family, scatter)
     if not row_luck and (dispersion == 1 or not family.counts):
+        unmeasured = family.counts and not family.bounded and (scatter.rows - 1).sum() < _FEW_REPEATS
+        if discount and unmeasured and (spread := spread_of_counts(league, amount)):
+            return replace(league, dispersion=spread.dispersion, notes=(*league.notes, spread.note))
         return league
     added = row_luck.added(family, league.centre(league.n).rates, scatter.row_size) if row_luck else 0 * league.n
     inflation = 1 + added / dispersion

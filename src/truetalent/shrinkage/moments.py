@@ -120,6 +120,13 @@ def check_learnable(league: League) -> None:
         )
 
 
+def check_told_apart(league: League) -> None:
+    """Refuse records from which no likelihood could learn a ballast."""
+    check_learnable(league)
+    if league.dispersion is None and np.ptp(league.n) <= 1e-9 * league.median_trials:
+        raise FitError(f"{NOT_TOLD_APART}, since each entity has one value and all weigh the same. {REMEDY}")
+
+
 def known_dispersion(league: League) -> float:
     """Luck's variance, which a moment estimator must have before it can find talent's."""
     check_learnable(league)

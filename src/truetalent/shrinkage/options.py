@@ -49,6 +49,10 @@ def with_levels(toward: Toward, sums: Sums) -> Toward:
         terms[text] = [levels[i] for i in np.flatnonzero(shares.any(axis=0))]
     numbers = [text for text in terms if text in sums.means]
     scales = {text: TermScale.of(sums.means[text], sums.n, sums.samples.get(text)) for text in numbers}
+    if sums.counted.se:  # a meta-regression takes its terms as they are, however few studies lie near one
+        scales = {
+            text: TermScale(float(sums.means[text].min()), float(sums.means[text].max()), None) for text in scales
+        }
     toward = replace(toward, terms=terms or None, scales=scales)
     if len(toward.names) > MAX_TERMS:
         raise DataError(

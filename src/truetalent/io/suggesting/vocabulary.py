@@ -42,6 +42,10 @@ EXPOSURE = _any_word(
     r"expos\w+ expo expected minutes mins? mp toi 90s ip innings hours days months years pyears miles km population "
     r"pop holders policies insured service duration einwohner minuten minutos habitants poblacion"
 )
+AMOUNT = _any_word(
+    r"amounts? costs? paid payments? payouts? incurred spend\w* revenue charges? fees? dollars usd eur gbp days nights "
+    r"los hours minutes seconds yards yds kosten betrag tage montant jours importe dias"
+)
 WEIGHT = _any_word(r"weights? wt count volume votes reviews ratings respondents")
 VALUE = _any_word(
     r"y yi te effect estimate est mean avg average value score rating ratio rate lift diff\w* smd md log\w* beta "
