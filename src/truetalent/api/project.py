@@ -20,6 +20,7 @@ from truetalent.projection.outside import check_units
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, check_plausible, time_of
 from truetalent.results.arguments import checked
+from truetalent.results.expected_totals import PLAYING_TIME, fit_playing_time
 from truetalent.results.names import EntityNames
 from truetalent.results.projection import COLUMNS, Projection
 from truetalent.shrinkage.options import ColumnNames, read_toward
@@ -47,6 +48,7 @@ def project(
     adjust: str | Sequence[str] | None = None,
     toward: str | float | Sequence[str] | None = None,
     prior: str | None = None,
+    playing_time: str | None = None,
     label: str | None = None,
     at: Any = None,
     method: str = "auto",
@@ -73,6 +75,7 @@ def project(
                      or "mean" (the league's rate alone), or a number
     prior            a column with an outside estimate of the rate, such as a scout's or a market's. It may be blank,
                      and a row may give it for one who has not played. How far to trust it is fitted
+    playing_time     a column such as minutes, to forecast for the coming season, counting the chance of none
     label            a column to show beside the entity, such as its name
     at               the time to project to, from rows before it; by default just after the last
     method           "decay" (ballast on a fading record; what "auto" takes), "drift" (latent talent) or "marcel"
@@ -101,6 +104,7 @@ def project(
         toward=[] if centre is not None else names_of(toward),  # type: ignore[arg-type]
         entities=pl.DataFrame(),
         prior=prior,
+        playing_time=playing_time,
     )
     _check(reader)
     if not isinstance(params, Mapping | None):
@@ -120,8 +124,10 @@ def project(
         raise DataError(f"{error.cause.format('`at`')} {error.remedy}") from None
     filter_run, factors = fitted.filter_run, fitted.covariance_factors
     curve = age_curve_of(filter_run, factors, level) if age else None
+    hurdle, cautions = fit_playing_time(filter_run, [filter_run.known.rows]) if playing_time else (None, [])
     return Projection(
-        notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes],
+        playing_time_model=hurdle,
+        notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes, *cautions],
         call=call_of(project, given, source.path),
         frame_kind=source.frame_kind,
         level=float(level),
@@ -156,8 +162,15 @@ def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:
 def _check(reader: PanelReader) -> None:
     if not reader.entity or reader.time is None:
         raise DataError("A projection needs `entity`, to say whose row it is, and `time`, to say when it was.")
-    names_of([text for text in (reader.time, reader.season, reader.age, reader.prior) if text is not None])
-    for name in {*reader.entity, reader.time} & {*COLUMNS, *reader.counted.columns}:
+    names_of(
+        [
+            text
+            for text in (reader.time, reader.season, reader.age, reader.prior, reader.playing_time)
+            if text is not None
+        ]
+    )
+    forecast = [*PLAYING_TIME, "total"] if reader.playing_time else []
+    for name in {*reader.entity, reader.time} & {*COLUMNS, *forecast, *reader.counted.columns}:
         raise DataError(f"The result has a column of its own called {name}. Rename yours.")
     if reader.time in reader.entity:
         raise DataError(f"{reader.time} is both the time and part of the entity. Take it out of `entity`.")

@@ -81,6 +81,7 @@ def panel_of(
     adjust: Sequence[str] = (),
     toward: Sequence[str] = (),
     prior: str | None = None,
+    playing_time: str | None = None,
     earlier: tuple[Panel, pl.DataFrame] | None = None,
 ) -> tuple[Panel, pl.DataFrame]:
     """The panel, and the entities that its codes stand for. Codes carry on from an `earlier` pair."""
@@ -94,6 +95,8 @@ def panel_of(
     n = np.where(played, records.n, 0.0)
     y = np.where(played, records.y * n if counted.value else records.y, 0.0)
     rows = {"entity": entity, "time": records.numbers[time], "y": y, "n": n, "played": played * 1.0, **outside}
+    if playing_time:
+        rows["amount"] = _amounts(records, playing_time, played)
     terms, levels = _terms(adjust, toward), {}
     for column, text in [("season", season), ("age", age), *((term.column, term.text) for term in terms)]:
         if text in records.numbers and column != "season":
@@ -118,6 +121,16 @@ def panel_of(
     if age in records.dates:
         raise DataError(f'{age} holds dates. Give the age itself, such as age="({time} - {age}) / 365.25".')
     return with_carried(panel, earlier[0] if earlier else None) if prior else panel, entities
+
+
+def _amounts(records: Rows, playing_time: str, played: Bools) -> Floats:
+    amounts = records.numbers[playing_time]
+    if len(bad := np.flatnonzero(played & ~(amounts >= 0) & ((records.n > 0) | (amounts < 0)))):
+        found = "blank" if np.isnan(amounts[bad[0]]) else f"{amounts[bad[0]]:g}"
+        raise DataError(
+            f"{records.place(bad[0])}: {playing_time} is {found}, but playing time must be 0 or more. Correct the row."
+        )
+    return np.where(played, np.nan_to_num(amounts), 0.0)
 
 
 def _same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
@@ -215,6 +228,7 @@ class PanelReader:
     toward: list[str]
     entities: pl.DataFrame  # a row for each of the panel's codes
     prior: str | None = None
+    playing_time: str | None = None
 
     def _known(self, panel: Panel) -> KnownLabels:
         terms = {term.text: panel.levels[term.column] for term in panel.covariates if term.column in panel.levels}
@@ -225,11 +239,13 @@ class PanelReader:
     ) -> tuple["PanelReader", Panel, Rows]:
         """This reader with any new entities, the table's rows as a panel, and those rows as they were read."""
         prior = self.prior if self.prior and (not earlier or can_parse(source, self.prior)) else None
+        optional = names_of(prior) + names_of(self.playing_time)
         request = Request(
             counted=self.counted,
             entity=self.entity,
             labels=names_of(self.season),
-            numbers=[self.time, *names_of(self.age), *names_of(prior)],
+            numbers=[self.time, *names_of(self.age), *optional],
+            optional=[text for text in optional if text not in (*self.adjust, *self.toward)],
             prior=prior,
             terms=[*self.adjust, *self.toward],
             ratios=_ratios(earlier) if earlier else self.toward,
@@ -247,6 +263,7 @@ class PanelReader:
             adjust=self.adjust,
             toward=self.toward,
             prior=self.prior,
+            playing_time=self.playing_time,
             earlier=(earlier, self.entities) if earlier else None,
         )
         return replace(self, counted=records.counted, entities=entities), panel, records

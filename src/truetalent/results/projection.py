@@ -18,6 +18,7 @@ from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.panel import take_rows
 from truetalent.projection.parameters import Params
+from truetalent.projection.playing_time import PlayingTime
 from truetalent.projection.reader import PanelReader, check_plausible, time_of, times_as_given
 from truetalent.projection.times import same_games
 from truetalent.results.base import Result
@@ -29,6 +30,7 @@ from truetalent.results.entity_predictions import (
     named,
     newcomer_notes,
 )
+from truetalent.results.expected_totals import expected_totals
 from truetalent.results.names import NO_NAMES, EntityNames
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.ranking import Field, Ranked, check_unnamed
@@ -61,6 +63,7 @@ class Projection(PredictsEntities, Ranked, Result):
     filter_run: FilterRun
     skipped: pl.DataFrame  # see PanelReader.skipped
     snapshot: Snapshot | None = None
+    playing_time_model: PlayingTime | None = None
 
     @property
     def method(self) -> str:
@@ -129,7 +132,10 @@ class Projection(PredictsEntities, Ranked, Result):
         columns[self.reader.counted.columns[1]] = np.bincount(rows["entity"], rows["n"], seen.max() + 1)[seen]
         last = filter_run.last_played[seen]
         columns["last_seen"] = times_as_given(np.nan_to_num(last), self.dated).set(pl.Series(np.isnan(last)), None)
-        if self._playing_time is not None:
+        if self.playing_time_model:
+            totals = {"total": (self._now.talent, rows)}
+            columns |= expected_totals(self.playing_time_model, filter_run, seen, totals, self.level)
+        elif self._playing_time is not None:
             columns["playing_time"] = self._playing_time
         return self.names.beside(self.reader.entities[seen]).with_columns(**columns)[self._ranking]
 

@@ -58,6 +58,8 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.Ceilings: "truetalent.fitting.uncertainty.Ceilings",
     schema.BoundaryAdjustment: "truetalent.predict.boundary.BoundaryAdjustment",
     schema.Projection: "truetalent.results.projection.Projection",
+    schema.Hurdle: "truetalent.projection.playing_time.Hurdle",
+    schema.PlayingTime: "truetalent.projection.playing_time.PlayingTime",
     schema.Snapshot: "truetalent.results.projection.Snapshot",
     schema.PanelReader: "truetalent.projection.reader.PanelReader",
     schema.Covariate: "truetalent.projection.panel.Covariate",

@@ -85,7 +85,7 @@ def _projection(result: Tree) -> None:
     _frames(result, "age_curve", "skipped")
     _frames(result["reading"], "entities")
     result["reading"]["counted"]["paired"] = False
-    result["reading"]["prior"] = None
+    result["reading"]["prior"] = result["reading"]["playing_time"] = result["playing_time_model"] = None
     panel = result["course"]["ledger"]
     panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
     _rename(panel, known_luck="known_variance", terms="covariates")

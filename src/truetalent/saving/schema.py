@@ -420,6 +420,7 @@ class PanelReader(Saved):
     toward: list[str]
     entities: Frame
     prior: str | None
+    playing_time: str | None
 
 
 class Covariate(Saved):
@@ -463,6 +464,19 @@ class Snapshot(Saved):
     conditions: Frame
 
 
+class Hurdle(Saved):
+    features: list[str]
+    coefficients: Array
+    quantiles: Array
+    cases: int
+
+
+class PlayingTime(Saved):
+    ceiling: float
+    hurdles: list[Hurdle]
+    debut: float
+
+
 class Projection(Result):
     level: float
     model: str
@@ -473,6 +487,7 @@ class Projection(Result):
     filter_run: FilterRun
     skipped: Frame
     snapshot: Snapshot | None  # None only in format 1
+    playing_time_model: PlayingTime | None
 
 
 # Results that are only their tables

@@ -53,7 +53,9 @@ class ProjectionView(View[Projection]):
             title = "What each condition adds to the league's rate"
             largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
-        formats = dict.fromkeys(["talent", "low", "high"], rate) | {"reliability": w.SHARE}
+        formats = dict.fromkeys(["talent", "low", "high"], rate) | dict.fromkeys(
+            ["reliability", "chance_of_playing"], w.SHARE
+        )
         blocks.append(TableBlock(table, "", [*result.entity, *result.names.columns, "last_seen"], formats, "current"))
         if gone := len(result.estimates) - len(table):
             since = w.label(table["last_seen"].min())

@@ -193,7 +193,7 @@ class RowReader(Selection):
             self.numbers[Side.SIZE] = self.numbers[Side.SIZE].set(bare & self.numbers[prior].is_not_null(), 1)
         needed = [(self.query.labels[column.name], column) for column in self.labels]
         for key, node in self.query.numbers.items():
-            if not (key is Side.OUTCOME and self.request.unplayed) and key != prior:
+            if not (key is Side.OUTCOME and self.request.unplayed) and key not in self.request.optional:
                 needed.append((node, self.numbers[key]))
         gappy = [(node, column) for node, column in needed if column.has_nulls()]
         if not gappy:

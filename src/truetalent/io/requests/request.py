@@ -36,7 +36,8 @@ class Request:
     where: str | None = None
     every_row: bool = False  # for predictions: only `where` leaves rows out, and any cell may be blank
     unplayed: bool = False  # whether the outcome may be blank
-    prior: str | None = None  # one of the numbers: it may be blank, and a row that has it may have no record at all
+    optional: Sequence[str] = ()  # those of the numbers that may be blank
+    prior: str | None = None  # one of those: a row that has it may have no record at all
     unexposed: bool = False  # whether a count may have no exposure, as runs allowed in no innings have
     known: KnownLabels = field(default_factory=dict)  # fitted labels, whose spelling these rows are to take
     remembered: Mapping[str, float] = field(default_factory=dict)  # as in Counted, which brings its own
