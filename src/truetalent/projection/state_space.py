@@ -1,11 +1,13 @@
 """A Kalman filter on vector states in continuous time, with Laplace's approximation for counts.
 
-Blocks, such as entities, are independent of each other. They move together: step j takes the j-th observation of each.
+In `filter_forward`, blocks, such as entities, are independent of each other. They move together: step j takes the j-th
+observation of each. Where an observation links several blocks, as a match does, `LinkedState` takes them in order of
+time instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -82,18 +84,31 @@ def filter_forward(
 
     means, variances = np.empty((2, len(block)))
     for now, own in zip(slices, row_slices, strict=True):
-        blocks, carry, weights = block[now], carries[:, now], loading[:, order[now]]
-        mean = state.mean.take(blocks, axis=1) * carry
-        covariance = state.covariance.take(blocks, axis=2) * (carry[:, None] * carry)
-        np.einsum("iib->ib", covariance)[:] += innovations[:, now]
+        blocks, weights = block[now], loading[:, order[now]]
+        mean, covariance = _propagated(state.mean, state.covariance, blocks, carries[:, now], innovations[:, now])
         with_predictor = np.einsum("ijb,jb->ib", covariance, weights)
         np.einsum("ib,ib->b", mean, weights, out=means[now])
         np.einsum("ib,ib->b", with_predictor, weights, out=variances[now])
         measured = Measurements(owner[own] - now.start, offset[own], y[own], n[own])
         pull, gain = _laplace_update(family, means[now], variances[now], measured)
-        state.mean[:, blocks] = mean + pull * with_predictor
-        state.covariance[:, :, blocks] = covariance - with_predictor[:, None] * (gain * with_predictor)
+        state.mean[:, blocks], state.covariance[:, :, blocks] = _updated(mean, covariance, with_predictor, pull, gain)
     return means[places], variances[places], state
+
+
+def _propagated(
+    mean: Floats, covariance: Floats, blocks: Ints, carry: Floats, innovation: Floats
+) -> tuple[Floats, Floats]:
+    """The prediction step, for some blocks."""
+    covariance = covariance.take(blocks, axis=2) * (carry[:, None] * carry)
+    np.einsum("ii...->i...", covariance)[:] += innovation
+    return mean.take(blocks, axis=1) * carry, covariance
+
+
+def _updated(
+    mean: Floats, covariance: Floats, with_predictor: Floats, pull: Floats, gain: Floats
+) -> tuple[Floats, Floats]:
+    """The update step, from each component's covariance with the linear predictor that was measured."""
+    return mean + pull * with_predictor, covariance - with_predictor[:, None] * (gain * with_predictor)
 
 
 def _extended(state: State | None, processes: Sequence[Process], blocks: int) -> State:
@@ -143,3 +158,127 @@ def _laplace_update(
     sd = np.sqrt(variance * shrink)
     shift = sd * np.clip(third * sd**3 / 2, -_MAX_SKEW_SHIFT, _MAX_SKEW_SHIFT)
     return (move - shift) / variance, information * shrink
+
+
+# From linear predictors' means and variances, the slope and curvature of their log-likelihoods at those means.
+Likelihood = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+class LinkedState(Protocol):
+    """A normal distribution over blocks of d components. The last axis of every array is a batch of separate filters.
+
+    A block's value is the sum of its components, and a linear predictor is a weighted sum of some blocks' values.
+    """
+
+    def advance(self, blocks: Ints, transition: Floats) -> None:
+        """Move distinct blocks on in time. `transition` is (3, d, blocks, batch): carry, shift and added variance."""
+
+    def moments(self, blocks: Ints, loading: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of predictors with `blocks` (terms, predictors), and `loading` (d, *blocks, batch)."""
+
+    def observe(self, blocks: Ints, weights: Floats, likelihood: Likelihood) -> tuple[Floats, Floats]:
+        """Update on some predictors, and give their earlier means and variances. `weights` is (*blocks, batch).
+
+        The predictors all have the same first block, and share no other.
+        """
+
+    def draw(self, blocks: Ints, count: int, rng: np.random.Generator) -> Floats:
+        """(d, blocks, batch, count)."""
+
+    def relative(self, among: Ints) -> tuple[Floats, Floats]:
+        """The mean and variance of every block's value, less the average value of some."""
+
+
+class FactorisedState:
+    """A `LinkedState` that keeps no covariance between blocks (assumed density filtering), so it suits any number."""
+
+    def __init__(self, d: int, blocks: int, batch: int) -> None:
+        self.mean, self.covariance = np.zeros((d, blocks, batch)), np.zeros((d, d, blocks, batch))
+
+    def advance(self, blocks: Ints, transition: Floats) -> None:
+        carry, shift, innovation = transition
+        mean, self.covariance[:, :, blocks] = _propagated(self.mean, self.covariance, blocks, carry, innovation)
+        self.mean[:, blocks] = mean + shift
+
+    def moments(self, blocks: Ints, loading: Floats) -> tuple[Floats, Floats]:
+        with_predictor = (self.covariance.take(blocks, axis=2) * loading).sum(axis=1)
+        return (self.mean.take(blocks, axis=1) * loading).sum(axis=(0, 1)), (with_predictor * loading).sum(axis=(0, 1))
+
+    def observe(self, blocks: Ints, weights: Floats, likelihood: Likelihood) -> tuple[Floats, Floats]:
+        mean, covariance = self.mean.take(blocks, axis=1), self.covariance.take(blocks, axis=2)
+        with_value = covariance.sum(axis=1)
+        own, squares = with_value.sum(axis=0), weights * weights
+        shares = squares * own
+        predicted, variance = (weights * mean.sum(axis=0)).sum(axis=0), shares.sum(axis=0)
+        slope, curvature = likelihood(predicted, variance)
+        kept = 1 / (1 + curvature * (variance - shares))  # to one block, the doubt about the others is noise
+        slope, curvature = weights * slope * kept, squares * curvature * kept
+        slope[0], curvature[0] = slope[0].sum(axis=0), curvature[0].sum(axis=0)
+        shrink = 1 / (1 + curvature * own)
+        updated = _updated(mean, covariance, with_value, slope * shrink, curvature * shrink)
+        self.mean[:, blocks], self.covariance[:, :, blocks] = updated
+        return predicted, variance
+
+    def draw(self, blocks: Ints, count: int, rng: np.random.Generator) -> Floats:
+        covariance = np.moveaxis(self.covariance[:, :, blocks], (0, 1), (2, 3))
+        return self.mean[:, blocks, :, None] + np.moveaxis(_normal_draws(covariance, count, rng), 2, 0)
+
+    def relative(self, among: Ints) -> tuple[Floats, Floats]:
+        mean, variance = self.mean.sum(axis=0), self.covariance.sum(axis=(0, 1))
+        of_average = variance[among].mean(axis=0) / len(among)
+        variance[among] *= 1 - 2 / len(among)
+        return mean - mean[among].mean(axis=0), variance + of_average
+
+
+class JointState:
+    """A `LinkedState` with one covariance over all its blocks. A step costs the square of their number."""
+
+    def __init__(self, d: int, blocks: int, batch: int) -> None:
+        self.places = np.arange(d * blocks).reshape(d, blocks)
+        self.mean, self.covariance = np.zeros((batch, d * blocks)), np.zeros((batch, d * blocks, d * blocks))
+
+    def advance(self, blocks: Ints, transition: Floats) -> None:
+        places = self.places[:, blocks].ravel()
+        carry, shift, innovation = transition.reshape(3, len(places), -1).swapaxes(1, 2)
+        self.mean[:, places] = carry * self.mean[:, places] + shift
+        rows = self.covariance[:, places] * carry[:, :, None]
+        rows[:, :, places] *= carry[:, None]
+        rows[:, np.arange(len(places)), places] += innovation
+        self.covariance[:, places], self.covariance[:, :, places] = rows, rows.swapaxes(1, 2)
+
+    def moments(self, blocks: Ints, loading: Floats) -> tuple[Floats, Floats]:
+        places = self.places[:, blocks].reshape(-1, blocks.shape[1])
+        loading = loading.reshape(*places.shape, -1)
+        variance = np.einsum("bijp,ipb,jpb->pb", self.covariance[:, places[:, None], places], loading, loading)
+        return np.einsum("bip,ipb->pb", self.mean[:, places], loading), variance
+
+    def observe(self, blocks: Ints, weights: Floats, likelihood: Likelihood) -> tuple[Floats, Floats]:
+        places, count = self.places[:, blocks], blocks.shape[1]
+        design = np.zeros((len(self.mean), count, self.places.size))
+        design.transpose(1, 2, 0)[np.arange(count), places] = weights
+        with_predictors = design @ self.covariance
+        between = with_predictors @ design.swapaxes(1, 2)
+        predicted, variance = np.einsum("bpi,bi->pb", design, self.mean), np.einsum("bpp->pb", between)
+        slope, curvature = likelihood(predicted, variance)
+        shrink = np.linalg.inv(np.eye(count) + curvature.T[:, :, None] * between)
+        self.mean += ((shrink @ slope.T[:, :, None]).swapaxes(1, 2) @ with_predictors)[:, 0]
+        self.covariance -= with_predictors.swapaxes(1, 2) @ (shrink * curvature.T[:, None] @ with_predictors)
+        return predicted, variance
+
+    def draw(self, blocks: Ints, count: int, rng: np.random.Generator) -> Floats:
+        places = self.places[:, blocks].ravel()
+        draws = self.mean[:, places, None] + _normal_draws(self.covariance[:, places[:, None], places], count, rng)
+        return draws.swapaxes(0, 1).reshape(len(self.places), len(blocks), -1, count)
+
+    def relative(self, among: Ints) -> tuple[Floats, Floats]:
+        mean = self.mean[:, self.places].sum(axis=1).T
+        covariance = self.covariance.reshape(-1, *self.places.shape * 2).sum(axis=(1, 3))
+        with_average = covariance[:, :, among].mean(axis=2).T
+        variance = np.einsum("bii->ib", covariance) - 2 * with_average + with_average[among].mean(axis=0)
+        return mean - mean[among].mean(axis=0), np.maximum(variance, 0)
+
+
+def _normal_draws(covariance: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """(..., size, count) with mean 0, from covariances (..., size, size) that may be singular."""
+    values, vectors = np.linalg.eigh(covariance)
+    return np.asarray(vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ rng.normal(size=(*values.shape, count)))

@@ -1,0 +1,43 @@
+"""Take matches through the filter, in order of time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.projection.state_space import LinkedState
+from truetalent.ratings.dynamics import COMPONENTS, Params, transitions, weights_of
+from truetalent.ratings.evidence import Evidence
+from truetalent.ratings.schedule import Schedule, Step, blocks_of
+
+
+class Predictors(NamedTuple):
+    """Each match's linear predictors before it is played: (matches, batch)."""
+
+    mean: Floats
+    variance: Floats
+
+
+def filter_matches(
+    state: LinkedState, schedule: Schedule, params: Params, watch: Callable[[Step], None] | None = None
+) -> Predictors:
+    """In the schedule's order, each from strictly earlier times. `state` is updated, and `watch` called, at each step."""
+    matches = schedule.matches
+    blocks, weights, evidence = blocks_of(matches), weights_of(matches, params), Evidence(matches, params)
+    moves = transitions(schedule.moves, params)
+    mean, variance = np.empty((2, *weights.shape[1:]))
+    for step in schedule.steps:
+        state.advance(step.blocks, moves.take(step.moves, axis=2))
+        if several := len(step.waves) > 1:
+            now = step.matches
+            loading = np.broadcast_to(weights[:, now], (COMPONENTS, *weights[:, now].shape))
+            mean[now], variance[now] = state.moments(blocks[:, now], loading)
+        for wave in step.waves:
+            before = state.observe(blocks[:, wave], weights[:, wave], partial(evidence.derivatives, wave))
+            if not several:
+                mean[wave], variance[wave] = before
+        if watch:
+            watch(step)
+    return Predictors(mean, variance)

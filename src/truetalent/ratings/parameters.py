@@ -1,0 +1,87 @@
+"""The parameters of ratings, and their weak priors, which are in units of one match's luck and of one season."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from truetalent.arrays import Floats
+from truetalent.ratings.matches import Kind, Matches, period_of
+
+_LOGISTIC_LUCK = 2.0  # one even match measures the log-odds with this sd
+_PRIOR_MATCHES = 5  # of plain Poisson or even results, added to those from which a centre is measured
+
+
+class Prior(NamedTuple):
+    """Normal, on the scale where the parameter is unbounded. With an sd of 0, it is measured and not fitted."""
+
+    centre: float
+    sd: float
+    scale: Literal["plain", "log", "logit"] = "log"
+
+    def value(self, z: Floats) -> Floats:
+        """The parameter, so many sds from the centre."""
+        if self.scale == "logit":
+            return np.asarray(expit(logit(self.centre) + self.sd * z))
+        return self.centre * np.exp(self.sd * z) if self.scale == "log" else self.centre + self.sd * z
+
+
+def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[str, Prior]:
+    period, count = period_of(played, dated), len(played.time)
+    if kind == "winners":
+        luck, draws = _LOGISTIC_LUCK, np.count_nonzero(played.margin == 0)
+        priors = {"draw_margin": Prior(float(2 * np.arctanh(draws / (count + 1))), 0.5 if draws else 0.0)}
+    else:
+        total = float(played.total.sum() + 1) / count
+        margin_noise, total_noise = (
+            float(count * x.var() / total + _PRIOR_MATCHES) / (count + _PRIOR_MATCHES)
+            for x in (played.margin, played.total)
+        )
+        luck, total_luck = 2 * np.sqrt(margin_noise / total), np.sqrt(total_noise / total)
+        priors = {
+            "margin_noise": Prior(0.85 * margin_noise, 0.3),
+            "total_noise": Prior(0.9 * total_noise, 0.3),
+            "blowout": Prior(4.0, 0.5),
+            "level": Prior(float(np.log(total)), 0.0, "plain"),
+            "level_sd": Prior(0.5 * total_luck, 0.0),
+            "level_drift": Prior(0.04 * total_luck, 0.8),
+            "level_form_sd": Prior(0.04 * total_luck, 0.8),
+            "pace_sd": Prior(0.1 * total_luck, 0.7),
+            "pace_form_sd": Prior(0.1 * total_luck, 0.7),
+            "pace_half_life": Prior(period, 0.8),
+            "newcomer_pace": Prior(0.0, 0.05 * total_luck, "plain"),
+        }
+    hosted, seasonal = bool(played.venue.any()), bool(np.ptp(played.season))
+    priors = {
+        "skill_sd": Prior(0.25 * luck, 0.7),
+        "skill_half_life": Prior(15 * period, 1.0),
+        "skill_carry": Prior(0.97, seasonal * 1.0, "logit"),
+        "form_sd": Prior(0.13 * luck, 0.7),
+        "form_half_life": Prior(0.7 * period, 0.9),
+        "form_carry": Prior(0.7, seasonal * 1.0, "logit"),
+        "newcomer_mean": Prior(-0.15 * luck, 0.25 * luck, "plain"),
+        "newcomer_form": Prior(0.0, 0.1 * luck, "plain"),
+        "newcomer_sd": Prior(0.15 * luck, 0.7),
+        "return_carry": Prior(0.5, 1.5, "logit"),
+        "home_edge": Prior(0.2 * luck * hosted, 0.0, "plain"),
+        "home_sd": Prior(0.15 * luck * hosted, 0.0),
+        "home_drift": Prior(0.012 * luck * hosted, 0.7 * hosted),
+        "home_form_sd": Prior(0.02 * luck * hosted, 0.7 * hosted),
+        "league_half_life": Prior(0.25 * period, 0.7 * (hosted or kind != "winners")),
+        "period": Prior(period, 0.0),
+    } | priors
+    return priors | _market_priors(played, luck) if market else priors
+
+
+def _market_priors(played: Matches, luck: float) -> dict[str, Prior]:
+    """The market's numbers may be in any unit, and a spread may have either sign, so results set their scale."""
+    priced = ~np.isnan(played.market)
+    market, margin = played.market[priced], played.margin[priced]
+    scale = 0.0
+    if market.any():
+        scale = float(2 * (market @ margin) / (market @ market) / max(played.total.mean(), 1))
+    return {
+        "market_scale": Prior(scale, 0.3 * abs(scale), "plain"),
+        "market_weight": Prior(0.8, 1.5, "logit"),
+        "market_sd": Prior(0.12 * luck, 1.0),
+    }
