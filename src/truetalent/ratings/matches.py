@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.projection.panel import time_ranges
+from truetalent.projection.panel import YEAR, time_ranges
 
 Kind = Literal["goals", "points", "winners"]
 KINDS: tuple[Kind, ...] = ("goals", "points", "winners")
 
-YEAR = 365.0
 OFF_SEASON = 60  # days without a match that end a season; winter breaks are shorter
 _MOST_GOALS = 8  # a side's mean score, above which scores come in lumps or runs, and are near enough to normal
+_EXTRAORDINARY = 10  # interquartile ranges above the upper quartile of scores
 _MATCHES_IN_A_SEASON = 40  # of one team, where times are numbers and nothing says what a season is
 
 
@@ -34,6 +34,11 @@ class Matches(NamedTuple):
     def then(self, later: "Matches") -> "Matches":
         return Matches._make(np.concatenate(pair) for pair in zip(self, later, strict=True))
 
+    def counted_as(self, kind: Kind) -> "Matches":
+        if kind != "winners":
+            return self
+        return self._replace(home_score=(1 + np.sign(self.margin)) / 2, away_score=(1 - np.sign(self.margin)) / 2)
+
     @property
     def played(self) -> Bools:
         return (self.home >= 0) & ~np.isnan(self.home_score)
@@ -50,7 +55,22 @@ class Matches(NamedTuple):
 def kind_of(played: Matches) -> Kind:
     if (played.total == 1).all():
         return "winners"
-    return "points" if played.total.mean() > 2 * _MOST_GOALS else "goals"
+    return "points" if np.median(played.total) > 2 * _MOST_GOALS else "goals"
+
+
+def usual_scores(played: Matches) -> Matches:
+    """With any extraordinary score cut down, so that a slip of the keyboard does not set the scale of luck."""
+    low, high = np.quantile([played.home_score, played.away_score], [0.25, 0.75])
+    most = high + _EXTRAORDINARY * max(high - low, np.sqrt(high + 1))
+    return played._replace(home_score=np.minimum(played.home_score, most), away_score=np.minimum(played.away_score, most))
+
+
+def just_after(matches: Matches, dated: bool) -> float:
+    """The day after the last result, or the usual step after it."""
+    times = np.unique(matches.time[matches.played])
+    if dated or len(times) < 2:
+        return float(np.floor(times.max(initial=-np.inf))) + 1
+    return float(times[-1] + np.quantile(np.diff(times), 0.5, method="lower"))
 
 
 def seasons_by_breaks(times: Floats) -> Ints:

@@ -10,12 +10,13 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import Error, unknown
+from truetalent.projection.panel import YEAR
 from truetalent.projection.state_space import FactorisedState, JointState, LinkedState
 from truetalent.ratings.dynamics import COMPONENTS, channels, transitions, weights_of
 from truetalent.ratings.evidence import with_market
 from truetalent.ratings.filtering import Predictors, filter_matches
 from truetalent.ratings.fitting import fit_dynamics, recent
-from truetalent.ratings.matches import OFF_SEASON, YEAR, Kind, Matches
+from truetalent.ratings.matches import OFF_SEASON, Kind, Matches, usual_scores
 from truetalent.ratings.parameters import Prior, priors_of
 from truetalent.ratings.schedule import LEAGUE, Latest, Schedule, Step, blocks_of, schedule
 from truetalent.ratings.scorelines import SCORELINES, Scorelines
@@ -194,14 +195,13 @@ class RatingRun:
 
 
 def fit_ratings(
-    matches: Matches, kind: Kind, dated: bool, at: float, held: Mapping[str, float], market: bool
+    matches: Matches, teams: int, kind: Kind, dated: bool, at: float, held: Mapping[str, float], market: bool
 ) -> RatingRun:
     """On the results before `at`. With every parameter `held`, nothing is fitted or filtered."""
-    played = recent(matches.take(matches.played & (matches.time < at)))
+    played = usual_scores(recent(matches.take(matches.played & (matches.time < at))))
     priors, keys = priors_of(played, kind, dated, market), SCORELINES[kind].keys
     _check_held(held, priors | dict.fromkeys(keys, Prior(1.0, 1.0)))
     params = fit_dynamics(played, priors, held, dated) | {name: held[name] for name in keys if name in held}
-    teams = int(max(matches.home.max(), matches.away.max())) + 1
     run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, params=params, at=at)
     if keys.keys() - params.keys():
         rows, (mean, variance) = run.history()

@@ -7,7 +7,8 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.numerics.codes import number_rows, run_starts
-from truetalent.ratings.matches import YEAR, Matches
+from truetalent.projection.panel import YEAR
+from truetalent.ratings.matches import Matches
 
 LEAGUE = 0  # the block of the home edge and the level of scoring. Team i has block i + 1
 _FOUNDING_ROUNDS = 4  # a team that first appears after the others have played this often is a newcomer

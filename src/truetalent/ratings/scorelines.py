@@ -39,6 +39,10 @@ class Scorelines:
     def __init__(self, params: Mapping[str, float]) -> None:
         self.params = params
 
+    @property
+    def allows_draws(self) -> bool:
+        return bool(self.params["margin_0" if self.keys else "draw_margin"])
+
     def table(self, predictors: Predictors) -> Table:
         raise NotImplementedError
 

@@ -1,0 +1,86 @@
+"""What results must be: whole scores, possible prices, and each match given once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import DataError, plural
+from truetalent.io.requests.rows import Rows
+from truetalent.numerics.codes import number_rows
+from truetalent.projection.reader import check_times_near
+from truetalent.ratings.matches import Matches, usual_scores
+
+MAX_SCORE = 1_000
+_WHOLE_CARD = 3  # different matches at one time, which cannot all have been played twice with the same result
+
+
+def refuse(rows: Rows, broken: Bools, message: str) -> None:
+    if len(bad := np.flatnonzero(broken)):
+        others = f" {plural(len(bad), 'row')} are like it." if len(bad) > 1 else ""
+        raise DataError(f"{rows.place(bad[0])}: {message}{others}")
+
+
+def check_scores(rows: Rows, names: Sequence[str], scores: Floats) -> None:
+    blank = np.isnan(scores)
+    refuse(rows, blank[0] != blank[1], f"only one of {names[0]} and {names[1]} is given. Give both, or neither.")
+    halved = ((scores == 0.5) | blank).all(axis=0) & ((scores.sum(axis=0) == 1) | blank[0]).all()
+    for name, score in zip(names, np.nan_to_num(scores), strict=True):
+        broken = (score < 0) | ((score % 1 > 0) & ~halved)
+        shown = f"{name} is {score[broken.argmax()]:g}"
+        refuse(rows, broken, f"{shown}, but a score is a whole number, 0 or more. Correct it, or blank both scores.")
+        refuse(rows, score > MAX_SCORE, f"{name} is over the limit of {MAX_SCORE:,}. Correct it, or give smaller units.")
+
+
+def check_prior(rows: Rows, names: Sequence[str], chance: bool) -> None:
+    for name in names:
+        values = rows.numbers[name]
+        if len(names) > 1:
+            refuse(rows, values <= 1, f"{name} is 1 or less, but prior takes decimal odds. Correct it, or blank it.")
+        elif chance:
+            wanted = "With winners alone, one column of prior is the first side's chance, between 0 and 1."
+            refuse(rows, (values <= 0) | (values >= 1), f"{name} is no chance. {wanted}")
+
+
+def check_times(matches: Matches, rows: Rows, dated: bool, at: float | None, earlier: Matches | None = None) -> None:
+    """Refuse a result whose time is far from the rest."""
+    if len(places := np.flatnonzero(matches.played)):
+        times = np.append(matches.time[places], earlier.time[earlier.played] if earlier else [])
+        check_times_near(rows, places, times, dated, at, " If it is right, give an `at` just after the last time.")
+
+
+def pairings(matches: Matches, dated: bool) -> Ints:
+    """The same number for the same two teams on one day, whichever is named first."""
+    day = np.nan_to_num(np.floor(matches.time) if dated else matches.time)
+    return number_rows(day, np.minimum(matches.home, matches.away), np.maximum(matches.home, matches.away))[0]
+
+
+def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:
+    """Refuse a result that is surely there twice. Gives notes on those that may be, and on extraordinary scores."""
+    places = np.flatnonzero(matches.played)
+    if not len(places):
+        return []
+    played, rows, notes = matches.take(places), rows.take(places), []
+    pair, first_named = pairings(played, dated), np.where(played.home < played.away, 1, -1)
+    result = number_rows(pair, played.margin * first_named, played.total)[0]
+    repeats = np.ones(len(result), np.bool_)
+    repeats[np.unique(result, return_index=True)[1]] = False
+    if repeats.any():
+        time = np.unique(played.time, return_inverse=True)[1]
+        all_doubled = np.bincount(time, np.bincount(result)[result] % 2) == 0
+        sure = (all_doubled & (np.bincount(time, ~repeats) >= _WHOLE_CARD))[time]
+        # Where no two teams meet twice in a day with different scores, the sport has no double-headers.
+        sure |= dated and bool(np.ptp(played.total)) and pair.max() == result.max()
+        remedy = "Keep one of each; or if both count, give them different times."
+        twins = number_rows(result, played.time)[0]
+        again = np.ones(len(twins), np.bool_)
+        again[np.unique(twins, return_index=True)[1]] = False
+        clockless = np.bincount(result, played.time % 1 == 0)[result] > 0
+        refuse(rows, repeats & sure & (again | clockless), f"this repeats an earlier match and its result. {remedy}")
+        first = rows.place(int(repeats.argmax())).lower()
+        notes.append(f"Counted {plural(int(repeats.sum()), 'result')} that repeat another at the same time, from {first}.")
+    if len(odd := np.flatnonzero(usual_scores(played).total < played.total)):
+        home, away = played.home_score[odd[0]], played.away_score[odd[0]]
+        others = f", like {len(odd) - 1:,} more" if len(odd) > 1 else ""
+        notes.append(f"{rows.place(odd[0])}: {home:g}-{away:g} is far beyond the other scores{others}. Is it right?")
+    return notes

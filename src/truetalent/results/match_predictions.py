@@ -1,0 +1,145 @@
+"""Predictions of fixtures, from a run of the ratings' filter."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.errors import Error
+from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.rows import Rows
+from truetalent.notes import only
+from truetalent.predict.predictive import Question
+from truetalent.ratings.filtering import Predictors
+from truetalent.ratings.matches import Matches
+from truetalent.ratings.predictive import MatchPredictive, read_outcome
+from truetalent.ratings.reader import MatchReader
+from truetalent.ratings.run import RatingRun
+from truetalent.results.entity_predictions import newcomer_notes
+from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated, tabulate
+
+CHANCES = ("home_win", "draw", "away_win")
+EXPECTED = ("home_expected", "away_expected")
+
+
+class Fixtures(NamedTuple):
+    """Every row that was asked about."""
+
+    matches: Matches  # each with a time and a season
+    rows: Rows
+    reader: MatchReader  # with any teams that are new
+    seen: Bools  # for each of its teams, whether it has a result
+
+    @property
+    def keys(self) -> list[pl.Series]:
+        return [self.rows.labels[side] for side in self.reader.sides]
+
+    @property
+    def usable(self) -> Ints:
+        return np.flatnonzero(self.matches.home >= 0)
+
+    @property
+    def unseen(self) -> Bools:
+        return (self.matches.home >= 0) & ~(self.seen[self.matches.home] & self.seen[self.matches.away])
+
+    @property
+    def cautions(self) -> list[str]:
+        return only(self.rows.notes, "near_miss")
+
+    @property
+    def newcomer_notes(self) -> list[str]:
+        teams = np.union1d(self.matches.home[self.usable], self.matches.away[self.usable])
+        return newcomer_notes(self.reader.teams[teams[~self.seen[teams]]])
+
+
+class PredictsMatches(Predicts):
+    reader: MatchReader
+    run: RatingRun
+
+    def _fixtures(
+        self, source: Source, where: str | None, numbers: Sequence[str] = (), scored: bool = False
+    ) -> Fixtures:
+        run = self.run
+        reader, matches, rows = self.reader.fixtures(source, where, run.dated, numbers, scored)
+        time = np.where(np.isnan(matches.time), run.at, matches.time)
+        season = np.where(matches.season < 0, run.season_at(time), matches.season)
+        seen = np.append(np.isfinite(run.last_played), np.zeros(len(reader.teams) - run.teams, np.bool_))
+        return Fixtures(matches._replace(time=time, season=season), rows, reader, seen)
+
+    def _forecasts(self, count: int, rows: Ints, predictors: Predictors) -> dict[str, Floats]:
+        """The columns of `predict` for so many rows, of which these can be forecast."""
+        columns = np.full((len(CHANCES + EXPECTED), count), np.nan)
+        columns[:, rows] = self.run.scorelines.results(predictors)
+        return dict(zip(CHANCES if self.run.kind == "winners" else CHANCES + EXPECTED, columns, strict=False))
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        quantity: str | None = None,
+        outcome: str | None = None,
+        level: float | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
+    ) -> Any:
+        """For each fixture: its teams, home_win, draw, away_win and, where there are scores, each side's expected one.
+
+        A fixture needs only its teams. Its time, season, venue and market are used where the table has them.
+
+        outcome  an expression of the scores, or "margin" or "total": gives its mean and intervals instead
+        level    those intervals' width, if not that of this result
+        """
+        if outcome is not None or quantity is not None:
+            asked = {"quantity": quantity, "outcome": outcome, "where": where, "encoding": encoding}
+            return super().predict(data, level=level, sheet=sheet, **asked)
+        source = open_source(data, sheet, encoding, self.literal_cells)
+        fixtures = self._fixtures(source, where)
+        rows = fixtures.usable
+        columns = self._forecasts(len(fixtures.rows.rows), rows, self.run.forecast(fixtures.matches.take(rows)))
+        return tabulate(Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows), source)
+
+    def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
+        if request.quantity is not None:
+            raise Error("quantity is only for models, which have definitions. Give an outcome instead.")
+        if request.outcome is None and self.run.kind != "winners" and not request.observed:
+            raise Error('Say what the line is on: outcome="total", outcome="margin", or an expression of the scores.')
+        outcome = read_outcome(request.outcome or "margin", request.source, self.reader.score_names)
+        line = [request.line] if isinstance(request.line, str) else []
+        fixtures = self._fixtures(request.source, request.where, [*outcome.columns, *line], request.observed)
+        matches, numbers, given = fixtures.matches, fixtures.rows.numbers, []
+        if request.observed:
+            counted = matches.counted_as(self.run.kind)
+            given = [counted.home_score, counted.away_score]
+        elif request.line is not None:
+            given = [numbers[line[0]] if line else np.full(len(matches.time), request.line, np.float64)]
+        complete = np.isfinite([*given, *(numbers[name] for name in outcome.columns)]).all(axis=0)
+        usable = np.flatnonzero(complete & (matches.home >= 0))
+        columns = {name: np.full(len(matches.time), np.nan) for question in questions for name in question.columns}
+        for part, predictors in self.run.scorelines.parts(self.run.forecast(matches.take(usable))):
+            rows = usable[part]
+            own = {name: numbers[name][rows] for name in outcome.columns}
+            predictive = MatchPredictive(self.run.scorelines, predictors, outcome, own)
+            for question in questions:
+                answer = question.answer(predictive, *(x[rows] for x in given))
+                for name, column in zip(question.columns, answer, strict=True):
+                    columns[name][rows] = column
+        return Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows)
+
+    def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
+        fixtures = self._fixtures(request.source, request.where)
+        count, usable = len(fixtures.rows.rows), fixtures.usable
+        check_simulated(2 * draws * count)
+        scores = np.full((2, draws, count), np.nan)
+        if len(usable):
+            for rows, *drawn in self.run.simulate(fixtures.matches.take(usable), draws, np.random.default_rng(seed)):
+                scores[:, :, usable[rows]] = np.swapaxes(drawn, 1, 2)
+        return Answers(fixtures.keys, dict(zip(self.reader.score_names, scores, strict=True)), fixtures.cautions)
+
+    def unseen(
+        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
+    ) -> list[str]:
+        fixtures = self._fixtures(open_source(data, sheet, encoding, self.literal_cells), where)
+        return fixtures.newcomer_notes + fixtures.cautions

@@ -1,0 +1,269 @@
+"""The result of `rate`: each team's rating, how it got there, and the rest of its season."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from truetalent.arrays import Floats
+from truetalent.errors import DataError, Error, plural, unknown
+from truetalent.io.cells.labels import label_text, match_labels
+from truetalent.io.readers.frames import as_kind
+from truetalent.io.readers.source import open_source
+from truetalent.notes import Note, only, without
+from truetalent.projection.reader import check_same_clock, time_of, times_as_given
+from truetalent.ratings.checks import check_results, check_times, pairings, refuse
+from truetalent.ratings.evidence import expected_scores
+from truetalent.ratings.matches import Matches, just_after
+from truetalent.ratings.reader import MatchReader
+from truetalent.ratings.run import RatingRun
+from truetalent.ratings.schedule import LEAGUE
+from truetalent.ratings.season import league_of, play_out, standings_so_far
+from truetalent.results.base import Result
+from truetalent.results.entity_predictions import named
+from truetalent.results.match_predictions import PredictsMatches
+from truetalent.results.predicting import check_draws, check_simulated, warn
+from truetalent.results.season import Season
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Ratings(PredictsMatches, Result):
+    """How good each team is at one time. A rating is the margin expected against an average current team at a neutral
+    venue; with winners alone, it is the log-odds of beating one."""
+
+    level: float
+    reader: MatchReader
+    run: RatingRun
+
+    @property
+    def kind(self) -> str:
+        """goals, points or winners."""
+        return self.run.kind
+
+    @property
+    def params(self) -> dict[str, float]:
+        """Every parameter, on the scale of the filter. Half-lives are in days, or the units of time."""
+        return dict(self.run.params)
+
+    @property
+    def at(self) -> Any:
+        """The time of `table`: a date or a number."""
+        return times_as_given(np.array([self.run.at]), self.run.dated)[0]
+
+    @property
+    def home_edge(self) -> float:
+        """What playing at home is worth at that time, in the units of the ratings."""
+        mean, _, log_total = self.run.standing
+        return float(self._margin(mean[LEAGUE, 0], log_total))
+
+    @property
+    def mean_score(self) -> float | None:
+        """Of each side, when two average teams meet at a neutral venue. None with winners alone."""
+        return None if self.kind == "winners" else float(np.exp(self.run.standing.log_total) / 2)
+
+    @property
+    def table(self) -> Any:
+        """team, rating, low, high, attack and defence where there are scores, matches, last_seen: current teams first.
+
+        Attack is how many more than average a team scores, and defence how many fewer it concedes. They add up to the
+        rating.
+        """
+        return as_kind(self.estimates, self.frame_kind)
+
+    @property
+    def current(self) -> Any:
+        """The rows of `table` for the teams that are still taking part."""
+        return as_kind(self.estimates.head(int(self.run.current.sum())), self.frame_kind)
+
+    @cached_property
+    def estimates(self) -> pl.DataFrame:
+        """`table`, as Polars."""
+        run, played = self.run, self.run.matches.take(self.run.absorbed)
+        mean, variance, log_total = run.standing
+        columns = self._described(mean[1:], variance[1:], log_total)
+        columns["matches"] = np.bincount(np.append(played.home, played.away), minlength=run.teams)
+        order = np.lexsort((-columns["rating"], ~run.current))
+        order = order[columns["matches"][order] > 0]
+        last_seen = times_as_given(run.last_played[order], run.dated)
+        return self.reader.teams.with_columns(**columns)[order].with_columns(last_seen=last_seen)
+
+    @property
+    def history(self) -> Any:
+        """A row for each input row, in order: its time and teams, and `predict`'s columns from strictly earlier times."""
+        return as_kind(self.past_forecasts, self.frame_kind, self._index)
+
+    @cached_property
+    def past_forecasts(self) -> pl.DataFrame:
+        """`history`, as Polars. A row that was left out has nulls."""
+        matches, reader = self.run.matches, self.reader
+        usable = matches.home >= 0
+        times = times_as_given(np.where(usable, matches.time, matches.time[usable][0]), self.run.dated)
+        keys = {reader.time: times}
+        for side, codes in zip(reader.sides, (matches.home, matches.away), strict=True):
+            keys[side] = reader.teams["team"].gather(np.maximum(codes, 0))
+        table = pl.DataFrame(keys).select(pl.when(pl.Series(usable)).then(pl.all()).name.keep())
+        columns = self._forecasts(len(usable), *self.run.history())
+        return table.with_columns(pl.Series(name, column, nan_to_null=True) for name, column in columns.items())
+
+    def career(self, team: Any) -> Any:
+        """One team's time, rating, low and high (and attack and defence), as known just after each of its matches."""
+        names = self.reader.teams["team"]
+        code = int(match_labels([str(team)], names)[0])
+        if code < 0 or np.isinf(self.run.last_played[code]):
+            raise DataError(unknown("team", team, label_text(self.estimates["team"]).head(50_000)))
+        times, standings = zip(*self.run.course(code), strict=True)
+        mean, variance, log_total = map(np.array, zip(*standings, strict=True))
+        columns = self._described(mean[:, 1], variance[:, 1], log_total)
+        table = pl.DataFrame({"time": times_as_given(np.array(times), self.run.dated)} | columns)
+        return as_kind(table, self.frame_kind)
+
+    def _rating_draws(self, draws: int, seed: int) -> Floats:
+        """(draws, the rows of `current`), from the ratings' joint posterior."""
+        teams = match_labels(self.estimates["team"].head(int(self.run.current.sum())), self.reader.teams["team"])
+        values = self.run.now.draw(teams + 1, draws, np.random.default_rng(seed)).sum(axis=0)
+        values -= values.mean(axis=0)
+        return self._margin(values[:, 0], self.run.standing.log_total + values[:, -1]).T
+
+    def _margin(self, ratio: Floats, log_total: Floats | float) -> Floats:
+        return ratio if self.kind == "winners" else np.asarray(np.exp(log_total) * np.sinh(ratio / 2))
+
+    def _described(self, mean: Floats, variance: Floats, average: Floats | float) -> dict[str, Any]:
+        """From (teams, predictors), and the log total of a match between average teams."""
+        ratio, log_total = mean[:, 0], average + mean[:, -1]
+        reach = ndtri((1 + self.level) / 2) * np.sqrt(variance[:, 0])
+        columns = {"rating": ratio, "low": ratio - reach, "high": ratio + reach}
+        columns = {name: self._margin(column, log_total) for name, column in columns.items()}
+        if self.kind != "winners":
+            (scored, conceded), usual = expected_scores(ratio, log_total), np.exp(average) / 2
+            columns |= {"attack": scored - usual, "defence": usual - conceded}
+        return columns
+
+    def update(
+        self,
+        data: Any,
+        *,
+        replace: bool = False,
+        at: Any = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
+    ) -> "Ratings":
+        """These ratings with more results, at the same parameters.
+
+        replace  lets rows stand in for results of the same two teams on the same day; otherwise they are refused
+        at       by default just after the last result, or the old `at` if that is later
+        """
+        call = {"replace": replace, "at": None if at is None else str(at), "where": where}
+        call |= {"sheet": sheet, "encoding": encoding}
+        source, run = open_source(data, sheet, encoding, self.literal_cells), self.run
+        reader, new, rows = self.reader.results(source, where)
+        check_same_clock(reader.time, reader.time in rows.dates, run.dated)
+        when = None if at is None else time_of(at, run.dated, run.matches.time)
+        check_times(new, rows, run.dated, when, run.matches)
+        notes = rows.notes + check_results(new, rows, run.dated)
+        old, fresh = np.split(pairings(run.matches.then(new), run.dated), [len(run.matches.time)])
+        if not replace:
+            remedy = "Give only new results, or pass replace=True to correct the old ones."
+            refuse(rows, np.isin(fresh, old[run.absorbed]) & (new.home >= 0), f"this match is already counted. {remedy}")
+        kept = ~np.isin(old, fresh[new.home >= 0])
+        reader, matches = reader.in_seasons(run.matches.take(kept).then(new.counted_as(run.kind)), run.dated)
+        when = max(run.at, just_after(matches, run.dated)) if when is None else when
+        run = dataclasses.replace(run, teams=len(reader.teams), matches=matches, at=when)
+        if not run.absorbed.any():
+            raise DataError("No result lies before `at`. Give a later one.")
+        warn(only(notes, "near_miss"))
+        notes = without(without(self.notes, "first_seen"), "near_miss") + notes
+        if len(joined := reader.teams[self.run.teams :]):
+            notes.append(Note(f"First seen in the latest update: {named(joined)}.", "first_seen"))
+        if not run.scorelines.allows_draws and (new.margin == 0).any():
+            notes.append("These ratings were fitted on results with no draws, and give them no chance. Rate again.")
+        index = source.index_of(rows.rows)
+        return dataclasses.replace(
+            self,
+            _index=None if index is None or self._index is None else self._index[kept].append(index),
+            notes=list(dict.fromkeys(notes)),
+            call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
+            reader=reader,
+            run=run,
+        )
+
+    def season(
+        self,
+        data: Any = None,
+        *,
+        points: Sequence[float] | None = None,
+        draws: int = 10_000,
+        seed: int = 0,
+        level: float | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
+    ) -> Season:
+        """Play out a season many times, with the ratings' uncertainty and their drift. Its results so far count.
+
+        data    the fixtures that are left; by default, the rated table's own rows that were not played before `at`
+        points  for a win, a draw and a loss: by default (3, 1, 0) for goals with draws, and otherwise (1, 0.5, 0)
+        draws   how many times. Teams level on points are placed by score difference, then scores, then lot
+        """
+        check_draws(draws, seed)
+        run, level, scheme = self.run, self._level(level), self._scheme(points)
+        names, fixtures, notes = self._left_to_play(data, where, sheet, encoding)
+        played = run.matches.take(run.absorbed & (run.matches.season == fixtures.season[0]))
+        teams = league_of(played, fixtures)
+        check_simulated(int(draws) * len(teams) * 10)
+        so_far, counts = standings_so_far(played, teams, scheme)
+        final, places = play_out(run, fixtures, teams, so_far, scheme, int(draws), int(seed))
+        left = np.bincount(np.searchsorted(teams, np.append(fixtures.home, fixtures.away)), minlength=len(teams))
+        if np.ptp(totals := counts + left):
+            notes.append(f"Teams play from {totals.min()} to {totals.max()} matches in all. Are any fixtures missing?")
+        order = np.lexsort((places.mean(axis=1), -final.points.mean(axis=1)))
+        call = {"points": points and scheme, "draws": int(draws), "seed": int(seed), "level": level, "where": where}
+        return Season(
+            notes=notes,
+            call={"verb": "season", "data": data if isinstance(data, str) else None} | call,
+            frame_kind=self.frame_kind,
+            level=level,
+            scheme=scheme,
+            standings=names[teams].with_columns(played=counts, left=left, points_so_far=so_far.points[:, 0])[order],
+            endings={"points": final.points[order], "wins": final.wins[order], "place": places[order] * 1.0},
+        )
+
+    def _scheme(self, points: Sequence[float] | None) -> list[float]:
+        if points is None:
+            return [3.0, 1.0, 0.0] if self.kind == "goals" and self.run.scorelines.allows_draws else [1.0, 0.5, 0.0]
+        numbers = [float(x) for x in points if isinstance(x, Real) and np.isfinite(float(x))]
+        if len(points) != 3 or len(numbers) != 3 or not numbers[0] >= numbers[1] >= numbers[2] < numbers[0]:
+            raise Error(f"points is {points!r}. Give those for a win, a draw and a loss, such as (3, 1, 0).")
+        return numbers
+
+    def _left_to_play(
+        self, data: Any, where: str | None, sheet: str | int | None, encoding: str | None
+    ) -> tuple[pl.DataFrame, Matches, list[str]]:
+        """The teams' names, the fixtures, and notes on them."""
+        run = self.run
+        if data is None:
+            own = run.matches.take((run.matches.home >= 0) & ~run.absorbed)
+            own = own.take(own.season >= run.matches.season[run.absorbed].max())
+            if not len(own.time):
+                raise DataError("Every match that was rated has been played. Give a table of the fixtures that are left.")
+            own = own.take(own.season == own.season.min())
+            return self.reader.teams, own._replace(time=np.maximum(own.time, run.at)), []
+        fixtures = self._fixtures(open_source(data, sheet, encoding, self.literal_cells), where)
+        matches, rows, reader = fixtures.matches, fixtures.rows, fixtures.reader
+        refuse(rows, matches.home < 0, "a team is blank. Name it, or leave the row out with where.")
+        notes = fixtures.newcomer_notes + fixtures.cautions
+        old, fresh = np.split(pairings(run.matches.then(matches), run.dated), [len(run.matches.time)])
+        if (done := np.isin(fresh, old[run.absorbed])).all():
+            raise DataError("All these fixtures have results already. Give others, or rate with an earlier `at`.")
+        if done.any():
+            notes.append(f"Of the fixtures, {plural(int(done.sum()), 'result')} were known, and count as they stand.")
+        first = matches.season[~done].min()
+        if reader.season:
+            refuse(rows, ~done & (matches.season != first), f"this is of another {reader.season}. Give one at a time.")
+        left = matches._replace(time=np.maximum(matches.time, run.at), season=np.full(len(done), first))
+        return reader.teams, left.take(~done), notes
