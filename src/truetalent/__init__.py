@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from truetalent.api.compare import compare
     from truetalent.api.fit import fit
     from truetalent.api.project import project
+    from truetalent.api.rate import rate
     from truetalent.api.regress import regress
     from truetalent.api.sample import sample
     from truetalent.api.simulate import simulate
@@ -37,6 +38,7 @@ __all__ = [
     "fit",
     "load",
     "project",
+    "rate",
     "regress",
     "sample",
     "simulate",

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-VERBS = ("backtest", "compare", "fit", "project", "regress", "sample", "simulate", "stability", "suggest")
+VERBS = ("backtest", "compare", "fit", "project", "rate", "regress", "sample", "simulate", "stability", "suggest")
 
 
 def verb_named(name: str) -> Any:

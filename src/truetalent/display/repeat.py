@@ -25,6 +25,8 @@ def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
     table = [repr(data) if data else "data"] if "data" in call else []
     if verb == "update" and "saved" not in call:
         return _python("projection.update", table, options)
+    if verb == "season" and "saved" not in call:
+        return _python("ratings.season", table, options)
     if verb == "compare" and "model" not in call:
         return _python("tt.compare", ["fits"], options)
     if options.pop("listed_weights", False) or isinstance(options.get("weights"), list):

@@ -202,6 +202,9 @@ class DiscreteOutcome(OutcomeDistribution):
     outcomes: Floats
     weights: Floats
 
+    def mean(self) -> Floats:
+        return np.asarray((self.outcomes * self.weights).sum(axis=0))
+
     def cdf_and_mass(self, y: Floats) -> Sequence[Floats]:
         gaps, tie = self.outcomes - y, _TIE * (1 + np.abs(y))
         return (self.weights * (gaps <= tie)).sum(axis=0), (self.weights * (np.abs(gaps) <= tie)).sum(axis=0)

@@ -29,7 +29,9 @@ def check_scores(rows: Rows, names: Sequence[str], scores: Floats) -> None:
         broken = (score < 0) | ((score % 1 > 0) & ~halved)
         shown = f"{name} is {score[broken.argmax()]:g}"
         refuse(rows, broken, f"{shown}, but a score is a whole number, 0 or more. Correct it, or blank both scores.")
-        refuse(rows, score > MAX_SCORE, f"{name} is over the limit of {MAX_SCORE:,}. Correct it, or give smaller units.")
+        refuse(
+            rows, score > MAX_SCORE, f"{name} is over the limit of {MAX_SCORE:,}. Correct it, or give smaller units."
+        )
 
 
 def check_prior(rows: Rows, names: Sequence[str], chance: bool) -> None:
@@ -78,7 +80,9 @@ def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:
         clockless = np.bincount(result, played.time % 1 == 0)[result] > 0
         refuse(rows, repeats & sure & (again | clockless), f"this repeats an earlier match and its result. {remedy}")
         first = rows.place(int(repeats.argmax())).lower()
-        notes.append(f"Counted {plural(int(repeats.sum()), 'result')} that repeat another at the same time, from {first}.")
+        notes.append(
+            f"Counted {plural(int(repeats.sum()), 'result')} that repeat another at the same time, from {first}."
+        )
     if len(odd := np.flatnonzero(usual_scores(played).total < played.total)):
         home, away = played.home_score[odd[0]], played.away_score[odd[0]]
         others = f", like {len(odd) - 1:,} more" if len(odd) > 1 else ""

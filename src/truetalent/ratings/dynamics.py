@@ -35,7 +35,8 @@ def weights_of(matches: Matches, params: Params) -> Floats:
 def transitions(moves: Moves, params: Params) -> Floats:
     """(3, components, moves, batch): what is carried over each move, the shift, and the variance that is added."""
     p = {name: np.atleast_1d(value) for name, value in params.items()}
-    gap, new_season, entering, league = (column[:, None] for column in moves)
+    gap = moves.gap[:, None]
+    new_season, entering, league = (flag[:, None] for flag in moves[1:])
     first = np.isinf(gap)
 
     def fading(sd: Floats, half_life: Floats, carry: Floats | float = 1.0) -> Floats:

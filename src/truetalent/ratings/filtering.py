@@ -23,7 +23,7 @@ class Predictors(NamedTuple):
 def filter_matches(
     state: LinkedState, schedule: Schedule, params: Params, watch: Callable[[Step], None] | None = None
 ) -> Predictors:
-    """In the schedule's order, each from strictly earlier times. `state` is updated, and `watch` called, at each step."""
+    """In the schedule's order, each from strictly earlier times. Each step updates `state`, and calls `watch`."""
     matches = schedule.matches
     blocks, weights, evidence = blocks_of(matches), weights_of(matches, params), Evidence(matches, params)
     moves = transitions(schedule.moves, params)

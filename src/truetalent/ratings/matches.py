@@ -62,7 +62,9 @@ def usual_scores(played: Matches) -> Matches:
     """With any extraordinary score cut down, so that a slip of the keyboard does not set the scale of luck."""
     low, high = np.quantile([played.home_score, played.away_score], [0.25, 0.75])
     most = high + _EXTRAORDINARY * max(high - low, np.sqrt(high + 1))
-    return played._replace(home_score=np.minimum(played.home_score, most), away_score=np.minimum(played.away_score, most))
+    return played._replace(
+        home_score=np.minimum(played.home_score, most), away_score=np.minimum(played.away_score, most)
+    )
 
 
 def just_after(matches: Matches, dated: bool) -> float:
@@ -76,7 +78,7 @@ def just_after(matches: Matches, dated: bool) -> float:
 def seasons_by_breaks(times: Floats) -> Ints:
     """Number the runs of dates that no off-season divides."""
     days, places = np.unique(times, return_inverse=True)
-    return np.cumsum(np.diff(days, prepend=days[:1]) >= OFF_SEASON)[places]
+    return np.cumsum(np.diff(days, prepend=days[:1]) >= OFF_SEASON, dtype=np.intp)[places]
 
 
 def period_of(played: Matches, dated: bool) -> float:
@@ -86,5 +88,7 @@ def period_of(played: Matches, dated: bool) -> float:
     starts = np.sort(time_ranges(np.unique(played.season, return_inverse=True)[1], played.time)[0])
     if len(starts) > 1 and (between := float(np.median(np.diff(starts)))):
         return between
-    first, last = time_ranges(np.unique([played.home, played.away], return_inverse=True)[1].ravel(), np.tile(played.time, 2))
+    first, last = time_ranges(
+        np.unique([played.home, played.away], return_inverse=True)[1].ravel(), np.tile(played.time, 2)
+    )
     return _MATCHES_IN_A_SEASON * float((last - first).sum()) / (2 * len(played.time)) or 1.0

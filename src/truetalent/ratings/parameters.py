@@ -19,11 +19,11 @@ class Prior(NamedTuple):
     sd: float
     scale: Literal["plain", "log", "logit"] = "log"
 
-    def value(self, z: Floats) -> Floats:
+    def value(self, z: Floats | float) -> Floats:
         """The parameter, so many sds from the centre."""
         if self.scale == "logit":
             return np.asarray(expit(logit(self.centre) + self.sd * z))
-        return self.centre * np.exp(self.sd * z) if self.scale == "log" else self.centre + self.sd * z
+        return np.asarray(self.centre * np.exp(self.sd * z) if self.scale == "log" else self.centre + self.sd * z)
 
 
 def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[str, Prior]:
@@ -65,7 +65,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
         "return_carry": Prior(0.5, 1.5, "logit"),
         "home_edge": Prior(0.2 * luck * hosted, 0.0, "plain"),
         "home_sd": Prior(0.15 * luck * hosted, 0.0),
-        "home_drift": Prior(0.012 * luck * hosted, 0.7 * hosted),
+        "home_drift": Prior(0.017 * luck * hosted, 0.7 * hosted),
         "home_form_sd": Prior(0.02 * luck * hosted, 0.7 * hosted),
         "league_half_life": Prior(0.25 * period, 0.7 * (hosted or kind != "winners")),
         "period": Prior(period, 0.0),

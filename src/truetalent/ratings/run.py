@@ -19,7 +19,8 @@ from truetalent.ratings.fitting import fit_dynamics, recent
 from truetalent.ratings.matches import OFF_SEASON, Kind, Matches, usual_scores
 from truetalent.ratings.parameters import Prior, priors_of
 from truetalent.ratings.schedule import LEAGUE, Latest, Schedule, Step, blocks_of, schedule
-from truetalent.ratings.scorelines import SCORELINES, Scorelines
+from truetalent.ratings.scorelines import SCORELINES, Counted, Scorelines
+from truetalent.ratings.shape import fit_shape, plain_shape
 
 _JOINT_WORK = 2e9  # times, by the cells of a joint covariance: a few seconds
 _MOST_JOINT = 1_000  # teams
@@ -69,7 +70,9 @@ class RatingRun:
     def joint(self) -> bool:
         """Whether the covariances between teams are affordable."""
         times = len(np.unique(self.matches.time[self._rows]))
-        return self.teams <= _MOST_JOINT and times * channels(self.params) * (COMPONENTS * self.teams) ** 2 < _JOINT_WORK
+        return (
+            self.teams <= _MOST_JOINT and times * channels(self.params) * (COMPONENTS * self.teams) ** 2 < _JOINT_WORK
+        )
 
     def _start(self) -> tuple[LinkedState, Schedule]:
         blocks = self.teams + 1
@@ -119,7 +122,8 @@ class RatingRun:
     def _latest(self, blocks: Ints) -> Latest:
         """With room for these blocks, some of which may be of teams that were never seen."""
         unseen = Latest.before_any(max(int(blocks.max(initial=0)) - self.teams, 0))
-        return Latest(*map(np.concatenate, zip(self.filtered.latest, unseen, strict=True)))
+        time, season = self.filtered.latest
+        return Latest(np.append(time, unseen.time), np.append(season, unseen.season))
 
     def _known(self, blocks: Ints) -> Ints:
         """Any block can stand in for an unseen team's, since its first move carries nothing over."""
@@ -130,13 +134,17 @@ class RatingRun:
         blocks, weights = blocks_of(fixtures), weights_of(fixtures, self.params)
         if not blocks.size:
             return Predictors(weights[0], weights[0])
-        moves = self._latest(blocks).moves(blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated)
+        moves = self._latest(blocks).moves(
+            blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated
+        )
         carry, shift, added = transitions(moves, self.params).reshape(3, COMPONENTS, *weights.shape)
         mean, variance = self.filtered.state.moments(self._known(blocks), carry * weights)
         mean, variance = mean + (shift * weights).sum(axis=(0, 1)), variance + (added * weights**2).sum(axis=(0, 1))
         return Predictors(*with_market(mean, variance, fixtures.market, self.params))
 
-    def simulate(self, fixtures: Matches, draws: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
+    def simulate(
+        self, fixtures: Matches, draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Ints, Floats, Floats]]:
         """A few fixtures at a time, with their two scores (fixtures, draws). A draw has one path of ratings."""
         plan = schedule(fixtures, self._latest(blocks_of(fixtures)), self.dated, merge=True)
         blocks, weights = blocks_of(plan.matches), weights_of(plan.matches, self.params)[..., None]
@@ -187,7 +195,9 @@ class RatingRun:
                 field = matches.season == now.season[plays[0]]
                 field &= np.abs(matches.time - now.time[plays[0]]) < self.params["period"]
                 field[step.matches.stop :] = False
-                mean, variance, log_total = self._standing(state, np.union1d(matches.home[field], matches.away[field]) + 1)
+                mean, variance, log_total = self._standing(
+                    state, np.union1d(matches.home[field], matches.away[field]) + 1
+                )
                 found.append((float(now.time[plays[0]]), Standing(mean[own], variance[own], log_total)))
 
         filter_matches(state, plan, self.params, watch)
@@ -199,14 +209,16 @@ def fit_ratings(
 ) -> RatingRun:
     """On the results before `at`. With every parameter `held`, nothing is fitted or filtered."""
     played = usual_scores(recent(matches.take(matches.played & (matches.time < at))))
-    priors, keys = priors_of(played, kind, dated, market), SCORELINES[kind].keys
-    _check_held(held, priors | dict.fromkeys(keys, Prior(1.0, 1.0)))
-    params = fit_dynamics(played, priors, held, dated) | {name: held[name] for name in keys if name in held}
+    priors, family = priors_of(played, kind, dated, market), SCORELINES[kind]
+    shape = plain_shape(family) if issubclass(family, Counted) else {}
+    _check_held(held, priors | {name: Prior(plain, 1, "log" if plain else "plain") for name, plain in shape.items()})
+    params = fit_dynamics(played, priors, held, dated) | {name: held[name] for name in shape if name in held}
     run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, params=params, at=at)
-    if keys.keys() - params.keys():
+    if issubclass(family, Counted) and shape.keys() - params.keys():  # the filter, which is run once, needs none
         rows, (mean, variance) = run.history()
         used = run.absorbed[rows] & (matches.time[rows] >= played.time.min())
-        params |= run.scorelines.fit_keys(Predictors(mean[used], variance[used]), matches.take(rows[used]))
+        known = usual_scores(matches.take(rows[used]))
+        params |= fit_shape(family, params, Predictors(mean[used], variance[used]), known)
     return run
 
 

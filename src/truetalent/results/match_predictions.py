@@ -93,8 +93,9 @@ class PredictsMatches(Predicts):
         level    those intervals' width, if not that of this result
         """
         if outcome is not None or quantity is not None:
-            asked = {"quantity": quantity, "outcome": outcome, "where": where, "encoding": encoding}
-            return super().predict(data, level=level, sheet=sheet, **asked)
+            return super().predict(
+                data, quantity=quantity, outcome=outcome, level=level, where=where, sheet=sheet, encoding=encoding
+            )
         source = open_source(data, sheet, encoding, self.literal_cells)
         fixtures = self._fixtures(source, where)
         rows = fixtures.usable
@@ -126,7 +127,7 @@ class PredictsMatches(Predicts):
                 answer = question.answer(predictive, *(x[rows] for x in given))
                 for name, column in zip(question.columns, answer, strict=True):
                     columns[name][rows] = column
-        return Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows)
+        return Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows, fixtures.unseen)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         fixtures = self._fixtures(request.source, request.where)

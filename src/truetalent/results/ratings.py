@@ -16,7 +16,7 @@ from truetalent.io.cells.labels import label_text, match_labels
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.notes import Note, only, without
-from truetalent.projection.reader import check_same_clock, time_of, times_as_given
+from truetalent.projection.reader import _check_times, time_of, times_as_given
 from truetalent.ratings.checks import check_results, check_times, pairings, refuse
 from truetalent.ratings.evidence import expected_scores
 from truetalent.ratings.matches import Matches, just_after
@@ -90,11 +90,12 @@ class Ratings(PredictsMatches, Result):
         order = np.lexsort((-columns["rating"], ~run.current))
         order = order[columns["matches"][order] > 0]
         last_seen = times_as_given(run.last_played[order], run.dated)
-        return self.reader.teams.with_columns(**columns)[order].with_columns(last_seen=last_seen)
+        table: pl.DataFrame = self.reader.teams.with_columns(**columns)[order]
+        return table.with_columns(last_seen=last_seen)
 
     @property
     def history(self) -> Any:
-        """A row for each input row, in order: its time and teams, and `predict`'s columns from strictly earlier times."""
+        """A row for each input row: its time and teams, and `predict`'s columns from strictly earlier times."""
         return as_kind(self.past_forecasts, self.frame_kind, self._index)
 
     @cached_property
@@ -158,18 +159,20 @@ class Ratings(PredictsMatches, Result):
         replace  lets rows stand in for results of the same two teams on the same day; otherwise they are refused
         at       by default just after the last result, or the old `at` if that is later
         """
-        call = {"replace": replace, "at": None if at is None else str(at), "where": where}
+        call: dict[str, Any] = {"replace": replace, "at": None if at is None else str(at), "where": where}
         call |= {"sheet": sheet, "encoding": encoding}
         source, run = open_source(data, sheet, encoding, self.literal_cells), self.run
         reader, new, rows = self.reader.results(source, where)
-        check_same_clock(reader.time, reader.time in rows.dates, run.dated)
+        _check_times(reader.time, reader.time in rows.dates, run.dated)
         when = None if at is None else time_of(at, run.dated, run.matches.time)
         check_times(new, rows, run.dated, when, run.matches)
         notes = rows.notes + check_results(new, rows, run.dated)
         old, fresh = np.split(pairings(run.matches.then(new), run.dated), [len(run.matches.time)])
         if not replace:
             remedy = "Give only new results, or pass replace=True to correct the old ones."
-            refuse(rows, np.isin(fresh, old[run.absorbed]) & (new.home >= 0), f"this match is already counted. {remedy}")
+            refuse(
+                rows, np.isin(fresh, old[run.absorbed]) & (new.home >= 0), f"this match is already counted. {remedy}"
+            )
         kept = ~np.isin(old, fresh[new.home >= 0])
         reader, matches = reader.in_seasons(run.matches.take(kept).then(new.counted_as(run.kind)), run.dated)
         when = max(run.at, just_after(matches, run.dated)) if when is None else when
@@ -230,7 +233,11 @@ class Ratings(PredictsMatches, Result):
             level=level,
             scheme=scheme,
             standings=names[teams].with_columns(played=counts, left=left, points_so_far=so_far.points[:, 0])[order],
-            endings={"points": final.points[order], "wins": final.wins[order], "place": places[order] * 1.0},
+            endings={
+                "points": final.points[order],
+                "wins": final.wins[order],
+                "place": places[order].astype(np.float64),
+            },
         )
 
     def _scheme(self, points: Sequence[float] | None) -> list[float]:
@@ -250,7 +257,9 @@ class Ratings(PredictsMatches, Result):
             own = run.matches.take((run.matches.home >= 0) & ~run.absorbed)
             own = own.take(own.season >= run.matches.season[run.absorbed].max())
             if not len(own.time):
-                raise DataError("Every match that was rated has been played. Give a table of the fixtures that are left.")
+                raise DataError(
+                    "Every match that was rated has been played. Give a table of the fixtures that are left."
+                )
             own = own.take(own.season == own.season.min())
             return self.reader.teams, own._replace(time=np.maximum(own.time, run.at)), []
         fixtures = self._fixtures(open_source(data, sheet, encoding, self.literal_cells), where)

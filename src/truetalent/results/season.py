@@ -22,7 +22,10 @@ from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, che
 
 
 class _Endings(DiscreteOutcome):
-    """A `Predictive` of equally likely draws. A team's mean has no interval apart from that of its outcome."""
+    """A `Predictive` from draws. A team's mean has no interval apart from that of its outcome."""
+
+    def logpdf(self, *y: Floats) -> Floats:
+        return np.log(self.cdf_and_mass(*y)[1])
 
     def expectation(self, level: float) -> Sequence[Floats]:
         return self.mean(), *np.full((2, self.outcomes.shape[1]), np.nan)
@@ -30,7 +33,7 @@ class _Endings(DiscreteOutcome):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Season(Predicts, Result):
-    """Where each team will finish. `odds` and `price` take rows with a `team`, and an outcome: points, wins or place."""
+    """Where each team will finish. `odds` and `price` take rows with a `team`, on its points, wins or place."""
 
     level: float
     scheme: list[float]  # the points for a win, a draw and a loss

@@ -17,7 +17,9 @@ def places(result: Season, canvas: Canvas, _: Any) -> None:
     chances, ax = top.drop("team").to_numpy()[:, :MAX_ROWS], canvas.ax
     canvas.rows(w.names(top, ["team"]))
     rows, columns = chances.shape
-    ax.pcolormesh(np.arange(columns + 1) + 0.5, np.arange(rows + 1) - 0.5, np.sqrt(chances), cmap="Blues", vmin=0, vmax=1)
+    ax.pcolormesh(
+        np.arange(columns + 1) + 0.5, np.arange(rows + 1) - 0.5, np.sqrt(chances), cmap="Blues", vmin=0, vmax=1
+    )
     for row, column in np.argwhere(chances >= _LEAST_WRITTEN):
         chance = chances[row, column]
         colour = "white" if np.sqrt(chance) > _DARK else INK

@@ -23,13 +23,17 @@ class RatingsView(View[Ratings]):
         if result.mean_score is None:
             answer.append("A rating is the log-odds of beating an average opponent.")
         else:
-            answer.append(f"A rating is the margin in {unit} that is expected against an average team, at a neutral venue.")
+            answer.append(
+                f"A rating is the margin in {unit} that is expected against an average team, at a neutral venue."
+            )
             answer.append(f"An average team scores {w.figure(result.mean_score)} there.")
         number = w.scale(table["high"] - table["low"], digits=2)
         if run.params["home_sd"]:
             answer.append(f"Playing at home is worth {number(result.home_edge)}.")
         if result.reader.prior:
-            answer.append(f"Where a match has a market, that is {w.percent(run.params['market_weight'])} of its forecast.")
+            answer.append(
+                f"Where a match has a market, that is {w.percent(run.params['market_weight'])} of its forecast."
+            )
         if result.mean_score is not None and not run.scorelines.allows_draws:
             answer.append("No match was drawn, so a draw is given no chance.")
         formats = dict.fromkeys(["rating", "low", "high", "attack", "defence"], number)

@@ -21,9 +21,12 @@ class SeasonView(View[Season]):
         win, draw, loss = (f"{points:g}" for points in result.scheme)
         answer = [
             f"Likeliest to finish first: {w.label(favourite['team'])}, at {w.percent(favourite['first'])}.",
-            f"The {left} left, played {w.counted(result.draws, 'time')}: {win} for a win, {draw} for a draw, {loss} for a loss.",
+            f"The {left} left, played {w.counted(result.draws, 'time')}.",
+            f"Points are {win} for a win, {draw} for a draw and {loss} for a loss.",
         ]
         formats = dict.fromkeys(["first", "last"], lambda chance: w.percent(chance, 1))
         formats |= dict.fromkeys(["points", "place", "wins"], w.fixed(1))
         shown = table.select("team", "points", "low", "high", "first", "last", "wins", "played", "points_so_far")
-        return Summary("The rest of the season", answer, [TableBlock(shown, "", ["team"], formats, "table")], result.notes)
+        return Summary(
+            "The rest of the season", answer, [TableBlock(shown, "", ["team"], formats, "table")], result.notes
+        )

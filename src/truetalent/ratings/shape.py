@@ -1,0 +1,71 @@
+"""Fit the reweighting of scorelines, with the filter's forecasts held fixed.
+
+Each weight is exp(coefficient * feature), so this is a conditional logit over each match's scorelines. Its log
+posterior is concave, and Newton's method finds the mode in a few steps.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from truetalent.arrays import Floats
+from truetalent.ratings.filtering import Predictors
+from truetalent.ratings.matches import Matches
+from truetalent.ratings.scorelines import Counted, Goals
+
+_STRETCH_SD = 0.2  # of its prior
+_DECISIVE_SD = 0.35  # likewise, for a gap between the teams that is as large as one match's luck
+_UNHEARD_OF = 5  # expected draws, of which there must be none for a sport of goals to be taken to have none
+_NEGLIGIBLE = 1e-7  # a scoreline's chance
+_MAX_STEP = 1.0  # in the log of a key
+_MAX_STEPS = 20
+_TOLERANCE = 1e-3  # of the log posterior, still to be gained
+
+
+def plain_shape(family: type[Counted]) -> dict[str, float]:
+    """The parameters that reweight nothing."""
+    return dict.fromkeys(family.keys, 1.0) | {"stretch": 1.0, "decisive": 0.0}
+
+
+def fit_shape(
+    family: type[Counted], params: Mapping[str, float], predictors: Predictors, played: Matches
+) -> dict[str, float]:
+    """All the parameters of `plain_shape`. Those among `params` are held."""
+    shape = {name: params.get(name, plain) for name, plain in plain_shape(family).items()}
+    scorelines, free = family({**params, **shape}), np.array([name not in params for name in shape])
+
+    def features(home: Floats, away: Floats) -> Floats:
+        return np.array([*(marked for _, marked in scorelines.marks(home, away)), home - away, np.sign(home - away)])
+
+    # The last two features count in proportion to the gap between the teams.
+    sizes = np.vstack([np.ones((len(family.keys), len(played.time))), np.tile(predictors.mean[:, 0], (2, 1))])
+    observed = (features(played.home_score, played.away_score) * sizes).sum(axis=1)
+    parts = []
+    for rows, part in scorelines.parts(predictors, merged=True):
+        home, away, chances = scorelines.margins(part)
+        likely = chances.max(axis=1) > _NEGLIGIBLE
+        parts.append((features(home[likely, 0], away[likely, 0]), sizes[:, rows], chances[likely]))
+    expected_draws = sum((own[0] @ chances).sum() for own, _, chances in parts)
+    if free[0] and not observed[0] and (family is not Goals or expected_draws > _UNHEARD_OF):
+        return fit_shape(family, {**params, "margin_0": 0.0}, predictors, played)
+
+    per_stretch = 1 / (2 * scorelines.dispersion)  # the coefficient of gap * margin that adds 1 to the stretch
+    luck = 2 * np.sqrt(params["margin_noise"] / np.exp(params["level"]))
+    sds = np.array([*family.keys.values(), _STRETCH_SD * per_stretch, _DECISIVE_SD / luck])
+    theta = np.zeros(len(shape))
+    for _ in range(_MAX_STEPS):
+        gradient, curvature = observed - theta / sds**2, np.diag(sds**-2.0)
+        for own, size, base in parts:
+            chances = base * np.exp(own.T @ (theta[:, None] * size))
+            chances /= chances.sum(axis=0)
+            means = own @ chances * size
+            gradient -= means.sum(axis=1)
+            powers = chances @ (size[-1] ** np.arange(3)[:, None]).T  # the sums of chance, by gap and by its square
+            order = (np.arange(len(shape)) >= len(family.keys)) * 1
+            curvature += np.einsum("ic,jc,cij->ij", own, own, powers[:, order[:, None] + order]) - means @ means.T
+        step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
+        theta[free] += step / max(1, np.abs(step[: free[:-2].sum()]).max(initial=0) / _MAX_STEP)
+        if gradient[free] @ step < _TOLERANCE:
+            break
+    fitted = [*np.exp(theta[:-2]), 1 + theta[-2] / per_stretch, theta[-1]]
+    return {name: params.get(name, float(value)) for name, value in zip(shape, fitted, strict=True)}
