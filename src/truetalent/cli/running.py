@@ -228,12 +228,20 @@ def _price(**given: Any) -> View[Any]:
 
 
 def _update(saved: str, **given: Any) -> View[Any]:
-    from truetalent.results.projection import Projection
+    result = tt.load(saved)
+    if not hasattr(type(result), "history"):
+        kind = type(result).__name__
+        raise tt.Error(f"{saved} holds a {kind}, but only what `project` or `rate` saved can be updated.")
+    return view_of(replace(result.update(**given), call={"verb": "update", "saved": saved} | given))
 
-    projection = tt.load(saved)
-    if not isinstance(projection, Projection):
-        raise tt.Error(f"{saved} holds a {type(projection).__name__}, but only what `project` saved can be updated.")
-    return view_of(replace(projection.update(**given), call={"verb": "update", "saved": saved} | given))
+
+def _season(saved: str, **given: Any) -> View[Any]:
+    from truetalent.results.ratings import Ratings
+
+    ratings = tt.load(saved)
+    if not isinstance(ratings, Ratings):
+        raise tt.Error(f"{saved} holds a {type(ratings).__name__}, but a season needs what `rate` saved.")
+    return view_of(replace(ratings.season(**given), call={"verb": "season", "saved": saved} | given))
 
 
 def _show(saved: str, data: str | None = None, sheet: str | None = None, encoding: str | None = None) -> View[Any]:
@@ -254,5 +262,5 @@ def _demo() -> View[Any]:
 # The verbs that are more than one call of the function that has their name.
 _SPECIAL: dict[str, Callable[..., View[Any]]] = {
     work.__name__[1:]: work
-    for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _price, _update, _show, _demo)
+    for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _price, _update, _season, _show, _demo)
 }

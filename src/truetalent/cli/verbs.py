@@ -66,8 +66,23 @@ VERBS = {
         [f"{_THREES} --time date --save monday.json"],
         "Projection",
     ),
+    "rate": Verb(
+        "How good is each team?\n\nRatings from results, with the home edge and all change over time fitted.",
+        f"data! time! home away scores winner loser season neutral prior scoring at params {_ROWS} {_SHOWN} history",
+        [
+            "E0.csv --time Date --home HomeTeam --away AwayTeam --scores FTHG --scores FTAG --save ratings.json",
+            "tennis.csv --time date --winner winner --loser loser",
+        ],
+        "Ratings",
+    ),
+    "season": Verb(
+        "Who will win the league?\n\nPlay out the fixtures in DATA, or the rated file's own, from saved ratings.",
+        f"saved! data points draws seed {_ROWS} {_FILES} kind rows",
+        ["ratings.json fixtures.csv --plot places.png"],
+        "Season",
+    ),
     "predict": Verb(
-        "Use a saved result on new rows.\n\nIt may come from regress, fit, sample or project.",
+        "Use a saved result on new rows.\n\nIt may come from regress, fit, sample, project or rate.",
         f"saved! data! line draws seed quantity outcome {_ROWS} json out rows",
         [
             "curve.json prospects.csv",
@@ -81,10 +96,9 @@ VERBS = {
         ["monday.json props.csv --line line --over over_price --under under_price --out card.csv"],
     ),
     "update": Verb(
-        "Add new rows to a saved projection.\n\nNothing is refitted, and no row is counted twice.",
+        "Add new rows to a saved projection, or to ratings.\n\nNothing is refitted, and no row is counted twice.",
         f"saved! data! replace at {RANKING} where sheet encoding {_SHOWN} history",
         ["monday.json last_night.csv --save tuesday.json"],
-        "Projection",
     ),
     "show": Verb(
         "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",

@@ -108,16 +108,16 @@ def panel_of(
             codes, distinct = sorted_codes(records.labels[text])
             names = spelt_as(label_text(distinct), known) if known else label_text(distinct)
             if known and column == "season":
-                names = _same_seasons(names, known)
+                names = same_seasons(names, known)
             rows[column], levels[column] = Labels(codes, names.to_list()).after(known)
     for term in terms:
         if term.role == "toward" and sample_key(term.text) in records.numbers:
             rows[term.sample] = records.numbers[sample_key(term.text)]
     panel = Panel(counted.luck, bool(counted.se), time in records.dates, terms, levels, rows)
     if earlier:
-        _check_times(time, panel.dated, earlier[0].dated)
+        check_same_clock(time, panel.dated, earlier[0].dated)
     elif season:
-        _check_seasons(records, rows["season"], entity, time, season)
+        check_seasons(records, rows["season"], entity, time, season)
     if age in records.dates:
         raise DataError(f'{age} holds dates. Give the age itself, such as age="({time} - {age}) / 365.25".')
     return with_carried(panel, earlier[0] if earlier else None) if prior else panel, entities
@@ -133,7 +133,7 @@ def _amounts(records: Rows, playing_time: str, played: Bools) -> Floats:
     return np.where(played, np.nan_to_num(amounts), 0.0)
 
 
-def _same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
+def same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
     """Labels in the spelling of the one known season that spans the same years: 2023-2024 is 2023-24, or 20232024."""
 
     def spans(labels: pl.Series) -> pl.Series:
@@ -151,13 +151,13 @@ def _same_seasons(names: pl.Series, known: list[str]) -> pl.Series:
     return pl.Series(known).gather(places.set(places < 0, None)).fill_null(names)
 
 
-def _check_times(time: str, dated: bool, wanted: bool) -> None:
+def check_same_clock(time: str, dated: bool, wanted: bool) -> None:
     if dated != wanted:
         now, then = ("dates", "numbers") if dated else ("numbers", "dates")
         raise DataError(f"{time} holds {now} here, but held {then} before. Give it as {then}.")
 
 
-def _check_seasons(records: Rows, codes: Ints, entity: Ints, time: str, season: str) -> None:
+def check_seasons(records: Rows, codes: Ints, entity: Ints, time: str, season: str) -> None:
     """Seasons may overlap between leagues, but not for one entity."""
     times = records.numbers[time]
     starts, ends = time_ranges(codes, times)
@@ -293,7 +293,7 @@ class PanelReader:
         )
         rows, n = read_coming(source, request, self.counted)
         if "time" in numbers:
-            _check_times(self.time, self.time in rows.dates, panel.dated)
+            check_same_clock(self.time, self.time in rows.dates, panel.dated)
         given = {column: rows.numbers[text] for column, text in numbers.items()}
         if self.prior and "outside" in given:
             has = outside_columns(rows, self.prior, panel.luck)["has_outside"]
@@ -304,7 +304,7 @@ class PanelReader:
         for column, text in labels.items():
             cells = rows.labels[text]
             if column == "season":
-                cells = _same_seasons(label_text(cells), panel.levels[column])
+                cells = same_seasons(label_text(cells), panel.levels[column])
             places = match_labels(cells, panel.levels[column]).astype(np.float64)
             unseen = len(panel.levels[column]) if column == "season" else -1
             given[column] = np.where(rows.labels[text].is_null(), np.nan, np.where(places < 0, unseen, places))

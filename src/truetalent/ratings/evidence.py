@@ -12,6 +12,7 @@ from truetalent.arrays import Floats
 from truetalent.ratings.dynamics import Params, channels
 from truetalent.ratings.matches import Matches
 
+_FREAK = 20.0  # a squared surprise, in sds, past which a result weighs little more in the fit
 _MOST_LEARNT = 0.9  # of a predictor's variance, from one draw; the approximation can pass 1 where little is known
 
 
@@ -95,6 +96,7 @@ class Evidence:
         if self.scored:  # by Dawid and Sebastiani's rule, which is proper for a mean and a variance
             margin, total, margin_variance, total_variance = score_moments(mean, variance, self.params)
             squares = (self.margin - margin) ** 2 / margin_variance + (self.total - total) ** 2 / total_variance
+            squares = np.minimum(squares, _FREAK) + np.log1p(np.maximum(squares - _FREAK, 0))
             return np.asarray(-(squares + np.log(margin_variance * total_variance)) / 2)
         flatten = 1 / np.sqrt(1 + np.pi / 8 * variance)
         scores = log_expit(flatten * (np.sign(self.margin) * mean - self.params["draw_margin"]))

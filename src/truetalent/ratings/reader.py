@@ -16,7 +16,7 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.projection.panel import time_ranges
-from truetalent.projection.reader import _check_seasons, _check_times, _same_seasons
+from truetalent.projection.reader import check_same_clock, check_seasons, same_seasons
 from truetalent.ratings.checks import check_prior, check_scores, refuse
 from truetalent.ratings.matches import Matches, seasons_by_breaks
 
@@ -56,7 +56,7 @@ class MatchReader:
             rows.notes.append(f"Left out {plural(blank, 'row')} with no {needed}.")
         if self.season and len(usable := np.flatnonzero(matches.played)):
             both, teams = np.tile(usable, 2), np.append(matches.home[usable], matches.away[usable])
-            _check_seasons(rows.take(both), matches.season[both], teams, self.time, self.season)
+            check_seasons(rows.take(both), matches.season[both], teams, self.time, self.season)
         return reader, matches, rows
 
     def fixtures(
@@ -73,7 +73,7 @@ class MatchReader:
         given = replace(given, neutral=present(self.neutral), sides=["home", "away"] if usual else self.sides)
         reader, matches, rows = given._read(source, where, numbers, scored)
         if np.isfinite(matches.time).any():
-            _check_times(self.time, self.time in rows.dates, dated)
+            check_same_clock(self.time, self.time in rows.dates, dated)
         if not given.season:
             matches.season[:] = -1
         return reader, matches, rows
@@ -139,7 +139,7 @@ class MatchReader:
         if not self.season:
             return np.zeros(len(rows.rows), np.intp), self.seasons
         cells = label_text(rows.labels[self.season])
-        cells = _same_seasons(cells, self.seasons) if self.seasons else cells
+        cells = same_seasons(cells, self.seasons) if self.seasons else cells
         seasons = list(dict.fromkeys([*self.seasons, *cells.drop_nulls().unique().sort()]))
         return match_labels(cells, pl.Series(seasons, dtype=pl.String)), seasons
 

@@ -16,7 +16,7 @@ from truetalent.io.cells.labels import label_text, match_labels
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
 from truetalent.notes import Note, only, without
-from truetalent.projection.reader import _check_times, time_of, times_as_given
+from truetalent.projection.reader import check_same_clock, time_of, times_as_given
 from truetalent.ratings.checks import check_results, check_times, pairings, refuse
 from truetalent.ratings.evidence import expected_scores
 from truetalent.ratings.matches import Matches, just_after
@@ -163,7 +163,7 @@ class Ratings(PredictsMatches, Result):
         call |= {"sheet": sheet, "encoding": encoding}
         source, run = open_source(data, sheet, encoding, self.literal_cells), self.run
         reader, new, rows = self.reader.results(source, where)
-        _check_times(reader.time, reader.time in rows.dates, run.dated)
+        check_same_clock(reader.time, reader.time in rows.dates, run.dated)
         when = None if at is None else time_of(at, run.dated, run.matches.time)
         check_times(new, rows, run.dated, when, run.matches)
         notes = rows.notes + check_results(new, rows, run.dated)

@@ -490,6 +490,54 @@ class Projection(Result):
     playing_time_model: PlayingTime | None
 
 
+# rate
+
+
+class MatchReader(Saved):
+    sides: list[str]
+    scores: list[str]
+    winner: str | None
+    time: str
+    season: str | None
+    neutral: str | None
+    prior: list[str]
+    teams: Frame
+    seasons: list[str]
+
+
+class Matches(Saved):
+    time: Array
+    home: Array
+    away: Array
+    home_score: Array
+    away_score: Array
+    venue: Array
+    season: Array
+    market: Array
+
+
+class RatingRun(Saved):
+    kind: Literal["goals", "points", "winners"]
+    dated: bool
+    teams: int
+    matches: Matches
+    params: dict[str, float]
+    at: float
+
+
+class Ratings(Result):
+    level: float
+    reader: MatchReader
+    run: RatingRun
+
+
+class Season(Result):
+    level: float
+    scheme: list[float]
+    standings: Frame
+    endings: dict[str, Array]
+
+
 # Results that are only their tables
 
 
@@ -542,6 +590,8 @@ KINDS: dict[str, type[Result]] = {
     "comparison": Comparison,
     "posterior": Posterior,
     "projection": Projection,
+    "ratings": Ratings,
+    "season": Season,
     "backtest": Backtest,
     "stability": Stability,
     "simulation": Simulation,
