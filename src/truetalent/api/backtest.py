@@ -23,6 +23,7 @@ from truetalent.progress import task
 from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
 from truetalent.results.names import EntityNames
+from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward
 
 MAX_METHODS = 100
@@ -76,12 +77,13 @@ def backtest(
                 a time: the rows before it predict the rest of its season
                 Unless given, "season" for season lines and otherwise "half"
     since       a time or a season: only splits from then on are tried, and earlier rows serve as their history
-    methods     "raw", "mean", "history" (last season's line of later on earlier), any method of `regress`, "marcel",
-                "project" (or its "decay" or "drift"), and model text or a Path to it. A dict gives them names
+    methods     "raw", "mean", "history" (last season's line of later on earlier), any method of `regress`, "adjusted",
+                "marcel", "project" (or its "decay" or "drift"), and model text or a Path to it. A dict gives them names
     min_trials  an entity's record before a split must have this many trials, to be fitted and to be scored;
                 projections weigh short records for themselves, so they are fitted on all earlier rows
     toward      the prior's centre, in `regress` methods and `project`
-    age, adjust, lower_is_better   as for `project`
+    adjust      conditions, for `project`, and for "adjusted", which is `regress` with them
+    age, lower_is_better   as for `project`
     label       a column to show beside the entity in `predictions`, such as its name
     level       the width of every interval, and so how large a gap must be to count
     executor    any concurrent.futures.Executor; the results are the same with or without one
@@ -94,17 +96,20 @@ def backtest(
     entity, adjust, centre = names_of(entity), names_of(adjust), read_toward(toward, None)
     _check(entity, time, season, executor)
     chosen = None if methods is None else _methods(methods)
+    if chosen and "adjusted" in chosen.values() and not adjust:
+        raise Error('The method "adjusted" needs conditions. Name them in `adjust`.')
 
     if chosen and any(isinstance(method, Path) for method in chosen.values()):  # a flag can only repeat their text
         given["methods"] = {name: model_text(method) for name, method in chosen.items()}
     source, counted = open_source(data, sheet, encoding), Counted.among(given)
-    labels, numbers, terms = names_of(season), names_of(time) + names_of(age), [*adjust, *centre.texts]
+    conditions = read_terms(source, adjust)
+    labels, numbers = names_of(season), names_of(time) + names_of(age)
     request = Request(
         counted=counted,
         entity=entity,
         labels=labels,
         numbers=numbers,
-        terms=terms,
+        terms=[*(term.column for term in conditions), *centre.texts],
         ratios=list(centre.terms or ()),
         where=where,
         unexposed=True,
@@ -120,13 +125,13 @@ def backtest(
         if method not in NAMED
     }
     cuts = schedule(shared_rows(rows, list(models.values())), time, season, split, steps, since)
-    chosen = chosen or {name: name for name in _usual(cuts)}
+    chosen = chosen or {name: name for name in _usual(cuts, adjust)}
     folds = Folds(
         rows=cuts.rows,
         seasons=cuts.seasons,
         season=season if time else None,
         age=age,
-        adjust=adjust,
+        adjust=conditions,
         toward=centre,
         trend=allows_trend(toward),
         min_trials=min_trials,
@@ -196,15 +201,22 @@ def _methods(given: Any) -> dict[str, Method]:
     return methods
 
 
-def _usual(cuts: Schedule) -> list[str]:
+def _usual(cuts: Schedule, adjust: list[str]) -> list[str]:
     """Without those that these rows plainly cannot feed."""
     wanted = {
         "history": 2 * sum(split.previous is not None for split in cuts.splits) >= len(cuts.splits),
         "tango": CONJUGATE_FAMILIES[cuts.rows.counted.luck].counts,
+        "adjusted": bool(adjust) and _has_several_rows(cuts),
         "marcel": cuts.way == "season",
         "project": 2 * sum(cuts.has_history(split) for split in cuts.splits) >= len(cuts.splits),
     }
-    return [name for name in ("raw", "mean", "history", "tango", "auto", "marcel", "project") if wanted.get(name, True)]
+    usual = ("raw", "mean", "history", "tango", "auto", "adjusted", "marcel", "project")
+    return [name for name in usual if wanted.get(name, True)]
+
+
+def _has_several_rows(cuts: Schedule) -> bool:
+    """Whether some entity has several rows before the last split, as those of season lines have not."""
+    return bool(cuts.rows.labels.select(cuts.rows.entity)[cuts.splits[-1].train].is_duplicated().any())
 
 
 def _labels(methods: Mapping[str, Method]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import polars as pl
 from truetalent.arrays import Ints
 from truetalent.errors import DataError
 from truetalent.evaluate import baselines
+from truetalent.evaluate.adjusted import adjusted_forecast
 from truetalent.evaluate.jobs import ForecastJob
 from truetalent.evaluate.schedule import CLOCK
 from truetalent.evaluate.scoring import Forecast
@@ -20,13 +21,14 @@ from truetalent.io.requests.rows import Rows
 from truetalent.projection.fitting import ShortHistoryError, fit_projection
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import panel_of
+from truetalent.shrinkage.conditions import Term
 from truetalent.shrinkage.methods import METHODS, fit_population
 from truetalent.shrinkage.options import with_levels
 from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.records import Toward, records_of
 
 PROJECTIONS = {"marcel": "marcel", "project": "auto", "decay": "decay", "drift": "drift"}
-NAMED = ("raw", "mean", "history", *METHODS, *PROJECTIONS)
+NAMED = ("raw", "mean", "history", *METHODS, "adjusted", *PROJECTIONS)
 _CODE = "the entity"
 
 
@@ -48,7 +50,7 @@ class Folds:
     seasons: Ints  # of those rows
     season: str | None
     age: str | None
-    adjust: list[str]
+    adjust: list[Term]
     toward: Toward
     trend: bool  # whether "auto" may allow for playing time
     min_trials: float
@@ -61,17 +63,18 @@ class Folds:
 
     @cached_property
     def _numbered(self) -> Rows:
-        """The rows with only what is added up, and a number for each entity, which is quicker than its name."""
-        terms = [self.rows.labels[term] for term in self.toward.texts if term not in self.rows.numbers]
-        keys = [*self.toward.texts, *map(sample_key, self.toward.texts)]
+        """The rows with only the terms, and a number for each entity, which is quicker than its name."""
+        texts = list(dict.fromkeys([*self.toward.texts, *(term.column for term in self.adjust)]))
+        terms = [self.rows.labels[term] for term in texts if term not in self.rows.numbers]
+        keys = [*texts, *map(sample_key, self.toward.texts)]
         numbers = {key: self.rows.numbers[key] for key in keys if key in self.rows.numbers}
         labels = pl.DataFrame([pl.Series(_CODE, self.coded[0]), *terms])
         return replace(self.rows, entity=[_CODE], labels=labels, numbers=numbers)
 
     @cached_property
     def _panel(self) -> Panel:
-        toward = list(self.toward.terms or ())
-        return panel_of(self.rows, time=CLOCK, season=self.season, age=self.age, adjust=self.adjust, toward=toward)[0]
+        toward, adjust = list(self.toward.terms or ()), list(dict.fromkeys(term.column for term in self.adjust))
+        return panel_of(self.rows, time=CLOCK, season=self.season, age=self.age, adjust=adjust, toward=toward)[0]
 
     def _sums(self, rows: Ints, terms: list[str]) -> Sums:
         return aggregate(self._numbered.take(rows[self.rows.n[rows] > 0]), terms=terms)
@@ -92,7 +95,15 @@ class Folds:
         )
 
     def job(self, method: str, this: Fold) -> ForecastJob:
-        """It is given nothing from after the cut but who is asked about, and when."""
+        """It is given nothing from after the cut but who is asked about, when, and in what conditions."""
+        if method == "adjusted":
+            train, test = (rows[self.rows.n[rows] > 0] for rows in (this.split.train, this.split.test))
+            entity = self.coded[0]
+            enough = np.bincount(entity[train], self.rows.n[train]) >= self.min_trials
+            earlier = self._numbered.take(train[enough[entity[train]]])
+            later = self._numbered.take(test[np.isin(entity[test], this.entities)])
+            later = replace(later, y=np.full(len(later.y), np.nan))
+            return partial(adjusted_forecast, earlier, later, self.adjust, self.toward, self.trend)
         if method in METHODS:
             return partial(_regress, this.earlier, this.scored, method, self.trend)
         if method in PROJECTIONS:

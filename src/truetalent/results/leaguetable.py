@@ -19,6 +19,7 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.io.requests.sums import read_sums
+from truetalent.language.smooths import fitted_range
 from truetalent.results.entity_predictions import ComingRows, RateBlock
 from truetalent.results.predicting import NewRowsRequest, Predicts, warn
 from truetalent.results.regression import Regression, as_counts
@@ -185,7 +186,7 @@ def _effects(adjustment: Adjustment, condition: Condition, span: Ints) -> pl.Dat
         names, contrasts = condition.levels, np.eye(len(span))
         contrasts = contrasts - (adjustment.average[span] if condition.has_many_levels else contrasts[0])
     elif condition.k:
-        points = np.linspace(condition.low, condition.high, _SHOWN_POINTS)
+        points = np.linspace(*fitted_range(condition.basis, condition.k), _SHOWN_POINTS)
         points = np.round(points, -int(np.floor(np.log10((points[1] - points[0]) / 2))))
         names, contrasts = [f"{x:.15g}" for x in points], condition.columns(points).T - adjustment.average[span]
     coefficients, level = contrasts @ adjustment.coefficients[span], np.array([adjustment.level])

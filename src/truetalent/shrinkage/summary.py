@@ -50,7 +50,7 @@ def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float
         "entities": len(records),
         "trials": n.sum(),
         "pooled": records.rate[played] @ n / n.sum(),
-        "mean": centres[0] if alike else centres @ n / n.sum(),
+        "mean": centres[0] if alike else np.average(centres, weights=records.playing_time[played]),
         "ballast": fitted.ballast,
         "ballast_low": fitted.interval[0],
         "ballast_high": fitted.interval[1],

@@ -18,6 +18,7 @@ from truetalent.language.program import Program
 from truetalent.model.decomposition import linear_combinations
 from truetalent.model.design import Design
 from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
+from truetalent.model.term import duplicate_rows
 from truetalent.numerics.roots import safeguarded_newton
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.space import ParameterSpace
@@ -29,6 +30,7 @@ _SLIGHT = 0.05  # on the same scale: one more level, this far out, keeps a fitte
 _COLLINEAR = 1e-12  # the variance below which a direction among standardised numbers repeats the others
 _LEAST_DISPERSION = 1e-9  # of the values' own variance, where conditions explain all of it
 _LEVEL_TOLERANCE = 1e-5  # in a level's link; the step that follows leaves about its square
+_MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
 _GAIN = 1e-4  # of log-likelihood, at which the coefficients are within a fiftieth of a standard error
 _ROUNDS, _SETTLED = 6, 0.1  # of refitting at new spreads, until no prior's precision changes by this share
 _SPREAD_STEPS = 12  # of MacKay's, in each round
@@ -151,6 +153,8 @@ def fit_within(family: ConjugateFamily, conditions: Sequence[Condition], cases: 
         middle = np.average(cases.y, weights=cases.n)
         unit = float(np.sqrt(np.average((cases.y - middle) ** 2, weights=cases.n))) or 1.0
         cases = cases._replace(y=(cases.y - middle) / unit)
+    elif not dispersed:
+        cases = _merged(cases)
     telling = _telling(family, cases)
     kept, entity = np.unique(cases.entity[telling], return_inverse=True)
     own = Cases(cases.y[telling], cases.n[telling], entity, len(kept), [])
@@ -189,6 +193,16 @@ def fit_within(family: ConjugateFamily, conditions: Sequence[Condition], cases: 
         float(_df(curvature, precisions).sum()),
         np.array(evidence),
     )
+
+
+def _merged(cases: Cases) -> Cases:
+    """With the counts of rows that are alike added together, where many are."""
+    duplicates = duplicate_rows([cases.entity, *cases.values], len(cases.n), _MIN_REPEATS)
+    if not duplicates:
+        return cases
+    codes, rows = duplicates
+    y, n = (np.bincount(codes, x).astype(np.float64, copy=False) for x in (cases.y, cases.n))
+    return Cases(y, n, cases.entity[rows], cases.entities, [x[rows] for x in cases.values])
 
 
 def _telling(family: ConjugateFamily, cases: Cases) -> Bools:
