@@ -45,7 +45,7 @@ def with_playing_time(league: League, played: Records, widens: bool) -> League:
     of abilities, or the rows show that their size was settled before luck could act. docs/mathematics.md has the
     reasoning.
     """
-    trials = played.n
+    trials = played.playing_time
     if league.df < _FEWEST - 1 or np.ptp(trials) <= 1e-6 * np.median(trials):
         return league
     steady = _steadiness(played)
@@ -130,6 +130,8 @@ def _steadiness(played: Records) -> float:
 
     Luck can change only the rows that come after it, so sizes that it bought differ within an entity as well.
     """
+    if played.playing is not None:  # the sizes of standardised rows depend on their outcomes
+        return 0.0
     if played.rows is None or played.row_size is None or np.median(played.rows) < _FEWEST_ROWS:
         return 0.0
     within, between = np.log1p(_size_variances(played)).mean(), np.log(played.n / played.rows)[played.rows > 1].var()
