@@ -11,10 +11,11 @@ import click
 from truetalent.cli import streams
 from truetalent.cli.flags import ARGUMENTS, EITHER_WAY, parameter
 from truetalent.cli.verbs import VERBS, Verb
+from truetalent.errors import Error
 from truetalent.version import __version__
 
 _PRINTS_ONLY = {"-h", "--help", "--version"}
-_EXAMPLE = "\b\nStart with:\n  truetalent demo\n  truetalent regress --help"
+_EXAMPLE = "\b\nStart with:\n  truetalent app\n  truetalent demo\n  truetalent regress --help"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -42,8 +43,21 @@ def _app(chosen: str) -> click.Group:
     return click.version_option(__version__, message="%(prog)s %(version)s")(app)
 
 
+def _serve(port: int | None, no_browser: bool) -> None:
+    from truetalent.app.serving import serve
+
+    gc.enable()
+    try:
+        serve(port or 0, browser=not no_browser)
+    except Error as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+
+
 def _command(name: str, verb: Verb) -> click.Command:
     def run(**given: Any) -> None:
+        if name == "app":
+            return _serve(**given)
         from truetalent.cli.running import run
 
         # What is not given is left to the library's defaults.

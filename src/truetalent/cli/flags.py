@@ -145,6 +145,9 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "simulate.periods": (int, "N", "Rows for each entity."),
     "simulate.drift": (float, "SD", "Of talent's change from one period to the next."),
     "simulate.shape": (str, "NAME", "Of talent: normal (the default), heavy, skewed or two-groups."),
+    # app
+    "port": (click.IntRange(0, 65535), "N", "To listen on. Default: any that is free."),
+    "no_browser": (bool, "", "Only print the address."),
     # what to show and write
     "json": (bool, "", "Print one JSON object instead of the summary."),
     "rows": (int, "N", "Print this many rows of a long table. Default: 20."),

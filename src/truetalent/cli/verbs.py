@@ -22,6 +22,11 @@ _SHOWN = f"{_FILES} kind name rows"
 _THREES = "games.csv --entity player --successes fg3m --trials fg3a"
 
 VERBS = {
+    "app": Verb(
+        "Work in your browser, with no flags or code.\n\nDrop in a file and get the answer. It stays on this computer.",
+        "port no_browser",
+        ["", "--port 8000 --no-browser"],
+    ),
     "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
     "regress": Verb(
         "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",

@@ -1,0 +1,173 @@
+"""In the worker: each part of a page that needs the data, from a task to what the server shows."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import truetalent as tt
+from truetalent.app import matches
+from truetalent.app.curves import attempts
+from truetalent.app.fields import FieldError, given
+from truetalent.app.profiles import profile_of
+from truetalent.app.questions import ONE, QUESTIONS, READING, question_of
+from truetalent.app.rendering import fragment
+from truetalent.app.results import curve, file_stem, source_of, view_for, with_odds
+from truetalent.app.tables import arranged, comparison_table, entities_table
+from truetalent.app.tasks import Answer, Download, Failure, Profile, Task, Values
+from truetalent.app.uploads import Upload
+from truetalent.app.words import blamed, plain
+from truetalent.display import wording as w
+from truetalent.display.repeat import in_python
+from truetalent.display.views import view_of
+from truetalent.display.views.base import View
+from truetalent.errors import listed
+from truetalent.io.writing import write_table
+
+_WARMING = "name,made,tried\n" + "".join(f"n{i},{10 + i * i % 23},{50 + 3 * i}\n" for i in range(12))
+_PICTURES = {"talent": ("shrinkage", "funnel"), "check": ("errors",)}  # of their many; a report has them all
+_FOLDS = 5  # half the usual number, since a visitor waits for them after every attempt
+
+
+def perform(task: Task) -> object:
+    values = dict(task.values)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # what a visitor needs of them is in the notes
+            return _PARTS[task.part](task, values)
+    except FieldError as error:
+        return Failure(plain(str(error), values), error.field)
+    except tt.Error as error:
+        question = READING if task.part == "profile" else question_of(task.page, values)
+        return Failure(plain(str(error), values), blamed(str(error), question, values))
+
+
+def warm_up() -> Iterator[bool]:
+    """Do what a first visit will, a step at a time, so that a real task need not wait for it all."""
+    upload = Upload("", "warming.csv", _WARMING.encode())
+    values = (("entity", "name"), ("top", "made"), ("bottom", "tried"))
+    for part in ("profile", "answer"):
+        perform(Task(part, "talent", upload, values))
+        yield True
+    for module in ("display.plots", "api.project", "api.backtest"):
+        import_module(f"truetalent.{module}")
+        yield True
+
+
+def _upload(task: Task) -> Upload:
+    if task.upload is None:
+        raise tt.Error("This needs a file. Open one first.")
+    return task.upload
+
+
+def _profile(task: Task, _: Values) -> Profile:
+    return profile_of(source_of(_upload(task)))
+
+
+def _answer(task: Task, values: Values) -> Answer:
+    if task.page == "one":
+        return _one(task, values)
+    view = view_for(task.page, task.upload, values)
+    summary = view.summary()
+    main, blocks = arranged(task.page, view, summary)
+    notes = list(summary.notes)
+    if task.page == "curve" and view.call().get("where") and not values.get("where"):
+        notes.append(f"Only rows in which {view.call()['where']} were used.")
+    repeats = {heading.replace("To repeat this", "The command"): line for heading, line in view.commands().items()}
+    return Answer(
+        summary.title,
+        [plain(sentence, values) for sentence in summary.answer],
+        fragment("numbers", main, f"row?table={task.id}&row=", blocks),
+        [plain(note, values) for note in notes],
+        repeats | {"Python": in_python(view.call())},
+        model=view.result.written if task.page == "curve" else "",
+    )
+
+
+def _entity(task: Task, values: Values) -> tuple[View[Any], tuple[Any, ...]]:
+    """The view of a table, and the key of the row that was chosen from it."""
+    page, row = values.get("of", ""), values.get("row", "")
+    view = view_for(page if page in QUESTIONS else "talent", _upload(task), values)
+    table = entities_table(page, view, view.summary())
+    if table is None or not (row.isdecimal() and int(row[:20]) < len(table.frame)):
+        raise tt.Error("That row is not in the table. Go back to it, and choose a name.")
+    if page == "ratings":
+        return view, table.frame[:, :1].row(int(row))
+    names = view.result.labels.columns if page == "talent" else view.result.entity
+    return view, table.frame.select(names).row(int(row))
+
+
+def _one(task: Task, values: Values) -> Answer:
+    view, key = _entity(task, values)
+    if values["of"] == "ratings":
+        return matches.team(view.result, key[0], values)
+    talent, filled = view.result[key], {}
+    if "next" not in values and talent.family.counts:  # a sample like the last one, and a line near its middle
+        size = talent.record[1] if talent.record else view.result.career(key)["trials"][:-1].last()
+        if size and size >= 1:
+            filled = {"next": str(round(size)), "line": str(math.floor(talent.mean * round(size)) + 0.5)}
+    summary = with_odds(talent, given(ONE.fields, values | filled)).summary()
+    sentences, notes = ([plain(text, values) for text in texts] for texts in (summary.answer, summary.notes))
+    if not talent.record:  # a projection has used the record up, and would say that there is none
+        del sentences[1]
+    return Answer(w.label(summary.title), sentences, "", notes, filled=filled)
+
+
+def _pictures(task: Task, values: Values) -> str:
+    from truetalent.display.plots import gallery, picture
+
+    if task.page == "one":
+        view, key = _entity(task, values)
+        kind = {"talent": "entity", "next": "career", "ratings": "team"}[values["of"]]
+        pictures = [picture(view.result, kind, key if len(key) > 1 else key[0])]
+    elif task.page == "curve":
+        fit = view_for(task.page, task.upload, values).result
+        along = next((name for name in fit.curve_columns if fit.columns.get(name, name) == values["x"]), None)
+        pictures = [picture(fit, "curve", along)]
+    else:
+        result = view_for(task.page, task.upload, values).result
+        pictures = [picture(result, kind) for kind in _PICTURES.get(task.page, ())] or gallery(result)
+    return fragment("pictures", [one._replace(caption=plain(one.caption, values)) for one in pictures])
+
+
+def _attempts(task: Task, values: Values) -> str:
+    fits, notes = {}, []
+    for number, shape in enumerate(attempts(values), 1):
+        try:
+            fits[f"{number}. {shape.words}"] = curve(_upload(task), values, shape)
+        except tt.Error as error:
+            notes.append(f"Attempt {number} is left out. {str(error).splitlines()[0]}")
+    if len(fits) < 2:
+        return fragment("comparison", "", None, [plain(note, values) for note in notes])
+    result = view_of(tt.compare(fits, folds=_FOLDS)).result
+    best, *tied = (name.partition(".")[0] for name in (result.best, *result.tied))
+    verdict = f"Attempt {best} best predicts rows that it has not seen"
+    verdict += f", but its lead over {listed(tied)} could be chance." if tied else "."
+    notes = [plain(note, values) for note in notes + result.notes]
+    return fragment("comparison", verdict, comparison_table(result.scores), notes)
+
+
+def _download(task: Task, values: Values) -> Download:
+    from truetalent.display.report import write_report
+    from truetalent.display.sheets import write_workbook
+
+    writers: dict[str, Callable[[View[Any], Path], None]] = {
+        "xlsx": write_workbook,
+        "csv": lambda view, path: write_table(view.table_as_text(), path),
+        "html": write_report,
+        "json": lambda view, path: view.result.save(path),
+    }
+    if (suffix := values.get("as", "")) not in writers:
+        raise tt.Error("There is no such download. Choose one from the page.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"result.{suffix}")
+        writers[suffix](view_for(task.page, task.upload, values), path)
+        return Download(f"{file_stem(task.upload, task.page)}.{suffix}", path.read_bytes())
+
+
+_PARTS: dict[str, Callable[[Task, Values], object]] = {
+    part.__name__[1:]: part for part in (_profile, _answer, _pictures, _attempts, _download)
+}

@@ -1,0 +1,49 @@
+"""In the worker: what was read from a file, and a first guess at each page's fields."""
+
+import polars as pl
+
+from truetalent.app.questions import as_values
+from truetalent.app.tasks import Profile, Values
+from truetalent.app.words import plain
+from truetalent.display.wording import label, shortened
+from truetalent.errors import DataError
+from truetalent.io.readers.source import Source
+from truetalent.io.suggesting.survey import Survey
+
+_FIRST_ROWS = 8
+_CELL_LETTERS = 40
+_AS_CURVE = {"trials": "trials", "count": "count", "value": "value", "rate": "value"}  # the kinds that one can take
+
+
+def profile_of(source: Source) -> Profile:
+    table = source.table
+    if not len(table.rows):
+        raise DataError("That has headings, but no rows under them. Bring the whole table.")
+    survey = Survey(source)
+    talent, history = ([as_values(keywords) for keywords in found] for found in (survey.regress(), survey.project()))
+    first = [table.as_given(name).head(_FIRST_ROWS).to_list() for name in source.names]
+    return Profile(
+        rows=len(table.rows),
+        columns=source.names,
+        numbers=survey.numbers,
+        blanks={name: _blanks(table.as_given(name)) for name in source.names},
+        first_rows=[[shortened(label(cell), _CELL_LETTERS) for cell in row] for row in zip(*first, strict=True)],
+        notes=[plain(note) for note in dict.fromkeys([*source.notes, *table.notes])],
+        guesses={
+            "talent": talent,
+            "next": history or talent,
+            "check": history or talent,
+            "ratings": [as_values(keywords) for keywords in survey.rate()],
+            "curve": [_as_curve(values, survey.ages) for values in talent if values["kind"] in _AS_CURVE],
+        },
+        times=[*survey.times, *survey.seasons],
+    )
+
+
+def _blanks(column: pl.Series) -> int:
+    return column.null_count() + (int((column == "").sum()) if column.dtype == pl.String else 0)
+
+
+def _as_curve(values: Values, ages: list[str]) -> Values:
+    outcome = {"kind": _AS_CURVE[values["kind"]], "top": values["top"], "bottom": values["bottom"]}
+    return outcome | ({"x": ages[0]} if ages else {})

@@ -1,0 +1,111 @@
+"""The worker's side, with no server: which field a mistake is laid to, and what repeats an answer."""
+
+import io
+import re
+import shlex
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import truetalent as tt
+from app.tables import seasons
+from truetalent.app.curves import ATTEMPTS, Shape, as_tried, attempts
+from truetalent.app.parts import perform
+from truetalent.app.tasks import Answer, Failure, Task
+from truetalent.app.uploads import Upload
+from truetalent.cli import main
+
+FILE = Upload("id", "seasons.csv", seasons())
+COUNTED = {"entity": "player", "kind": "trials", "top": "made", "bottom": "tried", "time": "year", "x": "age"}
+RECORD = {"top": "100", "bottom": "162", "mean": "0.5", "ballast": "74"}
+
+
+def done(page, part="answer", upload=FILE, **values):
+    usual, upload = (RECORD, None) if page == "record" else (COUNTED, upload)
+    return perform(Task(part, page, upload, tuple((usual | values).items())))
+
+
+@pytest.mark.parametrize(
+    ("page", "values", "field"),
+    [
+        ("talent", {"top": ""}, "top"),
+        ("talent", {"top": "player"}, "top"),
+        ("talent", {"bottom": "tride"}, "bottom"),
+        ("talent", {"bottom": "", "kind": "rate"}, "bottom"),
+        ("talent", {"min_trials": "lots"}, "min_trials"),
+        ("talent", {"min_trials": "1,000,000"}, "min_trials"),
+        ("talent", {"ballast": "-3"}, "ballast"),
+        ("talent", {"centre": "35"}, "centre"),
+        ("talent", {"only1": "year", "than1": "1999"}, "than1"),
+        ("talent", {"only1": "year", "than1": "last"}, "than1"),
+        ("talent", {"only2": "year"}, "than2"),
+        ("talent", {"where": "age >"}, "where"),
+        ("next", {"time": "player"}, "time"),
+        ("curve", {"x": "player"}, "x"),
+        ("curve", {"model": "__import__('os')"}, "model"),
+        ("record", {"top": "200"}, "top"),
+        ("record", {"mean": "50"}, "mean"),
+        ("record", {"ballast": ""}, "ballast"),
+        ("record", {"ballast": "", "observed_sd": "0.001"}, "observed_sd"),
+        ("record", {"line": "3.5"}, "next"),
+        ("record", {"above": "55"}, "above"),
+    ],
+)
+def test_a_mistake_is_laid_to_its_field_in_plain_words(page, values, field):
+    failure = done(page, **values)
+    assert failure.field == field, failure.message
+    assert not re.search(r"`\w+`|\w=['\"\d]|min_trials", failure.message)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.dictionaries(
+        st.sampled_from([*RECORD, "kind", "next", "line", "above"]), st.text("0123456789.,%-e x", max_size=4)
+    )
+)
+def test_whatever_is_typed_gets_an_answer_or_a_message(typed):
+    assert isinstance(done("record", **typed), Answer | Failure)
+
+
+@pytest.mark.parametrize(
+    ("page", "values"),
+    [
+        ("talent", {"only1": "year", "test1": ">=", "than1": "2023", "lower_is_better": "1", "also": "age"}),
+        ("curve", {"knots": "1"}),
+        ("record", {"ballast": "", "observed_sd": "0.072", "next": "162", "line": "90.5", "above": "0.6"}),
+    ],
+)
+def test_the_command_and_the_python_repeat_the_answer(page, values, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / FILE.name).write_bytes(FILE.content)
+    answer = done(page, **values)
+    exec(answer.repeats.pop("Python"), {})
+    assert answer.sentences[0].replace("names", "entities") in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="0"):
+        main(shlex.split(next(iter(answer.repeats.values())))[1:])
+    assert answer.sentences[0].replace("names", "entities") in capsys.readouterr().out
+
+
+def test_downloads_open(tmp_path):
+    workbook, saved = (done("talent", "download", **{"as": suffix}) for suffix in ("xlsx", "json"))
+    assert workbook.name == "seasons-true-talent.xlsx"
+    assert openpyxl.load_workbook(io.BytesIO(workbook.content)).sheetnames[0] == "Talent"
+    (tmp_path / saved.name).write_bytes(saved.content)
+    assert len(tt.load(tmp_path / saved.name).table) == 30
+    assert b"about .581" in done("record", "download", **{"as": "html"}).content
+
+
+@pytest.mark.parametrize("kind", ["trials", "count", "value"])
+def test_a_curves_names_keep_clear_of_the_columns(kind):
+    awkward = Upload("other", "a.csv", FILE.content.replace(b"year,age,made", b"Slope,base,3P made"))
+    answer = done("curve", upload=awkward, kind=kind, top="3P made", x="base", cap="1")
+    assert answer.model.startswith("curve = base_ + slope_*base\n`3P made` ~ ")
+
+
+def test_the_latest_attempts_are_kept():
+    shapes = [Shape(model=f"y ~ Normal(a{i} + b*x, s) # 100% & more\n") for i in range(9)] + [Shape(), Shape(2, True)]
+    kept = attempts({"tried": as_tried(shapes), "knots": "1"})
+    assert (len(kept), kept[-3:]) == (ATTEMPTS, [Shape(), Shape(2, True), Shape(1)])
+    assert kept[-4].model == shapes[8].model.strip()
