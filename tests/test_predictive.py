@@ -70,24 +70,23 @@ def test_a_score_is_the_log_of_the_chance_that_odds_give(verb, luck):
     assert np.exp(fitted.scores(rows)["score"].to_numpy()) == approx(chance, rel=0.02, nan_ok=True)
 
 
-@pytest.mark.parametrize("verb", ["fit", "regress", "project"])
-def test_expected_trials_mix_their_neighbours(verb):
-    fitted, rows = result(verb, "binomial"), {"who": [3] * 5, "n": [6, 6.25, 7, 0, 0.5]}
+def test_a_models_expected_trials_mix_their_neighbours():
+    fitted, rows = result("fit", "binomial"), {"who": [3] * 5, "n": [6, 6.25, 7, 0, 0.5]}
     six, between, seven, none, half = chances(fitted, rows, 2)
     assert between == approx(0.75 * six + 0.25 * seven, abs=1e-4)
     assert none.tolist() == half.tolist() == [0, 1, 0]
     assert drawn(fitted, rows).max(axis=0)[3:].tolist() == [0, 1]
-    if verb != "regress":
-        _, low, high = zip(*fitted.predict(rows).select("mean", "outcome_low", "outcome_high").rows(), strict=True)
-        assert (low[1], high[1], high[3]) == (low[0], high[2], 0)
+    _, low, high = zip(*fitted.predict(rows).select("mean", "outcome_low", "outcome_high").rows(), strict=True)
+    assert (low[1], high[1], high[3]) == (low[0], high[2], 0)
 
 
 @pytest.mark.parametrize(("verb", "luck"), KINDS)
 def test_blank_rows_get_nulls_and_keep_their_places(verb, luck):
     fitted, rows = result(verb, luck), {"who": [None, 3, 3], "n": [5, None, 5]}
-    assert fitted.odds(rows, 1)["over"].is_null().to_list() == [True, True, False]
-    assert fitted.simulate(rows, 2)[:, -1].is_null().to_list() == [True, True, False] * 2
-    assert fitted.odds(pl.DataFrame(rows)[:2], 1)["over"].is_null().all()
+    blank = [True, verb in ("fit", "sample") or luck == "normal", False]  # or else its trials are projected
+    assert fitted.odds(rows, 1)["over"].is_null().to_list() == blank
+    assert fitted.simulate(rows, 2)[:, -1].is_null().to_list() == blank * 2
+    assert fitted.odds(pl.DataFrame(rows)[:1], 1)["over"].is_null().all()
 
 
 @pytest.mark.parametrize("verb", ["regress", "project"])
@@ -102,7 +101,7 @@ def test_no_exposure_gives_no_events_and_no_weight_no_value(verb):
 def test_a_regressions_odds_are_those_of_each_talent(method):
     fitted = regress(league(), method=method, by="side")
     rows = pl.DataFrame({"who": [5, 2, 5, 8], "side": ["east", "west", "east", "west"], "n": [20.0, 30, 7.5, 9]})
-    each = [fitted[side, who].odds(n, line=6) for who, side, n in rows.rows()]
+    each = [fitted[side, who].odds(n, line=6, expected=True) for who, side, n in rows.rows()]
     assert chances(fitted, rows, 6) == approx(np.array(each))
     assert shares(drawn(fitted, rows), 6) == approx(np.array(each), abs=0.015)
 
@@ -144,15 +143,13 @@ def test_made_attempted_cells_give_their_own_trials(verb):
     fitted = getattr(tt, verb)(data, entity="who", successes="fg", **({"time": "year"} if verb == "project" else {}))
     expected = chances(result(verb, "binomial"), {"who": [3, 3], "n": [40, None]}, 12)
     assert chances(fitted, {"who": [3, 3], "fg": ["0-40", None]}, 12) == approx(expected, nan_ok=True)
-    with pytest.raises(tt.DataError, match="need each row's trials. Add fg"):
-        fitted.simulate({"who": [3]})
 
 
 def test_a_talent_simulates_its_next_sample():
     team = tt.Talent(mean=0.5, ballast=74).update(100, 162)
     draws, exact = team.simulate(162, DRAWS), stats.betabinom(162, 137, 99)
     assert (draws.mean(), draws.std()) == approx((exact.mean(), exact.std()), rel=0.02)
-    assert team.odds(6.5, line=3) == approx(np.mean([team.odds(n, line=3) for n in (6, 7)], axis=0))
+    assert team.odds(6.5, line=3, expected=False) == approx(np.mean([team.odds(n, line=3) for n in (6, 7)], axis=0))
 
 
 def test_simulations_name_their_rows_follow_their_seed_and_survive_saving(tmp_path):
@@ -183,8 +180,6 @@ def test_a_hurdle_on_a_negative_binomial_simulates():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda r: r.simulate({"who": [3]}), "Simulations need each row's trials. Add n"),
-        (lambda r: r.odds({"who": [3]}, 2), "Odds need each row's trials. Add n"),
         (lambda r: r.odds({"who": [3], "n": [-1]}, 2), r"Row 1 \(3\): n is -1"),
         (lambda r: r.odds(ROWS, float("nan")), "line is nan"),
         (lambda r: r.odds(ROWS, 2, outcome="y"), "outcome is only for models"),

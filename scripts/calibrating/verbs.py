@@ -38,7 +38,7 @@ class Answer:
 
 
 def answer(table, column, result, league, **also_covered):
-    over = result.odds(league.coming, line="line")["over"]
+    over = result.odds(league.coming, line="line", expected=False)["over"]
     arrays = (values.to_numpy() for values in (table[column], table["low"], table["high"], over))
     return Answer(*arrays, also_covered)
 

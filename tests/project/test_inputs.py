@@ -121,7 +121,7 @@ def test_predictions_and_odds():
             "line": 4,
         }
     )
-    found, odds = p.predict(tonight), p.odds(tonight, line="line")
+    found, odds = p.predict(tonight), p.odds(tonight, line="line", expected=False)
     assert found["talent"][0] == found["talent"][1] == pytest.approx(p["p1"].mean)
     assert found["mean"][0] == pytest.approx(10 * found["rate"][0])
     assert found["rate"][0] < found["rate"][1]
@@ -132,8 +132,7 @@ def test_predictions_and_odds():
     assert odds["over"].tail(2).is_null().all()
     assert found["mean"].tail(2).is_null().all()
     assert p.predict(tonight.drop("n"))["mean"].equals(found["rate"], check_names=False)
-    with pytest.raises(tt.Error, match="Odds need each row's trials"):
-        p.odds(tonight.drop("n"), line=2.5)
+    assert p.odds(tonight.drop("n"), line=2.5)["over"][0] > 0
     with pytest.raises(tt.Error, match="no column 'opponent'"):
         p.predict(tonight.drop("opponent"))
     with pytest.raises(tt.Error, match="Row 1.*n is -1"):

@@ -29,6 +29,7 @@ from truetalent.shrinkage.methods import METHODS, fit_populations
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward, with_levels, with_min_trials
 from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
 from truetalent.shrinkage.summary import summarise
+from truetalent.shrinkage.trials import workload_of_totals
 
 MAX_POPULATIONS = 100_000
 
@@ -165,6 +166,7 @@ def regress(
         summary=groups.keys.hstack(summary) if by else summary,
         priors=[fitted.population for fitted in fits],
         hierarchy=whole,
+        workload=workload_of_totals(sums),
     )
 
 

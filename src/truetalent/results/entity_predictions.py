@@ -1,6 +1,6 @@
 """Predictions from each entity's conjugate posterior, as a regression and a projection make them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, Error, listed
-from truetalent.io.requests.counted import Counted
+from truetalent.io.requests.counted import Counted, Side
+from truetalent.io.requests.expressions import can_parse
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
@@ -17,7 +18,8 @@ from truetalent.predict.predictive import Question
 from truetalent.results.names import EntityNames
 from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
 from truetalent.shrinkage.mixture import ConjugateMixture
-from truetalent.shrinkage.predictive import ConjugatePredictive
+from truetalent.shrinkage.predictive import predictive_for
+from truetalent.shrinkage.trials import NODES, ComingTrials, Workload
 
 _ROWS_AT_ONCE = 20_000  # so that memory does not grow with rows times components times counts
 _DRAWN_AT_ONCE = 1_000_000  # draws times rows
@@ -41,6 +43,7 @@ class ComingRows(NamedTuple):
     blocks: Iterable[RateBlock]
     notes: list[str]  # from reading them
     unseen: Bools  # the rows whose entity has no record
+    workload: Callable[[], Workload] | None  # of each row's entity; None if trials are only ever as given
     estimates: Mapping[str, Floats] = {}  # columns to show before the mean
 
 
@@ -65,26 +68,28 @@ class PredictsEntities(Predicts):
             option = "quantity" if request.outcome is None else "outcome"
             raise Error(f"{option} is only for models, which can predict several things. Leave it out.")
         coming = self._coming(request)
-        count, n, given = len(coming.keys), coming.n, []
+        count, given = len(coming.keys), []
         if request.observed:
             observed = read(request.source, Request(counted=self._counted, where=request.where, every_row=True))
-            n, given = observed.n, [observed.y]
+            trials, given = ComingTrials.known(observed.n), [observed.y]
         elif request.line is not None:
-            n = self._required(n, "Odds")
+            trials = self._trials(coming, request, "Odds")
             given = [np.full(count, request.line, np.float64) if coming.line is None else coming.line]
+        else:
+            trials = ComingTrials.known(np.full(count, np.nan)) if coming.n is None else self._trials(coming, request)
         columns = {} if given else dict(coming.estimates)
         columns |= {name: np.full(count, np.nan) for question in questions for name in question.columns}
         # A mean needs no sample: a count's is then that of one trial, and a value's never depends on its weight.
-        mean_n = n if n is not None and self.family.counts else np.ones(count)
-        outcome_n = np.full(count, np.nan) if n is None else n
+        for_mean = ComingTrials.known(trials.mean if coming.n is not None and self.family.counts else np.ones(count))
         for block in coming.blocks:
             for question in questions:
-                size = outcome_n if question.of_outcome else mean_n
+                size = trials if question.of_outcome else for_mean
                 complete = np.isfinite([x[block.rows] for x in given]).all(axis=0)
-                usable = np.flatnonzero(complete & self._has_outcome(size[block.rows]))
-                for some in (usable[i : i + _ROWS_AT_ONCE] for i in range(0, len(usable), _ROWS_AT_ONCE)):
+                usable = np.flatnonzero(complete & self._has_outcome(size.mean[block.rows]))
+                step = _ROWS_AT_ONCE // (NODES if size.variance.any() else 1)
+                for some in (usable[i : i + step] for i in range(0, len(usable), step)):
                     rows = block.rows[some]
-                    predictive = ConjugatePredictive(block.rates.take(some), size[rows])
+                    predictive = predictive_for(block.rates.take(some), size.take(rows))
                     answer = question.answer(predictive, *(x[rows] for x in given))
                     for name, column in zip(question.columns, answer, strict=True):
                         columns[name][rows] = column
@@ -94,7 +99,8 @@ class PredictsEntities(Predicts):
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
-        n = self._required(coming.n, "Simulations")
+        trials = self._trials(coming, request, "Simulations")
+        n = trials.mean
         check_simulated(draws * len(n))
         drawn = np.full((draws, len(n)), np.nan)
         for block in coming.blocks:
@@ -102,7 +108,7 @@ class PredictsEntities(Predicts):
             if not len(usable):
                 continue
             rows, step = block.rows[usable], 1 + _DRAWN_AT_ONCE // len(usable)
-            predictive = ConjugatePredictive(block.rates.take(usable), n[rows])
+            predictive = predictive_for(block.rates.take(usable), trials.take(rows))
             # Every block of one population draws the same centres.
             shared = block.rates.shared
             common = np.random.default_rng([seed, shared.population if shared else 0])
@@ -115,11 +121,27 @@ class PredictsEntities(Predicts):
     def _named(self, coming: ComingRows, request: NewRowsRequest) -> list[pl.Series]:
         return self.names.with_rows(request.source, coming.keys, request.where).beside(coming.keys).get_columns()
 
-    def _required(self, n: Floats | None, what: str) -> Floats:
-        if n is None:
+    def _trials(self, coming: ComingRows, request: NewRowsRequest, what: str = "") -> ComingTrials:
+        """Each row's trials: known, expected, or else projected from its entity's past rows."""
+        n = np.full(len(coming.keys), np.nan) if coming.n is None else coming.n
+        expected = np.full(len(n), (n % 1 > 0).any() if request.expected is None else request.expected)
+        if request.expected is None and expected.any() and not self.family.bounded:
+            expected &= ~self._played_rows(request)  # whose 27.5 minutes are a fact
+        trials = ComingTrials.known(n)
+        if self.family.counts and coming.workload and (expected | np.isnan(n)).any():
+            trials = coming.workload().coming(n, expected, whole=self.family.bounded)
+        if coming.n is None and np.isnan(trials.mean).all():
             column = list(self._counted.given.values())[-1]
             raise DataError(f"{what} need each row's {self.family.columns[1]}. Add {column}, with what you expect.")
-        return n
+        return trials
+
+    def _played_rows(self, request: NewRowsRequest) -> Bools:
+        """Those that already have their outcome; a lone False where there is no such column."""
+        outcome = self._counted.stated(Side.OUTCOME)[1]
+        if not can_parse(request.source, outcome):
+            return np.zeros(1, bool)
+        asked = Request(numbers=[outcome], where=request.where, every_row=True, remembered=self._counted.remembered)
+        return read(request.source, asked).complete([outcome])
 
     def _has_outcome(self, n: Floats) -> Bools:
         """No trials give a count of 0, but no weight gives no value."""

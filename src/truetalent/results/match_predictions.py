@@ -81,6 +81,7 @@ class PredictsMatches(Predicts):
         quantity: str | None = None,
         outcome: str | None = None,
         level: float | None = None,
+        expected: bool | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
         encoding: str | None = None,

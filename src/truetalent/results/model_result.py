@@ -363,6 +363,8 @@ class ModelResult(Predicts, Ranked, Reads, Result):
     ) -> Answers:
         """Read what the targets need of the new rows, do the work on them, and name its columns."""
         source, predictor = request.source, self.predictor
+        if request.expected:
+            raise Error("A model knows no spread for its trials. Leave out `expected`, and give them a ~ line.")
         if request.observed:
             lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
             roots = [*targets, *(argument.node for line in lines for argument in line.distribution.arguments())]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import currentframe
 from itertools import takewhile
 from numbers import Integral
@@ -49,6 +49,7 @@ class NewRowsRequest:
     line: float | str | None = None
     observed: bool = False  # whether the rows' own outcomes are read, to be scored
     level: float | None = None  # of the intervals, if any are asked for
+    expected: bool | None = None  # whether the trials are expectations, if the user says
 
 
 class Answers(NamedTuple):
@@ -88,6 +89,7 @@ class Predicts(CheckedMethods):
         quantity: str | None = None,
         outcome: str | None = None,
         level: float | None = None,
+        expected: bool | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
         encoding: str | None = None,
@@ -102,10 +104,16 @@ class Predicts(CheckedMethods):
         quantity  a model's definition to predict in place of the outcome; it has only mean, low and high
         outcome   with several outcomes, one of them or an expression of them
         level     the intervals' width, if not that of this result
+        expected  as in `odds`
         """
         level = self._level(level)
         request = NewRowsRequest(
-            open_source(data, sheet, encoding, self.literal_cells), where, outcome, quantity, level=level
+            open_source(data, sheet, encoding, self.literal_cells),
+            where,
+            outcome,
+            quantity,
+            level=level,
+            expected=expected,
         )
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
@@ -118,6 +126,7 @@ class Predicts(CheckedMethods):
         line: OneOrMore,
         *,
         outcome: str | None = None,
+        expected: bool | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
         encoding: str | None = None,
@@ -125,14 +134,17 @@ class Predicts(CheckedMethods):
         """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
 
         On a whole-number outcome, a line of 2.25 splits the stake: its chances are the means of those of 2 and 2.5.
+        A regression or a projection integrates over the trials or exposure that a row lacks, and over expected ones.
 
-        line     a number, or a column or expression. A list gives a row for each, with `row` (from 0) and `line`
-        outcome  with several outcomes, one of them or an expression of them, such as "home - away"
+        line      a number, or a column or expression. A list gives a row for each, with `row` (from 0) and `line`
+        outcome   with several outcomes, one of them or an expression of them, such as "home - away"
+        expected  whether the trials given are only expected. By default they are if any has a fraction
         """
         source = open_source(data, sheet, encoding, self.literal_cells)
+        request = NewRowsRequest(source, where, outcome, expected=expected)
         if not is_several(line):
-            return tabulate(self._at_lines(source, where, outcome, line, [ODDS]), source)
-        answers = self._at_lines(source, where, outcome, line, [LINE, ODDS])
+            return tabulate(self._at_lines(request, line, [ODDS]), source)
+        answers = self._at_lines(request, line, [LINE, ODDS])
         count = len(lines_of(line))
         row = pl.Series("row", np.arange(len(answers.columns["line"])) // count)
         return tabulate(answers._replace(keys=[row, *(key for key in answers.keys if key.name != "row")]), source)
@@ -147,6 +159,7 @@ class Predicts(CheckedMethods):
         format: str | None = None,
         kelly: float = KELLY,
         outcome: str | None = None,
+        expected: bool | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
         encoding: str | None = None,
@@ -160,11 +173,12 @@ class Predicts(CheckedMethods):
         over, under  each side's price, or a column of them. A side that is left out or blank is not on offer
         format       "american", "decimal" or "fractional", if not as the prices show. Fair prices come back in it
         kelly        the share of Kelly's stake to bet
+        expected     as in `odds`
         """
         check_kelly(kelly)
         source, count = open_source(data, sheet, encoding, self.literal_cells), len(lines_of(line))
         quotes = {"over": for_each_line("over", over, count), "under": for_each_line("under", under, count)}
-        answers = self._at_lines(source, where, outcome, line, [LINE, SETTLEMENT])
+        answers = self._at_lines(NewRowsRequest(source, where, outcome, expected=expected), line, [LINE, SETTLEMENT])
         assert answers.rows is not None
         market = read_market(source, answers.rows[::count], quotes, format)
         table = price_line(
@@ -174,11 +188,9 @@ class Predicts(CheckedMethods):
             table.insert_column(0, pl.Series("line", answers.columns["line"], nan_to_null=True))
         return tabulate_bets(table, answers, market.cautions, source)
 
-    def _at_lines(
-        self, source: Source, where: str | None, outcome: str | None, line: OneOrMore, questions: Sequence[Question]
-    ) -> Answers:
+    def _at_lines(self, request: NewRowsRequest, line: OneOrMore, questions: Sequence[Question]) -> Answers:
         """The answers for each row at each line in turn."""
-        each = [self._marginal(NewRowsRequest(source, where, outcome, line=one), questions) for one in lines_of(line)]
+        each = [self._marginal(replace(request, line=one), questions) for one in lines_of(line)]
         if len(each) == 1:
             return each[0]
         keys, columns, _, rows, unseen = each[0]
@@ -201,6 +213,7 @@ class Predicts(CheckedMethods):
         draws: int = 1000,
         *,
         seed: int = 0,
+        expected: bool | None = None,
         where: str | None = None,
         sheet: str | int | None = None,
         encoding: str | None = None,
@@ -210,7 +223,7 @@ class Predicts(CheckedMethods):
         The rows of one draw share a model's parameters and effects, or an entity's talent, so they can be added up.
         """
         check_draws(draws, seed)
-        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where)
+        request = NewRowsRequest(open_source(data, sheet, encoding, self.literal_cells), where, expected=expected)
         keys, outcomes, cautions, *_ = self._joint(request, int(draws), int(seed))
         count = next(iter(outcomes.values())).shape[1]
         row = np.tile(np.arange(count), draws)

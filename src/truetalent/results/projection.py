@@ -1,7 +1,7 @@
 """The result of `project`: each entity's filtered talent, its history, predictions and updates."""
 
 import dataclasses
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,11 +16,12 @@ from truetalent.io.requests.counted import Counted
 from truetalent.notes import Note, only, without
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
-from truetalent.projection.panel import take_rows
+from truetalent.projection.panel import PanelRows, take_rows
 from truetalent.projection.parameters import Params
 from truetalent.projection.playing_time import PlayingTime
 from truetalent.projection.reader import PanelReader, check_plausible, time_of, times_as_given
 from truetalent.projection.times import same_games
+from truetalent.projection.workload import WorkloadHistory
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import (
     ComingRows,
@@ -37,6 +38,7 @@ from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
 from truetalent.results.talent_field import talent_draws
 from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.trials import Workload
 
 # The names that the tables add to the user's own.
 COLUMNS = ("talent", "low", "high", "reliability", "last_seen", "playing_time", "expected", "rate", "mean")
@@ -64,6 +66,7 @@ class Projection(PredictsEntities, Ranked, Result):
     skipped: pl.DataFrame  # see PanelReader.skipped
     snapshot: Snapshot | None = None
     playing_time_model: PlayingTime | None = None
+    projects_trials: bool = True  # format 1 took 6.5 trials for 6 or 7, and any exposure as it was given
 
     @property
     def method(self) -> str:
@@ -194,7 +197,8 @@ class Projection(PredictsEntities, Ranked, Result):
         """One entity's talent at `at`. Give a tuple for several columns."""
         code = self._code(key)
         mixture = self.filter_run.mixture(self._posterior_of(code), np.array([code]))
-        return Talent.of(mixture, name=self.names.titles(self.reader.entities[code], self.entity)[0])
+        workload = self._workload(np.array([code]), {}) if self.projects_trials and self.family.counts else None
+        return Talent.of(mixture, name=self.names.titles(self.reader.entities[code], self.entity)[0], workload=workload)
 
     def __contains__(self, key: Any) -> bool:
         return self._find(key) is not None or any(map(self.__contains__, self.names.keys_called(key).rows()))
@@ -235,7 +239,18 @@ class Projection(PredictsEntities, Ranked, Result):
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)
         estimates = {"talent": talent, "rate": rate}
         unseen = future.complete & ~np.isin(future.entity, self._seen)
-        return ComingRows(future.rows.rows, keys, future.n, future.line, [block], future.rows.notes, unseen, estimates)
+        workload = partial(self._workload, future.entity, future.given) if self.projects_trials else None
+        notes = future.rows.notes
+        return ComingRows(future.rows.rows, keys, future.n, future.line, [block], notes, unseen, workload, estimates)
+
+    def _workload(self, entity: Ints, given: PanelRows) -> Workload:
+        at = self.filter_run.at
+        rows = self.filter_run.calendar.query_rows(entity, np.nan_to_num(given.get("time", at), nan=at))
+        return self._workload_history.before(rows)
+
+    @cached_property
+    def _workload_history(self) -> WorkloadHistory:
+        return WorkloadHistory(self.filter_run.known.rows)
 
     def unseen(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.predictive_checks import Funnel, Shape
 from truetalent.shrinkage.records import Toward, from_groups, group_rows, name_of, records_of
+from truetalent.shrinkage.trials import NO_WORKLOAD, Workload
 
 ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 _LONG_JOB = 2000  # records in a population, from which its interval's arrays outweigh the interpreter
@@ -81,6 +82,7 @@ class Regression(PredictsEntities, Ranked, Result):
     summary: pl.DataFrame  # a row for each of `priors`
     priors: list[Population]
     hierarchy: pl.DataFrame | None = None  # with `nest`, a row for each group
+    workload: Workload | None = None  # of each of `records`, where some came in several rows
 
     entities = _Scalar()
     trials = _Scalar()  # or exposure, or weight, in all
@@ -230,6 +232,7 @@ class Regression(PredictsEntities, Ranked, Result):
             name=self.titles(self.labels[row])[0],
             record=(float(record.y[0]), float(record.n[0])),
             prior=prior.prior(record),
+            workload=self.workload and self.workload.take(np.array([row])),
         )
 
     def titles(self, rows: pl.DataFrame, by: bool = True) -> list[str]:
@@ -300,7 +303,9 @@ class Regression(PredictsEntities, Ranked, Result):
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
         unseen = complete & ((fitted < 0) | (self.records.n[fitted] == 0))
-        return ComingRows(rows.rows, keys, n, rows.numbers[lines[0]] if lines else None, blocks(), rows.notes, unseen)
+        line = rows.numbers[lines[0]] if lines else None
+        workload = partial((self.workload or NO_WORKLOAD).take, fitted)
+        return ComingRows(rows.rows, keys, n, line, blocks(), rows.notes, unseen, workload)
 
     def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
         """The posteriors of the rows that have a place among these records."""

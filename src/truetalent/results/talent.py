@@ -19,7 +19,8 @@ from truetalent.results.base import Result
 from truetalent.results.predicting import OneOrMore, check_draws, check_simulated, warn
 from truetalent.results.pricing import KELLY, Price, check_kelly, for_each_line, is_several, lines_of, price_line
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture
-from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update
+from truetalent.shrinkage.predictive import ConjugatePredictive, bayes_update, predictive_for
+from truetalent.shrinkage.trials import NO_WORKLOAD, Workload
 
 _FEWEST_POINTS = 8  # both ends of three curves, and of their whole span
 
@@ -57,6 +58,7 @@ class Talent(Result):
     record: tuple[float, float] | None = None  # all that has been seen: successes and trials, or their like
     prior: ConjugateMixture | None = None  # before that record
     posterior: ConjugateMixture | None = None  # where the mean and the ballast do not tell all
+    workload: Workload | None = None  # what its past rows say of its next one's trials
     notes: list[str] = field(default_factory=list)
     call: dict[str, Any] = field(default_factory=dict)
 
@@ -129,6 +131,11 @@ class Talent(Result):
         y, n = self.record or (0, 0)
         return float(self.family.rate(np.array(y), np.array(n))) if n else None
 
+    @property
+    def usual_trials(self) -> float | None:
+        """The trials or exposure to expect in its next row, where its past rows say."""
+        return float(self.workload.usual[0]) if self.workload and self.workload.usual[0] >= 0 else None
+
     def update(
         self,
         successes: float | None = None,
@@ -150,7 +157,8 @@ class Talent(Result):
         total = before_y + y if family.counts else (before_y * before_n + y * n) / ((before_n + n) or 1)
         after = bayes_update(self.mixture, np.array([y]), np.array([n]))
         prior = self.prior or self.mixture
-        return Talent.of(after, name=self.name, record=(total, before_n + n), prior=prior, notes=self.notes)
+        kept = {"name": self.name, "workload": self.workload, "notes": self.notes}
+        return Talent.of(after, record=(total, before_n + n), prior=prior, **kept)
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """Where talent lies. For where a later sample will fall, see `outcome_interval`."""
@@ -173,12 +181,14 @@ class Talent(Result):
         line: float | Sequence[float],
         exposure: float | None = None,
         weight: float | None = None,
+        expected: bool | None = None,
     ) -> Odds:
         """Over, under and push for the next sample's successes, count or mean value, with doubt about talent.
 
-        For a list of lines, each is a list. Trials that are not whole are expected ones, and are integrated over.
+        For a list of lines, each is a list. Trials or exposure that are `expected`, as those with a fraction are by
+        default, are integrated over. An entity of a regression or a projection needs none: it has `usual_trials`.
         """
-        chances = self._settlement(line, trials, exposure, weight).odds
+        chances = self._settlement(line, expected, trials, exposure, weight).odds
         return Odds(*(chance.tolist() if is_several(line) else float(chance[0]) for chance in chances))
 
     def price(
@@ -192,13 +202,14 @@ class Talent(Result):
         kelly: float = KELLY,
         exposure: float | None = None,
         weight: float | None = None,
+        expected: bool | None = None,
     ) -> Price:
         """The odds, then fair_over, fair_under, market_over, side, edge and stake, as any result's `price` has them.
 
         over, under  each side's price, such as +150, 2.5 or "3/2"; for a list of lines, lists of as many
         """
         check_kelly(kelly)
-        chances, sides = self._settlement(line, trials, exposure, weight), {"over": over, "under": under}
+        chances, sides = self._settlement(line, expected, trials, exposure, weight), {"over": over, "under": under}
         columns = [quote_column(side, for_each_line(side, quote, len(chances.over))) for side, quote in sides.items()]
         market = market_of([columns], format, lambda _: "")
         warn(market.cautions)
@@ -212,10 +223,11 @@ class Talent(Result):
         *,
         exposure: float | None = None,
         weight: float | None = None,
+        expected: bool | None = None,
     ) -> tuple[float, float]:
         """Where the next sample's successes, count or mean value will fall."""
         check_level(level)
-        low, high = self._next(trials, exposure, weight).interval(level)
+        low, high = self._next(expected, trials, exposure, weight).interval(level)
         return float(low[0]), float(high[0])
 
     def simulate(
@@ -226,12 +238,13 @@ class Talent(Result):
         seed: int = 0,
         exposure: float | None = None,
         weight: float | None = None,
+        expected: bool | None = None,
     ) -> Floats:
         """Possible successes, counts or mean values of the next sample, each from its own draw of talent."""
         check_draws(draws, seed)
         check_simulated(draws)
         rng = np.random.default_rng(seed)
-        return self._next(trials, exposure, weight).draw(draws, np.zeros(1, np.intp), rng)[:, 0]
+        return self._next(expected, trials, exposure, weight).draw(draws, np.zeros(1, np.intp), rng)[:, 0]
 
     def curves(self, points: int = 400) -> Curves:
         """The prior, the record's likelihood and the posterior, for drawing."""
@@ -262,12 +275,17 @@ class Talent(Result):
             raise DataError(f"{name} is {n:g}, but it must be {'0 or more' if empty else 'above 0'}.")
         return n
 
-    def _settlement(self, line: float | Sequence[float], *given: float | None) -> Settlement:
+    def _settlement(self, line: float | Sequence[float], expected: bool | None, *given: float | None) -> Settlement:
         lines = np.array(lines_of(line, columns=False), np.float64)
-        return settlement(self._next(*given).take(np.zeros(len(lines), np.intp)), lines)
+        return settlement(self._next(expected, *given).take(np.zeros(len(lines), np.intp)), lines)
 
-    def _next(self, *given: float | None) -> ConjugatePredictive:
-        return ConjugatePredictive(self.mixture, self._size(*given))
+    def _next(self, expected: bool | None, *given: float | None) -> ConjugatePredictive:
+        projected = self.usual_trials is not None and all(x is None for x in given)
+        n = np.array([np.nan if projected else self._size(*given)])
+        if not self.family.counts:
+            return ConjugatePredictive(self.mixture, n)
+        uncertain = n % 1 > 0 if expected is None else np.array([expected])
+        return predictive_for(self.mixture, (self.workload or NO_WORKLOAD).coming(n, uncertain, self.family.bounded))
 
 
 def _one(name: str, *given: float | None) -> float:

@@ -24,6 +24,7 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.EntityNames: "truetalent.results.names.EntityNames",
     schema.Talent: "truetalent.results.talent.Talent",
     schema.SharedDoubt: "truetalent.shrinkage.mixture.SharedDoubt",
+    schema.Workload: "truetalent.shrinkage.trials.Workload",
     schema.RowLuck: "truetalent.shrinkage.luck.RowLuck",
     schema.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
     schema.Regression: "truetalent.results.regression.Regression",

@@ -42,6 +42,7 @@ def _no_names() -> Tree:
 
 
 def _talent(result: Tree) -> None:
+    result["workload"] = None
     for mixture in filter(None, (result["prior"], result["posterior"])):
         _rename(mixture, noise="dispersion")
         mixture |= {"row_luck": None, "shared": None}
@@ -49,7 +50,7 @@ def _talent(result: Tree) -> None:
 
 def _regression(result: Tree) -> None:
     _frames(result, "labels", "summary", "hierarchy")
-    result["counted"]["paired"] = False
+    result["counted"]["paired"], result["workload"] = False, None
     result["toward"]["scales"], result["names"] = {}, _no_names()
     _rename(result["records"], known_luck="known_variance")
     result["records"] |= {"row_size": None, "shape": None, "doubt": None}
@@ -100,6 +101,7 @@ def _projection(result: Tree) -> None:
         for note in result["notes"]
     ]
     result["peak_age_interval"], result["names"] = None, _no_names()
+    result["projects_trials"] = False
     result["snapshot"] = None  # the file's own formulas and parameters give it, when it is first asked for
 
 

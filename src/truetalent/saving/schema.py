@@ -88,6 +88,15 @@ class ConjugateMixture(Saved):
     shared: SharedDoubt | None
 
 
+class Workload(Saved):
+    usual: Array
+    widening: Array
+    levels: Array
+    dispersions: Array
+    most: float
+    coupling: float
+
+
 class Talent(Result):
     mean: float
     ballast: float
@@ -97,6 +106,7 @@ class Talent(Result):
     record: tuple[float, float] | None
     prior: ConjugateMixture | None
     posterior: ConjugateMixture | None
+    workload: Workload | None
 
 
 class Counted(Saved):
@@ -193,6 +203,7 @@ class Regression(Result):
     summary: Frame
     priors: list[Population]
     hierarchy: Frame | None
+    workload: Workload | None
 
 
 class Condition(Saved):
@@ -488,6 +499,7 @@ class Projection(Result):
     skipped: Frame
     snapshot: Snapshot | None  # None only in format 1
     playing_time_model: PlayingTime | None
+    projects_trials: bool
 
 
 # rate

@@ -20,6 +20,7 @@ from truetalent.language.program import Program, evaluate
 from truetalent.predict.outcomes import MixtureOutcome
 from truetalent.shrinkage.luck import GAMMA_TAIL
 from truetalent.shrinkage.mixture import ConjugateMixture
+from truetalent.shrinkage.trials import ComingTrials
 
 _Y, _N, _MEAN, _SIZE, _DISPERSION = (leaf(COLUMN, name) for name in ("y", "n", "mean", "size", "dispersion"))
 _SWING, _CLUMP = leaf(COLUMN, "swing"), leaf(COLUMN, "clump")
@@ -78,11 +79,17 @@ class ConjugatePredictive(MixtureOutcome):
     def __init__(self, talent: ConjugateMixture, n: Any) -> None:
         self.talent, self.family = talent, talent.family
         self.n = np.broadcast_to(np.asarray(n, np.float64), len(talent))
-        values = {_N: self.n, _MEAN: talent.means.T, _SIZE: talent.sizes.T} | _luck_in(talent, self.n)
+        self._mix(self._given(self.n, talent.means.T, talent.sizes.T), talent.weights.T)
+
+    def _given(self, n: Floats, means: Floats, sizes: Floats) -> dict[Node, Any]:
+        return {_N: n, _MEAN: means, _SIZE: sizes} | _luck_in(self.talent, n)
+
+    def _mix(self, values: dict[Node, Any], weights: Floats) -> None:
+        talent = self.talent
         tail = talent.row_luck.tail if talent.row_luck else GAMMA_TAIL
-        expected_trials = self.family.bounded and bool((self.n % 1).any())
+        expected_trials = self.family.bounded and bool((values[_N] % 1).any())
         distribution = _sample_distribution(self.family, expected_trials, bool(values[_CLUMP] > 1), tail)
-        super().__init__(distribution, values, talent.weights.T, len(talent))
+        super().__init__(distribution, values, weights, len(talent))
 
     def take(self, rows: Ints) -> "ConjugatePredictive":
         return ConjugatePredictive(self.talent.take(rows), self.n[rows])
@@ -123,8 +130,44 @@ class ConjugatePredictive(MixtureOutcome):
             means = np.clip(means + centres @ loadings.T, *self.family.toward_limits(means))
         if self.talent.row_luck:
             dispersion = dispersion * self.talent.row_luck.scale(self.family, self.talent.mean)
-        values = self.values | {_MEAN: means, _SIZE: sizes, _DISPERSION: dispersion}
+        values = self._drawn(means, sizes, rng) | {_DISPERSION: dispersion}
         return self.distribution.draw(evaluator_for(values, means.shape), rng)[0]
+
+    def _drawn(self, means: Floats, sizes: Floats, rng: np.random.Generator) -> dict[Node, Any]:
+        return self.values | {_MEAN: means, _SIZE: sizes}
+
+
+class UnknownTrialsPredictive(ConjugatePredictive):
+    """The same, summed over each row's trials as well. Its points are (nodes of the trials, components)."""
+
+    def __init__(self, talent: ConjugateMixture, trials: ComingTrials) -> None:
+        self.talent, self.family, self.trials, self.n = talent, talent.family, trials, trials.mean
+        self._rule = trials.rule(whole=self.family.bounded)
+        n, weights, lift = (x[:, None] for x in self._rule)
+        self._mix(self._given(n, self._lifted(talent.means.T, lift), talent.sizes.T), weights * talent.weights.T)
+
+    def take(self, rows: Ints) -> "UnknownTrialsPredictive":
+        return UnknownTrialsPredictive(self.talent.take(rows), self.trials.take(rows))
+
+    def _approximate_quantile(self, chance: float) -> Floats:
+        return MixtureOutcome._approximate_quantile(self, chance)
+
+    def _lifted(self, means: Floats, lift: Floats) -> Floats:
+        """A chance is lifted at most halfway to 1."""
+        return np.asarray(self.family.clip(np.minimum(means * lift, (means + self.family.high) / 2)))
+
+    def _drawn(self, means: Floats, sizes: Floats, rng: np.random.Generator) -> dict[Node, Any]:
+        node, percentile = np.zeros(means.shape, np.intp), rng.random(means.shape)
+        for cumulative in self._rule.weights.cumsum(axis=0)[:-1]:
+            node += cumulative < percentile
+        n, lift = (np.take_along_axis(x, node, axis=0) for x in (self._rule.n, self._rule.lift))
+        return self._given(n, self._lifted(means, lift), sizes)
+
+
+def predictive_for(talent: ConjugateMixture, trials: ComingTrials) -> ConjugatePredictive:
+    if trials.variance.any():
+        return UnknownTrialsPredictive(talent, trials)
+    return ConjugatePredictive(talent, trials.mean)
 
 
 @cache

@@ -31,6 +31,8 @@ class Sums:
     y: Floats  # for a value, its weighted mean
     n: Floats
     rows: Floats  # how many rows have n > 0
+    all_rows: Floats  # and how many there are, with n of 0 too
+    products: Floats  # the sum of n y
     within: Floats  # the sum of n (x - mean x)^2, where x is a row's rate or value
     row_size: Floats  # the mean of n over the rows, weighted by n
     cubes: Floats  # the sum of n^2 (x - mean x)^3, or 0 for successes
@@ -51,7 +53,18 @@ class Sums:
             shares={term: Shares(levels, shares[at]) for term, (levels, shares) in self.shares.items()},
             **{
                 name: getattr(self, name)[at]
-                for name in ("y", "n", "rows", "within", "row_size", "cubes", "zeros", "negatives")
+                for name in (
+                    "y",
+                    "n",
+                    "rows",
+                    "all_rows",
+                    "products",
+                    "within",
+                    "row_size",
+                    "cubes",
+                    "zeros",
+                    "negatives",
+                )
             },
         )
 
@@ -65,9 +78,9 @@ def additive_statistics(counted: Counted, y: Any, n: Any, centre: float = 0.0) -
     if counted.value:
         totals |= {"zeros": (y == 0) & (n > 0), "negatives": (y < 0) & (n > 0)}
         y = n * (y - centre)
-    totals |= {"y": y, "n": n, "nn": n * n}
+    totals |= {"y": y, "n": n, "nn": n * n, "ny": n * y}
     if counted.value or counted.count:
-        totals |= {"ny": n * y, "yy": y * y, "yyy/n": y * y * y / (n + _TINY)}
+        totals |= {"yy": y * y, "yyy/n": y * y * y / (n + _TINY)}
     return totals
 
 
@@ -128,6 +141,8 @@ def merge_sums(
         y=np.where(n > 0, x, np.nan) if counted.value else totals["y"],
         n=n,
         rows=totals["rows"],
+        all_rows=total(parts.row_count) if np.ndim(parts.row_count) else total(None),
+        products=totals["ny"],
         row_size=totals["nn"] / (n + _TINY),
         cubes=cubes,
         zeros=totals.get("zeros", none),
