@@ -16,6 +16,8 @@ from truetalent.app.parts import perform
 from truetalent.app.tasks import Answer, Failure, Task
 from truetalent.app.uploads import Upload
 from truetalent.cli import main
+from truetalent.io.readers.files import SCANNED_BYTES, open_bytes
+from truetalent.io.readers.source import Source, open_source
 
 FILE = Upload("id", "seasons.csv", seasons())
 COUNTED = {"entity": "player", "kind": "trials", "top": "made", "bottom": "tried", "time": "year", "x": "age"}
@@ -43,6 +45,7 @@ def done(page, part="answer", upload=FILE, **values):
         ("talent", {"only2": "year"}, "than2"),
         ("talent", {"where": "age >"}, "where"),
         ("next", {"time": "player"}, "time"),
+        ("next", {"only1": "year", "than1": "2024"}, "time"),
         ("curve", {"x": "player"}, "x"),
         ("curve", {"model": "__import__('os')"}, "model"),
         ("record", {"top": "200"}, "top"),
@@ -102,6 +105,20 @@ def test_a_curves_names_keep_clear_of_the_columns(kind):
     awkward = Upload("other", "a.csv", FILE.content.replace(b"year,age,made", b"Slope,base,3P made"))
     answer = done("curve", upload=awkward, kind=kind, top="3P made", x="base", cap="1")
     assert answer.model.startswith("curve = base_ + slope_*base\n`3P made` ~ ")
+
+
+def test_an_attempt_at_another_outcome_is_left_out_of_the_comparison():
+    html = done("curve", "attempts", tried=as_tried([Shape(model="age ~ Normal(a, s)")]))
+    assert "Attempt 1 is left out. It is a model of age" in html
+
+
+@pytest.mark.parametrize("middle", [b"", b"player,year,age,made,tried\n", "Ødegaard,2024,30,1,9\n".encode("cp1252")])
+def test_a_large_upload_is_read_as_its_file_is(middle, tmp_path):
+    head, _, rows = FILE.content.replace("Ø".encode(), b"O").partition(b"\n")
+    (path := tmp_path / "large.csv").write_bytes(content := head + b"\n" + 130 * rows + middle + 130 * rows)
+    sent, saved = Source(open_bytes(content, path.name, None, None)).table, open_source(path).table
+    assert len(content) > 2 * SCANNED_BYTES
+    assert (sent.as_given("player").to_list(), sent.notes) == (saved.as_given("player").to_list(), saved.notes)
 
 
 def test_the_latest_attempts_are_kept():

@@ -10,7 +10,7 @@ from typing import Any
 
 import truetalent as tt
 from truetalent.app import matches
-from truetalent.app.curves import attempts
+from truetalent.app.curves import Shape, attempts
 from truetalent.app.fields import FieldError, given
 from truetalent.app.profiles import profile_of
 from truetalent.app.questions import ONE, QUESTIONS, READING, question_of
@@ -134,10 +134,12 @@ def _pictures(task: Task, values: Values) -> str:
 
 
 def _attempts(task: Task, values: Values) -> str:
-    fits, notes = {}, []
+    fits, notes, present = {}, [], curve(_upload(task), values, Shape.of(values))
     for number, shape in enumerate(attempts(values), 1):
         try:
-            fits[f"{number}. {shape.words}"] = curve(_upload(task), values, shape)
+            fit = curve(_upload(task), values, shape)
+            tt.compare({"It": fit, "the one shown": present}, folds=0)  # which refuses other rows or another outcome
+            fits[f"{number}. {shape.words}"] = fit
         except tt.Error as error:
             notes.append(f"Attempt {number} is left out. {str(error).splitlines()[0]}")
     if len(fits) < 2:

@@ -53,9 +53,12 @@ def arranged(page: str, view: View[Any], summary: Summary) -> tuple[TableBlock |
 def _entities(page: str, block: TableBlock, view: View[Any]) -> TableBlock:
     block = block.answer_first()
     if page != "talent":
-        return with_plain_headings(block, {"talent": "Talent", "last_seen": "Last seen"})
+        own = {"team": "Team"} if page == "ratings" else {"talent": "Talent"}
+        return with_plain_headings(block, own | {"last_seen": "Last seen"})
     names = block.frame.columns
-    first = [*names[: names.index("high") + 1], *["observed"] * ("observed" in names)]
+    # The link is on the first cell, so the entity goes before its population.
+    wanted = [*view.result.entity, *names[: names.index("high") + 1], "observed"]
+    first = [name for name in dict.fromkeys(wanted) if name in names]
     frame = block.frame[[*first, *(name for name in names if name not in (*first, "prior"))]]
     return with_plain_headings(replace(block, frame=frame), view.result.counted.given)
 

@@ -55,9 +55,13 @@ class Visit:
         return guess | self.asked
 
     @property
+    def lacking(self) -> list[str]:
+        """The labels of required fields that nothing has filled. One that was sent blank is a mistake instead."""
+        return [field.label for field in self.question.fields if field.required and field.name not in self.values]
+
+    @property
     def ready(self) -> bool:
-        """Whether there is anything to work out. A required field that was sent blank is a mistake to point out."""
-        return all(field.name in self.values for field in self.question.fields if field.required)
+        return not self.lacking
 
     @property
     def file(self) -> Values:
@@ -93,14 +97,14 @@ class Visit:
             return address(page, {name: text for name, text in values.items() if name not in own})
         if page == self.page:
             return address(page, self.asked)
-        if not question or not self.profile or self.guessed or "ratings" in (page, self.tab):
+        if not self.profile or self.guessed or "ratings" in (page, self.tab):
             return address(page, self.file)
-        names = {field.name: field for field in question.every_field}
+        names = {field.name: field for field in (question or QUESTIONS["talent"]).every_field}
         carried = {name: values[name] for name in _CARRIED if name in names and values.get(name)}
         if "top" not in carried or carried.get("kind") not in names["kind"].choices:
             carried = {name: text for name, text in carried.items() if name not in _OUTCOME}
         for row in FILTERS:
-            if values.get(row[0]) and values[row[0]] not in self.profile.times:
+            if values.get(row[0]) and (page in ("data", "talent") or values[row[0]] not in self.profile.times):
                 carried |= {name: values.get(name, "") for name in row}
         return address(page, self.file | carried)
 

@@ -40,6 +40,8 @@ _PHRASES = {
     r"\bUse regress\b": "Use `regress`",
     r"\btt\.(\w+)": r"`\1`",
     r"^(ballast|mean|encoding|sheet) (is|chooses)\b": r"`\1` \2",
+    r" before `at`": "",
+    r"^No row passes where=(['\"])(.*?)\1\.(?= )": r"No row has \2.",
     r"^toward is\b": "`centre` is",
     r"(?<![`\w])(min_trials|observed_sd)(?![`=\w])": r"`\1`",
     r"\btalent_rmse\b": "“Less luck”",
@@ -84,13 +86,14 @@ def plain(sentence: str, values: Values | None = None) -> str:
 def blamed(message: str, question: Question, values: Values) -> str:
     """The field that an error is about: the first whose column it names, or else whose keyword it names."""
     kind, fields = kind_of(values), question.every_field
-    keywords = [{kind.top: "top", kind.bottom: "bottom"}.get(name, name) for name in keywords_in(_marked(message))]
+    found = [name for name in keywords_in(message) if name != "toward"] + keywords_in(_marked(message))
+    keywords = [{kind.top: "top", kind.bottom: "bottom", "at": "time"}.get(name, name) for name in found]
     if "where" in keywords and not values.get("where"):
         return next((than for only, _, than in FILTERS if values.get(only)), "filters")
     columns = {values[f.name]: f.name for f in fields if f.control in ("column", "measure") and values.get(f.name)}
     names = "|".join(map(re.escape, sorted(columns, key=len, reverse=True)))
-    if columns and (found := re.search(rf"(?<![\w`])({names})(?![\w`%])", message)):
-        return columns[found[1]]
+    if columns and (column := re.search(rf"(?<![\w`])({names})(?![\w`%])", message)):
+        return columns[column[1]]
     return next((name for name in keywords if name in {field.name for field in fields}), "")
 
 

@@ -42,7 +42,7 @@ def read(text: str, name: str, which: str | int | None) -> Table:
     return table
 
 
-def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -> Lazy | None:
+def scan(file: Path | bytes, name: str, start: bytes, end: bytes, carefully: Callable[[], Table]) -> Lazy | None:
     """The file as a query, if its first and last lines show that Polars can read it as it stands."""
     first, last = (b"\n".join(lines).decode("utf-8-sig", "replace") for lines in _whole_lines(start, end))
     separator = _separator(first)
@@ -54,7 +54,7 @@ def scan(file: Path, start: bytes, end: bytes, carefully: Callable[[], Table]) -
     if bare_na_is_blank and _holds(file, b'"NA"'):  # which Polars does not tell from a bare one
         return None
     head = _head(first, separator)
-    layout = find_layout(head, str(file))
+    layout = find_layout(head, name)
     names = layout.header.names
     body = [*head[layout.row + 1 : -1], *_head(last.rstrip(), separator)]
     if any(len(cells) != len(names) or layout.verdict(cells) for cells in body):
@@ -103,7 +103,9 @@ def _quotes_all_text(text: str) -> bool:
     return lines.startswith('"') and has_quoted_cells and not any(map(str.isalpha, bare))
 
 
-def _holds(file: Path, part: bytes) -> bool:
+def _holds(file: Path | bytes, part: bytes) -> bool:
+    if isinstance(file, bytes):
+        return part in file
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
         return contents.find(part) >= 0
 

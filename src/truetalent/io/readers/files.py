@@ -7,6 +7,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,10 @@ class _Options(NamedTuple):
     sheet: str | int | None = None
     encoding: str | None = None
 
+    @property
+    def allow_scan(self) -> bool:
+        return self.sheet is None and _codec(self.encoding or "utf-8").startswith("utf-8")
+
 
 def open_path(path: str, sheet: str | int | None, encoding: str | None = None) -> Table | Lazy:
     """A file, several that match a pattern, or - for standard input."""
@@ -56,7 +61,12 @@ def open_path(path: str, sheet: str | int | None, encoding: str | None = None) -
 
 def open_bytes(raw: bytes, name: str, sheet: str | int | None, encoding: str | None) -> Table:
     """A file that is already in memory. Its name is only for messages."""
-    return _from_bytes(raw, name, _Options(sheet, encoding))
+    options = _Options(sheet, encoding)
+    carefully = partial(_from_bytes, raw, name, options)
+    if options.allow_scan and len(raw) > SCANNED_BYTES and _format(raw) == "delimited":
+        lazy = delimited.scan(raw, name, raw[: SCANNED_BYTES + 1], raw[-SCANNED_BYTES:], carefully)
+        return lazy.load() if lazy else carefully()
+    return carefully()
 
 
 def _standard_input() -> bytes:
@@ -87,7 +97,7 @@ def _open(file: Path, options: _Options) -> Table | Lazy:
     def in_memory() -> Table:
         return _from_bytes(file.read_bytes(), str(file), options)
 
-    if options.sheet is None and _codec(options.encoding or "utf-8").startswith("utf-8") and file.is_file():
+    if options.allow_scan and file.is_file():
         with file.open("rb") as stream:
             start = stream.read(SCANNED_BYTES + 1)
             stream.seek(max(0, file.stat().st_size - SCANNED_BYTES))
@@ -97,7 +107,7 @@ def _open(file: Path, options: _Options) -> Table | Lazy:
                 return _parquet(file)
             if _format(start) == "json" and file.stat().st_size > SCANNED_JSON_BYTES and (lazy := _json(file)):
                 return replace(lazy, load=in_memory)
-            if _format(start) == "delimited" and (lazy := delimited.scan(file, start, end, in_memory)):
+            if _format(start) == "delimited" and (lazy := delimited.scan(file, str(file), start, end, in_memory)):
                 return lazy
     return in_memory()
 
