@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 
+import polars as pl
 from harness import COMMAND, Contest, Timed, job, process
 from jobs.files import games
 
@@ -20,14 +21,17 @@ def opened_app():
     atexit.register(server.terminate)
     driver = sync_playwright().start()
     atexit.register(driver.stop)
-    tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    # Playwright's prompt way of waiting evaluates text, which the page's own policy forbids.
+    tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(bypass_csp=True)
     return tab, server.stdout.readline().split()[-1]
 
 
 def contest(rows, entities, scratch):
     if not shutil.which("chromium"):
         return None
-    (table,), turns = games(rows, entities), itertools.count()
+    (table,), turns = games(rows, entities or 1), itertools.count()
+    if entities is None:
+        table = table.with_columns(player=pl.format("player {}", pl.int_range(rows)), season=2024)
     table.write_csv(scratch / "games.csv")
     tab, address = opened_app()
 
@@ -50,3 +54,9 @@ def contest(rows, entities, scratch):
 def drop_to_answer(size, folder, scratch):
     """From dropping a game log on the app to its table on the screen, guessing the columns"""
     return contest(size, size // 40, scratch)
+
+
+@job({"small": 2_000, "usual": 20_000, "ten times": 200_000}, target=1 / 2)
+def drop_to_long_table(size, folder, scratch):
+    """The same with a player for each row, all of whom the page holds and the command leaves unprinted"""
+    return contest(size, None, scratch)
