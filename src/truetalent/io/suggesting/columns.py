@@ -20,6 +20,7 @@ from truetalent.io.table import EngineError, Table, collect, is_pattern
 _RUNS, _RUN = 5, 4000  # a large table is sampled in runs of rows, since it may be sorted by anything
 _REACH = 2_000_000  # rows of a lazy table over which the runs are spread; to skip more would take seconds
 _COLUMNS = 120  # from the left; the search is cubic in them
+_MANY = 6  # labels; fewer are more often the levels of a condition than entities or counts
 _YEARS = 1800, 2100
 MOST = 0.95  # the share of rows that stands for all, since exports have totals and slips
 
@@ -103,6 +104,17 @@ class Column:
         return bool((dense and self.repeats == 1) or (in_order and not self.binary))
 
     @cached_property
+    def grouped(self) -> bool:
+        """Whether each of many labels fills one run of several rows, as an id does in a table that is sorted by it."""
+        runs = 1 + np.count_nonzero(np.diff(self.codes))
+        return self.distinct >= _MANY and self.repeats >= 3 and runs * MOST <= self.distinct
+
+    @cached_property
+    def designed(self) -> bool:
+        """Whether it takes a few values with gaps between them, as a dose does and a count does not."""
+        return self.distinct < _MANY and self.repeats >= 3 and bool(np.ptp(self.known) > 2 * self.distinct)
+
+    @cached_property
     def measured(self) -> bool:
         """Whether it may be an outcome or a size, as against a date, a year or a serial number."""
         return self.kind == "number" and not self.years and not self.serial
@@ -138,6 +150,8 @@ def _numbers(table: Table, name: str) -> tuple[Floats, str]:
             return np.where(np.isfinite(values), values, np.nan), "date" if is_date(parsed) else "number"
     if holds_pairs(table.column(name)):
         made, tried = (part.values for part in read_pairs(table.column(name)))
-        if made.count() > table.labels(name).count() / 2:
+        cells = table.labels(name).drop_nulls()
+        ranges = cells.n_unique() < min(2 * _MANY, len(cells) / 3) or made.ge(_YEARS[0]).all()  # of ages, or of years
+        if made.count() > len(cells) / 2 and not ranges:
             return (tried - made).to_numpy(), "pairs"
     return blank, "text"

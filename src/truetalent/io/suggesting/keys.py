@@ -32,18 +32,21 @@ def _entity_score(column: Column) -> float:
     """Many labels that look like names, toward the left. A number must look like an id, or be called one."""
     named = 3 * column.says(v.ENTITY) or 2 * column.says(v.NAME) or column.says(v.GROUP)
     score = named - 2.5 * column.says(v.CIRCUMSTANCE) - 4 * (1 - column.filled) - 0.3 * sqrt(column.place)
-    score += min(log10(column.distinct), 3)
+    score += min(log10(column.distinct), 3) - (column.distinct < 5 and column.repeats > 1)
     if column.kind == "text":
         labels = column.cells.drop_nulls().unique().cast(pl.String)
         worded = np.mean(labels.str.contains(r"^\D*\p{Ll}\D*$").to_numpy())
         spaced = np.mean(labels.str.contains(r"^\D+\s\D+$").to_numpy())
-        return float(score + 2 + worded + 0.5 * spaced - 4 * (np.mean(labels.str.len_chars().to_numpy()) > _PROSE))
+        score += 2 + worded + 0.5 * spaced - 4 * (np.mean(labels.str.len_chars().to_numpy()) > _PROSE)
+        return max(float(score), 0.01 * (column.filled > MOST))  # any labels will do, if there are no better
     if not column.whole or column.years or column.says(v.SEASON) or column.says(v.PERIOD):
         return 0
     alone = len(v.words_of(column.name).split()) == 1 and not column.name.endswith("s")
     if column.says(v.IDENTIFIER) or (named and (alone or column.serial)):
         return score + 0.5
-    return score - 0.5 if column.serial and column.repeats > 2 and not column.says(v.ATTRIBUTE) else 0
+    if any(map(column.says, (v.ATTRIBUTE, v.TRIALS, v.SUCCESSES, v.COUNTS, v.EXPOSURE, v.VALUE))):
+        return 0
+    return score if column.grouped or (column.serial and column.repeats > 2) else 0
 
 
 def labels(columns: list[Column], entity: Column) -> list[Column]:

@@ -18,6 +18,7 @@ from truetalent.language.syntax import quoted
 
 _ROWS = 600  # on which a pair of columns is weighed; every sampled row must still obey its rules
 _RATIO_ROWS = 40  # on which a column is compared with every ratio of two others
+_RARE = 20  # a mean below which whole numbers that start at 0, and are skewed, are taken for counts
 _Z95 = 1.96
 
 
@@ -52,7 +53,7 @@ def _outcome(score: float, by_row: bool = False, **roles: Column) -> Outcome:
     """With the points that any reading loses: for blanks, for standing far to the right, and for being an attribute."""
     used = tuple(roles.values())
     score -= sum(2 * (1 - column.filled) + 5 * column.says(v.ATTRIBUTE) for column in used)
-    score -= 0.15 * used[0].place ** 0.5
+    score -= 2 * used[0].designed + 0.15 * used[0].place ** 0.5
     return Outcome(score, {keyword: column.name for keyword, column in roles.items()}, used, by_row)
 
 
@@ -112,12 +113,23 @@ def _counts(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) 
             bounded = nested and not timed
             if not bounded and ((size.values == 0) & (outcome.values > 0)).mean() > 1 - MOST:
                 continue
-            score = _as_luck(y, n, bounded) + 3 * ((outcome, size) in ratios) * (1 if bounded else 0.4)
-            score += _named_pair(outcome, size) + 0.7 * (abs(outcome.place - size.place) == 1)
+            named = _named_pair(outcome, size)
+            if not bounded and named <= 0 and size.whole and (y >= n).all():  # trials per success
+                continue
+            # A plain name is believed where mixed kinds of row, or a wide talent, hide the growth.
+            score = named + max(_as_luck(y, n, bounded), 0 if named >= 3 else -np.inf)
+            score += 3 * ((outcome, size) in ratios) * (1 if bounded else 0.4)
+            score += 0.7 * (abs(outcome.place - size.place) == 1) - 3 * _are_failures(outcome, size, numbers)
             if bounded:
                 yield _outcome(score + 1, successes=outcome, trials=size)
             else:
                 yield _outcome(score - (0 if timed else 1.5), count=outcome, exposure=size)
+
+
+def _are_failures(outcome: Column, size: Column, numbers: list[Column]) -> bool:
+    """Whether these are what the column before them leaves of the trials."""
+    before = (column for column in numbers if column.place == outcome.place - 1)
+    return any(np.mean(column.values + outcome.values == size.values) > MOST for column in before)
 
 
 def _as_luck(y: Floats, n: Floats, bounded: bool) -> float:
@@ -233,6 +245,8 @@ def _rows(numbers: list[Column], entity: Column) -> Iterator[Outcome]:
             yield _outcome(score + 3.5 + 3 * column.says(v.SUCCESSES), True, successes=column)
         elif column.whole and column.known.min() == 0 and (column.says(v.COUNTS) or column.says(v.SUCCESSES)):
             yield _outcome(score + 3, True, count=column)
+        elif column.whole and column.known.min() == 0 and np.median(column.known) < column.known.mean() < _RARE:
+            yield _outcome(score + 2.5, True, count=column)
         elif not column.says(v.PERIOD):
             talent = min(2 * max(1 - within, 0), 0.5)
             yield _outcome(score + 1.5 + talent + 1.5 * column.says(v.VALUE) - 0.5 * column.whole, True, value=column)

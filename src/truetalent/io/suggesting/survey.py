@@ -76,7 +76,7 @@ class Survey:
         """Those that the sample can be read by. If a fault of the table stops them all, the verb will name it."""
         repeated = [column for column in self._entities if column.repeats >= _SEVERAL]
         found = outcomes([c for c in self._columns if c is not self._entity], next(iter(repeated), None))
-        likely = keys.ranked((outcome.score, outcome) for outcome in found)[: 2 * _OFFERED]
+        likely = [outcome for outcome in found if outcome.score > 0][: 2 * _OFFERED] or found[:2]
         proposed = [self._whose(outcome, repeated) | outcome.keywords for outcome in likely]
         readable: list[Keywords] = []
         for keywords in proposed:

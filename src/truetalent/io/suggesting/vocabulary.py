@@ -26,13 +26,13 @@ CIRCUMSTANCE = _any_word(
     r"nation nationality college born birth\w* hand month day weekday"
 )
 SUCCESSES = _any_word(
-    r"success\w* made makes? hits? wins? won w conver\w+ clicks? clicked deaths? died dead events? cases? incidence "
+    r"success\w* made makes? hits? wins? won w conver\w+ clicks? clicked deaths? died dead events? n?cases? incidence "
     r"pass(ed)? correct cmp completions? completed saves? sv goals? gls scored survived admitted accepted positives? "
     r"defect\w* fail(ed|ures?) readmi\w+ infect\w+ complications? purchase[sd]? churn\w* default\w* outcome response "
     r"y r x k yes treffer tore siege erfolge buts victoires reussis goles aciertos ganados gols vittorie"
 )
 TRIALS = _any_word(
-    r"n ni trials? attempts? att tries total size ab pa bf tbf shots? sh chances opportunities visit(or)?s users "
+    r"n ni trials? attempts? att tries total size poss possessions ab pa bf tbf shots? sh chances opportunities visit(or)?s users "
     r"sessions impressions views sent patients operations procedures admissions discharges births tested tests "
     r"students pupils enrolled applicants inspected denominator sample games played g gp pld versuche schusse spiele "
     r"gesamt tirs tentatives intentos tiros partidos tentativi"
@@ -56,14 +56,19 @@ ERROR = _any_word(r"se sei sem stderr\w* error err sigma standardfehler")
 VARIANCE = _any_word(r"v vi var variance")
 DEVIATION = _any_word(r"sd sdi std stdev stddev deviation")
 LOW, HIGH = _any_word(r"low lower lo lb lcl lci ll"), _any_word(r"high upper hi ub ucl uci ul")
-WINS = _any_word(r"w wins? won success(es)? yes up(votes)? siege victoires ganados")
-LOSSES = _any_word(r"l loss(es)? lost failures? no down(votes)? niederlagen defaites perdidos")
+WINS = _any_word(r"w wins? won success(es)? made n?cases dead yes up(votes)? siege victoires ganados")
+LOSSES = _any_word(
+    r"l loss(es)? lost failures? miss(ed|es) n?controls alive no down(votes)? niederlagen defaites perdidos"
+)
 # Numbers that describe a row, and are neither luck nor its size.
 ATTRIBUTE = _any_word(
     r"rk rank (bat|p)?age alter edad eta height ht id code zip fips jersey year yr season week round month day "
     r"period quarter stint seed lat\w* lon lng longitude salary gs starts started born birth\w* pick index unnamed"
 )
-SETTING = _any_word(r"is has home away neutral sex gender male female treat\w* control arm group playoffs? flag")
+SETTING = _any_word(
+    r"is has home away neutral sex gender male female minority race white black urban rural married smok\w* treat\w* "
+    r"control arm group playoffs? flag"
+)
 IDENTIFIER = _any_word(r"id \w+id code key no nr")
 AGE = _any_word(r"age alter edad eta idade leeftijd")
 SEASON = _any_word(r"season year yr saison jahr temporada stagione annee ano anno seizoen")
