@@ -37,7 +37,10 @@ def sample_of(source: Source) -> Table:
     table = source.table
     if len(table.rows) <= _RUNS * _RUN:
         return table
-    rows = np.add.outer(_starts(len(table.rows)), np.arange(_RUN)).ravel()
+    return rows_of(table, np.add.outer(_starts(len(table.rows)), np.arange(_RUN)).ravel())
+
+
+def rows_of(table: Table, rows: Ints) -> Table:
     return replace(table, get=lambda name: table.as_given(name).gather(rows), rows=table.rows[rows])
 
 

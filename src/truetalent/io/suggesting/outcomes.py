@@ -31,22 +31,24 @@ class Outcome:
 
 
 def outcomes(columns: list[Column], entity: Column | None) -> list[Outcome]:
-    """The best reading of each column as an outcome, the likeliest first. `entity` is the likeliest that repeats."""
+    """The likeliest first, of columns that no likelier one uses. `entity` is the likeliest that repeats."""
     numbers = [column for column in columns if column.measured]
     ratios = _ratios(numbers)
     found = [
         *_pairs(columns),
         *_counts(numbers, ratios),
+        *_per_game(numbers),
         *_wins_and_losses(numbers),
         *_rates([column for column in numbers if column not in ratios.values()]),
         *_estimates(numbers),
         *_averages(numbers, ratios),
         *(_rows(numbers, entity) if entity else ()),
     ]
-    best: dict[str, Outcome] = {}
+    best: list[Outcome] = []
     for outcome in sorted(found, key=lambda outcome: -outcome.score):
-        best.setdefault(outcome.columns[0].name, outcome)
-    return list(best.values())
+        if not any(outcome.columns[0] in better.columns for better in best):
+            best.append(outcome)
+    return best
 
 
 def _outcome(score: float, by_row: bool = False, **roles: Column) -> Outcome:
@@ -109,8 +111,9 @@ def _counts(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) 
             if size is outcome or len(y) < 3 or not y.any() or np.mean(y == n) > 0.9:
                 continue
             nested = size.whole and not (outcome.values > size.values).any()
-            timed = size.says(v.EXPOSURE) and not size.says(v.TRIALS)
-            bounded = nested and not timed
+            in_games = size.says(v.GAMES) and not (outcome.says(v.WINS) or outcome.says(v.LOSSES))
+            timed = in_games or (size.says(v.EXPOSURE) and not size.says(v.TRIALS))
+            bounded = nested and not timed and not outcome.says(v.POINTS)
             if not bounded and ((size.values == 0) & (outcome.values > 0)).mean() > 1 - MOST:
                 continue
             named = _named_pair(outcome, size)
@@ -158,6 +161,16 @@ def _named_pair(outcome: Column, size: Column) -> float:
     return 1.5 * event + 1.5 * sized - 2 * a_size + 0.5 * v.share_a_word(outcome.name, size.name)
 
 
+def _per_game(numbers: list[Column]) -> Iterator[Outcome]:
+    """Averages of makes and attempts, which the games turn back into totals."""
+    games = next((column for column in numbers if column.whole and column.says(v.GAMES)), None)
+    for made, tried in permutations([column for column in numbers if not column.whole] if games else [], 2):
+        if games and (named := _named_pair(made, tried)) > 3 and not (made.values > tried.values).any():
+            plain = _outcome(named + 3, successes=made, trials=tried)
+            totals = {role: f"{quoted(name)} * {quoted(games.name)}" for role, name in plain.keywords.items()}
+            yield Outcome(plain.score, totals, plain.columns)
+
+
 def _wins_and_losses(numbers: list[Column]) -> Iterator[Outcome]:
     """Two counts that are named so, or whose sum is all but constant."""
     for wins, losses in permutations([column for column in numbers if column.whole and column.distinct > 2], 2):
@@ -172,7 +185,10 @@ def _wins_and_losses(numbers: list[Column]) -> Iterator[Outcome]:
 
 def _rates(numbers: list[Column]) -> Iterator[Outcome]:
     """A rate that whole numbers of successes in these trials would give, more often than chance allows."""
-    sizes = [column for column in numbers if column.whole and not column.binary]
+    # Any rate of a round number of trials is whole, and proves nothing.
+    sizes = [
+        column for column in numbers if column.whole and not column.binary and np.mean(column.known % 100 > 0) > 0.5
+    ]
     for rate in (c for c in numbers if not c.whole and c.known.min() >= 0 and c.known.max() <= 100):
         scale = 1 if rate.known.max() <= 1 else 100
         for size in sizes:

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from truetalent.errors import Error
 from truetalent.io.readers.source import Source
 from truetalent.io.repair.column_roles import FIRST_NAME, LAST_NAME, ColumnRoles
@@ -11,7 +13,7 @@ from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.io.suggesting import keys
-from truetalent.io.suggesting.columns import Column, columns_of, sample_of
+from truetalent.io.suggesting.columns import Column, columns_of, rows_of, sample_of
 from truetalent.io.suggesting.outcomes import Outcome, outcomes
 from truetalent.io.suggesting.vocabulary import IDENTIFIER
 
@@ -27,7 +29,6 @@ class Survey:
 
     def __init__(self, source: Source) -> None:
         self._sample = sample_of(source)
-        self._first = Source(self._sample.head(_TRIED, source.names))
         self._columns = columns_of(self._sample, source.names)
         self._entities = keys.entities(self._columns)
         self._entity = next(iter(self._entities), None)
@@ -79,8 +80,8 @@ class Survey:
         likely = [outcome for outcome in found if outcome.score > 0][: 2 * _OFFERED] or found[:2]
         proposed = [self._whose(outcome, repeated) | outcome.keywords for outcome in likely]
         readable: list[Keywords] = []
-        for keywords in proposed:
-            if len(readable) < _OFFERED and self._reads(keywords):
+        for outcome, keywords in zip(likely, proposed, strict=True):
+            if len(readable) < _OFFERED and self._reads(outcome, keywords):
                 readable.append(keywords)
         return readable or proposed[:_OFFERED]
 
@@ -94,10 +95,12 @@ class Survey:
         parts = [roles.first(FIRST_NAME), roles.first(LAST_NAME)]
         return {"entity": parts if all(parts) and entities[0].name in parts else entities[0].name}
 
-    def _reads(self, keywords: Keywords) -> bool:
+    def _reads(self, outcome: Outcome, keywords: Keywords) -> bool:
+        start = int(np.isfinite(np.sum([column.values for column in outcome.columns], axis=0)).argmax())
+        tried = rows_of(self._sample, np.arange(start, min(start + _TRIED, len(self._sample.rows))))
         counted = Counted(**{keyword: text for keyword, text in keywords.items() if keyword != "entity"})
         try:
-            read_sums(self._first, Request(counted=counted, entity=names_of(keywords.get("entity"))))
+            read_sums(Source(tried), Request(counted=counted, entity=names_of(keywords.get("entity"))))
         except Error:
             return False
         return True

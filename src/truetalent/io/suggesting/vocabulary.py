@@ -46,6 +46,8 @@ AMOUNT = _any_word(
     r"amounts? costs? paid payments? payouts? incurred spend\w* revenue charges? fees? dollars usd eur gbp days nights "
     r"los hours minutes seconds yards yds kosten betrag tage montant jours importe dias"
 )
+POINTS = _any_word(r"tb bases rbi runs pts points")  # of which one trial may give several
+GAMES = _any_word(r"g gp games matches apps pld spiele partidos jogos")
 WEIGHT = _any_word(r"weights? wt count volume votes reviews ratings respondents")
 VALUE = _any_word(
     r"y yi te effect estimate est mean avg average value score rating ratio rate lift diff\w* smd md log\w* beta "
