@@ -1,10 +1,13 @@
 """`suggest` finds what was counted from the data, whatever the columns are called."""
 
+import shlex
+
 import numpy as np
 import polars as pl
 import pytest
 
 import truetalent as tt
+from truetalent.cli import main
 from truetalent.io.readers.source import open_source
 from truetalent.io.suggesting.survey import Survey
 
@@ -99,3 +102,18 @@ def test_the_sides_of_a_match_share_their_labels():
 )
 def test_a_table_with_nothing_counted_has_no_suggestions(table):
     assert [tt.suggest(table, verb=verb) for verb in ("regress", "project", "rate")] == [[], [], []]
+
+
+def test_per_game_averages_become_totals():
+    table = {"who": list("abcd"), "G": [80, 41, 66, 12], "FG": [7.1, 2.4, 4.9, 0.8], "FGA": [15.2, 5.9, 10.1, 2.3]}
+    assert tt.suggest(table)[0] == {"entity": "who", "successes": "FG * G", "trials": "FGA * G"}
+
+
+@pytest.mark.parametrize("given", [["regress"], ["project"], ["project", "--count", "y", "--exposure", "at bats"]])
+def test_the_command_offers_what_to_type(given, tmp_path, capsys):
+    seasons(4).rename({"z": "at bats"}).write_csv(path := tmp_path / "it's here.csv")
+    with pytest.raises(SystemExit, match="2"):
+        main([*given, str(path)])
+    words = shlex.split(capsys.readouterr().err.splitlines()[2])
+    assert words[:3] == ["truetalent", given[0], str(path)] and "at bats" in words
+    assert ("--trials" in words) == (len(given) == 1) and ("--time" in words) == (given[0] == "project")

@@ -32,7 +32,11 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "level": (float, "SHARE", "The width of intervals. Default: 0.95."),
     "seed": (int, "N", "For random work. Default: 0."),
     # regress, project, backtest and stability
-    "regress.method": (str, "NAME", "auto (the default), tango, buhlmann, ml, james-stein, logit-normal or npmle."),
+    "regress.method": (
+        str,
+        "NAME",
+        "auto (the default), tango, buhlmann, ml, reml, james-stein, logit-normal or npmle.",
+    ),
     "project.method": (str, "NAME", "auto (the default), decay, drift or marcel."),
     "regress.toward": (Repeated, "TERM", "The prior's centre: mean, a number, or a term to fit. Repeat it for terms."),
     "toward": (Repeated, "TERM", "A term on which the prior's centre is fitted. Repeat it for more."),

@@ -16,14 +16,13 @@ import truetalent as tt
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.streams import printing
+from truetalent.cli.suggesting import offer_commands
 from truetalent.cli.verbs import RANKING, RANKING_MODELS, READERS, READING, Verb
 from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.display.wording import printable
 from truetalent.errors import ModelError
 from truetalent.progress import task
-
-_OUTCOMES = {"successes", "trials", "failures", "rate", "count", "exposure", "value", "weight", "se", "stat", "stats"}
 
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
@@ -65,9 +64,7 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         work: Any = getattr(tt, name, None)
         gc.freeze()  # the imports are done: see `main`
         gc.enable()
-        if name in ("regress", "project") and not given.keys() & _OUTCOMES:
-            from truetalent.cli.suggesting import offer_commands
-
+        if name in ("regress", "project"):
             offer_commands(name, given)
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
         if asked or ranked:

@@ -3,17 +3,27 @@
 from typing import Any
 
 from truetalent.display.repeat import repeating
-from truetalent.errors import Error
-from truetalent.io.readers.source import open_source
-from truetalent.io.suggesting.survey import Survey
+from truetalent.errors import Error, listed
+
+_COUNTED = {"successes", "trials", "failures", "rate", "count", "exposure", "value", "weight", "se", "stat", "stats"}
+_NEEDED = {"project": ["entity", "time"]}
 
 
 def offer_commands(verb: str, given: dict[str, Any]) -> None:
-    """Refuse with the likely commands, in which the flags already given stand. With none, the verb says its needs."""
+    """If flags are lacking, refuse with the likely commands, in which those already given stand."""
+    counted, lacking = given.keys() & _COUNTED, [f"--{flag}" for flag in _NEEDED.get(verb, []) if flag not in given]
+    if counted and not lacking:
+        return
+    from truetalent.io.readers.source import open_source
+    from truetalent.io.suggesting.survey import Survey
+
     reading = {flag: given[flag] for flag in ("data", "sheet", "encoding") if flag in given}
     survey = Survey(open_source(**reading))
-    proposed = survey.project() if verb == "project" else survey.regress()
     calls = [{"verb": "rate"} | keywords | reading for keywords in survey.rate()[:1] if "time" in keywords]
-    calls += [{"verb": verb} | keywords | given for keywords in proposed]
+    for keywords in survey.project() if verb == "project" else survey.regress():
+        calls.append({"verb": verb} | {k: v for k, v in keywords.items() if not counted or k not in _COUNTED} | given)
+    cause = f"{verb} needs {listed(lacking)}." if counted else "Nothing says what was counted."
     if commands := "\n  ".join(dict.fromkeys(map(repeating, calls))):
-        raise Error(f"Nothing says what was counted. These suit the table, the likeliest first:\n\n  {commands}")
+        raise Error(f"{cause} These suit the table, the likeliest first:\n\n  {commands}")
+    if lacking:
+        raise Error(f"{verb} needs {listed(lacking)}, and a table in which each entity is seen at several times.")

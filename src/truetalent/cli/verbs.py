@@ -66,7 +66,7 @@ VERBS = {
     ),
     "project": Verb(
         "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
-        f"data! entity! label time! {_COUNTED} season age adjust toward at method ballast half_life params "
+        f"data! entity label time {_COUNTED} season age adjust toward at method ballast half_life params "
         f"lower_is_better {RANKING} {_ROWS} {_SHOWN} history",
         [f"{_THREES} --time date --save monday.json"],
         "Projection",

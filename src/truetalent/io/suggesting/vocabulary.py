@@ -32,10 +32,10 @@ SUCCESSES = _any_word(
     r"y r x k yes treffer tore siege erfolge buts victoires reussis goles aciertos ganados gols vittorie"
 )
 TRIALS = _any_word(
-    r"n ni trials? attempts? att tries total size poss possessions ab pa bf tbf shots? sh chances opportunities visit(or)?s users "
+    r"n ni trials? attempts? att tries total size ab pa bf tbf shots? sh chances opportunities visit(or)?s users "
     r"sessions impressions views sent patients operations procedures admissions discharges births tested tests "
     r"students pupils enrolled applicants inspected denominator sample games played g gp pld versuche schusse spiele "
-    r"gesamt tirs tentatives intentos tiros partidos tentativi"
+    r"poss possessions gesamt tirs tentatives intentos tiros partidos tentativi"
 )
 COUNTS = _any_word(r"counts? \w*claims? accidents? crashes incidents? observed obs pts points faults errors schaden")
 EXPOSURE = _any_word(
@@ -92,7 +92,7 @@ _MADE, _ATTEMPTED = re.compile(r"(m|made|makes|won|cmp)$"), re.compile(r"(a|att|
 def words_of(name: str) -> str:
     """In lower case and without accents, with a space at each break: homeGoals_2 is 'home goals 2'."""
     plain = "".join(sign for sign in unicodedata.normalize("NFKD", name) if not unicodedata.combining(sign))
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Za-z])(?=[0-9]+$)", " ", plain)
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=^n)(?=[A-Z])|(?<=[A-Za-z])(?=[0-9]+$)", " ", plain)
     return " ".join(re.findall(r"[^\W_]+|%", spaced.lower()))
 
 
