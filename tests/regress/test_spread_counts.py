@@ -17,7 +17,7 @@ def totals(kind, seed, equal=False):
     return rng.poisson(3 * talent * n), n, 3 * talent
 
 
-@pytest.mark.parametrize(("kind", "name"), [("money", "y"), ("events", "y")])
+@pytest.mark.parametrize(("kind", "name"), [("money", "y"), ("stays", "bed_days"), ("events", "y")])
 def test_intervals_cover_where_exposures_differ(kind, name):
     covered = []
     for seed in range(8):
@@ -28,7 +28,7 @@ def test_intervals_cover_where_exposures_differ(kind, name):
     assert 0.9 < np.mean(covered) < 0.99
 
 
-@pytest.mark.parametrize(("kind", "name"), [("money", "y")])
+@pytest.mark.parametrize(("kind", "name"), [("money", "y"), ("stays", "bed_days")])
 def test_equal_exposures_cannot_tell_and_are_refused(kind, name):
     y, n, _ = totals(kind, 0, equal=True)
     with pytest.raises(tt.FitError, match="do not show how much is luck. Give several rows"):

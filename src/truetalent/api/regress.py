@@ -11,6 +11,7 @@ from truetalent.api.options import call_of, check_free, check_trials
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.aggregation import aggregate
+from truetalent.io.requests.codes import factor_notes
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.reading import read
@@ -28,6 +29,7 @@ from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward, with_levels, with_min_trials
 from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
+from truetalent.shrinkage.spread_counts import names_an_amount
 from truetalent.shrinkage.summary import summarise
 from truetalent.shrinkage.trials import workload_of_totals
 
@@ -77,7 +79,7 @@ def regress(
 
     data             a path, a table or lazy frame, or a dict of columns
     entity           whose record a row is; an entity's rows are added up. Without it, each row is one
-    method           "auto", "tango", "buhlmann", "ml", "james-stein", "logit-normal" or "npmle"
+    method           "auto", "tango", "buhlmann", "ml", "reml", "james-stein", "logit-normal" or "npmle"
     toward           the prior's centre: "mean", a number, or terms whose coefficients are fitted
     adjust           the conditions of each row, such as "distance", "factor(ward)" or "smooth(age)". Talent is then the
                      rate that the entity would have on the whole table's rows, where `toward` leaves it on its own
@@ -109,6 +111,10 @@ def regress(
         check_free(by + nest, ["depth", "lift", "doubt", "level", "weight"])
     names = EntityNames.read(source, label, labels, where, reserved=reserved, numbered=not entity)
     centre = with_levels(asked, sums)
+    numbers = {text: sums.means[text] for text in centre.scales}
+    if cases:
+        numbers |= {term.text: cases.numbers[term.text] for term in terms if term.text in cases.numbers}
+    notes += factor_notes(source, numbers)
     groups = group_rows(labels, by)
     if len(groups.rows) > MAX_POPULATIONS:
         raise DataError(f"`by` makes {len(groups.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
@@ -122,7 +128,7 @@ def regress(
 
     fits, hierarchies, variances = [], [], []
     members = [records.take(rows) for rows in groups.rows] if by else [records]
-    flat = fit_populations(members, method, ballast, level, trend=allows_trend(toward))
+    flat = fit_populations(members, method, ballast, level, allows_trend(toward), names_an_amount(count))
     with task("Fitting populations", len(groups.rows)) as advance:
         for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
             try:

@@ -122,7 +122,7 @@ def stability(
         notes.append(f"Too few entities have two samples of {missed} for a correlation.")
     if points["entities"][-1] < 0.5 * points["entities"][0]:
         notes.append(
-            "Only the busiest entities reach the larger sizes. They are often more alike than the whole league, "
+            "Only the busiest entities reach the larger sizes. They are often more alike than the whole population, "
             "which puts their reliability below the curve."
         )
     return Stability(

@@ -14,8 +14,11 @@ Format = Callable[[Any], str]
 
 # Control codes would drive a terminal, and direction marks would reorder the rest of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PLAYERS = "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|squad|franchise|skater|passer|athlete"
+_SPORT = re.compile(rf"(?i)(?<![a-z])({_PLAYERS}|tm)(s|id|name)?(?![a-z])")
 _NOUNS = re.compile(
-    "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|region|state|row|variant|arm|group|store|school"
+    rf"{_PLAYERS}|region|state|row|variant|arm|group|store|school|hospital|surgeon|provider|clinic|district|site"
+    r"|experiment|test|campaign|product|study|county|country|company|facility"
 )
 _SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
 _MAX_DECIMALS = 9
@@ -102,14 +105,24 @@ def size(n: float, luck: str, adjective: str = "") -> str:
     return " ".join(filter(None, [figure(n), adjective, unit]))
 
 
-def league(luck: str) -> str:
-    return "League rate" if CONJUGATE_FAMILIES[luck].counts else "League mean"
+def is_sport(columns: Sequence[str]) -> bool:
+    """Whether the entity's columns speak of players or teams. Only then does a summary speak of a league."""
+    return any(map(_SPORT.search, columns))
+
+
+def league(luck: str, columns: Sequence[str] = ("player",)) -> str:
+    return f"{'League' if is_sport(columns) else 'Overall'} {'rate' if CONJUGATE_FAMILIES[luck].counts else 'mean'}"
+
+
+def noun(columns: Sequence[str]) -> str:
+    """What one entity is, where its column's name is a known noun."""
+    name = re.sub(r"[ _]?(id|name)$", "", columns[0].lower()) if len(columns) == 1 else ""
+    return name if _NOUNS.fullmatch(name) else "entity"
 
 
 def entities(n: int, columns: Sequence[str]) -> str:
-    """So many players, where the column's name is a noun that is known to take an s."""
-    noun = re.sub(r"[ _]?(id|name)$", "", columns[0].lower()) if len(columns) == 1 else ""
-    return counted(n, noun) if _NOUNS.fullmatch(noun) else counted(n, "entity", "entities")
+    one = noun(columns)
+    return counted(n, one, re.sub("y$", "ie", one) + "s")
 
 
 def measure(given: Mapping[str, str]) -> str:

@@ -33,7 +33,7 @@ class Result(CheckedMethods):
         """Draw this result with Matplotlib, and return the axes.
 
         kind  which picture; the first that is listed is the default
-              regress       "shrinkage", "funnel", "entity", "shape"
+              regress       "shrinkage", "funnel", "entity", "shape", "forest" (the default with se)
               fit           "curve", "profile", "residuals", "effects", "parameters"
               sample        "posterior", "curve", "residuals", "effects"
               project       "ranking", "career", "age"

@@ -22,6 +22,7 @@ from truetalent.numerics.threads import parallel_map
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock, check_one, newcomer_notes
 from truetalent.results.names import NO_NAMES, EntityNames
+from truetalent.results.pooled import Pooled
 from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
@@ -65,7 +66,7 @@ class _Scalar:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Regression(PredictsEntities, Ranked, Result):
+class Regression(Pooled, PredictsEntities, Ranked, Result):
     """Each entity's talent, and the population that it was regressed toward."""
 
     method: str
@@ -86,7 +87,7 @@ class Regression(PredictsEntities, Ranked, Result):
 
     entities = _Scalar()
     trials = _Scalar()  # or exposure, or weight, in all
-    pooled = _Scalar()  # the league's rate: all successes over all trials
+    pooled = _Scalar()  # all successes over all trials; with se, the fixed-effect mean
     mean = _Scalar()  # the prior's centre, averaged over all trials
     ballast = _Scalar()  # the average trials added to a typical record
     ballast_low = _Scalar()
@@ -144,19 +145,6 @@ class Regression(PredictsEntities, Ranked, Result):
             "playing time": any(prior.trend for prior in self.priors),
         }
         return next((way for way, used in ways.items() if used), "mean")
-
-    @property
-    def coefficients(self) -> dict[str, float]:
-        """Of `toward`'s terms, on the log-odds, log or plain scale. A text term's first level is 0."""
-        self._only()
-        if not self.toward.terms:
-            return {}
-        values = dict(zip(["intercept", *self.toward.names], self.priors[0].coefficients.tolist(), strict=True))
-        for term, levels in self.toward.terms.items():
-            first = values[f"{term}[{levels[0]}]"] if levels else 0.0
-            values |= {f"{term}[{level}]": values[f"{term}[{level}]"] - first for level in levels or ()}
-            values["intercept"] += first
-        return values
 
     @property
     def variances(self) -> dict[str, float]:

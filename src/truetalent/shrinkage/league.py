@@ -58,7 +58,7 @@ class League:
     inflation: float = 1.0  # how many times that shortened a typical record
     amounts: ConjugateFamily | None = None  # where y and n are working values for the log of such an amount
     amounts_dispersion: float = 1.0  # what those were divided by
-    readings: tuple["League", ...] = ()  # with none of the trend in playing time, and with all of it
+    readings: tuple["League", ...] = ()  # with none and all of the trend in playing time, or with a wider luck
     profile: ProfileLikelihood | None = None  # of the conjugate model, where it was traced together with other leagues'
 
     @classmethod

@@ -147,7 +147,8 @@ def _with_luck(league: League, played: Records, discount: bool, amount: bool) ->
     if not row_luck and (dispersion == 1 or not family.counts):
         unmeasured = family.counts and not family.bounded and (scatter.rows - 1).sum() < _FEW_REPEATS
         if discount and unmeasured and (spread := spread_of_counts(league, amount)):
-            return replace(league, dispersion=spread.dispersion, notes=(*league.notes, spread.note))
+            rivals = (replace(league, dispersion=spread.high),) if spread.high > spread.dispersion else ()
+            return replace(league, dispersion=spread.dispersion, readings=rivals, notes=(*league.notes, spread.note))
         return league
     added = row_luck.added(family, league.centre(league.n).rates, scatter.row_size) if row_luck else 0 * league.n
     inflation = 1 + added / dispersion

@@ -18,6 +18,7 @@ from truetalent.shrinkage.league import League
 # likely as not beforehand, and from which it is presumed. Separate events seldom reach a reliability of 0.999.
 _SUSPECT, _EVEN_ODDS, _IMPLAUSIBLE = 10, 300, 1000
 _DOUBTFUL = (0.35, 0.65)  # chances of a wider luck, between which it is phased in
+_HIGH = 0.84  # the quantile, one sd up, of the rival dispersion that intervals also allow for
 _NOTABLE = 1.1  # a smaller dispersion widens no interval by enough to see
 _PLAUSIBLE = 1.92  # the fall in log-likelihood at the ends of a 95% interval
 _NODES = 60  # of luck's share of a typical record's variance
@@ -35,6 +36,7 @@ _TAKEN = (
 
 class Spread(NamedTuple):
     dispersion: float
+    high: float  # a dispersion that the records allow as well
     note: str
 
 
@@ -72,7 +74,7 @@ def spread_of_counts(league: League, named: bool) -> Spread | None:
     if min(poisson, logliks[shares > 0.5].max()) > -_PLAUSIBLE:  # luck could be Poisson's, or most of the spread
         if presumed:
             raise FitError(f"{seen}, as money or days would, and these totals do not show how much is luck. {_REMEDY}")
-        return Spread(1.0, f"{seen}. {_TAKEN}") if excess > _EVEN_ODDS / 10 else None
+        return Spread(1.0, 1.0, f"{seen}. {_TAKEN}") if excess > _EVEN_ODDS / 10 else None
     if not wider.any():
         return None
     prior = np.sqrt(shares * (1 - shares)) * wider  # the arcsine distribution, on a grid that is even in log-odds
@@ -82,8 +84,10 @@ def spread_of_counts(league: League, named: bool) -> Spread | None:
     dispersion = 1 + retained * float(np.average(dispersions - 1, weights=posterior))
     if dispersion < _NOTABLE:
         return None
+    high = float(dispersions[np.searchsorted(posterior.cumsum(), _HIGH * posterior.sum())])
     return Spread(
         dispersion,
+        1 + retained * (high - 1),
         f"{seen}. By how that spread falls with exposure, luck was taken to be {dispersion:,.1f} times Poisson's. "
         'Several rows for each entity would measure it. For separate events, method="ml" keeps Poisson luck.',
     )

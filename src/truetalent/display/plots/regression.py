@@ -5,11 +5,15 @@ from typing import Any
 import polars as pl
 
 from truetalent.display import wording as w
+from truetalent.display.plots import forest as forest_plot
 from truetalent.display.plots import talent
 from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, PlotKind, ends, plain
 from truetalent.display.plots.ranking import RANKS
+from truetalent.display.views.pooling import is_meta_analysis
 from truetalent.errors import Error, unknown
 from truetalent.results.regression import Regression
+
+_MOST_FORESTS = 6
 
 
 def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
@@ -22,6 +26,19 @@ def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
     if len(fitted.summary) == 1:
         canvas.reference(x=fitted.mean, label="Average")
     canvas.finish("From records to talent", _measure(fitted))
+
+
+def forest(fitted: Regression, canvas: Canvas, name: Any) -> None:
+    population, _, which = _population(fitted, name)
+    forest_plot.draw(fitted, canvas, population)
+    canvas.finish(f"Each record, and what they say together{which}", _measure(fitted))
+
+
+def _forests(fitted: Regression) -> list[Any]:
+    """The populations whose forests a report shows."""
+    if not is_meta_analysis(fitted):
+        return []
+    return fitted.summary.select(fitted.by).head(_MOST_FORESTS).rows() if fitted.by else [None]
 
 
 def funnel(fitted: Regression, canvas: Canvas, name: Any, adjusted: bool = False) -> None:
@@ -80,6 +97,7 @@ def _population(fitted: Regression, name: Any) -> tuple[int, pl.DataFrame, str]:
 
 
 KINDS = {
+    "forest": PlotKind(forest, forest_plot.CAPTION, _forests),
     "shrinkage": PlotKind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
     "funnel": PlotKind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
     "ranks": RANKS,

@@ -31,7 +31,7 @@ def fallback(league: Simulation, canvas: Canvas, _: Any) -> None:
     ax.plot(tiers["tier"], tiers["observed"], "o--", color=RED, markerfacecolor="white", label="Observed")
     ax.plot(tiers["tier"], tiers["talent"], "o-", color=BLUE, label="Talent")
     ax.plot(tiers["tier"], tiers["again"], "^:", color=GREEN, label="The next time")
-    canvas.reference(y=league.mean, label="League")
+    canvas.reference(y=league.mean, label="Average")
     ax.set_xticks(tiers["tier"].to_list())
     canvas.finish("Both ends of a table fall back", "Tier of the standings, top first", _rate(league))
 

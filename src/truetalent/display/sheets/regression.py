@@ -49,7 +49,7 @@ def write(book: Book, fitted: Regression) -> list[str]:
     if len(working.parts) > len(fitted.summary):
         guide.append("The ballast is uncertain, so reliability is averaged over several, each with its chance.")
     if working.widening.any():
-        guide.append("An allowance for playing time is itself in doubt, so 1 / ballast grows by widening / noise.")
+        guide.append("The allowance for a record's size is itself in doubt, so 1 / ballast grows by widening / noise.")
     if (working.worth < 1).any():
         guide.append(
             "Whole rows swing about talent, so n is first multiplied by the worth of a trial, which is a value."

@@ -8,6 +8,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.views import pooling
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.results.regression import Regression
@@ -35,19 +36,29 @@ class RegressionView(View[Regression]):
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         groups = {} if self.result.hierarchy is None else {"Groups": self.result.levels}
-        return groups | {"Populations": self.result.summary}
+        centre = {"Coefficients": self.result.coefficient_table} if self.result.toward.terms else {}
+        if pooling.is_meta_analysis(self.result):
+            centre |= {"Pooling": self.result.pooling}
+        return groups | {"Populations": self.result.summary} | centre
 
     def facts(self) -> dict[str, Any]:
         fitted, facts = self.result, super().facts()
         if len(fitted.summary) == 1:
             facts |= fitted.summary.drop(fitted.by).row(0, named=True)
             facts |= {name: getattr(fitted, name) for name in ("ballast_interval", "coefficients", "variances")}
+            facts |= {"mean_interval": fitted.mean_interval, "new_interval": fitted.new_interval}
+            facts |= {"heterogeneity": fitted.heterogeneity._asdict()} if fitted.knows_luck else {}
+        facts |= {"pooling": fitted.pooling} if pooling.is_meta_analysis(fitted) else {}
+        facts |= {"coefficient_table": fitted.coefficient_table} if fitted.toward.terms else {}
         return facts | {"levels": fitted.levels, "table": fitted.estimates}
 
     def summary(self) -> Summary:
         fitted = self.result
         blocks: list[Block] = []
-        if len(fitted.summary) > 1:
+        if len(fitted.summary) > 1 and pooling.is_meta_analysis(fitted):
+            answer = [self._several()[0], self._centre()]
+            blocks.append(pooling.pooling_block(fitted, self.rate))
+        elif len(fitted.summary) > 1:
             answer = self._several()
             formats = dict.fromkeys(["mean", "talent_sd"], self.rate) | {"luck_share": w.percent}
             populations = fitted.summary.select(*fitted.by, *_POPULATION)
@@ -68,19 +79,21 @@ class RegressionView(View[Regression]):
 
     def _one(self) -> list[str]:
         fitted = self.result
+        if fitted.counted.se:
+            lead = f"{self._who()}. {pooling.mean_in_words(fitted, self.rate)}"
+            return [lead, *pooling.spread_in_words(fitted, self.rate), self._centre()]
         added = w.size(fitted.ballast, fitted.luck, "average")
         doubt = w.ballast_range(*fitted.ballast_interval, fitted.level)
         if fitted.call.get("ballast") is not None:
             ballast = f"Each record has {added} added to it, as asked."
-        elif fitted.counted.se:
-            ballast = f"Their talent has an sd of about {w.figure(fitted.talent_sd)}."
         elif fitted.ballast == math.inf:
             ballast = f"No record is enough to move an estimate: the ballast is infinite ({doubt})."
         else:
             ballast = f"Add {added} to any record ({doubt})."
         luck = f"Luck explains {w.percent(fitted.luck_share)} of the spread between them."
+        overall = f"{w.league(fitted.luck, fitted.entity)} {self.rate(fitted.pooled)}."
         return [
-            f"{self._who()}. {w.league(fitted.luck)} {self.rate(fitted.pooled)}.",
+            f"{self._who()}. {pooling.mean_in_words(fitted, self.rate) if fitted.method == 'reml' else overall}",
             *([luck] if fitted.entities > 1 else []),
             ballast,
             self._centre(),
@@ -100,6 +113,8 @@ class RegressionView(View[Regression]):
         fitted = self.result
         several = len(fitted.summary) > 1
         league = "its population's average talent" if several else f"the average talent of {self.rate(fitted.mean)}"
+        if pooling.is_meta_analysis(fitted):
+            league = "its population's mean" if several else "the mean"
         toward = {
             "mean": league,
             "playing time": league,
@@ -108,7 +123,8 @@ class RegressionView(View[Regression]):
             "prior": f"its own {fitted.toward.prior}",
             "nest": f"the estimate for its {listed(fitted.nest[-1:])}",
         }
-        allowance = ", with an allowance for its playing time" if any(prior.trend for prior in fitted.priors) else ""
+        size = "playing time" if w.is_sport(fitted.entity) else "size"
+        allowance = f", with an allowance for its {size}" if any(prior.trend for prior in fitted.priors) else ""
         return f"Each record is regressed toward {toward[fitted.centre]}{allowance}."
 
     def _working(self) -> list[Block]:
@@ -125,8 +141,6 @@ class RegressionView(View[Regression]):
             frame = pl.DataFrame({"source": sources, "variance": list(fitted.variances.values())})
             title = "Structure parameters (k is the ballast, and Z the reliability)"
             blocks.append(TableBlock(frame, title, formats={"variance": lambda x: w.figure(x, 5)}))
-        if terms := fitted.coefficients:
-            frame = pl.DataFrame({"term": list(terms), "coefficient": list(terms.values())})
-            title = f"The centre, on the {fitted.priors[0].family.link_scale} scale"
-            blocks.append(TableBlock(frame, title, formats={"coefficient": w.figure}, attribute="coefficients"))
+        if fitted.toward.terms:
+            blocks.append(pooling.coefficients_block(fitted))
         return blocks

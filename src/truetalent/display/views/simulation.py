@@ -29,6 +29,6 @@ class SimulationView(View[Simulation]):
         title = "The standings, top first, with the shares that were lucky and that fell the next time"
         blocks = [
             TableBlock(league.tiers, title, ["tier"], formats),
-            TableBlock(league.table, "The league", ["entity", "period"], formats, "table"),
+            TableBlock(league.table, "The simulated records", ["entity", "period"], formats, "table"),
         ]
-        return Summary("Skill and luck in a simulated league", answer, blocks, league.notes)
+        return Summary("Skill and luck in simulated records", answer, blocks, league.notes)

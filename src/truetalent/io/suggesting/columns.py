@@ -109,7 +109,7 @@ class Column:
     @cached_property
     def grouped(self) -> bool:
         """Whether each of many labels fills one run of several rows, as an id does in a table that is sorted by it."""
-        runs = 1 + np.count_nonzero(np.diff(self.codes))
+        runs = 1 + int(np.count_nonzero(np.diff(self.codes)))
         return self.distinct >= _MANY and self.repeats >= 3 and runs * MOST <= self.distinct
 
     @cached_property
