@@ -39,11 +39,11 @@ def warm(run, judge):
     return timed
 
 
-def judge_chains(chains):
+def judge_chains(chains, count=4):
     """The draws of the players' spread, and the bulk effective size of every quantity."""
     import arviz
 
-    columns = [np.asarray(x, float).reshape(4, 1000, -1) for x in chains.values()]
+    columns = [np.asarray(x, float).reshape(count, 4000 // count, -1) for x in chains.values()]
     sizes = arviz.ess(arviz.convert_to_dataset(np.concatenate(columns, axis=2)))["x"].to_numpy()
     return np.asarray(chains["sd_player"]), sizes
 
@@ -59,8 +59,8 @@ def sizes_of_copies(draws, copies):
 
 
 def judge_ours(posterior):
-    if posterior.route == "NUTS":
-        return judge_chains(posterior.draws)
+    if posterior.route == "HMC":
+        return judge_chains(posterior.draws, posterior.chains)
     # A chain's formula would take shuffled copies for independent draws, so count the copies.
     _, origins, counts = np.unique(posterior.draws["mu"][posterior.kept], return_inverse=True, return_counts=True)
     effects = [sizes_of_copies(draws, counts[origins]) for draws in posterior.draws.values() if draws.ndim == 2]
@@ -132,8 +132,8 @@ def crossed(players, folder, scratch):
 
 
 @job({"usual": 400}, target=10)
-def by_nuts(players, folder, scratch):
-    """Posterior of crossed effects from four 0/1 rows a player, which needs NUTS, in effective draws a second"""
+def by_chains(players, folder, scratch):
+    """Posterior of crossed effects from four 0/1 rows a player, which needs chains, in effective draws a second"""
     rng, player = np.random.default_rng(8), np.repeat(np.arange(players), 4)
     opponent = rng.integers(20, size=len(player))
     y = rng.binomial(1, expit(rng.normal(0, 2.5, players)[player] + rng.normal(0, 1, 20)[opponent]))

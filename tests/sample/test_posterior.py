@@ -6,8 +6,8 @@ from pytest import approx
 from scipy import special, stats
 
 import truetalent as tt
-from truetalent.sampling import importance, nested_laplace, nuts, run
-from truetalent.sampling.diagnostics import ess_and_rhat, pareto_k, resampled_ess
+from truetalent.sampling import importance, nested_laplace, run
+from truetalent.sampling.diagnostics import ess_and_rhat, pareto_k, resampled_ess, tail_ess
 
 
 def metropolis(log_density, start, steps=1500, walkers=200):
@@ -32,12 +32,6 @@ def assert_same(draws, reference, within=0.1):
     assert np.mean(draws) == approx(reference.mean(), abs=within * reference.std())
     found = [np.mean(reference < point) for point in np.quantile(draws, shares)]
     assert found == approx(shares, abs=0.45 * within)
-
-
-@pytest.fixture
-def only_nuts(monkeypatch):
-    monkeypatch.setattr(run, "_routes", lambda *_: [])
-    monkeypatch.setattr(nuts, "MAX_LENGTHENING", 1)
 
 
 def test_a_rate_has_its_conjugate_posterior():
@@ -114,11 +108,12 @@ def test_quadrature(grouped, monkeypatch):
     check_grouped(tt.sample(GROUPED, GROUPS), "quadrature", grouped, 0.1)
 
 
-def test_nuts(grouped, only_nuts):
-    p = tt.sample(GROUPED, GROUPS, draws=1000)
-    check_grouped(p, "NUTS", grouped, 0.2)
-    assert min(p.ess.values()) > 250 and not p.notes
-    assert p.to_arviz().posterior["u"].shape == (4, 250, 5)
+def test_chains(grouped, monkeypatch):
+    monkeypatch.setattr(run, "_routes", lambda *_: [])
+    p = tt.sample(GROUPED, GROUPS)
+    check_grouped(p, "HMC", grouped, 0.1)
+    assert min(p.ess.values()) > 2000 and not p.notes
+    assert p.to_arviz().posterior["u"].shape == (32, 125, 5)
 
 
 def test_only_some_draws_keep_their_effects_where_there_are_too_many(grouped, monkeypatch):
@@ -143,11 +138,11 @@ def test_small_binary_groups_go_to_quadrature_unasked():
     assert p.draws["u"][:, y == 3].mean() == approx(perfect, rel=0.02)
 
 
-def test_nuts_takes_over_when_the_weights_fail(monkeypatch):
+def test_chains_take_over_when_the_weights_fail(monkeypatch):
     monkeypatch.setattr(importance, "_MIN_EFFICIENCY", 10)
     data, model = {"y": [0, 3, 1, 7], "g": list("aabb")}, "y ~ Poisson(rate[g])"
     p = tt.sample(model, data, draws=402)
-    assert p.route == "NUTS" and len(p.draws["rate[a]"]) == 402
+    assert p.route == "HMC" and len(p.draws["rate[a]"]) == 402
     assert [p.params["rate[a]"], p.params["rate[b]"]] == approx([2, 4.5], rel=0.15)
 
 
@@ -181,6 +176,8 @@ def test_diagnostics_agree_with_arviz(length):
     assert sizes == approx([arviz.ess(chains[..., i]) for i in range(6)], rel=1e-6)
     assert rhats == approx([arviz.rhat(chains[..., i]) for i in range(6)], rel=1e-6)
     assert rhats[3] > 1.1
+    tails = [arviz.ess(chains[..., i], method="tail", prob=(0.05, 0.95)) for i in range(4)]
+    assert tail_ess(chains[..., :4]) == approx(tails, rel=1e-6)
 
 
 def test_arviz_gets_the_names_that_it_keeps_for_itself():

@@ -50,7 +50,7 @@ case("sample.nested.football", sample, SCORES, matches(8, 2), fixtures(), 0, out
 THIN = f"streaky > 0 ~ Bernoulli(logistic(a + u[player])); {PLAYER}; su ~ HalfNormal(3)"
 case("sample.quadrature", sample, THIN, panel(150, 3), next_panel(), 0.5, effects="u")
 TANGLED = f"streaky > 0 ~ Bernoulli(logistic(u[player] + v[opponent])); {PLAYER}; {OPPONENT}; su ~ HalfNormal(3)"
-case("sample.NUTS", sample, TANGLED, panel(100, 3), next_panel(), 0.5, effects="u", draws=1000, saved=True)
+case("sample.HMC", sample, TANGLED, panel(100, 3), next_panel(), 0.5, effects="u", draws=1000, saved=True)
 
 
 @named("sample.arviz")

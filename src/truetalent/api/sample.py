@@ -1,4 +1,4 @@
-"""`sample`: draw from a model's posterior, by importance sampling or NUTS."""
+"""`sample`: draw from a model's posterior, by importance sampling or Hamiltonian Monte Carlo."""
 
 import os
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def sample(
     encoding: str | None = None,
     level: float = 0.95,
 ) -> Posterior:
-    """Draw from a model's posterior: by corrected independent proposals where their checks pass, and otherwise by NUTS.
+    """Draw from a model's posterior: by corrected independent proposals where their checks pass, and otherwise by HMC.
 
     model    its text, or a Path to a file of it; a parameter without a prior gets a diffuse one, listed in `priors`
     data     a path, a frame or a dict of columns

@@ -118,13 +118,14 @@ class JointDensity:
             value += term.total(term.at(linear_map, z), len(z))
         return np.where(np.isfinite(value), value, -np.inf)
 
-    def gradients(self, theta: Floats, z: Floats) -> tuple[Floats, Floats, Floats]:
-        """The value, and its gradients by theta and by z."""
+    def gradients(self, theta: Floats, z: Floats, with_value: bool = True) -> tuple[Floats, Floats, Floats]:
+        """The value, and its gradients by theta and by z. Without `with_value`, the value leaves out the rows."""
         with np.errstate(all="ignore"):
             (value, by_z), by_theta = self._prior(z), np.zeros(theta.shape)
             for term, linear_map in zip(self.terms, self.linear_maps(theta), strict=True):
                 values = term.at(linear_map, z)
-                value += term.total(values, len(z))
+                if with_value:
+                    value += term.total(values, len(z))
                 firsts = term.predictors.first_derivatives(values)
                 term.add_latent_gradient(linear_map, firsts, by_z)
                 term.add_parameter_gradient(term.predictors.jacobians(values), firsts, by_theta)

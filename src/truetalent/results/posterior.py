@@ -47,10 +47,10 @@ def _unused(name: str, taken: set[str]) -> str:
 class Posterior(ModelResult):
     """Equally weighted draws from a model's posterior."""
 
-    route: str  # "importance sampling", "nested Laplace", "quadrature", "partial quadrature" or "NUTS"
+    route: str  # "importance sampling", "nested Laplace", "quadrature" or "HMC"
     priors: dict[str, str]  # those that were supplied because the model gave none
     ess: dict[str, float]  # how many independent draws each quantity's are worth
-    pareto_k: float  # of the importance weights; nan for NUTS
+    pareto_k: float  # of the importance weights; nan for chains
     chains: int
     parameter_draws: Floats  # (draws, parameters), chain after chain
     kept: Ints  # the draws that have their group effects too: all, unless the levels are very many

@@ -1,4 +1,4 @@
-"""Sampling diagnostics: Kish's effective size, Pareto k, and rank-normalised bulk ESS and folded split R-hat."""
+"""Sampling diagnostics: Kish's effective size, Pareto k, and the ESS, R-hat and drift of chains."""
 
 import math
 
@@ -66,8 +66,7 @@ def ess_and_rhat(chains: Floats) -> tuple[Floats, Floats]:
     """
     if not chains.shape[2]:
         return np.zeros(0), np.zeros(0)
-    length = chains.shape[1] // 2
-    halves = np.concatenate([chains[:, :length], chains[:, chains.shape[1] - length :]])
+    halves = _halves(chains)
     bulk, folded = _rank_normalise(halves), _rank_normalise(np.abs(halves - np.median(halves, axis=(0, 1))))
     rhats = [np.sqrt(whole / within) for within, whole in map(_variances, (bulk, folded))]
     return _ess(bulk), np.fmax(*rhats)
@@ -92,3 +91,30 @@ def _ess(chains: Floats) -> Floats:
     next_lag = correlations[2 * np.argmin(pairs, axis=0), np.arange(columns)]  # steadies the sum for antithetic chains
     time = 2 * pairs.sum(axis=0) - 1 + np.maximum(next_lag, 0)
     return np.asarray(count * length / np.where(whole > 0, np.maximum(time, 1 / np.log10(count * length)), 1))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def tail_ess(chains: Floats) -> Floats:
+    """The lesser of the effective sizes of each column's 5% and 95% quantiles."""
+    halves = _halves(chains)
+    low, high = np.quantile(chains, [0.05, 0.95], axis=(0, 1))
+    return np.asarray(np.minimum(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high))))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def drift(chains: Floats) -> Floats:
+    """For each column, the p-value of a change in its centre or its spread from the chains' first halves to their last.
+
+    Short chains that all lean one way, as from a warm-up that was too short, barely move R-hat. But the chains are
+    independent, so a paired t test across them needs no autocorrelations, and gains power with their number.
+    """
+    count, scores = len(chains), _rank_normalise(_halves(chains))
+    means = np.stack([scores.mean(axis=1), np.abs(scores).mean(axis=1)])
+    changes = means[:, count:] - means[:, :count]
+    t = np.nan_to_num(changes.mean(axis=1) / changes.std(axis=1, ddof=1)) * math.sqrt(count)
+    return np.asarray(np.minimum(4 * special.stdtr(count - 1, -np.abs(t).max(axis=0)), 1))
+
+
+def _halves(chains: Floats) -> Floats:
+    length = chains.shape[1] // 2
+    return np.concatenate([chains[:, :length], chains[:, chains.shape[1] - length :]])

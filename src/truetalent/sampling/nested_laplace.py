@@ -12,7 +12,6 @@ from truetalent.sampling.proposal import Proposal
 from truetalent.sampling.target import Target
 
 if TYPE_CHECKING:
-    from truetalent.mixed.integrators.collapsed import Collapsed
     from truetalent.mixed.marginal import MarginalLikelihood
 
 _BLOCK = 50_000  # draws times rows worked out together
@@ -61,29 +60,9 @@ class NestedLaplace:
         return float(np.sqrt(np.sort(variances)[: max(1, len(variances) * 9 // 10)].mean()))
 
 
-class PartlySummed(NestedLaplace):
-    """The same for all but the largest factor, which is summed over, since no normal suits its levels."""
-
-    def __init__(
-        self, target: Target, marginal: "MarginalLikelihood", rng: np.random.Generator, integrator: "Collapsed"
-    ) -> None:
-        super().__init__(target, marginal, rng)
-        self.integrator = integrator
-        self.tangent = (marginal.moments(target.origin).tangent * target.units(target.origin)[:, None])[target.free]
-
-    def _weigh(self, x: Floats, rng: np.random.Generator) -> tuple[Floats, Float32s]:
-        with np.errstate(all="ignore"):
-            theta, guesses = self.target.theta(x), self.mode + x @ self.tangent
-            drawn = [self.integrator.draw(one[None], z[None], rng) for one, z in zip(theta, guesses, strict=True)]
-            log_densities, z = zip(*drawn, strict=True)
-            return np.array(log_densities), self.joint.effects(theta, np.concatenate(z)).astype(np.float32)
-
-
 def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iterator[Route]:
     """The ways worth trying, cheapest first: nested Laplace if its weights are steady, and then a sum over groups."""
     from truetalent.mixed.choice import marginal_of
-    from truetalent.mixed.integrators.collapsed import Collapsed
-    from truetalent.mixed.integrators.tilted import TiltedLaplace
 
     marginal = target.solution.marginal
     assert marginal
@@ -96,17 +75,10 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
     if noise < (_QUIET if marginal.exact.group_kernel else _NOISY):
         yield nested
     if not marginal.exact.group_kernel:
-        if isinstance(marginal.integrator, TiltedLaplace):  # which mends the likelihood, but not the draws
-            marginal = marginal_of(target.problem, saved=Collapsed.name)
-            marginal.settle(target.origin)
-        if isinstance(marginal.integrator, Collapsed) and marginal.integrator.split.count:
-            partly = PartlySummed(target, marginal, rng, marginal.integrator)
-            if partly.log_weight_sd(trial) < _NOISY:
-                yield Route("partial quadrature", partly, marginal.exact.size)
         return
     summed = marginal_of(target.problem, smooth=marginal.integrator.smooths)
     summed.settle(target.origin)
-    # An integral that has not settled is only another approximation. But NUTS cannot cross a step.
+    # An integral that has not settled is only another approximation. But a gradient cannot see a step.
     integrator, jumps = summed.integrator, target.solution.context.search.structure.jumps
     if not integrator.error > integrator.max_error or (jumps and integrator.smooths and integrator.error < np.inf):
         summed.tangent(target.origin)

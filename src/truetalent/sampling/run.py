@@ -1,4 +1,4 @@
-"""Draw from a problem's posterior: by importance sampling where its diagnostics pass, and otherwise by NUTS."""
+"""Draw from a problem's posterior: by importance sampling where its diagnostics pass, and otherwise by HMC."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -20,8 +20,6 @@ from truetalent.sampling.importance import MAX_EFFECT_CELLS, Float32s, Route, We
 from truetalent.sampling.proposal import Proposal
 from truetalent.sampling.target import Target
 
-_BAD_RHAT = 1.05  # from which the chains are said to disagree
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -32,6 +30,7 @@ class Sample:
     chains: int = 1
     origins: Ints | None = None  # the proposal that each draw is a copy of, from importance sampling
     pareto_k: float = np.nan
+    divergences: int = 0
     priors: dict[str, str] = field(default_factory=dict)  # the default ones
     notes: list[str] = field(default_factory=list)
 
@@ -61,7 +60,7 @@ def draw_posterior(problem: Problem, draws: int, seed: int) -> Sample:
                     sample = _resampled(target, route, weighted, draws, rng)
                     break
         else:
-            sample = _by_nuts(target, first, weighted, draws, rng)
+            sample = _by_chains(target, first, weighted, draws, rng)
     return replace(sample, priors=target.defaults.described, notes=[*_notes(target), *sample.notes])
 
 
@@ -99,41 +98,17 @@ def _resampled(target: Target, route: Route, weighted: WeightedDraws, draws: int
     return Sample(route.name, theta, kept, effects, origins=picks, pareto_k=weighted.pareto_k)
 
 
-def _by_nuts(
+def _by_chains(
     target: Target, first: Proposal, tried: WeightedDraws | None, draws: int, rng: np.random.Generator
 ) -> Sample:
-    """Run the chains, with a note if R-hat or the effective size is poor for any parameter or effect."""
-    from truetalent.sampling import nuts
+    from truetalent.sampling.chains import run_chains
 
-    # Even weights that failed know the posterior's location, scale and modes better than the first proposal does.
-    starts, root = first.mixture.centres[[0] * nuts.CHAINS], first.mixture.scale_factors[0]
-    if tried and tried.weights.any():
-        starts = tried.x[tried.resampled(nuts.CHAINS, rng)]
-    length = -(-draws // nuts.CHAINS)
-    with task("Sampling by NUTS", nuts.CHAINS * length) as advance:
-        x, kept, effects = nuts.run_chains(target, target.solution.marginal, starts, root, length, rng, advance)
-    layout, notes = target.problem.layout, []
-    names = np.array(layout.names, str)[target.free].tolist()
-    sizes, rhats = ess_and_rhat(x)
-    for name in (name for effect in target.problem.model.effects for name in effect.names if len(kept) >= 25):
-        span = layout.span(name)
-        levels = np.arange(span.start, span.stop)[:: 1 + (span.stop - span.start) // 300] - len(layout.names)
-        size, rhat = ess_and_rhat(effects[..., levels].astype(np.float64))
-        # The worst of many levels is too pessimistic, by chance alone.
-        names, sizes = [*names, name], np.append(sizes, np.quantile(size, 0.05) * length / len(kept))
-        rhats = np.append(rhats, np.nanquantile(rhat, 0.95))  # a level that is fixed has none
-    if apart := [name for name, rhat in zip(names, rhats, strict=True) if not rhat < _BAD_RHAT]:
-        notes.append(
-            f"The chains disagree on {listed(apart)} (R-hat {np.nanmax(rhats):.2f}), so these draws may not be the "
-            "posterior. It may have several modes: add bounds or firmer priors, or ask for more draws."
-        )
-    elif thin := [name for name, size in zip(names, sizes, strict=True) if size < min(nuts.GOOD_ESS, length) / 2]:
-        notes.append(
-            f"The draws of {listed(thin)} are worth only {sizes.min():.0f} independent ones. Ask for more draws."
-        )
-    places = (np.arange(nuts.CHAINS)[:, None] * length + kept).ravel()
-    theta, effects = target.theta(np.concatenate(list(x))[:draws]), np.concatenate(list(effects))[places < draws]
-    return Sample("NUTS", theta, places[places < draws], effects, nuts.CHAINS, notes=notes)
+    run, notes = run_chains(target, first, tried, draws, rng)
+    count, length, _ = run.x.shape
+    places = (np.arange(count)[:, None] * length + run.kept).ravel()
+    theta, effects = target.theta(np.concatenate(list(run.x))[:draws]), np.concatenate(list(run.effects))
+    wanted = places < draws
+    return Sample("HMC", theta, places[wanted], effects[wanted], count, divergences=run.divergences, notes=notes)
 
 
 def _notes(target: Target) -> list[str]:

@@ -35,7 +35,6 @@ _STABLE = 0.01  # the change in the log-likelihood below which more nodes are no
 _LOOSER = 1e4  # the tolerance of the mode, over Laplace's, since each step here costs a quadrature
 _MAX_TRIALS = 30
 _SURE_STEP = 1.0  # a squared Newton step, in sds, that is taken even if G falls: the nodes move, and that moves G too
-_NEAR_MODE = 3.0  # a squared step, in sds, that lands near enough to the mode for a proposal
 _ROUNDING, _UNFINISHED = 1e-7, 1e-4  # squared steps: one that need not shrink further, and one that shows no mode
 _TANGENT_STEP = 0.02  # in standard errors
 # The bias that correcting levels leaves when they are not independent, as a share of how far it moved the estimates.
@@ -128,20 +127,6 @@ class Collapsed(Integrator):
             better = there.value > here.value - (_SURE_STEP if gain < _SURE_STEP else 0)
             here, share = (there, 1.0) if better else (here, share * 0.3)
         return here, step, gain
-
-    def draw(self, theta: Floats, guess: Floats, rng: np.random.Generator) -> tuple[float, Floats]:
-        """The log of an unbiased estimate of the likelihood, and the latents that it weighs.
-
-        The rest are drawn from a normal about their mode, and then each group from its own conditional.
-        """
-        split, linear_maps, q = self.split, self.joint.linear_maps(theta), len(self.split.members)
-        here, step, _ = self._maximise(linear_maps, guess, self._rule(_COUNTS[min(q, 3)][0], q), _NEAR_MODE)
-        away = here.draw(rng.standard_normal(here.factor.symbolic.size))
-        z = here.z + step + here.with_response(away)
-        there = split.section(linear_maps, z, self._group_rule, _NEAR_MODE)
-        assert split.groups and there.mode
-        log_proposal = (here.factor.logdet[0] - here.squared_length(away[0])) / 2 - len(split.rest) * LOG_ROOT_TAU
-        return there.value - log_proposal, np.where(split.in_rest, z, split.groups.draw(there.mode, rng))
 
     def sums(self, mode: CollapsedMode) -> list[LevelSums]:
         for levels, count in self.corrected.items():

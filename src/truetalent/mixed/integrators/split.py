@@ -241,19 +241,6 @@ class Section:
         solved[:, rest] = self.factor.solve(padded)[0, :, : len(rest)]
         return solved
 
-    def draw(self, normals: Floats) -> Floats:
-        """Latents whose rest has the precision M, from a standard normal for each of the rest and of the nodes."""
-        drawn = np.zeros(self.z.shape)
-        drawn[:, self.split.rest] = self.factor.draw(normals[None, None])[0, :, : len(self.split.rest)]
-        return drawn
-
-    def squared_length(self, step: Floats) -> float:
-        """step' M step, for (latents,) that are 0 but for the rest."""
-        split, (_, entries, scores) = self.split, self.derivatives
-        along = sum_at(split.link_group, scores * gather(step, split.link_latent), split.count + 1)
-        pairs = entries[split.inside.entry] @ (step[split.inside.left] * step[split.inside.right])
-        return float(entries[: len(step)] @ step**2 + 2 * pairs - np.vdot(self.shares * along, along))
-
     def inverse(self) -> tuple[Floats, Floats]:
         """S, the inverse of M, as entries of H; and S times each node's scores, times its share: (nodes, links)."""
         split, inverse = self.split, self.factor.inverse()[0]
