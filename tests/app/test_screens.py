@@ -117,7 +117,9 @@ def test_next_season_and_its_proof(page, address):
 
 
 def test_team_ratings_and_a_match(page, address):
-    assert "6 teams" in drop(page, address, "results.csv", matches())
+    page.goto(address)
+    page.set_input_files("#drop", {"name": "results.csv", "mimeType": "text/csv", "buffer": matches()})
+    assert "6 teams" in answered(page)
     follow(page, "Fulham", drawn=True)
     page.get_by_label("Against").select_option("Ajax")
     page.get_by_label("Where").select_option("Away")
@@ -174,3 +176,8 @@ def test_long_work_shows_progress_and_can_be_cancelled(page, address):
     page.goto(address)
     follow(page, "One record")
     assert "about .581" in follow(page, "A team wins")
+
+    page.route("**/quit", lambda route: route.fulfill(status=204))  # the other tests need the server
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Quit").click()
+    page.get_by_text("has forgotten your files").wait_for()

@@ -46,6 +46,12 @@ def test_only_its_own_address_is_let_in(address, path, headers, status):
     assert (found, answered["cache-control"], answered["set-cookie"]) == (status, "no-store", None)
 
 
+def test_an_upload_past_the_cap_is_refused_before_it_is_read(address):
+    status, _, text = ask(address, "/{secret}/upload", b"a", **{"Content-Length": uploads.MAX_UPLOAD_BYTES + 1})
+    assert (status, "over 200 MB" in text) == (413, True)
+    assert ask(address, "/{secret}/upload", iter([b"a"]))[0] == 411
+
+
 def test_a_path_is_never_opened(address, tmp_path):
     (tmp_path / "mine.csv").write_bytes(seasons())
     assert "no longer open" in ask(address, f"/{{secret}}/data?file={tmp_path / 'mine.csv'}")[2]

@@ -66,14 +66,13 @@ class Site:
 
     async def upload(self, request: Request) -> Response:
         """The body is the file itself."""
-        content = bytearray()
+        if "transfer-encoding" in request.headers:  # so that the stated length is the true one
+            return Response(status_code=411)
+        if int(request.headers.get("content-length", 0)) > uploads.MAX_UPLOAD_BYTES:
+            return JSONResponse({"error": uploads.TOO_LARGE}, 413)
         try:
-            async for chunk in request.stream():
-                content += chunk
-                if len(content) > uploads.MAX_UPLOAD_BYTES:
-                    return JSONResponse({"error": uploads.TOO_LARGE}, 413)
             name = request.query_params.get("name", uploads.PASTED)
-            upload = await run_in_threadpool(self.uploads.add, name, bytes(content))
+            upload = await run_in_threadpool(self.uploads.add, name, await request.body())
         except (Error, ClientDisconnect) as error:
             return JSONResponse({"error": str(error)})
         return JSONResponse({"next": address("open", {"file": upload.id})})
