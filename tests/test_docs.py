@@ -93,6 +93,9 @@ LIMITS = {
     "Columns in it": "display MAX_COLUMNS",
     "Cells in it": "display MAX_CELLS",
     "Bytes in a saved": "saving MAX_BYTES",
+    "Bytes in a file": "app MAX_UPLOAD_BYTES",
+    "Seconds": "app MAX_SECONDS",
+    "Bytes of memory": "app MAX_MEMORY_BYTES",
 }
 
 

@@ -28,5 +28,5 @@ def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", lev
     canvas.finish(f"{who} is about {rate(talent.mean)}", plain(measure) or "True talent")
 
 
-CAPTION = "Talent is a compromise between what was expected beforehand and what the record says alone."
+CAPTION = "Talent (the posterior) is a compromise between what was expected beforehand (the prior) and the record."
 KINDS = {"posterior": PlotKind(belief, CAPTION)}
