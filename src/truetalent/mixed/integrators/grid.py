@@ -6,12 +6,14 @@ says little. At each of its points the other latents are nearly normal, so a few
 
 from copy import copy
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.integrators.base import Accuracy, Adaptation, Gradient, Information, LatentMoments, Locate
+from truetalent.mixed.integrators.bias import distance
 from truetalent.mixed.integrators.groups import NO_WEIGHT, Groups, NodeIntegrator, Nodes, Sums
 from truetalent.mixed.joint_density import Mode
 from truetalent.mixed.latent_term import LatentTerm
@@ -27,8 +29,10 @@ from truetalent.numerics.threads import parallel_map
 MAX_WORK = 20_000_000  # points times rows
 _COUNTS: dict[int, tuple[int, ...]] = {1: (33, 65, 129, 257, 513), 2: (21, 31, 45, 65, 95)}  # by non-smooth effects
 _SMOOTH_NODES = 3
+_NODES_FOR_SCORES = 2  # exact for the scores and covariances of normal latents; their kurtosis takes three
 _CENTRING_STEPS = 3  # always as many, so that the nodes move smoothly with the parameters
 _MAX_PLACINGS = 12
+_SETTLED_SHIFT = 0.05  # of the estimates on doubling the points, in standard errors; at most as much again is left
 _MAX_SHIFT, _MAX_LOG_RATIO = 0.2, 0.5  # a grid serves while the squared shift in sds, and the variance, are this near
 _GROUPS_PER_PARAMETER = 10  # from which the spread of the groups' own scores shows the curvature
 
@@ -105,8 +109,19 @@ class Grid(NodeIntegrator):
             self._latest = mode, self.groups.integrate(mode, self._nodes(mode, self.counts[0]))
         return self._latest[1]
 
-    def _nodes(self, mode: Mode, count: int) -> Nodes:
-        """At one start, whose `mode` holds each group's mean and precision."""
+    def _is_normal_in(self, smooth: list[int], mode: Mode, shifts: Floats) -> bool:
+        """Whether the curvature in these latents stays the same as they move, at the grid's ends and its middle."""
+        z = np.tile(mode.z + shifts[[0, len(shifts) // 2, -1]], (2, 1))
+        z[3:, self.groups.members[smooth]] += 1
+        entries = self.joint.latent_derivatives(mode.linear_maps, z).entries
+        curvatures = gather(entries, self.groups.blocks[np.ix_(smooth, smooth)])
+        return np.allclose(curvatures[:3], curvatures[3:], rtol=1e-10, atol=0)
+
+    def _nodes(self, mode: Mode, count: int, if_normal: int = _NODES_FOR_SCORES) -> Nodes:
+        """At one start, whose `mode` holds each group's mean and precision.
+
+        Where the smooth latents are exactly normal, one step centres them, and `if_normal` nodes serve for each.
+        """
         joint, groups, size = self.joint, self.groups, len(self._nonsmooth)
         smooth = [a for a in range(groups.q) if a not in self._nonsmooth]
         order, (points, logs) = self._nonsmooth + smooth, sinh_log_rule(count, size)
@@ -117,20 +132,22 @@ class Grid(NodeIntegrator):
         if not smooth:
             return Nodes(shifts[:, None].__getitem__, logs[:, None])
         members, usual = groups.members[smooth], lower[:, size:, size:].T
+        normal = self._is_normal_in(smooth, mode, shifts)
+        reach = np.inf if normal else 2
 
         def centre(part: Floats) -> Floats:
             """Move some points to the mode of the smooth latents, in place. Gives the roots of their covariance."""
-            for _ in range(_CENTRING_STEPS):
+            for _ in range(1 if normal else _CENTRING_STEPS):
                 _, gradient, entries = joint.latent_derivatives(mode.linear_maps, mode.z + part)
                 roots = inverse_block_factors(gather(entries, groups.blocks[np.ix_(smooth, smooth)]))
                 roots = np.where(np.isfinite(roots.sum(axis=(1, 2), keepdims=True)), roots, usual)
                 step = np.einsum("kbag,kbg->kag", roots, np.einsum("kbag,kag->kbg", roots, gather(gradient, members)))
-                part[:, members] += np.clip(np.nan_to_num(step), -2, 2)
+                part[:, members] += np.clip(np.nan_to_num(step), -reach, reach)
             return roots
 
         parts = np.array_split(shifts, min(len(shifts), 1 + len(shifts) * joint.rows // BLOCK))
         roots = np.concatenate(list(parallel_map(centre, parts, len(shifts) * joint.rows // 4)))
-        inner = hermite_log_rule(_SMOOTH_NODES, len(smooth))
+        inner = hermite_log_rule(if_normal if normal else _SMOOTH_NODES, len(smooth))
         every = np.repeat(shifts[None], len(inner.points), axis=0)
         every[..., members] += np.einsum("kbag,jb->jkag", roots, inner.points)
         logs = logs + np.log(np.einsum("kaag->kag", roots)).sum(axis=1) + inner.log_weights[:, None, None]
@@ -140,9 +157,25 @@ class Grid(NodeIntegrator):
         return self._sums(mode).value
 
     def value_from(self, theta: Floats, mode: Mode) -> float:
+        trial, placed = self._placed_from(theta, mode)
+        return float(trial.value(placed)[0])
+
+    def _placed_from(self, theta: Floats, mode: Mode) -> tuple[Self, Mode]:
         """The smoothing narrows as the grid gets finer, and the grid is placed afresh."""
         trial = self.adapted(theta, lambda _: mode) or copy(self)
-        return float(trial.value(trial.locate(theta[None], mode.z, 0.0))[0])
+        return trial, trial.locate(theta[None], mode.z, 0.0)
+
+    def refined(self, theta: Floats, locate: Locate) -> Self | None:
+        """With many groups the estimates settle long before the value, which `accuracy` takes from the finest grid."""
+        if self.has_information():
+            mode = locate(theta)
+            here = self.gradient(mode, self.joint.terms)
+            for coarse, finer in pairwise(self.ladder()):
+                trial, placed = finer._placed_from(theta, mode)
+                before, here = here, trial.gradient(placed, trial.joint.terms)
+                if distance(before, here) < _SETTLED_SHIFT:
+                    return None if coarse is self else coarse
+        return super().refined(theta, locate)
 
     def gradient(self, mode: Mode, terms: list[LatentTerm]) -> Gradient:
         """The mean of the log joint's scores, for a grid so fine that it does not matter where its points lie.
@@ -181,11 +214,12 @@ class Grid(NodeIntegrator):
 
     def moments(self, mode: Mode) -> LatentMoments:
         tangent = self.gradient(mode, self.joint.terms).information().tangent[0]
-        return self.groups.moments(mode, self._sums(mode), tangent)
+        sums = self.groups.integrate(mode, self._nodes(mode, self.counts[0], _SMOOTH_NODES))
+        return self.groups.moments(mode, sums, tangent)
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
         """The correction comes from the density as written, on the finest grid."""
         mode, exact = locate(theta), self._smoothing.exact
-        finest = self._nodes(mode, self.counts[-1])
+        finest = self._nodes(mode, self.counts[-1], if_normal=1)
         sharp = Groups(exact).integrate(replace(mode, linear_maps=exact.linear_maps(theta[None])), finest)
         return Accuracy(correction=float(np.nan_to_num(sharp.value[0] - self.value(mode)[0], neginf=0)))

@@ -172,16 +172,21 @@ class NodeIntegrator(Integrator):
         """Its value, given the mode of a coarser one."""
         return float(self.value(mode)[0])
 
-    def refined(self, theta: Floats, locate: Locate) -> Self | None:
-        """With about twice the nodes, and twice again, until the value is stable. The last change is its error."""
-        mode, ladder = locate(theta), [self, *(copy(self) for _ in self.counts[1:])]
+    def ladder(self) -> list[Self]:
+        """Itself, and each finer one."""
+        ladder = [self, *(copy(self) for _ in self.counts[1:])]
         for first, finer in enumerate(ladder):
             finer.counts = self.counts[first:]
+        return ladder
+
+    def refined(self, theta: Floats, locate: Locate) -> Self | None:
+        """With about twice the nodes, and twice again, until the value is stable. The last change is its error."""
+        mode = locate(theta)
 
         def value(one: Self) -> float:
             return float(self.value(mode)[0]) if one is self else one.value_from(theta, mode)
 
-        kept, change = first_stable(ladder, value, self.stable)
+        kept, change = first_stable(self.ladder(), value, self.stable)
         if kept is self:
             return None
         kept.error = change
