@@ -38,7 +38,7 @@ OPTIONS = {
 }
 SUFFIXES = {"save": ".json", "report": ".html", "to_excel": ".xlsx"}
 # What other layers call, with Polars. Every other table must come back as the caller's kind.
-INNER = {"estimates", "past_estimates", "mixture", "places_in"}
+INNER = {"current_first", "row_of", "estimates", "past_estimates", "mixture", "places_in"}
 
 
 def public(result):

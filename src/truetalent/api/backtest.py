@@ -1,37 +1,48 @@
 """`backtest`: read the rows, split them in time, and have every method forecast every split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
+
+import numpy as np
 
 from truetalent.api.options import call_of, check_columns, check_free, check_trials, check_whole
-from truetalent.errors import DataError, Error, check_level, unknown
+from truetalent.errors import DataError, Error, check_level, plural, unknown
+from truetalent.evaluate.contests import ALONE, Contest, run_contests
 from truetalent.evaluate.folds import NAMED, Folds
-from truetalent.evaluate.jobs import ForecastJob, run_jobs
 from truetalent.evaluate.schedule import Schedule, schedule
 from truetalent.evaluate.tables import COLUMNS, ScoreTables
 from truetalent.evaluate.user_models import UserModel, shared_rows
 from truetalent.io.readers.model_file import model_text
-from truetalent.io.readers.source import open_source
+from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
+from truetalent.io.requests.rows import Rows
+from truetalent.io.requests.stat_rows import read_stats
+from truetalent.io.requests.stats import Stats, stats_among
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
-from truetalent.progress import task
 from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
+from truetalent.results.line_backtest import LineBacktest
 from truetalent.results.names import EntityNames
 from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward
+from truetalent.shrinkage.records import Toward
 
 MAX_METHODS = 100
 MAX_PREDICTIONS = 50_000_000
 Method = str | Path
 
 
-@checked
+@overload
+def backtest(data: Any, *, stats: Stats, **options: Any) -> LineBacktest: ...
+@overload
+def backtest(data: Any, *, stats: None = None, **options: Any) -> Backtest: ...
+@checked  # type: ignore[misc]
 def backtest(
     data: Any,
     *,
@@ -47,6 +58,7 @@ def backtest(
     value: str | None = None,
     weight: str | None = None,
     se: str | None = None,
+    stats: Stats | None = None,
     split: Time | None = None,
     steps: int = 10,
     since: Time | None = None,
@@ -63,7 +75,7 @@ def backtest(
     level: float = 0.95,
     seed: int = 0,
     executor: Executor | None = None,
-) -> Backtest:
+) -> Backtest | LineBacktest:
     """Show how each method would have done on these data, knowing only what came before each split.
 
     Say what was counted as for `regress`.
@@ -71,6 +83,7 @@ def backtest(
     entity      whose record a row is
     time        numbers or dates; where each season is one row an entity, `season` alone will do
     season      the one-season methods see only the current season's record, or for split="season" the last one's
+    stats       several statistics, as for `project`. "project" is then their whole line, and "alone" each by itself
     split       "half": each season's rows up to the lower median of its distinct times predict the rest
                 "season": each season is predicted from those before it
                 "walk": each season is cut `steps` times, and each stretch is predicted from all before it
@@ -101,7 +114,9 @@ def backtest(
 
     if chosen and any(isinstance(method, Path) for method in chosen.values()):  # a flag can only repeat their text
         given["methods"] = {name: model_text(method) for name, method in chosen.items()}
-    source, counted = open_source(data, sheet, encoding), Counted.among(given)
+    several = None if stats is None else stats_among(given)
+    _check_for_stats(several, chosen, centre)
+    source, counted = open_source(data, sheet, encoding), None if several else Counted.among(given)
     conditions = read_terms(source, adjust)
     labels, numbers = names_of(season), names_of(time) + names_of(age)
     request = Request(
@@ -114,55 +129,46 @@ def backtest(
         where=where,
         unexposed=True,
     )
-    rows = read(source, request)
-    for text, number in rows.counted.remembered.items():
+    each = _stat_rows(source, request, several) if several else {"": read(source, request)}
+    for text, number in (item for rows in each.values() for item in rows.counted.remembered.items()):
         raise Error(
             f"{text} is taken over all rows, so it would leak later ones. Write a number, such as {number:.4g}."
         )
     models = {
-        name: UserModel.read(source, method, rows.counted, where, seed)
+        name: UserModel.read(source, method, each[""].counted, where, seed)
         for name, method in (chosen or {}).items()
-        if method not in NAMED
+        if method not in (*NAMED, ALONE)
     }
-    cuts = schedule(shared_rows(rows, list(models.values())), time, season, split, steps, since)
-    chosen = chosen or {name: name for name in _usual(cuts, adjust)}
-    folds = Folds(
-        rows=cuts.rows,
-        seasons=cuts.seasons,
-        season=season if time else None,
-        age=age,
-        adjust=conditions,
-        toward=centre,
-        trend=allows_trend(toward),
-        min_trials=min_trials,
-        lower_is_better=lower_is_better,
-    )
-    names = EntityNames.read(source, label, folds.coded[1], where, time=time, reserved=COLUMNS)
-    played = {i: this for i, cut in enumerate(cuts.splits) if (this := folds.fold(cut))}
-    if not played:
-        raise DataError(
-            f"No entity has {counted.columns[1]} on both sides of a split"
-            + (f", with at least {min_trials:g} before it. Lower `min_trials`." if min_trials else ". Check `entity`.")
+    contests = {}
+    for stat, rows in each.items():
+        cuts = schedule(shared_rows(rows, list(models.values())), time, season, split, steps, since)
+        folds = Folds(
+            rows=cuts.rows,
+            seasons=cuts.seasons,
+            season=season if time else None,
+            age=age,
+            adjust=conditions,
+            toward=centre,
+            trend=allows_trend(toward),
+            min_trials=min_trials,
+            lower_is_better=lower_is_better,
         )
-    if len(chosen) * sum(len(this.scored) for this in played.values()) > MAX_PREDICTIONS:
+        contests[stat] = Contest.of(cuts, folds, stat)
+    chosen = chosen or {name: name for name in (_usual_for_stats(cuts) if several else _usual(cuts, adjust))}
+    names = EntityNames.read(source, label, folds.coded[1], where, time=time, reserved=COLUMNS)
+    if (
+        len(chosen) * sum(len(this.scored) for one in contests.values() for this in one.played.values())
+        > MAX_PREDICTIONS
+    ):
         raise DataError(f"That makes over {MAX_PREDICTIONS:,} predictions, the limit. Use fewer splits or methods.")
     models = {name: model.aligned(cuts.rows) for name, model in models.items()}
-
-    def jobs() -> Iterator[tuple[tuple[str, int], ForecastJob]]:
-        for i, this in played.items():
-            for name, method in chosen.items():
-                yield (name, i), models[name].job(folds, this) if name in models else folds.job(str(method), this)
-
-    with task("Backtesting", len(played) * len(chosen)) as advance:
-        forecasts = {}
-        for key, outcome in run_jobs(jobs(), executor):
-            forecasts[key] = outcome
-            advance()
-        titles = _labels(chosen)
-        tables = ScoreTables(cuts, folds, played, titles, forecasts, level)
-        notes = [note for name, model in models.items() for note in model.notes(titles[name], [*entity, time, season])]
-        return Backtest(
-            luck=counted.luck,
+    forecasts, titles = run_contests(contests, chosen, models, executor), _labels(chosen)
+    notes = [note for name, model in models.items() for note in model.notes(titles[name], [*entity, time, season])]
+    call, tests = call_of(backtest, given, source.path), {}
+    for stat, (cuts, folds, played) in contests.items():
+        tables = ScoreTables(cuts, folds, played, titles, forecasts[stat], level)
+        tests[stat] = Backtest(
+            luck=cuts.rows.counted.luck,
             level=float(level),
             split=cuts.way,
             entity=entity,
@@ -172,9 +178,36 @@ def backtest(
             bins=tables.bins(),
             failed=tables.failed(),
             notes=[*cuts.rows.notes, *cuts.notes, *tables.notes(), *notes],
-            call=call_of(backtest, given, source.path),
+            call=cuts.rows.counted.given if several else call,
             frame_kind=source.frame_kind,
         )
+    return LineBacktest.of(tests, call) if several else tests[""]
+
+
+def _stat_rows(source: Source, request: Request, stats: Mapping[str, Counted]) -> dict[str, Rows]:
+    """Each statistic's, all the same rows. One in which it is blank has no trials."""
+    shared, each = read_stats(source, request, stats, {})
+    played = np.any([~np.isnan(rows.y) for rows in each.values()], axis=0)
+    notes = shared.notes + [f"Left out {plural(int((~played).sum()), 'row')} with no statistic."] * (not played.all())
+    return {
+        name: replace(rows, y=np.nan_to_num(rows.y), n=np.nan_to_num(rows.n), notes=notes).take(played)
+        for name, rows in each.items()
+    }
+
+
+def _check_for_stats(stats: Mapping[str, Counted] | None, methods: Mapping[str, Method] | None, centre: Toward) -> None:
+    for method in (methods or {}).values():
+        if stats and method not in (*NAMED, ALONE):
+            raise Error("Model text predicts one statistic. Leave it out of `methods`, or backtest that one by itself.")
+        if not stats and method == ALONE:
+            raise Error(f'The method "{ALONE}" is for comparing with several `stats`. For one, it is "project".')
+    if stats and centre.number is not None:
+        raise Error('toward is a number, which cannot be the centre of every statistic. Give terms, or "mean".')
+
+
+def _usual_for_stats(cuts: Schedule) -> list[str]:
+    usual = _usual(cuts, [])
+    return [*(["marcel"] if "marcel" in usual else ["auto"]), *([ALONE, "project"] if "project" in usual else [])]
 
 
 def _check(entity: list[str], time: str | None, season: str | None, executor: object) -> None:
@@ -196,7 +229,7 @@ def _methods(given: Any) -> dict[str, Method]:
     if not 0 < len(methods) <= MAX_METHODS:
         raise Error(f"Give from 1 to {MAX_METHODS} methods, or leave `methods` out for the usual ones.")
     for method in methods.values():
-        if not (isinstance(method, Path) or (isinstance(method, str) and (method in NAMED or "~" in method))):
+        if not (isinstance(method, Path) or (isinstance(method, str) and (method in (*NAMED, ALONE) or "~" in method))):
             raise Error(f"{unknown('method', method, NAMED)} Model text would have a line with ~ in it.")
     return methods
 
@@ -221,6 +254,6 @@ def _has_several_rows(cuts: Schedule) -> bool:
 
 def _labels(methods: Mapping[str, Method]) -> dict[str, str]:
     """Each method's short name. Model text that was given no name is numbered."""
-    texts = [name for name, method in methods.items() if name == method and method not in NAMED]
+    texts = [name for name, method in methods.items() if name == method and method not in (*NAMED, ALONE)]
     short = {text: f"model {i}" if len(texts) > 1 else "model" for i, text in enumerate(texts, 1)}
     return {name: short.get(name, name) for name in methods}

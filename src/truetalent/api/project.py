@@ -1,7 +1,7 @@
 """`project`: read the rows into a panel, fit the projection's model, and filter talent up to a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import polars as pl
@@ -11,24 +11,30 @@ from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
+from truetalent.io.requests.stats import Stats, stats_among
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.projection.age_curve import age_curve_of, peak_interval
-from truetalent.projection.calendar import step_of
 from truetalent.projection.fitting import METHODS, ShortHistoryError, fit_projection
 from truetalent.projection.model_text import editable_model_text
 from truetalent.projection.outside import check_units
-from truetalent.projection.panel import Panel
-from truetalent.projection.reader import PanelReader, check_plausible, time_of
+from truetalent.projection.reader import PanelReader, checked_time
 from truetalent.results.arguments import checked
 from truetalent.results.expected_totals import PLAYING_TIME, fit_playing_time
 from truetalent.results.names import EntityNames
 from truetalent.results.projection import COLUMNS, Projection
 from truetalent.shrinkage.options import ColumnNames, read_toward
 
+if TYPE_CHECKING:
+    from truetalent.results.lines import ProjectedLines
+
 _NOTABLE_DISPERSION = 1.05  # less widens no interval by enough to see
 
 
-@checked
+@overload
+def project(data: Any, *, stats: Stats, **options: Any) -> "ProjectedLines": ...
+@overload
+def project(data: Any, *, stats: None = None, **options: Any) -> Projection: ...
+@checked  # type: ignore[misc]
 def project(
     data: Any,
     *,
@@ -43,24 +49,26 @@ def project(
     value: str | None = None,
     weight: str | None = None,
     se: str | None = None,
+    stats: Stats | None = None,
+    derived: Mapping[str, str] | None = None,
     age: str | None = None,
     season: str | None = None,
     adjust: str | Sequence[str] | None = None,
     toward: str | float | Sequence[str] | None = None,
-    prior: str | None = None,
+    prior: str | Mapping[str, str] | None = None,
     playing_time: str | None = None,
     label: str | None = None,
     at: Any = None,
     method: str = "auto",
     ballast: float | None = None,
     half_life: float | None = None,
-    params: Mapping[str, float] | None = None,
+    params: Mapping[str, Any] | None = None,
     lower_is_better: bool = False,
     level: float = 0.95,
     where: str | None = None,
     sheet: str | int | None = None,
     encoding: str | None = None,
-) -> Projection:
+) -> "Projection | ProjectedLines":
     """Estimate each entity's talent at a given time from its history, with recency, ageing and conditions fitted.
 
     data             game logs or season lines: a path, a frame or a dict of columns
@@ -68,6 +76,9 @@ def project(
     time             dates or numbers; rows at one time do not see each other
     successes ...    what was counted: successes with trials or failures, rate with trials, or successes alone
                      (binomial luck); count with exposure (Poisson); value with weight or se (normal)
+    stats            in their place, several statistics that inform each other: {"avg": "h of ab", "sb": "sb per pa"}.
+                     `prior` and `params` are then dicts by statistic
+    derived          figures to work out from those, with joint intervals: {"power": "hr / avg"}
     age              to fit an age curve
     season           to fit how much of a record outlasts an off-season
     adjust           conditions to allow for, such as ["opponent", "home"]
@@ -92,8 +103,11 @@ def project(
     check_level(level)
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
-    counted = Counted.among(given)
-    centre = _centre(toward, counted.luck)
+    several = None if stats is None else stats_among(given)
+    if derived is not None and not several:
+        raise Error('derived works figures out from several statistics. Give those as stats={"avg": "h of ab", ...}.')
+    counted = next(iter(several.values())) if several else Counted.among(given)
+    centre = _centre(toward, "normal" if several else counted.luck)
     reader = PanelReader(
         counted=counted,
         entity=names_of(entity),
@@ -103,21 +117,24 @@ def project(
         adjust=names_of(adjust),
         toward=[] if centre is not None else names_of(toward),  # type: ignore[arg-type]
         entities=pl.DataFrame(),
-        prior=prior,
+        prior=None if several else prior,  # type: ignore[arg-type]
         playing_time=playing_time,
     )
     _check(reader)
     if not isinstance(params, Mapping | None):
         raise Error(f'params is {params!r}, but it must be a dict, such as {{"half_life": 900}}.')
     source = open_source(data, sheet, encoding)
+    if several:
+        from truetalent.api.project_lines import project_lines
+
+        return project_lines(source, reader, several, centre, given, call_of(project, given, source.path))
     reader, panel, records = reader.read(source, where)
     reserved = [*COLUMNS, *counted.columns, time]
     names = EntityNames.read(source, label, reader.entities, where, time=time, reserved=reserved)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
-    when = _next_time(panel) if at is None else time_of(at, panel.dated, panel.rows["time"])
-    check_plausible(records, panel, None if at is None else when)
-    if prior:
-        check_units(panel, prior)
+    when = checked_time(records, panel, at)
+    if reader.prior:
+        check_units(panel, reader.prior)
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
     except ShortHistoryError as error:
@@ -140,14 +157,6 @@ def project(
         skipped=reader.skipped(records),
         _index=source.index_of(np.union1d(records.rows, records.left_out)),
     )
-
-
-def _next_time(panel: Panel) -> float:
-    """One step after the last row that was played."""
-    played = panel.take(panel.rows["played"] > 0)
-    if not len(played.rows["time"]):
-        raise DataError("Every row's outcome is blank. Give some rows that have been played.")
-    return float(np.max(played.rows["time"])) + step_of(played)
 
 
 def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:

@@ -32,7 +32,8 @@ def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
     if options.pop("listed_weights", False) or isinstance(options.get("weights"), list):
         options.pop("weights", None)
         return _python(f"tt.{verb}", [repr(options.pop("model")), *table, "weights=weights"], options)
-    if table == ["data"] or any(isinstance(options.get(name), list) for name in _SIZES):
+    nested = any(isinstance(item, Mapping) for x in options.values() if isinstance(x, Mapping) for item in x.values())
+    if table == ["data"] or nested or any(isinstance(options.get(name), list) for name in _SIZES):
         model = [repr(options.pop("model"))] if "model" in options else []
         return _python(f"tt.{verb}", [*model, *table], options)
     flags = [word for name, value in options.items() for word in flag_words(name, value)]
@@ -74,7 +75,7 @@ def _python(function: str, arguments: list[str], options: Mapping[str, Any]) -> 
 
 
 def flag_words(name: str, value: Any) -> list[str]:
-    flag = "--" + name.replace("_", "-")
+    flag = "--" + ("stat" if name == "stats" else name.replace("_", "-"))
     if isinstance(value, bool):
         return [flag if value else f"--no-{flag[2:]}"]  # only a switch with no default is ever given as False
     if isinstance(value, Mapping):

@@ -94,6 +94,12 @@ class Folds:
             split, records, scored, records_of(later.take(again), Toward()), entities, len(later.n) - len(again)
         )
 
+    def before(self, split: Split) -> tuple[Panel, float, str | float | None]:
+        """What a projection is given: the earlier rows, the time to project to, and its centre if that is not terms."""
+        times = self.rows.numbers[CLOCK]
+        toward = self.toward.number if self.trend or self.toward != Toward() else "mean"
+        return self._panel.take(slice(split.cut(times))), float(times[split.test[0]]), toward
+
     def job(self, method: str, this: Fold) -> ForecastJob:
         """It is given nothing from after the cut but who is asked about, when, and in what conditions."""
         if method == "adjusted":
@@ -107,10 +113,8 @@ class Folds:
         if method in METHODS:
             return partial(_regress, this.earlier, this.scored, method, self.trend)
         if method in PROJECTIONS:
-            times = self.rows.numbers[CLOCK]
-            known, at = self._panel.take(slice(this.split.cut(times))), times[this.split.test[0]]
-            toward = self.toward.number if self.trend or self.toward != Toward() else "mean"
-            return partial(_project, known, PROJECTIONS[method], float(at), this.entities, toward, self.lower_is_better)
+            known, at, toward = self.before(this.split)
+            return partial(_project, known, PROJECTIONS[method], at, this.entities, toward, self.lower_is_better)
         if method == "history":
             last = self.fold(this.split.previous) if this.split.previous else None
             pairs = (last.earlier.take(last.scored), last.later) if last else None

@@ -5,6 +5,7 @@ import numpy as np
 from truetalent.arrays import Floats
 
 _FEW_ROWS = 4  # up to which a dot product for each pair beats BLAS's matrix product, by up to three times
+_LEAST_EIGENVALUE = 1e-3  # of a correlation matrix, so that it has a Cholesky factor
 
 
 def gram_matrix(rows: Floats) -> Floats:
@@ -35,3 +36,11 @@ def absolute_eigenvalues(matrix: Floats) -> Floats:
     except np.linalg.LinAlgError:
         eigenvalues, eigenvectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e3, 1e3))
         return np.asarray((eigenvectors * np.abs(eigenvalues)) @ eigenvectors.T * scale * scale[:, None])
+
+
+def nearest_correlation(matrix: Floats) -> Floats:
+    """A correlation matrix near each of these, by raising its eigenvalues and scaling its diagonal back to 1."""
+    values, vectors = np.linalg.eigh(np.where(np.eye(matrix.shape[-1]), 1, np.clip(matrix, -1, 1)))
+    matrix = (vectors * np.maximum(values, _LEAST_EIGENVALUE)[..., None, :]) @ vectors.mT
+    sds = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
+    return np.asarray(matrix / (sds[..., :, None] * sds[..., None, :]))

@@ -52,11 +52,12 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, seas
         return {}
     if not family.counts:
         params |= _amounts(TimeBins(evaluator, np.inf, len(evaluator["n"]))) | dict(fitting.held)
-    scatter, passing = _scatter(bins, in_conditions=True), 1.0
-    if (scatter.rows - 1).sum() < MIN_REPEATS:
-        near, far = (_scatter(RowPairs(evaluator, lag), in_conditions=True) for lag in (1, _FAR_LAG))
-        if season_lines or not family.counts or len(far.n) < MIN_REPEATS:
+    if (bins.total(np.sign(evaluator["n"])) - 1).sum() >= MIN_REPEATS:
+        scatter, passing = _scatter(bins, in_conditions=True), 1.0
+    else:
+        if season_lines or not family.counts or len(RowPairs(evaluator, _FAR_LAG).n) < MIN_REPEATS:
             return {} if family.bounded else {"noise": positive(initial, 1.0, least=float(family.counts))}
+        near, far = (_scatter(RowPairs(evaluator, lag), in_conditions=True) for lag in (1, _FAR_LAG))
         scatter, passing = near, _nugget_share(family, near, far)
     if scatter.within.sum() <= _ROUNDING * initial * (scatter.rows - 1) @ family.variance(scatter.rate):
         return {}
@@ -116,7 +117,7 @@ def _amounts(careers: TimeBins) -> dict[str, float]:
     return {"amount_power": power, "amount_scale": scale, "tail": amounts.row_luck.tail}
 
 
-def _amount_factor(params: Mapping[str, float], talent: Floats) -> Floats:
+def amount_factor(params: Mapping[str, float], talent: Floats) -> Floats:
     """What multiplies every variance at this talent."""
     if not params["amount_power"]:
         return np.ones(len(talent))
@@ -140,7 +141,7 @@ def talent_mixture(
     slope = family.variance(talent)
     if params["amount_power"]:
         family, power, scale = AMOUNTS, params["amount_power"], params["amount_scale"]
-        talent, variance = np.maximum(talent, _LEAST_AMOUNT * scale), variance * _amount_factor(params, talent)
+        talent, variance = np.maximum(talent, _LEAST_AMOUNT * scale), variance * amount_factor(params, talent)
         variance = variance + _missed_on_plain_scale(talent, estimates) ** 2
         dispersion, swing = dispersion / scale ** (2 * power), swing / scale ** (2 * power)
     mixture = ConjugateMixture.from_moments(family.name, talent, variance, dispersion)
@@ -152,12 +153,14 @@ def talent_mixture(
     return mixture.with_row_luck(RowLuck(float(swing), row_sizes, power, params["clump"], params["tail"]))
 
 
-def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float) -> None:
+def calibrate(
+    fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float, fit: bool = True
+) -> None:
     """Fit the doubts to the misses of the model's own forecasts for each bin, taken as normal.
 
     `prior_doubt` scales the prior's share alone, or the wide misses of debuts would widen the longest records too.
     `season_doubt` is what a new season adds until its games show it, so forecasts of whole seasons count as well.
-    `df` is how many parameters those forecasts have used up.
+    `df` is how many parameters those forecasts have used up. Without `fit`, the doubts stay at their priors' modes.
     """
     params = fitting.params
     columns = spells = _forecasts(bins, params)
@@ -171,7 +174,7 @@ def calibrate(fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Param
     parameters |= dispersion
     params.setdefault("season_doubt", 0.0)
     params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
-    if len(columns["miss"]):
+    if fit and len(columns["miss"]):
         fitting.fit(FitStage(_misses(), parameters), columns.__getitem__)
     if "least_doubt" not in fitting.held:
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
@@ -210,13 +213,13 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
     shown = np.maximum(1 - family.size_offset / bins.n, 0)  # one trial varies alike, however well talent is known
     moved = shown * unit * (unit / family.variance(forecasts.talent))
     columns = {
-        "miss": (bins("y") / bins.n - rate) / np.sqrt(_amount_factor(params, rate)),
+        "miss": (bins("y") / bins.n - rate) / np.sqrt(amount_factor(params, rate)),
         "luck": unit / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
         "record": shown * modelled * forecasts.reliability,
         "prior": shown * modelled * (1 - forecasts.reliability),
         "unit": moved,
         "unsettled": moved * bins("untried"),
-        "slope": unit / np.sqrt(_amount_factor(params, rate)),
+        "slope": unit / np.sqrt(amount_factor(params, rate)),
         "time": bins.first(bins.evaluator["time"]),
         "share": modelled / unit,
     }

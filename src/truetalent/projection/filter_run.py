@@ -11,7 +11,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.projection.calendar import Calendar
 from truetalent.projection.calibration import talent_mixture
 from truetalent.projection.drift import LatentTalent
-from truetalent.projection.filtering import Filter, FormulaEvaluator, Recursion, TalentEstimates
+from truetalent.projection.filtering import ESTIMATES, Filter, FormulaEvaluator, Recursion, TalentEstimates
 from truetalent.projection.formulas import parse_formulas
 from truetalent.projection.marcel import Marcel, playing_time
 from truetalent.projection.outside import STAND_IN, known_at, latest_row
@@ -79,9 +79,20 @@ class FilterRun:
 
     def read(self, rows: PanelRows) -> TalentEstimates:
         """For rows with no result, each from the absorbed rows before its own time."""
+        return TalentEstimates(*self.evaluated(rows, ESTIMATES).values())
+
+    def evaluated(self, rows: PanelRows, names: Iterable[str]) -> dict[str, Floats]:
+        """Any formulas, for rows with no result."""
+        if not len(rows["time"]):
+            return {name: np.zeros(0) for name in names}
         if rows["time"].min() > self.calendar.last.max():
-            return self.state[1].read(rows)
-        return self._initial_filter.read(join_rows(self.known.rows, rows)).take(slice(-len(rows["time"]), None))
+            return self.state[1].evaluated(rows, names)
+        values = self._initial_filter.evaluated(join_rows(self.known.rows, rows), names)
+        return {name: x[-len(rows["time"]) :] for name, x in values.items()}
+
+    def looking_back(self, names: Iterable[str]) -> dict[str, Floats]:
+        """Any formulas, for every row of the panel."""
+        return self._initial_filter.evaluated(self.panel.rows, names)
 
     def now(self, entity: Ints) -> TalentEstimates:
         """These entities' talent at `at`."""
@@ -117,13 +128,16 @@ class FilterRun:
         return last
 
     def expect(self, entity: Ints, given: PanelRows) -> TalentEstimates:
-        """For coming rows. Where they give no value, or NaN, the time is `at` and the rest is the entity's latest."""
+        return self.read(self.coming_rows(entity, given))
+
+    def coming_rows(self, entity: Ints, given: PanelRows) -> dict[str, Any]:
+        """Where they give no value, or NaN, the time is `at` and the rest is the entity's latest."""
         if not len(entity):
-            return TalentEstimates(*np.zeros((len(TalentEstimates._fields), 0)))
+            return take_rows(self.panel.rows, slice(0))
         rows = self.query_rows(entity, np.nan_to_num(given.get("time", self.at), nan=self.at))
         for name, column in given.items():
             rows[name] = np.where(np.isnan(column), rows[name], column).astype(rows[name].dtype)
-        return self.read(rows)
+        return rows
 
     def playing_time(self, entity: Ints) -> Floats | None:
         """The trials to expect of these entities, where the method says."""
@@ -152,12 +166,17 @@ class FilterRun:
         effects = family.inverse_link(family.link(evaluator["league"]) + scores) - evaluator["league"]
         return zip(levels, effects.tolist(), strict=True)
 
-    def mixture(self, estimates: TalentEstimates, entity: Ints | None = None) -> ConjugateMixture:
-        """The distributions that have these moments. Outcomes need `entity` too, for the size of its usual row."""
+    def mixture(self, estimates: TalentEstimates, entity: Ints | None = None, luck: float = 1) -> ConjugateMixture:
+        """The distributions that have these moments. Outcomes need `entity` too, for the size of its usual row.
+
+        `luck` multiplies the fitted dispersion.
+        """
         row_sizes = np.array([self.params["usual_row"]])
         if entity is not None and self.params["swing"]:
             row_sizes = self._row_sizes[np.minimum(entity, len(self._row_sizes) - 1)]
-        return talent_mixture(self.panel.family, self.params, estimates, row_sizes)
+        return talent_mixture(
+            self.panel.family, self.params | {"noise": luck * self.params["noise"]}, estimates, row_sizes
+        )
 
     @cached_property
     def _row_sizes(self) -> Floats:

@@ -1,6 +1,6 @@
 """The forward filter of every method: it evaluates named formulas on rows, and carries their state to later ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -16,7 +16,7 @@ from truetalent.model.past import ContinuedTimeline, PastState
 from truetalent.projection.formulas import Formulas, column
 from truetalent.projection.panel import PanelRows, sort_rows
 
-_ESTIMATES = ("estimate", "variance", "reliability", "context", "league")  # the formulas that fill TalentEstimates
+ESTIMATES = ("estimate", "variance", "reliability", "context", "league")  # the formulas that fill TalentEstimates
 
 
 class TalentEstimates(NamedTuple):
@@ -61,8 +61,13 @@ class Filter:
 
     def read(self, rows: PanelRows) -> TalentEstimates:
         """For rows in any order."""
+        return TalentEstimates(*self.evaluated(rows, ESTIMATES).values())
+
+    def evaluated(self, rows: PanelRows, names: Iterable[str]) -> dict[str, Floats]:
+        """Any formulas, for rows in any order."""
         rows, places = sort_rows(rows)
-        return FormulaEvaluator(self, rows).estimates().take(places)
+        evaluator = FormulaEvaluator(self, rows)
+        return {name: evaluator[name][places] for name in names}
 
     def absorb(self, rows: PanelRows) -> tuple[TalentEstimates, "Filter"]:
         """The same estimates, and what is known after these rows too."""
@@ -95,7 +100,7 @@ class FormulaEvaluator:
         return trial
 
     def estimates(self) -> TalentEstimates:
-        return TalentEstimates(*(self[name] for name in _ESTIMATES))
+        return TalentEstimates(*(self[name] for name in ESTIMATES))
 
     def after(self) -> Filter:
         """The filter that has absorbed these rows."""

@@ -1,6 +1,6 @@
 """Fit a projection to a panel: the league, the conditions, talent, and then the calibration of its intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from truetalent.projection.decay import DecaySpec
 from truetalent.projection.drift import DriftSpec
 from truetalent.projection.filter_run import FilterRun, played_before, recursion_of
 from truetalent.projection.filtering import Filter, FormulaEvaluator
-from truetalent.projection.formulas import print_formulas
+from truetalent.projection.formulas import Formulas, print_formulas
 from truetalent.projection.marcel import RECIPE, marcel_formulas
 from truetalent.projection.panel import Panel, sort_rows
 from truetalent.projection.parameters import Domain, checked_held
@@ -35,6 +35,8 @@ MAX_ALL_TOWARD_LEVELS = 1_000  # so that their sum, when saved, is a statement t
 _BINS = 25_000
 _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
+_ROUGH_BINS = 2_500
+_ROUGH_MEMORY, _ROUGH_CONDITION = 1.25, 25  # in periods, and in ballasts of an entity: what they usually come to
 _GIANT = 2  # times the trials of a busy regular, past which an entity's rows are weighed down
 _LEAGUE_SLOTS = 12  # a period: months, which show the league's moves
 
@@ -52,6 +54,7 @@ class ProjectionFit(NamedTuple):
     spec: ProjectionSpec | None  # Marcel has none
     covariance_factors: Mapping[str, Floats]  # see StagewiseFit
     notes: list[str]
+    evaluator: FormulaEvaluator  # on the rows that were fitted
 
 
 @one_blas_thread()  # its matrices are thin, and idle BLAS threads would spin beside the rest of the work
@@ -62,8 +65,14 @@ def fit_projection(
     held: Mapping[str, float] | None = None,
     toward: str | float | None = None,
     lower_is_better: bool = False,
+    more: Callable[[FormulaEvaluator], Formulas] | None = None,
+    rough: bool = False,
 ) -> ProjectionFit:
-    """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms."""
+    """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms.
+
+    `more` writes further formulas for the filter to carry, once it is fitted. A `rough` fit is for a second stage to
+    finish: it uses few bins, and leaves the half-life, each level's memory and the intervals' widths at their priors.
+    """
     known = panel.take(played_before(panel, at))
     if not known.rows["n"].any():
         raise ShortHistoryError(
@@ -96,15 +105,16 @@ def fit_projection(
         if name not in names and not str(name).startswith(levels):
             raise Error(unknown("parameter of this projection", name, dict.fromkeys(names)))
 
-    fitting = StagewiseFit(formulas, scales, held)
+    fitting = StagewiseFit(formulas, scales, _rough_values(spec) | held if spec and rough else held)
     recursion = recursion_of(method, lower_is_better)
     evaluator = FormulaEvaluator(Filter(panel.family, formulas, fitting.params, recursion), rows)
     if spec:
         # A range that is measured on these rows changes none of them. Without it, the fit has no corners.
         ranged = {name: within_range(formulas[name], name) for name in spec.ranged}
         formulas |= {name: ranged[name] for name in ranged if {f"{name}_low", f"{name}_high"} <= held.keys()}
-        _fit_stages(spec, fitting, evaluator)
+        _fit_stages(spec, fitting, evaluator, rough)
         formulas |= ranged
+        formulas |= more(evaluator) if more else {}
     else:  # the recipe gives no intervals, so those alone are fitted, a season ahead
         fitting.held = {"prior_doubt": 1.0, **held}  # its ballast is not fitted, so it does not say the prior's share
         dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance, True)
@@ -114,10 +124,10 @@ def fit_projection(
     run.with_state(evaluator.estimates().take(places), evaluator.after())
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():
         raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
-    return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes)
+    return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)
 
 
-def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator) -> None:
+def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator, rough: bool) -> None:
     """The league, the conditions, talent, and then the width of its intervals."""
     family, params = spec.family, fitting.params
     with task("Fitting the projection", 3) as advance:
@@ -131,10 +141,11 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
             fitting.fit(stage, latest_rows(evaluator, _CONDITION_ROWS))
         params.setdefault("mix_pace", mix_pace(evaluator))
         advance()
-        spells = _spells(evaluator)
+        spells = _spells(evaluator, _ROUGH_BINS if rough else _BINS)
         season_lines = params["vagueness"] == 1 and params["few"] * 4 <= 1
         dispersion = estimate_dispersion(fitting, spells, spec.panel.known_variance, season_lines)
-        stage, bins = spec.talent, TimeBins.finest(evaluator, params["period"], _LATENT_BINS if spec.latent else _BINS)
+        enough = _LATENT_BINS if spec.latent else _BINS
+        stage, bins = spec.talent, spells if rough else TimeBins.finest(evaluator, params["period"], enough)
         if not params["mix_pace"]:  # there is then no steady part to take a share of
             params.setdefault("steady_mix", 0.0)
             stage = stage._replace(parameters={k: v for k, v in stage.parameters.items() if k != "steady_mix"})
@@ -151,11 +162,20 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
         fitting.fit(stage, lambda name: bins(spec.in_hindsight.get(name, name)), weight)
         params.update({**talent_settings(spec, evaluator), **fitting.held})
         advance()
-        calibrate(fitting, spells, {} if spec.latent else dispersion, fitting.effective_df(stage) + 1)
+        calibrate(fitting, spells, {} if spec.latent else dispersion, fitting.effective_df(stage) + 1, not rough)
 
 
-def _spells(evaluator: FormulaEvaluator) -> TimeBins:
-    return TimeBins(evaluator, evaluator.params["period"] / SPELLS, _BINS)
+def _rough_values(spec: ProjectionSpec) -> dict[str, float]:
+    period, values = spec.scales["period"], {}
+    for term in spec.panel.terms("adjust"):
+        if any(f"{term.name}_half_life" in stage.parameters for stage in spec.conditions):
+            values[f"{term.name}_half_life"] = _ROUGH_MEMORY * period
+            values[f"{term.name}_ballast"] = _ROUGH_CONDITION * spec.scales["rough_ballast"]
+    return values | {"half_life": _ROUGH_MEMORY * period}
+
+
+def _spells(evaluator: FormulaEvaluator, most: int = _BINS) -> TimeBins:
+    return TimeBins(evaluator, evaluator.params["period"] / SPELLS, most)
 
 
 def _check_marcel(panel: Panel) -> None:

@@ -23,6 +23,7 @@ from truetalent.io.requests.request import KnownLabels, Request
 from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
 from truetalent.numerics.codes import run_starts
+from truetalent.projection.calendar import step_of
 from truetalent.projection.outside import outside_columns, with_carried
 from truetalent.projection.panel import Covariate, Panel, look_like_years, time_ranges
 from truetalent.projection.times import far_times, given_twice, repeats_with_clock
@@ -211,6 +212,16 @@ def check_plausible(records: Rows, panel: Panel, at: float | None, earlier: Pane
         )
 
 
+def checked_time(records: Rows, panel: Panel, at: object) -> float:
+    """Check the rows' times, and give the one to project to: `at`, or one step after the last that was played."""
+    played = panel.take(panel.rows["played"] > 0)
+    if at is None and not len(played.rows["time"]):
+        raise DataError("Every row's outcome is blank. Give some rows that have been played.")
+    when = None if at is None else time_of(at, panel.dated, panel.rows["time"])
+    check_plausible(records, panel, when)
+    return float(np.max(played.rows["time"])) + step_of(played) if when is None else when
+
+
 def _ratios(panel: Panel) -> list[str]:
     return [term.text for term in panel.covariates if term.sample in panel.rows]
 
@@ -238,9 +249,13 @@ class PanelReader:
         self, source: Source, where: str | None, earlier: Panel | None = None
     ) -> tuple["PanelReader", Panel, Rows]:
         """This reader with any new entities, the table's rows as a panel, and those rows as they were read."""
+        records = read(source, self.request(source, where, earlier))
+        return *self.with_rows(records, earlier), records
+
+    def request(self, source: Source, where: str | None, earlier: Panel | None) -> Request:
         prior = self.prior if self.prior and (not earlier or can_parse(source, self.prior)) else None
         optional = names_of(prior) + names_of(self.playing_time)
-        request = Request(
+        return Request(
             counted=self.counted,
             entity=self.entity,
             labels=names_of(self.season),
@@ -254,7 +269,8 @@ class PanelReader:
             unexposed=True,
             known=self._known(earlier) if earlier else {},
         )
-        records = read(source, request)
+
+    def with_rows(self, records: Rows, earlier: Panel | None) -> tuple["PanelReader", Panel]:
         panel, entities = panel_of(
             records,
             time=self.time,
@@ -266,7 +282,7 @@ class PanelReader:
             playing_time=self.playing_time,
             earlier=(earlier, self.entities) if earlier else None,
         )
-        return replace(self, counted=records.counted, entities=entities), panel, records
+        return replace(self, counted=records.counted, entities=entities), panel
 
     def skipped(self, records: Rows) -> pl.DataFrame:
         """The entities of the rows that were left out, each with its ` place`: how many kept rows precede it."""

@@ -20,7 +20,7 @@ from truetalent.projection.writer import LEAGUE, TINY, YEARS, FitStage, ModelWri
 
 AGE_SHAPE = ("age_slope", "age_bend", "youth_bend")
 CAREER_SHAPE = tuple(f"career_{name}" for name in AGE_SHAPE)  # what the prior's terms add to that, in a usual career
-_MAX_VARIANCE_SHARE = 0.9  # of p(1 - p), at which a beta distribution would have no size left
+MAX_VARIANCE_SHARE = 0.9  # of p(1 - p), at which a beta distribution would have no size left
 
 
 def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliability: Node) -> dict[str, Node]:
@@ -36,7 +36,7 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
         low, high = family.clip(np.array([family.low, family.high]))
         rate = f.minimum(f.maximum(rate, low), high)
     if family.bounded:
-        variance = f.minimum(variance, _MAX_VARIANCE_SHARE * unit)
+        variance = f.minimum(variance, MAX_VARIANCE_SHARE * unit)
     return {"estimate": rate, "modelled": unit / size, "variance": variance, "reliability": reliability}
 
 
@@ -139,5 +139,5 @@ class ProjectionSpec(ModelWriter):
         own, unit = self.define("own", rate), self.family.variance(column("estimate"))
         formulas = estimate_formulas(self.family, kept * own + (1 - kept) * stranger, size, kept * reliability)
         lapsed = f.power(parameter("spread") * unit, 2) + kept * f.power(own - stranger, 2)
-        lapsed = f.minimum(lapsed, _MAX_VARIANCE_SHARE * unit) if self.family.bounded else lapsed
+        lapsed = f.minimum(lapsed, MAX_VARIANCE_SHARE * unit) if self.family.bounded else lapsed
         self.formulas |= formulas | {"variance": kept * formulas["variance"] + (1 - kept) * lapsed}

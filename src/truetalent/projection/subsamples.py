@@ -8,6 +8,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.language.graph import ZERO
 from truetalent.numerics.codes import number_rows, run_starts
 from truetalent.projection.filtering import FormulaEvaluator
+from truetalent.projection.panel import PanelRows
 
 Subsample = Callable[[str], Floats]  # a column or formula, by name
 
@@ -24,7 +25,7 @@ class TimeBins:
     def __init__(self, evaluator: FormulaEvaluator, width: float, most: int) -> None:
         """A width of 0 gives a bin for each time. Past `most` bins, a sample of entities is kept."""
         self.evaluator = evaluator
-        self.firsts = _firsts(evaluator, width)
+        self.firsts = bin_starts(evaluator.rows, width)
         keep = np.add.reduceat(evaluator["n"], self.firsts) > 0
         if keep.sum() > most:  # whole entities, the same on every call
             entity = np.unique(evaluator.rows["entity"][self.firsts], return_inverse=True)[1]
@@ -40,7 +41,9 @@ class TimeBins:
         widths = [0, *(period / cut for cut in _CUTS)]
         while len(widths) > 1:  # by halving the list, as each count is a pass over the rows
             middle = (len(widths) - 1) // 2
-            fits = np.count_nonzero(np.add.reduceat(evaluator["n"], _firsts(evaluator, widths[middle]))) <= enough
+            fits = (
+                np.count_nonzero(np.add.reduceat(evaluator["n"], bin_starts(evaluator.rows, widths[middle]))) <= enough
+            )
             widths = widths[: middle + 1] if fits else widths[middle + 1 :]
         return cls(evaluator, widths[0], _MAX_OVERSHOOT * enough)
 
@@ -95,9 +98,8 @@ class RowPairs:
         return np.asarray(x.sum(axis=0))
 
 
-def _firsts(evaluator: FormulaEvaluator, width: float) -> Ints:
+def bin_starts(rows: PanelRows, width: float) -> Ints:
     """Each bin's first row. No bin crosses from one season to the next."""
-    rows = evaluator.rows
     slots = np.floor((rows["time"] - rows["time"].min()) / width) if width else rows["time"]
     return run_starts(rows["entity"], slots, *([rows["season"]] if "season" in rows else []))
 

@@ -1,42 +1,39 @@
 """The result of `project`: each entity's filtered talent, its history, predictions and updates."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools, Floats, Ints
-from truetalent.errors import DataError, unknown
-from truetalent.io.cells.labels import encode_entities, label_text
+from truetalent.arrays import Floats, Ints
+from truetalent.io.cells.labels import encode_entities
 from truetalent.io.readers.frames import as_kind
-from truetalent.io.readers.source import open_source
+from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
-from truetalent.notes import Note, only, without
+from truetalent.io.requests.rows import Rows
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
-from truetalent.projection.panel import PanelRows, take_rows
+from truetalent.projection.panel import Panel, PanelRows, take_rows
 from truetalent.projection.parameters import Params
 from truetalent.projection.playing_time import PlayingTime
-from truetalent.projection.reader import PanelReader, check_plausible, time_of, times_as_given
-from truetalent.projection.times import same_games
+from truetalent.projection.reader import PanelReader, times_as_given
+from truetalent.projection.steps import steps_of
 from truetalent.projection.workload import WorkloadHistory
-from truetalent.results.base import Result
 from truetalent.results.entity_predictions import (
     ComingRows,
     PredictsEntities,
     RateBlock,
-    check_one,
-    named,
-    newcomer_notes,
 )
 from truetalent.results.expected_totals import expected_totals
 from truetalent.results.names import NO_NAMES, EntityNames
-from truetalent.results.predicting import NewRowsRequest, warn
+from truetalent.results.predicting import NewRowsRequest
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
 from truetalent.results.talent_field import talent_draws
+from truetalent.results.tracking import Tracks, steps_table
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.trials import Workload
 
@@ -53,7 +50,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Projection(PredictsEntities, Ranked, Result):
+class Projection(Tracks, PredictsEntities, Ranked):
     """Each entity's talent at one time, how it got there, and what to expect of it next."""
 
     level: float
@@ -69,34 +66,17 @@ class Projection(PredictsEntities, Ranked, Result):
     projects_trials: bool = True  # format 1 took 6.5 trials for 6 or 7, and any exposure as it was given
 
     @property
-    def method(self) -> str:
-        return self.filter_run.method
-
-    @property
     def luck(self) -> str:
         return self.filter_run.panel.luck
-
-    @property
-    def entity(self) -> list[str]:
-        return self.reader.entity
 
     @property
     def lower_is_better(self) -> bool:
         return self.filter_run.lower_is_better
 
     @property
-    def dated(self) -> bool:
-        return self.filter_run.panel.dated
-
-    @property
     def params(self) -> dict[str, float]:
         """Every parameter, though those for tuning are not printed. Half-lives are in days, or the units of time."""
         return Params(self.filter_run.params, self.filter_run.panel)
-
-    @property
-    def at(self) -> Any:
-        """The time of `table`: a date or a number."""
-        return times_as_given(np.array([self.filter_run.at]), self.dated)[0]
 
     @property
     def league(self) -> float:
@@ -117,41 +97,19 @@ class Projection(PredictsEntities, Ranked, Result):
         best = int(talent.argmin() if self.lower_is_better else talent.argmax())
         return float(self.by_age["age"][best]) if 0 < best < len(talent) - 1 else None
 
-    @property
-    def table(self) -> Any:
-        """Everyone seen before `at`, best first: the rate expected then, in neutral conditions."""
-        return as_kind(self.estimates, self.frame_kind)
-
-    @property
-    def history(self) -> Any:
-        """A row for each input row, in order, with talent as known just before its time."""
-        return as_kind(self.past_estimates, self.frame_kind, self._index)
-
     @cached_property
     def estimates(self) -> pl.DataFrame:
         """`table`, as Polars."""
         filter_run, seen, rows = self.filter_run, self._seen, self.filter_run.known.rows
         columns = self._described(self._now)
         columns[self.reader.counted.columns[1]] = np.bincount(rows["entity"], rows["n"], seen.max() + 1)[seen]
-        last = filter_run.last_played[seen]
-        columns["last_seen"] = times_as_given(np.nan_to_num(last), self.dated).set(pl.Series(np.isnan(last)), None)
+        columns["last_seen"] = self._last_seen
         if self.playing_time_model:
             totals = {"total": (self._now.talent, rows)}
             columns |= expected_totals(self.playing_time_model, filter_run, seen, totals, self.level)
         elif self._playing_time is not None:
             columns["playing_time"] = self._playing_time
         return self.names.beside(self.reader.entities[seen]).with_columns(**columns)[self._ranking]
-
-    @property
-    def current(self) -> Any:
-        """The rows of `table` for those seen in the last season or year, and those who have only a prior."""
-        return as_kind(self.estimates.filter(self._recent[self._ranking]), self.frame_kind)
-
-    @property
-    def _recent(self) -> Bools:
-        filter_run = self.filter_run
-        since = filter_run.calendar.last.max() - filter_run.params["period"]
-        return np.asarray(~(filter_run.last_played[self._seen] <= since))
 
     def _field(self, name: str | None) -> Field:
         """Those who are `current`, against the league's rate."""
@@ -176,10 +134,7 @@ class Projection(PredictsEntities, Ranked, Result):
         table = self.reader.entities[rows["entity"]].with_columns(
             times_as_given(rows["time"], self.dated).alias(self.reader.time), *_series(numbers)
         )
-        if self.skipped.is_empty():
-            return self.names.beside(table)
-        both = pl.concat([self.skipped, table.with_row_index(" place")], how="diagonal_relaxed")
-        return self.names.beside(both.sort(" place", maintain_order=True).drop(" place"))
+        return self._with_skipped(table)
 
     @property
     def conditions(self) -> Any:
@@ -198,12 +153,7 @@ class Projection(PredictsEntities, Ranked, Result):
         code = self._code(key)
         mixture = self.filter_run.mixture(self._posterior_of(code), np.array([code]))
         workload = self._workload(np.array([code]), {}) if self.projects_trials and self.family.counts else None
-        return Talent.of(mixture, name=self.names.titles(self.reader.entities[code], self.entity)[0], workload=workload)
-
-    def __contains__(self, key: Any) -> bool:
-        return self._find(key) is not None or any(map(self.__contains__, self.names.keys_called(key).rows()))
-
-    __iter__ = None  # or Python would loop over p[0], p[1], ...
+        return Talent.of(mixture, name=self._title(code), workload=workload)
 
     def career(self, key: Any) -> Any:
         """One entity's rows before `at`, in order of time, and then its talent at `at`."""
@@ -215,6 +165,10 @@ class Projection(PredictsEntities, Ranked, Result):
         times = times_as_given(np.append(rows["time"][own], self.filter_run.at), self.dated)
         table = pl.DataFrame([times.alias("time"), *_series(numbers | self._described(career))])
         return as_kind(table, self.frame_kind)
+
+    def explain(self, key: Any) -> Any:
+        """From one entity's raw record to its projection: step, talent as it then stands, and the change."""
+        return as_kind(steps_table(steps_of(self.filter_run, self._code(key)).levels(self.family)), self.frame_kind)
 
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
         """Of these entities at `at`. One that was never seen gets the newcomers' prior."""
@@ -252,90 +206,17 @@ class Projection(PredictsEntities, Ranked, Result):
     def _workload_history(self) -> WorkloadHistory:
         return WorkloadHistory(self.filter_run.known.rows)
 
-    def unseen(
-        self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
-    ) -> list[str]:
-        panel = self.filter_run.panel
-        future = self.reader.future_rows(open_source(data, sheet, encoding, self.literal_cells), where, panel, None)
-        frame = future.rows.labels
-        known = np.isin(future.entity, self._seen) | (future.given.get("has_outside", np.nan) == 1)
-        notes = newcomer_notes(frame.filter(future.complete & ~known).select(self.entity))
-        for term in panel.covariates:
-            if term.column in panel.levels.keys() & future.given.keys():
-                levels = frame.filter(future.given[term.column] < 0).select(term.text)
-                if len(levels):
-                    notes.append(f"With no record, these values of {term.text} count as average: {named(levels)}.")
-        return notes + only(future.rows.notes, "near_miss")
+    def _read_more(self, source: Source, where: str | None) -> tuple[Panel, Rows, Callable[[Ints, float], Self]]:
+        reader, new, records = self.reader.read(source, where, self.filter_run.panel)
 
-    def update(
-        self,
-        data: Any,
-        *,
-        replace: bool = False,
-        at: Any = None,
-        where: str | None = None,
-        sheet: str | int | None = None,
-        encoding: str | None = None,
-    ) -> "Projection":
-        """This projection with more rows, at the same parameters.
+        def extended(dropped: Ints, at: float) -> Any:
+            filter_run = self.filter_run.extended(new, dropped, at)
+            return dataclasses.replace(self, reader=reader, filter_run=filter_run, snapshot=None)
 
-        replace  lets rows stand in for all that were absorbed for the same entity and time; otherwise they are refused
-        at       by default just after the last new row, or the old `at` if that is later
-        """
-        call = {
-            "replace": replace,
-            "at": None if at is None else str(at),
-            "where": where,
-            "sheet": sheet,
-            "encoding": encoding,
-        }
-        source, filter_run = open_source(data, sheet, encoding, self.literal_cells), self.filter_run
-        reader, new, records = self.reader.read(source, where, filter_run.panel)
-        when = None if at is None else time_of(at, self.dated, new.rows["time"])
-        check_plausible(records, new, when, filter_run.panel)
-        old, partners = same_games(filter_run.panel.rows, new.rows, self.dated)
-        again = np.unique(partners[filter_run.absorbed[old]])
-        if len(again) and not replace:
-            time = times_as_given(new.rows["time"][again[:1]], self.dated)[0]
-            others = f", like {len(again) - 1:,} more" if len(again) > 1 else ""
-            raise DataError(
-                f"{records.place(again[0])}: this entity's record for {time} is already counted{others}. "
-                "Give only new rows, or pass replace=True to correct the old ones."
-            )
-        latest = new.rows["time"][new.rows["played"] > 0].max(initial=-np.inf) + filter_run.params["step"]
-        filter_run = filter_run.extended(new, old, max(filter_run.at, float(latest)) if when is None else when)
-        if not filter_run.absorbed.any():
-            raise DataError("No row lies before `at`. Give a later one.")
-        place, kept = self.skipped[" place"].to_numpy(), len(filter_run.absorbed) - len(records.n)
-        skipped = [
-            self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
-            reader.skipped(records).with_columns(pl.col(" place") + kept),
-        ]
-        warn(only(records.notes, "near_miss"))
-        notes = without(without(self.notes, "first_seen"), "near_miss") + records.notes
-        if len(fresh := reader.entities[len(self.reader.entities) :]):
-            notes.append(Note(f"First seen in the latest update: {named(fresh)}.", "first_seen"))
-        index = source.index_of(np.union1d(records.rows, records.left_out))
-        if index is not None and self._index is not None:
-            index = self._index.delete(old + np.searchsorted(place, old, "right")).append(index)
-        return dataclasses.replace(
-            self,
-            _index=None if self._index is None else index,
-            notes=list(dict.fromkeys(notes)),
-            call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
-            reader=reader,
-            names=self.names.with_rows(source, reader.entities, where, time=reader.time),
-            filter_run=filter_run,
-            skipped=pl.concat(skipped, how="vertical_relaxed"),
-            snapshot=None,
-        )
+        return new, records, extended
 
     def for_saving(self) -> Self:
         return dataclasses.replace(self, snapshot=Snapshot(self._now, self._playing_time, self._conditions))
-
-    @cached_property
-    def _seen(self) -> Ints:
-        return np.flatnonzero(self.filter_run.last_played != -np.inf)
 
     @cached_property
     def _now(self) -> TalentEstimates:
@@ -367,25 +248,6 @@ class Projection(PredictsEntities, Ranked, Result):
         known = np.isfinite(estimates.talent)
         low[known], high[known] = self.filter_run.mixture(estimates.take(known)).interval(self.level)
         return {"talent": estimates.talent, "low": low, "high": high, "reliability": estimates.reliability}
-
-    def _find(self, key: Any) -> int | None:
-        parts, entities = key if isinstance(key, tuple | list) else (key,), self.reader.entities
-        check_one(parts)
-        if len(parts) != entities.width:
-            return None
-        own = pl.DataFrame([[str(part)] for part in parts], entities.columns, orient="col")
-        code = int(encode_entities(own, entities)[0][0])
-        return code if code in self._seen else None
-
-    def _code(self, key: Any) -> int:
-        if (code := self._find(key)) is not None:
-            return code
-        if (called := self.names.only_key(key)) and (code := self._find(called)) is not None:
-            return code
-        if len(self.entity) == 1:
-            names = label_text(self.reader.entities.to_series()[self._seen])
-            raise DataError(unknown(self.entity[0], key, [*names.head(50_000), *self.names.choices]))
-        raise DataError(f"There is no record {key!r}. Give its {', '.join(self.entity)}, in that order.")
 
 
 def _series(numbers: dict[str, Floats]) -> list[pl.Series]:

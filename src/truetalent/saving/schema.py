@@ -502,6 +502,66 @@ class Projection(Result):
     projects_trials: bool
 
 
+# project, with several statistics
+
+
+class LineReader(Saved):
+    shared: PanelReader
+    stats: dict[str, Counted]
+    priors: dict[str, str]
+
+
+class Scaling(Saved):
+    stats: list[str]
+    formulas: list[str]
+    means: Array
+    sds: Array
+    lows: Array
+    highs: Array
+
+
+class Correction(Saved):
+    factors: Array
+    causes: list[str]
+    coefficients: Array
+    means: Array
+    intercept: float
+    low: float
+    high: float
+    luck: float
+    record_doubt: float
+    prior_doubt: float
+
+
+class Shares(Saved):
+    bounded: list[str]
+    groups: list[list[str]]
+    whole: list[bool]
+    within: list[list[str]]
+
+
+class LineRun(Saved):
+    stored: dict[str, FilterRun]
+    lead: str
+    neutral: list[str]
+    scaling: Scaling
+    corrections: dict[str, Correction]
+    talent_correlation: Array
+    luck_correlation: Array
+    shares: Shares
+
+
+class ProjectedLines(Result):
+    level: float
+    lower_is_better: bool
+    derived: dict[str, str]
+    line_reader: LineReader
+    names: EntityNames
+    run: LineRun
+    skipped: Frame
+    playing_time_model: PlayingTime | None
+
+
 # rate
 
 
@@ -572,6 +632,10 @@ class Backtest(Result):
     failed: Frame
 
 
+class LineBacktest(Result):
+    tests: dict[str, Backtest]
+
+
 class Stability(Result):
     luck: Luck
     level: float
@@ -602,9 +666,11 @@ KINDS: dict[str, type[Result]] = {
     "comparison": Comparison,
     "posterior": Posterior,
     "projection": Projection,
+    "projected lines": ProjectedLines,
     "ratings": Ratings,
     "season": Season,
     "backtest": Backtest,
+    "line backtest": LineBacktest,
     "stability": Stability,
     "simulation": Simulation,
 }

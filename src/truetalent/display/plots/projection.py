@@ -1,4 +1,4 @@
-"""Plots of a projection: the ranking, one career, and the age curve."""
+"""Plots of a projection: the ranking, one career, the steps to an estimate, and the age curve."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from truetalent.display import wording as w
+from truetalent.display.plots import steps
 from truetalent.display.plots.canvas import BLUE, Canvas, PlotKind, ends, plain
 from truetalent.display.plots.ranking import RANKS
 from truetalent.errors import Error
@@ -60,6 +61,12 @@ def age(result: Projection, canvas: Canvas, _: Any) -> None:
     canvas.finish("How talent changes with age", plain(result.reader.age), _measure(result, 36))
 
 
+def explain(result: Projection, canvas: Canvas, name: Any) -> None:
+    row = result.current[:1] if name is None else result.row_of(name)
+    table, title = result.explain(row.select(result.entity).row(0)), result.names.titles(row, result.entity)[0]
+    steps.waterfall(canvas, table, row.select("low", "high").row(0), result.level, title, _measure(result))
+
+
 def _measure(result: Projection, most: int = 50) -> str:
     return plain(w.measure(result.reader.counted.given), most)
 
@@ -68,6 +75,7 @@ KINDS = {
     "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
     "ranks": RANKS,
     "career": PlotKind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
+    "explain": PlotKind(explain, steps.CAPTION),
     "age": PlotKind(
         age, "Fitted within careers, since only the good last.", lambda p: [] if p.age_curve is None else [None]
     ),

@@ -14,10 +14,7 @@ class ProjectionView(View[Projection]):
     attributes = "method luck level at league peak_age peak_age_interval params model age_curve conditions table"
 
     def first_sheet(self) -> pl.DataFrame:
-        """Those who were seen lately, and then the others."""
-        result = self.result
-        others = result.estimates.join(result.current, on=result.entity, how="anti", maintain_order="left")
-        return pl.concat([result.current, others])
+        return self.result.current_first
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         tables = {"Age curve": self.result.age_curve, "Conditions": self.result.conditions}

@@ -6,7 +6,8 @@ from typing import Any
 
 from truetalent.errors import DataError, Error, ModelError, listed, unknown
 from truetalent.io.header import Header
-from truetalent.io.requests.counted import KEYWORDS, Counted
+from truetalent.io.requests.counted import KEYWORDS, Counted, Side
+from truetalent.io.requests.expressions import as_text
 from truetalent.language.expression import parse_expression
 from truetalent.language.graph import COLUMN, TEXT, Node, leaf, substitute, walk
 
@@ -25,6 +26,13 @@ def parse_stats(stats: Stats) -> dict[str, Counted]:
     if len(stats) > MAX_STATS:
         raise Error(f"There are {len(stats)} statistics; the limit is {MAX_STATS}. Give fewer.")
     return {_name(name): _counted(name, given) for name, given in stats.items()}
+
+
+def stats_among(options: Mapping[str, Any]) -> dict[str, Counted]:
+    """From the keywords of a verb that was given `stats`."""
+    if both := [keyword for keyword in KEYWORDS if options[keyword] is not None]:
+        raise Error(f"`stats` says what was counted, and so does `{both[0]}`. Give that statistic among the others.")
+    return parse_stats(options["stats"])
 
 
 def _name(name: object) -> str:
@@ -71,6 +79,39 @@ def parse_derived(derived: Mapping[str, str] | None, stats: Iterable[str]) -> di
             raise Error(f"derived: {name} must be arithmetic on the statistics, such as hr / avg.")
         (figures[name],) = substitute([node], {leaf(COLUMN, known): figure for known, figure in figures.items()})
     return figures
+
+
+def size_text(counted: Counted) -> str:
+    """What a statistic's trials, exposure or weight are called. Statistics with the same text have the same ones."""
+    outcome, size = (counted.stated(side)[1] for side in Side)
+    if counted.failures:
+        return f"{outcome} + {size}"
+    if len(counted.given) == 1:
+        return f"trials of {outcome}" if counted.paired else "1"
+    return size
+
+
+def parse_outcome(text: str, stats: Mapping[str, Counted], figures: Mapping[str, Node]) -> Node:
+    """An expression of what will happen, whose columns are ("count", name), ("trials", name) and ("rate", name).
+
+    A statistic's name is its count, and so is the column that it counts. A derived figure is that of the rates.
+    """
+    meanings = {name: leaf(COLUMN, ("count", name)) for name in stats}
+    rates = {leaf(COLUMN, name): leaf(COLUMN, ("rate", name)) for name in stats}
+    meanings |= {name: substitute([node], rates)[0] for name, node in figures.items()}
+    for name, counted in stats.items():
+        if not counted.rate:
+            meanings.setdefault(counted.stated(Side.OUTCOME)[1].strip("`"), meanings[name])
+    for name, counted in stats.items():
+        if counted.luck != "normal" and size_text(counted) != "1":
+            meanings.setdefault(size_text(counted).strip("`"), leaf(COLUMN, ("trials", name)))
+    try:
+        node = parse_expression(as_text(text), Header(list(meanings)))
+    except ModelError as error:
+        raise ModelError(f"outcome may use {listed(meanings, most=MAX_STATS)}. {error}") from None
+    if not node.rowwise or any(part.op is TEXT for part in walk([node])):
+        raise Error(f"outcome must be a statistic, or arithmetic on them, such as {' + '.join(list(stats)[:2])}.")
+    return substitute([node], {leaf(COLUMN, name): meaning for name, meaning in meanings.items()})[0]
 
 
 def interval_columns(name: str) -> tuple[str, str, str]:

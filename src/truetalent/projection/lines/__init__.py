@@ -1,0 +1,1 @@
+"""Whole stat lines: each statistic is projected alone, and a second stage then lets every one inform the others."""

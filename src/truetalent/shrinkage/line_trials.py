@@ -1,0 +1,151 @@
+"""The trials of several statistics in the same coming rows, where a table gives only some of them.
+
+Those that it lacks are the outcome of another statistic, as attempts may be, or else keep the entity's usual proportion
+to some that it has. So at-bats follow plate appearances, and nobody makes more shots than he takes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from truetalent.arrays import Floats, Ints
+from truetalent.shrinkage.joint_draws import draw_together
+from truetalent.shrinkage.joint_rates import JointRates
+from truetalent.shrinkage.shares import Shares
+from truetalent.shrinkage.trials import ComingTrials
+
+_TINY = 1e-12
+_MANY = 50  # units of playing time, from which a fraction of one is nothing
+
+
+class Amounts(Protocol):
+    """Each row's playing time, as a distribution."""
+
+    @property
+    def mean(self) -> Floats: ...
+
+    def take(self, rows: Ints) -> "Amounts": ...
+
+    def quantile(self, chances: Floats) -> Floats: ...
+
+
+class OutcomeOf(NamedTuple):
+    """Trials that are another statistic's outcome."""
+
+    stat: str
+
+
+class InProportion(NamedTuple):
+    size: str
+    ratio: Floats
+
+
+Source = ComingTrials | Amounts | OutcomeOf | InProportion
+
+
+@dataclass(frozen=True, eq=False)
+class LineTrials:
+    """A size is known by its text, so that statistics with the same trials share one draw of them."""
+
+    sizes: Mapping[str, str]  # by statistic
+    sources: Mapping[str, Source]  # by size
+    whole: frozenset[str]  # the sizes that are trials, and not exposure
+    couplings: Mapping[str, float]  # by statistic, the power of its uncertain trials that its rate follows
+
+    def take(self, rows: Ints) -> "LineTrials":
+        sources = dict(self.sources)
+        for size, source in self.sources.items():
+            if isinstance(source, InProportion):
+                sources[size] = source._replace(ratio=source.ratio[rows])
+            elif not isinstance(source, OutcomeOf):
+                sources[size] = source.take(rows)
+        return LineTrials(self.sizes, sources, self.whole, self.couplings)
+
+    def is_direct(self, stat: str) -> bool:
+        return isinstance(self.sources[self.sizes[stat]], ComingTrials)
+
+    def expected(self, size: str, joint: JointRates) -> Floats:
+        source = self.sources[size]
+        if isinstance(source, OutcomeOf):
+            return joint.rates[source.stat].mean * self.expected(self.sizes[source.stat], joint)
+        return source.ratio * self.expected(source.size, joint) if isinstance(source, InProportion) else source.mean
+
+    def needed(self, stats: Sequence[str]) -> list[str]:
+        """These statistics, each after any whose outcomes are its trials."""
+        order: list[str] = []
+        for stat in stats:
+            source = self.sources[self.sizes[stat]]
+            order += [*self.needed([source.stat]), stat] if isinstance(source, OutcomeOf) else [stat]
+        return list(dict.fromkeys(order))
+
+
+class DrawnLines(NamedTuple):
+    outcomes: dict[str, Floats]  # (draws, rows), by statistic
+    trials: dict[str, Floats]  # by size; (rows,) where they are known
+
+
+def draw_lines(
+    joint: JointRates,
+    luck_correlation: Floats,
+    shares: Shares,
+    trials: LineTrials,
+    stats: Sequence[str],
+    entity: Ints,
+    draws: int,
+    rng: np.random.Generator,
+) -> DrawnLines:
+    """Possible lines, of these statistics and of any that they need."""
+    stats, sizes = trials.needed(stats), dict[str, Floats]()
+
+    def size_of(size: str, drawn: Mapping[str, Floats]) -> Floats:
+        if size not in sizes:
+            source, whole = trials.sources[size], size in trials.whole
+            if isinstance(source, OutcomeOf):
+                sizes[size] = drawn[source.stat]
+            elif isinstance(source, InProportion):
+                base = size_of(source.size, drawn)
+                sizes[size] = _thinned(base, source.ratio, draws, rng) if whole else base * source.ratio
+            elif isinstance(source, ComingTrials):
+                sizes[size] = _drawn_trials(source, whole, draws, rng)
+            else:
+                amounts = source.quantile(rng.random((draws, len(entity))))
+                sizes[size] = np.rint(amounts) if whole or source.mean.max() > _MANY else amounts
+        return sizes[size]
+
+    def trials_of(stat: str, drawn: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        n = size_of(trials.sizes[stat], drawn)
+        if n.ndim == 1 or not trials.couplings.get(stat):
+            return n, np.ones(n.shape)
+        lift = (n + _TINY) ** trials.couplings[stat]
+        return n, lift * (n + _TINY).sum(axis=0) / ((n + _TINY) * lift).sum(axis=0)
+
+    at = np.array([list(joint.rates).index(stat) for stat in stats])
+    expected = {stat: trials.expected(trials.sizes[stat], joint) for stat in stats}
+    drawn = draw_together(joint.only(stats), luck_correlation[np.ix_(at, at)], entity, expected, trials_of, draws, rng)
+    fixed = {source.stat for source in trials.sources.values() if isinstance(source, OutcomeOf)}
+    shares.made_possible(drawn, {stat: sizes[trials.sizes[stat]] for stat in stats}, fixed, rng)
+    return DrawnLines(drawn, sizes)
+
+
+def _drawn_trials(trials: ComingTrials, whole: bool, draws: int, rng: np.random.Generator) -> Floats:
+    """From the nodes of their rule. Whole trials that are given with a fraction are rounded at random."""
+    n = trials.mean
+    if trials.variance.any():
+        nodes, weights, _ = trials.rule(whole)
+        node, percentile = np.zeros((draws, len(n)), np.intp), rng.random((draws, len(n)))
+        for cumulative in weights.cumsum(axis=0)[:-1]:
+            node += cumulative < percentile
+        n = np.take_along_axis(nodes, node, axis=0)
+    return np.floor(n + rng.random((draws, n.shape[-1]))) if whole and (n % 1 > 0).any() else n
+
+
+def _thinned(base: Floats, ratio: Floats, draws: int, rng: np.random.Generator) -> Floats:
+    """Whole trials with a mean of base * ratio: some of the base's own where they are fewer, and otherwise Poisson."""
+    mean = np.broadcast_to(np.nan_to_num(base * ratio), (draws, len(ratio)))
+    most = np.ceil(np.nan_to_num(base)).astype(np.int64)
+    trials = rng.binomial(most, np.minimum(mean / np.maximum(most, 1), 1))
+    if (ratio > 1).any():
+        trials = np.where(ratio > 1, rng.poisson(mean), trials)
+    return np.where(np.isnan(base * ratio), np.nan, trials)

@@ -1,0 +1,145 @@
+"""`project` with `stats`: accuracy, coherence, updates, explanations and outputs."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from pytest import approx
+
+import truetalent as tt
+from truetalent.projection.lines import fitting
+
+from .leagues import OPTIONS, ROLES, STATS, before, coming, projected, seasons
+
+C = pl.col
+ASKED = ["id", "year", "age", "team"]
+
+
+def error(found, truth):
+    return float(((found - truth) ** 2).mean())
+
+
+def test_one_statistic_informs_another_and_intervals_cover():
+    rows = coming().filter(C("id").is_in(before()["id"].implode()))
+    together = projected().predict(rows[ASKED])
+    alone = tt.project(before(), **ROLES, count="sb", exposure="pa", adjust="team").predict(rows[ASKED])
+    assert error(together["sb"], rows["true_sb"]) < 0.7 * error(alone["rate"], rows["true_sb"])
+    inside = [rows[f"true_{s}"].is_between(together[f"{s}_low"], together[f"{s}_high"]).mean() for s in STATS]
+    assert min(inside) > 0.88 and np.mean(inside) < 0.99
+
+
+def test_a_rough_first_stage_loses_little(monkeypatch):
+    monkeypatch.setattr(fitting, "_AMPLE_CASES", 100)
+    rough, rows = tt.project(before(), **OPTIONS), coming()
+    found = [p.predict(rows[ASKED]) for p in (rough, projected())]
+    assert rough.params["hr"]["half_life"] != projected().params["hr"]["half_life"]
+    assert np.mean([np.divide(*(error(x[s], rows[f"true_{s}"]) for x in found)) for s in STATS]) < 1.15
+
+
+def test_with_little_history_it_is_one_at_a_time():
+    few = seasons().filter(C("id") < 60, C("year") < 2004)
+    p = tt.project(few, entity="id", time="year", stats={"hr": "hr of pa", "sb": "sb per pa"})
+    alone = tt.project(few, entity="id", time="year", successes="hr", trials="pa").table
+    assert p.table.select("id", "hr", "hr_low").to_numpy() == approx(alone.select("id", "talent", "low").to_numpy())
+    assert "projected alone" in str(p)
+
+
+def test_figures_and_totals_come_from_the_parts():
+    table = projected().current
+    assert table["power"].to_numpy() == approx(table["hr"] / table["avg"])
+    assert table["power"].is_sorted(descending=True) and (table["power_low"] < table["power"]).all()
+    assert table["hr_total"].to_numpy() == approx(table["hr"] * table["playing_time"])
+    rows = coming()[:5]
+    assert projected().predict(rows)["avg_total"].to_numpy() == approx(projected().predict(rows)["avg"] * rows["ab"])
+
+
+@pytest.mark.parametrize("trials", [{"pa": 4}, {"pa": 500}, {"pa": 3.5}, {}])
+def test_every_simulated_line_is_possible(trials):
+    drawn = projected().simulate(coming()[ASKED][:6].with_columns(**trials), 1000)
+    pa = drawn.get_column("pa", default=trials.get("pa"))
+    assert ((drawn["hr"] <= drawn["avg"]) & (drawn["avg"] <= drawn["ab"]) & (drawn["hr"] + drawn["bb"] <= pa)).all()
+    assert drawn.select(pl.corr("hr", "avg")).item() > 0.2
+
+
+def test_draws_and_odds_agree():
+    p, rows = projected(), coming()[:3].with_columns(pa=500, ab=450)
+    drawn = p.simulate(rows, 6000).group_by("row", maintain_order=True)
+    for outcome, value, line in (
+        ("hr", C("hr"), 16.5),
+        ("h + 2*bb", C("avg") + 2 * C("bb"), 195),
+        ("power", C("power"), 0.13),
+    ):
+        odds = p.odds(rows, line, outcome=outcome)
+        assert odds["over"].to_numpy() == approx(drawn.agg(x=(value > line).mean())["x"], abs=0.025)
+        assert (odds["over"] + odds["under"] + odds["push"]).to_numpy() == approx(1)
+    assert p.price(rows, 16.5, over=-110, under=-110, outcome="hr")["over"].equals(
+        p.odds(rows, 16.5, outcome="hr")["over"]
+    )
+    with pytest.raises(tt.Error, match="avg is a count"):
+        p.odds(rows, 0.3, outcome="avg")
+
+
+def test_whole_shares_add_to_one_and_attempts_feed_their_makes():
+    rows = before(2005).with_columns(rest=C("pa") - C("h") - C("bb"))
+    stats = {"h": "h of pa", "bb": "bb of pa", "rest": "rest of pa", "long": "hr of h"}
+    p = tt.project(rows, entity="id", time="year", stats=stats)
+    assert p.table.select(C("h") + C("bb") + C("rest")).to_series().is_between(1 - 1e-6, 1).all()
+    drawn = p.simulate({"id": [0, 1], "pa": [1, 300]}, 300)
+    assert (drawn["h"] + drawn["bb"] + drawn["rest"]).to_list() == [1, 300] * 300
+    assert (drawn["long"] <= drawn["h"]).all()
+
+
+def test_an_update_gives_what_a_later_history_does_and_leaks_nothing(tmp_path):
+    p, rows = projected(), coming()
+    updated = p.update(rows)
+    assert updated.history[-len(rows) :]["sb"].to_numpy() == approx(p.predict(rows[ASKED])["sb"], rel=1e-4)
+    updated.save(tmp_path / "lines.json")
+    assert_frame_equal(tt.load(tmp_path / "lines.json").table, updated.table)
+    with pytest.raises(tt.DataError, match="already counted"):
+        updated.update(rows)
+
+
+def test_a_blank_statistic_costs_the_others_nothing():
+    rows = before(2005).with_columns(pl.when(C("year") > 2002).then("speed"))
+    p = tt.project(rows, entity="id", time="year", stats={name: STATS[name] for name in ("hr", "speed")})
+    assert len(p.table) == rows["id"].n_unique() and p.table["speed"].is_between(23, 31).all()
+    assert "blank for speed" in " ".join(p.notes)
+
+
+@pytest.mark.parametrize("method", ["decay", "drift", "marcel"])
+def test_one_statistic_is_explained_from_its_record_to_its_estimate(method):
+    rows = before(2004).filter(C("id") < 150)
+    p = tt.project(rows, **ROLES, successes="hr", trials="pa", method=method)
+    key = rows.filter(year=2003)["id"][0]
+    steps, own = p.explain(key), rows.filter(id=key)
+    assert steps["talent"][[0, -1]].to_list() == approx([own["hr"].sum() / own["pa"].sum(), p[key].mean])
+    assert "age" in steps["step"]
+
+
+def test_a_line_is_explained():
+    p = projected()
+    row = p.current.row(0, named=True)
+    steps = p.explain(row["name"])
+    assert {"record", "ballast", "team", "age", "other statistics"} <= set(steps["step"])
+    assert steps.drop("step").row(-1) == approx([row[name] for name in (*STATS, "power")])
+    fastest = p.current.sort("speed")["id"][-1]
+    assert p.explain(fastest, "sb").filter(step="from speed")["change"].item() > 0
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"successes": "hr"}, "says what was counted"),
+        ({"stats": {"hr": "hrs of pa"}}, "hr: .*hrs"),
+        ({"stats": {"hr": "pa of hr"}}, "swapped"),
+        ({"stats": {"year": "hr of pa"}}, "two columns called year"),
+        ({"prior": "true_hr"}, "dict by statistic"),
+        ({"toward": 0.3}, "every statistic"),
+        ({"method": "marcel"}, "fixed recipe"),
+        ({"stats": None, "successes": "hr", "derived": {"a": "hr"}}, "derived"),
+        ({"where": "year == 2001"}, "one time"),
+    ],
+)
+def test_a_mistake_is_named(options, message):
+    with pytest.raises(tt.Error, match=message):
+        tt.project(before(), **ROLES | {"stats": STATS} | options)
