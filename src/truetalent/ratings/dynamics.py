@@ -52,13 +52,15 @@ def transitions(moves: Moves, params: Params) -> Floats:
         added = np.where(first, sd**2, drift**2 * np.where(first, 0, gap) / p["period"] + new_season * jump**2)
         return np.stack(np.broadcast_arrays(~first, first * start, added))
 
-    skill = fading(p["skill_sd"], p["skill_half_life"], p["skill_carry"])
+    settled = p["skill_drift"] * np.sqrt(p["skill_half_life"] / p["period"] / np.log(4))  # its sd in the long run
+    skill = fading(settled, p["skill_half_life"])
+    skill[2] = np.where(first, p["skill_sd"] ** 2, skill[2] + new_season * p["skill_jump"] ** 2)
     form = fading(p["form_sd"], p["form_half_life"], p["form_carry"])
     teams = [entered(skill, p["newcomer_mean"], p["newcomer_sd"]), entered(form, p["newcomer_form"], p["form_sd"])]
     edge = [walking(p["home_edge"], p["home_sd"], p["home_drift"]), fading(p["home_form_sd"], p["league_half_life"])]
     both = [np.where(league, np.stack(edge, axis=1), np.stack(teams, axis=1))]
     if channels(params) == 2:
-        pace = fading(p["pace_sd"], p["skill_half_life"], p["skill_carry"])
+        pace = fading(p["pace_sd"], p["skill_half_life"])
         form = fading(p["pace_form_sd"], p["pace_half_life"], p["form_carry"])
         teams = [entered(pace, p["newcomer_pace"], p["pace_sd"]), entered(form, 0.0, p["pace_form_sd"])]
         level = [

@@ -54,13 +54,14 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
     hosted, seasonal = bool(played.venue.any()), bool(np.ptp(played.season))
     priors = {
         "skill_sd": Prior(0.25 * luck, 0.7),
-        "skill_half_life": Prior(15 * period, 1.0),
-        "skill_carry": Prior(0.97, seasonal * 1.0, "logit"),
+        "skill_half_life": Prior(20 * period, 1.5),
+        "skill_drift": Prior(0.06 * luck, 0.7),
+        "skill_jump": Prior(0.05 * luck * seasonal, 0.7 * seasonal),
         "form_sd": Prior(0.13 * luck, 0.7),
         "form_half_life": Prior(0.7 * period, 0.9),
         "form_carry": Prior(0.7, seasonal * 1.0, "logit"),
-        "newcomer_mean": Prior(-0.15 * luck, 0.25 * luck, "plain"),
-        "newcomer_form": Prior(0.0, 0.1 * luck, "plain"),
+        "newcomer_mean": Prior(-0.2 * luck, 0.2 * luck, "plain"),
+        "newcomer_form": Prior(-0.03 * luck, 0.1 * luck, "plain"),
         "newcomer_sd": Prior(0.15 * luck, 0.7),
         "return_carry": Prior(0.5, 1.5, "logit"),
         "home_edge": Prior(0.2 * luck * hosted, 0.0, "plain"),
