@@ -1,7 +1,7 @@
 """The distribution of a match's two scores, given normal beliefs about its linear predictors.
 
-Goals are Poisson, or negative binomial where they vary more. Points have a normal margin, and a total whose square root
-is normal, both on whole numbers. Either is then reweighted. The `keys` give draws, low scores and margins such as 3
+Goals are Poisson, or negative binomial where they vary more. Points have a nearly normal margin, and a total whose
+square root is normal, both on whole numbers. Either is then reweighted. The `keys` give draws, low scores and margins such as 3
 and 7 their own chances, or none. `decisive` and `stretch` let a favourite win more often than its margins suggest, as
 it does if it eases off once ahead. Winners alone follow an ordered logit.
 """
@@ -21,6 +21,7 @@ from truetalent.ratings.matches import Kind
 _CELLS_AT_ONCE = 1_000_000  # scorelines times matches
 _MARGINS = 500  # more than one table has
 _REACH = 6  # sds, beyond which a score has no chance worth keeping
+_DF = 15  # of Student's t for a margin in points; a normal leaves 6% of basketball's outside its 95% interval
 _POISSON = 1.02  # a variance below this multiple of the mean is taken for Poisson's
 
 
@@ -172,7 +173,7 @@ class Points(Counted):
         margin, _, variance, _ = (x.T for x in score_moments(*self._stretched(predictors), self.params))
         most = np.ceil((np.abs(margin) + _REACH * np.sqrt(variance)).max())
         margins = np.arange(-most, most + 1)[:, None]
-        chances = np.exp(-((margins - margin) ** 2) / (2 * variance))
+        chances = (1 + (margins - margin) ** 2 / (variance * (_DF - 2))) ** (-(_DF + 1) / 2)
         return self._reweighted(Table(margins / 2, -margins / 2, chances), predictors)
 
     def results(self, predictors: Predictors) -> Floats:
@@ -195,7 +196,8 @@ class Points(Counted):
         return Table((totals[j] + margins[i]) / 2, (totals[j] - margins[i]) / 2, by_margin[i] * by_total[j])
 
     def _proposed(self, home: Floats, away: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
-        total, (one, other) = home + away, rng.standard_normal((2, len(home)))
+        total, other = home + away, rng.standard_normal(len(home))
+        one = rng.standard_t(_DF, len(home)) * np.sqrt(1 - 2 / _DF)
         margin = np.rint(home - away + np.sqrt(self.params["margin_noise"] * total) * one).astype(np.intp)
         centre, sd = _root_normal(total, self.params["total_noise"] * total)
         lower = np.maximum(np.rint(((centre + sd * other) ** 2 - np.abs(margin)) / 2), 0).astype(np.intp)
