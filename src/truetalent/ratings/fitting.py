@@ -9,24 +9,25 @@ from truetalent.projection.state_space import FactorisedState
 from truetalent.ratings.dynamics import COMPONENTS, channels
 from truetalent.ratings.evidence import Evidence
 from truetalent.ratings.filtering import filter_matches
-from truetalent.ratings.matches import Matches
+from truetalent.ratings.matches import Kind, Matches
 from truetalent.ratings.parameters import Prior
 from truetalent.ratings.schedule import Latest, schedule
 
 _ENOUGH = 8_000  # recent matches; more change the forecasts little, and older ones describe another game
 _ENOUGH_EACH = 30  # matches for each team that takes part in those, where that is more
-_MOST = 150_000  # which bounds the memory
+_MOST_WINNERS, _MOST_SCORED = 150_000, 40_000  # scores have four times as many filters in a batch
+_GAP_STEP = 0.02  # gaps are rounded by this share, so that clock times do not make each move a new one
 _DIFFERENCE = 1e-4  # in prior sds
 _MAX_STEP = 1.5  # likewise
 _MAX_PASSES = 25
 _TOLERANCE = 0.1  # of the log posterior, still to be gained
 
 
-def recent(played: Matches) -> Matches:
+def recent(played: Matches, kind: Kind) -> Matches:
     """The latest matches, as many as are worth fitting."""
     order = np.argsort(played.time, kind="stable")
     teams = len(np.union1d(played.home[order[-_ENOUGH:]], played.away[order[-_ENOUGH:]]))
-    count = min(max(_ENOUGH, _ENOUGH_EACH * teams), _MOST, len(order))
+    count = min(max(_ENOUGH, _ENOUGH_EACH * teams), _MOST_WINNERS if kind == "winners" else _MOST_SCORED, len(order))
     return played.take(played.time >= played.time[order[-count]])
 
 
@@ -43,7 +44,7 @@ def fit_dynamics(
     if not free:
         return fixed
     blocks = int(max(played.home.max(), played.away.max())) + 2
-    plan = schedule(played, Latest.before_any(blocks), dated, merge=True)
+    plan = schedule(played, Latest.before_any(blocks), dated, merge=True, gap_step=_GAP_STEP)
     offsets = _DIFFERENCE * np.eye(len(free), len(free) + 1, 1)
 
     def evaluate(z: Floats) -> tuple[float, Floats, Floats]:

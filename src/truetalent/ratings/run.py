@@ -208,7 +208,7 @@ def fit_ratings(
     matches: Matches, teams: int, kind: Kind, dated: bool, at: float, held: Mapping[str, float], market: bool
 ) -> RatingRun:
     """On the results before `at`. With every parameter `held`, nothing is fitted or filtered."""
-    played = usual_scores(recent(matches.take(matches.played & (matches.time < at))))
+    played = usual_scores(recent(matches.take(matches.played & (matches.time < at)), kind))
     priors, family = priors_of(played, kind, dated, market), SCORELINES[kind]
     shape = plain_shape(family) if issubclass(family, Counted) else {}
     _check_held(held, priors | {name: Prior(plain, 1, "log" if plain else "plain") for name, plain in shape.items()})

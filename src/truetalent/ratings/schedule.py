@@ -62,8 +62,11 @@ def blocks_of(matches: Matches) -> Ints:
     return np.stack([np.full(len(matches.home), LEAGUE), matches.home + 1, matches.away + 1])
 
 
-def schedule(matches: Matches, before: Latest, dated: bool, merge: bool) -> Schedule:
-    """A step for each time. With `merge`, times in a row share a step until a team comes up again."""
+def schedule(matches: Matches, before: Latest, dated: bool, merge: bool, gap_step: float = 0) -> Schedule:
+    """A step for each time. With `merge`, times in a row share a step until a team comes up again.
+
+    With a `gap_step`, the logs of the gaps are rounded to it.
+    """
     order = np.lexsort((matches.home + matches.away, np.minimum(matches.home, matches.away), matches.time))
     step, wave = _steps_and_waves(matches.take(order), merge)
     by_wave = np.lexsort((wave, step))
@@ -88,6 +91,9 @@ def schedule(matches: Matches, before: Latest, dated: bool, merge: bool) -> Sche
     latest, last = Latest(before.time.copy(), before.season.copy()), np.append(debuts[1:], len(blocks)) - 1
     latest.time[blocks[last]], latest.season[blocks[last]] = time[last], season[last]
 
+    if gap_step:
+        inner = (moves.gap > 0) & np.isfinite(moves.gap)
+        moves.gap[inner] = np.exp(gap_step * np.rint(np.log(moves.gap[inner]) / gap_step))
     places, distinct = number_rows(np.where(np.isinf(moves.gap), -1, moves.gap), *(flag * 1 for flag in moves[1:]))
     by_step = np.argsort(step[match], kind="stable")
     cuts = run_starts(step[match][by_step])[1:]
