@@ -9,9 +9,10 @@ from truetalent.errors import DataError, plural
 from truetalent.io.requests.rows import Rows
 from truetalent.numerics.codes import number_rows
 from truetalent.projection.reader import check_times_near
-from truetalent.ratings.matches import Matches, usual_scores
+from truetalent.ratings.matches import Matches, season_ranks, usual_scores
 
 MAX_SCORE = 1_000
+_FEW_STRAYS = 0.05  # of the matches
 _WHOLE_CARD = 3  # different matches at one time, which cannot all have been played twice with the same result
 
 
@@ -42,6 +43,25 @@ def check_prior(rows: Rows, names: Sequence[str], chance: bool) -> None:
         elif chance:
             wanted = "With winners alone, one column of prior is the first side's chance, between 0 and 1."
             refuse(rows, (values <= 0) | (values >= 1), f"{name} is no chance. {wanted}")
+
+
+def check_seasons(matches: Matches, rows: Rows, time: str, season: str) -> list[str]:
+    """Refuse times that start again with each season. Gives a note on a few strays, such as postponed matches."""
+    places = np.tile(np.flatnonzero(matches.played), 2)
+    if not len(places):
+        return []
+    team = np.append(matches.home[matches.played], matches.away[matches.played])
+    rank = season_ranks(matches)[matches.season[places]]
+    order = np.lexsort((rank, matches.time[places], team))
+    rising = (team * (rank.max() + 1) + rank)[order]
+    strays = np.unique(places[order][rising < np.maximum.accumulate(rising)])
+    if not len(strays):
+        return []
+    found = f"{rows.place(strays[0])}: in order of {time}, a team goes back to an earlier {season}"
+    if len(strays) > _FEW_STRAYS * len(places) / 2:
+        raise DataError(f"{found}. Time must run on: give dates, or an expression such as season*100 + week.")
+    others = f", as in {len(strays) - 1:,} more" if len(strays) > 1 else ""
+    return [f"{found}{others}. They were taken in order of {time}: are those times right?"]
 
 
 def check_times(matches: Matches, rows: Rows, dated: bool, at: float | None, earlier: Matches | None = None) -> None:

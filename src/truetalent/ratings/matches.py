@@ -81,6 +81,13 @@ def seasons_by_breaks(times: Floats) -> Ints:
     return np.cumsum(np.diff(days, prepend=days[:1]) >= OFF_SEASON, dtype=np.intp)[places]
 
 
+def season_ranks(matches: Matches) -> Ints:
+    """Each season's place in order of their mean times, which a stray date hardly moves."""
+    usable = matches.take(matches.home >= 0)
+    counts = np.bincount(usable.season)
+    return np.argsort(np.argsort(np.bincount(usable.season, usable.time) / np.maximum(counts, 1), kind="stable"))
+
+
 def period_of(played: Matches, dated: bool) -> float:
     """From the start of one season to the start of the next, or a time that serves as that."""
     if dated:
