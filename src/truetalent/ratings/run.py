@@ -22,7 +22,8 @@ from truetalent.ratings.schedule import LEAGUE, Latest, Schedule, Step, blocks_o
 from truetalent.ratings.scorelines import SCORELINES, Counted, Scorelines
 from truetalent.ratings.shape import fit_shape, plain_shape
 
-_JOINT_WORK = 2e9  # times, by the cells of a joint covariance: a few seconds
+_JOINT_WORK = 2e9  # steps, by the cells of a joint covariance: a few seconds
+_MATCHES_IN_A_STEP = 25  # past which a step's cost grows with their number
 _MOST_JOINT = 1_000  # teams
 _ROUNDS_MISSED = 4  # of a new season, after which a team that has not appeared in it has left
 _LONGEST_SEASON = 300  # days
@@ -69,10 +70,9 @@ class RatingRun:
     @cached_property
     def joint(self) -> bool:
         """Whether the covariances between teams are affordable."""
-        times = len(np.unique(self.matches.time[self._rows]))
-        return (
-            self.teams <= _MOST_JOINT and times * channels(self.params) * (COMPONENTS * self.teams) ** 2 < _JOINT_WORK
-        )
+        steps = max(len(np.unique(self.matches.time[self._rows])), len(self._rows) / _MATCHES_IN_A_STEP)
+        cells = channels(self.params) * (COMPONENTS * self.teams) ** 2
+        return self.teams <= _MOST_JOINT and steps * cells < _JOINT_WORK
 
     def _start(self) -> tuple[LinkedState, Schedule]:
         blocks = self.teams + 1
@@ -187,18 +187,17 @@ class RatingRun:
     def course(self, team: int) -> list[tuple[float, Standing]]:
         """Beliefs just after each time at which a team played. Each holds only the league's block and that team's."""
         (state, plan), found = self._start(), []
-        matches, own = plan.matches, [LEAGUE, team + 1]
+        own, seen = [LEAGUE, team + 1], Latest.before_any(self.teams + 1)
 
         def watch(step: Step) -> None:
-            now = matches.take(step.matches)
-            if len(plays := np.flatnonzero(now.played & ((now.home == team) | (now.away == team)))):
-                field = matches.season == now.season[plays[0]]
-                field &= np.abs(matches.time - now.time[plays[0]]) < self.params["period"]
-                field[step.matches.stop :] = False
-                mean, variance, log_total = self._standing(
-                    state, np.union1d(matches.home[field], matches.away[field]) + 1
-                )
-                found.append((float(now.time[plays[0]]), Standing(mean[own], variance[own], log_total)))
+            now = plan.matches.take(step.matches)
+            for blocks in (now.home + 1, now.away + 1):
+                seen.time[blocks], seen.season[blocks] = now.time, now.season
+            if (now.played & ((now.home == team) | (now.away == team))).any():
+                time, season = seen.time[team + 1], seen.season[team + 1]
+                field = np.flatnonzero((seen.season == season) & (seen.time > time - self.params["period"]))
+                mean, variance, log_total = self._standing(state, field)
+                found.append((float(time), Standing(mean[own], variance[own], log_total)))
 
         filter_matches(state, plan, self.params, watch)
         return found

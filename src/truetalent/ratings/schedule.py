@@ -36,7 +36,8 @@ class Latest(NamedTuple):
     def moves(self, blocks: Ints, time: Floats | float, season: Ints | int, dated: bool) -> Moves:
         gap, seasons = np.maximum(time - self.time[blocks], 0), season - self.season[blocks]
         league = blocks == LEAGUE
-        absent = gap > YEAR if dated else np.isinf(gap) | (seasons > 1)
+        # From one season to the very next is no absence, however long the league has paused.
+        absent = np.isinf(gap) | ((gap > YEAR) & (seasons != 1) if dated else seasons > 1)
         return Moves(gap, seasons > 0, absent & ~league, league)
 
 

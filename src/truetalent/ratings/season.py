@@ -8,8 +8,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from truetalent.arrays import Floats, Ints
+from truetalent.errors import Error
 from truetalent.ratings.matches import Matches
 from truetalent.ratings.run import RatingRun
+
+MAX_ENDINGS = 10_000_000  # teams times draws
 
 
 class Standings(NamedTuple):
@@ -62,9 +65,20 @@ def play_out(
     run: RatingRun, fixtures: Matches, teams: Ints, so_far: Standings, points: Sequence[float], draws: int, seed: int
 ) -> tuple[Standings, Ints]:
     """The final standings of each draw, and the teams' places in them."""
+    if draws * len(teams) > MAX_ENDINGS:
+        raise Error(f"Teams times draws is {draws * len(teams):,}; the limit is {MAX_ENDINGS:,}. Ask for fewer draws.")
     rng = np.random.default_rng(seed)
     final = Standings._make(np.repeat(column, draws, axis=1) for column in so_far)
     for rows, home, away in run.simulate(fixtures, draws, rng):
         final.add(np.searchsorted(teams, fixtures.home[rows]), home, away, points)
         final.add(np.searchsorted(teams, fixtures.away[rows]), away, home, points)
     return final, final.places(rng)
+
+
+def paced(run: RatingRun, count: int, teams: int) -> Floats:
+    """Times for fixtures that have none: in their order from `at`, as often as teams have usually played."""
+    played = run.matches.take(run.absorbed)
+    team, time = np.append(played.home, played.away), np.tile(played.time, 2)
+    order = np.lexsort((time, team))
+    gaps = np.diff(time[order])[np.diff(team[order]) == 0]
+    return run.at + (float(np.median(gaps)) if len(gaps) else 0.0) * (2 * np.arange(count) // teams)
