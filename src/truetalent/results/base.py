@@ -37,6 +37,7 @@ class Result(CheckedMethods):
               fit           "curve", "profile", "residuals", "effects", "parameters"
               sample        "posterior", "curve", "residuals", "effects"
               project       "ranking", "career", "age"
+              rate          "table", "team", "styles"; of its season, "places", "points"
               backtest      "errors", "calibration", "ranking"
               simulate      "luck", "fallback"
         name  what to draw: the entity, population, column, parameter, effect, method or split, as the kind has it
