@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 from harness import Contest, Timed, job
+from scipy.special import expit, ndtr
 
 import truetalent as tt
 
@@ -52,7 +53,7 @@ def walk_forward(last, folder, scratch):
     def agree(mine, theirs):
         """Ours is no worse, on the matches that both can forecast."""
         mine = mine.join(theirs, on=["date", "home"], how="semi")
-        return ranked_probability_score(mine) < ranked_probability_score(theirs) + 0.001
+        return ranked_probability_score(mine) <= ranked_probability_score(theirs)
 
     return Contest(ours, {"penaltyblog's Dixon-Coles, weekly": weekly}, agree)
 
@@ -63,25 +64,31 @@ def pool(players, days=1_000, drift=0.02):
     skill = rng.normal(size=players) + np.cumsum(rng.normal(0, drift, (days, players)), axis=0)
     day, one = np.sort(rng.integers(days, size=50 * players)), rng.integers(players, size=50 * players)
     other = (one + rng.integers(1, players, len(one))) % players
-    won = rng.logistic(skill[day, one] - skill[day, other]) > 0
-    return pl.DataFrame({"day": day, "winner": np.where(won, one, other), "loser": np.where(won, other, one)})
+    gap = skill[day, one] - skill[day, other]
+    won = rng.logistic(gap) > 0
+    matches = pl.DataFrame({"day": day, "winner": np.where(won, one, other), "loser": np.where(won, other, one)})
+    return matches, expit(np.where(won, gap, -gap))
 
 
-@job({"small": 200, "usual": 2_000, "ten times": 20_000}, raced=("small", "usual"))
+@job({"small": 200, "usual": 2_000, "ten times": 20_000})
 def winners(players, folder, scratch):
     """100,000 matches among 2,000 players, scored on the last twentieth from the rest"""
-    matches = pool(players)
+    matches, truth = pool(players)
     past, coming = matches.filter(C("day") < 950), matches.filter(C("day") >= 950)
     past.write_parquet(scratch / "matches.parquet")
 
+    def log_loss(chance):
+        """Expected under the true chances, which leaves out the luck of these few results."""
+        true = truth[len(past) :]
+        return float(-np.mean(true * np.log(chance) + (1 - true) * np.log1p(-chance)))
+
     def ours():
         ratings = tt.rate(past, winner="winner", loser="loser", time="day")
-        return -ratings.predict(coming)["home_win"].log().mean()
+        return log_loss(ratings.predict(coming)["home_win"].to_numpy())
 
     def through_time():
         """It is told the true spread and drift, on its own probit scale. Ours has to fit them."""
         import trueskillthroughtime as ttt
-        from scipy.special import log_ndtr
 
         scale = np.sqrt(2) / 1.7
         teams = [[[winner], [loser]] for _, winner, loser in past.iter_rows()]
@@ -93,11 +100,11 @@ def winners(players, folder, scratch):
             beliefs = [last[side] for side in sides]
             variance = 2 + sum(skill.sigma**2 + (day - then) * (0.02 * scale) ** 2 for then, skill in beliefs)
             gaps.append((beliefs[0][1].mu - beliefs[1][1].mu) / np.sqrt(variance))
-        return Timed(-log_ndtr(gaps).mean(), warmed=True)
+        return Timed(log_loss(ndtr(gaps)), warmed=True)
 
     command = ["rate", scratch / "matches.parquet", "--winner=winner", "--loser=loser", "--time=day"]
     peers = {"TrueSkill Through Time": through_time}
-    return Contest(ours, peers, lambda mine, theirs: mine < theirs + 0.001, command)
+    return Contest(ours, peers, lambda mine, theirs: mine <= theirs, command)
 
 
 @job({"small": 1_000, "usual": 10_000, "ten times": 100_000}, target=1 / 1.5)

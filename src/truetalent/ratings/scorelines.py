@@ -1,9 +1,9 @@
 """The distribution of a match's two scores, given normal beliefs about its linear predictors.
 
 Goals are Poisson, or negative binomial where they vary more. Points have a nearly normal margin, and a total whose
-square root is normal, both on whole numbers. Either is then reweighted. The `keys` give draws, low scores and margins such as 3
-and 7 their own chances, or none. `decisive` and `stretch` let a favourite win more often than its margins suggest, as
-it does if it eases off once ahead. Winners alone follow an ordered logit.
+square root is normal, both on whole numbers. Either is then reweighted. The `keys` give draws, low scores and margins
+such as 3 and 7 their own chances, or none. `decisive` and `stretch` let a favourite win more often than its margins
+suggest, as it does if it eases off once ahead. Winners alone follow an ordered logit.
 """
 
 from collections.abc import Iterator, Mapping
