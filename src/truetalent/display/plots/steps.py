@@ -16,7 +16,9 @@ def waterfall(
     steps, ax = steps.drop_nulls("talent"), canvas.ax
     rates, changes = steps["talent"].to_numpy(), steps["change"].to_numpy()
     written = w.scale(rates, np.abs(changes[1:]).max(initial=0), digits=3)
-    names = [f"{step}  {'+' * (x > 0)}{written(x)}" for step, x in zip(steps["step"][1:], changes[1:], strict=True)]
+    names = [
+        f"{step}  {'+' if x > 0 else ''}{written(x)}" for step, x in zip(steps["step"][1:], changes[1:], strict=True)
+    ]
     places = canvas.rows([f"{steps['step'][0]}  {written(rates[0])}", *names, f"projection  {written(rates[-1])}"])
     for rising, colour, hatch, label in ((True, BLUE, "", "Raises it"), (False, RED, "////", "Lowers it")):
         if len(which := 1 + np.flatnonzero((changes[1:] >= 0) == rising)):
