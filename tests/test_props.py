@@ -62,6 +62,16 @@ def test_a_projection_follows_a_change_of_role_without_looking_ahead():
     assert early < late / 3
 
 
+@pytest.mark.parametrize("time", [{}, {"time": "year"}])
+def test_a_small_entity_keeps_its_own_scale_among_large_ones(time):
+    who, year = np.divmod(np.arange(100), 5)
+    exposure = 10 ** (1 + who / 3) * np.random.default_rng(0).lognormal(0, 0.05, 100)
+    book = {"who": who, "year": year, "claims": np.round(exposure / 10), "years": exposure}
+    small = (tt.project if time else tt.regress)(book, entity="who", count="claims", exposure="years", **time)[0]
+    assert small.usual_trials == approx(10, rel=0.2)
+    assert small.odds(line=3.5).over == approx(small.odds(10, line=3.5).over, abs=0.01)
+
+
 def test_without_a_history_attempts_are_poisson_and_exposure_is_as_given():
     assert tt.Talent(mean=0.4, ballast=np.inf).odds(6.5, line=5.5).over == approx(stats.poisson.sf(5, 2.6), abs=1e-3)
     with pytest.raises(tt.Error, match="Odds need each row's trials. Add tried"):

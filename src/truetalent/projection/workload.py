@@ -4,6 +4,7 @@ Its half-life is the one that best foresaw each row from the entity's earlier on
 the spread.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,13 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import run_starts
 from truetalent.projection.panel import PanelRows
-from truetalent.shrinkage.trials import NO_WORKLOAD, Workload, bands_of, busiest_row, coupling_of
+from truetalent.shrinkage.trials import NO_WORKLOAD, Workload, bands_of, busiest_row, coupling_of, dispersion_curve
 
 _HALF_LIVES = (0.5, 1, 2, 3, 5, 8, 16, 64)  # in rows
-_BALLASTS = (1e-6, 0.1, 0.3, 1.0)  # rows like a newcomer's, that are added to each record
+_BALLASTS = (1e-12, 0.1, 0.3, 1.0)  # rows like a newcomer's, that are added to each record
 _STAGES = (1, 2, 4, 10)  # rows so far, or so far in the season, at which the errors are measured afresh
 _STAGE_BALLAST = 20  # rows with the usual error, that are added to each stage's
+_ENOUGH = 40_000  # rows, to choose the half-life on
 _TINY = 1e-12
 
 
@@ -49,29 +51,36 @@ class WorkloadHistory:
     def _faded(self, x: Floats, half_life: float) -> Floats:
         """Each row's x plus the entity's earlier ones, faded: a prefix sum, by doubling."""
         total, step = x.astype(np.float64), 1
-        while step <= self._before.max() and (kept := 0.5 ** (step / half_life)) > _TINY:
-            total[step:] += kept * total[:-step] * (self._before[step:] >= step)
+        while step <= self._before[: len(x)].max() and (kept := 0.5 ** (step / half_life)) > _TINY:
+            total[step:] += kept * total[:-step] * (self._before[step : len(x)] >= step)
             step *= 2
         return total
+
+    def _smoothed(self, n: Floats, half_life: float, ballasts: Sequence[float], debut: float) -> list[Floats]:
+        total, weight = self._faded(n, half_life), self._faded(np.ones(len(n)), half_life)
+        return [(total + ballast * debut) / (weight + ballast) for ballast in ballasts]
+
+    def _tuned(self, n: Floats, debut: float) -> tuple[float, float]:
+        """The half-life and the ballast with the least chi-squared distance, in which small entities count too."""
+        later, losses = self._later[:_ENOUGH], {}
+        for half_life in _HALF_LIVES:
+            means = self._smoothed(n[: later[-1]], half_life, _BALLASTS, debut)
+            for ballast, mean in zip(_BALLASTS, means, strict=True):
+                losses[half_life, ballast] = ((n[later] - mean[later - 1]) ** 2 / (n[later] + mean[later - 1])).sum()
+        return min(losses, key=losses.__getitem__)
 
     def _fitted(self, n: Floats, y: Floats) -> Workload:
         """`usual` is by row, and is for the entity's next."""
         later, debuts = self._later, n[self._before == 0]
-        actual, best = n[later], (np.inf, n, 1.0)
-        for half_life in _HALF_LIVES:
-            total, kept = self._faded(n, half_life), 0.5 ** (1 / half_life)
-            weight = (1 - kept ** (self._before + 1)) / (1 - kept)
-            for ballast in _BALLASTS:
-                mean = (total + ballast * (debuts.mean() + _TINY)) / (weight + ballast)
-                forecast = mean[later - 1]
-                loss = np.square((actual - forecast) / np.sqrt(actual + forecast)).sum()
-                best = min(best, (loss, mean, half_life), key=lambda fit: fit[0])
-        _, smoothed, half_life = best
-        band = bands_of(smoothed[later - 1])
-        usual = _recalibrated(smoothed, smoothed[later - 1], actual, band)
+        actual, debut = n[later], float(debuts.mean()) + _TINY
+        half_life, ballast = self._tuned(n, debut)
+        (smoothed,) = self._smoothed(n, half_life, [ballast], debut)
+        settled = self._before[later] >= _STAGES[-1]  # short records would crowd the outer bands with wild forecasts
+        settled |= settled.mean() < 0.5
+        usual = _recalibrated(smoothed, smoothed[later - 1][settled], actual[settled])
         forecast = usual[later - 1]
-        surprise, totals = actual - forecast, np.bincount(band, forecast)
-        levels, dispersions = totals / np.bincount(band), np.bincount(band, surprise**2) / totals
+        surprise = actual - forecast
+        levels, dispersions = dispersion_curve(forecast[settled], surprise[settled] ** 2, 1.0, whole=not (n % 1).any())
 
         league = y.sum() / n.sum()
         rate = ((self._faded(y, 4 * half_life) + league * usual) / (self._faded(n, 4 * half_life) + usual))[later - 1]
@@ -79,8 +88,8 @@ class WorkloadHistory:
         excess = products * (y[later] - rate * actual)
         sums = (np.bincount(self.entity[later], x).astype(np.float64) for x in (excess, products * rate * surprise))
         usual, widening = np.append(usual, debuts.mean()), np.ones(len(n) + 1)
-        most, rising = min(float(n.max()), busiest_row(levels, dispersions)), levels.argsort()
-        workload = Workload(usual, widening, levels[rising], dispersions[rising], most, coupling_of(*sums))
+        most = min(float(n.max()), busiest_row(levels, dispersions))
+        workload = Workload(usual, widening, levels, dispersions, most, coupling_of(*sums))
 
         stage, size = np.digitize(self._in_season[later], _STAGES), len(_STAGES) + 1
         errors = np.bincount(stage, surprise**2 / (workload.variance_at(forecast) + _TINY), size)
@@ -95,10 +104,11 @@ def _places(*keys: Ints) -> Ints:
     return np.arange(count) - np.repeat(starts, np.diff(starts, append=count))
 
 
-def _recalibrated(smoothed: Floats, forecast: Floats, actual: Floats, band: Ints) -> Floats:
+def _recalibrated(smoothed: Floats, forecast: Floats, actual: Floats) -> Floats:
     """Along the line that joins each band's mean forecast to its mean outcome, which regresses them to the mean."""
+    band = bands_of(forecast)
     said, happened = (np.bincount(band, x) / np.bincount(band) for x in (forecast, actual))
-    lowest = actual[forecast <= said[0] / 10]
-    floor = min(lowest.mean(), happened[0]) if len(lowest) else 0.0
+    lowest = (actual - forecast)[forecast <= said[0] / 10]
+    floor = np.clip(lowest.mean(), 0, happened[0]) if len(lowest) else 0.0
     inside = np.interp(smoothed, np.append(0, said), np.append(floor, happened))
     return np.asarray(np.maximum(inside * np.maximum(smoothed / said[-1], 1), _TINY))

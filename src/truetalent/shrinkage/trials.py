@@ -111,7 +111,7 @@ class Workload:
         return replace(self, usual=self.usual[places], widening=self.widening[places])
 
     def variance_at(self, mean: Floats) -> Floats:
-        return mean * np.interp(np.log(mean + _SMALLEST), np.log(self.levels + _SMALLEST), self.dispersions)
+        return mean * np.interp(mean, self.levels, self.dispersions)
 
     def coming(self, n: Floats, expected: Bools, whole: bool) -> ComingTrials:
         """For a row of each entity. Its `n` are known, or `expected`, or NaN and so projected.
@@ -144,6 +144,18 @@ def bands_of(expected: Floats, rows: Any = 1.0) -> Ints:
     return np.unique(np.searchsorted(edges, expected, "right"), return_inverse=True)[1]
 
 
+def dispersion_curve(mean: Floats, squares: Floats, rows: Any, whole: bool) -> tuple[Floats, Floats]:
+    """A `Workload`'s levels and dispersions, from the squared errors of so many `rows` about each `mean`.
+
+    A band's level is weighted by its trials, so that a variance of a mean + b mean^2 comes out as it is. Toward a
+    mean of 0, whole trials become Poisson, and exposure keeps its relative error.
+    """
+    band = bands_of(mean, rows)
+    totals = np.bincount(band, rows * mean)
+    levels, dispersions = np.bincount(band, rows * mean**2) / totals, np.bincount(band, squares) / totals
+    return np.append(0, levels), np.append(min(dispersions[0], whole), dispersions)
+
+
 def busiest_row(levels: Floats, dispersions: Floats) -> float:
     return float((levels + _BUSIEST * np.sqrt(levels * dispersions)).max())
 
@@ -172,9 +184,7 @@ def workload_of_totals(sums: Sums) -> Workload | None:
     means = n / np.maximum(rows, 1)
     mean, df, rate = means[several], rows[several] - 1, y[several] / n[several]
     within = np.maximum(squares - n * means, 0)[several]
-    band = bands_of(mean, df)
-    totals = np.bincount(band, df * mean)
-    levels, dispersions = totals / np.bincount(band, df), np.bincount(band, within) / totals
+    levels, dispersions = dispersion_curve(mean, within, df, whole=not (n % 1).any())
     weight = 1 / (rate * mean + y.sum() / rows.sum() + _SMALLEST)
     coupling = coupling_of(weight * (products[several] - rate * squares[several]), weight * rate * within)
     most = busiest_row(levels, dispersions)
