@@ -28,7 +28,9 @@ from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
 from truetalent.results.arguments import Time, checked
 from truetalent.results.backtest import Backtest
 from truetalent.results.line_backtest import LineBacktest
+from truetalent.results.match_backtest import MatchBacktest
 from truetalent.results.names import EntityNames
+from truetalent.results.pricing import KELLY
 from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward
 from truetalent.shrinkage.records import Toward
@@ -36,8 +38,15 @@ from truetalent.shrinkage.records import Toward
 MAX_METHODS = 100
 MAX_PREDICTIONS = 50_000_000
 Method = str | Path
+_SIDES = ("home", "away", "scores", "winner", "loser")
+_MARKET = ("neutral", "scoring", "prices", "closing", "format", "kelly", "prior")
+_EITHER = ("verb", "data", "time", "season", "since", "where", "sheet", "encoding", "level", "seed")
 
 
+@overload
+def backtest(data: Any, *, home: str, **options: Any) -> MatchBacktest: ...
+@overload
+def backtest(data: Any, *, winner: str, **options: Any) -> MatchBacktest: ...
 @overload
 def backtest(data: Any, *, stats: Stats, **options: Any) -> LineBacktest: ...
 @overload
@@ -69,13 +78,25 @@ def backtest(
     adjust: ColumnNames = None,
     label: str | None = None,
     lower_is_better: bool = False,
+    home: str | None = None,
+    away: str | None = None,
+    scores: Sequence[str] | None = None,
+    winner: str | None = None,
+    loser: str | None = None,
+    neutral: str | None = None,
+    prior: str | Sequence[str] | None = None,
+    scoring: str | None = None,
+    prices: Sequence[str] | None = None,
+    closing: Sequence[str] | None = None,
+    format: str | None = None,
+    kelly: float = KELLY,
     where: str | None = None,
     sheet: str | int | None = None,
     encoding: str | None = None,
     level: float = 0.95,
     seed: int = 0,
     executor: Executor | None = None,
-) -> Backtest | LineBacktest:
+) -> Backtest | LineBacktest | MatchBacktest:
     """Show how each method would have done on these data, knowing only what came before each split.
 
     Say what was counted as for `regress`.
@@ -100,14 +121,26 @@ def backtest(
     label       a column to show beside the entity in `predictions`, such as its name
     level       the width of every interval, and so how large a gap must be to count
     executor    any concurrent.futures.Executor; the results are the same with or without one
+
+    For matches, say what they are as for `rate`. Each is forecast from earlier ones, beside Elo and the market.
+
+    prices      the columns of prices to bet at: home, any draw, and away. `format` and `kelly` are as in `price`
+    closing     likewise the closing prices, if they are others
     """
     given = locals().copy()
     check_level(level)
+    if executor is not None and not isinstance(executor, Executor):
+        raise Error("executor must be a concurrent.futures.Executor. For a Dask client, give client.get_executor().")
+    if _is_of_matches(call_of(backtest, given)):
+        from truetalent.api.backtest_matches import backtest_matches
+
+        source = open_source(data, sheet, encoding)
+        return backtest_matches(source, given, call_of(backtest, given, source.path), executor)
     check_columns(time=time, season=season, age=age)
     check_trials("min_trials", min_trials)
     steps, seed = check_whole("steps", steps), check_whole("seed", seed, least=0)
     entity, adjust, centre = names_of(entity), names_of(adjust), read_toward(toward, None)
-    _check(entity, time, season, executor)
+    _check(entity, time, season)
     chosen = None if methods is None else _methods(methods)
     if chosen and "adjusted" in chosen.values() and not adjust:
         raise Error('The method "adjusted" needs conditions. Name them in `adjust`.')
@@ -210,7 +243,17 @@ def _usual_for_stats(cuts: Schedule) -> list[str]:
     return [*(["marcel"] if "marcel" in usual else ["auto"]), *([ALONE, "project"] if "project" in usual else [])]
 
 
-def _check(entity: list[str], time: str | None, season: str | None, executor: object) -> None:
+def _is_of_matches(call: Mapping[str, Any]) -> bool:
+    """Refuse an option of the other kind of backtest."""
+    of_matches = any(name in call for name in _SIDES)
+    for name in (name for name in call if name not in _EITHER and (name in _SIDES + _MARKET) != of_matches):
+        if of_matches:
+            raise Error(f"`{name}` is not for matches, which are each forecast from all earlier ones. Leave it out.")
+        raise Error(f"`{name}` is only for matches. Give `home` and `away`, or leave it out.")
+    return of_matches
+
+
+def _check(entity: list[str], time: str | None, season: str | None) -> None:
     if not entity:
         raise Error("Give `entity`, so that each earlier record can be matched with what the same one did later.")
     if time is None and season is None:
@@ -218,8 +261,6 @@ def _check(entity: list[str], time: str | None, season: str | None, executor: ob
     check_free(entity, COLUMNS)
     if season in entity and time is None:
         raise Error(f"{season} is part of `entity`, so no entity has a next season. Leave it out of `entity`.")
-    if executor is not None and not isinstance(executor, Executor):
-        raise Error("executor must be a concurrent.futures.Executor. For a Dask client, give client.get_executor().")
 
 
 def _methods(given: Any) -> dict[str, Method]:

@@ -4,20 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from truetalent.api.options import call_of, check_columns, check_free
-from truetalent.errors import DataError, Error, check_level, listed, plural, unknown
+from truetalent.api.matches import kind_for, read_results, reader_for
+from truetalent.api.options import call_of
+from truetalent.errors import DataError, Error, check_level, listed, plural
 from truetalent.io.readers.source import open_source
-from truetalent.io.requests.expressions import as_text
 from truetalent.projection.reader import time_of
 from truetalent.ratings.checks import check_results, check_times
-from truetalent.ratings.matches import KINDS, OFF_SEASON, Kind, Matches, just_after, kind_of
+from truetalent.ratings.matches import OFF_SEASON, just_after
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun, fit_ratings
 from truetalent.ratings.season import groups_of
 from truetalent.results.arguments import checked
-from truetalent.results.match_predictions import CHANCES, EXPECTED
 from truetalent.results.ratings import Ratings
 
 
@@ -63,25 +61,10 @@ def rate(
     """
     given = dict(locals())
     check_level(level)
-    check_columns(time=time, home=home, away=away, winner=winner, loser=loser, season=season, neutral=neutral)
     if not isinstance(params, Mapping | None):
         raise Error(f'params is {params!r}, but it must be a dict, such as {{"form_half_life": 200}}.')
-    reader = MatchReader(
-        sides=_sides(home, away, scores, winner, loser, neutral),
-        scores=_columns("scores", scores, (2,), "two columns: the home side's, and then the away side's"),
-        winner=None if loser else winner,
-        time=as_text(time),
-        season=season,
-        neutral=neutral,
-        prior=_columns("prior", prior, (1, 2, 3), "one column, or the decimal odds for home, any draw, and away"),
-        teams=pl.DataFrame(),
-        seasons=[],
-    )
-    check_free([time, *reader.sides], CHANCES + EXPECTED)
-    source = open_source(data, sheet, encoding)
-    reader, matches, rows = reader.results(source, where)
-    if not matches.played.any():
-        raise DataError("No row has two teams, a time and a result. Give some matches that have been played.")
+    reader, source = reader_for(given), open_source(data, sheet, encoding)
+    reader, matches, rows = read_results(reader, source, where)
     dated = time in rows.dates
     when = just_after(matches, dated) if at is None else time_of(at, dated, matches.time[matches.played])
     check_times(matches, rows, dated, None if at is None else when)
@@ -89,7 +72,7 @@ def rate(
     if not (known := matches.played & (matches.time < when)).any():
         raise DataError("No result lies before `at`. Give a later one.")
     held = {name: float(value) for name, value in (params or {}).items()}
-    kind = _kind(scoring, reader, matches.take(known))
+    kind = kind_for(scoring, reader, matches.take(known))
     reader, matches = reader.in_seasons(matches.counted_as(kind), dated)
     run = fit_ratings(matches, len(reader.teams), kind, dated, when, held, bool(reader.prior))
     return Ratings(
@@ -101,41 +84,6 @@ def rate(
         run=run,
         _index=source.index_of(rows.rows),
     )
-
-
-def _sides(
-    home: str | None, away: str | None, scores: object, winner: str | None, loser: str | None, neutral: str | None
-) -> list[str]:
-    if home and away and not loser and (scores is None) != (winner is None):
-        sides = [home, away]
-    elif winner and loser and not (home or away or scores):
-        if neutral:
-            raise Error("With `winner` and `loser`, nobody is at home. Leave out `neutral`, or give `home` and `away`.")
-        sides = [winner, loser]
-    else:
-        raise Error("Give `home` and `away`, with either `scores` or `winner`. Or give `winner` and `loser` alone.")
-    if sides[0] == sides[1]:
-        raise Error(f"Both sides are {sides[0]}. Give a column for each.")
-    return sides
-
-
-def _columns(name: str, given: str | Sequence[str] | None, counts: Sequence[int], wanted: str) -> list[str]:
-    if given is None:
-        return []
-    columns = [as_text(text) for text in (given if isinstance(given, list | tuple) else [given])]
-    if len(columns) not in counts or len(set(columns)) < len(columns):
-        raise Error(f"`{name}` is {listed(columns) or 'empty'}. Give {wanted}.")
-    return columns
-
-
-def _kind(scoring: str | None, reader: MatchReader, played: Matches) -> Kind:
-    if scoring is None:
-        return kind_of(played)
-    if scoring not in KINDS:
-        raise Error(unknown("scoring", scoring, KINDS))
-    if scoring != "winners" and (not reader.scores or (played.home_score % 1).any()):
-        raise Error(f"There are no {scoring} without whole `scores`. Give them, or leave out `scoring`.")
-    return scoring
 
 
 def _notes(reader: MatchReader, run: RatingRun) -> list[str]:

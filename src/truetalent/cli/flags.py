@@ -110,6 +110,17 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "under": (Repeated, "PRICE", "The same for the under."),
     "estimate.over": (str, "PRICE", "The price of the over at --line, such as +150, 2.5 or 3/2."),
     "estimate.under": (str, "PRICE", "The same for the under."),
+    "price.home": (str, "PRICE", "For ratings, instead of --line: the home side's price, or a column of them."),
+    "price.draw": (str, "PRICE", "The same for the draw."),
+    "price.away": (str, "PRICE", "The same for the away side."),
+    "prices": (Repeated, "COLUMN", "For matches: the prices to bet at. Give it for home, any draw, and away."),
+    "closing": (Repeated, "COLUMN", "The same for the closing prices, if they are others."),
+    "backtest.prior": (Repeated, "COLUMN", "For matches: the market's view, as for rate."),
+    "expected": (
+        bool,
+        "",
+        "The trials or exposure are only expected, or are certain. Default: expected if fractional.",
+    ),
     "format": (str, "NAME", "Of prices: american, decimal or fractional. Default: as they show."),
     "kelly": (float, "SHARE", "The share of Kelly's stake to bet. Default: 0.25."),
     # reading a model
@@ -166,11 +177,11 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "sample.kind": (str, "NAME", "For --plot: posterior (default), check, curve, smooth, residuals, effects or ranks."),
     "kind": (str, "NAME", "For --plot: ranking (the default), ranks, career or age."),
     "show.kind": (str, "NAME", "For --plot: any kind that the result's own verb offers."),
-    "backtest.kind": (str, "NAME", "For --plot: errors (the default), calibration or ranking."),
+    "backtest.kind": (str, "NAME", "For --plot: errors, calibration, and ranking or, for matches, profit."),
     "simulate.kind": (str, "NAME", "For --plot: luck (the default) or fallback."),
     "name": (Repeated, "NAME", "For --plot: the entity, column, parameter, effect, method or split to draw."),
 }
-EITHER_WAY = {"reml"}  # switches whose default depends on the rest
+EITHER_WAY = {"reml", "expected"}  # switches whose default depends on the rest
 
 
 def parameter(written: str, verb: str) -> click.Parameter:

@@ -1,6 +1,7 @@
 """`truetalent predict` and `price`: a saved result's answers, beside the new rows' own columns."""
 
 import warnings
+from contextlib import suppress
 from inspect import signature
 from typing import Any
 
@@ -11,9 +12,12 @@ import truetalent as tt
 from truetalent.arrays import Ints
 from truetalent.display.views.base import in_polars
 from truetalent.display.views.prediction import InputColumns, PredictionView
-from truetalent.errors import listed
+from truetalent.errors import DataError, listed
 from truetalent.io.cells.labels import row_of_each
 from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.expressions import can_parse, parse
+from truetalent.io.requests.translate import columns_of
+from truetalent.results.match_predictions import PredictsMatches
 from truetalent.results.model_result import ModelResult
 from truetalent.results.predicting import PredictionWarning, Predicts
 from truetalent.results.regression import Regression
@@ -46,7 +50,7 @@ def predict(
     work: Any
     if verb == "price":
         work, what = result.price, "prices"
-        if "line" not in given:
+        if "line" not in given and "home" not in signature(work).parameters:
             raise tt.Error("Say what is bet on: give --line, with a number or a column.")
     elif "draws" in given:
         work, what = result.simulate, "simulations"
@@ -73,11 +77,13 @@ def predict(
 
 def _market_columns(result: object, source: Source, given: dict[str, Any]) -> list[str]:
     """Those that say whose bet a row is, and then its line and prices."""
-    quoted = [given[flag] for flag in ("line", "over", "under") if isinstance(given.get(flag), str)]
-    quoted = list(filter(None, map(source.find, quoted)))
-    names = [*filter(None, map(source.find, getattr(result, "entity", [])))]
-    texts = [name for name in source.names[:5] if name not in quoted and source.is_text(name)]
-    return list(dict.fromkeys([*(names or texts[:_MAX_NAMES]), *quoted]))
+    quoted = [
+        given[flag] for flag in ("line", "over", "under", "home", "draw", "away") if isinstance(given.get(flag), str)
+    ]
+    quoted = columns_of([parse(source, text) for text in quoted if can_parse(source, text)])
+    naming = result.reader.sides if isinstance(result, PredictsMatches) else getattr(result, "entity", [])
+    names = [*filter(None, map(source.find, naming))]
+    return list(dict.fromkeys([*(names or _first_texts(source, quoted)), *quoted]))
 
 
 def _naming_columns(model: object, source: Source) -> list[str]:
@@ -85,8 +91,15 @@ def _naming_columns(model: object, source: Source) -> list[str]:
     if not isinstance(model, ModelResult):
         return []
     used = [found for name in model.columns.values() if (found := source.find(name))]
-    names = [name for name in source.names[:5] if source.is_text(name)][:_MAX_NAMES]
-    return list(dict.fromkeys(names + used))
+    return list(dict.fromkeys(_first_texts(source, []) + used))
+
+
+def _first_texts(source: Source, but: list[str]) -> list[str]:
+    names = []
+    for name in (name for name in source.names[:5] if name not in but):
+        with suppress(DataError):  # a column that is only printed may hold anything, such as dates in no clear order
+            names += [name] * source.is_text(name)
+    return names[:_MAX_NAMES]
 
 
 def _records(result: Regression, source: Source, call: dict[str, Any]) -> PredictionView:

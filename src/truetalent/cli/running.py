@@ -38,7 +38,8 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
 
 def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
-    output.check(verb.result, _inputs(given))
+    matches = name == "backtest" and given.keys() & {"home", "winner"}
+    output.check("MatchBacktest" if matches else verb.result, _inputs(given))
     if asked := {flag: given.pop(flag) for flag in READING.split() if flag in given and name in READERS}:
         from truetalent.cli import reading
 

@@ -88,7 +88,7 @@ VERBS = {
     ),
     "predict": Verb(
         "Use a saved result on new rows.\n\nIt may come from regress, fit, sample, project or rate.",
-        f"saved! data! line draws seed quantity outcome {_ROWS} json out rows",
+        f"saved! data! line draws seed quantity outcome expected {_ROWS} json out rows",
         [
             "curve.json prospects.csv",
             "monday.json tonight.csv --line 2.5",
@@ -97,8 +97,11 @@ VERBS = {
     ),
     "price": Verb(
         "Is it a bet?\n\nFair prices, the edge and a stake, from a saved result and a book's prices.",
-        "saved! data! line over under format kelly outcome where sheet encoding json out rows",
-        ["monday.json props.csv --line line --over over_price --under under_price --out card.csv"],
+        "saved! data! line over under home draw away format kelly outcome expected where sheet encoding json out rows",
+        [
+            "monday.json props.csv --line line --over over_price --under under_price --out card.csv",
+            "ratings.json fixtures.csv --home B365H --draw B365D --away B365A",
+        ],
     ),
     "update": Verb(
         "Add new rows to a saved projection, or to ratings.\n\nNothing is refitted, and no row is counted twice.",
@@ -112,9 +115,14 @@ VERBS = {
     ),
     "backtest": Verb(
         "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
-        f"data! entity! label {_COUNTED} time season split steps since methods min_trials toward age adjust "
-        f"lower_is_better jobs seed {_ROWS} {_FILES} kind name",
-        [f"{_THREES} --time date --season season"],
+        f"data! entity label {_COUNTED} time season split steps since methods min_trials toward age adjust "
+        f"lower_is_better home away scores winner loser neutral prior scoring prices closing format kelly "
+        f"jobs seed {_ROWS} {_FILES} kind name",
+        [
+            f"{_THREES} --time date --season season",
+            "E0.csv --time Date --home HomeTeam --away AwayTeam --scores FTHG --scores FTAG "
+            "--prices B365H --prices B365D --prices B365A",
+        ],
         "Backtest",
     ),
     "stability": Verb(

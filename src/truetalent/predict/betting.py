@@ -10,6 +10,8 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 
+SIDES = ("home", "draw", "away")
+RARE_DRAW = 0.02  # a sport with fewer draws than this has markets of two sides, in which a draw is a push
 _HALVINGS = 44  # of the bankroll, which leaves Kelly's share right to 13 places
 
 
@@ -20,10 +22,6 @@ class Bet(NamedTuple):
     lose: Floats
     half_win: Floats  # half of the stake wins, and half comes back
     half_lose: Floats
-
-    @classmethod
-    def outright(cls, chance: Floats) -> "Bet":
-        return cls(chance, 1 - chance, 0 * chance, 0 * chance)
 
     @property
     def opposite(self) -> "Bet":
@@ -54,6 +52,15 @@ class Bet(NamedTuple):
             share += step * ((expected / (1 + (share + step) * profits)).sum(axis=0) > 0)
         shares[rows] = share
         return shares
+
+
+def match_bets(chances: Floats, sides: int) -> dict[str, Bet]:
+    """From the chances of (home win, draw, away win; rows), for a market of three sides, or of two."""
+    none = 0 * chances[0]
+    if sides == len(SIDES):
+        return {side: Bet(chance, 1 - chance, none, none) for side, chance in zip(SIDES, chances, strict=True)}
+    home = Bet(chances[0], chances[2], none, none)
+    return {"home": home, "away": home.opposite}
 
 
 class Choice(NamedTuple):

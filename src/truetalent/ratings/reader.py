@@ -8,8 +8,10 @@ import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, listed, plural
+from truetalent.io.cells.blanks import without_blanks
+from truetalent.io.cells.dates import day_leads, read_dates
 from truetalent.io.cells.labels import encode_entities, label_text, match_labels
-from truetalent.io.cells.numbers import is_text_column
+from truetalent.io.cells.numbers import is_text_column, trimmed
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import can_parse, names_of
 from truetalent.io.requests.reading import read
@@ -37,6 +39,7 @@ class MatchReader:
     prior: list[str]
     teams: pl.DataFrame  # `team`, with a row for each code
     seasons: list[str]
+    day_first: bool | None = None  # as the first table's dates showed, which one night's may not
 
     @property
     def hosted(self) -> bool:
@@ -81,6 +84,7 @@ class MatchReader:
     def _read(
         self, source: Source, where: str | None, numbers: Sequence[str], scored: bool
     ) -> tuple["MatchReader", Matches, Rows]:
+        source, day_first = self._dates_settled(source)
         outcomes, winner = (self.scores, self.winner) if scored else ([], None)
         request = Request(
             labels=[*self.sides, *names_of(self.season), *names_of(winner)],
@@ -104,7 +108,19 @@ class MatchReader:
         time = rows.numbers[self.time].copy() if self.time else np.full(count, np.nan)
         season, seasons = self._seasons(rows)
         matches = Matches(time, home, away, scores[0], scores[1], self._venue(rows), season, self._market(rows))
-        return replace(self, teams=teams, seasons=seasons), matches, rows
+        return replace(self, teams=teams, seasons=seasons, day_first=day_first), matches, rows
+
+    def _dates_settled(self, source: Source) -> tuple[Source, bool | None]:
+        """With dates such as 02/03/2021 read as the first table's were; and which way that is."""
+        name = source.find(self.time) if self.time else None
+        if not name or not is_text_column(written := source.sample([name]).column(name)):
+            return source, self.day_first
+        if self.day_first is None:
+            return source, day_leads(written.cast(pl.String))
+        text = without_blanks(trimmed(source.table.column(name)))
+        dates = read_dates(text, self.day_first).alias(name)
+        unread = dates.null_count() > text.null_count()  # which the usual reading will name
+        return source if unread else Source(source.table.having(name, dates)), self.day_first
 
     def _teams(self, rows: Rows) -> tuple[Ints, Ints, pl.DataFrame]:
         sides = [rows.labels[side] for side in self.sides]

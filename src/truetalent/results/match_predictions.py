@@ -9,8 +9,10 @@ import polars as pl
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import Error
 from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.market import Quote, read_market
 from truetalent.io.requests.rows import Rows
 from truetalent.notes import only
+from truetalent.predict.betting import RARE_DRAW, match_bets
 from truetalent.predict.predictive import Question
 from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.matches import Matches
@@ -18,7 +20,16 @@ from truetalent.ratings.predictive import MatchPredictive, read_outcome
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun
 from truetalent.results.entity_predictions import newcomer_notes
-from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated, tabulate
+from truetalent.results.predicting import (
+    Answers,
+    NewRowsRequest,
+    OneOrMore,
+    Predicts,
+    check_simulated,
+    tabulate,
+    tabulate_bets,
+)
+from truetalent.results.pricing import KELLY, bet_table, check_kelly
 
 CHANCES = ("home_win", "draw", "away_win")
 EXPECTED = ("home_expected", "away_expected")
@@ -98,10 +109,61 @@ class PredictsMatches(Predicts):
                 data, quantity=quantity, outcome=outcome, level=level, where=where, sheet=sheet, encoding=encoding
             )
         source = open_source(data, sheet, encoding, self.literal_cells)
+        return tabulate(self._results(source, where), source)
+
+    def price(
+        self,
+        data: Any,
+        line: OneOrMore | None = None,
+        *,
+        home: Quote | None = None,
+        draw: Quote | None = None,
+        away: Quote | None = None,
+        over: OneOrMore | None = None,
+        under: OneOrMore | None = None,
+        format: str | None = None,
+        kelly: float = KELLY,
+        outcome: str | None = None,
+        expected: bool | None = None,
+        where: str | None = None,
+        sheet: str | int | None = None,
+        encoding: str | None = None,
+    ) -> Any:
+        """The columns of `data`, then home_win, draw, away_win, each side's fair_ and market_, side, edge and stake.
+
+        With a `line`, it prices over and under instead, as any result does. A team with no record gets no stake.
+
+        home, draw, away  each side's price, or a column of them. Without `draw`, a draw still loses, unless the sport
+                          has next to none. For draw-no-bet, give line=0 and outcome="margin"
+        format            "american", "decimal" or "fractional", if not as the prices show
+        kelly             the share of Kelly's stake to bet
+        """
+        source, quotes = (
+            open_source(data, sheet, encoding, self.literal_cells),
+            {"home": home, "draw": draw, "away": away},
+        )
+        others = (over, under, outcome) if line is None else quotes.values()
+        if any(given is not None for given in others):
+            raise Error("Price one market at a time: `home`, `draw` and `away`; or a `line`, `over` and `under`.")
+        if line is not None:
+            return super().price(
+                source, line, over=over, under=under, format=format, kelly=kelly, outcome=outcome, where=where
+            )
+        check_kelly(kelly)
+        if draw is None and np.mean(self.run.matches.margin[self.run.absorbed] == 0) <= RARE_DRAW:
+            del quotes["draw"]
+        answers = self._results(source, where)
+        assert answers.rows is not None
+        market = read_market(source, answers.rows, {side: [quote] for side, quote in quotes.items()}, format)
+        chances = {name: answers.columns[name] for name in CHANCES}
+        bets = match_bets(np.array(list(chances.values())), len(quotes))
+        return tabulate_bets(bet_table(chances, bets, market, kelly, answers.unseen), answers, market.cautions, source)
+
+    def _results(self, source: Source, where: str | None) -> Answers:
         fixtures = self._fixtures(source, where)
         rows = fixtures.usable
         columns = self._forecasts(len(fixtures.rows.rows), rows, self.run.forecast(fixtures.matches.take(rows)))
-        return tabulate(Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows), source)
+        return Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows, fixtures.unseen)
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         if request.quantity is not None:

@@ -63,19 +63,14 @@ def for_each_line(side: str, quote: Any, count: int) -> list[Any]:
 def price_line(settlement: Settlement, market: Market, kelly: float, unseen: Bools | None = None) -> pl.DataFrame:
     """The columns of `Price`."""
     over = Bet(settlement.over, settlement.under, settlement.half_over, settlement.half_under)
-    table = _table(settlement.odds._asdict(), {"over": over, "under": over.opposite}, market, kelly, unseen)
+    table = bet_table(settlement.odds._asdict(), {"over": over, "under": over.opposite}, market, kelly, unseen)
     return table.select(Price._fields)
 
 
-def price_outright(chances: Mapping[str, Floats], market: Market, kelly: float, unseen: Bools | None) -> pl.DataFrame:
-    """For sides of which exactly one wins. Each is named by its chance's column, less any _win."""
-    bets = {name.removesuffix("_win"): Bet.outright(chance) for name, chance in chances.items()}
-    return _table(chances, bets, market, kelly, unseen)
-
-
-def _table(
+def bet_table(
     chances: Mapping[str, Floats], bets: Mapping[str, Bet], market: Market, kelly: float, unseen: Bools | None
 ) -> pl.DataFrame:
+    """The chances, then fair_ and market_ for each side, and the side to take."""
     choice = best_side(list(bets.values()), market.prices)
     stake = np.where(choice.side < 0, np.nan, kelly * choice.kelly * (1 if unseen is None else ~unseen))
     fair = {f"fair_{side}": in_format(side, bet.fair_price, market.format) for side, bet in bets.items()}

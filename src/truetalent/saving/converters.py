@@ -81,6 +81,7 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.LineBacktest: "truetalent.results.line_backtest.LineBacktest",
     schema.Comparison: "truetalent.results.comparison.Comparison",
     schema.Backtest: "truetalent.results.backtest.Backtest",
+    schema.MatchBacktest: "truetalent.results.match_backtest.MatchBacktest",
     schema.Stability: "truetalent.results.stability.Stability",
     schema.Simulation: "truetalent.results.simulation.Simulation",
 }

@@ -575,6 +575,7 @@ class MatchReader(Saved):
     prior: list[str]
     teams: Frame
     seasons: list[str]
+    day_first: bool | None
 
 
 class Matches(Saved):
@@ -636,6 +637,15 @@ class LineBacktest(Result):
     tests: dict[str, Backtest]
 
 
+class MatchBacktest(Result):
+    level: float
+    splits: list[str]
+    summary: Frame
+    forecasts: Frame
+    bins: Frame
+    betting: Frame
+
+
 class Stability(Result):
     luck: Luck
     level: float
@@ -671,6 +681,7 @@ KINDS: dict[str, type[Result]] = {
     "season": Season,
     "backtest": Backtest,
     "line backtest": LineBacktest,
+    "match_backtest": MatchBacktest,
     "stability": Stability,
     "simulation": Simulation,
 }

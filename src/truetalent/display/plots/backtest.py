@@ -17,25 +17,34 @@ _MAX_POINTS = 30  # past a few dozen, a line through each prediction is only a s
 
 def errors(test: Backtest, canvas: Canvas, _: Any) -> None:
     scores = test.summary.drop_nulls("rmse")
-    places = canvas.rows([test.labels[method] for method in scores["method"]], inches=0.34)
-    best, tied = scores["rmse"][0], scores["tied"].to_numpy()
-    for chosen, colour, marker, label in ((tied, BLUE, "o", "Best, or tied with it"), (~tied, GREY, "s", "Worse")):
-        if chosen.any():
-            own = scores.filter(chosen)
-            ends = best + own["gap_low"], best + own["gap_high"]
-            canvas.intervals(places[chosen], own["rmse"], *ends, label, colour, marker)
-    canvas.reference(x=best)
+    draw_gaps(
+        canvas, scores, "rmse", [test.labels[name] for name in scores["method"]], ("Best, or tied with it", "Worse")
+    )
     canvas.finish("Each method's error", f"RMSE, with the {w.width(test.level)} interval of its gap to the best")
 
 
+def draw_gaps(canvas: Canvas, scores: pl.DataFrame, score: str, names: list[str], legend: tuple[str, str]) -> None:
+    """Each method's score, with the interval of its gap to the one that they are all measured against."""
+    places, tied = canvas.rows(names, inches=0.34), scores["tied"].to_numpy()
+    base = scores[score][0] - scores["gap"][0]
+    for chosen, colour, marker, label in ((tied, BLUE, "o", legend[0]), (~tied, GREY, "s", legend[1])):
+        if chosen.any():
+            own = scores.filter(chosen)
+            ends = base + own["gap_low"], base + own["gap_high"]
+            canvas.intervals(places[chosen], own[score], *ends, label, colour, marker)
+    canvas.reference(x=base)
+
+
 def calibration(test: Backtest, canvas: Canvas, name: Any) -> None:
-    ax = canvas.ax
-    for method, (colour, marker, _) in zip(_methods(test, name, 3), cycle(SERIES)):
-        bins = test.bins.filter(method=method)
-        label = plain(test.labels[method], 24)
-        canvas.errors(bins["predicted"], bins["actual"], bins["low"], bins["high"], label, colour, marker)
-    middle = test.bins["actual"][0]
-    ax.axline((middle, middle), slope=1, color=GREY, linewidth=1, linestyle="--", label="Perfect", zorder=1)
+    draw_calibration(canvas, test.bins, {method: test.labels[method] for method in _methods(test, name, 3)})
+
+
+def draw_calibration(canvas: Canvas, bins: pl.DataFrame, labels: dict[str, str]) -> None:
+    for (method, label), (colour, marker, _) in zip(labels.items(), cycle(SERIES)):
+        own = bins.filter(method=method)
+        canvas.errors(own["predicted"], own["actual"], own["low"], own["high"], plain(label, 24), colour, marker)
+    middle = bins["actual"][0]
+    canvas.ax.axline((middle, middle), slope=1, color=GREY, linewidth=1, linestyle="--", label="Perfect", zorder=1)
     canvas.finish("Did the predictions come true?", "Predicted", "What happened")
 
 

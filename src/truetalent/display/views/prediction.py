@@ -70,6 +70,8 @@ class PredictionView(View[Result]):
         elif "line" in self.asked:
             answer = f"The odds for {rows}, against a line of {listed(lines_of(self.asked['line']), 'or')}."
             formats = dict.fromkeys(_CHANCES, _chance)
+        elif "home_win" in self.frame:
+            answer, formats = f"Predictions for {rows}.", dict.fromkeys(_CHANCES, _chance)
         else:
             answer = f"Predictions for {rows}."
             bare = isinstance(self.result, PredictsEntities) and self.result.family.bounded
@@ -95,6 +97,8 @@ class PredictionView(View[Result]):
             frame = frame.sort("stake", descending=True, nulls_last=True, maintain_order=True)
         else:
             answer = [f"No bet among {markets}."]
+        if "home_win" in self.frame:  # a terminal has no room for three more
+            frame = frame.drop([name for name in self.frame.columns if name.startswith("market_")], strict=False)
         ours = [name for name in self.frame.columns if self.frame[name].dtype.is_float()]
         formats: dict[str, w.Format] = {name: _chance for name in ours if name != "line"}
         formats |= {name: w.price for name in self.frame.columns if name.startswith("fair_")} | {

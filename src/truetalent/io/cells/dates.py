@@ -66,8 +66,11 @@ def first_days(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^([0-9]{4}-[0-9]{2})$", "$1-01").str.replace(r"^([A-Za-z]{3,9}[ -][0-9]{4})$", "1 $1")
 
 
-def read_dates(text: pl.Series) -> pl.Series:
-    """Trimmed text as dates or times; null where a cell is neither. The whole column settles day against month."""
+def read_dates(text: pl.Series, day_ahead: bool | None = None) -> pl.Series:
+    """Trimmed text as dates or times; null where a cell is neither. The whole column settles day against month.
+
+    Where it cannot, `day_ahead` does.
+    """
     plain = text.str.to_date("%Y-%m-%d", strict=False)
     if plain.null_count() == text.null_count() and text.str.contains(ISO_DATE).all():
         return plain
@@ -79,16 +82,25 @@ def read_dates(text: pl.Series) -> pl.Series:
     first_year = _first_year(parts, text.name)
     day_first, month_first = (parts.select(_moment(order, first_year)).to_series() for order in (True, False))
     if day_first.null_count() == month_first.null_count() and not day_first.equals(month_first):
-        at = day_first.ne_missing(month_first).arg_true()[0]
-        place = f" in {text.name}" if text.name else ""
-        raise DataError(
-            f"The date {distinct[at]!r}{place} could have the day first or the month first, and the other dates "
-            "do not settle it. Write dates as year-month-day, such as 2019-01-15."
-        )
+        if day_ahead is None:
+            at = day_first.ne_missing(month_first).arg_true()[0]
+            place = f" in {text.name}" if text.name else ""
+            raise DataError(
+                f"The date {distinct[at]!r}{place} could have the day first or the month first, and the other dates "
+                "do not settle it. Write dates as year-month-day, such as 2019-01-15."
+            )
+        day_first = day_first if day_ahead else month_first
     dates = min(day_first, month_first, key=pl.Series.null_count)
     if (dates == dates.dt.truncate("1d")).all():
         dates = dates.dt.date()
     return text.replace_strict(distinct, dates, default=None, return_dtype=dates.dtype)
+
+
+def day_leads(text: pl.Series) -> bool | None:
+    """Whether dates such as 25/01/2019 have the day before the month; None if they do not show."""
+    parts = text.str.extract_groups(r"^\s*([0-9]{1,2})[-/ ]([0-9]{1,2})[-/ ]").struct.unnest().cast(pl.Int64)
+    first, second = ((part > 12).any() for part in parts)
+    return None if first == second else first
 
 
 def _first_year(parts: pl.DataFrame, name: str) -> int:
