@@ -14,7 +14,7 @@ from truetalent.display.views.base import View
 from truetalent.display.views.regression import RegressionView, estimates_table
 from truetalent.results.regression import Regression
 
-_COPY = "batting.csv"
+COPY = "batting.csv"
 
 
 class DemoView(View[Regression]):
@@ -26,8 +26,8 @@ class DemoView(View[Regression]):
         return pl.read_csv(self.demo.path)
 
     def command(self, shell: str = LOCAL_SHELL) -> str:
-        calls = [result.call | {"data": _COPY} for result in (self.demo.regression, self.demo.backtest)]
-        return "\n".join([f"truetalent demo --out {_COPY}", *(repeating(call, shell) for call in calls)])
+        calls = [result.call | {"data": COPY} for result in (self.demo.regression, self.demo.backtest)]
+        return "\n".join([f"truetalent demo --out {COPY}", *(repeating(call, shell) for call in calls)])
 
     def facts(self) -> dict[str, Any]:
         facts = {name: getattr(self.demo, name) for name in ("season", "checks", "credit")}
