@@ -1,9 +1,9 @@
 """`regress`: add up each entity's rows, estimate each population's prior, and shrink the records toward it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
+from truetalent.io.requests.stats import Stats
 from truetalent.io.requests.sums import read_sums
 from truetalent.progress import task
 from truetalent.results.arguments import checked
@@ -33,10 +34,17 @@ from truetalent.shrinkage.spread_counts import names_an_amount
 from truetalent.shrinkage.summary import summarise
 from truetalent.shrinkage.trials import workload_of_totals
 
+if TYPE_CHECKING:
+    from truetalent.results.regressed_lines import RegressedLines
+
 MAX_POPULATIONS = 100_000
 
 
-@checked
+@overload
+def regress(data: Any, *, stats: Stats, **options: Any) -> "RegressedLines": ...
+@overload
+def regress(data: Any, *, stats: None = None, **options: Any) -> Regression: ...
+@checked  # type: ignore[misc]
 def regress(
     data: Any,
     *,
@@ -50,11 +58,13 @@ def regress(
     value: str | None = None,
     weight: str | None = None,
     se: str | None = None,
+    stats: Stats | None = None,
+    derived: Mapping[str, str] | None = None,
     method: str = "auto",
-    toward: float | ColumnNames = None,
+    toward: float | ColumnNames | Mapping[str, float | ColumnNames] = None,
     adjust: ColumnNames = None,
-    prior: str | None = None,
-    ballast: float | None = None,
+    prior: str | Mapping[str, str] | None = None,
+    ballast: float | Mapping[str, float] | None = None,
     by: ColumnNames = None,
     nest: ColumnNames = None,
     label: str | None = None,
@@ -64,7 +74,7 @@ def regress(
     sheet: str | int | None = None,
     encoding: str | None = None,
     level: float = 0.95,
-) -> Regression:
+) -> "Regression | RegressedLines":
     """Estimate each entity's true talent, by regressing its record toward the league as far as luck warrants.
 
     >>> r = regress({"team": ["A", "B", "C"], "w": [100, 81, 60], "l": [62, 81, 102]},
@@ -79,6 +89,9 @@ def regress(
 
     data             a path, a table or lazy frame, or a dict of columns
     entity           whose record a row is; an entity's rows are added up. Without it, each row is one
+    stats            instead, several statistics that inform each other: {"avg": "h of ab", "sb": "sb per pa"}.
+                     `prior` and `ballast` are then dicts by statistic, and `toward` may be
+    derived          figures to work out from them, with their intervals: {"power": "hr / avg"}
     method           "auto", "tango", "buhlmann", "ml", "reml", "james-stein", "logit-normal" or "npmle"
     toward           the prior's centre: "mean", a number, or terms whose coefficients are fitted
     adjust           the conditions of each row, such as "distance", "factor(ward)" or "smooth(age)". Talent is then the
@@ -94,6 +107,14 @@ def regress(
     level            the width of every interval
     """
     given = dict(locals())
+    if stats is not None:
+        from truetalent.api.regress_lines import regress_lines
+
+        return regress_lines(regress, given)
+    if derived is not None:
+        raise Error('derived works figures out from several statistics. Give those as stats={"avg": "h of ab", ...}.')
+    if isinstance(toward, Mapping) or isinstance(prior, Mapping) or isinstance(ballast, Mapping):
+        raise Error("`toward`, `prior` and `ballast` are dicts only with `stats`. For one statistic, give the value.")
     entity, by, nest = names_of(entity), names_of(by), names_of(nest)
     _check(method, ballast, min_trials, level, nest)
     asked = read_toward(toward, prior)

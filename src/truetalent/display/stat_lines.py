@@ -34,6 +34,13 @@ def line_block(
     return TableBlock(table[shown], "", keys, stat_formats(table, stats, derived), attribute)
 
 
+def key_sheet(stats: Mapping[str, Counted], derived: Mapping[str, str], league: Mapping[str, float]) -> pl.DataFrame:
+    """For a workbook: what each column is, and the league's rate of it."""
+    meanings = dict(derived) | {name: w.measure(counted.given) for name, counted in stats.items()}
+    key = [(name, meanings[name], rate) for name, rate in league.items()]
+    return pl.DataFrame(key, ["column", "is", "league"], orient="row")
+
+
 def key_block(
     table: pl.DataFrame, stats: Mapping[str, Counted], derived: Mapping[str, str], league: Mapping[str, float]
 ) -> TableBlock:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,13 +15,14 @@ from truetalent.io.requests.expressions import can_parse
 from truetalent.io.requests.reading import read_coming
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.stats import parse_derived, parse_outcome, size_text
-from truetalent.language.graph import COLUMN, Node, walk
+from truetalent.language.graph import COLUMN, Node, leaf, walk
 from truetalent.language.program import evaluate
 from truetalent.notes import only
 from truetalent.predict.predictive import Question
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock
 from truetalent.results.names import EntityNames
 from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
+from truetalent.results.ranking import Draw
 from truetalent.results.stat_table import stat_columns
 from truetalent.shrinkage.joint_draws import FEWEST_RANKED, DrawnOutcome
 from truetalent.shrinkage.joint_rates import JointRates, normal_points
@@ -108,6 +109,33 @@ class PredictsLines(Predicts):
     @cached_property
     def _figures(self) -> dict[str, Node]:
         return parse_derived(self.derived, self.stats)
+
+    @property
+    def headline(self) -> str:
+        """What the table is ranked by: the first derived figure, or else the first statistic."""
+        return next(iter([*self.derived, *self.stats]))
+
+    def _with_figures(self, rates: dict[str, Any]) -> dict[str, Any]:
+        values = {leaf(COLUMN, name): np.float64(x) for name, x in rates.items()}
+        figures = {name: evaluate(node, values) for name, node in self._figures.items()}
+        return rates | {name: np.where(np.isfinite(x), x, np.nan) for name, x in figures.items()}
+
+    def chosen(self, name: str | None) -> str:
+        """The statistic or derived figure that is named, or else the headline."""
+        if name is not None and name not in (choices := [*self.stats, *self.derived]):
+            raise Error(unknown("statistic", name, choices))
+        return self.headline if name is None else name
+
+    def _drawer(self, joint: JointRates, stat: str) -> Draw:
+        """Of these rows' talent in one statistic or figure, for ranking them."""
+        node = self._figures.get(stat, leaf(COLUMN, stat))
+        used = joint.only([part.label for part in walk([node]) if part.op is COLUMN])
+
+        def draw(rng: np.random.Generator, _: int, count: int) -> Floats:
+            talents = used.at(rng.standard_normal((len(used), len(used.rates), count)))
+            return np.asarray(evaluate(node, {leaf(COLUMN, name): x.T for name, x in talents.items()}))
+
+        return draw
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
         if request.line is not None and request.outcome is None:

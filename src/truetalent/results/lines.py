@@ -9,13 +9,10 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Floats, Ints
-from truetalent.errors import Error, unknown
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.rows import Rows
-from truetalent.language.graph import COLUMN, leaf, walk
-from truetalent.language.program import evaluate
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.lines.reader import LineReader
 from truetalent.projection.lines.run import LineRun
@@ -62,11 +59,6 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
     @property
     def filter_run(self) -> FilterRun:  # type: ignore[override]
         return self.run.leader
-
-    @property
-    def headline(self) -> str:
-        """What the table is ranked by: the first derived figure, or else the first statistic."""
-        return next(iter([*self.derived, *self.stats]))
 
     @property
     def params(self) -> dict[str, dict[str, float]]:
@@ -119,14 +111,22 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
         name, place = self._title(code), np.searchsorted(self._seen, [code])
         return {stat: Talent.of(rates.take(place), name=name) for stat, rates in self._now.rates.items()}
 
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that say whose a row of the table is."""
+        return self.entity
+
+    def titles(self, rows: pl.DataFrame) -> list[str]:
+        """What to call these rows of the table."""
+        return self.names.titles(rows, self.entity)
+
     def explain(self, key: Any, stat: str | None = None) -> Any:
         """From one entity's raw record to its projection: a row for each step, with every rate as it then stands.
 
         stat  one statistic or derived figure, for a table of step, talent and change. A statistic's then shows what
               each of the others adds
         """
-        if stat is not None and stat not in (choices := [*self.stats, *self.derived]):
-            raise Error(unknown("statistic", stat, choices))
+        self.chosen(stat)
         levels = self.run.steps(self._code(key), itemised=stat in self.stats)
         if stat is not None and stat in self.stats:
             return as_kind(steps_table(levels[stat]), self.frame_kind)
@@ -138,11 +138,6 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
 
     def for_saving(self) -> Self:
         return dataclasses.replace(self, run=self.run.compact())
-
-    def _with_figures(self, rates: dict[str, Any]) -> dict[str, Any]:
-        values = {leaf(COLUMN, name): np.float64(x) for name, x in rates.items()}
-        figures = {name: evaluate(node, values) for name, node in self._figures.items()}
-        return rates | {name: np.where(np.isfinite(x), x, np.nan) for name, x in figures.items()}
 
     @cached_property
     def _last_played(self) -> Floats:
@@ -182,24 +177,15 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
 
     def _field(self, name: str | None) -> Field:
         """Those who are `current`, against the league's rate: by one statistic or figure, or else the headline."""
-        stat = self.headline if name is None else name
-        if stat not in (choices := [*self.stats, *self.derived]):
-            raise Error(unknown("statistic", stat, choices))
-        node, now = self._figures.get(stat, leaf(COLUMN, stat)), self._now.take(np.flatnonzero(self._recent))
-        used = now.only([part.label for part in walk([node]) if part.op is COLUMN])
-
-        def draw(rng: np.random.Generator, _: int, count: int) -> Floats:
-            talents = used.at(rng.standard_normal((len(used), len(used.rates), count)))
-            return np.asarray(evaluate(node, {leaf(COLUMN, name): x.T for name, x in talents.items()}))
-
+        stat, now = self.chosen(name), self._now.take(np.flatnonzero(self._recent))
         return Field(
             keys=self.names.beside(self.reader.entities[self._seen[self._recent]]),
             estimates=self._with_figures({name: rates.mean for name, rates in now.rates.items()})[stat],
-            draw=draw,
+            draw=self._drawer(now, stat),
             lower_is_better=self.lower_is_better,
             centres=np.array([self.league[stat]]),
             centre_is_known=True,
-            width=len(used) * len(used.rates),
+            width=len(now) * len(now.rates),
             measure=stat,
         )
 

@@ -633,6 +633,29 @@ class Backtest(Result):
     failed: Frame
 
 
+class Correlations(Saved):
+    talent: Array
+    luck: Array
+    errors: Array
+
+
+class JointPrior(Saved):
+    correlations: Correlations
+    offsets: Array
+    scales: Array
+    drifts: Array
+
+
+class RegressedLines(Result):
+    level: float
+    lower_is_better: bool
+    derived: dict[str, str]
+    names: EntityNames
+    parts: dict[str, Regression]
+    priors: list[JointPrior]
+    shares: Shares
+
+
 class LineBacktest(Result):
     tests: dict[str, Backtest]
 
@@ -676,6 +699,7 @@ KINDS: dict[str, type[Result]] = {
     "comparison": Comparison,
     "posterior": Posterior,
     "projection": Projection,
+    "regressed lines": RegressedLines,
     "projected lines": ProjectedLines,
     "ratings": Ratings,
     "season": Season,

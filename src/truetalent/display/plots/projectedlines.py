@@ -1,4 +1,4 @@
-"""Plots of projected lines: a ranking, one entity's whole line, and the steps to one of its projections."""
+"""Plots of lines, projected or regressed: a ranking, one entity's whole line, and the steps to an estimate."""
 
 from typing import Any
 
@@ -10,23 +10,27 @@ from truetalent.display.plots import steps
 from truetalent.display.plots.canvas import Canvas, PlotKind, ends, plain
 from truetalent.display.plots.ranking import RANKS
 from truetalent.display.stat_lines import stat_formats
-from truetalent.errors import Error, unknown
+from truetalent.errors import Error
 from truetalent.io.requests.stats import interval_columns
 from truetalent.results.lines import ProjectedLines
+from truetalent.results.regressed_lines import RegressedLines
+
+Lines = ProjectedLines | RegressedLines
 
 
-def ranking(result: ProjectedLines, canvas: Canvas, name: Any) -> None:
-    stat = _stat(result, name)
+def ranking(result: Lines, canvas: Canvas, name: Any) -> None:
+    stat = result.chosen(name)
     ranked = result.current.drop_nulls(stat).sort(stat, descending=not result.lower_is_better, maintain_order=True)
     shown, hidden = ends(ranked)
-    places = canvas.rows(list(map(w.printable, result.names.titles(shown, result.entity))), hidden)
+    places = canvas.rows(list(map(w.printable, result.titles(shown))), hidden)
     value, low, high = shown[list(interval_columns(stat))]
     canvas.intervals(places, value, low, high, f"Talent, {w.width(result.level)}")
     canvas.reference(x=result.league[stat], label="League")
-    canvas.finish(f"{plain(stat, 24)} as of {w.label(result.at)}", _measure(result, stat))
+    when = f" as of {w.label(result.at)}" if isinstance(result, ProjectedLines) else ", with luck taken out"
+    canvas.finish(f"{plain(stat, 24)}{when}", _measure(result, stat))
 
 
-def line(result: ProjectedLines, canvas: Canvas, name: Any) -> None:
+def line(result: Lines, canvas: Canvas, name: Any) -> None:
     """Each estimate and its interval as percentiles of the current entities' estimates."""
     title, own = _entity(result, name)
     table, names = result.current, [*result.derived, *result.stats]
@@ -42,35 +46,29 @@ def line(result: ProjectedLines, canvas: Canvas, name: Any) -> None:
     canvas.intervals(places, value, low, high, f"Talent, {w.width(result.level)}")
     canvas.reference(x=50, label="Median")
     canvas.ax.set_xlim(-2, 102)
-    canvas.finish(plain(title, 44), "Percentile among those seen lately")
+    canvas.finish(plain(title, 44), "Percentile in the league")
 
 
-def explain(result: ProjectedLines, canvas: Canvas, name: Any) -> None:
+def explain(result: Lines, canvas: Canvas, name: Any) -> None:
     """`name` is an entity, which a statistic may follow."""
     stat = result.headline
     if isinstance(name, tuple | list) and len(name) > 1 and name[-1] in (*result.stats, *result.derived):
         name, stat = name[0] if len(name) == 2 else tuple(name[:-1]), name[-1]
     title, own = _entity(result, name)
-    table = result.explain(tuple(own[column] for column in result.entity), stat)
+    table = result.explain(tuple(own[column] for column in result.key_columns), stat)
     if table["talent"][-1] is None:
         raise Error(f"{stat} has no value for {title}. Choose another, after the name.")
     _, low, high = (own[column] for column in interval_columns(stat))
     steps.waterfall(canvas, table, (low, high), result.level, f"{title}: {stat}", _measure(result, stat))
 
 
-def _entity(result: ProjectedLines, name: Any) -> tuple[str, dict[str, Any]]:
+def _entity(result: Lines, name: Any) -> tuple[str, dict[str, Any]]:
     """Its title, and its row of the table."""
     row: pl.DataFrame = result.current[:1] if name is None else result.row_of(name)
-    return result.names.titles(row, result.entity)[0], row.row(0, named=True)
+    return result.titles(row)[0], row.row(0, named=True)
 
 
-def _stat(result: ProjectedLines, name: Any) -> str:
-    if name is not None and name not in (choices := [*result.stats, *result.derived]):
-        raise Error(unknown("statistic", name, choices))
-    return result.headline if name is None else str(name)
-
-
-def _measure(result: ProjectedLines, stat: str) -> str:
+def _measure(result: Lines, stat: str) -> str:
     return plain(result.derived.get(stat) or w.measure(result.stats[stat].given), 50)
 
 

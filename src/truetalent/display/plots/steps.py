@@ -6,7 +6,7 @@ import polars as pl
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, GREY, INK, RED, Canvas, plain
 
-CAPTION = "From the raw record to the projection. Each bar is what one step adds or takes away."
+CAPTION = "From the raw record to the estimate. Each bar is what one step adds or takes away."
 
 
 def waterfall(
@@ -19,7 +19,7 @@ def waterfall(
     names = [
         f"{step}  {'+' if x > 0 else ''}{written(x)}" for step, x in zip(steps["step"][1:], changes[1:], strict=True)
     ]
-    places = canvas.rows([f"{steps['step'][0]}  {written(rates[0])}", *names, f"projection  {written(rates[-1])}"])
+    places = canvas.rows([f"{steps['step'][0]}  {written(rates[0])}", *names, f"estimate  {written(rates[-1])}"])
     for rising, colour, hatch, label in ((True, BLUE, "", "Raises it"), (False, RED, "////", "Lowers it")):
         if len(which := 1 + np.flatnonzero((changes[1:] >= 0) == rising)):
             style = {"color": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0, "label": label}
@@ -28,5 +28,5 @@ def waterfall(
     ax.vlines(rates, places[:-1] - 0.31, places[1:] + 0.31, color=GREY, linewidth=0.8)
     ax.plot(rates[:1], places[:1], "o", color=INK, markersize=6)
     low, high = ([end] for end in interval)
-    canvas.intervals(places[-1:], rates[-1:], low, high, f"Projection, {w.width(level)}", INK, "D")
+    canvas.intervals(places[-1:], rates[-1:], low, high, f"Estimate, {w.width(level)}", INK, "D")
     canvas.finish(plain(title, 44), measure)

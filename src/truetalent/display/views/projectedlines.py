@@ -4,7 +4,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary
-from truetalent.display.stat_lines import key_block, line_block
+from truetalent.display.stat_lines import key_block, key_sheet, line_block
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.results.lines import ProjectedLines
@@ -18,9 +18,7 @@ class ProjectedLinesView(View[ProjectedLines]):
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         result = self.result
-        meanings = result.derived | {name: w.measure(counted.given) for name, counted in result.stats.items()}
-        key = [(name, meanings[name], league) for name, league in result.league.items()]
-        tables = {"Statistics": pl.DataFrame(key, ["column", "is", "league"], orient="row")}
+        tables = {"Statistics": key_sheet(result.stats, result.derived, result.league)}
         return tables | ({"Correlations": result.correlations} if len(result.stats) > 1 else {})
 
     def summary(self) -> Summary:
