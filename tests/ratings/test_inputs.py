@@ -34,7 +34,7 @@ def fifth(**cells):
         ({"hg": None}, {}, "Row 5: only one of hg and ag"),
         ({"away": C("home")}, {}, "Row 5: both sides are the same"),
         ({"date": dt.date(1915, 8, 2)}, {}, "Row 5: its time, 1915-08-02, is far"),
-        ({"season": 2018}, {}, "goes back to an earlier season"),
+        ({}, {"time": "hg"}, "Time must run on"),
         ({}, {"neutral": "hg"}, "hg must be true or false"),
         ({}, {"prior": ("hg", "ag")}, "prior takes decimal odds"),
         ({}, {"scores": "hg"}, "two columns"),
@@ -69,6 +69,7 @@ def test_a_match_is_never_counted_twice():
 def test_blank_rows_keep_their_place_and_a_slip_does_little_harm():
     r = again(fifth(home=None))
     assert r.history[4].null_count().sum_horizontal()[0] == r.history.width and "Left out 1 row" in r.notes[0]
+    assert "Row 5: its season is out of step" in again(fifth(season=2018)).notes[0]
     slip = tt.rate(fifth(hg=222), **ROLES)
     assert "Row 5: 222-" in slip.notes[0]
     assert (slip.history["home_win"] - rated()[1].history["home_win"]).abs().median() < 0.03

@@ -59,6 +59,7 @@ def test_an_update_is_a_run_on_all_the_rows_and_history_is_what_was_predicted(ki
     updated = before.update(later)
     assert_frame_equal(updated.table, whole.table)
     assert_frame_equal(updated.history, whole.history)
+    assert tt.rate(matches[:3], **ROLES, params=whole.params).kind == kind
     day = later["date"].min()
     assert_frame_equal(
         before.predict(later.filter(date=day)), whole.history.filter(date=day).drop("date"), abs_tol=1e-6

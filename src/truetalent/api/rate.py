@@ -13,7 +13,7 @@ from truetalent.projection.reader import time_of
 from truetalent.ratings.checks import check_results, check_times
 from truetalent.ratings.matches import OFF_SEASON, just_after
 from truetalent.ratings.reader import MatchReader
-from truetalent.ratings.run import RatingRun, fit_ratings
+from truetalent.ratings.run import RatingRun, fit_ratings, kind_of_params
 from truetalent.ratings.season import groups_of
 from truetalent.results.arguments import checked
 from truetalent.results.ratings import Ratings
@@ -72,7 +72,7 @@ def rate(
     if not (known := matches.played & (matches.time < when)).any():
         raise DataError("No result lies before `at`. Give a later one.")
     held = {name: float(value) for name, value in (params or {}).items()}
-    kind = kind_for(scoring, reader, matches.take(known))
+    kind = kind_for(scoring or kind_of_params(held), reader, matches.take(known))
     reader, matches = reader.in_seasons(matches.counted_as(kind), dated)
     run = fit_ratings(matches, len(reader.teams), kind, dated, when, held, bool(reader.prior))
     return Ratings(

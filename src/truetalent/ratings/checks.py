@@ -54,13 +54,14 @@ def check_seasons(matches: Matches, rows: Rows, time: str, season: str) -> list[
     rank = season_ranks(matches)[matches.season[places]]
     order = np.lexsort((rank, matches.time[places], team))
     rising = (team * (rank.max() + 1) + rank)[order]
-    strays = np.unique(places[order][rising < np.maximum.accumulate(rising)])
+    late, early = rising < np.maximum.accumulate(rising), rising > np.minimum.accumulate(rising[::-1])[::-1]
+    strays = min((np.unique(places[order][side]) for side in (late, early)), key=len)
     if not len(strays):
         return []
-    found = f"{rows.place(strays[0])}: in order of {time}, a team goes back to an earlier {season}"
+    found = f"{rows.place(strays[0])}: its {season} is out of step with its {time}"
     if len(strays) > _FEW_STRAYS * len(places) / 2:
         raise DataError(f"{found}. Time must run on: give dates, or an expression such as season*100 + week.")
-    others = f", as in {len(strays) - 1:,} more" if len(strays) > 1 else ""
+    others = f", like {len(strays) - 1:,} more" if len(strays) > 1 else ""
     return [f"{found}{others}. They were taken in order of {time}: are those times right?"]
 
 
@@ -75,6 +76,30 @@ def pairings(matches: Matches, dated: bool) -> Ints:
     """The same number for the same two teams on one day, whichever is named first."""
     day = np.nan_to_num(np.floor(matches.time) if dated else matches.time)
     return number_rows(day, np.minimum(matches.home, matches.away), np.maximum(matches.home, matches.away))[0]
+
+
+def same_day(matches: Matches, among: Matches, dated: bool) -> Bools:
+    """The matches whose two teams meet on the same day among some others."""
+    usable = (matches.home >= 0) & ~np.isnan(matches.time)
+    others = among.take((among.home >= 0) & (among.time > matches.time[usable].min(initial=np.inf) - 1))
+    if not len(others.time):
+        return np.zeros(len(usable), np.bool_)
+    own, theirs = np.split(pairings(matches.then(others), dated), [len(usable)])
+    return usable & np.isin(own, theirs)
+
+
+def superseded(old: Matches, new: Matches, dated: bool) -> Bools:
+    """The old rows that new ones stand in for: on the same day, or postponed and now played in the same season."""
+    gone = same_day(old, new, dated)
+    made_up = new.take(new.played & ~same_day(new, old, dated))
+    overdue = np.flatnonzero((old.home >= 0) & ~old.played & ~gone & (old.time < made_up.time.max(initial=-np.inf)))
+    waiting: dict[tuple[int, int, int], list[int]] = {}
+    for row in overdue[np.argsort(-old.time[overdue])].tolist():
+        waiting.setdefault((old.home[row], old.away[row], old.season[row]), []).append(row)
+    for time, *pairing in zip(made_up.time, made_up.home, made_up.away, made_up.season, strict=True):
+        if (rows := waiting.get(tuple(pairing))) and old.time[rows[-1]] < time:
+            gone[rows.pop()] = True
+    return gone
 
 
 def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:

@@ -56,7 +56,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
         "skill_sd": Prior(0.25 * luck, 0.7),
         "skill_half_life": Prior(35 * period, 1.3),
         "skill_drift": Prior(0.05 * luck, 0.7),
-        "skill_jump": Prior(0.05 * luck * seasonal, 0.7 * seasonal),
+        "skill_jump": Prior(0.05 * luck, 0.7 * seasonal),
         "form_sd": Prior(0.13 * luck, 0.7),
         "form_half_life": Prior(0.45 * period, 0.7),
         "form_carry": Prior(0.7, seasonal * 1.0, "logit"),

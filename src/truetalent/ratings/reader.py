@@ -17,10 +17,9 @@ from truetalent.io.requests.expressions import can_parse, names_of
 from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
-from truetalent.projection.panel import time_ranges
-from truetalent.projection.reader import check_same_clock, check_seasons, same_seasons
-from truetalent.ratings.checks import check_prior, check_scores, refuse
-from truetalent.ratings.matches import Matches, seasons_by_breaks
+from truetalent.projection.reader import check_same_clock, same_seasons
+from truetalent.ratings.checks import check_prior, check_scores, check_seasons, refuse
+from truetalent.ratings.matches import Matches, season_ranks, seasons_by_breaks
 
 MAX_MATCHES = 2_000_000
 _DRAWN = ("draw", "tie")
@@ -57,9 +56,8 @@ class MatchReader:
         if blank := int(np.count_nonzero(matches.home < 0)):
             needed = listed([*self.sides, self.time, *names_of(self.season)], "or")
             rows.notes.append(f"Left out {plural(blank, 'row')} with no {needed}.")
-        if self.season and len(usable := np.flatnonzero(matches.played)):
-            both, teams = np.tile(usable, 2), np.append(matches.home[usable], matches.away[usable])
-            check_seasons(rows.take(both), matches.season[both], teams, self.time, self.season)
+        if self.season:
+            rows.notes.extend(check_seasons(matches, rows, self.time, self.season))
         return reader, matches, rows
 
     def fixtures(
@@ -176,7 +174,6 @@ class MatchReader:
         if not self.season:
             season[usable] = seasons_by_breaks(matches.time[usable]) if dated else 0
             return self, matches._replace(season=season)
-        starts = time_ranges(matches.season[usable], matches.time[usable])[0]
-        order = np.argsort(starts, kind="stable")
-        season[usable] = np.argsort(order)[matches.season[usable]]
-        return replace(self, seasons=[self.seasons[i] for i in order]), matches._replace(season=season)
+        ranks = season_ranks(matches)
+        season[usable] = ranks[matches.season[usable]]
+        return replace(self, seasons=[self.seasons[i] for i in np.argsort(ranks)]), matches._replace(season=season)

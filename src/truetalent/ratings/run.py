@@ -221,6 +221,12 @@ def fit_ratings(
     return run
 
 
+def kind_of_params(params: Mapping[str, float]) -> Kind | None:
+    """The kind that an earlier result was, since a few more matches may make the scores suggest another."""
+    marks: dict[str, Kind] = {"draw_margin": "winners", "score_0_0": "goals", "margin_4": "points"}
+    return next((kind for name, kind in marks.items() if name in params), None)
+
+
 def _check_held(held: Mapping[str, float], priors: Mapping[str, Prior]) -> None:
     for name, value in held.items():
         if name not in priors:

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.errors import Error
+from truetalent.errors import Error, plural
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.market import Quote, read_market
 from truetalent.io.requests.rows import Rows
 from truetalent.notes import only
 from truetalent.predict.betting import RARE_DRAW, match_bets
 from truetalent.predict.predictive import Question
+from truetalent.ratings.checks import same_day
 from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.matches import Matches
 from truetalent.ratings.predictive import MatchPredictive, read_outcome
@@ -42,6 +43,7 @@ class Fixtures(NamedTuple):
     rows: Rows
     reader: MatchReader  # with any teams that are new
     seen: Bools  # for each of its teams, whether it has a result
+    done: Bools  # the rows whose own result the ratings have counted
 
     @property
     def keys(self) -> list[pl.Series]:
@@ -57,7 +59,13 @@ class Fixtures(NamedTuple):
 
     @property
     def cautions(self) -> list[str]:
-        return only(self.rows.notes, "near_miss")
+        cautions = only(self.rows.notes, "near_miss")
+        if count := int(self.done.sum()):
+            cautions.append(
+                f"The ratings already count the result of {plural(count, 'row')}, from "
+                f"{self.rows.place(int(self.done.argmax())).lower()}. For chances as known before, use their history."
+            )
+        return cautions
 
     @property
     def newcomer_notes(self) -> list[str]:
@@ -77,7 +85,8 @@ class PredictsMatches(Predicts):
         time = np.where(np.isnan(matches.time), run.at, matches.time)
         season = np.where(matches.season < 0, run.season_at(time), matches.season)
         seen = np.append(np.isfinite(run.last_played), np.zeros(len(reader.teams) - run.teams, np.bool_))
-        return Fixtures(matches._replace(time=time, season=season), rows, reader, seen)
+        done = same_day(matches, run.matches.take(run.absorbed), run.dated)
+        return Fixtures(matches._replace(time=time, season=season), rows, reader, seen, done)
 
     def _forecasts(self, count: int, rows: Ints, predictors: Predictors) -> dict[str, Floats]:
         """The columns of `predict` for so many rows, of which these can be forecast."""
