@@ -226,6 +226,7 @@ class Adjustment(Saved):
     shares: Array
     level: float
     precision: float
+    frequency: float
     mix: RatioPrior | None
 
 

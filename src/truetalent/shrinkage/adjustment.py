@@ -51,6 +51,7 @@ class Adjustment:
     shares: Floats  # of the trials, in each bin
     level: float  # at which the expected total is the observed one
     precision: float  # of the pilot prior for the levels, in the units of a record's information
+    frequency: float  # of amounts: the share of a score that makes rows more often above 0, and so less noisy
     mix: RatioPrior | None  # None where the prior's centre does not follow the case mix
 
     @classmethod
@@ -60,7 +61,12 @@ class Adjustment:
         family, cases = _working(luck, cases)
         single = family.bounded and cases.n.max() <= 1
         fit = fit_within(family, conditions, cases, dispersed=not (known_variance or single))
-        design, share = design_of(conditions, cases.values, slice(None)), cases.n / cases.n.sum()
+        design, share, frequency = design_of(conditions, cases.values, slice(None)), cases.n / cases.n.sum(), 0.0
+        if CONJUGATE_FAMILIES[luck].amounts:  # their variance grows faster than a count's, so they are weighed again
+            scores = design.times(fit.coefficients[None])[0]
+            frequency = _frequency(cases, scores := scores - scores @ share)
+            weights = np.exp((frequency - 1) * scores)
+            fit = fit_within(family, conditions, cases._replace(y=cases.y * weights, n=cases.n * weights), True)
         sums = sums_by(design, share, cases.entity, cases.entities, len(fit.coefficients))
         average, own = sums.sum(axis=0), np.bincount(cases.entity, share, cases.entities)
         scores = design.times(fit.coefficients[None])[0] - average @ fit.coefficients
@@ -85,6 +91,7 @@ class Adjustment:
             shares=shares[shares > 0].astype(np.float64),
             level=level,
             precision=precision,
+            frequency=frequency,
             mix=mix,
         )
         return adjustment, fit
@@ -142,8 +149,10 @@ class Adjustment:
             n = -second / (slope**2 * family.variance(talent))
             y = n * talent + first / slope
             y, n = _within_limits(y, n, talent, cases)
+        elif self.family.amounts:
+            y, n = cases.y / np.exp(scores), cases.n * np.exp(self.frequency * scores)
         elif family.counts:
-            y, n = (cases.y / np.exp(scores), cases.n) if self.family.amounts else (cases.y, cases.n * np.exp(scores))
+            y, n = cases.y, cases.n * np.exp(scores)
         else:
             y, n = cases.y - scores, cases.n
         information = -totals(second)
@@ -181,8 +190,11 @@ class Adjustment:
         moved = ConjugateMixture.of(
             talent.luck, means, family.size(means, variances), talent.dispersion, talent.weights
         )
-        if self.family.amounts and not family.amounts:  # luck is multiplied too
-            moved = replace(moved, dispersion=moved.dispersion * np.exp(2 * scores)[:, None])
+        if self.family.amounts:  # luck is multiplied too, unless it is already relative to the rate
+            growth = np.exp((2 * (not family.amounts) - self.frequency) * scores)
+            if luck := talent.row_luck:
+                growth *= luck.scale(family, talent.mean) / luck.scale(family, moved.mean)
+            moved = replace(moved, dispersion=moved.dispersion * growth[:, None])
         if talent.shared:
             loadings = talent.shared.loadings * stretch[:, None]
             loadings[:, loadings.shape[1] - doubt.shape[1] :] += shared * talent.average(slope)[:, None]
@@ -196,11 +208,21 @@ def _working(luck: str, cases: Cases) -> tuple[ConjugateFamily, Cases]:
     return (CONJUGATE_FAMILIES["poisson"], cases._replace(y=cases.y * cases.n)) if family.amounts else (family, cases)
 
 
+def _frequency(cases: Cases, scores: Floats) -> float:
+    """The slope of the log of how often an amount is above 0, on centred scores: 2 less a Tweedie's power."""
+    above = cases.y > 0
+    if above.all() or not above.any() or not (variance := np.average(scores**2, weights=cases.n)):
+        return 0.0
+    return float(np.clip(scores[above].mean() / variance, 0, 1))
+
+
 def _pilot(family: ConjugateFamily, cases: Cases, scores: Floats, dispersion: float) -> tuple[float, float]:
     """The level of all the rows as one entity, and by moments the precision of the entities' levels about it."""
     pooled = np.average(family.rate(cases.y, cases.n), weights=cases.n)
-    level = float(family.link(family.clip(pooled)))
-    if family.low < pooled < family.high:
+    if pooled in (family.low, family.high):  # half an event keeps the link finite
+        level = float(family.link(abs(pooled - 0.5 / (cases.n.sum() + 1))))
+    else:
+        level = float(family.link(pooled))
         together = cases._replace(entity=np.zeros(len(scores), np.intp), entities=1)
         level = float(levels_given(family, together, scores, np.array([level]))[0])
     each = row_derivatives(family, cases.y, cases.n, level + scores, 1, 2)
