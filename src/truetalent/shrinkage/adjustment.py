@@ -25,6 +25,7 @@ _REACH, _STEP = 12.0, 0.02  # of the table of levels, beyond the scores; past it
 _LEAST_SPREAD = 0.1  # of the levels, in the pilot prior
 _SHARED = 12  # directions of the coefficients' doubt that entities are given in common
 _LEAST_LEFT = 0.05  # of a rate's variance, when an error that cancels in its row is taken out
+_CERTAIN = 20.0  # log-odds; beyond them a beta's density loses its digits
 _SAME_MIX = 1e-9  # of the scores' range: entities whose mean scores differ by less differ only by rounding
 
 
@@ -172,7 +173,8 @@ class Adjustment:
         design, family = design_of(conditions, values, slice(None)), talent.family
         scores = design.times(self.coefficients[None])[0] - self.average @ self.coefficients - self.shift
         rates, weights = _two_point_rule(talent)
-        rates = self.family.inverse_link(self._level_at(rates) + scores[:, None])
+        links = self._level_at(rates) + scores[:, None]
+        rates = self.family.inverse_link(np.clip(links, -_CERTAIN, _CERTAIN) if family.bounded else links)
         means = family.clip((weights * rates).sum(axis=0))
         variances = weights[0] * weights[1] * (rates[1] - rates[0]) ** 2
         # The row's own error is (its design - the average) @ the coefficients' error, and cancels part of the record's.

@@ -87,7 +87,7 @@ class League:
 
     @cached_property
     def pooled(self) -> float:
-        return float(self.rate @ self.n / self.n.sum())
+        return float(np.average(self.rate, weights=self.n))  # exactly 1 where every rate is
 
     @cached_property
     def median_trials(self) -> float:
