@@ -1,7 +1,5 @@
 """`ranks` and `flag`, on every result that has them."""
 
-import json
-
 import numpy as np
 import polars as pl
 import pytest
@@ -110,8 +108,8 @@ def test_refusals(mistake, message):
 def test_the_command(run):  # noqa: F811
     TABLE.write_csv("t.csv")
     asked = "regress t.csv --entity who --successes y --trials n"
-    shown = pl.DataFrame(json.loads(run(f"{asked} --ranks --flag --fdr 0.1 --json --save r.json").out)["table"])
+    shown = pl.DataFrame(run(f"{asked} --ranks --flag --fdr 0.1 --json --save r.json")["table"])
     found = regress(TABLE)
     assert shown["rank_high"].equals(found.ranks()["rank_high"]) and shown["verdict"].equals(found.flag(fdr=0.1)["verdict"])
-    assert "30 ranked by talent, lowest first" in run("show r.json --ranks --lower-is-better").out
-    assert "Add --flag" in run(f"{asked} --ranks --threshold 0.5").err
+    assert "30 ranked by talent, lowest first" in run("show r.json --ranks --lower-is-better")
+    assert "Add --flag" in run(f"{asked} --ranks --threshold 0.5", 2)

@@ -308,3 +308,12 @@ def test_chance_sums_are_left_alone():
 
 if __name__ == "__main__":
     print(false_alarms(5000, seed=200))
+
+
+def test_one_chance_match_does_not_take_a_whole_level():
+    """The other wards' severities add up to about 0, and so to some one severity of the dearest ward."""
+    rng = np.random.default_rng(0)
+    ward, x = rng.integers(3, size=3000), rng.normal(size=3000)
+    x[ward == 0] += (x[np.argmax(ward == 1)] - x[ward != 1].sum()) / (ward == 0).sum()
+    rows = {"h": np.arange(3000) // 50, "x": x, "ward": ward, "cost": rng.exponential(1 + 2 * (ward == 1))}
+    assert tt.regress(rows, entity="h", value="cost").trials == 3000

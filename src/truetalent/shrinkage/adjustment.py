@@ -47,6 +47,7 @@ class Adjustment:
     coefficients: Floats
     covariance_factor: Floats  # with the directions in which entities differ most first
     average: Floats  # of the design over the standard rows
+    pivot: Floats  # the same, weighted by each row's slope: where an error in the coefficients leaves talent alone
     shift: float  # which makes the multipliers of a log link average 1
     scores: Floats  # those of the standard rows, in bins
     shares: Floats  # of the trials, in each bin
@@ -80,6 +81,8 @@ class Adjustment:
         mixes, mix = apart @ fit.coefficients, None
         if follows_mix and np.ptp(mixes) > _SAME_MIX * np.ptp(scores):
             mix = RatioPrior.of(mixes, own[own > 0] * cases.n.sum())
+        slopes, pivot = share * family.variance(family.clip(family.inverse_link(level + scores))), np.zeros((1, len(average)))
+        design.add_gradient(slopes[None] / slopes.sum(), pivot)
         loadings = apart @ fit.covariance_factor
         directions = np.linalg.eigh(loadings.T * own[own > 0] @ loadings)[1][:, ::-1]
         adjustment = cls(
@@ -87,6 +90,7 @@ class Adjustment:
             coefficients=fit.coefficients,
             covariance_factor=fit.covariance_factor @ directions,
             average=average,
+            pivot=pivot[0],
             shift=shift,
             scores=totals[shares > 0] / shares[shares > 0],
             shares=shares[shares > 0].astype(np.float64),
@@ -162,8 +166,9 @@ class Adjustment:
         if self.mix:
             mix = self.mix.regressed(means(totals(cases.n * (scores + self.shift))), tried)
             reach += (1 - reach) * tried / (np.maximum(tried, self.mix.least_sample) + self.mix.ballast)
-        sums = sums_by(design, -second / np.maximum(information, 1e-300)[entity], entity, count, len(self.average))
-        doubt = (reach * self._slope(levels))[:, None] * (self.average - sums) @ self.covariance_factor
+        weights = n if self.family.amounts else -second
+        sums = sums_by(design, weights / np.maximum(totals(weights), 1e-300)[entity], entity, count, len(self.pivot))
+        doubt = (reach * self._slope(levels))[:, None] * (self.pivot - sums) @ self.covariance_factor
         return Equivalent(y, n, np.where(tried > 0, expected, np.nan), mix, _leading(doubt))
 
     def in_conditions(
@@ -177,11 +182,11 @@ class Adjustment:
         rates = self.family.inverse_link(np.clip(links, -_CERTAIN, _CERTAIN) if family.bounded else links)
         means = family.clip((weights * rates).sum(axis=0))
         variances = weights[0] * weights[1] * (rates[1] - rates[0]) ** 2
-        # The row's own error is (its design - the average) @ the coefficients' error, and cancels part of the record's.
+        # The row's own error is (its design - the pivot) @ the coefficients' error, and cancels part of the record's.
         added, shared = np.zeros(len(talent)), np.zeros(doubt.shape)
         doubt = doubt / self._slope(self._level_at(talent.mean))[:, None]
         for j, direction in enumerate(self.covariance_factor.T):
-            own = design.times(direction[None])[0] - self.average @ direction
+            own = design.times(direction[None])[0] - self.pivot @ direction
             added += own**2
             if j < doubt.shape[1]:
                 added += 2 * own * doubt[:, j]

@@ -106,6 +106,8 @@ class Blocks:
         wrong, votes = ~added & ~self._excused, voting.sum(1)
         overlooked = (votes >= _OUTVOTED * wrong.sum(1)) | (self.labelled & (self.height >= MANY))
         fits = (wrong.sum(1) <= votes) & (overlooked | ~wrong[:, self.ledger.used].any(1))
+        # An unlabelled row that merely lies among its parts is no total, even if another row matches by chance.
+        fits &= free | self.labelled | added.any(1) | self.short
         # A copy of one part says nothing. Nor, by itself, does a sum of equal parts, which a design may have fixed.
         telling, sd = voting & (self._sum(self.values != 0) > 1), self._moments[2]
         telling &= (telling & (sd > 0)).any(1, keepdims=True) | self.labelled
