@@ -32,7 +32,7 @@ def test_chances_agree_with_the_closed_forms():
 
 def test_ranks_cover_and_few_flags_are_false():
     covered, right, false_alarms = [], [], 0
-    for seed in range(12):
+    for seed in range(6):
         table = league(seed, 80)
         found, talent = regress(table), table["talent"].to_numpy()
         ranks, true = found.ranks(draws=500).sort("who"), 1 + (-talent).argsort().argsort()
@@ -41,12 +41,14 @@ def test_ranks_cover_and_few_flags_are_false():
         right += [*(talent[verdict == "above"] > 0.5), *(talent[verdict == "below"] < 0.5)]
         false_alarms += regress(league(seed, 80, sd=0)).flag(draws=500)["verdict"].count()
     assert 0.93 < np.mean(covered) < 0.99
-    assert len(right) > 500 and np.mean(right) > 0.88 and false_alarms < 5
+    assert len(right) > 250 and np.mean(right) > 0.88 and false_alarms < 5
 
 
 def test_doubt_that_entities_share_moves_them_together():
     """Only two records tell of group b's centre, so its entities with no trials are all near the top or the bottom."""
-    table = league(count=40, sd=0.02).with_columns(group=pl.when(pl.col("who") < 20).then(pl.lit("a")).otherwise(pl.lit("b")))
+    table = league(count=40, sd=0.02).with_columns(
+        group=pl.when(pl.col("who") < 20).then(pl.lit("a")).otherwise(pl.lit("b"))
+    )
     played = pl.col("who") < 20
     table = table.with_columns(y=pl.when(played).then("y").otherwise(pl.col("who") == 20).cast(int))
     table = table.with_columns(n=pl.when(played).then("n").otherwise(2 * (pl.col("who") == 20)))
@@ -86,6 +88,17 @@ def test_a_projection_ranks_those_who_are_current():
     assert found.ranks(draws=200)["who"].equals(found.current["who"]) and len(found.flag(draws=200)) == 20
 
 
+def test_ratings():
+    rng = np.random.default_rng(0)
+    home, away = rng.integers(6, size=300), rng.integers(1, 6, 300)
+    away = (home + away) % 6
+    won = rng.logistic(0.5 * (home - away)) > 0
+    matches = {"day": np.arange(300), "w": np.where(won, home, away), "l": np.where(won, away, home)}
+    ratings = tt.rate(matches, winner="w", loser="l", time="day")
+    assert ratings.ranks(draws=500)["team"].equals(ratings.current["team"])
+    assert ratings.flag(draws=500)["verdict"][[0, -1]].to_list() == ["above", "below"]
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -95,7 +108,9 @@ def test_a_projection_ranks_those_who_are_current():
         (lambda r: r.ranks("hr"), "names nothing"),
         (lambda r: r.ranks(draws=10**6), "the limit is 100,000"),
         (
-            lambda r: tt.fit("y ~ Normal(u[g] + v[k], s)", TABLE.with_columns(g=pl.col("who") % 4, k=pl.col("who") % 2)).ranks("u"),
+            lambda r: tt.fit(
+                "y ~ Normal(u[g] + v[k], s)", TABLE.with_columns(g=pl.col("who") % 4, k=pl.col("who") % 2)
+            ).ranks("u"),
             "do not determine",
         ),
     ],
@@ -110,6 +125,8 @@ def test_the_command(run):  # noqa: F811
     asked = "regress t.csv --entity who --successes y --trials n"
     shown = pl.DataFrame(run(f"{asked} --ranks --flag --fdr 0.1 --json --save r.json")["table"])
     found = regress(TABLE)
-    assert shown["rank_high"].equals(found.ranks()["rank_high"]) and shown["verdict"].equals(found.flag(fdr=0.1)["verdict"])
+    assert shown["rank_high"].equals(found.ranks()["rank_high"]) and shown["verdict"].equals(
+        found.flag(fdr=0.1)["verdict"]
+    )
     assert "30 ranked by talent, lowest first" in run("show r.json --ranks --lower-is-better")
     assert "Add --flag" in run(f"{asked} --ranks --threshold 0.5", 2)

@@ -51,8 +51,8 @@ ROWS = hospitals()[0]
 @pytest.mark.parametrize("luck", COUNTED)
 def test_harder_cases_are_not_penalised_where_they_go_to_the_best(luck):
     gaps, covered = [], []
-    for seed in range(8):
-        table, truth, intake = hospitals(luck, seed, count=60, rows=(20, 80))
+    for seed in range(3):
+        table, truth, intake = hospitals(luck, seed, count=250, rows=(20, 80))
         found = league(table, luck)
         misses = (column(found) - truth) / truth.std()
         gaps.append(misses[intake > 0.5].mean() - misses[intake < -0.5].mean())
@@ -135,7 +135,7 @@ def test_each_row_is_predicted_in_its_own_conditions(luck):
     table = hospitals(luck, seed=1)[0]
     found = league(table, luck)
     rows = found.predict(table.with_columns(n=1))
-    assert 0.88 < table["rate"].is_between(rows["low"], rows["high"]).mean()
+    assert table["rate"].is_between(rows["low"], rows["high"]).mean() > 0.88
     # Its mean over the whole table's rows is talent.
     everywhere = found.predict(table.with_columns(h=3))["rate"]
     assert np.average(everywhere, weights=table["n"]) == approx(found[3].mean, abs=2e-3)

@@ -77,7 +77,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "scoring": (str, "KIND", "goals, points or winners. Default: as the scores suggest."),
     "rate.at": (str, "TIME", "Rate at this date or time, from earlier results. Default: just after the last."),
     "rate.history": (str, "FILE", "Write each match with its chances as known before it, as .csv, .tsv or .parquet."),
-    "rate.kind": (str, "NAME", "For --plot: table (the default), team or styles."),
+    "rate.kind": (str, "NAME", "For --plot: table (the default), ranks, team or styles."),
     "points": (list[float], "N", "Give it three times: for a win, a draw and a loss. Default: 3, 1, 0, or just wins."),
     "season.draws": (int, "N", "How many times to play the season. Default: 10000."),
     "season.kind": (str, "NAME", "For --plot: places (the default) or points."),

@@ -15,8 +15,8 @@ _ROWS = "where sheet encoding level"
 _FORMULA = "family link dispersion zero reference"
 READERS = ("fit", "sample", "show")  # the verbs that take the flags for reading a model
 READING = "means contrast slopes relativities by at scale outcome quantity"
-RANKING = "ranks flag fdr threshold"
-RANKING_MODELS = f"{RANKING} of lower_is_better"  # for the READERS
+RANKING = "ranks flag fdr threshold of"
+RANKING_MODELS = f"{RANKING} lower_is_better"  # for the READERS
 _FILES = "json out save report plot"
 _SHOWN = f"{_FILES} kind name rows"
 _THREES = "games.csv --entity player --successes fg3m --trials fg3a"
@@ -73,7 +73,8 @@ VERBS = {
     ),
     "rate": Verb(
         "How good is each team?\n\nRatings from results, with the home edge and all change over time fitted.",
-        f"data! time! home away scores winner loser season neutral prior scoring at params {_ROWS} {_SHOWN} history",
+        f"data! time! home away scores winner loser season neutral prior scoring at params "
+        f"{RANKING} {_ROWS} {_SHOWN} history",
         [
             "E0.csv --time Date --home HomeTeam --away AwayTeam --scores FTHG --scores FTAG --save ratings.json",
             "tennis.csv --time date --winner winner --loser loser",

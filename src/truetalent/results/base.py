@@ -40,6 +40,7 @@ class Result(CheckedMethods):
               rate          "table", "team", "styles"; of its season, "places", "points"
               backtest      "errors", "calibration", "ranking"
               simulate      "luck", "fallback"
+              "ranks" goes with any result that has that method
         name  what to draw: the entity, population, column, parameter, effect, method or split, as the kind has it
         ax    where to draw; without it, on a new figure
         """

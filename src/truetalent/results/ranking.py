@@ -217,4 +217,4 @@ def field_of(
 def check_unnamed(name: str | None) -> None:
     """For a result that has one estimate for each entity."""
     if name is not None:
-        raise Error(f"There is only talent to compare here, so {name!r} names nothing. Leave it out.")
+        raise Error(f"There is only one thing to compare here, so {name!r} names nothing. Leave it out.")

@@ -28,11 +28,12 @@ from truetalent.results.base import Result
 from truetalent.results.entity_predictions import named
 from truetalent.results.match_predictions import PredictsMatches
 from truetalent.results.predicting import check_draws, check_simulated, warn
+from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.season import Season
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Ratings(PredictsMatches, Result):
+class Ratings(PredictsMatches, Ranked, Result):
     """How good each team is at one time. A rating is the margin expected against an average current team at a neutral
     venue; with winners alone, it is the log-odds of beating one."""
 
@@ -123,12 +124,25 @@ class Ratings(PredictsMatches, Result):
         table = pl.DataFrame({"time": times_as_given(np.array(times), self.run.dated)} | columns)
         return as_kind(table, self.frame_kind)
 
-    def _rating_draws(self, draws: int, seed: int) -> Floats:
-        """(draws, the rows of `current`), from the ratings' joint posterior."""
-        teams = match_labels(self.estimates["team"].head(int(self.run.current.sum())), self.reader.teams["team"])
-        values = self.run.now.draw(teams + 1, draws, np.random.default_rng(seed)).sum(axis=0)
-        values -= values.mean(axis=0)
-        return self._margin(values[:, 0], self.run.standing.log_total + values[:, -1]).T
+    def _field(self, name: str | None) -> Field:
+        """The `current` teams, against an average one."""
+        check_unnamed(name)
+        current = self.estimates.head(int(self.run.current.sum()))
+        teams = match_labels(current["team"], self.reader.teams["team"])
+
+        def draw(rng: np.random.Generator, _: int, count: int) -> Floats:
+            values = self.run.now.draw(teams + 1, count, rng).sum(axis=0)
+            values -= values.mean(axis=0)
+            return self._margin(values[:, 0], self.run.standing.log_total + values[:, -1]).T
+
+        return Field(
+            keys=current.select("team"),
+            estimates=current["rating"].to_numpy(),
+            draw=draw,
+            centres=np.zeros(1),
+            centre_is_known=True,
+            measure="rating",
+        )
 
     def _margin(self, ratio: Floats, log_total: Floats | float) -> Floats:
         return ratio if self.kind == "winners" else np.asarray(np.exp(log_total) * np.sinh(ratio / 2))

@@ -221,6 +221,7 @@ class Adjustment(Saved):
     coefficients: Array
     covariance_factor: Array
     average: Array
+    pivot: Array
     shift: float
     scores: Array
     shares: Array

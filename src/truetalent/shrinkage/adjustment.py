@@ -81,7 +81,8 @@ class Adjustment:
         mixes, mix = apart @ fit.coefficients, None
         if follows_mix and np.ptp(mixes) > _SAME_MIX * np.ptp(scores):
             mix = RatioPrior.of(mixes, own[own > 0] * cases.n.sum())
-        slopes, pivot = share * family.variance(family.clip(family.inverse_link(level + scores))), np.zeros((1, len(average)))
+        slopes = share * family.variance(family.clip(family.inverse_link(level + scores)))
+        pivot = np.zeros((1, len(average)))
         design.add_gradient(slopes[None] / slopes.sum(), pivot)
         loadings = apart @ fit.covariance_factor
         directions = np.linalg.eigh(loadings.T * own[own > 0] @ loadings)[1][:, ::-1]

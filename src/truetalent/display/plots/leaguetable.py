@@ -30,8 +30,15 @@ def shape(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
     regression.shape(fitted.standardised, canvas, name)
 
 
+def forest(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
+    regression.KINDS["forest"].draw(fitted.standardised, canvas, name)
+
+
 KINDS = regression.KINDS | {
-    "shrinkage": PlotKind(shrinkage, "Each record is adjusted for its conditions, and then pulled toward the prior."),
+    "forest": regression.KINDS["forest"]._replace(draw=forest),
+    "shrinkage": regression.KINDS["shrinkage"]._replace(
+        draw=shrinkage, caption="Each record is adjusted for its conditions, and then pulled toward the prior."
+    ),
     "funnel": PlotKind(funnel, "If all were equally good, nearly every adjusted record would lie in the shaded band."),
     "shape": PlotKind(shape, f"The records are adjusted. {regression.KINDS['shape'].caption}"),
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from truetalent.display import wording as w
 from truetalent.display.plots.canvas import BLUE, MAX_ROWS, Canvas, PlotKind, ends, plain
+from truetalent.display.plots.ranking import RANKS
 from truetalent.errors import Error
 from truetalent.results.ratings import Ratings
 
@@ -49,6 +50,7 @@ def _measure(result: Ratings) -> str:
 
 KINDS = {
     "table": PlotKind(table, "Each current team against an average one, at a neutral venue."),
+    "ranks": RANKS,
     "team": PlotKind(team, "Each rating uses only the results up to then."),
     "styles": PlotKind(styles, "The best are at the top right.", lambda r: [] if r.kind == "winners" else [None]),
 }
