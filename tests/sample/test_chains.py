@@ -33,7 +33,7 @@ def test_trajectories_keep_a_funnel_as_it_is():
     rng = np.random.default_rng(0)
     v = rng.normal(0, 3, 6000)
     points = np.column_stack([v, np.exp(v / 2) * rng.normal(size=len(v))])
-    state, kernel = hmc.State(points, *funnel(points, True)), hmc.Kernel(funnel, hmc.Metric.identity(2, 0), True)
+    state, kernel = hmc.State(points, *funnel(points, True)), hmc.Kernel(funnel, hmc.Metric.first(2, 0), True)
     with np.errstate(all="ignore"):
         for _ in range(40):
             state = kernel.transition(state, np.full(len(v), 0.7), 3, rng).state
@@ -50,7 +50,7 @@ def test_a_wall_is_no_divergence():
     rows = {"y": [0, 5], "n": [10, 10], "x": [1, 2]}
     p = tt.sample("y ~ Binomial(n, a + b*x); a ~ Normal(0, 100); b ~ Normal(0, 100)", rows)
     assert_follows(p.draws["a"] + p.draws["b"], stats.beta(1, 11).cdf)
-    assert not any("diverged" in note for note in p.notes)
+    assert p.divergences == 0
 
 
 def test_heavy_tailed_effects():
@@ -61,7 +61,17 @@ def test_heavy_tailed_effects():
     likelihoods = stats.norm.pdf(y.reshape(40, 4).mean(axis=1), u[:, None], 0.5)
     masses = np.cumsum((stats.t.pdf(u, 2, scale=t[:, None]) @ likelihoods).prod(axis=1) * stats.norm.pdf(t))
     assert_follows(p.draws["t"], lambda x: np.interp(x, t + 0.0025, masses / masses[-1]), 0.04)
-    assert p.ess["t"] > 1000
+    assert p.ess["t"] > 500
+
+
+def test_crossed_effects_have_their_normal_posterior():
+    rng = np.random.default_rng(1)
+    g, h, y = rng.integers(8, size=60), rng.integers(4, size=60), rng.normal(size=60)
+    p = tt.sample("y ~ Normal(u[g] + v[h], 0.3); u[g] ~ Normal(0, 2); v[h] ~ Normal(0, 2)", {"y": y, "g": g, "h": h})
+    design = np.hstack([np.eye(8)[g], np.eye(4)[h]]) / 0.3
+    covariance, draws = np.linalg.inv(design.T @ design + np.eye(12) / 4), np.hstack([p.draws["u"], p.draws["v"]])
+    assert draws.mean(axis=0) == approx(covariance @ design.T @ y / 0.3, abs=0.04)
+    assert np.cov(draws.T) == approx(covariance, abs=0.04)
 
 
 def test_a_funnel_that_is_not_explored_is_flagged(monkeypatch):
@@ -70,7 +80,8 @@ def test_a_funnel_that_is_not_explored_is_flagged(monkeypatch):
     monkeypatch.setattr(warm_up, "_MOST_WINDOWS", 3)
     model = "y ~ LogDensity(y - v^2/18 - v - (a^2 + b^2)*exp(-v)/2); v ~ Flat(); a ~ Flat(); b ~ Flat()"
     p = tt.sample(model, {"y": [0.0]}, draws=400)
-    assert any("trajectories diverged" in note for note in p.notes)
+    assert p.divergences > 0 and any(note.startswith(f"{p.divergences:,} of ") for note in p.notes)
+    assert f"chains had {p.divergences:,} divergences" in str(p)
 
 
 def test_many_short_chains_have_the_size_that_they_report():

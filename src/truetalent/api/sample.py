@@ -76,6 +76,7 @@ def sample(
         ess=dict(zip(named, sizes.tolist(), strict=True)),
         pareto_k=run.pareto_k,
         chains=run.chains,
+        divergences=run.divergences,
         parameter_draws=run.theta,
         kept=run.kept,
         effect_draws=run.effects,

@@ -185,7 +185,7 @@ class SchurKernel(NamedTuple):
         roots, _, border, last = state
         self._put(sides, own := np.einsum("sabg,srbg->srag", roots, self._own(sides)))
         if last is not None:
-            passed = _times(own.reshape(*sides.shape[:2], -1), border, transposed=False)
+            passed = _times(own.reshape(*sides.shape[:2], self.members.size), border, transposed=False)
             sides[..., self.rest] = self._whiten_rest(last, gather(sides, self.rest) - passed)
 
     def backward(self, state: Any, sides: Floats) -> None:

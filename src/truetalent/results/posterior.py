@@ -52,6 +52,7 @@ class Posterior(ModelResult):
     ess: dict[str, float]  # how many independent draws each quantity's are worth
     pareto_k: float  # of the importance weights; nan for chains
     chains: int
+    divergences: int  # trajectories of the chains that failed even in their shortest steps
     parameter_draws: Floats  # (draws, parameters), chain after chain
     kept: Ints  # the draws that have their group effects too: all, unless the levels are very many
     effect_draws: NDArray[np.float32]  # (kept, levels)

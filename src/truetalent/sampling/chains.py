@@ -16,7 +16,7 @@ from truetalent.sampling.warm_up import Ensemble
 from truetalent.sampling.whitening import OVERHEAD
 
 _FEWEST_CHAINS, _MOST_CHAINS = 4, 32
-_BATCH = 40_000  # chains times rows, past which more chains make a gradient no cheaper and only lengthen the warm-up
+_BATCH = 60_000  # chains times rows, past which more chains make a gradient no cheaper and only lengthen the warm-up
 _LEAST_ITERATIONS = 100  # of a chain; in a shorter one, R-hat and autocorrelations are mostly noise
 _LEAST_RETURNED = 25  # draws of a chain, where more chains cost nothing and so are run and thinned
 _GOOD_ESS, _GOOD_SHARE = 1000, 0.25  # effective draws wanted: that many, or that share of the draws if it is fewer
@@ -25,7 +25,7 @@ _BAD_DRIFT = 1e-4  # the chance of so great a drift, in any of the quantities
 _MAX_THINNING = 32
 # For each draw asked for, chains may take so many gradients and, besides, so many rows of gradient: 20 s for 4,000.
 _PATIENCE, _SPARE_WORK = 50, 100_000
-_WATCHED_LEVELS = 100  # of each effect, evenly spaced
+_WATCHED_LEVELS, _WATCHED_CELLS = 100, 4_000_000  # of each effect, evenly spaced; and those times the draws
 
 
 class Chains(NamedTuple):
@@ -55,10 +55,12 @@ def run_chains(
     starts = first.draw(count, rng)
     if tried and tried.weights.any():  # even weights that failed know where the posterior and its modes are
         starts = tried.x[tried.resampled(count, rng)]
-    ensemble, watched = Ensemble(target, first, starts, rng), _watched_levels(target)
+    ensemble = Ensemble(target, first, starts, rng)
     ran = length * -(-_LEAST_ITERATIONS // length)
     wanted = min(_GOOD_ESS, _GOOD_SHARE * count * ran)
     excess = _RHAT_MARGIN + count / wanted  # in sound chains, split R-hat exceeds 1 by about their number over the ESS
+    most = int(np.clip(_WATCHED_CELLS // (count * ran), 1, _WATCHED_LEVELS))
+    watched = {name: span[:: -(-len(span) // most)] for name, span in ensemble.white.spans.items()}
     levels = np.concatenate([np.zeros(0, int), *watched.values()])
     thinning, allowed = 1, (_SPARE_WORK + _PATIENCE * ensemble.white.rows) * max(draws, 1000)
     while True:
@@ -83,15 +85,6 @@ def _chain_count(draws: int, rows: int) -> int:
     useful = max(draws // _LEAST_ITERATIONS, min(OVERHEAD // max(rows, 1), draws // _LEAST_RETURNED))
     most = int(np.clip(min(_BATCH // max(rows, 1), useful), _FEWEST_CHAINS, _MOST_CHAINS))
     return next((count for count in range(most, max(_FEWEST_CHAINS, most // 2) - 1, -1) if draws % count == 0), most)
-
-
-def _watched_levels(target: Target) -> dict[str, Ints]:
-    layout = target.problem.layout
-    spans = {name: layout.span(name) for effect in target.problem.model.effects for name in effect.names}
-    return {
-        name: np.arange(span.start, span.stop, -(-(span.stop - span.start) // _WATCHED_LEVELS)) - len(layout.names)
-        for name, span in spans.items()
-    }
 
 
 def _run(ensemble: Ensemble, length: int, thinning: int, every: int, levels: Ints, allowed: float) -> Chains:

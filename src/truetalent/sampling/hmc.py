@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats
 
+if TYPE_CHECKING:
+    from truetalent.numerics.cholesky import Cholesky
+
 _SHORTER = 3.0 ** -np.arange(6)  # each try's steps, as a share of the first's
 _MAX_ERROR = 8.0  # in a trajectory's energy; past it, the steps were too long for where it went
 _WALL = 100.0  # an impossible end, with less of a gain in kinetic energy than this, was reached in good order
+_ABSURD = 1e50  # a draw or a gradient this large would overflow the metric
 _MAX_RESCALING = 1e6  # of a variance by one window, which keeps a chain that never moved from making it 0
 
 # Points (chains, size), and whether their log densities are wanted, to those and their gradients.
@@ -31,46 +35,71 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Correlation:
+    """Among the effects, given the parameters: that of their normal approximation, through its sparse factor."""
+
+    factor: "Cholesky"
+    sds: Floats
+    inflation: Floats  # each effect's variance, over what it would be if the others were known
+
+    def root_times(self, rows: Floats) -> Floats:
+        return np.asarray(self.factor.draw(rows[None])[0] / self.sds)
+
+    def transposed_root_times(self, rows: Floats) -> Floats:
+        return np.asarray(self.factor.whiten((rows / self.sds)[None])[0])
+
+
+@dataclass(frozen=True, eq=False)
 class Metric:
-    """A root of the inverse mass matrix: dense among the parameters, and diagonal among the effects given them."""
+    """A root of the inverse mass matrix: dense among the parameters, and sparse among the effects given them."""
 
     root: Floats  # (parameters, parameters)
     coupling: Floats  # (parameters, effects): how far each effect follows each parameter
     scales: Floats  # (effects,)
+    correlation: Correlation | None
 
     @classmethod
-    def identity(cls, parameters: int, effects: int) -> Self:
-        return cls(np.eye(parameters), np.zeros((parameters, effects)), np.ones(effects))
+    def first(cls, parameters: int, effects: int, correlation: Correlation | None = None) -> Self:
+        return cls(np.eye(parameters), np.zeros((parameters, effects)), np.ones(effects), correlation)
 
     def velocity(self, momenta: Floats) -> Floats:
-        size = len(self.root)
-        own = momenta[:, :size] @ self.root.T
-        return np.hstack([own, momenta[:, size:] * self.scales + own @ self.coupling])
+        own = momenta[:, : len(self.root)] @ self.root.T
+        return np.hstack([own, self._spread(momenta[:, len(self.root) :]) + own @ self.coupling])
 
     def force(self, gradients: Floats) -> Floats:
         own, by_effects = gradients[:, : len(self.root)], gradients[:, len(self.root) :]
-        return np.hstack([(own + by_effects @ self.coupling.T) @ self.root, by_effects * self.scales])
+        return np.hstack([(own + by_effects @ self.coupling.T) @ self.root, self._pull(by_effects)])
+
+    def _spread(self, momenta: Floats) -> Floats:
+        return self.scales * (self.correlation.root_times(momenta) if self.correlation else momenta)
+
+    def _pull(self, gradients: Floats) -> Floats:
+        scaled = gradients * self.scales
+        return self.correlation.transposed_root_times(scaled) if self.correlation else scaled
 
     def refitted(self, points: Floats, gradients: Floats) -> "Metric":
         """The one under which the draws and their gradients have the same spread, which minimises Fisher's divergence
         from a standard normal. For a normal posterior that is exact from very few draws.
         """
         size, count = len(self.root), len(points)
+        if not max(np.abs(points).max(), np.abs(gradients).max()) < _ABSURD:
+            return self
         points, gradients = points - points.mean(axis=0), gradients - gradients.mean(axis=0)
         y, w, by_w = points[:, :size], points[:, size:], gradients[:, size:]
         own, prior = np.linalg.solve(self.root, y.T).T, (1 + size) * np.eye(size)
         # Given the parameters, a normal effect's mean is w + variance * gradient, with no noise.
-        means = w + self.scales**2 * by_w - y @ self.coupling
+        means = w + self._spread(self._pull(by_w)) - y @ self.coupling
         slopes = np.linalg.solve(own.T @ own + prior, own.T @ means)
         noise = np.sum((means - own @ slopes) ** 2) * np.diag(np.linalg.inv(own.T @ own + prior)) / count
         slopes *= np.fmax(1 - noise / np.sum(slopes**2, axis=1), 0)[:, None]  # James and Stein's shrinkage
         coupling = self.coupling + np.linalg.solve(self.root.T, slopes)
-        ratios = np.sum(((w - y @ coupling) / self.scales) ** 2, axis=0), np.sum((by_w * self.scales) ** 2, axis=0)
-        scales = self.scales * np.clip((ratios[0] + 1) / (ratios[1] + 1), 1 / _MAX_RESCALING, _MAX_RESCALING) ** 0.25
+        wide = np.sum(((w - y @ coupling) / self.scales) ** 2, axis=0)
+        steep = np.sum((by_w * self.scales) ** 2, axis=0) / (self.correlation.inflation if self.correlation else 1)
+        scales = self.scales * np.clip((wide + 1) / (steep + 1), 1 / _MAX_RESCALING, _MAX_RESCALING) ** 0.25
         by_own = (gradients[:, :size] + by_w @ coupling.T) @ self.root
-        spread, steepness = (_power(part.T @ part + prior / 4, 1) for part in (own, by_own))
+        spread, steepness = (part.T @ part + prior / 4 for part in (own, by_own))
         half = _power(spread, 0.5)
-        return Metric(self.root @ half @ _power(half @ steepness @ half, -0.25), coupling, scales)
+        return Metric(self.root @ half @ _power(half @ steepness @ half, -0.25), coupling, scales, self.correlation)
 
 
 def _power(matrix: Floats, power: float) -> Floats:

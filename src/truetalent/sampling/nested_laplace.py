@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _BLOCK = 50_000  # draws times rows worked out together
 _NEAR = 0.01  # the squared length of a Newton step, in sds, that is not worth taking
-_QUIET, _NOISY = 0.5, 2.5  # sds of the log weight, given the parameters: one that costs little; one that is hopeless
+# Sds of the log weight, given the parameters: one that costs little; one past which chains are quicker; a hopeless one.
+_QUIET, _NOISY, _HOPELESS = 0.5, 1.1, 2.5
 
 
 class NestedLaplace:
@@ -72,16 +73,18 @@ def routes(target: Target, proposal: Proposal, rng: np.random.Generator) -> Iter
         laplace.thorough = True
         noise = laplace.log_weight_sd(trial)
     nested = Route("nested Laplace", laplace, marginal.exact.size)
-    if noise < (_QUIET if marginal.exact.group_kernel else _NOISY):
+    jumps = target.solution.context.search.structure.jumps  # steps in the likelihood, which a gradient cannot see
+    bearable = _HOPELESS if jumps else _NOISY
+    if noise < (_QUIET if marginal.exact.group_kernel else bearable):
         yield nested
     if not marginal.exact.group_kernel:
         return
     summed = marginal_of(target.problem, smooth=marginal.integrator.smooths)
     summed.settle(target.origin)
-    # An integral that has not settled is only another approximation. But a gradient cannot see a step.
-    integrator, jumps = summed.integrator, target.solution.context.search.structure.jumps
+    # An integral that has not settled is only another approximation.
+    integrator = summed.integrator
     if not integrator.error > integrator.max_error or (jumps and integrator.smooths and integrator.error < np.inf):
         summed.tangent(target.origin)
         yield Route("quadrature", target.weigher(summed), 0, lambda theta: summed.draw_effects(theta, rng))
-    elif _QUIET <= noise < _NOISY:
+    elif _QUIET <= noise < bearable:
         yield nested

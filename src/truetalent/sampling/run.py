@@ -39,7 +39,8 @@ class Sample:
         if self.origins is None:
             length = -(-len(values) // self.chains)
             padded = np.concatenate([values, values[len(values) - (-len(values) % length) :]])
-            sizes = ess_and_rhat(padded.reshape(self.chains, length, values.shape[1]))[0]
+            # Chains that overshoot can seem better than independent, but that helps only a symmetric quantity's mean.
+            sizes = np.minimum(ess_and_rhat(padded.reshape(self.chains, length, values.shape[1]))[0], len(values))
         else:
             sizes = resampled_ess(values, self.origins)
         return np.where((values == values[0]).all(axis=0), len(values), sizes)

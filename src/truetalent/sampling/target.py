@@ -10,6 +10,8 @@ from truetalent.errors import FitError, listed
 from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.custom import Flat
 from truetalent.language.distributions.roles import SCALES
+from truetalent.language.graph import PARAMETER, Node, derivative, total, walk
+from truetalent.language.program import Program
 from truetalent.model.objective import (
     Derivatives,
     Objective,
@@ -124,6 +126,21 @@ class Target(Objective):
         """As a density of x."""
         value = self.priors.value(theta) + self.value(theta)
         return np.where(np.isfinite(value), value, -np.inf)
+
+    def prior_gradient(self, theta: Floats) -> Floats:
+        """Of the written priors. Chains ask at every step, and one program costs a tenth of a term for each prior."""
+        program, places = self._prior_slopes
+        values = self.problem.values | {node: theta[:, place] for node, place in places.items()}
+        gradient = np.zeros(theta.shape)
+        for place, slope in zip(places.values(), program(values), strict=True):
+            gradient[:, place] = slope
+        return gradient
+
+    @cached_property
+    def _prior_slopes(self) -> tuple[Program, dict[Node, int]]:
+        density = total(distribution.logpdf(parameter) for parameter, distribution in self.problem.model.priors)
+        places = {node: self.problem.layout.places[node.label] for node in walk([density]) if node.op is PARAMETER}
+        return Program([derivative(density, node) for node in places], self.problem.values), places
 
     def weigher(self, likelihood: Objective) -> Weigh:
         """For a likelihood with no effects left in it."""

@@ -11,7 +11,7 @@ from truetalent.sampling.proposal import Proposal
 from truetalent.sampling.target import Target
 from truetalent.sampling.whitening import Whitened
 
-_ACCEPTANCE = 0.8  # the mean chance at which the step is set, as in Stan
+_ACCEPTANCE = 0.85  # the mean chance at which the step is set; high, since a rejection repeats a draw
 _MAX_STEP = 0.9  # radians of a standard normal's orbit; with jitter, still under a quarter of it
 _STEP_JITTER, _TIME_JITTER = 0.3, 0.35  # each way, so that no period of the posterior is matched
 _TURN = 1.7  # radians that the slowest coordinate should go round: a little past where it forgets its start
@@ -34,7 +34,7 @@ class Ensemble:
         best = int(proposal.mixture.weights.argmax())
         self.white = Whitened(target, proposal.mixture.centres[best], proposal.mixture.scale_factors[best])
         self.size, self.blind = self.white.size, target.solution.context.search.structure.jumps
-        self.metric = Metric.identity(self.size, self.white.levels)
+        self.metric = Metric.first(self.size, self.white.levels, self.white.correlation)
         self.step, self.time = 0.5, _TURN
         self.retries, self.jumping, self.work = False, False, 0.0
         self.jump_rate, self.jumps = _JUMPS, 0.0  # those proposed for each step, and the share lately accepted
@@ -135,7 +135,7 @@ class Ensemble:
     def _set_time(self, correlations: Floats) -> None:
         """In a normal, a coordinate's correlation is the cosine of the angle that it went round."""
         own, effects = np.split(np.nan_to_num(correlations), [self.size])
-        slowest = max([*own, *(np.quantile(effects, [0.95]) if len(effects) else [])])
+        slowest = max([*own, *(np.quantile(effects[span], 0.9) for span in self.white.spans.values())])
         wanted = self.time * min(_TURN / math.acos(np.clip(slowest, -1, 0.99)), 2)
         # Only an effect that is slow needs long trajectories, if the parameters can jump.
         spared = self.jumps > _GOOD_JUMPS and slowest in own
@@ -147,6 +147,6 @@ class Ensemble:
         if np.sum(centre**2) <= _FAR**2 * max(self.size / 4, 1):
             return False
         self.white = Whitened(self.target, white.parameters(centre[None])[0], white.root)
-        self.metric = Metric.identity(self.size, white.levels)
+        self.metric = Metric.first(self.size, white.levels, self.white.correlation)
         self.state = self._at(self.white.backward(*white.forward(self.state.points)))
         return True

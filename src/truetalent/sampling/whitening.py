@@ -1,5 +1,6 @@
 """The joint posterior of parameters and effects, on whitened and partially non-centred coordinates."""
 
+import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,14 +8,26 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.model.objective import TermSum
 from truetalent.numerics.threads import parallel_map
+from truetalent.sampling.hmc import Correlation
 from truetalent.sampling.target import Target
 
 if TYPE_CHECKING:
-    from truetalent.mixed.joint_density import JointDensity
+    from truetalent.mixed.joint_density import JointDensity, Mode
 
 _BLOCK = 60_000  # chains times rows worked out together
 OVERHEAD = 8_000  # rows that cost as much as the Python in one gradient
 _LEAST_WEIGHT = 1e-4  # of a level's data against its prior
+_MAX_TIED = 1_000  # levels tied together, past which their factor would cost more in each step than it saves
+
+
+def _correlation(joint: "JointDensity", mode: "Mode") -> Correlation | None:
+    """None where the effects are independent, or their normal approximation is no guide."""
+    dense = max(len(getattr(kernel, "rest", ())) for kernel in joint.symbolic.kernels)
+    if joint.symbolic.entries == joint.size or dense > _MAX_TIED or not joint.latents.normal:
+        return None
+    variances = mode.factor.variances()[0]
+    usable = np.isfinite(mode.value[0]) and (variances > 0).all()
+    return Correlation(mode.factor, np.sqrt(variances), variances * mode.entries[0, : joint.size]) if usable else None
 
 
 class Whitened:
@@ -28,19 +41,23 @@ class Whitened:
         self.target, self.centre, self.root, self.size = target, centre, root, len(centre)
         self.marginal = marginal = target.solution.marginal
         self.rows, self.levels = (marginal or target.solution.objective).rows, marginal.exact.size if marginal else 0
-        self.fixed = TermSum([*target.problem.priors, *(() if marginal else target.problem.terms)])
+        problem, self.correlation = target.problem, None
+        spans = {name: problem.layout.span(name) for effect in problem.model.effects for name in effect.names}
+        self.spans = {name: np.arange(at.start, at.stop) - len(problem.layout.names) for name, at in spans.items()}
+        self._likelihood = TermSum(() if marginal else problem.terms)
         self.b = self.log_r = np.zeros((0, 1 + self.size))
         if marginal:
             points = target.theta(centre + np.vstack([0 * centre, root.T, -root.T]))
             start = marginal.tangent(points[0])[0][None]
-            z, r = np.array([self._mode(marginal.integrator.joint, theta, start) for theta in points]).transpose(
-                1, 2, 0
-            )
+            joint = marginal.integrator.joint
+            middle = joint.mode(points[:1], start)
+            modes = itertools.chain([middle], (joint.mode(theta[None], start) for theta in points[1:]))
+            z, r = np.array([self._weighed(joint, mode) for mode in modes]).transpose(1, 2, 0)
+            self.correlation = _correlation(joint, middle)
             self.b, self.log_r = self._linear(z * (r + 1 / r)), self._linear(np.log(r))
 
-    def _mode(self, joint: "JointDensity", theta: Floats, start: Floats) -> tuple[Floats, Floats]:
+    def _weighed(self, joint: "JointDensity", mode: "Mode") -> tuple[Floats, Floats]:
         """Each latent's conditional mode, and its r."""
-        mode = joint.mode(theta[None], start)
         weights = np.fmax(1 / mode.factor.variances()[0] - 1, _LEAST_WEIGHT)
         if not joint.standard.all():  # other priors' curvature is not 1, and in a heavy tail is even negative
             lines = range(min(len(self.target.problem.model.likelihoods), len(joint.terms)))
@@ -101,8 +118,10 @@ class Whitened:
         """
         target, y, w = self.target, points[:, : self.size], points[:, self.size :]
         theta = target.theta(self.parameters(y))
-        (value, by_theta), (more, first, _) = self.fixed.gradient(theta), target.diagonal_derivatives(theta)
-        value, by_theta, gradient = value + more, by_theta + first, np.zeros(points.shape)
+        value, by_theta, _ = target.diagonal_derivatives(theta)
+        by_theta, gradient = by_theta + target.prior_gradient(theta), np.zeros(points.shape)
+        if with_value:
+            value += target.priors.value(theta)
         if self.marginal:
             mean, sd, factor = self._levels(y)
             more, first, by_z = self._joint(theta, mean + sd * w, with_value)
@@ -110,6 +129,9 @@ class Whitened:
             by_log_r = by_z * mean * (1 - 2 * share) - (by_w * w + 1) * share
             gradient = np.hstack([((by_z * factor) @ self.b + by_log_r @ self.log_r)[:, 1:], by_w])
             value, by_theta = value + more + np.log(sd).sum(axis=1), by_theta + first
+        else:
+            more, first = self._likelihood.gradient(theta)
+            value, by_theta = value + more, by_theta + first
         gradient[:, : self.size] += (by_theta * target.units(theta))[:, target.free] @ self.root
         steep = ~np.isfinite(gradient.sum(axis=1))
         value[steep | ~np.isfinite(value)], gradient[steep] = -np.inf, 0

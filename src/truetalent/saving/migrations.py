@@ -70,6 +70,11 @@ def _model_result(result: Tree) -> None:
     result["formula"], result["averages"] = None, {}
 
 
+def _posterior(result: Tree) -> None:
+    _model_result(result)
+    result["divergences"] = 0
+
+
 def _fit(result: Tree) -> None:
     _model_result(result)
     _rename(result["estimate"], height="log_density", spread="covariance_factor", flat="null_space", doubts="diagnoses")
@@ -137,7 +142,7 @@ _FROM_FORMAT_1: dict[str, Callable[[Tree], None]] = {
     "regression": _regression,
     "fit": _fit,
     "comparison": lambda result: _frames(result, "scores"),
-    "posterior": _model_result,
+    "posterior": _posterior,
     "projection": _projection,
     "backtest": lambda result: _frames(result, "summary", "forecasts", "bins", "failed"),
     "stability": lambda result: _frames(result, "points"),

@@ -415,6 +415,7 @@ class Posterior(ModelResult):
     ess: dict[str, float]
     pareto_k: float
     chains: int
+    divergences: int
     parameter_draws: Array
     kept: Array
     effect_draws: Array

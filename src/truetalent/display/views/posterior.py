@@ -12,7 +12,7 @@ from truetalent.results.posterior import Posterior
 
 
 class PosteriorView(ModelResultView[Posterior]):
-    attributes = "model columns n level route pareto_k priors params se ess table"
+    attributes = "model columns n level route pareto_k chains divergences priors params se ess table"
 
     def __init__(self, result: Posterior, loo: bool = False) -> None:
         """`loo` says whether the leave-one-out score is wanted."""
@@ -36,6 +36,8 @@ class PosteriorView(ModelResultView[Posterior]):
         if sizes := {name: size for name, size in result.ess.items() if size == size}:
             worst = min(sizes, key=sizes.__getitem__)
             answer.append(f"They are worth at least {sizes[worst]:,.0f} independent ones (the fewest are for {worst}).")
+        if result.route == "HMC":
+            answer.append(f"{result.chains} chains had {w.counted(result.divergences, 'divergence')}.")
         answer += [str(self.loo)] if self.loo else []
         notes = [*result.notes, *(self.loo.notes if self.loo else [])]
         table = estimates(result.estimates, "sd", "mean", "low", "high", ess=w.fixed(0))
