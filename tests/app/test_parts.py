@@ -107,6 +107,14 @@ def test_a_curves_names_keep_clear_of_the_columns(kind):
     assert answer.model.startswith("curve = base_ + slope_*base\n`3P made` ~ ")
 
 
+def test_a_mistake_in_model_text_is_quoted_as_it_was_typed():
+    assert "Gamma(mean=3, shape=entity +)" in done("curve", model="made ~ Gamma(mean=3, shape=entity +)").message
+
+
+def test_a_curve_rounds_totals_that_come_from_averages():
+    assert done("curve", top="made * 0.3", bottom="tried * 0.3").sentences[0].startswith("Converged")
+
+
 def test_an_attempt_at_another_outcome_is_left_out_of_the_comparison():
     html = done("curve", "attempts", tried=as_tried([Shape(model="age ~ Normal(a, s)")]))
     assert "Attempt 1 is left out. It is a model of age" in html

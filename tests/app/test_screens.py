@@ -129,6 +129,7 @@ def test_team_ratings_and_a_match(page, address):
     chance = ratings.predict({"home": ["Ajax"], "away": ["Fulham"]})["away_win"][0]
     assert f"Away to Ajax: win {chance:.1%}" in follow(page, "Work out the odds", "button")
     assert fits_a_phone(page)
+    assert "Every match alike" in follow(page, "Does it work?")
 
 
 def test_building_a_curve(page, address):

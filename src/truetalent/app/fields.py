@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from truetalent.app.questions import FILTERS, TESTS, Field, Question, kind_of
+from truetalent.app.questions import FILTERS, PRICES, TESTS, Field, Question, kind_of
 from truetalent.app.tasks import Values
 from truetalent.errors import Error
 from truetalent.io.cells.numbers import read_cells
@@ -84,6 +84,10 @@ def keywords_of(question: Question, values: Values, source: Source) -> dict[str,
         keywords["toward"] = keywords.pop("centre")
     if "home" in keywords:
         _name_the_result(keywords)
+    if prices := {field.name: keywords.pop(field.name) for field in PRICES if field.name in keywords}:
+        if lacking := [name for name in ("home_price", "away_price") if name not in prices]:
+            raise FieldError(lacking[0], "Choose this too, or leave all the odds blank.")
+        keywords["prices"] = tuple(prices.values())
     if conditions := [*_filters(values, source), *filter(None, [keywords.pop("where", "")])]:
         keywords["where"] = all_of(conditions)
     return keywords

@@ -39,7 +39,8 @@ def perform(task: Task) -> object:
             warnings.simplefilter("ignore")  # what a visitor needs of them is in the notes
             return _PARTS[task.part](task, values)
     except FieldError as error:
-        return Failure(plain(str(error), values), error.field)
+        # The model language has keywords of its own, and its errors quote the visitor's text.
+        return Failure(str(error) if error.field == "model" else plain(str(error), values), error.field)
     except tt.Error as error:
         question = READING if task.part == "profile" else question_of(task.page, values)
         return Failure(plain(str(error), values), blamed(str(error), question, values))

@@ -20,7 +20,8 @@ def profile_of(source: Source) -> Profile:
     if not len(table.rows):
         raise DataError("That has headings, but no rows under them. Bring the whole table.")
     survey = Survey(source)
-    talent, history = ([as_values(keywords) for keywords in found] for found in (survey.regress(), survey.project()))
+    suggested = (survey.regress(), survey.project(), survey.rate())
+    talent, history, matches = ([as_values(keywords) for keywords in found] for found in suggested)
     first = [table.as_given(name).head(_FIRST_ROWS).to_list() for name in source.names]
     return Profile(
         rows=len(table.rows),
@@ -33,7 +34,8 @@ def profile_of(source: Source) -> Profile:
             "talent": talent,
             "next": history or talent,
             "check": history or talent,
-            "ratings": [as_values(keywords) for keywords in survey.rate()],
+            "ratings": matches,
+            "check-ratings": matches,
             "curve": [_as_curve(values, survey.ages) for values in talent if values["kind"] in _AS_CURVE],
         },
         times=[*survey.times, *survey.seasons],

@@ -74,6 +74,19 @@ _TOWARD = Field("toward", "Expect more or less by", "column", "Such as position,
 _FLAT = Field("flat", "Ignore playing time", "tick")
 _ADJUST = Field("adjust", "Allow for", "column", "A condition, such as the opponent.")
 _BALLAST = Field("ballast", "Ballast", "number", "Average trials to add to each record, if you know it.")
+_MATCH = [
+    Field("home", "Home team, or winner", "column", required=True),
+    Field("away", "Away team, or loser", "column", required=True),
+    Field("home_score", "Home score", "column"),
+    Field("away_score", "Away score", "column"),
+    Field("winner", "Or who won", "column", "With neither scores nor this, the first team won."),
+]
+_NEUTRAL = Field("neutral", "Neutral ground", "column", "1 or true where nobody was at home.")
+PRICES = [
+    Field("home_price", "Bookmaker's odds: home", "column", "To see whether the ratings would have beaten them."),
+    Field("draw_price", "Bookmaker's odds: draw", "column"),
+    Field("away_price", "Bookmaker's odds: away", "column"),
+]
 _NEXT = [
     Field("next", "Size of the next sample", "number", "Such as 600 at-bats, or 162 games."),
     Field("line", "Over or under", "number", "A mark for that sample, such as 29.5."),
@@ -113,16 +126,8 @@ QUESTIONS = {
         "Team ratings",
         "How strong is each team?",
         "This needs a row for each match: who played, when, and either the scores or who won.",
-        [
-            Field("home", "Home team, or winner", "column", required=True),
-            Field("away", "Away team, or loser", "column", required=True),
-            Field("home_score", "Home score", "measure"),
-            Field("away_score", "Away score", "measure"),
-            Field("winner", "Or who won", "column", "With neither scores nor this, the first team won."),
-            _TIME,
-            _ROWS,
-        ],
-        [_SEASON, Field("neutral", "Neutral ground", "column", "1 or true where nobody was at home."), _WHERE],
+        [*_MATCH, _TIME, _ROWS],
+        [_SEASON, _NEUTRAL, _WHERE],
     ),
     "check": Question(
         "backtest",
@@ -132,6 +137,14 @@ QUESTIONS = {
         "It needs a column that says when.",
         [_WHO._replace(required=True), *_counted(), _TIME, _AGE, _ROWS],
         [_SEASON, _FEWEST, _LOWER, _ALSO, _ADJUST, _TOWARD, _FLAT, _WHERE],
+    ),
+    "check-ratings": Question(
+        "backtest",
+        "Does it work?",
+        "Do the ratings work on my matches?",
+        "This forecasts your later matches from the earlier ones, and marks the ratings beside simpler methods.",
+        [*_MATCH, _TIME, _ROWS],
+        [*PRICES, _SEASON, _NEUTRAL, _WHERE],
     ),
     "curve": Question(
         "fit",
@@ -147,6 +160,7 @@ QUESTIONS = {
         "Draw the curve",
     ),
 }
+OF_MATCHES = ("ratings", "check-ratings")
 RECORD = Question(
     "estimate",
     "One record",
@@ -244,4 +258,4 @@ def in_words(values: Values) -> str:
         f"{get(only)} {TESTS.get(get(test, ''), 'is')} {get(than, '')}" for only, test, than in FILTERS if get(only)
     ]
     tests += [values["where"]] if get("where") else []
-    return phrase + (f", where {' and '.join(tests)}" if tests else "")
+    return phrase.replace("`", "") + (f", where {' and '.join(tests)}" if tests else "")

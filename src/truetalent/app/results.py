@@ -18,6 +18,7 @@ from truetalent.display.views.talent import TalentView
 from truetalent.io.readers.files import open_bytes
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_operand
+from truetalent.results.backtest import Backtest
 from truetalent.results.fit import Fit
 from truetalent.results.talent import Talent
 
@@ -44,7 +45,7 @@ def _result(verb: str, upload: Upload, keywords: dict[str, Any]) -> Any:
 @lru_cache(maxsize=10)
 def _remembered(verb: str, source: Source, keywords: tuple[tuple[str, Any], ...]) -> Any:
     result = getattr(tt, verb)(data=source, **dict(keywords))
-    if verb == "backtest":
+    if isinstance(result, Backtest):
         return replace(result, labels={method: METHODS.get(method, method) for method in result.labels})
     return result
 
@@ -58,6 +59,8 @@ def curve(upload: Upload, values: Values, shape: Shape) -> Fit:
     y, size, x = (
         as_operand(source, keywords[name]) if name in keywords else "" for name in (kind.top, kind.bottom, "x")
     )
+    y = y if kind.top == "value" else _whole(y)
+    size = _whole(size) if kind.bottom == "trials" else size
     conditions = [keywords["where"]] if "where" in keywords else []
     conditions += [f"{size} > 0"] if size and kind.top == "value" else []  # a value of no weight says nothing
     with beside("group"):
@@ -76,6 +79,11 @@ def curve(upload: Upload, values: Values, shape: Shape) -> Fit:
             raise FieldError("model", str(error)) from None
         raise
     return fit
+
+
+def _whole(operand: str) -> str:
+    """A product, such as a per-game average times games, is rounded, as the other verbs round it."""
+    return f"floor({operand} + 0.5)" if operand.startswith("(") and "*" in operand else operand
 
 
 def _record(values: Values) -> TalentView:

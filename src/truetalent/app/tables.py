@@ -19,7 +19,13 @@ _KEYS = {
     "check": "Typical miss is the root mean squared error, in which larger samples count for more. Less luck is the "
     "same with the later sample's own luck taken out. In range is how often the result fell inside the method's "
     "range, which should be near 95%.",
+    "check-ratings": "Miss is the ranked probability score: how far the chances were from the result. Lower is better.",
 }
+_BETS = (
+    "Expected is the profit that the ratings claimed, and Return is what came, as shares of what was staked. "
+    "The best of several rows flatters, so judge by the first."
+)
+_FORECASTERS = {"ratings": "The ratings", "elo": "Elo", "mean": "Every match alike", "market": "The bookmaker"}
 _SCORES = {"method": "Method", "rmse": "Typical miss", "talent_rmse": "Less luck", "coverage": "In range"}
 _SCORES |= {"tied": "Best, or tied"}
 
@@ -41,6 +47,8 @@ def arranged(page: str, view: View[Any], summary: Summary) -> tuple[TableBlock |
     if page == "check":
         scores = next(block for block in summary.blocks if isinstance(block, TableBlock))
         return None, [with_plain_headings(replace(scores, frame=scores.frame[list(_SCORES)]), _SCORES), _KEYS[page]]
+    if page == "check-ratings":
+        return None, _match_scores([block for block in summary.blocks if isinstance(block, TableBlock)])
     blocks: list[Block] = []
     for block in summary.blocks:
         if isinstance(block, TableBlock):
@@ -61,6 +69,15 @@ def _entities(page: str, block: TableBlock, view: View[Any]) -> TableBlock:
     first = [name for name in dict.fromkeys(wanted) if name in names]
     frame = block.frame[[*first, *(name for name in names if name not in (*first, "prior"))]]
     return with_plain_headings(replace(block, frame=frame), view.result.counted.given)
+
+
+def _match_scores(tables: list[TableBlock]) -> list[Block]:
+    scores, *bets = tables
+    frame = scores.frame.select(pl.col("method").replace(_FORECASTERS), "rps")
+    blocks: list[Block] = [with_plain_headings(replace(scores, frame=frame), {"rps": "Miss"}), _KEYS["check-ratings"]]
+    for table in bets:
+        blocks += [with_plain_headings(table), _BETS]
+    return blocks
 
 
 def comparison_table(scores: pl.DataFrame) -> TableBlock:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from truetalent.app.curves import Shape, as_tried, attempts
-from truetalent.app.questions import FILTERS, ONE, QUESTIONS, READING, TEAM, Question, in_words, question_of
+from truetalent.app.questions import FILTERS, OF_MATCHES, ONE, QUESTIONS, READING, TEAM, Question, in_words, question_of
 from truetalent.app.tasks import Profile, Task, Values
 from truetalent.app.uploads import Upload
 
@@ -38,8 +38,19 @@ class Visit:
         return self.asked.get("of", "") if self.page == "one" else self.page
 
     @property
+    def tabs(self) -> dict[str, Question]:
+        """With one of the two backtests: that of records, unless the visitor or the file is on matches."""
+        on_records = self.tab in ("talent", "next", "check")
+        of_matches = self.asked.get("home") or self.tab == "check-ratings" or self.guesses_for("ratings")
+        unsuited = "check" if of_matches and not on_records else "check-ratings"
+        return {page: question for page, question in QUESTIONS.items() if page != unsuited}
+
+    def guesses_for(self, page: str) -> list[Values]:
+        return self.profile.guesses.get(page, []) if self.profile else []
+
+    @property
     def guesses(self) -> list[Values]:
-        return self.profile.guesses.get(self.page, []) if self.profile else []
+        return self.guesses_for(self.page)
 
     @property
     def guessed(self) -> bool:
@@ -97,7 +108,9 @@ class Visit:
             return address(page, {name: text for name, text in values.items() if name not in own})
         if page == self.page:
             return address(page, self.asked)
-        if not self.profile or self.guessed or "ratings" in (page, self.tab):
+        if page in OF_MATCHES and self.page in OF_MATCHES and not self.guessed:
+            return address(page, values)
+        if not self.profile or self.guessed or page in OF_MATCHES or self.tab in OF_MATCHES:
             return address(page, self.file)
         names = {field.name: field for field in (question or QUESTIONS["talent"]).every_field}
         carried = {name: values[name] for name in _CARRIED if name in names and values.get(name)}
@@ -111,7 +124,7 @@ class Visit:
     def other_guesses(self) -> dict[str, str]:
         """Their addresses, by their words."""
         rest = {name: text for name, text in self.values.items() if name not in (*_OUTCOME, *_WHOSE)}
-        if self.page == "ratings":
+        if self.page in OF_MATCHES:
             rest = self.file
         others = [guess for guess in self.guesses if any(self.values.get(k, "") != guess.get(k, "") for k in _TELLING)]
         return {in_words({k: guess.get(k, "") for k in _TELLING}): address(self.page, guess | rest) for guess in others}
