@@ -110,7 +110,7 @@ def is_sport(columns: Sequence[str]) -> bool:
     return any(map(_SPORT.search, columns))
 
 
-def league(luck: str, columns: Sequence[str] = ("player",)) -> str:
+def league(luck: str, columns: Sequence[str]) -> str:
     return f"{'League' if is_sport(columns) else 'Overall'} {'rate' if CONJUGATE_FAMILIES[luck].counts else 'mean'}"
 
 

@@ -117,7 +117,9 @@ class Pooled(CheckedMethods):
     def _with_keys(self, frame: pl.DataFrame, populations: Ints) -> pl.DataFrame:
         """A `by` column that shares its name with one of these is called by_NAME."""
         keys = [self.summary[name].gather(populations) for name in self.by]
-        keys = [key.alias(f"by_{key.name}") if key.name in frame.columns else key for key in keys]
+        keys = [
+            key.alias(f"by_{key.name}") if key.name in {*frame.columns, *Heterogeneity._fields} else key for key in keys
+        ]
         return pl.DataFrame([*keys, *frame.fill_nan(None)])
 
     def _alone(self) -> Pooling:

@@ -105,7 +105,7 @@ class Pooling:
 
     def new_interval(self) -> tuple[float, float]:
         """For the talent of an entity that has no record, and average terms."""
-        se, records = self.mean_errors()[0], self.records
+        (se, least, most), records = self.mean_errors(), self.records
         if self._df and self.method == "reml":
             reach = self._t * (self.tau2 + se**2) ** 0.5
             return self.mean - reach, self.mean + reach
@@ -124,7 +124,7 @@ class Pooling:
             student = self._scale * (self.tau2 + se**2) * (self._t / special.ndtri((1 + self.level) / 2)) ** 2
             talent = talent.widened(np.maximum(student - talent.sd**2, 0)[:, None])
         low, high = talent.interval(self.level)
-        return float(low[0]), float(high[0])
+        return min(float(low[0]), least), max(float(high[0]), most)  # a newcomer is no better known than the mean
 
     def record_intervals(self) -> tuple[Floats, Floats]:
         """What each record says alone: the score interval, which is Wilson's for successes."""

@@ -25,7 +25,7 @@ def ranking(result: Lines, canvas: Canvas, name: Any) -> None:
     places = canvas.rows(list(map(w.printable, result.titles(shown))), hidden)
     value, low, high = shown[list(interval_columns(stat))]
     canvas.intervals(places, value, low, high, f"Talent, {w.width(result.level)}")
-    canvas.reference(x=result.league[stat], label="League")
+    canvas.reference(x=result.league[stat], label="League" if w.is_sport(result.entity) else "Overall")
     when = f" as of {w.label(result.at)}" if isinstance(result, ProjectedLines) else ", with luck taken out"
     canvas.finish(f"{plain(stat, 24)}{when}", _measure(result, stat))
 
@@ -46,7 +46,7 @@ def line(result: Lines, canvas: Canvas, name: Any) -> None:
     canvas.intervals(places, value, low, high, f"Talent, {w.width(result.level)}")
     canvas.reference(x=50, label="Median")
     canvas.ax.set_xlim(-2, 102)
-    canvas.finish(plain(title, 44), "Percentile in the league")
+    canvas.finish(plain(title, 44), "Percentile")
 
 
 def explain(result: Lines, canvas: Canvas, name: Any) -> None:

@@ -8,11 +8,12 @@ from truetalent.display import wording as w
 from truetalent.display.document import TableBlock
 from truetalent.results.regression import Regression
 
+_SUBGROUPS = 200  # more populations are a batch of jobs, whose errors are worked out only when asked for
 _CENTRE = ["mean", "se", "low", "high", "new_low", "new_high"]
 
 
 def is_meta_analysis(fitted: Regression) -> bool:
-    return bool(fitted.counted.se) or fitted.method == "reml"
+    return (bool(fitted.counted.se) or fitted.method == "reml") and len(fitted.summary) <= _SUBGROUPS
 
 
 def mean_in_words(fitted: Regression, rate: w.Format) -> str:

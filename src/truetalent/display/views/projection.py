@@ -24,12 +24,12 @@ class ProjectionView(View[Projection]):
         result = self.result
         table, params = result.current, result.params
         rate = w.talent_format(table, result.luck)
-        league = w.league(result.luck)
+        league = w.league(result.luck, result.entity)
         answer = [
             f"{w.entities(len(table), result.entity)}, as of {w.label(result.at)}. {league} {rate(result.league)}."
         ]
         if result.method == "marcel":
-            answer.append("Marcel weighs the last three seasons 5, 4 and 3, and adds the league's rate as ballast.")
+            answer.append(f"Marcel weighs the last three seasons 5, 4 and 3, and adds the {league.lower()} as ballast.")
         elif result.method == "drift":
             answer.append(f"Half of a change in form is gone after {self._span(params['half_life'])}.")
         else:
@@ -47,7 +47,7 @@ class ProjectionView(View[Projection]):
         blocks: list[Block] = []
         if len(result.conditions):
             effect = w.scale(result.conditions["effect"], bare=result.family.bounded, digits=2)
-            title = "What each condition adds to the league's rate"
+            title = f"What each condition adds to the {league.lower()}"
             largest = result.conditions.sort("effect", descending=True, maintain_order=True)
             blocks.append(TableBlock(largest, title, (), {"effect": effect}, "conditions", brief=True))
         formats = dict.fromkeys(["talent", "low", "high"], rate) | dict.fromkeys(
