@@ -126,3 +126,9 @@ def test_a_term_of_a_few_whole_values_gets_a_note(role):
         for term in ("ward", "factor(ward)", "ward * 1")
     ]
     assert noted == [True, False, False]
+
+
+def test_a_projection_has_the_same_note():
+    rows = np.arange(240)
+    table = {"who": rows % 24, "year": rows // 24, "ward": rows % 5, "y": np.random.default_rng(3).normal(size=240)}
+    assert "give factor(ward)" in " ".join(tt.project(table, entity="who", time="year", value="y", adjust="ward").notes)

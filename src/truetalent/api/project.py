@@ -9,6 +9,7 @@ import polars as pl
 from truetalent.api.options import call_of
 from truetalent.errors import DataError, Error, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
+from truetalent.io.requests.codes import factor_notes
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.stats import Stats, stats_among
@@ -129,6 +130,8 @@ def project(
 
         return project_lines(source, reader, several, centre, given, call_of(project, given, source.path))
     reader, panel, records = reader.read(source, where)
+    terms = {text: records.numbers[text] for text in (*reader.adjust, *reader.toward) if text in records.numbers}
+    read_notes = [*records.notes, *factor_notes(source, terms)]
     reserved = [*COLUMNS, *counted.columns, time]
     names = EntityNames.read(source, label, reader.entities, where, time=time, reserved=reserved)
     held = dict(params or {}) | {name: given[name] for name in ("ballast", "half_life") if given[name] is not None}
@@ -144,7 +147,7 @@ def project(
     hurdle, cautions = fit_playing_time(filter_run, [filter_run.known.rows]) if playing_time else (None, [])
     return Projection(
         playing_time_model=hurdle,
-        notes=[*records.notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes, *cautions],
+        notes=[*read_notes, *_notes(reader, filter_run.params, method, toward), *fitted.notes, *cautions],
         call=call_of(project, given, source.path),
         frame_kind=source.frame_kind,
         level=float(level),
