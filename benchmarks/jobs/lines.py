@@ -68,3 +68,10 @@ def simulate(rows, folder, scratch):
     table = seasons(rows, folder)
     p = tt.project(table, **ROLES, stats=STATS, playing_time="pa")
     return Contest(lambda: p.simulate(p.current.select("id")[:500]))
+
+
+@job({"small": 300, "usual": 3_000, "ten times": 30_000}, target=None)
+def one_table(rows, folder, scratch):
+    """regress on 13 statistics of one table, each informing the others"""
+    table = seasons(7 * rows, None).filter(pl.int_range(pl.len()) % 7 == 0)
+    return Contest(lambda: tt.regress(table, entity="id", stats=STATS).table)

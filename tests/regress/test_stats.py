@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import truetalent as tt
+from truetalent.cli.predicting import predict
 
 STATS = {"a": "made of n", "b": "count per minutes", "c": "value weighted by n"}
 C = pl.col
@@ -113,3 +114,10 @@ def test_it_saves_and_prints(fitted, tmp_path):
 def test_what_cannot_be_meant_is_refused(rows, options, message):
     with pytest.raises(tt.Error, match=message):
         tt.regress(rows, **{"entity": "id", "stats": STATS} | options)
+
+
+def test_the_command_prints_predictions_of_lines(fitted, tmp_path):
+    fitted.save(tmp_path / "lines.json")
+    (tmp_path / "next.csv").write_text("id,n\n3,100\n")
+    view = predict(str(tmp_path / "lines.json"), str(tmp_path / "next.csv"))
+    assert view.summary().blocks[0].frame.columns == ["id", "name", "both", "both_low", "both_high", "a", "b", "c"]

@@ -7,13 +7,15 @@ import polars as pl
 
 from truetalent.arrays import Ints
 from truetalent.display import wording as w
-from truetalent.display.document import Summary, TableBlock
+from truetalent.display.document import Block, Summary, TableBlock
+from truetalent.display.stat_lines import line_block
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.io.input_columns import with_inputs
 from truetalent.io.readers.source import Source
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import PredictsEntities
+from truetalent.results.line_predictions import PredictsLines
 from truetalent.results.pricing import lines_of
 
 _RATES = ("observed", "prior", "talent", "rate")
@@ -72,6 +74,10 @@ class PredictionView(View[Result]):
             formats = dict.fromkeys(_CHANCES, _chance)
         elif "home_win" in self.frame:
             answer, formats = f"Predictions for {rows}.", dict.fromkeys(_CHANCES, _chance)
+        elif isinstance(self.result, PredictsLines) and not {"quantity", "outcome"} & self.asked.keys():
+            stats, derived = self.result.stats, list(self.result.derived)
+            blocks: list[Block] = [line_block(frame, keys, stats, derived, "table"), "--out writes every column."]
+            return Summary("Predictions", [f"Predictions for {rows}."], blocks, self.notes)
         else:
             answer = f"Predictions for {rows}."
             bare = isinstance(self.result, PredictsEntities) and self.result.family.bounded
