@@ -53,3 +53,23 @@ def hospitals(rows, folder, scratch):
     flags = [word for term in TERMS for word in ("--adjust", term)]
     command = ["regress", scratch / "rows.parquet", "--entity", "hospital", "--successes", "died", *flags, "--ranks"]
     return Contest(ours, {"glmer": glmer}, agree, command)
+
+
+@job({"small": 15, "usual": 300, "ten times": 3000})
+def meta_analysis(size, folder, scratch):
+    """A meta-analysis by REML, with its intervals and heterogeneity"""
+    rng = np.random.default_rng(0)
+    se = rng.lognormal(-1, 0.5, size)
+    table = pl.DataFrame({"effect": rng.normal(0, np.hypot(se, 0.3)), "se": se})
+    return Contest(lambda: tt.regress(table, value="effect", se="se", method="reml").pooling)
+
+
+@job({"small": 300, "usual": 20_000, "ten times": 2_000_000})
+def suggest(size, folder, scratch):
+    """Suggestions for a CSV file of ten counts"""
+    rng = np.random.default_rng(0)
+    trials = rng.integers(1, 600, size)
+    counts = {f"c{j}": rng.binomial(trials, 0.3 / j) for j in range(1, 10)}
+    table = pl.DataFrame({"who": rng.integers(0, 5000, size), "n": trials} | counts)
+    table.with_columns(who=pl.format("p{}", "who")).write_csv(scratch / "counts.csv")
+    return Contest(lambda: tt.suggest(scratch / "counts.csv"))
