@@ -105,6 +105,7 @@ def test_ratings():
         (lambda r: r.flag(fdr=5), "For 5%, give 0.05"),
         (lambda r: r.flag(0.1), "by name"),
         (lambda r: r.flag(threshold="high"), "must be a number"),
+        (lambda r: r.flag(threshold=20), "For 20%, give 0.2"),
         (lambda r: r.ranks("hr"), "names nothing"),
         (lambda r: r.ranks(draws=10**6), "the limit is 100,000"),
         (

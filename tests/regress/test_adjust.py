@@ -196,6 +196,12 @@ def test_saved_and_shared(tmp_path):
     assert found.plot("funnel").get_xlabel() == "Equivalent trials"
 
 
+def test_pandas_and_known_errors():
+    found = league(hospitals("normal", count=10)[0].to_pandas(), "normal", weight=None, se="3/sqrt(n)")
+    assert list(found.table["h"]) == list(found.ranks(draws=20)["h"]) and found.conditions.shape == (4, 5)
+    assert found.plot("forest").get_title("left")
+
+
 def test_a_backtest_predicts_the_later_conditions():
     table = ROWS.with_columns(day=pl.int_range(len(ROWS)) % 10)
     table = table.filter((pl.col("day") < 5) | ((pl.col("x") > 0) == (pl.col("h") % 2 == 0)))

@@ -122,6 +122,7 @@ class Projection(Tracks, PredictsEntities, Ranked):
             lower_is_better=self.lower_is_better,
             centres=np.array([self.league]),
             centre_is_known=True,
+            limits=(self.family.low, self.family.high),
         )
 
     @cached_property

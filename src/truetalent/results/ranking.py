@@ -40,6 +40,7 @@ class Field:
     most_draws: int | None = None  # where they are already made
     width: int = 0  # how many numbers one draw takes to make, if more than the entities
     measure: str = "talent"
+    limits: tuple[float, float] = (-math.inf, math.inf)  # of what is estimated
 
     @cached_property
     def groups(self) -> Ints:
@@ -125,6 +126,10 @@ def _extremes(parts: list[Ints], tail: int) -> list[Ints]:
 def flags_of(
     field: Field, fdr: float, threshold: float | None = None, draws: int | None = None, seed: int = 0
 ) -> dict[str, Any]:
+    low, high = field.limits
+    if threshold is not None and not low < threshold < high:
+        wanted = "between 0 and 1. For 20%, give 0.2" if high == 1 else f"above {low:g}"
+        raise Error(f"threshold is {threshold:g}, but it is a rate, and must lie {wanted}.")
     count, above, below = field.count(draws), *np.zeros((2, len(field.estimates)))
     for values in field.batches(count, seed):
         mark = field.centres_in(values) if threshold is None else threshold

@@ -33,7 +33,8 @@ def population_field(
                 talent = replace(talent.moment_matched(), shared=talent.shared)
             blocks.append((block, i, talent))
     draw = _TalentDraws(blocks, [prior.shape == "conjugate" for prior in priors], len(records))
-    return Field(keys=keys, estimates=means, draw=draw, population=draw.population)
+    limits = records.family.low, records.family.high
+    return Field(keys=keys, estimates=means, draw=draw, population=draw.population, limits=limits)
 
 
 class _TalentDraws:

@@ -5,6 +5,7 @@ from typing import Any
 from truetalent.display import wording as w
 from truetalent.display.plots import regression
 from truetalent.display.plots.canvas import GREY, RED, Canvas, PlotKind, ends, plain
+from truetalent.display.views.base import in_polars
 from truetalent.results.leaguetable import LeagueTable
 
 
@@ -23,15 +24,15 @@ def shrinkage(fitted: LeagueTable, canvas: Canvas, _: Any) -> None:
 
 
 def funnel(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
-    regression.funnel(fitted.standardised, canvas, name, adjusted=True)
+    regression.funnel(in_polars(fitted.standardised), canvas, name, adjusted=True)
 
 
 def shape(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
-    regression.shape(fitted.standardised, canvas, name)
+    regression.shape(in_polars(fitted.standardised), canvas, name)
 
 
 def forest(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
-    regression.KINDS["forest"].draw(fitted.standardised, canvas, name)
+    regression.KINDS["forest"].draw(in_polars(fitted.standardised), canvas, name)
 
 
 KINDS = regression.KINDS | {

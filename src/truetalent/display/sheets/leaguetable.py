@@ -2,6 +2,7 @@
 
 from truetalent.display.sheets import regression
 from truetalent.display.sheets.book import Book, letter, sheet_columns
+from truetalent.display.views.base import in_polars
 from truetalent.results.leaguetable import LeagueTable
 
 
@@ -17,5 +18,5 @@ def write(book: Book, fitted: LeagueTable) -> list[str]:
         "League has the records as they were played. Its cells are values, but for over_expected.",
         "Talent has the equivalent records: those that would say as much in standard conditions. There, observed is "
         "League's adjusted rate.",
-        *regression.write(book, fitted.standardised),
+        *regression.write(book, in_polars(fitted.standardised)),
     ]
