@@ -64,6 +64,10 @@ def test_a_match_is_never_counted_twice():
     unplayed = again(fifth(hg=None, ag=None))
     assert unplayed.history["home_win"][4] == pytest.approx(r.history["home_win"][4])
     assert_frame_equal(unplayed.update(matches[4]).table, r.table)
+    postponed = unplayed.update(matches[4].with_columns(C("date") + dt.timedelta(3)))
+    assert len(postponed.history) == len(matches) and postponed.table["matches"].sum() == 2 * len(matches)
+    with pytest.warns(tt.PredictionWarning, match="already count the result of 2 rows"):
+        r.predict(matches.tail(2))
 
 
 def test_blank_rows_keep_their_place_and_a_slip_does_little_harm():

@@ -94,6 +94,6 @@ def _notes(reader: MatchReader, run: RatingRun) -> list[str]:
     if reader.prior and np.isnan(played.market).all():
         raise DataError(f"{listed(reader.prior)}: no match that was played has a market. Leave out `prior`.")
     groups = groups_of(played, run.teams)[np.union1d(played.home, played.away)]
-    if (count := len(np.unique(groups))) > 1:
-        notes.append(f"The teams fall into {count:,} groups that never meet, so ratings compare only within each.")
+    if apart := len(groups) - int(np.bincount(groups).max()):
+        notes.append(f"No chain of matches links {apart:,} of the teams to the rest, so their ratings do not compare.")
     return notes

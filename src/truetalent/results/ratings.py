@@ -14,20 +14,20 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, plural, unknown
 from truetalent.io.cells.labels import label_text, match_labels
 from truetalent.io.readers.frames import as_kind
-from truetalent.io.readers.source import open_source
+from truetalent.io.readers.source import Source, open_source
 from truetalent.notes import Note, only, without
 from truetalent.projection.reader import check_same_clock, time_of, times_as_given
-from truetalent.ratings.checks import check_results, check_times, pairings, refuse
+from truetalent.ratings.checks import check_results, check_times, refuse, same_day, superseded
 from truetalent.ratings.evidence import expected_scores
 from truetalent.ratings.matches import Matches, just_after
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun
 from truetalent.ratings.schedule import LEAGUE
-from truetalent.ratings.season import league_of, play_out, standings_so_far
+from truetalent.ratings.season import league_of, paced, play_out, standings_so_far
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import named
 from truetalent.results.match_predictions import PredictsMatches
-from truetalent.results.predicting import check_draws, check_simulated, warn
+from truetalent.results.predicting import check_draws, warn
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.season import Season
 
@@ -181,14 +181,14 @@ class Ratings(PredictsMatches, Ranked, Result):
         when = None if at is None else time_of(at, run.dated, run.matches.time)
         check_times(new, rows, run.dated, when, run.matches)
         notes = rows.notes + check_results(new, rows, run.dated)
-        old, fresh = np.split(pairings(run.matches.then(new), run.dated), [len(run.matches.time)])
         if not replace:
+            again = same_day(new, run.matches.take(run.absorbed), run.dated)
             remedy = "Give only new results, or pass replace=True to correct the old ones."
-            refuse(
-                rows, np.isin(fresh, old[run.absorbed]) & (new.home >= 0), f"this match is already counted. {remedy}"
-            )
-        kept = ~np.isin(old, fresh[new.home >= 0])
-        reader, matches = reader.in_seasons(run.matches.take(kept).then(new.counted_as(run.kind)), run.dated)
+            refuse(rows, again, f"this match is already counted. {remedy}")
+        reader, both = reader.in_seasons(run.matches.then(new.counted_as(run.kind)), run.dated)
+        old, new = both.take(slice(len(run.matches.time))), both.take(slice(len(run.matches.time), None))
+        kept = ~superseded(old, new, run.dated)
+        matches = old.take(kept).then(new)
         when = max(run.at, just_after(matches, run.dated)) if when is None else when
         run = dataclasses.replace(run, teams=len(reader.teams), matches=matches, at=when)
         if not run.absorbed.any():
@@ -229,10 +229,10 @@ class Ratings(PredictsMatches, Ranked, Result):
         """
         check_draws(draws, seed)
         run, level, scheme = self.run, self._level(level), self._scheme(points)
-        names, fixtures, notes = self._left_to_play(data, where, sheet, encoding)
+        source = None if data is None else open_source(data, sheet, encoding, self.literal_cells)
+        names, fixtures, notes = self._left_to_play(source, where)
         played = run.matches.take(run.absorbed & (run.matches.season == fixtures.season[0]))
         teams = league_of(played, fixtures)
-        check_simulated(int(draws) * len(teams) * 10)
         so_far, counts = standings_so_far(played, teams, scheme)
         final, places = play_out(run, fixtures, teams, so_far, scheme, int(draws), int(seed))
         left = np.bincount(np.searchsorted(teams, np.append(fixtures.home, fixtures.away)), minlength=len(teams))
@@ -242,7 +242,7 @@ class Ratings(PredictsMatches, Ranked, Result):
         call = {"points": points and scheme, "draws": int(draws), "seed": int(seed), "level": level, "where": where}
         return Season(
             notes=notes,
-            call={"verb": "season", "data": data if isinstance(data, str) else None} | call,
+            call={"verb": "season", "data": source and source.path} | call,
             frame_kind=self.frame_kind,
             level=level,
             scheme=scheme,
@@ -262,12 +262,10 @@ class Ratings(PredictsMatches, Ranked, Result):
             raise Error(f"points is {points!r}. Give those for a win, a draw and a loss, such as (3, 1, 0).")
         return numbers
 
-    def _left_to_play(
-        self, data: Any, where: str | None, sheet: str | int | None, encoding: str | None
-    ) -> tuple[pl.DataFrame, Matches, list[str]]:
+    def _left_to_play(self, source: Source | None, where: str | None) -> tuple[pl.DataFrame, Matches, list[str]]:
         """The teams' names, the fixtures, and notes on them."""
         run = self.run
-        if data is None:
+        if source is None:
             own = run.matches.take((run.matches.home >= 0) & ~run.absorbed)
             own = own.take(own.season >= run.matches.season[run.absorbed].max())
             if not len(own.time):
@@ -276,17 +274,17 @@ class Ratings(PredictsMatches, Ranked, Result):
                 )
             own = own.take(own.season == own.season.min())
             return self.reader.teams, own._replace(time=np.maximum(own.time, run.at)), []
-        fixtures = self._fixtures(open_source(data, sheet, encoding, self.literal_cells), where)
+        fixtures = self._fixtures(source, where)
         matches, rows, reader = fixtures.matches, fixtures.rows, fixtures.reader
         refuse(rows, matches.home < 0, "a team is blank. Name it, or leave the row out with where.")
-        notes = fixtures.newcomer_notes + fixtures.cautions
-        old, fresh = np.split(pairings(run.matches.then(matches), run.dated), [len(run.matches.time)])
-        if (done := np.isin(fresh, old[run.absorbed])).all():
+        notes = fixtures.newcomer_notes + only(rows.notes, "near_miss")
+        if (done := fixtures.done).all():
             raise DataError("All these fixtures have results already. Give others, or rate with an earlier `at`.")
         if done.any():
             notes.append(f"Of the fixtures, {plural(int(done.sum()), 'result')} were known, and count as they stand.")
         first = matches.season[~done].min()
         if reader.season:
             refuse(rows, ~done & (matches.season != first), f"this is of another {reader.season}. Give one at a time.")
-        left = matches._replace(time=np.maximum(matches.time, run.at), season=np.full(len(done), first))
+        time = matches.time if reader.time else paced(run, len(done), len(np.union1d(matches.home, matches.away)))
+        left = matches._replace(time=np.maximum(time, run.at), season=np.full(len(done), first))
         return reader.teams, left.take(~done), notes
