@@ -23,7 +23,7 @@ from truetalent.results.arguments import checked
 from truetalent.results.leaguetable import ADDED, LeagueTable
 from truetalent.results.names import EntityNames
 from truetalent.results.regression import ESTIMATES, Regression
-from truetalent.shrinkage.case_mix import Table, fit_case_mix
+from truetalent.shrinkage.case_mix import EntityRows, fit_case_mix
 from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.jewell import jewell
 from truetalent.shrinkage.league import PriorFit
@@ -141,7 +141,7 @@ def regress(
         raise DataError(f"`by` makes {len(groups.rows):,} populations; the limit is {MAX_POPULATIONS:,}. Fit in parts.")
     result: Callable[..., Regression] = Regression
     if cases:
-        adjusted = fit_case_mix(terms, Table.of(cases, sums, min_trials), groups.rows, centre)
+        adjusted = fit_case_mix(terms, EntityRows.of(cases, sums, min_trials), groups.rows, centre)
         centre, records, notes = adjusted.toward, adjusted.records, notes + adjusted.notes
         result = partial(LeagueTable, case_mix=adjusted.case_mix, own=adjusted.own)
     else:

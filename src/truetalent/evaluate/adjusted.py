@@ -8,20 +8,20 @@ from truetalent.arrays import Floats
 from truetalent.evaluate.scoring import Forecast
 from truetalent.io.requests.aggregation import aggregate
 from truetalent.io.requests.rows import Rows
-from truetalent.shrinkage.case_mix import Table, fit_case_mix
-from truetalent.shrinkage.conditions import Term
+from truetalent.shrinkage.case_mix import EntityRows, fit_case_mix
+from truetalent.shrinkage.conditions import AskedTerm
 from truetalent.shrinkage.methods import fit_population
 from truetalent.shrinkage.options import with_levels
 from truetalent.shrinkage.records import Toward
 
 
-def adjusted_forecast(earlier: Rows, later: Rows, terms: Sequence[Term], toward: Toward, trend: bool) -> Forecast:
+def adjusted_forecast(earlier: Rows, later: Rows, terms: Sequence[AskedTerm], toward: Toward, trend: bool) -> Forecast:
     """For each entity of `later`, in order. Entities are numbers, and each of those has earlier rows with trials.
 
     An entity's rows share its talent, so their sds add as their means do.
     """
     sums = aggregate(earlier, terms=toward.texts)
-    adjusted = fit_case_mix(terms, Table.of(earlier, sums), [np.arange(len(sums.n))], with_levels(toward, sums))
+    adjusted = fit_case_mix(terms, EntityRows.of(earlier, sums), [np.arange(len(sums.n))], with_levels(toward, sums))
     fitted = fit_population(adjusted.records, trend=trend)
     conditions, (adjustment,) = adjusted.case_mix.conditions, adjusted.case_mix.adjustments
     entity = np.searchsorted(sums.keys.to_series().to_numpy(), later.labels[later.entity[0]].to_numpy())

@@ -21,7 +21,7 @@ from truetalent.io.requests.rows import Rows
 from truetalent.projection.fitting import ShortHistoryError, fit_projection
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import panel_of
-from truetalent.shrinkage.conditions import Term
+from truetalent.shrinkage.conditions import AskedTerm
 from truetalent.shrinkage.methods import METHODS, fit_population
 from truetalent.shrinkage.options import with_levels
 from truetalent.shrinkage.population import Records
@@ -50,7 +50,7 @@ class Folds:
     seasons: Ints  # of those rows
     season: str | None
     age: str | None
-    adjust: list[Term]
+    adjust: list[AskedTerm]
     toward: Toward
     trend: bool  # whether "auto" may allow for playing time
     min_trials: float

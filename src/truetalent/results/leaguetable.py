@@ -24,7 +24,7 @@ from truetalent.results.entity_predictions import ComingRows, RateBlock
 from truetalent.results.predicting import NewRowsRequest, Predicts, warn
 from truetalent.results.regression import Regression, as_counts
 from truetalent.shrinkage.adjustment import Adjustment
-from truetalent.shrinkage.case_mix import CASE_MIX, CaseMix, OwnRecords, Standardised, Table
+from truetalent.shrinkage.case_mix import CASE_MIX, CaseMix, EntityRows, OwnRecords, Standardised
 from truetalent.shrinkage.conditions import Condition, spans_of
 from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.records import from_groups
@@ -84,7 +84,7 @@ class LeagueTable(Regression):
         sums = replace(aggregate(rows, request.labels, self.terms), counted=self.counted)
         labels = sums.keys.select(self.labels.columns)
         notes, members = sums.notes + self._cautions(rows), self._members(labels)
-        found = self.case_mix.standardised(Table.of(rows, sums), members)
+        found = self.case_mix.standardised(EntityRows.of(rows, sums), members)
         table = self._table(labels, self._placed(labels, found), members)
         return self._beside(self.names.with_rows(source, labels, where).beside(table), labels, found.own), notes
 

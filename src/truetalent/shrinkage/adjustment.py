@@ -66,7 +66,8 @@ class Adjustment:
         design, share, frequency = design_of(conditions, cases.values, slice(None)), cases.n / cases.n.sum(), 0.0
         if CONJUGATE_FAMILIES[luck].amounts:  # their variance grows faster than a count's, so they are weighed again
             scores = design.times(fit.coefficients[None])[0]
-            frequency = _frequency(cases, scores := scores - scores @ share)
+            scores -= scores @ share
+            frequency = _frequency(cases, scores)
             weights = np.exp((frequency - 1) * scores)
             fit = fit_within(family, conditions, cases._replace(y=cases.y * weights, n=cases.n * weights), True)
         sums = sums_by(design, share, cases.entity, cases.entities, len(fit.coefficients))

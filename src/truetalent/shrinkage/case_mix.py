@@ -15,7 +15,7 @@ from truetalent.io.requests.rows import Rows
 from truetalent.language.distributions.conjugate import AMOUNTS, ConjugateFamily
 from truetalent.shrinkage.adjustment import Adjustment
 from truetalent.shrinkage.amounts import luck_of_amounts
-from truetalent.shrinkage.conditions import Condition, Term, learn_conditions
+from truetalent.shrinkage.conditions import AskedTerm, Condition, learn_conditions
 from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.records import Toward, records_of
 from truetalent.shrinkage.within import Cases
@@ -53,7 +53,7 @@ class Standardised(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class EntityRows:
     """Rows, and the sums of those entities that are kept."""
 
     rows: Rows
@@ -61,7 +61,7 @@ class Table:
     entity: Ints  # each row's place among the sums; every row has one, and has trials
 
     @classmethod
-    def of(cls, rows: Rows, sums: Sums, min_trials: float = 0) -> "Table":
+    def of(cls, rows: Rows, sums: Sums, min_trials: float = 0) -> "EntityRows":
         entity = row_codes([rows.labels[name] for name in sums.keys.columns], len(rows.n))
         kept = np.bincount(entity, rows.n) >= min_trials
         used = kept[entity] & (rows.n > 0)
@@ -87,7 +87,7 @@ class CaseMix:
     conditions: list[Condition]
     adjustments: list[Adjustment]  # for each population
 
-    def standardised(self, table: Table, members: dict[int, Ints]) -> Standardised:
+    def standardised(self, table: EntityRows, members: dict[int, Ints]) -> Standardised:
         """`members` are the entities of each population."""
         rows, sums, count = table.rows, table.sums, len(table.sums.n)
         (y, n), (expected, mix), doubts = np.zeros((2, len(rows.n))), np.zeros((2, count)), []
@@ -126,7 +126,7 @@ class Adjusted(NamedTuple):
     notes: list[str]
 
 
-def fit_case_mix(terms: Sequence[Term], table: Table, members: Sequence[Ints], toward: Toward) -> Adjusted:
+def fit_case_mix(terms: Sequence[AskedTerm], table: EntityRows, members: Sequence[Ints], toward: Toward) -> Adjusted:
     """Fit each population's conditions apart, and standardise its records."""
     sums = table.sums
     if not all(sums.n[own].any() for own in members):
@@ -170,7 +170,7 @@ def _luck(sums: Sums) -> str:
     return AMOUNTS.name
 
 
-def _check(conditions: Sequence[Condition], table: Table) -> None:
+def _check(conditions: Sequence[Condition], table: EntityRows) -> None:
     count, width = len(table.sums.n), sum(condition.width for condition in conditions)
     if count * width > MAX_MIXES:
         raise DataError(

@@ -25,7 +25,7 @@ _OTHER_OPTION = re.compile(r",\s*\w+\s*=[^=]")
 _X = leaf(COLUMN, "x")
 
 
-class Term(NamedTuple):
+class AskedTerm(NamedTuple):
     """As it was asked for."""
 
     text: str
@@ -33,7 +33,7 @@ class Term(NamedTuple):
     k: int  # a smooth's dimension, or 0
 
 
-def read_terms(source: Source, texts: Sequence[str]) -> list[Term]:
+def read_terms(source: Source, texts: Sequence[str]) -> list[AskedTerm]:
     terms = []
     for text in texts:
         found = None if source.find(text) is not None else _SMOOTH.fullmatch(text)
@@ -43,7 +43,7 @@ def read_terms(source: Source, texts: Sequence[str]) -> list[Term]:
                 f"In `adjust`, {text} cannot be read. Write smooth(age), or smooth(age, k=20) with k from {MIN_K} to "
                 f"{MAX_SMOOTH_K}."
             )
-        terms.append(Term(text, found[1].strip() if found else text, k))
+        terms.append(AskedTerm(text, found[1].strip() if found else text, k))
     return terms
 
 
@@ -81,7 +81,7 @@ class Condition(NamedTuple):
         return (x - (self.low + self.high) / 2)[None]
 
 
-def learn_conditions(terms: Sequence[Term], rows: Rows) -> list[Condition]:
+def learn_conditions(terms: Sequence[AskedTerm], rows: Rows) -> list[Condition]:
     conditions = [_learn(term, rows) for term in terms]
     if (width := sum(condition.width for condition in conditions)) > MAX_CONDITIONS:
         widest = max(conditions, key=lambda condition: condition.width)
@@ -92,7 +92,7 @@ def learn_conditions(terms: Sequence[Term], rows: Rows) -> list[Condition]:
     return conditions
 
 
-def _learn(term: Term, rows: Rows) -> Condition:
+def _learn(term: AskedTerm, rows: Rows) -> Condition:
     if term.column not in rows.numbers:
         if term.k:
             raise DataError(f"{term.text} needs numbers, but {term.column} holds text. Give it without smooth().")
