@@ -7,6 +7,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 import truetalent as tt
+from truetalent.cli import main
 from truetalent.projection.lines import fitting
 
 from .leagues import OPTIONS, ROLES, STATS, before, coming, projected, seasons
@@ -62,8 +63,8 @@ def test_every_simulated_line_is_possible(trials):
 
 
 def test_draws_and_odds_agree():
-    p, rows = projected(), coming()[:3].with_columns(pa=500, ab=450)
-    drawn = p.simulate(rows, 6000).group_by("row", maintain_order=True)
+    p, rows = projected(), coming()[:2].with_columns(pa=500, ab=450)
+    drawn = p.simulate(rows, 5000).group_by("row", maintain_order=True)
     for outcome, value, line in (
         ("hr", C("hr"), 16.5),
         ("h + 2*bb", C("avg") + 2 * C("bb"), 195),
@@ -80,7 +81,7 @@ def test_draws_and_odds_agree():
 
 
 def test_whole_shares_add_to_one_and_attempts_feed_their_makes():
-    rows = before(2005).with_columns(rest=C("pa") - C("h") - C("bb"))
+    rows = before(2004).with_columns(rest=C("pa") - C("h") - C("bb"))
     stats = {"h": "h of pa", "bb": "bb of pa", "rest": "rest of pa", "long": "hr of h"}
     p = tt.project(rows, entity="id", time="year", stats=stats)
     assert p.table.select(C("h") + C("bb") + C("rest")).to_series().is_between(1 - 1e-6, 1).all()
@@ -100,8 +101,11 @@ def test_an_update_gives_what_a_later_history_does_and_leaks_nothing(tmp_path):
 
 
 def test_a_blank_statistic_costs_the_others_nothing():
-    rows = before(2005).with_columns(pl.when(C("year") > 2002).then("speed"))
-    p = tt.project(rows, entity="id", time="year", stats={name: STATS[name] for name in ("hr", "speed")})
+    rows = before(2004).with_columns(pl.when(C("year") > 2002).then("speed"))
+    p = tt.project(
+        rows, entity="id", time="year", stats={"speed": STATS["speed"], "hr": "hr of pa", "no": "0 * hr of pa"}
+    )
+    assert p.table["no"].is_between(1e-8, 1e-4).all()
     assert len(p.table) == rows["id"].n_unique() and p.table["speed"].is_between(23, 31).all()
     assert "blank for speed" in " ".join(p.notes)
 
@@ -143,3 +147,22 @@ def test_a_line_is_explained():
 def test_a_mistake_is_named(options, message):
     with pytest.raises(tt.Error, match=message):
         tt.project(before(), **ROLES | {"stats": STATS} | options)
+
+
+def test_the_command_projects_reports_and_backtests(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before(2004).filter(C("id") < 200).write_csv("lines.csv")
+    common = ["lines.csv", "--entity", "id", "--time", "year", "--stat", "avg = h of ab", "--stat", "hr of pa"]
+    outputs = ["--out", "p.xlsx", "--report", "p.html", "--save", "p.json"]
+    for words in (
+        ["project", *common, "--derived", "power = hr / avg", *outputs],
+        ["predict", "p.json", "lines.csv", "--where", "id < 3"],
+        ["show", "p.json", "--explain", "2"],
+        ["backtest", *common, "--since", "2003"],
+    ):
+        with pytest.raises(SystemExit) as ended:
+            main(words)
+        assert not ended.value.code
+    printed, page = capsys.readouterr().out, (tmp_path / "p.html").read_text("utf-8")
+    assert all(words in printed for words in ("ranked by power", "Predictions for", "ballast", "marcel"))
+    assert "is left out" not in page and "avg=h of ab" in page

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import truetalent as tt
+from truetalent.cli import stats
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.streams import printing
@@ -23,6 +24,8 @@ from truetalent.display.views.base import View
 from truetalent.display.wording import printable
 from truetalent.errors import ModelError
 from truetalent.progress import task
+
+_OF_LINES = {"project": "ProjectedLines", "regress": "RegressedLines", "backtest": "LineBacktest"}  # what --stat gives
 
 
 def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
@@ -39,7 +42,9 @@ def run(name: str, verb: Verb, given: dict[str, Any]) -> None:
 def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
     output = Output(**{field.name: given.pop(field.name) for field in fields(Output) if field.name in given})
     matches = name == "backtest" and given.keys() & {"home", "winner"}
-    output.check("MatchBacktest" if matches else verb.result, _inputs(given))
+    of_lines = _OF_LINES[name] if "stat" in given else None
+    output.check("MatchBacktest" if matches else of_lines or verb.result, _inputs(given))
+    explained = given.pop("explain", None)
     if asked := {flag: given.pop(flag) for flag in READING.split() if flag in given and name in READERS}:
         from truetalent.cli import reading
 
@@ -51,6 +56,7 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         ranking.check(ranked, asked)
     for flag in given.keys() & {"start", "params"}:
         given[flag] = dict(_assignment(flag, text) for text in given[flag])
+    stats.read_flags(name, given)
     if "reference" in given:
         given["reference"] = dict(map(_reference, given["reference"]))
     for flag in given.keys() & {"at", "split", "since"}:
@@ -71,6 +77,13 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         if asked or ranked:
             call = {"verb": name} | given if name == "show" else view.call()
             view = reading.read(view, asked, call) if asked else ranking.rank(view, ranked, call)
+        elif explained:
+            from truetalent.display.views.explanation import ExplanationView
+
+            call = ({"verb": name} | given if name == "show" else view.call()) | {"explain": explained}
+            view = ExplanationView(view.result, tuple(explained) if len(explained) > 1 else explained[0], call)
+            if output.plot and not (output.kind or output.name):
+                output = replace(output, kind="explain", name=explained)
         text = output.text(view, verb)
         if name == "update" and not (output.save or output.json):
             text += "\n\nThis was not saved. To keep it, give --save with a new name."

@@ -10,6 +10,7 @@ from truetalent.display.shells import shell_line
 def as_flags(sentence: str, verb: Verb) -> str:
     """Set `min_trials`, or use method="auto" becomes: Set --min-trials, or use --method auto."""
     flags = set(verb.flags.replace("!", "").split()) - set(ARGUMENTS)
+    flags |= {"stats"} if "stat" in flags else set()
     return respelt(sentence, lambda name, value: _as_flag(name, value) if name in flags else None)
 
 

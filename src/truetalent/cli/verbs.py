@@ -30,8 +30,8 @@ VERBS = {
     "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
     "regress": Verb(
         "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",
-        f"data! entity label {_COUNTED} method toward adjust prior ballast by nest min_trials lower_is_better "
-        f"{RANKING} {_ROWS} {_SHOWN}",
+        f"data! entity label {_COUNTED} stat derived method toward adjust prior ballast by nest "
+        f"min_trials lower_is_better {RANKING} {_ROWS} {_SHOWN}",
         [
             _THREES,
             "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx",
@@ -66,9 +66,12 @@ VERBS = {
     ),
     "project": Verb(
         "How good are they now, or next season?\n\nWith recency, ageing and opponents fitted from the data.",
-        f"data! entity label time {_COUNTED} season age adjust toward at method ballast half_life params "
-        f"lower_is_better {RANKING} {_ROWS} {_SHOWN} history",
-        [f"{_THREES} --time date --save monday.json"],
+        f"data! entity label time {_COUNTED} stat derived season age adjust toward prior playing_time at method "
+        f"ballast half_life params lower_is_better explain {RANKING} {_ROWS} {_SHOWN} history",
+        [
+            f"{_THREES} --time date --save monday.json",
+            'lines.csv --entity player --time year --stat "avg = h of ab" --stat "sb per pa" --playing-time pa',
+        ],
         "Projection",
     ),
     "rate": Verb(
@@ -106,17 +109,17 @@ VERBS = {
     ),
     "update": Verb(
         "Add new rows to a saved projection, or to ratings.\n\nNothing is refitted, and no row is counted twice.",
-        f"saved! data! replace at {RANKING} where sheet encoding {_SHOWN} history",
+        f"saved! data! replace at explain {RANKING} where sheet encoding {_SHOWN} history",
         ["monday.json last_night.csv --save tuesday.json"],
     ),
     "show": Verb(
         "Print, draw or export a saved result.\n\nA model's curve and workbook need its DATA again.",
-        f"saved! data {READING} {RANKING_MODELS} sheet encoding json out report plot kind name rows",
+        f"saved! data {READING} {RANKING_MODELS} explain sheet encoding json out report plot kind name rows",
         ['monday.json --plot curry.png --kind career --name "Stephen Curry"'],
     ),
     "backtest": Verb(
         "Which method predicts best?\n\nEach is fitted on what came before a split, and scored on what came after.",
-        f"data! entity label {_COUNTED} time season split steps since methods min_trials toward age adjust "
+        f"data! entity label {_COUNTED} stat time season split steps since methods min_trials toward age adjust "
         f"lower_is_better home away scores winner loser neutral prior scoring prices closing format kelly "
         f"jobs seed {_ROWS} {_FILES} kind name",
         [

@@ -35,7 +35,8 @@ MAX_ALL_TOWARD_LEVELS = 1_000  # so that their sum, when saved, is a statement t
 _BINS = 25_000
 _LATENT_BINS = 8_000
 _CONDITION_ROWS = 50_000
-_ROUGH_BINS = 2_500
+_ROUGH_BINS = 1_500
+_ROUGH_LEAGUE_MEMORY = 0.6  # periods: so many rows leave little luck in a league's rate
 _ROUGH_MEMORY, _ROUGH_CONDITION = 1.25, 25  # in periods, and in ballasts of an entity: what they usually come to
 _GIANT = 2  # times the trials of a busy regular, past which an entity's rows are weighed down
 _LEAGUE_SLOTS = 12  # a period: months, which show the league's moves
@@ -71,7 +72,7 @@ def fit_projection(
     """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms.
 
     `more` writes further formulas for the filter to carry, once it is fitted. A `rough` fit is for a second stage to
-    finish: it uses few bins, and leaves the half-life, each level's memory and the intervals' widths at their priors.
+    finish: it uses few bins, and leaves the half-lives, the levels' ballast and the intervals' widths at usual values.
     """
     known = panel.take(played_before(panel, at))
     if not known.rows["n"].any():
@@ -131,12 +132,8 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
     """The league, the conditions, talent, and then the width of its intervals."""
     family, params = spec.family, fitting.params
     with task("Fitting the projection", 3) as advance:
-        starts = {name: fitted.start for name, fitted in spec.league.parameters.items()}
-        mix = present_mix(evaluator.trying(starts, {"par": LEVEL}))
-        league = league_totals(evaluator, params["period"] / _LEAGUE_SLOTS, mix)
-        swings = successive_difference_variance(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
-        swings /= family.variance(params["league_mean"]) if family.counts else params["noise"]
-        fitting.fit(spec.league, league, 1 / max(swings, 1))
+        if spec.league.parameters.keys() - fitting.held.keys():
+            _fit_league(spec, fitting, evaluator)
         for stage in spec.conditions:
             fitting.fit(stage, latest_rows(evaluator, _CONDITION_ROWS))
         params.setdefault("mix_pace", mix_pace(evaluator))
@@ -165,13 +162,23 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
         calibrate(fitting, spells, {} if spec.latent else dispersion, fitting.effective_df(stage) + 1, not rough)
 
 
+def _fit_league(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator) -> None:
+    family, params = spec.family, fitting.params
+    starts = {name: fitted.start for name, fitted in spec.league.parameters.items()}
+    mix = present_mix(evaluator.trying(starts, {"par": LEVEL}))
+    league = league_totals(evaluator, params["period"] / _LEAGUE_SLOTS, mix)
+    swings = successive_difference_variance(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
+    swings /= family.variance(params["league_mean"]) if family.counts else params["noise"]
+    fitting.fit(spec.league, league, 1 / max(swings, 1))
+
+
 def _rough_values(spec: ProjectionSpec) -> dict[str, float]:
     period, values = spec.scales["period"], {}
     for term in spec.panel.terms("adjust"):
         if any(f"{term.name}_half_life" in stage.parameters for stage in spec.conditions):
             values[f"{term.name}_half_life"] = _ROUGH_MEMORY * period
             values[f"{term.name}_ballast"] = _ROUGH_CONDITION * spec.scales["rough_ballast"]
-    return values | {"half_life": _ROUGH_MEMORY * period}
+    return values | {"half_life": _ROUGH_MEMORY * period, "league_half_life": _ROUGH_LEAGUE_MEMORY * period}
 
 
 def _spells(evaluator: FormulaEvaluator, most: int = _BINS) -> TimeBins:

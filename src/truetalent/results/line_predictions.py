@@ -18,13 +18,14 @@ from truetalent.io.requests.stats import parse_derived, parse_outcome, size_text
 from truetalent.language.graph import COLUMN, Node, leaf, walk
 from truetalent.language.program import evaluate
 from truetalent.notes import only
+from truetalent.numerics.codes import run_starts
 from truetalent.predict.predictive import Question
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock
 from truetalent.results.names import EntityNames
 from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
 from truetalent.results.ranking import Draw
 from truetalent.results.stat_table import stat_columns
-from truetalent.shrinkage.joint_draws import FEWEST_RANKED, DrawnOutcome
+from truetalent.shrinkage.joint_draws import DrawnOutcome
 from truetalent.shrinkage.joint_rates import JointRates, normal_points
 from truetalent.shrinkage.line_trials import (
     Amounts,
@@ -251,7 +252,7 @@ class PredictsLines(Predicts):
         step = max(_DRAWN_AT_ONCE // (ODDS_DRAWS * len(stats)), 1)
         for some in (np.arange(i, min(i + step, len(lines.usable))) for i in range(0, len(lines.usable), step)):
             joint, own, rows = lines.joint.take(some), trials.take(some), lines.usable[some]
-            drawn = draw_lines(joint, *self._dependence, own, stats, some, ODDS_DRAWS, np.random.default_rng(some[0]))
+            drawn = draw_lines(joint, *self._dependence, own, stats, some, ODDS_DRAWS, 0)
             values = np.broadcast_to(self._value(node, drawn, own), (ODDS_DRAWS, len(some)))
             predictive = DrawnOutcome(values, lambda: self._expectations(node, joint, own, stats))  # noqa: B023
             for question in questions:
@@ -291,19 +292,22 @@ class PredictsLines(Predicts):
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         """Any trials that had to be drawn, each statistic's outcome, and the derived figures of the rates that came."""
-        lines, rng = self._coming_lines(request), np.random.default_rng(seed)
+        lines = self._coming_lines(request)
         check_simulated(draws * len(lines.rows) * (len(self.stats) + len(self.derived)))
         trials, stats = self._trials(lines, self._alone(lines, request), request), list(self.stats)
         nodes = {name: parse_outcome(name, self.stats, self._figures) for name in (*stats, *self.derived)}
-        blocks = max(min(draws * len(lines.usable) * len(stats) // _DRAWN_AT_ONCE, draws // FEWEST_RANKED), 1)
-        columns: dict[str, Floats] = {}
-        for some in np.array_split(np.arange(draws), blocks) if len(lines.usable) else ():
-            drawn = draw_lines(lines.joint, *self._dependence, trials, stats, lines.entity, len(some), rng)
-            values = {size: n for size, n in drawn.trials.items() if n.ndim == 2 and size not in nodes}
-            for name, x in (values | {name: self._value(node, drawn, trials) for name, node in nodes.items()}).items():
+        shown = [size for size in trials.sources if trials.is_drawn(size) and size not in nodes]
+        order, columns = np.argsort(lines.entity, kind="stable"), dict[str, Floats]()
+        firsts = run_starts(lines.entity[order])  # an entity's rows are drawn in one block
+        cuts = firsts[run_starts(firsts * draws * len(stats) // _DRAWN_AT_ONCE)[1:]]
+        for some in np.split(order, cuts) if len(order) else ():
+            joint, own = lines.joint.take(some), trials.take(some)
+            drawn = draw_lines(joint, *self._dependence, own, stats, lines.entity[some], draws, seed)
+            values = {size: n for size, n in drawn.trials.items() if size in shown}
+            for name, x in (values | {name: self._value(node, drawn, own) for name, node in nodes.items()}).items():
                 if name not in columns:
                     columns[name] = np.full((draws, len(lines.rows)), np.nan)
-                columns[name][some[0] : some[-1] + 1, lines.usable] = x
+                columns[name][:, lines.usable[some]] = x
         columns = columns or {name: np.full((draws, len(lines.rows)), np.nan) for name in nodes}
         return Answers(self._keys(lines, request), columns, only(lines.notes, "near_miss"))
 

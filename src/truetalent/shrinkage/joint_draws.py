@@ -17,8 +17,8 @@ from truetalent.shrinkage.joint_rates import JointRates
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
 
-FEWEST_RANKED = 200  # draws, from which their own ranks stand for their quantiles and no sampling error is added
-_SMALLEST_SAMPLE = 32  # whose order statistics keep 94% of a correlation
+_FEWEST_RANKED = 200  # draws, from which their own ranks stand for their quantiles and no sampling error is added
+_SMALLEST_SAMPLE = 24  # whose order statistics keep over nine tenths of a correlation
 _LUMPINESS = 0.18  # a count of variance v has about the squared correlation v / (v + this) with its normal score
 _ROUNDING = 1e-12
 
@@ -35,11 +35,15 @@ def draw_together(
     trials_of: TrialsOf,
     draws: int,
     rng: np.random.Generator,
+    seed: int,
 ) -> dict[str, Floats]:
-    """(draws, rows) of each statistic's outcome, drawn in the order of `joint`. `expected` are the mean trials."""
+    """(draws, rows) of each statistic's outcome, drawn in the order of `joint`. `expected` are the mean trials.
+
+    Calls with the same `seed` draw the same errors in the league's rates.
+    """
     _, firsts, owner = np.unique(entity, return_index=True, return_inverse=True)
     talent = _correlated(joint.take(firsts).correlation, len(firsts), draws, rng)
-    league = _correlated(joint.take(firsts[:1]).correlation, 1, draws, rng)
+    league = _correlated(joint.take(firsts[:1]).correlation, 1, draws, np.random.default_rng(seed))
     luck = _correlated(_for_scores(luck_correlation, joint, expected), len(entity), draws, rng)
     drawn: dict[str, Floats] = {}
     for i, (name, rates) in enumerate(joint.rates.items()):
@@ -87,12 +91,11 @@ def _at_scores(
     with np.errstate(all="ignore"):
         share = np.nan_to_num(np.minimum(predictive.talent.sd / predictive.rates().sd, 1))[pair]
     scores = share * talent + np.sqrt(1 - share**2) * luck
-    size = max(rows * draws // len(firsts), _SMALLEST_SAMPLE)
-    if len(firsts) == rows and draws >= FEWEST_RANKED:
+    if len(firsts) == rows and (size := draws) >= _FEWEST_RANKED:
         places = np.empty(scores.shape, np.intp)
         np.put_along_axis(places, scores.argsort(axis=1), np.arange(draws), axis=1)
     else:
-        size *= 2  # so that few of the sample are picked twice
+        size = max(2 * rows * draws // len(firsts), _SMALLEST_SAMPLE)  # so that few are picked twice
         places = np.minimum(special.ndtr(scores) * size, size - 1).astype(np.intp)
     sample = np.ascontiguousarray(predictive.draw(size, np.arange(len(firsts)), rng).T)
     sample.sort(axis=1)

@@ -17,6 +17,8 @@ from truetalent.shrinkage.shares import Shares
 from truetalent.shrinkage.trials import ComingTrials
 
 _TINY = 1e-12
+_DRAWS_A_STRATUM, _FEWEST_STRATA = 16, 32
+_NEARLY_ALL = 0.75  # of other trials: so large a share of them hardly varies, as at-bats of plate appearances
 _MANY = 50  # units of playing time, from which a fraction of one is nothing
 
 
@@ -66,6 +68,10 @@ class LineTrials:
     def is_direct(self, stat: str) -> bool:
         return isinstance(self.sources[self.sizes[stat]], ComingTrials)
 
+    def is_drawn(self, size: str) -> bool:
+        source = self.sources[size]
+        return not isinstance(source, ComingTrials) or bool(source.variance.any())
+
     def expected(self, size: str, joint: JointRates) -> Floats:
         source = self.sources[size]
         if isinstance(source, OutcomeOf):
@@ -94,10 +100,10 @@ def draw_lines(
     stats: Sequence[str],
     entity: Ints,
     draws: int,
-    rng: np.random.Generator,
+    seed: int,
 ) -> DrawnLines:
-    """Possible lines, of these statistics and of any that they need."""
-    stats, sizes = trials.needed(stats), dict[str, Floats]()
+    """Possible lines, of these statistics and of any that they need. Other entities may be drawn in another call."""
+    stats, sizes, rng = trials.needed(stats), dict[str, Floats](), np.random.default_rng([seed, 1 + entity[0]])
 
     def size_of(size: str, drawn: Mapping[str, Floats]) -> Floats:
         if size not in sizes:
@@ -106,11 +112,11 @@ def draw_lines(
                 sizes[size] = drawn[source.stat]
             elif isinstance(source, InProportion):
                 base = size_of(source.size, drawn)
-                sizes[size] = _thinned(base, source.ratio, draws, rng) if whole else base * source.ratio
+                sizes[size] = _in_proportion(base, source.ratio, draws, rng) if whole else base * source.ratio
             elif isinstance(source, ComingTrials):
                 sizes[size] = _drawn_trials(source, whole, draws, rng)
             else:
-                amounts = source.quantile(rng.random((draws, len(entity))))
+                amounts = source.quantile(_few_percentiles(draws, len(entity), rng))
                 sizes[size] = np.rint(amounts) if whole or source.mean.max() > _MANY else amounts
         return sizes[size]
 
@@ -123,10 +129,19 @@ def draw_lines(
 
     at = np.array([list(joint.rates).index(stat) for stat in stats])
     expected = {stat: trials.expected(trials.sizes[stat], joint) for stat in stats}
-    drawn = draw_together(joint.only(stats), luck_correlation[np.ix_(at, at)], entity, expected, trials_of, draws, rng)
+    drawn = draw_together(
+        joint.only(stats), luck_correlation[np.ix_(at, at)], entity, expected, trials_of, draws, rng, seed
+    )
     fixed = {source.stat for source in trials.sources.values() if isinstance(source, OutcomeOf)}
     shares.made_possible(drawn, {stat: sizes[trials.sizes[stat]] for stat in stats}, fixed, rng)
     return DrawnLines(drawn, sizes)
+
+
+def _few_percentiles(draws: int, rows: int, rng: np.random.Generator) -> Floats:
+    """(draws, rows) of uniforms that take one value in each of some equal strata, so that draws can share a sample."""
+    strata = max(draws // _DRAWS_A_STRATUM, min(draws, _FEWEST_STRATA))
+    values = (np.arange(strata)[:, None] + rng.random((strata, rows))) / strata
+    return np.take_along_axis(values, rng.integers(strata, size=(draws, rows)), axis=0)
 
 
 def _drawn_trials(trials: ComingTrials, whole: bool, draws: int, rng: np.random.Generator) -> Floats:
@@ -141,11 +156,10 @@ def _drawn_trials(trials: ComingTrials, whole: bool, draws: int, rng: np.random.
     return np.floor(n + rng.random((draws, n.shape[-1]))) if whole and (n % 1 > 0).any() else n
 
 
-def _thinned(base: Floats, ratio: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Whole trials with a mean of base * ratio: some of the base's own where they are fewer, and otherwise Poisson."""
+def _in_proportion(base: Floats, ratio: Floats, draws: int, rng: np.random.Generator) -> Floats:
+    """Whole trials with a mean of base * ratio: Poisson, or if that is most of the base, it rounded at random."""
     mean = np.broadcast_to(np.nan_to_num(base * ratio), (draws, len(ratio)))
-    most = np.ceil(np.nan_to_num(base)).astype(np.int64)
-    trials = rng.binomial(most, np.minimum(mean / np.maximum(most, 1), 1))
-    if (ratio > 1).any():
-        trials = np.where(ratio > 1, rng.poisson(mean), trials)
+    trials, nearly_all = np.floor(mean + rng.random(mean.shape)), (ratio >= _NEARLY_ALL) & (ratio <= 1)
+    if not nearly_all.all():
+        trials = np.where(nearly_all, trials, rng.poisson(mean))
     return np.where(np.isnan(base * ratio), np.nan, trials)

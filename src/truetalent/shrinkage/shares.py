@@ -39,15 +39,14 @@ class Shares:
         for name in shares:
             if any(name in group for group in groups):
                 continue
-            group, left = [name], n[name] - y[name]
-            for other in shares:
-                apart = other != name and not any({a, b} - {other} <= set(group) for a, b in within if other in (a, b))
-                if apart and (y[other] <= left + _ROUNDING).all() and np.array_equal(n[other], n[name]):
-                    group, left = [*group, other], left - y[other]
+            group, left = _group_of(name, shares, y, n, [])
+            if not (is_whole := bool((left < _ROUNDING).all())):  # then a part is no rival of the count that holds it
+                group, _ = _group_of(name, shares, y, n, within)
             if len(group) > 1:
                 groups.append(group)
-                whole.append(bool((left < _ROUNDING).all()))
-        return cls(shares, groups, whole, within)
+                whole.append(is_whole)
+        complete = [set(group) for group, is_whole in zip(groups, whole, strict=True) if is_whole]
+        return cls(shares, groups, whole, [pair for pair in within if not any(set(pair) <= x for x in complete)])
 
     def still_true(self, records: Mapping[str, tuple[Floats, Floats]]) -> "Shares":
         """Without what these further rows of y and n disprove."""
@@ -99,6 +98,18 @@ class Shares:
         for outer in (outer for part, outer in self.within if part == name and outer in drawn):
             room = np.fmin(room, drawn[outer])
         return room
+
+
+def _group_of(
+    name: str, shares: list[str], y: Mapping[str, Floats], n: Mapping[str, Floats], within: list[list[str]]
+) -> tuple[list[str], Floats]:
+    """A share and each other in turn that still fits in their trials; and the trials that they leave."""
+    group, left = [name], n[name] - y[name]
+    for other in shares:
+        related = other == name or any({a, b} - {other} <= set(group) for a, b in within if other in (a, b))
+        if not related and (y[other] <= left + _ROUNDING).all() and np.array_equal(n[other], n[name]):
+            group, left = [*group, other], left - y[other]
+    return group, left
 
 
 def _is_part(part: Floats, count: Floats, n: Floats) -> bool:

@@ -17,7 +17,7 @@ class LineBacktestView(View[LineBacktest]):
     def summary(self) -> Summary:
         test, share = self.result, w.fixed(3)
         splits = max((one.splits for one in test.tests.values()), key=len)
-        answer = [test.verdict, f"There were {w.counted(len(splits), 'split')}, up to {w.label(splits[-1])}."]
+        answer = [test.verdict, f"That is over {w.counted(len(splits), 'split')}, up to {w.label(splits[-1])}."]
         methods = test.means["method"].to_list()
         shares = {" stat": list(test.tests)} | {m: test.summary.filter(method=m)["share"] for m in methods}
         title = f"Squared error in talent, as a share of that of {test.baseline}"

@@ -10,7 +10,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError
 from truetalent.numerics.codes import run_starts
-from truetalent.numerics.threads import one_blas_thread
+from truetalent.numerics.threads import one_blas_thread, parallel_map
 from truetalent.progress import task
 from truetalent.projection.calendar import time_scales
 from truetalent.projection.calibration import SPELLS, amount_factor
@@ -23,12 +23,13 @@ from truetalent.projection.lines.signals import HINDSIGHT, MOST_LEVELS, Signal, 
 from truetalent.projection.lines.terms import Correction, Scaling, Values, design, terms_for
 from truetalent.projection.lines.widths import Misses, correlations, multipliers
 from truetalent.projection.panel import Panel, PanelRows, sort_rows
+from truetalent.projection.scales import scales_of
 from truetalent.projection.specification import row_dispersion
 from truetalent.projection.subsamples import bin_starts
 from truetalent.shrinkage.shares import Shares
 
-_MOST_CASES = 20_000  # the latest are kept: older ones have faded, and more would sharpen nothing
-_FEWEST_CASES = 50  # with trials, below which a statistic has no second stage
+_MOST_CASES = 16_000  # the latest are kept: older ones have faded, and more would sharpen nothing
+_FEWEST_CASES = 50  # with trials, and as many events and failures: below that, a statistic has no second stage
 _MEMORY = 10.0  # periods, after which a case counts half, since a game changes
 # Of the doubt about talent, the share that lowers a case's weight. All of it would be efficient if the model were
 # right, and none would weigh each trial alike, as a forecast is judged.
@@ -54,6 +55,7 @@ class _Spells:
     entity: Ints
     count: Floats
     season_lines: bool
+    length: float  # of a period
 
     @classmethod
     def of(cls, known: Panel, rows: PanelRows) -> "_Spells":
@@ -67,7 +69,7 @@ class _Spells:
         periods = time[firsts[kept]] / length
         season_lines = len(time) <= _LINES_A_PERIOD * len(run_starts(rows["entity"], time // length))
         count = 0.5 ** ((periods.max(initial=0) - periods) / _MEMORY)
-        return cls(firsts, kept, periods.astype(np.intp), rows["entity"][firsts[kept]], count, season_lines)
+        return cls(firsts, kept, periods.astype(np.intp), rows["entity"][firsts[kept]], count, season_lines, length)
 
     @property
     def ample(self) -> bool:
@@ -136,9 +138,11 @@ def fit_lines(
     with task("Fitting the statistics", 2 * len(panels)) as advance:
         for name, panel in panels.items():
             writer, quick = SignalWriter(panel, name == lead), rough and "outside" not in panel.rows
-            fitted = fit_projection(
-                panel, method, at, held.get(name), "mean" if quick else toward, more=writer, rough=quick
-            )
+            own = dict(held.get(name, {}))
+            if name != lead and not np.ptp(known[name].rows["time"][known[name].rows["n"] > 0]):
+                own = _by_moments(known[name], method, spells.length) | own
+                notes.append(f"{name} was recorded at only one time, so its spread is a rough estimate by moments.")
+            fitted = fit_projection(panel, method, at, own, "mean" if quick else toward, more=writer, rough=quick)
             parts[name], records[name] = fitted.filter_run, _Record.of(fitted.evaluator, spells)
             signals += [(name, signal) for signal in writer.signals]
             values += [spells.first(fitted.evaluator[signal.formula]) for signal in writer.signals]
@@ -147,10 +151,14 @@ def fit_lines(
         owners, formulas = [owner for owner, _ in signals], [signal.formula for _, signal in signals]
         scaling = Scaling.learn(owners, formulas, values, spells.count * (records[lead].n + 1e-9))
         scores, corrections, misses = scaling.standardised(values, np.float32), {}, []
-        for name, part in parts.items():
-            correction, df = _correction(name, part, records[name], signals, scores, spells, validate=not rough)
-            corrections[name], missed = _with_widths(correction, df, part, records[name], scores, spells)
-            misses.append(missed)
+
+        def second_stage(name: str) -> tuple[Correction, Misses]:
+            fit = _correction(name, parts[name], records[name], signals, scores, spells, validate=not rough)
+            return _with_widths(*fit, parts[name], records[name], spells)
+
+        for name, found in zip(parts, parallel_map(second_stage, list(parts), scores.size), strict=True):
+            corrections[name] = found[0]
+            misses.append(found[1])
             advance()
     neutral = [term.column for term in lasting_terms(known[lead], rows)]
     shares = Shares.learn({name: (panel.family, panel.rows["y"], panel.rows["n"]) for name, panel in known.items()})
@@ -171,6 +179,12 @@ def _lead(panels: Mapping[str, Panel]) -> str:
     return max(panels, key=merit)
 
 
+def _by_moments(known: Panel, method: str, period: float) -> dict[str, float]:
+    """What a statistic that is new to the rows cannot be fitted without."""
+    scales = scales_of(known, sort_rows(known.rows)[0], period)
+    return {"skill_sd": scales["spread"]} if method == "drift" else {"ballast": scales["rough_ballast"]}
+
+
 def _has_few_levels(panel: Panel) -> bool:
     return all(len(panel.levels.get(term.column, ())) <= MOST_LEVELS for term in panel.terms("toward"))
 
@@ -183,11 +197,13 @@ def _correction(
     scores: Values,
     spells: _Spells,
     validate: bool,
-) -> tuple[Correction, float]:
-    """One statistic's second stage, and its degrees of freedom. It is fitted against each time's own league."""
-    if np.count_nonzero(record.n) < _FEWEST_CASES:
-        return Correction.none(), 0.0
-    family, first, terms = part.panel.family, record.first, terms_for(name, signals)
+) -> tuple[Correction, Floats, float]:
+    """One statistic's second stage, fitted against each time's own league; its shift of each case; and its df."""
+    family, events = part.panel.family, record.rate @ record.n
+    rarer = min(events, record.n.sum() - events) if family.bounded else events
+    if np.count_nonzero(record.n) < _FEWEST_CASES or (family.counts and rarer < _FEWEST_CASES):
+        return Correction.none(), np.zeros(len(record.n)), 0.0
+    first, terms = record.first, terms_for(name, signals)
     doubt = first.variance * amount_factor(part.params, first.talent) / family.variance(first.talent)
     trials = spells.count * record.n / (record.luck(part, first.talent) + _DOUBT_SHARE * record.n * doubt)
     offset = family.link(first.talent) + record.hindsight
@@ -196,18 +212,18 @@ def _correction(
     groups, matrix = np.unique([term.group for term in terms], return_inverse=True)[1], design(scores, factors)
     fit = fit_ridge(matrix, groups, cases, family, part.params["spread"], validate)
     if not fit.coefficients.any():
-        return Correction.none(), 0.0
+        return Correction.none(), np.zeros(len(record.n)), 0.0
     shift = fit.coefficients.astype(matrix.dtype) @ matrix + (fit.intercept - fit.coefficients @ fit.means)
     causes, ends = [term.cause for term in terms], (float(shift.min()), float(shift.max()))
-    return Correction(factors, causes, fit.coefficients, fit.means, fit.intercept, *ends), fit.df
+    return Correction(factors, causes, fit.coefficients, fit.means, fit.intercept, *ends), shift, fit.df
 
 
 def _with_widths(
-    correction: Correction, df: float, part: FilterRun, record: _Record, scores: Values, spells: _Spells
+    correction: Correction, shift: Floats, df: float, part: FilterRun, record: _Record, spells: _Spells
 ) -> tuple[Correction, Misses]:
     """Scale the first stage's variances to the line's own misses. Luck's is free only where no rows could show it."""
     family, params, tried = part.panel.family, part.params, record.n > 0
-    estimates = corrected(family, record.first, record.first.context + correction.shift(scores), correction)
+    estimates = corrected(family, record.first, record.first.context + shift, correction)
     rate, n = estimates.talent, np.where(tried, record.n, np.inf)
     luck = record.luck(part, rate) * family.variance(rate) / n
     shown = tried * np.maximum(1 - family.size_offset / n, 0)  # one trial varies alike, however well talent is known

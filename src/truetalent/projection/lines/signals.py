@@ -97,12 +97,18 @@ class SignalWriter:
         by, memory, miss = term.column, parameter("half_life"), column("line_miss")
         ballast, unit = _CONDITION_BALLAST * _BALLAST, self.family.variance(LEAGUE)
         own = past(N, "entity", half_life=memory) + _BALLAST
+
+        def others(x: Node, periods: float) -> tuple[Node, Node]:
+            """Of the team without the entity itself: before each time, and with that time's rows."""
+            before = _faded(x, periods, by) - _faded(x, periods, "entity", by)
+            return before, before + present(x, by) - present(x, "entity", by)
+
         for name, x in (("surprise", miss), ("rate", self._define("excess", Y - column("line_par")))):
             for i, periods in enumerate(_CONDITION_MEMORIES):
-                made, tried = _faded(x, periods, by), _faded(N, periods, by) + ballast
-                self._define(f"{by}_{name}{i}", made / tried / unit, by, term.text)
-                then = N * (made + present(x, by)) / (tried + present(N, by)) / unit
-                self._define(f"{by}_{name}{i}_then", past(then, "entity", half_life=memory) / own, by, term.text)
+                pairs = zip(others(x, periods), others(N, periods), strict=True)
+                before, after = (made / (tried + ballast) / unit for made, tried in pairs)
+                self._define(f"{by}_{name}{i}", before, by, term.text)
+                self._define(f"{by}_{name}{i}_then", past(N * after, "entity", half_life=memory) / own, by, term.text)
         # Those who have just come show a team's effect best, since their estimates hold none of it yet.
         new = self._define(f"{by}_new", 1 - _faded(N, 1, "entity", by) / (_faded(N, 1, "entity") + TINY))
         made, tried = (_faded(new * x, _CONDITION_MEMORIES[-1], by) for x in (miss, N))
