@@ -18,6 +18,11 @@ DROP = """([name, text]) => {
 }"""
 
 
+def skip_pictures(page, *pages):
+    """Of pages that another test draws, or whose plots have their own tests. Drawing is most of a page's cost."""
+    page.route(re.compile(rf"/pictures\?.*page=({'|'.join(pages)})$"), lambda route: route.fulfill(body=""))
+
+
 def answered(page, drawn=False):
     page.wait_for_selector("#result:not([data-wait])")
     if drawn:
@@ -82,6 +87,7 @@ def test_from_a_dropped_file_to_one_name_and_back(page, address):
 
 
 def test_a_mistake_stands_beside_its_field_and_loses_nothing(page, address):
+    skip_pictures(page, "talent")
     page.goto(address)
     page.get_by_role("button", name="Use these cells").click()
     page.locator("#paste-error", has_text="nothing in that").wait_for()
@@ -105,6 +111,7 @@ def test_a_mistake_stands_beside_its_field_and_loses_nothing(page, address):
 
 
 def test_next_season_and_its_proof(page, address):
+    skip_pictures(page, "talent", "next")
     drop(page, address, "seasons.csv", seasons())
     assert "30 players, as of 2025" in follow(page, "Next season")
     page.get_by_label("Search").fill("odegaard")
@@ -117,6 +124,7 @@ def test_next_season_and_its_proof(page, address):
 
 
 def test_team_ratings_and_a_match(page, address):
+    skip_pictures(page, "ratings", "check-ratings")
     page.goto(address)
     page.set_input_files("#drop", {"name": "results.csv", "mimeType": "text/csv", "buffer": matches()})
     assert "6 teams" in answered(page)
@@ -133,6 +141,7 @@ def test_team_ratings_and_a_match(page, address):
 
 
 def test_building_a_curve(page, address):
+    skip_pictures(page, "talent")
     drop(page, address, "seasons.csv", seasons())
     assert "A straight line" in follow(page, "Build a curve")
     page.get_by_label("The group").select_option("player")
@@ -166,6 +175,7 @@ def test_one_record_by_keyboard_alone(page, address):
 
 
 def test_long_work_shows_progress_and_can_be_cancelled(page, address):
+    skip_pictures(page, "talent", "record")
     page.goto(address)
     assert "h out of ab, for each player, where year is 2025" in follow(page, "Try it on real baseball")
     slow = page.url.replace("/talent?", "/curve?").split("&only1")[0] + "&x=age&knots=3&cap=1&floor=1&group=player"
