@@ -264,7 +264,11 @@ def _show(saved: str, data: str | None = None, sheet: str | None = None, encodin
     return view_of(result.with_data(data, sheet=sheet, encoding=encoding))
 
 
-def _demo() -> View[Any]:
+def _demo(fantasy: bool = False) -> View[Any]:
+    if fantasy:
+        from truetalent.display.views.demo_sheet import DemoSheetView
+
+        return DemoSheetView()
     from truetalent.display.views.demo import DemoView
 
     return DemoView()

@@ -27,11 +27,15 @@ VERBS = {
         "port no_browser",
         ["", "--port 8000 --no-browser"],
     ),
-    "demo": Verb("See it work on real baseball, offline.", "json out", ["", "--out batting.csv"]),
+    "demo": Verb(
+        "See it work on real baseball, offline.",
+        "fantasy json out rows",
+        ["", "--out batting.csv", "--fantasy --out sheet.xlsx"],
+    ),
     "regress": Verb(
         "How good is each one really?\n\nRegress each record toward the league, as far as luck warrants.",
         f"data! entity label {_COUNTED} stat derived method toward adjust prior ballast by nest "
-        f"min_trials lower_is_better {RANKING} {_ROWS} {_SHOWN}",
+        f"min_trials lower_is_better explain {RANKING} {_ROWS} {_SHOWN}",
         [
             _THREES,
             "claims.xlsx --entity region --count claims --exposure years --out rates.xlsx",

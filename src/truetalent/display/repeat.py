@@ -33,6 +33,7 @@ def repeating(call: Mapping[str, Any], shell: str = LOCAL_SHELL) -> str:
         options.pop("weights", None)
         return _python(f"tt.{verb}", [repr(options.pop("model")), *table, "weights=weights"], options)
     nested = any(isinstance(item, Mapping) for x in options.values() if isinstance(x, Mapping) for item in x.values())
+    nested |= any(isinstance(options.get(name), Mapping) for name in ("toward", "ballast"))  # no flag takes these
     if table == ["data"] or nested or any(isinstance(options.get(name), list) for name in _SIZES):
         model = [repr(options.pop("model"))] if "model" in options else []
         return _python(f"tt.{verb}", [*model, *table], options)

@@ -42,6 +42,7 @@ class DemoView(View[Regression]):
             f"Regressing cut the error in {checks['statistic'][0]} by {w.percent(checks['cut'][0])}. "
             "A projection uses earlier seasons and age as well.",
             Code("To repeat this, and then try a file of your own", self.command()),
+            Code("For next season's projected lines, as a fantasy sheet", "truetalent demo --fantasy"),
             self.demo.credit,
         ]
         answer = [f"Major-league batting averages in {season}.", *RegressionView(self.result).summary().answer]

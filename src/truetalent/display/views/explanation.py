@@ -1,4 +1,4 @@
-"""One entity's projection, step by step, for the command's --explain."""
+"""One entity's estimate, step by step, for the command's --explain."""
 
 from typing import Any
 
@@ -8,13 +8,16 @@ from truetalent.display import wording as w
 from truetalent.display.document import Summary, TableBlock
 from truetalent.display.views.base import View
 from truetalent.errors import Error
+from truetalent.results.regressed_lines import RegressedLines
 from truetalent.results.tracking import Tracks
 
 
 class ExplanationView(View[Any]):
     def __init__(self, result: Any, key: Any, call: dict[str, Any]) -> None:
-        if not isinstance(result, Tracks):
-            raise Error(f"This is a {type(result).__name__}, and only what `project` saved can be explained.")
+        if not isinstance(result, Tracks | RegressedLines):
+            raise Error(
+                f"A {type(result).__name__} has no steps. Those of `project` do, and of `regress` with `stats`."
+            )
         super().__init__(result)
         self.steps: pl.DataFrame = self.result.explain(key)
         self.title, self.asked = self.result.names.titles(self.result.row_of(key), self.result.entity)[0], call
@@ -32,5 +35,7 @@ class ExplanationView(View[Any]):
         formats = {column.name: w.scale(column) for column in self.steps[:, 1:]}
         if self.steps.columns == ["step", "talent", "change"]:
             formats["change"] = formats["talent"]
-        answer = f"{self.title}, as of {w.label(self.result.at)}: from the raw record to the projection."
+        answer = f"{self.title}: from the raw record to talent."
+        if isinstance(self.result, Tracks):
+            answer = f"{self.title}, as of {w.label(self.result.at)}: from the raw record to the projection."
         return Summary(f"{self.title}, step by step", [answer], [TableBlock(self.steps, formats=formats)])
