@@ -89,6 +89,15 @@ def test_a_market_prior_prices_a_prop_with_no_games_played():
     assert 0 < p.odds({"who": [99]}, 2.5)["over"][0] < bet["over"]
 
 
+def test_a_market_prior_and_a_ballast_need_no_rows_played_at_all(tmp_path):
+    opening = {"who": ["A", "B"], "made": [0, 0], "tried": [0, 0], "market": [0.3, 0.42]}
+    tt.regress(opening, entity="who", **SHOTS, prior="market", ballast=200).save(tmp_path / "r.json")
+    r = tt.load(tmp_path / "r.json")
+    (bet,) = r.price({"who": ["B"], "tried": [7]}, 2.5, over=2.2).to_dicts()
+    assert bet["over"] == approx(stats.betabinom.sf(2, 7, 84, 116)) and bet["stake"] > 0
+    assert "Nothing has been played" in repr(r)
+
+
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.floats(0.05, 1e5), st.floats(0.3, 30), st.floats(1.25, 50), st.booleans())
 def test_the_rule_keeps_the_expected_count(mean, dispersion, ceiling, whole):

@@ -216,7 +216,8 @@ def checked_time(records: Rows, panel: Panel, at: object) -> float:
     """Check the rows' times, and give the one to project to: `at`, or one step after the last that was played."""
     played = panel.take(panel.rows["played"] > 0)
     if at is None and not len(played.rows["time"]):
-        raise DataError("Every row's outcome is blank. Give some rows that have been played.")
+        priors = " For priors alone, use regress with `prior` and `ballast`." if "outside" in panel.rows else ""
+        raise DataError(f"Every row's outcome is blank. Give some rows that have been played.{priors}")
     when = None if at is None else time_of(at, panel.dated, panel.rows["time"])
     check_plausible(records, panel, when)
     return float(np.max(played.rows["time"])) + step_of(played) if when is None else when

@@ -290,7 +290,7 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
                 records = replace(records, y=nothing, n=nothing)
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
-        unseen = complete & ((fitted < 0) | (self.records.n[fitted] == 0))
+        unseen = complete & ((fitted < 0) | ((self.records.n[fitted] == 0) & (not self.toward.prior)))
         line = rows.numbers[lines[0]] if lines else None
         workload = partial((self.workload or NO_WORKLOAD).take, fitted)
         return ComingRows(rows.rows, keys, n, line, blocks(), rows.notes, unseen, workload)
@@ -352,6 +352,8 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
                 f"population is {population!r}. Give its row in `.populations`, from 0 to {len(self.priors) - 1}."
             )
         rows = self._rows[population]
+        if not self.records.n[rows].any():
+            raise Error("Nothing has been played, so there are no records to draw.")
         return self.priors[population], self.records.take(rows[self.records.n[rows] > 0])
 
     def _only(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.luck import estimate_luck
 from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import with_playing_time
+from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.reml import reml
 from truetalent.shrinkage.sparse_amounts import about_centre, are_sparse, as_sparse_amounts
@@ -56,6 +57,9 @@ def fit_populations(
     """
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
+    if ballast is not None and all(map(_only_priors, populations)):
+        yield from (_as_given(records, ballast) for records in populations)
+        return
     for start in range(0, len(populations), _BATCH_SIZE):
         leagues, refusal = [], None
         try:
@@ -69,6 +73,18 @@ def fit_populations(
             yield _fitted(league, method, ballast, level)
         if refusal:
             raise refusal
+
+
+def _only_priors(records: Records) -> bool:
+    """Whether nothing has been played, but each entity has a centre, and its luck needs no measuring."""
+    return records.centre is not None and records.family.counts and not records.n.any()
+
+
+def _as_given(records: Records, ballast: float) -> PriorFit:
+    one, sizes = np.ones(1), np.clip([ballast], records.family.min_size, INFINITE_SIZE)
+    none = {"shifts": 0 * one, "coefficients": np.zeros(0), "covariances": np.zeros((1, 0, 0))}
+    prior = Population(luck=records.luck, weights=one, sizes=sizes, dispersion=one, fixed_ballast=True, **none)
+    return PriorFit(prior, ballast, (ballast, ballast), [], terms=0)
 
 
 def _fitted(league: League, method: str, ballast: float | None, level: float) -> PriorFit:

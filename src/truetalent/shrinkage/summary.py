@@ -1,6 +1,7 @@
 """Summarise a fitted population: its centre, its ballast, and the observed variance split into luck and talent."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,10 @@ def summarise(fits: list[PriorFit], members: list[Records], method: str) -> pl.D
 
 
 def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float]:
+    if not records.n.any():  # only priors, whose own figures do not depend on the trials
+        assert records.centre is not None
+        as_if = _summary(fitted, replace(records, y=records.centre, n=np.ones(len(records))), method)
+        return as_if | {"trials": 0} | dict.fromkeys(["pooled", "observed_sd", "luck_sd", "luck_share"], math.nan)
     population, played = fitted.population, np.flatnonzero(records.n > 0)
     centres = np.concatenate([population.centres(records.take(rows)) for rows in population.blocks(played)])
     n, dispersion = records.n[played], float(population.weights @ population.dispersion)

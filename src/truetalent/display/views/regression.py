@@ -55,7 +55,9 @@ class RegressionView(View[Regression]):
     def summary(self) -> Summary:
         fitted = self.result
         blocks: list[Block] = []
-        if len(fitted.summary) > 1 and pooling.is_meta_analysis(fitted):
+        if not fitted.records.n.any():
+            answer = ["Nothing has been played, so each talent is its prior."]
+        elif len(fitted.summary) > 1 and pooling.is_meta_analysis(fitted):
             answer = [self._several()[0], self._centre()]
             blocks.append(pooling.pooling_block(fitted, self.rate))
         elif len(fitted.summary) > 1:
