@@ -34,7 +34,7 @@ def backtested():
 def test_a_three_way_market():
     _, ratings = rated()
     best, *_, worst = ratings.current["team"]
-    card = {"home": [best, best, "Nobody"], "away": [worst] * 3, "h": ["evens", "1/50", "5/1"], "d": ["5/2"] * 3}
+    card = {"home": [best, best, "Nobody"], "away": [worst] * 3, "h": ["evens", "1/50", "3/1"], "d": ["5/2"] * 3}
     with pytest.warns(tt.PredictionWarning, match="No stake is given in row 3"):
         table = ratings.price(card, home="h", draw="d", away="6/4", kelly=1)
     win = table["home_win"][0]

@@ -18,9 +18,9 @@ _GROWTH = 2  # parameters are refitted when the results have multiplied by this,
 
 
 def first_cut(played: Matches) -> float:
-    """The start of the second season, or else a third of the way through. The matches are in order of time."""
+    """For matches in order: the start of the second season if it comes by halfway, or else a third of the way."""
     starts = np.flatnonzero(np.diff(np.maximum.accumulate(played.season))) + 1
-    starts = starts[(starts >= _FEWEST_TO_TRAIN) & (starts <= len(played.time) - _FEWEST_TO_TRAIN)]
+    starts = starts[(starts >= _FEWEST_TO_TRAIN) & (2 * starts <= len(played.time))]
     return float(played.time[starts[0] if len(starts) else int(_FIRST_SHARE * len(played.time))])
 
 
