@@ -13,9 +13,9 @@ from truetalent.shrinkage import likelihood, moments
 from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale, single_amounts
 from truetalent.shrinkage.league import League, PriorFit
 from truetalent.shrinkage.luck import estimate_luck
+from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import with_playing_time
-from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.reml import reml
 from truetalent.shrinkage.sparse_amounts import about_centre, are_sparse, as_sparse_amounts
