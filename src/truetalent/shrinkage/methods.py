@@ -81,9 +81,16 @@ def _only_priors(records: Records) -> bool:
 
 
 def _as_given(records: Records, ballast: float) -> PriorFit:
-    one, sizes = np.ones(1), np.clip([ballast], records.family.min_size, INFINITE_SIZE)
-    none = {"shifts": 0 * one, "coefficients": np.zeros(0), "covariances": np.zeros((1, 0, 0))}
-    prior = Population(luck=records.luck, weights=one, sizes=sizes, dispersion=one, fixed_ballast=True, **none)
+    prior = Population(
+        luck=records.luck,
+        weights=np.ones(1),
+        sizes=np.clip([float(ballast)], records.family.min_size, INFINITE_SIZE),
+        dispersion=np.ones(1),
+        shifts=np.zeros(1),
+        coefficients=np.zeros(0),
+        covariances=np.zeros((1, 0, 0)),
+        fixed_ballast=True,
+    )
     return PriorFit(prior, ballast, (ballast, ballast), [], terms=0)
 
 
