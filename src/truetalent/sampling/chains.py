@@ -58,7 +58,8 @@ def run_chains(
     ensemble = Ensemble(target, first, starts, rng)
     ran = length * -(-_LEAST_ITERATIONS // length)
     wanted = min(_GOOD_ESS, _GOOD_SHARE * count * ran)
-    excess = _RHAT_MARGIN + count / wanted  # in sound chains, split R-hat exceeds 1 by about their number over the ESS
+    # In sound chains, split R-hat exceeds 1 by about their number, give or take its root, over the effective size.
+    excess = _RHAT_MARGIN + (count + 2 * math.sqrt(count)) / wanted
     most = int(np.clip(_WATCHED_CELLS // (count * ran), 1, _WATCHED_LEVELS))
     watched = {name: span[:: -(-len(span) // most)] for name, span in ensemble.white.spans.items()}
     levels = np.concatenate([np.zeros(0, int), *watched.values()])
@@ -77,7 +78,7 @@ def run_chains(
         if longer <= thinning:
             break
         thinning = longer
-    return chains, _notes(chains, health, wanted, 1 + 2 * excess)
+    return chains, _notes(chains, health, wanted, 1 + 1.5 * excess)
 
 
 def _chain_count(draws: int, rows: int) -> int:

@@ -16,7 +16,7 @@ _MAX_STEP = 0.9  # radians of a standard normal's orbit; with jitter, still unde
 _STEP_JITTER, _TIME_JITTER = 0.3, 0.35  # each way, so that no period of the posterior is matched
 _TURN = 1.7  # radians that the slowest coordinate should go round: a little past where it forgets its start
 _MAX_STEPS, _MAX_BLIND_STEPS = 64, 3  # in a trajectory; and where the likelihood has steps that no gradient sees
-_WINDOW_DRAWS, _LEAST_WINDOW = 160, 8  # draws of all chains, and iterations, between changes of the metric
+_WINDOW_DRAWS, _LEAST_WINDOW = 96, 8  # draws of all chains, and iterations, between changes of the metric
 _WINDOW_CELLS = 4_000_000  # draws times coordinates that a window holds
 _LEAST_WINDOWS, _MOST_WINDOWS = 3, 12
 _SETTLED = 1.5  # a window that changes no scale by more than this factor ends the warm-up
@@ -139,7 +139,7 @@ class Ensemble:
         wanted = self.time * min(_TURN / math.acos(np.clip(slowest, -1, 0.99)), 2)
         # Only an effect that is slow needs long trajectories, if the parameters can jump.
         spared = self.jumps > _GOOD_JUMPS and slowest in own
-        self.time = min(max(wanted, min(self.time, _TURN)), _MAX_STEPS * self.step, 2 * _TURN if spared else math.inf)
+        self.time = min(max(wanted, min(self.time, _TURN)), _MAX_STEPS * self.step, 1.5 * _TURN if spared else math.inf)
 
     def _whitened_again(self, points: Floats) -> bool:
         """About the draws' centre, if that proves far from where the effects were whitened."""
