@@ -166,3 +166,12 @@ def test_the_command_projects_reports_and_backtests(tmp_path, capsys, monkeypatc
     printed, page = capsys.readouterr().out, (tmp_path / "p.html").read_text("utf-8")
     assert all(words in printed for words in ("ranked by power", "Predictions for", "ballast", "marcel"))
     assert "is left out" not in page and "avg=h of ab" in page
+
+
+def test_in_game_logs_a_move_in_form_is_not_taken_for_shared_luck():
+    rng, (who, day) = np.random.default_rng(0), np.divmod(np.arange(3600), 60)
+    form = np.exp(rng.normal(0, 0.3, (60, 6)))[who, day // 10]
+    twos, threes, assists = rng.poisson(np.outer([5, 2, 4], form))
+    games = {"id": who, "day": day, "twos": twos, "shots": twos + threes, "assists": assists, "minutes": 30 + 0 * who}
+    p = tt.project(games, entity="id", time="day", stats={s: f"{s} per minutes" for s in ("twos", "shots", "assists")})
+    assert p.correlations["luck"].to_list() == approx([np.sqrt(5 / 7), 0, 0], abs=0.07)

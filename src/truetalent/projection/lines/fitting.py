@@ -29,6 +29,7 @@ from truetalent.projection.subsamples import bin_starts
 from truetalent.shrinkage.shares import Shares
 
 _MOST_CASES = 16_000  # the latest are kept: older ones have faded, and more would sharpen nothing
+_MOST_REPEATED = 100_000  # rows, which give a correlation of luck to 0.003
 _FEWEST_CASES = 50  # with trials, and as many events and failures: below that, a statistic has no second stage
 _MEMORY = 10.0  # periods, after which a case counts half, since a game changes
 # Of the doubt about talent, the share that lowers a case's weight. All of it would be efficient if the model were
@@ -56,6 +57,7 @@ class _Spells:
     count: Floats
     season_lines: bool
     length: float  # of a period
+    repeated: Ints  # the latest rows that share their spell with others
 
     @classmethod
     def of(cls, known: Panel, rows: PanelRows) -> "_Spells":
@@ -69,7 +71,12 @@ class _Spells:
         periods = time[firsts[kept]] / length
         season_lines = len(time) <= _LINES_A_PERIOD * len(run_starts(rows["entity"], time // length))
         count = 0.5 ** ((periods.max(initial=0) - periods) / _MEMORY)
-        return cls(firsts, kept, periods.astype(np.intp), rows["entity"][firsts[kept]], count, season_lines, length)
+        sizes = np.diff(firsts, append=len(time))
+        repeated = np.flatnonzero(np.repeat(sizes > 1, sizes))
+        repeated = repeated[np.argsort(time[repeated], kind="stable")[-_MOST_REPEATED:]]
+        return cls(
+            firsts, kept, periods.astype(np.intp), rows["entity"][firsts[kept]], count, season_lines, length, repeated
+        )
 
     @property
     def ample(self) -> bool:
@@ -77,6 +84,16 @@ class _Spells:
 
     def first(self, x: Floats) -> Floats:
         return x[self.firsts[self.kept]]
+
+    def scatter(self, evaluator: FormulaEvaluator) -> Floats:
+        """Each repeated row's distance from its spell's own rate, in proportion to the sd of its luck."""
+        y, n, rows = evaluator["y"], evaluator["n"], self.repeated
+        spell = np.searchsorted(self.firsts, rows, "right") - 1
+        made, tried = (np.add.reduceat(x, self.firsts)[spell] for x in (y, n))
+        unit = n[rows] * evaluator.family.variance(evaluator["estimate"][rows])
+        return np.asarray(
+            (y[rows] - n[rows] * made / np.where(tried > 0, tried, 1)) / np.sqrt(np.where(unit > 0, unit, np.inf))
+        )
 
     def total(self, x: Floats) -> Floats:
         return np.add.reduceat(x, self.firsts)[self.kept]
@@ -90,6 +107,7 @@ class _Record(NamedTuple):
     rate: Floats
     n: Floats
     row_size: Floats
+    scatter: Floats  # see _Spells.scatter
 
     @classmethod
     def of(cls, evaluator: FormulaEvaluator, spells: _Spells) -> "_Record":
@@ -105,7 +123,9 @@ class _Record(NamedTuple):
 
         first = TalentEstimates(*(spells.first(evaluator[name]) for name in ESTIMATES))
         rate, size = (spells.total(x) / some for x in (evaluator["y"], evaluator["n"] ** 2))
-        return cls(first._replace(context=averaged("context")), averaged(HINDSIGHT), rate, n, size)
+        return cls(
+            first._replace(context=averaged("context")), averaged(HINDSIGHT), rate, n, size, spells.scatter(evaluator)
+        )
 
     def luck(self, part: FilterRun, rate: Floats) -> Floats:
         """The variance of one trial at this rate, over the family's own."""
@@ -160,10 +180,11 @@ def fit_lines(
             corrections[name] = found[0]
             misses.append(found[1])
             advance()
+    scatter = np.array([record.scatter for record in records.values()])
     neutral = [term.column for term in lasting_terms(known[lead], rows)]
     shares = Shares.learn({name: (panel.family, panel.rows["y"], panel.rows["n"]) for name, panel in known.items()})
     return LineFit(
-        LineRun(parts, lead, neutral, scaling, corrections, *correlations(misses, spells.count), shares), notes
+        LineRun(parts, lead, neutral, scaling, corrections, *correlations(misses, spells.count, scatter), shares), notes
     )
 
 

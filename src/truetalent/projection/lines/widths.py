@@ -10,6 +10,7 @@ from truetalent.numerics.symmetric import nearest_correlation
 _PRIOR_SD = 0.3  # of the log of each multiplier: with few cases, the first stage's own widths stand
 _SCORING_STEPS = 6
 _WILDEST = 25.0  # a squared miss, in variances, beyond which it counts for no more
+_ENOUGH_ROWS = 500  # that share a spell, to give a correlation of luck to 0.05
 _CORRELATION_SD = 0.4  # of the prior for each, about 0
 
 
@@ -41,11 +42,12 @@ def multipliers(squares: Floats, fixed: Floats, parts: Floats, count: Floats) ->
     return np.exp(logs)
 
 
-def correlations(misses: list[Misses], count: Floats) -> tuple[Floats, Floats]:
+def correlations(misses: list[Misses], count: Floats, scatter: Floats) -> tuple[Floats, Floats]:
     """Those of the errors in talent, and those of luck.
 
     The product of two standardised misses is regressed on the products of their talents' and their lucks' sds. Luck
-    fades with the size of a sample and talent does not, which tells the two apart.
+    fades with the size of a sample and talent does not, which tells the two apart. In game logs, luck's are
+    rather those of the `scatter`: (statistics, rows) about each spell's own rate, which no error in talent touches.
     """
     miss, luck, talent = np.array([one.standardised() for one in misses]).swapaxes(0, 1)
 
@@ -55,6 +57,10 @@ def correlations(misses: list[Misses], count: Floats) -> tuple[Floats, Floats]:
     ridge = 1 / _CORRELATION_SD**2
     talents, lucks, both = products(talent**2) + ridge, products(luck**2) + ridge, products(talent * luck)
     with_talent, with_luck = products(miss * talent), products(miss * luck)
+    if scatter.shape[1] >= _ENOUGH_ROWS:
+        squares = scatter**2 @ (scatter != 0).T  # of each statistic, in the rows where the other has trials
+        of_luck = nearest_correlation(scatter @ scatter.T / np.maximum(np.sqrt(squares) * np.sqrt(squares.T), 1e-300))
+        return nearest_correlation((with_talent - both * of_luck) / talents), of_luck
     determinant = talents * lucks - both**2
     estimates = lucks * with_talent - both * with_luck, talents * with_luck - both * with_talent
     return nearest_correlation(estimates[0] / determinant), nearest_correlation(estimates[1] / determinant)
