@@ -186,7 +186,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "regress.kind": (
         str,
         "NAME",
-        "For --plot: shrinkage (the default), funnel, ranks, entity or shape; with --stat, ranking, line or explain.",
+        "For --plot: shrinkage (the default), funnel, forest, ranks, entity or shape. "
+        "With --stat: ranking, line or explain.",
     ),
     "fit.kind": (str, "NAME", "For --plot: curve (default), smooth, profile, residuals, effects, ranks or parameters."),
     "sample.kind": (str, "NAME", "For --plot: posterior (default), check, curve, smooth, residuals, effects or ranks."),
