@@ -134,3 +134,13 @@ def test_a_posterior_has_the_fits_curve():
 def test_bad_smooths_are_refused(model, message):
     with pytest.raises(tt.Error, match=message):
         tt.fit(model, table())
+
+
+def test_a_crowded_range_leaves_the_sparse_tail_sane():
+    distance = np.arange(85.0)
+    shots = np.where(distance < 28, 20_000, 60)
+    chance = np.interp(distance, [0, 4, 22, 24, 28, 40, 84], [0.7, 0.4, 0.39, 0.36, 0.3, 0.05, 0.01])
+    totals = {"distance": distance, "shots": shots, "made": np.random.default_rng(0).binomial(shots, chance)}
+    fit = tt.fit("made ~ Binomial(shots, logistic(a + smooth(distance)))", totals)
+    far = fit.predict({"distance": [45, 70], "shots": [1, 1]})["mean"].to_numpy()
+    assert fit.converged and (far > 0.005).all() and (far < 0.1).all()

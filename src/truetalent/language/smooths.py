@@ -19,6 +19,7 @@ DEFAULT_K, MIN_K = 10, 3  # the basis's dimension, counting the constant and the
 MAX_SMOOTH_K = 100
 MAX_ALL_SMOOTHS_K = 400  # the work on each row grows as its square
 _KNOTS = 128  # at least, where there are so many distinct values; the first few eigenfunctions need no more
+_TAIL, _CROWDED = 0.005, 0.5  # a share of the rows at each end, and the share of the range that the rest fill
 _RESOLUTION = 9  # decimals of the range, within which two values are one knot
 _MIN_EIGENVALUE = 1e-15  # of the penalty, beside its largest; less is rounding
 
@@ -63,12 +64,16 @@ class Smooth(NamedTuple):
         return total([*mean, *(own * basis_column(matrix, j) for j, own in enumerate(coefficients))])
 
 
-def learn_basis(x: Floats, counts: Floats, k: int, name: str) -> list[float]:
-    """The knots, and then each function's heights at them. Functions that too few values cannot support are 0."""
+def learn_basis(x: Floats, counts: Floats, k: int, name: str, trials: Floats | None = None) -> list[float]:
+    """The knots, and then each function's heights at them. Functions that too few values cannot support are 0.
+
+    Rows that are totals have their `trials`, which say where the data are sparse.
+    """
     low, span = x.min(), np.ptp(x)
     distinct = np.unique(np.round((x - low) / (span or 1), _RESOLUTION))
     if len(distinct) < MIN_K:
         raise DataError(f"{name} needs {MIN_K} distinct values but has {len(distinct)}. Use a plain term instead.")
+    distinct = _without_sparse_tails(distinct, (x - low) / span, counts if trials is None else counts * trials, k)
     chosen = np.linspace(0, len(distinct) - 1, min(len(distinct), max(_KNOTS, 2 * k)))
     shares = distinct[np.rint(chosen).astype(np.intp)]
     knots, heights = low + span * shares, np.zeros((k - 1, len(shares)))
@@ -82,6 +87,17 @@ def learn_basis(x: Floats, counts: Floats, k: int, name: str) -> list[float]:
     at_rows[1:] -= means[:, None] + np.outer(slopes / variance, at_rows[0])
     heights[1:] /= np.sqrt(np.einsum("jr,jr,r->", at_rows[1:], at_rows[1:], weights))
     return [*knots.tolist(), *heights.ravel().tolist()]
+
+
+def _without_sparse_tails(distinct: Floats, shares: Floats, counts: Floats, k: int) -> Floats:
+    """Where nearly all rows crowd into a part of the range, each tail keeps only its end.
+
+    Evenly spread functions would be too few for the crowd, and to fit it they would swing wildly in the tails.
+    """
+    low, high = np.quantile(shares, [_TAIL, 1 - _TAIL], weights=counts, method="inverted_cdf")
+    kept = (distinct >= np.round(low, _RESOLUTION)) & (distinct <= np.round(high, _RESOLUTION))
+    kept[[0, -1]] = True
+    return distinct[kept] if high - low < _CROWDED and kept.sum() >= k else distinct
 
 
 def _thin_plate(knots: Floats, k: int) -> Floats:

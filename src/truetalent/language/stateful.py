@@ -18,7 +18,7 @@ spline = Primitive("spline")
 STATEFUL = (mean, sd, spline, smooths.basis)
 
 
-def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -> list[float]:
+def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None, trials: Node | None) -> list[float]:
     """What a node keeps from the fitting data: a mean, an sd, a spline's knots, or a smooth's basis."""
     x = value(node.args[0])
     counts = np.ones(len(x)) if weights is None else weights
@@ -26,7 +26,8 @@ def learn(node: Node, value: Callable[[Node], Floats], weights: Floats | None) -
         return [moment(node, x, counts * (1 - value(node.args[1])))]
     _check_finite(node, x)
     if node.op is smooths.basis:
-        return smooths.learn_basis(x, counts, int(node.args[1].label), node.label)
+        sizes = None if trials is None else np.fmax(value(trials), 1)
+        return smooths.learn_basis(x, counts, int(node.args[1].label), node.label, sizes)
     return quantile_knots(x, counts, int(node.args[1].label), node.label)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, ModelError
 from truetalent.language import stateful
+from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import LEVEL, PARAMETER, TIMELINE, Node, names_in, substitute, walk
 from truetalent.language.model import Model
 from truetalent.language.program import evaluate
@@ -99,9 +100,11 @@ class Layout:
         def value(node: Node) -> Floats:
             return np.broadcast_to(evaluate(substitute([node], known)[0], with_timelines([node], data)), data.n)
 
+        arguments = [argument for line in model.likelihoods for argument in line.distribution.arguments()]
+        trials = next((a.node for a in arguments if a.role is Role.TRIALS and not a.node.unknowns), None)
         for node in model.nodes:
             if node.op in stateful.STATEFUL:
-                learnt[node.label] = stateful.learn(node, value, weights)
+                learnt[node.label] = stateful.learn(node, value, weights, trials)
                 known[node] = stateful.expand(node, learnt[node.label], known)
         indexes = dict(model.indexes)
         for effect in model.effects:
