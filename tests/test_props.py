@@ -104,4 +104,5 @@ def test_the_rule_keeps_the_expected_count(mean, dispersion, ceiling, whole):
     variance = np.array([mean * dispersion])
     n, weights, lift = ComingTrials(np.array([mean]), variance, mean + ceiling * variance**0.5, 0.2).rule(whole)
     assert weights.sum() == approx(1) and n.min() >= 0 and not (whole and (n % 1).any())
-    assert (weights * n * lift).sum() == approx((weights * n).sum()) == approx(mean, rel=0.02, abs=0.02)
+    assert (weights * n * lift).sum() == approx(mean)
+    assert (weights * n).sum() == approx(mean, abs=0.5 if whole else 1e-3 * mean)  # many trials are rounded

@@ -33,7 +33,7 @@ class TrialsRule(NamedTuple):
 
     n: Floats
     weights: Floats
-    lift: Floats  # multiplies the rate, and leaves the expected count as it was
+    lift: Floats  # multiplies the rate, and keeps the expected count, whatever rounding did to the mean of n
 
 
 class ComingTrials(NamedTuple):
@@ -65,7 +65,7 @@ class ComingTrials(NamedTuple):
         used = np.flatnonzero((weights > _SMALLEST).any(axis=1))
         n, weights = n[used], weights[used] / weights[used].sum(axis=0)
         lift, trials = (n + _SMALLEST) ** self.coupling, weights * (n + _SMALLEST)
-        return TrialsRule(n, weights, lift * trials.sum(axis=0) / (trials * lift).sum(axis=0))
+        return TrialsRule(n, weights, lift * (self.mean + _SMALLEST) / (trials * lift).sum(axis=0))
 
     def _each_count(self, first: Floats) -> tuple[Floats, Floats]:
         """Beta-binomial chances. Trials that are steadier than a binomial's have a lower ceiling."""
@@ -91,6 +91,7 @@ class ComingTrials(NamedTuple):
             partial = below - np.exp(a * np.log(inner) + b * np.log1p(-inner) - special.betaln(a, b)) / a
         chances, moments = (np.diff(x, axis=0, prepend=0, append=1) for x in (below, partial))
         means = self.mean * moments / np.maximum(chances, _SMALLEST**2)
+        edges[-1] = self.most
         return np.clip(means, np.maximum(edges[:-1], _SMALLEST), edges[1:]), np.maximum(chances, 0)
 
 
