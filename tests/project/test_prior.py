@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import truetalent as tt
+from truetalent.data import BATTING
 
 ASKED = {"entity": "id", "time": "year", "successes": "h", "trials": "ab"}
 C = pl.col
@@ -83,3 +84,11 @@ def test_a_prior_that_is_no_rate_is_refused(lines):
         tt.project(lines, **ASKED, prior="scout*100")
     with pytest.raises(tt.Error, match="divide a total by the exposure"):
         tt.project(lines, entity="id", time="year", count="h", exposure="ab", prior="scout*ab")
+
+
+def test_with_several_statistics_a_last_row_with_only_a_prior_is_no_total():
+    hitters = pl.read_csv(BATTING).with_columns(id=C("player").rank("dense").cast(pl.Int64)).filter(C("id") % 5 == 0)
+    prospect = pl.DataFrame({"id": [9999], "player": ["A Prospect"], "year": [2026], "scout": [0.06]})
+    table, stats = pl.concat([hitters, prospect], how="diagonal"), {"hr": "hr of pa", "avg": "h of ab"}
+    result = tt.project(table, entity="id", time="year", stats=stats, prior={"hr": "scout"})
+    assert result[9999]["hr"].mean == approx(0.06, abs=0.012)

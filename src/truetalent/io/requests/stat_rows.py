@@ -45,8 +45,9 @@ def read_stats(
             queries[name] = Query(source, Request(counted=counted, numbers=further, every_row=True, unexposed=True))
         except Error as error:
             raise type(error)(f"{name}: {error}") from None
-    # Trials go first, since totals are looked for in the first few numbers.
-    nodes = [node for query in queries.values() for node in reversed(query.numbers.values()) if node.rowwise]
+    # Totals are looked for in the first few numbers. So trials go first, and a prior, which adds up to nothing, last.
+    asked = [item for query in queries.values() for item in reversed(query.numbers.items())]
+    nodes = [node for key, node in sorted(asked, key=lambda item: isinstance(item[0], str)) if node.rowwise]
     repaired = fetch_needed(Query(source, replace(request, numbers=[*dict.fromkeys(nodes), *request.numbers])))
     reader = RowReader(Query(source, request), repaired)
     shared, each, notes = reader.rows(), {}, []
