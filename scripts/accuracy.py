@@ -26,6 +26,7 @@ FILES = {
     "soccer_england.parquet": "English top-flight results: jalapic/engsoccerdata (James Curley, GPL); 2023 from "
     "datasets/football-datasets (PDDL)",
 }
+PARTS = ["threes", "batting_2005", "efron_morris", "marcel", "field_goals", "football", "others", "drift"]
 SIMPLE = ["raw", "mean", "history", "tango", "ml", "logit-normal"]
 DEFAULTS = ["auto", "project"]
 THREES = {"entity": "player_id", "successes": "fg3m", "trials": "fg3a", "min_trials": 20}
@@ -262,6 +263,38 @@ Second halves are from 2015-16 to 2018-19, the NBA's next seasons from 2004-05 t
 
 {table}"""
 
+    def drift(self):
+        games, lines = self.read("nba_games.parquet"), self.read("nba_player_seasons.csv")
+        hitters = self.read("mlb_batting.parquet").filter(pl.col("year") >= 2000, pl.col("ab") > 0, is_pitcher=0)
+        run = partial(tt.backtest, methods=["auto", "project", "drift"], executor=self.executor)
+        batting = partial(run, hitters, entity="player_id", time="year", age="age", since=2023)
+        ahead = partial(run, lines, entity="player_id", time="season", age="age", where="season >= 2005", since=2017)
+        teams = {"entity": "franchise", "time": "year", "successes": "wins", "failures": "losses"}
+        tests = {
+            "NBA threes, second half": run(
+                games, **THREES, **GAMES, age="age", where="season >= 2016", since="2017-07-01"
+            ),
+            "NBA threes, next season": ahead(successes="fg3m", trials="fg3a", min_trials=20),
+            "NBA win shares per 48, next season": ahead(value="ws48", weight="minutes", min_trials=250),
+            "MLB hits, next season": batting(successes="h", trials="ab"),
+            "MLB home runs, next season": batting(successes="hr", trials="pa"),
+            "MLB team wins, next season": run(self.read("mlb_teams.csv"), **teams, where="year >= 1961", since=2023),
+        }
+        covered = [
+            [name, *(f"{score(test, method, 'coverage'):.1%}" for method in ("project", "drift"))]
+            for name, test in tests.items()
+        ]
+        return f"""## Decay or drift
+
+`project` fades a record by default, and [`method="drift"`](project-reference.md#methods) tracks a lasting skill and a
+passing form. `drift` is slower, so these tests are shorter: the second halves of 2017-18 and 2018-19, with history from
+2015-16; the NBA's seasons from 2016-17 to 2018-19, with history from 2004-05; and baseball's from 2023 to 2025, with
+history from 2000 for hitters and from 1961 for teams.
+
+{side_by_side(tests, ["auto", "project", "drift"])}
+
+{markdown(["Later records inside their 95% intervals", "project", "drift"], covered)}"""
+
     def coverage(self):
         sizes = [(10, 45, "normal"), (30, 162, "normal"), *((300, 150, s) for s in ("normal", "heavy", "skewed"))]
         leagues = [{"entities": e, "trials": n, "shape": shape, "talent_sd": 0.03} for e, n, shape in sizes]
@@ -307,7 +340,8 @@ or where records are so precise that a small change shows, as with rebounds.
         table = markdown(["Experiment", "Default", "Did better", "Default's RMSE is higher by", "Its slope"], rows)
         return f"""## Where a default is not the best
 
-Every experiment above in which a one-season method beat `auto`, or a simpler method beat `project`, by over 0.5%:
+Leaving `drift` aside, every experiment above in which a one-season method beat `auto`, or a simpler method beat
+`project`, by over 0.5%:
 
 {table if rows else "None."}
 
@@ -329,22 +363,37 @@ def against_truth(method, league):
 
 
 def page(run):
-    parts = [run.threes, run.batting_2005, run.efron_morris, run.marcel, run.field_goals, run.football, run.others]
-    sections = [part() for part in [*parts, run.coverage, run.losses]]
+    sections = [getattr(run, part)() for part in [*PARTS, "coverage", "losses"]]
     credits = markdown(["File", "Origin and credit"], [[f"`{name}`", credit] for name, credit in FILES.items()])
     opening = """# Accuracy
 
 How each method did on real data, predicting only from what came before. `python scripts/accuracy.py FOLDER` writes this
 page, by `tt.backtest`, from the files listed at the end. To run the same test on your own data, see
-[backtests](backtests.md), which also defines the scores.
+[backtests](backtests.md); its [reference](backtest-reference.md#scores) defines the scores. `--only PART` renews one
+section.
 
-The defaults are `auto` for one season's records and `project` where there is history. Several of these data sets were
-used in designing them, so margins elsewhere may be smaller. Gaps are 95% paired intervals against the best
-method. In the wide tables, the best and those tied with it are in bold."""
+The defaults are `auto` for one season's records and `project` where there is history. **They, and `drift`, were
+designed on the data of this page**: the NBA's games and seasons, baseball's hitters and teams, English football and NFL
+field goals. No prediction here sees its own future, but no data set here was held back from that design, so margins on
+other data may be smaller. [Calibration](calibration.md) tests them on leagues drawn at random. [Stat lines](lines.md)
+and [ratings](ratings.md) have their own figures, which say what was held back.
+
+Gaps are 95% paired intervals against the best method. In the wide tables, the best and those tied with it are in
+bold."""
     closing = f"## Data\n\nThese files are not part of the package. Seasons are named by their last year.\n\n{credits}"
-    blocks = "\n\n".join([opening, *sections, closing]).split("\n\n")
+    return wrapped("\n\n".join([opening, *sections, closing])) + "\n"
+
+
+def wrapped(text):
     fill = partial(textwrap.fill, width=120, break_on_hyphens=False)
-    return "\n\n".join(block if block.startswith(("|", "```")) else fill(block) for block in blocks) + "\n"
+    return "\n\n".join(block if block.startswith(("|", "```")) else fill(block) for block in text.split("\n\n"))
+
+
+def renewed(text, part):
+    """The page, with one part's sections in the place of those that have their headings."""
+    opening, *sections = text.split("\n## ")
+    fresh = {section.split("\n")[0]: section for section in f"\n{wrapped(part)}\n".split("\n## ")[1:]}
+    return "\n## ".join([opening, *(fresh.get(section.split("\n")[0], section) for section in sections)])
 
 
 if __name__ == "__main__":
@@ -352,8 +401,13 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, default=PAGE)
     parser.add_argument("--jobs", type=int, help="processes; one for each core unless given")
+    parser.add_argument(
+        "--only", choices=PARTS, help="renew this part of the page, and leave the tables that sum it up"
+    )
     given = parser.parse_args()
     if missing := [name for name in FILES if not (given.folder / name).exists()]:
         parser.error(f"{given.folder} lacks {', '.join(missing)}")
     with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-        given.out.write_text(page(Experiments(given.folder, pool)), encoding="utf-8")
+        run = Experiments(given.folder, pool)
+        text = renewed(PAGE.read_text(encoding="utf-8"), getattr(run, given.only)()) if given.only else page(run)
+    given.out.write_text(text, encoding="utf-8")

@@ -1,39 +1,82 @@
-"""The manual's examples run, each page in order and in an empty folder."""
+"""The manual's examples run and print what it shows, its links work, and its names and limits are the code's."""
 
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import truetalent as tt
+from truetalent.cli import _app, main
+from truetalent.data import BATTING
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# A block with any other title is not run.
+EXAMPLE = re.compile(r'^```(python|sh|text title="prints")\n(.*?)^```', re.DOTALL | re.MULTILINE)
+FENCED = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+
+
+def run_in_this_process(commands):
+    """A new interpreter would take longer than most commands do."""
+    assert not re.search(r"[$`]", commands), "a shell would expand this"
+    for line in commands.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "truetalent"
+        with pytest.raises(SystemExit) as ended:
+            main(arguments)
+        assert ended.value.code == 0, line
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capfd):
+    """Each page in order, in a folder of its own. The first, which writes the others' data, is run by a real shell."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("MPLBACKEND", "agg")
+    if "start.md#get-the-data" in page.read_text():
+        shutil.copy(BATTING, "batting.csv")
     names = {}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+        elif language == "sh" and page.name == "start.md":
+            subprocess.run(["bash", "-ec", code], check=True)
+        elif language == "sh":
+            run_in_this_process(code)
         else:
-            done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            printed = capfd.readouterr().out.splitlines()
+            assert [line for line in code.splitlines() if line not in ["...", *printed]] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def anchors(page):
+    """Of its headings, as GitHub writes them."""
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(
-        r"\]\((?!https?:)([^)#\s]+)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
-    ):
-        assert (page.parent / target).exists(), target
+    prose = re.sub(r"`.*?`", "", FENCED.sub("", page.read_text()))
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#\s]*)#?([^)"\s]*)', prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_functions_and_flags_that_are_named_exist():
+    commands = _app("").commands.values()
+    flags = {flag for verb in commands for option in verb.params for flag in option.opts + option.secondary_opts}
+    for page in PAGES:
+        text = page.read_text()
+        assert set(re.findall(r"\btt\.(\w+)", text)) <= set(dir(tt)), page.name
+        if page.stem not in ("architecture", "benchmarks", "calibration", "accuracy"):  # these have scripts' flags
+            assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]*", text)) <= {*flags, "--help"}, page.name
 
 
 def test_the_readme_lists_every_page():
