@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 JOBS = {}
-BUDGET = 1.5  # seconds for which a quick call is repeated
+BUDGET = 0.5  # seconds for which a quick call is repeated
+LONG, PEER_LONG = 6, 60  # seconds past which one call is enough. A peer gets longer, since it may be compiling
 COMMAND = (sys.executable, "-m", "truetalent")
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 
@@ -27,6 +28,7 @@ class Timed:
     yields: float = 1.0  # what its time is divided by in the ratio, such as effective draws
     megabytes: float | None = None
     warmed: bool = False  # it has done its own warm-up, so one call is enough
+    stopped: bool = False  # before it had an answer, so its time is a lower bound
 
 
 @dataclass
@@ -80,24 +82,33 @@ def process(*args):
     return Timed(done.stdout.decode(), seconds, megabytes=kilobytes / 1024)
 
 
-def rscript(code, *args):
-    """Run R code that defines `fit()` and `answer(model)`, with `args` as text. The best of three fits counts."""
+def rscript(code, *args, limit=None):
+    """Run R code that defines `fit()` and `answer(model)`, with `args` as text. The best of three fits counts.
+
+    A first fit that takes over `limit` seconds is stopped.
+    """
     script = f"""
     args <- commandArgs(TRUE)
     suppressMessages({{ {code} }})
-    seconds <- Inf
+    seconds <- Inf; cat("ready\\n"); flush(stdout())
     for (turn in 1:3) {{
       began <- Sys.time(); model <- suppressWarnings(suppressMessages(fit()))
       seconds <- min(seconds, as.numeric(Sys.time() - began, units = "secs"))
-      if (seconds > 10) break
+      if (seconds > 3) break
     }}
     cat(sprintf("%.15g", c(seconds, answer(model))), "\\n")
     """
     with tempfile.NamedTemporaryFile("w", suffix=".R") as file:
         file.write(script)
         file.flush()
-        output = subprocess.run([RSCRIPT, file.name, *map(str, args)], capture_output=True, text=True, check=True)
-    seconds, *answer = map(float, output.stdout.splitlines()[-1].split())
+        with subprocess.Popen([RSCRIPT, file.name, *map(str, args)], stdout=subprocess.PIPE, text=True) as running:
+            next(line for line in running.stdout if line == "ready\n")
+            try:
+                running.wait(limit)
+            except subprocess.TimeoutExpired:
+                running.kill()
+                return Timed(None, limit, warmed=True, stopped=True)
+            seconds, *answer = map(float, running.stdout.read().splitlines()[-1].split())
     return Timed(answer, seconds, warmed=True)
 
 
@@ -105,7 +116,7 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def best_of(call, budget=BUDGET):
+def best_of(call, budget=BUDGET, long=LONG):
     """The fastest warm call. The first call is the warm-up, unless it takes so long that one is enough."""
     runs, began = [], time.perf_counter()
     while True:
@@ -116,7 +127,8 @@ def best_of(call, budget=BUDGET):
         found.seconds = seconds if found.seconds is None else found.seconds
         runs = [min([*runs, found], key=lambda run: run.seconds / run.yields)] * (len(runs) + 1)
         spent = time.perf_counter() - began
-        if found.warmed or spent > 60 or (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget):
+        enough = (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget)
+        if found.warmed or spent > long or enough:
             return runs[0]
 
 
@@ -135,14 +147,15 @@ def measure(name, size, folder, peers=True, command=True, budget=BUDGET):
             row |= {"command_seconds": whole.seconds, "command_megabytes": whole.megabytes}
         for peer, call in contest.peers.items() if peers and size in task.raced else ():
             try:
-                theirs = best_of(call)
+                theirs = best_of(call, long=PEER_LONG)
             except (ModuleNotFoundError, FileNotFoundError):
                 row["peers"][peer] = {"verdict": "not installed"}
                 continue
-            agrees = contest.agree is None or contest.agree(ours.answer, theirs.answer)
+            agrees = contest.agree is None or theirs.stopped or contest.agree(ours.answer, theirs.answer)
             row["peers"][peer] = {
                 "verdict": "agrees" if agrees else "another answer",
                 "seconds": theirs.seconds,
+                "stopped": theirs.stopped,
                 "ratio": (theirs.seconds / theirs.yields) / (ours.seconds / ours.yields),
             }
     return row

@@ -25,7 +25,10 @@ def cells(name, size, row):
     if fastest:
         ratio = correct[fastest]["ratio"]
         target = f"{task.target:.2g}{'' if ratio >= task.target else ', **missed**'}" if task.target else ""
-        race = [f"{fastest}, {duration(correct[fastest]['seconds'])}", f"{ratio:.{2 if ratio < 2 else 1}f}", target]
+        taken, shown = duration(correct[fastest]["seconds"]), f"{ratio:.{2 if ratio < 2 else 1}f}"
+        if correct[fastest]["stopped"]:
+            taken, shown = f"stopped after {taken}", f"over {shown}"
+        race = [f"{fastest}, {taken}", shown, target]
     others = [
         f"{peer} {duration(found.get('seconds'))}" + ("" if peer in correct else f" ({found['verdict']})")
         for peer, found in row["peers"].items()

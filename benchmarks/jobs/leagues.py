@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from harness import Contest, Timed, job, rscript
+from harness import Contest, job, rscript
 from scipy.special import expit
 
 import truetalent as tt
@@ -30,7 +30,7 @@ def patients(rows):
     return pl.DataFrame(table | {"died": rng.binomial(1, expit(risk))})
 
 
-@job({"small": 20_000, "usual": 1_000_000}, target=10)
+@job({"small": 20_000, "usual": 1_000_000}, target=10, raced=("small", "usual"))
 def hospitals(rows, folder, scratch):
     """Hospitals adjusted for ten terms, with ranks (beside glmer's fit alone)"""
     table = patients(rows)
@@ -43,8 +43,7 @@ def hospitals(rows, folder, scratch):
 
     def glmer():
         table.write_csv(scratch / "rows.csv")
-        found = rscript(GLMER, scratch / "rows.csv")
-        return Timed(np.array(found.answer), found.seconds, warmed=True)
+        return rscript(GLMER, scratch / "rows.csv", limit=60)
 
     def agree(ours, theirs):
         """Within about two standard errors: glmer also uses differences between hospitals."""
