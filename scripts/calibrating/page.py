@@ -24,7 +24,7 @@ The first three are the mean coverage of true rates over the designs. The last t
 
 {faults}
 
-Two kinds of miss have a known cause. With one total for each entity, play on merit cannot be told from play that luck bought, so `regress` follows [only part of that trend](regress.md) and rates those who play little too highly. And a design with under ten entities and few events can miss on odds, as an exact posterior with vague priors also does.
+Two kinds of miss have a known cause. With one total for each entity, play on merit cannot be told from play that luck bought, so `regress` follows [only part of that trend](mathematics.md#playing-time) and rates those who play little too highly. And a design with under ten entities and few events can miss on odds, as an exact posterior with vague priors also does.
 
 ## Method
 
