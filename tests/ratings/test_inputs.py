@@ -136,3 +136,48 @@ def test_from_a_file_to_a_season_by_the_command(tmp_path, monkeypatch, capsys):
     r = tt.rate("old.csv", **ROLES | {"season": None}).update("new.csv")
     assert_frame_equal(tt.load("b.json").history, r.history)
     assert_frame_equal(tt.load("s.json").table, r.season("left.csv", draws=200).table)
+
+
+def last_season():
+    """Ratings with 30 matches of the last season to come; that season; and those matches."""
+    matches = rated()[0]
+    return again(matches[:-30]), matches.filter(season=2018).drop("hg", "ag", "season"), matches[-30:].drop("hg", "ag")
+
+
+def test_a_list_of_the_whole_season_counts_no_match_twice():
+    r, whole, left = last_season()
+    moved = whole.with_columns(
+        date=pl.when(pl.int_range(pl.len()) % 7 == 3).then(C("date") - pl.duration(days=2)).otherwise("date")
+    )
+    for fixtures in (whole.drop("date"), moved, left.select("home", "away")):
+        table = r.season(fixtures, draws=10).table
+        assert (table["played"] + table["left"]).to_list() == [18] * 10
+    with pytest.raises(tt.DataError, match="Row 31: this fixture is listed twice"):
+        r.season(pl.concat([left, left[-1]]))
+
+
+def test_a_whole_list_with_no_dates_after_a_finished_season_is_the_next():
+    table = again(rated()[0].filter(C("season") < 2018)).season(last_season()[1].drop("date"), draws=10).table
+    assert table["played"].to_list() == [0] * 10
+
+
+def test_a_misspelt_team_is_caught_in_results_and_in_a_season():
+    names = {"Team 01": "Beech", "Team 02": "Cedar"}
+    matches = rated()[0].with_columns(C("home", "away").replace(names))
+    row = matches["home"].arg_unique().filter(matches["home"].unique(maintain_order=True).is_in(["Beech", "Cedar"]))[0]
+    name = matches["home"][row]
+    with pytest.warns(UserWarning, match=f"'{name}e' .1 row. may be '{name}'"):
+        again(matches.with_columns(matches["home"].scatter(row, name + "e")))
+    left = matches[-30:].drop("hg", "ag")
+    with pytest.raises(tt.DataError, match=f"no team '{name}e'. Did you mean '{name}'"):
+        again(matches[:-30]).season(left.with_columns(C("home").replace({name: name + "e"})))
+
+
+def test_unplayed_matches_written_as_goalless_are_refused():
+    matches = rated()[0]
+    unplayed = matches[-10:].with_columns(hg=0 * C("hg"), ag=0 * C("ag"))
+    with pytest.raises(tt.DataError, match="all 0-0"):
+        again(pl.concat([matches[:-10], unplayed]))
+    with pytest.raises(tt.DataError, match="Row 1: the latest matches are all 0-0"):
+        again(matches[:-10]).update(unplayed)
+    assert again(matches[:-10]).update(unplayed[:3]).table["matches"].sum() == 2 * 263

@@ -166,3 +166,24 @@ def test_teams_level_on_points_are_placed_by_score_difference():
     r = tt.rate(matches, home="home", away="away", scores=("hg", "ag"), time="day")
     table = r.season(points=(3, 1, 0), draws=500).table
     assert table.filter(team="B")["first"][0] > 0.95 and table.filter(team="A")["first"][0] == 0
+
+
+def test_a_quarter_handicap_splits_the_stake_wherever_it_is_written():
+    matches, r = rated()
+    card = matches[-6:].select("home", "away").with_columns(handicap=pl.Series([-1.25, -0.75, -0.5, 0, 0.25, 0.75]))
+    as_line = r.price(card, outcome="margin", line="-handicap", over=2.2, under=1.8)
+    assert as_line["push"][0] > 0
+    assert_frame_equal(as_line, r.price(card, outcome="margin + handicap", line=0, over=2.2, under=1.8))
+
+
+def test_a_home_side_that_stops_once_ahead_wins_as_often_as_forecast():
+    """As in baseball: even teams, but the home side's lead is cut short, so its mean margin is below 0."""
+    rng = np.random.default_rng(0)
+    home, away = np.concatenate([rng.permutation(20) for _ in range(200)]).reshape(-1, 2).T
+    hg, ag = rng.poisson(4.5, (2, len(home)))
+    hg = np.where(hg > ag + 1, hg - 1, hg)
+    matches = pl.DataFrame({"day": np.arange(len(home)) // 10, "home": home, "away": away, "hg": hg, "ag": ag})
+    r = tt.rate(matches, home="home", away="away", time="day", scores=("hg", "ag"))
+    assert (r.history["home_win"] - r.history["away_win"]).mean() == pytest.approx(np.sign(hg - ag).mean(), abs=0.025)
+    drawn, forecast = r.simulate(matches[:1, 1:3], draws=20_000), r.predict(matches[:1, 1:3])
+    assert (drawn["hg"] > drawn["ag"]).mean() == pytest.approx(forecast["home_win"][0], abs=0.012)

@@ -10,12 +10,13 @@ from truetalent.api.options import call_of
 from truetalent.errors import DataError, Error, check_level, listed, plural
 from truetalent.io.readers.source import open_source
 from truetalent.projection.reader import time_of
-from truetalent.ratings.checks import check_results, check_times
+from truetalent.ratings.checks import check_results, check_times, likely_slips
 from truetalent.ratings.matches import OFF_SEASON, just_after
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun, fit_ratings, kind_of_params
 from truetalent.ratings.season import groups_of
 from truetalent.results.arguments import checked
+from truetalent.results.predicting import warn
 from truetalent.results.ratings import Ratings
 
 
@@ -75,8 +76,9 @@ def rate(
     kind = kind_for(scoring or kind_of_params(held), reader, matches.take(known))
     reader, matches = reader.in_seasons(matches.counted_as(kind), dated)
     run = fit_ratings(matches, len(reader.teams), kind, dated, when, held, bool(reader.prior))
+    warn(slips := likely_slips(matches, reader.teams["team"], dated))
     return Ratings(
-        notes=notes + _notes(reader, run),
+        notes=notes + slips + _notes(reader, run),
         call=call_of(rate, given, source.path),
         frame_kind=source.frame_kind,
         level=float(level),

@@ -8,7 +8,6 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats
 from truetalent.progress import task
-from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.matches import Kind, Matches
 from truetalent.ratings.run import fit_ratings
 
@@ -54,7 +53,7 @@ def _after_cut(played: Matches, cut: float, kind: Kind, dated: bool, market: boo
     run = replace(fit_ratings(played, teams, kind, dated, cut, {}, market), at=np.inf)
     rows, predictors = run.history()
     chances, later = np.zeros((3, len(played.time))), played.time[rows] >= cut
-    chances[:, rows[later]] = run.scorelines.results(Predictors(*(x[later] for x in predictors)))[:3]
+    chances[:, rows[later]] = run.scorelines.results(predictors.take(later))[:3]
     return chances
 
 

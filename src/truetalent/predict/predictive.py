@@ -6,7 +6,7 @@ and `Talent`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -30,6 +30,14 @@ class Predictive(Protocol):
 
     def logpdf(self, *y: Floats) -> Floats:
         """The log density, or for counts the log chance, of each row's observed outcomes."""
+
+
+@runtime_checkable
+class Handicapped(Protocol):
+    """A `Predictive` whose outcome may have a line built in, as "margin + handicap" has."""
+
+    def fraction(self) -> Floats:
+        """For each row, the fraction that all its outcomes share; otherwise 0."""
 
 
 class Odds(NamedTuple):
@@ -64,12 +72,14 @@ def settlement(predictive: Predictive, line: Floats) -> Settlement:
 
     The outcome's own cdf shows whether it is whole: it then has no chance between the whole numbers about the line.
     """
-    quarter, none = line % 0.5 == 0.25, np.zeros(len(line))
+    built_in = predictive.fraction() if isinstance(predictive, Handicapped) else 0.0
+    net = line - built_in
+    quarter, none = net % 0.5 == 0.25, np.zeros(len(line))
     if not quarter.any():
         return Settlement(*_exactly(predictive, line), none, none)
-    below, above = (_exactly(predictive, np.where(quarter, end(line), line)) for end in (np.floor, np.ceil))
+    below, above = (_exactly(predictive, np.where(quarter, end(net) + built_in, line)) for end in (np.floor, np.ceil))
     between = below.over - above.over - above.push
-    split, lower = quarter & (between <= _STRAY * (below.push + above.push)), line % 1 == 0.25
+    split, lower = quarter & (between <= _STRAY * (below.push + above.push)), net % 1 == 0.25
     halved = (
         np.where(lower, below.over, above.over),
         np.where(lower, below.under, above.under),

@@ -1,18 +1,25 @@
-"""What results must be: whole scores, possible prices, and each match given once."""
+"""What results must be: whole scores, possible prices, each match given once, and each team by one name."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.errors import DataError, plural
+from truetalent.errors import DataError, listed, plural
+from truetalent.io.cells.numbers import is_text_column
+from truetalent.io.cells.spelling import likely_names
 from truetalent.io.requests.rows import Rows
+from truetalent.notes import Note
 from truetalent.numerics.codes import number_rows
 from truetalent.projection.reader import check_times_near
 from truetalent.ratings.matches import Matches, season_ranks, usual_scores
 
 MAX_SCORE = 1_000
 _FEW_STRAYS = 0.05  # of the matches
+_TOO_MANY_BLANKS = 1e-6  # the chance of a closing run of 0-0s, below which they stand for matches still to be played
+_PRIOR_GOALLESS = 8  # matches with one 0-0 among them, added to those from which that chance is measured
+_RARE_NAME = 0.25  # of another's matches; a name with more is a team of its own, however alike
 _WHOLE_CARD = 3  # different matches at one time, which cannot all have been played twice with the same result
 
 
@@ -102,12 +109,39 @@ def superseded(old: Matches, new: Matches, dated: bool) -> Bools:
     return gone
 
 
+def _check_goalless(played: Matches, rows: Rows) -> None:
+    """Many feeds write 0-0 for a match that is still to be played."""
+    goalless = played.total == 0
+    closing = goalless & (played.time > played.time[~goalless].max(initial=-np.inf))
+    usual = (np.count_nonzero(goalless & ~closing) + 1) / (np.count_nonzero(~closing) + _PRIOR_GOALLESS)
+    if usual ** np.count_nonzero(closing) < _TOO_MANY_BLANKS:
+        remedy = "If they are still to be played, blank their scores, or leave them out with where."
+        refuse(rows, closing, f"the latest matches are all 0-0, too many to be results. {remedy}")
+
+
+def likely_slips(matches: Matches, names: pl.Series, dated: bool) -> list[str]:
+    """A note on rare names that are nearly those of teams with which they never share a day."""
+    if not is_text_column(names):
+        return []
+    matches, names = matches.take(matches.home >= 0), names.cast(pl.String)
+    team, day = np.append(matches.home, matches.away), np.tile(np.floor(matches.time) if dated else matches.time, 2)
+    counts = np.bincount(team, minlength=len(names))
+    rare = (counts > 0) & (counts <= _RARE_NAME * np.median(counts[team]))
+    slips = []
+    for given, name in likely_names(names.filter(rare), names.filter(~rare)).items():
+        one, other = names.index_of(given), names.index_of(name)
+        if counts[one] <= _RARE_NAME * counts[other] and not np.isin(day[team == one], day[team == other]).any():
+            slips.append(f"{given!r} ({plural(int(counts[one]), 'row')}) may be {name!r}")
+    return [Note(f"{listed(slips)}. Unless corrected, they are rated apart.", "near_miss")] if slips else []
+
+
 def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:
     """Refuse a result that is surely there twice. Gives notes on those that may be, and on extraordinary scores."""
     places = np.flatnonzero(matches.played)
     if not len(places):
         return []
     played, rows, notes = matches.take(places), rows.take(places), []
+    _check_goalless(played, rows)
     pair, first_named = pairings(played, dated), np.where(played.home < played.away, 1, -1)
     result = number_rows(pair, played.margin * first_named, played.total)[0]
     repeats = np.ones(len(result), np.bool_)

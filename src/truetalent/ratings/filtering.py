@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.projection.state_space import LinkedState
 from truetalent.ratings.dynamics import COMPONENTS, Params, transitions, weights_of
 from truetalent.ratings.evidence import Evidence
@@ -18,6 +18,10 @@ class Predictors(NamedTuple):
 
     mean: Floats
     variance: Floats
+    venue: Floats  # (matches,)
+
+    def take(self, rows: Bools | slice) -> "Predictors":
+        return Predictors._make(column[rows] for column in self)
 
 
 def filter_matches(
@@ -40,4 +44,4 @@ def filter_matches(
                 mean[wave], variance[wave] = before
         if watch:
             watch(step)
-    return Predictors(mean, variance)
+    return Predictors(mean, variance, matches.venue)

@@ -52,7 +52,8 @@ def fit_dynamics(
         params |= {name: priors[name].value(row) for name, row in zip(free, z[:, None] + offsets, strict=True)}
         state = FactorisedState(COMPONENTS, blocks, channels(params) * (len(free) + 1))
         with np.errstate(all="ignore"):  # a step too far scores NaN, and is halved
-            scores = Evidence(plan.matches, params).log_scores(*filter_matches(state, plan, params))
+            mean, variance, _ = filter_matches(state, plan, params)
+            scores = Evidence(plan.matches, params).log_scores(mean, variance)
             slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
             return scores[:, 0].sum() - z @ z / 2, slopes.sum(axis=0) - z, slopes.T @ slopes + np.eye(len(z))
 

@@ -9,6 +9,8 @@ from truetalent.arrays import Floats
 from truetalent.ratings.matches import Kind, Matches, period_of
 
 _LOGISTIC_LUCK = 2.0  # one even match measures the log-odds with this sd
+_CLOSED = 0.05  # of the teams; a league that has taken in no more than this has no promotion
+_OPEN_HALF_LIFE, _CLOSED_HALF_LIFE = 35, 6  # of skill, in seasons; drafts and pay caps level a closed league
 _PRIOR_MATCHES = 5  # of plain Poisson or even results, added to those from which a centre is measured
 
 
@@ -54,7 +56,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
     hosted, seasonal = bool(played.venue.any()), bool(np.ptp(played.season))
     priors = {
         "skill_sd": Prior(0.25 * luck, 0.7),
-        "skill_half_life": Prior(35 * period, 1.3),
+        "skill_half_life": Prior((_CLOSED_HALF_LIFE if _is_closed(played) else _OPEN_HALF_LIFE) * period, 1.3),
         "skill_drift": Prior(0.05 * luck, 0.7),
         "skill_jump": Prior(0.05 * luck, 0.7 * seasonal),
         "form_sd": Prior(0.13 * luck, 0.7),
@@ -72,6 +74,12 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
         "period": Prior(period, 0.0),
     } | priors
     return priors | _market_priors(played, luck) if market else priors
+
+
+def _is_closed(played: Matches) -> bool:
+    first, last = (played.take(played.season == end) for end in (played.season.min(), played.season.max()))
+    joined = ~np.isin(np.union1d(last.home, last.away), [first.home, first.away])
+    return bool(np.ptp(played.season)) and joined.mean() <= _CLOSED
 
 
 def _market_priors(played: Matches, luck: float) -> dict[str, Prior]:

@@ -65,15 +65,19 @@ class MatchPredictive:
 
     def expectation(self, level: float) -> Sequence[Floats]:
         """Its interval adds in quadrature what moving each predictor to the ends of its own interval does."""
-        mean, variance = self.predictors
+        mean, variance, venue = self.predictors
         centre, reach = self._distribution.mean(), ndtri((1 + level) / 2) * np.sqrt(variance)
         moved = [
-            self._at(Predictors(mean + side * reach * one, variance * (1 - one))).mean() - centre
+            self._at(Predictors(mean + side * reach * one, variance * (1 - one), venue)).mean() - centre
             for one in np.eye(mean.shape[1])
             for side in (-1, 1)
         ]
         below, above = (np.linalg.norm(clip(moved, 0), axis=0) for clip in (np.minimum, np.maximum))
         return centre, centre - below, centre + above
+
+    def fraction(self) -> Floats:
+        fractions = self._distribution.outcomes % 1
+        return np.where((fractions == fractions[0]).all(axis=0), fractions[0], 0.0)
 
     def interval(self, level: float) -> Sequence[Floats]:
         return self._distribution.interval(level)

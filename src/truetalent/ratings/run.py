@@ -86,9 +86,9 @@ class RatingRun:
 
     def history(self) -> tuple[Ints, Predictors]:
         """The rows that can be forecast, and their predictors from strictly earlier times."""
-        rows, predictors, _, _ = self.filtered
+        rows, (mean, variance, venue), _, _ = self.filtered
         later = np.setdiff1d(np.flatnonzero(self.matches.home >= 0), rows)
-        past = with_market(*predictors, self.matches.market[rows], self.params)
+        past = Predictors(*with_market(mean, variance, self.matches.market[rows], self.params), venue)
         coming = self.forecast(self.matches.take(later))
         return np.append(rows, later), Predictors(*map(np.concatenate, zip(past, coming, strict=True)))
 
@@ -133,14 +133,14 @@ class RatingRun:
         """Each fixture's predictors, with the drift up to its time."""
         blocks, weights = blocks_of(fixtures), weights_of(fixtures, self.params)
         if not blocks.size:
-            return Predictors(weights[0], weights[0])
+            return Predictors(weights[0], weights[0], fixtures.venue)
         moves = self._latest(blocks).moves(
             blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated
         )
         carry, shift, added = transitions(moves, self.params).reshape(3, COMPONENTS, *weights.shape)
         mean, variance = self.filtered.state.moments(self._known(blocks), carry * weights)
         mean, variance = mean + (shift * weights).sum(axis=(0, 1)), variance + (added * weights**2).sum(axis=(0, 1))
-        return Predictors(*with_market(mean, variance, fixtures.market, self.params))
+        return Predictors(*with_market(mean, variance, fixtures.market, self.params), fixtures.venue)
 
     def simulate(
         self, fixtures: Matches, draws: int, rng: np.random.Generator
@@ -161,7 +161,8 @@ class RatingRun:
             for wave in step.waves:
                 values = (paths[:, np.searchsorted(used, blocks[:, wave])].sum(axis=0) * weights[:, wave]).sum(axis=0)
                 values = priced.mean[wave, :, None] + narrowing[wave] * (values - alone.mean[wave, :, None])
-                home, away = self.scorelines.draw(values.swapaxes(0, 1).reshape(values.shape[1], -1), rng)
+                venue = np.repeat(plan.matches.venue[wave], draws)
+                home, away = self.scorelines.draw(values.swapaxes(0, 1).reshape(values.shape[1], -1), venue, rng)
                 yield plan.order[wave], home.reshape(-1, draws), away.reshape(-1, draws)
 
     @cached_property
@@ -214,10 +215,10 @@ def fit_ratings(
     params = fit_dynamics(played, priors, held, dated) | {name: held[name] for name in shape if name in held}
     run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, params=params, at=at)
     if issubclass(family, Counted) and shape.keys() - params.keys():  # the filter, which is run once, needs none
-        rows, (mean, variance) = run.history()
+        rows, predictors = run.history()
         used = run.absorbed[rows] & (matches.time[rows] >= played.time.min())
         known = usual_scores(matches.take(rows[used]))
-        params |= fit_shape(family, params, Predictors(mean[used], variance[used]), known)
+        params |= fit_shape(family, params, predictors.take(used), known)
     return run
 
 

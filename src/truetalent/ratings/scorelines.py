@@ -3,7 +3,8 @@
 Goals are Poisson, or negative binomial where they vary more. Points have a nearly normal margin, and a total whose
 square root is normal, both on whole numbers. Either is then reweighted. The `keys` give draws, low scores and margins
 such as 3 and 7 their own chances, or none. `decisive` and `stretch` let a favourite win more often than its margins
-suggest, as it does if it eases off once ahead. Winners alone follow an ordered logit.
+suggest, as it does if it eases off once ahead. `home_decisive` and `home_shift` do the same for the home side, which in
+baseball stops batting once it has won. Winners alone follow an ordered logit.
 """
 
 from collections.abc import Iterator, Mapping
@@ -46,7 +47,7 @@ class Scorelines:
     def table(self, predictors: Predictors) -> Table:
         raise NotImplementedError
 
-    def draw(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The two scores, for known values (predictors, matches)."""
         raise NotImplementedError
 
@@ -59,7 +60,7 @@ class Scorelines:
         count = _CELLS_AT_ONCE // (min(self.cells, _MARGINS) if merged else self.cells)
         for start in range(0, len(predictors.mean), count):
             rows = slice(start, start + count)
-            yield rows, Predictors(predictors.mean[rows], predictors.variance[rows])
+            yield rows, predictors.take(rows)
 
     def results(self, predictors: Predictors) -> Floats:
         """(5, matches): the chances of a home win, a draw and an away win, and the two expected scores."""
@@ -99,25 +100,36 @@ class Counted(Scorelines):
 
     def _reweighted(self, table: Table, predictors: Predictors) -> Table:
         home, away, chances = table
-        by_result = np.exp(self.params["decisive"] * predictors.mean[:, 0] * [[-1], [0], [1]])
+        by_result = np.exp(self._lean(predictors.mean[:, 0], predictors.venue) * [[-1], [0], [1]])
         chances *= self._key_weights(home, away) * by_result[np.sign(home - away)[:, 0].astype(np.intp) + 1]
         return Table(home, away, chances / chances.sum(axis=0))
 
-    def _stretched(self, predictors: Predictors) -> Predictors:
-        scale = np.array([self.params["stretch"], 1])
-        return Predictors(predictors.mean * scale, predictors.variance * scale**2)
+    def _lean(self, ratio: Floats, venue: Floats) -> Floats:
+        """The log of the weight on a home win, and of its inverse on an away win."""
+        return self.params["decisive"] * ratio + self.params["home_decisive"] * venue
+
+    def _stretch(self, ratio: Floats, venue: Floats) -> Floats:
+        return self.params["stretch"] * ratio + self.params["home_shift"] * venue
+
+    def _stretched(self, predictors: Predictors) -> tuple[Floats, Floats]:
+        """Their means and variances."""
+        mean, variance, venue = predictors
+        return np.column_stack([self._stretch(mean[:, 0], venue), mean[:, 1]]), variance * [
+            self.params["stretch"] ** 2,
+            1,
+        ]
 
     def _proposed(self, home: Floats, away: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """Draws with these means, before they are reweighted."""
         raise NotImplementedError
 
-    def draw(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         edge = len(self.keys)  # no key tells apart two margins, or two lower scores, from here up
         lower, margin = np.ogrid[: edge + 1, : edge + 1]
         weights = self._key_weights(1.0 * lower + margin, 1.0 * lower)
         weights = (weights / weights.max()).ravel()
-        home_mean, away_mean = expected_scores(self.params["stretch"] * values[0], values[1])
-        lean, waiting = self.params["decisive"] * values[0], np.arange(values.shape[1])
+        home_mean, away_mean = expected_scores(self._stretch(values[0], venue), values[1])
+        lean, waiting = self._lean(values[0], venue), np.arange(values.shape[1])
         scores = np.empty((2, len(waiting)))
         while len(waiting):
             home, away = scores[0, waiting], scores[1, waiting] = self._proposed(home_mean, away_mean, rng)
@@ -220,7 +232,7 @@ class Winners(Scorelines):
         home = np.array([[1], [0.5], [0]])
         return Table(home, 1 - home, np.stack([win, not_lost - win, 1 - not_lost]))
 
-    def draw(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         edge = rng.logistic(values[0])
         home = (1 + np.sign(edge) * (np.abs(edge) > self.params["draw_margin"])) / 2
         return home, 1 - home

@@ -15,6 +15,8 @@ from truetalent.ratings.scorelines import Counted, Goals
 
 _STRETCH_SD = 0.2  # of its prior
 _DECISIVE_SD = 0.35  # likewise, for a gap between the teams that is as large as one match's luck
+_HOME_SD = 0.1  # likewise for the home side's weight on a win, and in lucks for its shift
+_TILTS = {"stretch": 1.0, "decisive": 0.0, "home_shift": 0.0, "home_decisive": 0.0}  # of the margin, and of its sign
 _UNHEARD_OF = 5  # expected draws, of which there must be none for a sport of goals to be taken to have none
 _NEGLIGIBLE = 1e-7  # a scoreline's chance
 _MAX_STEP = 1.0  # in the log of a key
@@ -24,7 +26,7 @@ _TOLERANCE = 1e-3  # of the log posterior, still to be gained
 
 def plain_shape(family: type[Counted]) -> dict[str, float]:
     """The parameters that reweight nothing."""
-    return dict.fromkeys(family.keys, 1.0) | {"stretch": 1.0, "decisive": 0.0}
+    return dict.fromkeys(family.keys, 1.0) | _TILTS
 
 
 def fit_shape(
@@ -35,11 +37,14 @@ def fit_shape(
     scorelines, free = family({**params, **shape}), np.array([name not in params for name in shape])
 
     def features(home: Floats, away: Floats) -> Floats:
-        return np.array([*(marked for _, marked in scorelines.marks(home, away)), home - away, np.sign(home - away)])
+        tilts = [home - away, np.sign(home - away)]
+        return np.array([*(marked for _, marked in scorelines.marks(home, away)), *tilts, *tilts])
 
-    # The last two features count in proportion to the gap between the teams.
-    sizes = np.vstack([np.ones((len(family.keys), len(played.time))), np.tile(predictors.mean[:, 0], (2, 1))])
-    observed = (features(played.home_score, played.away_score) * sizes).sum(axis=1)
+    # Keys count alike in every match, two tilts in proportion to the gap between the teams, and two only at home.
+    keys = len(family.keys)
+    sizes = np.array([np.ones(len(played.time)), predictors.mean[:, 0], predictors.venue])
+    sized_by = np.repeat([0, 1, 2], [keys, 2, 2])
+    observed = (features(played.home_score, played.away_score) * sizes[sized_by]).sum(axis=1)
     parts = []
     for rows, part in scorelines.parts(predictors, merged=True):
         home, away, chances = scorelines.margins(part)
@@ -51,21 +56,21 @@ def fit_shape(
 
     per_stretch = 1 / (2 * scorelines.dispersion)  # the coefficient of gap * margin that adds 1 to the stretch
     luck = 2 * np.sqrt(params["margin_noise"] / np.exp(params["level"]))
-    sds = np.array([*family.keys.values(), _STRETCH_SD * per_stretch, _DECISIVE_SD / luck])
+    units = np.array([per_stretch, 1, per_stretch, 1])
+    sds = np.append([*family.keys.values()], units * [_STRETCH_SD, _DECISIVE_SD / luck, _HOME_SD * luck, _HOME_SD])
     theta = np.zeros(len(shape))
     for _ in range(_MAX_STEPS):
         gradient, curvature = observed - theta / sds**2, np.diag(sds**-2.0)
         for own, size, base in parts:
-            chances = base * np.exp(own.T @ (theta[:, None] * size))
+            chances = base * np.exp(own.T @ (theta[:, None] * size[sized_by]))
             chances /= chances.sum(axis=0)
-            means = own @ chances * size
+            means = own @ chances * size[sized_by]
             gradient -= means.sum(axis=1)
-            powers = chances @ (size[-1] ** np.arange(3)[:, None]).T  # the sums of chance, by gap and by its square
-            order = (np.arange(len(shape)) >= len(family.keys)) * 1
-            curvature += np.einsum("ic,jc,cij->ij", own, own, powers[:, order[:, None] + order]) - means @ means.T
+            sums = (size[:, None] * size @ chances.T)[np.ix_(sized_by, sized_by)]  # of chance, by each pair of sizes
+            curvature += np.einsum("ic,jc,ijc->ij", own, own, sums) - means @ means.T
         step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
-        theta[free] += step / max(1, np.abs(step[: free[:-2].sum()]).max(initial=0) / _MAX_STEP)
+        theta[free] += step / max(1, np.abs(step[: free[:keys].sum()]).max(initial=0) / _MAX_STEP)
         if gradient[free] @ step < _TOLERANCE:
             break
-    fitted = [*np.exp(theta[:-2]), 1 + theta[-2] / per_stretch, theta[-1]]
+    fitted = [*np.exp(theta[:keys]), *(theta[keys:] / units + [*_TILTS.values()])]
     return {name: params.get(name, float(value)) for name, value in zip(shape, fitted, strict=True)}

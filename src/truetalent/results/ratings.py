@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.errors import DataError, Error, plural, unknown
 from truetalent.io.cells.labels import label_text, match_labels
 from truetalent.io.readers.frames import as_kind
@@ -19,6 +19,7 @@ from truetalent.notes import Note, only, without
 from truetalent.projection.reader import check_same_clock, time_of, times_as_given
 from truetalent.ratings.checks import check_results, check_times, refuse, same_day, superseded
 from truetalent.ratings.evidence import expected_scores
+from truetalent.ratings.fixture_lists import already_played, counts_of, is_whole_season, listed_twice, rescheduled
 from truetalent.ratings.matches import Matches, just_after
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun
@@ -26,7 +27,7 @@ from truetalent.ratings.schedule import LEAGUE
 from truetalent.ratings.season import league_of, paced, play_out, standings_so_far
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import named
-from truetalent.results.match_predictions import PredictsMatches
+from truetalent.results.match_predictions import Fixtures, PredictsMatches
 from truetalent.results.predicting import check_draws, warn
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.season import Season
@@ -235,9 +236,11 @@ class Ratings(PredictsMatches, Ranked, Result):
         teams = league_of(played, fixtures)
         so_far, counts = standings_so_far(played, teams, scheme)
         final, places = play_out(run, fixtures, teams, so_far, scheme, int(draws), int(seed))
-        left = np.bincount(np.searchsorted(teams, np.append(fixtures.home, fixtures.away)), minlength=len(teams))
+        left = counts_of(fixtures, teams)
         if np.ptp(totals := counts + left):
-            notes.append(f"Teams play from {totals.min()} to {totals.max()} matches in all. Are any fixtures missing?")
+            notes.append(
+                f"Teams play from {totals.min()} to {totals.max()} matches in all. Is any missing or repeated?"
+            )
         order = np.lexsort((places.mean(axis=1), -final.points.mean(axis=1)))
         call = {"points": points and scheme, "draws": int(draws), "seed": int(seed), "level": level, "where": where}
         return Season(
@@ -278,13 +281,47 @@ class Ratings(PredictsMatches, Ranked, Result):
         matches, rows, reader = fixtures.matches, fixtures.rows, fixtures.reader
         refuse(rows, matches.home < 0, "a team is blank. Name it, or leave the row out with where.")
         notes = fixtures.newcomer_notes + only(rows.notes, "near_miss")
-        if (done := fixtures.done).all():
+        done, next_season = self._known_results(fixtures)
+        if next_season:
+            notes.append("The fixtures have no times and make a whole season, so they are taken for the next one.")
+        if done.all():
             raise DataError("All these fixtures have results already. Give others, or rate with an earlier `at`.")
         if done.any():
             notes.append(f"Of the fixtures, {plural(int(done.sum()), 'result')} were known, and count as they stand.")
         first = matches.season[~done].min()
         if reader.season:
             refuse(rows, ~done & (matches.season != first), f"this is of another {reader.season}. Give one at a time.")
-        time = matches.time if reader.time else paced(run, len(done), len(np.union1d(matches.home, matches.away)))
-        left = matches._replace(time=np.maximum(time, run.at), season=np.full(len(done), first))
-        return reader.teams, left.take(~done), notes
+        left = matches._replace(season=np.full(len(done), first + next_season)).take(~done)
+        self._check_entrants(fixtures, left)
+        time = left.time if reader.time else paced(run, len(left.time), len(np.union1d(left.home, left.away)))
+        return reader.teams, left._replace(time=np.maximum(time, run.at)), notes
+
+    def _known_results(self, fixtures: Fixtures) -> tuple[Bools, bool]:
+        """The fixtures that have been played; and whether they are all of the next season, though they do not say so."""
+        matches, results = fixtures.matches, self.run.matches.take(self.run.absorbed)
+        current = results.season == matches.season.max()
+        if fixtures.reader.time:
+            if self.run.dated:  # a blank date has become `at`
+                twice = listed_twice(matches, results) & (matches.time != self.run.at)
+                refuse(fixtures.rows, twice, "this fixture is listed twice. Keep one, or give them different times.")
+            return fixtures.done | rescheduled(matches, fixtures.done, results.take(current), self.run.dated), False
+        if not is_whole_season(matches, results.take(current), results.take(~current)):
+            return fixtures.done, False
+        done = already_played(matches, results.take(current))
+        if done is None:
+            return np.full(len(matches.time), bool(fixtures.reader.season)), not fixtures.reader.season
+        return done, False
+
+    def _check_entrants(self, fixtures: Fixtures, left: Matches) -> None:
+        """Refuse a team with no record and too short a season, where it looks like another's name."""
+        played = self.run.matches.take(self.run.absorbed & (self.run.matches.season == left.season[0]))
+        teams = league_of(played, left)
+        to_play = counts_of(left, teams)
+        totals = to_play + counts_of(played, teams)
+        short = teams[~fixtures.seen[teams] & (totals < np.median(totals))]
+        slips = only(fixtures.rows.notes, "near_miss")
+        if len(short) and (slips or not to_play.all()):
+            name, names = str(fixtures.reader.teams["team"][int(short[0])]), label_text(fixtures.reader.teams["team"])
+            problem = unknown("team", name, names.gather(teams[fixtures.seen[teams]]))
+            named_in = (fixtures.matches.home == short[0]) | (fixtures.matches.away == short[0])
+            refuse(fixtures.rows, named_in, f"{problem} As a newcomer it would play only part of the season.")
