@@ -187,3 +187,40 @@ def test_a_home_side_that_stops_once_ahead_wins_as_often_as_forecast():
     assert (r.history["home_win"] - r.history["away_win"]).mean() == pytest.approx(np.sign(hg - ag).mean(), abs=0.025)
     drawn, forecast = r.simulate(matches[:1, 1:3], draws=20_000), r.predict(matches[:1, 1:3])
     assert (drawn["hg"] > drawn["ag"]).mean() == pytest.approx(forecast["home_win"][0], abs=0.012)
+
+
+def shaken_league():
+    """Sixteen teams that change much each summer, and a view of them in other units."""
+    rng, rows, views = np.random.default_rng(0), [], []
+    skill, pairs = rng.normal(0, 0.4, 16), np.argwhere(~np.eye(16, dtype=bool))
+    for season in range(4):
+        skill = 0.6 * skill + rng.normal(0, 0.32, 16)
+        views += [(season, f"T{i}", 50 + 30 * x) for i, x in enumerate(skill + rng.normal(0, 0.1, 16))]
+        for i, (home, away) in enumerate(rng.permutation(pairs)):
+            edge, day = 0.3 + skill[home] - skill[away], dt.date(2020 + season, 8, 1) + dt.timedelta(i // 8 * 7)
+            rows.append(
+                (season, day, f"T{home}", f"T{away}", *rng.poisson(1.3 * np.exp([edge / 2, -edge / 2])).tolist())
+            )
+    matches = pl.DataFrame(rows, ["season", "date", "home", "away", "hg", "ag"], orient="row")
+    return matches, pl.DataFrame(views, ["season", "team", "rating"], orient="row"), skill
+
+
+def test_a_preseason_view_informs_the_coming_season_and_no_earlier_match(tmp_path):
+    matches, views, skill = shaken_league()
+    past, coming = matches.filter(pl.col("season") < 3), matches.filter(season=3).drop("hg", "ag")
+    r = tt.rate(past, **ROLES, preseason=views)
+    points = r.season(coming, draws=200).table.sort(pl.col("team").str.slice(1).cast(int))["points"]
+    assert np.corrcoef(points, skill)[0, 1] > 0.9
+    earlier = tt.rate(past, **ROLES, preseason=views.filter(pl.col("season") < 3), params=r.params)
+    assert_frame_equal(r.history, earlier.history)
+    r.save(tmp_path / "r.json")
+    updated = tt.load(tmp_path / "r.json").update(matches.filter(season=3))
+    assert_frame_equal(updated.history, tt.rate(matches, **ROLES, preseason=views, params=r.params).history)
+    for bad, message in [
+        (views.with_columns(-pl.col("rating")), "Higher must be better"),
+        (views[:3], "too few teams"),
+        (pl.concat([views, views[0]]), "twice"),
+        (views.drop("season"), "Give it team, rating, and date or season"),
+    ]:
+        with pytest.raises(tt.DataError, match=message):
+            tt.rate(past, **ROLES, preseason=bad)

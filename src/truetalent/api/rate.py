@@ -9,9 +9,12 @@ from truetalent.api.matches import kind_for, read_results, reader_for
 from truetalent.api.options import call_of
 from truetalent.errors import DataError, Error, check_level, listed, plural
 from truetalent.io.readers.source import open_source
+from truetalent.notes import only
 from truetalent.projection.reader import time_of
 from truetalent.ratings.checks import check_results, check_times, likely_slips
 from truetalent.ratings.matches import OFF_SEASON, just_after
+from truetalent.ratings.preseason import NO_VIEWS
+from truetalent.ratings.preseason_reader import read_views
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun, fit_ratings, kind_of_params
 from truetalent.ratings.season import groups_of
@@ -33,6 +36,7 @@ def rate(
     season: str | None = None,
     neutral: str | None = None,
     prior: str | Sequence[str] | None = None,
+    preseason: Any = None,
     scoring: str | None = None,
     at: Any = None,
     params: Mapping[str, float] | None = None,
@@ -52,6 +56,7 @@ def rate(
     neutral     true where neither side is at home
     prior       the market's view of each match, where there is one: decimal odds for home, (draw,) and away; or one
                 column, which is a spread, or with no scores the first side's chance
+    preseason   a table of outside ratings, such as win totals, with `team`, `rating`, and the time or the season
     scoring     "goals", "points" or "winners", if not as the scores suggest
     at          the time to rate at, from results before it; by default just after the last
     params      any parameters to hold fixed; with an earlier result's whole `params`, nothing is fitted
@@ -75,10 +80,17 @@ def rate(
     held = {name: float(value) for name, value in (params or {}).items()}
     kind = kind_for(scoring or kind_of_params(held), reader, matches.take(known))
     reader, matches = reader.in_seasons(matches.counted_as(kind), dated)
-    run = fit_ratings(matches, len(reader.teams), kind, dated, when, held, bool(reader.prior))
-    warn(slips := likely_slips(matches, reader.teams["team"], dated))
+    views = NO_VIEWS
+    if preseason is not None:
+        outside = open_source(preseason)
+        reader, views, remarks = read_views(reader, outside, matches, dated)
+        notes, given["preseason"] = notes + remarks, outside.path or "your table"
+        when = max(when, float(views.time[-1])) if at is None else when
+    run = fit_ratings(matches, len(reader.teams), kind, dated, when, held, bool(reader.prior), views)
+    notes += likely_slips(matches, reader.teams["team"], dated)
+    warn(only(notes, "near_miss"))
     return Ratings(
-        notes=notes + slips + _notes(reader, run),
+        notes=notes + _notes(reader, run),
         call=call_of(rate, given, source.path),
         frame_kind=source.frame_kind,
         level=float(level),

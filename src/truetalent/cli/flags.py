@@ -84,6 +84,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "loser": (str, "COLUMN", "Who lost, where nobody is at home."),
     "neutral": (str, "COLUMN", "True where neither side is at home."),
     "rate.prior": (Repeated, "COLUMN", "The market's spread. Or repeat it: decimal odds for home, any draw, and away."),
+    "preseason": (str, "FILE", "Outside ratings, such as win totals: team, rating, and the time or the season."),
     "scoring": (str, "KIND", "goals, points or winners. Default: as the scores suggest."),
     "rate.at": (str, "TIME", "Rate at this date or time, from earlier results. Default: just after the last."),
     "rate.history": (str, "FILE", "Write each match with its chances as known before it, as .csv, .tsv or .parquet."),

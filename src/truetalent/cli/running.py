@@ -99,7 +99,7 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
 
 def _inputs(given: dict[str, Any]) -> list[str]:
     """Standard input may be a file too."""
-    named = [given.get(flag, []) for flag in ("data", "saved", "model_file")]
+    named = [given.get(flag, []) for flag in ("data", "saved", "model_file", "preseason")]
     paths = [path for one in named for path in ([one] if isinstance(one, str) else one)]
     return ["/dev/stdin" if path == "-" else path for path in paths]
 

@@ -80,7 +80,7 @@ VERBS = {
     ),
     "rate": Verb(
         "How good is each team?\n\nRatings from results, with the home edge and all change over time fitted.",
-        f"data! time! home away scores winner loser season neutral prior scoring at params "
+        f"data! time! home away scores winner loser season neutral prior preseason scoring at params "
         f"{RANKING} {_ROWS} {_SHOWN} history",
         [
             "E0.csv --time Date --home HomeTeam --away AwayTeam --scores FTHG --scores FTAG --save ratings.json",

@@ -11,7 +11,7 @@ from truetalent.display.shells import LOCAL_SHELL, shell_line
 from truetalent.errors import ModelError
 from truetalent.language.syntax import Syntax
 
-_NOT_EXPRESSIONS = ("sheet", "encoding", "model_file")
+_NOT_EXPRESSIONS = ("sheet", "encoding", "model_file", "preseason")
 _SIZES = ("trials", "exposure", "weight")  # of `simulate`, whose flags take only one number
 
 

@@ -128,7 +128,7 @@ def likely_slips(matches: Matches, names: pl.Series, dated: bool) -> list[str]:
     counts = np.bincount(team, minlength=len(names))
     rare = (counts > 0) & (counts <= _RARE_NAME * np.median(counts[team]))
     slips = []
-    for given, name in likely_names(names.filter(rare), names.filter(~rare)).items():
+    for given, name in likely_names(names.filter(rare), names.filter(~rare & (counts > 0))).items():
         one, other = names.index_of(given), names.index_of(name)
         if counts[one] <= _RARE_NAME * counts[other] and not np.isin(day[team == one], day[team == other]).any():
             slips.append(f"{given!r} ({plural(int(counts[one]), 'row')}) may be {name!r}")

@@ -32,11 +32,17 @@ def weights_of(matches: Matches, params: Params) -> Floats:
     return np.repeat(weights, np.size(params["skill_sd"]), axis=2)
 
 
+def _pulled(move: Floats, weight: Floats, mean: Floats, sd: Floats) -> Floats:
+    """A move, and then a step by some share of the way toward a normal with this mean and sd."""
+    kept = 1 - weight
+    return np.stack([kept * move[0], kept * move[1] + weight * mean, kept**2 * move[2] + (1 - kept**2) * sd**2])
+
+
 def transitions(moves: Moves, params: Params) -> Floats:
     """(3, components, moves, batch): what is carried over each move, the shift, and the variance that is added."""
     p = {name: np.atleast_1d(value) for name, value in params.items()}
     gap = moves.gap[:, None]
-    new_season, entering, league = (flag[:, None] for flag in moves[1:])
+    new_season, entering, league, view = (column[:, None] for column in moves[1:])
     first = np.isinf(gap)
 
     def fading(sd: Floats, half_life: Floats, carry: Floats | float = 1.0) -> Floats:
@@ -57,6 +63,10 @@ def transitions(moves: Moves, params: Params) -> Floats:
     skill[2] = np.where(first, p["skill_sd"] ** 2, skill[2] + new_season * p["skill_jump"] ** 2)
     form = fading(p["form_sd"], p["form_half_life"], p["form_carry"])
     teams = [entered(skill, p["newcomer_mean"], p["newcomer_sd"]), entered(form, p["newcomer_form"], p["form_sd"])]
+    if "preseason_weight" in p:  # of a newcomer, the view is all that is known
+        weight = ~np.isnan(view) * np.where(first | entering, 1, p["preseason_weight"])
+        viewed = [p["preseason_scale"] * np.nan_to_num(view), 0], [p["preseason_sd"], p["form_sd"]]
+        teams = [_pulled(move, weight, mean, sd) for move, mean, sd in zip(teams, *viewed, strict=True)]
     edge = [walking(p["home_edge"], p["home_sd"], p["home_drift"]), fading(p["home_form_sd"], p["league_half_life"])]
     both = [np.where(league, np.stack(edge, axis=1), np.stack(teams, axis=1))]
     if channels(params) == 2:

@@ -11,6 +11,7 @@ from truetalent.ratings.evidence import Evidence
 from truetalent.ratings.filtering import filter_matches
 from truetalent.ratings.matches import Kind, Matches
 from truetalent.ratings.parameters import Prior
+from truetalent.ratings.preseason import Views
 from truetalent.ratings.schedule import Latest, schedule
 
 _ENOUGH = 8_000  # recent matches; more change the forecasts little, and older ones describe another game
@@ -32,7 +33,7 @@ def recent(played: Matches, kind: Kind) -> Matches:
 
 
 def fit_dynamics(
-    played: Matches, priors: Mapping[str, Prior], held: Mapping[str, float], dated: bool
+    played: Matches, priors: Mapping[str, Prior], held: Mapping[str, float], dated: bool, views: Views
 ) -> dict[str, float]:
     """The posterior mode, by Berndt, Hall, Hall and Hausman's method.
 
@@ -44,7 +45,7 @@ def fit_dynamics(
     if not free:
         return fixed
     blocks = int(max(played.home.max(), played.away.max())) + 2
-    plan = schedule(played, Latest.before_any(blocks), dated, merge=True, gap_step=_GAP_STEP)
+    plan = schedule(played, Latest.before_any(blocks), dated, merge=True, gap_step=_GAP_STEP, views=views)
     offsets = _DIFFERENCE * np.eye(len(free), len(free) + 1, 1)
 
     def evaluate(z: Floats) -> tuple[float, Floats, Floats]:

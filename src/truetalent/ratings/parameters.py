@@ -6,9 +6,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from truetalent.arrays import Floats
+from truetalent.numerics.codes import number_rows
 from truetalent.ratings.matches import Kind, Matches, period_of
 
 _LOGISTIC_LUCK = 2.0  # one even match measures the log-odds with this sd
+_SKILL_SD = 0.25  # in lucks, as is usual in a league
+_PRIOR_PAIRS = 1_000  # of one team's results at that spread, added to those that measure it
 _CLOSED = 0.05  # of the teams; a league that has taken in no more than this has no promotion
 _OPEN_HALF_LIFE, _CLOSED_HALF_LIFE = 35, 6  # of skill, in seasons; drafts and pay caps level a closed league
 _PRIOR_MATCHES = 5  # of plain Poisson or even results, added to those from which a centre is measured
@@ -28,7 +31,7 @@ class Prior(NamedTuple):
         return np.asarray(self.centre * np.exp(self.sd * z) if self.scale == "log" else self.centre + self.sd * z)
 
 
-def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[str, Prior]:
+def priors_of(played: Matches, kind: Kind, dated: bool, market: bool, preseason: bool) -> dict[str, Prior]:
     period, count = period_of(played, dated), len(played.time)
     if kind == "winners":
         luck, draws = _LOGISTIC_LUCK, np.count_nonzero(played.margin == 0)
@@ -55,7 +58,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
         }
     hosted, seasonal = bool(played.venue.any()), bool(np.ptp(played.season))
     priors = {
-        "skill_sd": Prior(0.25 * luck, 0.7),
+        "skill_sd": Prior(_SKILL_SD * luck, 0.7),
         "skill_half_life": Prior((_CLOSED_HALF_LIFE if _is_closed(played) else _OPEN_HALF_LIFE) * period, 1.3),
         "skill_drift": Prior(0.05 * luck, 0.7),
         "skill_jump": Prior(0.05 * luck, 0.7 * seasonal),
@@ -73,6 +76,8 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool) -> dict[st
         "league_half_life": Prior(0.25 * period, 0.7 * (hosted or kind != "winners")),
         "period": Prior(period, 0.0),
     } | priors
+    if preseason:
+        priors |= _preseason_priors(played, luck)
     return priors | _market_priors(played, luck) if market else priors
 
 
@@ -80,6 +85,20 @@ def _is_closed(played: Matches) -> bool:
     first, last = (played.take(played.season == end) for end in (played.season.min(), played.season.max()))
     joined = ~np.isin(np.union1d(last.home, last.away), [first.home, first.away])
     return bool(np.ptp(played.season)) and joined.mean() <= _CLOSED
+
+
+def _preseason_priors(played: Matches, luck: float) -> dict[str, Prior]:
+    """Views are standardised, so their scale is about the spread of the teams, by the method of moments."""
+    ratio = 2 * np.append(played.margin, -played.margin) / max(played.total.mean(), 1)
+    group = number_rows(np.append(played.home, played.away), np.tile(played.season, 2))[0]
+    counts, sums = np.bincount(group), np.bincount(group, ratio)
+    products, pairs = (sums**2).sum() - ratio @ ratio, counts @ (counts - 1)  # of two results of one team's season
+    spread = np.sqrt((max(products, 0) + _PRIOR_PAIRS * (_SKILL_SD * luck) ** 2) / (pairs + _PRIOR_PAIRS))
+    return {
+        "preseason_scale": Prior(0.85 * spread, 0.4),
+        "preseason_weight": Prior(0.6, 1.2, "logit"),
+        "preseason_sd": Prior(0.35 * spread, 0.6),
+    }
 
 
 def _market_priors(played: Matches, luck: float) -> dict[str, Prior]:

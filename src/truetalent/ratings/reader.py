@@ -82,7 +82,7 @@ class MatchReader:
     def _read(
         self, source: Source, where: str | None, numbers: Sequence[str], scored: bool
     ) -> tuple["MatchReader", Matches, Rows]:
-        source, day_first = self._dates_settled(source)
+        source, day_first = self.dates_settled(source)
         outcomes, winner = (self.scores, self.winner) if scored else ([], None)
         request = Request(
             labels=[*self.sides, *names_of(self.season), *names_of(winner)],
@@ -108,7 +108,7 @@ class MatchReader:
         matches = Matches(time, home, away, scores[0], scores[1], self._venue(rows), season, self._market(rows))
         return replace(self, teams=teams, seasons=seasons, day_first=day_first), matches, rows
 
-    def _dates_settled(self, source: Source) -> tuple[Source, bool | None]:
+    def dates_settled(self, source: Source) -> tuple[Source, bool | None]:
         """With dates such as 02/03/2021 read as the first table's were; and which way that is."""
         name = source.find(self.time) if self.time else None
         if not name or not is_text_column(written := source.sample([name]).column(name)):

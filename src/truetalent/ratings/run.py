@@ -18,6 +18,7 @@ from truetalent.ratings.filtering import Predictors, filter_matches
 from truetalent.ratings.fitting import fit_dynamics, recent
 from truetalent.ratings.matches import OFF_SEASON, Kind, Matches, usual_scores
 from truetalent.ratings.parameters import Prior, priors_of
+from truetalent.ratings.preseason import NO_VIEWS, Views
 from truetalent.ratings.schedule import LEAGUE, Latest, Schedule, Step, blocks_of, schedule
 from truetalent.ratings.scorelines import SCORELINES, Counted, Scorelines
 from truetalent.ratings.shape import fit_shape, plain_shape
@@ -50,6 +51,7 @@ class RatingRun:
     dated: bool
     teams: int
     matches: Matches
+    views: Views
     params: dict[str, float]
     at: float  # results from this time on are not used
 
@@ -76,7 +78,9 @@ class RatingRun:
 
     def _start(self) -> tuple[LinkedState, Schedule]:
         blocks = self.teams + 1
-        plan = schedule(self.matches.take(self._rows), Latest.before_any(blocks), self.dated, merge=not self.joint)
+        plan = schedule(
+            self.matches.take(self._rows), Latest.before_any(blocks), self.dated, merge=not self.joint, views=self.views
+        )
         return (JointState if self.joint else FactorisedState)(COMPONENTS, blocks, channels(self.params)), plan
 
     @cached_property
@@ -135,7 +139,7 @@ class RatingRun:
         if not blocks.size:
             return Predictors(weights[0], weights[0], fixtures.venue)
         moves = self._latest(blocks).moves(
-            blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated
+            blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated, self.views
         )
         carry, shift, added = transitions(moves, self.params).reshape(3, COMPONENTS, *weights.shape)
         mean, variance = self.filtered.state.moments(self._known(blocks), carry * weights)
@@ -146,7 +150,7 @@ class RatingRun:
         self, fixtures: Matches, draws: int, rng: np.random.Generator
     ) -> Iterator[tuple[Ints, Floats, Floats]]:
         """A few fixtures at a time, with their two scores (fixtures, draws). A draw has one path of ratings."""
-        plan = schedule(fixtures, self._latest(blocks_of(fixtures)), self.dated, merge=True)
+        plan = schedule(fixtures, self._latest(blocks_of(fixtures)), self.dated, merge=True, views=self.views)
         blocks, weights = blocks_of(plan.matches), weights_of(plan.matches, self.params)[..., None]
         used = np.unique(blocks)
         paths = self.filtered.state.draw(self._known(used), draws, rng).astype(np.float32)
@@ -169,7 +173,7 @@ class RatingRun:
     def now(self) -> LinkedState:
         """Every block at `at`. A team that has left is as it would be on coming back."""
         state, blocks = copy.deepcopy(self.filtered.state), np.arange(self.teams + 1)
-        moves = self.filtered.latest.moves(blocks, self.at, self.season_at(np.array([self.at])), self.dated)
+        moves = self.filtered.latest.moves(blocks, self.at, self.season_at(np.array([self.at])), self.dated, self.views)
         moves.entering[1:] = ~self.current
         state.advance(blocks, transitions(moves, self.params))
         return state
@@ -205,15 +209,22 @@ class RatingRun:
 
 
 def fit_ratings(
-    matches: Matches, teams: int, kind: Kind, dated: bool, at: float, held: Mapping[str, float], market: bool
+    matches: Matches,
+    teams: int,
+    kind: Kind,
+    dated: bool,
+    at: float,
+    held: Mapping[str, float],
+    market: bool,
+    views: Views = NO_VIEWS,
 ) -> RatingRun:
     """On the results before `at`. With every parameter `held`, nothing is fitted or filtered."""
     played = usual_scores(recent(matches.take(matches.played & (matches.time < at)), kind))
-    priors, family = priors_of(played, kind, dated, market), SCORELINES[kind]
+    priors, family = priors_of(played, kind, dated, market, bool(len(views.team))), SCORELINES[kind]
     shape = plain_shape(family) if issubclass(family, Counted) else {}
     _check_held(held, priors | {name: Prior(plain, 1, "log" if plain else "plain") for name, plain in shape.items()})
-    params = fit_dynamics(played, priors, held, dated) | {name: held[name] for name in shape if name in held}
-    run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, params=params, at=at)
+    params = fit_dynamics(played, priors, held, dated, views) | {name: held[name] for name in shape if name in held}
+    run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, views=views, params=params, at=at)
     if issubclass(family, Counted) and shape.keys() - params.keys():  # the filter, which is run once, needs none
         rows, predictors = run.history()
         used = run.absorbed[rows] & (matches.time[rows] >= played.time.min())

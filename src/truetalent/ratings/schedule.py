@@ -9,6 +9,7 @@ from truetalent.arrays import Bools, Floats, Ints
 from truetalent.numerics.codes import number_rows, run_starts
 from truetalent.projection.panel import YEAR
 from truetalent.ratings.matches import Matches
+from truetalent.ratings.preseason import NO_VIEWS, Views
 
 LEAGUE = 0  # the block of the home edge and the level of scoring. Team i has block i + 1
 _FOUNDING_ROUNDS = 4  # a team that first appears after the others have played this often is a newcomer
@@ -21,6 +22,7 @@ class Moves(NamedTuple):
     new_season: Bools
     entering: Bools  # as a newcomer, or after missing a season
     league: Bools
+    view: Floats  # an outside one that has come in the meantime, or NaN
 
 
 class Latest(NamedTuple):
@@ -33,12 +35,16 @@ class Latest(NamedTuple):
     def before_any(cls, blocks: int) -> "Latest":
         return cls(np.full(blocks, -np.inf), np.zeros(blocks, np.intp))
 
-    def moves(self, blocks: Ints, time: Floats | float, season: Ints | int, dated: bool) -> Moves:
-        gap, seasons = np.maximum(time - self.time[blocks], 0), season - self.season[blocks]
+    def moves(self, blocks: Ints, time: Floats | float, season: Ints | int, dated: bool, views: Views) -> Moves:
+        return Latest(self.time[blocks], self.season[blocks]).each_moves(blocks, time, season, dated, views)
+
+    def each_moves(self, blocks: Ints, time: Floats | float, season: Ints | int, dated: bool, views: Views) -> Moves:
+        """Where this holds an appearance for each of `blocks`, which may repeat."""
+        gap, seasons = np.maximum(time - self.time, 0), season - self.season
         league = blocks == LEAGUE
         # From one season to the very next is no absence, however long the league has paused.
         absent = np.isinf(gap) | ((gap > YEAR) & (seasons != 1) if dated else seasons > 1)
-        return Moves(gap, seasons > 0, absent & ~league, league)
+        return Moves(gap, seasons > 0, absent & ~league, league, views.latest(blocks - 1, self.time, time))
 
 
 class Step(NamedTuple):
@@ -63,7 +69,9 @@ def blocks_of(matches: Matches) -> Ints:
     return np.stack([np.full(len(matches.home), LEAGUE), matches.home + 1, matches.away + 1])
 
 
-def schedule(matches: Matches, before: Latest, dated: bool, merge: bool, gap_step: float = 0) -> Schedule:
+def schedule(
+    matches: Matches, before: Latest, dated: bool, merge: bool, gap_step: float = 0, views: Views = NO_VIEWS
+) -> Schedule:
     """A step for each time. With `merge`, times in a row share a step until a team comes up again.
 
     With a `gap_step`, the logs of the gaps are rounded to it.
@@ -84,9 +92,7 @@ def schedule(matches: Matches, before: Latest, dated: bool, merge: bool, gap_ste
     debuts = run_starts(blocks)
     previous = Latest(np.roll(time, 1), np.roll(season, 1))
     previous.time[debuts], previous.season[debuts] = before.time[blocks[debuts]], before.season[blocks[debuts]]
-    league = blocks == LEAGUE
-    moves = previous.moves(np.arange(len(blocks)), time, season, dated)
-    moves = moves._replace(league=league, entering=moves.entering & ~league)
+    moves = previous.each_moves(blocks, time, season, dated, views)
     if np.isinf(before.time[LEAGUE]):
         moves.entering[debuts] &= time[debuts] > _founding_time(matches.time, time[debuts[1:]])
     latest, last = Latest(before.time.copy(), before.season.copy()), np.append(debuts[1:], len(blocks)) - 1
@@ -95,7 +101,8 @@ def schedule(matches: Matches, before: Latest, dated: bool, merge: bool, gap_ste
     if gap_step:
         inner = (moves.gap > 0) & np.isfinite(moves.gap)
         moves.gap[inner] = np.exp(gap_step * np.rint(np.log(moves.gap[inner]) / gap_step))
-    places, distinct = number_rows(np.where(np.isinf(moves.gap), -1, moves.gap), *(flag * 1 for flag in moves[1:]))
+    viewed = np.where(np.isnan(moves.view), -1, np.arange(len(blocks)))
+    places, distinct = number_rows(np.where(np.isinf(moves.gap), -1, moves.gap), *(x * 1 for x in moves[1:-1]), viewed)
     by_step = np.argsort(step[match], kind="stable")
     cuts = run_starts(step[match][by_step])[1:]
     waves: list[list[slice]] = [[] for _ in range(step[-1] + 1)]

@@ -297,7 +297,7 @@ class Ratings(PredictsMatches, Ranked, Result):
         return reader.teams, left._replace(time=np.maximum(time, run.at)), notes
 
     def _known_results(self, fixtures: Fixtures) -> tuple[Bools, bool]:
-        """The fixtures that have been played; and whether they are all of the next season, though they do not say so."""
+        """The fixtures that have been played; and whether the list is of the next season without saying so."""
         matches, results = fixtures.matches, self.run.matches.take(self.run.absorbed)
         current = results.season == matches.season.max()
         if fixtures.reader.time:

@@ -69,6 +69,7 @@ CLASSES: dict[type[schema.Saved], str] = {
     schema.TalentEstimates: "truetalent.projection.filtering.TalentEstimates",
     schema.MatchReader: "truetalent.ratings.reader.MatchReader",
     schema.Matches: "truetalent.ratings.matches.Matches",
+    schema.Views: "truetalent.ratings.preseason.Views",
     schema.RatingRun: "truetalent.ratings.run.RatingRun",
     schema.Ratings: "truetalent.results.ratings.Ratings",
     schema.Season: "truetalent.results.season.Season",

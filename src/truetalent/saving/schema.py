@@ -592,11 +592,18 @@ class Matches(Saved):
     market: Array
 
 
+class Views(Saved):
+    team: Array
+    time: Array
+    value: Array
+
+
 class RatingRun(Saved):
     kind: Literal["goals", "points", "winners"]
     dated: bool
     teams: int
     matches: Matches
+    views: Views
     params: dict[str, float]
     at: float
 
