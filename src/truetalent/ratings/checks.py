@@ -20,6 +20,7 @@ _FEW_STRAYS = 0.05  # of the matches
 _TOO_MANY_BLANKS = 1e-6  # the chance of a closing run of 0-0s, below which they stand for matches still to be played
 _PRIOR_GOALLESS = 8  # matches with one 0-0 among them, added to those from which that chance is measured
 _RARE_NAME = 0.25  # of another's matches; a name with more is a team of its own, however alike
+_MOSTLY_RARE = 0.5  # of the names; with more, this is a tour, on which many who play once have names alike
 _WHOLE_CARD = 3  # different matches at one time, which cannot all have been played twice with the same result
 
 
@@ -127,6 +128,8 @@ def likely_slips(matches: Matches, names: pl.Series, dated: bool) -> list[str]:
     team, day = np.append(matches.home, matches.away), np.tile(np.floor(matches.time) if dated else matches.time, 2)
     counts = np.bincount(team, minlength=len(names))
     rare = (counts > 0) & (counts <= _RARE_NAME * np.median(counts[team]))
+    if rare.mean() > _MOSTLY_RARE:
+        return []
     slips = []
     for given, name in likely_names(names.filter(rare), names.filter(~rare & (counts > 0))).items():
         one, other = names.index_of(given), names.index_of(name)

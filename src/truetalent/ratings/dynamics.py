@@ -32,7 +32,7 @@ def weights_of(matches: Matches, params: Params) -> Floats:
     return np.repeat(weights, np.size(params["skill_sd"]), axis=2)
 
 
-def _pulled(move: Floats, weight: Floats, mean: Floats, sd: Floats) -> Floats:
+def _pulled(move: Floats, weight: Floats, mean: Floats | float, sd: Floats) -> Floats:
     """A move, and then a step by some share of the way toward a normal with this mean and sd."""
     kept = 1 - weight
     return np.stack([kept * move[0], kept * move[1] + weight * mean, kept**2 * move[2] + (1 - kept**2) * sd**2])

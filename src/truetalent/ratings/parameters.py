@@ -12,6 +12,7 @@ from truetalent.ratings.matches import Kind, Matches, period_of
 _LOGISTIC_LUCK = 2.0  # one even match measures the log-odds with this sd
 _SKILL_SD = 0.25  # in lucks, as is usual in a league
 _PRIOR_PAIRS = 1_000  # of one team's results at that spread, added to those that measure it
+_POOL = 1.5  # seasons' worth of play with no break, which make a pool of players and not a league
 _CLOSED = 0.05  # of the teams; a league that has taken in no more than this has no promotion
 _OPEN_HALF_LIFE, _CLOSED_HALF_LIFE = 35, 6  # of skill, in seasons; drafts and pay caps level a closed league
 _PRIOR_MATCHES = 5  # of plain Poisson or even results, added to those from which a centre is measured
@@ -57,6 +58,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool, preseason:
             "newcomer_pace": Prior(0.0, 0.05 * total_luck, "plain"),
         }
     hosted, seasonal = bool(played.venue.any()), bool(np.ptp(played.season))
+    spread = _spread(played, luck)
     priors = {
         "skill_sd": Prior(_SKILL_SD * luck, 0.7),
         "skill_half_life": Prior((_CLOSED_HALF_LIFE if _is_closed(played) else _OPEN_HALF_LIFE) * period, 1.3),
@@ -76,8 +78,11 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool, preseason:
         "league_half_life": Prior(0.25 * period, 0.7 * (hosted or kind != "winners")),
         "period": Prior(period, 0.0),
     } | priors
+    if not seasonal and np.ptp(played.time) > _POOL * period:
+        # Drift must do the summers' work too, and nobody is promoted, so latecomers vary as the whole field does.
+        priors |= {"skill_drift": Prior(0.3 * spread, 1.0), "newcomer_sd": Prior(spread, 0.7)}
     if preseason:
-        priors |= _preseason_priors(played, luck)
+        priors |= _preseason_priors(spread)
     return priors | _market_priors(played, luck) if market else priors
 
 
@@ -87,13 +92,17 @@ def _is_closed(played: Matches) -> bool:
     return bool(np.ptp(played.season)) and joined.mean() <= _CLOSED
 
 
-def _preseason_priors(played: Matches, luck: float) -> dict[str, Prior]:
-    """Views are standardised, so their scale is about the spread of the teams, by the method of moments."""
+def _spread(played: Matches, luck: float) -> float:
+    """The sd of the teams' ratings, by the method of moments."""
     ratio = 2 * np.append(played.margin, -played.margin) / max(played.total.mean(), 1)
     group = number_rows(np.append(played.home, played.away), np.tile(played.season, 2))[0]
     counts, sums = np.bincount(group), np.bincount(group, ratio)
     products, pairs = (sums**2).sum() - ratio @ ratio, counts @ (counts - 1)  # of two results of one team's season
-    spread = np.sqrt((max(products, 0) + _PRIOR_PAIRS * (_SKILL_SD * luck) ** 2) / (pairs + _PRIOR_PAIRS))
+    return float(np.sqrt((max(products, 0) + _PRIOR_PAIRS * (_SKILL_SD * luck) ** 2) / (pairs + _PRIOR_PAIRS)))
+
+
+def _preseason_priors(spread: float) -> dict[str, Prior]:
+    """Views are standardised, so their scale is about the spread of the teams."""
     return {
         "preseason_scale": Prior(0.85 * spread, 0.4),
         "preseason_weight": Prior(0.6, 1.2, "logit"),
