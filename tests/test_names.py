@@ -101,3 +101,8 @@ def test_ids_that_are_all_near_each_other_have_no_near_misses():
     )
     with warnings.catch_warnings(action="error"):
         assert len(fitted.odds({"id": ["adamsjy01"], "n": [10]}, 4.5)["over"]) == 1
+
+
+def test_a_new_code_is_no_slip_of_a_known_one():
+    known = pl.Series(["pillabr01", "rosalad01", "judgeaa01"])
+    assert likely_names(pl.Series(["pillbr01", "rosaad01"]), known) == {}

@@ -72,3 +72,12 @@ def test_game_logs_forecast_a_whole_season_even_from_the_middle_of_one(lines, fi
 def test_impossible_playing_time_is_refused_by_row(lines):
     with pytest.raises(tt.Error, match=r"Row 1 \(0\): -pa is -\d+, but playing time must be 0 or more"):
         tt.project(lines, **ASKED | {"playing_time": "-pa"})
+
+
+def test_a_season_shared_among_more_players_does_not_swell_the_next(lines, fitted):
+    season = lines.filter(year=2011)
+    extra = season.sort("pa").head(150).with_columns(C("id") + 10**6)
+    kept = 1 - extra["pa"].sum() / season["pa"].sum()
+    crowded = pl.concat([season.with_columns((C("pa", "ab", "h") * kept).ceil().cast(pl.Int64)), extra])
+    usual, after = (fitted.update(rows).table["playing_time"].sum() for rows in (season, crowded))
+    assert after == approx(usual, rel=0.04)

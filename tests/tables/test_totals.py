@@ -317,3 +317,11 @@ def test_one_chance_match_does_not_take_a_whole_level():
     x[ward == 0] += (x[np.argmax(ward == 1)] - x[ward != 1].sum()) / (ward == 0).sum()
     rows = {"h": np.arange(3000) // 50, "x": x, "ward": ward, "cost": rng.exponential(1 + 2 * (ward == 1))}
     assert tt.regress(rows, entity="h", value="cost").trials == 3000
+
+
+@pytest.mark.parametrize("others", [[], [40], [40, 55], [100, 95, 104]])
+def test_a_row_that_outweighs_a_sparse_column_is_no_total(others):
+    rng = np.random.default_rng(0)
+    bonus = [*others, *[None] * (299 - len(others)), 300]
+    rows = {"bonus": bonus, "team": [*rng.choice(list("abcdef"), 299), None], "y": rng.normal(5, 1, 300).round(2)}
+    assert not Totals(Ledger(Table.of(pl.DataFrame(rows)), Uses(["bonus", "y"], [], ["bonus", "y"], [], [])))

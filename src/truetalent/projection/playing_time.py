@@ -22,6 +22,8 @@ _CASES_A_GROUP, _MOST_GROUPS = 150, 14  # of like forecasts, whose outcomes give
 _CHANCES = (np.arange(200) + 0.5) / 200  # at which its quantiles are kept
 _STRETCHES = 1.15 * 1.5 ** np.arange(12)  # of the highest group, for forecasts above it
 _FACE_VALUE = 0.07  # the share of a season at which it says as much as all the seasons before it
+_SUM_SD = 0.05  # of the log of everyone's forecasts added up, about what they come to
+_FULLEST = 0.9  # of the ceiling, past which no mean is raised to fill the league's total
 _RETURN = 0.4  # what each further season of absence leaves of the chance of playing
 _STAYING = 0.8  # likewise each season beyond the last horizon
 _STEPS, _SETTLED = 30, 1e-4  # of Newton's method
@@ -102,24 +104,38 @@ class PlayingTime:
         return cls(ceiling, hurdles, float(usage.share[debuts if debuts.any() else full].mean() / ceiling))
 
     def forecast(self, usage: Usage, entity: Ints, at: float) -> ComingAmounts:
-        """For the season after the last, or that of `at` if it is later. One who has never played is a newcomer.
+        """For the season after the last, or that of `at` if it is later. One who has never played is a newcomer."""
+        ahead = usage.seasons.ahead(at)
+        chance, share = self._blended(usage, entity, ahead)
+        share = np.minimum(share * self._to_league_total(usage), np.maximum(share, _FULLEST))
+        quantiles = self.hurdles[min(ahead, len(self.hurdles)) - 1].quantiles
+        return ComingAmounts(chance, share, self.ceiling * usage.usual_length, usage.most[1], quantiles)
 
-        A season that is short, or still under way, is taken at face value only in part. The rest of the forecast is
-        made from the seasons before it.
+    def _to_league_total(self, usage: Usage) -> float:
+        """The factor that makes everyone's forecasts add up, as far as the league's total has been steady.
+
+        A league has only so much playing time to give, however many shared it last season.
         """
-        last, ahead = usage.seasons.last, usage.seasons.ahead(at)
+        if (expected := usage.returning_total()) is None:
+            return 1.0
+        total, sd = expected
+        recent = np.unique(usage.entity[usage.season > usage.seasons.last - LAGS])
+        chance, share = self._blended(usage, recent, 1)
+        ratio = total / (chance @ share * self.ceiling * usage.usual_length)
+        return float(ratio ** (_face_value(usage) * _SUM_SD**2 / (_SUM_SD**2 + sd**2)))
+
+    def _blended(self, usage: Usage, entity: Ints, ahead: int) -> tuple[Floats, Floats]:
+        """The chance and the share. After a season that is short or under way, partly from the seasons before it."""
+        last = usage.seasons.last
         chance, share = self._from(usage, entity, last, ahead)
-        played = usage.completeness[last]
-        if played < 1:
-            weight = played / (played + _FACE_VALUE / (1 - _FACE_VALUE) * (1 - played))
+        if (weight := _face_value(usage)) < 1:
             earlier = int(np.flatnonzero(usage.lengths)[-2])
             old_chance, old_share = self._from(usage, entity, earlier, ahead + last - earlier)
             old_chance = np.where(usage.latest(entity, earlier) < 0, chance, old_chance)
             mean = weight * chance * share + (1 - weight) * old_chance * old_share
             chance = weight * chance + (1 - weight) * old_chance
             share = mean / np.maximum(chance, 1e-300)
-        quantiles = self.hurdles[min(ahead, len(self.hurdles)) - 1].quantiles
-        return ComingAmounts(chance, share, self.ceiling * usage.usual_length, usage.most[1], quantiles)
+        return chance, share
 
     def _from(self, usage: Usage, entity: Ints, season: int, ahead: int) -> tuple[Floats, Floats]:
         """The chance and the share, from what was known at the end of that season."""
@@ -142,6 +158,12 @@ def per_amount(usage: Usage, record: PanelRows, entity: Ints) -> Floats:
     ballast = 0.1 * usage.usual_length
     own_n, own_amount = (np.bincount(usage.entity, x, size)[entity] for x in (n, amount))
     return np.asarray((own_n + ballast * n.sum() / amount.sum()) / (own_amount + ballast))
+
+
+def _face_value(usage: Usage) -> float:
+    """How far the last season is taken as it stands: wholly, if it is complete."""
+    played = usage.completeness[usage.seasons.last]
+    return float(played / (played + _FACE_VALUE / (1 - _FACE_VALUE) * (1 - played)))
 
 
 def _design(features: dict[str, Floats], names: list[str]) -> Floats:

@@ -15,6 +15,8 @@ LAGS = 4  # seasons that a forecast looks back on
 _BUSIEST = 0.15  # the share of a usual season's entities whose mean amount measures a season's length
 _RECENT = 7  # seasons, whose median length is the usual one
 _SHORT = 0.93  # of the usual length, below which a season was cut short or is still under way
+_SPREADING = 1.1  # how much longer than its busiest suggest a season's total may show it to be, as work is shared out
+_FEWEST_PAIRS = 3  # of full seasons in a row, to show how much of a league's total goes to those who return
 _LATE = 0.3  # the share of a season's playing time that counts as its end
 _FADE = 0.6  # what is left of a record after a season
 _OFF_SEASON = 0.1  # of a period: the shortest gap in the calendar that is taken for a break between seasons
@@ -79,13 +81,27 @@ class Usage:
     @cached_property
     def completeness(self) -> Floats:
         """Each season's length over that of its neighbours: 1 unless it was cut short, or is still under way."""
-        played = np.flatnonzero(self.lengths)
-        shares = np.zeros(len(self.lengths))
-        for i, season in enumerate(played):
-            start = np.clip(i - _RECENT // 2, 0, max(len(played) - _RECENT, 0))
-            near = np.sort(self.lengths[played[start : start + _RECENT]])
-            shares[season] = self.lengths[season] / near[len(near) // 2]
+        lengths = _against_neighbours(self.lengths)
+        shares = np.clip(_against_neighbours(self._totals), lengths, _SPREADING * lengths)
         return np.where(shares < _SHORT, shares, 1.0)
+
+    @cached_property
+    def _totals(self) -> Floats:
+        return np.bincount(self.season, self.amount).astype(np.float64)
+
+    def returning_total(self) -> tuple[float, float] | None:
+        """What those already seen should have between them next season, and the sd of its log; None if too few show.
+
+        It is the share of one full season's total that they have had of late in the next.
+        """
+        full = np.flatnonzero(self.completeness == 1)
+        later = full[1:][np.diff(full) == 1][-_RECENT:]
+        returning = np.bincount(self.season, self.amount * (np.diff(self.entity, prepend=-1) == 0))
+        if len(later) < _FEWEST_PAIRS or not returning[later].all():
+            return None
+        kept, growth = (np.log(x[later] / self._totals[later - 1]) for x in (returning, self._totals))
+        usual = np.median(kept) + np.median(growth) * (self.seasons.last - full[-1])
+        return float(self._totals[full[-1]] * np.exp(usual)), float(kept.std(ddof=1))
 
     @cached_property
     def usual_length(self) -> float:
@@ -212,3 +228,13 @@ class Usage:
         line = self.line(rows["entity"], self.seasons.of(rows))
         used: Bools = line >= 0
         return np.bincount(line[used], rows[column][used], len(self._keys)).astype(np.float64)
+
+
+def _against_neighbours(sizes: Floats) -> Floats:
+    """Each season's size over the median of the played seasons around it."""
+    played, ratios = np.flatnonzero(sizes), np.zeros(len(sizes))
+    for i, season in enumerate(played):
+        start = np.clip(i - _RECENT // 2, 0, max(len(played) - _RECENT, 0))
+        near = np.sort(sizes[played[start : start + _RECENT]])
+        ratios[season] = sizes[season] / near[len(near) // 2]
+    return ratios

@@ -20,6 +20,7 @@ _PLAIN_LETTERS = str.maketrans(dict(zip("øđðłıħæœþ", [*"oddlih", "ae", 
 _UNSOUNDED = re.compile("[\u0300-\u036f'’‘`ʻʼ]")  # accents and apostrophes
 _PUNCTUATION = re.compile(r"""[\s!"&()*,\-./:;?@\[\\\]_{}¡«·»¿\u2010-\u2027]+""")
 _SIGN, _POINT = re.compile(r"(?<!\S)-(?=[0-9])|-$"), re.compile("(?<=[0-9]) (?=[0-9])")
+_CODE = r"^\S*[0-9]\S*$"  # one word, with a digit in it
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -51,7 +52,12 @@ def _plain(name: str) -> str | None:
 
 
 def likely_names(new: pl.Series, known: pl.Series) -> dict[str, str]:
-    """For each new name that is nearly a known one, that one; but only if it is nearer than known ones often are."""
+    """For each new name that is nearly a known one, that one; but only if it is nearer than known ones often are.
+
+    Codes such as pillbr01 are issued and not typed, so among them a new one is a newcomer's, however near.
+    """
+    if 2 * known.str.contains(_CODE).sum() > len(known):
+        new = new.filter(~new.str.contains(_CODE))
     near = {name: found for name, found in _nearest(new.head(_COMPARED), known).items() if found[0] >= _LIKELY_SLIP}
     usual = 0.0
     if near and len(known) >= _SAMPLED:

@@ -15,6 +15,7 @@ _AGAINST = 1.5  # bits, for each column that is neither a sum nor an average
 _OUTVOTED = 3  # columns that must add up for each that does not, if a used one is among those
 NEARLY = 0.8  # of its parts' sum, the least that a total can be, as when it counts distinct people
 _WITHHELD = 3  # bits, where blanks among the parts explain why their sum falls short; and against, if it is over
+_SHOWN = 0.25  # of its parts' cells, the least that must be filled for a column to point to an unlabelled total
 _MEAN = 16  # the most that it tells, as a ratio, that a rate is its parts' weighted mean
 _WHOLE_MEAN = 0.01  # of itself, besides rounding, by which a whole number may miss its parts' weighted mean
 _SPLIT_PARTS = 1.5  # for each time that a block makes up its total; one each would be mere copies
@@ -56,9 +57,18 @@ class Blocks:
         return running[self.stop] - running[self.start]
 
     @cached_property
+    def _filled(self) -> Floats:
+        return self._sum(~self.ledger.blank[self.parts])
+
+    @cached_property
+    def _sparse(self) -> Bools:
+        """The cells whose parts are mostly blank, and which no label calls totals. To outweigh blanks shows nothing."""
+        return (self._filled < _SHOWN * self.height[:, None]) & (not self.labelled)
+
+    @cached_property
     def _moments(self) -> tuple[Floats, Floats, Floats]:
         """How many of the parts' cells are filled, their mean and their sd."""
-        filled = self._sum(~self.ledger.blank[self.parts])
+        filled = self._filled
         mean, squares = self.sums / np.maximum(filled, 1), self._sum(self.values**2) / np.maximum(filled, 1)
         return filled, mean, np.sqrt(np.where(squares > mean**2 * (1 + 1e-7), squares - mean**2, 0))
 
@@ -86,7 +96,7 @@ class Blocks:
         units, height = self.ledger.units, self.height[:, None]
         size, gap = abs(self.given * times), abs(self.sums - self.given * times)
         added = gap <= np.clip(units * (height + 1) / 2 * (height > 1), _SLIGHT * size, ROUNDED * size) + 1e-9
-        return size, gap, added, added & (size > 0) & ~self.ledger.designed
+        return size, gap, added, added & (size > 0) & ~self.ledger.designed & ~self._sparse
 
     def may_tell(self) -> bool:
         """Whether any block of several rows adds up. If none does, `exact` would find no evidence."""
@@ -128,7 +138,7 @@ class Blocks:
     @property
     def short(self) -> Bools:
         """Whether each block lacks some of what the verb would use."""
-        withheld = self._moments[0] < self.height[:, None]
+        withheld = self._filled < self.height[:, None]
         return (self.share > 1 + ROUNDED) | (withheld & ~self.ledger.blank[self.rows])[:, self.ledger.used].any(1)
 
     def multiple(self) -> Floats:
@@ -139,10 +149,10 @@ class Blocks:
     def near(self) -> Floats:
         """The evidence in each row's being nearly as large as its whole block, or larger; NaN where it is not."""
         large = (self.given >= NEARLY * self.sums) | self._excused
-        fits = large[:, self.ledger.used].all(1) & (self.share >= NEARLY) & (self.height > 1)
+        fits = large[:, self.ledger.used].all(1) & (self.share >= NEARLY) & (self.height > 1) & ~self._sparse[:, 0]
         gap = abs(self.given[:, 0] - self.sums[:, 0]) + self.ledger.units[0] / 2
         close = np.log2(np.maximum(self.given[:, 0] / (2 * gap), 1))
-        withheld = (self._moments[0][:, 0] < self.height) & (self.share > 1)
+        withheld = (self._filled[:, 0] < self.height) & (self.share > 1)
         excuse = _WITHHELD * (1 * withheld - (self.share < 1 - ROUNDED))
         return np.where(fits, close + np.log2(self.height + 1) + excuse, np.nan)
 
