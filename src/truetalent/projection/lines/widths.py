@@ -11,6 +11,8 @@ _PRIOR_SD = 0.3  # of the log of each multiplier: with few cases, the first stag
 _SCORING_STEPS = 6
 _WILDEST = 25.0  # a squared miss, in variances, beyond which it counts for no more
 _ENOUGH_ROWS = 500  # that share a spell, to give a correlation of luck to 0.05
+_CASES_A_BAND, _MOST_BANDS = 400, 20  # of like size, which give their misses' sd to about 5%
+_STEADYING = 20  # cases for which a band's sd is taken to have been right already
 _CORRELATION_SD = 0.4  # of the prior for each, about 0
 
 
@@ -22,10 +24,18 @@ class Misses(NamedTuple):
     talent: Floats  # likewise
 
     def standardised(self) -> "Misses":
-        """The miss in sds, and the sds of its two parts in the same units."""
+        """The miss in sds, and the sds of its two parts in the same units.
+
+        Misses are rescaled among cases of like size. Where small samples are wilder than their luck allows, as earned
+        runs are, that would otherwise pass for a correlation of luck, and be made up for by a false one of talent.
+        """
         sd = np.sqrt(self.luck + self.talent)
         sd[sd == 0] = np.inf
         miss = np.clip(self.miss / sd, -(_WILDEST**0.5), _WILDEST**0.5)
+        order = np.argsort(self.talent / sd**2, kind="stable")
+        order = order[np.isfinite(sd[order])]
+        for band in np.array_split(order, np.clip(len(order) // _CASES_A_BAND, 1, _MOST_BANDS)):
+            miss[band] /= np.sqrt((miss[band] @ miss[band] + _STEADYING) / (len(band) + _STEADYING))
         return Misses(miss, np.sqrt(self.luck) / sd, np.sqrt(self.talent) / sd)
 
 
