@@ -37,6 +37,13 @@ class PastState(NamedTuple):
     times: Floats
     sums: Mapping[Hashable, Floats]
 
+    @classmethod
+    def joined(cls, states: Sequence["PastState"]) -> "PastState":
+        """Each group as it stands in the first of these that has it."""
+        keys, kept = np.unique(np.concatenate([state.keys for state in states]), return_index=True)
+        sums = {name: np.concatenate([state.sums[name] for state in states])[kept] for name in states[0].sums}
+        return cls(keys, np.concatenate([state.times for state in states])[kept], sums)
+
 
 def matching_rows(old: Sequence[NDArray[Any]], new: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
     """The old rows that equal a new row in all of these columns, and the first such new row for each."""
@@ -170,14 +177,10 @@ class ContinuedTimeline:
         return carried + self._timeline.sums(x, rate) if np.any(x) else carried  # rows only asked about add nothing
 
     def state_after(self, pasts: Mapping[Hashable, tuple[Any, Floats]]) -> PastState:
-        """Given each past()'s x and its sums in these rows. Groups with no rows here keep their state."""
-        rows, timeline, earlier = self._last_rows, self._timeline, self._earlier
+        """Of the groups that have rows here, given each past()'s x and its sums in those."""
+        rows, timeline = self._last_rows, self._timeline
         sums = {
             name: before[self._heads] + np.bincount(timeline.groups[rows], np.broadcast_to(x, len(timeline))[rows])
             for name, (x, before) in pasts.items()
         }
-        if not earlier:
-            return PastState(self._keys, timeline.last_times, sums)
-        keys, kept = np.unique(np.append(self._keys, earlier.keys), return_index=True)
-        sums = {name: np.append(latest, earlier.sums[name])[kept] for name, latest in sums.items()}
-        return PastState(keys, np.append(timeline.last_times, earlier.times)[kept], sums)
+        return PastState(self._keys, timeline.last_times, sums)

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
+from weakref import proxy
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import ConjugateFamily
-from truetalent.language.functions import past
-from truetalent.language.graph import COLUMN, PARAMETER, TIMELINE, ZERO, Node, walk
-from truetalent.language.program import Program
-from truetalent.model.past import ContinuedTimeline, PastState
+from truetalent.language.graph import Node
+from truetalent.model.past import PastState
+from truetalent.projection.blocks import Blocks
 from truetalent.projection.formulas import Formulas, column
 from truetalent.projection.panel import PanelRows, sort_rows
 
@@ -73,42 +73,39 @@ class Filter:
         """The same estimates, and what is known after these rows too."""
         rows, places = sort_rows(rows)
         evaluator = FormulaEvaluator(self, rows)
-        return evaluator.estimates().take(places), evaluator.after()
+        return evaluator.estimates(places), evaluator.after()
 
 
 class FormulaEvaluator:
     """A filter's pass over rows that are sorted by entity and time.
 
-    Each formula is worked out once, when first asked for. So a parameter must not change once it has been used.
+    A formula may be kept from when it was first asked for. So a parameter must not change once it has been used.
     """
 
     def __init__(self, before: Filter, rows: PanelRows) -> None:
         self.before, self.rows = before, rows
         self.family, self.params = before.family, before.params
-        self._values: dict[Node, Any] = {column(name): values for name, values in rows.items()}
-        self._timelines: dict[Node, ContinuedTimeline] = {}
+        this = proxy(self)  # with no cycle, its columns are freed as soon as it is
+        self._blocks = Blocks(rows, before.formulas, self.params, before.pasts, lambda: this._advanced[0])
 
     def __getitem__(self, name: str) -> Floats:
         """A column or a formula."""
-        return self.rows[name] if name in self.rows else np.broadcast_to(self._value(column(name)), len(self["time"]))
+        return self._blocks.whole(column(name))
 
     def trying(self, params: Mapping[str, float], formulas: Formulas) -> "FormulaEvaluator":
         """A pass over the same rows, with further parameters and some other formulas. It shares only their sorting."""
         model = replace(self.before, params={**params, **self.params}, formulas={**self.before.formulas, **formulas})
         trial = FormulaEvaluator(model, self.rows)
-        trial._timelines = self._timelines
+        trial._blocks.moments = self._blocks.moments
         return trial
 
-    def estimates(self) -> TalentEstimates:
-        return TalentEstimates(*(self[name] for name in ESTIMATES))
+    def estimates(self, places: Ints) -> TalentEstimates:
+        """For the rows at these places."""
+        return TalentEstimates(*(self[name][places] for name in ESTIMATES))
 
     def after(self) -> Filter:
         """The filter that has absorbed these rows."""
-        pasts = {}
-        for timeline, nodes in _pasts_in(tuple(self.before.formulas.values())).items():
-            values = {node: (self._value(node.args[0]), self._value(node)) for node in nodes}
-            pasts[timeline] = self._value(timeline).state_after(values)
-        return replace(self.before, pasts=pasts, recursion=self._advanced[1])
+        return replace(self.before, pasts=self._blocks.states(), recursion=self._advanced[1])
 
     @cached_property
     def _advanced(self) -> tuple[dict[str, Floats], Recursion | None]:
@@ -116,41 +113,3 @@ class FormulaEvaluator:
             return {}, None
         columns, recursion = self.before.recursion.advance(self)
         return dict(zip(recursion.columns, columns, strict=True)), recursion
-
-    def _value(self, node: Node) -> Any:
-        if node not in self._values:
-            self._values[node] = self._evaluate(node)
-        return self._values[node]
-
-    def _evaluate(self, node: Node) -> Any:
-        if node.op is PARAMETER:
-            return np.float64(self.params[node.label])
-        if node.op is COLUMN:
-            formula = self.before.formulas.get(node.label)
-            return self._value(formula) if formula else self._advanced[0][node.label]
-        if node.op is TIMELINE:
-            if node not in self._timelines:
-                groups, time = [self.rows[name] for name in node.label[0]], self._value(node.label[1])
-                self._timelines[node] = ContinuedTimeline(groups, time, self.before.pasts.get(node))
-            return self._timelines[node]
-        if node.op is past:
-            x, rate, order, timeline = map(self._value, node.args)
-            return timeline.sums(node, x, rate, int(order))
-        program = _program(node)
-        return program({part: self._value(part) for part in program.inputs})[0]
-
-
-@lru_cache(maxsize=1024)
-def _program(node: Node) -> Program:
-    """From the columns, the parameters and each past(), all of which the evaluator keeps."""
-    return Program([node], {part for part in walk([node]) if part.op is past})
-
-
-@lru_cache(maxsize=32)
-def _pasts_in(formulas: tuple[Node, ...]) -> dict[Node, list[Node]]:
-    """By timeline, those that look back, which present() does not."""
-    pasts: dict[Node, list[Node]] = {}
-    for node in walk(formulas):
-        if node.op is past and node.args[2] is ZERO:
-            pasts.setdefault(node.args[3], []).append(node)
-    return pasts

@@ -122,7 +122,7 @@ def fit_projection(
         calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
     texts = dict(print_formulas(tuple(formulas.items())))
     run = FilterRun(method, texts, {name: fitting.params[name] for name in names}, lower_is_better, panel, at)
-    run.with_state(evaluator.estimates().take(places), evaluator.after())
+    run.with_state(evaluator.estimates(places), evaluator.after())
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():
         raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
     return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)
