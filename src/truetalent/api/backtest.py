@@ -19,7 +19,7 @@ from truetalent.io.readers.model_file import model_text
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import names_of
-from truetalent.io.requests.reading import read
+from truetalent.io.requests.reading import read, release_table
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.rows import Rows
 from truetalent.io.requests.stat_rows import read_stats
@@ -173,8 +173,9 @@ def backtest(
         if method not in (*NAMED, ALONE)
     }
     contests = {}
-    for stat, rows in each.items():
-        cuts = schedule(shared_rows(rows, list(models.values())), time, season, split, steps, since)
+    for stat in list(each):
+        release_table(each[stat])
+        cuts = schedule(shared_rows(each.pop(stat), list(models.values())), time, season, split, steps, since)
         folds = Folds(
             rows=cuts.rows,
             seasons=cuts.seasons,

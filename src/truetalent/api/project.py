@@ -138,6 +138,8 @@ def project(
     when = checked_time(records, panel, at)
     if reader.prior:
         check_units(panel, reader.prior)
+    skipped, index = reader.skipped(records), source.index_of(np.sort(np.append(records.rows, records.left_out)))
+    del records, terms  # the panel has all that the fit needs
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
     except ShortHistoryError as error:
@@ -157,8 +159,8 @@ def project(
         reader=reader,
         names=names,
         filter_run=filter_run,
-        skipped=reader.skipped(records),
-        _index=source.index_of(np.union1d(records.rows, records.left_out)),
+        skipped=skipped,
+        _index=index,
     )
 
 

@@ -74,7 +74,10 @@ class Folds:
     @cached_property
     def _panel(self) -> Panel:
         toward, adjust = list(self.toward.terms or ()), list(dict.fromkeys(term.column for term in self.adjust))
-        return panel_of(self.rows, time=CLOCK, season=self.season, age=self.age, adjust=adjust, toward=toward)[0]
+        panel = panel_of(self.rows, time=CLOCK, season=self.season, age=self.age, adjust=adjust, toward=toward)[0]
+        held = {"entity": self.coded[0], "season": self.seasons, "y": self.rows.y, "n": self.rows.n}
+        twins = {name: column for name, column in held.items() if np.array_equal(column, panel.rows.get(name, ()))}
+        return replace(panel, rows=panel.rows | twins)  # one copy is enough
 
     def _sums(self, rows: Ints, terms: list[str]) -> Sums:
         return aggregate(self._numbered.take(rows[self.rows.n[rows] > 0]), terms=terms)
@@ -132,7 +135,7 @@ def _project(
     known: Panel, method: str, at: float, entities: Ints, toward: str | float | None, lower_is_better: bool
 ) -> Forecast:
     try:
-        fitted = fit_projection(known, method, at, toward=toward, lower_is_better=lower_is_better)
+        fitted = fit_projection(known, method, at, toward=toward, lower_is_better=lower_is_better, history=False)
     except ShortHistoryError as error:
         raise DataError(error.cause.format("the split")) from None
     mixture = fitted.filter_run.mixture(fitted.filter_run.now(entities), entities)

@@ -45,9 +45,11 @@ def schedule(rows: Rows, time: str | None, season: str | None, split: Any, steps
     seasons = row_codes([rows.labels[season]] if season else [], len(rows.n))
     times, restarts = _clock(rows, time, season, seasons)
     order = np.argsort(times, kind="stable")
+    places = np.argsort(np.argsort(time_ranges(seasons, times)[0], kind="stable"))
+    rows = rows.take(order)
+    times = rows.numbers[time] if time and not restarts else times[order]
     rows = replace(rows, numbers=rows.numbers | {CLOCK: times}, dates=rows.dates | ({CLOCK} if dated else set()))
-    rows, places = rows.take(order), np.argsort(np.argsort(time_ranges(seasons, times)[0], kind="stable"))
-    splitter = Splitter(times[order], places[seasons[order]])
+    splitter = Splitter(times, places[seasons[order]])
     check_count(len(places))
     if splitter.times[0] == splitter.times[-1]:
         raise DataError(f"Every row has the same {time or season}, so there is nothing later to predict.")

@@ -101,7 +101,8 @@ class FormulaEvaluator:
 
     def estimates(self, places: Ints) -> TalentEstimates:
         """For the rows at these places."""
-        return TalentEstimates(*(self[name][places] for name in ESTIMATES))
+        columns = map(self.__getitem__, ESTIMATES) if len(places) else np.zeros((len(ESTIMATES), 0))
+        return TalentEstimates(*(x[places] if x.strides[0] else x[: len(places)] for x in columns))  # 0: a constant
 
     def after(self) -> Filter:
         """The filter that has absorbed these rows."""

@@ -68,11 +68,13 @@ def fit_projection(
     lower_is_better: bool = False,
     more: Callable[[FormulaEvaluator], Formulas] | None = None,
     rough: bool = False,
+    history: bool = True,
 ) -> ProjectionFit:
     """Nothing on or after `at` is looked at. `toward` is "mean" or a number, where it is not terms.
 
     `more` writes further formulas for the filter to carry, once it is fitted. A `rough` fit is for a second stage to
     finish: it uses few bins, and leaves the half-lives, the levels' ballast and the intervals' widths at usual values.
+    Without `history`, the run keeps no estimates of its own rows, and serves only to forecast.
     """
     known = panel.take(played_before(panel, at))
     if not known.rows["n"].any():
@@ -122,7 +124,7 @@ def fit_projection(
         calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
     texts = dict(print_formulas(tuple(formulas.items())))
     run = FilterRun(method, texts, {name: fitting.params[name] for name in names}, lower_is_better, panel, at)
-    run.with_state(evaluator.estimates(places), evaluator.after())
+    run.with_state(evaluator.estimates(places if history else places[:0]), evaluator.after())
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():
         raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
     return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)

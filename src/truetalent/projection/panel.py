@@ -76,9 +76,13 @@ def sort_rows(rows: PanelRows) -> tuple[PanelRows, Ints]:
     entity = rows["entity"][order]
     entity = entity.astype(np.min_scalar_type(entity.max()))  # small types sort by radix
     order = order[np.argsort(entity, kind="stable")]
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return take_rows(rows, order), places
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return {name: _reordered(column, order) for name, column in rows.items()}, places
+
+
+def _reordered(column: NDArray[Any], order: Ints) -> NDArray[Any]:
+    return column if column.min() == column.max() else column[order]  # a constant, as `played` is, needs no copy
 
 
 def look_like_years(times: Floats) -> bool:

@@ -18,7 +18,7 @@ from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.expressions import can_parse, names_of
 from truetalent.io.requests.ratios import sample_key
-from truetalent.io.requests.reading import read, read_coming
+from truetalent.io.requests.reading import read, read_coming, release_table
 from truetalent.io.requests.request import KnownLabels, Request
 from truetalent.io.requests.rows import Rows
 from truetalent.model.dataset import Labels
@@ -251,6 +251,7 @@ class PanelReader:
     ) -> tuple["PanelReader", Panel, Rows]:
         """This reader with any new entities, the table's rows as a panel, and those rows as they were read."""
         records = read(source, self.request(source, where, earlier))
+        release_table(records)
         return *self.with_rows(records, earlier), records
 
     def request(self, source: Source, where: str | None, earlier: Panel | None) -> Request:

@@ -55,7 +55,8 @@ def talent_settings(spec: ProjectionSpec, evaluator: FormulaEvaluator) -> dict[s
     """The ranges of the prior's terms, and the average newcomer's distance from the league on the link scale."""
     settings = _career_shape(evaluator) if _centre_ages(spec) else {}
     for name in spec.ranged:
-        settings |= {f"{name}_low": float(evaluator[name].min()), f"{name}_high": float(evaluator[name].max())}
+        values = evaluator[name]
+        settings |= {f"{name}_low": float(values.min()), f"{name}_high": float(values.max())}
     debuts = run_starts(evaluator.rows["entity"])
     late = debuts[evaluator["time"][debuts] >= evaluator.params["opening"]]
     debuts = late if len(late) else debuts

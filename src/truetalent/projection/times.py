@@ -76,7 +76,7 @@ def _plain_dates(times: Floats) -> Bools:
 
 def given_twice(rows: PanelRows) -> Ints:
     """The later row of each pair, at the times whose rows are all there exactly twice."""
-    if not len(rows["time"]) or len(rows["time"]) - len(number_rows(rows["entity"], rows["time"])[1]) < _PAIRS:
+    if not len(rows["time"]) or _repeats(rows) < _PAIRS:
         return np.zeros(0, np.intp)
     same, firsts = number_rows(*(rows[name] for name in ("entity", "time", "y", "n")))
     time, _ = number_rows(rows["time"])
@@ -87,6 +87,14 @@ def given_twice(rows: PanelRows) -> Ints:
     earlier, later = pairs[np.argsort(same[pairs], kind="stable")].reshape(-1, 2).T
     alike = all(np.array_equal(column[earlier], column[later]) for column in rows.values())
     return np.sort(later) if alike else np.zeros(0, np.intp)
+
+
+def _repeats(rows: PanelRows) -> int:
+    """How many rows have the entity and time of an earlier one."""
+    time, distinct = number_rows(rows["time"])
+    time += rows["entity"] * len(distinct)
+    time.sort()
+    return int(np.count_nonzero(time[1:] == time[:-1]))
 
 
 def repeats_with_clock(rows: PanelRows) -> Ints:

@@ -1,5 +1,6 @@
 """Answer a request with rows: repair the table, filter it, drop blank rows with a note, and check every cell."""
 
+import gc
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from truetalent.io.table import Table
 from truetalent.language.graph import COLUMN, ONE, Node
 from truetalent.language.syntax import quoted
 
+_WORTH_COLLECTING = 500_000  # rows, past which a collection takes a small share of the time that reading did
 _YEAR = 365  # days
 
 
@@ -57,6 +59,15 @@ def read(source: Source, request: Request) -> Rows:
         rows = RowReader(query, repaired).rows()
         last = _LAST[source] = _Answered(asked, query.numbers, rows, None if source.lazy else repaired)
     return _under_other_keys(query, last.nodes, last.rows)
+
+
+def release_table(rows: Rows) -> None:
+    """Free the parsed columns that these rows were read from, before long work on them.
+
+    A table and its caches refer to each other, so only the collector can.
+    """
+    if len(rows.rows) > _WORTH_COLLECTING:
+        gc.collect()
 
 
 def _repaired_for(uses: Uses) -> Uses:

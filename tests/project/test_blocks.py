@@ -1,0 +1,27 @@
+"""However the entities are cut into blocks, the answers are the same to the last digit."""
+
+import polars as pl
+import pytest
+
+import truetalent as tt
+from saving.corpus import BINOMIAL, DATED, NORMAL, make_games
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        BINOMIAL | {"age": "age", "toward": "position", "adjust": ["opponent", "home"]},
+        NORMAL | {"method": "drift"},
+    ],
+)
+def test_blocks_change_no_answer(options, monkeypatch):
+    games = make_games().sample(fraction=1, shuffle=True, seed=0)
+    old, new = games.filter(pl.col("game") < 8), games.filter(game=8)
+
+    def answers():
+        projection = tt.project(old, **options, **DATED)
+        return [projection.params, *(p.history.rows() + p.table.rows() for p in (projection, projection.update(new)))]
+
+    whole = answers()
+    monkeypatch.setattr("truetalent.projection.blocks._BLOCK_ROWS", 3)
+    assert repr(answers()) == repr(whole)
