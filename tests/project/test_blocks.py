@@ -2,9 +2,9 @@
 
 import polars as pl
 import pytest
+from saving.corpus import BINOMIAL, DATED, NORMAL, make_games
 
 import truetalent as tt
-from saving.corpus import BINOMIAL, DATED, NORMAL, make_games
 
 
 @pytest.mark.parametrize(
