@@ -176,7 +176,7 @@ class ContinuedTimeline:
         carried: Floats = np.append(self._earlier.sums[name], 0.0)[self._places] * np.exp(-rate * self._lags)
         return carried + self._timeline.sums(x, rate) if np.any(x) else carried  # rows only asked about add nothing
 
-    def state_after(self, pasts: Mapping[Hashable, tuple[Any, Floats]]) -> PastState:
+    def state_after(self, pasts: Mapping[Any, tuple[Any, Floats]]) -> PastState:
         """Of the groups that have rows here, given each past()'s x and its sums in those."""
         rows, timeline = self._last_rows, self._timeline
         sums = {

@@ -76,8 +76,8 @@ def sort_rows(rows: PanelRows) -> tuple[PanelRows, Ints]:
     entity = rows["entity"][order]
     entity = entity.astype(np.min_scalar_type(entity.max()))  # small types sort by radix
     order = order[np.argsort(entity, kind="stable")]
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
     return {name: _reordered(column, order) for name, column in rows.items()}, places
 
 
