@@ -6,6 +6,7 @@ import socket
 import tempfile
 import threading
 import webbrowser
+from pathlib import Path
 
 import uvicorn
 
@@ -49,5 +50,19 @@ def serve(port: int = 0, browser: bool = True) -> None:
 
         site = Site(jobs, stop=lambda: setattr(server, "should_exit", True)).application()
         if browser:
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=(redirect_file(folder, address),), daemon=True).start()
         server.run([listener])
+
+
+def redirect_file(folder: str, address: str) -> str:
+    """The URI of a page that leads on to the address, in a folder that only this user can read.
+
+    Any user can read the browser's command line, so the secret must not stand there.
+    """
+    page = Path(folder, "open.html")
+    page.write_text(
+        f'<!doctype html><title>truetalent</title><meta http-equiv="refresh" content="0;url={address}">'
+        f'<a href="{address}">Open truetalent</a>',
+        encoding="utf-8",
+    )
+    return page.as_uri()
