@@ -117,3 +117,35 @@ def test_the_command_offers_what_to_type(given, tmp_path, capsys):
     words = shlex.split(capsys.readouterr().err.splitlines()[2])
     assert words[:3] == ["truetalent", given[0], str(path)] and "at bats" in words
     assert ("--trials" in words) == (len(given) == 1) and ("--time" in words) == (given[0] == "project")
+
+
+@pytest.mark.parametrize("first", ["Ana,41,100", "Ana,9,9", 'Ana,41%,"1,100"', "7,41,100"])
+def test_a_first_record_is_not_taken_for_headings(first, tmp_path):
+    (path := tmp_path / "cells.csv").write_text(f"{first}\nBen,9,15\nCy,130,380\nDi,3,20\n")
+    with pytest.raises(tt.Error, match="looks like a record"):
+        tt.suggest(path)
+
+
+@pytest.mark.parametrize("headings", [(2019, 2023), (12, 24, 36), (0, 1, 5, 15)])
+def test_years_and_series_may_be_headings(headings):
+    assert isinstance(tt.suggest({"who": list("abc")} | {str(one): [3, 9, 4 + one] for one in headings}), list)
+
+
+def test_losses_are_set_against_their_payroll():
+    rng = np.random.default_rng(4)
+    payroll = np.repeat(rng.lognormal(16, 1, 30), 3).round() + np.arange(90)
+    table = {"class": np.repeat(NAMES, 3), "Payroll": payroll, "Loss": (payroll * rng.gamma(4, 0.005, 90)).round()}
+    assert tt.suggest(table)[0] == {"entity": "class", "value": "Loss / Payroll", "weight": "Payroll"}
+
+
+def test_bases_runs_and_at_bats_are_no_successes():
+    rng = np.random.default_rng(5)
+    ab = rng.integers(100, 600, 30)
+    table = {"Player": NAMES, "PA": ab + rng.binomial(ab, 0.1), "AB": ab}
+    found = tt.suggest(table | {"R": rng.poisson(0.14 * ab), "TB": rng.poisson(0.4 * ab)})
+    assert {keywords.get("count") for keywords in found} == {"R", "TB"}
+
+
+def test_the_rows_of_one_career_are_named_by_their_year():
+    table = {"Year": [2019, 2020, 2021, 2022], "FG": [178, 192, 95, 249], "FGA": [333, 339, 167, 458]}
+    assert tt.suggest(table)[0] == {"entity": "Year", "successes": "FG", "trials": "FGA"}

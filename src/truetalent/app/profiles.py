@@ -17,9 +17,9 @@ _AS_CURVE = {"trials": "trials", "count": "count", "value": "value", "rate": "va
 
 def profile_of(source: Source) -> Profile:
     table = source.table
+    survey = Survey(source)
     if not len(table.rows):
         raise DataError("That has headings, but no rows under them. Bring the whole table.")
-    survey = Survey(source)
     suggested = (survey.regress(), survey.project(), survey.rate())
     talent, history, matches = ([as_values(keywords) for keywords in found] for found in suggested)
     first = [table.as_given(name).head(_FIRST_ROWS).to_list() for name in source.names]

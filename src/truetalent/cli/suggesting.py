@@ -18,7 +18,8 @@ def offer_commands(verb: str, given: dict[str, Any]) -> None:
     from truetalent.io.suggesting.survey import Survey
 
     reading = {flag: given[flag] for flag in ("data", "sheet", "encoding") if flag in given}
-    survey = Survey(open_source(**reading))
+    source = open_source(**reading)
+    survey = Survey(source)
     calls = [{"verb": "rate"} | keywords | reading for keywords in survey.rate()[:1] if "time" in keywords]
     for keywords in survey.project() if verb == "project" else survey.regress():
         calls.append({"verb": verb} | {k: v for k, v in keywords.items() if not counted or k not in _COUNTED} | given)
@@ -27,3 +28,7 @@ def offer_commands(verb: str, given: dict[str, Any]) -> None:
         raise Error(f"{cause} These suit the table, the likeliest first:\n\n  {commands}")
     if lacking:
         raise Error(f"{verb} needs {listed(lacking)}, and a table in which each entity is seen at several times.")
+    raise Error(
+        f"{cause} Nothing could be guessed from the columns, which are {listed(source.names)}. Give --successes with "
+        "--trials or --failures, --rate with --trials, --count with --exposure, or --value with --weight or --se."
+    )

@@ -21,7 +21,7 @@ _RUNS, _RUN = 5, 4000  # a large table is sampled in runs of rows, since it may 
 _REACH = 2_000_000  # rows of a lazy table over which the runs are spread; to skip more would take seconds
 _COLUMNS = 120  # from the left; the search is cubic in them
 _MANY = 6  # labels; fewer are more often the levels of a condition than entities or counts
-_YEARS = 1800, 2100
+YEARS = 1800, 2100
 MOST = 0.95  # the share of rows that stands for all, since exports have totals and slips
 
 
@@ -94,7 +94,7 @@ class Column:
 
     @cached_property
     def years(self) -> bool:
-        return self.whole and bool(_YEARS[0] <= self.known.min() and self.known.max() <= _YEARS[1])
+        return self.whole and bool(YEARS[0] <= self.known.min() and self.known.max() <= YEARS[1])
 
     @cached_property
     def serial(self) -> bool:
@@ -154,7 +154,7 @@ def _numbers(table: Table, name: str) -> tuple[Floats, str]:
     if holds_pairs(table.column(name)):
         made, tried = (part.values for part in read_pairs(table.column(name)))
         cells = table.labels(name).drop_nulls()
-        ranges = cells.n_unique() < min(2 * _MANY, len(cells) / 3) or made.ge(_YEARS[0]).all()  # of ages, or of years
+        ranges = cells.n_unique() < min(2 * _MANY, len(cells) / 3) or made.ge(YEARS[0]).all()  # of ages, or of years
         if made.count() > len(cells) / 2 and not ranges:
             return (tried - made).to_numpy(), "pairs"
     return blank, "text"

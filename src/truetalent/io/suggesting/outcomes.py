@@ -19,6 +19,7 @@ from truetalent.language.syntax import quoted
 _ROWS = 600  # on which a pair of columns is weighed; every sampled row must still obey its rules
 _RATIO_ROWS = 40  # on which a column is compared with every ratio of two others
 _RARE = 20  # a mean below which whole numbers that start at 0, and are skewed, are taken for counts
+_MONEY = 1000  # a mean above which losses are sums of money, and not defeats
 _Z95 = 1.96
 
 
@@ -41,6 +42,7 @@ def outcomes(columns: list[Column], entity: Column | None) -> list[Outcome]:
         *_wins_and_losses(numbers),
         *_rates([column for column in numbers if column not in ratios.values()]),
         *_estimates(numbers),
+        *_loss_ratios(numbers),
         *_averages(numbers, ratios),
         *(_rows(numbers, entity) if entity else ()),
     ]
@@ -104,7 +106,10 @@ def _pairs(columns: list[Column]) -> Iterator[Outcome]:
 
 def _counts(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) -> Iterator[Outcome]:
     """Successes of trials, and counts in an exposure."""
+    batting = any(column.says(v.AT_BAT) for column in numbers)
+    scores = [c for c in numbers if c.says(v.POINTS) or (batting and v.words_of(c.name) == "r")]
     sizes = [column for column in numbers if column.known.min() >= 0 and not column.binary]
+    sizes = [size for size in sizes if size not in scores or not batting]
     for outcome in (column for column in numbers if column.whole and column.distinct > 1 and not column.binary):
         for size in sizes:
             y, n = _both(outcome, size)
@@ -113,7 +118,10 @@ def _counts(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) 
             nested = size.whole and not (outcome.values > size.values).any()
             in_games = size.says(v.GAMES) and not (outcome.says(v.WINS) or outcome.says(v.LOSSES))
             timed = in_games or (size.says(v.EXPOSURE) and not size.says(v.TRIALS))
-            bounded = nested and not timed and not outcome.says(v.POINTS)
+            scored = outcome in scores
+            bounded = nested and not timed and not scored
+            if outcome.says(v.AT_BAT) or (scored and not (timed or size.says(v.TRIALS))):
+                continue  # a size is no outcome, and points are scored in a time or in some tries
             if not bounded and ((size.values == 0) & (outcome.values > 0)).mean() > 1 - MOST:
                 continue
             named = _named_pair(outcome, size)
@@ -230,6 +238,17 @@ def _estimates(numbers: list[Column]) -> Iterator[Outcome]:
         if error:
             plain = _outcome(6.5 + score, value=value)
             yield Outcome(plain.score, plain.keywords | {"se": error}, (value, other))
+
+
+def _loss_ratios(numbers: list[Column]) -> Iterator[Outcome]:
+    """Money lost for each unit of premium or payroll. The total alone would only rank risks by their size."""
+    for loss in (column for column in numbers if column.says(v.LOST_MONEY) and column.known.mean() > _MONEY):
+        for volume in (column for column in numbers if column.says(v.VOLUME) and column is not loss):
+            y, n = _both(loss, volume)
+            if len(y) > 2 and (growth := _correlation(np.sqrt(abs(y)), np.sqrt(n))) > 0:
+                plain = _outcome(3 + 4 * growth, value=loss, weight=volume)
+                ratio = {"value": f"{quoted(loss.name)} / {quoted(volume.name)}"}
+                yield Outcome(plain.score, plain.keywords | ratio, plain.columns)
 
 
 def _averages(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) -> Iterator[Outcome]:

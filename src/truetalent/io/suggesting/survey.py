@@ -1,11 +1,12 @@
 """One reading of a table's sample, from which every verb's keywords are proposed."""
 
+import re
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from truetalent.errors import Error
+from truetalent.errors import DataError, Error, listed
 from truetalent.io.readers.source import Source
 from truetalent.io.repair.column_roles import FIRST_NAME, LAST_NAME, ColumnRoles
 from truetalent.io.requests.counted import Counted
@@ -13,7 +14,7 @@ from truetalent.io.requests.expressions import names_of
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.sums import read_sums
 from truetalent.io.suggesting import keys
-from truetalent.io.suggesting.columns import Column, columns_of, rows_of, sample_of
+from truetalent.io.suggesting.columns import YEARS, Column, columns_of, rows_of, sample_of
 from truetalent.io.suggesting.outcomes import Outcome, outcomes
 from truetalent.io.suggesting.vocabulary import IDENTIFIER
 
@@ -22,6 +23,8 @@ Keywords = dict[str, Any]
 _OFFERED = 6  # suggestions, which is as many as anyone reads
 _TRIED = 1000  # rows that each is tried on, for the faults that its score does not see
 _SEVERAL = 2  # rows for each entity, on average, for rows with no size to show their luck
+_FIGURE = re.compile(r"(-?[0-9]*[.,]?[0-9]+(?:,[0-9]{3})*)%?(?: [0-9]+)?")  # a heading that repeats is numbered
+_SERIES = 4  # rising numbers, which are taken for headings such as ages; fewer could be a record
 
 
 class Survey:
@@ -36,6 +39,7 @@ class Survey:
         self._time = next(iter(self._times), None)
         self.entities, self.times = _names(self._entities), _names(self._times)
         self.numbers = [column.name for column in self._columns if column.kind in ("number", "pairs")]
+        _check_headings(source.names, self.numbers)
 
     @cached_property
     def seasons(self) -> list[str]:
@@ -89,8 +93,9 @@ class Survey:
         entities = [c for c in (repeated if outcome.by_row else self._entities) if c not in outcome.columns]
         if "se" in outcome.keywords:  # each estimate stands alone, unless it is one of a series
             entities = [column for column in entities if column.repeats == 1 or (self._time and column.repeats > 2)]
-        if not entities:
-            return {}
+        if not entities:  # one career has a row for each year
+            career = self._time and self._time.repeats == 1 and self._time not in outcome.columns
+            return {"entity": self.times[0]} if career and not outcome.by_row and "se" not in outcome.keywords else {}
         roles = ColumnRoles(self._sample.names)
         parts = [roles.first(FIRST_NAME), roles.first(LAST_NAME)]
         return {"entity": parts if all(parts) and entities[0].name in parts else entities[0].name}
@@ -108,3 +113,20 @@ class Survey:
 
 def _names(columns: list[Column]) -> list[str]:
     return [column.name for column in columns]
+
+
+def _check_headings(names: list[str], numbers: list[str]) -> None:
+    """Refuse a table whose first record was taken for its headings, since any guess would leave that record out."""
+    figures = {name: match[1] for name in names if (match := _FIGURE.fullmatch(name))}
+    if not figures or not figures.keys() >= set(numbers):
+        return
+    values = np.array([float(text.replace(",", "")) for text in figures.values()])
+    steps = np.diff(values)
+    years = ((YEARS[0] <= values) & (values <= YEARS[1])).all()
+    counting = values[0] in (0, 1) and (steps == 1).all() and len(names) == len(figures)
+    even = len(steps) > 1 and (steps == steps[0]).all() and steps[0] > 0
+    if not (years or counting or even or (len(values) >= _SERIES and (steps > 0).all())):
+        raise DataError(
+            f"The first row ({listed([name[:20] for name in names], most=5)}) looks like a record, not like headings. "
+            "Put a row above it that names each column."
+        )

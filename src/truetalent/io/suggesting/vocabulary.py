@@ -46,7 +46,10 @@ AMOUNT = _any_word(
     r"amounts? costs? paid payments? payouts? incurred spend\w* revenue charges? fees? dollars usd eur gbp days nights "
     r"los hours minutes seconds yards yds kosten betrag tage montant jours importe dias"
 )
-POINTS = _any_word(r"tb bases rbi runs pts points")  # of which one trial may give several
+POINTS = _any_word(r"tb bases rbi runs [hav]?pts points")  # of which one trial may give several
+AT_BAT = _any_word(r"ab pa bf tbf")  # beside which R is runs, and no count of successes
+LOST_MONEY = _any_word(r"loss(es)? paid incurred payouts? costs? schadenaufwand sinistres")
+VOLUME = _any_word(r"premiums? payroll pr earned expos\w+ insured pramien? primes?")
 GAMES = _any_word(r"g gp games matches apps pld spiele partidos jogos")
 WEIGHT = _any_word(r"weights? wt count volume votes reviews ratings respondents")
 VALUE = _any_word(
