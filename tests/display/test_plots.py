@@ -149,3 +149,14 @@ def test_the_levels_of_one_parameter_share_a_scale():
     arms = {"arm": ["a", "b"], "y": [100, 300], "n": [1000, 1000]}
     first, second = tt.sample("y ~ Binomial(n, p[arm])", arms, draws=400).plot().lines
     assert max(first.get_xdata()) < min(second.get_xdata())
+
+
+def test_a_long_name_is_whole_and_stretches_only_its_own_row():
+    long = "The Queen Elizabeth Hospital King's Lynn NHS Foundation Trust"
+    heights = []
+    for first in ("Short", long):
+        table = {"who": [first, *"abcdefghijklmnopqrs"], "made": list(range(20, 60, 2)), "tried": [100] * 20}
+        ax = tt.regress(table, entity="who", successes="made", trials="tried").plot("shrinkage")
+        heights.append(ax.figure.get_figheight())
+    assert long in [label.get_text().replace("\n", " ") for label in ax.get_yticklabels()]
+    assert 0.2 < heights[1] - heights[0] < 0.5

@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+from collections.abc import Sequence
 from importlib import import_module
 from inspect import signature
 from typing import Any, cast
@@ -61,10 +62,10 @@ def picture(result: Result, kind: str | None = None, name: Any = None) -> Pictur
     return _picture(result, _chosen(result, kind, name), name)
 
 
-def gallery(result: Result) -> list[Picture]:
-    """Every picture that suits the result."""
+def gallery(result: Result, only: Sequence[str] = ()) -> list[Picture]:
+    """Every picture that suits the result, or those of some kinds that do."""
     pictures = []
-    for kind in kinds(type(result).__name__):
+    for kind in (kind for wanted in only or [None] for kind in kinds(type(result).__name__, wanted)):
         for name in kind.subjects(result):
             try:
                 pictures.append(_picture(result, kind, name))

@@ -20,7 +20,7 @@ def errors(test: Backtest, canvas: Canvas, _: Any) -> None:
     draw_gaps(
         canvas, scores, "rmse", [test.labels[name] for name in scores["method"]], ("Best, or tied with it", "Worse")
     )
-    canvas.finish("Each method's error", f"RMSE, with the {w.width(test.level)} interval of its gap to the best")
+    canvas.finish("Each method's error", f"Typical miss, with the {w.width(test.level)} range of its gap to the best")
 
 
 def draw_gaps(canvas: Canvas, scores: pl.DataFrame, score: str, names: list[str], legend: tuple[str, str]) -> None:

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ MAX_ROWS = 30  # of named entities in one picture; a longer list shows its top a
 MAX_DOTS = 50_000  # more would only paint over each other
 LINE = 0.165  # inches from one line of text to the next
 _NAME_LETTERS = 26  # on a line of a row's name
-_MAX_NAME = 48  # letters; a longer name would take over three lines of a phone
+_MAX_NAME = 72  # letters; a longer name would take over five lines of a phone
+_SAID_NAMES = 5  # of labelled points, in the alt text
 _WIDE = 3.0  # an interval over this many times the median one does not set the axis
 TITLE: Any = {"fontsize": 12.5, "fontweight": "bold"}
 LEGEND: Any = {"frameon": False, "fontsize": 10, "columnspacing": 1.4, "handletextpad": 0.5}
@@ -134,6 +136,9 @@ class Canvas:
             labels.insert(len(labels) // 2, f"({hidden:,} more)")
             self.said.append(f"Between the top and the bottom, {hidden:,} more are left out")
         self.row_names.update(zip(map(int, places), whole, strict=True))
+        if self.own:
+            heights = self.space_rows(labels, inches)
+            ax.figure.set_figheight(1.7 + max(heights, 5 * inches))  # type: ignore[union-attr]
         ax.set_yticks(range(len(labels)), labels, fontsize=10)
         if hidden:
             ax.get_yticklabels()[len(names) // 2].set(color=GREY, style="italic")
@@ -142,10 +147,21 @@ class Canvas:
         ax.spines["left"].set_visible(False)
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         ax.grid(axis="x")
-        if self.own:
-            inches = max([inches, *(0.06 + LINE * (label.count("\n") + 1) for label in labels)])
-            ax.figure.set_figheight(1.7 + inches * max(len(labels), 5))  # type: ignore[union-attr]
         return places
+
+    def space_rows(self, labels: Sequence[str], least: float) -> float:
+        """Give each row the inches that its own label needs, so one long name does not stretch all. Gives their sum.
+
+        Rows keep their whole-number places, and the axis's scale spaces them. This resets its ticks.
+        """
+        heights = np.array([max(least, 0.06 + LINE * (label.count("\n") + 1)) for label in labels])
+        if len(set(heights)) > 1 or self.ax.get_yscale() != "linear":
+            far = len(labels)  # rows of the least height beyond each end, for the margins
+            inches = np.cumsum([0, far * least, *heights, far * least])
+            edges = np.array([-far, *range(len(labels) + 1), len(labels) + far]) - 0.5
+            scale = partial(np.interp, xp=edges, fp=inches), partial(np.interp, xp=inches, fp=edges)
+            self.ax.set_yscale("function", functions=scale)
+        return float(heights.sum())
 
     def intervals(
         self, places: Any, centre: Any, low: Any, high: Any, label: str = "", colour: str = BLUE, marker: str = "o"
@@ -218,6 +234,8 @@ class Canvas:
     def name_points(self, x: Any, y: Any, names: Sequence[str]) -> None:
         """Label points in order, passing over any whose label would meet an earlier one. Set the limits first."""
         self._named.extend(zip(x, y, names, strict=True))
+        if len(names):
+            self.said.append(f"Among them: {'; '.join(plain(name) for name in names[:_SAID_NAMES])}")
         self.ax.autoscale_view()
         self.place_names(*np.array(self.ax.bbox.size) / self.ax.figure.dpi)
 

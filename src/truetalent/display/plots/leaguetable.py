@@ -38,7 +38,7 @@ def forest(fitted: LeagueTable, canvas: Canvas, name: Any) -> None:
 KINDS = regression.KINDS | {
     "forest": regression.KINDS["forest"]._replace(draw=forest),
     "shrinkage": regression.KINDS["shrinkage"]._replace(
-        draw=shrinkage, caption="Each record is adjusted for its conditions, and then pulled toward the prior."
+        draw=shrinkage, caption="Each record is adjusted for its conditions, and then pulled toward what was expected."
     ),
     "funnel": PlotKind(funnel, "If all were equally good, nearly every adjusted record would lie in the shaded band."),
     "shape": PlotKind(shape, f"The records are adjusted. {regression.KINDS['shape'].caption}"),

@@ -27,7 +27,7 @@ def curve(model: ModelResult, canvas: Canvas, name: Any) -> None:
         canvas.finish(title, plain(drawn.y))
         return
     canvas.band(line, fitted if drawn.x else "Model")
-    canvas.errors(bins["x"].to_numpy(), bins["y"], low, high, data + (", two se" if (high > low).any() else ""))
+    canvas.errors(bins["x"].to_numpy(), bins["y"], low, high, data + (", about 95%" if (high > low).any() else ""))
     canvas.x_scale(bins["x"])
     canvas.finish(title, plain(drawn.x or "Fitted mean"), plain(drawn.y, 36))
 
@@ -97,7 +97,7 @@ def _in_time(table: pl.DataFrame, keys: list[str], canvas: Canvas, name: str, le
 
 CURVE = PlotKind(
     curve,
-    "The model's mean, over the data in bins. Adjusted data have the other columns' effects taken out.",
+    "The line is the model; each dot averages nearby rows. Adjusted data have the other columns' effects taken out.",
     lambda model: (model.curve_columns[:2] or [None]) if model.has_data else [],
 )
 SMOOTH = PlotKind(smooth, "One smooth by itself, on the scale on which it enters the model.", lambda m: m.smooths[:6])

@@ -22,9 +22,11 @@ def narrow(canvas: Canvas) -> None:
     if canvas.row_names:
         labels = [label.get_text() for label in ax.get_yticklabels()]
         labels = [wrapped(canvas.unwrapped.get(label, label), _NAME_LETTERS) for label in labels]
-        ax.set_yticks(ax.get_yticks(), labels)
+        places, before = ax.get_yticks(), [label.get_text().count("\n") for label in ax.get_yticklabels()]
+        least = (figure.get_figheight() - 1.7 - LINE * sum(before)) / max(len(labels), 5)
+        height = max(figure.get_figheight() - 0.8, 0.9 + canvas.space_rows(labels, least))
+        ax.set_yticks(places, labels)
         lines = [label.split("\n") for label in labels]
-        height = max(figure.get_figheight() - 0.8, 0.7 + len(labels) * (0.06 + LINE * max(map(len, lines))))
         room = WIDTH - 0.4 - _LETTER * max(len(line) for label in lines for line in label)
     title, across = wrapped(ax.get_title("left"), 29), wrapped(ax.get_xlabel(), int(room / _LETTER))
     ax.set_title("", loc="left")

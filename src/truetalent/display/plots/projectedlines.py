@@ -73,7 +73,7 @@ def _measure(result: Lines, stat: str) -> str:
 
 
 KINDS = {
-    "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
+    "ranking": PlotKind(ranking, "The top and the bottom of those who were seen lately, in neutral conditions."),
     "ranks": RANKS,
     "line": PlotKind(line, "One whole line, against the others. A high percentile is a high rate, good or bad."),
     "explain": PlotKind(explain, steps.CAPTION),

@@ -72,7 +72,7 @@ def _measure(result: Projection, most: int = 50) -> str:
 
 
 KINDS = {
-    "ranking": PlotKind(ranking, "The best and the worst of those who were seen lately, in neutral conditions."),
+    "ranking": PlotKind(ranking, "The top and the bottom of those who were seen lately, in neutral conditions."),
     "ranks": RANKS,
     "career": PlotKind(career, "Each estimate uses only earlier rows. Larger dots had more trials."),
     "explain": PlotKind(explain, steps.CAPTION),

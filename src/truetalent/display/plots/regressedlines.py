@@ -3,5 +3,5 @@
 from truetalent.display.plots.projectedlines import KINDS as PROJECTED
 
 KINDS = PROJECTED | {
-    "ranking": PROJECTED["ranking"]._replace(caption="The best and the worst, each with its interval.")
+    "ranking": PROJECTED["ranking"]._replace(caption="The top and the bottom, each with its interval.")
 }

@@ -48,7 +48,7 @@ def funnel(fitted: Regression, canvas: Canvas, name: Any, adjusted: bool = False
     canvas.dots(table[size], table["observed"], "Adjusted" if adjusted else "Observed")
     lucky = (limits.trials, limits.luck_low, limits.luck_high)
     ax.fill_between(*lucky, color=BLUE, alpha=0.18, linewidth=0, label=f"Luck alone, {level}")
-    ax.plot(limits.trials, limits.centre, color=BLUE, label="Prior")
+    ax.plot(limits.trials, limits.centre, color=BLUE, label="Expected")
     ax.plot(limits.trials, limits.low, "--", color=RED, label=f"Luck and talent, {level}")
     ax.plot(limits.trials, limits.high, "--", color=RED)
     canvas.x_scale(table[size], log=True)
@@ -98,7 +98,9 @@ def _population(fitted: Regression, name: Any) -> tuple[int, pl.DataFrame, str]:
 
 KINDS = {
     "forest": PlotKind(forest, forest_plot.CAPTION, _forests),
-    "shrinkage": PlotKind(shrinkage, "Each record is pulled toward the prior: the fewer its trials, the further."),
+    "shrinkage": PlotKind(
+        shrinkage, "Each record is pulled toward what was expected: the fewer its trials, the further."
+    ),
     "funnel": PlotKind(funnel, "If all were equally good, nearly every record would lie in the shaded band."),
     "ranks": RANKS,
     "entity": PlotKind(entity, talent.CAPTION),

@@ -12,11 +12,11 @@ def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", lev
     low, high = talent.interval(level)
     rate = w.scale(talent.mean, high - low, bare=talent.family.bounded)
     if curves.prior is not None and curves.likelihood is not None:
-        ax.plot(curves.rate, curves.prior, "--", color=GREY, label="Prior")
+        ax.plot(curves.rate, curves.prior, "--", color=GREY, label="Before the record")
         ax.plot(
             curves.rate, curves.likelihood, ":", color=RED, linewidth=2, label=f"Record alone ({rate(talent.observed)})"
         )
-    ax.plot(curves.rate, curves.posterior, color=BLUE, linewidth=2, label="Posterior")
+    ax.plot(curves.rate, curves.posterior, color=BLUE, linewidth=2, label="Talent")
     inside = (low <= curves.rate) & (curves.rate <= high)
     label = f"{w.width(level)}: {rate(low)} to {rate(high)}"
     ax.fill_between(curves.rate, curves.posterior, where=inside.tolist(), color=BLUE, alpha=0.18, lw=0, label=label)
@@ -28,5 +28,5 @@ def belief(talent: Talent, canvas: Canvas, _: Any = None, measure: str = "", lev
     canvas.finish(f"{who} is about {rate(talent.mean)}", plain(measure) or "True talent")
 
 
-CAPTION = "Talent (the posterior) is a compromise between what was expected beforehand (the prior) and the record."
+CAPTION = "Talent is a compromise between what was expected before the record and the record alone. Higher is likelier."
 KINDS = {"posterior": PlotKind(belief, CAPTION)}
