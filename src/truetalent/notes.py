@@ -5,6 +5,7 @@ from typing import Literal, Self
 NoteCode = Literal[
     "ballast_lower_bound",  # luck alone could explain the spread
     "first_seen",  # who was new in a projection's latest update
+    "kink",  # an estimate lies on a kink, as a knot's usually does
     "near_miss",  # a label that is taken for new is nearly a known one
     "possible_typo",  # a parameter, the subject, looks like a misspelt column
     "rough_integral",  # the effects' integral may have biased the estimates

@@ -1,8 +1,9 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
 
@@ -19,6 +20,30 @@ def running(folder):
 
 
 @pytest.fixture(scope="session")
-def address(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("server")) as (_, printed):
-        yield printed
+def started(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("server")) as both:
+        yield both
+
+
+@pytest.fixture
+def address(started):
+    return started[1]
+
+
+@pytest.fixture
+def busy(started):
+    """Within it the server's worker is paused, so that any work is long and costs nothing."""
+
+    @contextmanager
+    def paused():
+        children = psutil.Process(started[0].pid).children(recursive=True)
+        for child in children:
+            child.suspend()
+        try:
+            yield
+        finally:
+            for child in children:
+                with suppress(psutil.NoSuchProcess):  # Cancel kills it
+                    child.resume()
+
+    return paused

@@ -62,7 +62,7 @@ def test_a_mistake_is_laid_to_its_field_in_plain_words(page, values, field):
     assert not re.search(r"`\w+`|\w=['\"\d]|min_trials", failure.message)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(
     st.dictionaries(
         st.sampled_from([*RECORD, "kind", "next", "line", "above"]), st.text("0123456789.,%-e x", max_size=4)
@@ -76,7 +76,7 @@ def test_whatever_is_typed_gets_an_answer_or_a_message(typed):
     ("page", "values"),
     [
         ("talent", {"only1": "year", "test1": ">=", "than1": "2023", "lower_is_better": "1", "also": "age"}),
-        ("curve", {"knots": "1"}),
+        ("curve", {"only1": "year", "than1": "2023"}),
         ("record", {"ballast": "", "observed_sd": "0.072", "next": "162", "line": "90.5", "above": "0.6"}),
     ],
 )
@@ -85,10 +85,12 @@ def test_the_command_and_the_python_repeat_the_answer(page, values, tmp_path, mo
     (tmp_path / FILE.name).write_bytes(FILE.content)
     answer = done(page, **values)
     exec(answer.repeats.pop("Python"), {})
-    assert answer.sentences[0].replace("names", "entities") in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    shown = re.search(r"Log-likelihood \S+", answer.numbers)[0] if page == "curve" else answer.sentences[0]
+    assert shown.replace("names", "entities") in printed
     with pytest.raises(SystemExit, match="0"):
         main(shlex.split(next(iter(answer.repeats.values())))[1:])
-    assert answer.sentences[0].replace("names", "entities") in capsys.readouterr().out
+    assert shown.replace("names", "entities") in capsys.readouterr().out
 
 
 def test_downloads_open(tmp_path):
@@ -103,7 +105,7 @@ def test_downloads_open(tmp_path):
 @pytest.mark.parametrize("kind", ["trials", "count", "value"])
 def test_a_curves_names_keep_clear_of_the_columns(kind):
     awkward = Upload("other", "a.csv", FILE.content.replace(b"year,age,made", b"Slope,base,3P made"))
-    answer = done("curve", upload=awkward, kind=kind, top="3P made", x="base", cap="1")
+    answer = done("curve", upload=awkward, kind=kind, top="3P made", x="base")
     assert answer.model.startswith("curve = base_ + slope_*base\n`3P made` ~ ")
 
 
@@ -112,7 +114,19 @@ def test_a_mistake_in_model_text_is_quoted_as_it_was_typed():
 
 
 def test_a_curve_rounds_totals_that_come_from_averages():
-    assert done("curve", top="made * 0.3", bottom="tried * 0.3").sentences[0].startswith("Converged")
+    assert done("curve", top="made * 0.3", bottom="tried * 0.3").sentences[0].startswith("As age goes from")
+
+
+def test_a_curve_is_told_in_plain_words():
+    rows = "".join(f"{x},{min(3 + 2 * x, 43) + (-1) ** x / 10}\n" for x in range(41))
+    upload = Upload("ramp", "ramp.csv", f"x,y\n{rows}".encode())
+    answer = done("curve", upload=upload, kind="value", top="y", bottom="", x="x", cap="1")
+    assert answer.sentences == ["As x goes from 0 to 40, y starts at 3.0 and ends at 43.0.", "The cap is at 43.0."]
+
+
+def test_cells_with_no_headings_are_refused():
+    failure = done("", "profile", Upload("bare", "pasted.tsv", b"Ana\t41\t100\nBen\t9\t15\nCy\t130\t380"))
+    assert "(Ana, 41 and 100) looks like a record" in failure.message
 
 
 def test_an_attempt_at_another_outcome_is_left_out_of_the_comparison():

@@ -8,6 +8,7 @@ import pytest
 
 import truetalent as tt
 from app.tables import MARKUP, matches, seasons
+from truetalent.app.serving import redirect_file
 
 PHONE = {"width": 360, "height": 740}
 COUNTED = {"entity": "player", "successes": "made", "trials": "tried"}
@@ -57,6 +58,7 @@ def test_from_a_dropped_file_to_one_name_and_back(page, address):
     page.on("request", lambda request: asked.append(request.url))
     text = drop(page, address, f"{MARKUP}.csv", seasons(), drawn=True)
     assert "A first guess made out of tried, for each player" in text
+    assert "added up over every year" in text
     assert page.locator("tbody a").all_inner_texts() == expected.table["player"].to_list()[:25]
     assert fits_a_phone(page)
 
@@ -71,6 +73,7 @@ def test_from_a_dropped_file_to_one_name_and_back(page, address):
 
     page.get_by_label("Search").fill("onerror")
     assert f"{MARKUP}: true talent is about" in follow(page, MARKUP, drawn=True)
+    skip_pictures(page, "one")
     page.get_by_label("Size of the next sample").fill("100")
     page.get_by_label("Over or under").fill("30.5")
     over = expected[MARKUP].odds(100, line=30.5).over
@@ -129,6 +132,7 @@ def test_team_ratings_and_a_match(page, address):
     page.set_input_files("#drop", {"name": "results.csv", "mimeType": "text/csv", "buffer": matches()})
     assert "6 teams" in answered(page)
     follow(page, "Fulham", drawn=True)
+    skip_pictures(page, "one")
     page.get_by_label("Against").select_option("Ajax")
     page.get_by_label("Where").select_option("Away")
     page.get_by_label("Over or under").fill("2.5")
@@ -141,14 +145,16 @@ def test_team_ratings_and_a_match(page, address):
 
 
 def test_building_a_curve(page, address):
-    skip_pictures(page, "talent")
+    skip_pictures(page, "talent", "curve")
     drop(page, address, "seasons.csv", seasons())
-    assert "A straight line" in follow(page, "Build a curve")
+    assert "A straight line\n\nAs age goes from" in follow(page, "Build a curve")
+    page.unroute_all()
     page.get_by_label("The group").select_option("player")
     assert "Attempt 2 best predicts" in follow(page, "Add a group effect", "button", drawn=True)
     assert "shift[player] ~ Normal" in page.input_value("#model")
     assert fits_a_phone(page)
 
+    page.route(re.compile(r"/(pictures|attempts)\?"), lambda route: route.fulfill(body=""))
     broken = "made ~ Binomial(tried, logistic(a + b*age)"
     page.fill("#model", broken)
     follow(page, "Fit this text", "button")
@@ -160,6 +166,7 @@ def test_building_a_curve(page, address):
 
 def test_one_record_by_keyboard_alone(page, address):
     page.set_viewport_size(PHONE)
+    skip_pictures(page, "record")  # the same as one name's
     page.goto(address)
     follow(page, "One record")
     page.get_by_label("Successes", exact=True).focus()
@@ -169,26 +176,37 @@ def test_one_record_by_keyboard_alone(page, address):
             page.keyboard.press("Tab")
             page.keyboard.type(text)
         page.keyboard.press("Enter")
-    text = answered(page, drawn=True)
+    text = answered(page)
     assert "about .581" in text
     assert "over 9.9%" in text
 
 
-def test_long_work_shows_progress_and_can_be_cancelled(page, address):
+def test_long_work_shows_progress_and_can_be_cancelled(page, address, busy):
     skip_pictures(page, "talent", "record")
     page.goto(address)
-    assert "h out of ab, for each player, where year is 2025" in follow(page, "Try it on real baseball")
-    slow = page.url.replace("/talent?", "/curve?").split("&only1")[0] + "&x=age&knots=3&cap=1&floor=1&group=player"
-    page.goto(slow)
-    page.get_by_role("progressbar").wait_for()
-    page.get_by_role("button", name="Cancel").click()
-    page.get_by_role("button", name="Try again").wait_for()
-    assert page.input_value("#x") == "age"
-    page.goto(address)
-    follow(page, "One record")
-    assert "about .581" in follow(page, "A team wins")
+    with busy():
+        page.get_by_role("link", name="Try it on real baseball").click()
+        page.get_by_role("heading", name="Reading your file").wait_for()
+        assert (page.get_by_role("button", name="Cancel").count(), fits_a_phone(page)) == (1, True)
+    text = answered(page)
+    assert ("h out of ab, for each player, where year is 2025" in text, "added up" in text) == (True, False)
+    with busy():
+        page.get_by_role("link", name="Build a curve").click()
+        page.get_by_role("progressbar").wait_for()
+        page.get_by_role("button", name="Cancel").click()
+        page.get_by_role("button", name="Try again").wait_for()
+        assert page.input_value("#x") == "age"
+        page.goto(page.url.partition("curve?")[0] + "record")
+        assert "about .581" in follow(page, "A team wins")  # by a new worker
 
     page.route("**/quit", lambda route: route.fulfill(status=204))  # the other tests need the server
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Quit").click()
     page.get_by_text("has forgotten your files").wait_for()
+
+
+def test_the_browser_is_opened_without_showing_the_secret(page, address, tmp_path):
+    opened = redirect_file(str(tmp_path), address)
+    page.goto(opened)
+    page.get_by_text("Drop a file here").wait_for()
+    assert address.partition("=")[2] not in opened

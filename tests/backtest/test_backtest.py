@@ -165,7 +165,7 @@ def test_a_failure_is_reported_and_costs_all_methods_that_split():
 def test_a_method_that_always_fails_keeps_its_row():
     test = run(games("normal", each=1), "normal", methods=["raw", "tango", "auto"])
     assert test.scores.select("method", "rmse", "failures").row(-1) == ("tango", None, 2)
-    assert test.scores["talent_rmse"].null_count() == 3 and "no talent_rmse" in " ".join(test.notes)
+    assert test.scores["talent_rmse"].null_count() == 3 and "no `talent_rmse`" in " ".join(test.notes)
 
 
 def test_who_is_not_scored_is_counted():

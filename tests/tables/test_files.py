@@ -169,10 +169,10 @@ def test_sheets(tmp_path):
         tmp_path, workbook(Old=[("name", "h", "ab"), ("A", 1, 2), ("B", 1, 2)], New=[("name", "h", "ab"), *ROWS])
     )
     assert read(path, "new")[0] == read(path, 2)[0] == ROWS
-    assert "For New, give sheet" in read(path)[1].notes[0]
+    assert "For New, give `sheet`" in read(path)[1].notes[0]
     with pytest.raises(tt.FileError, match="Did you mean 'New'"):
         read(path, "Neww")
-    with pytest.raises(tt.Error, match="Leave sheet out"):
+    with pytest.raises(tt.Error, match="`sheet` chooses among"):
         read(saved(tmp_path, LINES), "New")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import truetalent as tt
 from truetalent.app import matches
+from truetalent.app.curve_words import along, told
 from truetalent.app.curves import Shape, attempts
 from truetalent.app.fields import FieldError, given
 from truetalent.app.profiles import profile_of
@@ -26,9 +27,15 @@ from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.io.writing import write_table
+from truetalent.notes import without
 
 _WARMING = "name,made,tried\n" + "".join(f"n{i},{10 + i * i % 23},{50 + 3 * i}\n" for i in range(12))
-_PICTURES = {"talent": ("shrinkage", "funnel"), "check": ("errors",)}  # of their many; a report has them all
+_PICTURES = {  # of their many: a report has them all, and one name's are on its own page
+    "talent": ("shrinkage", "funnel"),
+    "next": ("ranking", "ranks", "age"),
+    "ratings": ("table", "ranks", "styles"),
+    "check": ("errors",),
+}
 _FOLDS = 5  # half the usual number, since a visitor waits for them after every attempt
 
 
@@ -74,13 +81,17 @@ def _answer(task: Task, values: Values) -> Answer:
     view = view_for(task.page, task.upload, values)
     summary = view.summary()
     main, blocks = arranged(task.page, view, summary)
-    notes = list(summary.notes)
-    if task.page == "curve" and view.call().get("where") and not values.get("where"):
-        notes.append(f"Only rows in which {view.call()['where']} were used.")
+    sentences, notes = [plain(sentence, values) for sentence in summary.answer], list(summary.notes)
+    if task.page == "curve":
+        blocks = [*sentences, *blocks]
+        sentences = told(view.result, Shape.of(values), values["x"])
+        notes = without(notes, "kink")  # as a knot usually is; the table says so
+        if view.call().get("where") and not values.get("where"):
+            notes.append(f"Only rows in which {view.call()['where']} were used.")
     repeats = {heading.replace("To repeat this", "The command"): line for heading, line in view.commands().items()}
     return Answer(
         summary.title,
-        [plain(sentence, values) for sentence in summary.answer],
+        sentences,
         fragment("numbers", main, f"row?table={task.id}&row=", blocks),
         [plain(note, values) for note in notes],
         repeats | {"Python": in_python(view.call())},
@@ -110,10 +121,10 @@ def _one(task: Task, values: Values) -> Answer:
         size = talent.record[1] if talent.record else view.result.career(key)["trials"][:-1].last()
         if size and size >= 1:
             filled = {"next": str(round(size)), "line": str(math.floor(talent.mean * round(size)) + 0.5)}
-    summary = with_odds(talent, given(ONE.fields, values | filled)).summary()
+    odds = with_odds(talent, given(ONE.fields, values | filled))
+    odds.says_no_record = False  # a projection has used the record up
+    summary = odds.summary()
     sentences, notes = ([plain(text, values) for text in texts] for texts in (summary.answer, summary.notes))
-    if not talent.record:  # a projection has used the record up, and would say that there is none
-        del sentences[1]
     return Answer(w.label(summary.title), sentences, "", notes, filled=filled)
 
 
@@ -126,11 +137,10 @@ def _pictures(task: Task, values: Values) -> str:
         pictures = [picture(view.result, kind, key if len(key) > 1 else key[0])]
     elif task.page == "curve":
         fit = view_for(task.page, task.upload, values).result
-        along = next((name for name in fit.curve_columns if fit.columns.get(name, name) == values["x"]), None)
-        pictures = [picture(fit, "curve", along)]
+        pictures = [picture(fit, "curve", along(fit, values["x"]))]
     else:
         result = view_for(task.page, task.upload, values).result
-        pictures = [picture(result, kind) for kind in _PICTURES.get(task.page, ())] or gallery(result)
+        pictures = gallery(result, _PICTURES.get(task.page, ()))
     return fragment("pictures", [one._replace(caption=plain(one.caption, values)) for one in pictures])
 
 

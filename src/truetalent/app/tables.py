@@ -16,17 +16,17 @@ _KEYS = {
     "The average trials that are added to each record are its ballast: a record of that size is trusted by half.",
     "next": f"Talent is what to expect from now on. {_RANGE} Trust is the weight given to the record.",
     "ratings": f"{_RANGE} Attack and defence are how many more than average a team scores, and fewer it gives up.",
-    "check": "Typical miss is the root mean squared error, in which larger samples count for more. Less luck is the "
-    "same with the later sample's own luck taken out. In range is how often the result fell inside the method's "
-    "range, which should be near 95%.",
-    "check-ratings": "Miss is the ranked probability score: how far the chances were from the result. Lower is better.",
+    "check": "Typical miss is how far a prediction was from what happened, with large misses and large samples "
+    "counting for more. Without luck is the same with the later sample's own luck taken out. In range is how "
+    "often the result fell inside the method's range, which should be near 95%.",
+    "check-ratings": "Miss is how far the chances were from the result (the ranked probability score). Lower wins.",
 }
 _BETS = (
     "Expected is the profit that the ratings claimed, and Return is what came, as shares of what was staked. "
     "The best of several rows flatters, so judge by the first."
 )
 _FORECASTERS = {"ratings": "The ratings", "elo": "Elo", "mean": "Every match alike", "market": "The bookmaker"}
-_SCORES = {"method": "Method", "rmse": "Typical miss", "talent_rmse": "Less luck", "coverage": "In range"}
+_SCORES = {"method": "Method", "rmse": "Typical miss", "talent_rmse": "Without luck", "coverage": "In range"}
 _SCORES |= {"tied": "Best, or tied"}
 
 
@@ -83,8 +83,7 @@ def _match_scores(tables: list[TableBlock]) -> list[Block]:
 def comparison_table(scores: pl.DataFrame) -> TableBlock:
     shown = scores.select(
         pl.col("model").alias("Attempt"),
-        pl.col("gap").abs().alias("Behind the best"),
+        pl.col("gap").abs().alias("Points behind"),
         pl.col("gap_se").alias("Give or take"),
-        pl.col("aic").alias("AIC"),
     )
     return TableBlock(shown, formats=dict.fromkeys(shown.columns[1:], w.fixed(1)))

@@ -66,6 +66,16 @@ class Visit:
         return guess | self.asked
 
     @property
+    def pooled(self) -> str:
+        """The column of times over which True talent adds up each record, if the visitor has not said otherwise."""
+        history, values = next(iter(self.guesses_for("next")), {}), self.values
+        if self.page != "talent" or "time" not in history or values.get("entity") != history["entity"]:
+            return ""
+        chosen = {values.get(name) for name in ("also", "by", *(row[0] for row in FILTERS))}
+        narrowed = values.get("where") or (self.profile and chosen & set(self.profile.times))
+        return "" if narrowed else history.get("season", history["time"])
+
+    @property
     def lacking(self) -> list[str]:
         """The labels of required fields that nothing has filled. One that was sent blank is a mistake instead."""
         return [field.label for field in self.question.fields if field.required and field.name not in self.values]

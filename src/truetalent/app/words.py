@@ -33,34 +33,33 @@ _ELSEWHERE = {question.verb: question.tab for question in QUESTIONS.values()} | 
     field.name: field.label for question in (*QUESTIONS.values(), READING) for field in question.every_field
 }
 _ELSEWHERE |= {"where": "Only some rows", "se": "An estimate and its error"}
-# Advice that names a keyword with no marks around it, and words of the trade that a page can do without.
-_PHRASES = {
-    r"\bgive (?:its )?(sheet|encoding)\.": r"give `\1`.",
-    r"\bgroup by both \w+ and (\w+)": r"choose \1 under `also`",
+_ELSEWHERE |= {"talent_rmse": "Without luck"}
+# Words of the trade that a page can do without. Nothing but the wording depends on these.
+_TERMS = {
+    "an entity": "a name",
+    "An entity": "A name",
+    "entity": "name",
+    "entities": "names",
+    "regressed toward": "pulled toward",
+    "the prior's centre": "the starting estimate",
+}
+_TERM = re.compile(rf"""(?<![\w`'"])({"|".join(_TERMS)})(?![\w`=])""")
+# Advice whose keywords the library leaves unmarked.
+_UNMARKED = {
     r"\bUse regress\b": "Use `regress`",
     r"\btt\.(\w+)": r"`\1`",
-    r"^(ballast|mean|encoding|sheet) (is|chooses)\b": r"`\1` \2",
     r" before `at`": "",
     r"^No row passes where=(['\"])(.*?)\1\.(?= )": r"No row has \2.",
-    r"^toward is\b": "`centre` is",
-    r"(?<![`\w])(min_trials|observed_sd)(?![`=\w])": r"`\1`",
-    r"\btalent_rmse\b": "“Less luck”",
-    r"\b([Aa])n entity\b": r"\1 name",
-    r"(?<![`'\"])\bentity\b(?![`=])": "name",
-    r"\bentities\b": "names",
-    r"\bregressed toward\b": "pulled toward",
-    r"\bthe prior's centre\b": "the starting estimate",
-    r"\btoward the prior\b": "toward the average",
-    r" Use the profile interval\.": "",
+    r"^`?toward`? is\b": "`centre` is",
     r'Give "mean" in `toward` to ignore it(, or terms that explain it)?': "Tick `flat` to do without it",
     r"a number for `toward`": "`centre`",
+    rf"^({'|'.join(METHODS)})(?= failed| left a note)": r'method="\1"',
 }
-_PHRASES |= {rf"^{name}(?= failed| left a note)": words[0].upper() + words[1:] for name, words in METHODS.items()}
 
 
 def _marked(sentence: str) -> str:
-    for phrase, plain in _PHRASES.items():
-        sentence = re.sub(phrase, plain, sentence)
+    for phrase, marked in _UNMARKED.items():
+        sentence = re.sub(phrase, marked, sentence)
     return sentence
 
 
@@ -72,7 +71,8 @@ def plain(sentence: str, values: Values | None = None) -> str:
 
     def spell(name: str, value: str | None) -> str | None:
         if name == "method" and value:
-            return METHODS.get(value[1:-1])
+            words = METHODS.get(value[1:-1], "")
+            return words[:1].upper() + words[1:] if sentence.startswith(value[1:-1]) else words
         if name not in labels:
             return None
         if value is None or value == "True":
@@ -80,7 +80,7 @@ def plain(sentence: str, values: Values | None = None) -> str:
         label = "A condition of your own" if name == "where" else labels[name]
         return f"{value} under “{label}”"
 
-    return respelt(_marked(sentence), spell)
+    return _TERM.sub(lambda term: _TERMS[term[0]], respelt(_marked(sentence), spell))
 
 
 def blamed(message: str, question: Question, values: Values) -> str:

@@ -138,7 +138,7 @@ class ScoreTables:
                 f"{unit} in the record before the split."
             )
         if np.isnan(self._cases.luck).any():
-            notes.append("There is no talent_rmse, since one row an entity does not measure luck. `se` would.")
+            notes.append("There is no `talent_rmse`, since one row an entity does not measure luck. `se` would.")
         for method in methods:
             if first_notes := {i: one.notes[0] for i, one in self._forecasts(method).items() if one.notes}:
                 notes.append(self._about(f"{self.labels[method]} left a note", first_notes))

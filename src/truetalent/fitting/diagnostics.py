@@ -10,7 +10,7 @@ from truetalent.fitting.solve import Solution
 from truetalent.language.distributions.roles import PRECISIONS, SCALES
 from truetalent.language.graph import name_of
 from truetalent.model.layout import Layout
-from truetalent.notes import only
+from truetalent.notes import Note, only
 
 _MAX_NAMED = 8  # parameters that get a sentence each, for one diagnosis
 
@@ -74,10 +74,8 @@ def diagnostic_notes(solution: Solution) -> list[str]:
             "error. Use profile intervals, or keep the argument in range with exp() or logistic()."
         )
     if names := named["kink"]:
-        notes.append(
-            f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing. "
-            "Use the profile interval."
-        )
+        text = f"{_subject(names)} best on a kink or step of the likelihood, where a standard error means nothing."
+        notes.append(Note(f"{text} Use the profile interval.", "kink"))
     return notes + reference_notes(solution.problem.layout, {name: values[name] for name in named["reference"]})
 
 

@@ -65,7 +65,7 @@ class Talent(Result):
     def __post_init__(self) -> None:
         self.family.check_mean(_number("mean", self.mean))
         if not (self.ballast == math.inf or _number("ballast", self.ballast) > 0):
-            raise Error(f"ballast is {self.ballast:g}, but it must be above 0: it is a number of average trials.")
+            raise Error(f"`ballast` is {self.ballast:g}, but it must be above 0: it is a number of average trials.")
         self.family.check_luck_sd(None if self.luck_sd is None else _number("luck_sd", self.luck_sd))
 
     @classmethod

@@ -32,7 +32,7 @@ def read_toward(toward: float | ColumnNames, prior: str | None) -> Toward:
     except ValueError:
         return Toward(terms=dict.fromkeys(map(str, terms)))
     if not math.isfinite(number):
-        raise Error(f"toward is {number}, but it must be a finite rate.")
+        raise Error(f"`toward` is {number}, but it must be a finite rate.")
     return Toward(number=number)
 
 
@@ -68,7 +68,7 @@ def with_min_trials(sums: Sums, min_trials: float) -> tuple[Sums, list[str]]:
     if kept.all():
         return sums, list(sums.notes)
     if not kept.any():
-        raise DataError(f"No entity reaches min_trials of {min_trials:g}: the most {unit} is {sums.n.max():g}.")
+        raise DataError(f"No entity reaches `min_trials` of {min_trials:g}: the most {unit} is {sums.n.max():g}.")
     left = np.count_nonzero(~kept)
     note = f"Left out {left:,} {'entity' if left == 1 else 'entities'} with {unit} below {min_trials:g}."
     return sums.take(kept), [*sums.notes, note]

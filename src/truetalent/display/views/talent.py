@@ -26,6 +26,7 @@ class TalentView(View[Talent]):
         super().__init__(result)
         self.level, self.above, self.coming, self.line = level, above, coming, line
         self.market = market
+        self.says_no_record = True
 
     def facts(self) -> dict[str, Any]:
         talent = self.result
@@ -61,7 +62,7 @@ class TalentView(View[Talent]):
             start = f", regressed toward {rate(float(talent.prior.mean[0]))}" if talent.prior else ""
             record = f"{rate(talent.observed)} in {w.size(talent.record[1], talent.luck)}"
             answer.append(f"The record is {record}{start}.")
-        else:
+        elif self.says_no_record:
             answer.append(f"With no record yet, that knowledge is worth {w.size(talent.ballast, talent.luck)}.")
         if self.above is not None:
             answer.append(f"The chance that talent is above {rate(self.above)}: {w.percent(facts['chance_above'], 1)}.")

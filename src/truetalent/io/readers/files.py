@@ -152,7 +152,7 @@ def _from_bytes(raw: bytes, name: str, options: _Options) -> Table:
 
         return read_workbook(raw, name, sheet)
     if sheet is not None and kind in ("parquet", "json"):
-        raise FileError(f"sheet chooses among a file's tables, but {name} can hold only one. Leave sheet out.")
+        raise FileError(f"`sheet` chooses among a file's tables, but {name} can hold only one. Leave it out.")
     if kind == "parquet":
         return _parquet(raw).load()
     text, notes = _decoded(raw, name, options.encoding)
@@ -181,12 +181,12 @@ def _decoded(raw: bytes, name: str, given: str | None) -> tuple[str, list[str]]:
         ]
     )
     if encoding is None:
-        raise FileError(f"{name} is not text, a workbook or Parquet. Save it as UTF-8 CSV, or give its encoding.")
+        raise FileError(f"{name} is not text, a workbook or Parquet. Save it as UTF-8 CSV, or give `encoding`.")
     try:
         text = raw.decode(_codec(encoding)).removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         raise FileError(f"{name} is not {encoding} text. Save it as UTF-8, or give its true encoding.") from None
-    note = f"The file is not UTF-8, and was read as {encoding}. If its names look wrong, give encoding."
+    note = f"The file is not UTF-8, and was read as {encoding}. If its names look wrong, give `encoding`."
     return text, [note] if not given and encoding.startswith("cp") else []
 
 

@@ -26,7 +26,7 @@ def read_page(text: str, name: str, sheet: str | int | None) -> Table:
     table = read_grid(_with_ids(parser.grids[at]), name, which, prefix=f"{at + 1}:")
     if sheet is None and len(sizes) > 1:
         table.notes.insert(
-            0, f"Table {at + 1}, the longest of the page's {len(sizes)}, was read. For another, give sheet."
+            0, f"Table {at + 1}, the longest of the page's {len(sizes)}, was read. For another, give `sheet`."
         )
     return table
 

@@ -49,7 +49,7 @@ def read_workbook(raw: bytes, name: str, sheet: str | int | None) -> Table:
     table = read_grid(cells.iter_rows(), f"{name} (sheet {titles[at]})", which, prefix=f"{titles[at]}:")
     if sheet is None and len(titles) > 1:
         others = listed((title for title in titles if title != titles[at]), "or")
-        table.notes.insert(0, f"The sheet {titles[at]} was read. For {others}, give sheet.")
+        table.notes.insert(0, f"The sheet {titles[at]} was read. For {others}, give `sheet`.")
     return table
 
 

@@ -93,7 +93,7 @@ class RepairedTable:
             return []
         return [
             f"Some names come with two ages, and no id tells whether they are one person: {listed(twice, most=5)}. "
-            f"Each was taken as one. To keep them apart, group by both {name} and {age}."
+            f"Each was taken as one. To keep them apart, give both {name} and {age} as `entity`."
         ]
 
     @cached_property

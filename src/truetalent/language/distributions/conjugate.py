@@ -53,7 +53,7 @@ class ConjugateFamily:
         """Refuse a league's mean that no talent can have."""
         if not isinstance(mean, Real) or not self.low < float(mean) < self.high:
             shown = f"{mean:g}" if isinstance(mean, Real) else repr(mean)
-            raise Error(f"mean is {shown}, but with {self.name} luck it must {self.range_rule}.")
+            raise Error(f"`mean` is {shown}, but with {self.name} luck it must {self.range_rule}.")
 
     def check_luck_sd(self, luck_sd: float | None) -> None:
         """Normal luck must be told its sd, and a count's must not."""
