@@ -163,7 +163,7 @@ def test_a_career_ends_at_the_table():
         ({"method": "marcell"}, "Did you mean 'marcel'"),
         ({"at": 2001}, "No row before"),
         ({"at": "2004-01-01"}, "times are numbers"),
-        ({"where": "year == 2001"}, "Use regress"),
+        ({"where": "year == 2001"}, "Use `regress`"),
         ({"ballast": -1}, "above 0"),
         ({"half_life": "long"}, "must be a number"),
         ({"params": {"balast": 5}}, "Did you mean 'ballast'"),

@@ -169,7 +169,7 @@ def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:
     if (number := read_toward(toward, None).number) is None:
         return "mean" if toward in ("mean", ["mean"]) else None
     if not CONJUGATE_FAMILIES[luck].low < number < CONJUGATE_FAMILIES[luck].high:
-        raise Error(f"toward is {number:g}, which no talent with {luck} luck can be. Give a rate, such as 0.36.")
+        raise Error(f"`toward` is {number:g}, which no talent with {luck} luck can be. Give a rate, such as 0.36.")
     return number
 
 

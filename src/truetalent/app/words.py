@@ -44,13 +44,10 @@ _TERMS = {
     "the prior's centre": "the starting estimate",
 }
 _TERM = re.compile(rf"""(?<![\w`'"])({"|".join(_TERMS)})(?![\w`=])""")
-# Advice whose keywords the library leaves unmarked.
-_UNMARKED = {
-    r"\bUse regress\b": "Use `regress`",
-    r"\btt\.(\w+)": r"`\1`",
+# Advice on a keyword that the pages split in two or leave out, and a backtest's names for its methods.
+_ADVICE = {
     r" before `at`": "",
-    r"^No row passes where=(['\"])(.*?)\1\.(?= )": r"No row has \2.",
-    r"^`?toward`? is\b": "`centre` is",
+    r"^`toward` is\b": "`centre` is",
     r'Give "mean" in `toward` to ignore it(, or terms that explain it)?': "Tick `flat` to do without it",
     r"a number for `toward`": "`centre`",
     rf"^({'|'.join(METHODS)})(?= failed| left a note)": r'method="\1"',
@@ -58,7 +55,7 @@ _UNMARKED = {
 
 
 def _marked(sentence: str) -> str:
-    for phrase, marked in _UNMARKED.items():
+    for phrase, marked in _ADVICE.items():
         sentence = re.sub(phrase, marked, sentence)
     return sentence
 

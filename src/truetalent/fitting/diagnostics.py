@@ -111,7 +111,7 @@ def _at_limit(solution: Solution, name: str, value: float) -> str:
     place = solution.problem.layout.places[name]
     if value == 0 and solution.estimate.theta[place] > solution.space.box[0][place]:
         if any(prior.parameter.label == name for prior in solution.problem.model.priors):
-            return f"{name} is 0, where the posterior density has no top. Use tt.sample, or a prior that vanishes at 0."
+            return f"{name} is 0, where the posterior density has no top. Use `sample`, or a prior that vanishes at 0."
         return f"The model fits every row exactly, so {name} is 0 and the likelihood has no top. Simplify the model."
     # The arguments of an effect's line at whose limit the levels are all alike.
     vanishing = SCALES if value == 0 else PRECISIONS

@@ -196,7 +196,7 @@ def _check_history(panel: Panel, method: str, held: Mapping[str, float]) -> None
     if not np.ptp(panel.rows["time"][panel.rows["n"] > 0]) and not held.keys() & {"ballast", "skill_sd"}:
         raise ShortHistoryError(
             "All rows before {} are at one time, so there is no telling how well a record predicts the next.",
-            "Use regress for a single season, or give `ballast`.",
+            "Use `regress` for a single season, or give `ballast`.",
         )
     if method == "drift" and "ballast" in held:
         raise Error('The drift method has no ballast. Leave it out, or use method="decay".')

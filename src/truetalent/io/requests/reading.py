@@ -172,7 +172,7 @@ class RowReader(Selection):
         self._check_cells(cells, possible)
         self.note_undecided(int(np.count_nonzero(possible & ~self.passing)))
         if not self.kept.any():
-            message = f"No row passes where={self.request.where!r}. Check its spelling, or loosen it."
+            message = f"No row passes `where`, which is {self.request.where!r}. Check its spelling, or loosen it."
             hints = [reading.note for reading in cells.readings.values() if reading.note]
             raise DataError(" ".join([message, *self.query.notes, *hints]))
 

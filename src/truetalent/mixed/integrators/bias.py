@@ -33,7 +33,7 @@ class Remainder(NamedTuple):
         size = f"up to about {self.bias:.1f} standard errors" if np.isfinite(self.bias) else "an unknown amount"
         text = (
             "The effects have too little data at each level to be integrated out exactly, so the estimates, and the "
-            f"spreads most of all, may be off by {size}. tt.sample has no such error."
+            f"spreads most of all, may be off by {size}. `sample` has no such error."
         )
         return [Note(text, "rough_integral")]
 

@@ -18,7 +18,7 @@ _SETTLED = 1e-4  # the mean squared change in the lines' slopes that is not wort
 _MAX_LOST = 0.08  # of the log density, a level; where lines give the grid's answer, it is under half of this
 _NOTE = Note(
     "The effects run into corners or limits, which were smoothed for Laplace's method. The log-likelihood "
-    "and the spreads are rougher than usual; tt.sample makes neither approximation.",
+    "and the spreads are rougher than usual; `sample` makes neither approximation.",
     "rough_integral",
 )
 
