@@ -69,7 +69,7 @@ def records_of(sums: Sums, toward: Toward) -> Records:
     records = replace(records, row_size=sums.row_size, shape=shape)
     family = records.family
     if centre is not None and len(bad := np.flatnonzero(~((family.low < centre) & (centre < family.high)))):
-        what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "toward"
+        what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "`toward`"
         wanted = "lie between 0 and 1 (for 36%, give 0.36)" if family.bounded else family.range_rule
         raise DataError(f"{what} is {centre[bad[0]]:g}, but the prior's centre is a rate and must {wanted}.")
     return records

@@ -64,8 +64,8 @@ def picture(result: Result, kind: str | None = None, name: Any = None) -> Pictur
 
 def gallery(result: Result, only: Sequence[str] = ()) -> list[Picture]:
     """Every picture that suits the result, or those of some kinds that do."""
-    pictures = []
-    for kind in (kind for wanted in only or [None] for kind in kinds(type(result).__name__, wanted)):
+    pictures, class_name = [], type(result).__name__
+    for kind in [kinds(class_name, wanted)[0] for wanted in only] or kinds(class_name):
         for name in kind.subjects(result):
             try:
                 pictures.append(_picture(result, kind, name))
