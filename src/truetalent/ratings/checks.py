@@ -121,19 +121,20 @@ def _check_goalless(played: Matches, rows: Rows) -> None:
 
 
 def likely_slips(matches: Matches, names: pl.Series, dated: bool) -> list[str]:
-    """A note on rare names that are nearly those of teams with which they never share a day."""
+    """A note on rare names that are nearly those of teams with which they share a season, but never a day."""
     if not is_text_column(names):
         return []
     matches, names = matches.take(matches.home >= 0), names.cast(pl.String)
     team, day = np.append(matches.home, matches.away), np.tile(np.floor(matches.time) if dated else matches.time, 2)
-    counts = np.bincount(team, minlength=len(names))
+    counts, season = np.bincount(team, minlength=len(names)), np.tile(matches.season, 2)
     rare = (counts > 0) & (counts <= _RARE_NAME * np.median(counts[team]))
     if rare.mean() > _MOSTLY_RARE:
         return []
     slips = []
     for given, name in likely_names(names.filter(rare), names.filter(~rare & (counts > 0))).items():
         one, other = names.index_of(given), names.index_of(name)
-        if counts[one] <= _RARE_NAME * counts[other] and not np.isin(day[team == one], day[team == other]).any():
+        same_season, same_time = (np.isin(x[team == one], x[team == other]).any() for x in (season, day))
+        if counts[one] <= _RARE_NAME * counts[other] and same_season and not same_time:
             slips.append(f"{given!r} ({plural(int(counts[one]), 'row')}) may be {name!r}")
     return [Note(f"{listed(slips)}. Unless corrected, they are rated apart.", "near_miss")] if slips else []
 
