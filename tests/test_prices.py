@@ -137,3 +137,21 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     printed, card = capsys.readouterr().out, pl.read_csv("card.csv")
     assert "1 bet among 2 markets" in printed and "over +150, under -150" in printed and "stake 5.7%" in printed
     assert card["o"].to_list() == ["+100", "EVEN"] and card.columns[5:] == COLUMNS
+
+
+def test_lines_are_read_as_books_show_them():
+    shown = {
+        "PK": 0,
+        "2, 2.5": 2.25,
+        "2.5/3": 2.75,
+        "0/-0.5": -0.25,
+        "-0.5/1": -0.75,
+        "2½": 2.5,
+        "-½": -0.5,
+        "1.5": 1.5,
+    }
+    rows = {"who": ["A"] * len(shown), "tried": [8] * len(shown), "shown": list(shown)}
+    for sign, text in ((1, "shown"), (-1, "-shown")):
+        assert SHOOTERS.odds(rows, line=[text])["line"].to_list() == [sign * line for line in shown.values()]
+    with pytest.raises(tt.DataError, match="2/4"):
+        SHOOTERS.odds(rows | {"shown": ["2/4", *list(shown)[1:]]}, line="shown")

@@ -15,7 +15,7 @@ import polars as pl
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import Error, check_level, listed
 from truetalent.io.readers.source import Source, open_source
-from truetalent.io.requests.market import read_market
+from truetalent.io.requests.market import read_market, with_plain_lines
 from truetalent.predict.predictive import (
     LINE,
     LOG_SCORE,
@@ -190,7 +190,8 @@ class Predicts(CheckedMethods):
 
     def _at_lines(self, request: NewRowsRequest, line: OneOrMore, questions: Sequence[Question]) -> Answers:
         """The answers for each row at each line in turn."""
-        each = [self._marginal(replace(request, line=one), questions) for one in lines_of(line)]
+        asked = (replace(request, source=with_plain_lines(request.source, one), line=one) for one in lines_of(line))
+        each = [self._marginal(one, questions) for one in asked]
         if len(each) == 1:
             return each[0]
         keys, columns, _, rows, unseen = each[0]

@@ -1,5 +1,6 @@
 """Read the prices of a market's sides for some rows, and refuse those that cannot be."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import polars as pl
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, listed, plural, unknown
 from truetalent.io.cells.dates import is_date
+from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.cells.pairs import MANGLED
 from truetalent.io.cells.prices import FORMATS, Quotes
 from truetalent.io.readers.source import Source
@@ -18,6 +20,28 @@ Quote = str | float  # a column of prices, or one price for every row
 
 # The inverses of a market's prices add to a little over 1; the best prices of many books, to a little under.
 _IMPOSSIBLE_BOOK, _DOUBTFUL_BOOK = 0.5, 0.9
+_PICK_EM = re.compile(r"pk|pick(['’ ]?em)?", re.IGNORECASE)
+_SPLIT_LINE = re.compile(r"([+-]?)(\d+(?:\.[05])?)\s*[,/]\s*([+-]?)(\d+(?:\.[05])?)")
+
+
+def with_plain_lines(source: Source, line: object) -> Source:
+    """With a column of lines, negated or not, rewritten as numbers where it is as books show it: PK, 2½, "2, 2.5"."""
+    name = source.find(line.lstrip("+- ")) if isinstance(line, str) else None
+    if not name or not is_text_column(source.sample([name]).column(name)):
+        return source
+    cells = source.table.column(name).cast(pl.String)
+    plain = {cell: number for cell in cells.unique().drop_nulls() if (number := _plain_line(cell))}
+    return Source(source.table.having(name, cells.replace(plain))) if plain else source
+
+
+def _plain_line(cell: str) -> str | None:
+    """A split line is the mean of two that are half a point apart, and a minus on either is on both."""
+    text = re.sub(r"(\d*)½", lambda half: f"{half[1] or 0}.5", cell.strip().replace("−", "-"))
+    if _PICK_EM.fullmatch(text):
+        return "0"
+    if (split := _SPLIT_LINE.fullmatch(text)) and abs(float(split[2]) - float(split[4])) == 0.5:
+        return str((float(split[2]) + float(split[4])) / (-2 if "-" in text else 2))
+    return text if "½" in cell else None
 
 
 class Market(NamedTuple):
