@@ -136,7 +136,7 @@ def test_playing_time_is_allowed_for_beside_terms():
     r, plain = regress(data, toward="side"), regress(data, toward=["mean", "side"])
     assert r.trend_share > 0.25 and plain.trend_share == 0 and list(plain.coefficients) == list(r.coefficients)
     assert error(r, truth) < 0.92 * error(plain, truth)
-    assert r.predict(data).equals(r.table) and "allowance for its playing time" in str(r)
+    assert r.predict(data).equals(r.table) and "allowance for its size" in str(r)
     assert regress(data, toward="sqrt(n)").trend_share == 0
 
 

@@ -30,7 +30,6 @@ from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward, with_levels, with_min_trials
 from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
-from truetalent.shrinkage.spread_counts import names_an_amount
 from truetalent.shrinkage.summary import summarise
 from truetalent.shrinkage.trials import workload_of_totals
 
@@ -149,7 +148,7 @@ def regress(
 
     fits, hierarchies, variances = [], [], []
     members = [records.take(rows) for rows in groups.rows] if by else [records]
-    flat = fit_populations(members, method, ballast, level, allows_trend(toward), names_an_amount(count))
+    flat = fit_populations(members, method, ballast, level, allows_trend(toward))
     with task("Fitting populations", len(groups.rows)) as advance:
         for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
             try:

@@ -49,12 +49,9 @@ def fit_population(
 
 
 def fit_populations(
-    populations: Sequence[Records], method: str, ballast: float | None, level: float, trend: bool, amount: bool = False
+    populations: Sequence[Records], method: str, ballast: float | None, level: float, trend: bool
 ) -> Iterator[PriorFit]:
-    """Each in turn. A population's error is raised in its turn too, so that the caller knows whose it is.
-
-    `amount` says that a count is named as money or time would be.
-    """
+    """Each in turn. A population's error is raised in its turn too, so that the caller knows whose it is."""
     if method not in METHODS:
         raise Error(unknown("method", method, METHODS))
     if ballast is not None and all(map(_only_priors, populations)):
@@ -64,7 +61,7 @@ def fit_populations(
         leagues, refusal = [], None
         try:
             for records in populations[start : start + _BATCH_SIZE]:
-                leagues.append(_prepared(records, method, ballast, trend, amount))
+                leagues.append(_prepared(records, method, ballast, trend))
         except Error as error:
             refusal = error
         if len(leagues) > 1 and ballast is None and method in ("auto", "ml", "npmle"):
@@ -136,20 +133,20 @@ def _completed(prior: Population, league: League, ballast: float) -> Population:
     return replace(prior, luck=AMOUNTS.name, coefficients=coefficients, shifts=shifts, dispersion=dispersion)
 
 
-def _prepared(records: Records, method: str, ballast: float | None, trend: bool, amount: bool) -> League:
+def _prepared(records: Records, method: str, ballast: float | None, trend: bool) -> League:
     """The league, under the default method with the luck that its rows show and its trend in playing time."""
     league = League.of(records)
     if method != "auto":
         return league
     played = records if len(league.n) == len(records) else records.take(np.flatnonzero(records.n > 0))
-    league = _with_luck(league, played, ballast is None, amount)
+    league = _with_luck(league, played, ballast is None)
     # A standard error is not a measure of playing time.
     if not trend or records.centre is not None or records.known_variance:
         return league
     return with_playing_time(league, played, widens=ballast is None)
 
 
-def _with_luck(league: League, played: Records, discount: bool, amount: bool) -> League:
+def _with_luck(league: League, played: Records, discount: bool) -> League:
     """A record is discounted for the swing at its centre, since a weight that followed its own luck would be biased."""
     family, scatter = league.family, played.scatter
     if scatter is None or played.known_variance:
@@ -169,8 +166,8 @@ def _with_luck(league: League, played: Records, discount: bool, amount: bool) ->
     dispersion, row_luck = estimate_luck(family, scatter)
     if not row_luck and (dispersion == 1 or not family.counts):
         unmeasured = family.counts and not family.bounded and (scatter.rows - 1).sum() < _FEW_REPEATS
-        if discount and unmeasured and (spread := spread_of_counts(league, amount)):
-            rivals = (replace(league, dispersion=spread.high),) if spread.high > spread.dispersion else ()
+        if discount and unmeasured and (spread := spread_of_counts(league)):
+            rivals = tuple(replace(league, dispersion=rival) for rival in spread.rivals)
             return replace(league, dispersion=spread.dispersion, readings=rivals, notes=(*league.notes, spread.note))
         return league
     added = row_luck.added(family, league.centre(league.n).rates, scatter.row_size) if row_luck else 0 * league.n

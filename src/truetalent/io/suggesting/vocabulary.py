@@ -42,10 +42,6 @@ EXPOSURE = _any_word(
     r"expos\w+ expo expected minutes mins? mp toi 90s ip innings hours days months years pyears miles km population "
     r"pop holders policies insured service duration einwohner minuten minutos habitants poblacion"
 )
-AMOUNT = _any_word(
-    r"amounts? costs? paid payments? payouts? incurred spend\w* revenue charges? fees? dollars usd eur gbp days nights "
-    r"los hours minutes seconds yards yds kosten betrag tage montant jours importe dias"
-)
 POINTS = _any_word(r"tb bases rbi runs [hav]?pts points")  # of which one trial may give several
 AT_BAT = _any_word(r"ab pa bf tbf")  # beside which R is runs, and no count of successes
 LOST_MONEY = _any_word(r"loss(es)? paid incurred payouts? costs? schadenaufwand sinistres")
