@@ -14,7 +14,6 @@ from scipy.special import ndtri_exp
 
 from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, ModelError, listed, unknown
-from truetalent.io.cells.dates import as_dates
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.expressions import parse
@@ -35,12 +34,12 @@ from truetalent.predict.history import History
 from truetalent.predict.predictive import Question
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import AbsentColumn, feeds, in_row, query_for
-from truetalent.predict.smooths import smooth_curve
 from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
 from truetalent.results.curve import Curve, FittedModel, choices, curve
 from truetalent.results.effect_field import effect_field
+from truetalent.results.effect_tables import EFFECT_COLUMNS, effect_meant, index_columns, smooth_columns
 from truetalent.results.predicting import (
     Answers,
     NewRowsRequest,
@@ -55,7 +54,6 @@ from truetalent.results.reads import Reads
 from truetalent.results.variables import Fitted
 
 _OBSERVED = ("row", "observed")  # the columns of an answer that owe nothing to the fit
-_EFFECT_COLUMNS = ("mean", "sd", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -239,7 +237,7 @@ class ModelResult(Predicts, Ranked, Reads, Result):
         """An effect's levels: its index columns, mean, sd, low, high. The parameters' errors are included."""
         name, columns = self._levels_of(name)
         numbers = self._effect_numbers(name, self._level(level))
-        return self._table([*columns.items(), *zip(_EFFECT_COLUMNS, numbers, strict=True)])
+        return self._table([*columns.items(), *zip(EFFECT_COLUMNS, numbers, strict=True)])
 
     def _field(self, name: str | None) -> Field:
         name, columns = self._levels_of(name)
@@ -247,46 +245,15 @@ class ModelResult(Predicts, Ranked, Reads, Result):
 
     def _levels_of(self, name: str | None) -> tuple[str, dict[str, pl.Series]]:
         """The effect that is meant, and its index columns."""
-        indexes = {name: self.bound.indexes[name] for name in self.indexed}
-        if name is None and len(self.groups or indexes) == 1:
-            (name,) = self.groups or indexes
-        if name is None or name not in indexes:
-            if not indexes:
-                raise Error("This model has no effects. One is written with an index, such as skill[player].")
-            raise Error(
-                f"Name an effect: {listed(indexes, 'or')}." if name is None else unknown("effect", name, indexes)
-            )
-        levels, columns = self.layout.levels[name], {}
-        for column, values, codes in zip(indexes[name][0], levels.values, levels.codes, strict=True):
-            columns[_heading(column)] = self._as_given(column, values).gather(codes)
-        return name, columns
-
-    def _as_given(self, column: str, values: Any) -> pl.Series:
-        return as_dates(np.array(values)) if column in self.dates else pl.Series(values, strict=False)
+        name = effect_meant(name, self.indexed, self.groups)
+        return name, index_columns(name, self.bound, self.layout, self.dates)
 
     def smooth(self, name: str | None = None, at: ArrayLike | None = None, *, level: float | None = None) -> Any:
         """A smooth's own curve, as it enters the model: its factor if it has one, x, mean, low, high.
 
         It is given across the fitted range, or `at` these values of x.
         """
-        known = {smooth.name: smooth for smooth in self.parsed.smooths}
-        if not known:
-            raise Error("This model has no smooths. One is written smooth(age), or s(age) in a formula.")
-        if name is None and len(known) > 1:
-            raise Error(f"Name a smooth: {listed(known, 'or')}.")
-        if (smooth := known.get(next(iter(known)) if name is None else name)) is None:
-            raise Error(unknown("smooth", name, known))
-        grid = None if at is None else np.ravel(np.asarray(at, np.float64))
-        if grid is not None and not (len(grid) and np.isfinite(grid).all()):
-            raise Error("at must be one or more finite numbers. Leave it out for the whole fitted range.")
-        rows, (x, *numbers) = smooth_curve(self.predictor, smooth, self._level(level), grid)
-        columns = {
-            _heading(by): self._as_given(by, values).gather(codes) for by, (codes, values) in rows.labels.items()
-        }
-        along = smooth.basis.args[0]
-        heading = along.label if along.op is COLUMN and along.label not in columns else "x"
-        columns[_heading(heading)] = self._as_given(heading, x)
-        return self._table([*columns.items(), *zip(("mean", "low", "high"), numbers, strict=True)])
+        return self._table(smooth_columns(name, at, self._level(level), self.parsed, self.predictor, self.dates))
 
     def _effect_numbers(self, name: str, level: float) -> Floats:
         return effect_summary(self._unknowns, name, self.layout.span(name), level)
@@ -396,10 +363,6 @@ class ModelResult(Predicts, Ranked, Reads, Result):
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process is as a loaded one: expressions are rebuilt there, and the rows stay behind."""
         return {name: None if name[0] == "_" else getattr(self, name) for name in self.__dataclass_fields__}
-
-
-def _heading(column: str) -> str:
-    return f"{column}_level" if column in _EFFECT_COLUMNS else column
 
 
 def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,8 +27,8 @@ from truetalent.results.predicting import NewRowsRequest, warn
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.talent import Talent
 from truetalent.results.talent_field import population_field
+from truetalent.results.working import Working, working_of
 from truetalent.shrinkage import predictive_checks as checks
-from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import Population, Records
 from truetalent.shrinkage.predictive_checks import Funnel, Shape
 from truetalent.shrinkage.records import Toward, from_groups, group_rows, name_of, records_of
@@ -38,21 +38,6 @@ ESTIMATES = ("observed", "prior", "talent", "low", "high", "reliability")
 _LONG_JOB = 2000  # records in a population, from which its interval's arrays outweigh the interpreter
 _COST_OF_A_RECORD = 20  # in array elements
 _EACH_ROW = Counted(count="0", exposure="1")  # reads rows that have no outcome yet, and weighs their terms alike
-
-
-class Working(NamedTuple):
-    """The arithmetic behind a conjugate table, for a workbook.
-
-    reliability = the sum over parts of chance * n / (n + 1 / (1 / ballast + widening / noise) / worth)
-    talent = prior + reliability * (observed - prior)
-    """
-
-    parts: pl.DataFrame  # population, the `by` columns, prior (for a new entity; once), ballast, chance, noise
-    population: Ints  # of each row of the table
-    widening: Floats  # likewise
-    new_widening: Floats  # for each population, of an entity whose playing time is not known
-    worth: Floats  # of each row's trials, which is below 1 where whole rows swing
-    new_worth: Floats
 
 
 class _Scalar:
@@ -242,26 +227,8 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
         """None where talent is not conjugate, and so has no formula."""
         if any(prior.shape != "conjugate" or prior.family.amounts for prior in self.priors):
             return None
-        population, widening = np.zeros(len(self.labels), np.intp), np.zeros(len(self.labels))
-        new_widening, parts = np.zeros(len(self.priors)), []
-        worth, new_worth = np.ones(len(self.labels)), np.ones(len(self.priors))
-        for i, rows in self._rows.items():
-            prior, centre = self.priors[i], self.summary["mean"][i]
-            population[rows], widening[rows] = i, prior.widening(self.records.take(rows))
-            if prior.row_luck and not prior.fixed_ballast:
-                worth[rows] = prior.worth(self.records.take(rows))
-                new_worth[i] = np.median(worth[rows])
-            if prior.trend:
-                new = Records(self.luck, np.zeros(1), np.zeros(1))
-                centre, new_widening[i] = prior.centres(new)[0], prior.widening(new)[0]
-            ballasts = np.clip(prior.sizes * prior.dispersion, prior.family.min_size, INFINITE_SIZE)
-            for j, part in enumerate(zip(ballasts, prior.weights, prior.dispersion, strict=True)):
-                parts.append((i, None if j else centre, *part))
-        frame = pl.DataFrame(parts, ["population", "prior", "ballast", "chance", "noise"], orient="row")
-        keys = [self.summary[name].gather(frame["population"]) for name in self.by]
-        order = match_rows(self.estimates, self.labels)
-        frame = frame.select("population", *keys, pl.exclude("population"))
-        return Working(frame, population[order], widening[order], new_widening, worth[order], new_worth)
+        keys, means = self.summary.select(self.by), self.summary["mean"].to_numpy()
+        return working_of(self.priors, self.records, self._rows, keys, means, match_rows(self.estimates, self.labels))
 
     @property
     def _counted(self) -> Counted:

@@ -7,7 +7,8 @@ import polars as pl
 
 from truetalent.arrays import Floats
 from truetalent.display.sheets.book import Book, SheetColumn, cells_of, letter, sheet_columns
-from truetalent.results.regression import Regression, Working
+from truetalent.results.regression import Regression
+from truetalent.results.working import Working
 
 _NEW_ROWS = 20
 _WIDENING = "prior's widening"
