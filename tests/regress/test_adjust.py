@@ -79,6 +79,41 @@ def test_short_records_do_not_inflate_log_odds():
     assert league(table).conditions["coefficient"][0] == approx(0.9, abs=0.1)  # free levels alone give 1.15
 
 
+def test_pairs_get_the_conditional_estimate():
+    """For matched pairs it is the log of the ratio of the two discordant counts, with the variance 1/a + 1/b."""
+    y = np.ravel([(0, 1)] * 300 + [(1, 0)] * 100 + [(0, 0)] * 50)
+    table = {"h": np.arange(900) // 2, "x": np.arange(900) % 2, "y": y}
+    found = league(table, adjust="x").conditions.row(0, named=True)
+    assert (found["coefficient"], found["se"]) == approx((np.log(3), (1 / 300 + 1 / 100) ** 0.5), rel=0.005)
+
+
+def test_short_records_are_first_read_at_their_own_case_mix():
+    table = hospitals(count=3000, rows=(3, 9))[0]
+    assert league(table).case_mix.adjustments[0].tilt == approx(-0.4 * 0.7 / (0.8 * 0.9), abs=0.12)
+
+
+def test_the_effect_of_a_level_is_the_difference_that_it_makes():
+    table = pl.DataFrame({"h": np.arange(400) // 20, "x": np.arange(400) % 2}).with_columns(y=5 + 8 * pl.col("x"), n=1)
+    for term in ("x", "factor(x)"):
+        assert league(table, "poisson", adjust=term).conditions["effect"][-1] == approx(8, abs=0.01)
+
+
+def test_an_unseen_level_has_the_spread_of_the_others():
+    rng = np.random.default_rng(0)
+    h, team, effects = rng.integers(10, size=4000), rng.integers(40, size=4000), rng.normal(0, 2, 40)
+    found = league(
+        {"h": h, "team": team, "n": 1 + 0 * h, "y": rng.normal(effects[team])}, "normal", adjust="factor(team)"
+    )
+    rows = {"h": [3, 3], "team": [1, 77], "n": [1, 1], "y": [0.0, 0.0]}
+    with pytest.warns(tt.PredictionWarning, match="count as average"):
+        sds = found.simulate(rows, 4000).group_by("row").agg(pl.std("value")).sort("row")["value"]
+    assert sds.to_list() == approx([1, np.hypot(1, effects.std())], rel=0.08)
+    seen, unseen = (
+        found.table_for(pl.DataFrame(rows)[i]).select(pl.col("high") - pl.col("low")).item() for i in (0, 1)
+    )
+    assert unseen > seen
+
+
 def test_the_table_adds_up():
     found = league(ROWS)
     table = found.table
@@ -192,7 +227,7 @@ def test_saved_and_shared(tmp_path):
     assert repr(loaded) == repr(found) and loaded.ranks(draws=50).equals(found.ranks(draws=50))
     found.to_excel(tmp_path / "r.xlsx")
     book = openpyxl.load_workbook(tmp_path / "r.xlsx")
-    assert book.sheetnames[:2] == ["League", "Talent"] and book["League"]["G2"].value == '=IF(D2>0,C2-D2*F2,"")'
+    assert book.sheetnames[:2] == ["Records", "Talent"] and book["Records"]["G2"].value == '=IF(D2>0,C2-D2*F2,"")'
     assert found.plot("funnel").get_xlabel() == "Equivalent trials"
 
 

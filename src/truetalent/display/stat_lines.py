@@ -34,15 +34,21 @@ def line_block(
     return TableBlock(table[shown], "", keys, stat_formats(table, stats, derived), attribute)
 
 
-def key_sheet(stats: Mapping[str, Counted], derived: Mapping[str, str], league: Mapping[str, float]) -> pl.DataFrame:
+def key_sheet(
+    stats: Mapping[str, Counted], derived: Mapping[str, str], league: Mapping[str, float], entity: Sequence[str]
+) -> pl.DataFrame:
     """For a workbook: what each column is, and the league's rate of it."""
     meanings = dict(derived) | {name: w.measure(counted.given) for name, counted in stats.items()}
     key = [(name, meanings[name], rate) for name, rate in league.items()]
-    return pl.DataFrame(key, ["column", "is", "league"], orient="row")
+    return pl.DataFrame(key, ["column", "is", w.everyone(entity).lower()], orient="row")
 
 
 def key_block(
-    table: pl.DataFrame, stats: Mapping[str, Counted], derived: Mapping[str, str], league: Mapping[str, float]
+    table: pl.DataFrame,
+    stats: Mapping[str, Counted],
+    derived: Mapping[str, str],
+    league: Mapping[str, float],
+    entity: Sequence[str],
 ) -> TableBlock:
     """What each column is, the league's rate of it, and how wide its intervals usually are."""
     formats, rows = stat_formats(table, stats, list(derived)), []
@@ -51,4 +57,4 @@ def key_block(
         reach = ((table[high] - table[low]) / 2).median()
         margin = f"±{formats[name](reach)}" if isinstance(reach, float) else ""
         rows.append((name, meaning, formats[name](league[name]), margin))
-    return TableBlock(pl.DataFrame(rows, ["column", "is", "league", "usual margin"], orient="row"))
+    return TableBlock(pl.DataFrame(rows, ["column", "is", w.everyone(entity).lower(), "usual margin"], orient="row"))

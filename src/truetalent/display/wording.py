@@ -18,7 +18,7 @@ _PLAYERS = "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|squad|f
 _SPORT = re.compile(rf"(?i)(?<![a-z])({_PLAYERS}|tm)(s|id|name)?(?![a-z])")
 _NOUNS = re.compile(
     rf"{_PLAYERS}|region|state|row|variant|arm|group|store|school|hospital|surgeon|provider|clinic|district|site"
-    r"|experiment|test|campaign|product|study|county|country|company|facility"
+    r"|experiment|test|campaign|product|study|county|country|company|facility|city|town|ward|doctor|zone"
 )
 _SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
 _MAX_DECIMALS = 9
@@ -110,8 +110,13 @@ def is_sport(columns: Sequence[str]) -> bool:
     return any(map(_SPORT.search, columns))
 
 
+def everyone(columns: Sequence[str]) -> str:
+    """What to call a figure of all the entities together."""
+    return "League" if is_sport(columns) else "Overall"
+
+
 def league(luck: str, columns: Sequence[str]) -> str:
-    return f"{'League' if is_sport(columns) else 'Overall'} {'rate' if CONJUGATE_FAMILIES[luck].counts else 'mean'}"
+    return f"{everyone(columns)} {'rate' if CONJUGATE_FAMILIES[luck].counts else 'mean'}"
 
 
 def noun(columns: Sequence[str]) -> str:

@@ -30,6 +30,7 @@ from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.records import from_groups
 
 ADDED = ("expected", "over_expected", "adjusted")  # the columns that this table has beyond a regression's
+_MOVES = 200  # tried for the link of a factor's reference level, between which it is interpolated
 _SHOWN_POINTS = 7  # of a smooth, in the table of conditions
 
 
@@ -62,7 +63,8 @@ class LeagueTable(Regression):
         """What each `adjust` term does: its coefficient on the link scale, that one's se, and its effect on the rate.
 
         A number's is for one unit more. A level's is against the first or, among ten or more, against the average
-        row, as is a smooth's at some points. The effect is on an average entity's talent.
+        row, as is a smooth's at some points. The effect is on an average entity's talent; that of a number from 0 to 1
+        is between those ends.
         """
         parts = []
         for i, adjustment in enumerate(self.case_mix.adjustments):
@@ -156,7 +158,10 @@ class LeagueTable(Regression):
                 if not condition.has_many_levels:
                     what = f"fitted level of {condition.text}"
                     raise DataError(f"{rows.place(new[0])}: {unknown(what, names[0], condition.levels)}")
-                cautions.append(f"With no record, these values of {condition.text} count as average: {listed(names)}.")
+                cautions.append(
+                    f"With no record, these values of {condition.text} count as average: {listed(names)}. Intervals "
+                    "allow for how much its values differ."
+                )
             elif not condition.levels and len(far := np.flatnonzero((x < condition.low) | (x > condition.high))):
                 cautions.append(
                     f"{rows.place(far[0])}: {condition.column} is {x[far[0]]:g}, outside the fitted "
@@ -178,6 +183,13 @@ class LeagueTable(Regression):
         return table.select(keys).hstack(played).hstack(rest)
 
 
+def _reference_level(adjustment: Adjustment, coefficients: Floats, shares: Floats) -> Floats:
+    """The link at a coefficient of 0, such that the levels in their shares give the average entity's talent."""
+    moves = np.linspace(-coefficients.max(), -coefficients.min(), _MOVES)
+    means = adjustment.talent_at(adjustment.level + moves[:, None] + coefficients) @ shares
+    return adjustment.level + np.interp(adjustment.talent_at(np.array([adjustment.level])), means, moves)
+
+
 def _effects(adjustment: Adjustment, condition: Condition, span: Ints) -> pl.DataFrame:
     """One condition's rows of `LeagueTable.conditions`."""
     names: list[Any] = [None]
@@ -187,9 +199,14 @@ def _effects(adjustment: Adjustment, condition: Condition, span: Ints) -> pl.Dat
         contrasts = contrasts - (adjustment.average[span] if condition.has_many_levels else contrasts[0])
     elif condition.k:
         points = np.linspace(*fitted_range(condition.basis, condition.k), _SHOWN_POINTS)
-        points = np.round(points, -int(np.floor(np.log10((points[1] - points[0]) / 2))))
+        points = np.round(points, -int(np.floor(np.log10((points[1] - points[0]) / 2)))) + 0.0  # never -0
         names, contrasts = [f"{x:.15g}" for x in points], condition.columns(points).T - adjustment.average[span]
     coefficients, level = contrasts @ adjustment.coefficients[span], np.array([adjustment.level])
+    if condition.levels:
+        level = _reference_level(adjustment, coefficients, adjustment.average[span])
+    elif not condition.k and (condition.low, condition.high) == (0, 1):
+        ones = 0.5 + adjustment.average[span]
+        level = _reference_level(adjustment, np.append(0, coefficients), np.append(1 - ones, ones))
     columns = {
         "term": [condition.text] * len(names),
         "level": pl.Series(names, dtype=pl.String),

@@ -155,7 +155,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
         if stat in self.parts and len(self.parts) > 1:
             end, itemised = found.pop(steps[-1]), self.priors[population].itemised(alone, stat)
             found |= {f"from {name}": rate for name, rate in itemised.items()}
-            found["league's total"] = end
+            found["overall total"] = end
         return as_kind(steps_table(found), self.frame_kind)
 
     def predict(

@@ -226,8 +226,10 @@ class Adjustment(Saved):
     scores: Array
     shares: Array
     level: float
+    tilt: float
     precision: float
     frequency: float
+    level_sds: Array
     mix: RatioPrior | None
 
 

@@ -15,6 +15,7 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.numerics.quadrature import gauss_hermite
 from truetalent.shrinkage.conditions import Condition, design_of, sums_by
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.term_scales import RatioPrior
@@ -26,6 +27,7 @@ _LEAST_SPREAD = 0.1  # of the levels, in the pilot prior
 _SHARED = 12  # directions of the coefficients' doubt that entities are given in common
 _LEAST_LEFT = 0.05  # of a rate's variance, when an error that cancels in its row is taken out
 _CERTAIN = 20.0  # log-odds; beyond them a beta's density loses its digits
+_UNSEEN_NODES = 5  # over the score of a level that was not fitted
 _SAME_MIX = 1e-9  # of the scores' range: entities whose mean scores differ by less differ only by rounding
 
 
@@ -52,8 +54,10 @@ class Adjustment:
     scores: Floats  # those of the standard rows, in bins
     shares: Floats  # of the trials, in each bin
     level: float  # at which the expected total is the observed one
+    tilt: float  # the slope of the pilot prior's centre on the case mix
     precision: float  # of the pilot prior for the levels, in the units of a record's information
     frequency: float  # of amounts: the share of a score that makes rows more often above 0, and so less noisy
+    level_sds: Floats  # for each condition, the sd of the score of a level that was not fitted
     mix: RatioPrior | None  # None where the prior's centre does not follow the case mix
 
     @classmethod
@@ -77,11 +81,12 @@ class Adjustment:
         scores -= shift
         bins = ((scores - scores.min()) * ((_BINS - 1) / (np.ptp(scores) or 1))).astype(np.intp)
         shares, totals = np.bincount(bins, share), np.bincount(bins, share * scores)
-        level, precision = _pilot(family, cases, scores, fit.dispersion)
         apart = sums[own > 0] / own[own > 0, None] - average
-        mixes, mix = apart @ fit.coefficients, None
+        mixes, mix, regressed = apart @ fit.coefficients, None, np.zeros(cases.entities)
         if follows_mix and np.ptp(mixes) > _SAME_MIX * np.ptp(scores):
             mix = RatioPrior.of(mixes, own[own > 0] * cases.n.sum())
+            regressed[own > 0] = mix.regressed(mixes, own[own > 0] * cases.n.sum())
+        level, tilt, precision = _pilot(family, cases, scores, regressed, fit.dispersion)
         slopes = share * family.variance(family.clip(family.inverse_link(level + scores)))
         pivot = np.zeros((1, len(average)))
         design.add_gradient(slopes[None] / slopes.sum(), pivot)
@@ -97,8 +102,10 @@ class Adjustment:
             scores=totals[shares > 0] / shares[shares > 0],
             shares=shares[shares > 0].astype(np.float64),
             level=level,
+            tilt=tilt,
             precision=precision,
             frequency=frequency,
+            level_sds=fit.level_sds,
             mix=mix,
         )
         return adjustment, fit
@@ -135,6 +142,11 @@ class Adjustment:
             link = link + np.interp(link, links, grid - links)
         return np.asarray(link)
 
+    def _unseen_sd(self, values: Sequence[Floats]) -> Floats:
+        """Of each row's score, from its levels that were not fitted."""
+        variances = (sd**2 * (x < 0) for sd, x in zip(self.level_sds, values, strict=True) if sd)
+        return np.asarray(np.sqrt(sum(variances, np.zeros(len(values[0])))))
+
     def equivalent(self, conditions: Sequence[Condition], cases: Cases) -> Equivalent:
         """Of the fitted rows, or of others."""
         family, working = _working(self.luck, cases)
@@ -147,9 +159,10 @@ class Adjustment:
         def means(x: Floats) -> Floats:
             return np.asarray(x / np.where(tried > 0, tried, np.inf))
 
-        tried, levels = totals(cases.n), np.full(count, self.level)
+        tried = totals(cases.n)
+        mix = self.mix.regressed(means(totals(cases.n * (scores + self.shift))), tried) if self.mix else 0 * tried
         expected = means(totals(cases.n * family.inverse_link(self.level + scores)))
-        levels = levels_given(family, working, scores, levels, self.precision)
+        levels = levels_given(family, working, scores, self.level + self.tilt * mix, self.precision)
         first, second = row_derivatives(family, working.y, cases.n, levels[entity] + scores, 1, 2)
         if family.bounded:
             talent, slope = self.talent_at(levels)[entity], np.interp(levels, *self._curve[::2])[entity]
@@ -164,13 +177,15 @@ class Adjustment:
             y, n = cases.y - scores, cases.n
         information = -totals(second)
         # An error in the coefficients moves a record, and with it any centre that follows the case mix.
-        reach, mix = information / np.maximum(information + self.precision, 1e-300), np.zeros(count)
+        reach = information / np.maximum(information + self.precision, 1e-300)
         if self.mix:
-            mix = self.mix.regressed(means(totals(cases.n * (scores + self.shift))), tried)
             reach += (1 - reach) * tried / (np.maximum(tried, self.mix.least_sample) + self.mix.ballast)
         weights = n if self.family.amounts else -second
-        sums = sums_by(design, weights / np.maximum(totals(weights), 1e-300)[entity], entity, count, len(self.pivot))
-        doubt = (reach * self._slope(levels))[:, None] * (self.pivot - sums) @ self.covariance_factor
+        weights = weights / np.maximum(totals(weights), 1e-300)[entity]
+        errors = (self.pivot - sums_by(design, weights, entity, count, len(self.pivot))) @ self.covariance_factor
+        if (unseen := self._unseen_sd(cases.values)).any():
+            errors = np.column_stack([errors, totals(weights * unseen)])
+        doubt = (reach * self._slope(levels))[:, None] * errors
         return Equivalent(y, n, np.where(tried > 0, expected, np.nan), mix, _leading(doubt))
 
     def in_conditions(
@@ -181,9 +196,13 @@ class Adjustment:
         scores = design.times(self.coefficients[None])[0] - self.average @ self.coefficients - self.shift
         rates, weights = _two_point_rule(talent)
         links = self._level_at(rates) + scores[:, None]
+        if (unseen := self._unseen_sd(values)).any():
+            nodes, masses = gauss_hermite(_UNSEEN_NODES)
+            links = np.concatenate([links + node * unseen[:, None] for node in nodes])
+            weights = np.concatenate([weights * mass / masses.sum() for mass in masses])
         rates = self.family.inverse_link(np.clip(links, -_CERTAIN, _CERTAIN) if family.bounded else links)
         means = family.clip((weights * rates).sum(axis=0))
-        variances = weights[0] * weights[1] * (rates[1] - rates[0]) ** 2
+        variances = (weights * (rates - means) ** 2).sum(axis=0)
         # The row's own error is (its design - the pivot) @ the coefficients' error, and cancels part of the record's.
         added, shared = np.zeros(len(talent)), np.zeros(doubt.shape)
         doubt = doubt / self._slope(self._level_at(talent.mean))[:, None]
@@ -225,8 +244,10 @@ def _frequency(cases: Cases, scores: Floats) -> float:
     return float(np.clip(scores[above].mean() / variance, 0, 1))
 
 
-def _pilot(family: ConjugateFamily, cases: Cases, scores: Floats, dispersion: float) -> tuple[float, float]:
-    """The level of all the rows as one entity, and by moments the precision of the entities' levels about it."""
+def _pilot(
+    family: ConjugateFamily, cases: Cases, scores: Floats, mix: Floats, dispersion: float
+) -> tuple[float, float, float]:
+    """The level of all the rows as one entity, and by moments the levels' slope on `mix` and precision about it."""
     pooled = np.average(family.rate(cases.y, cases.n), weights=cases.n)
     if pooled in (family.low, family.high):  # half an event keeps the link finite
         level = float(family.link(abs(pooled - 0.5 / (cases.n.sum() + 1))))
@@ -237,9 +258,16 @@ def _pilot(family: ConjugateFamily, cases: Cases, scores: Floats, dispersion: fl
     each = row_derivatives(family, cases.y, cases.n, level + scores, 1, 2)
     score, information = (np.bincount(cases.entity, own) for own in (each[0], -each[1]))
     told = information > 0
-    variance = (score[told] ** 2 / information[told] - dispersion).sum() / max(information.sum(), 1e-300)
-    least = _LEAST_SPREAD**2 * (1 if family.counts else dispersion / np.median(information[told]))
-    return level, float(dispersion / max(variance, least))
+    score, information, mix = score[told], information[told], mix[told]
+    least = _LEAST_SPREAD**2 * (1 if family.counts else dispersion / np.median(information))
+
+    def variance(tilt: float) -> float:
+        squares = (score - information * tilt * mix) ** 2 / information
+        return float(max((squares - dispersion).sum() / max(information.sum(), 1e-300), least))
+
+    weighted = mix / (dispersion + information * variance(0))
+    tilt = float(weighted @ score / (weighted @ (information * mix) or 1))
+    return level, tilt, dispersion / variance(tilt)
 
 
 def _within_limits(y: Floats, n: Floats, talent: Floats, cases: Cases) -> tuple[Floats, Floats]:

@@ -67,8 +67,8 @@ def with_playing_time(league: League, played: Records, widens: bool) -> League:
 
     allowed = following(share, widens * (1 - settled / share) ** 2)
     # What is settled is still only as sure as its slope.
-    readings = (following(settled * (1 - line.error)), following(1 + settled * line.error)) if widens else ()
-    readings += tuple(replace(allowed, dispersion=rival.dispersion, readings=()) for rival in league.readings)
+    ends = (following(settled * (1 - line.error)), following(1 + settled * line.error)) if widens else ()
+    readings = (*ends, *(replace(allowed, dispersion=rival.dispersion, readings=()) for rival in league.readings))
     return replace(allowed, notes=(*league.notes, _SETTLED if settled > share / 2 else _TREND), readings=readings)
 
 

@@ -2,7 +2,7 @@
 
 The model is link(rate) = level[entity] + design @ coefficients, with a free level for each entity, so it assumes
 nothing of how quality goes with case mix. The levels are profiled out, with Cox and Reid's adjustment: that is the
-saddlepoint form of the conditional likelihood, and removes most of the bias that short records would give log-odds.
+saddlepoint form of the conditional likelihood. Short records of successes get that likelihood exactly.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from truetalent.model.term import duplicate_rows
 from truetalent.numerics.roots import safeguarded_newton
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.space import ParameterSpace
+from truetalent.shrinkage.conditional import SHORT, given_totals
 from truetalent.shrinkage.conditions import Condition, design_of, spans_of, sums_by
 
 _Y, _N, _LINK = leaf(COLUMN, "y"), leaf(COLUMN, "n"), leaf(PARAMETER, "link")
@@ -52,6 +53,7 @@ class WithinFit(NamedTuple):
     dispersion: float  # of luck about the model
     df: float  # that the coefficients took up
     evidence: Floats  # for each condition, the largest share of a vague prior's variance that the rows remove
+    level_sds: Floats  # for each, the fitted sd of a large factor's levels, or 0
 
 
 @cache
@@ -105,6 +107,10 @@ class _ProfileLikelihood(Objective):
         made, tried = (self._totals(x) for x in (cases.y if family.counts else cases.y * cases.n, cases.n))
         self._levels, self._coefficients = family.link(made / tried), np.zeros(len(axes))
         self._means = np.zeros((cases.entities, len(axes)))
+        self._short = np.zeros(cases.entities, bool)
+        if family.bounded and (short := tried <= SHORT).any():
+            self._short = short & (self._totals(cases.y % 1 + cases.n % 1) == 0)
+        self._short_rows = np.flatnonzero(self._short[cases.entity])
 
     def _totals(self, x: Floats) -> Floats:
         return np.bincount(self.cases.entity, x, self.cases.entities).astype(np.float64, copy=False)
@@ -126,17 +132,22 @@ class _ProfileLikelihood(Objective):
         scores = design.times(coefficients[None])[0]
         start = self._levels - self._means @ (coefficients - self._coefficients)
         levels = levels_given(family, cases, scores, start)
-        density, first, second, third = row_derivatives(
-            family, cases.y, cases.n, levels[cases.entity] + scores, *range(4)
-        )
+        links = levels[cases.entity] + scores
+        density, first, second, third = row_derivatives(family, cases.y, cases.n, links, *range(4))
         information = np.maximum(-self._totals(second), 1e-300)
-        sums = sums_by(design, -second, cases.entity, cases.entities, width)
-        means, slopes = sums / information[:, None], first - third / (2 * information[cases.entity])
+        slopes, weights, adjustments = first - third / (2 * information[cases.entity]), -second, np.log(information) / 2
+        if len(rows := self._short_rows):
+            y, n, entity = cases.y[rows], cases.n[rows], cases.entity[rows]
+            exact = given_totals(family.inverse_link(links[rows]), y, n, entity, cases.entities)
+            slopes[rows], weights[rows] = y - exact.expected, exact.weights
+            adjustments[self._short] = -exact.log_chance[self._short]
+        sums = sums_by(design, weights, cases.entity, cases.entities, width)
+        means = sums / np.maximum(self._totals(weights), 1e-300)[:, None]
         gradient, curvature = np.zeros((1, width)), np.zeros((1, width, width))
         design.add_gradient(slopes[None], gradient)
-        design.add_products(design, -second[None], curvature)
+        design.add_products(design, weights[None], curvature)
         curvature = self.axes.T @ (curvature[0] - sums.T @ means) @ self.axes
-        value = density.sum() + np.log(information).sum() / 2
+        value = density.sum() + adjustments.sum()
         found = Derivatives(value, (gradient[0] - self._totals(slopes) @ means) @ self.axes, curvature, curvature)
         if np.isfinite(value):
             self._levels, self._coefficients, self._means = levels, coefficients, means
@@ -186,12 +197,14 @@ def fit_within(family: ConjugateFamily, conditions: Sequence[Condition], cases: 
     left = np.linalg.inv(curvature * _VAGUE**2 + np.eye(len(theta)))
     blocks = (left[np.ix_(owners == i, owners == i)] for i in range(len(conditions)))
     evidence = [1 - np.linalg.eigvalsh(block).min(initial=1) for block in blocks]
+    sds = [precisions[owners == i][0] ** -0.5 if c.has_many_levels else 0.0 for i, c in enumerate(conditions)]
     return WithinFit(
         unit * axes @ theta,
         unit * axes @ factor,
         dispersion * unit**2,
         float(_df(curvature, precisions).sum()),
         np.array(evidence),
+        unit * np.array(sds),
     )
 
 

@@ -25,7 +25,7 @@ def ranking(result: Lines, canvas: Canvas, name: Any) -> None:
     places = canvas.rows(list(map(w.printable, result.titles(shown))), hidden)
     value, low, high = shown[list(interval_columns(stat))]
     canvas.intervals(places, value, low, high, f"Talent, {w.width(result.level)}")
-    canvas.reference(x=result.league[stat], label="League" if w.is_sport(result.entity) else "Overall")
+    canvas.reference(x=result.league[stat], label=w.everyone(result.entity))
     when = f" as of {w.label(result.at)}" if isinstance(result, ProjectedLines) else ", with luck taken out"
     canvas.finish(f"{plain(stat, 24)}{when}", _measure(result, stat))
 

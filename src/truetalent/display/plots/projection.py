@@ -19,7 +19,7 @@ def ranking(result: Projection, canvas: Canvas, _: Any) -> None:
     shown, hidden = ends(result.current)
     places = canvas.rows(list(map(w.printable, result.names.titles(shown, result.entity))), hidden)
     canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(result.level)}")
-    canvas.reference(x=result.league, label="League" if w.is_sport(result.entity) else "Overall")
+    canvas.reference(x=result.league, label=w.everyone(result.entity))
     canvas.finish(f"Talent as of {w.label(result.at)}", _measure(result))
 
 

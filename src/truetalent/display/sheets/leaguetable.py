@@ -7,16 +7,16 @@ from truetalent.results.leaguetable import LeagueTable
 
 
 def write(book: Book, fitted: LeagueTable) -> list[str]:
-    """Write the League sheet, and those of a plain regression. Gives the sentences that explain them."""
+    """Write the Records sheet, and those of a plain regression. Gives the sentences that explain them."""
     table = fitted.estimates
     columns = dict(zip(table.columns, sheet_columns(table), strict=True))
     y, n, expected = (f"{letter(table.columns.index(name))}{{row}}" for name in (*fitted.columns, "expected"))
     over = f"{y}-{n}*{expected}" if fitted.family.counts else f"{y}-{expected}"
     columns["over_expected"] = columns["over_expected"]._replace(formulas=f'=IF({n}>0,{over},"")')
-    book.table("League", list(columns.values()), fitted.labels.width + len(fitted.names.columns))
+    book.table("Records", list(columns.values()), fitted.labels.width + len(fitted.names.columns))
     return [
-        "League has the records as they were played. Its cells are values, but for over_expected.",
+        "Records has each record as it was, beside what was expected. Its cells are values, but for over_expected.",
         "Talent has the equivalent records: those that would say as much in standard conditions. There, observed is "
-        "League's adjusted rate.",
+        "the adjusted rate of Records.",
         *regression.write(book, in_polars(fitted.standardised)),
     ]

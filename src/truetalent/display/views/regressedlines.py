@@ -18,7 +18,10 @@ class RegressedLinesView(View[RegressedLines]):
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         result = self.result
-        tables = {"Statistics": key_sheet(result.stats, result.derived, result.league), "Alone": result.populations}
+        tables = {
+            "Statistics": key_sheet(result.stats, result.derived, result.league, result.entity),
+            "Alone": result.populations,
+        }
         return tables | ({"Correlations": result.correlations} if len(result.stats) > 1 else {})
 
     def summary(self) -> Summary:
@@ -36,7 +39,7 @@ class RegressedLinesView(View[RegressedLines]):
         ]
         title, formats = "The closest links between statistics", dict.fromkeys(["talent", "luck"], w.SHARE)
         blocks: list[Block] = [
-            key_block(table, result.stats, result.derived, result.league),
+            key_block(table, result.stats, result.derived, result.league, result.entity),
             *([TableBlock(links, title, formats=formats)] if len(links) else []),
             line_block(
                 table, [*result.key_columns, *result.names.columns], result.stats, list(result.derived), "table"
