@@ -121,7 +121,15 @@ def test_a_curve_is_told_in_plain_words():
     rows = "".join(f"{x},{min(3 + 2 * x, 43) + (-1) ** x / 10}\n" for x in range(41))
     upload = Upload("ramp", "ramp.csv", f"x,y\n{rows}".encode())
     answer = done("curve", upload=upload, kind="value", top="y", bottom="", x="x", cap="1")
-    assert answer.sentences == ["As x goes from 0 to 40, y starts at 3.0 and ends at 43.0.", "The cap is at 43.0."]
+    told = r"As x goes from 0 to 40, y starts at 3\.0\d* and ends at 43\.0\d*\. The cap is at 43\.0\d*\."
+    assert re.fullmatch(told, " ".join(answer.sentences))
+
+
+def test_a_floor_is_told_though_the_data_leave_a_gap_in_the_curve():
+    rows = "".join(f"{x},{y + noise}\n" for x, y in enumerate([5, 5, 5, 5, 9]) for noise in (-0.1, 0.1))
+    upload = Upload("step", "step.csv", f"x,y\n{rows}".encode())
+    answer = done("curve", upload=upload, kind="value", top="y", bottom="", x="x", floor="1")
+    assert answer.sentences[-1].startswith("The floor is at 5.0")
 
 
 def test_cells_with_no_headings_are_refused():

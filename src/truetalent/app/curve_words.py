@@ -9,6 +9,7 @@ from truetalent.errors import Error, listed
 from truetalent.results.fit import Fit
 
 _LEAST_TURN = 0.05  # as a share of the curve's range, how far past both its ends it must go for that to be told
+_TOUCHING = 1e-6  # as a share of that range, how near the curve is to a limit that it has reached
 _Z95 = 1.96
 _UNSETTLED = "The search did not settle, so this may not be the best curve. Try one with fewer parts."
 
@@ -24,10 +25,11 @@ def told(fit: Fit, shape: Shape, column: str) -> list[str]:
         curve = fit.curve(along(fit, column))
     except Error:  # the picture's place says why
         return sentences
-    if not (curve.x and curve.line["x"].dtype.is_numeric()):
+    line = curve.line.filter(curve.line["mean"].is_finite())  # it is blank where the data do not determine it
+    if not (curve.x and len(line) and line["x"].dtype.is_numeric()):
         return sentences
-    x, y = curve.line["x"].to_numpy(), curve.line["mean"].to_numpy()
-    written = w.scale(y, np.ptp(y))
+    x, y = line["x"].to_numpy(), line["mean"].to_numpy()
+    written = w.scale(y, (line["high"] - line["low"]).to_numpy())
     path = [f"starts at {written(y[0])}"]
     for at, verb in sorted([(y.argmax(), "rises"), (y.argmin(), "falls")]):
         if min(abs(y[at] - y[0]), abs(y[at] - y[-1])) > _LEAST_TURN * np.ptp(y):
@@ -40,12 +42,14 @@ def told(fit: Fit, shape: Shape, column: str) -> list[str]:
     names = {name.rstrip("_"): name for name in fit.params}  # respelt, where a column has the name
     if shape.knots:
         knots = sorted(fit.params[names[f"knot{i + 1}"]] for i in range(shape.knots))
-        sentences.append(f"The slope changes where {curve.x} is about {listed(_place(knot, x) for knot in knots)}.")
+        places = [_place(knot, x) if along(fit, column) else w.figure(knot) for knot in knots]  # or it is a formula
+        sentences.append(f"The slope changes where {column} is about {listed(places)}.")
     elif not (shape.cap or shape.floor) and abs(fit.params[names["slope"]]) < _Z95 * fit.se[names["slope"]]:
         sentences.append("A slope this small could be chance.")
-    for wanted, part, level in ((shape.cap, "cap", y.max()), (shape.floor, "floor", y.min())):
+    for wanted, part, limit in ((shape.cap, "cap", "highest"), (shape.floor, "floor", "lowest")):
         if wanted:
-            reached = np.count_nonzero(y == level) > 1
+            level = fit.params[names.get(f"{limit}_rate", names[limit])]
+            reached = (abs(y - level) <= _TOUCHING * np.ptp(y) + np.spacing(abs(level))).sum() > 1
             sentences.append(f"The {part} is at {written(level)}." if reached else f"The data show no {part}.")
     if shape.group:
         sentences.append(f"That is for a typical {shape.group}. Each has a level of its own, above or below it.")
