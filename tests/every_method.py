@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 import truetalent as tt
 
-GAMES = games(12, 2, 3)
+GAMES = games(12, 2, 3).select("player", "date", pl.exclude("player", "date"))  # first, as when they come from an index
 GROUPED = "made ~ Normal(a + b*tried + smooth(age, k=3) + skill[position], s); skill[position] ~ Normal(0, 1)"
 LINE = "made ~ Normal(a + b*tried, s)"
 HELD = {"ballast": 100, "half_life": 400}
@@ -28,6 +28,13 @@ VERBS = {
     "backtest": lambda data: tt.backtest(data, **THREES, time="date", methods=["raw", "mean"]),
     "stability": lambda data: tt.stability(data, **THREES),
 }
+STATS = {"b": "made of tried", "shots": "tried per age"}
+LINES = {
+    "regress lines": lambda data: tt.regress(data, entity="player", stats=STATS, method="buhlmann"),
+    "project lines": lambda data: tt.project(
+        data, entity="player", time="date", stats=STATS, params=dict.fromkeys(STATS, HELD), playing_time="tried"
+    ),
+}
 # For a parameter of this name that has no default. `data` and `path` are given apart.
 ARGUMENTS = {"line": 2.5, "expression": "2*b", "name": "b", "key": "Player 2", "reliability": 0.7, "trials": [10, 20]}
 OPTIONS = {
@@ -38,7 +45,7 @@ OPTIONS = {
 }
 SUFFIXES = {"save": ".json", "report": ".html", "to_excel": ".xlsx"}
 # What other layers call, with Polars. Every other table must come back as the caller's kind.
-INNER = {"current_first", "row_of", "estimates", "past_estimates", "mixture", "places_in"}
+INNER = {"current_first", "row_of", "estimates", "past_estimates", "mixture", "places_in", "titles"}
 
 
 def public(result):
@@ -54,7 +61,7 @@ def required(method, **more):
 
 
 def answers(verb, data, folder):
-    result, found = VERBS[verb](data), {}
+    result, found = (VERBS | LINES)[verb](data), {}
     for name in public(result):
         found[name] = value = getattr(result, name)
         if not inspect.ismethod(value):
@@ -62,7 +69,8 @@ def answers(verb, data, folder):
         if name == "anova":  # which only a formula has
             value = tt.fit("made ~ position", data).anova
         path = folder / f"{verb}{SUFFIXES.get(name)}"
-        found[name] = value(**required(value, data=data, path=path) | OPTIONS.get(name, {}))
+        outcome = {"outcome": "b"} if verb in LINES and name in ("odds", "price") else {}
+        found[name] = value(**required(value, data=data, path=path) | OPTIONS.get(name, {}) | outcome)
     pyplot.close("all")
     assert all((folder / f"{verb}{suffix}").exists() for suffix in SUFFIXES.values())
     assert "is left out" not in (folder / f"{verb}.html").read_text("utf-8")

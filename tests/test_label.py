@@ -67,3 +67,13 @@ def test_a_backtest_names_its_predictions(lines):
 def test_a_label_cannot_take_a_name_that_the_result_uses(lines):
     with pytest.raises(tt.Error, match="column of its own called talent"):
         tt.regress(lines.rename({"name": "talent"}), **COUNTED, label="talent")
+
+
+def test_a_name_given_for_an_id_is_refused_with_the_id(lines):
+    coded = lines.with_columns(id=pl.format("p{}", "id"))
+    rows = {"id": ["jose ramirez"], "season": [2023], "ab": [100], "h": [30]}
+    p, r = tt.project(coded, **COUNTED, time="season", label="name"), tt.regress(coded, **COUNTED, label="name")
+    for ask in (p.predict, p.update, r.predict, r.simulate):
+        with pytest.raises(tt.Error, match="the name of 'p103'"):
+            ask(rows)
+    assert len(p.predict(rows | {"name": ["Another"]})) == len(p.predict(rows | {"id": ["p999"]})) == 1

@@ -42,6 +42,11 @@ def test_every_method_of_every_result(kind, verb, folder, monkeypatch):
     every_method.check(verb, *KINDS[kind], folder, monkeypatch)
 
 
+@pytest.mark.parametrize("verb", every_method.LINES)
+def test_every_method_of_a_stat_line(verb, folder, monkeypatch):
+    every_method.check(verb, *KINDS["pandas"], folder, monkeypatch)
+
+
 def projected(data, **options):
     return tt.project(data, **THREES, **HELD, time="date", **options)
 

@@ -8,7 +8,7 @@ from pytest import approx
 
 import truetalent as tt
 from truetalent.cli import main
-from truetalent.projection.lines import fitting
+from truetalent.projection.lines import fitting, ridge, widths
 
 from .leagues import OPTIONS, ROLES, STATS, before, coming, projected, seasons
 
@@ -175,3 +175,23 @@ def test_in_game_logs_a_move_in_form_is_not_taken_for_shared_luck():
     games = {"id": who, "day": day, "twos": twos, "shots": twos + threes, "assists": assists, "minutes": 30 + 0 * who}
     p = tt.project(games, entity="id", time="day", stats={s: f"{s} per minutes" for s in ("twos", "shots", "assists")})
     assert p.correlations["luck"].to_list() == approx([np.sqrt(5 / 7), 0, 0], abs=0.07)
+
+
+def test_wild_small_samples_do_not_reverse_a_correlation_of_talent():
+    rng = np.random.default_rng(0)
+    luck = 1 / rng.uniform(0.01, 0.5, 8000)
+    talents, lucks = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], (2, 8000)).transpose(0, 2, 1)
+    misses = talents + lucks * np.sqrt(luck * np.where(luck > 15, 2.0, 0.7))
+    both = [widths.Misses(miss, luck, np.ones(8000)) for miss in misses]
+    of_talent, of_luck = widths.correlations(both, np.ones(8000), np.zeros((2, 0)))
+    assert (of_talent[0, 1], of_luck[0, 1]) == approx((0.6, 0.6), abs=0.15)
+
+
+def test_a_correction_that_passes_on_few_cases_is_mostly_held_back(monkeypatch):
+    def moves():
+        p = tt.project(seasons().filter(C("id") < 100), entity="id", time="year", stats=STATS)
+        return np.abs(p.run.corrections["sb"].coefficients).sum()
+
+    held_back = moves()
+    monkeypatch.setattr(ridge, "_HALF_TRUSTED", 0)
+    assert 0 < held_back < 0.5 * moves()

@@ -21,12 +21,11 @@ class LineBacktest(Result):
     @classmethod
     def of(cls, tests: dict[str, Backtest], call: dict[str, Any]) -> "LineBacktest":
         """A note that only some statistics have says which."""
-        notes = [
-            note if all(note in other.notes for other in tests.values()) else f"{stat}: {note}"
-            for stat, test in tests.items()
-            for note in test.notes
-        ]
-        return cls(tests=tests, notes=list(dict.fromkeys(notes)), call=call, frame_kind=tests[min(tests)].frame_kind)
+        notes = []
+        for note in dict.fromkeys(note for test in tests.values() for note in test.notes):
+            stats = [stat for stat, test in tests.items() if note in test.notes]
+            notes.append(note if len(stats) == len(tests) else f"{', '.join(stats)}: {note}")
+        return cls(tests=tests, notes=notes, call=call, frame_kind=tests[min(tests)].frame_kind)
 
     def __getitem__(self, stat: str) -> Backtest:
         if stat not in self.tests:

@@ -52,10 +52,27 @@ class EntityNames:
     ) -> "EntityNames":
         """With the labels of further rows, whose entities are `keys`, if those rows have any."""
         if self.label is None or not can_parse(source, self.label):
-            return NO_NAMES if numbered else self  # another table's row numbers say nothing of these
+            if numbered:
+                return NO_NAMES  # another table's row numbers say nothing of these
+            self._refuse_labels_as_keys(keys)
+            return self
         new = _latest(source, self.label, keys.select(self._keys), where, time, numbered)
         old = self.table.filter(match_rows(self.table, new.select(self._keys)) < 0) if len(new) else self.table
         return replace(self, table=new if numbered else pl.concat([old, new], how="vertical_relaxed"))
+
+    def _refuse_labels_as_keys(self, keys: pl.DataFrame) -> None:
+        """A name in the column of ids would otherwise be answered for as a newcomer."""
+        if self.label is None or self.table[self.label].dtype.is_numeric():
+            return
+        for column in (keys[name] for name in self._keys if not keys[name].dtype.is_numeric()):
+            given = column.drop_nulls().unique(maintain_order=True)
+            new = given.filter(match_labels(given, self.table[column.name].unique()) < 0)
+            if len(named := new.filter(match_labels(new, self.table[self.label].unique()) >= 0)):
+                own = listed(map(repr, self.keys_called(named[0])[column.name].unique(maintain_order=True)), "or")
+                raise DataError(
+                    f"{column.name} has {named[0]!r}, which is the {self.label} of {own}. Give that {column.name}; "
+                    f"or if this is a newcomer, add a column {self.label}."
+                )
 
     @property
     def columns(self) -> list[str]:

@@ -23,6 +23,7 @@ _LONGEST_STEP = 2.0  # on a logit or log scale, in any row, since Newton's metho
 _STALE = 0.15  # the rms move in the link after which the weights' cross products are worked out again
 _SETTLED = 0.02  # of talent's sd: an rms step after which the next would change nothing
 _FOLDS = 5
+_HALF_TRUSTED = 300  # cases: among fewer, a slope that passes by chance would do great harm
 _INTERCEPT_MEMORY = 2.0  # periods: the half-life with which their intercepts give the coming one
 
 
@@ -138,7 +139,8 @@ def _trust(
 ) -> float:
     """The slope of the response on its cross-validated predictions, less its standard error, between 0 and 1.
 
-    Each fold learns its penalties afresh. Folds are of periods where there are enough, and otherwise of entities.
+    It is then discounted for the fewness of the cases. Each fold learns its penalties afresh. Folds are of periods
+    where there are enough, and otherwise of entities.
     """
     periods = np.unique(cases.period, return_inverse=True)[1]
     fold = (periods if periods.max() + 1 >= _FOLDS else cases.entity) % _FOLDS
@@ -152,4 +154,5 @@ def _trust(
         return 0.0
     slope = predicted @ response / size
     error = max(np.linalg.norm(predicted * (response - slope * predicted)) / size, np.sqrt(noise / size))
-    return float(np.clip(slope - error, 0, 1))
+    count = np.count_nonzero(cases.share)
+    return float(np.clip(slope - error, 0, 1) * count / (count + _HALF_TRUSTED))
