@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_LONGEST_NAME = 100  # characters that are shown of a choice: a damaged header may hold a whole file
+
 
 class Error(ValueError):
     """Anything that the user can put right."""
@@ -51,7 +53,8 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
         return f"There is no {what} {name!r}. Did you mean {listed(map(repr, close), 'or')}?"
     if not choices:
         return f"There is no {what} {name!r}, nor any other."
-    return f"There is no {what} {name!r}. Choose from {listed(choices, 'or', most=30)}."
+    shown = (text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..." for text in map(str, choices))
+    return f"There is no {what} {name!r}. Choose from {listed(shown, 'or', most=30)}."
 
 
 def check_level(level: float) -> None:

@@ -1,4 +1,5 @@
 import datetime as dt
+import itertools
 import json
 import subprocess
 import sys
@@ -193,6 +194,22 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, at, cut, added):
     except tt.FileError:
         return
     assert to_saved(loaded) == to_saved(tt.load(FILES / "fit_drift.json"))
+
+
+@pytest.mark.parametrize("name", ["fit_drift", "projection_gaps", "regression_trend", "posterior_effects"])
+def test_a_field_of_any_other_shape_is_refused_or_loads(tmp_path, name):
+    """With a checksum to match, as a program that rewrites files might leave."""
+    file = json.loads((FILES / f"{name}.json").read_bytes())
+    for field, wrong in itertools.product(file["result"], (0, [[]])):
+        result = file["result"] | {field: wrong}
+        checksum = zlib.crc32(msgspec.msgpack.encode([file["kind"], result]))
+        (path := tmp_path / f"{field}{wrong}.json").write_text(
+            json.dumps(file | {"result": result, "checksum": checksum})
+        )
+        try:
+            assert isinstance(tt.load(path).notes, list)
+        except tt.FileError as error:
+            assert "damaged or was edited" in str(error)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -345,3 +345,19 @@ def test_what_fuzzing_found(tmp_path, padding, head, row, options, outcome):
             tt.regress(path, **options)
     else:
         assert sum(row["successes"] for row in tt.regress(path, **options).table.to_dicts()) == outcome
+
+
+def test_a_date_that_cannot_be_printed_harms_nothing_until_it_is_used():
+    table = pl.read_csv(CSV.encode()).with_columns(
+        until=pl.Series([2**31 - 1, 0, 1]).cast(pl.Date), seen=pl.Series([-(2**62), 0, 1]).cast(pl.Datetime("ms"))
+    )
+    assert len(tt.regress(table, entity="name", successes="h", trials="ab", method="tango").table) == 3
+    for column, year in (("until", "9999 or later"), ("seen", "1 or earlier")):
+        with pytest.raises(tt.DataError, match=year):
+            tt.project(table, entity="name", successes="h", trials="ab", time=column)
+
+
+def test_a_header_that_holds_a_whole_file_is_cut_short_in_messages(tmp_path):
+    with pytest.raises(tt.DataError, match="no column") as refusal:
+        read(saved(tmp_path, CSV.replace("ab", "x" * 70_000)))
+    assert len(str(refusal.value)) < 300

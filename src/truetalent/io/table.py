@@ -21,6 +21,8 @@ ROW = "\0row"  # the user's row number, beside their own columns
 _SAMPLE = 1000  # rows that are enough to tell what a column holds
 _MARK_ROWS = 200  # of every column, which show the decimal mark
 _BATCH = 2_000_000  # rows that are held before they are added up
+_FARTHEST_DAY = 4_000_000  # from 1970, which either way is outside the years 1 to 9999
+_TICKS_A_DAY = {"day": 1, "ms": 86_400_000, "us": 86_400_000_000}
 _WORDY = 0.2  # of a column's distinct cells, the share of words past which they are not slips among numbers
 
 
@@ -38,7 +40,7 @@ class Table:
 
     def __post_init__(self) -> None:
         self.as_given = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
-        self.column = cache(lambda name: _by_the_clock(self.as_given(name)))
+        self.column = cache(lambda name: _by_the_clock(_within_calendar(self.as_given(name))))
         self.numbers: Callable[[str], ParsedColumn] = cache(
             lambda name: read_cells(
                 self.column(name), lambda: self.mark, partial(coded, beside=self.names, literal=self.literal)
@@ -151,6 +153,14 @@ class Lazy:
     @cached_property
     def _head(self) -> Table:
         return self.collected(self.scan(()).head(_SAMPLE))
+
+
+def _within_calendar(column: pl.Series) -> pl.Series:
+    """Polars cannot print a date as far off as a database's 'infinity'. Any use still refuses it, brought nearer."""
+    if column.dtype not in (pl.Date, pl.Datetime) or (unit := getattr(column.dtype, "time_unit", "day")) == "ns":
+        return column
+    ticks, far = column.to_physical(), _FARTHEST_DAY * _TICKS_A_DAY[unit]
+    return column if ticks.is_between(-far, far).all() else ticks.clip(-far, far).cast(column.dtype)
 
 
 def _by_the_clock(column: pl.Series) -> pl.Series:

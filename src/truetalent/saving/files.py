@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import polars as pl
+from polars.exceptions import PolarsError
 
 from truetalent.errors import FileError
 from truetalent.io.writing import atomically
@@ -19,6 +19,8 @@ from truetalent.version import __version__
 
 MAX_BYTES = 2_000_000_000
 _KINDS = {struct: kind for kind, struct in KINDS.items()}
+# What a file of the wrong shape raises. Migrations meet it before the schema has checked it.
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, PolarsError)
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
@@ -70,7 +72,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     try:
         return from_saved(_checked(msgspec.convert(tree, Envelope)))
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
+    except _MALFORMED as error:
         raise FileError(_damaged(path, error)) from None
 
 
