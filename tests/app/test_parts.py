@@ -5,6 +5,7 @@ import re
 import shlex
 
 import openpyxl
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ import truetalent as tt
 from app.tables import seasons
 from truetalent.app.curves import ATTEMPTS, Shape, as_tried, attempts
 from truetalent.app.parts import perform
+from truetalent.app.profiles import profile_of
 from truetalent.app.tasks import Answer, Failure, Task
 from truetalent.app.uploads import Upload
 from truetalent.cli import main
@@ -156,3 +158,9 @@ def test_the_latest_attempts_are_kept():
     kept = attempts({"tried": as_tried(shapes), "knots": "1"})
     assert (len(kept), kept[-3:]) == (ATTEMPTS, [Shape(), Shape(2, True), Shape(1)])
     assert kept[-4].model == shapes[8].model.strip()
+
+
+def test_a_date_beyond_the_calendar_is_shown_as_such():
+    table = pl.DataFrame({"made": [1, 2, 3, 4], "until": pl.Series([2**31 - 1, 3_000_000, 0, None]).cast(pl.Date)})
+    shown = [row[1] for row in profile_of(open_source(table)).first_rows]
+    assert shown[:3] == ["out of range", "out of range", "1970-01-01"]

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+import zipfile
 
 import polars as pl
 import pytest
@@ -314,6 +315,24 @@ def test_a_stray_cell_in_a_far_corner_is_refused_at_once(tmp_path):
         sheet.write("A1", "name")
         sheet.write("XFD20000", 1)
     with pytest.raises(tt.FileError, match="stray cell"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'<c r="C4"', b'<c r="ZZZZZZZZ1"', "stray cell"),
+        (b'<c r="C4"', b'<c s="0" r="xfd1048576"', "stray cell"),
+        (b'<row r="4" spans="1:3"><c r="A4"', b'<row r="1000000000"><c', "stray cell"),
+        (b'uniqueCount="6"', b'uniqueCount="4000000000"', "claims to hold"),
+    ],
+)
+def test_a_workbook_that_misstates_its_size_is_refused(tmp_path, old, new, message):
+    good = zipfile.ZipFile(io.BytesIO(workbook(one=[("name", "h", "ab"), *ROWS])))
+    with zipfile.ZipFile(path := tmp_path / "t.xlsx", "w") as edited:
+        for part in good.namelist():
+            edited.writestr(part, good.read(part).replace(old, new))
+    with pytest.raises(tt.FileError, match=message):
         read(path)
 
 

@@ -7,8 +7,10 @@ from truetalent.app.tasks import Profile, Values
 from truetalent.app.words import plain
 from truetalent.display.wording import label, shortened
 from truetalent.errors import DataError
+from truetalent.io.cells.dates import END_DAY, FIRST_DAY, days, is_date
 from truetalent.io.readers.source import Source
 from truetalent.io.suggesting.survey import Survey
+from truetalent.io.table import Table
 
 _FIRST_ROWS = 8
 _CELL_LETTERS = 40
@@ -22,7 +24,7 @@ def profile_of(source: Source) -> Profile:
         raise DataError("That has headings, but no rows under them. Bring the whole table.")
     suggested = (survey.regress(), survey.project(), survey.rate())
     talent, history, matches = ([as_values(keywords) for keywords in found] for found in suggested)
-    first = [table.as_given(name).head(_FIRST_ROWS).to_list() for name in source.names]
+    first = [_first_cells(table, name) for name in source.names]
     return Profile(
         rows=len(table.rows),
         columns=source.names,
@@ -40,6 +42,14 @@ def profile_of(source: Source) -> Profile:
         },
         times=[*survey.times, *survey.seasons],
     )
+
+
+def _first_cells(table: Table, name: str) -> list[object]:
+    cells = table.as_given(name).head(_FIRST_ROWS)
+    if not is_date(cells):
+        return cells.to_list()
+    within = days(table.column(name).head(_FIRST_ROWS)).is_between(FIRST_DAY, END_DAY, "left").fill_null(True)
+    return [cells[i] if known else "out of range" for i, known in enumerate(within)]
 
 
 def _blanks(column: pl.Series) -> int:

@@ -18,7 +18,9 @@ from truetalent.io.table import Table, reason
 MAX_SHEET_CELLS = 50_000_000
 
 _CORNER = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]{1,9})([0-9]{1,12})"')
-_FILLED = re.compile(rb'c r="([A-Z]{1,9})([0-9]{1,12})"[^>/]*>')
+_FILLED = re.compile(rb' r="([A-Za-z]{1,20})([0-9]{1,20})"[^>/]*>')
+_BARE_ROW = re.compile(rb' r="([0-9]{1,20})"[^>/]*><(?:\w+:)?c(?![^>]* r=)')  # whose cells do not say where they are
+_STRINGS = re.compile(rb'uniqueCount="([0-9]{1,20})"')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 _EARLY_DATE = r"^(1899|190[0-9])-[0-9]{2}-[0-9]{2} "  # how the library writes a duration of up to ten years
 _UNZIPPING = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OverflowError, OSError)
@@ -75,9 +77,10 @@ def _surveyed(raw: bytes, name: str) -> dict[str, list[_Merge]]:
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise FileError(f"{name} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save its table as CSV.")
         for part in archive.namelist():
+            if "sharedstrings" in part.lower():
+                _check_strings(archive, part, name)
             xml = archive.read(part) if "worksheets/" in part else b""
-            declared = _CORNER.findall(xml[:5000])  # quick to find, but it counts cells that are only formatted
-            if (not declared or _area(declared) > MAX_SHEET_CELLS) and _area(_FILLED.findall(xml)) > MAX_SHEET_CELLS:
+            if _may_be_vast(xml) and _area(_filled(xml)) > MAX_SHEET_CELLS:
                 raise FileError(
                     f"A sheet of {name} spans more than {MAX_SHEET_CELLS:,} cells. "
                     "Delete any stray cell far below or beside the table, or save it as CSV."
@@ -88,6 +91,27 @@ def _surveyed(raw: bytes, name: str) -> dict[str, list[_Merge]]:
         if merges:
             return {title: merges.get(part, []) for title, part in _parts(archive).items()}
     return {}
+
+
+def _check_strings(archive: zipfile.ZipFile, part: str, name: str) -> None:
+    """The library makes room for as many texts as the file claims to have."""
+    with archive.open(part) as stream:
+        claimed = _STRINGS.search(stream.read(5000))
+    if claimed and int(claimed[1]) > MAX_SHEET_CELLS:
+        raise _damaged(name, ValueError(f"it claims to hold {int(claimed[1]):,} texts"))
+
+
+def _filled(xml: bytes) -> list[tuple[bytes, bytes]]:
+    return [*_FILLED.findall(xml), *((b"A", row) for row in _BARE_ROW.findall(xml))]
+
+
+def _may_be_vast(xml: bytes) -> bool:
+    """A quick look. The declared size counts cells that are only formatted, and some programs leave it too small."""
+    if not (declared := _CORNER.search(xml[:5000])):
+        return True
+    letters, digits = map(len, declared.groups())
+    longer = rb' r="(?:[A-Za-z]{%d}|[A-Za-z]*[0-9]{%d})' % (letters + 1, digits + 1)
+    return _area([(b"Z" * letters, b"9" * digits)]) > MAX_SHEET_CELLS or bool(re.search(longer, xml))
 
 
 def _parts(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -104,7 +128,7 @@ def _place(letters: bytes) -> int:
 
 def _area(cells: list[tuple[bytes, bytes]]) -> int:
     """The cells in the rectangle from A1 that holds all these, each given as its letters and its number."""
-    letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
+    letters = max((column.upper() for column, _ in cells), key=lambda column: (len(column), column), default=b"")
     return (_place(letters) + 1) * max((int(row) for _, row in cells), default=0)
 
 
