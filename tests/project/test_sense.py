@@ -273,3 +273,11 @@ def test_simulated_entities_share_the_error_in_the_leagues_level():
     p = tt.project({"e": e, "t": t, "y": y, "n": np.full(3000, 100)}, **PLAIN, **RATES)
     draws = p.simulate({"e": np.arange(100), "n": np.full(100, 100)}, draws=400)["successes"].to_numpy()
     assert draws.reshape(400, 100).sum(axis=1).std() > 2 * np.sqrt(100 * 100 * 0.25)
+
+
+def test_a_small_amount_stays_positive_when_the_league_falls():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(60 * 7), 7)
+    mean = np.geomspace(0.02, 5, 60)[entity] * np.where(year == 6, 0.5, 1)
+    losses = {"class": entity, "year": 2010 + year, "ratio": rng.gamma(8, mean / 8), "payroll": np.full(len(year), 100)}
+    table = tt.project(losses, entity="class", time="year", value="ratio", weight="payroll").table
+    assert (table["low"] > 0).all() and table["talent"].is_between(table["low"], table["high"]).all()

@@ -124,6 +124,13 @@ def amount_factor(params: Mapping[str, float], talent: Floats) -> Floats:
     return np.maximum(talent / params["amount_scale"], _LEAST_AMOUNT) ** (2 * params["amount_power"])
 
 
+def kept_positive(estimates: TalentEstimates, params: Mapping[str, float]) -> TalentEstimates:
+    """An amount moves with the league on the plain scale, which could carry a small one below 0."""
+    if not params.get("amount_power"):
+        return estimates
+    return estimates._replace(talent=np.maximum(estimates.talent, _LEAST_AMOUNT * params["amount_scale"]))
+
+
 def _missed_on_plain_scale(talent: Floats, estimates: TalentEstimates) -> Floats:
     """How far an amount lies above the geometric mean of its record and the league, as a small one does."""
     weight, league = estimates.reliability, np.maximum(estimates.league, _LEAST_AMOUNT * talent)

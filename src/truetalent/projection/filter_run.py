@@ -9,7 +9,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.projection.calendar import Calendar
-from truetalent.projection.calibration import talent_mixture
+from truetalent.projection.calibration import kept_positive, talent_mixture
 from truetalent.projection.drift import LatentTalent
 from truetalent.projection.filtering import ESTIMATES, Filter, FormulaEvaluator, Recursion, TalentEstimates
 from truetalent.projection.formulas import parse_formulas
@@ -75,11 +75,12 @@ class FilterRun:
 
     def history(self) -> TalentEstimates:
         """For every row of the panel, played or not."""
-        return self.state[0] if self.absorbed.all() else self._initial_filter.read(self.panel.rows)
+        estimates = self.state[0] if self.absorbed.all() else self._initial_filter.read(self.panel.rows)
+        return kept_positive(estimates, self.params)
 
     def read(self, rows: PanelRows) -> TalentEstimates:
         """For rows with no result, each from the absorbed rows before its own time."""
-        return TalentEstimates(*self.evaluated(rows, ESTIMATES).values())
+        return kept_positive(TalentEstimates(*self.evaluated(rows, ESTIMATES).values()), self.params)
 
     def evaluated(self, rows: PanelRows, names: Iterable[str]) -> dict[str, Floats]:
         """Any formulas, for rows with no result."""
