@@ -68,3 +68,12 @@ def test_a_trend_with_size_keeps_the_rival_luck():
     y, n, _ = totals("money", 0)
     fitted = regressed((y * n**0.5).round(), n)
     assert fitted.priors[0].trend and len({own.dispersion[0].round() for own in fitted.priors[0].readings}) > 2
+
+
+def test_the_highest_count_of_all_is_not_likely_to_be_lowest():
+    rng = np.random.default_rng(0)
+    n, rates = np.append(rng.integers(5, 60, 50), [1, 6, 30]), np.append(rng.gamma(60, 1 / 60, 50), [12, 3, 3])
+    fitted = regressed(rng.poisson(rates * n), n, lower_is_better=True)
+    odd, place = (table.sort("row").row(50, named=True) for table in (fitted.table, fitted.ranks()))
+    assert odd["talent"] == approx(odd["prior"] + odd["reliability"] * (odd["observed"] - odd["prior"]))
+    assert odd["low"] > 0.25 * odd["talent"] and odd["high"] > 2 * odd["talent"] and place["chance_best"] < 0.05

@@ -16,6 +16,7 @@ from truetalent.shrinkage.link_normal import link_normal_posterior
 from truetalent.shrinkage.luck import RowLuck, Scatter
 from truetalent.shrinkage.mixture import INFINITE_SIZE, ConjugateMixture, SharedDoubt
 from truetalent.shrinkage.predictive import favoured
+from truetalent.shrinkage.rivals import allowing_for
 
 _BLOCK = 12_000  # entities times components, which keeps a block's arrays in cache
 _LINK_NORMAL_COST = 8  # how many times larger such a component's arrays are, with their nodes and slices
@@ -162,12 +163,10 @@ class Population:
         return self.posterior(replace(records, y=nothing, n=nothing, playing=records.playing_time))
 
     def posterior(self, records: Records) -> ConjugateMixture:
-        """Each entity's talent given its record, as wide as its mean squared error under the worst of `readings`."""
+        """Each entity's talent given its record, widened for the rival `readings`."""
         talent = self._posterior(records)
         if self.readings:
-            rivals = [reading.posterior(records) for reading in self.readings]
-            worst = np.max([rival.sd**2 + (rival.mean - talent.mean) ** 2 for rival in rivals], axis=0)
-            talent = talent.widened(np.maximum(worst - talent.sd**2, 0)[:, None])
+            talent = allowing_for(talent, [reading.posterior(records) for reading in self.readings])
         return talent if records.doubt is None else self._with_doubt(talent, records.doubt)
 
     def _with_doubt(self, talent: ConjugateMixture, doubt: Floats) -> ConjugateMixture:
