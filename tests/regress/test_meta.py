@@ -132,3 +132,16 @@ def test_a_projection_has_the_same_note():
     rows = np.arange(240)
     table = {"who": rows % 24, "year": rows // 24, "ward": rows % 5, "y": np.random.default_rng(3).normal(size=240)}
     assert "give factor(ward)" in " ".join(tt.project(table, entity="who", time="year", value="y", adjust="ward").notes)
+
+
+@pytest.mark.parametrize("swing", [0, 0.2])
+def test_rows_that_differ_beyond_their_errors_count_for_less(swing):
+    rng = np.random.default_rng(0)
+    truth, study, se = rng.normal(0, 0.25, 100), np.repeat(np.arange(100), 4), rng.uniform(0.03, 0.3, 400)
+    rows = {"study": study, "y": rng.normal(truth[study], np.hypot(se, swing)), "se": se}
+    fitted = tt.regress(rows, entity="study", value="y", se="se")
+    table = fitted.table.sort("study")
+    assert fitted.swing == pytest.approx(swing, abs=0.03)
+    assert np.mean((table["low"].to_numpy() < truth) & (truth < table["high"].to_numpy())) > 0.88
+    low, high = (np.sqrt(fitted.noise / end) for end in fitted.ballast_interval[::-1])
+    assert low < 0.25 < high and f"{high:.3g})" in str(fitted)

@@ -93,6 +93,16 @@ def estimate_luck(family: ConjugateFamily, scatter: Scatter) -> tuple[float, Row
     return dispersion, RowLuck(swing, scatter.usual_row, power, clump) if swing or clump > 1 else None
 
 
+def swing_beyond_errors(family: ConjugateFamily, scatter: Scatter) -> RowLuck | None:
+    """Of values that come with standard errors, where an entity's rows clearly differ by more than those allow."""
+    if not (several := scatter.rows > 1).any():
+        return None
+    scatter = Scatter(*(x[several] for x in scatter))
+    (_, swing), scores = _Squares(family, scatter, 2.0).fit([1, 0], [1], 1)
+    swing = float(swing) * soft_threshold(scores[1], _CLEAR)
+    return RowLuck(swing, scatter.usual_row) if swing > 0 else None
+
+
 def _power(family: ConjugateFamily, scatter: Scatter) -> float:
     """Between a beta-binomial's 1 and a logit-normal's 2, as the quasi-likelihood favours each."""
     one, two = (_Squares(family, scatter, power).loglik() for power in (1.0, 2.0))

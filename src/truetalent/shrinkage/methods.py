@@ -12,7 +12,7 @@ from truetalent.notes import without
 from truetalent.shrinkage import likelihood, moments
 from truetalent.shrinkage.amounts import luck_of_amounts, on_log_scale, single_amounts
 from truetalent.shrinkage.league import League, PriorFit
-from truetalent.shrinkage.luck import estimate_luck
+from truetalent.shrinkage.luck import estimate_luck, swing_beyond_errors
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.npmle import npmle, rival_shape
 from truetalent.shrinkage.playing_time import with_playing_time
@@ -149,9 +149,10 @@ def _prepared(records: Records, method: str, ballast: float | None, trend: bool)
 def _with_luck(league: League, played: Records, discount: bool) -> League:
     """A record is discounted for the swing at its centre, since a weight that followed its own luck would be biased."""
     family, scatter = league.family, played.scatter
-    if scatter is None or played.known_variance:
+    if scatter is None:
         return league
-    if not family.counts and discount and (played.centre is None or played.centre.min() > 0):
+    measured = family.counts or played.known_variance  # luck has a size of its own, before any rows show it
+    if not measured and discount and (played.centre is None or played.centre.min() > 0):
         if league.dispersion:
             amounts = luck_of_amounts(scatter)
             if amounts and are_sparse(scatter):
@@ -163,7 +164,10 @@ def _with_luck(league: League, played: Records, discount: bool) -> League:
             return replace(logs, notes=(*league.notes, _AMOUNTS))
     if not league.dispersion:
         return league
-    dispersion, row_luck = estimate_luck(family, scatter)
+    if played.known_variance:
+        dispersion, row_luck = 1.0, swing_beyond_errors(family, scatter)
+    else:
+        dispersion, row_luck = estimate_luck(family, scatter)
     if not row_luck and (dispersion == 1 or not family.counts):
         unmeasured = family.counts and not family.bounded and (scatter.rows - 1).sum() < _FEW_REPEATS
         if discount and unmeasured and (spread := spread_of_counts(league)):
@@ -177,6 +181,8 @@ def _with_luck(league: League, played: Records, discount: bool) -> League:
     if family.counts:
         luck = played.luck.replace("p", "P")
         note = f"An entity's rows vary {dispersion * typical:.1f} times as much as {luck} luck allows. {note}"
+    elif played.known_variance:
+        note = f"An entity's rows vary {typical:.1f} times as much as their standard errors allow. {note}"
     league = replace(league, dispersion=dispersion, row_luck=row_luck, notes=(*league.notes, note))
     if not discount:
         return league

@@ -28,7 +28,7 @@ def mean_in_words(fitted: Regression, rate: w.Format) -> str:
 def spread_in_words(fitted: Regression, rate: w.Format) -> list[str]:
     """For records with standard errors."""
     found, level = fitted.heterogeneity, w.width(fitted.level)
-    low, high = (w.figure(1 / math.sqrt(end) if end else math.inf) for end in fitted.ballast_interval[::-1])
+    low, high = (w.figure(math.sqrt(fitted.noise / end) if end else math.inf) for end in fitted.ballast_interval[::-1])
     about = " about the centre" if fitted.centre != "mean" else ""
     doubt = "" if fitted.call.get("ballast") is not None else f" ({level}: {low} to {high})"
     sentences = [f"True values have an sd{about} of {w.figure(fitted.talent_sd)}{doubt}."]
