@@ -48,7 +48,7 @@ def test_tails_allow_for_the_spread_of_attempts(verb, tmp_path):
 def test_minutes_are_expected_until_they_have_been_played(verb):
     result, row = VERBS[verb](POINTS), {"who": [30], "minutes": [25.5]}
     wide = stats.poisson.sf(35.5, np.maximum(stats.norm.ppf(np.linspace(0.001, 0.999, 999), 25.5, 5), 0)).mean()
-    assert result.odds(row, 35.5)["over"][0] == approx(wide, abs=0.015)
+    assert result.odds(row, 35.5, expected=None if verb == "project" else True)["over"][0] == approx(wide, abs=0.015)
     known = result.odds(row, 35.5, expected=False)["over"][0]
     assert known == result.odds(row | {"points": [20]}, 35.5)["over"][0] == approx(stats.poisson.sf(35, 25.5), abs=0.01)
 
@@ -70,6 +70,18 @@ def test_a_small_entity_keeps_its_own_scale_among_large_ones(time):
     small = (tt.project if time else tt.regress)(book, entity="who", count="claims", exposure="years", **time)[0]
     assert small.usual_trials == approx(10, rel=0.2)
     assert small.odds(line=3.5).over == approx(small.odds(10, line=3.5).over, abs=0.01)
+
+
+@pytest.mark.parametrize("time", [{}, {"time": "year"}, {"time": "month"}])
+def test_an_insurers_fractional_exposure_is_known(time):
+    book = GAMES.filter(pl.col("day") < 20).with_columns(
+        year=2000 + pl.col("day"), month=pl.date(2020 + pl.col("day") // 12, pl.col("day") % 12 + 1, 1)
+    )
+    result = (tt.project if time else tt.regress)(book, entity="who", **POINTS, **time)
+    row, one = {"who": [30], "minutes": [25.5]}, result[30]
+    assert result.odds(row, 35.5).equals(result.odds(row, 35.5, expected=False))
+    assert one.odds(25.5, line=35.5) == one.odds(25.5, line=35.5, expected=False)
+    assert one.odds(25.5, line=35.5).over < one.odds(25.5, line=35.5, expected=True).over
 
 
 def test_without_a_history_attempts_are_poisson_and_exposure_is_as_given():

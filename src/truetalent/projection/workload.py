@@ -11,7 +11,7 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import run_starts
-from truetalent.projection.panel import PanelRows
+from truetalent.projection.panel import PanelRows, look_like_years
 from truetalent.shrinkage.trials import NO_WORKLOAD, Workload, bands_of, busiest_row, coupling_of, dispersion_curve
 
 _HALF_LIVES = (0.5, 1, 2, 3, 5, 8, 16, 64)  # in rows
@@ -19,6 +19,8 @@ _BALLASTS = (1e-12, 0.1, 0.3, 1.0)  # rows like a newcomer's, that are added to 
 _STAGES = (1, 2, 4, 10)  # rows so far, or so far in the season, at which the errors are measured afresh
 _STAGE_BALLAST = 20  # rows with the usual error, that are added to each stage's
 _ENOUGH = 40_000  # rows, to choose the half-life on
+_GAME_GAP = 14  # days or rounds between an entity's rows, up to which they may be games; months are further apart
+_GAME_ROWS = 15  # that the longest log of games has at least; a few numbered periods are not one
 _TINY = 1e-12
 
 
@@ -33,7 +35,7 @@ class WorkloadHistory:
         self._keys = self.entity.astype(np.int64) * (len(self._times) + 1) + rank
         self._before, self._in_season = _places(self.entity), _places(self.entity, self.season)
         self._later = np.flatnonzero(self._before > 0)  # the rows that could be foreseen
-        self.workload = self._fitted(n, y) if n[self._later].any() else NO_WORKLOAD
+        self.workload = self._fitted(n, y, time) if n[self._later].any() else NO_WORKLOAD
 
     def before(self, rows: PanelRows) -> Workload:
         """For coming rows, each from its entity's strictly earlier ones."""
@@ -69,7 +71,11 @@ class WorkloadHistory:
                 losses[half_life, ballast] = ((n[later] - mean[later - 1]) ** 2 / (n[later] + mean[later - 1])).sum()
         return min(losses, key=losses.__getitem__)
 
-    def _fitted(self, n: Floats, y: Floats) -> Workload:
+    def _are_games(self, time: Floats) -> bool:
+        gap = np.median(time[self._later] - time[self._later - 1])
+        return bool(gap <= _GAME_GAP and self._before.max() + 1 >= _GAME_ROWS) and not look_like_years(time)
+
+    def _fitted(self, n: Floats, y: Floats, time: Floats) -> Workload:
         """`usual` is by row, and is for the entity's next."""
         later, debuts = self._later, n[self._before == 0]
         actual, debut = n[later], float(debuts.mean()) + _TINY
@@ -80,7 +86,8 @@ class WorkloadHistory:
         usual = _recalibrated(smoothed, smoothed[later - 1][settled], actual[settled])
         forecast = usual[later - 1]
         surprise = actual - forecast
-        levels, dispersions = dispersion_curve(forecast[settled], surprise[settled] ** 2, 1.0, whole=not (n % 1).any())
+        whole = not (n % 1).any()
+        levels, dispersions = dispersion_curve(forecast[settled], surprise[settled] ** 2, 1.0, whole)
 
         league = y.sum() / n.sum()
         rate = ((self._faded(y, 4 * half_life) + league * usual) / (self._faded(n, 4 * half_life) + usual))[later - 1]
@@ -89,7 +96,9 @@ class WorkloadHistory:
         sums = (np.bincount(self.entity[later], x).astype(np.float64) for x in (excess, products * rate * surprise))
         usual, widening = np.append(usual, debuts.mean()), np.ones(len(n) + 1)
         most = min(float(n.max()), busiest_row(levels, dispersions))
-        workload = Workload(usual, widening, levels, dispersions, most, coupling_of(*sums))
+        workload = Workload(
+            usual, widening, levels, dispersions, most, coupling_of(*sums), whole or self._are_games(time)
+        )
 
         stage, size = np.digitize(self._in_season[later], _STAGES), len(_STAGES) + 1
         errors = np.bincount(stage, surprise**2 / (workload.variance_at(forecast) + _TINY), size)

@@ -129,7 +129,9 @@ class PredictsEntities(Predicts):
             expected &= ~self._played_rows(request)  # whose 27.5 minutes are a fact
         trials = ComingTrials.known(n)
         if self.family.counts and coming.workload and (expected | np.isnan(n)).any():
-            trials = coming.workload().coming(n, expected, whole=self.family.bounded)
+            workload, whole = coming.workload(), self.family.bounded
+            expected &= request.expected is not None or workload.marks_expected(whole)
+            trials = workload.coming(n, expected, whole)
         if coming.n is None and np.isnan(trials.mean).all():
             column = list(self._counted.given.values())[-1]
             raise DataError(f"{what} need each row's {self.family.columns[1]}. Add {column}, with what you expect.")

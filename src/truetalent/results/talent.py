@@ -284,8 +284,9 @@ class Talent(Result):
         n = np.array([np.nan if projected else self._size(*given)])
         if not self.family.counts:
             return ConjugatePredictive(self.mixture, n)
-        uncertain = n % 1 > 0 if expected is None else np.array([expected])
-        return predictive_for(self.mixture, (self.workload or NO_WORKLOAD).coming(n, uncertain, self.family.bounded))
+        workload, whole = self.workload or NO_WORKLOAD, self.family.bounded
+        uncertain = (n % 1 > 0) & workload.marks_expected(whole) if expected is None else np.array([expected])
+        return predictive_for(self.mixture, workload.coming(n, uncertain, whole))
 
 
 def _one(name: str, *given: float | None) -> float:

@@ -95,6 +95,7 @@ class Workload(Saved):
     dispersions: Array
     most: float
     coupling: float
+    foreseen: bool
 
 
 class Talent(Result):

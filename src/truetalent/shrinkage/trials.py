@@ -105,6 +105,7 @@ class Workload:
     dispersions: Floats  # the trials' variance over their mean, at each
     most: float  # that one row holds
     coupling: float  # the power of the trials that the rate follows
+    foreseen: bool  # whether a fraction marks an expectation, as it does not in an insurer's years of cover
 
     def take(self, entities: Ints) -> "Workload":
         """One that is below 0, or past the last, is a newcomer."""
@@ -113,6 +114,10 @@ class Workload:
 
     def variance_at(self, mean: Floats) -> Floats:
         return mean * np.interp(mean, self.levels, self.dispersions)
+
+    def marks_expected(self, whole: bool) -> bool:
+        """Whether a fraction shows that trials are only expected, where the user has not said."""
+        return whole or self.foreseen
 
     def coming(self, n: Floats, expected: Bools, whole: bool) -> ComingTrials:
         """For a row of each entity. Its `n` are known, or `expected`, or NaN and so projected.
@@ -130,7 +135,7 @@ class Workload:
         return ComingTrials(mean, np.where(sd > 1e-6 * mean, variance, 0), most, self.coupling)
 
 
-NO_WORKLOAD = Workload(np.full(1, np.nan), np.ones(1), np.zeros(1), np.zeros(1), 0.0, 0.0)
+NO_WORKLOAD = Workload(np.full(1, np.nan), np.ones(1), np.zeros(1), np.zeros(1), 0.0, 0.0, False)
 
 
 def bands_of(expected: Floats, rows: Any = 1.0) -> Ints:
@@ -185,12 +190,13 @@ def workload_of_totals(sums: Sums) -> Workload | None:
     means = n / np.maximum(rows, 1)
     mean, df, rate = means[several], rows[several] - 1, y[several] / n[several]
     within = np.maximum(squares - n * means, 0)[several]
-    levels, dispersions = dispersion_curve(mean, within, df, whole=not (n % 1).any())
+    whole = not (n % 1).any()
+    levels, dispersions = dispersion_curve(mean, within, df, whole)
     weight = 1 / (rate * mean + y.sum() / rows.sum() + _SMALLEST)
     coupling = coupling_of(weight * (products[several] - rate * squares[several]), weight * rate * within)
     most = busiest_row(levels, dispersions)
     # An entity with no trials in its rows may yet have some: Jeffreys's half of one.
     usual = np.append(np.where(n > 0, means, min(0.5, mean.min()) / np.maximum(rows, 1)), means.mean())
-    workload = Workload(usual, np.ones(len(usual)), levels, dispersions, most, coupling)
+    workload = Workload(usual, np.ones(len(usual)), levels, dispersions, most, coupling, whole)
     newcomer = 1 + means.var() / (workload.variance_at(usual[-1:]) + _SMALLEST)
     return replace(workload, widening=np.append(1 + 1 / np.maximum(rows, 1), newcomer))
