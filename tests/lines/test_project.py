@@ -59,6 +59,7 @@ def test_every_simulated_line_is_possible(trials):
     drawn = projected().simulate(coming()[ASKED][:6].with_columns(**trials), 1000)
     pa = drawn.get_column("pa", default=trials.get("pa"))
     assert ((drawn["hr"] <= drawn["avg"]) & (drawn["avg"] <= drawn["ab"]) & (drawn["hr"] + drawn["bb"] <= pa)).all()
+    assert (drawn["ab"] + drawn["bb"] <= pa).all()
     assert drawn.select(pl.corr("hr", "avg")).item() > 0.2
 
 
@@ -195,3 +196,18 @@ def test_a_correction_that_passes_on_few_cases_is_mostly_held_back(monkeypatch):
     held_back = moves()
     monkeypatch.setattr(ridge, "_HALF_TRUSTED", 0)
     assert 0 < held_back < 0.5 * moves()
+
+
+def test_with_no_trials_given_minutes_do_not_follow_attempts():
+    rng, (who, day) = np.random.default_rng(0), np.divmod(np.arange(900), 30)
+    minutes, tried = rng.integers(32, 37, 900), rng.poisson(3, 900)
+    games = {"id": who, "day": day, "minutes": minutes, "tried": tried, "made": rng.binomial(tried, 0.4)}
+    games["points"] = rng.poisson(minutes * rng.uniform(0.9, 1.1, 30)[who])
+    p = tt.project(games, entity="id", time="day", stats={"fg": "made of tried", "pts": "points per minutes"})
+    assert p.odds({"id": [0]}, 22.5, outcome="pts")["over"].item() > 0.9
+    drawn = p.simulate({"id": [0]}, 500)
+    assert drawn["minutes"].std() < 4 and drawn["tried"].std() == approx(3**0.5, rel=0.25)
+
+
+def test_plate_appearances_that_follow_at_bats_are_never_fewer():
+    assert projected().simulate(coming()[ASKED][:6].with_columns(ab=4), 200)["pa"].min() >= 4

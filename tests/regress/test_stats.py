@@ -121,3 +121,8 @@ def test_the_command_prints_predictions_of_lines(fitted, tmp_path):
     (tmp_path / "next.csv").write_text("id,n\n3,100\n")
     view = predict(str(tmp_path / "lines.json"), str(tmp_path / "next.csv"))
     assert view.summary().blocks[0].frame.columns == ["id", "name", "both", "both_low", "both_high", "a", "b", "c"]
+
+
+def test_moves_that_rest_on_unsure_correlations_are_damped(fitted):
+    unrelated = tt.regress(table(150, 0), entity="id", stats=STATS)
+    assert unrelated.priors[0].dampings.max() < 0.75 and fitted.priors[0].dampings[[0, 2]].min() > 0.9

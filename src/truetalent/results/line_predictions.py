@@ -30,11 +30,11 @@ from truetalent.shrinkage.joint_rates import JointRates, normal_points
 from truetalent.shrinkage.line_trials import (
     Amounts,
     DrawnLines,
-    InProportion,
     LineTrials,
     OutcomeOf,
     Source,
     draw_lines,
+    in_proportion,
 )
 from truetalent.shrinkage.shares import Shares
 from truetalent.shrinkage.trials import Workload
@@ -192,9 +192,18 @@ class PredictsLines(Predicts):
         return columns
 
     def _trials(
-        self, lines: ComingLines, alone: Mapping[str, _OneStat], request: NewRowsRequest, project: bool = True
+        self,
+        lines: ComingLines,
+        alone: Mapping[str, _OneStat],
+        request: NewRowsRequest,
+        project: bool = True,
+        asked: Sequence[str] = (),
     ) -> LineTrials:
-        """Those in the rows, or else the playing time or the commonest as past rows have it; and the rest by those."""
+        """Those in the rows, or else the playing time, or else one size as past rows have it; and the rest by those.
+
+        That size is the one of the statistics `asked` about, if they share one. Otherwise it is an exposure, since
+        minutes are steadier than attempts, or failing that the commonest.
+        """
         sizes = {name: size_text(counted) for name, counted in self.stats.items()}
         commonest = sorted(sizes, key=lambda name: -list(sizes.values()).count(sizes[name]))
         roots = [name for name in commonest if alone[name].n is not None]
@@ -202,10 +211,12 @@ class PredictsLines(Predicts):
         playing = lines.playing_time if lines.playing_time and (lines.playing_time.by_row or not project) else None
         counts = {_outcome_text(one): name for name, one in self.stats.items() if alone[name].family.counts}
         if not bases and not playing and project and (free := [n for n in commonest if sizes[n] not in counts]):
+            own = {sizes[name] for name in asked}
+            free.sort(key=lambda name: ({sizes[name]} != own, alone[name].family.bounded))
             bases = [name for name in free if alone[name].family.counts and name not in roots][:1]
             roots += bases
         sources: dict[str, Source] = {}
-        couplings: dict[str, float] = {}
+        couplings, shares = dict[str, float](), self._dependence[1]
         for name in (name for name in commonest if sizes[name] in map(sizes.__getitem__, roots)):
             if sizes[name] in sources and not couplings:
                 continue
@@ -223,9 +234,9 @@ class PredictsLines(Predicts):
             if parent and sizes[parent] in sources:
                 sources[size] = OutcomeOf(parent)
             elif bases:
-                sources[size] = InProportion(sizes[bases[0]], lines.ratio(name, bases[0]))
+                sources[size] = in_proportion(size, sizes[bases[0]], lines.ratio(name, bases[0]), sizes, shares)
             elif playing:
-                sources[size] = InProportion(playing.size, playing.ratio(name))
+                sources[size] = in_proportion(size, playing.size, playing.ratio(name), sizes, shares)
             elif project:
                 raise DataError(f"Odds and simulations need each row's {size}. Add that column, with what you expect.")
         whole = frozenset(sizes[name] for name, one in alone.items() if one.family.bounded)
@@ -236,7 +247,9 @@ class PredictsLines(Predicts):
     ) -> dict[str, Floats]:
         """Exactly for one statistic whose trials owe nothing to the others, and otherwise from draws of the line."""
         assert request.outcome is not None
-        node, trials = parse_outcome(request.outcome, self.stats, self._figures), self._trials(lines, alone, request)
+        node = parse_outcome(request.outcome, self.stats, self._figures)
+        stats = list(dict.fromkeys(part.label[1] for part in walk([node]) if part.op is COLUMN))
+        trials = self._trials(lines, alone, request, asked=stats)
         given = (
             []
             if request.line is None
@@ -247,7 +260,6 @@ class PredictsLines(Predicts):
             self._check_line_is_a_count(name, request.outcome, given)
             if trials.is_direct(name):
                 return dict(alone[name]._marginal(replace(request, outcome=None), questions).columns)
-        stats = list(dict.fromkeys(part.label[1] for part in walk([node]) if part.op is COLUMN))
         columns = {name: np.full(len(lines.rows), np.nan) for question in questions for name in question.columns}
         step = max(_DRAWN_AT_ONCE // (ODDS_DRAWS * len(stats)), 1)
         for some in (np.arange(i, min(i + step, len(lines.usable))) for i in range(0, len(lines.usable), step)):

@@ -544,6 +544,7 @@ class Shares(Saved):
     groups: list[list[str]]
     whole: list[bool]
     within: list[list[str]]
+    nested: list[list[str]]
 
 
 class LineRun(Saved):
@@ -657,6 +658,7 @@ class JointPrior(Saved):
     offsets: Array
     scales: Array
     drifts: Array
+    dampings: Array
 
 
 class RegressedLines(Result):

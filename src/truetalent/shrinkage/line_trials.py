@@ -6,7 +6,7 @@ to some that it has. So at-bats follow plate appearances, and nobody makes more 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from truetalent.shrinkage.trials import ComingTrials
 
 _TINY = 1e-12
 _DRAWS_A_STRATUM, _FEWEST_STRATA = 16, 32
-_NEARLY_ALL = 0.75  # of other trials: so large a share of them hardly varies, as at-bats of plate appearances
+_NEARLY_ALL = 0.75  # of an exposure: so large a share of it hardly varies, as at-bats of plate appearances
 _MANY = 50  # units of playing time, from which a fraction of one is nothing
 
 
@@ -42,6 +42,8 @@ class OutcomeOf(NamedTuple):
 class InProportion(NamedTuple):
     size: str
     ratio: Floats
+    nesting: Literal["inside", "around", "neither"] | None  # how they stand to the trials of `size`; None for exposure
+    apart: Sequence[str] = ()  # statistics whose successes in `size` are never among these trials
 
 
 Source = ComingTrials | Amounts | OutcomeOf | InProportion
@@ -79,12 +81,24 @@ class LineTrials:
         return source.ratio * self.expected(source.size, joint) if isinstance(source, InProportion) else source.mean
 
     def needed(self, stats: Sequence[str]) -> list[str]:
-        """These statistics, each after any whose outcomes are its trials."""
+        """These statistics, each after any whose outcomes make its trials."""
         order: list[str] = []
         for stat in stats:
             source = self.sources[self.sizes[stat]]
-            order += [*self.needed([source.stat]), stat] if isinstance(source, OutcomeOf) else [stat]
+            if isinstance(source, OutcomeOf | InProportion):
+                order += self.needed([source.stat] if isinstance(source, OutcomeOf) else source.apart)
+            order.append(stat)
         return list(dict.fromkeys(order))
+
+
+def in_proportion(size: str, base: str, ratio: Floats, sizes: Mapping[str, str], shares: Shares) -> InProportion:
+    """One size by another, with what the rows have shown of how the two fit together. `sizes` are by statistic."""
+    for inner, outer, *apart in shares.nested:
+        if (sizes[inner], sizes[outer]) == (size, base):
+            return InProportion(base, ratio, "inside", [stat for stat in apart if sizes[stat] == base])
+        if (sizes[outer], sizes[inner]) == (size, base):
+            return InProportion(base, ratio, "around")
+    return InProportion(base, ratio, "neither" if base in map(sizes.__getitem__, shares.bounded) else None)
 
 
 class DrawnLines(NamedTuple):
@@ -104,6 +118,7 @@ def draw_lines(
 ) -> DrawnLines:
     """Possible lines, of these statistics and of any that they need. Other entities may be drawn in another call."""
     stats, sizes, rng = trials.needed(stats), dict[str, Floats](), np.random.default_rng([seed, 1 + entity[0]])
+    fixed = {source.stat for source in trials.sources.values() if isinstance(source, OutcomeOf)}
 
     def size_of(size: str, drawn: Mapping[str, Floats]) -> Floats:
         if size not in sizes:
@@ -112,7 +127,13 @@ def draw_lines(
                 sizes[size] = drawn[source.stat]
             elif isinstance(source, InProportion):
                 base = size_of(source.size, drawn)
-                sizes[size] = _in_proportion(base, source.ratio, draws, rng) if whole else base * source.ratio
+                if source.apart:
+                    apart = {stat: drawn[stat] for stat in source.apart}
+                    shares.made_possible(apart, dict.fromkeys(apart, base), (), rng)
+                    fixed.update(apart)
+                    rest = np.maximum(1 - sum(joint.rates[stat].mean for stat in apart), _TINY)
+                    base, source = np.maximum(base - sum(apart.values()), 0), source._replace(ratio=source.ratio / rest)
+                sizes[size] = _in_proportion(base, source, draws, rng) if whole else base * source.ratio
             elif isinstance(source, ComingTrials):
                 sizes[size] = _drawn_trials(source, whole, draws, rng)
             else:
@@ -132,7 +153,6 @@ def draw_lines(
     drawn = draw_together(
         joint.only(stats), luck_correlation[np.ix_(at, at)], entity, expected, trials_of, draws, rng, seed
     )
-    fixed = {source.stat for source in trials.sources.values() if isinstance(source, OutcomeOf)}
     shares.made_possible(drawn, {stat: sizes[trials.sizes[stat]] for stat in stats}, fixed, rng)
     return DrawnLines(drawn, sizes)
 
@@ -156,10 +176,15 @@ def _drawn_trials(trials: ComingTrials, whole: bool, draws: int, rng: np.random.
     return np.floor(n + rng.random((draws, n.shape[-1]))) if whole and (n % 1 > 0).any() else n
 
 
-def _in_proportion(base: Floats, ratio: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Whole trials with a mean of base * ratio: Poisson, or if that is most of the base, it rounded at random."""
-    mean = np.broadcast_to(np.nan_to_num(base * ratio), (draws, len(ratio)))
-    trials, nearly_all = np.floor(mean + rng.random(mean.shape)), (ratio >= _NEARLY_ALL) & (ratio <= 1)
-    if not nearly_all.all():
-        trials = np.where(nearly_all, trials, rng.poisson(mean))
-    return np.where(np.isnan(base * ratio), np.nan, trials)
+def _in_proportion(base: Floats, source: InProportion, draws: int, rng: np.random.Generator) -> Floats:
+    """Whole trials with a mean of base * ratio: binomial inside the base, and otherwise Poisson beyond what is sure."""
+    known = ~np.isnan(base * source.ratio)
+    ratio, whole = np.nan_to_num(source.ratio), np.broadcast_to(np.nan_to_num(base), (draws, len(source.ratio)))
+    if source.nesting == "inside":
+        trials = rng.binomial(np.floor(whole + rng.random(whole.shape)).astype(np.int64), np.minimum(ratio, 1))
+    elif source.nesting == "around":
+        trials = np.floor(whole + rng.random(whole.shape)) + rng.poisson(whole * np.maximum(ratio - 1, 0))
+    else:
+        nearly_all = (ratio >= _NEARLY_ALL) & (ratio <= 1) & (source.nesting is None)
+        trials = np.where(nearly_all, np.floor(whole * ratio + rng.random(whole.shape)), rng.poisson(whole * ratio))
+    return np.where(known, trials, np.nan)

@@ -59,6 +59,7 @@ class JointPrior:
     offsets: Floats  # the mean and the sd of talent's scores, which a skewed talent takes from 0 and 1
     scales: Floats
     drifts: Floats  # taken from every move, so that a statistic's league stays where it was
+    dampings: Floats  # of every move: the moves' mean square, over that and what errors in the correlations add
 
     @classmethod
     def fit(cls, parts: Sequence[Alone], related: Bools) -> "JointPrior":
@@ -72,9 +73,14 @@ class JointPrior:
             ((squares * (reliability > 0)).sum(axis=0) + _STEADYING) / ((reliability > 0).sum(axis=0) + _STEADYING)
         )
         correlations = fit_correlations(*_standardised(parts, offsets, scales), related)
-        joint = cls(correlations, offsets, scales, np.zeros(len(parts)))
-        moves, n = joint._moves(parts)[0], np.column_stack([part.n for part in parts])
-        return replace(joint, drifts=(moves * n).sum(axis=0) / np.maximum(n.sum(axis=0), _TINY))
+        joint = cls(correlations, offsets, scales, np.zeros(len(parts)), np.ones(len(parts)))
+        moves, covariance = joint._moves(parts)
+        known = replace(joint, correlations=correlations._replace(errors=correlations.errors[:0]))
+        errors = np.einsum("ijj->ij", covariance - known._moves(parts)[1]) * scales**2
+        n = np.column_stack([part.n for part in parts])
+        drifts = (moves * n).sum(axis=0) / np.maximum(n.sum(axis=0), _TINY)
+        signal, noise = ((n * x).sum(axis=0) for x in ((moves - drifts) ** 2, errors))
+        return replace(joint, drifts=drifts, dampings=(signal + _TINY) / (signal + noise + _TINY))
 
     def _moves(self, parts: Sequence[Alone]) -> tuple[Floats, Floats]:
         """Of each talent, in its prior's sds; and the covariance that is left."""
@@ -88,7 +94,7 @@ class JointPrior:
         informed = np.any([part.reliability > 0 for part in parts.values()], axis=0)
         rates = {}
         for j, (name, part) in enumerate(parts.items()):
-            move = (moves[:, j] - self.drifts[j]) * informed * part.unit
+            move = (moves[:, j] - self.drifts[j]) * self.dampings[j] * informed * part.unit
             rates[name] = _moved(part, move, variances[:, j] / (1 - part.reliability))
         return JointRates(rates, covariance / np.sqrt(variances[:, :, None] * variances[:, None]))
 
@@ -101,7 +107,7 @@ class JointPrior:
         j, (talent, luck, _) = list(parts).index(stat), self.correlations
         gains = self.correlations.posterior(np.diag(sds > 0) * 1.0, np.tile(sds, (len(sds), 1)))[0][:, j]
         expected = (sds[j] * sds * talent[j] + luck[j]) * records[j] / (1 + sds[j] ** 2)
-        moves = gains * (records - expected) * self.scales[j] * parts[stat].unit
+        moves = gains * (records - expected) * self.scales[j] * self.dampings[j] * parts[stat].unit
         order = [k for k in np.argsort(-np.abs(moves), kind="stable") if k != j]
         rates = [float(_moved(parts[stat], move, np.ones(1)).mean[0]) for move in np.cumsum(moves[order])]
         return dict(zip((list(parts)[k] for k in order), rates, strict=True))

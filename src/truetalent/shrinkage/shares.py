@@ -27,6 +27,9 @@ class Shares:
     groups: list[list[str]]  # statistics with the same trials, whose successes never add up to more than those
     whole: list[bool]  # whether each group's always add up to just that
     within: list[list[str]]  # pairs, of which the first count is never more than the second
+    # Two statistics, of which the first's trials are among the second's; then any shares of the second's trials that
+    # are never among the first's, as a walk is no at-bat.
+    nested: list[list[str]]
 
     @classmethod
     def learn(cls, records: Mapping[str, tuple[ConjugateFamily, Floats, Floats]]) -> "Shares":
@@ -46,7 +49,8 @@ class Shares:
                 groups.append(group)
                 whole.append(is_whole)
         complete = [set(group) for group, is_whole in zip(groups, whole, strict=True) if is_whole]
-        return cls(shares, groups, whole, [pair for pair in within if not any(set(pair) <= x for x in complete)])
+        within = [pair for pair in within if not any(set(pair) <= x for x in complete)]
+        return cls(shares, groups, whole, within, _nested(shares, y, n))
 
     def still_true(self, records: Mapping[str, tuple[Floats, Floats]]) -> "Shares":
         """Without what these further rows of y and n disprove."""
@@ -59,7 +63,8 @@ class Shares:
                 groups.append(group)
                 whole.append(is_whole and bool((left < _ROUNDING).all()))
         within = [[a, b] for a, b in self.within if ((records[a][0] <= records[b][0]) | (records[b][1] == 0)).all()]
-        return Shares(self.bounded, groups, whole, within)
+        nested = [rule for rule in self.nested if _is_nested(records[rule[0]][1], _left(records, rule[1], rule[2:]))]
+        return Shares(self.bounded, groups, whole, within, nested)
 
     def within_total(self, rates: Mapping[str, Floats]) -> dict[str, Floats]:
         """The rates, with a group's scaled down where they add to over one, and to just one where they are whole."""
@@ -110,6 +115,31 @@ def _group_of(
         if not related and (y[other] <= left + _ROUNDING).all() and np.array_equal(n[other], n[name]):
             group, left = [*group, other], left - y[other]
     return group, left
+
+
+def _nested(shares: list[str], y: Mapping[str, Floats], n: Mapping[str, Floats]) -> list[list[str]]:
+    """See `Shares.nested`. Shares are tried largest first, and kept only if they fill most of the gap."""
+    records, rules = {name: (y[name], n[name]) for name in shares}, []
+    distinct = {n[name].tobytes(): name for name in shares}.values()
+    for inner, outer in permutations(distinct, 2):
+        if not _is_nested(n[inner], _left(records, outer, [])):
+            continue
+        apart: list[str] = []
+        for name in (name for name in shares if np.array_equal(n[name], n[outer])):
+            apart += [name] if _is_nested(n[inner], _left(records, outer, [*apart, name])) else []
+        fills = 2 * sum(y[name].sum() for name in apart) > np.maximum(n[outer] - n[inner], 0).sum()
+        rules.append([inner, outer, *(apart if fills else [])])
+    return rules
+
+
+def _left(records: Mapping[str, tuple[Floats, Floats]], outer: str, apart: list[str]) -> Floats:
+    """One statistic's trials less some counts; NaN where it has none, since they may have been blank."""
+    n = records[outer][1]
+    return np.where(n > 0, n - sum(records[name][0] for name in apart), np.nan)
+
+
+def _is_nested(inner: Floats, room: Floats) -> bool:
+    return not (inner > room + _ROUNDING).any()
 
 
 def _is_part(part: Floats, count: Floats, n: Floats) -> bool:
