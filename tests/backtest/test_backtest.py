@@ -31,7 +31,9 @@ def rates(rows):
 def test_every_regress_method_equals_regress_on_the_first_half(luck):
     table = games(luck, seasons=1, each=7)
     test = run(table, luck, methods=list(METHODS), min_trials=60)
-    for method in METHODS:
+    refused = set() if luck == "normal" else {"reml"}  # as regress refuses it for counts
+    assert set(test.failures["method"]) == refused
+    for method in METHODS.keys() - refused:
         own = tt.regress(table, entity="entity", **COUNTED[luck], method=method, min_trials=60, where="game <= 3")
         assert predicted(test, method, 2020) == approx(own.table.sort("entity")["talent"].to_numpy(), rel=1e-6)
 

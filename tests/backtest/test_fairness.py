@@ -45,7 +45,8 @@ def test_corrupting_the_future_moves_no_prediction(luck, split, period):
     changes = {y: pl.col(y) // 3 + 1, n: pl.col(n) * 2 + pl.col("period"), "age": 50, "size": 9}
     corrupt = table.with_columns(pl.when(later).then(new).otherwise(name).alias(name) for name, new in changes.items())
     corrupt = pl.concat([corrupt, corrupt.filter(later, entity=1).with_columns(entity=pl.lit(0, pl.Int64))])
-    methods = [*NAMED, MODELS[luck], *[PAST, CENTRED] * (luck == "binomial")]
+    named = [name for name in NAMED if name != "reml" or luck == "normal"]  # which is for values alone
+    methods = [*named, MODELS[luck], *[PAST, CENTRED] * (luck == "binomial")]
     since = table.filter(later)["date"].min()
     options = {"split": split, "steps": 2, "since": since, "age": "age", "adjust": "home", "toward": "size"}
     clean, dirty = (

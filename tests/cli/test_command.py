@@ -152,7 +152,7 @@ def test_fit_save_and_predict(run):
     assert "--level does not apply to the odds" in run("predict f.json new.csv --line 2.5 --level 0.9", 2)
     assert "a saved result does not hold" in run("show f.json --out f.xlsx", 2)
     assert "Wrote f.xlsx" in run("show f.json knot.csv --out f.xlsx")
-    assert "only what `project` saved" in run("update f.json new.csv", 2)
+    assert "only what `project` or `rate` saved" in run("update f.json new.csv", 2)
 
 
 def test_sample_and_compare(run):

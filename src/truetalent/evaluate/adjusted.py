@@ -18,7 +18,8 @@ from truetalent.shrinkage.records import Toward
 def adjusted_forecast(earlier: Rows, later: Rows, terms: Sequence[AskedTerm], toward: Toward, trend: bool) -> Forecast:
     """For each entity of `later`, in order. Entities are numbers, and each of those has earlier rows with trials.
 
-    An entity's rows share its talent, so their sds add as their means do.
+    The later rows count alike, since their trials are not known beforehand. An entity's rows share its talent, so
+    their sds add as their means do.
     """
     sums = aggregate(earlier, terms=toward.texts)
     adjusted = fit_case_mix(terms, EntityRows.of(earlier, sums), [np.arange(len(sums.n))], with_levels(toward, sums))
@@ -34,7 +35,7 @@ def adjusted_forecast(earlier: Rows, later: Rows, terms: Sequence[AskedTerm], to
         each = Forecast.of(
             adjustment.in_conditions(talent, records.doubt[owner], conditions, [x[rows] for x in values])
         )
-        shares = later.n[rows] / np.bincount(owner, later.n[rows])[owner]
+        shares = 1 / np.bincount(owner)[owner]
         columns: list[Floats] = [each.mean, np.sqrt(each.variance), each.dispersion]
         mean, sd, dispersion = (np.bincount(owner, shares * x) for x in columns)
         parts.append(Forecast.about(mean, mean, sd**2, dispersion)._replace(tail=each.tail))
