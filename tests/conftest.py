@@ -1,9 +1,12 @@
-"""The one Chromium that the tests of reports and of the app share."""
+"""One BLAS thread for each process, and the one Chromium that the tests of reports and of the app share."""
 
 import os
 import shutil
 
 import pytest
+
+# Workers and commands inherit this. With a worker on each core, more threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 # With no graphics card, Chromium would imitate one.

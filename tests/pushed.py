@@ -1,6 +1,7 @@
 """What every lazy engine must do: give the answers that memory gives, without handing over its rows."""
 
 import datetime as dt
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ CASES = {
 }
 
 
+@cache
 def games(height=1500):
     rng = np.random.default_rng(0)
     tried = rng.poisson(4, height)

@@ -1,7 +1,7 @@
 """No method sees the future, and no gap is called real on too little."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from multiprocessing import get_all_start_methods, get_context
 
 import numpy as np
@@ -68,13 +68,18 @@ def test_a_forked_worker_does_not_wait_for_threads_that_it_lacks():
             executor.submit(job).result()
 
 
+@cache
+def contest(executor):
+    methods = ["raw", "history", "auto", "logit-normal", "marcel", "project", MODELS["binomial"], PAST]
+    return run(GAMES, methods=methods, executor=executor)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("how", ["threads", *(way for way in ("fork", "spawn") if way in get_all_start_methods())])
 def test_any_executor_gives_identical_results(how):
-    options = {"methods": ["raw", "history", "auto", "logit-normal", "marcel", "project", MODELS["binomial"], PAST]}
     with ThreadPoolExecutor(3) if how == "threads" else ProcessPoolExecutor(2, get_context(how)) as executor:
-        shared = run(GAMES, **options, executor=executor)
-    alone = run(GAMES, **options)
+        shared = contest(executor)
+    alone = contest(None)
     assert shared.predictions.equals(alone.predictions) and shared.scores.equals(alone.scores)
     assert shared.notes == alone.notes and shared.call == alone.call
 

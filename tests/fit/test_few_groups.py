@@ -1,5 +1,7 @@
 """Counts in so few groups that the spread between them is all but unknown."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -12,9 +14,14 @@ MODEL = "rate = exp(a + b*x + u[g]); y ~ Poisson(n*rate); u[g] ~ Normal(0, su)"
 GROUPS = {"g": list("ABCD"), "x": [-0.5, 0.5, -0.5, 0.5], "n": [77, 83, 70, 84]}
 
 
-@pytest.mark.parametrize("counts", [[0, 0, 0, 7], [0, 2, 2, 0]], ids=["separated", "not"])
+@cache
+def fitted(counts):
+    return tt.fit(MODEL, GROUPS | {"y": list(counts)})
+
+
+@pytest.mark.parametrize("counts", [(0, 0, 0, 7), (0, 2, 2, 0)], ids=["separated", "not"])
 def test_a_level_with_no_events_is_capped_by_its_own_exposure(counts, tmp_path):
-    fit, empty = tt.fit(MODEL, GROUPS | {"y": counts}), np.equal(counts, 0)
+    fit, empty = fitted(counts), np.equal(counts, 0)
     table = fit.predict(GROUPS, quantity="rate")
     assert (table["high"].to_numpy() * GROUPS["n"])[empty] == approx(stats.gamma.ppf(0.975, 0.5), rel=0.03)
     over = fit.odds(GROUPS, 0.5)["over"].to_numpy()[empty]
@@ -25,7 +32,7 @@ def test_a_level_with_no_events_is_capped_by_its_own_exposure(counts, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:x lies outside")
 def test_a_row_unlike_its_levels_own_is_not_held_to_their_cap():
-    fit = tt.fit(MODEL, GROUPS | {"y": [0, 2, 2, 0]})
+    fit = fitted((0, 2, 2, 0))
     own, moved, new = fit.predict({"g": list("AAZ"), "x": [-0.5, 3, -0.5]}, quantity="rate")["high"]
     assert min(moved, new) > 100 * own
 

@@ -1,6 +1,7 @@
 """Huge counts, huge ballast and far tails, against arithmetic with 90 digits."""
 
 import itertools
+from functools import cache
 
 import mpmath as mp
 import numpy as np
@@ -29,6 +30,7 @@ def digits():
 
 def check(node, exact, a, b, rel=1e-8, noise=0.0, most=3):
     """The value and every derivative by the two slots. `noise` is what rounding the inputs would itself cause."""
+    exact = cache(mp.workdps(130)(exact))  # enough for a third difference; mp.diff would take up to 385 digits
     for i, j in itertools.product(range(most + 1), repeat=2):
         if i + j <= most:
             found = node

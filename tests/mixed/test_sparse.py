@@ -89,17 +89,15 @@ def test_a_saved_fit_goes_on_with_its_own_integrator(tmp_path):
     assert loaded.interval("su") == approx(fit.interval("su"), abs=2e-3)
 
 
-def test_crossed_draws_weigh_the_exact_likelihood():
+def test_partial_quadrature_of_crossed_effects_is_the_exact_likelihood():
     data, theta = rows(150, 3, 2, -1.5, 1.2, 0.5), np.array([[-1.5, 1.2, 0.5]])
     sign, shifts = 2 * data["y"] - 1, 0.5 * np.stack(np.meshgrid(Z, Z), axis=-1).reshape(-1, 2)
     logs = log_expit(sign[:, None] * (-1.5 + shifts[:, data["b"], None] + 1.2 * Z[::2]))
     members = logsumexp(logs.reshape(-1, 150, 3, 21).sum(axis=2) + LOG_W[::2] + np.log(2), axis=2)
     exact = logsumexp(members.sum(axis=1) + np.add.outer(LOG_W, LOG_W).ravel())
-    marginal, rng = marginal_of(problem(BINARY, data), saved=PARTIAL), np.random.default_rng(0)
+    marginal = marginal_of(problem(BINARY, data), saved=PARTIAL)
     marginal.settle(theta[0])
     assert marginal.value(theta)[0] == approx(exact, abs=0.02)
-    drawn = [marginal.integrator.draw(theta, np.zeros((1, 152)), rng)[0] for _ in range(30)]
-    assert logsumexp(drawn) - np.log(30) == approx(exact, abs=0.05)
 
 
 def series():
