@@ -375,8 +375,9 @@ section.
 The defaults are `auto` for one season's records and `project` where there is history. **They, and `drift`, were
 designed on the data of this page**: the NBA's games and seasons, baseball's hitters and teams, English football and NFL
 field goals. No prediction here sees its own future, but no data set here was held back from that design, so margins on
-other data may be smaller. [Calibration](calibration.md) tests them on leagues drawn at random. [Stat lines](lines.md)
-and [ratings](ratings.md) have their own figures, which say what was held back.
+other data may be smaller. [Calibration](calibration.md) tests them on leagues drawn at random.
+[Stat lines](lines-reference.md#accuracy) and [ratings](ratings-reference.md#accuracy) have their own figures, which say
+what was held back.
 
 Gaps are 95% paired intervals against the best method. In the wide tables, the best and those tied with it are in
 bold."""

@@ -1,4 +1,4 @@
-"""The figures of docs/leagues.md: bias against harder cases, and the calibration of talent, ranks and flags."""
+"""The figures of docs/leagues-reference.md: bias against harder cases, and calibration of talent, ranks and flags."""
 
 import sys
 from pathlib import Path
