@@ -18,8 +18,8 @@ from pytest import approx
 
 import truetalent as tt
 from saving.corpus import CASES, FILES, RATE, coming, games, predicted, shown
-from truetalent.saving import schema
 from truetalent.saving.converters import from_saved, to_saved
+from truetalent.saving.schema.base import Array, Frame
 
 # One of each kind, and every struct of the schema among them.
 FRESH = """talent_regressed regression_trend regression_no_spread fit_at_limit fit_past comparison_no_folds posterior
@@ -118,7 +118,7 @@ COLUMNS = [
 
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.dtype))
 def test_columns_keep_their_values_and_types(column):
-    found = through_json(column.to_frame("a"), schema.Frame)["a"]
+    found = through_json(column.to_frame("a"), Frame)["a"]
     assert found.equals(column, check_dtypes=True)
 
 
@@ -127,7 +127,7 @@ def test_columns_keep_their_values_and_types(column):
     [np.zeros((3, 0)), np.broadcast_to([np.nan, -np.inf, 5e-324], (2, 3)).T, np.float32([0.1, 3e38]), np.array(True)],
 )
 def test_arrays_keep_their_values_and_shapes(array):
-    np.testing.assert_array_equal(through_json(array, schema.Array), array, strict=True)
+    np.testing.assert_array_equal(through_json(array, Array), array, strict=True)
 
 
 GOOD = (FILES / "fit_drift.json").read_bytes()

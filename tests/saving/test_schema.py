@@ -29,7 +29,7 @@ def test_every_result_has_a_kind():
     for name in tt.__all__:
         getattr(tt, name)
     saved = {class_of(struct) for struct in schema.KINDS.values()}
-    assert leaves(Result) | {class_of(schema.Regression)} == saved  # which a league table extends
+    assert leaves(Result) | {class_of(schema.KINDS["regression"])} == saved  # which a league table extends
 
 
 def test_a_class_outside_the_schema_is_refused():

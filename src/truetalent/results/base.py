@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result(CheckedMethods):
-    """Immutable. Each field needs its twin in `saving/schema.py`, unless it is a cache and starts with _."""
+    """Immutable. Each field needs its twin in `saving/schema/`, unless it is a cache and starts with _."""
 
     notes: list[str]  # what was dropped, assumed or found doubtful
     call: dict[str, Any]  # "verb", "data" (a path or None) and the options given

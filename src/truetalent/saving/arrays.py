@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from truetalent.saving.schema import Array, Column, Frame
+from truetalent.saving.schema.base import Array, Column, Frame
 
 _TYPES: dict[str, Any] = {
     "text": pl.String,

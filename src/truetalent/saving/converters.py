@@ -16,83 +16,84 @@ import numpy as np
 import polars as pl
 
 from truetalent.notes import Note
-from truetalent.saving import arrays, schema
+from truetalent.saving import arrays
+from truetalent.saving.schema import base, lines, models, projection, ratings, shrinkage, tables
 
 # Each struct's class, by name, so that loading one kind of result does not import the code of the others.
-CLASSES: dict[type[schema.Saved], str] = {
-    schema.Note: "truetalent.notes.Note",
-    schema.EntityNames: "truetalent.results.names.EntityNames",
-    schema.Talent: "truetalent.results.talent.Talent",
-    schema.SharedDoubt: "truetalent.shrinkage.mixture.SharedDoubt",
-    schema.Workload: "truetalent.shrinkage.trials.Workload",
-    schema.RowLuck: "truetalent.shrinkage.luck.RowLuck",
-    schema.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
-    schema.Regression: "truetalent.results.regression.Regression",
-    schema.Counted: "truetalent.io.requests.counted.Counted",
-    schema.RatioPrior: "truetalent.shrinkage.term_scales.RatioPrior",
-    schema.TermScale: "truetalent.shrinkage.term_scales.TermScale",
-    schema.Toward: "truetalent.shrinkage.records.Toward",
-    schema.Records: "truetalent.shrinkage.population.Records",
-    schema.PlayingTimeTrend: "truetalent.shrinkage.population.PlayingTimeTrend",
-    schema.Population: "truetalent.shrinkage.population.Population",
-    schema.Condition: "truetalent.shrinkage.conditions.Condition",
-    schema.Adjustment: "truetalent.shrinkage.adjustment.Adjustment",
-    schema.CaseMix: "truetalent.shrinkage.case_mix.CaseMix",
-    schema.OwnRecords: "truetalent.shrinkage.case_mix.OwnRecords",
-    schema.LeagueTable: "truetalent.results.leaguetable.LeagueTable",
-    schema.Fit: "truetalent.results.fit.Fit",
-    schema.Interval: "truetalent.results.fit.Interval",
-    schema.Posterior: "truetalent.results.posterior.Posterior",
-    schema.Formula: "truetalent.language.formulas.formula.Formula",
-    schema.Predictor: "truetalent.language.formulas.formula.Predictor",
-    schema.Coefficient: "truetalent.language.formulas.formula.Coefficient",
-    schema.Dropped: "truetalent.language.formulas.formula.Dropped",
-    schema.Component: "truetalent.language.formulas.formula.Component",
-    schema.Levels: "truetalent.model.layout.Levels",
-    schema.Layout: "truetalent.model.layout.Layout",
-    schema.History: "truetalent.predict.history.History",
-    schema.Estimate: "truetalent.optimize.estimate.Estimate",
-    schema.VariableSet: "truetalent.numerics.ordering.VariableSet",
-    schema.ConditionalEffects: "truetalent.mixed.conditional_effects.ConditionalEffects",
-    schema.SpreadNode: "truetalent.fitting.uncertainty.SpreadNode",
-    schema.Uncertainty: "truetalent.fitting.uncertainty.Uncertainty",
-    schema.Ceilings: "truetalent.fitting.uncertainty.Ceilings",
-    schema.BoundaryAdjustment: "truetalent.predict.boundary.BoundaryAdjustment",
-    schema.Projection: "truetalent.results.projection.Projection",
-    schema.Hurdle: "truetalent.projection.playing_time.Hurdle",
-    schema.PlayingTime: "truetalent.projection.playing_time.PlayingTime",
-    schema.Snapshot: "truetalent.results.projection.Snapshot",
-    schema.PanelReader: "truetalent.projection.reader.PanelReader",
-    schema.Covariate: "truetalent.projection.panel.Covariate",
-    schema.Panel: "truetalent.projection.panel.Panel",
-    schema.FilterRun: "truetalent.projection.filter_run.FilterRun",
-    schema.TalentEstimates: "truetalent.projection.filtering.TalentEstimates",
-    schema.MatchReader: "truetalent.ratings.reader.MatchReader",
-    schema.Matches: "truetalent.ratings.matches.Matches",
-    schema.Views: "truetalent.ratings.preseason.Views",
-    schema.RatingRun: "truetalent.ratings.run.RatingRun",
-    schema.Ratings: "truetalent.results.ratings.Ratings",
-    schema.Season: "truetalent.results.season.Season",
-    schema.LineReader: "truetalent.projection.lines.reader.LineReader",
-    schema.Scaling: "truetalent.projection.lines.terms.Scaling",
-    schema.Correction: "truetalent.projection.lines.terms.Correction",
-    schema.Shares: "truetalent.shrinkage.shares.Shares",
-    schema.LineRun: "truetalent.projection.lines.run.LineRun",
-    schema.ProjectedLines: "truetalent.results.lines.ProjectedLines",
-    schema.Correlations: "truetalent.shrinkage.correlations.Correlations",
-    schema.JointPrior: "truetalent.shrinkage.multivariate.JointPrior",
-    schema.RegressedLines: "truetalent.results.regressed_lines.RegressedLines",
-    schema.LineBacktest: "truetalent.results.line_backtest.LineBacktest",
-    schema.Comparison: "truetalent.results.comparison.Comparison",
-    schema.Backtest: "truetalent.results.backtest.Backtest",
-    schema.MatchBacktest: "truetalent.results.match_backtest.MatchBacktest",
-    schema.Stability: "truetalent.results.stability.Stability",
-    schema.Simulation: "truetalent.results.simulation.Simulation",
+CLASSES: dict[type[base.Saved], str] = {
+    base.Note: "truetalent.notes.Note",
+    base.EntityNames: "truetalent.results.names.EntityNames",
+    shrinkage.Talent: "truetalent.results.talent.Talent",
+    shrinkage.SharedDoubt: "truetalent.shrinkage.mixture.SharedDoubt",
+    shrinkage.Workload: "truetalent.shrinkage.trials.Workload",
+    shrinkage.RowLuck: "truetalent.shrinkage.luck.RowLuck",
+    shrinkage.ConjugateMixture: "truetalent.shrinkage.mixture.ConjugateMixture",
+    shrinkage.Regression: "truetalent.results.regression.Regression",
+    shrinkage.Counted: "truetalent.io.requests.counted.Counted",
+    shrinkage.RatioPrior: "truetalent.shrinkage.term_scales.RatioPrior",
+    shrinkage.TermScale: "truetalent.shrinkage.term_scales.TermScale",
+    shrinkage.Toward: "truetalent.shrinkage.records.Toward",
+    shrinkage.Records: "truetalent.shrinkage.population.Records",
+    shrinkage.PlayingTimeTrend: "truetalent.shrinkage.population.PlayingTimeTrend",
+    shrinkage.Population: "truetalent.shrinkage.population.Population",
+    shrinkage.Condition: "truetalent.shrinkage.conditions.Condition",
+    shrinkage.Adjustment: "truetalent.shrinkage.adjustment.Adjustment",
+    shrinkage.CaseMix: "truetalent.shrinkage.case_mix.CaseMix",
+    shrinkage.OwnRecords: "truetalent.shrinkage.case_mix.OwnRecords",
+    shrinkage.LeagueTable: "truetalent.results.leaguetable.LeagueTable",
+    models.Fit: "truetalent.results.fit.Fit",
+    models.Interval: "truetalent.results.fit.Interval",
+    models.Posterior: "truetalent.results.posterior.Posterior",
+    models.Formula: "truetalent.language.formulas.formula.Formula",
+    models.Predictor: "truetalent.language.formulas.formula.Predictor",
+    models.Coefficient: "truetalent.language.formulas.formula.Coefficient",
+    models.Dropped: "truetalent.language.formulas.formula.Dropped",
+    models.Component: "truetalent.language.formulas.formula.Component",
+    models.Levels: "truetalent.model.layout.Levels",
+    models.Layout: "truetalent.model.layout.Layout",
+    models.History: "truetalent.predict.history.History",
+    models.Estimate: "truetalent.optimize.estimate.Estimate",
+    models.VariableSet: "truetalent.numerics.ordering.VariableSet",
+    models.ConditionalEffects: "truetalent.mixed.conditional_effects.ConditionalEffects",
+    models.SpreadNode: "truetalent.fitting.uncertainty.SpreadNode",
+    models.Uncertainty: "truetalent.fitting.uncertainty.Uncertainty",
+    models.Ceilings: "truetalent.fitting.uncertainty.Ceilings",
+    models.BoundaryAdjustment: "truetalent.predict.boundary.BoundaryAdjustment",
+    projection.Projection: "truetalent.results.projection.Projection",
+    projection.Hurdle: "truetalent.projection.playing_time.Hurdle",
+    projection.PlayingTime: "truetalent.projection.playing_time.PlayingTime",
+    projection.Snapshot: "truetalent.results.projection.Snapshot",
+    projection.PanelReader: "truetalent.projection.reader.PanelReader",
+    projection.Covariate: "truetalent.projection.panel.Covariate",
+    projection.Panel: "truetalent.projection.panel.Panel",
+    projection.FilterRun: "truetalent.projection.filter_run.FilterRun",
+    projection.TalentEstimates: "truetalent.projection.filtering.TalentEstimates",
+    ratings.MatchReader: "truetalent.ratings.reader.MatchReader",
+    ratings.Matches: "truetalent.ratings.matches.Matches",
+    ratings.Views: "truetalent.ratings.preseason.Views",
+    ratings.RatingRun: "truetalent.ratings.run.RatingRun",
+    ratings.Ratings: "truetalent.results.ratings.Ratings",
+    ratings.Season: "truetalent.results.season.Season",
+    lines.LineReader: "truetalent.projection.lines.reader.LineReader",
+    lines.Scaling: "truetalent.projection.lines.terms.Scaling",
+    lines.Correction: "truetalent.projection.lines.terms.Correction",
+    lines.Shares: "truetalent.shrinkage.shares.Shares",
+    lines.LineRun: "truetalent.projection.lines.run.LineRun",
+    lines.ProjectedLines: "truetalent.results.lines.ProjectedLines",
+    lines.Correlations: "truetalent.shrinkage.correlations.Correlations",
+    lines.JointPrior: "truetalent.shrinkage.multivariate.JointPrior",
+    lines.RegressedLines: "truetalent.results.regressed_lines.RegressedLines",
+    tables.LineBacktest: "truetalent.results.line_backtest.LineBacktest",
+    tables.Comparison: "truetalent.results.comparison.Comparison",
+    tables.Backtest: "truetalent.results.backtest.Backtest",
+    tables.MatchBacktest: "truetalent.results.match_backtest.MatchBacktest",
+    tables.Stability: "truetalent.results.stability.Stability",
+    tables.Simulation: "truetalent.results.simulation.Simulation",
 }
 _STRUCTS = {name: struct for struct, name in CLASSES.items()}
 
 
-def class_of(struct: type[schema.Saved]) -> Any:
+def class_of(struct: type[base.Saved]) -> Any:
     module, _, name = CLASSES[struct].rpartition(".")
     return getattr(import_module(module), name)
 
@@ -130,14 +131,14 @@ def to_saved(value: Any) -> Any:
 
 def from_saved(value: Any) -> Any:
     """The inverse of `to_saved`, for what has been checked against the schema."""
-    if isinstance(value, schema.Array):
+    if isinstance(value, base.Array):
         return arrays.load_array(value)
-    if isinstance(value, schema.Frame):
+    if isinstance(value, base.Frame):
         return arrays.load_frame(value)
-    if isinstance(value, schema.Saved):
+    if isinstance(value, base.Saved):
         return class_of(type(value))(**from_saved(msgspec.structs.asdict(value)))
     if isinstance(value, dict):
         return {key: from_saved(item) for key, item in value.items()}
-    if isinstance(value, list) and any(issubclass(cls, schema.Saved) for cls in set(map(type, value))):
+    if isinstance(value, list) and any(issubclass(cls, base.Saved) for cls in set(map(type, value))):
         return [from_saved(item) for item in value]
     return value

@@ -14,7 +14,8 @@ from truetalent.io.writing import atomically
 from truetalent.results.base import Result
 from truetalent.saving.converters import from_saved, to_saved
 from truetalent.saving.migrations import migrate
-from truetalent.saving.schema import FORMAT, KINDS, Envelope, Saved
+from truetalent.saving.schema import FORMAT, KINDS
+from truetalent.saving.schema.base import Envelope, Saved
 from truetalent.version import __version__
 
 MAX_BYTES = 2_000_000_000
