@@ -8,7 +8,6 @@ from pytest import approx
 
 import truetalent as tt
 from backtest.leagues import COUNTED, MODELS, games, run
-from truetalent.api.demo import demo
 from truetalent.shrinkage.methods import METHODS
 
 GAMES = games()
@@ -215,10 +214,3 @@ def test_the_usual_methods_fit_the_data():
 def test_refusals(options, words):
     with pytest.raises(tt.Error, match=words):
         run(GAMES, **options)
-
-
-def test_the_demo_beats_raw_rates():
-    shown = demo()
-    assert shown.checks.height == 4 and (shown.checks["regressed"] < shown.checks["raw"]).all()
-    assert shown.backtest.splits == [shown.season + 1]
-    assert "CC BY-SA 3.0" in shown.path.with_name("README.md").read_text()

@@ -11,6 +11,7 @@ import pytest
 from display.examples import KNOT, THREES, example, games
 
 import truetalent as tt
+from truetalent.api.demo import demo
 from truetalent.cli import flags, main
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.verbs import VERBS
@@ -254,13 +255,18 @@ def test_backtest_in_two_processes_stability_and_simulate(run):
     assert view_of(example("simulation")).command() == "truetalent simulate --entities 40"
 
 
-def test_the_demo_prints_commands_that_repeat_it(run):
-    demo = run("demo --json")
-    printed, regress, backtest = (command.removeprefix("truetalent ") for command in demo["commands"])
+def test_the_demo_beats_raw_rates_and_prints_commands_that_repeat_it(run, monkeypatch):
+    shown = demo()
+    assert shown.checks.height == 4 and (shown.checks["regressed"] < shown.checks["raw"]).all()
+    assert shown.backtest.splits == [shown.season + 1]
+    assert "CC BY-SA 3.0" in shown.path.with_name("README.md").read_text()
+    monkeypatch.setattr("truetalent.display.views.demo.demo", lambda: shown)  # so that it is worked out once
+    found = run("demo --json")
+    printed, regress, backtest = (command.removeprefix("truetalent ") for command in found["commands"])
     assert regress in run(printed)
-    assert run(f"{regress} --json")["table"] == demo["table"]
+    assert run(f"{regress} --json")["table"] == found["table"]
     errors = {row["method"]: row["rmse"] for row in run(f"{backtest} --json")["scores"]}
-    assert (errors["raw"], errors["auto"]) == (demo["checks"][0]["raw"], demo["checks"][0]["regressed"])
+    assert (errors["raw"], errors["auto"]) == (found["checks"][0]["raw"], found["checks"][0]["regressed"])
 
 
 @pytest.mark.parametrize(

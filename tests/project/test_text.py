@@ -23,9 +23,10 @@ LOGS = pl.concat([LOGS, LOGS.slice(5, 30)]).sample(fraction=1, shuffle=True, see
 
 def rates(h, k, m):
     day, player = LOGS["date"].to_physical().to_numpy(), LOGS["player"].rank("dense").to_numpy()
-    lag = day[:, None] - day
-    weights = (player[:, None] == player) * (lag > 0) * 0.5 ** (np.abs(lag) / h)
-    return (weights @ LOGS["y"].to_numpy() + k * m) / (weights @ LOGS["n"].to_numpy() + k)
+    row, earlier = np.nonzero((player[:, None] == player) & (day[:, None] > day))
+    weights = 0.5 ** ((day[row] - day[earlier]) / h)
+    made, tried = (np.bincount(row, weights * LOGS[name].to_numpy()[earlier], len(LOGS)) for name in "yn")
+    return (made + k * m) / (tried + k)
 
 
 def test_a_ballast_model_agrees_with_one_by_hand():
