@@ -131,3 +131,12 @@ def test_the_command(run):  # noqa: F811
     )
     assert "30 ranked by talent, lowest first" in run("show r.json --ranks --lower-is-better")
     assert "Add --flag" in run(f"{asked} --ranks --threshold 0.5", 2)
+
+
+def test_flags_allow_for_tests_that_did_nothing():
+    rng = np.random.default_rng(0)
+    truth, se = rng.laplace(0, 3, 600) * (rng.random(600) < 0.3), rng.uniform(0.5, 2, 600)
+    tests = {"test": np.arange(600), "lift": rng.normal(truth, se), "se": se}
+    flags = tt.regress(tests, entity="test", value="lift", se="se").flag(threshold=0, fdr=0.1, draws=1000)
+    flagged = flags.sort("test")["verdict"].is_not_null().to_numpy()
+    assert flagged.sum() > 50 and (truth[flagged] == 0).mean() < 0.1

@@ -15,6 +15,7 @@ from truetalent.errors import Error, check_level
 from truetalent.io.readers.frames import as_kind
 from truetalent.results.arguments import CheckedMethods
 from truetalent.results.predicting import check_draws
+from truetalent.shrinkage.nulls import chances_of_null
 
 MAX_RANKED_DRAWS = 100_000
 FDR = 0.05
@@ -130,13 +131,17 @@ def flags_of(
     if threshold is not None and not low < threshold < high:
         wanted = "between 0 and 1. For 20%, give 0.2" if high == 1 else f"above {low:g}"
         raise Error(f"threshold is {threshold:g}, but it is a rate, and must lie {wanted}.")
-    count, above, below = field.count(draws), *np.zeros((2, len(field.estimates)))
+    count, above, below, sums, squares = field.count(draws), *np.zeros((4, len(field.estimates)))
     for values in field.batches(count, seed):
-        mark = field.centres_in(values) if threshold is None else threshold
-        above += np.count_nonzero(values > mark, axis=0)
-        below += np.count_nonzero(values < mark, axis=0)
+        gaps = values - (field.centres_in(values) if threshold is None else threshold)
+        above += np.count_nonzero(gaps > 0, axis=0)
+        below += np.count_nonzero(gaps < 0, axis=0)
+        sums += gaps.sum(axis=0)
+        squares += np.square(gaps).sum(axis=0)
+    null = chances_of_null(sums / count, squares / count - (sums / count) ** 2, field.groups)
     # Half a draw to each side, since no number of draws shows certainty.
-    flagged = _discoveries((count - np.maximum(above, below) + 0.5) / (count + 1), fdr)
+    wrong_side = (count - np.maximum(above, below) + 0.5) / (count + 1)
+    flagged = _discoveries(null + (1 - null) * wrong_side, fdr)
     verdict = pl.Series([None, "below", "above"]).gather(flagged * np.where(above > below, 2, 1))
     return {"chance_above": above / count, "verdict": verdict}
 
