@@ -32,12 +32,12 @@ def unknown_trials(rows, folder, scratch):
     return Contest(lambda: p.price(props, "line", over="o", under="u"))
 
 
-@job({"small": 2010, "usual": 2024})
-def match_backtest(last, folder, scratch):
+@job({"small": "to 2010", "usual": "to 2024"})
+def match_backtest(span, folder, scratch):
     """Backtest 15 Premier League seasons beside a tuned Elo and the closing prices"""
     if folder is None:
         return None
     prices = ["home_close", "draw_close", "away_close"]
     closing = pl.read_parquet(folder / "soccer_closing_odds.parquet", columns=["season", "home", "away", *prices])
-    matches = england(folder, last).join(closing, on=["season", "home", "away"], how="left")
+    matches = england(folder, int(span.split()[-1])).join(closing, on=["season", "home", "away"], how="left")
     return Contest(lambda: tt.backtest(matches, **ROLES, prices=prices))

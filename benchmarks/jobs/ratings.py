@@ -24,12 +24,12 @@ def ranked_probability_score(matches):
     return matches.select(((C("home_win") - (margin > 0)) ** 2 + (C("away_win") - (margin < 0)) ** 2).mean() / 2).item()
 
 
-@job({"small": 2010, "usual": 2024}, target=10, raced=("small", "usual"))
-def walk_forward(last, folder, scratch):
+@job({"small": "to 2010", "usual": "to 2024"}, target=10, raced=("small", "usual"))
+def walk_forward(span, folder, scratch):
     """Forecast 15 Premier League seasons match by match, fitting included"""
     if folder is None:
         return None
-    matches = england(folder, last)
+    matches = england(folder, int(span.split()[-1]))
 
     def ours():
         params = tt.rate(matches.filter(C("season") <= LAST_FITTED), **ROLES).params
