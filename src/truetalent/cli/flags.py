@@ -130,7 +130,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "expected": (
         bool,
         "",
-        "The trials or exposure are only expected, or are certain. Default: expected if fractional.",
+        "The trials or exposure are only expected, or are certain. Default: expected if fractional, except for "
+        "exposure whose past rows had fractions too and are not a projection's games.",
     ),
     "format": (str, "NAME", "Of prices: american, decimal or fractional. Default: as they show."),
     "kelly": (float, "SHARE", "The share of Kelly's stake to bet. Default: 0.25."),

@@ -138,7 +138,8 @@ class Predicts(CheckedMethods):
 
         line      a number, or a column or expression. A list gives a row for each, with `row` (from 0) and `line`
         outcome   with several outcomes, one of them or an expression of them, such as "home - away"
-        expected  whether the trials given are only expected. By default they are if any has a fraction
+        expected  whether the trials given are only expected. By default they are if any has a fraction; but
+                  exposure stays certain if past rows had fractions too, unless this is a projection of games
         """
         source = open_source(data, sheet, encoding, self.literal_cells)
         request = NewRowsRequest(source, where, outcome, expected=expected)
