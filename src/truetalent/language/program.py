@@ -43,7 +43,10 @@ class Program:
             held[i] = values[node]
         with np.errstate(all="ignore"):
             for call, args, i, spent in self._steps:
-                held[i] = call(*[held[j] for j in args])
+                if len(args) == 2:  # most are, and spelling it out saves a third of a small problem's time here
+                    held[i] = call(held[args[0]], held[args[1]])
+                else:
+                    held[i] = call(*map(held.__getitem__, args))
                 for j in spent:
                     held[j] = None
         return [held[i] for i in self._outputs]
@@ -51,4 +54,6 @@ class Program:
 
 def evaluate(node: Node, values: Mapping[Node, Any]) -> Any:
     """One node, once. Build a Program to evaluate the same nodes again and again."""
+    if node.op is not CONSTANT and node in values:
+        return values[node]
     return Program([node], values)(values)[0]

@@ -18,6 +18,7 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 _LARGE = 10  # from here on, the series is good to the last digits
 _NEAR_ZERO = 1e-2  # within this, log(1 + x) - x cancels, and seven terms of its series are exact
 _MIN_ROWS_TO_TABULATE = 500  # for fewer, a table of counts costs more than it saves
+_MIN_ROWS_TO_RECUR = 200  # for fewer, Hurwitz's zeta is quicker than a recurrence up to the series
 _MANY_TRIALS = 20_000  # from here on, differences of log factorials lose more than 1e-11
 
 
@@ -55,6 +56,8 @@ def _small_correction(order: int, x: Any) -> Any:
         return special.gammaln(x) - (x - 0.5) * np.log(x) + x - LOG_ROOT_TAU
     if order == 1:
         return special.digamma(x) - np.log(x) + 0.5 / x
+    if np.size(x) < _MIN_ROWS_TO_RECUR:
+        return -_slope(order) * special.zeta(order, x) - _leading(order, x)
     steps = sum(_integer_power(1 / (x + j), order) for j in range(_LARGE))
     return _series(order, x + _LARGE) + _leading(order, x + _LARGE) - _leading(order, x) - _slope(order) * steps
 
@@ -67,13 +70,23 @@ def _leading(order: int, x: Any) -> Any:
 
 def _correction(order: int, x: Any) -> Any:
     """The derivative of Stirling's correction, by whichever form suits each x."""
-    small = np.flatnonzero(x < _LARGE)
+    small = np.ravel(x < _LARGE).nonzero()[0]
     if len(small) == np.size(x):
         return _small_correction(order, x)
     result = _series(order, x)
     if len(small):
-        np.put(result, small, _small_correction(order, np.take(x, small)))
+        result.put(small, _small_correction(order, x.take(small)))
     return result
+
+
+def _correction_step(order: int, start: Any, end: Any) -> Any:
+    """Its change between two points. Few are worked out together, since each call then costs more than its rows."""
+    if np.size(end) >= _MIN_ROWS_TO_RECUR:
+        return _correction(order, end) - _correction(order, start)
+    both = np.empty((2, *np.shape(end)))
+    both[0], both[1] = start, end
+    before, after = _correction(order, both)
+    return after - before
 
 
 def _remainder(order: float, x: Any) -> Any:
@@ -87,14 +100,19 @@ def _polygamma(order: float, x: Any) -> Any:
     return _correction(int(order) + 1, x) + _leading(int(order) + 1, x) if order else special.digamma(x)
 
 
-def _log1p_less(x: Any) -> Any:
-    """log(1 + x) - x."""
-    result = np.asarray(np.log1p(x) - x)
-    small = np.flatnonzero(np.abs(x) < _NEAR_ZERO)
+def _log1p_less(x: Any, logged: Any = None) -> Any:
+    """log(1 + x) - x, from that log if it is at hand."""
+    result = np.asarray((np.log1p(x) if logged is None else logged) - x)
+    small = np.ravel(np.abs(x) < _NEAR_ZERO).nonzero()[0]
     if len(small):
         t = np.take(x, small)
-        np.put(result, small, t * t * _horner((-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7, -1 / 8), t))
+        result.put(small, t * t * _horner((-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7, -1 / 8), t))
     return result
+
+
+def _log1p_gap(x: Any) -> Any:
+    """log(1 + x) - x / (1 + x)."""
+    return -_log1p_less(x / (-1 - x), -np.log1p(x))
 
 
 def _as_places(n: Any) -> Any:
@@ -111,7 +129,7 @@ def _by_count(compute: Callable[[int, Any, Any], Any]) -> Callable[[float, Any, 
     def looked_up(order: float, a: Any, n: Any) -> Any:
         if np.shape(a)[-1:] in ((), (1,)) and (places := _as_places(n)) is not None:
             return looked_up(order, a, np.arange(n.max() + 1)[None]).take(places, -1).reshape(*np.shape(a)[:-1], -1)
-        return compute(int(order), np.where(n == 0, 1, a) if np.any(a == 0) else a, n)
+        return compute(int(order), np.where(n == 0, 1, a) if np.count_nonzero(a == 0) else np.asarray(a), n)
 
     return looked_up
 
@@ -138,16 +156,17 @@ def _log_choose(n: Any, y: Any) -> Any:
 @_by_count
 def _remainder_step(_: int, a: Any, n: Any) -> Any:
     """R(a + n) - R(a)."""
-    return _correction(0, a + n) - _correction(0, a) - 0.5 * np.log1p(n / a)
+    return _correction_step(0, a, a + n) - 0.5 * np.log1p(n / a)
 
 
 @_by_count
 def _excess(order: int, a: Any, n: Any) -> Any:
     """The derivative by a of lgamma(a + n) - lgamma(a) - n log a, which tends to 0 as a grows."""
     x, end = n / a, a + n
-    series = _correction(order, end) - _correction(order, a)
+    series = _correction_step(order, a, end)
     if order == 0:
-        return np.where(x < 1, a * _log1p_less(x) + n * np.log1p(x), end * np.log1p(x) - n) - np.log1p(x) / 2 + series
+        logged = np.log1p(x)
+        return np.where(x < 1, a * _log1p_less(x, logged) + n * logged, end * logged - n) - logged / 2 + series
     if order == 1:
         return _log1p_less(x) + 0.5 * x / end + series
     # With r = a / (a + n), both 1 - r^k and r^k - 1 + k x factor into sums of positive terms.
@@ -161,7 +180,7 @@ def _log_ratio_term(x: Any, change: Any, end: Callable[[], Any]) -> Any:
     """x log(end / x), where end = x + change. It is 0 where x is."""
     ratio = change / (x + (x == 0))
     logged = np.log1p(ratio)
-    if np.any(ratio < -0.999):
+    if np.count_nonzero(ratio < -0.999):
         logged = np.where(x == 0, 0, np.where(ratio < -0.999, np.log(end() / x), logged))
     return x * logged
 
@@ -211,6 +230,20 @@ def _negative_binomial_chain(node: Node, d: list[Node]) -> Node:
     return (_relative(d[1], mean, y) - d[1]) / (1 + x) + d[2] * by_shape
 
 
+def _student_slope(k: Any, z: Any) -> Any:
+    x = z * z / k
+    return _log1p_gap(x) - x / (1 + x) / k
+
+
+def _student_slope_partials(_: Node, k: Node, z: Node) -> list[Node]:
+    ratio = z / (k + z * z)
+    return [ratio * ratio * (2 / k + (1 - k) / (k * k) * (z * z)), 2 * z * _student_weight_slope(k, z * z)]
+
+
+def _student_weight_slope(k: Node, u: Node) -> Node:
+    return (u - 1) / (k + u) / (k + u)
+
+
 is_zero = Primitive("is_zero", lambda x: (x == 0).astype(np.float64), sheet="IF({0}=0,1,0)")
 lgamma = Primitive("lgamma", special.gammaln, lambda _, x: [polygamma(0, x)], sheet="GAMMALN({0})")
 polygamma: Primitive = Primitive("polygamma", _polygamma, lambda _, order, x: [0, polygamma(order + 1, x)])
@@ -231,18 +264,17 @@ excess: Primitive = Primitive(
     simplify=lambda order, a, n: ZERO if n is ZERO else None,
     sheet="IF({1}>1E7,{2}*({2}-1)/2/{1},GAMMALN({1}+{2})-GAMMALN({1})-{2}*LN({1}))",  # a sheet needs only order 0
 )
-# log(1 + x) - x / (1 + x)
-_gap = Primitive(
-    "gap",
-    lambda x: np.where(x < 1, -_log1p_less(-x / (1 + x)), np.log1p(x) - x / (1 + x)),
-    lambda _, x: [x / (1 + x) / (1 + x)],
+_gap = Primitive("gap", _log1p_gap, lambda _, x: [x / (1 + x) / (1 + x)])
+# (k + 1) log(1 + z^2 / k), which tends to z^2 as k grows. Its slopes have their own, which keeps a Hessian short.
+student_kernel = Primitive(
+    "student_kernel",
+    lambda k, z: (k + 1) * np.log1p(z * z / k),
+    lambda _, k, z: [_student_by_df(k, z), 2 * z * _student_weight(k, z * z)],
+    sheet="(({0}+1)*IF({1}*{1}<{0}/1E6,{1}*{1}/{0}*(1-{1}*{1}/2/{0}),LN(1+{1}*{1}/{0})))",
 )
-# k log(1 + u / k), which tends to u as k grows
-scaled_log1p = Primitive(
-    "scaled_log1p",
-    lambda k, u: k * np.log1p(u / k),
-    lambda _, k, u: [_gap(u / k), 1 / (1 + u / k)],
-    sheet="IF({1}<{0}/1E6,{1}-{1}*{1}/2/{0},{0}*LN(1+{1}/{0}))",
+_student_by_df: Primitive = Primitive("student_by_df", _student_slope, _student_slope_partials)
+_student_weight: Primitive = Primitive(
+    "student_weight", lambda k, u: (k + 1) / (k + u), lambda node, k, u: [_student_weight_slope(k, u), -node / (k + u)]
 )
 # These three take counts, which are never differentiated by.
 log_factorial = Primitive("log_factorial", _log_factorial, sheet="GAMMALN({0}+1)")

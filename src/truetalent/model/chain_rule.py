@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.language.graph import ONE, REAL, ZERO, Node, derivative, substitute, total
 from truetalent.language.program import Program
 from truetalent.model.decomposition import Decomposition
@@ -75,11 +75,11 @@ class RowBlock:
         return _derivative_program(self.term.decomposition)
 
     @cached_property
-    def _layout(self) -> tuple[list[int], list[slice]]:
+    def _layout(self) -> tuple[Ints, list[slice]]:
         """Derivatives are first gathered in a row for each column of each argument's Jacobian, then of each design."""
         own = [[self.term.values[parameter] for parameter, _ in p.columns] for p in self.predictors]
         groups = [[place for j in feeding for place in own[j]] for feeding in self.compiled.feeding] + own
-        return [place for group in groups for place in group], _spans(map(len, groups))
+        return np.array([place for group in groups for place in group], np.intp), _spans(map(len, groups))
 
     def value(self, theta: Floats) -> Floats:
         return self._total(_value_program(self.term.decomposition, False)(self.term.at(theta, self._kept)), len(theta))
@@ -98,7 +98,8 @@ class RowBlock:
         legal = np.isfinite(value)
         for (low, high), values in zip(self.ranges, outputs[1:], strict=False):
             legal &= values.min(axis=-1) >= low
-            legal &= high == np.inf or values.max(axis=-1) <= high
+            if high < np.inf:
+                legal &= values.max(axis=-1) <= high
         return np.where(legal, value, -np.inf)
 
     def derivatives(self, theta: Floats, basis: Floats | None) -> tuple[Floats, Floats, Floats, Floats]:
@@ -115,7 +116,7 @@ class RowBlock:
         first_design = len(factors)
         factors += [design.dense[None] for design in designs]
         if basis is None:
-            onto = (np.array(places)[:, None] == np.arange(size)).astype(np.float64)[None]
+            onto = (places[:, None] == np.arange(size)).astype(np.float64)[None]
         else:
             factors[:first_design] = [basis[:, places[spans[k]]].mT @ factors[k] for k in range(first_design)]
             identity = np.broadcast_to(np.eye(basis.shape[2]), (starts, basis.shape[2], basis.shape[2]))
@@ -126,7 +127,7 @@ class RowBlock:
         for (kind, a, *other), partial in partials.items():
             if kind == "inner":
                 continue
-            weight = partial if partial.shape == (starts, self.n) else np.broadcast_to(partial, (starts, self.n))
+            weight = broadcast_rows(partial, (starts, self.n))
             if kind == "first":
                 gradient[:, 0, spans[a]] = weighted_sums(weight, factors[a])
                 continue

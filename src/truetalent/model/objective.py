@@ -104,6 +104,10 @@ class TermSum(Objective):
         if basis is not None and self._has_levels:
             return change_basis(self.derivatives(theta), basis)
         starts, size = len(theta), theta.shape[1] if basis is None else basis.shape[2]
+        if len(self._blocks) == 1 and self.problems is None and starts * self.rows <= BLOCK and starts:
+            with np.errstate(all="ignore"):
+                value, *slopes = self._blocks[0].derivatives(theta, basis)
+            return Derivatives(value + self.constant, *slopes)
         value, matrices = np.full(starts, float(self.constant)), np.zeros((2, starts, size, size))
         whole = Derivatives(value, np.zeros((starts, size)), *matrices)
         self._summed(lambda block, part: block.derivatives(theta[part], None if basis is None else basis[part]), whole)

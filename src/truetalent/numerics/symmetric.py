@@ -17,7 +17,9 @@ def gram_matrix(rows: Floats) -> Floats:
 
 def diagonal(matrices: Floats) -> Floats:
     """A view that can be written to."""
-    return np.asarray(np.einsum("...ii->...i", matrices))
+    view = matrices.diagonal(0, -2, -1)
+    view.setflags(write=matrices.flags.writeable)
+    return view
 
 
 def scaled_eigh(matrices: Floats, factors: Floats) -> tuple[Floats, Floats]:

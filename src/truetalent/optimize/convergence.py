@@ -73,7 +73,8 @@ def assess_optimum(
         _find_limits(objective, space, state, here, slack)
         if state.better is not None:
             return state
-        free, last = ~np.isin(np.arange(len(theta)), list(state.diagnoses)), turn == _MAX_POLISHES - 1
+        free, last = np.ones(len(theta), bool), turn == _MAX_POLISHES - 1
+        free[list(state.diagnoses)] = False
         # An sd of 0 leaves its effect's half-life or correlation with nothing to do, which shows only at 0 itself.
         idle = not turn and np.any(state.theta != before) and np.any(free & _near_limit(space, here))
         if not last and (idle or state.log_density > here.value + 1e-3):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -45,7 +46,6 @@ class Multistart:
         self.starts = StartGenerator([term.sample(self.size) for term in terms], priors, space, self.structure)
         self.exhausted = False  # whether every gap of the one knot has been maximised, on all the rows
         self._poorly_determined = False
-        self.rng = np.random.default_rng(0)
         self.selector = OptimumSelector(self.starts, hint)
         self.references = self._hold_references(effects)
         self.knots = kn.within_bounds(self.structure.knots, self.space)
@@ -53,6 +53,10 @@ class Multistart:
         for place, values in self.knots.items():
             floor[place], ceiling[place] = values[0], values[-1]
         self.starts.space = replace(self.space, floor=floor, ceiling=ceiling)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     @property
     def space(self) -> ParameterSpace:
@@ -104,8 +108,10 @@ class Multistart:
         objective, largest = self.starts.objective, max(term.n for term in self.terms)
         everywhere &= self.structure.extra_starts > 0 or not self.structure.linear.all()
         sampled = largest > self.size and (everywhere or len(self.hint) < len(self.space.low))
-        placeholder = Optima(self.starts.default(), np.array([-np.inf]), np.zeros(1, bool))
-        optima = self._seeds = self.hinted() if self.hint or sampled or not everywhere else placeholder
+        if self.hint or sampled or not everywhere:
+            optima = self._seeds = self.hinted()
+        else:
+            optima = self._seeds = Optima(self.starts.default(), np.array([-np.inf]), np.zeros(1, bool))
         if everywhere:
             optima = self._explore(optima, sampled)
         elif sampled:

@@ -1,16 +1,24 @@
 """Batched trust-region Newton maximisation within bounds, with variable projection for the linear parameters."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.model.objective import Derivatives, Objective, rescale
+from truetalent.numerics.scatter import broadcast_rows
 from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.preconditioning import Preconditioner, preconditioner_for
 from truetalent.optimize.space import ParameterSpace
-from truetalent.optimize.trust_region import gauss_newton_step, positive_definite, trust_region_step
+from truetalent.optimize.trust_region import (
+    RADIUS_SLACK,
+    gauss_newton_step,
+    newton_step,
+    positive_definite,
+    trust_region_step,
+)
 
 MAX_DEFICIT = 25.0  # log-likelihood units behind the leader, from which an optimum is of no interest
 _RADIUS = 3.0  # the widest trust region, in local units: a factor of 20 in a positive parameter
@@ -61,38 +69,65 @@ def maximise(
 
 class _ProposedStep(NamedTuple):
     step: Floats
+    end: Floats  # where all of it leads
     size: Floats  # of its guarded part
     predicted_gain: Floats  # the gain from all of it
     gain: Floats  # from as much of it as is trusted
     damping: Floats  # above 0 where the radius holds it back
 
 
-class NewtonRun:
-    """The starts as they maximise, with how far each trusts its quadratic model. `live` picks those still going.
+@dataclass
+class _Live:
+    """The starts that are still going, each at its best point so far, with its derivatives there in local units."""
 
-    `theta` is the best point at which each has been evaluated, and `current` its derivatives there, in local units.
-    If asked to `remember`, it keeps them by the parameters as written too, in `last`; they are 0 for an illegal start.
+    which: Ints  # among all the starts
+    theta: Floats
+    floor: Floats
+    ceiling: Floats
+    value: Floats
+    gradient: Floats
+    curvature: Floats
+    gauss_newton: Floats
+    radius: Floats
+    length: Floats  # the share of a step that is trusted
+    cautious: Bools  # whether to try Gauss-Newton's step, since Newton's has just failed
+    previous: Floats  # the last step, if it was kept
+    stretch: Floats
+
+    def take(self, rows: Bools) -> "_Live":
+        return _Live(*[field[rows] for field in vars(self).values()])
+
+
+class NewtonRun:
+    """The starts as they maximise, with how far each trusts its quadratic model.
+
+    `theta` ends as the best point at which each was evaluated. If asked to `remember`, it keeps the derivatives there,
+    by the parameters as written, in `last`; they are 0 for an illegal start.
+
+    A small problem's cost is the number of calls to NumPy, so work that no start needs is skipped at each stage.
     """
 
     def __init__(
         self, objective: Objective, space: ParameterSpace, starts: Floats, box: tuple[Floats, Floats], remember: bool
     ) -> None:
-        floor, ceiling = self.floor, self.ceiling = [np.broadcast_to(bound, starts.shape) for bound in box]
-        self.objective, self.space, self.theta = objective, space, np.clip(starts, floor, ceiling)
-        self.remember, (count, size) = remember, starts.shape
+        (count, size), (floor, ceiling) = starts.shape, (broadcast_rows(bound, starts.shape) for bound in box)
+        self.objective, self.space, self.theta = objective, space, starts.clip(floor, ceiling)
+        self.remember, every = remember, np.arange(count)
         self.preconditioner: Preconditioner | None = None
         if remember:
             self.last = Derivatives(np.full(count, -np.inf), np.zeros(starts.shape), *np.zeros((2, count, size, size)))
         with np.errstate(all="ignore"):
-            self.current = self._evaluate(np.arange(count), self.theta)
+            here = self._evaluate(every, self.theta)
             if not remember:
-                self.preconditioner = preconditioner_for(objective, space, self.theta, self.current, floor, ceiling)
+                self.preconditioner = preconditioner_for(objective, space, self.theta, here, floor, ceiling)
             if self.preconditioner:
-                self.current = self._evaluate(np.arange(count), self.theta)
-        self.converged, self.cautious = np.zeros((2, len(starts)), bool)
-        self.radius, self.length = np.full(len(starts), _RADIUS), np.ones(len(starts))
-        self.previous, self.stretch = np.zeros(starts.shape), np.ones(starts.shape)
-        self.final_step, self.final_gain = np.zeros(starts.shape), np.zeros(len(starts))
+                here = self._evaluate(every, self.theta)
+        self.optima = Optima(self.theta.copy(), here.value.copy(), np.zeros(count, bool))
+        trust = np.full(count, _RADIUS), np.ones(count), np.zeros(count, bool)
+        live = _Live(
+            every, self.theta.copy(), floor, ceiling, *here, *trust, np.zeros(starts.shape), np.ones(starts.shape)
+        )
+        self.live = live.take(here.value > -np.inf) if -np.inf in here.value else live
         self.tails = space.transformed & ~space.fixed_sign
         self.guarded = ~space.linear | self.tails  # a linear parameter may step as far as it likes
         self.projecting = space.projected.any() and not space.linear.all() and not self.preconditioner
@@ -100,19 +135,23 @@ class NewtonRun:
     def maximise(
         self, tolerance: float, max_steps: int = 300, race: bool = False, max_gain_to_extend: float = np.inf
     ) -> Optima:
-        value, live = self.current.value, np.flatnonzero(self.current.value > -np.inf)
+        live = self.live
         with np.errstate(all="ignore"):
-            for turn in range(max_steps):
-                if not len(live):
-                    break
+            for turn in range(max_steps if len(live.which) else 0):
                 proposal = self._propose(live, turn)
-                going = self._check_convergence(live, proposal, tolerance)
+                going = np.minimum(proposal.predicted_gain, np.abs(proposal.gain)) > tolerance
+                in_reach: Bools | bool = True
                 if race and turn > 5:  # early steps say little of where a start will end
-                    going &= value[live] + proposal.predicted_gain * (max_steps - turn) > value.max() - MAX_DEFICIT
-                live = live[going]
-                if len(live):
-                    self._try_steps(live, _ProposedStep(*(field[going] for field in proposal)), max_gain_to_extend)
-        return Optima(self._moved(slice(None), self.final_step), value + self.final_gain, self.converged)
+                    lead = max(live.value.max(), self.optima.value.max())
+                    in_reach = live.value + proposal.predicted_gain * (max_steps - turn) > lead - MAX_DEFICIT
+                if np.count_nonzero(going & in_reach) < len(going):
+                    going = self._check_convergence(live, proposal, tolerance) & in_reach
+                    if not np.count_nonzero(going):
+                        return self.optima
+                    live, proposal = live.take(going), _ProposedStep(*[field[going] for field in proposal])
+                self._try_steps(live, proposal, max_gain_to_extend)
+        self._record(live, live.theta, live.value)
+        return self.optima
 
     def _evaluate(self, which: Ints, theta: Floats) -> Derivatives:
         objective = self.objective.for_starts(which)
@@ -123,69 +162,104 @@ class NewtonRun:
         _adopt(self.last, which, written, local.value > self.last.value[which])
         return local
 
-    def _propose(self, live: Ints, turn: int) -> _ProposedStep:
+    def _propose(self, live: _Live, turn: int) -> _ProposedStep:
         """The trust-region step, holding any parameter that presses on a bound."""
-        at, (_, gradient, curvature, gauss_newton) = self.theta[live], (field[live] for field in self.current)
+        if plain := self._plain_step(live):
+            return plain
         # A step up lowers a parameter that hangs below its anchor, so either bound may be either way.
-        reach = self.space.step(at, np.array([self.floor[live], self.ceiling[live]]))
+        gradient, reach = live.gradient, self.space.step(live.theta, np.array([live.floor, live.ceiling]))
         room = np.minimum(*reach), np.maximum(*reach)
         held = ((room[0] >= 0) & (gradient <= 0)) | ((room[1] <= 0) & (gradient >= 0))
-        matrix = positive_definite(gradient, curvature, gauss_newton, held, self.cautious[live], turn)
-        step, damping = trust_region_step(gradient, matrix, held, room, self.guarded, self.radius[live])
-        rise, bend = np.vecdot(gradient, step), np.vecdot(step, (matrix @ step[..., None])[..., 0]) / 2
-        size, length = np.sqrt(np.vecdot(step, step * self.guarded)), self.length[live]
+        matrix = positive_definite(gradient, live.curvature, live.gauss_newton, held, live.cautious, turn)
+        step, damping = trust_region_step(gradient, matrix, held, room, self.guarded, live.radius)
+        promise = self._promise(live, step, matrix)
         if self.preconditioner:
             mixed, basis = self.preconditioner
-            step = np.where(mixed, step @ basis.T / self.space.units(at)[0], step)
-        return _ProposedStep(step, size, np.abs(rise - bend), length * (rise - length * bend), damping)
+            step = np.where(mixed, step @ basis.T / self.space.units(live.theta)[0], step)
+        return _ProposedStep(step, self._moved(live, step), *promise, damping)
 
-    def _check_convergence(self, live: Ints, proposal: _ProposedStep, tolerance: float) -> Bools:
-        """Finish the starts that have arrived or stalled, and say which go on."""
+    def _plain_step(self, live: _Live) -> _ProposedStep | None:
+        """Newton's own, if that is what the trust region would give every start."""
+        if self.preconditioner or np.count_nonzero(live.cautious):
+            return None
+        low, high, held = live.theta <= live.floor, live.theta >= live.ceiling, None
+        if np.count_nonzero(low | high):
+            slope = live.gradient * np.sign(self.space.units(live.theta)[0])
+            held = (low & (slope <= 0)) | (high & (slope >= 0))
+        if (step := newton_step(live.gradient, live.curvature, held)) is None:
+            return None
+        size, *gains = self._promise(live, step, live.curvature)
+        if np.count_nonzero(size <= RADIUS_SLACK * live.radius) < len(size):
+            return None
+        end = self.space.move(live.theta, step)
+        if np.count_nonzero((end < live.floor) | (end > live.ceiling)):
+            return None
+        return _ProposedStep(step, end, size, gains[0], gains[1], np.zeros(len(size)))
+
+    def _promise(self, live: _Live, step: Floats, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+        """A step's size, and the quadratic model's gains from all of it and from as much as is trusted."""
+        rise, bend = np.vecdot(live.gradient, step), np.vecdot(step, np.vecdot(matrix, step[:, None])) / 2
+        size = np.sqrt(np.vecdot(step, step * self.guarded))
+        return size, np.abs(rise - bend), live.length * (rise - live.length * bend)
+
+    def _check_convergence(self, live: _Live, proposal: _ProposedStep, tolerance: float) -> Bools:
+        """Record where each start would finish, and say which have neither arrived nor stalled."""
         free, near = proposal.damping == 0, proposal.predicted_gain < 5 * tolerance
-        arrived = (proposal.predicted_gain < tolerance) & (free | (self.radius[live] > 0.3))
+        arrived = (proposal.predicted_gain < tolerance) & (free | (live.radius > 0.3))
         small = arrived & (np.abs(proposal.step).max(axis=1, initial=0) < _SMALL_STEP)
-        self.final_step[live[small]] = proposal.step[small]
-        self.final_gain[live[small]] = proposal.predicted_gain[small]
-        going = ~arrived & (np.abs(proposal.gain) > tolerance * np.where(near, 1, 1e-2))
-        self.converged[live] = arrived | (~going & free & near)
+        value = np.where(small, live.value + proposal.predicted_gain, live.value)
+        self._record(live, np.where(small[:, None], proposal.end, live.theta), value)
+        going = ~arrived & (np.abs(proposal.gain) > np.where(near, tolerance, tolerance / 100))
+        self.optima.converged[live.which] = arrived | (~going & free & near)
         return np.asarray(going)
 
-    def _try_steps(self, live: Ints, proposal: _ProposedStep, max_gain_to_extend: float) -> None:
+    def _record(self, live: _Live, theta: Floats, value: Floats) -> None:
+        self.theta[live.which], self.optima.theta[live.which], self.optima.value[live.which] = live.theta, theta, value
+
+    def _try_steps(self, live: _Live, proposal: _ProposedStep, max_gain_to_extend: float) -> None:
         """Keep each step that gains, and widen or narrow its trust region by how much of its promise it kept."""
+        step, value, radius, length = proposal.step, live.value, live.radius, live.length
         # Towards an sd of 0 or an infinite ballast every Newton step is the same size, so lengthen them.
-        previous, value = self.previous[live], self.current.value[live]
-        steady = self.tails & (proposal.step * previous > 0.7 * previous**2) & (np.abs(proposal.step) > 0.3)
-        steady &= (proposal.gain < max_gain_to_extend)[:, None]
-        self.stretch[live] = np.where(steady, np.minimum(2 * self.stretch[live], 4), 1)
-        trial = self._moved(live, proposal.step * self.stretch[live] * self.length[live, None])
-        there = self._evaluate(live, trial)
+        steady = self.tails & (np.abs(step) > 0.3)
+        if np.count_nonzero(steady):
+            steady &= (step * live.previous > 0.7 * live.previous**2) & (proposal.gain < max_gain_to_extend)[:, None]
+        live.stretch = np.where(steady, np.minimum(2 * live.stretch, 4), 1)
+        share = live.stretch * length[:, None]
+        trial = self._moved(live, step * share) if np.count_nonzero(share != 1) else proposal.end
+        there = self._evaluate(live.which, trial)
+        if np.count_nonzero(there.value > value + np.abs(proposal.gain) / 2) == len(value):
+            live.theta, (live.value, live.gradient, live.curvature, live.gauss_newton) = trial, there
+            live.radius, live.length = np.minimum(3 * radius, _RADIUS), np.minimum(3.5 * length, 1)
+            live.cautious[:], live.previous = False, step
+            return
         poor = np.flatnonzero((there.value < value + proposal.gain / 4) & (there.value > -np.inf))
         if self.projecting and len(poor):
-            self._project(trial, there, poor, live[poor])
+            self._project(live, trial, there, poor)
         better, good = there.value > value, there.value > value + proposal.gain / 2
-        _adopt((self.theta, *self.current), live, (trial, *there), better)
-        radius, length = self.radius[live], self.length[live]
+        kept = live.theta, live.value, live.gradient, live.curvature, live.gauss_newton
+        _adopt(kept, np.arange(len(value)), (trial, *there), better)
         shrunk = np.where(proposal.size > 0, proposal.size / 2, radius)
-        self.radius[live] = np.where(better, np.minimum(radius * (1 + 2 * good), _RADIUS), shrunk)
-        self.length[live] = np.where(better, np.minimum(length * (1.5 + 2 * good), 1), length * 0.4)
-        self.cautious[live], self.previous[live] = ~better & ~self.cautious[live], proposal.step * better[:, None]
+        live.radius = np.where(better, np.minimum(radius * (1 + 2 * good), _RADIUS), shrunk)
+        live.length = np.where(better, np.minimum(length * (1.5 + 2 * good), 1), length * 0.4)
+        live.cautious, live.previous = ~better & ~live.cautious, step * better[:, None]
 
-    def _moved(self, which: Ints | slice, step: Floats) -> Floats:
-        return np.asarray(self.space.move(self.theta[which], step).clip(self.floor[which], self.ceiling[which]))
+    def _moved(self, live: _Live, step: Floats) -> Floats:
+        return np.asarray(self.space.move(live.theta, step).clip(live.floor, live.ceiling))
 
-    def _project(self, trial: Floats, there: Derivatives, poor: Ints, which: Ints) -> None:
+    def _project(self, live: _Live, trial: Floats, there: Derivatives, poor: Ints) -> None:
         """Refit the linear parameters of poor trials, in place. It lets a step follow a curved valley a long way."""
-        floor, ceiling = self.floor[which], self.ceiling[which]
+        floor, ceiling = live.floor[poor], live.ceiling[poor]
         held = ~self.space.projected | (floor == ceiling)
         step = gauss_newton_step(there.gradient[poor], there.gauss_newton[poor], held)
-        second = np.clip(trial[poor] + self.space.units(trial[poor])[0] * step, floor, ceiling)
-        refitted = self._evaluate(which, second)
+        second = (trial[poor] + self.space.units(trial[poor])[0] * step).clip(floor, ceiling)
+        refitted = self._evaluate(live.which[poor], second)
         _adopt((trial, *there), poor, (second, *refitted), refitted.value > there.value[poor])
 
 
 def _adopt(kept: Sequence[Floats], rows: Ints, trial: Sequence[Floats], better: Bools) -> None:
-    for field, new in zip(kept, trial, strict=True):
-        field[rows[better]] = new[better]
+    rows = rows[better]
+    for field, new in zip(kept, trial, strict=True) if len(rows) else ():
+        field[rows] = new[better]
 
 
 def local_derivatives(
@@ -197,7 +271,7 @@ def local_derivatives(
 ) -> Derivatives:
     """Derivatives by a step in the space's own units."""
     units, bends = space.units(theta)
-    if not (space.fixed_sign.any() or preconditioner):
+    if not (np.count_nonzero(space.fixed_sign) or preconditioner):
         return _with_bends(rescale(objective.derivatives(theta, None, exact), units), bends)
     basis = units[:, None] * np.eye(theta.shape[1])
     basis = np.where(preconditioner.mixed, preconditioner.basis, basis) if preconditioner else basis
@@ -208,5 +282,5 @@ def _with_bends(derivatives: Derivatives, bends: Floats) -> Derivatives:
     """With the curvature of the transforms themselves. A start with any derivative not finite counts as illegal."""
     value, gradient, curvature, gauss_newton = derivatives
     diagonal(curvature)[:] -= gradient * bends
-    finite = np.isfinite(gradient.sum(axis=1) + curvature.sum(axis=(1, 2)) + gauss_newton.sum(axis=(1, 2)))
+    finite = np.isfinite(np.add.reduce(curvature + gauss_newton, axis=(1, 2)))  # the gradient has just gone into it
     return Derivatives(np.where(finite, value, -np.inf), gradient, curvature, gauss_newton)

@@ -61,11 +61,13 @@ class OptimumSelector:
 
     def canonical(self, optima: Optima) -> Optima:
         """Where a floor lies above its cap and swapping them with some signs changes nothing, swap them."""
+        if self.hint or not self.differences:
+            return optima
         theta, (low, high) = optima.theta.copy(), self.starts.space.box
         signed = np.flatnonzero(self.nonlinear & (low < 0) & (high > 0))
         signed = signed[~np.isin(signed, list(self.structure.knots))]
         flips: Sequence[Sequence[int]] = list(product([1, -1], repeat=len(signed))) if len(signed) < 6 else [[-1]]
-        for point, (cap, floor) in product(theta, [] if self.hint else self.differences):
+        for point, (cap, floor) in product(theta, self.differences):
             if point[cap] < point[floor]:
                 mirrors = np.tile(point, (len(flips) + 1, 1))
                 mirrors[1:, signed] *= flips

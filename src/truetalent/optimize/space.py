@@ -44,6 +44,10 @@ class ParameterSpace:
         return between, one_sided, anchor
 
     @cached_property
+    def _any_between(self) -> bool:
+        return bool(self._kinds[0].any())
+
+    @cached_property
     def transformed(self) -> Bools:
         return self._kinds[0] | self._kinds[1]
 
@@ -69,7 +73,7 @@ class ParameterSpace:
         """The first derivative of each parameter by its step, and the second as a share of the first."""
         between, one_sided, anchor = self._kinds
         first, second = np.where(one_sided, theta - anchor, self.scale + np.abs(theta)), one_sided + 0 * theta
-        if between.any():
+        if self._any_between:
             low, high, inner = self.low[between], self.high[between], theta[..., between]
             first[..., between] = (inner - low) * (high - inner) / (high - low)
             second[..., between] = (low + high - 2 * inner) / (high - low)
@@ -80,7 +84,7 @@ class ParameterSpace:
         with np.errstate(all="ignore"):
             growth = np.exp(step)
             moved = np.where(one_sided, anchor + (theta - anchor) * growth, theta + (self.scale + np.abs(theta)) * step)
-            if between.any():
+            if self._any_between:
                 odds = (theta - self.low) / (self.high - theta) * growth
                 moved = np.where(between, self.low + (self.high - self.low) / (1 + 1 / odds), moved)
         return np.where(step == 0, theta, moved)
@@ -90,7 +94,7 @@ class ParameterSpace:
         between, _, anchor = self._kinds
         with np.errstate(all="ignore"):
             ratio = (to - anchor) / (theta - anchor)
-            if between.any():
+            if self._any_between:
                 ratio = np.where(between, ratio * (self.high - theta) / (self.high - to), ratio)
             return np.where(self.transformed, np.log(np.maximum(ratio, 0)), (to - theta) / (self.scale + np.abs(theta)))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class StartGenerator:
         self.sizes = parameter_scales(terms, self.targets, len(space.low))
         signed = np.zeros(len(space.low), bool)
         signed[[multiplier.place for multiplier in structure.multipliers]] = True
-        signed &= np.isin(space.low, [0, -np.inf]) & (space.high == np.inf)
+        signed &= ((space.low == 0) | (space.low == -np.inf)) & (space.high == np.inf)
         self.space = replace(space, scale=np.sqrt(self.sizes.prod(axis=0)), fixed_sign=signed, linear=structure.linear)
         self.least_squares = TermSum(list(map(_least_squares_term, terms, self.targets)))
         self.families = np.arange(len(signed))  # the levels of an effect are drawn as one
@@ -109,10 +109,12 @@ class StartGenerator:
     def _inside(self, theta: Floats, share: Floats) -> Floats:
         """Values that are out of bounds are put somewhere inside."""
         floor, ceiling = np.maximum(self.space.low, self.space.floor), np.minimum(self.space.high, self.space.ceiling)
+        if (within := (theta > floor) & (theta < ceiling)).all():
+            return theta
         with np.errstate(invalid="ignore"):
             step = self.space.scale * share
             inside = _first_finite(floor + (ceiling - floor) * share, floor + step, ceiling - step, theta)
-        return np.where((theta > floor) & (theta < ceiling), theta, inside)
+        return np.where(within, theta, inside)
 
     def solve_linear(self, theta: Floats, kept: Bools | None = None) -> tuple[Floats, Floats]:
         """With the linear parameters, except those kept, fitted to the distributions' guesses; and each one's value."""
@@ -194,7 +196,7 @@ class StartGenerator:
 
 
 def _first_finite(*choices: Floats) -> Floats:
-    return np.select([np.isfinite(choice) for choice in choices], choices)
+    return reduce(lambda later, choice: np.where(np.isfinite(choice), choice, later), choices[::-1])
 
 
 def _levelled(target: Floats) -> Floats:

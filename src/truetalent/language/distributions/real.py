@@ -10,7 +10,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Constraints, Distribution, Evaluate, InitialValues, scale_of
 from truetalent.language.distributions.roles import Role
 from truetalent.language.graph import CONSTANT, POSITIVE, REAL, Node, Range, constant
-from truetalent.language.special import LOG_ROOT_TAU, excess, scaled_log1p
+from truetalent.language.special import LOG_ROOT_TAU, excess, student_kernel
 from truetalent.language.tails import log_beta_tail
 
 _NEAR_CENTRE = 3e-3  # within this of 0, three terms of the series for t's cdf are good to the last digit
@@ -120,7 +120,7 @@ class StudentT(LocationScale):
     def _standard_logpdf(self, z: Node) -> Node:
         # Every part has a finite limit as df grows, and together they tend to the normal's.
         df = self.args[0]
-        return excess(0, 0.5 * df, 0.5) - LOG_ROOT_TAU - 0.5 * (scaled_log1p(df, z * z) + f.log1p(z * z / df))
+        return excess(0, 0.5 * df, 0.5) - LOG_ROOT_TAU - 0.5 * student_kernel(df, z)
 
     def _standard_logcdf(self, z: Node) -> Node:
         df = self.args[0]
