@@ -1,12 +1,17 @@
 """What bad input raises. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _LONGEST_NAME = 100  # characters that are shown of a choice: a damaged header may hold a whole file
 
 
 class Error(ValueError):
-    """Anything that the user can put right."""
+    """Anything that the user can put right. `about` is the option to change, where the raiser knows it."""
+
+    def __init__(self, message: str, about: str = "") -> None:
+        super().__init__(message)
+        self.about = about
 
 
 class DataError(Error):
@@ -23,6 +28,27 @@ class FitError(Error):
 
 class FileError(Error):
     """A file cannot be read or written."""
+
+
+@contextmanager
+def concerning(option: str) -> Iterator[None]:
+    """Any error in the block is about this option, unless it says otherwise."""
+    try:
+        yield
+    except Error as error:
+        error.about = error.about or option
+        raise
+
+
+@contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Any error in the block begins with where it arose, such as a statistic or a population."""
+    try:
+        yield
+    except Error as error:
+        if place:
+            error.args = (f"{place}: {error}",)
+        raise
 
 
 def listed(items: Iterable[object], last: str = "and", most: int = 8) -> str:

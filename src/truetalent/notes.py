@@ -7,6 +7,7 @@ NoteCode = Literal[
     "first_seen",  # who was new in a projection's latest update
     "kink",  # an estimate lies on a kink, as a knot's usually does
     "near_miss",  # a label that is taken for new is nearly a known one
+    "of_method",  # a backtest's method, the subject, failed or left a note; the sentence begins with it
     "possible_typo",  # a parameter, the subject, looks like a misspelt column
     "rough_integral",  # the effects' integral may have biased the estimates
 ]

@@ -17,9 +17,11 @@ from truetalent.app.parts import perform
 from truetalent.app.profiles import profile_of
 from truetalent.app.tasks import Answer, Failure, Task
 from truetalent.app.uploads import Upload
+from truetalent.app.words import plain, with_plain_method
 from truetalent.cli import main
 from truetalent.io.readers.files import SCANNED_BYTES, open_bytes
 from truetalent.io.readers.source import Source, open_source
+from truetalent.notes import Note
 
 FILE = Upload("id", "seasons.csv", seasons())
 COUNTED = {"entity": "player", "kind": "trials", "top": "made", "bottom": "tried", "time": "year", "x": "age"}
@@ -62,6 +64,14 @@ def test_a_mistake_is_laid_to_its_field_in_plain_words(page, values, field):
     failure = done(page, **values)
     assert failure.field == field, failure.message
     assert not re.search(r"`\w+`|\w=['\"\d]|min_trials", failure.message)
+
+
+def test_advice_names_the_pages_own_boxes():
+    two = Upload("two", "two.csv", b"player,made,tried\nAna,41,100\nBen,9,15\n")
+    assert "Give “Ballast” and “League average” if" in " ".join(done("talent", upload=two).notes)
+    assert done("talent", centre="35").message.startswith("“League average” is 35")
+    assert plain('Use toward="mean", or `toward`.') == "Use “Ignore playing time”, or “Expect more or less by”."
+    assert with_plain_method(Note("raw failed on split 1", "of_method", "raw")) == "The raw record failed on split 1"
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)

@@ -5,6 +5,7 @@ import re
 
 import polars as pl
 import pytest
+import xlsxwriter
 
 import truetalent as tt
 from app.tables import MARKUP, matches, seasons
@@ -181,6 +182,24 @@ def test_one_record_by_keyboard_alone(page, address):
     assert "over 9.9%" in text
 
 
+def test_a_sheet_is_picked_from_a_list(page, address, tmp_path):
+    skip_pictures(page, "talent")
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        pl.read_csv(seasons()).write_excel(book, "This year")
+        book.add_worksheet("Blank")
+        pl.read_csv(seasons()).head(12).write_excel(book, MARKUP[:3])
+    page.goto(address)
+    page.set_input_files("#drop", path)
+    answered(page)
+    follow(page, "Your data")
+    page.select_option("#sheet", "Blank")
+    assert "needs another look" in follow(page, "Read it again", "button")
+    page.select_option("#sheet", MARKUP[:3])
+    assert "12 rows" in follow(page, "Read it again", "button")
+    page.select_option("#sheet", label="A later table on a sheet…")
+    assert page.get_attribute("input#sheet", "placeholder") == "Such as: This year:2"
+
+
 def test_long_work_shows_progress_and_can_be_cancelled(page, address, busy):
     skip_pictures(page, "talent", "record")
     page.goto(address)
@@ -193,7 +212,8 @@ def test_long_work_shows_progress_and_can_be_cancelled(page, address, busy):
     with busy():
         page.get_by_role("link", name="Build a curve").click()
         page.get_by_role("progressbar").wait_for()
-        page.get_by_role("button", name="Cancel").click()
+        with page.expect_request(re.compile(r"/cancel\?task=[0-9a-f]{12}$")):
+            page.get_by_role("button", name="Cancel").click()
         page.get_by_role("button", name="Try again").wait_for()
         assert page.input_value("#x") == "age"
         page.goto(page.url.partition("curve?")[0] + "record")

@@ -87,6 +87,13 @@ def test_work_past_a_cap_is_stopped(tmp_path, cap, words):
     assert words in job.outcome.message
 
 
+def test_cancel_leaves_another_tabs_work_alone(tmp_path):
+    jobs = Jobs(str(tmp_path))  # not entered, so nothing is run
+    mine, theirs = (jobs.ask(Task("answer", page, None)) for page in ("talent", "record"))
+    jobs.cancel(mine.task.id)
+    assert (mine.cancelled, theirs.cancelled) == (True, False)
+
+
 def test_the_oldest_files_are_forgotten(monkeypatch):
     monkeypatch.setattr(uploads, "KEPT_BYTES", 10)
     held = uploads.Uploads()

@@ -119,6 +119,7 @@ def test_one_statistic_is_explained_from_its_record_to_its_estimate(method):
     steps, own = p.explain(key), rows.filter(id=key)
     assert steps["talent"][[0, -1]].to_list() == approx([own["hr"].sum() / own["pa"].sum(), p[key].mean])
     assert "age" in steps["step"]
+    assert "league" not in steps["step"]  # since nothing says that an id is a player's
 
 
 def test_a_line_is_explained():

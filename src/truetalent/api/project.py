@@ -143,7 +143,7 @@ def project(
     try:
         fitted = fit_projection(panel, method, when, held, centre, bool(lower_is_better))
     except ShortHistoryError as error:
-        raise DataError(f"{error.cause.format('`at`')} {error.remedy}") from None
+        raise DataError(f"{error.cause.format('now' if at is None else '`at`')} {error.remedy}", about="time") from None
     filter_run, factors = fitted.filter_run, fitted.covariance_factors
     curve = age_curve_of(filter_run, factors, level) if age else None
     hurdle, cautions = fit_playing_time(filter_run, [filter_run.known.rows]) if playing_time else (None, [])

@@ -52,7 +52,8 @@ def project_lines(
         run, notes = fit_lines(panels, "decay" if given["method"] == "auto" else given["method"], at, held, centre)
     except ShortHistoryError as error:
         remedy = error.remedy.replace(", or give `ballast`", "")
-        raise DataError(f"{error.cause.format('`at`')} {remedy}") from None
+        cause = error.cause.format("now" if given["at"] is None else "`at`")
+        raise DataError(f"{cause} {remedy}", about="time") from None
     hurdle, cautions = None, list[str]()
     if shared.playing_time:
         hurdle, cautions = fit_playing_time(run.leader, [part.known.rows for part in run.parts.values()])

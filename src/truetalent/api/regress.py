@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 import polars as pl
 
 from truetalent.api.options import call_of, check_free, check_trials
-from truetalent.errors import DataError, Error, check_level, listed, unknown
+from truetalent.errors import DataError, Error, check_level, listed, prefixed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.aggregation import aggregate
 from truetalent.io.requests.codes import factor_notes
@@ -151,15 +151,13 @@ def regress(
     flat = fit_populations(members, method, ballast, level, allows_trend(toward))
     with task("Fitting populations", len(groups.rows)) as advance:
         for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
-            try:
+            with prefixed(f"For {name_of(groups.keys, i)}" if by else ""):
                 if nest:
                     fitted, hierarchy, between = jewell(member, labels.select(nest)[rows], ballast, level)
                     hierarchies.append(groups.keys[i].join(hierarchy, how="cross") if by else hierarchy)
                     variances.append({f"{name}_variance": variance for name, variance in between.items()})
                 else:
                     fitted = next(flat)
-            except Error as error:
-                raise (type(error)(f"For {name_of(groups.keys, i)}: {error}") if by else error) from None
             fits.append(fitted)
             advance()
     whole = pl.concat(hierarchies) if nest else None

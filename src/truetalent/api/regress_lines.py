@@ -8,7 +8,7 @@ import numpy as np
 
 from truetalent.api.options import call_of, check_free
 from truetalent.arrays import Bools, Ints
-from truetalent.errors import Error, check_level, listed, unknown
+from truetalent.errors import Error, check_level, listed, prefixed, unknown
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.stats import check_distinct, interval_columns, parse_derived, stats_among
 from truetalent.io.requests.translate import columns_of
@@ -40,18 +40,14 @@ def regress_lines(regress: Callable[..., Any], given: dict[str, Any]) -> Regress
     parts: dict[str, Regression] = {}
     with task("Regressing each statistic", len(stats)) as advance:
         for name, counted in stats.items():
-            try:
+            with prefixed(f"stats: {name}"):
                 parts[name] = regress(source, **counted.given, **own[name], **{key: given[key] for key in _SHARED})
-            except Error as error:
-                raise type(error)(f"stats: {name}: {error}") from None
             advance()
     found = {name: (part.labels, part.records) for name, part in parts.items()}
     labels, records = aligned_records(parts, found, source, where)
     for name, part in parts.items():
-        try:
+        with prefixed(f"stats: {name}"):
             part._members(labels)
-        except Error as error:
-            raise type(error)(f"stats: {name}: {error}") from None
     parts = {name: replace(part, labels=labels, records=records[name]) for name, part in parts.items()}
     lead, columns = next(iter(parts.values())), [x for name in (*stats, *figures) for x in interval_columns(name)]
     check_distinct([*labels.columns, *columns])

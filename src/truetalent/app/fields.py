@@ -1,35 +1,17 @@
 """From what was typed to a verb's keywords. A mistake is raised with the field that holds it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
 
 from truetalent.app.questions import FILTERS, PRICES, TESTS, Field, Question, kind_of
 from truetalent.app.tasks import Values
-from truetalent.errors import Error
+from truetalent.errors import Error, concerning
 from truetalent.io.cells.numbers import read_cells
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import parse
 from truetalent.language.syntax import quoted, quoted_text
-
-
-class FieldError(Error):
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
-@contextmanager
-def beside(field: str) -> Iterator[None]:
-    """Lay any mistake in the block to this field."""
-    try:
-        yield
-    except FieldError:
-        raise
-    except Error as error:
-        raise FieldError(field, str(error)) from None
 
 
 def as_number(text: str) -> float | None:
@@ -47,10 +29,10 @@ def given(fields: list[Field], values: Values, source: Source | None = None) -> 
     for field in fields:
         text = values.get(field.name, "")
         if text.strip():
-            with beside(field.name):
+            with concerning(field.name):
                 found[field.name] = _typed(field, text, source)
         elif field.required:
-            raise FieldError(field.name, "Type a number here." if field.control == "number" else "Choose a column.")
+            raise Error("Type a number here." if field.control == "number" else "Choose a column.", about=field.name)
     return found
 
 
@@ -73,20 +55,20 @@ def keywords_of(question: Question, values: Values, source: Source) -> dict[str,
         if "bottom" in keywords:
             keywords[kind.bottom] = keywords.pop("bottom")
         elif kind.top == "rate" or kind.bottom in ("failures", "se"):
-            raise FieldError("bottom", "Choose a column.")
+            raise Error("Choose a column.", about="bottom")
     if "also" in keywords:
         keywords["entity"] = tuple(keywords.pop(name) for name in ("entity", "also") if name in keywords)
     if keywords.pop("flat", False):  # as a centre that is given, or fitted on a column, already does
         keywords |= {} if keywords.keys() & {"centre", "toward"} else {"toward": "mean"}
     if "centre" in keywords:
         if "toward" in keywords:
-            raise FieldError("centre", "Give this or `toward`, but not both.")
+            raise Error("Give this or “Expect more or less by”, but not both.", about="centre")
         keywords["toward"] = keywords.pop("centre")
     if "home" in keywords:
         _name_the_result(keywords)
     if prices := {field.name: keywords.pop(field.name) for field in PRICES if field.name in keywords}:
         if lacking := [name for name in ("home_price", "away_price") if name not in prices]:
-            raise FieldError(lacking[0], "Choose this too, or leave all the odds blank.")
+            raise Error("Choose this too, or leave all the odds blank.", about=lacking[0])
         keywords["prices"] = tuple(prices.values())
     if conditions := [*_filters(values, source), *filter(None, [keywords.pop("where", "")])]:
         keywords["where"] = all_of(conditions)
@@ -105,7 +87,7 @@ def _name_the_result(keywords: dict[str, Any]) -> None:
         return
     for name, column in scores.items():
         if not column:
-            raise FieldError(name, "Choose this score too, or leave both blank.")
+            raise Error("Choose this score too, or leave both blank.", about=name)
     keywords["scores"] = tuple(scores.values())
 
 
@@ -114,11 +96,11 @@ def _filters(values: Values, source: Source) -> Iterator[str]:
         column, text = values.get(only), values.get(than, "").strip()
         if not column:
             if text:
-                raise FieldError(than, "Choose the column to compare with this, or clear it.")
+                raise Error("Choose the column to compare with this, or clear it.", about=than)
             continue
         if not text:
-            raise FieldError(than, f"Type what to compare {column} with.")
-        with beside(than):
+            raise Error(f"Type what to compare {column} with.", about=than)
+        with concerning(than):
             number = None if source.is_text(column) else as_number(text)
             sign = values[test] if values.get(test) in TESTS else "=="
             yield f"{quoted(source.column(column))} {sign} {quoted_text(text) if number is None else f'{number:.15g}'}"

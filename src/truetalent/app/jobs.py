@@ -24,7 +24,7 @@ _UNWANTED_SECONDS = 4  # after which nobody is taken to be waiting; a page that 
 _WATCH_SECONDS = 0.1
 _SMALLER = "Try fewer rows or a simpler model, or use the truetalent command, which has no such limit."
 _QUEUED = Progress("Waiting its turn")
-CANCELLED = Failure("Cancelled. Your choices are as you left them.")
+CANCELLED = Failure("Cancelled.")  # never shown: whoever still waits for the task asks for it again
 
 
 @dataclass
@@ -79,10 +79,12 @@ class Jobs:
                 del self._jobs[old]
             return job
 
-    def cancel(self) -> None:
+    def cancel(self, task_id: str) -> None:
+        """Other tabs' work goes on."""
         with self._changed:
             for job in self._queue:
-                job.cancelled, job.expires = True, 0
+                if job.task.id == task_id:
+                    job.cancelled, job.expires = True, 0
 
     def _supervise(self) -> None:
         while True:

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from truetalent.app.fields import FieldError, beside, given
+from truetalent.app.fields import given
 from truetalent.app.questions import TEAM
 from truetalent.app.tasks import Answer, Values
 from truetalent.display import wording as w
+from truetalent.errors import Error, concerning
 
 if TYPE_CHECKING:
     from truetalent.results.ratings import Ratings
@@ -20,7 +21,7 @@ def team(ratings: "Ratings", name: Any, values: Values) -> Answer:
     others = {w.label(other): other for other in table["team"] if other != name}
     opponent = typed.get("opponent") or next(iter(others), "")
     if opponent not in others:
-        raise FieldError("opponent", "Choose a team from the table.")
+        raise Error("Choose a team from the table.", about="opponent")
     row, number = table.row(place, named=True), w.scale(table["high"] - table["low"], digits=2)
     doubt = f"{w.width(ratings.level)}: {number(row['low'])} to {number(row['high'])}"
     sentences = [f"{w.label(name)} is rated {number(row['rating'])} ({doubt}), number {place + 1} of {len(table):,}."]
@@ -39,8 +40,8 @@ def team(ratings: "Ratings", name: Any, values: Values) -> Answer:
         sentences.append(f"On average it would score {ours}, and give up {theirs}.")
     if "line" in typed:
         if f"{us}_expected" not in forecast:
-            raise FieldError("line", "These matches have no scores, so leave this blank.")
-        with beside("line"):
+            raise Error("These matches have no scores, so leave this blank.", about="line")
+        with concerning("line"):
             odds = ratings.odds(fixture, outcome="total", line=typed["line"]).row(0, named=True)
         ways = ", ".join(f"{way} {w.percent(odds[way], 1)}" for way in ("over", "under", "push") if odds[way])
         sentences.append(f"The total score against a line of {typed['line']}: {ways}.")

@@ -8,11 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import fastexcel
+
 import truetalent as tt
 from truetalent.app import matches
 from truetalent.app.curve_words import along, told
 from truetalent.app.curves import Shape, attempts
-from truetalent.app.fields import FieldError, given
+from truetalent.app.fields import given
 from truetalent.app.profiles import profile_of
 from truetalent.app.questions import ONE, QUESTIONS, READING, question_of
 from truetalent.app.rendering import fragment
@@ -45,12 +47,11 @@ def perform(task: Task) -> object:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # what a visitor needs of them is in the notes
             return _PARTS[task.part](task, values)
-    except FieldError as error:
-        # The model language has keywords of its own, and its errors quote the visitor's text.
-        return Failure(str(error) if error.field == "model" else plain(str(error), values), error.field)
     except tt.Error as error:
         question = READING if task.part == "profile" else question_of(task.page, values)
-        return Failure(plain(str(error), values), blamed(str(error), question, values))
+        # The model language has keywords of its own, and its errors quote the visitor's text.
+        message = str(error) if error.about == "model" else plain(str(error), values)
+        return Failure(message, blamed(error, question, values))
 
 
 def warm_up() -> Iterator[bool]:
@@ -73,6 +74,14 @@ def _upload(task: Task) -> Upload:
 
 def _profile(task: Task, _: Values) -> Profile:
     return profile_of(source_of(_upload(task)))
+
+
+def _sheets(task: Task, _: Values) -> list[str]:
+    """Only of a workbook that opens: reading it says what is wrong with any other."""
+    try:
+        return fastexcel.read_excel(_upload(task).content).sheet_names
+    except fastexcel.FastExcelError:
+        return []
 
 
 def _answer(task: Task, values: Values) -> Answer:
@@ -182,5 +191,5 @@ def _download(task: Task, values: Values) -> Download:
 
 
 _PARTS: dict[str, Callable[[Task, Values], object]] = {
-    part.__name__[1:]: part for part in (_profile, _answer, _pictures, _attempts, _download)
+    part.__name__[1:]: part for part in (_profile, _sheets, _answer, _pictures, _attempts, _download)
 }

@@ -197,7 +197,7 @@ READING = Question(
     "What was read",
     "",
     [
-        Field("sheet", "Sheet or table", "text", "Its name or number, if the file has several."),
+        Field("sheet", "Sheet or table", "text", "If the file has several."),
         Field(
             "encoding",
             "Alphabet",

@@ -7,14 +7,15 @@ from typing import Any
 
 import truetalent as tt
 from truetalent.app.curves import Shape, model_text
-from truetalent.app.fields import FieldError, all_of, beside, given, keywords_of
+from truetalent.app.fields import all_of, given, keywords_of
 from truetalent.app.questions import QUESTIONS, RECORD, kind_of
 from truetalent.app.tasks import Values
 from truetalent.app.uploads import Upload
-from truetalent.app.words import METHODS
+from truetalent.app.words import METHODS, with_plain_method
 from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.display.views.talent import TalentView
+from truetalent.errors import Error, concerning
 from truetalent.io.readers.files import open_bytes
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_operand
@@ -46,7 +47,8 @@ def _result(verb: str, upload: Upload, keywords: dict[str, Any]) -> Any:
 def _remembered(verb: str, source: Source, keywords: tuple[tuple[str, Any], ...]) -> Any:
     result = getattr(tt, verb)(data=source, **dict(keywords))
     if isinstance(result, Backtest):
-        return replace(result, labels={method: METHODS.get(method, method) for method in result.labels})
+        labels = {method: METHODS.get(method, method) for method in result.labels}
+        return replace(result, labels=labels, notes=[with_plain_method(note) for note in result.notes])
     return result
 
 
@@ -55,7 +57,7 @@ def curve(upload: Upload, values: Values, shape: Shape) -> Fit:
     keywords = keywords_of(QUESTIONS["curve"], values, source)
     kind = kind_of(values)
     if kind.bottom not in ("trials", "exposure", "weight") or kind.top == "rate":
-        raise FieldError("kind", "Choose one of these.")
+        raise Error("Choose one of these.", about="kind")
     y, size, x = (
         as_operand(source, keywords[name]) if name in keywords else "" for name in (kind.top, kind.bottom, "x")
     )
@@ -63,7 +65,7 @@ def curve(upload: Upload, values: Values, shape: Shape) -> Fit:
     size = _whole(size) if kind.bottom == "trials" else size
     conditions = [keywords["where"]] if "where" in keywords else []
     conditions += [f"{size} > 0"] if size and kind.top == "value" else []  # a value of no weight says nothing
-    with beside("group"):
+    with concerning("group"):
         group = shape.group and as_operand(source, source.column(shape.group))
     taken = {"_".join(name.casefold().split()) for name in source.names}
 
@@ -72,12 +74,8 @@ def curve(upload: Upload, values: Values, shape: Shape) -> Fit:
 
     model = shape.model or model_text(shape, values.get("kind", "trials"), y, size, x, group, free)
     options = {"model": model} | ({"where": all_of(conditions)} if conditions else {})
-    try:
+    with concerning("model" if shape.model else ""):
         fit: Fit = _result("fit", upload, options)
-    except tt.Error as error:
-        if shape.model:
-            raise FieldError("model", str(error)) from None
-        raise
     return fit
 
 
@@ -91,20 +89,20 @@ def _record(values: Values) -> TalentView:
     y, n, mean = typed["top"], typed["bottom"], typed["mean"]
     luck = "poisson" if values.get("kind") == "count" else "binomial"
     if ("ballast" in typed) == ("observed_sd" in typed):
-        raise FieldError("ballast", "Fill in this or the spread of records below, but not both.")
+        raise Error("Fill in this or the spread of records below, but not both.", about="ballast")
     if n <= 0:
-        raise FieldError("bottom", "This must be above 0.")
-    with beside("mean"):
+        raise Error("This must be above 0.", about="bottom")
+    with concerning("mean"):
         tt.Talent(mean=mean, ballast=1, luck=luck)
     if "ballast" in typed:
         league = {"ballast": typed["ballast"]}
-        with beside("ballast"):
+        with concerning("ballast"):
             talent = tt.Talent(mean=mean, ballast=typed["ballast"], luck=luck)
     else:
         league = {"observed_sd": typed["observed_sd"], "trials": n}
-        with beside("observed_sd"):
+        with concerning("observed_sd"):
             talent = tt.Talent.from_spread(typed["observed_sd"], n, mean=mean, luck=luck)
-    with beside("top"):
+    with concerning("top"):
         talent = talent.update(y, n)
     call = {"verb": "estimate", "record": f"{y}/{n}", "mean": mean} | league
     call |= {"luck": luck} if luck != "binomial" else {}
@@ -115,14 +113,14 @@ def _record(values: Values) -> TalentView:
 def with_odds(talent: Talent, typed: dict[str, Any]) -> TalentView:
     above, coming, line = (typed.get(name) for name in ("above", "next", "line"))
     if line is not None and coming is None:
-        raise FieldError("next", "Say how large the next sample is, such as 162.")
+        raise Error("Say how large the next sample is, such as 162.", about="next")
     if coming is not None and coming <= 0:
-        raise FieldError("next", "This must be above 0.")
+        raise Error("This must be above 0.", about="next")
     if above is not None:
-        with beside("above"):
+        with concerning("above"):
             talent.chance_above(above)
     if coming is not None:
-        with beside("next"):
+        with concerning("next"):
             talent.outcome_interval(coming)
     return TalentView(talent, above=above, coming=coming, line=line)
 

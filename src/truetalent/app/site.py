@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.routing import Route
 
 from truetalent.app import curves, questions, uploads
-from truetalent.app.jobs import Job, Jobs
+from truetalent.app.jobs import CANCELLED, Job, Jobs
 from truetalent.app.rendering import asset, fragment, templates
 from truetalent.app.tasks import Answer, Download, Failure, Profile, Task
 from truetalent.app.uploads import Uploads
@@ -35,7 +35,8 @@ _PAGES = (*questions.QUESTIONS, "one", "record", "data", "open")
 class _Waiting(Exception):
     def __init__(self, job: Job) -> None:
         label, share = job.progress
-        self.progress = {"label": label, "share": share, "seconds": int(time.monotonic() - job.created)}
+        seconds = int(time.monotonic() - job.created)
+        self.progress = {"label": label, "share": share, "seconds": seconds, "task": job.task.id}
 
 
 class Site:
@@ -82,7 +83,7 @@ class Site:
         return RedirectResponse(address("talent", {"file": self.demo_id} | _DEMO), 303)
 
     def cancel(self, request: Request) -> Response:
-        self.jobs.cancel()
+        self.jobs.cancel(request.query_params.get("task", ""))
         return Response(status_code=204)
 
     def quit(self, request: Request) -> Response:
@@ -111,7 +112,7 @@ class Site:
                 first = next((page for page in ("ratings", "talent") if profile.guesses[page]), "data")
                 return RedirectResponse(address(first, visit.file), 303)
         if visit.page == "data":
-            return self._render("data.html", visit=visit)
+            return self._reading(visit)
         return self._question(visit)
 
     def part(self, request: Request) -> Response:
@@ -139,7 +140,7 @@ class Site:
 
     def _outcome(self, task: Task) -> Any:
         job = self.jobs.ask(task)
-        if not job.done.wait(_PATIENCE_SECONDS):
+        if not job.done.wait(_PATIENCE_SECONDS) or job.outcome is CANCELLED:
             raise _Waiting(job)
         return job.outcome
 
@@ -161,10 +162,20 @@ class Site:
         """The mistake stands where the file came in, and what was pasted is there again."""
         if visit.page != "open" or not visit.upload:
             field = failure.field or next((name for name in ("sheet", "encoding") if visit.asked.get(name)), "")
-            return self._render("data.html", visit=replace(visit, page="data"), failure=failure._replace(field=field))
+            return self._reading(replace(visit, page="data"), failure._replace(field=field))
         if visit.upload.name == uploads.PASTED:
             return self._home(Failure(failure.message, "paste"), pasted=visit.upload.content.decode(errors="replace"))
         return self._home(Failure(failure.message, "drop"), unread=address("data", visit.file))
+
+    def _reading(self, visit: Visit, failure: Failure | None = None) -> Response:
+        """A workbook's sheets are listed even if the one that was chosen cannot be read."""
+        try:
+            sheets = self._outcome(visit.task("sheets"))
+        except _Waiting as waiting:
+            return self._render("reading.html", 202, visit=visit, progress=waiting.progress)
+        return self._render(
+            "data.html", visit=visit, failure=failure, sheets=sheets if isinstance(sheets, list) else []
+        )
 
     def _home(self, failure: Failure | None = None, pasted: str = "", unread: str = "") -> Response:
         opened = [(one.name, address("open", {"file": one.id})) for one in reversed(self.uploads.kept.values())]

@@ -104,8 +104,9 @@ class Visit:
         return kept | (self._curve(Shape.of(self.asked)) if self.page == "curve" and self.ready else {})
 
     def task(self, part: str) -> Task:
-        values = {} if part == "profile" else self.values
-        return Task(part, "" if part == "profile" else self.page, self.upload, tuple(sorted(values.items())))
+        if part in ("profile", "sheets"):  # which are of the file alone, and so serve every page
+            return Task(part, "", self.upload)
+        return Task(part, self.page, self.upload, tuple(sorted(self.values.items())))
 
     def link(self, path: str = "", **changes: str) -> str:
         return address(path or self.page, self.values | changes)

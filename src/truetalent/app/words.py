@@ -8,6 +8,8 @@ from truetalent.app.questions import FILTERS, QUESTIONS, READING, Question, kind
 from truetalent.app.tasks import Values
 from truetalent.display.document import TableBlock
 from truetalent.display.keywords import keywords_in, respelt
+from truetalent.errors import Error
+from truetalent.notes import Note
 
 METHODS = {
     "raw": "the raw record",
@@ -44,54 +46,57 @@ _TERMS = {
     "the prior's centre": "the starting estimate",
 }
 _TERM = re.compile(rf"""(?<![\w`'"])({"|".join(_TERMS)})(?![\w`=])""")
-# Advice on a keyword that the pages split in two or leave out, and a backtest's names for its methods.
-_ADVICE = {
-    r" before `at`": "",
-    r"^`toward` is\b": "`centre` is",
-    r'Give "mean" in `toward` to ignore it(, or terms that explain it)?': "Tick `flat` to do without it",
-    r"a number for `toward`": "`centre`",
-    rf"^({'|'.join(METHODS)})(?= failed| left a note)": r'method="\1"',
-}
-
-
-def _marked(sentence: str) -> str:
-    for phrase, marked in _ADVICE.items():
-        sentence = re.sub(phrase, marked, sentence)
-    return sentence
+# The values of `toward` that have a box of their own.
+_TOWARD_FIELDS = {'"mean"': "flat", "RATE": "centre"}
 
 
 def plain(sentence: str, values: Values | None = None) -> str:
     """Give `min_trials` becomes: Give “Smallest sample”."""
-    kind = kind_of(values or {})
-    labels = _ELSEWHERE | {kind.top: kind.labels[0], kind.bottom: kind.labels[1]}
+    fields = _fields_of_keywords(values or {})
+    labels = _ELSEWHERE | dict(zip(("top", "bottom"), kind_of(values or {}).labels, strict=True))
     labels |= {"mean": "League average", "observed_sd": "The spread of records"}
 
     def spell(name: str, value: str | None) -> str | None:
         if name == "method" and value:
-            words = METHODS.get(value[1:-1], "")
-            return words[:1].upper() + words[1:] if sentence.startswith(value[1:-1]) else words
-        if name not in labels:
+            return METHODS.get(value[1:-1])
+        if name == "toward" and value in _TOWARD_FIELDS:
+            return f"“{labels[_TOWARD_FIELDS[value]]}”"
+        if (label := labels.get(fields.get(name, name))) is None:
             return None
-        if value is None or value == "True":
-            return f"“{labels[name]}”{' in Your data' * (name in ('sheet', 'encoding'))}"
-        label = "A condition of your own" if name == "where" else labels[name]
-        return f"{value} under “{label}”"
+        if value not in (None, "True"):
+            return f"{value} under “{'A condition of your own' if name == 'where' else label}”"
+        return f"“{label}” in Your data" if name in ("sheet", "encoding") else f"“{label}”"
 
-    return _TERM.sub(lambda term: _TERMS[term[0]], respelt(_marked(sentence), spell))
+    return _TERM.sub(lambda term: _TERMS[term[0]], respelt(sentence, spell))
 
 
-def blamed(message: str, question: Question, values: Values) -> str:
-    """The field that an error is about: the first whose column it names, or else whose keyword it names."""
-    kind, fields = kind_of(values), question.every_field
-    found = [name for name in keywords_in(message) if name != "toward"] + keywords_in(_marked(message))
-    keywords = [{kind.top: "top", kind.bottom: "bottom", "at": "time"}.get(name, name) for name in found]
-    if "where" in keywords and not values.get("where"):
+def with_plain_method(note: str) -> str:
+    """A backtest's note on one of its methods, under the page's name for that."""
+    if not (isinstance(note, Note) and note.code == "of_method" and note.subject in METHODS):
+        return note
+    name = METHODS[note.subject]
+    return name[0].upper() + name[1:] + note.removeprefix(note.subject)
+
+
+def blamed(error: Error, question: Question, values: Values) -> str:
+    """The field that an error is about. If it does not say, the first whose column it names, or else its keyword."""
+    fields, of_keyword = question.every_field, _fields_of_keywords(values)
+    if error.about:
+        return of_keyword.get(error.about, error.about)
+    named = [of_keyword.get(name, name) for name in keywords_in(str(error))]
+    if "where" in named and not values.get("where"):
         return next((than for only, _, than in FILTERS if values.get(only)), "filters")
     columns = {values[f.name]: f.name for f in fields if f.control in ("column", "measure") and values.get(f.name)}
     names = "|".join(map(re.escape, sorted(columns, key=len, reverse=True)))
-    if columns and (column := re.search(rf"(?<![\w`])({names})(?![\w`%])", message)):
+    if columns and (column := re.search(rf"(?<![\w`])({names})(?![\w`%])", str(error))):
         return columns[column[1]]
-    return next((name for name in keywords if name in {field.name for field in fields}), "")
+    return next((name for name in named if name in {field.name for field in fields}), "")
+
+
+def _fields_of_keywords(values: Values) -> dict[str, str]:
+    """Where a keyword came from a field of another name."""
+    kind = kind_of(values)
+    return {kind.top: "top", kind.bottom: "bottom", "toward": "centre" if values.get("centre") else "toward"}
 
 
 def with_plain_headings(block: TableBlock, own: Mapping[str, str] = {}) -> TableBlock:

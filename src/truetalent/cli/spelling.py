@@ -17,4 +17,4 @@ def as_flags(sentence: str, verb: Verb) -> str:
 def _as_flag(name: str, value: str | None) -> str:
     if value is None or value == "True":
         return shell_line(flag_words(name, True))
-    return shell_line(flag_words(name, value if value.isdigit() else value[1:-1]))
+    return shell_line(flag_words(name, value[1:-1] if value[0] in "\"'" else value))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 
-# `name`, name="text", name=True or name=3. Other quoted text is the user's own, and is matched only to be passed over.
+# `name`, name="text", name=True, name=3 or name=RATE, which stands for any number.
+# Other quoted text is the user's own, and is matched only to be passed over.
 _KEYWORD = re.compile(
-    r"""(?<![^\s(])(?:`(?P<bare>\w+)`|(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*'|True\b|\d+\b)|"[^"]*"|'[^']*')"""
+    r"""(?<![^\s(])(?:`(?P<bare>\w+)`|(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*'|True\b|RATE\b|\d+\b)|"[^"]*"|'[^']*')"""
 )
 
 

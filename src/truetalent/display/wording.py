@@ -9,15 +9,14 @@ import numpy as np
 import polars as pl
 
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
+from truetalent.results.sport import PLAYERS, is_sport
 
 Format = Callable[[Any], str]
 
 # Control codes would drive a terminal, and direction marks would reorder the rest of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_PLAYERS = "player|team|batter|hitter|pitcher|shooter|kicker|goalie|club|squad|franchise|skater|passer|athlete"
-_SPORT = re.compile(rf"(?i)(?<![a-z])({_PLAYERS}|tm)(s|id|name)?(?![a-z])")
 _NOUNS = re.compile(
-    rf"{_PLAYERS}|region|state|row|variant|arm|group|store|school|hospital|surgeon|provider|clinic|district|site"
+    rf"{PLAYERS}|region|state|row|variant|arm|group|store|school|hospital|surgeon|provider|clinic|district|site"
     r"|experiment|test|campaign|product|study|county|country|company|facility|city|town|ward|doctor|zone"
 )
 _SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
@@ -103,11 +102,6 @@ def size(n: float, luck: str, adjective: str = "") -> str:
     units = CONJUGATE_FAMILIES[luck].size_units
     unit = units.replace("s", "", 1) if n == 1 else units
     return " ".join(filter(None, [figure(n), adjective, unit]))
-
-
-def is_sport(columns: Sequence[str]) -> bool:
-    """Whether the entity's columns speak of players or teams. Only then does a summary speak of a league."""
-    return any(map(_SPORT.search, columns))
 
 
 def everyone(columns: Sequence[str]) -> str:

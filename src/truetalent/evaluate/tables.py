@@ -13,6 +13,7 @@ from truetalent.evaluate.folds import Fold, Folds
 from truetalent.evaluate.schedule import Schedule
 from truetalent.evaluate.scoring import Actuals, Forecast, Scored
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES
+from truetalent.notes import Note
 
 COLUMNS = [
     *["split", "method", "predicted", "actual", "trials"],
@@ -141,16 +142,16 @@ class ScoreTables:
             notes.append("There is no `talent_rmse`, since one row an entity does not measure luck. `se` would.")
         for method in methods:
             if first_notes := {i: one.notes[0] for i, one in self._forecasts(method).items() if one.notes}:
-                notes.append(self._about(f"{self.labels[method]} left a note", first_notes))
+                notes.append(self._about(method, "left a note", first_notes))
         return notes
 
     def _failure_note(self, method: str) -> str:
-        return self._about(f"{self.labels[method]} failed", self._failures[method])
+        return self._about(method, "failed", self._failures[method])
 
-    def _about(self, what: str, sentences: Mapping[int, str]) -> str:
-        first = min(sentences)
+    def _about(self, method: str, what: str, sentences: Mapping[int, str]) -> str:
+        first, label = min(sentences), self.labels[method]
         others = f" and {len(sentences) - 1:,} more" if len(sentences) > 1 else ""
-        return f"{what} on {self._named([first])}{others}: {sentences[first]}"
+        return Note(f"{label} {what} on {self._named([first])}{others}: {sentences[first]}", "of_method", label)
 
     def _named(self, splits: list[int]) -> str:
         return f"split{'s' * (len(splits) > 1)} {listed(self.schedule.names.gather(splits), most=4)}"

@@ -128,6 +128,7 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
         """
         self.chosen(stat)
         levels = self.run.steps(self._code(key), itemised=stat in self.stats)
+        levels = {name: self._named_steps(own) for name, own in levels.items()}
         if stat is not None and stat in self.stats:
             return as_kind(steps_table(levels[stat]), self.frame_kind)
         steps = list(next(iter(levels.values())))

@@ -169,7 +169,8 @@ class Projection(Tracks, PredictsEntities, Ranked):
 
     def explain(self, key: Any) -> Any:
         """From one entity's raw record to its projection: step, talent as it then stands, and the change."""
-        return as_kind(steps_table(steps_of(self.filter_run, self._code(key)).levels(self.family)), self.frame_kind)
+        levels = steps_of(self.filter_run, self._code(key)).levels(self.family)
+        return as_kind(steps_table(self._named_steps(levels)), self.frame_kind)
 
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
         """Of these entities at `at`. One that was never seen gets the newcomers' prior."""

@@ -185,8 +185,11 @@ class Talent(Result):
     ) -> Odds:
         """Over, under and push for the next sample's successes, count or mean value, with doubt about talent.
 
-        For a list of lines, each is a list. Trials or exposure that are `expected`, as those with a fraction are by
-        default, are integrated over. An entity of a regression or a projection needs none: it has `usual_trials`.
+        For a list of lines, each is a list.
+
+        trials    or exposure; an entity that has `usual_trials` needs none, and they are then expected
+        expected  whether those given are only a forecast, to be integrated over. By default, trials are if they have a
+                  fraction. Exposure with one is only if its past rows were whole, or were a projection's games
         """
         chances = self._settlement(line, expected, trials, exposure, weight).odds
         return Odds(*(chance.tolist() if is_several(line) else float(chance[0]) for chance in chances))

@@ -23,6 +23,7 @@ from truetalent.results.base import Result
 from truetalent.results.entity_predictions import check_one, named, newcomer_notes
 from truetalent.results.names import EntityNames
 from truetalent.results.predicting import warn
+from truetalent.results.sport import is_sport
 
 
 class Tracks(Result):
@@ -198,6 +199,10 @@ class Tracks(Result):
             both = pl.concat([self.skipped, table.with_row_index(" place")], how="diagonal_relaxed")
             table = both.sort(" place", maintain_order=True).drop(" place")
         return self.names.beside(table)
+
+    def _named_steps(self, levels: Mapping[str, float]) -> dict[str, float]:
+        names = {} if is_sport(self.entity) else {"league": "overall level"}
+        return {names.get(step, step): level for step, level in levels.items()}
 
     def _title(self, code: int) -> str:
         return self.names.titles(self.reader.entities[code], self.entity)[0]

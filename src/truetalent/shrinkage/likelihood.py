@@ -196,7 +196,7 @@ def _identification_notes(league: League, low: float, high: float) -> list[str]:
     if league.df < _MIN_DF:
         return [
             "There are too few entities to learn how far talent varies, so the answer rests on the method's own "
-            "prior. Give `ballast` and a number for `toward` if you know them."
+            "prior. Give `ballast` and toward=RATE if you know them."
         ]
     if low == -np.inf and league.dispersion is None:
         return [f"{NOT_TOLD_APART} from one value for each entity, so the ballast is barely known. {REMEDY}"]

@@ -112,7 +112,7 @@ def check_learnable(league: League) -> None:
     if league.df < 1:
         raise FitError(
             f"{len(league.n):,} {'entity is' if len(league.n) == 1 else 'entities are'} too few to learn both a centre "
-            "and a ballast from. Give `ballast` and a number for `toward`."
+            "and a ballast from. Give `ballast` and toward=RATE."
         )
     if league.family.bounded and league.n.max() <= 1:
         raise FitError(

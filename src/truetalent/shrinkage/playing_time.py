@@ -29,11 +29,11 @@ _DISPERSIONS, _SHARES = (-1.5, 0.0, 1.5, 2.0), (0.0, 0.25, 0.25, _MAX_SHARE)
 _SORTED = (-3.0, -1.5)  # likewise, between which it becomes clear that the records are sorted by their luck
 _TREND = (
     "Rates trend with the length of a record, and the prior's centre follows only part of that, since luck can also "
-    'lengthen one. Give "mean" in `toward` to ignore it, or terms that explain it, or use `project` for history.'
+    'lengthen one. Use toward="mean" to do without it, or `toward` for what explains it, or `project` for history.'
 )
 _SETTLED = (
     "Rates trend with size, and the prior's centre follows that trend, since each entity's rows are too steady in "
-    'size for luck to have bought it. Give "mean" in `toward` to ignore it.'
+    'size for luck to have bought it. Use toward="mean" to do without it.'
 )
 
 

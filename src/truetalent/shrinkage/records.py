@@ -71,7 +71,8 @@ def records_of(sums: Sums, toward: Toward) -> Records:
     if centre is not None and len(bad := np.flatnonzero(~((family.low < centre) & (centre < family.high)))):
         what = f"For {name_of(sums.keys, int(bad[0]))}, {toward.prior}" if toward.prior else "`toward`"
         wanted = "lie between 0 and 1 (for 36%, give 0.36)" if family.bounded else family.range_rule
-        raise DataError(f"{what} is {centre[bad[0]]:g}, but the prior's centre is a rate and must {wanted}.")
+        message = f"{what} is {centre[bad[0]]:g}, but the prior's centre is a rate and must {wanted}."
+        raise DataError(message, about="prior" if toward.prior else "toward")
     return records
 
 

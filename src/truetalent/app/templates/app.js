@@ -9,7 +9,7 @@
 
   /** Ask until the work is done, showing its progress in `place`. Gives nothing if it was cancelled. */
   async function finished(address, place) {
-    let cancelled = false;
+    let cancelled = false, task;
     place.onclick = ({ target }) => {
       if (target.matches(".progress button")) cancelled = target.disabled = true;
     };
@@ -18,10 +18,11 @@
         const response = await fetch(address);
         if (response.status !== 202) return response;
         const [shown, latest] = [place, parsed(await response.text())].map((within) => one(".progress", within));
+        task = latest.dataset.task;
         if (!shown) place.replaceChildren(latest);
         else showProgress(shown, latest);
       }
-      await fetch("cancel", { method: "POST" });
+      await fetch(`cancel?task=${task}`, { method: "POST" });
       const again = element("button", { type: "button", textContent: "Try again", onclick: () => location.reload() });
       one(".progress", place).replaceChildren(element("p", { role: "status", textContent: "Cancelled. Your choices are as you left them." }), again);
       again.focus();
@@ -138,9 +139,10 @@
     for (const side of kind ? ["top", "bottom"] : []) one(`label[for=${side}]`).textContent = kind.dataset[side];
   }
 
-  function offerFormula(select) {
+  /** In place of a list, for what it cannot offer. */
+  function offerTyping(select, placeholder) {
     const { id, name } = select;
-    const input = element("input", { id, name, placeholder: "Such as: h + bb", spellcheck: false });
+    const input = element("input", { id, name, placeholder, spellcheck: false });
     input.setAttribute("aria-describedby", select.getAttribute("aria-describedby"));
     select.replaceWith(input);
     input.focus();
@@ -164,7 +166,7 @@
   addEventListener("input", ({ target }) => target.name && edited.add(target.name));
   addEventListener("change", ({ target }) => {
     if (target.id === "kind") relabel();
-    else if (target.selectedOptions?.[0]?.hasAttribute("data-formula")) offerFormula(target);
+    else if (target.selectedOptions?.[0]?.dataset.typed) offerTyping(target, target.selectedOptions[0].dataset.typed);
   });
   addEventListener("click", async (event) => {
     const { target } = event;

@@ -12,6 +12,7 @@ from truetalent.display.views import pooling
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.results.regression import Regression
+from truetalent.results.sport import is_sport
 
 _RATES = ["value", "observed", "prior", "talent", "low", "high", "mean", "observed_sd", "luck_sd", "talent_sd"]
 _RATES += ["expected", "adjusted"]
@@ -125,7 +126,7 @@ class RegressionView(View[Regression]):
             "prior": f"its own {fitted.toward.prior}",
             "nest": f"the estimate for its {listed(fitted.nest[-1:])}",
         }
-        size = "playing time" if w.is_sport(fitted.entity) else "size"
+        size = "playing time" if is_sport(fitted.entity) else "size"
         allowance = f", with an allowance for its {size}" if any(prior.trend for prior in fitted.priors) else ""
         return f"Each record is regressed toward {toward[fitted.centre]}{allowance}."
 
