@@ -70,13 +70,25 @@ def test_a_score_is_the_log_of_the_chance_that_odds_give(verb, luck):
     assert np.exp(fitted.scores(rows)["score"].to_numpy()) == approx(chance, rel=0.02, nan_ok=True)
 
 
-def test_a_models_expected_trials_mix_their_neighbours():
+@pytest.mark.parametrize("verb", ["fit", "sample"])
+def test_a_models_expected_trials_are_poisson_as_a_talents_are(verb):
+    fitted = getattr(tt, verb)("y ~ Binomial(n, p)", {"y": [400_000], "n": [10**6]})
+    rows, talent = {"n": [6.5, 7, 0]}, tt.Talent(mean=0.4, ballast=10**6)
+    exact = np.array([*(talent.odds(n, line=5, expected=True) for n in (6.5, 7)), (0, 1, 0)])
+    assert chances(fitted, rows, 5) == approx(exact, abs=1e-3)
+    assert shares(drawn(fitted, rows), 5) == approx(exact, abs=0.01)
+    assert fitted.predict(rows)[0].select("mean", "outcome_high").row(0) == approx((2.6, 6), abs=0.01)
+    assert fitted.odds({"n": [7]}, 5, expected=True).row(0) == approx(exact[1], abs=1e-3)
+    assert fitted.odds({"n": [7]}, 5).row(0) == approx(tuple(talent.odds(7, line=5)), abs=1e-3)
+
+
+def test_a_fraction_of_trials_that_is_called_certain_mixes_its_neighbours():
     fitted, rows = result("fit", "binomial"), {"who": [3] * 5, "n": [6, 6.25, 7, 0, 0.5]}
-    six, between, seven, none, half = chances(fitted, rows, 2)
+    six, between, seven, none, half = fitted.odds(rows, 2, expected=False).to_numpy()
     assert between == approx(0.75 * six + 0.25 * seven, abs=1e-4)
     assert none.tolist() == half.tolist() == [0, 1, 0]
-    assert drawn(fitted, rows).max(axis=0)[3:].tolist() == [0, 1]
-    _, low, high = zip(*fitted.predict(rows).select("mean", "outcome_low", "outcome_high").rows(), strict=True)
+    assert drawn(fitted, rows, expected=False).max(axis=0)[3:].tolist() == [0, 1]
+    low, high = fitted.predict(rows, expected=False).select("outcome_low", "outcome_high")
     assert (low[1], high[1], high[3]) == (low[0], high[2], 0)
 
 
@@ -165,8 +177,32 @@ def test_simulations_name_their_rows_follow_their_seed_and_survive_saving(tmp_pa
 def test_a_line_and_expected_trials_beside_modelled_attempts():
     fitted = tt.fit("n ~ Poisson(m); y ~ Binomial(n, p)", league(entities=10))
     assert fitted.odds({"n": [None, 5]}, "n")["over"].to_list() == [None, 0]
-    with pytest.raises(tt.DataError, match=r"Row 2: the trials come to 5\.5.*must be a whole number"):
-        fitted.odds({"n": [5, 5.5]}, 1, outcome="n - y")
+    misses = 5.5 * (1 - fitted.odds({"n": [1]}, 0.5)["over"][0])
+    assert fitted.odds({"n": [5.5]}, 2, outcome="n - y")["over"][0] == approx(stats.poisson.sf(2, misses), abs=0.005)
+    draws = fitted.simulate({"n": [5.5]})
+    assert (draws["y"] <= draws["n"]).all() and draws["n"].var() == approx(5.5, rel=0.2)
+    with pytest.raises(tt.DataError, match=r"Row 2: the trials come to 5\.5.*Give whole trials"):
+        fitted.odds({"n": [5, 5.5]}, 1, outcome="n - y", expected=False)
+
+
+def test_lines_share_one_draw_of_their_expected_trials():
+    data = {"n": [1000], "a": [300], "b": [350]}
+    fitted = tt.fit("a ~ Binomial(n, p); b ~ Binomial(n - a, q)", data)
+    assert fitted.odds({"n": [6.5]}, 2)["over"][0] == approx(stats.poisson.sf(2, 6.5 * 0.35), abs=0.005)
+    with pytest.raises(tt.Error, match="reads no trials"):
+        result("fit", "poisson").odds(ROWS, 1, expected=True)
+
+
+@pytest.mark.parametrize("outcome", ["home - away + handicap", "handicap - away", "max(home, away) + handicap"])
+def test_a_quarter_handicap_in_a_models_outcome_is_two_half_stakes(outcome):
+    fitted = tt.fit("home ~ Poisson(a); away ~ Poisson(b)", {"home": [2, 1, 0, 3] * 9, "away": [1, 1, 2, 0] * 9})
+    handicaps = np.array([-0.25, -0.75, 0.25, 1.25, -1.75])
+    built_in, lower, upper = (
+        fitted.odds({"handicap": handicaps + half}, 0, outcome=outcome).to_numpy() for half in (0, -0.25, 0.25)
+    )
+    assert built_in == approx((lower + upper) / 2, abs=1e-5) and built_in[:, 2].any()
+    halves = fitted.odds({"handicap": [0.25]}, 0.25, outcome=outcome).row(0)  # which cancel, and so can push
+    assert halves == approx(fitted.odds({"handicap": [0]}, 0, outcome=outcome).row(0), abs=1e-5)
 
 
 def test_a_hurdle_on_a_negative_binomial_simulates():

@@ -48,8 +48,16 @@ class PredictionPass:
     """One pass over some new rows. With `observed` outcomes, a row is scored however impossible it is."""
 
     def __init__(
-        self, model: Model, layout: Layout, unknowns: Unknowns, history: History | None, data: Dataset, observed: bool
+        self,
+        model: Model,
+        layout: Layout,
+        unknowns: Unknowns,
+        history: History | None,
+        data: Dataset,
+        observed: bool,
+        expected: bool | None = False,
     ) -> None:
+        self.expected = expected
         self.model, self.history, self.data, self.observed = model, history, data, observed
         self.fit = unknowns if isinstance(unknowns, NormalApproximation) else None
         self.vectors = unknowns.vectors
@@ -75,7 +83,8 @@ class PredictionPass:
         asked = np.arange(self.data.n)
         if len(query.targets) > 1:  # a blank line is never left to chance, even if its column is modelled
             asked = self.new.complete(query.targets[1:], asked)
-        for written, rows in self.new.cases(query, asked, chance=not self.observed):
+        cases = self.new.cases(query, asked, chance=not self.observed)
+        for written, rows in cases if self.observed else self.new.by_trials(cases, self.expected, asked=1):
             case, span = _Case(self, written, legal, self.vectors), _span(rows)
             distinct, copies = case.distinct(rows, span)
             for jobs in case.jobs(distinct):
@@ -91,7 +100,8 @@ class PredictionPass:
         self, query: Query, draws: int, rng: np.random.Generator
     ) -> Iterator[tuple[slice, ModelPredictive, Values]]:
         """Joint draws of the inputs, some draws and some rows at a time."""
-        cases = list(self.new.cases(query, np.arange(self.data.n), chance=True))
+        given = self.new.cases(query, np.arange(self.data.n), chance=True)
+        cases = list(self.new.by_trials(given, self.expected, asked=len(query.targets)))
         size = max(1, self.vectors.shape[1], self.data.n if self.model.effects else 1)
         step, order = max(1, _ELEMENTS // size), np.resize(rng.permutation(len(self.vectors)), draws)
         for part in (slice(i, min(i + step, draws)) for i in range(0, draws, step)):

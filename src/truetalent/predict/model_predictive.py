@@ -19,10 +19,11 @@ from truetalent.predict.levels import slot_kind
 from truetalent.predict.linear_predictors import LocationsAndScales, NormalPredictors, Points, PredictorDistribution
 from truetalent.predict.linearisation import Linearisation, input_slot
 from truetalent.predict.outcomes import OutcomeDistribution, StudentOutcome
-from truetalent.predict.predictive import Question
+from truetalent.predict.predictive import Question, shared_fraction
 from truetalent.predict.queries import Query
 
 _LINK_SCALE = constant(2)  # the change in a log or a logit over which its inverse is still smooth
+_PROBES = 32  # values of each count, and about their mean
 
 
 @dataclass(eq=False)
@@ -49,6 +50,15 @@ class ModelPredictive:
         mean, low, high = self.predictors.summary(expectation, (1 + level) / 2)
         low[self.unbounded] = high[self.unbounded] = np.nan
         return mean, low, high
+
+    def fraction(self) -> Floats:
+        """Read from the outcome's expression at some whole values of its counts, which needs no integration."""
+        target, slots = self.targets[0], [slot for line in self.lines for slot in line.outcomes]
+        if target in slots or not set(target.unknowns) <= {*slots, *self.predictors.data}:
+            return np.zeros(self.size)
+        counts = np.random.default_rng(0).geometric(1 / _PROBES, (len(slots), _PROBES, 1)) - 1.0
+        values = evaluate(target, self.predictors.data | dict(zip(slots, counts, strict=True)))
+        return shared_fraction(np.broadcast_to(values, (_PROBES, self.size)))
 
     def interval(self, level: float) -> Sequence[Floats]:
         return self._gathered(lambda outcome, _: outcome.interval(level), exact=False)

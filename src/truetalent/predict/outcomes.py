@@ -14,7 +14,7 @@ from scipy import special
 
 from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.base import Distribution
-from truetalent.language.distributions.mixtures import ExpectedTrials
+from truetalent.language.distributions.mixtures import FractionalTrials
 from truetalent.language.graph import SLOT, Node, leaf
 from truetalent.language.program import Program
 from truetalent.numerics.inversion import JUST_UNDER, invert_cdf
@@ -148,8 +148,8 @@ class MixtureOutcome(OutcomeDistribution):
         return np.asarray(centre + special.ndtri(chance) * scale)
 
     def interval(self, level: float) -> Sequence[Floats]:
-        """With expected trials, from the low end of the fewer to the high end of the more."""
-        if not (isinstance(self.distribution, ExpectedTrials) and self._untransformed):
+        """With a fraction of a trial, from the low end of the fewer to the high end of the more."""
+        if not (isinstance(self.distribution, FractionalTrials) and self._untransformed):
             return super().interval(level)
         fewer, more = (MixtureOutcome(part, self.values, self.weights, self.rows) for part in self.distribution.inner)
         return fewer.quantiles([(1 - level) / 2]) + more.quantiles([(1 + level) / 2])

@@ -40,6 +40,13 @@ class Handicapped(Protocol):
         """For each row, the fraction that all its outcomes share; otherwise 0."""
 
 
+def shared_fraction(outcomes: Floats) -> Floats:
+    """`Handicapped.fraction`, from (values, rows) that each row's outcome can take. NaN is no value."""
+    fractions = outcomes % 1
+    least = np.fmin.reduce(fractions, axis=0)
+    return np.where(least == np.fmax.reduce(fractions, axis=0), least, 0.0)
+
+
 class Odds(NamedTuple):
     """The chances of finishing above, below and exactly on a line. They add to one.
 

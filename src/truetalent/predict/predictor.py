@@ -33,6 +33,7 @@ class Predictor:
     layout: Layout
     unknowns: Unknowns
     history: History | None = None
+    expected: bool | None = False  # whether new rows' trials are only expected; None if a fraction is to show that
 
     @classmethod
     def of(cls, solution: Solution) -> "Predictor":
@@ -117,7 +118,7 @@ class Predictor:
         return Predictions(drawn, undetermined, unbounded)
 
     def _pass(self, data: Dataset, observed: bool) -> PredictionPass:
-        return PredictionPass(self.model, self.layout, self.unknowns, self.history, data, observed)
+        return PredictionPass(self.model, self.layout, self.unknowns, self.history, data, observed, self.expected)
 
 
 def _width(questions: Sequence[Question]) -> int:

@@ -1,7 +1,7 @@
 """What is asked of new rows, as lines and targets, and the rows split into cases that share one set of expressions."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ from truetalent.arrays import Bools, Ints
 from truetalent.errors import DataError, ModelError, listed, nearest
 from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution
+from truetalent.language.distributions.counts import Poisson
 from truetalent.language.distributions.custom import DensityOnly
-from truetalent.language.distributions.mixtures import ExpectedTrials
+from truetalent.language.distributions.mixtures import FractionalTrials
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import COLUMN, LEVEL, SLOT, TIMELINE, Node, leaf, substitute, walk
+from truetalent.language.graph import COLUMN, LEVEL, ONE, SLOT, TIMELINE, Node, leaf, substitute, walk
 from truetalent.language.model import Likelihood, Model, from_table, labels_in, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.model.dataset import Dataset, level_name
@@ -38,17 +39,20 @@ class OutcomeLine(NamedTuple):
         return [argument.node for argument in self.distribution.arguments()]
 
     @property
+    def trials(self) -> list[Node]:
+        return [argument.node for argument in self.distribution.arguments() if argument.role is Role.TRIALS]
+
+    @property
     def given_trials(self) -> list[Node]:
         """The trials that the table gives, as against those that are themselves left to chance."""
-        trials = [argument.node for argument in self.distribution.arguments() if argument.role is Role.TRIALS]
-        return [n for n in trials if not n.unknowns and not pasts_in([n])]
+        return [n for n in self.trials if not n.unknowns and not pasts_in([n])]
 
-    def with_expected_trials(self, n: Node) -> "OutcomeLine":
-        def given(whole: Node) -> Distribution:
-            nodes = [whole if a.node is n and a.role is Role.TRIALS else a.node for a in self.distribution.arguments()]
-            return self.distribution.with_arguments(nodes)
-
-        return self._replace(distribution=ExpectedTrials.of(n, given))
+    def with_trials(self, n: Node, new: Node) -> Distribution:
+        """Wherever else the arguments use n, as in a rate that depends on it, it stays as given."""
+        arguments = self.distribution.arguments()
+        return self.distribution.with_arguments(
+            [substitute([a.node], {n: new})[0] if a.role is Role.TRIALS else a.node for a in arguments]
+        )
 
 
 class Query(NamedTuple):
@@ -82,6 +86,18 @@ class Query(NamedTuple):
         # Trials that are written as successes plus failures are still what the row gives.
         return query.substituted({node: node for node in (*pasts_in(query.roots), *line.given_trials)} | slots)
 
+    def with_poisson_trials(self, n: Node, asked: int) -> "Query":
+        """With these trials left to chance, in every line and in the first `asked` targets."""
+        slot = leaf(SLOT, ("outcome", f"trials {len(self.lines)}"))
+        lines = [line._replace(distribution=line.with_trials(n, slot)) for line in self.lines]
+        targets = (*substitute(self.targets[:asked], {n: slot}), *self.targets[asked:])
+        return Query((OutcomeLine((slot,), Poisson(n)), *lines), targets)
+
+    def with_rounded_trials(self, place: int, n: Node) -> "Query":
+        line = self.lines[place]
+        rounded = line._replace(distribution=FractionalTrials.of(n, partial(line.with_trials, n)))
+        return self._replace(lines=(*self.lines[:place], rounded, *self.lines[place + 1 :]))
+
     def ordered(self) -> "Query":
         makers = {outcome: i for i, line in enumerate(self.lines) for outcome in line.outcomes}
         needs = {
@@ -105,6 +121,10 @@ def in_row(roots: Sequence[Node]) -> tuple[Node, ...]:
 @lru_cache(maxsize=256)
 def _in_row(roots: tuple[Node, ...]) -> tuple[Node, ...]:
     return tuple(walk(roots, stop=lambda node: node.op is f.past or from_table(node)))
+
+
+def _without(node: Node, part: Node) -> Node:
+    return substitute([node], {part: ONE})[0]
 
 
 def feeds(upstream: Likelihood, line: Likelihood) -> bool:
@@ -185,27 +205,40 @@ class NewRows:
             worked = {node: leaf(COLUMN, node) for node in nodes if from_table(node) and node.op is not COLUMN}
             self.values |= {column: self.values[node] for node, column in worked.items()}
             kept = {node: node for node in nodes if node.op is f.past}
-            query = (query.substituted(kept | worked) if worked else query).ordered()
-            yield from self._by_trials(query, rows) if chance else [(query, rows)]
+            yield (query.substituted(kept | worked) if worked else query).ordered(), rows
 
-    def _by_trials(self, query: Query, rows: Ints) -> Iterator[tuple[Query, Ints]]:
-        """Rows whose trials are a fraction are cases of their own, in which the trials are an expectation."""
-        trials = [(i, n) for i, line in enumerate(query.lines) for n in line.given_trials]
-        for i, n in trials:
-            counts = np.broadcast_to(evaluate(n, self.values), self.data.n)[rows]
-            fraction = (counts > 0) & (counts > np.floor(counts))
-            if not fraction.any():
-                continue
-            if n in in_row([*query.targets[:1], *(other for j, other in trials if j != i)]):
-                raise DataError(
-                    f"Row {self.data.rows[rows[fraction][0]]}: the trials come to {counts[fraction][0]:g}. Trials "
-                    "that several outcomes share, or that an outcome's expression uses, must be a whole number."
-                )
-            lines = (*query.lines[:i], query.lines[i].with_expected_trials(n), *query.lines[i + 1 :])
-            yield from self._by_trials(query._replace(lines=lines), rows[fraction])
-            rows = rows[~fraction]
-        if len(rows):
-            yield query, rows
+    def by_trials(
+        self, cases: Iterable[tuple[Query, Ints]], expected: bool | None, asked: int
+    ) -> Iterator[tuple[Query, Ints]]:
+        """Split off the rows whose trials are not known whole numbers. The first `asked` targets may use the trials.
+
+        As for any result with no history of them, `expected` trials are Poisson, and are so by default if their column
+        has a fraction. A fraction that is called certain mixes the two whole numbers beside it.
+        """
+        for query, rows in cases:
+            for place, n in ((i, n) for i, line in enumerate(query.lines) for n in line.given_trials if n.rowwise):
+                counts = np.broadcast_to(evaluate(n, self.values), self.data.n)
+                fraction = counts > np.floor(counts)
+                poisson = fraction.any() if expected is None else expected
+                loose = ((counts > 0) & (poisson | fraction))[rows]
+                if not loose.any():
+                    continue
+                others = [other for i, line in enumerate(query.lines) for other in line.trials if i != place]
+                users = [*query.targets[:asked], *others]
+                if poisson:  # a line may use what is left of them after another's outcome, but not after a column
+                    users = [x if x in others and x is not n and not x.unknowns else _without(x, n) for x in users]
+                if not {node for node in in_row([n]) if node.op is COLUMN}.isdisjoint(in_row(users)):
+                    row = rows[np.argmax(2 * fraction[rows] + loose)]
+                    raise DataError(
+                        f"Row {self.data.rows[row]}: the trials come to {counts[row]:g}, but are also used by another "
+                        "line or by the outcome's expression. Give whole trials that are certain, or give them a ~ "
+                        "line and leave them blank."
+                    )
+                split = query.with_poisson_trials(n, asked) if poisson else query.with_rounded_trials(place, n)
+                yield from self.by_trials([(split, rows[loose])], expected, asked)
+                rows = rows[~loose]
+            if len(rows):
+                yield query, rows
 
     def complete(self, roots: Sequence[Node], rows: Ints) -> Ints:
         """Those of the rows that have all that these nodes read."""

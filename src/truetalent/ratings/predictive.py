@@ -15,6 +15,7 @@ from truetalent.language.graph import COLUMN, Node, leaf, substitute, walk
 from truetalent.language.program import evaluate
 from truetalent.numerics.codes import run_starts
 from truetalent.predict.outcomes import DiscreteOutcome
+from truetalent.predict.predictive import shared_fraction
 from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.scorelines import Scorelines
 
@@ -76,8 +77,7 @@ class MatchPredictive:
         return centre, centre - below, centre + above
 
     def fraction(self) -> Floats:
-        fractions = self._distribution.outcomes % 1
-        return np.where((fractions == fractions[0]).all(axis=0), fractions[0], 0.0)
+        return shared_fraction(self._distribution.outcomes)
 
     def interval(self, level: float) -> Sequence[Floats]:
         return self._distribution.interval(level)

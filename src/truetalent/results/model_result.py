@@ -33,7 +33,7 @@ from truetalent.predict.estimates import effect_summary
 from truetalent.predict.history import History
 from truetalent.predict.predictive import Question
 from truetalent.predict.predictor import Predictor
-from truetalent.predict.queries import AbsentColumn, feeds, in_row, query_for
+from truetalent.predict.queries import AbsentColumn, OutcomeLine, feeds, in_row, query_for
 from truetalent.predict.unknowns import Unknowns
 from truetalent.results import new_rows, training
 from truetalent.results.base import Result
@@ -159,7 +159,7 @@ class ModelResult(Predicts, Ranked, Reads, Result):
         return replace(self, averages=fields["averages"], _problem=problem, _index=fields["_index"])
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
-        source, line, predictor = request.source, request.line, self.predictor
+        source, line, predictor = request.source, request.line, replace(self.predictor, expected=request.expected)
         names = [name for question in questions for name in question.columns]
         if request.observed:
             return self._asked(request, self._outcome_nodes, names, lambda rows: predictor.scores(rows, questions))
@@ -178,7 +178,7 @@ class ModelResult(Predicts, Ranked, Reads, Result):
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         def simulate(rows: Dataset) -> Predictions:
             check_simulated(draws * rows.n * len(self.outcomes))
-            return self.predictor.simulate(rows, self._outcome_nodes, draws, seed)
+            return replace(self.predictor, expected=request.expected).simulate(rows, self._outcome_nodes, draws, seed)
 
         return self._asked(request, self._outcome_nodes, self.outcomes, simulate)
 
@@ -330,8 +330,10 @@ class ModelResult(Predicts, Ranked, Reads, Result):
     ) -> Answers:
         """Read what the targets need of the new rows, do the work on them, and name its columns."""
         source, predictor = request.source, self.predictor
-        if request.expected:
-            raise Error("A model knows no spread for its trials. Leave out `expected`, and give them a ~ line.")
+        if request.expected and not any(
+            n.rowwise for line in self.bound.likelihoods for n in OutcomeLine((), line.distribution.predictive()).trials
+        ):
+            raise Error("This model reads no trials. Leave out `expected`, and give what is uncertain a ~ line.")
         if request.observed:
             lines = [line for line in self.bound.likelihoods if not set(line.outcomes).isdisjoint(targets)]
             roots = [*targets, *(argument.node for line in lines for argument in line.distribution.arguments())]

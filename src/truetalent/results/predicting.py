@@ -134,7 +134,7 @@ class Predicts(CheckedMethods):
         """For each row of `data`, the chances that the outcome is over the line, under it, or equal to it (push).
 
         On a whole-number outcome, a line of 2.25 splits the stake: its chances are the means of those of 2 and 2.5.
-        A regression or a projection integrates over the trials or exposure that a row lacks, and over expected ones.
+        Expected trials are integrated over. A regression or a projection also projects those that a row lacks.
 
         line      a number, or a column or expression. A list gives a row for each, with `row` (from 0) and `line`
         outcome   with several outcomes, one of them or an expression of them, such as "home - away"

@@ -13,6 +13,7 @@ from scipy import special
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.codes import number_rows
 from truetalent.numerics.symmetric import nearest_correlation
+from truetalent.predict.predictive import shared_fraction
 from truetalent.shrinkage.joint_rates import JointRates
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import ConjugatePredictive
@@ -111,6 +112,9 @@ class DrawnOutcome:
     def expectation(self, level: float) -> Sequence[Floats]:
         mean, (low, high) = self.drawn.mean(axis=0), _central(self.expectations(), level)
         return mean, np.minimum(low, mean), np.maximum(high, mean)
+
+    def fraction(self) -> Floats:
+        return shared_fraction(self.drawn)
 
     def interval(self, level: float) -> Sequence[Floats]:
         return _central(self.drawn, level)

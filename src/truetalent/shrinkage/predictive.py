@@ -12,7 +12,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.base import Distribution, evaluator_for
 from truetalent.language.distributions.clumped import Clumped
 from truetalent.language.distributions.conjugate import ConjugateFamily
-from truetalent.language.distributions.mixtures import ExpectedTrials
+from truetalent.language.distributions.mixtures import FractionalTrials
 from truetalent.language.distributions.positive import Gamma
 from truetalent.language.distributions.tweedie import Tweedie
 from truetalent.language.graph import COLUMN, ZERO, Node, constant, leaf
@@ -45,7 +45,7 @@ def _sample_size(family: ConjugateFamily, n: Node) -> Node:
 
 
 @cache
-def _sample_distribution(family: ConjugateFamily, expected_trials: bool, clumped: bool, tail: float) -> Distribution:
+def _sample_distribution(family: ConjugateFamily, fractional: bool, clumped: bool, tail: float) -> Distribution:
     def given(n: Node) -> Distribution:
         return family.compound(n, _MEAN, _sample_size(family, n), dispersion=ZERO)
 
@@ -56,7 +56,7 @@ def _sample_distribution(family: ConjugateFamily, expected_trials: bool, clumped
         if tail == GAMMA_TAIL:
             return Gamma(_MEAN, 1 / relative)
         return Tweedie(_MEAN, relative * f.power(_MEAN, 2 - tail), constant(tail))
-    return ExpectedTrials.of(_N, given) if expected_trials else given(_N)
+    return FractionalTrials.of(_N, given) if fractional else given(_N)
 
 
 def _luck_in(talent: ConjugateMixture, n: Floats) -> dict[Node, Any]:
@@ -87,8 +87,8 @@ class ConjugatePredictive(MixtureOutcome):
     def _mix(self, values: dict[Node, Any], weights: Floats) -> None:
         talent = self.talent
         tail = talent.row_luck.tail if talent.row_luck else GAMMA_TAIL
-        expected_trials = self.family.bounded and bool((values[_N] % 1).any())
-        distribution = _sample_distribution(self.family, expected_trials, bool(values[_CLUMP] > 1), tail)
+        fractional = self.family.bounded and bool((values[_N] % 1).any())
+        distribution = _sample_distribution(self.family, fractional, bool(values[_CLUMP] > 1), tail)
         super().__init__(distribution, values, weights, len(talent))
 
     def take(self, rows: Ints) -> "ConjugatePredictive":

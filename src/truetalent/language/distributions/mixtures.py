@@ -169,11 +169,11 @@ class Mixture(Wrapper):
         return (np.where(rng.random(one.shape) < value(self.args[0]), one, two),)
 
 
-class ExpectedTrials(Mixture):
-    """An outcome of trials that are an expectation: 6.5 are 6 or 7, with equal chances. It is not in the language."""
+class FractionalTrials(Mixture):
+    """An outcome of trials that are certain, but not whole: 6.5 are 6 or 7, equally. It is not in the language."""
 
     @classmethod
-    def of(cls, n: Node, given: Callable[[Node], Distribution]) -> "ExpectedTrials":
+    def of(cls, n: Node, given: Callable[[Node], Distribution]) -> "FractionalTrials":
         """`given` makes the outcome's distribution in a whole number of trials."""
         fewer, more = f.floor(n), -f.floor(-n)
         return cls(1 - (n - fewer), inner=[given(fewer), given(more)])
