@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError
 from truetalent.language.graph import LEVEL, PARAMETER, Node, Primitive, leaf, name_of, total
+from truetalent.numerics.codes import run_starts
 
 DEFAULT_K, MIN_K = 10, 3  # the basis's dimension, counting the constant and the line
 MAX_SMOOTH_K = 100
@@ -22,6 +23,8 @@ _KNOTS = 128  # at least, where there are so many distinct values; the first few
 _TAIL, _CROWDED = 0.005, 0.5  # a share of the rows at each end, and the share of the range that the rest fill
 _RESOLUTION = 9  # decimals of the range, within which two values are one knot
 _MIN_EIGENVALUE = 1e-15  # of the penalty, beside its largest; less is rounding
+_CELLS = 32  # for each knot, in the even grid by which rows find their pieces
+_CACHED = 4_096  # rows that are evaluated together, so that they stay in the processor's cache
 
 # basis(x, k) is a matrix with a row for each function: x less its mean, and then the k - 2 that are penalised.
 basis = Primitive("smooth basis")
@@ -69,33 +72,50 @@ def learn_basis(x: Floats, counts: Floats, k: int, name: str, trials: Floats | N
 
     Rows that are totals have their `trials`, which say where the data are sparse.
     """
-    low, span = x.min(), np.ptp(x)
-    distinct = np.unique(np.round((x - low) / (span or 1), _RESOLUTION))
+    sizes = counts if trials is None else counts * trials
+    if np.ptp(counts) or np.ptp(sizes):
+        order = np.argsort(x)
+        x, counts, sizes = x[order], counts[order], sizes[order]
+    else:
+        x = np.sort(x)
+    low, span = x[0], x[-1] - x[0]
+    rounded = np.round((x - low) / (span or 1), _RESOLUTION)
+    distinct = rounded[run_starts(rounded)]
     if len(distinct) < MIN_K:
         raise DataError(f"{name} needs {MIN_K} distinct values but has {len(distinct)}. Use a plain term instead.")
-    distinct = _without_sparse_tails(distinct, (x - low) / span, counts if trials is None else counts * trials, k)
+    distinct = _without_sparse_tails(distinct, rounded, sizes, k)
     chosen = np.linspace(0, len(distinct) - 1, min(len(distinct), max(_KNOTS, 2 * k)))
     shares = distinct[np.rint(chosen).astype(np.intp)]
     knots, heights = low + span * shares, np.zeros((k - 1, len(shares)))
     bends = _thin_plate(shares, k)
     heights[0], heights[1 : 1 + len(bends)] = knots - np.average(x, weights=counts), bends
     # Over the rows, each is made to have no mean and no slope, and all together a mean square of 1.
-    at_rows, weights = _NaturalSplines(knots, heights)(x), counts / counts.sum()
-    line, means = at_rows[0] * weights, at_rows[1:] @ weights
-    slopes, variance = at_rows[1:] @ line, at_rows[0] @ line
-    heights[1:] -= means[:, None] + np.outer(slopes / variance, heights[0])
-    at_rows[1:] -= means[:, None] + np.outer(slopes / variance, at_rows[0])
-    heights[1:] /= np.sqrt(np.einsum("jr,jr,r->", at_rows[1:], at_rows[1:], weights))
+    moments = _moments(knots, x, counts / counts.sum())
+    products = _NaturalSplines(knots, np.vstack([np.ones(len(knots)), heights])).products(moments)
+    heights[1:] -= products[2:, :1] + np.outer(products[2:, 1] / products[1, 1], heights[0])
+    heights[1:] /= np.sqrt(np.trace(_NaturalSplines(knots, heights[1:]).products(moments)))
     return [*knots.tolist(), *heights.ravel().tolist()]
+
+
+def _moments(knots: Floats, x: Floats, weights: Floats) -> Floats:
+    """(7, pieces): over the sorted rows of each piece, the weighted sum of each power of the way from its origin."""
+    firsts = np.append(0, np.searchsorted(x, knots))
+    lengths = np.diff(firsts, append=len(x))
+    steps, moments = x - np.repeat(np.append(knots[0], knots), lengths), np.zeros((7, len(firsts)))
+    for moment in moments:
+        moment[lengths > 0], weights = np.add.reduceat(weights, firsts[lengths > 0]), weights * steps
+    return moments
 
 
 def _without_sparse_tails(distinct: Floats, shares: Floats, counts: Floats, k: int) -> Floats:
     """Where nearly all rows crowd into a part of the range, each tail keeps only its end.
 
-    Evenly spread functions would be too few for the crowd, and to fit it they would swing wildly in the tails.
+    Evenly spread functions would be too few for the crowd, and to fit it they would swing wildly in the tails. The
+    rows' `shares` of the range are sorted.
     """
-    low, high = np.quantile(shares, [_TAIL, 1 - _TAIL], weights=counts, method="inverted_cdf")
-    kept = (distinct >= np.round(low, _RESOLUTION)) & (distinct <= np.round(high, _RESOLUTION))
+    below = np.cumsum(counts)
+    low, high = shares[np.searchsorted(below, np.array([_TAIL, 1 - _TAIL]) * below[-1])]
+    kept = (distinct >= low) & (distinct <= high)
     kept[[0, -1]] = True
     return distinct[kept] if high - low < _CROWDED and kept.sum() >= k else distinct
 
@@ -124,21 +144,41 @@ class _NaturalSplines:
         last = secants[:, -1] + gaps[-1] * bends[:, -2] / 6
         # A polynomial for each piece, highest power first, with one more piece before the first knot.
         self.knots, self.origins = knots, np.append(knots[0], knots)
-        self.powers = np.zeros((len(heights), 4, len(knots) + 1))
-        self.powers[:, 0, 1:-1], self.powers[:, 1, 1:] = np.diff(bends) / (6 * gaps), bends / 2
-        self.powers[:, 2] = np.column_stack([slopes[:, 0], slopes, last])
-        self.powers[:, 3] = np.column_stack([heights[:, 0], heights])
+        self.powers = np.zeros((4, len(heights), len(knots) + 1))
+        self.powers[0, :, 1:-1], self.powers[1, :, 1:] = np.diff(bends) / (6 * gaps), bends / 2
+        self.powers[2] = np.column_stack([slopes[:, 0], slopes, last])
+        self.powers[3] = np.column_stack([heights[:, 0], heights])
+
+    def products(self, moments: Floats) -> Floats:
+        """The weighted sum over some rows of each function times each other, from those rows' `_moments`."""
+        degrees = np.arange(3, -1, -1)
+        halves = np.einsum("dep,ejp->djp", moments[degrees[:, None] + degrees], self.powers)
+        return np.asarray((self.powers @ halves.mT).sum(axis=0))
+
+    def _pieces(self, x: Floats) -> Ints:
+        """A search among the knots, which only the rows in a cell with a knot need."""
+        knots, count = self.knots, _CELLS * len(self.knots)
+        if len(x) < count:
+            return np.searchsorted(knots, x, "right")
+        scale = count / (knots[-1] - knots[0])
+        of_knots, of_rows = (np.fmin(np.fmax((y - knots[0]) * scale, 0), count).astype(np.intp) for y in (knots, x))
+        table = np.searchsorted(of_knots, np.arange(count + 1))
+        table[of_knots] = -1
+        pieces = table[of_rows]
+        unsure = np.flatnonzero(pieces < 0)
+        pieces[unsure] = np.searchsorted(knots, x[unsure], "right")
+        return np.asarray(pieces)
 
     def __call__(self, x: Floats) -> Floats:
-        piece = np.searchsorted(self.knots, x, "right")
-        step, values = x - self.origins[piece], np.empty((len(self.powers), *np.shape(x)))
-        for j, powers in enumerate(self.powers):
-            value = powers[0].take(piece)
-            for power in powers[1:]:
-                value *= step
-                value += power.take(piece)
-            values[j] = value
-        return values
+        pieces = self._pieces(np.ravel(x))
+        steps, values = np.ravel(x) - self.origins[pieces], np.empty((self.powers.shape[1], len(pieces)))
+        for rows in (slice(first, first + _CACHED) for first in range(0, len(pieces), _CACHED)):
+            value, *others = self.powers.take(pieces[rows], axis=-1, mode="wrap")
+            for power in others:
+                value *= steps[rows]
+                value += power
+            values[:, rows] = value
+        return values.reshape(len(values), *np.shape(x))
 
 
 class _LearntBasis(Primitive):

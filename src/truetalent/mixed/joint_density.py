@@ -59,14 +59,15 @@ class JointDensity:
                 f"{self.size:,} levels of group effects times {self.parameters:,} parameters is past the limit of "
                 f"{MAX_JACOBIAN_ENTRIES:,}. Give the largest free effect a ~ line too, or fit the data in parts."
             )
-        terms = latents.terms()
-        self.terms = [LatentTerm(term, self.parameters) for term in terms if term.decomposition.arguments]
+        terms, shared = latents.terms(), latents.shared()
+        self.terms = [LatentTerm(term, self.parameters, shared) for term in terms if term.decomposition.arguments]
         self.rows, self.standard = sum(term.n for term in self.terms) + self.size, latents.standard
         self.constant = sum(term.constant for term in terms) - LOG_ROOT_TAU * self.standard.sum()
-        pairs = [(term, pair) for term in self.terms for pair in term.pairs]
-        self.edges, entries = number_pairs(self.size, [term.pair_places(*pair) for term, pair in pairs])
-        for (term, pair), own in zip(pairs, entries, strict=True):
-            term.entries[pair] = own
+        pairs = [term.pairs() for term in self.terms]
+        self.edges, entries = number_pairs(self.size, [pair for own in pairs for pair in own])
+        numbered = iter(entries)
+        for term, own in zip(self.terms, pairs, strict=True):
+            term.number_entries([next(numbered) for _ in own])
         self.variable_sets = latents.variable_sets()
         met = [*entries, *(places for term in self.terms for places in term.places)]
         self.symbolic = choose_factor(self.variable_sets, self.edges, lambda: np.bincount(np.hstack(met)).astype(float))

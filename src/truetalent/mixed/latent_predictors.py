@@ -6,11 +6,11 @@ Offsets and loadings depend on the parameters alone, so they are worked out once
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 from truetalent.language import functions as f
 from truetalent.language import graph as g
-from truetalent.language.graph import SLOT, ZERO, Node, derivative, leaf
+from truetalent.language.graph import ONE, SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 from truetalent.mixed.effects import latent
 from truetalent.mixed.latents import at_zero_latents, latents_in
@@ -40,10 +40,50 @@ def _linear_parts(roots: list[Node], slots: set[Node]) -> dict[Node, Node]:
     return {part: leaf(SLOT, f"c{i}") for i, part in enumerate(parts)}
 
 
-class LatentPredictors:
-    """Keys: a, b, c are latent predictors, j a latent of the row, and s a linear predictor of the parameters."""
+class DenseBlock(NamedTuple):
+    """Latents that every row shares, and whose loadings on one latent predictor differ only by columns of data.
 
-    def __init__(self, decomposition: Decomposition) -> None:
+    The sum of each column times its latent then stands for them all, as if it were one latent of the row.
+    """
+
+    predictor: int
+    loading: Node
+    latents: list[int]
+    columns: list[Node]
+
+
+def _factored(node: Node) -> tuple[Node, Node]:
+    """A product as its data, and the rest."""
+    if not node.unknowns:
+        return node, ONE
+    if node.op is g.negate:
+        data, rest = _factored(node.args[0])
+        return data, -rest
+    if node.op in (g.multiply, g.divide):
+        (data, rest), (other_data, other) = map(_factored, node.args)
+        return node.op(data, other_data), node.op(rest, other)
+    return ONE, node
+
+
+def _dense_blocks(parts: list[Node], shared: Mapping[int, Node]) -> list[DenseBlock]:
+    blocks: dict[tuple[int, Node], DenseBlock] = {}
+    for a, part in enumerate(parts):
+        for j, slot in shared.items():
+            if (whole := derivative(part, slot)) is not ZERO:
+                column, loading = _factored(whole)
+                block = blocks.setdefault((a, loading), DenseBlock(a, loading, [], []))
+                block.latents.append(j)
+                block.columns.append(column)
+    return list(blocks.values())
+
+
+class LatentPredictors:
+    """Keys: a, b, c are latent predictors, j a look-up of the row, and s a linear predictor of the parameters.
+
+    A look-up is one of the row's latents; or, numbered after those, a dense block of the slots that are `shared`.
+    """
+
+    def __init__(self, decomposition: Decomposition, shared: frozenset[Node] = frozenset()) -> None:
         inners = decomposition.inners
         marks = latents_in(inners)
         self.latents = [mark.args[0] for mark in marks]
@@ -59,10 +99,17 @@ class LatentPredictors:
             if not x.op.range.within(argument.range):
                 legal = f.both(f.at_most(argument.range.low, x), f.at_most(x, argument.range.high))
                 self.value = f.where(legal, self.value, f.LOG_ZERO)
-        loadings = {(a, j): derivative(part, z) for a, part in enumerate(parts) for j, z in enumerate(self.latents)}
+        self.offsets = Program(at_zero_latents(g.substitute(self.parts, {mark.args[0]: mark for mark in marks})))
+        dense = {j: slot for j, slot in enumerate(self.latents) if slot in shared}
+        self.blocks = dict(enumerate(_dense_blocks(self.parts, dense), len(self.latents)))
+        self.lookups = {j: slot for j, slot in enumerate(self.latents) if j not in dense}
+        self.parts = g.substitute(self.parts, dict.fromkeys(dense.values(), ZERO))
+        for j, block in self.blocks.items():
+            self.lookups[j] = leaf(SLOT, f"block{j}")
+            self.parts[block.predictor] += block.loading * self.lookups[j]
+        loadings = {(a, j): derivative(part, z) for a, part in enumerate(self.parts) for j, z in self.lookups.items()}
         self.loadings = KeyedProgram(loadings)
         self.active = sorted({a for a, _ in self.loadings.nodes})  # the latent predictors that have latents
-        self.offsets = Program(at_zero_latents(g.substitute(self.parts, {mark.args[0]: mark for mark in marks})))
 
         self._derivatives: dict[tuple[int, ...], Node] = {(): self.density}
         self._moving = {self.slots[a] for a in self.active}

@@ -7,84 +7,69 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.language.graph import Node
+from truetalent.mixed.dense_columns import DenseColumns
 from truetalent.mixed.latent_predictors import latent_predictors_of
 from truetalent.model.term import Term
-from truetalent.numerics.scatter import add_at, broadcast_rows, gather, sum_rows
+from truetalent.numerics.codes import factorize
+from truetalent.numerics.scatter import add_at, broadcast_rows, gather, sum_at, sum_rows
 from truetalent.numerics.sparse_tensor import SparseTensor, TensorIndex, add_tensors, contract, is_upper
 
 _MIN_SHARED = 3  # latents that every row has, from which they are quicker as one dense matrix
 
-DenseLoadings = dict[int, tuple[list[int], Floats]]
-
 
 class LinearMap(NamedTuple):
-    """A term at some parameters: latent predictor a is its offset + the sum over j of loadings[a, j] * z[places[j]]."""
+    """A term at some parameters: latent predictor a is its offset + the sum of loadings[a, j] * look-up j."""
 
     values: dict[Node, Any]  # for the programs, with each latent predictor at its offset
     loadings: SparseTensor
 
     def through(self, lookups: Container[int]) -> "LinearMap":
-        """With only the loadings of some of a row's latents."""
+        """With only the loadings of some of a row's look-ups."""
         return LinearMap(self.values, {key: part for key, part in self.loadings.items() if key[1] in lookups})
 
 
 class LatentTerm:
     """Its `places` and loadings are the effects' sparse design matrix Z, with any number of entries to a row.
 
-    Latents that every row looks up, as a smooth's are, make dense columns of Z. Their products are left to BLAS.
+    Latents that every row shares, as a smooth's are, make `dense` columns of Z, and are looked up a block at a time.
     """
 
-    def __init__(self, term: Term, parameters: int) -> None:
-        self.predictors, self.n = latent_predictors_of(term.decomposition), term.n
-        lookups = {predictor.slot: predictor.lookups for predictor in term.decomposition.predictors}
-        self.places: list[Ints] = [term.values[lookups[slot][0][0]] - parameters for slot in self.predictors.latents]
-        shared = {int(places[0]): j for j, places in enumerate(self.places) if (places == places[0]).all()}
-        self._shared = {j: place for place, j in shared.items()} if len(shared) >= _MIN_SHARED else {}
-        self._last_dense: tuple[SparseTensor, DenseLoadings] | None = None
-        self.pairs = list(combinations(range(len(self.places)), 2))
-        # Where each pair of a row's latents sits in H. `JointDensity` adds those off the diagonal.
-        self.entries: dict[TensorIndex, Ints] = {(j, j): self.pair_places(j, j)[0] for j in range(len(self.places))}
+    def __init__(self, term: Term, parameters: int, shared: Bools) -> None:
+        places = {one.slot: term.values[one.lookups[0][0]] for one in term.decomposition.predictors if one.lookups}
+        dense = frozenset(slot for slot, own in places.items() if shared[own[0]])
+        self.predictors = latent_predictors_of(term.decomposition, dense if len(dense) >= _MIN_SHARED else frozenset())
+        self.n, self.sparse = term.n, [j for j in self.predictors.lookups if j not in self.predictors.blocks]
+        self.places: list[Ints] = [
+            places[slot] - parameters if j in self.sparse else np.broadcast_to(places[slot][0] - parameters, term.n)
+            for j, slot in enumerate(self.predictors.latents)
+        ]
+        self.dense = DenseColumns(self.predictors.blocks, self.places, term.values, term.n)
+        # Where each pair of a row's sparse latents sits in H. `number_entries` adds those off the diagonal.
+        self.entries: dict[TensorIndex, Ints] = {(j, j): self.places[j] for j in self.sparse}
+        self._pairs = list(combinations(self.sparse, 2))
         # A row that looks up one level twice adds to its diagonal twice.
-        same = {pair: np.equal(*self.pair_places(*pair)) for pair in self.pairs}
+        same = {(j, k): self.places[j] == self.places[k] for j, k in self._pairs}
         self._twice: SparseTensor = {pair: 1.0 + rows for pair, rows in same.items() if rows.any()}
+        # Beside dense columns: each row's number among a sparse latent's levels, and (columns, levels) entries of H.
+        self._levels = {j: factorize([self.places[j]], [len(shared)]) for j in self.sparse if self.dense.blocks}
+        self._crossed: dict[int, Ints] = {}
         decomposition = term.decomposition._replace(predictors=self.predictors.of_parameters)
         self._term = replace(term, decomposition=decomposition)
         self.designs = self._term.designs()
 
-    def _is_dense(self, pair: TensorIndex) -> bool:
-        return pair[0] in self._shared and pair[1] in self._shared
+    def pairs(self) -> list[tuple[Ints, Ints]]:
+        """The places of the latents that share a row."""
+        pairs, own = [(self.places[j], self.places[k]) for j, k in self._pairs], self.dense.places
+        others = [own, *(self.places[j][rows] for j, (_, rows) in self._levels.items())] if len(own) else []
+        return pairs + [(np.repeat(own, len(other)), np.tile(other, len(own))) for other in others]
 
-    def pair_places(self, j: int, k: int) -> tuple[Ints, Ints]:
-        """The places of two of a row's latents: for each row, or only once if both are shared."""
-        rows = slice(1 if self._is_dense((j, k)) else None)
-        return self.places[j][rows], self.places[k][rows]
-
-    def _dense(self, linear_map: LinearMap) -> DenseLoadings:
-        """For each latent predictor, its shared latents, and their loadings as (starts, latents, rows)."""
-        if not self._shared:
-            return {}
-        if (last := self._last_dense) and last[0] is linear_map.loadings:  # as at each step towards a mode
-            return last[1]
-        columns: dict[int, SparseTensor] = {}
-        for (a, j), loading in linear_map.loadings.items():
-            if j in self._shared:
-                columns.setdefault(a, {})[j,] = loading
-        rows = np.empty((1, self.n))
-        dense = {
-            a: ([j for (j,) in own], np.stack(np.broadcast_arrays(rows, *own.values())[1:], axis=-2))
-            for a, own in columns.items()
-        }
-        self._last_dense = linear_map.loadings, dense
-        return dense
-
-    def _sparse(self, linear_map: LinearMap) -> SparseTensor:
-        """The loadings that `_dense` leaves."""
-        return {key: loading for key, loading in linear_map.loadings.items() if key[1] not in self._shared}
-
-    def _dense_entries(self, left: list[int], right: list[int]) -> Ints:
-        return np.array([[self.entries[min(j, k), max(j, k)][0] for k in right] for j in left])
+    def number_entries(self, entries: list[Ints]) -> None:
+        """Take in where each of `pairs` sits in H."""
+        self.entries |= zip(self._pairs, entries, strict=False)
+        if tables := [own.reshape(len(self.dense.places), -1) for own in entries[len(self._pairs) :]]:
+            self.dense.entries, self._crossed = tables[0], dict(zip(self._levels, tables[1:], strict=True))
 
     def linear_map(self, theta: Floats) -> LinearMap:
         values = self._term.at(theta, self.designs)
@@ -94,15 +79,11 @@ class LatentTerm:
 
     def at(self, linear_map: LinearMap, z: Floats) -> dict[Node, Any]:
         """The values for the latent predictors' programs, at latents (..., starts, size)."""
-        own, slots = self.looked_up(z), self.predictors.slots
-        values = self.moved(LinearMap(linear_map.values, self._sparse(linear_map)), own).values
-        for a, (shared, loadings) in self._dense(linear_map).items():
-            shift = z[..., None, [self._shared[j] for j in shared]] @ loadings
-            values[slots[a]] = values[slots[a]] + shift[..., 0, :]
-        return values | dict(zip(self.predictors.latents, own.values(), strict=True))
+        own, slots = self.looked_up(z, {j for _, j in linear_map.loadings}), self.predictors.lookups
+        return self.moved(linear_map, own).values | {slots[j]: part for (j,), part in own.items()}
 
     def moved(self, linear_map: LinearMap, shifts: SparseTensor) -> LinearMap:
-        """With the offsets moved by these amounts of some of each row's latents (j,)."""
+        """With the offsets moved by these amounts of some of each row's look-ups (j,)."""
         values, slots = dict(linear_map.values), self.predictors.slots
         for (a, j), loading in linear_map.loadings.items():
             if (j,) in shifts:
@@ -114,47 +95,70 @@ class LatentTerm:
         return sum_rows(broadcast_rows(self.predictors.log_density(values)[0], (starts, self.n)))
 
     def looked_up(self, z: Floats, lookups: Container[int] | None = None) -> SparseTensor:
-        """Each row's latents (j,), or some of them."""
-        wanted = (j for j in range(len(self.places)) if lookups is None or j in lookups)
-        return {(j,): gather(z, self.entries[j, j]) for j in wanted}
+        """Each row's look-ups (j,), or some of them."""
+        wanted, designs = (j for j in self.predictors.lookups if lookups is None or j in lookups), self.dense.designs
+        return {
+            (j,): z[..., designs[j].places] @ designs[j].dense if j in designs else gather(z, self.places[j])
+            for j in wanted
+        }
+
+    def by_lookup(self, shifts: SparseTensor) -> SparseTensor:
+        """Amounts of some of each row's latents (j,), as amounts of its look-ups."""
+        parts = [{key: part for key, part in shifts.items() if key[0] in self.sparse}]
+        for j, block in self.dense.blocks.items():
+            columns = zip(block.latents, self.dense.designs[j].dense, strict=True)
+            parts += [{(j,): column * shifts[k,]} for k, column in columns if (k,) in shifts]
+        return add_tensors(*parts)
+
+    def by_latent(self, slopes: SparseTensor) -> SparseTensor:
+        """Derivatives by some of each row's look-ups (j,), as derivatives by its latents."""
+        parts = [{key: part for key, part in slopes.items() if key[0] in self.sparse}]
+        for j, block in self.dense.blocks.items():
+            columns = zip(block.latents, self.dense.designs[j].dense, strict=True)
+            parts += [{(k,): column * slopes[j,]} for k, column in columns if (j,) in slopes]
+        return add_tensors(*parts)
 
     def covariances(self, linear_map: LinearMap, inverse: Floats) -> tuple[SparseTensor, SparseTensor]:
-        """From the entries of H's inverse: each latent predictor's with each latent (a, j), and each other (a, b)."""
+        """From the entries of H's inverse: each latent predictor's with each look-up (a, j), and each other (a, b)."""
         used = {j for _, j in linear_map.loadings}
-        pairs = (pair for pair in self.entries if used.issuperset(pair) and not self._is_dense(pair))
-        among: SparseTensor = {pair: gather(inverse, self.entries[pair]) for pair in pairs}
+        among: SparseTensor = {pair: gather(inverse, own) for pair, own in self.entries.items() if used >= set(pair)}
+        for j, k in (pair for pair in product(self._crossed, self.dense.blocks) if used >= set(pair)):
+            columns = zip(self.dense.designs[k].dense, self._crossed[j][self.dense.spans[k]], strict=True)
+            among[j, k] = sum(column * gather(gather(inverse, own), self._levels[j][0]) for column, own in columns)
         among |= {pair[::-1]: part for pair, part in among.items()}
         half = contract("bj,jk->bk", linear_map.loadings, among)
-        shared = [j for j in self._shared if j in used]
-        for b, (own, loadings) in self._dense(linear_map).items():
-            block = inverse[..., self._dense_entries(shared, own)] @ loadings
-            half = add_tensors(half, {(b, k): block[..., i, :] for i, k in enumerate(shared)})
+        half = add_tensors(half, self.dense.covariances(linear_map.loadings, inverse))
         return half, contract("bk,ck->bc", half, linear_map.loadings, is_upper)
 
     def add_latent_gradient(self, linear_map: LinearMap, slopes: SparseTensor, into: Floats) -> None:
         """Add a gradient by the latent predictors to one by the latents."""
-        for (j,), part in contract("a,aj->j", slopes, self._sparse(linear_map)).items():
-            add_at(into, self.places[j], part)
-        for a, (shared, loadings) in self._dense(linear_map).items():
-            if (a,) in slopes:
-                slope = broadcast_rows(slopes[a,], (*into.shape[:-1], self.n))
-                into[..., [self._shared[j] for j in shared]] += (loadings @ slope[..., None])[..., 0]
+        for (j,), part in contract("a,aj->j", slopes, linear_map.loadings).items():
+            if j in self.dense.designs:
+                self.dense.designs[j].add_gradient(part, into)
+            else:
+                add_at(into, self.places[j], part)
 
     def add_latent_hessian(self, linear_map: LinearMap, seconds: SparseTensor, into: Floats) -> None:
         """Add minus the Hessian by the latents to the entries, from the derivatives by (a, b) with a <= b."""
         seconds = seconds | {key[::-1]: part for key, part in seconds.items()}
-        sparse = {key: -loading for key, loading in self._sparse(linear_map).items()}
+        sparse = {key: -loading for key, loading in linear_map.loadings.items() if key[1] not in self.dense.blocks}
         half = contract("ab,aj->jb", seconds, sparse)
-        parts = contract("jb,bk->jk", half, linear_map.loadings, lambda key: is_upper(key) or key[1] in self._shared)
-        for (j, k), part in parts.items():
-            pair = min(j, k), max(j, k)
-            add_at(into, self.entries[pair], part * self._twice[pair] if pair in self._twice else part)
-        dense = self._dense(linear_map)
-        for a, b in (key for key in product(dense, dense) if key in seconds):
-            (left, of_left), (right, of_right) = dense[a], dense[b]
-            block = (of_left * np.atleast_1d(seconds[a, b])[..., None, :]) @ of_right.mT
-            upper = np.less_equal.outer(left, right)
-            add_at(into, self._dense_entries(left, right)[upper], -block[..., upper])
+        for (j, k), part in contract("jb,bk->jk", half, linear_map.loadings, is_upper).items():
+            if k in self.dense.blocks:
+                (levels, rows), entries = self._levels[j], self._crossed[j][self.dense.spans[k]]
+                for column, own in zip(self.dense.designs[k].dense, entries, strict=True):
+                    into[:, own] += sum_at(levels, column * part, len(rows))
+            else:
+                add_at(into, self.entries[j, k], part * self._twice[j, k] if (j, k) in self._twice else part)
+        self.dense.add_hessian(linear_map.loadings, seconds, into)
+
+    def add_cross_products(self, weights: SparseTensor, into: Floats) -> None:
+        """Add X'WZ to (starts, parameters, latents), from a weight for each predictor and look-up (s, j)."""
+        for (s, j), weight in weights.items():
+            if j in self.dense.designs:
+                self.designs[s].add_products(self.dense.designs[j], weight, into)
+            else:
+                self.designs[s].add_cross_products(self.places[j], weight, into)
 
     def add_parameter_gradient(self, jacobians: SparseTensor, slopes: SparseTensor, into: Floats) -> None:
         """Add a gradient by the latent predictors (a,) and the loadings (a, j) to one by the parameters."""

@@ -49,6 +49,14 @@ class Latents:
     def spans(self) -> list[slice]:
         return [self.span(name) for name in self._lines]
 
+    def shared(self) -> Bools:
+        """Which of all the unknowns are the coefficients of a smooth that every row has."""
+        shared, layout = np.zeros(self.parameters + self.size, bool), self.layout
+        shared[[layout.starts[name] for name in self.problem.model.basis_effects if len(layout.levels[name]) == 1]] = (
+            True
+        )
+        return shared
+
     def variable_sets(self) -> list[VariableSet]:
         """The effects, gathered by the columns that index them, for the ordering of the factor."""
         sets: dict[Any, VariableSet] = {}

@@ -49,7 +49,7 @@ class Levels:
     def find(self, index: Sequence[str], data: Dataset, start: int = 0) -> Ints:
         """Each row's level, counted from `start`, or -1 for one that the fitting data did not have."""
         if not index:  # a smooth's coefficient, which every row shares
-            return np.full(data.n, start, np.intp)
+            return np.broadcast_to(np.intp(start), data.n)
         columns = [_known_codes(data.labels[name], values) for name, values in zip(index, self.values, strict=True)]
         if len(columns) == 1:
             return _places(self.codes[0], len(self.values[0]) + 1, start)[columns[0]]

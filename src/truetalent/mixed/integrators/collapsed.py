@@ -26,7 +26,7 @@ from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.ordering import largest_block_diagonal
 from truetalent.numerics.quadrature import LogRule, hermite_log_rule
 from truetalent.numerics.scatter import add_at, gather, sum_at
-from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract
+from truetalent.numerics.sparse_tensor import add_tensors, contract
 
 MAX_WORK = 50_000_000  # a group's points times a level's nodes times rows
 _COUNTS = {0: (1,), 1: (5, 7, 10, 14, 20, 28, 40, 57), 2: (4, 6, 8, 11, 15), 3: (3, 4, 6, 8)}  # by a group's effects
@@ -91,7 +91,8 @@ class Collapsed(Integrator):
         members = largest_block_diagonal(joint.variable_sets, np.ones(joint.size, bool), joint.edges)
         largest = max(one.members().size for one in joint.variable_sets)
         work = _COUNTS[min(len(members), 3)][1 if len(members) else 0] ** len(members) * joint.rows
-        return members if largest == members.size < joint.size and work <= MAX_WORK else members[:0, :0]
+        dense = any(np.isin(members[:, :1], term.dense.places).any() for term in joint.terms)
+        return members if largest == members.size < joint.size and work <= MAX_WORK and not dense else members[:0, :0]
 
     def _rule(self, count: int, variables: int = 1) -> LogRule:
         return hermite_log_rule(count, variables, count > PLAIN_NODES[self.joint.latents.normal])
@@ -161,7 +162,7 @@ class Collapsed(Integrator):
         by_mode = slopes.by_latents
         add_at(by_mode[0], split.link_latent, np.einsum("kl,kl->l", gather(reweighting, split.link_group), scores))
         for part, linear_map, own in zip(split.terms, mode.linear_maps, slopes.terms, strict=True):
-            part.term.add_latent_gradient(linear_map.through(part.links), own, by_mode)
+            part.term.add_latent_gradient(linear_map.through(part.rest), own, by_mode)
         _add_mean_slopes(section, reweighting, section.solve(by_mode) + mode.step * split.in_rest, slopes)
         gradient = np.zeros((1, joint.parameters))
         for term, linear_map, own in zip(terms, section.centred_maps, slopes.terms, strict=True):
@@ -269,7 +270,7 @@ def _add_determinant_slopes(section: Section, inverse: Floats, pulls: Floats, sl
     split = section.split
     traces = sum_at(split.link_group, pulls * section.derivatives.scores, split.count + 1)
     covariances = [
-        part.term.covariances(linear_map.through(part.links), inverse)
+        part.term.covariances(linear_map.through(part.rest), inverse)
         for part, linear_map in zip(split.terms, section.linear_maps, strict=True)
     ]
     for rows in section.rows():
@@ -281,7 +282,7 @@ def _add_determinant_slopes(section: Section, inverse: Floats, pulls: Floats, sl
         full = {(b, c): rows.shares * (x / 2 if b == c else x) for (b, c), x in full.items()}
         for trace in contract("bc,bc->", outer, full).values():
             add_at(traces[rows.nodes], group, 2 * trace)
-        moved: SparseTensor = {(j,): gather(pulls[rows.nodes], own) for j, own in links.items() if split.count}
+        moved = term.by_lookup({(j,): gather(pulls[rows.nodes], own) for j, own in links.items() if split.count})
         slopes.add(
             rows,
             add_tensors(
@@ -299,7 +300,7 @@ def _add_mean_slopes(section: Section, reweighting: Floats, shift: Floats, slope
     split = section.split
     along = sum_at(split.link_group, section.weighted_scores * gather(shift, split.link_latent), split.count + 1)
     weights = section.shares + reweighting + along
-    moves = [part.term.looked_up(shift, part.links) for part in split.terms]
+    moves = [part.term.looked_up(shift, part.rest) for part in split.terms]
     for rows in section.rows():
         loadings, moved = rows.linear_map.loadings, moves[rows.number]
         outer = where_felt(rows.part.term.predictors.two_derivatives(rows.linear_map.values), rows.shares)

@@ -126,10 +126,8 @@ class Expansion:
                 block = np.zeros(own.shape)
                 term.designs[s].add_products(term.designs[t], weight, block)
                 own -= block if s == t else block + block.mT
-            for (s, j), weight in contract("sb,bj->sj", weighted, linear_map.loadings).items():
-                term.designs[s].add_cross_products(term.entries[j, j], weight, cross)
-            for (s, j), weight in contract("saj,a->sj", jacobians, outer).items():
-                term.designs[s].add_cross_products(term.entries[j, j], weight, turn)
+            term.add_cross_products(contract("sb,bj->sj", weighted, linear_map.loadings), cross)
+            term.add_cross_products(contract("saj,a->sj", jacobians, outer), turn)
             active: SparseTensor = {(a,): outer[a,] for a in term.predictors.active if (a,) in outer}
             term.add_parameter_gradient(jacobians, active, misfit)
         white = factor.whiten(np.concatenate([cross, cross + turn], axis=1))

@@ -87,7 +87,7 @@ class LevelSums:
             for node in np.flatnonzero(self._by_link.any(axis=1)).tolist():
                 steps = gather(self._by_link[node], links)
                 shifts = {key: steps * part for key, part in follow.items()}
-                yield _Move(node, links, shifts if j is None else shifts | {(j,): steps})
+                yield _Move(node, links, shifts if j is None else shifts | rows.part.term.by_lookup({(j,): steps}))
 
     def mean(self) -> Floats:
         """Of each level, from the mode."""

@@ -5,6 +5,7 @@ that predictor's mean and variance as they are. Laplace's method reads a row at 
 its uncertainty. The value is stationary in the sites, so its gradient is each row's mean score.
 """
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -176,6 +177,15 @@ class Propagation(Integrator):
         tangent = self._expansion(mode, self.joint.terms).information().tangent[0]
         return LatentMoments(mode.z[0], tangent, mode.entries[0], *np.zeros((2, self.joint.size)))
 
+    def _covariances(self, i: int, mode: FixedPoint) -> Iterator[tuple[int, Floats]]:
+        """That of a term's latent predictor with each of its rows' latents."""
+        term, linear_map = self.joint.terms[i], mode.linear_maps[i]
+        half, _ = term.covariances(linear_map, mode.inverse)
+        yield from ((j, covariance) for (_, j), covariance in half.items() if j in term.sparse)
+        for j in (j for block in term.dense.blocks.values() for j in block.latents):
+            column = mode.factor.solve(np.eye(1, self.joint.size, term.places[j][0])[None])[:, 0]
+            yield j, self._latent_part(i, linear_map, column)
+
     def _remainder(self, mode: FixedPoint) -> Remainder:
         """What pairs of rows add through a level that they share (Opper, Paquet and Winther, 2013).
 
@@ -187,7 +197,7 @@ class Propagation(Integrator):
             sums, squares = np.zeros((2, joint.size))
             for i, (_, sd, _, _, shares) in mode.tilted.items():
                 term, cumulant = joint.terms[i], hermite @ shares
-                for (_, j), covariance in term.covariances(mode.linear_maps[i], mode.inverse)[0].items():
+                for j, covariance in self._covariances(i, mode):
                     part = cumulant * (covariance / sd / np.sqrt(variances[term.places[j]]))[0] ** order
                     add_at(sums, term.places[j], part)
                     add_at(squares, term.places[j], part * part)

@@ -36,6 +36,11 @@ class SplitTerm(NamedTuple):
     own: list[int]  # those of a row's latents that are its group's
     links: dict[int, Ints]  # for each of the others, each row's link
 
+    @property
+    def rest(self) -> list[int]:
+        """The look-ups that those others make."""
+        return [j for j in self.term.predictors.lookups if j not in self.own]
+
 
 class Split:
     """`members` are the groups' latents, (q, groups). There may be none, and then G is F."""
@@ -97,7 +102,7 @@ class Split:
             value = joint.value_under(linear_maps, z)[0]
             return Section(self, linear_maps, z, value, np.zeros((1, joint.size)), np.ones((1, 1)), None)
         held = [
-            part.term.moved(linear_map, part.term.looked_up(v, part.links)).through(part.own)
+            part.term.moved(linear_map, part.term.looked_up(v, part.rest)).through(part.own)
             for part, linear_map in zip(self.terms, linear_maps, strict=True)
         ]
         mode = groups.joint.mode_under(held, z - v, tolerance)
@@ -179,14 +184,15 @@ class Section:
         scores, seconds = np.zeros((len(self.shares), len(split.link_group))), Slopes(joint).terms
         for i, part, nodes, linear_map, _, shares in self.rows():
             partials = where_felt(part.term.predictors.two_derivatives(linear_map.values), shares)
-            for (j,), score in contract("a,aj->j", partials, linear_map.through(part.links).loadings).items():
+            by_lookup = contract("a,aj->j", partials, linear_map.through(part.rest).loadings)
+            for (j,), score in part.term.by_latent(by_lookup).items():
                 add_at(scores[nodes], part.links[j], score)
             means = {key: x.sum(axis=0, keepdims=True) for key, x in weighted(partials, shares, 2).items()}
             seconds[i] = add_tensors(seconds[i], means)
         entries = np.zeros((1, joint.symbolic.entries))
         entries[0, : joint.size] = joint.standard
         for part, linear_map, second in zip(split.terms, self.linear_maps, seconds, strict=True):
-            part.term.add_latent_hessian(linear_map.through(part.links), second, entries)
+            part.term.add_latent_hessian(linear_map.through(part.rest), second, entries)
         mean = np.einsum("kl,kl->l", self.link_shares, scores)
         gradient = sum_at(split.link_latent, mean, joint.size) - joint.standard * self.z[0] * split.in_rest
         return RestDerivatives(gradient, entries[0], scores - mean)
