@@ -1,6 +1,7 @@
 """Checks of the options that several verbs take."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
+from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any
@@ -39,19 +40,26 @@ def check_free(names: Iterable[str], reserved: Container[str]) -> None:
 def call_of(verb: Callable[..., Any], given: Mapping[str, Any], path: str | None = None) -> dict[str, Any]:
     """A result's `call`: the verb, its file, and the options that differ from their defaults, as plain values."""
     call: dict[str, Any] = {"verb": verb.__name__}
-    for name, parameter in signature(verb).parameters.items():
+    for name, default in _defaults(verb).items():
         if name == "data":
             call[name] = path
-        elif name not in ("executor", "model") and (value := _plain(given[name])) != _plain(parameter.default):
+        elif name not in ("executor", "model") and (value := _plain(given[name])) != default:
             call[name] = value
     return call
 
 
+@cache
+def _defaults(verb: Callable[..., Any]) -> dict[str, Any]:
+    return {name: _plain(parameter.default) for name, parameter in signature(verb).parameters.items()}
+
+
 def _plain(value: Any) -> Any:
+    if value is None:
+        return None
     if isinstance(value, np.generic | np.ndarray):
         return _plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    return value if isinstance(value, str | int | float) else str(value)

@@ -4,7 +4,7 @@ The search is over the Cholesky factors of the effects' covariances, in which an
 ordinary points. Each factor is that of columns made orthonormal, so that neither units nor centring matter.
 """
 
-from dataclasses import replace
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.uncertainty import TANGENT_ROOT, SpreadNode, Uncertainty
 from truetalent.mixed.cross_products import CrossProducts, Unsuitable
-from truetalent.mixed.linear_model import cholesky_cells
+from truetalent.mixed.one_factor import OneFactor
 from truetalent.mixed.singular import from_cholesky
 from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
 from truetalent.numerics.symmetric import absolute_eigenvalues
@@ -23,11 +23,14 @@ from truetalent.optimize.space import ParameterSpace
 _STEP = 1e-5  # over which the gradient is differenced
 _TOLERANCE, _FIRST_STEPS, _MAX_STEPS = 1e-7, 15, 50
 _HEAVY, _HEAVY_TOLERANCE = 20_000, 2e-3  # numbers in the factor, from which BFGS beats differencing at each step
+_PLAIN_STEPS, _LONG_STEP = 8, 0.5  # past either, Newton's method needs a trust region
+_SHORT_STEP = 5e-4  # over which all that is profiled is as good as linear, and the curvature constant
 _SETTLED = 1e-3  # the most that one more step may promise
 _ZERO = 3e-3  # a column of a factor this short adds a hundred-thousandth to a level's variance
 _FAR = 9.0  # in asinh: the effects then leave so little to sigma that S has lost half its digits
 _FLAT = 1e-4  # a curvature, beside the diagonal's or beside 1, along which the variances are not identified
 _LEAST_START, _LEAST_LUCK = 0.7, 0.02  # 0 is a saddle; and the share of the variance that a start leaves to sigma
+_LEAST_LEFT = 0.1  # of an effect's levels, the share that a start takes the coefficients to leave free
 _VAGUE = 0.25  # a standard error in asinh, past which the likelihood may have another peak
 _PROBES = np.array([0.05, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6])  # in asinh, at which one is looked for
 
@@ -37,8 +40,22 @@ class Profiled(NamedTuple):
 
     value: Floats
     gradient: Floats
-    sigma: Floats
-    inverse_root: Floats  # of S; its last row gives the coefficients, and the others their covariance
+    inverse_root: Floats  # of S; its last row gives the coefficients and sigma, and the others their covariance
+
+
+class Neighbourhood(NamedTuple):
+    """A point and a small step from it along each axis; all that is profiled there; and the curvature."""
+
+    points: Floats
+    there: Profiled
+    curvature: Floats
+
+    def moved(self, step: Floats) -> "Neighbourhood":
+        """By a short Newton step, with no new evaluation."""
+        shares = np.append(-step.sum(), step) / _STEP
+        _, *linear = (field + (field.T @ shares).T for field in self.there)
+        value = self.there.value + self.there.gradient @ step / 2
+        return Neighbourhood(self.points + step, Profiled(value, *linear), self.curvature)
 
 
 class ProfiledLikelihood(Objective):
@@ -47,36 +64,45 @@ class ProfiledLikelihood(Objective):
     def __init__(self, products: CrossProducts, reml: bool) -> None:
         self.products, self.reml, self.rows = products, reml, products.size
         self.df = products.n - reml * len(products.coefficients)
+        self._factor = products.one_factor
         self.heavy = products.symbolic.work > _HEAVY
-        position = np.zeros(products.latents.parameters, np.intp)
-        position[products.spreads] = np.arange(len(products.spreads))
-        self.cells = [(position[own], *cell) for own, *cell in map(cholesky_cells, products.model.blocks)]
+        self._by_bfgs = self.heavy and not self._factor
+        self.cells = products.model.cells
         self.basis = self._orthonormal_basis()
-        self._last: tuple[Floats, Derivatives] | None = None
+        self._steps = _STEP * np.eye(len(self.basis) + 1, len(self.basis), -1)
+        # The likelihood has each pivot of S to a power: the coefficients' only under REML, and the residual's.
+        self._powers = np.array([reml] * len(products.coefficients) + [self.df], np.float64)
+        self._constant = products.constant - self.df * (1 + math.log(2 * math.pi / self.df)) / 2
+        self._constant += reml * np.log(products.transform.diagonal()).sum()
+        self._last: Neighbourhood | None = None
 
     def _orthonormal_basis(self) -> Floats:
         """From the entries to the loadings. An entry of 1 adds as much variance to a level's mean as its luck does."""
         products, count = self.products, len(self.products.spreads)
         diagonals, traces, basis = products.products[:, : products.size], *np.zeros((2, count, count))
         traces[*products.pairs] = diagonals.sum(axis=1)
+        traces, pairs = (traces + traces.T) / 2, products.pairs.T.tolist()
         for own, rows, columns in self.cells:
             first = own[columns == 0]  # whose rows rise from 0
-            levels = np.count_nonzero(diagonals[(products.pairs == first[0]).all(axis=0)])
-            gram = (traces + traces.T)[np.ix_(first, first)] / (2 * levels)
-            root = np.linalg.cholesky(np.linalg.inv(gram))
-            basis[np.ix_(own, own)] = root[rows, rows[:, None]] * (columns == columns[:, None])
+            levels = np.count_nonzero(diagonals[pairs.index([first[0], first[0]])])
+            root = np.linalg.cholesky(np.linalg.inv(traces[first[:, None], first] / levels))
+            basis[own[:, None], own] = root[rows, rows[:, None]] * (columns == columns[:, None])
         return basis
 
     def start(self) -> Floats:
-        """By the method of moments, from the least-squares residuals, as if the blocks did not overlap."""
+        """By the method of moments, from the least-squares residuals, as if the blocks did not overlap.
+
+        On a balanced table these are the estimates of the analysis of variance, and so already those of REML.
+        """
         products, size, start = self.products, self.products.size, np.zeros(len(self.basis))
         directions = self.basis[np.concatenate([own[columns == 0] for own, _, columns in self.cells])]
-        squares, sums = products.entries(directions), directions @ products.sides[:, -1]
-        traces = squares[:, :size].sum(axis=1)
-        norms = np.sqrt(2 * np.vecdot(squares, squares) - np.vecdot(squares[:, :size], squares[:, :size]))
-        moments = sums @ sums.T * products.n / products.gram[-1, -1] / norms / norms[:, None]
-        explained, by_luck = np.diagonal(moments) @ traces / products.n, np.sum((traces / norms) ** 2) / products.n
-        luck = np.clip((1 - explained) / max(1 - by_luck, _LEAST_LUCK), _LEAST_LUCK, 1)
+        squares, sides = products.entries(directions), products.sides_at(directions)
+        traces, sums = squares[:, :size].sum(axis=1), sides[:, -1]
+        left = np.maximum(1 - self.reml * np.square(sides[:, :-1]).sum(axis=(1, 2)) / traces, _LEAST_LEFT)
+        norms = np.sqrt(left * (2 * np.vecdot(squares, squares) - np.vecdot(squares[:, :size], squares[:, :size])))
+        traces, moments = left * traces, sums @ sums.T * self.df / products.gram[-1, -1] / norms / norms[:, None]
+        explained, by_luck = moments.diagonal() @ traces / self.df, ((traces / norms) ** 2).sum() / self.df
+        luck = min(max((1 - explained) / max(1 - by_luck, _LEAST_LUCK), _LEAST_LUCK), 1)
         covariance, first = moments / luck - np.diag(traces / norms**2), 0
         for own, rows, columns in self.cells:
             block = slice(first, first + rows.max() + 1)
@@ -91,51 +117,84 @@ class ProfiledLikelihood(Objective):
         return parts[0] if len(parts) == 1 else Profiled(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _profiled(self, points: Floats, gradient: bool) -> Profiled:
-        products, loadings = self.products, np.sinh(np.clip(points, -_FAR, _FAR)) @ self.basis
+        products, loadings = self.products, np.sinh(points.clip(-_FAR, _FAR)) @ self.basis
         reduced = products.at(loadings)
         inverse_root = np.linalg.inv(np.linalg.cholesky(reduced.squares))
-        logs = np.log(np.diagonal(inverse_root, axis1=1, axis2=2))
-        sigma = np.exp(-logs[:, -1]) / np.sqrt(self.df)
-        value = products.constant - (reduced.factor.logdet + self.df * (1 + np.log(2 * np.pi * sigma**2))) / 2
-        weights = inverse_root[:, -1:] * np.sqrt(self.df)
-        if self.reml:
-            value += logs[:, :-1].sum(axis=1) + np.log(np.diagonal(products.transform)[:-1]).sum()
-            weights = np.concatenate([inverse_root[:, :-1], weights], axis=1)
+        weights = (inverse_root * np.sqrt(self._powers)[:, None])[:, 0 if self.reml else -1 :]
         slopes = products.gradient(loadings, reduced, weights) @ self.basis.T if gradient else 0
-        legal = np.isfinite(value) & (np.abs(points).max(axis=1) < _FAR)
-        return Profiled(np.where(legal, value, -np.inf), -slopes * np.cosh(points) / 2, sigma, inverse_root)
+        value = self._value(points, inverse_root, reduced.factor.logdet)
+        return Profiled(value, -slopes * np.cosh(points) / 2, inverse_root)
 
-    def around(self, point: Floats) -> tuple[Floats, Profiled, Floats]:
-        """The point and a small step from it along each axis; all that is profiled there; and the curvature."""
-        points = point + _STEP * np.eye(len(point) + 1, len(point), -1)
+    def _value(self, points: Floats, inverse_root: Floats, logdet: Floats) -> Floats:
+        value = self._constant + np.log(inverse_root.diagonal(axis1=1, axis2=2)) @ self._powers - logdet / 2
+        return np.where(np.isfinite(value) & (np.abs(points).max(axis=1) < _FAR), value, -np.inf)
+
+    def around(self, point: Floats) -> Neighbourhood:
+        points = point + self._steps
+        if self._factor:
+            return self._around_exactly(self._factor, points)
         there = self.profiled(points)
         curvature = (there.gradient[0] - there.gradient[1:]) / _STEP
-        return points, there, (curvature + curvature.T) / 2
+        return Neighbourhood(points, there, (curvature + curvature.T) / 2)
+
+    def _around_exactly(self, factor: OneFactor, points: Floats) -> Neighbourhood:
+        entries, slopes = np.sinh(points[0].clip(-_FAR, _FAR)), np.cosh(points[0])
+        found = factor.expansion(entries @ self.basis, slopes[:, None] * self.basis, self._powers)
+        curvature = found.curvature - np.diag(found.gradient * entries / slopes)
+        value = self._value(points[:1], found.inverse_root[None], found.logdet) + self._steps @ found.gradient
+        roots = found.inverse_root + np.einsum("pe,eab->pab", self._steps, found.inverse_root_slopes)
+        return Neighbourhood(points, Profiled(value, found.gradient - self._steps @ curvature, roots), curvature)
 
     def value(self, theta: Floats) -> Floats:
         return self.profiled(theta, gradient=False).value
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
         """For one start."""
-        if self.heavy and self._last:
-            there, (before, known) = self.profiled(theta), self._last
-            step, change, curvature = theta[0] - before, known.gradient[0] - there.gradient[0], known.gauss_newton[0]
-            if step @ change > 0:
-                expected = curvature @ step
-                curvature = curvature + np.outer(change, change) / (step @ change)
-                curvature -= np.outer(expected, expected) / (step @ expected)
-        else:
-            _, there, curvature = self.around(theta[0])
+        _, there, curvature = self._expanded(theta[0], afresh=not self._by_bfgs)
         definite = absolute_eigenvalues(np.nan_to_num(curvature))
-        self._last = theta[0].copy(), Derivatives(there.value[:1], there.gradient[:1], curvature[None], definite[None])
-        return change_basis(self._last[1], basis)
+        return change_basis(Derivatives(there.value[:1], there.gradient[:1], curvature[None], definite[None]), basis)
 
-    def maximum(self, start: Floats) -> Floats:
-        """With each column of a factor that is as good as 0 set to 0.
+    def _expanded(self, point: Floats, afresh: bool) -> Neighbourhood:
+        """Unless `afresh`, it has only the one point, and the last one's curvature with the BFGS update."""
+        if afresh or not (last := self._last):
+            self._last = self.around(point)
+            return self._last
+        there, curvature = self.profiled(point[None]), absolute_eigenvalues(np.nan_to_num(last.curvature))
+        step, change = point - last.points[0], last.there.gradient[0] - there.gradient[0]
+        if step @ change > 0:
+            expected = curvature @ step
+            curvature = curvature + np.outer(change, change) / (step @ change)
+            curvature -= np.outer(expected, expected) / (step @ expected)
+        self._last = Neighbourhood(point[None].copy(), there, curvature)
+        return self._last
 
-        Where the first of some correlated effects hardly varies, the way to a singular optimum is a long curved valley.
-        So a search that is slow goes on from the nearest singular point, if that leads higher.
-        """
+    def maximum(self, start: Floats) -> Neighbourhood:
+        """With each column of a factor that is as good as 0 set to 0."""
+        near = self._plain_newton(start)
+        point = near.points[0] if near else self._trust_region(start)
+        kept = np.ones(len(point), bool)
+        for own, _, columns in self.cells:
+            kept[own] = np.bincount(columns, point[own] ** 2)[columns] > _ZERO**2
+        return near if near and kept.all() else self.around(point * kept)
+
+    def _plain_newton(self, point: Floats) -> Neighbourhood | None:
+        """Whole steps, which are all that most fits need; None once a step is long, or the likelihood not concave."""
+        value, length = -np.inf, np.inf
+        for _ in range(_PLAIN_STEPS):
+            near = self._expanded(point, afresh=not self._by_bfgs or value == -np.inf or length < 10 * _SHORT_STEP)
+            sizes, axes = np.linalg.eigh(near.curvature)
+            step = axes @ (near.there.gradient[0] @ axes / sizes)
+            length = np.abs(step).max()
+            if not (sizes[0] > 0 and length < _LONG_STEP and near.there.value[0] > value - _SETTLED):
+                break
+            if length < _SHORT_STEP and len(near.points) > 1:
+                return near.moved(step)
+            point, value = point + step, near.there.value[0]
+        return None
+
+    def _trust_region(self, start: Floats) -> Floats:
+        """Where the first of some correlated effects hardly varies, the way to a singular optimum is a long curved
+        valley. So a search that is slow goes on from the nearest singular point, if that leads higher."""
         optimum = self._newton(start, _FIRST_STEPS)
         if not optimum.converged[0]:
             singular = [self._lower_rank(optimum.theta[0], *cell) for cell in self.cells if len(cell[0]) > 1]
@@ -143,15 +202,12 @@ class ProfiledLikelihood(Objective):
             optimum = max(optima, key=lambda optimum: optimum.value[0] + _SETTLED * optimum.converged[0])
         if not optimum.converged[0]:
             raise Unsuitable
-        (point,) = optimum.theta
-        for own, _, columns in self.cells:
-            point[own] *= np.sqrt(np.bincount(columns, point[own] ** 2))[columns] > _ZERO
-        return np.asarray(point)
+        return np.asarray(optimum.theta[0])
 
     def _newton(self, start: Floats, steps: int) -> Optima:
         self._last, never, ends = None, np.zeros(len(start), bool), np.full(len(start), np.inf)
         space = ParameterSpace(-ends, ends, -ends, ends, np.ones(len(start)), never, never)
-        return maximise(self, space, start[None], None, _HEAVY_TOLERANCE if self.heavy else _TOLERANCE, steps)
+        return maximise(self, space, start[None], None, _HEAVY_TOLERANCE if self._by_bfgs else _TOLERANCE, steps)
 
     def _lower_rank(self, point: Floats, own: Ints, rows: Ints, columns: Ints) -> Floats:
         """With one block's least principal component taken out."""
@@ -185,7 +241,7 @@ def fit_linear(products: CrossProducts, reml: bool) -> LinearFit:
         likelihood = ProfiledLikelihood(products, reml)
         start: Floats | None = likelihood.start()
         while start is not None:
-            points, there, curvature = likelihood.around(likelihood.maximum(start))
+            points, there, curvature = likelihood.maximum(start)
             axes = _axes(curvature, there.gradient[0], points[0] != 0)
             start = likelihood.other_peak(points[0], there.value[0], np.hypot.reduce(axes, axis=1, initial=0))
     except np.linalg.LinAlgError:
@@ -195,11 +251,11 @@ def fit_linear(products: CrossProducts, reml: bool) -> LinearFit:
 
 def _axes(curvature: Floats, gradient: Floats, free: Bools) -> Floats:
     """(entries, directions): uncorrelated errors of the entries that are not 0."""
-    sizes = np.sqrt(np.maximum(np.diagonal(curvature), 1))
+    sizes = np.sqrt(np.maximum(curvature.diagonal(), 1))
     if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature / sizes / sizes[:, None])[0] < _FLAT:
         raise Unsuitable
     axes = np.zeros((len(free), free.sum()))
-    axes[free] = np.linalg.inv(np.linalg.cholesky(curvature[np.ix_(free, free)])).T
+    axes[free] = np.linalg.inv(np.linalg.cholesky(curvature[free][:, free])).T
     if np.square(gradient @ axes).sum() / 2 > _SETTLED:
         raise Unsuitable
     return axes
@@ -209,18 +265,19 @@ def _as_written(likelihood: ProfiledLikelihood, points: Floats, there: Profiled,
     """The parameters and their errors, from the optimum and the points around it."""
     products, names = likelihood.products, likelihood.products.latents.layout.names
     coefficients, rows = products.coefficients, there.inverse_root @ products.transform
+    sigma = likelihood.df**-0.5 / there.inverse_root[:, -1, -1]
     thetas, factors = np.zeros((len(points), len(names))), np.zeros((len(points), len(names), len(coefficients)))
-    thetas[:, coefficients], thetas[:, products.sigma] = -rows[:, -1, :-1] / rows[:, -1, -1:], there.sigma
-    thetas[:, products.spreads] = np.sinh(points) @ likelihood.basis * there.sigma[:, None]
+    thetas[:, coefficients], thetas[:, products.sigma] = -rows[:, -1, :-1] / rows[:, -1, -1:], sigma
+    thetas[:, products.spreads] = np.sinh(points) @ likelihood.basis * sigma[:, None]
     thetas = from_cholesky(thetas, products.model.blocks)
-    factors[:, coefficients] = rows[:, :-1, :-1].mT * there.sigma[:, None, None]
+    factors[:, coefficients] = rows[:, :-1, :-1].mT * sigma[:, None, None]
     spreads, sds = np.ones(len(names), bool), np.zeros(len(names), bool)
     spreads[[*coefficients, *products.references]] = False
     sds[np.concatenate([[products.sigma], *(own for own, _ in products.model.blocks)])] = True
-    idle, theta = np.isnan(thetas[0]), np.nan_to_num(thetas[0])
+    idle, theta = np.isnan(thetas[0]), np.where(np.isnan(thetas[0]), 0, thetas[0])
     at_limit = np.where(sds, theta == 0, spreads & (np.abs(theta) == 1))
     moving = ~(idle | at_limit) & (spreads | (not likelihood.reml))  # under REML, the coefficients do not follow
-    moves = np.where(moving[:, None], np.nan_to_num(thetas[1:] - theta).T @ axes / _STEP, 0)
+    moves = np.where(moving & ~np.isnan(thetas[1:]), thetas[1:] - theta, 0).T @ axes / _STEP
     factor = np.column_stack([factors[0], moves, sds * theta / np.sqrt(2 * likelihood.df)])
     diagnoses: dict[str, Diagnosis] = {names[place]: "reference" for place in sorted(products.references)}
     for place in np.flatnonzero(idle | at_limit):
@@ -229,11 +286,13 @@ def _as_written(likelihood: ProfiledLikelihood, points: Floats, there: Profiled,
     estimate = Estimate(theta, theta, value, value, True, factor, null_space, diagnoses, thetas[:0], there.value[:0])
     if not likelihood.reml:
         return LinearFit(estimate, None)
-    changes = np.tensordot(axes.T, factors[1:] - factors[0], 1) / _STEP
+    changes = np.einsum("ea,epc->apc", axes, factors[1:] - factors[0]) / _STEP
     nodes = [
         SpreadNode(theta + TANGENT_ROOT * move, factors[0] + TANGENT_ROOT * change, None)
         for move, change in zip(moves.T, changes, strict=True)
     ]
-    errors = replace(Uncertainty.at_estimate(estimate, spreads), locations=len(coefficients), nodes=nodes)
     low, high = np.where(sds, 0, np.where(spreads, -1, -np.inf)), np.where(spreads & ~sds, 1, np.inf)
-    return LinearFit(estimate, replace(errors, low=low, high=high, residual_df=likelihood.df, root=TANGENT_ROOT))
+    errors = Uncertainty(
+        theta, factor, len(coefficients), spreads, low, high, nodes=nodes, residual_df=likelihood.df, root=TANGENT_ROOT
+    )
+    return LinearFit(estimate, errors)

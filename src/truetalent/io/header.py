@@ -3,8 +3,8 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import combinations, pairwise
+from functools import cached_property, lru_cache
+from itertools import combinations, pairwise, product
 
 from truetalent.errors import DataError, FileError, listed
 
@@ -83,13 +83,12 @@ class Header:
     def find(self, name: str) -> str | None:
         if name in self._exact:
             return name
-        for tier in self._spellings:
-            for key in _keys(name):
-                if len(names := list(tier.get(key, ()))) > 1:
+        for tier, key in product(self._spellings, _keys(name)):
+            if key in tier:
+                if len(names := list(tier[key])) > 1:
                     choices = listed(map(repr, names), "or", most=20)
                     raise DataError(f"{len(names)} columns are called {name!r}. Choose {choices}.")
-                if names:
-                    return names[0]
+                return names[0]
         return None
 
 
@@ -105,6 +104,7 @@ def _spread(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     return spread
 
 
+@lru_cache(maxsize=4096)
 def _keys(name: str) -> tuple[str, str]:
     """An underscore may stand for a space but not for nothing, so that a parameter x_1 is not the column x1."""
     folded = unicodedata.normalize("NFKC", name).casefold().rstrip(SORTED_BY)

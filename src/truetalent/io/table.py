@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from truetalent.io.cells.notations import coded
 from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells, trimmed
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
+from truetalent.memo import memoised
 
 ROW = "\0row"  # the user's row number, beside their own columns
 _SAMPLE = 1000  # rows that are enough to tell what a column holds
@@ -39,16 +40,16 @@ class Table:
     literal: bool = False  # whether overs and seasons such as 20232024 are the numbers that they look like
 
     def __post_init__(self) -> None:
-        self.as_given = cache(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
-        self.column = cache(lambda name: _by_the_clock(_within_calendar(self.as_given(name))))
-        self.numbers: Callable[[str], ParsedColumn] = cache(
+        self.as_given = memoised(lambda name: self.get(name).alias(f"{name} " if is_pattern(name) else name))
+        self.column = memoised(lambda name: _by_the_clock(_within_calendar(self.as_given(name))))
+        self.numbers: Callable[[str], ParsedColumn] = memoised(
             lambda name: read_cells(
                 self.column(name), lambda: self.mark, partial(coded, beside=self.names, literal=self.literal)
             )
         )
-        self.is_text: Callable[[str], bool] = cache(self._is_text)
-        self.text: Callable[[str], pl.Series] = cache(self._text)
-        self._labels = cache(lambda name: read_labels(self.column(name), self.untyped))
+        self.is_text: Callable[[str], bool] = memoised(self._is_text)
+        self.text: Callable[[str], pl.Series] = memoised(self._text)
+        self._labels = memoised(lambda name: read_labels(self.column(name), self.untyped))
 
     def labels(self, name: str) -> pl.Series:
         return self._labels(name).cells

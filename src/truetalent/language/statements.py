@@ -3,9 +3,7 @@
 import ast
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 from truetalent.errors import ModelError, nearest, unknown
 from truetalent.language import functions as f
@@ -17,6 +15,7 @@ from truetalent.language.expression import Columns, Reader
 from truetalent.language.graph import COLUMN, CONSTANT, LEVEL, PARAMETER, REAL, TIMELINE, ZERO, Node, Range, leaf, walk
 from truetalent.language.model import Effect, Likelihood, Model, Prior, from_table
 from truetalent.language.processes import with_partial_correlations, with_residuals_in_time
+from truetalent.language.reuse import Lookups, reused
 from truetalent.language.smooth_calls import as_factor, read_smooth
 from truetalent.language.smooths import MAX_ALL_SMOOTHS_K, Smooth
 from truetalent.language.syntax import Statement, Syntax
@@ -40,18 +39,12 @@ class NamedColumns:
 
 def parse_model(text: str, columns: Columns) -> Model:
     """The same text and columns give the same object, so that a refit finds its derivatives already worked out."""
-    earlier = _readings(text, tuple(columns.names), type(columns))
-    if not earlier or any(columns.find(name) != column for name, column in earlier[0].items()):
+
+    def read() -> tuple[Lookups, Model]:
         reader = ModelReader(Syntax(text), columns)
-        earlier[:] = reader.looked_up, reader.model()
-    model: Model = earlier[1]
-    return model
+        return reader.looked_up, reader.model()
 
-
-@lru_cache(maxsize=64)
-def _readings(text: str, names: tuple[str, ...], kind: object) -> list[Any]:
-    """A place for the names that were looked up, with what each meant, and the model."""
-    return []
+    return reused(text, columns, read)
 
 
 def _parts(tree: ast.expr) -> list[ast.expr]:

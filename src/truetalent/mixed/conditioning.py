@@ -5,13 +5,13 @@ from functools import lru_cache
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.language.graph import Node, derivative, walk
+from truetalent.language.graph import PARAMETER, Node, derivative, walk
 from truetalent.language.program import Program
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.integrators.base import LatentMoments
 from truetalent.mixed.latents import Latents, looked_up_values
 from truetalent.numerics.cholesky_kernels import Edges
-from truetalent.numerics.scatter import add_at
+from truetalent.numerics.scatter import gather
 
 
 @lru_cache(maxsize=256)
@@ -24,25 +24,28 @@ def condition_effects(
     latents: Latents, edges: Edges, iterative: bool, theta: Floats, moments: LatentMoments
 ) -> ConditionalEffects:
     size, parameters = latents.size, latents.parameters
-    mean, slopes = np.empty(size), np.zeros((size, parameters))
+    mean, slopes, vector = np.empty(size), np.zeros((size, parameters)), np.append(theta, moments.mean)[None]
     places: list[Ints] = []
     loadings: list[Floats] = []
     for block, form in latents.blocks:
-        values = looked_up_values(block.values, np.append(theta, moments.mean)[None])
+        values = looked_up_values(block.values, vector)
         for name, node in zip(block.effect.names, form.working, strict=True):
             span, depth = latents.span(name), 0
             unknowns, program = _with_partials(node)
             mean[span], *partials = program(values)
             for unknown, partial in zip(unknowns, partials, strict=True):
-                place, partial = np.atleast_1d(block.values[unknown]), np.ravel(partial)
+                place, partial = block.values[unknown], partial.ravel()
+                if unknown.op is PARAMETER:
+                    slopes[span, place] += partial
+                    continue
                 if place[0] < parameters:
-                    add_at(slopes.reshape(-1), np.arange(span.start, span.stop) * parameters + place, partial)
+                    slopes[np.arange(span.start, span.stop), place] += partial
                     continue
                 if depth == len(places):
                     places.append(np.arange(size))
                     loadings.append(np.zeros(size))
                 places[depth][span], loadings[depth][span] = place - parameters, partial
-                slopes[span] += (moments.tangent[:, place - parameters] * partial).T
+                slopes[span] += (gather(moments.tangent, place - parameters) * partial).T
                 depth += 1
     # Only an effect that is one latent times a positive number has that latent's shape.
     alone = (np.count_nonzero(loadings, axis=0) == 1) & (loadings[0] > 0) & (places[0] == np.arange(size))

@@ -4,7 +4,7 @@ With l the loadings over sigma, Z = sum of l[m] Z[m] and A = [X y], all that the
 S = A'A - A'Z H^-1 Z'A (Bates, Maechler, Bolker and Walker, 2015). H is quadratic in l, and Z'A linear.
 """
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Self
 
@@ -15,23 +15,27 @@ from truetalent.language.distributions.positive import LogNormal
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ONE, Node, derivative
 from truetalent.language.program import Program
+from truetalent.memo import memoised
 from truetalent.mixed import joint_density
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.conditioning import condition_effects
 from truetalent.mixed.integrators.base import LatentMoments
 from truetalent.mixed.latents import Latents
 from truetalent.mixed.linear_model import LinearModel, dense_design, linear_model
+from truetalent.mixed.one_factor import OneFactor
 from truetalent.model.problem import Problem
 from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.factor_choice import choose_factor
 from truetalent.numerics.ordering import number_pairs
-from truetalent.numerics.scatter import gather, sum_at
+from truetalent.numerics.scatter import add_at, gather, sum_at
 from truetalent.numerics.symmetric import gram_matrix
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
 
 _MAX_NUMBERS = 40_000_000  # in any one array; past it, the general route's sparse designs do better
+# One factor's exact curvature takes the fourth power of its columns, and the square of those times A's.
+_MOST_SLOPES, _MOST_SUMS = 6, 200
 _INDEPENDENT = 1e-6  # the least part of a column that is its own, for its square to keep four digits
 
 
@@ -42,7 +46,6 @@ class Unsuitable(Exception):
 class Reduced(NamedTuple):
     """The model at a batch of loadings."""
 
-    entries: Floats  # of H
     factor: Cholesky
     white: Floats  # L^-1 Z'A, as (starts, columns, latents)
     squares: Floats  # S
@@ -60,6 +63,18 @@ class _Index(NamedTuple):
         if np.ndim(values):
             return sum_at(self.codes, values, self.levels)
         return np.asarray(values * np.bincount(self.codes, minlength=self.levels))
+
+
+class _Placed(NamedTuple):
+    """A summand of the mean."""
+
+    loading: int
+    column: Node
+    indexed_by: int  # a place among the distinct indexes
+    start: int  # its first latent
+
+
+_Meeting = tuple[int, int, int, int]  # the index and the start of one summand, and of another
 
 
 class CrossProducts:
@@ -108,15 +123,15 @@ class CrossProducts:
     def _add_up(self, design: Floats, columns: dict[Node, Any]) -> None:
         """Z[m]'A as `sides`, and Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
         indexes: list[_Index] = []
-        order, summands = list(self.model.places), self._indexed(indexes)
+        summands = self._indexed(indexes)
 
-        @cache
+        @memoised
         def against_design(index: int, column: Node) -> Floats:
             if indexes[index].levels == 1:
                 return np.asarray(design @ np.broadcast_to(columns[column], design.shape[1]))[:, None]
             return np.array([indexes[index].sums(_product(columns[column], row)) for row in design])
 
-        @cache
+        @memoised
         def cells(one: int, other: int) -> tuple[_Index, Ints, Ints]:
             """The pairs of levels that share a row."""
             left, right = indexes[one], indexes[other]
@@ -125,52 +140,61 @@ class CrossProducts:
             codes, rows = factorize([left.codes, right.codes], [left.levels, right.levels])
             return _Index(codes, len(rows)), left.codes[rows], right.codes[rows]
 
-        @cache
+        @memoised
         def between(one: int, other: int, column: Node, another: Node) -> Floats:
+            if one == other and id(column) > id(another):
+                return between(one, other, another, column)
             return cells(one, other)[0].sums(_product(columns[column], columns[another]))
 
-        self.sides = np.zeros((len(order), len(design), self.size))
+        self.sides = np.zeros((len(self.spreads), len(design), self.size))
         for loading, column, index, start in summands:
             own = slice(start, start + indexes[index].levels)
-            self.sides[order.index(loading), :, own] += against_design(index, column)
-        ends, parts = [], []
+            self.sides[loading, :, own] += against_design(index, column)
+        ends: dict[_Meeting, tuple[Ints, Ints]] = {}
+        parts = []
         for first, second in combinations_with_replacement(summands, 2):
-            _, left, right = cells(first[2], second[2])
-            ends.append((left + first[3], right + second[3]))
-            twice = (first is not second) & (ends[-1][0] == ends[-1][1])  # it and its transpose share the diagonal
-            pair = tuple(sorted((order.index(first[0]), order.index(second[0]))))
-            parts.append((pair, between(first[2], second[2], first[1], second[1]) * (1 + twice)))
-        self.edges, entries = number_pairs(self.size, ends)
-        pairs, count = sorted({pair for pair, _ in parts}), self.size + len(self.edges.entry)
+            if (meeting := (first.indexed_by, first.start, second.indexed_by, second.start)) not in ends:
+                _, left, right = cells(first.indexed_by, second.indexed_by)
+                ends[meeting] = left + first.start, right + second.start
+            sums = between(first.indexed_by, second.indexed_by, first.column, second.column)
+            if first is not second and first.start == second.start:  # it and its transpose share the diagonal
+                sums = sums * (1 + np.equal(*ends[meeting]))
+            parts.append((tuple(sorted((first.loading, second.loading))), meeting, sums))
+        self.edges, numbered = number_pairs(self.size, list(ends.values()))
+        entries = dict(zip(ends, numbered, strict=True))
+        pairs, count = sorted({pair for pair, _, _ in parts}), self.size + len(self.edges.entry)
         _check(max(len(pairs), len(design)) * count)
         self.pairs, self.products = np.array(pairs).T, np.zeros((len(pairs), count))
-        for (pair, sums), own_entries in zip(parts, entries, strict=True):
-            self.products[pairs.index(pair)] += np.bincount(own_entries, sums, count)
+        for pair, meeting, sums in parts:
+            np.add.at(self.products[pairs.index(pair)], entries[meeting], sums)
 
         def counts() -> Floats:
-            """Of each entry once, though several loadings may bring the same latents."""
             rows = np.zeros(count)
-            for (first, second), own in zip(combinations_with_replacement(summands, 2), entries, strict=True):
-                rows[own] = cells(first[2], second[2])[0].sums(1.0)
+            for (one, _, other, _), own in entries.items():
+                rows[own] = cells(one, other)[0].sums(1.0)
             return rows
 
         self.symbolic = choose_factor(self.latents.variable_sets(), self.edges, counts)
+        self.one_factor: OneFactor | None = None
+        slopes = list(dict.fromkeys(summand.column for summand in summands))
+        if len(indexes) == 1 and len(slopes) <= _MOST_SLOPES and len(slopes) * len(design) <= _MOST_SUMS:
+            by_level = [[*(between(0, 0, a, b) for b in slopes), *against_design(0, a)] for a in slopes]
+            self.one_factor = OneFactor(np.array(by_level), _patterns(summands, slopes), self.gram)
 
-    def _indexed(self, indexes: list[_Index]) -> list[tuple[Node, Node, int, int]]:
-        """Each summand's loading, its column, its place among the distinct indexes, and its first latent."""
-        latents = self.latents
+    def _indexed(self, indexes: list[_Index]) -> list[_Placed]:
+        latents, order = self.latents, list(self.model.places)
 
-        @cache
+        @memoised
         def place(level: Node) -> tuple[int, int]:
             span = latents.span(level.label[0])
-            codes = np.broadcast_to(latents.values[level] - (span.start + latents.parameters), latents.problem.data.n)
+            codes = latents.values[level] - (span.start + latents.parameters)
             own = _Index(codes, span.stop - span.start)
             same = (i for i, old in enumerate(indexes) if old.levels == own.levels and np.array_equal(old.codes, codes))
             if (index := next(same, len(indexes))) == len(indexes):
                 indexes.append(own)
             return index, span.start
 
-        return [(loading, column, *place(level)) for loading, column, level in self.model.summands]
+        return [_Placed(order.index(loading), column, *place(level)) for loading, column, level in self.model.summands]
 
     def loadings(self, theta: Floats) -> tuple[Floats, Floats]:
         """From the parameters as written, with their derivatives (starts, parameters, loadings)."""
@@ -184,18 +208,24 @@ class CrossProducts:
         return loadings / sigma, slopes / sigma[..., None]
 
     def entries(self, loadings: Floats) -> Floats:
-        """Those of Z'Z, for (starts, loadings)."""
-        return (loadings[:, self.pairs[0]] * loadings[:, self.pairs[1]]) @ self.products
+        """Those of Z'Z, for (starts, loadings), with room for the factor's fill."""
+        entries = np.zeros((len(loadings), self.symbolic.entries))
+        np.matmul(gather(loadings, self.pairs).prod(axis=1), self.products, out=entries[:, : self.products.shape[1]])
+        return entries
 
-    def at(self, loadings: Floats) -> Reduced:
+    def sides_at(self, loadings: Floats) -> Floats:
+        """Z'A, as (starts, columns, latents)."""
+        return (loadings @ self.sides.reshape(len(self.sides), -1)).reshape(len(loadings), -1, self.size)
+
+    def _precision(self, loadings: Floats) -> Floats:
         entries = self.entries(loadings)
         entries[:, : self.size] += 1
-        with_fill = np.zeros((len(entries), self.symbolic.entries))
-        with_fill[:, : entries.shape[1]] = entries
-        factor = Cholesky(self.symbolic, with_fill)
-        sides = loadings @ self.sides.reshape(len(self.sides), -1)
-        white = factor.whiten(sides.reshape(len(loadings), -1, self.size))
-        return Reduced(entries, factor, white, self.gram - gram_matrix(white))
+        return entries
+
+    def at(self, loadings: Floats) -> Reduced:
+        factor = Cholesky(self.symbolic, self._precision(loadings))
+        white = factor.whiten(self.sides_at(loadings))
+        return Reduced(factor, white, self.gram - gram_matrix(white))
 
     def gradient(self, loadings: Floats, reduced: Reduced, weights: Floats) -> Floats:
         """Of log det H + tr(W S W') by the loadings, for weights W of (starts, any, columns)."""
@@ -222,14 +252,14 @@ class CrossProducts:
         mean, (left, right, _), steps = residual @ modes, self.edges, np.eye(len(loadings))
         changes = steps[:, self.pairs[0]] * loadings[self.pairs[1]] + steps[:, self.pairs[1]] * loadings[self.pairs[0]]
         pulls = residual @ undo @ self.sides / sigma
-        for pull, change in zip(pulls, changes @ self.products, strict=True):
-            pull -= change[: self.size] * mean
-            for one, other in (left, right), (right, left):
-                pull -= np.bincount(one, change[self.size :] * mean[other], self.size)
+        changes = changes @ self.products
+        pulls -= changes[:, : self.size] * mean
+        for one, other in (left, right), (right, left):
+            add_at(pulls, one, changes[:, self.size :] * -mean[other])
         tangent = slopes @ reduced.factor.solve(pulls[None])[0]
         tangent[self.coefficients] = -modes[:-1]
         tangent[self.sigma] -= mean / sigma
-        return LatentMoments(mean, tangent, reduced.entries[0], *np.zeros((2, self.size)))
+        return LatentMoments(mean, tangent, self._precision(loadings[None])[0], *np.zeros((2, self.size)))
 
 
 @lru_cache(maxsize=256)
@@ -237,6 +267,15 @@ def _with_slopes(*nodes: Node) -> tuple[Program, list[tuple[int, Node]]]:
     """A program for the nodes and then their derivatives, and which node and unknown each derivative is of."""
     by = [(place, unknown) for place, node in enumerate(nodes) for unknown in node.unknowns]
     return Program([*nodes, *(derivative(nodes[place], unknown) for place, unknown in by)]), by
+
+
+def _patterns(summands: list[_Placed], columns: list[Node]) -> Floats:
+    """(columns, loadings, a level's latents): 1 where a summand joins the three."""
+    starts = sorted({summand.start for summand in summands})
+    patterns = np.zeros((len(columns), 1 + max(summand.loading for summand in summands), len(starts)))
+    for loading, column, _, start in summands:
+        patterns[columns.index(column), loading, starts.index(start)] += 1
+    return patterns
 
 
 def _references(problem: Problem, places: Ints, design: Floats) -> list[int]:

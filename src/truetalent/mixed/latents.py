@@ -1,7 +1,7 @@
 """A problem rewritten in its latents, which take the effects' places in the vector of unknowns."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from truetalent.mixed.effects import EffectBlock, LatentForm, Standardised, floo
 from truetalent.model.problem import Problem
 from truetalent.model.term import Term
 from truetalent.numerics.ordering import VariableSet
+from truetalent.numerics.scatter import gather
 
 
 class Latents:
@@ -113,16 +114,13 @@ class Latents:
             name, index = node.label
             block, form = self._block(self._lines[name], within)
             written = as_written(block, form)[block.effect.names.index(name)]
-            renamed = {}
-            for part in (part for part in g.walk([written]) if part.op in (COLUMN, LEVEL)):
-                path = (block.effect.names, index, part)
-                renamed[part] = leaf(part.op, (part.label[0], path) if part.op is LEVEL else path)
-                if part is leaf(LEVEL, (name, ())):
-                    values[renamed[part]] = values[node]
-                elif renamed[part] not in values:
-                    values[renamed[part]] = block.values[part][values[node] - self.layout.starts[name]]
-            replacements[node] = g.substitute([written], renamed)[0]
-        return line.with_arguments(g.substitute(nodes, replacements))
+            replacements[node], renamed = _at_index(written, block.effect.names, index)
+            for part, new in renamed.items():
+                if part.op is LEVEL and part.label == (name, ()):
+                    values[new] = values[node]
+                elif new not in values:
+                    values[new] = block.values[part][values[node] - self.layout.starts[name]]
+        return line.with_arguments(list(_substituted(tuple(nodes), tuple(replacements.items()))))
 
     def _block(self, effect: Effect, within: tuple[Effect, ...]) -> tuple[EffectBlock, LatentForm]:
         """An effect's line in latents, made once. `within` are the lines whose arguments have asked for it."""
@@ -201,6 +199,21 @@ class Latents:
                 raise DataError(f"For {where}, the {words} must lie between {low:g} and {high:g}. Check its columns.")
 
 
+@lru_cache(maxsize=256)
+def _at_index(written: Node, names: tuple[str, ...], index: tuple[str, ...]) -> tuple[Node, dict[Node, Node]]:
+    """An effect with leaves of its own for one way of indexing it; and each old leaf's new one."""
+    renamed = {}
+    for part in (part for part in g.walk([written]) if part.op in (COLUMN, LEVEL)):
+        path = (names, index, part)
+        renamed[part] = leaf(part.op, (part.label[0], path) if part.op is LEVEL else path)
+    return g.substitute([written], renamed)[0], renamed
+
+
+@lru_cache(maxsize=256)
+def _substituted(nodes: tuple[Node, ...], replacements: tuple[tuple[Node, Node], ...]) -> list[Node]:
+    return g.substitute(nodes, dict(replacements))
+
+
 def _check(effect: Effect, within: tuple[Effect, ...]) -> None:
     name, distribution = effect.names[0], effect.distribution
     if effect in within:
@@ -240,4 +253,4 @@ def at_zero_latents(nodes: list[Node]) -> list[Node]:
 
 def looked_up_values(values: Mapping[Node, Any], vectors: Floats) -> dict[Node, Any]:
     """A block's values for a Program, with each unknown looked up in (starts, unknowns)."""
-    return {node: vectors[:, np.atleast_1d(value)] if node.unknowns else value for node, value in values.items()}
+    return {node: gather(vectors, np.atleast_1d(value)) if node.unknowns else value for node, value in values.items()}

@@ -1,5 +1,6 @@
 """Recognise a linear mixed model, however it was written: y = X b + sum of loading * Z z + sigma * noise."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from truetalent.language import functions as f
 from truetalent.language import graph as g
 from truetalent.language.distributions.positive import LogNormal
 from truetalent.language.graph import LEVEL, ONE, PARAMETER, ZERO, Node
+from truetalent.language.model import Model
 from truetalent.language.processes import Correlated
 from truetalent.mixed.effects import latent
 from truetalent.mixed.latents import Latents
@@ -33,16 +35,30 @@ class LinearModel(NamedTuple):
     # Each loading is one entry of the Cholesky factor of a block, and has the place of one of that block's parameters.
     places: dict[Node, int]
     blocks: list[tuple[Ints, Ints]]  # the places of the sds, and of the partial correlations
+    cells: list[tuple[Ints, Ints, Ints]]  # which loadings each block has, and their rows and columns in its factor
 
 
 def linear_model(latents: Latents) -> LinearModel | None:
     """For a normal or lognormal outcome. The effects must be normal, and each spread a parameter with no other job."""
-    model, layout = latents.problem.model, latents.layout
-    (line, *others), outcome = latents.distributions, model.likelihoods[0].outcomes[0]
-    if others or outcome.unknowns or model.priors or model.bounds:
+    model, (line, *others) = latents.problem.model, latents.distributions
+    if others or model.likelihoods[0].outcomes[0].unknowns or model.priors or model.bounds:
         return None
     if not latents.standard.all():
         return None
+    earlier = _recognised(model, line.args, tuple(latents.layout.names))
+    if not earlier:
+        earlier.append(_recognise(latents))
+    return earlier[0]
+
+
+@lru_cache(maxsize=64)
+def _recognised(model: Model, arguments: tuple[Node, ...], names: tuple[str, ...]) -> list[LinearModel | None]:
+    """A place for the answer, which depends on no more than these, so that a refit need not find it again."""
+    return []
+
+
+def _recognise(latents: Latents) -> LinearModel | None:
+    layout, (line,), outcome = latents.layout, latents.distributions, latents.problem.model.likelihoods[0].outcomes[0]
     mean, sd = line.args
     fixed, summands = {}, []
     for part, column in _combination(mean).items():
@@ -63,7 +79,8 @@ def linear_model(latents: Latents) -> LinearModel | None:
         return None
     log_jacobian = -f.log(outcome) if type(line) is LogNormal else ZERO
     outcome = f.log(outcome) if type(line) is LogNormal else outcome
-    return LinearModel(outcome - offset, log_jacobian, fixed, summands, sigma, luck, places, blocks)
+    cells = [_cholesky_cells(block, spreads) for block in blocks]
+    return LinearModel(outcome - offset, log_jacobian, fixed, summands, sigma, luck, places, blocks, cells)
 
 
 def _combination(node: Node) -> LinearCombination:
@@ -101,12 +118,12 @@ def _factors(latents: Latents, loadings: set[Node]) -> tuple[dict[Node, int], li
     return (places, blocks) if loadings == places.keys() else None
 
 
-def cholesky_cells(block: tuple[Ints, Ints]) -> tuple[Ints, Ints, Ints]:
-    """The places of a block's entries, and their rows and columns in its factor."""
+def _cholesky_cells(block: tuple[Ints, Ints], spreads: list[int]) -> tuple[Ints, Ints, Ints]:
     sds, pairs = block
     columns, rows = np.triu_indices(len(sds), 1)
     diagonal = np.arange(len(sds))
-    return np.append(sds, pairs), np.append(diagonal, rows), np.append(diagonal, columns)
+    own = np.array([spreads.index(place) for place in (*sds, *pairs)])
+    return own, np.append(diagonal, rows), np.append(diagonal, columns)
 
 
 def dense_design(model: LinearModel, latents: Latents, columns: dict[Node, Floats]) -> tuple[Ints, Floats]:
@@ -115,6 +132,6 @@ def dense_design(model: LinearModel, latents: Latents, columns: dict[Node, Float
     design = np.zeros((len(places) + 1, rows))
     for unknown, column in model.fixed.items():
         own = np.searchsorted(places, latents.values[unknown])
-        design[own, np.arange(rows) if own.ndim else slice(None)] += columns[column]
+        design[(own, np.arange(rows)) if own.ndim else int(own)] += columns[column]
     design[-1] = columns[model.outcome]
     return places, design

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.numerics.scatter import add_at, gather, sum_at
+from truetalent.numerics.codes import run_starts
+from truetalent.numerics.scatter import add_at, gather, put_at, sum_at
 from truetalent.numerics.threads import parallel_map
 
 _CHUNK = 240_000  # elements of a dense product that is only sampled
@@ -39,18 +40,17 @@ class Kernel(Protocol):
 
 
 def inverse_block_factors(blocks: Floats) -> Floats:
-    """The inverses of the lower Cholesky factors of (starts, q, q, groups), by a loop over q alone."""
+    """The inverses of the lower Cholesky factors of (starts, q, q, groups), a row at a time, by bordering."""
     size = blocks.shape[1]
     if size == 1:
         return 1 / np.sqrt(blocks)
-    rest, roots = blocks.copy(), np.zeros_like(blocks)
-    roots[:, range(size), range(size)] = 1
-    for j in range(size):
-        scale = 1 / np.sqrt(rest[:, j, j, None])
-        roots[:, j] *= scale
-        column = (rest[:, j + 1 :, j] * scale)[:, :, None]
-        rest[:, j + 1 :, j + 1 :] -= column * column.swapaxes(1, 2)
-        roots[:, j + 1 :] -= column * roots[:, None, j]
+    roots = np.zeros(blocks.shape)
+    roots[:, 0, 0] = 1 / np.sqrt(blocks[:, 0, 0])
+    for j in range(1, size):
+        earlier = roots[:, :j, :j]
+        row = np.einsum("sabg,sbg->sag", earlier, blocks[:, j, :j])
+        roots[:, j, j] = scale = 1 / np.sqrt(blocks[:, j, j] - np.einsum("sag,sag->sg", row, row))
+        roots[:, j, :j] = np.einsum("sag,sabg->sbg", row, earlier) * -scale[:, None]
     return roots
 
 
@@ -150,7 +150,7 @@ class SchurKernel(NamedTuple):
 
     def _outer_sums(self, one: Floats, other: Floats) -> Floats:
         """(starts, q, q, groups): the outer products of two (starts, q, links), summed in each group."""
-        (size, groups), firsts = self.members.shape, np.flatnonzero(np.diff(self.links.left, prepend=-1))
+        (size, groups), firsts = self.members.shape, run_starts(self.links.left)
         sums = np.zeros((len(one), size, size, groups))
         for a in range(size):
             sums[:, a][..., self.links.left[firsts]] = np.add.reduceat(one[:, a, None] * other, firsts, axis=-1)
@@ -212,7 +212,7 @@ class SchurKernel(NamedTuple):
             inverse[:, self.links.entry] = -self._at_links(roots.swapaxes(1, 2), product)
             gain = self._outer_sums(product, values)
             inner = roots + np.einsum("sabg,sbcg->sacg", gain, roots)
-        inverse[:, self.blocks] = np.einsum("sbag,sbcg->sacg", roots, inner)
+        put_at(inverse, self.blocks, np.einsum("sbag,sbcg->sacg", roots, inner))
 
     def _invert_rest(self, state: Any, inverse: Floats) -> Floats:
         """Fill in the inverse among the rest, and give the border times it, at the links."""

@@ -6,6 +6,7 @@ or a frontal method.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,11 +64,15 @@ def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, 
     low, high = (np.concatenate([end(*pair) for pair in pairs]) for end in (np.minimum, np.maximum))
     entries, apart = low.copy(), np.flatnonzero(low != high)
     low, high = low[apart], high[apart]
-    ends = [factorize([end], [size]) for end in (low, high)]  # fewer codes often save the sort
-    codes, rows = factorize([codes for codes, _ in ends], [len(rows) for _, rows in ends])
+    if (low[1:] > low[:-1]).all():  # as with one factor's intercepts and slopes
+        codes = rows = np.arange(len(low))
+    else:
+        ends = [factorize([end], [size]) for end in (low, high)]  # fewer codes often save the sort
+        codes, rows = factorize([codes for codes, _ in ends], [len(rows) for _, rows in ends])
     entries[apart] = size + codes
     edges = Edges(low[rows], high[rows], size + np.arange(len(rows)))
-    return edges, np.split(entries, np.cumsum([len(left) for left, _ in pairs[:-1]]))
+    stops = accumulate((len(left) for left, _ in pairs), initial=0)
+    return edges, [entries[start:stop] for start, stop in pairwise(stops)]
 
 
 def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
@@ -76,14 +81,14 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
     alive, entries = np.ones(size, bool), size + len(edges.entry)
     kernels: list[Kernel] = []
     while True:
-        degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
         members, remaining = largest_block_diagonal(variable_sets, alive, edges), int(alive.sum())
         rest = remaining - members.size
         # What each way would cost, in about nanoseconds.
         schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
-        pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
         if (members.size and rest <= _TINY) or schur < 1e6:
             return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
+        degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
+        pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
         if pairs < min(_MAX_PAIRS, schur / 80):
             chosen = np.zeros(size, bool)
             chosen[members[0]] = True
@@ -113,8 +118,9 @@ def iterative_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Sym
 def largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
     """The most variables, (q, groups), of one set whose levels have no entries between them."""
     tables = [variable_set.members() for variable_set in variable_sets]
-    tables = [table[alive[table].any(axis=1)] for table in tables]
-    tables = [table[:, alive[table].all(axis=0)] for table in tables]
+    if not alive.all():
+        tables = [table[alive[table].any(axis=1)] for table in tables]
+        tables = [table[:, alive[table].all(axis=0)] for table in tables]
     for table in sorted(tables, key=lambda table: -table.size):
         group = np.full(len(alive), -1)
         group[table] = np.arange(table.shape[1])
@@ -181,17 +187,19 @@ def _schur_kernel(members: Ints, alive: Bools, edges: Edges) -> SchurKernel:
     place[rest] = np.arange(len(rest))
     on_left, on_right = effect[edges.left] >= 0, effect[edges.right] >= 0
     blocks = np.full((size, size, groups), -1)
-    blocks[range(size), range(size)] = members
+    blocks.reshape(size * size, groups)[:: size + 1] = members
     left, right, entry = edges.take(on_left & on_right)
     blocks[effect[left], effect[right], place[left]] = blocks[effect[right], effect[left], place[left]] = entry
+    flat = members.ravel()
+    run = slice(flat[0], flat[-1] + 1) if len(flat) and (flat[1:] - flat[:-1] == 1).all() else None
+    if not len(rest):
+        return SchurKernel(members, blocks, Edges(rest, rest, members[:, :0]), rest, Edges(rest, rest, rest), run)
     own, other = np.where(on_left, edges.left, edges.right), np.where(on_left, edges.right, edges.left)
     own, other, entry = Edges(own, other, edges.entry).take(on_left != on_right)
     codes, rows = factorize([place[own], place[other]], [groups, len(rest)])
     table = np.full((size, len(rows)), -1)
     table[effect[own], codes] = entry
     links = Edges(place[own[rows]], place[other[rows]], table)
-    end_to_end = members.size and (np.diff(members.ravel()) == 1).all()
-    run = slice(members[0, 0], members[-1, -1] + 1) if end_to_end else None
     return SchurKernel(members, blocks, links, rest, _lower(place, rest, edges.take(~on_left & ~on_right)), run)
 
 

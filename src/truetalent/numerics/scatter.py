@@ -28,6 +28,15 @@ def add_at(into: Floats, places: Ints, values: Any) -> None:
     np.add.at(into.reshape(-1), places, values.reshape(-1))
 
 
+def put_at(into: Floats, places: Ints, values: Floats) -> None:
+    """into[:, places] = values. With far more places than rows, a row at a time is about three times as fast."""
+    if places.size < 100 * len(into):
+        into[:, places] = values
+    else:
+        for row, own in zip(into, values, strict=True):
+            row[places] = own
+
+
 def sum_at(places: Ints, values: Floats, size: int) -> Floats:
     """The total of the values at each place."""
     into = np.zeros((*values.shape[:-1], size))

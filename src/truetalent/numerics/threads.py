@@ -35,21 +35,29 @@ def _pool(process: int) -> Any:
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """The limit is the whole process's, so the first caller sets it and the last to leave lifts it."""
     with _lock:
-        _holders.append(_holders[0] if _holders else _blas().limit(limits=1, user_api="blas"))
+        _holders.append(_holders[0] if _holders else _set_blas_threads([1] * len(_blas())))
     try:
         yield
     finally:
         with _lock:
-            limit = _holders.pop()
+            before = _holders.pop()
             if not _holders:
-                limit.restore_original_limits()
+                _set_blas_threads(before)
+
+
+def _set_blas_threads(counts: list[int]) -> list[int]:
+    """Gives what each library had before."""
+    before = [library.get_num_threads() for library in _blas()]
+    for library, count in zip(_blas(), counts, strict=True):
+        library.set_num_threads(count)
+    return before
 
 
 def parallel_map(work: Callable[[Job], Result], jobs: Sequence[Job], elements: int) -> Iterable[Result]:

@@ -11,7 +11,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import read_dates
-from truetalent.io.cells.numbers import is_text_column, trimmed
+from truetalent.io.cells.numbers import FEW_CELLS, is_text_column, trimmed
 from truetalent.io.cells.spelling import digits, folded
 from truetalent.numerics.codes import factorize
 
@@ -34,7 +34,7 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
         return Labelled(column.fill_nan(None))
     if not is_text_column(column):
         return Labelled(column)
-    distinct = _without_nulls(column).unique(maintain_order=True).cast(pl.String)
+    distinct = _distinct(column).cast(pl.String)
     tidy = trimmed(distinct)
     if untyped:
         tidy = _typed(tidy_text(tidy))
@@ -42,6 +42,14 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
     if tidy.dtype != pl.String:
         return Labelled(cells)
     return Labelled(cells, tidy if cells is column else tidy.drop_nulls().unique())
+
+
+def _distinct(column: pl.Series) -> pl.Series:
+    """In order of appearance, with no blank."""
+    known = _without_nulls(column)
+    if len(known) <= FEW_CELLS and known.dtype == pl.String:
+        return pl.Series(known.name, list(dict.fromkeys(known.to_list())), pl.String)
+    return known.unique(maintain_order=True)
 
 
 def _without_nulls(column: pl.Series) -> pl.Series:
@@ -178,6 +186,11 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
         if (span := int(numbers.max()) - int(least) + 1) <= len(column):  # close ids need no sort
             places, rows = factorize([numbers - least], [span])
             return places, pl.Series(column.name, numbers[rows])
+    if len(column) <= FEW_CELLS and column.dtype == pl.String:
+        cells = column.to_list()
+        words = sorted(set(cells) - {None})
+        place = {word: i for i, word in enumerate(words)}
+        return np.array([place.get(cell, -1) for cell in cells]), pl.Series(column.name, words, pl.String)
     known, places = _without_nulls(column), np.full(len(column), -1, np.intp)
     distinct = known.unique(maintain_order=True)  # so that a sorted column is quick to sort
     if len(distinct) == len(column):

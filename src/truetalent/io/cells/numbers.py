@@ -12,6 +12,7 @@ from truetalent.io.cells import notations
 from truetalent.io.cells.blanks import is_withheld, without_blanks
 from truetalent.io.cells.dates import is_date
 
+FEW_CELLS = 500  # up to which a Python loop beats the tenth of a millisecond that any Polars query takes
 _POINT = r"^[+-]?([1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}|[0-9]*)(\.[0-9]*)?(e[+-]?[0-9]+)?$"
 _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$"
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
@@ -37,7 +38,10 @@ def is_text_column(column: pl.Series) -> bool:
 
 def trimmed(column: pl.Series) -> pl.Series:
     """Text without its padding; null where nothing is left."""
-    text = column.cast(pl.String).str.strip_chars()
+    text = column.cast(pl.String)
+    if len(text) <= FEW_CELLS and all(cell and cell == cell.strip() for cell in text.to_list()):
+        return text
+    text = text.str.strip_chars()
     return text.replace("", None) if (text == "").any() else text
 
 

@@ -20,6 +20,7 @@ _PLAIN_LETTERS = str.maketrans(dict(zip("øđðłıħæœþ", [*"oddlih", "ae", 
 _UNSOUNDED = re.compile("[\u0300-\u036f'’‘`ʻʼ]")  # accents and apostrophes
 _PUNCTUATION = re.compile(r"""[\s!"&()*,\-./:;?@\[\\\]_{}¡«·»¿\u2010-\u2027]+""")
 _SIGN, _POINT = re.compile(r"(?<!\S)-(?=[0-9])|-$"), re.compile("(?<=[0-9]) (?=[0-9])")
+_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum() and chr(code) != "\n")
 _CODE = r"^\S*[0-9]\S*$"  # one word, with a digit in it
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -27,6 +28,13 @@ _LETTER = re.compile(r"[^\W\d_]")
 def folded(names: pl.Series) -> pl.Series:
     """Without case, accents, punctuation or spaces. A label with no letter, such as 1.1 or -7, is null."""
     return _words(names).str.replace_all(" ", "", literal=True)
+
+
+def surely_differ(names: list[str]) -> bool:
+    """Whether plain letters and digits tell all these names apart, which is far quicker to see than `folded` is."""
+    text = "\n".join(names)
+    spellings = text.lower().encode().translate(None, _SIGNS).split(b"\n") if text.isascii() else []
+    return len(set(spellings)) == len(spellings) == len(names)
 
 
 def digits(names: pl.Series) -> pl.Series:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats, Ints
+from truetalent.io.cells.labels import row_codes
 from truetalent.io.repair.ledger import LARGER, MOST_TIMES, Uses, common_unit, used_numbers
 from truetalent.io.table import Table
+from truetalent.numerics.scatter import sum_at
 
 SEARCHED_ROWS = 20_000  # a table of no more is always searched
 FIRST_ROWS = 1000  # of a larger one, which are searched
@@ -45,10 +47,18 @@ def rows_betray_totals(table: Table, uses: Uses) -> bool:
     cells = [x if np.isfinite(x.sum()) else np.nan_to_num(x, posinf=0, neginf=0) for x in cells]
     if (grand := any(map(has_a_grand_total, cells))) or not (uses.labels and cells):
         return grand
-    names, columns = table.labels(uses.labels[0]).alias("name"), [pl.Series(f"{i}", x) for i, x in enumerate(cells)]
-    largest = names.slice(int(cells[0].argmax()), 1)  # a grand total for each day would own the largest row
-    chosen = pl.concat([names.gather_every(1 + len(names) // _ENTITIES), largest])
-    few = pl.DataFrame([names, *columns]).filter(names.is_in(chosen.implode(), nulls_equal=True))
-    its = few.filter(few["name"].eq_missing(largest))["0"].to_numpy()
-    sums = [x.to_numpy() for x in few.group_by("name").sum().drop("name")]
-    return _is_grand(its.sum(), cells[0].sum(), len(its) / len(names)) or are_multiples(sums, cells)
+    names = table.labels(uses.labels[0])
+    largest = int(cells[0].argmax())  # a grand total for each day would own the largest row
+    chosen = _named_alike(names, np.append(np.arange(0, len(names), 1 + len(names) // _ENTITIES), largest))
+    rows, entity = np.flatnonzero(chosen), row_codes([names.filter(pl.Series(chosen))], int(chosen.sum()))
+    sums, own = [sum_at(entity, x[rows], entity.max() + 1) for x in cells], entity[np.searchsorted(rows, largest)]
+    share = np.count_nonzero(entity == own) / len(names)
+    return _is_grand(sums[0][own], cells[0].sum(), share) or are_multiples(sums, cells)
+
+
+def _named_alike(names: pl.Series, rows: Ints) -> Bools:
+    """Which rows have the name of one of these."""
+    if names.dtype == pl.Int64 and not names.has_nulls():
+        return np.isin(ids := names.to_numpy(), ids[rows])
+    column = pl.lit(names)
+    return pl.select(column.is_in(column.gather(rows).implode(), nulls_equal=True)).to_series().to_numpy()

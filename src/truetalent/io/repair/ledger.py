@@ -1,13 +1,12 @@
 """A table as the search for totals sees it: keys that say what a row is about, and measures that may add up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
@@ -16,12 +15,15 @@ from truetalent.io.cells.pairs import holds_pairs, read_pairs
 from truetalent.io.repair import column_roles as r
 from truetalent.io.repair import words
 from truetalent.io.table import Table
+from truetalent.memo import memoised
 from truetalent.numerics.codes import number_rows
 
 # The evidence, in bits, in a label such as Total Wine or a blank; in one such as Total; and in 2TM.
 HINT, PLAIN, CERTAIN = 5, 9, 1000
 LARGER = 1.25  # times the mean row, for some rows to be tried as totals; with two parts each they are 1.5
 _CELLS = 1_000_000  # that are read at once
+_LARGEST = 1e100  # past which a cell is taken for a blank
+_HASH_BITS = 2**62 - 1  # so that the difference of two hashes cannot overflow
 _FINEST = 1e-6  # unit that a column can be said to be rounded to
 _SIGNED = 0.1  # of its cells, the share below 0 past which a column is no size; a few may be refunds
 _UNBALANCED = 4  # times as often as another that a level may be met; small counts are evenly spaced too, but tail off
@@ -59,31 +61,75 @@ class Ledger:
         used = {name: used_numbers(table, name) for name in uses.measured if name not in only_keys}
         measures = [values for sides in used.values() for values in sides]
         count, others = len(measures), [name for name in names if not (used.get(name) or is_opaque(table.column(name)))]
-        self.keys: dict[str, pl.Series] = {}
-        self.hashes: dict[str, NDArray[np.uint64]] = {}
+        self.keys: dict[str, pl.Series] = {}  # as text, or as whole numbers
+        self.hashes: dict[str, Ints] = {}
         self.worded: list[str] = []  # the keys in which some label could mark a total
-        for name, read in zip(others, _quick_readings([table.column(name) for name in others]), strict=True):
-            values = read["number"].to_numpy()
-            numeric = 2 * read["number"].count() > read["text"].count() and not read["code"].any()
-            if numeric and name not in only_keys and not r.plays(r.ID, name):
-                measures.append(values)
-            if name in only_keys or not (numeric and (values > np.floor(values)).any()):
-                self.keys[name], self.hashes[name] = read["text"], read["hash"].to_numpy()
-                self.worded += [name] if read["worded"].any() else []
-        cells = np.array(measures, np.float64).reshape(len(measures), self.height).T
-        blank = ~(abs(cells) < 1e100)
-        cells, order = np.where(blank, 0, cells), np.arange(len(measures))
-        declared = bool(uses.entity and count)  # whether the verb says which is the size
-        designed = np.array([is_design(cells[~blank[:, i], i]) and not (declared and i < count) for i in order], bool)
-        sizes = ~designed & ((cells < 0).mean(0) < _SIGNED) & (common_unit(cells) > _FINEST)
-        if len(measures) and not declared:  # a count, and one that the verb uses if there is one
-            lead = np.lexsort((-cells.std(0), order >= count, (cells != np.floor(cells)).any(0), ~sizes, designed))[0]
-            order = np.r_[lead, order[order != lead]]
-        self.values, self.blank, self.used = cells[:, order], blank[:, order], order < count
-        self.designed = designed[order]  # the measures that a design has set, so that their sums prove nothing
-        self.sized = declared or bool(sizes.any())  # without a size, only a label can point to a total
-        self.codes = cache(lambda name: np.unique(self.hashes[name], return_inverse=True)[1])
-        self.says = cache(lambda name, *patterns: words.says(self.keys[name], *patterns))
+        for name, read in _quick_readings({name: table.column(name) for name in others}).items():
+            if read.numbers is not None and name not in only_keys and not r.plays(r.ID, name):
+                measures.append(read.numbers)
+            if name in only_keys or read.numbers is None or not (read.numbers > np.floor(read.numbers)).any():
+                self.keys[name], self.hashes[name] = read.cells, read.hashes
+                self.worded += [name] if read.worded else []
+        self._measures, self._count = measures, count
+        self._declared = bool(uses.entity and count)  # whether the verb says which is the size
+        self._is_designed = memoised(lambda i: not (self._declared and i < count) and is_design(_known(measures[i])))
+        self.codes = memoised(lambda name: number_rows(self.hashes[name])[0])
+        self.says: Callable[..., Bools] = memoised(lambda name, *patterns: words.says(self.keys[name], *patterns))
+
+    def _could_be_size(self, i: int) -> bool:
+        values = _known(self._measures[i])
+        if not np.count_nonzero(values < 0) < _SIGNED * self.height:
+            return False
+        return not self._is_designed(i) and bool(common_unit(values) > _FINEST)
+
+    @cached_property
+    def _sizes(self) -> Bools:
+        return np.array([self._could_be_size(i) for i in range(len(self._measures))], bool)
+
+    @cached_property
+    def sized(self) -> bool:
+        return self._declared or bool(self._sizes.any())
+
+    @property
+    def is_searchable(self) -> bool:
+        """Without a size, only a label or a blank can point to a total."""
+        labelled = self.worded or any(cells.has_nulls() for cells in self.keys.values())
+        return bool(self._measures and self.height and (labelled or self.sized))
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """Unless the verb says, the size is a count, and one that the verb uses if there is one."""
+
+        def unlikeness(i: int) -> tuple[bool, bool, bool, bool, float]:
+            cells = np.where(abs(self._measures[i]) < _LARGEST, self._measures[i], 0)
+            fractional = bool((cells != np.floor(cells)).any())
+            return self._is_designed(i), not self._sizes[i], fractional, i >= self._count, -cells.std()
+
+        order = list(range(len(self._measures)))
+        lead = 0 if self._declared or len(order) < 2 else min(order, key=unlikeness)
+        return sorted(order, key=lambda i: i != lead)
+
+    @cached_property
+    def _cells(self) -> Floats:
+        return np.array([self._measures[i] for i in self._order], np.float64).reshape(-1, self.height).T
+
+    @cached_property
+    def blank(self) -> Bools:
+        return ~(abs(self._cells) < _LARGEST)
+
+    @cached_property
+    def values(self) -> Floats:
+        """(rows, measures), with 0 for a blank."""
+        return np.where(self.blank, 0, self._cells)
+
+    @cached_property
+    def used(self) -> Bools:
+        return np.array(self._order) < self._count
+
+    @cached_property
+    def designed(self) -> Bools:
+        """The measures that a design has set, so that their sums prove nothing."""
+        return np.array([self._is_designed(i) for i in self._order], bool)
 
     @cached_property
     def units(self) -> Floats:
@@ -104,7 +150,7 @@ class Ledger:
     @property
     def naming(self) -> str:
         """The column that best tells one row from another."""
-        texts = [name for name, cells in self.keys.items() if cells.str.contains(r"\p{L}").any()]
+        texts = [name for name, cells in self.keys.items() if cells.cast(pl.String).str.contains(r"\p{L}").any()]
         return max(texts, key=lambda name: self.codes(name).max(), default=self.roles.names[0])
 
     def margins(self, live: Bools) -> list[Margin]:
@@ -168,16 +214,17 @@ class Ledger:
 def is_design(values: Floats) -> bool:
     """Whether numbers are levels, such as times or doses: evenly spaced, or each met as often as the next."""
     levels, counts = np.unique(values, return_counts=True)
-    if len(steps := np.diff(levels)) == 0:
+    if len(levels) < 2:
         return False
-    even = np.ptp(steps) <= _FINEST * steps[0] and counts.max() <= _UNBALANCED * counts.min()
+    steps, fewest, most = levels[1:] - levels[:-1], counts.min(), counts.max()
+    even = most <= _UNBALANCED * fewest and steps.max() - steps.min() <= _FINEST * steps[0]
     even = even if len(steps) > 1 else steps[0] == 1
-    return bool(even or (counts.min() >= _REPLICATES and np.ptp(counts) <= 1))
+    return bool(even or (fewest >= _REPLICATES and most - fewest <= 1))
 
 
 def common_unit(values: Floats) -> Floats:
     """The greatest common divisor of each column, to a millionth: what it may have been rounded to."""
-    values = np.clip(values, -1e12, 1e12)
+    values = values.clip(-1e12, 1e12)
     scale = np.where((values != np.floor(values)).any(0), 1 / _FINEST, 1)
     return np.maximum(np.gcd.reduce(np.rint(values * scale).astype(np.int64), 0), 1) / scale  # type: ignore[no-any-return]
 
@@ -196,19 +243,53 @@ def is_opaque(column: pl.Series) -> bool:
     return column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration)
 
 
-def _quick_readings(columns: list[pl.Series]) -> Iterator[pl.DataFrame]:
-    """Unused columns are only witnesses, so they get a plain reading; and end to end, since each call has a cost."""
-    text = pl.first()
-    for at in range(0, len(columns), step := 1 + _CELLS // len(columns[0]) if columns else 1):
-        batch = columns[at : at + step]
-        read = pl.concat([column.cast(pl.String).alias("text") for column in batch]).to_frame()
-        if all(column.dtype.is_integer() for column in batch):  # which have no padding, commas or words
-            read = read.with_columns(hash=text.hash(), number=text.cast(pl.Float64), code=False, worded=False)
-        else:
-            read = read.select(text.str.strip_chars().replace("", None)).with_columns(
-                hash=text.hash(),
-                number=text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-                code=text.str.contains("^0[0-9]"),
-                worded=text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
-            )
-        yield from read.iter_slices(len(columns[0]))
+def _known(values: Floats) -> Floats:
+    known = abs(values) < _LARGEST
+    return values if known.all() else values[known]
+
+
+class _Reading(NamedTuple):
+    cells: pl.Series
+    hashes: Ints  # a whole number is its own, whether it came as text or not
+    numbers: Floats | None  # unless most of the cells are words or codes
+    worded: bool
+
+
+def _quick_readings(columns: dict[str, pl.Series]) -> dict[str, _Reading]:
+    """Unused columns are only witnesses, so they get a plain reading; and end to end, since each query has a cost."""
+    readings = {name: _whole_numbers(cells) for name, cells in columns.items() if _is_whole(cells)}
+    rest = [name for name in columns if name not in readings]
+    height = len(columns[rest[0]]) if rest else 1
+    for at in range(0, len(rest), step := 1 + _CELLS // height):
+        batch = rest[at : at + step]
+        frame = pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]).to_frame()
+        for name, read in zip(batch, _read_text(frame).iter_slices(height), strict=True):
+            numeric = 2 * read["number"].count() > read["text"].count() and not read["code"].any()
+            numbers = read["number"].to_numpy() if numeric else None
+            readings[name] = _Reading(read["text"], read["hash"].to_numpy() & _HASH_BITS, numbers, read["worded"].any())
+    return {name: readings[name] for name in columns}
+
+
+def _is_whole(cells: pl.Series) -> bool:
+    return cells.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32) and not cells.has_nulls()
+
+
+def _whole_numbers(cells: pl.Series) -> _Reading:
+    numbers = cells.to_numpy().astype(np.intp, copy=False)
+    return _Reading(cells, numbers & _HASH_BITS, numbers.astype(np.float64), False)
+
+
+def _read_text(frame: pl.DataFrame) -> pl.DataFrame:
+    trimmed, text = pl.first().str.strip_chars(), pl.first()
+    whole = text.cast(pl.Int64, strict=False)
+    read = (
+        frame.lazy()
+        .select(pl.when(trimmed != "").then(trimmed))
+        .with_columns(
+            hash=pl.when(whole.cast(pl.String) == text).then(whole).otherwise(text.hash().reinterpret(signed=True)),
+            number=text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
+            code=text.str.contains("^0[0-9]"),
+            worded=text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
+        )
+    )
+    return read.collect(optimizations=pl.QueryOptFlags.none())

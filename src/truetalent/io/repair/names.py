@@ -6,7 +6,7 @@ import polars as pl
 
 from truetalent.errors import listed, plural
 from truetalent.io.cells.labels import respelt
-from truetalent.io.cells.spelling import folded
+from truetalent.io.cells.spelling import folded, surely_differ
 from truetalent.io.repair.column_roles import NAME, PLAYER, TEAM, plays
 
 # Handedness, honours and playoff berths; and the Hall of Fame, the college tournament and roster moves, in words.
@@ -63,7 +63,7 @@ def _are_proper(names: pl.Series) -> bool:
 
 def similar_spellings_note(title: str, distinct: pl.Series) -> list[str]:
     """A note of labels that may be one. They are not merged, since codes and ids can differ by as little."""
-    if len(distinct) > _COMPARED:
+    if len(distinct) > _COMPARED or surely_differ(list(filter(None, distinct.cast(pl.String).to_list()))):
         return []
     spellings = folded(distinct.cast(pl.String))
     if spellings.n_unique() - spellings.has_nulls() == spellings.count():

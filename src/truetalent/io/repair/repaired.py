@@ -29,7 +29,7 @@ class RepairedTable:
     def __init__(self, table: Table, uses: Uses, first: Table | None = None) -> None:
         self.roles, self.uses, self.labels = r.ColumnRoles(table.names), uses, uses.labels
         self.table, self.notes, self._whole = table, list[str](), first is None
-        self._first = first or table.head(clues.FIRST_ROWS, self.roles.examined(uses.columns))
+        self._fetched_first = first
         self._ids: dict[str, pl.Series] = {}
         watched = self.roles.watched(self.labels, uses.columns)
         self._watched = [name for name in watched if is_text_column(table.column(name))]
@@ -40,6 +40,10 @@ class RepairedTable:
                 if cleaned.ids is not None:
                     self._ids[name] = cleaned.ids.alias("The id")
         self._given = table  # an id in a name is a key
+
+    @cached_property
+    def _first(self) -> Table:
+        return self._fetched_first or self._given.head(clues.FIRST_ROWS, self.roles.examined(self.uses.columns))
 
     @cached_property
     def names(self) -> pl.Series | None:

@@ -5,6 +5,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.io.repair.evidence import MISS, ROUNDED, TRIPLE, Blocks, alone
 from truetalent.io.repair.ledger import Ledger
+from truetalent.numerics.codes import number_rows
 
 _TELLING = 3  # bits; a weaker match is met too often to be counted
 _ROUNDS = 16  # of folding; a level of subtotals takes one or two
@@ -14,11 +15,13 @@ _TRIED = 300  # rows, to see whether they might
 
 def best_layout(ledger: Ledger, rows: Ints, expected: bool) -> tuple[Ints, Floats, float]:
     """Totals are tried above their parts and below, in the table's order and season by season, by two measures."""
+    leads = [lead for lead in range(min(2, ledger.values.shape[1])) if expected or _could_add_up(ledger, rows, lead)]
+    if not leads:
+        return rows[:0], np.zeros(0), 0.0
     orders = [rows]
     group = _cycle(ledger)
     if np.count_nonzero(np.diff(group)) > group.max():  # its values are interleaved
         orders.append(rows[np.argsort(group[rows], kind="stable")])
-    leads = range(min(2, ledger.values.shape[1]))
     layouts = [
         _heads(ledger, way, lead, expected) for order in orders for way in (order, order[::-1]) for lead in leads
     ]
@@ -26,12 +29,18 @@ def best_layout(ledger: Ledger, rows: Ints, expected: bool) -> tuple[Ints, Float
     return heads, bits, together - TRIPLE * (len(rows) == 3)
 
 
+def _could_add_up(ledger: Ledger, rows: Ints, lead: int) -> bool:
+    """Whether this measure is no design's, and some row is as large as two others together."""
+    sizes = ledger.values[rows, lead]
+    return len(rows) > 2 and not ledger.designed[lead] and (1 + ROUNDED) * sizes.max() >= 2 * sizes.min()
+
+
 def _cycle(ledger: Ledger) -> Ints:
     """The seasons; or else the first key, if its labels come round in one order, as in each section of a report."""
     if ledger.season.any() or not ledger.keys:
         return ledger.season
     codes: Ints = ledger.codes(next(iter(ledger.keys)))
-    successions = np.unique(codes[:-1] * ledger.height + codes[1:])
+    _, successions = number_rows(codes[:-1], codes[1:])
     return codes if len(successions) <= 2 * (codes.max() + 1) else ledger.season
 
 
@@ -50,9 +59,9 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     """
     evidence: dict[int, float] = {}
     for _ in range(_ROUNDS if expected or _is_promising(ledger, rows, lead) else 0):
-        blocks = _runs(ledger, rows, lead)
-        if not (evidence or blocks.may_tell()):
+        if not (evidence or _may_tell(ledger, rows, lead)):
             break
+        blocks = _runs(ledger, rows, lead)
         blocks.labelled = expected
         bits = blocks.exact(free=True)
         new = ~np.isin(rows, list(evidence)) & (blocks.height > 0)
@@ -69,8 +78,17 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
             break
         rows = rows[top]
     found, bits = np.array(list(evidence), np.intp), np.array(list(evidence.values()))
+    if not evidence:
+        return found, bits, -MISS * len(rows)
     unexplained = np.isin(rows, found, invert=True).sum() + np.isnan(bits).sum()
     return found, bits, float(np.nansum(bits) - MISS * unexplained)
+
+
+def _may_tell(ledger: Ledger, rows: Ints, lead: int) -> bool:
+    """Only a row as large as the next two can head a run of several."""
+    sizes = np.maximum(ledger.values[rows, lead], 0)
+    (at,) = ((1 + ROUNDED) * sizes[:-2] >= sizes[1:-1] + sizes[2:]).nonzero()
+    return len(at) > 0 and _runs(ledger, rows, lead, at=at).may_tell()
 
 
 def _next_heads(blocks: Blocks, bits: Floats, new: Bools, telling: Bools) -> Bools:

@@ -53,7 +53,7 @@ class Totals:
         for name in watched:
             certain = ledger.says(name, words.CERTAIN) | words.career_lines(ledger.keys[name])
             self._take(name, np.flatnonzero(certain & among))
-        if ledger.values.size:
+        if ledger.is_searchable:
             self._search()
         for name in watched if self.found.any() else []:
             self._take(name, np.flatnonzero(ledger.says(name, words.OPPONENTS) & among))
@@ -210,7 +210,7 @@ class Totals:
     def _parents(self) -> None:
         """Totals whose name or code is what their parts have in another column."""
         hashes = dict(list(self.ledger.hashes.items())[:_NAMING])
-        distinct = {name: set(cells.tolist()) for name, cells in hashes.items()}
+        distinct = {name: set(cells.tolist()) for name, cells in hashes.items() if len(hashes) > 1}
         for own, parent in permutations(hashes, 2):
             parents, listed = len(distinct[parent]), len(distinct[own] & distinct[parent])
             if _CHILDREN * parents <= len(distinct[own]) and listed >= _PARENTS_LISTED * parents:

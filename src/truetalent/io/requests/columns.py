@@ -39,6 +39,9 @@ class InMemory(ColumnSource):
     def numbers(self, node: Node) -> pl.Series:
         return self._reading(node.label)[0] if node.op is COLUMN else self.run(self.translator.number(node))
 
+    def holds_dates(self, node: Node) -> bool:
+        return (self._reading(node.label)[1] if node.op is COLUMN else self.translator.value(node).kind) == DATE
+
     def values(self, node: Node) -> pl.Series:
         """As text or as numbers, whichever the expression gives."""
         return self.run(self.translator.text(node)) if self.translator.is_text(node) else self.numbers(node)

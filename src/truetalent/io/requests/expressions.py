@@ -65,6 +65,8 @@ class _TableExpressionReader(Reader):
 def parse(source: Source, text: Node | str) -> Node:
     """An exact column name wins over reading it as an expression. A model's node takes this table's spellings."""
     if isinstance(text, Node):
+        if text.op is COLUMN:
+            return leaf(COLUMN, source.column(text.label))
         columns = {node: leaf(COLUMN, source.column(node.label)) for node in walk([text]) if node.op is COLUMN}
         return substitute([text], columns)[0]
     text = as_text(text)

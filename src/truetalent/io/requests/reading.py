@@ -24,7 +24,7 @@ from truetalent.io.requests.rates import mismatch_notes, with_scale
 from truetalent.io.requests.request import Query, Request
 from truetalent.io.requests.rows import Rows, describe_row
 from truetalent.io.requests.selection import Selection, check_years
-from truetalent.io.requests.translate import DATE, columns_of, number_columns
+from truetalent.io.requests.translate import columns_of, number_columns
 from truetalent.io.requests.validation import outcome_or_zero, range_rules, validated
 from truetalent.io.table import Table
 from truetalent.language.graph import COLUMN, ONE, Node
@@ -140,7 +140,7 @@ class RowReader(Selection):
             if entity[0] not in labels:
                 labels = pl.DataFrame([pl.Series("row", rows, pl.Int64), *labels])
         asked = {key: node for key, node in self.query.numbers.items() if not isinstance(key, Side)}
-        dates = [key for key, node in asked.items() if self.cells.translator.value(node).kind == DATE]
+        dates = [key for key, node in asked.items() if self.cells.holds_dates(node)]
         for key in dates:  # a model may cap a column itself, but a row's own time cannot be a database's stand-in
             name, margin = (key, _YEAR) if isinstance(key, str) else (listed(columns_of([key])), 0)
             check_years(name, numbers[key], lambda i: self._place(np.flatnonzero(self.kept)[i]), margin)
@@ -155,7 +155,7 @@ class RowReader(Selection):
             dates=frozenset([*dates, *(column.name for column in labels if is_date(column))]),
             rows=rows,
             left_out=self.table.rows[left_out],
-            left_out_labels=self.labels[left_out] if self.labels.width else self.labels,
+            left_out_labels=self.labels[left_out] if self.labels.width and len(left_out) else self.labels.head(0),
             notes=list(dict.fromkeys(self.notes)),
         )
 

@@ -175,7 +175,8 @@ def aliased(columns: Sequence[Column], rows: int) -> dict[int, dict[int, float]]
             for piece in column.pieces:
                 values *= piece.at(chosen)
         # Rows that are not finite are refused by name when the model is bound to them.
-        stacked = np.vstack([triangle, block[np.isfinite(block).all(axis=1)]])
+        finite = block if math.isfinite(block.sum()) else block[np.isfinite(block).all(axis=1)]
+        stacked = np.concatenate([triangle, finite])
         triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
         is_worth_testing = first & (first + 1) == 0 or first == stride - 1  # each time that the rows have doubled
         if is_worth_testing and not (found := _dependent(triangle)):
@@ -198,7 +199,9 @@ def _combinations(matrix: Floats, dependent: list[int]) -> dict[int, dict[int, f
 
 
 def _dependent(matrix: Floats) -> list[int]:
-    """By Gram-Schmidt, with each projection taken twice against rounding."""
+    """By Gram-Schmidt, with each projection taken twice against rounding. The R of a QR shows if there are none."""
+    if len(matrix) == matrix.shape[1] and (matrix.diagonal() ** 2 > _ALIASED**2 * (matrix**2).sum(axis=0)).all():
+        return []
     basis, found = np.zeros((matrix.shape[1], len(matrix))), []
     for place, column in enumerate(matrix.T):
         rest = column

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from truetalent.errors import ModelError
 from truetalent.language.expression import Columns
@@ -9,6 +10,7 @@ from truetalent.language.formulas.families import Family
 from truetalent.language.formulas.terms import TermParser, Terms, Variable
 from truetalent.language.formulas.tokens import as_call, error, split, tokenise
 from truetalent.language.graph import COLUMN, walk
+from truetalent.language.reuse import Lookups, RecordedColumns, reused
 from truetalent.language.statements import ModelReader
 from truetalent.language.syntax import Syntax
 
@@ -22,17 +24,27 @@ class ParsedFormula:
     weights: str | None
     parts: dict[str, Terms]  # by the prefix of their coefficients' names: "" for the mean, "dispersion:" and "zero:"
 
-    @property
+    @cached_property
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(variable for terms in self.parts.values() for variable in terms.variables))
 
-    @property
+    @cached_property
     def indexes(self) -> list[Variable]:
         groups = [group for terms in self.parts.values() for group in terms.groups]
         return list(dict.fromkeys(variable for group in groups for variable in group.index))
 
 
 def parse_formula(
+    text: str, columns: Columns, family: Family, weights: str | None, dispersion: str | None, zero: str | None
+) -> ParsedFormula:
+    def read() -> tuple[Lookups, ParsedFormula]:
+        recorded = RecordedColumns(columns)
+        return recorded.looked_up, _parse(text, recorded, family, weights, dispersion, zero)
+
+    return reused((text, family, weights, repr(dispersion), repr(zero)), columns, read)
+
+
+def _parse(
     text: str, columns: Columns, family: Family, weights: str | None, dispersion: str | None, zero: str | None
 ) -> ParsedFormula:
     syntax = Syntax(text)
@@ -85,5 +97,7 @@ def _one_sided(name: str, text: object, columns: Columns, others: list[str]) -> 
 
 
 def columns_in(expression: str, columns: Columns) -> list[str]:
+    if expression.isidentifier() and columns.find(expression) == expression:
+        return [expression]
     syntax = Syntax(expression)
     return [node.label for node in walk([ModelReader(syntax, columns).read(syntax.expression())]) if node.op is COLUMN]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from truetalent.errors import ModelError, unknown
@@ -68,6 +69,7 @@ def _scan(syntax: Syntax) -> list[Token]:
     return [Token(m.lastgroup or "", _SAME_SIGNS.get(m.group(), m.group()), *m.span()) for m in matches]
 
 
+@lru_cache(maxsize=64)
 def is_formula(text: str) -> bool:
     """Whether the text is one statement with a ~, whose right side does not open with a distribution."""
     tokens = _scan(Syntax(text))
