@@ -325,3 +325,10 @@ def test_a_row_that_outweighs_a_sparse_column_is_no_total(others):
     bonus = [*others, *[None] * (299 - len(others)), 300]
     rows = {"bonus": bonus, "team": [*rng.choice(list("abcdef"), 299), None], "y": rng.normal(5, 1, 300).round(2)}
     assert not Totals(Ledger(Table.of(pl.DataFrame(rows)), Uses(["bonus", "y"], [], ["bonus", "y"], [], [])))
+
+
+def test_a_parent_written_as_text_names_an_id_that_is_a_whole_number():
+    parts = leaves(a=4, b=5).with_columns(parent=pl.col("a").str.slice(1), id=pl.int_range(100, 120))
+    regions = added(parts, ["parent"]).select("y", "n", id=pl.col("parent").cast(pl.Int64), parent=pl.lit("top"))
+    table = pl.concat([parts.select(regions.columns), regions]).sample(fraction=1, shuffle=True, seed=0)
+    assert sums(table, "id").keys["id"].to_list() == list(range(100, 120))

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from truetalent.language.expression import Columns
+from truetalent.language.smooth_calls import as_factor, holds_text
 
 Parsed = TypeVar("Parsed")
 Lookups = dict[str, str | None]  # the names that a reading looked up, each with the column that it meant
@@ -20,6 +21,10 @@ class RecordedColumns:
     def find(self, name: str) -> str | None:
         column = self.looked_up[name] = self._columns.find(name)
         return column
+
+    def is_text(self, column: str) -> bool:
+        self.looked_up[as_factor(column)] = column  # no table has it, so the next one is asked again
+        return holds_text(self._columns, column)
 
 
 def reused(text: Hashable, columns: Columns, read: Callable[[], tuple[Lookups, Parsed]]) -> Parsed:
