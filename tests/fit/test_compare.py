@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import numpy as np
 import polars as pl
 import pytest
@@ -23,6 +25,31 @@ def test_leaving_one_out_equals_the_closed_form():
     assert found.table["score"].to_list() == approx(np.sum(scores, axis=1), abs=1e-3)
     gaps = scores[1] - scores[0]
     assert found.table.select("gap", "gap_se").row(1) == approx((gaps.sum(), np.std(gaps, ddof=1) * 30**0.5), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "weights", "together"),
+    [
+        ("won ~ Bernoulli(logistic(a + b*x)); b ~ Normal(0, 2)", "n", 4),
+        ("y ~ Normal(a*exp(b*x), s/sqrt(n))", "n", 4),
+        ("y ~ Normal(a + own[g] + b*x, s)", None, 3),  # one fold lacks a level
+        ("split ~ Bernoulli(logistic(a + b*x))", None, 3),  # one fold is separated
+        ("y ~ Normal(a + b*(x - mean(x)), s)", None, 0),
+        ("n ~ NegBinomial(mean=exp(a + b*x), shape=k)", None, 0),
+    ],
+)
+def test_folds_fitted_together_score_as_their_own_refits_do(model, weights, together, monkeypatch):
+    rng, module = np.random.default_rng(4), import_module("truetalent.api.compare")
+    x, first = rng.normal(size=61), np.arange(61) == 0
+    rows = {"x": x, "y": np.exp(x / 2) + rng.normal(0, 0.3, 61), "g": np.where(first, 9, np.arange(61) % 3)}
+    rows |= {"won": 1 * (x > rng.logistic(size=61)), "split": 1 * ((x > 0) ^ first), "n": rng.geometric(0.3, 61)}
+    fit, sizes, scores = tt.fit(model, rows, weights), [], module.held_out_scores
+    monkeypatch.setattr(module, "held_out_scores", lambda *args: sizes.append(len(args[1])) or scores(*args))
+    batch = tt.compare([fit], folds=4)
+    monkeypatch.setattr(module, "suits_batch", lambda _: False)
+    refits = tt.compare([fit], folds=4)
+    assert sum(sizes) == together and batch.notes == refits.notes
+    assert batch.table["score", "score_se"].row(0) == approx(refits.table["score", "score_se"].row(0), abs=1e-3)
 
 
 def test_the_same_model_twice_is_a_tie():

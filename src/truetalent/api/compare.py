@@ -3,7 +3,8 @@ posteriors by the leave-one-out score.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -12,11 +13,13 @@ from truetalent.api.options import check_whole
 from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, Error, FitError, listed
 from truetalent.evaluate.splits import Split, forward_folds, random_folds
+from truetalent.fitting.folds import fit_folds, suits_batch
 from truetalent.fitting.solve import solve
 from truetalent.language.graph import LEVEL, TIMELINE
 from truetalent.language.processes import Process
 from truetalent.language.program import evaluate
 from truetalent.model.problem import Problem
+from truetalent.predict.held_out import held_out_scores
 from truetalent.predict.predictor import Predictor
 from truetalent.progress import task
 from truetalent.results.arguments import checked
@@ -27,6 +30,7 @@ from truetalent.results.nesting import is_nested
 from truetalent.results.posterior import Posterior
 
 MAX_FOLDS = 10_000
+_MAX_BATCH, _MAX_BATCH_FOLDS = 2_000_000, 100  # of the folds that are fitted together: rows times folds, and folds
 _CLOSE_RIVAL = 10  # in log-likelihood: an optimum this near to the best may be the best of a fold
 
 
@@ -68,9 +72,11 @@ def compare(
         times = next((times for fit in named.values() if (times := _times(fit)) is not None), None)
         count, splits = _folds(first.problem.data.n, times, folds, seed)
         held = _totals(*_cross_validate(named, count, splits), list(named), notes)
-    table = table.hstack(pl.DataFrame(held, nan_to_null=True)).select(pl.exclude("p", "against"), "p", "against")
+    tests = {name: table.pop(name) for name in ("p", "against")}
+    types = {"p": pl.Float64, "against": pl.String}
+    scores = pl.DataFrame({**table, **held, **tests}, schema_overrides=types, nan_to_null=True)
     return Comparison(
-        scores=table.sort("score", "aic", descending=[True, False], maintain_order=True),
+        scores=scores.sort("score", "aic", descending=[True, False], maintain_order=True),
         n=first.n,
         folds=count,
         forward=times is not None,
@@ -103,7 +109,7 @@ def _by_leaving_one_out(named: Mapping[str, Posterior]) -> Comparison:
     )
 
 
-def _likelihoods(named: Mapping[str, Fit]) -> pl.DataFrame:
+def _likelihoods(named: Mapping[str, Fit]) -> dict[str, list[object]]:
     """By maximum likelihood, since restricted likelihoods of different coefficients are of different data."""
     rows = []
     for name, fit in named.items():
@@ -114,7 +120,7 @@ def _likelihoods(named: Mapping[str, Fit]) -> pl.DataFrame:
         criteria = 2 * fit.df - 2 * loglik, math.log(fit.n) * fit.df - 2 * loglik
         rows.append((name, fit.df, loglik, *criteria, p, None if p is None else against))
     names = ["model", "parameters", "loglik", "aic", "bic", "p", "against"]
-    return pl.DataFrame(rows, names, schema_overrides={"p": pl.Float64, "against": pl.String}, orient="row")
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
 
 def _named(fits: Mapping[str, ModelResult] | Sequence[ModelResult]) -> dict[str, ModelResult]:
@@ -176,17 +182,39 @@ def _cross_validate(named: Mapping[str, Fit], count: int, splits: Iterable[Split
     """Each model's log score of each row that is held out, or NaN where it has none; and those rows' weights."""
     whole = next(iter(named.values())).problem
     scores, tested = np.full((len(named), whole.data.n), np.nan), np.zeros(whole.data.n, bool)
+    batched = {name: not _is_contested(fit) and suits_batch(fit.solution) for name, fit in named.items()}
+    numbered, together = enumerate(splits, 1), max(1, _MAX_BATCH // whole.data.n)
     with task("Cross-validating", count * len(named)) as advance:
-        for fold, split in enumerate(splits, 1):
-            tested[split.test] = True
+        while some := dict(islice(numbered, min(together, _MAX_BATCH_FOLDS))):
+            for split in some.values():
+                tested[split.test] = True
             for own, (name, fit) in zip(scores, named.items(), strict=True):
-                try:
-                    rows, own_scores = _held_out(fit, np.sort(split.train), np.sort(split.test))
-                except Error as error:
-                    raise FitError(f"{name} cannot be fitted without fold {fold}. {error}") from None
-                own[rows] = own_scores
-                advance()
+                done = _score_together(fit, some, own) if batched[name] else ()
+                for fold, split in some.items():
+                    try:
+                        if fold not in done:
+                            rows, own_scores = _held_out(fit, np.sort(split.train), np.sort(split.test))
+                            own[rows] = own_scores
+                    except Error as error:
+                        raise FitError(f"{name} cannot be fitted without fold {fold}. {error}") from None
+                    advance()
     return scores[:, tested], np.ones(tested.sum()) if whole.weights is None else whole.weights[tested]
+
+
+def _is_contested(fit: Fit) -> bool:
+    """The choice among close optima has seen the held-out rows, so where there are any, each fold makes its own."""
+    return bool((fit.estimate.rival_logliks > fit.estimate.loglik - _CLOSE_RIVAL).any())
+
+
+def _score_together(fit: Fit, splits: Mapping[int, Split], scores: Floats) -> Collection[int]:
+    """Fill in the scores of the folds that one batch can fit, and say which those are."""
+    fitted = np.zeros((len(splits), len(scores)), bool)
+    for mask, split in zip(fitted, splits.values(), strict=True):
+        mask[split.train] = True
+    clear = {fold: one for fold, one in zip(splits, fit_folds(fit.solution, fitted), strict=True) if one}
+    if held := [splits[fold].test for fold in clear]:
+        scores[np.concatenate(held)] = held_out_scores(fit.problem, list(clear.values()), held)
+    return clear.keys()
 
 
 def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
@@ -197,9 +225,7 @@ def _held_out(fit: Fit, fitted: Ints, held: Ints) -> tuple[Ints, Floats]:
     estimate, integrate = fit.estimate, fit.call.get("integrate", "auto")
     renamed = problem.layout.names if len(problem.layout.names) == len(names) else names  # a spline's knots move
     start = {name: x for name, x in zip(renamed, estimate.theta.tolist(), strict=True) if name in problem.layout.places}
-    # The choice among close optima has seen the held-out rows, so where there are any, each fold makes its own.
-    contested = bool((estimate.rival_logliks > estimate.loglik - _CLOSE_RIVAL).any())
-    solution = solve(problem, start, integrate, search=contested)
+    solution = solve(problem, start, integrate, search=_is_contested(fit))
     free = [node for node in problem.model.nodes if node.op is LEVEL and node.label[0] not in fit.groups]
     for name, index in (node.label for node in free):
         held = held[problem.layout.levels[name].find(index, whole.data.take(held)) >= 0]

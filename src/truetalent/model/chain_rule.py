@@ -1,6 +1,7 @@
 """The gradient, Hessian and Gauss-Newton Hessian (J' W J) of a block of rows, by the chain rule and matrix products."""
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property, lru_cache
 from itertools import accumulate, combinations_with_replacement, pairwise, product
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
-from truetalent.language.graph import ONE, REAL, ZERO, Node, derivative, substitute, total
+from truetalent.language import functions as f
+from truetalent.language.graph import ONE, REAL, ZERO, Node, derivative, negate, rewrite, substitute, total, walk
 from truetalent.language.program import Program
 from truetalent.model.decomposition import Decomposition
 from truetalent.model.design import Design, weighted_products, weighted_sums
@@ -16,6 +18,24 @@ from truetalent.model.term import Term
 from truetalent.numerics.scatter import broadcast_rows, sum_rows
 
 _MAX_KEPT = 100_000  # numbers in a block's designs; larger ones are stacked afresh each time, to save memory
+
+
+def _program(outputs: list[Node]) -> Program:
+    """A chance and its complement need softplus and logistic of both x and -x, which here share their exponentials."""
+    nodes = set(walk(outputs))
+    paired = [n for n in nodes if n.op in (f.softplus, f.logistic) and n.op(-n.args[0]) in nodes]
+
+    def shared(node: Node) -> Node:
+        if node not in paired:
+            return node
+        (x,) = node.args
+        plain = x.args[0] if x.op is negate else x
+        if node.op is f.softplus:
+            return f.maximum(x, 0) + f.log1p(f.exp(-f.absolute(plain)))
+        odds = f.exp(-plain)
+        return 1 / (1 + (odds if x is plain else 1 / odds))
+
+    return Program(rewrite(outputs, shared) if paired else outputs)
 
 
 class DerivativeProgram:
@@ -40,7 +60,7 @@ class DerivativeProgram:
         outputs = {key: node for key, node in outputs.items() if node is not ZERO or key[0] == "first"}
         head = [decomposition.density, *(argument.slot for argument in arguments if argument.range != REAL)]
         nodes = substitute([*head, *outputs.values()], {argument.slot: argument.inner for argument in arguments})
-        self.keys, self.program = list(outputs), Program(nodes)
+        self.keys, self.program = list(outputs), _program(nodes)
         self.feeding = [[j for by, j in inner if by == k] for k in range(len(arguments))]  # each argument's predictors
         self.direct = [len(own) == 1 and inner[k, own[0]] is ONE for k, own in enumerate(self.feeding)]
 
@@ -54,7 +74,7 @@ def _value_program(decomposition: Decomposition, with_slopes: bool) -> Program:
     density = decomposition.composed()
     checked = [argument.inner for argument in decomposition.arguments if argument.range != REAL]
     slopes = [derivative(density, predictor.slot) for predictor in decomposition.predictors if with_slopes]
-    return Program([density, *checked, *slopes])
+    return _program([density, *checked, *slopes])
 
 
 def _spans(lengths: Iterable[int]) -> list[slice]:
@@ -63,6 +83,8 @@ def _spans(lengths: Iterable[int]) -> list[slice]:
 
 class RowBlock:
     """A term with few enough rows to be evaluated at once, at (starts, parameters)."""
+
+    _reweighted = False
 
     def __init__(self, term: Term) -> None:
         self.term, self.n, self.predictors = term, term.n, term.decomposition.predictors
@@ -80,6 +102,13 @@ class RowBlock:
         own = [[self.term.values[parameter] for parameter, _ in p.columns] for p in self.predictors]
         groups = [[place for j in feeding for place in own[j]] for feeding in self.compiled.feeding] + own
         return np.array([place for group in groups for place in group], np.intp), _spans(map(len, groups))
+
+    def weighted(self, weights: Any) -> "RowBlock":
+        """The same rows and designs, with weights that may differ from start to start."""
+        other = copy(self)
+        other.term, other.compiled, other._layout = self.term.weighted(weights), self.compiled, self._layout
+        other._reweighted = True
+        return other
 
     def value(self, theta: Floats) -> Floats:
         return self._total(_value_program(self.term.decomposition, False)(self.term.at(theta, self._kept)), len(theta))
@@ -110,7 +139,8 @@ class RowBlock:
         """
         compiled, (starts, size), (places, spans) = self.compiled, theta.shape, self._layout
         designs = self._kept or self.term.designs()
-        outputs = compiled.program(self.term.at(theta, designs))
+        alike = self._reweighted and (theta == theta[0]).all()  # as warm starts are, which then share most of the work
+        outputs = compiled.program(self.term.at(theta[:1] if alike else theta, designs))
         partials = dict(zip(compiled.keys, outputs[1 + len(self.ranges) :], strict=True))
         factors = [self._jacobian(k, partials, designs, starts) for k in range(len(compiled.feeding))]
         first_design = len(factors)

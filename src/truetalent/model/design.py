@@ -86,4 +86,8 @@ def weighted_products(left: Floats, weight: Floats, right: Floats) -> Floats:
         return left * weighted_sums(weight, right)[:, None]
     if right.shape[-1] == 1:
         return weighted_sums(weight, left)[..., None] * right.mT
-    return (left * weight[:, None]) @ right.mT
+    weighted = left * weight[:, None]
+    if right.ndim == 3 and len(right) > 1:
+        return weighted @ right.mT
+    (starts, columns, rows), width = weighted.shape, right.shape[-2]  # all the starts go in one matrix product
+    return (weighted.reshape(-1, rows) @ right.reshape(width, rows).T).reshape(starts, columns, width)

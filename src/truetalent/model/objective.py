@@ -70,14 +70,15 @@ class TermSum(Objective):
         some.problems = self.problems[which]
         return some
 
+    def _of_problems(self, block: RowBlock, problems: Ints) -> RowBlock:
+        return RowBlock(replace(block.term, values=take_values(block.term.values, problems)))
+
     def _summed(self, work: Callable[[RowBlock, slice], Sequence[Floats]], totals: Sequence[Floats]) -> None:
         """Add each block's answer, for as many starts at a time as fit in the cache, to the totals."""
 
         def of_job(job: tuple[RowBlock, slice]) -> Sequence[Floats]:
             block, part = job
-            if self.problems is not None:
-                block = RowBlock(replace(block.term, values=take_values(block.term.values, self.problems[part])))
-            return work(block, part)
+            return work(block if self.problems is None else self._of_problems(block, self.problems[part]), part)
 
         starts = len(totals[0])
         # Stacked problems copy their data for each start, so they go fewer at a time, and threads add only memory.

@@ -79,6 +79,8 @@ def points_needed(sharpness: Floats) -> Ints:
     with np.errstate(all="ignore"):
         squared = np.nan_to_num(np.square(sharpness), nan=0.0, posinf=1e12)
         hermite = np.clip(np.ceil(-8 / np.log(squared / (1 + squared))), 1, _MAX_HERMITE - 1)
+        if squared.max(initial=0) < 2:
+            return np.asarray(hermite, np.intp)
         even = np.clip(np.ceil(2 ** (np.ceil(np.log2(1 + squared) + 6) / 2)), _MAX_HERMITE + 2, _MAX_POINTS_1D)
     return np.asarray(np.where(squared < 2, hermite, even), np.intp)
 

@@ -53,18 +53,27 @@ class Assessment:
 
 
 def assess_optimum(
-    objective: Objective, space: ParameterSpace, theta: Floats, held: dict[int, Diagnosis], on_kink: bool, slack: float
+    objective: Objective,
+    space: ParameterSpace,
+    theta: Floats,
+    held: dict[int, Diagnosis],
+    on_kink: bool,
+    slack: float,
+    known: Derivatives | None = None,
 ) -> Assessment:
     """Polish the point by exact Newton steps, and read the curvature there. Diagnosed parameters are held.
 
     An optimum `on_kink` has a slope on every side, so no step is taken from it. Log densities within `slack`
-    of each other count as equal.
+    of each other count as equal. The local derivatives at `theta` may be `known` already.
     """
     none = np.zeros((len(theta), 0))
     state = Assessment(theta.copy(), dict(held), none, none, np.zeros(len(theta)))
     previous = promised = np.inf
     for turn in range(_MAX_POLISHES):
-        here = Derivatives(*(field[0] for field in local_derivatives(objective, space, state.theta[None], exact=True)))
+        if known and not turn:
+            here = known
+        else:
+            here = Derivatives(*(x[0] for x in local_derivatives(objective, space, state.theta[None], exact=True)))
         if here.value == -np.inf:  # legal, but with no finite slope
             state.log_density = float(objective.value(state.theta[None])[0])
             state.diagnoses = {place: state.diagnoses.get(place, "edge") for place in range(len(theta))}
@@ -76,7 +85,7 @@ def assess_optimum(
         free, last = np.ones(len(theta), bool), turn == _MAX_POLISHES - 1
         free[list(state.diagnoses)] = False
         # An sd of 0 leaves its effect's half-life or correlation with nothing to do, which shows only at 0 itself.
-        idle = not turn and np.any(state.theta != before) and np.any(free & _near_limit(space, here))
+        idle = not turn and (state.theta != before).any() and (free & _near_limit(space, here)).any()
         if not last and (idle or state.log_density > here.value + 1e-3):
             continue
         quadratic = _local_quadratic(objective, space, state.theta, here, free)
@@ -91,7 +100,7 @@ def assess_optimum(
         if as_long and state.gain < min(promised / 2, 4 * NEGLIGIBLE_GAIN):
             state.diagnose(sizes > size / 50, "unbounded")
             break
-        moved = np.clip(space.move(state.theta, quadratic.step), *space.box)
+        moved = space.move(state.theta, quadratic.step).clip(*space.box)
         if on_kink or (size < _SHORT_STEP and state.gain < NEGLIGIBLE_GAIN and (turn or not quadratic.ill_conditioned)):
             if not (on_kink or quadratic.ill_conditioned):
                 state.theta, state.log_density = moved, state.log_density + state.gain
@@ -189,7 +198,7 @@ def _quadratic_by_cholesky(here: Derivatives, free: Bools, sizes: Floats) -> Loc
     """By Cholesky, which is far cheaper, where the curvature is well clear of singular."""
     scale = 1 / np.sqrt(sizes[free])
     try:
-        root = np.linalg.inv(np.linalg.cholesky(here.curvature[np.ix_(free, free)] * scale * scale[:, None])).T
+        root = np.linalg.inv(np.linalg.cholesky(here.curvature[free][:, free] * scale * scale[:, None])).T
     except np.linalg.LinAlgError:
         return None
     if np.vecdot(root, root).max(initial=0) > _MAX_INFLATION * np.sqrt(len(root)):

@@ -157,8 +157,8 @@ class NewtonRun:
         objective = self.objective.for_starts(which)
         if not self.remember:
             return local_derivatives(objective, self.space, theta, preconditioner=self.preconditioner)
-        written, (units, bends) = objective.derivatives(theta), self.space.units(theta)
-        local = _with_bends(rescale(written, units), bends)
+        written = objective.derivatives(theta)
+        local = in_local_units(written, self.space, theta)
         _adopt(self.last, which, written, local.value > self.last.value[which])
         return local
 
@@ -270,12 +270,18 @@ def local_derivatives(
     preconditioner: Preconditioner | None = None,
 ) -> Derivatives:
     """Derivatives by a step in the space's own units."""
-    units, bends = space.units(theta)
     if not (np.count_nonzero(space.fixed_sign) or preconditioner):
-        return _with_bends(rescale(objective.derivatives(theta, None, exact), units), bends)
+        return in_local_units(objective.derivatives(theta, None, exact), space, theta)
+    units, bends = space.units(theta)
     basis = units[:, None] * np.eye(theta.shape[1])
     basis = np.where(preconditioner.mixed, preconditioner.basis, basis) if preconditioner else basis
     return _with_bends(objective.derivatives(theta, basis, exact), bends)
+
+
+def in_local_units(written: Derivatives, space: ParameterSpace, theta: Floats) -> Derivatives:
+    """From those by the parameters as written."""
+    units, bends = space.units(theta)
+    return _with_bends(rescale(written, units), bends)
 
 
 def _with_bends(derivatives: Derivatives, bends: Floats) -> Derivatives:

@@ -172,7 +172,7 @@ class NormalPredictors:
             sharpness[:] = 0
             for centre, scale in zip(probed[::2], probed[1::2], strict=True):
                 luck = np.maximum(scale[:, 1:] + scale[:, :-1], 1e-300)
-                moves = np.hypot(np.diff(centre, axis=1), 2 * np.diff(scale, axis=1)) / luck
+                moves = np.sqrt((np.diff(centre, axis=1) / luck) ** 2 + (2 * np.diff(scale, axis=1) / luck) ** 2)
                 sharpness = np.fmax(sharpness, np.fmax.reduce(moves, axis=1))
         return self._gridded(quadrature.points_needed(sharpness * self.sharpness))
 
