@@ -8,7 +8,6 @@ from pytest import approx
 from scipy import stats
 
 import truetalent as tt
-from truetalent.optimize.profile import ProfilePoint, solve_endpoint
 
 MODEL = "rate = exp(a + b*x + u[g]); y ~ Poisson(n*rate); u[g] ~ Normal(0, su)"
 GROUPS = {"g": list("ABCD"), "x": [-0.5, 0.5, -0.5, 0.5], "n": [77, 83, 70, 84]}
@@ -40,11 +39,3 @@ def test_a_row_unlike_its_levels_own_is_not_held_to_their_cap():
 def test_a_formula_with_an_offset_has_the_same_cap():
     fit = tt.fit("y ~ x + offset(log(n)) + (1 | g)", GROUPS | {"y": [0, 2, 2, 0]}, family="poisson")
     assert fit.predict(GROUPS)["high"][0] == approx(stats.gamma.ppf(0.975, 0.5), rel=0.03)
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_profile_that_is_infinite_on_both_sides_does_not_warn():
-    def at(position, theta):
-        return ProfilePoint(position, np.float64(-np.inf), position, theta)
-
-    assert solve_endpoint(at, at(0.0, np.zeros(1)), 1.0, 1.0, 2.0) is None

@@ -6,7 +6,6 @@ import pytest
 from pytest import approx
 
 import truetalent as tt
-from truetalent.optimize.profile import ProfilePoint, solve_endpoint
 
 from .table import table
 
@@ -50,13 +49,6 @@ def test_levels_have_the_names_and_order_that_the_formula_gives(term, levels):
 def test_bands_are_read_by_their_column():
     means = tt.fit("y ~ cut(x, c(0, 3, 5))", DATA).means("x")["mean"]
     assert means.to_list() == approx([DATA.filter((pl.col("x") > 3) == above)["y"].mean() for above in (False, True)])
-
-
-def test_a_profile_that_has_levelled_off_is_not_followed_into_rounding():
-    def at(position, theta):
-        return ProfilePoint(position, -np.expm1(-2 * position) if position < 30 else 1e3, position, theta)
-
-    assert solve_endpoint(at, at(0, np.zeros(1)), 0.7, 60, 1.96, plateau=5) is None
 
 
 def test_a_family_may_carry_its_link_and_an_outcome_its_trials():

@@ -125,7 +125,7 @@ def _at_limit(solution: Solution, name: str, value: float) -> str:
     if solution.spread_posterior.large:  # its profile would slow the fit
         reach = " Its interval says how far from there the data allow."
     else:
-        low, high = solution.interval(name)
+        ((low, high),) = solution.intervals([name])
         direction, other = ("up", high) if value <= low else ("down", low)
         reach = f" The data allow {direction} to {other:.3g} (95%)." if np.isfinite(other) else ""
     return (

@@ -1,24 +1,25 @@
 """A fit's profile intervals and curves: where each maximisation starts, given its limits, knots and rival optima."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.fitting.context import LARGE, FitContext
-from truetalent.fitting.uncertainty import SpreadPosterior
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, PARAMETER, Node, derivative, leaf
 from truetalent.language.program import evaluate
 from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.term import Term
+from truetalent.optimize.endpoints import EndSearch, ProfilePoint, Trial, solve_endpoints
 from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.knots import segment_edges
-from truetalent.optimize.newton import maximise
+from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.nonsmooth import maximise_nonsmooth
-from truetalent.optimize.profile import Profile, ProfilePoint, critical_root, solve_endpoint
+from truetalent.optimize.profile import critical_root, holding
 from truetalent.optimize.space import ParameterSpace
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
@@ -31,48 +32,18 @@ _RUN_OFF = 5  # scales from 0, past which an unbounded parameter's sign says whi
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _PLATEAU = 5.0  # logs without change, after which a spread is as good as at its limit, and further out is only rounding
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
-_RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
 _MAX_STEPS, _ROUGH_STEPS = 100, 25  # at one point of a profile: usually, and with a tolerance such as that
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
 
 
-def profile_interval(posterior: SpreadPosterior, node: Node, level: float) -> tuple[float, float]:
-    """For a parameter or an expression of parameters, allowing for the spreads.
+class _End(NamedTuple):
+    """The search for one end of a parameter's interval. Its positions are steps from where it starts."""
 
-    What involves a spread is profiled in the restricted likelihood. Anything else is profiled with the spreads held at
-    their posterior mode, out to the root that is its t interval if the likelihood is quadratic (Bates and Watts).
-    """
-    context, estimate, layout = posterior.context, posterior.estimate, posterior.context.problem.layout
-    places = [layout.places[parameter.label] for parameter in node.unknowns]
-    if posterior.spreads[places].all() and len(posterior.places):
-        return _restricted(posterior).interval(node, critical_root(level))
-    uncertainty = posterior.uncertainty
-    if not (uncertainty.nodes or np.isfinite(uncertainty.residual_df)):
-        return FitProfiles(context, estimate).interval(node, critical_root(level))
-    slopes, values = np.zeros(len(layout.names)), dict(zip(node.unknowns, uncertainty.centre[places], strict=True))
-    slopes[places] = [evaluate(derivative(node, by), values) for by in node.unknowns] if len(places) > 1 else 1
-    (variance,), (given,), (df,) = uncertainty.errors(slopes[None])
-    t = float(stdtrit(df, (1 + level) / 2))
-    if posterior.spreads[places].any():  # as they follow, the spreads bend the profile as they do for least squares
-        return _restricted(posterior).interval(node, np.sqrt(df * np.log1p(t * t / df)))
-    held, centre = uncertainty.spreads, uncertainty.centre
-    floor, ceiling = np.where(held, centre, [context.space.floor, context.space.ceiling])
-    there = replace(
-        estimate,
-        theta=centre,
-        log_density=float(context.objective.value(centre[None])[0]),
-        covariance_factor=uncertainty.covariance_factor[:, : uncertainty.locations],
-        rivals=np.where(held, centre, estimate.rivals),
-    )
-    profiles = FitProfiles(context, there, space=replace(context.space, floor=floor, ceiling=ceiling))
-    return profiles.interval(node, t * np.sqrt(variance / given) if given > 0 else t)
-
-
-def _restricted(posterior: SpreadPosterior) -> "FitProfiles":
-    if not len(posterior.places):
-        return FitProfiles(posterior.context, posterior.estimate)
-    estimate, objective = posterior.restricted_estimate, posterior.restricted
-    return FitProfiles(posterior.context, estimate, objective, tolerance=_RESTRICTED_TOLERANCE)
+    place: int
+    direction: float
+    search: EndSearch
+    limit: float  # the end, if the search meets none
+    optima: list[Floats]  # to maximise from as well
 
 
 class FitProfiles:
@@ -90,13 +61,14 @@ class FitProfiles:
         self.objective, self.space = objective or context.objective, space or context.space
         self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
         self._max_steps = _ROUGH_STEPS if tolerance else _MAX_STEPS
+        self._slack = context.root_slack if tolerance or context.marginal else 0.0
 
-    def interval(self, node: Node, root: float) -> tuple[float, float]:
-        """Where the likelihood root of a parameter, or of an expression of parameters, reaches this value."""
+    def intervals(self, roots: dict[Node, float]) -> dict[Node, tuple[float, float]]:
+        """Where the likelihood root of each parameter, or expression of parameters, reaches its value."""
+        own = {node: self.layout.places[node.label] for node in roots if node.op is PARAMETER}
         with np.errstate(all="ignore"):
-            if node.op is PARAMETER:
-                return self._of_parameter(self.layout.places[node.label], root)
-            return self._of_definition(node, root)
+            found = dict(zip(own, self._of_parameters({own[node]: roots[node] for node in own}), strict=True))
+            return {node: found.get(node) or self._of_definition(node, root) for node, root in roots.items()}
 
     def curve(self, node: Node) -> tuple[Floats, Floats]:
         """Rising values of a parameter or an expression of parameters, and the greatest log density at each."""
@@ -127,7 +99,7 @@ class FitProfiles:
                 at_limit = estimate.diagnoses.get(name) == "limit"
                 centre = self.context.search.starts.default()[0] if at_limit else estimate.theta
                 reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
-                ends = np.array(self._of_parameter(place, critical_root(_CURVE_LEVEL)))
+                ends = np.ravel(self._of_parameters({place: critical_root(_CURVE_LEVEL)}))
                 ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
                 rivals, count = estimate.rivals[:, place], self._curve_points
                 values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
@@ -140,8 +112,19 @@ class FitProfiles:
 
     def _maximise_given(self, place: int, values: Floats, near: Floats) -> tuple[Floats, Floats]:
         """The best parameters and their log densities, with one held at each value, starting from each of `near`."""
-        space, profile, each = self.space, Profile(self.objective, self.space, place), np.tile(values, len(near))
-        plain, held, box = np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place, profile.box(each)
+        starts = self._starts_given(place, values, near)
+        best = self._maximise(np.full(len(starts), place), starts)
+        best = best.take(best.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
+        return best.theta, best.value
+
+    def _maximise(self, places: Ints, starts: Floats) -> Optima:
+        box = holding(self.space, places, starts[np.arange(len(starts)), places])
+        return maximise(self.objective, self.space, starts, box, self.tolerance, self._max_steps)
+
+    def _starts_given(self, place: int, values: Floats, near: Floats) -> Floats:
+        """From each of `near`, with one parameter moved to each value."""
+        space, plain, held = self.space, np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
+        box = holding(space, place, np.tile(values, len(near)))
         # The others are expected to follow along the regression line of the estimates.
         local = self.estimate.covariance_factor / space.units(self.estimate.theta)[0][:, None]
         line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
@@ -157,27 +140,58 @@ class FitProfiles:
                 guesses = list(np.clip(space.move(plain, shakes), *box))
                 log_densities = self.objective.value(np.concatenate(guesses))
             starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
-        best = profile.maximise(each, starts, self.tolerance, self._max_steps)
-        best = best.take(best.value.reshape(len(near), -1).argmax(axis=0) * len(values) + np.arange(len(values)))
-        stalled = len(values) == 1 and best.value[0] > -np.inf and not best.converged[0]
-        if stalled and isinstance(self.objective, TermSum) and not self.knots:
-            floor, ceiling = np.where(held, values, space.floor), np.where(held, values, space.ceiling)
-            best = maximise_nonsmooth(self.objective.terms, replace(space, floor=floor, ceiling=ceiling), best)
-        return best.theta, best.value
+        return np.asarray(np.clip(starts, *box))
+
+    def _best_of(self, optima: Optima, place: int) -> Optima:
+        """The best of some with one parameter held, taken past any kink that has stalled it."""
+        best, space = optima.take(optima.value.argmax(axis=0, keepdims=True)), self.space
+        if best.converged[0] or best.value[0] == -np.inf or self.knots or not isinstance(self.objective, TermSum):
+            return best
+        floor, ceiling = np.where(np.arange(len(space.low)) == place, best.theta[0], [space.floor, space.ceiling])
+        return maximise_nonsmooth(self.objective.terms, replace(space, floor=floor, ceiling=ceiling), best)
 
     def _across_knot(self, place: int) -> tuple[Floats, Floats]:
         edges = segment_edges(self.knots[place], 12 if self.context.marginal or self.objective.rows > LARGE else 40)
         values = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
         return self._maximise_given(place, values, self.estimate.theta[None])
 
-    def _of_parameter(self, place: int, goal: float) -> tuple[float, float]:
+    def _of_parameters(self, goals: dict[int, float]) -> list[tuple[float, float]]:
+        """The ends are sought together, since a batch of starts costs a small fit little more than one does."""
+        ends = [end for place, goal in goals.items() for end in self._ends(place, goal)]
+        step = 1 if self.context.is_dear else len(ends) or 1  # where each mode is best found from the one before
+        values = [value for i in range(0, len(ends), step) for value in self._solve(ends[i : i + step])]
+        return list(zip(values[::2], values[1::2], strict=True))
+
+    def _solve(self, ends: Sequence[_End]) -> list[float]:
+        def value_at(end: _End, position: float) -> float:
+            origin = end.search.inner.theta
+            moved = self.space.move(origin, np.full(len(origin), end.direction * position))
+            return float(np.clip(moved, *self.space.box)[end.place])
+
+        def at(trials: list[Trial]) -> Iterator[ProfilePoint]:
+            own, starts = [ends[trial.search] for trial in trials], []
+            for end, (_, position, near) in zip(own, trials, strict=True):
+                values = np.array([value_at(end, position)])
+                starts.append(self._starts_given(end.place, values, np.array([near, *end.optima])))
+            owners = np.repeat(np.arange(len(own)), list(map(len, starts)))
+            optima = self._maximise(np.array([end.place for end in own])[owners], np.concatenate(starts))
+            for i, (end, (_, position, _)) in enumerate(zip(own, trials, strict=True)):
+                (theta,), (log_density,), _ = self._best_of(optima.take(owners == i), end.place)
+                yield ProfilePoint(position, self.estimate.log_density - log_density, position, theta)
+
+        found = zip(ends, solve_endpoints([end.search for end in ends], at), strict=True)
+        return [end.limit if position is None else value_at(end, position) for end, position in found]
+
+    @cached_property
+    def _rivals(self) -> list[tuple[Floats, float]]:
+        return [(theta, self.objective.value(theta[None])[0]) for theta in self.estimate.rivals]
+
+    def _ends(self, place: int, goal: float) -> tuple[_End, _End]:
         """Other optima that are nearly as high belong inside, so the search for each end starts from the outermost."""
         estimate, space, knot = self.estimate, self.space, place in self.knots
         diagnosis, (floor, ceiling) = estimate.diagnoses.get(self.layout.names[place]), space.box
-        if diagnosis == "reference":
-            return float(estimate.theta[place]), float(estimate.theta[place])
         top, cutoff = estimate.log_density, estimate.log_density - goal**2 / 2
-        points = [(estimate.theta, top), *zip(estimate.rivals, self.objective.value(estimate.rivals), strict=True)]
+        points = [(estimate.theta, top), *self._rivals]
         if knot:
             points += zip(*self._across_knot(place), strict=True)
         inside = [(theta, log_density) for theta, log_density in points if log_density >= cutoff]
@@ -187,13 +201,7 @@ class FitProfiles:
         separated = vague and "unbounded" in estimate.diagnoses.values() and space.linear[place]
         separated = separated and not space.transformed[place]
 
-        def at(origin: Floats, direction: float, position: float, near: Floats) -> ProfilePoint:
-            value = space.move(origin, np.full(len(origin), direction * position))[place]
-            values = np.clip([value], floor[place], ceiling[place])
-            (theta,), (log_density,) = self._maximise_given(place, values, np.array([near, *optima]))
-            return ProfilePoint(position, top - log_density, float(theta[place]), theta)
-
-        def end(side: int, bound: float, natural: float) -> float:
+        def end(side: int, bound: float, natural: float) -> _End:
             """Search outwards, by a first step that the standard error suggests. A limit is the end if none is met."""
             origin, log_density = max(inside, key=lambda pair: side * pair[0][place])
             unit, first = space.units(origin)[0][place], goal * error if error and diagnosis is None else 1.0
@@ -207,16 +215,17 @@ class FitProfiles:
                 first = min(first, 3)
             room = abs(space.step(origin, np.full(len(origin), bound))[place])
             farthest = min(room, _FAR_LOG if space.transformed[place] else _FAR)
-            if separated and diagnosis == "unbounded" and side * origin[place] > _RUN_OFF * space.scale[place]:
-                return float(limit)
             if separated:
                 first, farthest = 1.0, min(room, (abs(origin[place]) + _FAR_SCALES * space.scale[place]) / unit)
-            start = ProfilePoint(0, top - log_density, float(origin[place]), origin)
+            if separated and diagnosis == "unbounded" and side * origin[place] > _RUN_OFF * space.scale[place]:
+                farthest = 0
+            if diagnosis == "reference":
+                farthest, limit = 0, origin[place]
             stride = _STRIDE if diagnosis == "limit" else np.inf
             plateau = _PLATEAU if diagnosis is None and space.transformed[place] and not knot else np.inf
-            towards = partial(at, origin, side * np.sign(unit))
-            value = solve_endpoint(towards, start, first, farthest, goal, stride, plateau)
-            return float(limit) if value is None else value
+            start, slack = ProfilePoint(0, top - log_density, 0, origin), self._slack * (not knot)
+            search = EndSearch(start, first, farthest, goal, stride, plateau, slack)
+            return _End(place, side * np.sign(unit), search, float(limit), optima)
 
         return end(-1, floor[place], space.low[place]), end(1, ceiling[place], space.high[place])
 
@@ -225,7 +234,7 @@ class FitProfiles:
         if len(node.unknowns) < 2:
             theta = np.tile(self.estimate.theta, (203, 1))
             for place in self._places(node).values():
-                low, high = self._of_parameter(place, goal)
+                ((low, high),) = self._of_parameters({place: goal})
                 theta[:-1, place] = [low, high, *np.linspace(max(low, -1e300), min(high, 1e300), 200)]
             return float(np.nanmin(self._value(node, theta))), float(np.nanmax(self._value(node, theta)))
         top, error = self._top(node)
@@ -233,15 +242,17 @@ class FitProfiles:
         def end(step: float) -> float:
             reached = [top.value]
 
-            def at(position: float, near: Floats) -> ProfilePoint:
+            def at(trials: list[Trial]) -> list[ProfilePoint]:
+                ((_, position, near),) = trials
                 point = self._held_at(node, top.value, step, position, near)
                 reached.append(point.value)
                 lag = position - (point.value - top.value) / step
                 if lag > 1 and position < _NEAR and point.root < goal:  # only the end of its range resists so
-                    return point._replace(drop=goal**2 / 2)
-                return point
+                    return [point._replace(drop=goal**2 / 2)]
+                return [point]
 
-            if (value := solve_endpoint(at, top, goal, _FAR, goal)) is not None:
+            (value,) = solve_endpoints([EndSearch(top, goal, _FAR, goal)], at)
+            if value is not None:
                 return value
             # One that the spring cannot draw further is at the end of its range, as a share of variance is at 0.
             return reached[-1] if np.ptp(reached[-3:]) < _STALLED * error else step * np.inf

@@ -1,6 +1,6 @@
 """Fit a problem by maximum likelihood: search, refine each candidate on all the rows, and assess the best."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -129,14 +129,14 @@ class Solution:
                 uncertainty = widened(uncertainty, posterior.context, posterior.estimate)
         return uncertainty
 
-    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
-        """The profile interval of a parameter, or of a definition that is one number."""
-        from truetalent.fitting.profile import profile_interval
+    def intervals(self, names: Sequence[str], level: float = 0.95) -> list[tuple[float, float]]:
+        """The profile intervals of parameters, or of definitions that are one number."""
+        from truetalent.fitting.intervals import profile_intervals
 
-        if (name, level) not in self._intervals:
-            low, high = profile_interval(self.spread_posterior, self._named(name), level)
-            self._intervals[name, level] = float(low), float(high)
-        return self._intervals[name, level]
+        new = [name for name in names if (name, level) not in self._intervals]
+        found = profile_intervals(self.spread_posterior, list(map(self._named, new)), level)
+        self._intervals |= {(name, level): ends for name, ends in zip(new, found, strict=True)}
+        return [self._intervals[name, level] for name in names]
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
         """Values of a parameter or a definition, and the greatest log density that each allows."""

@@ -59,6 +59,12 @@ def location_factor(covariance_factor: Floats, spreads: Bools) -> Floats:
     return np.where(spreads[:, None], 0.0, covariance_factor @ axes[np.count_nonzero(sizes > _DEPENDENT) :].T)
 
 
+def _parts(theta: Floats) -> list[Floats]:
+    """As many starts at a time as their information matrices have room for."""
+    step = max(1, _MAX_ENTRIES // theta.shape[1] ** 2)
+    return [theta[first : first + step] for first in range(0, len(theta), step)]
+
+
 class RestrictedAdjustment(Objective):
     """-log det I / 2, as a function of the spreads alone: the locations stay at their estimates.
 
@@ -106,9 +112,10 @@ class RestrictedAdjustment(Objective):
         if not self.context.linear:
             steps = np.zeros((2 * len(self.places), len(theta)))
             steps[:, self.places] = _WITHIN_REACH / _STEP * np.vstack([self._steps.T, -self._steps.T])
-            for point in np.clip(self.context.space.move(theta + 0 * steps, steps), *self.context.space.box):
-                with np.errstate(all="ignore"):
-                    (matrix,) = self._information(np.where(self.spreads, point, theta)[None])
+            points = np.clip(self.context.space.move(theta + 0 * steps, steps), *self.context.space.box)
+            with np.errstate(all="ignore"):
+                matrices = [matrix for part in _parts(points) for matrix in self._information(part)]
+            for matrix in matrices:
                 if np.isfinite(matrix).all():
                     sizes, axes = np.linalg.eigh(steady.T @ matrix @ steady)
                     steady = steady @ axes[:, sizes >= 0]
@@ -124,17 +131,16 @@ class RestrictedAdjustment(Objective):
 
     def covariance_factors(self, theta: Floats) -> list[Floats]:
         """The locations' factor at each start's spreads: that at the estimates, stretched as I has changed."""
-        roots = []
-        for point in (self.estimate.theta, *theta):
-            sizes, axes = np.linalg.eigh(absolute_eigenvalues(np.nan_to_num(self.information(point[None])[0])))
+        roots, parts = [], _parts(np.vstack([self.estimate.theta, theta]))
+        for matrix in (matrix for part in parts for matrix in self.information(part)):
+            sizes, axes = np.linalg.eigh(absolute_eigenvalues(np.nan_to_num(matrix)))
             roots.append((axes * np.sqrt(np.maximum(sizes, _DEPENDENT**2))) @ axes.T)
         return [self.basis @ np.linalg.solve(root, roots[0]).T for root in roots[1:]]
 
     def value(self, theta: Floats) -> Floats:
         if not self.basis.size:
             return np.zeros(len(theta))
-        parts = np.array_split(theta, min(len(theta), 1 + len(theta) * theta.shape[1] ** 2 // _MAX_ENTRIES) or 1)
-        logdets = np.concatenate([np.linalg.slogdet(self.information(part))[1] for part in parts if len(part)] or [[]])
+        logdets = np.concatenate([np.linalg.slogdet(self.information(part))[1] for part in _parts(theta)] or [[]])
         return np.where(np.isfinite(logdets), -logdets / 2, -np.inf)
 
     @cached_property

@@ -14,7 +14,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.context import LARGE, FitContext
-from truetalent.fitting.spread_prior import SpreadPrior, distance_to_root
+from truetalent.fitting.spread_prior import Ray, SpreadPrior, distances_to_root
 from truetalent.fitting.spreads import (
     RestrictedAdjustment,
     arguments_in,
@@ -188,6 +188,8 @@ class SpreadPosterior:
         self.large = context.objective.rows > LARGE
         self.tolerance = max(_LARGE_TOLERANCE if self.large else _TOLERANCE, context.tolerance)
         self._diagnosed = diagnoses != ""
+        if context.linear and self.large:
+            context.linear.anchor(estimate)
 
     @cached_property
     def places(self) -> Ints:
@@ -270,17 +272,20 @@ class SpreadPosterior:
         space = self.space
         posterior = ObjectiveSum(self.restricted, self.prior)
         centre, _ = self.maximise(posterior, self.prior.start(), _REACH)
-        axes = self._axes(posterior, centre)
+        top, axes = self._axes(posterior, centre)
         if axes is None:
             return None
-        units, ends = space.units(centre)[0], []
+        units, rays = space.units(centre)[0], []
         slopes = self.adjustment.derivatives(centre[None]).gradient[0] * units
         sides = np.where(np.abs(slopes) > _CLEAR_SLOPE, np.sign(slopes), self.prior.inward)  # towards more variance
         for axis, place in zip(axes.T[-len(self.places) :], self.places, strict=True):
-            direction, farthest = sides[place] * axis / units, _REACH * abs(units[place] / axis[place])
-            distance = distance_to_root(posterior, space, centre, direction, NODE_ROOT, NODE_ROOT, farthest) or farthest
-            ends.append(np.clip(space.move(centre, distance * direction), *space.box))
-            axis *= min(1, distance / NODE_ROOT)  # the curvature of a skewed posterior overstates its width
+            rays.append(Ray(sides[place] * axis / units, NODE_ROOT, _REACH * abs(units[place] / axis[place])))
+        found = distances_to_root(self.context, posterior, centre, top, rays, NODE_ROOT)
+        distances = np.array([distance or ray.farthest for distance, ray in zip(found, rays, strict=True)])
+        steps = distances[:, None] * [ray.direction for ray in rays]
+        ends = np.clip(space.move(centre + 0 * steps, steps), *space.box)
+        # The curvature of a skewed posterior overstates its width.
+        axes[:, -len(rays) :] *= np.minimum(1, distances / NODE_ROOT)
         own, *factors = self.adjustment.covariance_factors(np.array([centre, *ends]))
         source = self.context.linear.products if self.context.linear else self.context.marginal
         effects, *others = (source.conditional_effects(theta) if source else None for theta in (centre, *ends))
@@ -290,19 +295,21 @@ class SpreadPosterior:
             plain, centre=centre, covariance_factor=factor, locations=own.shape[1], effects=effects, nodes=nodes
         )
 
-    def _axes(self, posterior: Objective, centre: Floats) -> Floats | None:
-        """(parameters, spreads): uncorrelated errors of the spreads, with the locations following. The last are those
-        of `places`, each with the better known spreads held (a Cholesky factor)."""
+    def _axes(self, posterior: Objective, centre: Floats) -> tuple[float, Floats | None]:
+        """The value there, and (parameters, spreads): uncorrelated errors of the spreads, with the locations following.
+
+        The last are those of `places`, each with the better known spreads held (a Cholesky factor).
+        """
         order = np.append(np.setdiff1d(np.flatnonzero(self.free & self.spreads), self.places), self.places)
         (units, bends), locations = self.space.units(centre), self.adjustment.basis
         own, count = np.diag(units)[:, order], locations.shape[1]
         basis = np.hstack([locations, own])
-        _, (gradient,), (curvature,), _ = posterior.derivatives(centre[None], basis[None], exact=True)
+        (top,), (gradient,), (curvature,), _ = posterior.derivatives(centre[None], basis[None], exact=True)
         if not np.isfinite(curvature).all():
-            return None
+            return top, None
         follow = -np.linalg.pinv(curvature[:count, :count], hermitian=True) @ curvature[:count, count:]
         follow *= _is_smooth(self.estimate)
         precision = curvature[count:, count:] + curvature[count:, :count] @ follow
         sizes, vectors = np.linalg.eigh(precision - np.diag(gradient[count:] * bends[order]))
         covariance = (vectors / np.maximum(np.abs(sizes), _MAX_ERROR**-2)) @ vectors.T
-        return np.asarray((own + locations @ follow) @ np.linalg.cholesky(covariance))
+        return top, (own + locations @ follow) @ np.linalg.cholesky(covariance)

@@ -1,73 +1,85 @@
 """The marginal likelihood's Hessian: average information with BFGS on the way, finite differences at the optimum."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.mixed.coordinates import UnconstrainedCoordinates
 from truetalent.mixed.joint_density import JointDensity
+from truetalent.numerics.symmetric import diagonal
 
+SECANTS = 5  # earlier gradients that each start learns its curvature from
 _MIN_PARAMETERS_TO_PROBE = 8  # with fewer, two probes save little over a step along each
 _CLOSE = 5e-3  # about the largest relative error in any variance
 # A step this long, for its coefficient's size, is not trusted if its curvature is this unlike the information's 1.
 _LONG, _UNLIKE = 0.01, 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """What an evaluation leaves for the next ones."""
+class Evaluation(NamedTuple):
+    """What an evaluation leaves for the next ones. Those of a batch have a leading axis of starts."""
 
     theta: Floats
-    value: float
+    value: Any
     z: Floats
     tangent: Floats  # (parameters, latents)
     gradient: Floats  # in unconstrained coordinates, as are the rest
     information: Floats
-    misfit: Floats  # for the sds, the gradient's share from the size of the residuals or effects; otherwise NaN
+    curvature: Floats  # the information, with each log sd's own curvature
+    fisher: Floats  # for the sds, the curvature under which Newton's step is Fisher's in the variance
 
-    @cached_property
-    def diagonals(self) -> tuple[Floats, Floats]:
-        """Each log sd's curvature, and the one under which Newton's step is Fisher's in the variance.
-
-        Both are exact for groups of one size, where the likelihood is far from quadratic in the log of the sd.
-        """
-        slope, average = self.gradient, np.diagonal(self.information)
-        reliability = np.clip(average / (2 * self.misfit), 0, 1)
-        expected = np.maximum(average - 2 * reliability * slope, average / 50)
-        step = np.minimum(np.log1p(np.maximum(2 * slope / expected, np.expm1(-4))) / 2, 3)
-        return np.maximum(average - 2 * (1 - reliability) * slope, average / 3), slope / step
-
-    @cached_property
-    def curvature(self) -> Floats:
-        return _with_diagonal(self.information, self.diagonals[0])
+    def each(self) -> list["Evaluation"]:
+        return list(map(Evaluation._make, zip(*self, strict=True)))
 
 
-def _with_diagonal(matrix: Floats, wanted: Floats) -> Floats:
+def with_sd_curvatures(gradient: Floats, information: Floats, misfit: Floats) -> tuple[Floats, Floats]:
+    """An evaluation's `curvature` and `fisher`. `misfit` is the gradient's share from the size of the effects.
+
+    Both are exact for groups of one size, where the likelihood is far from quadratic in the log of the sd.
+    """
+    average = diagonal(information)
+    reliability = (average / (2 * misfit)).clip(0, 1)
+    expected = np.maximum(average - 2 * reliability * gradient, average / 50)
+    step = np.minimum(np.log1p(np.maximum(2 * gradient / expected, np.expm1(-4))) / 2, 3)
+    actual = np.maximum(average - 2 * (1 - reliability) * gradient, average / 3)
+    return _with_diagonal(information, actual), gradient / step
+
+
+def _with_diagonal(matrices: Floats, wanted: Floats) -> Floats:
     """Raised by adding, and lowered by scaling, so that it stays positive definite. NaN leaves an entry alone."""
-    ratio = wanted / np.diagonal(matrix)
-    scale = np.sqrt(np.where(ratio < 1, ratio, 1))
-    return np.asarray(matrix * scale * scale[:, None] + np.diag(np.where(ratio > 1, wanted - np.diagonal(matrix), 0)))
+    ratio = wanted / diagonal(matrices)
+    scale = np.sqrt(np.fmin(ratio, 1))
+    changed = matrices * scale[:, None] * scale[..., None]
+    np.copyto(diagonal(changed), wanted, where=ratio > 1)
+    return changed
 
 
 def quasi_newton_curvature(
     coordinates: UnconstrainedCoordinates, here: Evaluation, earlier: Sequence[Evaluation]
 ) -> tuple[Floats, Floats]:
-    """A curvature to step by, with and without what nearby gradients add to it (BFGS)."""
-    actual, wanted = here.diagonals
+    """For a batch, a curvature to step by, with and without what each start's nearest gradients add to it (BFGS)."""
     matrix = own = here.curvature
-    thetas = np.reshape([there.theta for there in earlier], (len(earlier), len(own)))
-    steps = -coordinates.difference(here.theta, thetas)
-    for there, step in zip(earlier, steps, strict=True):
+    if earlier:
+        steps = -coordinates.difference(here.theta, np.array([there.theta for there in earlier])[:, None])
+        changes = np.array([np.vecdot(own - there.curvature, steps[i, :, None]) for i, there in enumerate(earlier)])
         # A secant sees the mean curvature along the way, so allow for the part of the change that is known.
-        change = (own - there.curvature) @ step
-        seen, expected = there.gradient - here.gradient + change / 2, matrix @ step
-        size = step @ expected
-        if size > 1e-9 and abs(step @ change) < size / 2 and 0.1 < step @ seen / size < 10:
-            matrix = matrix + np.outer(seen, seen / (step @ seen)) - np.outer(expected, expected / size)
-    return _with_diagonal(matrix, np.diagonal(matrix) * wanted / actual), _with_diagonal(own, wanted)
+        seens = np.array([there.gradient for there in earlier])[:, None] - here.gradient + changes / 2
+        bends, rises = 2 * np.abs(np.vecdot(steps, changes)), np.vecdot(steps, seens)
+        nearest = np.sort(np.argsort(np.vecdot(steps * steps, diagonal(own)), axis=0)[:SECANTS], axis=0)
+        chosen = (field[nearest, np.arange(len(own))] for field in (steps, seens, bends, rises))
+        for step, seen, bend, rise in zip(*chosen, strict=True):
+            expected = np.vecdot(matrix, step[:, None])
+            size = np.vecdot(step, expected)
+            trusted = (size > np.maximum(bend, 1e-9)) & (rise > 0.1 * size) & (rise < 10 * size)
+            if trusted.any():
+                update = _outer(seen, rise) - _outer(expected, size)
+                matrix = np.where(trusted[:, None, None], matrix + update, matrix)
+    return _with_diagonal(matrix, diagonal(matrix) * here.fisher / diagonal(own)), _with_diagonal(own, here.fisher)
+
+
+def _outer(vectors: Floats, divisors: Floats) -> Floats:
+    return vectors[..., None] * (vectors / divisors[:, None])[:, None]
 
 
 def finite_difference_curvature(

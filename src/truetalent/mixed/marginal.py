@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,13 @@ from truetalent.arrays import Floats
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.conditioning import condition_effects
 from truetalent.mixed.coordinates import UnconstrainedCoordinates
-from truetalent.mixed.hessian import Evaluation, finite_difference_curvature, quasi_newton_curvature
+from truetalent.mixed.hessian import (
+    SECANTS,
+    Evaluation,
+    finite_difference_curvature,
+    quasi_newton_curvature,
+    with_sd_curvatures,
+)
 from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator, LatentMoments
 from truetalent.mixed.integrators.groups import Groups
 from truetalent.mixed.joint_density import LOOSE, TIGHT, Mode
@@ -20,7 +25,7 @@ from truetalent.numerics.cholesky import threads_for
 from truetalent.numerics.symmetric import absolute_eigenvalues, diagonal
 from truetalent.optimize.space import space_of
 
-_HISTORY = 5  # earlier evaluations that are kept, for warm starts and BFGS
+_MAX_HISTORY = 24  # evaluations that are kept for warm starts and BFGS: the last three of each start in a batch
 # In unconstrained coordinates, what is only rounding: as for the half-life of an effect with no spread.
 _NEGLIGIBLE_INFORMATION, _NEGLIGIBLE_SLOPE = 1e-16, 1e-4
 _MAX_LOG_GROWTH = 3  # a spread that has grown by more would throw the same latents far off
@@ -42,11 +47,11 @@ class MarginalLikelihood(Objective):
         with np.errstate(all="ignore"), threads_for(self.exact.symbolic):
             yield
 
-    def _batches(self, theta: Floats) -> Iterator[Floats]:
+    def batches(self, theta: Floats) -> Iterator[Floats]:
         step = max(1, min(2 * BLOCK // (self.rows + self.exact.symbolic.work), self.integrator.max_starts))
         return (theta[start : start + step] for start in range(0, len(theta), step))
 
-    def _predicted_mode(self, theta: Floats) -> Floats:
+    def predicted_mode(self, theta: Floats) -> Floats:
         """The nearest known mode, moved along its tangent."""
         z, coordinates, points = np.zeros((len(theta), self.exact.size)), self.coordinates, self.evaluations[::-1]
         if not points:
@@ -71,7 +76,7 @@ class MarginalLikelihood(Objective):
                 return self._last[1]
             guess = self._last[1].z + self._last[1].step
         else:
-            guess = self._predicted_mode(theta)
+            guess = self.predicted_mode(theta)
         self._last = None  # frees its factor before the next is made
         self._last = theta.copy(), self.integrator.locate(theta, guess, tolerance)
         return self._last[1]
@@ -79,7 +84,7 @@ class MarginalLikelihood(Objective):
     def value(self, theta: Floats) -> Floats:
         integrator = self.integrator
         with self.numeric_context():
-            values = [integrator.value(self._mode(part, integrator.mode_tolerance)) for part in self._batches(theta)]
+            values = [integrator.value(self._mode(part, integrator.mode_tolerance)) for part in self.batches(theta)]
         return np.concatenate([np.zeros(0), *values])
 
     def _gradient(self, mode: Mode) -> Gradient:
@@ -88,43 +93,47 @@ class MarginalLikelihood(Objective):
         return Gradient(np.where(legal, value, -np.inf), np.where(legal[:, None], gradient, np.nan), information)
 
     def _gradients(self, theta: Floats) -> Floats:
-        return np.concatenate([self._gradient(self._mode(part, TIGHT)).gradient for part in self._batches(theta)])
+        return np.concatenate([self._gradient(self._mode(part, TIGHT)).gradient for part in self.batches(theta)])
 
-    def _evaluate(self, theta: Floats, tolerance: float) -> Iterator[Evaluation]:
-        """The gradient and the information in unconstrained coordinates. Each is remembered as it is given."""
-        for part in self._batches(theta):
-            mode, units = self._mode(part, tolerance), self.coordinates.units(part)
-            value, gradient, informed = self._gradient(mode)
-            z, (information, tangent, misfit) = mode.z + mode.step, informed()
-            del mode, informed  # and with them the factor and the rows' derivatives
-            information, gradient = information * units[:, None] * units[..., None], gradient * units
-            felt = ~self.coordinates.transformed | (np.abs(diagonal(information)) > _NEGLIGIBLE_INFORMATION)
-            information = np.array([absolute_eigenvalues(x) for x in information * felt[:, None] * felt[..., None]])
-            gradient[~felt & (np.abs(gradient) < _NEGLIGIBLE_SLOPE)] = 0
-            misfit = np.where(self.exact.latents.sd_parameters & (misfit * units > 0), misfit * units, np.nan)
-            for fields in zip(part.copy(), value, z, tangent, gradient, information, misfit, strict=True):
-                point = Evaluation(*fields)
-                if point.value > -np.inf:
-                    self.evaluations = [*self.evaluations[-_HISTORY:], point]
-                yield point
+    def _evaluate(self, theta: Floats, tolerance: float) -> Evaluation:
+        """The gradient and the information of one batch, in unconstrained coordinates. They are remembered."""
+        mode, units = self._mode(theta, tolerance), self.coordinates.units(theta)
+        value, gradient, informed = self._gradient(mode)
+        z, (information, tangent, misfit) = mode.z + mode.step, informed()
+        del mode, informed  # and with them the factor and the rows' derivatives
+        information, gradient = information * units[:, None] * units[..., None], gradient * units
+        felt = ~self.coordinates.transformed | (np.abs(diagonal(information)) > _NEGLIGIBLE_INFORMATION)
+        information = np.array([absolute_eigenvalues(x) for x in information * felt[:, None] * felt[..., None]])
+        gradient[~felt & (np.abs(gradient) < _NEGLIGIBLE_SLOPE)] = 0
+        misfit = np.where(self.exact.latents.sd_parameters & (misfit * units > 0), misfit * units, np.nan)
+        curvatures = with_sd_curvatures(gradient, information, misfit)
+        batch = Evaluation(theta.copy(), value, z, tangent, gradient, information, *curvatures)
+        legal = [point for point in batch.each() if point.value > -np.inf]
+        self.evaluations = [*self.evaluations[-max(SECANTS, 2 * len(theta)) :], *legal][-_MAX_HISTORY:]
+        return batch
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
         """The Hessian is by finite differences if `exact`, or if the integrator's information cannot be stepped by."""
-        integrator, coordinates, each = self.integrator, self.coordinates, []
-        informed = integrator.has_information()
-        exact = exact or not informed
         with self.numeric_context():
-            for point in self._evaluate(theta, TIGHT if exact else LOOSE):
-                curvature = gauss_newton = point.information
-                if point.value > -np.inf and exact:
-                    curvature = finite_difference_curvature(
-                        coordinates, point, self._gradients, integrator.joint, integrator.difference_step
-                    )
-                    gauss_newton = gauss_newton if informed else absolute_eigenvalues(curvature)
-                elif point.value > -np.inf:
-                    curvature, gauss_newton = quasi_newton_curvature(coordinates, point, self.evaluations[:-1])
-                each.append((point.value, point.gradient, curvature, gauss_newton))
-            return coordinates.to_parameters(theta, Derivatives(*map(np.array, zip(*each, strict=True))), basis)
+            parts = [self._unconstrained(part, exact) for part in self.batches(theta)]
+            whole = parts[0] if len(parts) == 1 else Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
+            return self.coordinates.to_parameters(theta, whole, basis)
+
+    def _unconstrained(self, theta: Floats, exact: bool) -> Derivatives:
+        integrator, informed = self.integrator, self.integrator.has_information()
+        if informed and not exact:
+            earlier, here = self.evaluations, self._evaluate(theta, LOOSE)
+            curvatures = quasi_newton_curvature(self.coordinates, here, earlier)
+            return Derivatives(here.value.copy(), here.gradient, *curvatures)
+        here = self._evaluate(theta, TIGHT)
+        curvature, gauss_newton = here.information.copy(), here.information.copy()
+        for i, point in enumerate(here.each()):
+            if point.value > -np.inf:
+                curvature[i] = finite_difference_curvature(
+                    self.coordinates, point, self._gradients, integrator.joint, integrator.difference_step
+                )
+                gauss_newton[i] = point.information if informed else absolute_eigenvalues(curvature[i])
+        return Derivatives(here.value.copy(), here.gradient, curvature, gauss_newton)
 
     def adopt(self, integrator: Integrator | None) -> bool:
         """Go on with this one, if there is one. The gradients seen so far then belong to another objective."""
@@ -134,7 +143,7 @@ class MarginalLikelihood(Objective):
             self.coordinates = UnconstrainedCoordinates(self._space, integrator.joint.terms)
         self.integrator, self._last = integrator, None
         self.relative_error = max(self.relative_error, integrator.relative_error)
-        self.evaluations = [replace(point, gradient=point.gradient * np.nan) for point in self.evaluations]
+        self.evaluations = [point._replace(gradient=point.gradient * np.nan) for point in self.evaluations]
         return True
 
     def adapt(self, theta: Floats) -> bool:
@@ -179,7 +188,7 @@ class MarginalLikelihood(Objective):
     def tangent(self, theta: Floats) -> tuple[Floats, Floats]:
         """The latents' mode, and its derivatives (parameters, latents). Later searches for a mode start from these."""
         with self.numeric_context():
-            (point,) = self._evaluate(theta[None], LOOSE)
+            (point,) = self._evaluate(theta[None], LOOSE).each()
         rotation = self.coordinates.rotation
         return point.z, point.tangent if rotation is None else rotation.T @ point.tangent
 
@@ -187,7 +196,7 @@ class MarginalLikelihood(Objective):
         """The effects as written, from their exact conditional at each start. Each row must have one group."""
         groups = Groups(self.integrator.joint)
         with self.numeric_context():
-            z = np.concatenate([groups.draw(self._mode(part), rng) for part in self._batches(theta)])
+            z = np.concatenate([groups.draw(self._mode(part), rng) for part in self.batches(theta)])
         return self.exact.effects(theta, z)
 
     def moments(self, theta: Floats) -> LatentMoments:

@@ -1,6 +1,6 @@
 """The profile likelihood: the greatest log density that each value of one parameter allows.
 
-Its interval is read in one of two ways. `solve_endpoint` solves for each end, a point at a time, and copes with limits
+Its interval is read in one of two ways. `endpoints` solves for each end, a point at a time, and copes with limits
 and kinks. `Profile.trace` maximises at a few nodes, for many problems in one batch, and interpolates; the same nodes
 then integrate over the parameter, with Laplace's approximation across the profile.
 """
@@ -14,21 +14,25 @@ from scipy import special
 from truetalent.arrays import Floats, Ints
 from truetalent.model.objective import Objective, ObjectiveSum
 from truetalent.numerics.symmetric import scaled_eigh
-from truetalent.optimize.newton import NewtonRun, Optima, maximise
+from truetalent.optimize.newton import NewtonRun
 from truetalent.optimize.space import ParameterSpace
 
 _SHARP = 0.12  # an sd of the parameter below which its likelihood is as good as normal; below a third, a parabola
 _MAX_SD = 2.0  # for spacing the nodes, where the posterior is all but flat
 _MODE_TOLERANCE, _NODE_TOLERANCE = 0.1, 0.02  # so near an optimum, the objective is as good as its parabola
 _MAX_LAST_STEP, _MAX_LAST_GAIN = 2, 1  # in scales and log-likelihood units, for which that parabola is trusted
-_ROOT_TOLERANCE = 1e-3  # in normal scores; the last secant step then leaves about its square
-_PLATEAU_CHANGE = 0.01  # of the drop so far
 _LEVEL = 1e-9  # a profile that ends this near its top never turns
 
 
 def critical_root(level: float) -> float:
     """The likelihood root, sqrt(2 * drop in log density), at each end of an interval of this level."""
     return float(special.ndtri((1 + level) / 2))
+
+
+def holding(space: ParameterSpace, places: Ints | int, values: Floats) -> tuple[Floats, Floats]:
+    """Each start's bounds, which hold the parameter at its place to its value."""
+    held, (floor, ceiling) = np.equal.outer(places, np.arange(len(space.low))), space.box
+    return np.where(held, values[:, None], floor), np.where(held, values[:, None], ceiling)
 
 
 class ProfileMaximum(NamedTuple):
@@ -84,14 +88,6 @@ class Profile(NamedTuple):
     space: ParameterSpace
     place: int
 
-    def box(self, values: Floats) -> tuple[Floats, Floats]:
-        """Each start's bounds, which hold the parameter at that start's value."""
-        held, (floor, ceiling) = np.arange(len(self.space.low)) == self.place, self.space.box
-        return np.where(held, values[:, None], floor), np.where(held, values[:, None], ceiling)
-
-    def maximise(self, values: Floats, starts: Floats, tolerance: float, max_steps: int) -> Optima:
-        return maximise(self.objective, self.space, starts, self.box(values), tolerance, max_steps)
-
     def trace(
         self, prior: Objective, starts: Floats, level: float, improve: Callable[[Floats], Floats] = np.asarray
     ) -> list[ProfileLikelihood]:
@@ -118,7 +114,7 @@ class Profile(NamedTuple):
 
     def at(self, starts: Floats, problems: Ints, log_widths: Floats, tolerance: float) -> list[ProfileLikelihood]:
         """The profile of each problem, with a node at each of its starts. A parabola finishes each maximisation."""
-        box = self.box(starts[:, self.place])
+        box = holding(self.space, self.place, starts[:, self.place])
         run = NewtonRun(self.objective.for_starts(problems), self.space, starts, box, remember=True)
         run.maximise(tolerance)
         thetas, (value, gradient, curvatures, _) = run.theta, run.last
@@ -138,55 +134,3 @@ class Profile(NamedTuple):
         sizes, axes = scaled_eigh(curvatures[:, others[:, None], others], self.space.scale[others])
         sizes = np.maximum(np.abs(sizes), 1e-12)
         return others, curvatures[:, self.place, others], (axes / sizes[:, None]) @ axes.mT, np.log(sizes).sum(axis=1)
-
-
-class ProfilePoint(NamedTuple):
-    position: float  # how far out it is
-    drop: float  # in log density, from the top
-    value: float
-    theta: Floats
-
-    @property
-    def root(self) -> float:
-        """The likelihood root, which is close to linear in the position."""
-        return float(np.sqrt(2 * max(self.drop, 0)))
-
-
-def solve_endpoint(
-    at: Callable[[float, Floats], ProfilePoint],
-    inner: ProfilePoint,
-    position: float,
-    farthest: float,
-    goal: float,
-    stride: float = np.inf,
-    plateau: float = np.inf,
-) -> float | None:
-    """The value at which the root reaches the goal, by a guarded secant method; None if it never does.
-
-    `at` maximises at a position, from parameters nearby. The first is at `position`, and `stride` limits the steps.
-    A profile that has fallen, and then stays level over a step as long as `plateau`, is taken to fall no further.
-    """
-    outer: ProfilePoint | None = None
-    last = inner
-    for _ in range(60):
-        if inner.position >= farthest * (1 - 1e-9):
-            return None
-        point = at(min(position, farthest), inner.theta)
-        is_level = point.root < goal and abs(float(point.drop) - float(inner.drop)) < _PLATEAU_CHANGE * inner.drop
-        if outer is None and is_level and point.position - inner.position >= plateau:
-            return None
-        inner, outer = (point, outer) if point.root < goal else (inner, point)
-        share = (goal - point.root) / (last.root - point.root) if last.root != point.root else np.nan
-        if abs(point.root - goal) < _ROOT_TOLERANCE and np.isfinite(share):
-            return point.value + share * (last.value - point.value) if abs(share) < 1 else point.value
-        position, last = point.position + share * (last.position - point.position), point
-        if outer is None:
-            ahead = position > inner.position
-            position = min(position if ahead else np.inf, 4 * inner.position, inner.position + 2 * stride)
-        elif outer.position - inner.position < 1e-7 * outer.position:  # the profile jumps here
-            break
-        else:
-            if not inner.position < position < outer.position:
-                position = (inner.position + outer.position) / 2
-            position = max(position, outer.position - stride)
-    return inner.value

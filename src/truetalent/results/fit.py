@@ -170,10 +170,9 @@ class Fit(ModelResult):
             return self.interval(name, level) if self._is_quick(name, level) else None
         if self._tested._student.serves(node) or not (self.converged and self._cheap):
             return None
-        from truetalent.fitting.profile import profile_interval
+        from truetalent.fitting.intervals import profile_intervals
 
-        low, high = profile_interval(self.solution.spread_posterior, node, level)
-        return float(low), float(high)
+        return profile_intervals(self.solution.spread_posterior, [node], level)[0]
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -291,12 +290,19 @@ class Fit(ModelResult):
         level = self._level(level)
         if not isinstance(name, str) or name not in self._numbers:
             raise Error(unknown("parameter", name, self._numbers))
-        if (name, level) in self._intervals:
-            return self._intervals[name, level]
-        if ends := self._for(name)._student.interval(name, level):
-            return ends
-        self._intervals[name, level] = self.solution.interval(name, level)
-        return self._intervals[name, level]
+        return self._intervals_of([name], level)[name]
+
+    def _intervals_of(self, names: Sequence[str], level: float) -> dict[str, tuple[float, float]]:
+        """Those that take a profile are found together."""
+        ends, profiled = {}, []
+        for name in names:
+            if known := self._intervals.get((name, level)) or self._for(name)._student.interval(name, level):
+                ends[name] = known
+            else:
+                profiled.append(name)
+        for name, found in zip(profiled, self.solution.intervals(profiled, level) if profiled else [], strict=True):
+            ends[name] = self._intervals[name, level] = found
+        return ends
 
     def _is_quick(self, name: str, level: float) -> bool:
         """Whether its interval says something, and can be had unasked."""
@@ -317,8 +323,8 @@ class Fit(ModelResult):
 
     def _quick_intervals(self, names: Sequence[str], level: float) -> Floats:
         """(low, high) by name, with NaN for those that are not quick."""
-        ends = [self.interval(name, level) if self._is_quick(name, level) else (np.nan, np.nan) for name in names]
-        return np.reshape(ends, (-1, 2)).T
+        ends = self._intervals_of([name for name in names if self._is_quick(name, level)], level)
+        return np.reshape([ends.get(name, (np.nan, np.nan)) for name in names], (-1, 2)).T
 
     def _effect_numbers(self, name: str, level: float) -> Floats:
         """A free effect's levels are parameters, and so have the intervals that those have."""
@@ -354,9 +360,8 @@ class Fit(ModelResult):
 
     def for_saving(self) -> Self:
         """With its errors, the profile intervals that were asked for, and all those at its own level if cheap."""
-        for name in self._numbers:
-            if self._cheap or self._is_quick(name, self.level):
-                self.interval(name)
+        names = [name for name in self._numbers if self._cheap or self._is_quick(name, self.level)]
+        self._intervals_of(names, self.level)
         intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
         return replace(self, uncertainty=self._uncertainty, intervals=intervals, saved_ml_loglik=self.ml_loglik)
 

@@ -1,0 +1,74 @@
+"""Which likelihood each quantity is profiled in, and how far out, so that its interval allows for the spreads."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from truetalent.fitting.profile import FitProfiles
+from truetalent.fitting.uncertainty import SpreadPosterior
+from truetalent.language.graph import Node, derivative
+from truetalent.language.program import evaluate
+from truetalent.optimize.profile import critical_root
+
+_RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
+
+Profiles = Callable[[SpreadPosterior], FitProfiles]
+
+
+def profile_intervals(posterior: SpreadPosterior, nodes: Sequence[Node], level: float) -> list[tuple[float, float]]:
+    """For parameters, or expressions of parameters.
+
+    What involves a spread is profiled in the restricted likelihood. Anything else is profiled with the spreads held at
+    their posterior mode, out to the root that is its t interval if the likelihood is quadratic (Bates and Watts).
+    """
+    roots: dict[Profiles, dict[Node, float]] = defaultdict(dict)
+    for node in nodes:
+        profiles, root = _choose(posterior, node, level)
+        roots[profiles][node] = root
+    ends = {node: pair for profiles, own in roots.items() for node, pair in profiles(posterior).intervals(own).items()}
+    return [(float(ends[node][0]), float(ends[node][1])) for node in nodes]
+
+
+def _choose(posterior: SpreadPosterior, node: Node, level: float) -> tuple[Profiles, float]:
+    layout = posterior.context.problem.layout
+    places = [layout.places[parameter.label] for parameter in node.unknowns]
+    if posterior.spreads[places].all() and len(posterior.places):
+        return _restricted, critical_root(level)
+    uncertainty = posterior.uncertainty
+    if not (uncertainty.nodes or np.isfinite(uncertainty.residual_df)):
+        return _plain, critical_root(level)
+    slopes, values = np.zeros(len(layout.names)), dict(zip(node.unknowns, uncertainty.centre[places], strict=True))
+    slopes[places] = [evaluate(derivative(node, by), values) for by in node.unknowns] if len(places) > 1 else 1
+    (variance,), (given,), (df,) = uncertainty.errors(slopes[None])
+    t = float(stdtrit(df, (1 + level) / 2))
+    if posterior.spreads[places].any():  # as they follow, the spreads bend the profile as they do for least squares
+        return _restricted, np.sqrt(df * np.log1p(t * t / df))
+    return _given_spreads, t * np.sqrt(variance / given) if given > 0 else t
+
+
+def _plain(posterior: SpreadPosterior) -> FitProfiles:
+    return FitProfiles(posterior.context, posterior.estimate)
+
+
+def _restricted(posterior: SpreadPosterior) -> FitProfiles:
+    if not len(posterior.places):
+        return _plain(posterior)
+    estimate, objective = posterior.restricted_estimate, posterior.restricted
+    return FitProfiles(posterior.context, estimate, objective, tolerance=_RESTRICTED_TOLERANCE)
+
+
+def _given_spreads(posterior: SpreadPosterior) -> FitProfiles:
+    context, uncertainty = posterior.context, posterior.uncertainty
+    held, centre = uncertainty.spreads, uncertainty.centre
+    floor, ceiling = np.where(held, centre, [context.space.floor, context.space.ceiling])
+    there = replace(
+        posterior.estimate,
+        theta=centre,
+        log_density=float(context.objective.value(centre[None])[0]),
+        covariance_factor=uncertainty.covariance_factor[:, : uncertainty.locations],
+        rivals=np.where(held, centre, posterior.estimate.rivals),
+    )
+    return FitProfiles(context, there, space=replace(context.space, floor=floor, ceiling=ceiling))
