@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit
 
 import truetalent as tt
+from truetalent.optimize.newton import maximise
 
 KNOT = "y ~ Normal(a + b*x + c*max(x - k, 0), s)"
 TWO_OPTIMA = {"x": np.arange(1, 13), "y": [0, 2, 4, 4, 4, 4, 4, 4, 4, 4, 7, 10]}
@@ -161,3 +162,12 @@ def test_pooling_normal_rows_changes_nothing(offset, monkeypatch):
     assert (few.problem.terms[0].n, every.problem.terms[0].n) == (17, 400)
     assert few.loglik == approx(every.loglik, abs=1e-3)
     assert few.params == approx(every.params, rel=1e-3) and few.se == approx(every.se, rel=1e-3, nan_ok=True)
+
+
+def test_a_race_ends_each_start_at_the_optimum_that_it_would_reach_alone():
+    y = np.random.default_rng(0).normal(np.repeat([0, 9], [45, 55]), 0.3)
+    solution = tt.fit("y ~ Cauchy(centre, 0.3)", {"y": y}).solution
+    starts = np.array([[8.7], [9.4], [0.3], [9.2], [-0.2]])
+    alone, raced = (maximise(solution.objective, solution.space, starts, race=race) for race in (False, True))
+    assert raced.theta == approx(alone.theta, abs=1e-3) and raced.converged[[0, 1, 3]].all()
+    assert len(np.unique(raced.theta[[0, 1, 3]])) == 1

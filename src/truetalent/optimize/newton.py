@@ -1,7 +1,6 @@
 """Batched trust-region Newton maximisation within bounds, with variable projection for the linear parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from truetalent.model.objective import Derivatives, Objective, rescale
 from truetalent.numerics.scatter import broadcast_rows
 from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize.preconditioning import Preconditioner, preconditioner_for
+from truetalent.optimize.race import Live, ProposedStep, Race
 from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.trust_region import (
     RADIUS_SLACK,
@@ -53,8 +53,8 @@ def maximise(
 ) -> Optima:
     """Maximise until a step would gain less than `tolerance`. `box` gives each start bounds of its own.
 
-    In a `race`, starts that cannot catch the leader are left where they are. Steps towards a limit are lengthened
-    only while they promise less than `max_gain_to_extend`.
+    In a `race`, starts that cannot catch the leader are left where they are, and those that join it end where it does.
+    Steps towards a limit are lengthened only while they promise less than `max_gain_to_extend`.
     """
     if len(starts) == 1 or starts.size * starts.shape[1] <= _MAX_HESSIAN_ENTRIES:
         run = NewtonRun(objective, space, starts, box or space.box, remember=False)
@@ -65,37 +65,6 @@ def maximise(
         own, bounds = objective.for_starts(half), (floor[half], ceiling[half])
         parts.append(maximise(own, space, starts[half], bounds, tolerance, max_steps, race, max_gain_to_extend))
     return concatenate_optima(parts)
-
-
-class _ProposedStep(NamedTuple):
-    step: Floats
-    end: Floats  # where all of it leads
-    size: Floats  # of its guarded part
-    predicted_gain: Floats  # the gain from all of it
-    gain: Floats  # from as much of it as is trusted
-    damping: Floats  # above 0 where the radius holds it back
-
-
-@dataclass
-class _Live:
-    """The starts that are still going, each at its best point so far, with its derivatives there in local units."""
-
-    which: Ints  # among all the starts
-    theta: Floats
-    floor: Floats
-    ceiling: Floats
-    value: Floats
-    gradient: Floats
-    curvature: Floats
-    gauss_newton: Floats
-    radius: Floats
-    length: Floats  # the share of a step that is trusted
-    cautious: Bools  # whether to try Gauss-Newton's step, since Newton's has just failed
-    previous: Floats  # the last step, if it was kept
-    stretch: Floats
-
-    def take(self, rows: Bools) -> "_Live":
-        return _Live(*[field[rows] for field in vars(self).values()])
 
 
 class NewtonRun:
@@ -124,7 +93,7 @@ class NewtonRun:
                 here = self._evaluate(every, self.theta)
         self.optima = Optima(self.theta.copy(), here.value.copy(), np.zeros(count, bool))
         trust = np.full(count, _RADIUS), np.ones(count), np.zeros(count, bool)
-        live = _Live(
+        live = Live(
             every, self.theta.copy(), floor, ceiling, *here, *trust, np.zeros(starts.shape), np.ones(starts.shape)
         )
         self.live = live.take(here.value > -np.inf) if -np.inf in here.value else live
@@ -135,23 +104,21 @@ class NewtonRun:
     def maximise(
         self, tolerance: float, max_steps: int = 300, race: bool = False, max_gain_to_extend: float = np.inf
     ) -> Optima:
-        live = self.live
+        live, field = self.live, Race(self.space, len(self.theta), MAX_DEFICIT) if race else None
         with np.errstate(all="ignore"):
             for turn in range(max_steps if len(live.which) else 0):
                 proposal = self._propose(live, turn)
                 going = np.minimum(proposal.predicted_gain, np.abs(proposal.gain)) > tolerance
-                in_reach: Bools | bool = True
-                if race and turn > 5:  # early steps say little of where a start will end
-                    lead = max(live.value.max(), self.optima.value.max())
-                    in_reach = live.value + proposal.predicted_gain * (max_steps - turn) > lead - MAX_DEFICIT
-                if np.count_nonzero(going & in_reach) < len(going):
-                    going = self._check_convergence(live, proposal, tolerance) & in_reach
+                wanted = field.wanted(live, proposal, turn, max_steps) if field else True
+                if np.count_nonzero(going & wanted) < len(going):
+                    going = self._check_convergence(live, proposal, tolerance) & wanted
                     if not np.count_nonzero(going):
-                        return self.optima
-                    live, proposal = live.take(going), _ProposedStep(*[field[going] for field in proposal])
+                        break
+                    live, proposal = live.take(going), ProposedStep(*[part[going] for part in proposal])
                 self._try_steps(live, proposal, max_gain_to_extend)
-        self._record(live, live.theta, live.value)
-        return self.optima
+            else:
+                self._record(live, live.theta, live.value)
+        return self.optima.take(field.follows) if field else self.optima
 
     def _evaluate(self, which: Ints, theta: Floats) -> Derivatives:
         objective = self.objective.for_starts(which)
@@ -162,7 +129,7 @@ class NewtonRun:
         _adopt(self.last, which, written, local.value > self.last.value[which])
         return local
 
-    def _propose(self, live: _Live, turn: int) -> _ProposedStep:
+    def _propose(self, live: Live, turn: int) -> ProposedStep:
         """The trust-region step, holding any parameter that presses on a bound."""
         if plain := self._plain_step(live):
             return plain
@@ -176,9 +143,9 @@ class NewtonRun:
         if self.preconditioner:
             mixed, basis = self.preconditioner
             step = np.where(mixed, step @ basis.T / self.space.units(live.theta)[0], step)
-        return _ProposedStep(step, self._moved(live, step), *promise, damping)
+        return ProposedStep(step, self._moved(live, step), *promise, damping)
 
-    def _plain_step(self, live: _Live) -> _ProposedStep | None:
+    def _plain_step(self, live: Live) -> ProposedStep | None:
         """Newton's own, if that is what the trust region would give every start."""
         if self.preconditioner or np.count_nonzero(live.cautious):
             return None
@@ -194,29 +161,29 @@ class NewtonRun:
         end = self.space.move(live.theta, step)
         if np.count_nonzero((end < live.floor) | (end > live.ceiling)):
             return None
-        return _ProposedStep(step, end, size, gains[0], gains[1], np.zeros(len(size)))
+        return ProposedStep(step, end, size, gains[0], gains[1], np.zeros(len(size)))
 
-    def _promise(self, live: _Live, step: Floats, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    def _promise(self, live: Live, step: Floats, matrix: Floats) -> tuple[Floats, Floats, Floats]:
         """A step's size, and the quadratic model's gains from all of it and from as much as is trusted."""
         rise, bend = np.vecdot(live.gradient, step), np.vecdot(step, np.vecdot(matrix, step[:, None])) / 2
         size = np.sqrt(np.vecdot(step, step * self.guarded))
         return size, np.abs(rise - bend), live.length * (rise - live.length * bend)
 
-    def _check_convergence(self, live: _Live, proposal: _ProposedStep, tolerance: float) -> Bools:
+    def _check_convergence(self, live: Live, proposal: ProposedStep, tolerance: float) -> Bools:
         """Record where each start would finish, and say which have neither arrived nor stalled."""
         free, near = proposal.damping == 0, proposal.predicted_gain < 5 * tolerance
         arrived = (proposal.predicted_gain < tolerance) & (free | (live.radius > 0.3))
         small = arrived & (np.abs(proposal.step).max(axis=1, initial=0) < _SMALL_STEP)
         value = np.where(small, live.value + proposal.predicted_gain, live.value)
         self._record(live, np.where(small[:, None], proposal.end, live.theta), value)
-        going = ~arrived & (np.abs(proposal.gain) > np.where(near, tolerance, tolerance / 100))
+        going = ~arrived & (np.abs(proposal.gain) > np.where(near & free, tolerance, tolerance / 100))
         self.optima.converged[live.which] = arrived | (~going & free & near)
         return np.asarray(going)
 
-    def _record(self, live: _Live, theta: Floats, value: Floats) -> None:
+    def _record(self, live: Live, theta: Floats, value: Floats) -> None:
         self.theta[live.which], self.optima.theta[live.which], self.optima.value[live.which] = live.theta, theta, value
 
-    def _try_steps(self, live: _Live, proposal: _ProposedStep, max_gain_to_extend: float) -> None:
+    def _try_steps(self, live: Live, proposal: ProposedStep, max_gain_to_extend: float) -> None:
         """Keep each step that gains, and widen or narrow its trust region by how much of its promise it kept."""
         step, value, radius, length = proposal.step, live.value, live.radius, live.length
         # Towards an sd of 0 or an infinite ballast every Newton step is the same size, so lengthen them.
@@ -243,10 +210,10 @@ class NewtonRun:
         live.length = np.where(better, np.minimum(length * (1.5 + 2 * good), 1), length * 0.4)
         live.cautious, live.previous = ~better & ~live.cautious, step * better[:, None]
 
-    def _moved(self, live: _Live, step: Floats) -> Floats:
+    def _moved(self, live: Live, step: Floats) -> Floats:
         return np.asarray(self.space.move(live.theta, step).clip(live.floor, live.ceiling))
 
-    def _project(self, live: _Live, trial: Floats, there: Derivatives, poor: Ints) -> None:
+    def _project(self, live: Live, trial: Floats, there: Derivatives, poor: Ints) -> None:
         """Refit the linear parameters of poor trials, in place. It lets a step follow a curved valley a long way."""
         floor, ceiling = live.floor[poor], live.ceiling[poor]
         held = ~self.space.projected | (floor == ceiling)
