@@ -28,7 +28,7 @@ from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.factor_choice import choose_factor
 from truetalent.numerics.ordering import number_pairs
-from truetalent.numerics.scatter import add_at, gather, sum_at
+from truetalent.numerics.scatter import gather, sum_at
 from truetalent.numerics.symmetric import gram_matrix
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
@@ -254,8 +254,9 @@ class CrossProducts:
         pulls = residual @ undo @ self.sides / sigma
         changes = changes @ self.products
         pulls -= changes[:, : self.size] * mean
-        for one, other in (left, right), (right, left):
-            add_at(pulls, one, changes[:, self.size :] * -mean[other])
+        for pull, change in zip(pulls, -changes[:, self.size :], strict=True):
+            np.add.at(pull, left, change * mean[right])
+            np.add.at(pull, right, change * mean[left])
         tangent = slopes @ reduced.factor.solve(pulls[None])[0]
         tangent[self.coefficients] = -modes[:-1]
         tangent[self.sigma] -= mean / sigma

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import polars as pl
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.labels import row_codes
+from truetalent.io.cells.numbers import trimmed
 from truetalent.io.cells.pairs import holds_pairs, read_pairs
 from truetalent.io.repair import column_roles as r
 from truetalent.io.repair import words
@@ -262,8 +263,9 @@ def _quick_readings(columns: dict[str, pl.Series]) -> dict[str, _Reading]:
     height = len(columns[rest[0]]) if rest else 1
     for at in range(0, len(rest), step := 1 + _CELLS // height):
         batch = rest[at : at + step]
-        frame = pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]).to_frame()
-        for name, read in zip(batch, _read_text(frame).iter_slices(height), strict=True):
+        text = trimmed(pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]))
+        frame = text.to_frame().with_columns(**_text_readings())
+        for name, read in zip(batch, frame.iter_slices(height), strict=True):
             numeric = 2 * read["number"].count() > read["text"].count() and not read["code"].any()
             numbers = read["number"].to_numpy() if numeric else None
             readings[name] = _Reading(read["text"], read["hash"].to_numpy() & _HASH_BITS, numbers, read["worded"].any())
@@ -279,17 +281,12 @@ def _whole_numbers(cells: pl.Series) -> _Reading:
     return _Reading(cells, numbers & _HASH_BITS, numbers.astype(np.float64), False)
 
 
-def _read_text(frame: pl.DataFrame) -> pl.DataFrame:
-    trimmed, text = pl.first().str.strip_chars(), pl.first()
-    whole = text.cast(pl.Int64, strict=False)
-    read = (
-        frame.lazy()
-        .select(pl.when(trimmed != "").then(trimmed))
-        .with_columns(
-            hash=pl.when(whole.cast(pl.String) == text).then(whole).otherwise(text.hash().reinterpret(signed=True)),
-            number=text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-            code=text.str.contains("^0[0-9]"),
-            worded=text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
-        )
-    )
-    return read.collect(optimizations=pl.QueryOptFlags.none())
+@cache
+def _text_readings() -> dict[str, pl.Expr]:
+    text, whole = pl.first(), pl.first().cast(pl.Int64, strict=False)
+    return {
+        "hash": pl.when(whole.cast(pl.String) == text).then(whole).otherwise(text.hash().reinterpret(signed=True)),
+        "number": text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
+        "code": text.str.contains("^0[0-9]"),
+        "worded": text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
+    }
