@@ -12,10 +12,11 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.uncertainty import TANGENT_ROOT, SpreadNode, Uncertainty
 from truetalent.mixed.cross_products import CrossProducts, Unsuitable
+from truetalent.mixed.linear_moments import moments_apart, moments_by_level
 from truetalent.mixed.one_factor import OneFactor
 from truetalent.mixed.singular import from_cholesky
 from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
-from truetalent.numerics.symmetric import absolute_eigenvalues
+from truetalent.numerics.symmetric import absolute_eigenvalues, inverse_cholesky
 from truetalent.optimize.estimate import Diagnosis, Estimate
 from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.space import ParameterSpace
@@ -24,13 +25,14 @@ _STEP = 1e-5  # over which the gradient is differenced
 _TOLERANCE, _FIRST_STEPS, _MAX_STEPS = 1e-7, 15, 50
 _HEAVY, _HEAVY_TOLERANCE = 20_000, 2e-3  # numbers in the factor, from which BFGS beats differencing at each step
 _PLAIN_STEPS, _LONG_STEP = 8, 0.5  # past either, Newton's method needs a trust region
-_SHORT_STEP = 5e-4  # over which all that is profiled is as good as linear, and the curvature constant
+# The last step is taken with no new curvature, which puts the degrees of freedom out by about its length, as a share.
+# So that a quantile of t moves by only some millionths, it may be this long for each level, up to a limit.
+_LAST_STEP_A_LEVEL, _LAST_STEP = 4e-6, 2e-3
 _SETTLED = 1e-3  # the most that one more step may promise
 _ZERO = 3e-3  # a column of a factor this short adds a hundred-thousandth to a level's variance
 _FAR = 9.0  # in asinh: the effects then leave so little to sigma that S has lost half its digits
 _FLAT = 1e-4  # a curvature, beside the diagonal's or beside 1, along which the variances are not identified
-_LEAST_START, _LEAST_LUCK = 0.7, 0.02  # 0 is a saddle; and the share of the variance that a start leaves to sigma
-_LEAST_LEFT = 0.1  # of an effect's levels, the share that a start takes the coefficients to leave free
+_LEAST_START = 0.7  # since 0 is a saddle
 _VAGUE = 0.25  # a standard error in asinh, past which the likelihood may have another peak
 _PROBES = np.array([0.05, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6])  # in asinh, at which one is looked for
 
@@ -85,25 +87,18 @@ class ProfiledLikelihood(Objective):
         for own, rows, columns in self.cells:
             first = own[columns == 0]  # whose rows rise from 0
             levels = np.count_nonzero(diagonals[pairs.index([first[0], first[0]])])
-            root = np.linalg.cholesky(np.linalg.inv(traces[first[:, None], first] / levels))
+            root = inverse_cholesky(traces[first[::-1, None], first[::-1]] / levels)[::-1, ::-1].T
             basis[own[:, None], own] = root[rows, rows[:, None]] * (columns == columns[:, None])
         return basis
 
     def start(self) -> Floats:
-        """By the method of moments, from the least-squares residuals, as if the blocks did not overlap.
-
-        On a balanced table these are the estimates of the analysis of variance, and so already those of REML.
-        """
-        products, size, start = self.products, self.products.size, np.zeros(len(self.basis))
+        """By the method of moments. On a balanced table these are the analysis of variance's, and so already REML's."""
         directions = self.basis[np.concatenate([own[columns == 0] for own, _, columns in self.cells])]
-        squares, sides = products.entries(directions), products.sides_at(directions)
-        traces, sums = squares[:, :size].sum(axis=1), sides[:, -1]
-        left = np.maximum(1 - self.reml * np.square(sides[:, :-1]).sum(axis=(1, 2)) / traces, _LEAST_LEFT)
-        norms = np.sqrt(left * (2 * np.vecdot(squares, squares) - np.vecdot(squares[:, :size], squares[:, :size])))
-        traces, moments = left * traces, sums @ sums.T * self.df / products.gram[-1, -1] / norms / norms[:, None]
-        explained, by_luck = moments.diagonal() @ traces / self.df, ((traces / norms) ** 2).sum() / self.df
-        luck = min(max((1 - explained) / max(1 - by_luck, _LEAST_LUCK), _LEAST_LUCK), 1)
-        covariance, first = moments / luck - np.diag(traces / norms**2), 0
+        if self._factor:
+            covariance = moments_by_level(self._factor, directions, self.df, self.reml)
+        else:
+            covariance = moments_apart(self.products, directions, self.df, self.reml)
+        start, first = np.zeros(len(self.basis)), 0
         for own, rows, columns in self.cells:
             block = slice(first, first + rows.max() + 1)
             sizes, axes = np.linalg.eigh(covariance[block, block])
@@ -180,14 +175,15 @@ class ProfiledLikelihood(Objective):
     def _plain_newton(self, point: Floats) -> Neighbourhood | None:
         """Whole steps, which are all that most fits need; None once a step is long, or the likelihood not concave."""
         value, length = -np.inf, np.inf
+        short = min(_LAST_STEP_A_LEVEL * self.products.fewest_levels, _LAST_STEP)
         for _ in range(_PLAIN_STEPS):
-            near = self._expanded(point, afresh=not self._by_bfgs or value == -np.inf or length < 10 * _SHORT_STEP)
-            sizes, axes = np.linalg.eigh(near.curvature)
-            step = axes @ (near.there.gradient[0] @ axes / sizes)
+            near = self._expanded(point, afresh=not self._by_bfgs or value == -np.inf or length < 10 * _LAST_STEP)
+            root = inverse_cholesky(near.curvature)
+            step = root @ near.there.gradient[0] @ root
             length = np.abs(step).max()
-            if not (sizes[0] > 0 and length < _LONG_STEP and near.there.value[0] > value - _SETTLED):
+            if not (length < _LONG_STEP and near.there.value[0] > value - _SETTLED):
                 break
-            if length < _SHORT_STEP and len(near.points) > 1:
+            if length < short and len(near.points) > 1:
                 return near.moved(step)
             point, value = point + step, near.there.value[0]
         return None
@@ -255,7 +251,7 @@ def _axes(curvature: Floats, gradient: Floats, free: Bools) -> Floats:
     if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature / sizes / sizes[:, None])[0] < _FLAT:
         raise Unsuitable
     axes = np.zeros((len(free), free.sum()))
-    axes[free] = np.linalg.inv(np.linalg.cholesky(curvature[free][:, free])).T
+    axes[free] = inverse_cholesky(curvature[free][:, free]).T
     if np.square(gradient @ axes).sum() / 2 > _SETTLED:
         raise Unsuitable
     return axes

@@ -29,7 +29,7 @@ from truetalent.numerics.codes import factorize
 from truetalent.numerics.factor_choice import choose_factor
 from truetalent.numerics.ordering import number_pairs
 from truetalent.numerics.scatter import gather, sum_at
-from truetalent.numerics.symmetric import gram_matrix
+from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
 
@@ -124,6 +124,7 @@ class CrossProducts:
         """Z[m]'A as `sides`, and Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
         indexes: list[_Index] = []
         summands = self._indexed(indexes)
+        self.fewest_levels = min(index.levels for index in indexes)
 
         @memoised
         def against_design(index: int, column: Node) -> Floats:
@@ -302,12 +303,9 @@ def _orthogonalising(design: Floats) -> Floats:
     """The lower triangle that makes the columns orthonormal, but for the last, which is left as its residual."""
     gram = gram_matrix(design)
     sizes = np.sqrt(np.diagonal(gram))
-    try:
-        root = np.linalg.cholesky(gram / sizes / sizes[:, None])
-    except np.linalg.LinAlgError:
-        raise Unsuitable from None
-    if not np.diagonal(root).min() > _INDEPENDENT:
+    inverse_root = inverse_cholesky(gram / sizes / sizes[:, None])
+    if not inverse_root.diagonal().max() < 1 / _INDEPENDENT:
         raise Unsuitable
-    transform = np.tril(np.linalg.inv(root)) / sizes
+    transform = inverse_root / sizes
     transform[-1] /= transform[-1, -1]
     return np.asarray(transform)

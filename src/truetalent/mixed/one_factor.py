@@ -11,7 +11,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.numerics.cholesky_kernels import inverse_block_factors
-from truetalent.numerics.symmetric import gram_matrix
+from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky
 
 
 class Expansion(NamedTuple):
@@ -40,7 +40,7 @@ class OneFactor(NamedTuple):
         (factors,) = inverse_block_factors(precision[None])
         white = np.einsum("abg,bcg->acg", factors, loaded)
         reduced = self.sums - np.einsum("bag,bcg->acg", white[:, :size], white)
-        inverse_root = np.linalg.inv(np.linalg.cholesky(self.gram - gram_matrix(white[:, size:]).sum(axis=0)))
+        inverse_root = inverse_cholesky(self.gram - gram_matrix(white[:, size:]).sum(axis=0))
 
         # With N's columns whitened by S, and U = N diag(powers) N', the gradient by the covariance is (U - M) / 2.
         m, n = reduced[:, :size], inverse_root @ reduced[:, size:]

@@ -127,7 +127,7 @@ class Problem:
             self._refuse((exposure == 0) & (count > 0), factor, "A count needs some exposure. Correct the row.")
 
     def _refuse(self, bad: Any, about: Node | Likelihood, sentence: str) -> None:
-        if not np.any(bad):
+        if not np.count_nonzero(bad):
             return
         rows = np.flatnonzero(np.broadcast_to(bad, self.data.n))
         nodes = walk(about.outcomes if isinstance(about, Likelihood) else [about])

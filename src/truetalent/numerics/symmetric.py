@@ -15,6 +15,16 @@ def gram_matrix(rows: Floats) -> Floats:
     return np.asarray(np.vecdot(rows[..., None, :], rows[..., None, :, :]))
 
 
+def inverse_cholesky(matrix: Floats) -> Floats:
+    """The inverse of one matrix's lower Cholesky factor; NaN unless it is positive definite."""
+    from scipy.linalg import lapack
+
+    if not len(matrix):
+        return matrix
+    root, failed = lapack.dpotrf(matrix, lower=True)
+    return np.full(matrix.shape, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
+
+
 def diagonal(matrices: Floats) -> Floats:
     """A view that can be written to."""
     view = matrices.diagonal(0, -2, -1)

@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 _MIN_PARALLEL_ELEMENTS = 60_000  # in a job's arrays; with fewer, handing over to threads costs more than it saves
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _lock = threading.Lock()
-_holders: list[Any] = []
+_holders = 0  # of the limit on BLAS
+_threaded_blas: list[tuple[Any, int]] = []  # each library that was limited, and the threads that it had
 _IMPORTED_IN = os.getpid()
 
 
@@ -41,23 +42,20 @@ def _blas() -> Any:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """The limit is the whole process's, so the first caller sets it and the last to leave lifts it."""
+    global _holders
     with _lock:
-        _holders.append(_holders[0] if _holders else _set_blas_threads([1] * len(_blas())))
+        if not _holders:
+            _threaded_blas[:] = [(blas, count) for blas in _blas() if (count := blas.get_num_threads()) != 1]
+            for blas, _ in _threaded_blas:
+                blas.set_num_threads(1)
+        _holders += 1
     try:
         yield
     finally:
         with _lock:
-            before = _holders.pop()
-            if not _holders:
-                _set_blas_threads(before)
-
-
-def _set_blas_threads(counts: list[int]) -> list[int]:
-    """Gives what each library had before."""
-    before = [library.get_num_threads() for library in _blas()]
-    for library, count in zip(_blas(), counts, strict=True):
-        library.set_num_threads(count)
-    return before
+            _holders -= 1
+            for blas, count in () if _holders else _threaded_blas:
+                blas.set_num_threads(count)
 
 
 def parallel_map(work: Callable[[Job], Result], jobs: Sequence[Job], elements: int) -> Iterable[Result]:

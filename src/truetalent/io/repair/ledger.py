@@ -78,10 +78,9 @@ class Ledger:
         self.says: Callable[..., Bools] = memoised(lambda name, *patterns: words.says(self.keys[name], *patterns))
 
     def _could_be_size(self, i: int) -> bool:
-        values = _known(self._measures[i])
-        if not np.count_nonzero(values < 0) < _SIGNED * self.height:
+        if np.count_nonzero(self._measures[i] < 0) >= _SIGNED * self.height or self._is_designed(i):
             return False
-        return not self._is_designed(i) and bool(common_unit(values) > _FINEST)
+        return bool(common_unit(_known(self._measures[i])) > _FINEST)
 
     @cached_property
     def _sizes(self) -> Bools:
