@@ -1,6 +1,6 @@
 """What bad input raises. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 _LONGEST_NAME = 100  # characters that are shown of a choice: a damaged header may hold a whole file
@@ -81,6 +81,13 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
         return f"There is no {what} {name!r}, nor any other."
     shown = (text if len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}..." for text in map(str, choices))
     return f"There is no {what} {name!r}. Choose from {listed(shown, 'or', most=30)}."
+
+
+def check_free(names: Iterable[str], reserved: Container[str]) -> None:
+    """For the user's columns that will stand beside a result's own."""
+    for name in names:
+        if name in reserved:
+            raise DataError(f"The result has a column of its own called {name}. Rename that column in the data.")
 
 
 def check_level(level: float) -> None:

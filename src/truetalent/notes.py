@@ -1,6 +1,9 @@
 """Notes that code can act on. Any other note is a plain str, whose words no code may read."""
 
-from typing import Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, Self, TypeVar
+
+T = TypeVar("T")
 
 NoteCode = Literal[
     "ballast_lower_bound",  # luck alone could explain the spread
@@ -32,6 +35,15 @@ class Note(str):
 
 def only(notes: list[str], code: NoteCode) -> list[str]:
     return [note for note in notes if isinstance(note, Note) and note.code == code]
+
+
+def merged(each: Mapping[T, Sequence[str]], named: Callable[[list[T]], str]) -> list[str]:
+    """Several parts' notes, each once. One that only some parts have begins with what they are `named`."""
+    owners: dict[str, list[T]] = {}
+    for part, notes in each.items():
+        for note in dict.fromkeys(notes):
+            owners.setdefault(note, []).append(part)
+    return [note if len(parts) == len(each) else f"{named(parts)}: {note}" for note, parts in owners.items()]
 
 
 def without(notes: list[str], code: NoteCode, subject: str = "") -> list[str]:

@@ -39,7 +39,7 @@ def test_too_few_to_learn_from(y):
     r = regress({"y": y, "n": [10] * len(y)})
     assert np.all(column(r, "high") - column(r, "low") > 0.45)
     assert "`ballast`" in r.notes[0]
-    with pytest.raises(tt.Error, match="`ballast`.*`toward`"):
+    with pytest.raises(tt.Error, match="`ballast` and toward="):
         regress({"y": [3], "n": [10]}, method="tango")
 
 

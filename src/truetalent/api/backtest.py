@@ -8,8 +8,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from truetalent.api.options import call_of, check_columns, check_free, check_trials, check_whole
-from truetalent.errors import DataError, Error, check_level, plural, unknown
+from truetalent.api.options import call_of, check_columns, check_trials, check_whole
+from truetalent.errors import DataError, Error, check_free, check_level, plural, unknown
 from truetalent.evaluate.contests import ALONE, Contest, run_contests
 from truetalent.evaluate.folds import NAMED, Folds
 from truetalent.evaluate.schedule import Schedule, schedule

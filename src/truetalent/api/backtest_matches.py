@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from truetalent.api.matches import columns_for, kind_for, read_results, reader_for
-from truetalent.api.options import check_free
 from truetalent.arrays import Bools, Floats, Ints
-from truetalent.errors import DataError, Error, plural
+from truetalent.errors import DataError, Error, check_free, plural
 from truetalent.evaluate.elo import elo_chances
 from truetalent.evaluate.match_scores import MatchScores
 from truetalent.evaluate.match_walk import base_rates, debuts, first_cut, rated_chances, refits

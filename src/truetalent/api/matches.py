@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from truetalent.api.options import check_columns, check_free
-from truetalent.errors import DataError, Error, listed, unknown
+from truetalent.api.options import check_columns
+from truetalent.errors import DataError, Error, check_free, listed, unknown
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_text
 from truetalent.io.requests.rows import Rows

@@ -1,6 +1,6 @@
 """Checks of the options that several verbs take."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from inspect import signature
 from numbers import Integral, Real
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from truetalent.errors import DataError, Error
+from truetalent.errors import Error
+from truetalent.errors import check_free as check_free
 
 
 def check_whole(name: str, value: object, least: int = 1) -> int:
@@ -28,13 +29,6 @@ def check_columns(**given: object) -> None:
     for name, value in given.items():
         if not isinstance(value, str | None):
             raise Error(f"{name} is {str(value)[:60]}, but it must be one column's name or an expression, as text.")
-
-
-def check_free(names: Iterable[str], reserved: Container[str]) -> None:
-    """For the user's columns that will stand beside a result's own."""
-    for name in names:
-        if name in reserved:
-            raise DataError(f"The result has a column of its own called {name}. Rename that column in the data.")
 
 
 def call_of(verb: Callable[..., Any], given: Mapping[str, Any], path: str | None = None) -> dict[str, Any]:

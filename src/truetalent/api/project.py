@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.api.options import call_of
-from truetalent.errors import DataError, Error, check_level, listed, unknown
+from truetalent.errors import DataError, Error, check_free, check_level, listed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.codes import factor_notes
 from truetalent.io.requests.counted import Counted
@@ -176,16 +176,10 @@ def _centre(toward: float | ColumnNames, luck: str) -> str | float | None:
 def _check(reader: PanelReader) -> None:
     if not reader.entity or reader.time is None:
         raise DataError("A projection needs `entity`, to say whose row it is, and `time`, to say when it was.")
-    names_of(
-        [
-            text
-            for text in (reader.time, reader.season, reader.age, reader.prior, reader.playing_time)
-            if text is not None
-        ]
-    )
+    roles = (reader.time, reader.season, reader.age, reader.prior, reader.playing_time)
+    names_of([text for text in roles if text is not None])  # which refuses what is no column's name
     forecast = [*PLAYING_TIME, "total"] if reader.playing_time else []
-    for name in {*reader.entity, reader.time} & {*COLUMNS, *forecast, *reader.counted.columns}:
-        raise DataError(f"The result has a column of its own called {name}. Rename yours.")
+    check_free([*reader.entity, reader.time], [*COLUMNS, *forecast, *reader.counted.columns])
     if reader.time in reader.entity:
         raise DataError(f"{reader.time} is both the time and part of the entity. Take it out of `entity`.")
     if reader.prior in [reader.time, *names_of(reader.age), *reader.adjust, *reader.toward]:

@@ -1,14 +1,14 @@
 """`regress`: add up each entity's rows, estimate each population's prior, and shrink the records toward it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import polars as pl
 
-from truetalent.api.options import call_of, check_free, check_trials
-from truetalent.errors import DataError, Error, check_level, listed, prefixed, unknown
+from truetalent.api.options import call_of, check_trials
+from truetalent.errors import DataError, Error, check_free, check_level, listed, prefixed, unknown
 from truetalent.io.readers.source import open_source
 from truetalent.io.requests.aggregation import aggregate
 from truetalent.io.requests.codes import factor_notes
@@ -18,18 +18,16 @@ from truetalent.io.requests.reading import read
 from truetalent.io.requests.request import Request
 from truetalent.io.requests.stats import Stats
 from truetalent.io.requests.sums import read_sums
+from truetalent.notes import merged
 from truetalent.progress import task
 from truetalent.results.arguments import checked
-from truetalent.results.leaguetable import ADDED, LeagueTable
 from truetalent.results.names import EntityNames
 from truetalent.results.regression import ESTIMATES, Regression
-from truetalent.shrinkage.case_mix import EntityRows, fit_case_mix
-from truetalent.shrinkage.conditions import read_terms
 from truetalent.shrinkage.jewell import jewell
-from truetalent.shrinkage.league import PriorFit
 from truetalent.shrinkage.methods import METHODS, fit_populations
 from truetalent.shrinkage.options import ColumnNames, allows_trend, read_toward, with_levels, with_min_trials
-from truetalent.shrinkage.records import from_groups, group_rows, name_of, records_of
+from truetalent.shrinkage.population import Records
+from truetalent.shrinkage.records import RowGroups, from_groups, group_rows, name_of, records_of, stacked
 from truetalent.shrinkage.summary import summarise
 from truetalent.shrinkage.trials import workload_of_totals
 
@@ -37,6 +35,7 @@ if TYPE_CHECKING:
     from truetalent.results.regressed_lines import RegressedLines
 
 MAX_POPULATIONS = 100_000
+T = TypeVar("T")
 
 
 @overload
@@ -119,9 +118,22 @@ def regress(
     asked = read_toward(toward, prior)
     counted = Counted.among(given)
     source = open_source(data, sheet, encoding)
-    request = Request(counted=counted, entity=entity, labels=by + nest, terms=asked.texts, where=where)
-    request, terms = replace(request, ratios=list(asked.terms or ())), read_terms(source, names_of(adjust))
-    cases = read(source, replace(request, terms=[*asked.texts, *(term.column for term in terms)])) if terms else None
+    terms = []
+    if adjust is not None:
+        from truetalent.results.leaguetable import ADDED, LeagueTable
+        from truetalent.shrinkage.case_mix import EntityRows, fit_case_mix
+        from truetalent.shrinkage.conditions import read_terms
+
+        terms = read_terms(source, names_of(adjust))
+    request = Request(
+        counted=counted,
+        entity=entity,
+        labels=by + nest,
+        terms=[*asked.texts, *(term.column for term in terms)],
+        ratios=list(asked.terms or ()),
+        where=where,
+    )
+    cases = read(source, request) if terms else None
     sums = aggregate(cases, request.labels, asked.texts) if cases else read_sums(source, request)
     sums, notes = with_min_trials(sums, min_trials)
     reserved = [*counted.columns, *ESTIMATES, *(ADDED if terms else ())]
@@ -146,34 +158,26 @@ def regress(
     else:
         records = records_of(sums, centre)
 
-    fits, hierarchies, variances = [], [], []
-    members = [records.take(rows) for rows in groups.rows] if by else [records]
-    flat = fit_populations(members, method, ballast, level, allows_trend(toward))
-    with task("Fitting populations", len(groups.rows)) as advance:
-        for i, (rows, member) in enumerate(zip(groups.rows, members, strict=True)):
-            with prefixed(f"For {name_of(groups.keys, i)}" if by else ""):
-                if nest:
-                    fitted, hierarchy, between = jewell(member, labels.select(nest)[rows], ballast, level)
-                    hierarchies.append(groups.keys[i].join(hierarchy, how="cross") if by else hierarchy)
-                    variances.append({f"{name}_variance": variance for name, variance in between.items()})
-                else:
-                    fitted = next(flat)
-            fits.append(fitted)
-            advance()
-    whole = pl.concat(hierarchies) if nest else None
-    if whole is not None:
-        records = replace(records, group=from_groups(labels, whole, by, nest))
-        members = [records.take(rows) for rows in groups.rows]
+    members, hierarchy = _members(records, groups), None
+    if nest:
+        nests = (labels.select(nest)[rows] for rows in groups.rows)
+        nested = _in_turn(groups, (jewell(*pair, ballast, level) for pair in zip(members, nests, strict=True)))
+        fits, hierarchy = [one.fitted for one in nested], stacked(groups.keys, [one.groups for one in nested])
+        records = replace(records, group=from_groups(labels, hierarchy, by, nest))
+        members = _members(records, groups)
+    else:
+        fits = _in_turn(groups, fit_populations(members, method, ballast, level, allows_trend(toward)))
     summary = summarise(fits, members, method)
     check_free(by, [*summary.columns, "population", "chance"])
-    if whole is not None:
-        collective = whole.filter(depth=0)["talent"]
-        summary = summary.with_columns(mean=collective).hstack(pl.DataFrame(variances))
+    if hierarchy is not None:
+        variances = pl.DataFrame([one.variances for one in nested]).select(pl.all().name.suffix("_variance"))
+        summary = summary.with_columns(mean=hierarchy.filter(depth=0)["talent"]).hstack(variances)
     if cases:
         summary = summary.with_columns(**adjusted.own.totals(records.family, groups.rows))
+    notes += merged({i: fitted.notes for i, fitted in enumerate(fits)}, partial(_whose, groups.keys))
     swings = any(fitted.population.row_luck for fitted in fits)
     return result(
-        notes=notes + _notes(fits, groups.keys),
+        notes=notes,
         call=call_of(regress, given, source.path),
         frame_kind=source.frame_kind,
         method=method,
@@ -189,7 +193,7 @@ def regress(
         records=replace(records, rows=None, within=None, shape=None, row_size=records.row_size if swings else None),
         summary=groups.keys.hstack(summary) if by else summary,
         priors=[fitted.population for fitted in fits],
-        hierarchy=whole,
+        hierarchy=hierarchy,
         workload=workload_of_totals(sums),
     )
 
@@ -204,13 +208,20 @@ def _check(method: str, ballast: object, min_trials: object, level: float, nest:
     check_trials("min_trials", min_trials)
 
 
-def _notes(fits: list[PriorFit], keys: pl.DataFrame) -> list[str]:
-    """Each sentence once, with the populations that it is true of."""
-    where: dict[str, list[int]] = {}
-    for i, fitted in enumerate(fits):
-        for note in fitted.notes:
-            where.setdefault(note, []).append(i)
-    return [
-        note if len(rows) == len(fits) else f"For {listed([name_of(keys, i) for i in rows], most=4)}: {note}"
-        for note, rows in where.items()
-    ]
+def _members(records: Records, groups: RowGroups) -> list[Records]:
+    return [records.take(rows) for rows in groups.rows] if len(groups.rows) > 1 else [records]
+
+
+def _in_turn(groups: RowGroups, fits: Iterator[T]) -> list[T]:
+    """Each population's fit, with progress. An error says whose it is."""
+    done = []
+    with task("Fitting populations", len(groups.rows)) as advance:
+        for i in range(len(groups.rows)):
+            with prefixed(_whose(groups.keys, [i]) if groups.keys.width else ""):
+                done.append(next(fits))
+            advance()
+    return done
+
+
+def _whose(keys: pl.DataFrame, populations: list[int]) -> str:
+    return f"For {listed([name_of(keys, i) for i in populations], most=4)}"

@@ -35,9 +35,7 @@ class Forecast(NamedTuple):
     @classmethod
     def of(cls, mixture: ConjugateMixture) -> "Forecast":
         """A later record is taken to come in rows of the entity's usual size."""
-        family, dispersion = mixture.family, mixture.average(mixture.dispersion)
-        if luck := mixture.row_luck:
-            dispersion = dispersion * luck.scale(family, mixture.mean) + luck.added(family, mixture.mean, luck.sizes)
+        family, dispersion, luck = mixture.family, mixture.usual_dispersion, mixture.row_luck
         if not family.counts:  # in the value's own units
             dispersion = dispersion * family.variance(mixture.mean)
         tail = (luck.tail if luck else GAMMA_TAIL) if family.amounts else 0.0

@@ -22,12 +22,12 @@ from truetalent.io.requests.sums import read_sums
 from truetalent.language.smooths import fitted_range
 from truetalent.results.entity_predictions import ComingRows, RateBlock
 from truetalent.results.predicting import NewRowsRequest, Predicts, warn
-from truetalent.results.regression import Regression, as_counts
+from truetalent.results.regression import Regression
 from truetalent.shrinkage.adjustment import Adjustment
 from truetalent.shrinkage.case_mix import CASE_MIX, CaseMix, EntityRows, OwnRecords, Standardised
 from truetalent.shrinkage.conditions import Condition, spans_of
 from truetalent.shrinkage.population import Records
-from truetalent.shrinkage.records import from_groups
+from truetalent.shrinkage.records import stacked
 
 ADDED = ("expected", "over_expected", "adjusted")  # the columns that this table has beyond a regression's
 _MOVES = 200  # tried for the link of a factor's reference level, between which it is interpolated
@@ -66,12 +66,10 @@ class LeagueTable(Regression):
         row, as is a smooth's at some points. The effect is on an average entity's talent; that of a number from 0 to 1
         is between those ends.
         """
-        parts = []
-        for i, adjustment in enumerate(self.case_mix.adjustments):
-            spans = zip(self.case_mix.conditions, spans_of(self.case_mix.conditions), strict=True)
-            part = pl.concat([_effects(adjustment, condition, span) for condition, span in spans])
-            parts.append(self.summary.select(self.by)[i].join(part, how="cross") if self.by else part)
-        return as_kind(pl.concat(parts), self.frame_kind)
+        conditions, adjustments = self.case_mix.conditions, self.case_mix.adjustments
+        spans = list(zip(conditions, spans_of(conditions), strict=True))
+        parts = [pl.concat(_effects(one, condition, span) for condition, span in spans) for one in adjustments]
+        return as_kind(stacked(self.summary.select(self.by), parts), self.frame_kind)
 
     def table_for(
         self, data: Any, *, where: str | None = None, sheet: str | int | None = None, encoding: str | None = None
@@ -81,7 +79,8 @@ class LeagueTable(Regression):
 
     def predicted(self, data: Any, where: str | None = None) -> tuple[pl.DataFrame, list[str]]:
         source = open_source(data, literal=self.literal_cells)
-        request = self._records_request(where, self.counted, [c.column for c in self.case_mix.conditions])
+        conditions = [condition.column for condition in self.case_mix.conditions]
+        request = self._records_request(where, self.counted, self.terms + conditions)
         rows = read(source, request)
         sums = replace(aggregate(rows, request.labels, self.terms), counted=self.counted)
         labels = sums.keys.select(self.labels.columns)
@@ -94,23 +93,17 @@ class LeagueTable(Regression):
         self, source: Source, where: str | None, counted: Counted
     ) -> tuple[pl.DataFrame, Records, list[str]]:
         """Of newcomers, whose case mix is taken to be average."""
-        sums = replace(read_sums(source, self._records_request(where, counted, [])), counted=self.counted)
+        sums = replace(read_sums(source, self._records_request(where, counted, self.terms)), counted=self.counted)
         labels, nothing = sums.keys.select(self.labels.columns), np.zeros(len(sums.n))
         sums = replace(sums, means=sums.means | {CASE_MIX: nothing})
         doubt = np.zeros((len(nothing), self._doubt.shape[1]))
         found = Standardised(sums, OwnRecords(nothing, nothing, nothing), doubt, single=False)
         return labels, self._placed(labels, found), sums.notes
 
-    def _records_request(self, where: str | None, counted: Counted, columns: list[str]) -> Request:
-        request = self._request(where, counted=counted, terms=self.terms + columns, remembered=self.counted.remembered)
-        return replace(request, ratios=[text for text, scale in self.toward.scales.items() if scale.ratio])
-
     def _placed(self, labels: pl.DataFrame, found: Standardised) -> Records:
         """New records, each with the playing time and the group that it had in the fit."""
         records = replace(found.records(self.toward), playing=np.append(self.own.n, 0)[match_rows(labels, self.labels)])
-        if self.hierarchy is None:
-            return records
-        return replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
+        return self._in_groups(labels, records)
 
     def _request(self, where: str | None, **asked: Any) -> Request:
         request = super()._request(where, **asked)
@@ -171,16 +164,13 @@ class LeagueTable(Regression):
 
     def _beside(self, table: pl.DataFrame, labels: pl.DataFrame, own: OwnRecords) -> pl.DataFrame:
         """The table of equivalent records, with the records as they were played in their place."""
-        family, order = self.family, match_rows(table, labels)
+        order = match_rows(table, labels)
         y, n, expected = (x[order] for x in own)
-        observed = np.where(n > 0, family.rate(y, n), np.nan)
-        record = (as_counts(y), as_counts(n)) if family.counts else (observed, n)
-        names, numbers = (*self.columns, "observed", *ADDED[:2]), (*record, observed, expected)
-        columns = zip(names, (*numbers, family.outcome(observed - expected, n)), strict=True)
-        played = [pl.Series(name, values, nan_to_null=True) for name, values in columns]
+        played = self._as_played(y, n)
+        played |= {"expected": expected, "over_expected": self.family.outcome(played["observed"] - expected, n)}
         keys = [*labels.columns, *self.names.columns]
-        rest = table.drop(*keys, *self.columns).rename({"observed": ADDED[2]})
-        return table.select(keys).hstack(played).hstack(rest)
+        rest = table.drop(*keys, *self.columns).rename({"observed": "adjusted"})
+        return table.select(keys).hstack(pl.DataFrame(played, nan_to_null=True)).hstack(rest)
 
 
 def _reference_level(adjustment: Adjustment, coefficients: Floats, shares: Floats) -> Floats:

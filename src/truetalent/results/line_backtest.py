@@ -8,6 +8,7 @@ import polars as pl
 
 from truetalent.errors import Error, unknown
 from truetalent.io.readers.frames import as_kind
+from truetalent.notes import merged
 from truetalent.results.backtest import Backtest
 from truetalent.results.base import Result
 
@@ -20,11 +21,7 @@ class LineBacktest(Result):
 
     @classmethod
     def of(cls, tests: dict[str, Backtest], call: dict[str, Any]) -> "LineBacktest":
-        """A note that only some statistics have says which."""
-        notes = []
-        for note in dict.fromkeys(note for test in tests.values() for note in test.notes):
-            stats = [stat for stat, test in tests.items() if note in test.notes]
-            notes.append(note if len(stats) == len(tests) else f"{', '.join(stats)}: {note}")
+        notes = merged({stat: test.notes for stat, test in tests.items()}, ", ".join)
         return cls(tests=tests, notes=notes, call=call, frame_kind=tests[min(tests)].frame_kind)
 
     def __getitem__(self, stat: str) -> Backtest:
@@ -89,10 +86,8 @@ class LineBacktest(Result):
         return f"{verdict} On average its squared error in talent was {best['share']:.2f} of that of {self.baseline}."
 
     def _stacked(self, table: str) -> pl.DataFrame:
-        frames: list[pl.DataFrame] = [
-            getattr(test, table).rename({"stat": "stat_entity"}, strict=False) for test in self.tests.values()
-        ]
-        named = [
-            frame.select(pl.lit(stat).alias("stat"), pl.all()) for stat, frame in zip(self.tests, frames, strict=True)
-        ]
+        named: list[pl.DataFrame] = []
+        for stat, test in self.tests.items():
+            frame = getattr(test, table).rename({"stat": "stat_entity"}, strict=False)
+            named.append(frame.select(pl.lit(stat).alias("stat"), pl.all()))
         return pl.concat(named, how="vertical_relaxed")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truetalent.errors import DataError, listed
+from truetalent.errors import DataError, check_free, listed
 from truetalent.io.cells.labels import match_labels, match_rows
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.expressions import as_text, can_parse
@@ -37,8 +37,7 @@ class EntityNames:
         """For the entities in `keys`. `numbered` says that each row is one, and is known by its number."""
         if label is None or as_text(label) in keys.columns:
             return NO_NAMES
-        if label in reserved:
-            raise DataError(f"The result has a column of its own called {label}. Rename that column in the data.")
+        check_free([label], reserved)
         return cls(label, _latest(source, label, keys, where, time, numbered))
 
     def with_rows(
@@ -126,9 +125,9 @@ class EntityNames:
     @property
     def choices(self) -> list[str]:
         """For suggesting what a mistyped name was meant to be."""
-        return (
-            [] if self.label is None else self.table[self.label].cast(pl.String).unique(maintain_order=True).to_list()
-        )
+        if self.label is None:
+            return []
+        return self.table[self.label].cast(pl.String).unique(maintain_order=True).to_list()
 
 
 NO_NAMES = EntityNames(None, pl.DataFrame())

@@ -116,10 +116,9 @@ class Pooled(CheckedMethods):
 
     def _with_keys(self, frame: pl.DataFrame, populations: Ints) -> pl.DataFrame:
         """A `by` column that shares its name with one of these is called by_NAME."""
-        keys = [self.summary[name].gather(populations) for name in self.by]
-        keys = [
-            key.alias(f"by_{key.name}") if key.name in {*frame.columns, *Heterogeneity._fields} else key for key in keys
-        ]
+        taken = {*frame.columns, *Heterogeneity._fields}
+        names = {name: f"by_{name}" if name in taken else name for name in self.by}
+        keys = [self.summary[name].gather(populations).alias(shown) for name, shown in names.items()]
         return pl.DataFrame([*keys, *frame.fill_nan(None)])
 
     def _alone(self) -> Pooling:

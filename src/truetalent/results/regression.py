@@ -285,16 +285,23 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
         self, source: Source, where: str | None, counted: Counted
     ) -> tuple[pl.DataFrame, Records, list[str]]:
         """New rows, added up by entity and given their centres: their labels, records and notes."""
-        request = self._request(where, counted=counted, terms=self.toward.texts, remembered=self.counted.remembered)
-        request = replace(request, ratios=[text for text, scale in self.toward.scales.items() if scale.ratio])
+        request = self._records_request(where, counted, self.toward.texts)
         sums = replace(read_sums(source, request), counted=self.counted)
         labels, records = sums.keys.select(self.labels.columns), records_of(sums, self.toward)
         if any(prior.trend for prior in self.priors):
             seen = match_rows(labels, self.labels) if request.entity else np.full(len(labels), -1)
             records = replace(records, playing=np.append(self.records.n, 0)[seen])
-        if self.hierarchy is not None:
-            records = replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
-        return labels, records, sums.notes
+        return labels, self._in_groups(labels, records), sums.notes
+
+    def _records_request(self, where: str | None, counted: Counted, terms: list[str]) -> Request:
+        ratios = [text for text, scale in self.toward.scales.items() if scale.ratio]
+        return self._request(where, counted=counted, terms=terms, ratios=ratios, remembered=self.counted.remembered)
+
+    def _in_groups(self, labels: pl.DataFrame, records: Records) -> Records:
+        """New records, with what their groups in any hierarchy say of them."""
+        if self.hierarchy is None:
+            return records
+        return replace(records, group=from_groups(labels, self.hierarchy, self.by, self.nest))
 
     def _members(self, labels: pl.DataFrame) -> dict[int, Ints]:
         """The rows that belong to each fitted population."""
@@ -364,19 +371,23 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
 
         distinct = {i: records.distinct(rows) for i, rows in members.items()}
         jobs = [(self.priors[i], block) for i, (rows, _) in distinct.items() for block in self.priors[i].blocks(rows)]
-        estimates = np.empty((len(ESTIMATES), len(records)))
-        estimates[0] = np.where(records.n > 0, records.rate, np.nan)
+        estimates = np.empty((len(ESTIMATES) - 1, len(records)))
         # Threads pay only where each job is long enough to leave the interpreter free.
         elements = _COST_OF_A_RECORD * len(records) if len(records) > _LONG_JOB * len(members) else 0
         for (_, rows), columns in zip(jobs, parallel_map(work, jobs, elements), strict=True):
-            estimates[1:, rows] = columns
+            estimates[:, rows] = columns
         for i, (rows, same) in distinct.items():
-            estimates[1:, members[i]] = estimates[1:, rows[same]]
-        counts = (as_counts(records.y), as_counts(records.n)) if self.family.counts else (estimates[0], records.n)
-        named = zip((*self.columns, *ESTIMATES), (*counts, *estimates), strict=True)
-        table = labels.hstack([pl.Series(name, values, nan_to_null=True) for name, values in named])
+            estimates[:, members[i]] = estimates[:, rows[same]]
+        numbers = self._as_played(records.y, records.n) | dict(zip(ESTIMATES[1:], estimates, strict=True))
+        table = labels.hstack(pl.DataFrame(numbers, nan_to_null=True))
         return table.sort("talent", descending=not self.lower_is_better, maintain_order=True)
 
+    def _as_played(self, y: Floats, n: Floats) -> dict[str, Any]:
+        """A table's columns for the record itself, and its rate."""
+        observed = np.where(n > 0, self.family.rate(y, n), np.nan)
+        record = (_as_counts(y), _as_counts(n)) if self.family.counts else (observed, n)
+        return dict(zip(self.columns, record, strict=True)) | {"observed": observed}
 
-def as_counts(counts: Floats) -> Any:
+
+def _as_counts(counts: Floats) -> Any:
     return counts.astype(np.int64) if counts.max(initial=0) < 2**53 and (counts % 1 == 0).all() else counts

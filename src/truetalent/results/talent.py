@@ -97,11 +97,8 @@ class Talent(Result):
     @classmethod
     def of(cls, mixture: ConjugateMixture, **fields: Any) -> "Talent":
         """From a lone entity's posterior, which it keeps in full."""
-        whole = mixture.moment_matched()
         family, mean = mixture.family, float(mixture.family.clip(mixture.mean[0]))
-        size, dispersion = float(whole.sizes[0, 0]), float(whole.dispersion[0, 0])
-        if luck := mixture.row_luck:  # that of its usual rows
-            dispersion = dispersion * luck.scale(family, mean) + float(luck.added(family, mean, luck.sizes[0]))
+        size, dispersion = float(mixture.moment_matched().sizes[0, 0]), float(mixture.usual_dispersion[0])
         return cls(
             mean=mean,
             ballast=float(family.ballast(size, dispersion)) if size < INFINITE_SIZE / 1e3 else math.inf,

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from truetalent.arrays import Floats, Ints
 from truetalent.results.ranking import Draw, Field
@@ -42,6 +41,8 @@ class _TalentDraws:
     its ballast, as `together` says, one draw gives all its entities the same."""
 
     def __init__(self, blocks: list[tuple[Ints, int, ConjugateMixture]], together: list[bool], count: int) -> None:
+        from scipy import sparse
+
         self.together = np.array(together)
         self.population = np.zeros(count, np.intp)
         widest = max(talent.means.shape[1] for _, _, talent in blocks)

@@ -34,7 +34,7 @@ class _Level(NamedTuple):
 def jewell(records: Records, nest: pl.DataFrame, ballast: float | None, level: float) -> Hierarchy:
     """Estimate each level's variance going up, and regress each group going down. `nest` is outermost first."""
     league = League.of(records)
-    family, dispersion, centre = league.family, known_dispersion(league), league.centre(league.n)
+    family, dispersion, centre = league.family, known_dispersion(league), league.pooled_centre
     base = float(centre.rates @ league.n / league.n.sum())
     within = dispersion * float(family.variance(base))
     if family.bounded:  # binomial luck at an entity's own rate is less than at the league's

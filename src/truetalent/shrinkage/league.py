@@ -14,7 +14,7 @@ from truetalent.shrinkage.luck import RowLuck
 from truetalent.shrinkage.mixture import INFINITE_SIZE
 from truetalent.shrinkage.population import PlayingTimeTrend, Population, Records
 
-NO_VARIATION = 1e-24  # a sum of squares this small beside the values' own is rounding error
+_NO_VARIATION = 1e-24  # a sum of squares this small beside the values' own is rounding error
 LEAST_BALLAST = 1e-12  # stands for a ballast of 0, as a share of a typical record's trials
 _SEPARATION_LIMIT = 14  # how far a link must run from the league's before it counts as running for ever
 _MAX_LINK = 30  # the start where nothing ever happened, whose true link is infinite
@@ -75,7 +75,7 @@ class League:
             df = 0.0 if records.rows is None else float((records.rows - 1).sum())
             dispersion = float(records.within.sum()) / df if df and records.within is not None else 0.0
             # Rows that never differ are copies, not evidence that there is no luck.
-            df = df if dispersion > NO_VARIATION * float(records.n @ records.y**2) else 0.0
+            df = df if dispersion > _NO_VARIATION * float(records.n @ records.y**2) else 0.0
         league = cls(
             records.family, records.y, records.n, offset, design @ basis, basis, dispersion if df else None, df
         )
@@ -88,6 +88,16 @@ class League:
     @cached_property
     def pooled(self) -> float:
         return float(np.average(self.rate, weights=self.n))  # exactly 1 where every rate is
+
+    @cached_property
+    def pooled_centre(self) -> Centre:
+        """With each record weighed by its trials, as if talent did not vary."""
+        return self.centre(self.n)
+
+    @property
+    def rounding_error(self) -> float:
+        """The largest sum of squares that may be nothing else."""
+        return _NO_VARIATION * float(self.n @ self.y**2)
 
     @cached_property
     def median_trials(self) -> float:
@@ -145,6 +155,10 @@ class League:
             return np.asarray(1 / information)
         return np.linalg.inv(information + 1e-15 * information[0, 0] * np.eye(len(information)))
 
+    def in_terms(self, covariance: Floats) -> Floats:
+        """A covariance of these coefficients, as that of the coefficients of Records.design."""
+        return self.basis @ covariance @ self.basis.T
+
     def squares(self, centre: Centre) -> Floats:
         """Each rate's squared distance from its centre, in units of one trial's variance."""
         squares: Floats = (self.rate - centre.rates) ** 2 / self.family.variance(centre.rates)
@@ -152,7 +166,7 @@ class League:
 
     def population(self, ballast: float, centre: Centre, dispersion: float) -> Population:
         """With the ballast taken as known. Where it is infinite, the centre's own uncertainty is all that is left."""
-        covariance = self.basis @ centre.covariance @ self.basis.T * dispersion * (ballast == np.inf)
+        covariance = self.in_terms(centre.covariance) * dispersion * (ballast == np.inf)
         return Population(
             luck=self.family.name,
             weights=np.ones(1),
@@ -170,7 +184,7 @@ class League:
             halves = self.n / self.n.sum()
             where = "any record"
         elif self.design.shape[1] > 1:
-            centre = self.centre(self.n)
+            centre = self.pooled_centre
             lost = np.abs(family.link(centre.rates) - family.link(self.pooled)) > _SEPARATION_LIMIT
             halves = centre.leverage * (lost & ((self.rate == family.low) | (self.rate == family.high)))
             where = f"{np.count_nonzero(halves):,} of the records, which `toward` sets apart from the rest"

@@ -50,7 +50,7 @@ def maximum_likelihood(league: League, ballast: float | None, level: float) -> P
     else:
         theta = _profile_at_ballast(league, models.conjugate_objective(league), np.log(ballast)).thetas[0]
         interval, notes = (ballast, ballast), []
-    centre = league.centre(league.n)
+    centre = league.pooled_centre
     if ballast < np.inf:
         centre = centre._replace(coefficients=theta[len(theta) - len(centre.coefficients) :])
     dispersion = float(np.exp(theta[1])) if models.fits_dispersion(league) else 1.0
@@ -90,7 +90,7 @@ def bayes(league: League, ballast: float | None, level: float) -> PriorFit:
         dispersion=dispersion,
         shifts=np.zeros(len(weights)),
         coefficients=league.basis @ centre.coefficients,
-        covariances=league.basis @ covariances @ league.basis.T * dispersion[:, None, None],
+        covariances=league.in_terms(covariances) * dispersion[:, None, None],
     )
     return PriorFit(population, effective, _around(interval, effective), notes)
 
@@ -125,7 +125,7 @@ def link_normal(league: League, ballast: float | None, level: float) -> PriorFit
         dispersion=np.ones(len(t)),
         shifts=(coefficients - mean)[:, 0] if size else np.zeros(len(t)),
         coefficients=league.basis @ mean,
-        covariances=league.basis @ profile.at(t, profile.covariances) @ league.basis.T,
+        covariances=league.in_terms(profile.at(t, profile.covariances)),
     )
     if ballast is not None:
         return PriorFit(population, ballast, (ballast, ballast), [])
@@ -164,7 +164,7 @@ def _bounded_by_cochran(league: League, low: float, high: float, unit: float, le
     """The upper end of t. Where the likelihood leaves it open and Cochran's Q rules out luck alone, it is Q's."""
     if high < np.inf or not league.dispersion or league.df < 1:
         return high
-    centre = league.centre(league.n)
+    centre = league.pooled_centre
     events = league.n * league.family.variance(centre.rates) / league.dispersion
     if league.family.counts and events.min() < _MIN_EVENTS:
         return high
@@ -240,7 +240,7 @@ def _normal_dispersion(league: League, weights: Floats, squares: Floats) -> floa
     """Normal luck's variance under one ballast, widened so that a normal interval is as wide as Student's."""
     df = league.df + league.dispersion_df
     total = float(weights @ squares) + (league.dispersion or 0) * league.dispersion_df
-    if not df or total <= 1e-24 * float(league.n @ league.y**2):
+    if not df or total <= league.rounding_error:
         raise FitError(moments.NO_LUCK)
     return total / df * float(special.stdtrit(df, 0.975) / special.ndtri(0.975)) ** 2
 

@@ -125,7 +125,7 @@ def _completed(prior: Population, league: League, ballast: float) -> Population:
         return prior
     if league.amounts is SPARSE_AMOUNTS:
         return as_sparse_amounts(prior)
-    size = ballast / float(prior.weights @ prior.dispersion)
+    size = ballast / prior.mean_dispersion
     coefficients, lift = prior.coefficients.copy(), 0.5 / max(size, AMOUNTS.min_size)
     coefficients[:1] += lift
     shifts = prior.shifts + 0.5 / prior.sizes - lift if prior.shape == "learned" else prior.shifts
@@ -174,7 +174,7 @@ def _with_luck(league: League, played: Records, discount: bool) -> League:
             rivals = tuple(replace(league, dispersion=rival) for rival in spread.rivals)
             return replace(league, dispersion=spread.dispersion, readings=rivals, notes=(*league.notes, spread.note))
         return league
-    added = row_luck.added(family, league.centre(league.n).rates, scatter.row_size) if row_luck else 0 * league.n
+    added = row_luck.added(family, league.pooled_centre.rates, scatter.row_size) if row_luck else 0 * league.n
     inflation = 1 + added / dispersion
     typical = float(np.median(inflation))
     note = _SWING if row_luck and row_luck.swing else _WIDER
@@ -198,7 +198,7 @@ def _with_centre_variance(fitted: PriorFit, league: League) -> PriorFit:
 
 def _widened(fitted: PriorFit, variance: float) -> PriorFit:
     """Report the ballast of a record with an average allowance, which is also that of an entity not seen before."""
-    dispersion = float(fitted.population.weights @ fitted.population.dispersion)
+    dispersion = fitted.population.mean_dispersion
     ballast, low, high = (1 / (1 / k + variance / dispersion) if k else 0.0 for k in (fitted.ballast, *fitted.interval))
     notes = without(fitted.notes, "ballast_lower_bound")
     return fitted._replace(ballast=ballast, interval=(low, high), notes=notes)

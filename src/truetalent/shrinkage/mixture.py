@@ -99,6 +99,15 @@ class ConjugateMixture:
         whole = ConjugateMixture.from_moments(self.luck, self.mean, self.sd**2, self.average(self.dispersion))
         return whole.with_row_luck(self.row_luck)
 
+    @property
+    def usual_dispersion(self) -> Floats:
+        """Of one of each entity's usual rows, at its mean."""
+        family, dispersion = self.family, self.average(self.dispersion)
+        if luck := self.row_luck:
+            mean = family.clip(self.mean)
+            dispersion = dispersion * luck.scale(family, mean) + luck.added(family, mean, luck.sizes)
+        return dispersion
+
     def add(self, y: Floats, n: Floats) -> "ConjugateMixture":
         """Each component after a record, with the components' weights as they were."""
         rate, trials = self.family.rate(y, n)[:, None], n[:, None] / self.dispersion

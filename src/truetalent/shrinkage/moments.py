@@ -5,7 +5,7 @@ from scipy import special
 
 from truetalent.arrays import Floats
 from truetalent.errors import FitError
-from truetalent.shrinkage.league import NO_VARIATION, Centre, League, PriorFit
+from truetalent.shrinkage.league import Centre, League, PriorFit
 
 NO_SPREAD = (
     "Luck explains all of the spread, so the ballast is infinite and everyone gets the centre. Intervals show only "
@@ -21,7 +21,7 @@ _RECENTRINGS = 4  # the centre and the ballast depend on each other only weakly,
 
 def tango(league: League, ballast: float | None, level: float) -> PriorFit:
     """Observed variance less luck's is talent's, and the ballast is one trial's variance over that."""
-    centre = league.centre(league.n)
+    centre = league.pooled_centre
     if ballast is not None:
         return fit_given_ballast(league, ballast, False, level, centre)
     dispersion, variances = known_dispersion(league), league.family.variance(centre.rates)
@@ -53,7 +53,7 @@ def james_stein(league: League, ballast: float | None, level: float) -> PriorFit
             f"James and Stein's estimator needs at least {len(league.n) - league.df + 3} entities, and there are "
             f'{len(league.n)}. Use method="auto".'
         )
-    centre = league.centre(league.n)
+    centre = league.pooled_centre
     for _ in range(1 if np.ptp(league.n) == 0 else _RECENTRINGS):
         estimate = _ballast_for(league, league.squares(centre), (league.df - 2) * dispersion, extra=0)
         centre = league.centre(league.weights(estimate))
@@ -68,7 +68,7 @@ def observed_variance(misses: Floats, terms: int) -> float:
 
 def buhlmann_straub_ballast(league: League, dispersion: float) -> float:
     """The ballast from the trial-weighted sum of squares, which has a closed form."""
-    centre = league.centre(league.n)
+    centre = league.pooled_centre
     excess = float(league.n @ league.squares(centre)) / dispersion - league.df
     reach = float(league.n @ (1 - centre.leverage)) / dispersion - league.family.size_offset * league.df
     return dispersion * max(reach / excess - league.family.size_offset, 0) if excess > 0 < reach else np.inf
@@ -102,7 +102,7 @@ def fit_given_ballast(
 def dispersion_given(league: League, ballast: float, centre: Centre) -> float:
     """Normal luck's variance, from the spread between entities and the share of it that a ballast leaves to luck."""
     total = float(league.weights(ballast) @ league.squares(centre))
-    if not league.df or total <= NO_VARIATION * float(league.n @ league.y**2):
+    if not league.df or total <= league.rounding_error:
         raise FitError(NO_LUCK)
     return total / league.df
 

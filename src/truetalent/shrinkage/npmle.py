@@ -11,7 +11,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import Error
 from truetalent.numerics.codes import run_starts
 from truetalent.shrinkage import likelihood
-from truetalent.shrinkage.league import League, PriorFit
+from truetalent.shrinkage.league import Centre, League, PriorFit
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.population import Population
 from truetalent.shrinkage.predictive import log_marginal_likelihoods
@@ -33,7 +33,7 @@ def npmle(league: League, ballast: float | None, level: float) -> PriorFit:
     if ballast is not None:
         raise Error('method="npmle" learns the whole shape of talent, so it has no ballast to fix. Leave one out.')
     pilot = likelihood.maximum_likelihood(league, None, level)
-    population, equal = _learned(league, pilot, rough=False)
+    population, equal = _learned(league, pilot, league.centre(league.weights(pilot.ballast)), rough=False)
     notes = []
     if len(league.n) < _ENOUGH_ENTITIES:
         notes = [
@@ -47,9 +47,10 @@ def rival_shape(league: League, pilot: PriorFit) -> Population | None:
     """A rough learned shape, where the records are more skewed or longer-tailed than the conjugate pilot allows."""
     if len(league.n) < _FEWEST_FOR_A_RIVAL or not 0 < pilot.ballast < np.inf:
         return None
-    family, dispersion = league.family, float(pilot.population.weights @ pilot.population.dispersion)
+    family, dispersion = league.family, pilot.population.mean_dispersion
     weights = league.weights(pilot.ballast)
-    centres = league.centre(weights).rates
+    centre = league.centre(weights)
+    centres = centre.rates
     sds = np.sqrt(dispersion * family.variance(centres) / weights)
     z = (league.rate - centres) / sds
     # A beta-binomial or a negative binomial has a skew of its own, and the more it has, the less its moments tell.
@@ -59,13 +60,12 @@ def rival_shape(league: League, pilot: PriorFit) -> Population | None:
     say, squares = 1 / (1 + skew**2), z * z
     third = say @ (z * (squares - 3) - skew) / np.sqrt(6 * say.sum())
     fourth = say @ (squares * (squares - 6) + 3 - 1.5 * skew**2) / np.sqrt(24 * say.sum())
-    return _learned(league, pilot, rough=True)[0] if max(abs(third), fourth) > _MISFIT else None
+    return _learned(league, pilot, centre, rough=True)[0] if max(abs(third), fourth) > _MISFIT else None
 
 
-def _learned(league: League, pilot: PriorFit, rough: bool) -> tuple[Population, float]:
+def _learned(league: League, pilot: PriorFit, centre: Centre, rough: bool) -> tuple[Population, float]:
     """The shape, and the ballast of the same sd. A rough one has only the widest kernels, with weights by EM alone."""
-    family, dispersion = league.family, float(pilot.population.weights @ pilot.population.dispersion)
-    centre = league.centre(league.weights(pilot.ballast))
+    family, dispersion = league.family, pilot.population.mean_dispersion
     mean = float(centre.rates @ league.n / league.n.sum())
     unit = float(family.variance(mean))
     # Where no spread shows, the widest one that the records could hide sets the scale.
@@ -119,7 +119,7 @@ def _learned(league: League, pilot: PriorFit, rough: bool) -> tuple[Population, 
         dispersion=np.full(len(weights), dispersion),
         shifts=shifts,
         coefficients=coefficients,
-        covariances=dispersion * (league.basis @ centre.covariance @ league.basis.T)[None],
+        covariances=dispersion * league.in_terms(centre.covariance)[None],
     )
     whole = ConjugateMixture.of(
         family.name, family.inverse_link(family.link(mean) + shifts), sizes, weights=weights

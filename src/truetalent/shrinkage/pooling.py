@@ -63,7 +63,7 @@ class Pooling:
         league = League.of(replace(records, y=y, n=n, known_variance=True))
         if league.df < 1:
             return Heterogeneity(0.0, 0, np.nan, np.nan, self.tau2)
-        centre = league.centre(league.n)
+        centre = league.pooled_centre
         q = float(league.n @ league.squares(centre))
         typical = league.df / float(league.n / league.family.variance(centre.rates) @ (1 - centre.leverage))
         i2 = self.tau2 / (self.tau2 + typical)
@@ -85,9 +85,9 @@ class Pooling:
             p = 2 * special.ndtr(-np.abs(estimates)[:, None] / np.sqrt(variances)) @ weights
         mixture = ConjugateMixture.of("normal", 0.0, se[:, None] ** 2 / np.maximum(variances, 1e-300), weights=weights)
         reach = mixture.quantile((1 + self.level) / 2) * se
-        return (
-            Errors(se, np.maximum(reach, student.reach), np.maximum(p, student.p)) if self._df else Errors(se, reach, p)
-        )
+        if not self._df:
+            return Errors(se, reach, p)
+        return Errors(se, np.maximum(reach, student.reach), np.maximum(p, student.p))
 
     def mean_errors(self) -> tuple[float, float, float]:
         """The standard error of the mean, and its interval, which is symmetric on the link's scale."""
@@ -152,12 +152,11 @@ class Pooling:
 
     @cached_property
     def _centres(self) -> Floats:
-        blocks = self.prior.blocks(np.arange(len(self.records)))
-        return np.concatenate([self.prior.centres(self.records.take(rows)) for rows in blocks])
+        return self.prior.centres(self.records)
 
     @cached_property
     def _dispersions(self) -> Floats:
-        return float(self.prior.weights @ self.prior.dispersion) * self.prior.inflation(self.records)
+        return self.prior.mean_dispersion * self.prior.inflation(self.records)
 
     @cached_property
     def _design(self) -> Floats:
@@ -185,7 +184,7 @@ class Pooling:
             return prior.weights, prior.covariances
         league = self._league
         covariance = league.covariance(self.precisions * prior.family.slope(self._centres) ** 2)
-        return np.ones(1), (league.basis @ covariance @ league.basis.T)[None]
+        return np.ones(1), league.in_terms(covariance)[None]
 
     def estimable(self, loadings: Floats) -> Floats:
         """1 for each function of the coefficients that the records determine, and NaN where terms repeat others."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from truetalent.arrays import Floats, Ints
+from truetalent.arrays import Floats, Ints, in_blocks
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.quadrature import gauss_hermite
@@ -140,6 +140,10 @@ class Population:
     def family(self) -> ConjugateFamily:
         return CONJUGATE_FAMILIES[self.luck]
 
+    @property
+    def mean_dispersion(self) -> float:
+        return float(self.weights @ self.dispersion)
+
     def _components(self, records: Records) -> tuple[Floats, Floats, Floats]:
         """For each entity in each component: the link of its centre, that link's variance, and the size."""
         family, (offset, design) = self.family, replace(records, luck=self.luck).design()
@@ -166,8 +170,16 @@ class Population:
         """Each entity's talent given its record, widened for the rival `readings`."""
         talent = self._posterior(records)
         if self.readings:
-            talent = allowing_for(talent, [reading.posterior(records) for reading in self.readings])
+            talent = allowing_for(talent, [reading._moments(records) for reading in self.readings])
         return talent if records.doubt is None else self._with_doubt(talent, records.doubt)
+
+    def _moments(self, records: Records) -> Floats:
+        """Each talent's mean, and its sd. A rival with a learned shape needs smaller blocks than its population."""
+        moments = np.empty((2, len(records)))
+        for rows in self.blocks(np.arange(len(records))):
+            talent = self.posterior(records.take(rows))
+            moments[:, rows] = talent.mean, talent.sd
+        return moments
 
     def _with_doubt(self, talent: ConjugateMixture, doubt: Floats) -> ConjugateMixture:
         """Widened by errors that the entities share, whose loadings come last."""
@@ -255,6 +267,8 @@ class Population:
 
     def centres(self, records: Records) -> Floats:
         """What each record is regressed toward."""
+        if len(blocks := self.blocks(np.arange(len(records)))) > 1:
+            return np.concatenate([self.centres(records.take(rows)) for rows in blocks])
         if self.shape == "conjugate":
             centres: Floats = self.family.inverse_link(self._components(records)[0]) @ self.weights
             return centres
@@ -274,4 +288,4 @@ class Population:
     def blocks(self, rows: Ints) -> list[Ints]:
         """Few enough entities at a time that memory does not grow with the components of a posterior."""
         size = _BLOCK // (len(self.weights) * (_LINK_NORMAL_COST if self.shape == "link-normal" else 1)) + 1
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        return in_blocks(rows, size)

@@ -1,5 +1,6 @@
 """Turn a table's sums into each population's records and design matrix, alike for fitting and for predicting."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -46,6 +47,11 @@ def group_rows(keys: pl.DataFrame, by: list[str]) -> RowGroups:
     codes = row_codes([keys[name] for name in by], len(keys))
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return RowGroups(keys.select(by)[row_of_each(codes)], rows)
+
+
+def stacked(keys: pl.DataFrame, tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Each population's table, after its row of the keys if there are any."""
+    return pl.concat(keys[i].join(table, how="cross") if keys.width else table for i, table in enumerate(tables))
 
 
 def name_of(keys: pl.DataFrame, row: int) -> str:

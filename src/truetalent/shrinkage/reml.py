@@ -13,7 +13,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.errors import FitError
 from truetalent.numerics.roots import safeguarded_newton
 from truetalent.shrinkage import moments
-from truetalent.shrinkage.league import NO_VARIATION, League, PriorFit
+from truetalent.shrinkage.league import League, PriorFit
 
 _NODES_A_DECADE = 4  # of the share; records of very different sizes can give the likelihood two peaks
 _NEGLIGIBLE = 1e-4  # of the longest record's luck, and the inverse of what leaves the shortest none
@@ -49,17 +49,15 @@ def reml(league: League, ballast: float | None, level: float) -> PriorFit:
     if not league.dispersion_df:  # so that the interval is that of the spread, given the luck that was fitted
         league = replace(league, dispersion_df=league.df)
     found = moments.fit_given_ballast(league, ballast, fitted, level, centre)
-    covariance = league.basis @ centre.covariance @ league.basis.T * found.population.dispersion[0]
+    covariance = league.in_terms(centre.covariance) * found.population.dispersion[0]
     ends = list(found.interval)
     for side in (0, 1) * _RECENTRINGS if fitted else ():  # the Q-profile fits the centre again at each end
         about = league.centre(league.weights(ends[side]))
         ends[side] = moments.fit_given_ballast(league, ballast, fitted, level, about).interval[side]
     population = replace(found.population, covariances=covariance[None])
-    narrow = (
-        league.df
-        and league.weights(ballast) @ league.squares(centre) < _TOO_ALIKE * league.df * population.dispersion[0]
-    )
-    notes = [*found.notes, *([_NARROW] if narrow and league.design.size else [])]
+    q, notes = league.weights(ballast) @ league.squares(centre), list(found.notes)
+    if league.design.size and q < _TOO_ALIKE * league.df * population.dispersion[0]:
+        notes.append(_NARROW)
     return found._replace(population=population, interval=(ends[0], ends[1]), notes=notes)
 
 
@@ -73,7 +71,7 @@ def _at(league: League, share: float) -> _Fit:
         deviance += squares.sum() / dispersion
     else:
         df, total = league.df + league.dispersion_df, squares.sum() + (league.dispersion or 0) * league.dispersion_df
-        if total <= NO_VARIATION * float(league.n @ league.y**2):
+        if total <= league.rounding_error:
             raise FitError(moments.NO_LUCK)
         dispersion = total / df
         deviance += df * np.log(dispersion)
@@ -84,7 +82,7 @@ def _likeliest_share(league: League) -> float:
     """The best of 0, the far end, and each root of the score that a grid brackets."""
     least = _NEGLIGIBLE / league.n.max()
     if league.dispersion:  # no more than all of the spread, with room for few entities
-        most = 10 * (league.squares(league.centre(league.n)).sum() / league.dispersion / league.df + 1 / league.n.min())
+        most = 10 * (league.squares(league.pooled_centre).sum() / league.dispersion / league.df + 1 / league.n.min())
     else:
         most = 1 / _NEGLIGIBLE / league.n.min()
     grid = np.append(0, np.geomspace(least, most, 2 + int(_NODES_A_DECADE * np.log10(most / least))))

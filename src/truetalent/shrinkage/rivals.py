@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from truetalent.arrays import Floats
 from truetalent.shrinkage.mixture import ConjugateMixture
 
 # As shares of a rate's distance from its nearer limit: the gap to a rival that widening alone can span, and the most
@@ -13,14 +14,14 @@ _SPANNED, _MOST_FALL = 0.3, 0.25
 _MOST_WEIGHT = 0.25  # of that component, at which a 95% interval reaches the rival's 90th percentile
 
 
-def allowing_for(talent: ConjugateMixture, rivals: Sequence[ConjugateMixture]) -> ConjugateMixture:
-    """With the same mean, and as wide as its mean squared error under the worst rival.
+def allowing_for(talent: ConjugateMixture, rivals: Sequence[Floats]) -> ConjugateMixture:
+    """With the same mean, and as wide as its mean squared error under the worst rival. Each is its means and sds.
 
     A gamma or a beta that is widened far piles up at its limit, so the highest count of all would be the likeliest to
     be lowest. A rival that lies far off on the other side therefore becomes a component instead.
     """
     family, mean = talent.family, talent.mean
-    means, sds = np.array([rival.mean for rival in rivals]), np.array([rival.sd for rival in rivals])
+    means, sds = np.stack(rivals, axis=1)
     worst = np.argmax(sds**2 + (means - mean) ** 2, axis=0), np.arange(len(mean))
     gap, sd = means[worst] - mean, sds[worst]
     added = np.maximum(sd**2 + gap**2 - talent.sd**2, 0)

@@ -34,7 +34,7 @@ def about_centre(league: League, scatter: Scatter) -> League:
     centre = np.where(given, league.offset, league.pooled)
     # Half an event, where `toward` could set apart a group that has none and whose centre would then be 0.
     half = (league.design.shape[1] > 1) * scatter.rate @ scatter.n / (scatter.rows - scatter.zeros).sum() / 2
-    rate = league.rate + half * league.centre(league.n).leverage / league.n
+    rate = league.rate + half * league.pooled_centre.leverage / league.n
     for _ in range(_TURNS):
         dispersion = float(scatter.within @ centre**-2.0) / league.dispersion_df
         ratios = replace(league, y=np.log(centre) + rate / centre - 1, offset=offset, dispersion=dispersion)

@@ -23,8 +23,8 @@ def _summary(fitted: PriorFit, records: Records, method: str) -> dict[str, float
         as_if = _summary(fitted, replace(records, y=records.centre, n=np.ones(len(records))), method)
         return as_if | {"trials": 0} | dict.fromkeys(["pooled", "observed_sd", "luck_sd", "luck_share"], math.nan)
     population, played = fitted.population, np.flatnonzero(records.n > 0)
-    centres = np.concatenate([population.centres(records.take(rows)) for rows in population.blocks(played)])
-    n, dispersion = records.n[played], float(population.weights @ population.dispersion)
+    centres = population.centres(records.take(played))
+    n, dispersion = records.n[played], population.mean_dispersion
     family, row_luck, swing = population.family, population.row_luck, 0.0
     variances, inflation = family.variance(centres), np.ones(1)
     if row_luck:

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from truetalent.display.document import Picture
@@ -20,6 +21,8 @@ from truetalent.display.views.base import in_polars
 from truetalent.errors import Error, unknown
 from truetalent.io.writing import atomically
 from truetalent.results.base import Result
+
+_RASTER_DPI = 160  # of a page's crowds of dots, which are an image within the drawing
 
 
 def kinds(class_name: str, kind: str | None = None) -> list[PlotKind]:
@@ -79,14 +82,19 @@ def _picture(result: Result, kind: PlotKind, name: Any) -> Picture:
     with rc_context(STYLE | {"svg.fonttype": "none", "svg.hashsalt": "truetalent"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         canvas = _draw(result, kind, name)
+        if canvas.row_names and not canvas.ax.get_ylabel():
+            canvas.ax.yaxis.set_label_coords(0, 0.5)  # or every name is measured again, to place a label that is blank
         alt, wide = described(canvas), _svg(canvas)
         narrow(canvas)
         return Picture(kind.caption, alt, wide, _svg(canvas))
 
 
 def _svg(canvas: Canvas) -> bytes:
-    file = io.BytesIO()
-    cast(Figure, canvas.ax.figure).savefig(file, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    """Not by `savefig`, which draws everything once more to settle the layout."""
+    figure, file = cast(Figure, canvas.ax.figure), io.BytesIO()
+    usual, figure.dpi = figure.dpi, _RASTER_DPI
+    FigureCanvasSVG(figure).print_svg(file, metadata={"Date": None, "Creator": None})  # type: ignore[no-untyped-call]
+    figure.dpi = usual
     return file.getvalue()
 
 

@@ -114,7 +114,8 @@ class Canvas:
     def finish(self, title: str, x: str = "", y: str = "", legend: bool = True) -> None:
         """The legend goes underneath, where it can cover no data."""
         ax = self.ax
-        ax.set_title(title, loc="left", pad=10, wrap=True, **TITLE)
+        # Left to itself, Matplotlib measures every row's name to see whether the title must rise.
+        ax.set_title(title, loc="left", pad=10, wrap=True, y=1.0 if self.row_names else None, **TITLE)
         ax.set(xlabel=x, ylabel=y)
         self._mark_bins_beyond()
         handles, labels = ax.get_legend_handles_labels()
