@@ -1,5 +1,7 @@
 """`project` with `stats`: accuracy, coherence, updates, explanations and outputs."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 import pytest
@@ -208,6 +210,56 @@ def test_with_no_trials_given_minutes_do_not_follow_attempts():
     assert p.odds({"id": [0]}, 22.5, outcome="pts")["over"].item() > 0.9
     drawn = p.simulate({"id": [0]}, 500)
     assert drawn["minutes"].std() < 4 and drawn["tried"].std() == approx(3**0.5, rel=0.25)
+
+
+@cache
+def shooting(verb, attempts):
+    rng, (who, day) = np.random.default_rng(0), np.divmod(np.arange(600), 20)
+    minutes = rng.integers(5, 37, 600)
+    twos, threes = rng.poisson(np.outer([0.15, 0.2], minutes))
+    two, three = rng.binomial([twos, threes], [[0.5], [0.35]])
+    games = {"id": who, "day": day, "minutes": minutes, "fga": twos + threes, "fg3a": threes, "fg": two + three}
+    games |= {"fg3": three, "pts": 2 * two + 3 * three}
+    stats = {"pts": "pts per minutes", "fg3": "fg3 of fg3a", "fg": "fg of fga"}
+    stats |= {name: f"{name} per minutes" for name in attempts}
+    return getattr(tt, verb)(games, entity="id", stats=stats, **({"time": "day"} if verb == "project" else {}))
+
+
+@pytest.mark.parametrize("given", [{}, {"minutes": 12}, {"minutes": 30, "fg3a": 6}, {"fga": 8.5, "fg3a": 5.5}], ids=str)
+@pytest.mark.parametrize(("verb", "attempts"), [("project", ()), ("regress", ("fg3a",)), ("regress", ("fga", "fg3a"))])
+def test_a_count_that_was_always_part_of_another_stays_so(verb, attempts, given):
+    drawn = shooting(verb, attempts).simulate(pl.DataFrame({"id": [0, 1]}).with_columns(**given), 1500)
+    fga, fg3a, fg, fg3, pts = (drawn.get_column(x, default=given.get(x)) for x in ("fga", "fg3a", "fg", "fg3", "pts"))
+    assert ((fg3a <= fga) & (fg3 <= fg) & (fg3a - fg3 <= fga - fg) & (fg3 <= fg3a) & (fg <= pts)).all()
+    assert [(fg3 - 0.35 * fg3a).mean(), (fg - 0.41 * fga).mean()] == approx([0, 0], abs=0.25)
+
+
+def test_a_game_drawn_from_season_totals_keeps_its_threes_among_its_shots():
+    rng = np.random.default_rng(0)
+    twos, threes = rng.integers(200, 500, (2, 40))
+    two, three = rng.binomial([twos, threes], [[0.5], [0.35]])
+    totals = {"id": range(40), "fga": twos + threes, "fg3a": threes, "fg": two + three, "fg3": three}
+    lines = tt.regress(totals, entity="id", stats={"fg": "fg of fga", "fg3": "fg3 of fg3a"})
+    drawn = lines.simulate({"id": [0], "fga": [6.5], "fg3a": [4.5]})
+    assert drawn.select((C("fg") - C("fg3")).is_between(0, C("fga") - C("fg3a")).all()).item()
+
+
+def test_parts_fit_in_their_whole_together_until_a_row_shows_otherwise():
+    rng, (who, day) = np.random.default_rng(0), np.divmod(np.arange(600), 20)
+    one, two, four, _ = rng.multinomial(4, [0.05, 0.2, 0.15, 0.6], 600).T
+    games = pl.DataFrame({"id": who, "day": day, "ab": 4, "h": one + two + four, "two": two, "hr": four})
+    p = tt.project(games, entity="id", time="day", stats={name: f"{name} of ab" for name in ("h", "two", "hr")})
+    later = p.update(games[:1].with_columns(day=20, h=1, two=1, hr=1))
+    drawn, freer = (x.simulate({"id": [0], "ab": [4]}, 2000) for x in (p, later))
+    assert (drawn["two"] + drawn["hr"] <= drawn["h"]).all() and (freer["two"] + freer["hr"] > freer["h"]).any()
+
+
+def test_regressed_lines_sum_over_expected_trials_and_split_a_quarter_handicap():
+    lines, rows = shooting("regress", ("fg3a",)), {"id": [0], "fga": [6.5]}
+    expected, certain = (lines.odds(rows, 6.5, outcome="fg", expected=x)["over"][0] for x in (None, False))
+    assert expected > 5 * certain
+    rows = {"id": [0], "minutes": [20]}
+    assert lines.odds(rows, 0, outcome="fg + fg3 - 4.25").equals(lines.odds(rows, 4.25, outcome="fg + fg3"))
 
 
 def test_plate_appearances_that_follow_at_bats_are_never_fewer():

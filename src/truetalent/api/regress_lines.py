@@ -5,11 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from truetalent.api.options import call_of, check_free
 from truetalent.arrays import Bools, Ints
 from truetalent.errors import Error, check_level, listed, prefixed, unknown
+from truetalent.io.cells.labels import match_rows
 from truetalent.io.readers.source import Source, open_source
+from truetalent.io.requests.stat_rows import read_stats
 from truetalent.io.requests.stats import check_distinct, interval_columns, parse_derived, stats_among
 from truetalent.io.requests.translate import columns_of
 from truetalent.progress import task
@@ -18,6 +21,7 @@ from truetalent.results.names import EntityNames
 from truetalent.results.regressed_lines import RegressedLines
 from truetalent.results.regression import Regression
 from truetalent.shrinkage.multivariate import Alone, JointPrior
+from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.shares import Shares
 
 _SHARED = ("entity", "by", "method", "where", "level")
@@ -27,6 +31,7 @@ _OF_ONE = {  # the options that make no sense for several statistics, and what t
     "min_trials": "Short records do no harm here; to leave them out, use `where`",
 }
 _MOST_ENTITIES = 8_000  # of a population, on which its correlations are fitted; more would move none that matters
+_MOST_ROWS = 1_000_000  # that are read one by one; past this, rules come from the totals that an engine can add up
 _IN_STEP = 0.98  # the correlation of two statistics' trials, above which they may be the same trials
 
 
@@ -48,7 +53,7 @@ def regress_lines(regress: Callable[..., Any], given: dict[str, Any]) -> Regress
     for name, part in parts.items():
         with prefixed(f"stats: {name}"):
             part._members(labels)
-    parts = {name: replace(part, labels=labels, records=records[name]) for name, part in parts.items()}
+    parts = {name: _aligned(part, labels, records[name]) for name, part in parts.items()}
     lead, columns = next(iter(parts.values())), [x for name in (*stats, *figures) for x in interval_columns(name)]
     check_distinct([*labels.columns, *columns])
     check_free(lead.by, ["stat", "other", "luck"])
@@ -63,8 +68,23 @@ def regress_lines(regress: Callable[..., Any], given: dict[str, Any]) -> Regress
         names=EntityNames.read(source, given["label"], labels, where, reserved=columns, numbered=not given["entity"]),
         parts=parts,
         priors=[_joined(parts, i, rows, related) for i, rows in sorted(lead._members(labels).items())],
-        shares=Shares.learn({name: (own.family, own.y, own.n) for name, own in records.items()}),
+        shares=_shares(source, where, parts),
     )
+
+
+def _aligned(part: Regression, labels: pl.DataFrame, records: Records) -> Regression:
+    workload = part.workload and part.workload.take(np.append(match_rows(labels, part.labels), -1))
+    return replace(part, labels=labels, records=records, workload=workload)
+
+
+def _shares(source: Source, where: str | None, parts: Mapping[str, Regression]) -> Shares:
+    """From the rows if they are not too many, since totals hide both which rules are clear and which are broken."""
+    lead, found = next(iter(parts.values())), {name: (part.records.y, part.records.n) for name, part in parts.items()}
+    rows = [(part.records.n / part.workload.usual[:-1]).sum() for part in parts.values() if part.workload]
+    if rows and max(rows) <= _MOST_ROWS:
+        each = read_stats(source, lead._request(where), {name: part.counted for name, part in parts.items()}, {})[1]
+        found = {name: (np.nan_to_num(own.y), np.nan_to_num(own.n)) for name, own in each.items()}
+    return Shares.learn({name: (part.family, *found[name]) for name, part in parts.items()})
 
 
 def _joined(parts: Mapping[str, Regression], population: int, rows: Ints, related: Bools) -> JointPrior:

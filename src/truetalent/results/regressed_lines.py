@@ -33,6 +33,7 @@ from truetalent.shrinkage.joint_rates import JointRates
 from truetalent.shrinkage.multivariate import Alone, JointPrior
 from truetalent.shrinkage.population import Records
 from truetalent.shrinkage.shares import Shares
+from truetalent.shrinkage.trials import NO_WORKLOAD
 
 _AT_ONCE, _COMPONENTS = 1_000_000, 200  # array elements; an entity takes its pairs of statistics, and so many more
 _USUAL_RATIO = 0.05  # of an average entity's trials: what the league's ratio of one size to another is worth
@@ -285,7 +286,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
         rows = read(request.source, lead._request(request.where, numbers=lines, every_row=True))
         keys, complete = rows.labels.select(self.key_columns), rows.complete(self.key_columns)
         places, records = match_rows(keys, lead.labels), self._records
-        unseen = complete & (places < 0)
+        fitted, unseen = places, complete & (places < 0)
         if unseen.any():
             labels, records = unplayed_records(self.parts, request.source, request.where)
             places = match_rows(keys, labels)
@@ -302,6 +303,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
             entity=entity,
             joint=self._talents(request.population, _taken(records, entity)),
             ratio=partial(_ratio, records, entity),
+            workload=lambda name: (self.parts[name].workload or NO_WORKLOAD).take(fitted),
         )
 
 

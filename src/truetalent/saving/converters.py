@@ -77,6 +77,7 @@ CLASSES: dict[type[base.Saved], str] = {
     lines.LineReader: "truetalent.projection.lines.reader.LineReader",
     lines.Scaling: "truetalent.projection.lines.terms.Scaling",
     lines.Correction: "truetalent.projection.lines.terms.Correction",
+    lines.Part: "truetalent.shrinkage.parts.Part",
     lines.Shares: "truetalent.shrinkage.shares.Shares",
     lines.LineRun: "truetalent.projection.lines.run.LineRun",
     lines.ProjectedLines: "truetalent.results.lines.ProjectedLines",

@@ -4,7 +4,8 @@ Those that it lacks are the outcome of another statistic, as attempts may be, or
 to some that it has. So at-bats follow plate appearances, and nobody makes more shots than he takes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.shrinkage.joint_draws import draw_together
 from truetalent.shrinkage.joint_rates import JointRates
+from truetalent.shrinkage.parts import Quantity, Rule, mend, shots_within
 from truetalent.shrinkage.shares import Shares
 from truetalent.shrinkage.trials import ComingTrials
 
@@ -80,6 +82,12 @@ class LineTrials:
             return joint.rates[source.stat].mean * self.expected(self.sizes[source.stat], joint)
         return source.ratio * self.expected(source.size, joint) if isinstance(source, InProportion) else source.mean
 
+    def signs(self, kind: str, stat: str) -> dict[Quantity, int]:
+        """A quantity in terms of those that are drawn: statistics' counts, and sizes that are no one's outcome."""
+        source = self.sources[self.sizes[stat]]
+        size = ("count", source.stat) if isinstance(source, OutcomeOf) else ("trials", self.sizes[stat])
+        return {"count": {("count", stat): 1}, "trials": {size: 1}, "failures": {size: 1, ("count", stat): -1}}[kind]
+
     def needed(self, stats: Sequence[str]) -> list[str]:
         """These statistics, each after any whose outcomes make its trials."""
         order: list[str] = []
@@ -106,6 +114,62 @@ class DrawnLines(NamedTuple):
     trials: dict[str, Floats]  # by size; (rows,) where they are known
 
 
+class _Possible:
+    """Settles a line's counts and trials one by one, each within the room that those before it have left."""
+
+    def __init__(self, shares: Shares, trials: LineTrials, joint: JointRates, rng: np.random.Generator) -> None:
+        self.shares, self.trials, self.joint, self.rng = shares, trials, joint, rng
+        self.settled: dict[Quantity, Floats] = {}
+        self.rules = list(self._rules())
+
+    def _rule(self, whole: Quantity, kind: str, stats: Iterable[str]) -> dict[Quantity, int]:
+        signs = Counter(self.trials.signs(*whole))
+        for stat in stats:
+            signs.subtract(self.trials.signs(kind, stat))
+        return {quantity: sign for quantity, sign in signs.items() if sign}
+
+    def _rules(self) -> Iterator[Rule]:
+        trials = self.trials
+        for group in (*self.shares.groups, *([stat] for stat in self.shares.bounded)):
+            yield Rule(self._rule(("trials", group[0]), "count", group))
+        expected = {stat: trials.expected(size, self.joint) for stat, size in trials.sizes.items()}
+        for part in self.shares.parts:
+            rows = expected[part.whole] >= part.least
+            if part.kind == "failures":  # trials that the user gives may contradict it
+                rows &= expected[part.stats[0]] <= expected[part.whole]
+            yield Rule(self._rule((part.whole_kind, part.whole), part.kind, part.stats), rows)
+
+    def settle(self, quantity: Quantity, drawn: Floats, free: bool = True) -> Floats:
+        if quantity not in self.settled:
+            if free:
+                mend(quantity, drawn, self.rules, self.settled, self.rng)
+            self.settled[quantity] = drawn
+        return self.settled[quantity]
+
+    def settle_counts(self, drawn: Mapping[str, Floats]) -> None:
+        """Shares that fill their trials come first, and the largest is what the others leave. Then the largest.
+
+        But threes made come before shots made, and under the same ceilings, so that the larger count bears any cut.
+        """
+        for group, whole in zip(self.shares.groups, self.shares.whole, strict=True):
+            free = [stat for stat in group if ("count", stat) not in self.settled]
+            if whole and free and set(group) <= drawn.keys():
+                (size,) = self.trials.signs("trials", group[0])
+                others = sum(self.settle(("count", stat), drawn[stat]) for stat in group if stat != free[0])
+                drawn[free[0]][:] = self.settled[size] - others
+                self.settle(("count", free[0]), drawn[free[0]], free=False)
+        totals = {stat: float(np.nansum(x)) for stat, x in drawn.items()}
+        for inner, outer in sorted(pair for pair in shots_within(self.shares.parts) if set(pair) <= totals.keys()):
+            totals[inner] = max(totals[inner], totals[outer] + 0.5)
+            self.rules += [
+                rule.handed_down(("count", outer), ("count", inner))
+                for rule in self.rules
+                if rule.signs.get(("count", outer), 0) < 0
+            ]
+        for stat in sorted(drawn, key=lambda stat: -totals[stat]):
+            self.settle(("count", stat), drawn[stat], free=self.joint.rates[stat].family.counts)
+
+
 def draw_lines(
     joint: JointRates,
     luck_correlation: Floats,
@@ -118,28 +182,31 @@ def draw_lines(
 ) -> DrawnLines:
     """Possible lines, of these statistics and of any that they need. Other entities may be drawn in another call."""
     stats, sizes, rng = trials.needed(stats), dict[str, Floats](), np.random.default_rng([seed, 1 + entity[0]])
-    fixed = {source.stat for source in trials.sources.values() if isinstance(source, OutcomeOf)}
+    possible = _Possible(shares, trials, joint, rng)
 
     def size_of(size: str, drawn: Mapping[str, Floats]) -> Floats:
         if size not in sizes:
             source, whole = trials.sources[size], size in trials.whole
             if isinstance(source, OutcomeOf):
-                sizes[size] = drawn[source.stat]
+                sizes[size] = possible.settle(("count", source.stat), drawn[source.stat])
             elif isinstance(source, InProportion):
                 base = size_of(source.size, drawn)
                 if source.apart:
-                    apart = {stat: drawn[stat] for stat in source.apart}
-                    shares.made_possible(apart, dict.fromkeys(apart, base), (), rng)
-                    fixed.update(apart)
-                    rest = np.maximum(1 - sum(joint.rates[stat].mean for stat in apart), _TINY)
-                    base, source = np.maximum(base - sum(apart.values()), 0), source._replace(ratio=source.ratio / rest)
+                    apart = [possible.settle(("count", stat), drawn[stat]) for stat in source.apart]
+                    rest = np.maximum(1 - sum(joint.rates[stat].mean for stat in source.apart), _TINY)
+                    base, source = np.maximum(base - sum(apart), 0), source._replace(ratio=source.ratio / rest)
                 sizes[size] = _in_proportion(base, source, draws, rng) if whole else base * source.ratio
             elif isinstance(source, ComingTrials):
                 sizes[size] = _drawn_trials(source, whole, draws, rng)
             else:
                 amounts = source.quantile(_few_percentiles(draws, len(entity), rng))
                 sizes[size] = np.rint(amounts) if whole or source.mean.max() > _MANY else amounts
+            possible.settle(("trials", size), sizes[size], free=sizes[size].ndim > 1)
         return sizes[size]
+
+    given = [trials.sizes[stat] for stat in stats if trials.is_direct(stat)]
+    for size in sorted(given, key=lambda size: (trials.is_drawn(size), -np.nansum(trials.expected(size, joint)))):
+        size_of(size, {})
 
     def trials_of(stat: str, drawn: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         n = size_of(trials.sizes[stat], drawn)
@@ -153,7 +220,7 @@ def draw_lines(
     drawn = draw_together(
         joint.only(stats), luck_correlation[np.ix_(at, at)], entity, expected, trials_of, draws, rng, seed
     )
-    shares.made_possible(drawn, {stat: sizes[trials.sizes[stat]] for stat in stats}, fixed, rng)
+    possible.settle_counts(drawn)
     return DrawnLines(drawn, sizes)
 
 

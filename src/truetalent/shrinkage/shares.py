@@ -4,8 +4,7 @@ Nobody says that a walk is not a strikeout. But if the two never add up to more 
 then neither should their estimates or their draws.
 """
 
-from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -13,12 +12,10 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.distributions.conjugate import ConjugateFamily
+from truetalent.shrinkage.parts import Part, Records, clear_counts, learn_parts
 
 _ROUNDING = 1e-9
 _NEARLY_ALL = 1 - 1e-9  # so that rounding cannot take a sum over one
-_CLEAR = 4  # rows in which one count would pass another if they were unrelated, for its never doing so to be a rule
-_NEIGHBOURS = 8  # rows of a like size, with each of which a row is paired to count those
-_SWAPS = 12  # rounds, each of which mends most of the draws that are still impossible
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +23,7 @@ class Shares:
     bounded: list[str]  # the statistics that are successes of trials
     groups: list[list[str]]  # statistics with the same trials, whose successes never add up to more than those
     whole: list[bool]  # whether each group's always add up to just that
-    within: list[list[str]]  # pairs, of which the first count is never more than the second
+    parts: list[Part]
     # Two statistics, of which the first's trials are among the second's; then any shares of the second's trials that
     # are never among the first's, as a walk is no at-bat.
     nested: list[list[str]]
@@ -37,22 +34,20 @@ class Shares:
         y = {name: made for name, (family, made, _) in records.items() if family.counts}
         n = {name: tried for name, (_, _, tried) in records.items()}
         shares = sorted((name for name in y if records[name][0].bounded), key=lambda name: -y[name].sum())
-        within = [[a, b] for a, b in permutations(y, 2) if _is_part(y[a], y[b], n[b])]
+        parts = learn_parts({name: (y[name], n[name]) for name in y}, shares)
         groups, whole = list[list[str]](), []
         for name in shares:
             if any(name in group for group in groups):
                 continue
             group, left = _group_of(name, shares, y, n, [])
             if not (is_whole := bool((left < _ROUNDING).all())):  # then a part is no rival of the count that holds it
-                group, _ = _group_of(name, shares, y, n, within)
+                group, _ = _group_of(name, shares, y, n, clear_counts(parts))
             if len(group) > 1:
                 groups.append(group)
                 whole.append(is_whole)
-        complete = [set(group) for group, is_whole in zip(groups, whole, strict=True) if is_whole]
-        within = [pair for pair in within if not any(set(pair) <= x for x in complete)]
-        return cls(shares, groups, whole, within, _nested(shares, y, n))
+        return cls(shares, groups, whole, parts, _nested(shares, y, n))
 
-    def still_true(self, records: Mapping[str, tuple[Floats, Floats]]) -> "Shares":
+    def still_true(self, records: Records) -> "Shares":
         """Without what these further rows of y and n disprove."""
         groups, whole = [], []
         for group, is_whole in zip(self.groups, self.whole, strict=True):
@@ -62,9 +57,8 @@ class Shares:
             if (left > -_ROUNDING).all():
                 groups.append(group)
                 whole.append(is_whole and bool((left < _ROUNDING).all()))
-        within = [[a, b] for a, b in self.within if ((records[a][0] <= records[b][0]) | (records[b][1] == 0)).all()]
         nested = [rule for rule in self.nested if _is_nested(records[rule[0]][1], _left(records, rule[1], rule[2:]))]
-        return Shares(self.bounded, groups, whole, within, nested)
+        return Shares(self.bounded, groups, whole, [part for part in self.parts if part.holds(records)], nested)
 
     def within_total(self, rates: Mapping[str, Floats]) -> dict[str, Floats]:
         """The rates, with a group's scaled down where they add to over one, and to just one where they are whole."""
@@ -74,39 +68,9 @@ class Shares:
             rates |= {name: rates[name] / (total if whole else np.maximum(total, 1)) for name in group}
         return rates
 
-    def made_possible(
-        self, drawn: dict[str, Floats], trials: Mapping[str, Floats], fixed: Container[str], rng: np.random.Generator
-    ) -> None:
-        """Mend (draws, rows) of counts in place. Those that are `fixed` have been used as trials, and must stand."""
-        settled = {name for name in drawn if name in fixed}
-        for group, whole in zip(self.groups, self.whole, strict=True):
-            present = [name for name in group if name in drawn]
-            if len(present) < 2 or not (free := [name for name in present if name not in settled]):
-                continue
-            room = trials[present[0]] - sum(drawn[name] for name in present if name in settled)
-            rest = free.pop(0) if whole and present == group else None
-            _keep_under([drawn[name] for name in free], np.broadcast_to(room, drawn[present[0]].shape), rng)
-            if rest:
-                drawn[rest] = room - sum(drawn[name] for name in free)
-            settled |= set(present) if rest else set()
-        parts = Counter(part for part, outer in self.within if part in drawn and outer in drawn)
-        for part in sorted(parts.keys() - settled, key=lambda part: (parts[part], part)):  # the outermost first
-            _keep_under([drawn[part]], self._room(part, drawn, trials), rng)
-
-    def _room(self, name: str, drawn: Mapping[str, Floats], trials: Mapping[str, Floats]) -> Floats:
-        """The most that one count can be, with the others as they are."""
-        room = trials[name] if name in self.bounded else np.array(np.inf)
-        for group in (group for group in self.groups if name in group):
-            room = np.fmin(
-                room, trials[name] - sum(drawn[other] for other in group if other != name and other in drawn)
-            )
-        for outer in (outer for part, outer in self.within if part == name and outer in drawn):
-            room = np.fmin(room, drawn[outer])
-        return room
-
 
 def _group_of(
-    name: str, shares: list[str], y: Mapping[str, Floats], n: Mapping[str, Floats], within: list[list[str]]
+    name: str, shares: list[str], y: Mapping[str, Floats], n: Mapping[str, Floats], within: list[tuple[str, str]]
 ) -> tuple[list[str], Floats]:
     """A share and each other in turn that still fits in their trials; and the trials that they leave."""
     group, left = [name], n[name] - y[name]
@@ -132,7 +96,7 @@ def _nested(shares: list[str], y: Mapping[str, Floats], n: Mapping[str, Floats])
     return rules
 
 
-def _left(records: Mapping[str, tuple[Floats, Floats]], outer: str, apart: list[str]) -> Floats:
+def _left(records: Records, outer: str, apart: list[str]) -> Floats:
     """One statistic's trials less some counts; NaN where it has none, since they may have been blank."""
     n = records[outer][1]
     return np.where(n > 0, n - sum(records[name][0] for name in apart), np.nan)
@@ -140,36 +104,3 @@ def _left(records: Mapping[str, tuple[Floats, Floats]], outer: str, apart: list[
 
 def _is_nested(inner: Floats, room: Floats) -> bool:
     return not (inner > room + _ROUNDING).any()
-
-
-def _is_part(part: Floats, count: Floats, n: Floats) -> bool:
-    """Whether one count never passes another, though it often would in other rows of a like size."""
-    if ((part > count) & (n > 0)).any():
-        return False
-    order = np.argsort(n[n > 0], kind="stable")
-    part, count = part[n > 0][order], count[n > 0][order]
-    passed = sum(int(np.count_nonzero(part[:-lag] > count[lag:])) for lag in range(1, _NEIGHBOURS + 1))
-    return passed >= _CLEAR * _NEIGHBOURS
-
-
-def _keep_under(counts: list[Floats], most: Floats, rng: np.random.Generator) -> None:
-    """Make the counts add up to no more than `most`, in place.
-
-    A draw that is over trades one count with another draw of its row that has room, which changes no count's own
-    distribution. What cannot be traded is cut off.
-    """
-    room = most - sum(counts)
-    for turn in range(_SWAPS * len(counts)):
-        draw, row = np.nonzero(room < 0)
-        if not len(draw):
-            return
-        count, other = counts[turn % len(counts)], (draw + rng.integers(1, max(len(room), 2))) % len(room)
-        gain = count[draw, row] - count[other, row]
-        good = (gain > 0) & (gain <= room[other, row])
-        for draws, sign in ((draw, -1), (other, 1)):
-            count[draws[good], row[good]] += sign * gain[good]
-            room[draws[good], row[good]] -= sign * gain[good]
-    for count in counts:
-        cut = np.minimum(count, np.nan_to_num(np.maximum(-room, 0)))
-        count -= cut
-        room += cut

@@ -1,5 +1,7 @@
 """Saved results of `project` and `regress` with several statistics."""
 
+from typing import Literal
+
 from truetalent.saving.schema.base import Array, EntityNames, Frame, Result, Saved
 from truetalent.saving.schema.projection import FilterRun, PanelReader, PlayingTime
 from truetalent.saving.schema.shrinkage import Counted, Regression
@@ -33,11 +35,19 @@ class Correction(Saved):
     prior_doubt: float
 
 
+class Part(Saved):
+    kind: Literal["count", "trials", "failures"]
+    stats: list[str]
+    whole_kind: Literal["count", "trials", "failures"]
+    whole: str
+    least: float
+
+
 class Shares(Saved):
     bounded: list[str]
     groups: list[list[str]]
     whole: list[bool]
-    within: list[list[str]]
+    parts: list[Part]
     nested: list[list[str]]
 
 
