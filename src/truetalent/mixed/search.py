@@ -16,6 +16,7 @@ _MAX_DEFICIT = 10.0  # log-likelihood units behind the best, from which a start 
 _MAX_GAIN_TO_EXTEND = 0.5  # the marginal's curvature already allows for an sd that is far from its best
 _MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only if the spreads are poorly determined
 _LOST, _FAR = 0.1, 2.0  # multiples of its moment estimate, at which a spread may have been lost or have run off
+_ROUGH, _ROUGH_STEPS = 0.05, 30  # the gain from one more step, below which starts are compared
 _MAX_HALVINGS = 12
 _MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
 
@@ -72,11 +73,29 @@ class MarginalSearch:
             starts = np.vstack([starts, other_spreads(self.marginal.exact, self.space, starts[0])])
         others = other_half_lives(self.latents, self.space, starts[0])
         if self.marginal.rows <= _MANY_ROWS:
-            return self.maximise(np.vstack([starts, others]))
+            starts = np.vstack([starts, others])
+            return self._on_each_hill(starts) if len(others) else self.maximise(starts)
         optima = self.maximise(starts)
         if len(others) and self._poorly_determined(optima.theta[optima.value.argmax()]):
             return concatenate_optima([optima, self.maximise(others)])
         return optima
+
+    def _on_each_hill(self, starts: Floats) -> Optima:
+        """Take every start most of the way, and finish only the best and any that a valley parts from it.
+
+        A half-life is often so vague that the last few hundredths take most of the steps.
+        """
+        if self.marginal.smoothing.kinks or self.marginal.smoothing.limits:
+            return self.maximise(starts)
+        rough = maximise(self.objective, self.space, starts, None, _ROUGH, _ROUGH_STEPS, True, 0.0)
+        rough = rough.take(np.argsort(-rough.value))
+        best = self.maximise(rough.theta[:1])
+        others = rough.take(np.flatnonzero(rough.value > best.value[0] - _MAX_DEFICIT)[1:])
+        if not len(others.value):
+            return best
+        halfway = self.space.move(others.theta, self.space.step(others.theta, best.theta) / 2)
+        parted = ~(self.objective.value(halfway) >= others.value)
+        return concatenate_optima([best, self.maximise(others.theta[parted])]) if parted.any() else best
 
     def _poorly_determined(self, theta: Floats) -> bool:
         """Whether some variance's log has a standard error above 1, by the nearest evaluation."""
