@@ -136,17 +136,43 @@ def many_levels(rows, folder, scratch):
     return Contest(ours(CROSSED, table), command=["fit", written(table, scratch), "--model", CROSSED])
 
 
+def ratings(levels, loyal=0.0):
+    """With that share of each user's rows in one genre of 50 items."""
+    rng = np.random.default_rng(12)
+    (user, item), x = rng.integers(levels, size=(2, 20 * levels)), rng.normal(size=20 * levels)
+    item = np.where(np.random.default_rng(13).random(len(x)) < loyal, user // 50 * 50 + item % 50, item)
+    mean = 0.5 * x + rng.normal(0, 1, levels)[user] + rng.normal(0, 0.6, levels)[item]
+    y, liked = rng.normal(mean), rng.binomial(1, expit(mean - 1))
+    return pl.DataFrame({"user": user, "item": item, "x": x, "y": y, "liked": liked})
+
+
+def crossed_ratings(table, within, scratch):
+    table = table.drop("liked")
+    model = "y ~ Normal(a + b*x + u[user] + v[item], s); u[user] ~ Normal(0, su); v[item] ~ Normal(0, sv)"
+    peers = {"GPBoost, iterative": gpboost(table, ["user", "item"], "x", table["y"].to_numpy(), "iterative")}
+    return Contest(ours(model, table), peers, near(within), ["fit", written(table, scratch), "--model", model])
+
+
 @job({"small": 1_000, "usual": 10_000, "ten times": 100_000}, raced=("usual", "ten times"))
 def users_by_items(levels, folder, scratch):
     """Two large crossed factors, with 20 rows a level"""
-    rng = np.random.default_rng(12)
-    (user, item), x = rng.integers(levels, size=(2, 20 * levels)), rng.normal(size=20 * levels)
-    y = rng.normal(0.5 * x + rng.normal(0, 1, levels)[user] + rng.normal(0, 0.6, levels)[item])
-    table = pl.DataFrame({"user": user, "item": item, "x": x, "y": y})
-    model = "y ~ Normal(a + b*x + u[user] + v[item], s); u[user] ~ Normal(0, su); v[item] ~ Normal(0, sv)"
-    peers = {"GPBoost, iterative": gpboost(table, ["user", "item"], "x", y, "iterative")}
-    # The sd of GPBoost's random log determinant grows as the root of the levels.
-    return Contest(ours(model, table), peers, near(levels**0.5 / 3), ["fit", written(table, scratch), "--model", model])
+    return crossed_ratings(ratings(levels), levels**0.5 / 3, scratch)  # GPBoost's log determinant is random
+
+
+@job({"small": 1_000, "usual": 10_000, "ten times": 100_000}, raced=("usual", "ten times"))
+def users_in_genres(levels, folder, scratch):
+    """The same, where users keep to a genre of 50 items for 98% of their rows"""
+    return crossed_ratings(ratings(levels, loyal=0.98), levels**0.5 / 3, scratch)
+
+
+@job({"small": 1_000, "usual": 10_000}, target=None)
+def likes(levels, folder, scratch):
+    """A 0/1 outcome on two large crossed factors, with 20 rows a level"""
+    table = ratings(levels).drop("y")
+    model = """
+    liked ~ Bernoulli(logistic(a + b*x + u[user] + v[item])); u[user] ~ Normal(0, su); v[item] ~ Normal(0, sv)
+    """
+    return Contest(ours(model, table), command=["fit", written(table, scratch), "--model", model])
 
 
 @job({"usual": 20_000}, target=1)
@@ -191,6 +217,23 @@ def drift(size, folder, scratch):
     path, formula = written(table, scratch), "cbind(fg3m, fg3a - fg3m) ~ ou(day + 0 | player_id)"
     peers = {"glmmTMB": in_r("glmmTMB", formula, "binomial", path, "d$day <- numFactor(d$day)")}
     return Contest(ours(DRIFT, table), peers, near(1e-3), ["fit", path, "--model", DRIFT])
+
+
+@job({"small": 3_000, "usual": 10_000, "ten times": 30_000}, target=None)
+def drift_by_drift(rows, folder, scratch):
+    """Two crossed effects in time: rebounders and their opponents"""
+    if not folder:
+        return None
+    table = pl.scan_parquet(folder / "nba_games.parquet").filter(pl.col("season") >= 2018, pl.col("minutes") > 10)
+    day, rate = pl.col("date").cast(pl.Date).cast(pl.Int32), pl.col("reb") / pl.col("minutes")
+    table = (
+        table.sort("date", maintain_order=True).select("player_id", "opponent", day=day, y=rate).head(rows).collect()
+    )
+    model = """
+    y ~ Normal(mu + u[player_id, day] + v[opponent, day], s)
+    u[player_id, day] ~ Drift(su, hu); v[opponent, day] ~ Drift(sv, hv)
+    """
+    return Contest(ours(model, table), command=["fit", written(table, scratch), "--model", model])
 
 
 @job({"small": 30, "usual": 300, "ten times": 3_000}, target=None)

@@ -41,8 +41,9 @@ _KINKED_GAIN = 0.03  # that Newton's step may promise at an optimum among kinks,
 _SLACK, _MARGINAL_SLACK = 1e-7, 1e-5  # log densities this close are equal; an integral has more error than a sum
 _MAX_RESTARTS = 10
 _ITERATIVE = (
-    "The crossed effects are too many to factor exactly, so their variances come from belief propagation. That moves "
-    "the estimates by under a tenth of a standard error, and leaves the log-likelihood low, usually by about 1."
+    "The crossed effects are too many to factor exactly, so their variances come from belief propagation or from "
+    "seeded random probes. That moves the estimates by under a tenth of a standard error. The log-likelihood is off by "
+    "about 1, or by several where thousands of levels fall into communities that seldom meet."
 )
 _THIN_ROWS, _THIN_PARAMETERS = 2_000, 200  # with more rows and fewer parameters, our threads do better than BLAS's
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.cholesky import Cholesky
-from truetalent.numerics.ordering import VariableSet, analyse_pattern, iterative_pattern, number_pairs
+from truetalent.numerics.factor_choice import iterative_factor
+from truetalent.numerics.iterative_kernel import IterativeKernel
+from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
 from truetalent.numerics.scatter import gather
 
 _MAX_SOLVED = 3e8  # levels solved for times entries, past which a new factor is cheaper
@@ -32,13 +34,16 @@ class ConditionalEffects:
     pairs: Ints  # (2, pairs), sorted
     precision: Floats  # the diagonal, and then the pairs
     variable_sets: list[VariableSet]
-    iterative: bool  # whether the precision is factored by the iterative kernel
+    iterative: bool  # whether the precision is factored by an iterative kernel
 
     def _factor(self, left: Ints, right: Ints) -> tuple[Cholesky, Ints]:
         """A factor that also has entries for these pairs, and those entries."""
         size = len(self.mean)
         edges, (own, asked) = number_pairs(size, [(self.pairs[0], self.pairs[1]), (left, right)])
-        symbolic = (iterative_pattern if self.iterative else analyse_pattern)(self.variable_sets, edges)
+        if self.iterative:  # and so no pairs are asked for
+            symbolic = iterative_factor(self.variable_sets, edges, self.precision)
+        else:
+            symbolic = analyse_pattern(self.variable_sets, edges)
         entries = np.zeros((1, symbolic.entries))
         entries[0, np.append(np.arange(size), own)] = self.precision
         return Cholesky(symbolic, entries), asked
@@ -59,11 +64,12 @@ class ConditionalEffects:
         place = np.searchsorted(keys, asked)
         covariances = self._inverse[np.where(left == right, left, size + place)]
         new = np.flatnonzero((left != right) & (keys[place] != asked))
-        if self.iterative:  # its variances leave out what all levels share, so a difference must not lose that twice
-            covariances[new] = 0
-        if self.iterative or not len(new):
+        if not len(new):
             return covariances
-        left, right = left[new], right[new]
+        left, right, kernel = left[new], right[new], self._cholesky.symbolic.kernels[-1]
+        if isinstance(kernel, IterativeKernel):
+            covariances[new] = kernel.apart(self._cholesky.states[-1], left, right)
+            return covariances
         counts = np.bincount(np.append(left, right))
         hub, other = np.where(counts[left] >= counts[right], [left, right], [right, left])
         hubs, which = np.unique(hub, return_inverse=True)

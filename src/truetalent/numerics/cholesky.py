@@ -1,10 +1,13 @@
 """The sparse Cholesky factor of a precision matrix H = L L', with solves and the selected inverse, in batches."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.numerics.iterative_kernel import IterativeKernel
+from truetalent.numerics.lanczos import RESIDUAL
 from truetalent.numerics.ordering import SymbolicFactor
 from truetalent.numerics.threads import one_blas_thread
 
@@ -20,12 +23,17 @@ class Cholesky:
 
     def __init__(self, symbolic: SymbolicFactor, entries: Floats) -> None:
         self.symbolic, self.states = symbolic, []
-        self.logdet = np.zeros(len(entries))  # NaN for a start that is not positive definite
+        self._logdet = np.zeros(len(entries))
         with np.errstate(all="ignore"):
             for kernel in symbolic.kernels:
                 state, logdet = kernel.factor(entries)
                 self.states.append(state)
-                self.logdet += logdet
+                self._logdet += logdet
+
+    @cached_property
+    def logdet(self) -> Floats:
+        """NaN for a start that is not positive definite. An iterative kernel's costs more than a solve, so it waits."""
+        return self._logdet + self.states[-1][-1].estimate.logdet if self.symbolic.iterative else self._logdet
 
     def whiten(self, sides: Floats) -> Floats:
         """L^-1 sides."""
@@ -41,12 +49,16 @@ class Cholesky:
             kernel.backward(state, normals)
         return normals
 
-    def solve(self, sides: Floats) -> Floats:
+    def solve(self, sides: Floats, residual: float = RESIDUAL) -> Floats:
+        """`residual` is what an iterative kernel may leave, relative to the sides."""
+        kernel = self.symbolic.kernels[-1]
+        if isinstance(kernel, IterativeKernel):
+            return kernel.solve(self.states[-1], sides, residual)
         return self.draw(self.whiten(sides))
 
     def inverse(self) -> Floats:
         """The entries of the inverse of H, wherever H has one."""
-        inverse = np.zeros((len(self.logdet), self.symbolic.entries))
+        inverse = np.zeros((len(self._logdet), self.symbolic.entries))
         for kernel, state in zip(self.symbolic.kernels[::-1], self.states[::-1], strict=True):
             kernel.invert(state, inverse)
         return inverse

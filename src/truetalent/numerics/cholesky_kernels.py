@@ -5,6 +5,8 @@ Right-hand sides are (starts, sides, variables). A start that is not positive de
 Each kernel works in place, and `invert` is Takahashi's recursion: the inverse, on the entries that the factor has.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -118,7 +120,37 @@ class PivotKernel(NamedTuple):
         inverse[:, self.pivots] = (1 + sum_at(self.links.left, product * negated, len(self.pivots))) * scale * scale
 
 
-class SchurKernel(NamedTuple):
+class Grouping(NamedTuple):
+    """Links, sorted by their group."""
+
+    group: Ints
+    groups: int
+    firsts: Ints  # the first link of each group that has any
+
+    @classmethod
+    def of(cls, group: Ints, groups: int) -> "Grouping":
+        return cls(group, groups, run_starts(group))
+
+    def at_links(self, blocks: Floats, values: Floats) -> Floats:
+        """Each link's (q,) values times its group's (q, q) block. A column at a time, to hold only q numbers a link."""
+        product = gather(blocks[:, :, 0], self.group)
+        product *= values[:, :1]
+        for b in range(1, values.shape[1]):
+            product += gather(blocks[:, :, b], self.group) * values[:, b, None]
+        return product
+
+    def outer_sums(self, one: Floats, other: Floats) -> Floats:
+        """(starts, q, q, groups): the outer products of two (starts, q, links), summed in each group."""
+        starts, size, _ = one.shape
+        sums = np.zeros((starts, size, size, self.groups))
+        linked = slice(None) if len(self.firsts) == self.groups else self.group[self.firsts]
+        for a in range(size):
+            sums[:, a][..., linked] = np.add.reduceat(one[:, a, None] * other, self.firsts, axis=-1)
+        return sums
+
+
+@dataclass(eq=False)
+class SchurKernel:
     """The last kernel: small blocks along a diagonal, and a dense Schur complement for all the rest."""
 
     members: Ints  # (q, groups): the variables of each block
@@ -128,40 +160,37 @@ class SchurKernel(NamedTuple):
     inside: Edges  # (later place among the rest, earlier or equal place, entry)
     run: slice | None  # of the members, if they lie end to end and so need no look-up
 
+    @cached_property
+    def _grouping(self) -> Grouping:
+        return Grouping.of(self.links.left, self.members.shape[1])
+
+    @cached_property
+    def _sparse_rows(self) -> tuple[Any, Any]:
+        """The border's columns, and where each of its rows ends."""
+        (size, groups), (group, column, _) = self.members.shape, self.links
+        ends = np.append(0, np.tile(np.bincount(group, minlength=groups), size).cumsum())
+        return np.tile(column.astype(np.int32), size), ends.astype(np.int32)
+
+    def _is_sparse(self) -> bool:
+        return int(self.members.shape[1]) * len(self.rest) > max(12 * len(self.links.left), 100_000)
+
     def _border(self, values: Floats) -> Any:
         """(starts, q, links) as a (q * groups, rest) matrix for each start: an array, or a list of sparse ones."""
         (size, groups), width, (group, column, _) = self.members.shape, len(self.rest), self.links
-        if groups * width <= max(12 * len(group), 100_000):
+        if not self._is_sparse():
             border = np.zeros((len(values), size, groups * width))
             border[..., group * width + column] = values
             return border.reshape(len(values), size * groups, width)
         from scipy.sparse import csr_array
 
-        ends = np.append(0, np.tile(np.bincount(group, minlength=groups), size).cumsum()).astype(np.int32)
-        columns = np.tile(column.astype(np.int32), size)
-        return [csr_array((start.ravel(), columns, ends), shape=(size * groups, width)) for start in values]
-
-    def _at_links(self, blocks: Floats, values: Floats) -> Floats:
-        """Each link's (q,) values times its group's (q, q) block. A column at a time, to hold only q numbers a link."""
-        product = np.zeros(values.shape)
-        for b in range(len(self.members)):
-            product += gather(blocks[:, :, b], self.links.left) * values[:, b, None]
-        return product
-
-    def _outer_sums(self, one: Floats, other: Floats) -> Floats:
-        """(starts, q, q, groups): the outer products of two (starts, q, links), summed in each group."""
-        (size, groups), firsts = self.members.shape, run_starts(self.links.left)
-        sums = np.zeros((len(one), size, size, groups))
-        for a in range(size):
-            sums[:, a][..., self.links.left[firsts]] = np.add.reduceat(one[:, a, None] * other, firsts, axis=-1)
-        return sums
+        return [csr_array((start.ravel(), *self._sparse_rows), shape=(size * groups, width)) for start in values]
 
     def factor(self, entries: Floats) -> tuple[Any, Floats]:
         roots = inverse_block_factors(gather(entries, self.blocks))
         logdet = -2 * np.log(np.einsum("saag->sag", roots)).sum(axis=(1, 2))
         if not len(self.rest):
             return (roots, None, None, None), logdet
-        values = self._at_links(roots, gather(entries, self.links.entry))
+        values = self._grouping.at_links(roots, gather(entries, self.links.entry))
         border = self._border(values)
         last, more = self._factor_rest(entries, values, border)
         return (roots, values, border, last), logdet + more
@@ -182,17 +211,28 @@ class SchurKernel(NamedTuple):
         return np.asarray(normals @ last)
 
     def forward(self, state: Any, sides: Floats) -> None:
-        roots, _, border, last = state
-        self._put(sides, own := np.einsum("sabg,srbg->srag", roots, self._own(sides)))
-        if last is not None:
-            passed = _times(own.reshape(*sides.shape[:2], self.members.size), border, transposed=False)
-            sides[..., self.rest] = self._whiten_rest(last, gather(sides, self.rest) - passed)
+        rest = self._forward_members(state, sides)
+        if len(self.rest):
+            sides[..., self.rest] = self._whiten_rest(state[-1], rest)
 
     def backward(self, state: Any, sides: Floats) -> None:
-        roots, _, border, last = state
+        rest = self._draw_rest(state[-1], gather(sides, self.rest)) if len(self.rest) else sides[..., :0]
+        self._backward_members(state, sides, rest)
+
+    def _forward_members(self, state: Any, sides: Floats) -> Floats:
+        """Whiten the members in place, and give what that leaves of the rest."""
+        roots, _, border, _ = state
+        self._put(sides, own := np.einsum("sabg,srbg->srag", roots, self._own(sides)))
+        if border is None:
+            return sides[..., :0]
+        passed = _times(own.reshape(*sides.shape[:2], self.members.size), border, transposed=False)
+        return gather(sides, self.rest) - passed
+
+    def _backward_members(self, state: Any, sides: Floats, rest: Floats) -> None:
+        roots, _, border, _ = state
         own = self._own(sides)
-        if last is not None:
-            sides[..., self.rest] = rest = self._draw_rest(last, gather(sides, self.rest))
+        if border is not None:
+            sides[..., self.rest] = rest
             own -= _times(rest, border, transposed=True).reshape(own.shape)
         self._put(sides, np.einsum("sbag,srbg->srag", roots, own))
 
@@ -209,8 +249,8 @@ class SchurKernel(NamedTuple):
         inner = roots
         if last is not None:
             product = self._invert_rest(state, inverse)
-            inverse[:, self.links.entry] = -self._at_links(roots.swapaxes(1, 2), product)
-            gain = self._outer_sums(product, values)
+            inverse[:, self.links.entry] = -self._grouping.at_links(roots.swapaxes(1, 2), product)
+            gain = self._grouping.outer_sums(product, values)
             inner = roots + np.einsum("sabg,sbcg->sacg", gain, roots)
         put_at(inverse, self.blocks, np.einsum("sbag,sbcg->sacg", roots, inner))
 
@@ -258,12 +298,12 @@ class FrontalKernel(NamedTuple):
     def factor(self, entries: Floats) -> tuple[Any, Floats]:
         state, logdet, left = [], np.zeros(len(entries)), np.zeros((len(entries), 0, 0))
         for variables, count, carried, edges in self.fronts:
-            window = np.zeros((len(entries), len(variables), len(variables)))
-            window[:, carried[:, None], carried] = left
+            window = _spread(left, carried, len(variables))
             window[:, edges.left, edges.right] += gather(entries, edges.entry)
             roots, more = _inverse_factors(window[:, :count, :count])
             below = window[:, count:, :count] @ roots.mT
-            left = window[:, count:, count:] - below @ below.mT
+            left = below @ below.mT
+            np.subtract(window[:, count:, count:], left, out=left)
             state.append((roots, below))
             logdet += more
         return state, logdet
@@ -283,8 +323,17 @@ class FrontalKernel(NamedTuple):
         for (variables, count, carried, edges), (roots, below) in zip(self.fronts[::-1], state[::-1], strict=True):
             window, gain = np.empty((len(inverse), len(variables), len(variables))), below @ roots
             window[:, count:, count:] = later
-            window[:, count:, :count] = across = -later @ gain
+            window[:, count:, :count] = across = later @ -gain
             window[:, :count, count:] = across.mT
             window[:, :count, :count] = _inverse_from_factors(roots) - gain.mT @ across
             inverse[:, edges.entry] = window[:, edges.left, edges.right]
-            later = window[:, carried[:, None], carried]
+            later = gather(window.take(carried, axis=1), carried)
+
+
+def _spread(matrices: Floats, places: Ints, size: int) -> Floats:
+    """Larger matrices, with these at some rows and columns and 0 elsewhere. Columns are far quicker gathered."""
+    sources = np.full(size, len(places))
+    sources[places] = np.arange(len(places))
+    rows = np.zeros((len(matrices), size, len(places) + 1))
+    rows[:, places, :-1] = matrices
+    return gather(rows, sources)

@@ -1,10 +1,11 @@
-"""Choose between an exact factor and the iterative one, by the exact one's cost and the other's measured error."""
+"""Choose between an exact factor and the iterative ones, by the exact one's cost and the others' measured errors."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.cholesky_kernels import Edges
 from truetalent.numerics.ordering import (
@@ -13,26 +14,55 @@ from truetalent.numerics.ordering import (
     analyse_pattern,
     iterative_pattern,
     largest_block_diagonal,
+    plan_elimination,
 )
-from truetalent.numerics.scatter import gather
+from truetalent.numerics.scatter import gather, sum_at
 from truetalent.numerics.threads import one_blas_thread
 
 _LEAST_REST = 1_200  # levels outside the largest effect, below which the dense complement takes under a second
 _LEAST_LOOPS = 10_000  # with fewer independent loops among the levels, elimination leaves little to be dense
 _LEAST_SPARSITY = 5_000  # the rest cubed, over the pairs; below it, a sweep of the pairs costs as much as the cube
-_MAX_BIAS = 0.05  # in standard errors of a spread
-_PROBES = 6
+_MAX_BIAS, _MAX_NOISE = 0.05, 0.035  # in standard errors of a spread: of belief propagation, and of the probes' mean
+_MAX_SHORTFALL = 0.03  # the share of the effects' own variances that belief propagation may miss
+_TRIALS, _TRIAL_RESIDUAL = 4, 1e-4  # probes of each effect by which those are measured, and how well each is solved
 _PRIOR_PRECISIONS = (0.2, 4.0)  # in rows: effects that are large beside one row's luck, and small
+_LEAST_PROBES, _MOST_PROBES = 8, 64
+_PROBE_COST = 100  # nanoseconds for each pair of levels and each probe, doubled since an exact answer is worth that
+_ALWAYS_EXACT = 1e8  # the nanoseconds of a factor that is cheap, whatever the probes would take
+_VARIANCE_PROBES = 32  # for the effects' own variances, which have no other levels to average their noise over
+
+
+class _Error(NamedTuple):
+    bias: float  # of belief propagation, in standard errors of an effect's spread
+    noise: float  # of one probe, likewise
+    shortfall: float  # of the believed variances, as a share of them
 
 
 def choose_factor(variable_sets: Sequence[VariableSet], edges: Edges, counts: Callable[[], Floats]) -> SymbolicFactor:
     """`counts` gives the rows of each variable, and then of each pair."""
-    if _is_large(variable_sets, edges):
-        symbolic, rows = iterative_pattern(variable_sets, edges), counts()
-        with one_blas_thread():
-            if all(_bias(symbolic, edges, rows, precision) < _MAX_BIAS for precision in _PRIOR_PRECISIONS):
-                return symbolic
-    return analyse_pattern(variable_sets, edges)
+    if not _is_large(variable_sets, edges):
+        return analyse_pattern(variable_sets, edges)
+    symbolic, rows = iterative_pattern(variable_sets, edges), counts()
+    errors = []
+    for precision in _PRIOR_PRECISIONS:
+        entries = rows / precision
+        entries[: symbolic.size] += 1
+        errors += _errors(symbolic, variable_sets, edges, entries)
+    bias, noise, _ = np.max(errors, axis=0)
+    if bias < _MAX_BIAS:
+        return symbolic
+    probes = int(np.clip(np.ceil((np.nan_to_num(noise, nan=1) / _MAX_NOISE) ** 2), _LEAST_PROBES, _MOST_PROBES))
+    plan = plan_elimination(variable_sets, edges)
+    if plan.within_limits and plan.cost < max(_ALWAYS_EXACT, _PROBE_COST * probes * len(edges.entry)):
+        return plan.symbolic()
+    return symbolic.with_probes(probes)
+
+
+def iterative_factor(variable_sets: Sequence[VariableSet], edges: Edges, entries: Floats) -> SymbolicFactor:
+    """The kind that gives the variances of these standardised effects, whose precision has these entries."""
+    symbolic = iterative_pattern(variable_sets, edges)
+    trusted = all(error.shortfall < _MAX_SHORTFALL for error in _errors(symbolic, variable_sets, edges, entries))
+    return symbolic if trusted else symbolic.with_probes(_VARIANCE_PROBES)
 
 
 def _is_large(variable_sets: Sequence[VariableSet], edges: Edges) -> bool:
@@ -44,20 +74,32 @@ def _is_large(variable_sets: Sequence[VariableSet], edges: Edges) -> bool:
     return members.size > 0 and rest > _LEAST_REST and rest**3 > _LEAST_SPARSITY * len(edges.entry)
 
 
-def _bias(symbolic: SymbolicFactor, edges: Edges, rows: Floats, precision: float) -> float:
-    """How far belief propagation would move a spread of the rest, in standard errors, for effects of this precision.
+def _errors(symbolic: SymbolicFactor, sets: Sequence[VariableSet], edges: Edges, entries: Floats) -> list[_Error]:
+    """For each set of effects. The score of its log variance holds half the trace of its part of the inverse.
 
-    The score of a log variance holds half the trace of the inverse. Hutchinson's estimate of its error takes the
-    believed entries as a control variate, and is given the benefit of its own noise.
+    A probe z gives r = (inverse - believed) z. Then z'r estimates the error in that trace, which is given the benefit
+    of its own noise, and 2 r'r is that noise's variance.
     """
-    entries = np.append(rows, 0)[None]
-    entries[:, : symbolic.size] += precision
-    factor = Cholesky(symbolic, entries)
-    believed = factor.inverse()[0]
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, symbolic.size))
-    exact = np.square(factor.whiten(probes[None])[0]).sum(axis=1)
-    pairs = np.array([believed[edges.entry] @ (gather(z, edges.left) * gather(z, edges.right)) for z in probes])
-    errors = precision * (exact - believed[: symbolic.size].sum() - 2 * pairs) / 2
-    reliabilities = 1 - precision * believed[: symbolic.size]
-    information = np.square(reliabilities).sum() / 2
-    return float((abs(errors.mean()) - errors.std(ddof=1) / np.sqrt(_PROBES)) / np.sqrt(information))
+    size, rng = symbolic.size, np.random.default_rng(0)
+    with one_blas_thread():
+        factor = Cholesky(symbolic, np.append(entries, 0)[None])
+        believed, errors = factor.inverse()[0], []
+        for own in (one.members().ravel() for one in sets):
+            probes = np.zeros((_TRIALS, size))
+            probes[:, own] = rng.choice([-1.0, 1.0], (_TRIALS, len(own)))
+            missed = factor.solve(probes[None], _TRIAL_RESIDUAL)[0] - _believed_times(believed, edges, own, probes)
+            missed, scale = missed[:, own], np.sqrt(2 * np.sum((1 - believed[own]) ** 2))
+            trace, noise = abs(np.vecdot(missed, probes[:, own]).mean()), np.sqrt(2 * np.vecdot(missed, missed).mean())
+            errors.append(_Error((trace - noise / _TRIALS**0.5) / scale, noise / scale, trace / believed[own].sum()))
+    return errors
+
+
+def _believed_times(believed: Floats, edges: Edges, own: Ints, probes: Floats) -> Floats:
+    """Among one set's variables."""
+    size = probes.shape[1]
+    inside = np.isin(np.arange(size), own)
+    left, right, entry = edges.take(inside[edges.left] & inside[edges.right])
+    product = believed[:size] * probes
+    for one, other in (left, right), (right, left):
+        product += sum_at(one, believed[entry] * gather(probes, other), size)
+    return product

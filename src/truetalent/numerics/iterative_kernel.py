@@ -1,104 +1,120 @@
-"""A kernel for large crossed factors, whose Schur complement is too large to form. Its cost is linear in the entries.
+"""Kernels for large crossed factors, whose Schur complement is too large to form. Their cost is linear in the entries.
 
-Solves and draws are exact, by the Lanczos process. The log determinant and the inverse's entries are Bethe's, by
-Gaussian belief propagation (Weiss and Freeman, 2001). They are exact on a tree, and each is the other's derivative.
-What they miss is the few directions in which whole communities of levels can move together.
+Solves and draws are exact, by the Lanczos process. Each kind estimates the log determinant in its own way, and the
+inverse's entries as that estimate's exact derivatives, so that a likelihood and its gradient agree.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
-from truetalent.numerics.cholesky_kernels import Edges, SchurKernel, inverse_block_factors
-from truetalent.numerics.lanczos import inverse_root_times
+from truetalent.arrays import Floats, Ints
+from truetalent.numerics.cholesky_kernels import Edges, SchurKernel
+from truetalent.numerics.lanczos import RESIDUAL, Operator, power_times
 from truetalent.numerics.scatter import gather, sum_at
 
-_SETTLED = 1e-11  # the relative change in any variable's precision at which the messages have converged
-_MAX_SWEEPS = 200  # a well-mixed design takes about 5
+_FEW_SIDES = 3  # below which SciPy multiplies them quicker one by one
 
 
-class Beliefs(NamedTuple):
-    """Each array leads with the starts."""
+class Estimate(NamedTuple):
+    """Each leads with the starts."""
 
-    precisions: Floats  # of each of the rest
-    link_covariances: Floats  # (q, links): minus those of the whitened members with the rest
-    pair_covariances: Floats  # between neighbours among the rest
     logdet: Floats
+    inverse: Callable[[], tuple[Floats, Floats, Floats]]  # the rest's variances; their pairs'; the border times it
+    parts: Any = None  # what else its kernel keeps
 
 
-class ImplicitRoot(NamedTuple):
-    """Stands in for the inverse factor of the Schur complement S. It is (DSD)^-1/2 D, with DSD near the identity."""
+@dataclass(eq=False)
+class Complement:
+    """Stands in for the inverse factor of the Schur complement S. It is (DSD)^-1/2 D, where DSD has a unit diagonal."""
 
-    scales: Floats  # D, as (starts, rest)
-    operators: list[Any]  # DSD, for each start
-    beliefs: Beliefs
+    kernel: "IterativeKernel"
+    own: Floats  # the rest's entries of H, as (starts, rest)
+    between: Floats  # and those of their pairs
+    values: Floats  # the border's, as (starts, q, links)
+    border: Any
+    diagonal: Floats  # of S
 
-    def times(self, sides: Floats) -> Floats:
-        return np.array([inverse_root_times(*pair) for pair in zip(self.operators, sides, strict=True)])
+    @cached_property
+    def scales(self) -> Floats:
+        return 1 / np.sqrt(self.diagonal)
+
+    @cached_property
+    def operators(self) -> list[Operator]:
+        """DSD, for each start."""
+        starts = zip(self.scales, self.own, self.between, self.border, strict=True)
+        return [_operator(self.kernel.pairs, *start) for start in starts]
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        with np.errstate(all="ignore"):
+            return self.kernel.estimate(self)
+
+    def times(self, sides: Floats, power: float, residual: float = RESIDUAL) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.array([power_times(*pair, power, residual) for pair in zip(self.operators, sides, strict=True)])
+
+    def scaled(self, sides: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return sides * self.scales[:, None]
+
+
+def _operator(pairs: Edges, scales: Floats, own: Floats, between: Floats, border: Any) -> Operator:
+    from scipy.sparse import csr_array
+
+    upper, back = csr_array((between, pairs[:2]), shape=(len(own), len(own))), border.T
+    among = upper + upper.T
+
+    def off_diagonal(sides: Floats) -> Floats:
+        passed = back @ (border @ sides)
+        return np.asarray(among @ sides - passed if among.nnz else -passed)
+
+    def times(sides: Floats) -> Floats:
+        scaled = sides * scales
+        if len(sides) < _FEW_SIDES:
+            return (own * scaled + [off_diagonal(side) for side in scaled]) * scales
+        return (own * scaled + off_diagonal(np.ascontiguousarray(scaled.T)).T) * scales
+
+    return times
 
 
 class IterativeKernel(SchurKernel):
-    __slots__ = ()
-
-    @property
-    def _pairs(self) -> Edges:
+    @cached_property
+    def pairs(self) -> Edges:
         return self.inside.take(slice(len(self.rest), None))
 
+    def estimate(self, complement: Complement) -> Estimate:
+        raise NotImplementedError
+
+    def apart(self, state: Any, left: Ints, right: Ints) -> Floats:
+        """For one start, the covariances of pairs that have no entry, in keeping with the variances."""
+        raise NotImplementedError
+
+    def _is_sparse(self) -> bool:
+        return True
+
     def _factor_rest(self, entries: Floats, values: Floats, border: Any) -> tuple[Any, Floats]:
-        own, between = gather(entries, self.rest), gather(entries, self._pairs.entry)
-        beliefs = self._propagate(own, between, values)
-        scales = 1 / np.sqrt(beliefs.precisions)
-        operators = [self._operator(*start) for start in zip(scales, own, between, border, strict=True)]
-        return ImplicitRoot(scales, operators, beliefs), beliefs.logdet
-
-    def _operator(self, scales: Floats, own: Floats, between: Floats, border: Any) -> Any:
-        from scipy.sparse import csr_array
-
-        pairs = csr_array((between, self._pairs[:2]), shape=(len(own), len(own)))
-
-        def times(sides: Floats) -> Floats:
-            scaled = (sides * scales).T
-            product = own[:, None] * scaled + pairs @ scaled + pairs.T @ scaled - border.T @ (border @ scaled)
-            return np.asarray(product.T * scales)
-
-        return times
-
-    def _propagate(self, own: Floats, between: Floats, values: Floats) -> Beliefs:
-        """A message is what a neighbour takes off a variable's precision. Each sweep renews all of them."""
-        column, pairs = self.links.right, self._pairs
-        receivers, senders = np.append(pairs.left, pairs.right), np.append(pairs.right, pairs.left)
-        pair_squares = np.tile(between**2, 2)
-        precisions, from_groups, from_rest = own, np.zeros(values[:, 0].shape), np.zeros(pair_squares.shape)
-        for _ in range(_MAX_SWEEPS):
-            cavities = 1 / (gather(precisions, column) + from_groups)
-            pair_cavities = 1 / (gather(precisions, senders) + np.roll(from_rest, len(pairs.left), axis=1))
-            taken = self._outer_sums(values * cavities[:, None], values)
-            roots = inverse_block_factors(np.eye(len(self.members))[..., None] - taken)
-            solved = self._at_links(np.einsum("sbag,sbcg->sacg", roots, roots), values)
-            along = np.einsum("sal,sal->sl", solved, values)
-            from_groups, from_rest = along / (1 + cavities * along), pair_squares * pair_cavities
-            before = precisions
-            precisions = own - sum_at(column, from_groups, own.shape[1]) - sum_at(receivers, from_rest, own.shape[1])
-            changes = np.abs(precisions / before - 1).max(axis=1)
-            if not (changes > _SETTLED).any():
-                break
-        # The log determinant is that of the marginal precisions, less log(1 - squared correlation) for every edge.
-        logdet = np.log(precisions).sum(axis=1) - 2 * np.log(np.einsum("saag->sag", roots)).sum(axis=(1, 2))
-        logdet += np.log1p(cavities * along).sum(axis=1)
-        shares = (from_rest / gather(precisions, receivers))[:, : len(pairs.left)]
-        logdet += np.log1p(shares).sum(axis=1)
-        pair_covariances = -between * pair_cavities[:, : len(pairs.left)] / gather(precisions, pairs.left)
-        logdet[changes > _SETTLED] = np.nan
-        return Beliefs(precisions, solved * cavities[:, None], pair_covariances, logdet)
+        """The log determinant is left to the complement's `estimate`."""
+        own, between = gather(entries, self.rest), gather(entries, self.pairs.entry)
+        diagonal = own - sum_at(self.links.right, np.einsum("sal,sal->sl", values, values), len(self.rest))
+        return Complement(self, own, between, values, border, diagonal), np.zeros(len(entries))
 
     def _whiten_rest(self, last: Any, sides: Floats) -> Floats:
-        return np.asarray(last.times(sides * last.scales[:, None]))
+        return np.asarray(last.times(last.scaled(sides), -0.5))
 
     def _draw_rest(self, last: Any, normals: Floats) -> Floats:
-        return np.asarray(last.times(normals) * last.scales[:, None])
+        return np.asarray(last.scaled(last.times(normals, -0.5)))
+
+    def solve(self, state: Any, sides: Floats, residual: float = RESIDUAL) -> Floats:
+        """In one run of the process, where whitening and drawing would take two."""
+        sides, last = sides.copy(), state[-1]
+        rest = self._forward_members(state, sides)
+        self._backward_members(state, sides, last.scaled(last.times(last.scaled(rest), -1, residual)))
+        return sides
 
     def _invert_rest(self, state: Any, inverse: Floats) -> Floats:
-        beliefs: Beliefs = state[-1].beliefs
-        inverse[:, self.rest], inverse[:, self._pairs.entry] = 1 / beliefs.precisions, beliefs.pair_covariances
-        return beliefs.link_covariances
+        inverse[:, self.rest], inverse[:, self.pairs.entry], product = state[-1].estimate.inverse()
+        return np.asarray(product)

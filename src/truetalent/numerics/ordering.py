@@ -13,13 +13,20 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import ModelError
+from truetalent.numerics.belief_kernel import BeliefKernel
 from truetalent.numerics.cholesky_kernels import Edges, Front, FrontalKernel, Kernel, PivotKernel, SchurKernel
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.iterative_kernel import IterativeKernel
+from truetalent.numerics.probe_kernel import ProbeKernel
 
 MAX_DENSE = 8_000  # levels that are all tied to one another, once the largest effect is taken out
 MAX_FILL = 300_000_000  # numbers in the factor
-_MAX_PAIRS = 30_000_000  # in one round
+_MAX_PAIRS, _MAX_PAIRS_PER_ENTRY = 3_000_000, 4  # in one round, whichever is more: each takes 100 bytes to plan
+_ROUND_COST, _PAIR_COST = 1e5, 15  # in nanoseconds
+_DEAR, _WORTHWHILE = (
+    3e6,
+    0.95,
+)  # the cost of a front from which more rounds are tried, and the share that each may leave
 _TINY = 64  # so few variables are quickest as one dense matrix
 _FEW = 12  # neighbours of a variable that is cheaper to eliminate in a round than in a front
 _WINDOW = 48  # variables that a front eliminates, at least
@@ -55,6 +62,19 @@ class SymbolicFactor(NamedTuple):
     def iterative(self) -> bool:
         return isinstance(self.kernels[-1], IterativeKernel)
 
+    @property
+    def probes(self) -> int:
+        """The random vectors from which the log determinant is estimated, if it is."""
+        last = self.kernels[-1]
+        return last.probes if isinstance(last, ProbeKernel) else 0
+
+    def with_probes(self, probes: int) -> "SymbolicFactor":
+        """An iterative factor with so many, or by belief propagation if with none."""
+        (last,) = self.kernels
+        assert isinstance(last, SchurKernel)
+        parts = last.members, last.blocks, last.links, last.rest, last.inside, last.run
+        return self._replace(kernels=[ProbeKernel(*parts, probes) if probes else BeliefKernel(*parts)])
+
 
 def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, list[Ints]]:
     """The distinct pairs of different variables, and the entry of each pair given."""
@@ -75,44 +95,117 @@ def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, 
     return edges, [entries[start:stop] for start, stop in pairwise(stops)]
 
 
+class _Stage(NamedTuple):
+    """What some rounds of pivots leave, and their cost. Costs are about the nanoseconds of a factor and its inverse."""
+
+    kernels: list[Kernel]
+    alive: Bools
+    edges: Edges
+    entries: int
+    cost: float = 0.0
+
+    def degrees(self) -> Ints:
+        return np.bincount(np.append(self.edges.left, self.edges.right), minlength=len(self.alive))
+
+    def without(self, chosen: Bools) -> "_Stage":
+        kernel, edges, entries = _pivot_kernel(chosen, self.edges, self.entries)
+        cost = self.cost + _ROUND_COST + _PAIR_COST * len(kernel.pairs.entry)
+        return _Stage([*self.kernels, kernel], self.alive & ~chosen, edges, entries, cost)
+
+
+class Plan(NamedTuple):
+    """An exact factor whose cost is known before it is built. It ends in a front if it has an order."""
+
+    stage: _Stage
+    cost: float
+    members: Ints
+    order: Ints | None = None
+    widths: Floats = np.zeros(1)
+
+    @property
+    def within_limits(self) -> bool:
+        return bool(self.widths.max() <= MAX_DENSE and self.widths.sum() <= MAX_FILL)
+
+    def symbolic(self) -> SymbolicFactor:
+        (kernels, alive, edges, entries, _), widths = self.stage, self.widths
+        if not self.within_limits:
+            raise ModelError(
+                f"The effects tie {widths.max():,.0f} levels to one another at once, and need {widths.sum():,.0f} "
+                f"numbers to factor; the limits are {MAX_DENSE:,} and {MAX_FILL:,}. Drop or coarsen the second largest "
+                "effect, or fit the data in parts."
+            )
+        if self.order is None:
+            return SymbolicFactor(len(alive), entries + 1, [*kernels, _schur_kernel(self.members, alive, edges)])
+        return SymbolicFactor(len(alive), entries + 1, [*kernels, _frontal_kernel(self.order, edges, len(alive))])
+
+
 def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
+    return plan_elimination(variable_sets, edges).symbolic()
+
+
+def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan:
     """Take cheap rounds while they pay, and end with a Schur complement or a moving front."""
     size = sum(len(variable_set.starts) * variable_set.levels for variable_set in variable_sets)
-    alive, entries = np.ones(size, bool), size + len(edges.entry)
-    kernels: list[Kernel] = []
+    stage = _Stage([], np.ones(size, bool), edges, size + len(edges.entry))
+    dense_endings, most_pairs = [], max(_MAX_PAIRS, _MAX_PAIRS_PER_ENTRY * len(edges.entry))
     while True:
-        members, remaining = largest_block_diagonal(variable_sets, alive, edges), int(alive.sum())
-        rest = remaining - members.size
-        # What each way would cost, in about nanoseconds.
-        schur = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
-        if (members.size and rest <= _TINY) or schur < 1e6:
-            return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
-        degrees = np.bincount(edges.left, minlength=size) + np.bincount(edges.right, minlength=size)
+        dense, remaining = _dense_ending(variable_sets, stage), int(stage.alive.sum())
+        members, schur = dense.members, dense.cost - stage.cost
+        if (members.size and remaining - members.size <= _TINY) or schur < 1e6:
+            return dense
+        dense_endings.append(dense)
+        degrees = stage.degrees()
         pairs = float(np.sum(degrees[members] ** 2.0)) / 2 if members.size > remaining / 3 else np.inf
-        if pairs < min(_MAX_PAIRS, schur / 80):
+        if pairs < min(most_pairs, schur / 80):
             chosen = np.zeros(size, bool)
             chosen[members[0]] = True
         else:
-            chosen = _independent_set(alive & (degrees <= _FEW), degrees, edges)
+            chosen = _independent_set(stage.alive & (degrees <= _FEW), degrees, stage.edges)
             least = members.size if schur < np.inf else remaining / 16
             if remaining <= _TINY or not least < chosen.sum() < remaining:
                 break
-        kernel, edges, entries = _pivot_kernel(chosen, edges, entries)
-        kernels.append(kernel)
-        alive &= ~chosen
-    if schur > 1e8 or any(variable_set.times is not None for variable_set in variable_sets):
-        order, widths = _narrowest_order(variable_sets, alive, edges)
-        if 0.15 * np.sum(widths**2) < schur:
-            _check_size(widths)
-            return SymbolicFactor(size, entries + 1, [*kernels, _frontal_kernel(order, edges, size)])
-    return SymbolicFactor(size, entries + 1, [*kernels, _schur_kernel(members, alive, edges)])
+        stage = stage.without(chosen)
+    if schur <= 1e8 and all(variable_set.times is None for variable_set in variable_sets):
+        return dense
+    dense, frontal = min(dense_endings, key=lambda plan: plan.cost), _frontal_ending(variable_sets, stage)
+    return _with_dearer_rounds(variable_sets, frontal, most_pairs) if frontal.cost < dense.cost else dense
 
 
-def iterative_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
+def _dense_ending(variable_sets: Sequence[VariableSet], stage: _Stage) -> Plan:
+    members, remaining = largest_block_diagonal(variable_sets, stage.alive, stage.edges), int(stage.alive.sum())
+    rest = remaining - members.size
+    cost = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
+    return Plan(stage, stage.cost + cost, members)
+
+
+def _frontal_ending(variable_sets: Sequence[VariableSet], stage: _Stage) -> Plan:
+    order, widths = _narrowest_order(variable_sets, stage.alive, stage.edges)
+    return Plan(stage, stage.cost + 0.15 * float(np.sum(widths**2)), order[:0], order, widths)
+
+
+def _with_dearer_rounds(variable_sets: Sequence[VariableSet], best: Plan, most_pairs: float) -> Plan:
+    """Go on with the variables that have fewest neighbours, while that makes the whole cheaper.
+
+    Many short series that meet a few others, as players meet defences, are best taken out altogether.
+    """
+    while best.cost > _DEAR:
+        stage, degrees = best.stage, best.stage.degrees()
+        chosen = _independent_set(stage.alive & (degrees <= np.median(degrees[stage.alive])), degrees, stage.edges)
+        pairs = np.sum(degrees[chosen] ** 2.0) / 2
+        if pairs > min(most_pairs, (best.cost - stage.cost) / (4 * _PAIR_COST)) or (chosen == stage.alive).all():
+            break
+        plan = _frontal_ending(variable_sets, stage.without(chosen))
+        if plan.cost > _WORTHWHILE * best.cost:
+            break
+        best = plan
+    return best
+
+
+def iterative_pattern(variable_sets: Sequence[VariableSet], edges: Edges, probes: int = 0) -> SymbolicFactor:
     """With no fill. `factor_choice` says whether it is accurate enough."""
     alive = np.ones(sum(len(one.starts) * one.levels for one in variable_sets), bool)
     kernel = _schur_kernel(largest_block_diagonal(variable_sets, alive, edges), alive, edges)
-    return SymbolicFactor(len(alive), len(alive) + len(edges.entry) + 1, [IterativeKernel(*kernel)])
+    return SymbolicFactor(len(alive), len(alive) + len(edges.entry) + 1, [kernel]).with_probes(probes)
 
 
 def largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, edges: Edges) -> Ints:
@@ -244,15 +337,6 @@ def _narrowest_order(variable_sets: Sequence[VariableSet], alive: Bools, edges: 
     return order, widths(order)
 
 
-def _check_size(widths: Floats) -> None:
-    if widths.max() > MAX_DENSE or widths.sum() > MAX_FILL:
-        raise ModelError(
-            f"The effects tie {widths.max():,.0f} levels to one another at once, and need {widths.sum():,.0f} numbers "
-            f"to factor; the limits are {MAX_DENSE:,} and {MAX_FILL:,}. Drop or coarsen the second largest "
-            "effect, or fit the data in parts."
-        )
-
-
 def _frontal_kernel(order: Ints, edges: Edges, size: int) -> FrontalKernel:
     """Cut the order into fronts, each with every variable that its eliminations touch."""
     turn, enters = _entering(order, edges, size)
@@ -261,7 +345,7 @@ def _frontal_kernel(order: Ints, edges: Edges, size: int) -> FrontalKernel:
     joined = np.append(0, np.cumsum(np.bincount(enters, minlength=len(order))))
     fronts, start, left = [], 0, np.zeros(0, np.intp)
     while start < len(order):
-        stop = start + max(_WINDOW, len(left) // 2)
+        stop = start + max(_WINDOW, len(left) // 5)
         stop = stop if stop + max(_WINDOW, len(left)) // 2 < len(order) else len(order)
         window = np.sort(np.append(left, joining[joined[start] : joined[stop]]))
         later, earlier, entry = lower.take(slice(*np.searchsorted(lower.right, [start, stop])))
