@@ -54,6 +54,10 @@ class KinkDistances(NamedTuple):
         newly_reached = self.sd.any(axis=1) & ~before.sd.any(axis=1)
         return bool(np.sum(ratios > _MAX_LOG_RATIO) > _MAX_SHARE_CHANGED * ratios.size or newly_reached.any())
 
+    def is_within(self, other: "KinkDistances") -> bool:
+        """Whether each row is within an sd of where the other has it, among the kinks and ends in reach."""
+        return bool(np.all(np.abs(self.mean - other.mean) <= other.sd, where=other.sd > 0))
+
     @property
     def chance_positive(self) -> Floats:
         """The chance that a gap is positive."""
@@ -73,6 +77,7 @@ class Smoothing:
         if any(node.op is f.floor for node in self._moved):
             raise ModelError("A group effect cannot stand inside floor() or %. Use a condition, or a smooth curve.")
         self.kinks = {node: gap for node in nodes if node in self._moved and (gap := f.kink_distance(node)) is not None}
+        self.corners = [i for i, kink in enumerate(self.kinks) if kink.op not in f.CONDITIONS]  # the rest are steps
         lines = zip(latents.distributions, latents.problem.model.likelihoods, strict=True)
         self._limits = [
             [end for end in _range_limits(line, given.outcomes[0]) if end.argument in self._moved]
@@ -121,7 +126,9 @@ class Smoothing:
             return leaf(COLUMN, (name, i))
 
         names = ("width", "slope", "lift") if straight else ("width",)
-        shapes = {kink: [column(name, i) for name in names] for i, kink in enumerate(self.kinks)}
+        # Kinks at one gap share their columns, and so the work, as do min(x, 0) and max(x, 0).
+        alike = [(gap, kink.op in f.CONDITIONS) for kink, gap in self.kinks.items()]
+        shapes = {kink: [column(name, alike.index(alike[i])) for name in names] for i, kink in enumerate(self.kinks)}
         latents.distributions, latents.barriers, places = [], [], iter(range(count, len(lifts)))
         for line, ends in zip(self.latents.distributions, self._limits, strict=True):
             nodes = self._smoothed(argument_nodes(line), shapes)

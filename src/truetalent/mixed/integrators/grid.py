@@ -7,14 +7,14 @@ says little. At each of its points the other latents are nearly normal, so a few
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Floats, Ints
 from truetalent.mixed.integrators.base import Accuracy, Adaptation, Gradient, Information, LatentMoments, Locate
 from truetalent.mixed.integrators.bias import distance
-from truetalent.mixed.integrators.groups import NO_WEIGHT, Groups, NodeIntegrator, Nodes, Sums
+from truetalent.mixed.integrators.groups import NO_WEIGHT, Groups, NodeIntegrator, Nodes, Sums, log_sums
 from truetalent.mixed.joint_density import Mode
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.mixed.smoothing import KinkDistances, Smoothing
@@ -34,7 +34,29 @@ _CENTRING_STEPS = 3  # always as many, so that the nodes move smoothly with the 
 _MAX_PLACINGS = 12
 _SETTLED_SHIFT = 0.05  # of the estimates on doubling the points, in standard errors; at most as much again is left
 _MAX_SHIFT, _MAX_LOG_RATIO = 0.2, 0.5  # a grid serves while the squared shift in sds, and the variance, are this near
+_STRAGGLERS, _FAR_OFF = 0.02, 3  # a share of the groups, and of those limits, that is not worth another pass
+_FEW_GROUPS, _NARROWEST = 30, 0.25  # past the first, corners are smoothed less, down to this share
 _GROUPS_PER_PARAMETER = 10  # from which the spread of the groups' own scores shows the curvature
+
+
+class _Points(NamedTuple):
+    """Those of a grid, each with the smooth latents at their mode."""
+
+    shifts: Floats  # (points, latents)
+    log_weights: Floats  # (points, groups)
+    members: Ints  # the smooth latents, (each group's, groups)
+    roots: Floats  # of their covariance at each point
+    normal: bool  # whether they are exactly so
+
+    def nodes(self, count: int) -> Nodes:
+        """With this many Gauss-Hermite nodes for each smooth latent, at each point."""
+        if not len(self.members):
+            return Nodes(self.shifts[:, None].__getitem__, self.log_weights[:, None])
+        inner = hermite_log_rule(count, len(self.members))
+        every = np.repeat(self.shifts[None], len(inner.points), axis=0)
+        every[..., self.members] += np.einsum("kbag,jb->jkag", self.roots, inner.points)
+        logs = self.log_weights + inner.log_weights[:, None, None]
+        return Nodes(every.reshape(-1, 1, every.shape[-1]).__getitem__, logs.reshape(-1, 1, logs.shape[-1]))
 
 
 class Grid(NodeIntegrator):
@@ -66,11 +88,17 @@ class Grid(NodeIntegrator):
         return enough and all(term.places for term in self.joint.terms)
 
     def adapted(self, theta: Floats, locate: Locate) -> Self | None:
-        """Each kink is smoothed over half a step of the grid."""
+        """Each kink is smoothed over half a step of the grid, or with many groups, a corner over less.
+
+        Smoothing biases every group alike, by the square of the width. What the grid misses of a sharper corner differs
+        from group to group, and averages out. So the width shrinks to keep the bias the same in standard errors.
+        """
         distances = self._smoothing.distances(theta, locate(theta) if self._distances else None)
         if distances is None:
             return None
-        distances = distances._replace(sd=distances.sd * sinh_spacing(self.counts[0]) / 2)
+        shares = np.full((len(distances.sd), 1), 0.5)
+        shares[self._smoothing.corners] *= np.clip((_FEW_GROUPS / self.groups.count) ** 0.25, _NARROWEST, 1)
+        distances = distances._replace(sd=distances.sd * shares * sinh_spacing(self.counts[0]))
         if self._distances and not distances.widths_changed(self._distances):
             return None
         new = copy(self)
@@ -95,9 +123,10 @@ class Grid(NodeIntegrator):
             # A grid that is far off widens as it moves, and one that sees a single point does not collapse on to it.
             least = sinh_spacing(self.counts[0]) ** 2 / 4 * np.linalg.inv(precision)
             covariance += shift[:, None] * shift[..., None] / 4 + least
-            off = np.einsum("ga,gab,gb->g", shift, precision, shift) > _MAX_SHIFT
-            off |= (np.abs(np.log(np.linalg.eigvals(precision @ covariance).real)) > _MAX_LOG_RATIO).any(axis=1)
-            if not off.any():
+            ratios = np.abs(np.log(np.linalg.eigvals(precision @ covariance).real)).max(axis=1)
+            misfits = np.fmax(np.einsum("ga,gab,gb->g", shift, precision, shift) / _MAX_SHIFT, ratios / _MAX_LOG_RATIO)
+            off = misfits > 1
+            if off.mean() <= _STRAGGLERS and not (misfits > _FAR_OFF).any():
                 break
             z[0, members[:, off]] = mean[members[:, off]]
             entries[0, blocks[..., off]] = np.linalg.inv(covariance[off]).transpose(1, 2, 0)
@@ -106,8 +135,18 @@ class Grid(NodeIntegrator):
 
     def _sums(self, mode: Mode) -> Sums:
         if not (self._latest and self._latest[0] is mode):
-            self._latest = mode, self.groups.integrate(mode, self._nodes(mode, self.counts[0]))
+            self._latest = mode, self._integrate(mode, _NODES_FOR_SCORES)
         return self._latest[1]
+
+    def _integrate(self, mode: Mode, if_normal: int) -> Sums:
+        """Where the smooth latents are exactly normal, their centre gives the value, and `if_normal` nodes share it."""
+        grid = self._points(mode, self.counts[0])
+        if not grid.normal:
+            return self.groups.integrate(mode, grid.nodes(_SMOOTH_NODES))
+        _, value, shares = self.groups.integrate(mode, grid.nodes(1))
+        points, log_weights = hermite_log_rule(if_normal, len(grid.members))
+        _, weights = log_sums(log_weights - np.vecdot(points, points) / 2, axis=0)
+        return Sums(grid.nodes(if_normal), value, np.multiply.outer(weights, shares).reshape(-1, *shares.shape[1:]))
 
     def _is_normal_in(self, smooth: list[int], mode: Mode, shifts: Floats) -> bool:
         """Whether the curvature in these latents stays the same as they move, at the grid's ends and its middle."""
@@ -117,11 +156,8 @@ class Grid(NodeIntegrator):
         curvatures = gather(entries, self.groups.blocks[np.ix_(smooth, smooth)])
         return np.allclose(curvatures[:3], curvatures[3:], rtol=1e-10, atol=0)
 
-    def _nodes(self, mode: Mode, count: int, if_normal: int = _NODES_FOR_SCORES) -> Nodes:
-        """At one start, whose `mode` holds each group's mean and precision.
-
-        Where the smooth latents are exactly normal, one step centres them, and `if_normal` nodes serve for each.
-        """
+    def _points(self, mode: Mode, count: int) -> _Points:
+        """At one start, whose `mode` holds each group's mean and precision."""
         joint, groups, size = self.joint, self.groups, len(self._nonsmooth)
         smooth = [a for a in range(groups.q) if a not in self._nonsmooth]
         order, (points, logs) = self._nonsmooth + smooth, sinh_log_rule(count, size)
@@ -130,7 +166,7 @@ class Grid(NodeIntegrator):
         shifts[:, groups.members[order]] = np.einsum("gab,kb->kag", lower[..., :size], points)
         logs = logs[:, None] + np.log(np.einsum("gaa->ga", lower)[:, :size]).sum(axis=1)
         if not smooth:
-            return Nodes(shifts[:, None].__getitem__, logs[:, None])
+            return _Points(shifts, logs, groups.members[:0], np.zeros(0), normal=False)
         members, usual = groups.members[smooth], lower[:, size:, size:].T
         normal = self._is_normal_in(smooth, mode, shifts)
         reach = np.inf if normal else 2
@@ -147,11 +183,7 @@ class Grid(NodeIntegrator):
 
         parts = np.array_split(shifts, min(len(shifts), 1 + len(shifts) * joint.rows // BLOCK))
         roots = np.concatenate(list(parallel_map(centre, parts, len(shifts) * joint.rows // 4)))
-        inner = hermite_log_rule(if_normal if normal else _SMOOTH_NODES, len(smooth))
-        every = np.repeat(shifts[None], len(inner.points), axis=0)
-        every[..., members] += np.einsum("kbag,jb->jkag", roots, inner.points)
-        logs = logs + np.log(np.einsum("kaag->kag", roots)).sum(axis=1) + inner.log_weights[:, None, None]
-        return Nodes(every.reshape(-1, 1, joint.size).__getitem__, logs.reshape(-1, 1, groups.count))
+        return _Points(shifts, logs + np.log(np.einsum("kaag->kag", roots)).sum(axis=1), members, roots, normal)
 
     def value(self, mode: Mode) -> Floats:
         return self._sums(mode).value
@@ -214,12 +246,12 @@ class Grid(NodeIntegrator):
 
     def moments(self, mode: Mode) -> LatentMoments:
         tangent = self.gradient(mode, self.joint.terms).information().tangent[0]
-        sums = self.groups.integrate(mode, self._nodes(mode, self.counts[0], _SMOOTH_NODES))
-        return self.groups.moments(mode, sums, tangent)
+        return self.groups.moments(mode, self._integrate(mode, _SMOOTH_NODES), tangent)
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:
         """The correction comes from the density as written, on the finest grid."""
         mode, exact = locate(theta), self._smoothing.exact
-        finest = self._nodes(mode, self.counts[-1], if_normal=1)
+        grid = self._points(mode, self.counts[-1])
+        finest = grid.nodes(1 if grid.normal else _SMOOTH_NODES)
         sharp = Groups(exact).integrate(replace(mode, linear_maps=exact.linear_maps(theta[None])), finest)
         return Accuracy(correction=float(np.nan_to_num(sharp.value[0] - self.value(mode)[0], neginf=0)))
