@@ -57,3 +57,16 @@ def test_a_formula_is_read_again_when_a_column_turns_to_text():
     assert tt.fit("y ~ as.numeric(h)", table).converged
     with pytest.raises(tt.Error, match="holds labels"):
         tt.fit("y ~ as.numeric(h)", table.with_columns(h=pl.format("team {}", "h")))
+
+
+@pytest.mark.parametrize(("levels", "rows", "seed"), [(300, 3000, 17), (8, 40, 4)])
+def test_uncorrelated_effects_on_a_column_far_from_zero_reach_the_higher_of_their_two_peaks(levels, rows, seed):
+    rng = np.random.default_rng(seed)
+    g, (x, z) = rng.choice(levels, rows, p=rng.dirichlet(np.ones(levels))), rng.normal(5, 1, (2, rows))
+    level, by_x, by_z = rng.normal(size=(3, levels))[:, g] * rng.uniform(0, 1.5, (3, 1))
+    y = level + by_x * (x - 5) + by_z * (z - 5) + 0.2 * rng.integers(7, size=rows) + rng.normal(size=rows)
+    fit = tt.fit("y ~ x + z + (x || g)", {"g": g, "x": x, "z": z, "y": y})
+    likelihood = linear.ProfiledLikelihood(CrossProducts.of(fit.problem), reml=True)
+    with np.errstate(all="ignore"):
+        peaks = [likelihood.maximum(np.full(2, size)).there.value[0] for size in (0.3, 1, 2, 3, 4)]
+    assert np.ptp(peaks) > 1 and fit.loglik == approx(max(peaks))

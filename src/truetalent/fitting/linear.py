@@ -5,6 +5,7 @@ ordinary points. Each factor is that of columns made orthonormal, so that neithe
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from truetalent.optimize.space import ParameterSpace
 _STEP = 1e-5  # over which the gradient is differenced
 _TOLERANCE, _FIRST_STEPS, _MAX_STEPS = 1e-7, 15, 50
 _HEAVY, _HEAVY_TOLERANCE = 20_000, 2e-3  # numbers in the factor, from which BFGS beats differencing at each step
-_PLAIN_STEPS, _LONG_STEP = 8, 0.5  # past either, Newton's method needs a trust region
+_PLAIN_STEPS, _LONG_STEP = 12, 0.5  # with no trust region
 # The last step is taken with no new curvature, which puts the degrees of freedom out by about its length, as a share.
 # So that a quantile of t moves by only some millionths, it may be this long for each level, up to a limit.
 _LAST_STEP_A_LEVEL, _LAST_STEP = 4e-6, 2e-3
@@ -34,6 +35,7 @@ _FAR = 9.0  # in asinh: the effects then leave so little to sigma that S has los
 _FLAT = 1e-4  # a curvature, beside the diagonal's or beside 1, along which the variances are not identified
 _LEAST_START = 0.7  # since 0 is a saddle
 _VAGUE = 0.25  # a standard error in asinh, past which the likelihood may have another peak
+_OVERLAP, _RIVAL_STARTS = 0.5, (0.6, 3.5)  # a cosine between two effects' covariances; and two sizes, in asinh
 _PROBES = np.array([0.05, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6])  # in asinh, at which one is looked for
 
 
@@ -173,19 +175,22 @@ class ProfiledLikelihood(Objective):
         return near if near and kept.all() else self.around(point * kept)
 
     def _plain_newton(self, point: Floats) -> Neighbourhood | None:
-        """Whole steps, which are all that most fits need; None once a step is long, or the likelihood not concave."""
+        """Steps of a limited length, which are all that most fits need; None once one of them goes down."""
         value, length = -np.inf, np.inf
         short = min(_LAST_STEP_A_LEVEL * self.products.fewest_levels, _LAST_STEP)
         for _ in range(_PLAIN_STEPS):
             near = self._expanded(point, afresh=not self._by_bfgs or value == -np.inf or length < 10 * _LAST_STEP)
             root = inverse_cholesky(near.curvature)
+            concave = not math.isnan(root[0, 0])
+            if not concave:
+                root = inverse_cholesky(absolute_eigenvalues(np.nan_to_num(near.curvature)))
             step = root @ near.there.gradient[0] @ root
             length = np.abs(step).max()
-            if not (length < _LONG_STEP and near.there.value[0] > value - _SETTLED):
+            if not (math.isfinite(length) and near.there.value[0] > value - _SETTLED):
                 break
             if length < short and len(near.points) > 1:
-                return near.moved(step)
-            point, value = point + step, near.there.value[0]
+                return near.moved(step) if concave else None
+            point, value = point + step / max(1, length / _LONG_STEP), near.there.value[0]
         return None
 
     def _trust_region(self, start: Floats) -> Floats:
@@ -213,6 +218,29 @@ class ProfiledLikelihood(Objective):
         point[own] = np.arcsinh(np.linalg.qr((axes * np.append(sizes[:-1], 0)).T).R.T[rows, columns])
         return point
 
+    def highest(self, start: Floats) -> Neighbourhood:
+        """Effects that nearly repeat each other, as a level and an uncorrelated slope on years do, can be both small or
+        both large and cancelling. Each is a peak, so both are climbed."""
+        best, overlapping = self.maximum(start), self._overlapping()
+        for size in _RIVAL_STARTS if overlapping.any() else ():
+            with suppress(Unsuitable, np.linalg.LinAlgError):
+                rival = self.maximum(np.where(overlapping, size, start))
+                best = rival if rival.there.value[0] > best.there.value[0] + _SETTLED else best
+        return best
+
+    def _overlapping(self) -> Bools:
+        """The diagonal entries of blocks whose covariances of the rows are nearly in proportion."""
+        products, overlapping = self.products, np.zeros(len(self.basis), bool)
+        if len(self.cells) > 1:
+            squares = np.zeros(self.basis.shape)
+            squares[*products.pairs] = np.vecdot(products.products, products.products)
+            norms = np.sqrt(squares.diagonal())
+            alike = squares + squares.T > _OVERLAP * norms * norms[:, None]
+            for own, rows, columns in self.cells:
+                alike[own[:, None], own] = False
+                overlapping[own[rows == columns]] = alike[own].any()
+        return overlapping
+
     def other_peak(self, point: Floats, value: float, errors: Floats) -> Floats | None:
         """A higher point along the axis of some vague entry of a factor's diagonal."""
         diagonal = np.concatenate([own[rows == columns] for own, rows, columns in self.cells])
@@ -235,11 +263,12 @@ def fit_linear(products: CrossProducts, reml: bool) -> LinearFit:
         raise Unsuitable
     try:
         likelihood = ProfiledLikelihood(products, reml)
-        start: Floats | None = likelihood.start()
-        while start is not None:
-            points, there, curvature = likelihood.maximum(start)
+        near: Neighbourhood | None = likelihood.highest(likelihood.start())
+        while near:
+            points, there, curvature = near
             axes = _axes(curvature, there.gradient[0], points[0] != 0)
             start = likelihood.other_peak(points[0], there.value[0], np.hypot.reduce(axes, axis=1, initial=0))
+            near = None if start is None else likelihood.maximum(start)
     except np.linalg.LinAlgError:
         raise Unsuitable from None
     return _as_written(likelihood, points, there, axes)
