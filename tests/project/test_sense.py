@@ -275,9 +275,11 @@ def test_simulated_entities_share_the_error_in_the_leagues_level():
     assert draws.reshape(400, 100).sum(axis=1).std() > 2 * np.sqrt(100 * 100 * 0.25)
 
 
-def test_a_small_amount_stays_positive_when_the_league_falls():
-    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(60 * 7), 7)
-    mean = np.geomspace(0.02, 5, 60)[entity] * np.where(year == 6, 0.5, 1)
-    losses = {"class": entity, "year": 2010 + year, "ratio": rng.gamma(8, mean / 8), "payroll": np.full(len(year), 100)}
-    table = tt.project(losses, entity="class", time="year", value="ratio", weight="payroll").table
-    assert (table["low"] > 0).all() and table["talent"].is_between(table["low"], table["high"]).all()
+def test_talent_that_never_moves_is_projected_about_as_well_as_it_is_regressed():
+    ratios, (e, t) = [], np.divmod(np.arange(25 * 8), 8)
+    for rng in map(np.random.default_rng, range(5)):
+        truth, n = expit(rng.normal(-2, 0.25, 25)), rng.integers(400, 1200, len(e))
+        rows = {"e": e, "t": 2000 + t, "y": rng.binomial(n, truth[e]), "n": n}
+        both = tt.project(rows, **PLAIN, **RATES), tt.regress(rows, entity="e", **RATES)
+        ratios.append(np.divide(*(np.linalg.norm(one.table.sort("e")["talent"] - truth) for one in both)))
+    assert np.median(ratios) < 1.05  # now and then, luck looks like drift

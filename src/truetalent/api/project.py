@@ -201,8 +201,8 @@ def _notes(reader: PanelReader, params: Mapping[str, float], method: str, toward
         notes.append(
             f"Rows vary {params['noise']:.2f} times as much as {reader.counted.luck} luck allows, so luck was widened."
         )
-    if params["amount_power"]:
-        notes.append("The values are never negative and their luck grows with their size, so intervals are skewed.")
+    if params["amount_scale"]:
+        notes.append("The values are never negative and vary widely, so they move in proportion, on the log scale.")
     if not params.get("age_pace", 1):
         notes.append(f"{reader.age} never rises within an entity, so nobody was aged beyond the last row.")
     return notes

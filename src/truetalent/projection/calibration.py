@@ -12,26 +12,29 @@ from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ZERO
 from truetalent.language.model import Likelihood
 from truetalent.numerics.codes import number_rows
-from truetalent.projection.filtering import TalentEstimates
+from truetalent.projection.amounts import amount_factor, impossible_amounts, rows_shape
+from truetalent.projection.filtering import Filter, FormulaEvaluator, TalentEstimates
 from truetalent.projection.formulas import column, parameter
+from truetalent.projection.panel import Panel, PanelRows
 from truetalent.projection.parameters import Domain, Parameter, positive
 from truetalent.projection.scales import MIN_REPEATS
 from truetalent.projection.specification import row_dispersion
 from truetalent.projection.stagewise import StagewiseFit
-from truetalent.projection.subsamples import RowPairs, TimeBins
+from truetalent.projection.subsamples import RowPairs, TimeBins, bin_starts
 from truetalent.projection.writer import FitStage
-from truetalent.shrinkage.amounts import luck_of_amounts
+from truetalent.shrinkage.amounts import luck_of_amounts, relative_luck
 from truetalent.shrinkage.luck import GAMMA_TAIL, RowLuck, Scatter, estimate_luck
 from truetalent.shrinkage.mixture import ConjugateMixture, SharedDoubt
 
 WIDTHS = {"noise": Domain.POSITIVE}
 WIDTHS |= dict.fromkeys(["doubt", "prior_doubt", "least_doubt", "season_doubt", "league_doubt"], Domain.NOT_NEGATIVE)
 # The rest of luck, as it is where the rows show none. `noise` is the dispersion of a usual row, and each further trial
-# adds the share `swing` to it. An amount's luck is `noise` at `amount_scale`, and its sd grows by `amount_power`.
+# adds the share `swing` to it. The last three are those of `find_amounts`.
 PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
 PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
 LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
-_LEAST_AMOUNT = 0.01  # of `amount_scale`: an estimate on the plain scale may fall to 0, where it has no log
+_UNEQUAL = 0.5  # the sd of entities' rates over their mean, from which the lowest lie near 0
+_ROWS_A_SEASON = 3  # of an entity, from which its seasons show luck better than its career, over which talent moves
 SPELLS = 6  # a period: so luck is measured, and intervals are calibrated, over about two months
 _MOST_SHARED = 0.9  # of a talent's variance, so that some is its own
 _FAR_LAG = 3  # rows: far enough for a move in talent to show, and near enough for its variance to grow in proportion
@@ -47,11 +50,9 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, seas
     """
     evaluator, params = bins.evaluator, fitting.params
     family, initial, free = evaluator.family, params["noise"], not known and "noise" not in fitting.held
-    params |= PLAIN_LUCK | dict(fitting.held)
+    params |= PLAIN_LUCK | params | dict(fitting.held)
     if not free:
         return {}
-    if not family.counts:
-        params |= _amounts(TimeBins(evaluator, np.inf, len(evaluator["n"]))) | dict(fitting.held)
     if (bins.total(np.sign(evaluator["n"])) - 1).sum() >= MIN_REPEATS:
         scatter, passing = _scatter(bins, in_conditions=True), 1.0
     else:
@@ -61,7 +62,12 @@ def estimate_dispersion(fitting: StagewiseFit, bins: TimeBins, known: bool, seas
         scatter, passing = near, _nugget_share(family, near, far)
     if scatter.within.sum() <= _ROUNDING * initial * (scatter.rows - 1) @ family.variance(scatter.rate):
         return {}
-    dispersion, luck = estimate_luck(family, scatter)
+    if family.amounts:
+        dispersion, luck = relative_luck(scatter, params["amount_power"])
+        unit = params["amount_scale"] ** (2 * params["amount_power"] - 1)
+        dispersion, luck = dispersion * unit, luck and luck._replace(swing=luck.swing * unit, power=1.0)
+    else:
+        dispersion, luck = estimate_luck(family, scatter)
     params["noise"] = passing * dispersion + (1 - passing)
     if luck:
         usual = max(float(np.median(scatter.row_size)), family.size_offset)
@@ -108,34 +114,25 @@ def _scatter(bins: TimeBins | RowPairs, in_conditions: bool) -> Scatter:
     return Scatter(rate, trials, rows, sizes / trials, within, cubes, zeros, negatives)
 
 
-def _amounts(careers: TimeBins) -> dict[str, float]:
-    """The power and the tail of luck, if the values are amounts. `amount_scale` has the league's average luck."""
-    scatter = _scatter(careers, in_conditions=False)
-    if not (amounts := luck_of_amounts(scatter)) or not (power := amounts.row_luck.power):
+def find_amounts(panel: Panel, rows: PanelRows) -> dict[str, float]:
+    """The power and the tail of luck, if the values are amounts; or else nothing. `rows` are the panel's, in order.
+
+    They are amounts as in `regress`, or else where they are so unequal that a move by addition could pass 0.
+    `amount_scale` is the rate that has the league's average luck.
+    """
+    if panel.luck != "normal" or len(impossible_amounts(rows)) or not rows["y"].any():
         return {}
-    scale = float(np.average(scatter.rate ** (2 * power), weights=scatter.rows) ** (0.5 / power))
-    return {"amount_power": power, "amount_scale": scale, "tail": amounts.row_luck.tail}
-
-
-def amount_factor(params: Mapping[str, float], talent: Floats) -> Floats:
-    """What multiplies every variance at this talent."""
-    if not params["amount_power"]:
-        return np.ones(len(talent))
-    return np.maximum(talent / params["amount_scale"], _LEAST_AMOUNT) ** (2 * params["amount_power"])
-
-
-def kept_positive(estimates: TalentEstimates, params: Mapping[str, float]) -> TalentEstimates:
-    """An amount moves with the league on the plain scale, which could carry a small one below 0."""
-    if not params.get("amount_power"):
-        return estimates
-    return estimates._replace(talent=np.maximum(estimates.talent, _LEAST_AMOUNT * params["amount_scale"]))
-
-
-def _missed_on_plain_scale(talent: Floats, estimates: TalentEstimates) -> Floats:
-    """How far an amount lies above the geometric mean of its record and the league, as a small one does."""
-    weight, league = estimates.reliability, np.maximum(estimates.league, _LEAST_AMOUNT * talent)
-    record = np.maximum((talent - (1 - weight) * league) / np.maximum(weight, _ROUNDING), _LEAST_AMOUNT * talent)
-    return np.asarray((talent - record**weight * league ** (1 - weight)) * (talent < league))
+    size = len(rows["n"])
+    if "season" in rows and size < _ROWS_A_SEASON * len(bin_starts(rows, np.inf)):
+        rows = {name: values for name, values in rows.items() if name != "season"}
+    scatter = _scatter(TimeBins(FormulaEvaluator(Filter(panel.family, {}, {}, None), rows), np.inf, size), False)
+    amounts = None if panel.known_variance else luck_of_amounts(scatter)
+    if not amounts and scatter.rate.std() <= _UNEQUAL * scatter.rate.mean():
+        return {}
+    power, tail = (amounts.row_luck.power, amounts.row_luck.tail) if amounts else (0.0, GAMMA_TAIL)
+    order = 2 * power or 1
+    scale = float(np.average(scatter.rate**order, weights=scatter.rows) ** (1 / order))
+    return {"amount_power": power, "amount_scale": scale, "tail": tail}
 
 
 def talent_mixture(
@@ -144,13 +141,12 @@ def talent_mixture(
     """The conjugate distributions that have these moments, with the luck of each one's coming rows."""
     talent, variance, noise, power = estimates.talent, estimates.variance, params["noise"], params["swing_power"]
     dispersion = noise * (1 - params["swing"] * (params["usual_row"] - family.size_offset))
-    swing = noise * params["swing"] / (family.variance(params["league_mean"]) ** (power - 1) if params["swing"] else 1)
-    slope = family.variance(talent)
-    if params["amount_power"]:
-        family, power, scale = AMOUNTS, params["amount_power"], params["amount_scale"]
-        talent, variance = np.maximum(talent, _LEAST_AMOUNT * scale), variance * amount_factor(params, talent)
-        variance = variance + _missed_on_plain_scale(talent, estimates) ** 2
-        dispersion, swing = dispersion / scale ** (2 * power), swing / scale ** (2 * power)
+    swing, slope = noise * params["swing"], family.variance(talent)
+    if family.amounts:
+        family, power = AMOUNTS, params["amount_power"]
+        dispersion, swing = (x * params["amount_scale"] ** (1 - 2 * power) for x in (dispersion, swing))
+    elif swing:
+        swing /= family.variance(params["league_mean"]) ** (power - 1)
     mixture = ConjugateMixture.from_moments(family.name, talent, variance, dispersion)
     if league_doubt := params.get("league_doubt"):
         shared = np.minimum(league_doubt * slope**2, _MOST_SHARED * mixture.sd**2)
@@ -163,7 +159,7 @@ def talent_mixture(
 def calibrate(
     fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float, fit: bool = True
 ) -> None:
-    """Fit the doubts to the misses of the model's own forecasts for each bin, taken as normal.
+    """Fit the doubts to the misses of the model's own forecasts for each bin.
 
     `prior_doubt` scales the prior's share alone, or the wide misses of debuts would widen the longest records too.
     `season_doubt` is what a new season adds until its games show it, so forecasts of whole seasons count as well.
@@ -182,7 +178,7 @@ def calibrate(
     params.setdefault("season_doubt", 0.0)
     params |= {name: fitted.start for name, fitted in parameters.items() if name not in fitting.held}
     if fit and len(columns["miss"]):
-        fitting.fit(FitStage(_misses(), parameters), columns.__getitem__)
+        fitting.fit(FitStage(_misses(params, columns), parameters), columns.__getitem__)
     if "least_doubt" not in fitting.held:
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
         missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
@@ -218,25 +214,30 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
     rate, modelled, *_ = forecasts.in_context(family)
     unit, row_size = family.variance(rate), np.maximum(bins.mean(bins.evaluator["n"]), family.size_offset)
     shown = np.maximum(1 - family.size_offset / bins.n, 0)  # one trial varies alike, however well talent is known
-    moved = shown * unit * (unit / family.variance(forecasts.talent))
+    factor, own_factor = (amount_factor(family, params.__getitem__, x) for x in (rate, forecasts.talent))
+    moved = shown * unit * (unit / family.variance(forecasts.talent)) * own_factor
     columns = {
-        "miss": (bins("y") / bins.n - rate) / np.sqrt(amount_factor(params, rate)),
-        "luck": unit / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
+        "seen": bins("y") / bins.n,
+        "rate": rate,
+        "miss": bins("y") / bins.n - rate,
+        "luck": unit * factor / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
         "record": shown * modelled * forecasts.reliability,
         "prior": shown * modelled * (1 - forecasts.reliability),
         "unit": moved,
         "unsettled": moved * bins("untried"),
-        "slope": unit / np.sqrt(amount_factor(params, rate)),
+        "slope": unit,
         "time": bins.first(bins.evaluator["time"]),
-        "share": modelled / unit,
+        "share": modelled / (unit * factor),
     }
-    if power := params["amount_power"]:  # luck grows faster than talent, so doubt about talent adds to it
-        columns["luck"] *= (1 + params["noise"] * modelled / params["amount_scale"] ** 2) ** (power * (2 * power - 1))
     return {name: values[np.isfinite(rate)] for name, values in columns.items()}
 
 
-def _misses() -> Likelihood:
+def _misses(params: Mapping[str, float], columns: Mapping[str, Floats]) -> Likelihood:
+    """They are taken as normal; but an amount's have the shape of its rows, or one large loss would widen them all."""
     noise, doubt, prior_doubt, least_doubt, season_doubt, _ = map(parameter, WIDTHS)
     variance = noise * (column("luck") + doubt * (column("record") + prior_doubt * column("prior")))
     variance += least_doubt * column("unit") + season_doubt * column("unsettled")
-    return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))
+    if not params["amount_power"]:
+        return Likelihood(("miss",), (column("miss"),), Normal(ZERO, f.sqrt(variance)))
+    shape = rows_shape(variance / f.power(column("rate"), 2), params["tail"], zeros=not columns["seen"].all())
+    return Likelihood(("ratio",), (column("seen") / column("rate"),), shape)

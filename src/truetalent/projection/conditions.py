@@ -31,7 +31,7 @@ def write_conditions(model: ModelWriter) -> list[FitStage]:
         return []
     numeric = [term for term in terms if term.column not in model.panel.levels]
     by_level = [term for term in terms if term not in numeric or scales[f"{term.name}_levels"]]
-    wide = 2 if model.family.counts else 3 * math.sqrt(scales["noise"] + model.talent_sd**2)
+    wide = 3 * math.sqrt(scales["noise"] + model.talent_sd**2) if model.family.additive else 2
     lasting = [term for term in terms if scales.get(f"{term.name}_lasting")]
     stages = [_crossed(model, numeric, lasting, wide)] if numeric or lasting else []
     setting = _Excess(column("setting"), column("setting_level")) if numeric else _Excess(ZERO, ZERO)
@@ -42,7 +42,7 @@ def write_conditions(model: ModelWriter) -> list[FitStage]:
     # Against a time's own level, but with no effect that has seen the row itself.
     unseen = [setting.after, *(base.after for base in bases.values())]
     unseen += [column(f"{term.name}_moving") for term in by_level]
-    if numeric and model.family.counts:
+    if numeric and not model.family.additive:
         # The rate at the mean distance is not the mean rate. Neutral is where an average entity has the league's.
         unseen.append(parameter("neutral"))
         parts.append(_Excess(parameter("neutral"), parameter("neutral")))

@@ -18,12 +18,15 @@ class DecaySpec(ProjectionSpec):
     in_hindsight = {"league": "warm_level", "mix": "mix_level", "clock": "clock_level", "context": "context_level"}
 
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
+        steadiness = self.scales["steadiness"]
+        usual = 2 * self.scales["period"] * steadiness
         parameters = {
             "ballast": positive(self.scales["rough_ballast"], self.narrowing),
-            "half_life": half_life(2 * self.scales["period"], 1.2 * self.narrowing * self.scales["vagueness"]),
+            "half_life": half_life(usual, 1.2 * self.narrowing * self.scales["vagueness"]),
         }
         if self.scales["seasonal"]:
-            parameters["carry"] = Parameter(Beta(constant(5), constant(1.5)), 0.85, Domain.SHARE)
+            usually_kept = Beta(constant(round(5 * steadiness, 1)), constant(1.5))
+            parameters["carry"] = Parameter(usually_kept, 1 - 0.15 / steadiness, Domain.SHARE)
         ballast = parameter("ballast")
         if "outside" in self.panel.rows:  # one who has no outside prior is less well known beforehand
             parameters["prior_lack"] = positive(self.scales["prior_spread"], self.narrowing)

@@ -13,6 +13,7 @@ from truetalent.language.graph import ONE, ZERO, Node, constant, leaf
 from truetalent.language.model import Effect
 from truetalent.language.processes import Drift, Process
 from truetalent.numerics.codes import run_starts
+from truetalent.projection.amounts import amount_factor, tweedie_power
 from truetalent.projection.filtering import FormulaEvaluator
 from truetalent.projection.formulas import PLAYED, column, parameter, past
 from truetalent.projection.league import net_mix
@@ -30,7 +31,8 @@ class DriftSpec(ProjectionSpec):
 
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         sd = positive(0.7 * self.talent_sd, 0.8)
-        parameters = {"skill_sd": sd, "form_sd": sd, "half_life": half_life(2 * self.scales["period"], 1.2)}
+        form_sd = positive(sd.start / self.scales["steadiness"] ** 0.5, 0.8)
+        parameters = {"skill_sd": sd, "form_sd": form_sd, "half_life": half_life(2 * self.scales["period"], 1.2)}
         seen = column("seen")
         for name in ("mix", "clock"):
             then = self.define(f"debut_{name}", _at_debut(column(f"{name}_level")))
@@ -57,7 +59,8 @@ class DriftSpec(ProjectionSpec):
         mean, variance = map(column, LatentTalent.columns)
         score, reach = column("offset") + mean, f.sqrt(3 * variance)
         rate = (self.inverse_link(score - reach) + 4 * self.inverse_link(score) + self.inverse_link(score + reach)) / 6
-        size = parameter("noise") / (variance * self.family.variance(column("estimate")))
+        luck = parameter("noise") * amount_factor(self.family, parameter, column("estimate"))
+        size = luck / (variance * self.family.variance(column("estimate")))
         at_debut = f.power(parameter("skill_sd"), 2) + f.power(parameter("form_sd"), 2)
         if "outside" in self.panel.rows:  # one who has no outside prior is less well known, until its record says
             lack = (1 - HAS_OUTSIDE) * parameter("prior_spread") * f.power(variance / at_debut, 2)
@@ -89,6 +92,10 @@ class LatentTalent:
         skill_sd, form_sd, memory = (constant(evaluator.params[name]) for name in ("skill_sd", "form_sd", "half_life"))
         entity, time = evaluator.rows["entity"], evaluator["time"]
         worth = evaluator["worth"] / evaluator.params["noise"]
+        growth = 0.0
+        if evaluator.family.amounts:
+            growth = tweedie_power(evaluator.params) - 1
+            worth *= evaluator.params["amount_scale"] ** growth
         firsts = run_starts(entity, time)
         moment = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(time)))
         mean, variance, state = filter_forward(
@@ -97,5 +104,6 @@ class LatentTalent:
             Observations(entity[firsts], time[firsts], np.broadcast_to(1.0, (2, len(firsts)))),
             Measurements(moment, evaluator["row_offset"], evaluator["y"] * worth, evaluator["n"] * worth),
             evaluator.family,
+            growth,
         )
         return (mean[moment], variance[moment]), LatentTalent(state)

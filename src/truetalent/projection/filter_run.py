@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
+from truetalent.projection.amounts import check_amounts
 from truetalent.projection.calendar import Calendar
-from truetalent.projection.calibration import kept_positive, talent_mixture
+from truetalent.projection.calibration import talent_mixture
 from truetalent.projection.drift import LatentTalent
 from truetalent.projection.filtering import ESTIMATES, Filter, FormulaEvaluator, Recursion, TalentEstimates
 from truetalent.projection.formulas import parse_formulas
@@ -75,12 +76,11 @@ class FilterRun:
 
     def history(self) -> TalentEstimates:
         """For every row of the panel, played or not."""
-        estimates = self.state[0] if self.absorbed.all() else self._initial_filter.read(self.panel.rows)
-        return kept_positive(estimates, self.params)
+        return self.state[0] if self.absorbed.all() else self._initial_filter.read(self.panel.rows)
 
     def read(self, rows: PanelRows) -> TalentEstimates:
         """For rows with no result, each from the absorbed rows before its own time."""
-        return kept_positive(TalentEstimates(*self.evaluated(rows, ESTIMATES).values()), self.params)
+        return TalentEstimates(*self.evaluated(rows, ESTIMATES).values())
 
     def evaluated(self, rows: PanelRows, names: Iterable[str]) -> dict[str, Floats]:
         """Any formulas, for rows with no result."""
@@ -138,6 +138,8 @@ class FilterRun:
         rows = self.query_rows(entity, np.nan_to_num(given.get("time", self.at), nan=self.at))
         for name, column in given.items():
             rows[name] = np.where(np.isnan(column), rows[name], column).astype(rows[name].dtype)
+        if self.panel.proportional:
+            check_amounts(rows)
         return rows
 
     def playing_time(self, entity: Ints) -> Floats | None:
@@ -188,7 +190,9 @@ class FilterRun:
 
     def extended(self, new: Panel, dropped: Ints, at: float) -> "FilterRun":
         """With new rows, and without some old ones. Rows that simply follow on cost no pass over the old."""
-        old = self.panel.rows
+        old, new = self.panel.rows, replace(new, proportional=self.panel.proportional)
+        if new.proportional:
+            check_amounts(new.rows)
         kept = take_rows(old, np.delete(np.arange(len(old["time"])), dropped)) if len(dropped) else old
         filter_run = replace(self, panel=replace(new, rows=join_rows(kept, new.rows)), at=at)
         fresh = take_rows(new.rows, played_before(new, at))

@@ -1,6 +1,7 @@
 """Fit a projection to a panel: the league, the conditions, talent, and then the calibration of its intervals."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +10,30 @@ from truetalent.arrays import Floats
 from truetalent.errors import DataError, Error, unknown
 from truetalent.numerics.threads import one_blas_thread
 from truetalent.progress import task
+from truetalent.projection.amounts import amount_factor, check_amounts, impossible_amounts
 from truetalent.projection.calendar import time_scales
-from truetalent.projection.calibration import LUCK, SPELLS, WIDTHS, calibrate, estimate_dispersion
+from truetalent.projection.calibration import (
+    LUCK,
+    PLAIN_LUCK,
+    SPELLS,
+    WIDTHS,
+    calibrate,
+    estimate_dispersion,
+    find_amounts,
+)
 from truetalent.projection.decay import DecaySpec
 from truetalent.projection.drift import DriftSpec
 from truetalent.projection.filter_run import FilterRun, played_before, recursion_of
 from truetalent.projection.filtering import Filter, FormulaEvaluator
 from truetalent.projection.formulas import Formulas, print_formulas
 from truetalent.projection.marcel import RECIPE, marcel_formulas
-from truetalent.projection.panel import Panel, sort_rows
+from truetalent.projection.panel import Panel, PanelRows, sort_rows
 from truetalent.projection.parameters import Domain, checked_held
 from truetalent.projection.scales import scales_of, setting_domains, successive_difference_variance
 from truetalent.projection.settings import measured_names, mix_pace, present_mix, talent_settings
 from truetalent.projection.specification import ProjectionSpec
 from truetalent.projection.stagewise import StagewiseFit
+from truetalent.projection.steadiness import steadiness
 from truetalent.projection.subsamples import TimeBins, latest_rows, league_totals
 from truetalent.projection.writer import LEVEL, within_range
 
@@ -85,16 +96,20 @@ def fit_projection(
     method = "decay" if method == "auto" else method
     held, domains = held or {}, setting_domains(panel)
     clock = time_scales(known, rows)
-    scales = clock | scales_of(known, rows, checked_held(held, domains, ["period"]).get("period", clock["period"]))
+    amounts = _amounts(panel, rows, checked_held(held, LUCK, LUCK), toward)
+    panel, known = (replace(one, proportional=bool(amounts)) for one in (panel, known))
+    period = checked_held(held, domains, ["period"]).get("period", clock["period"])
+    scales = clock | scales_of(known, rows, period, amounts)
     if method == "marcel":
         _check_marcel(known)
         spec, formulas = None, marcel_formulas(panel.family)
-        scales = RECIPE | clock | {name: scales[name] for name in ("noise", "rough_ballast", "league_mean")}
+        scales = RECIPE | clock | amounts | {name: scales[name] for name in ("noise", "rough_ballast", "league_mean")}
         if "age" in rows:
             scales |= {"age_low": float(rows["age"].min() - 1), "age_high": float(rows["age"].max() + 1)}
         domains, names = domains | {"ballast": Domain.POSITIVE} | WIDTHS | LUCK, [*scales, *WIDTHS, *LUCK]
     else:
         _check_history(known, method, held)
+        scales |= steadiness(known, rows, scales)
         spec = _SPECS[method](known, scales | checked_held(held, domains, scales), toward)
         formulas, stages = dict(spec.formulas), (spec.talent, *spec.conditions, spec.league)
         fitted = {name: one.domain for stage in stages for name, one in stage.parameters.items()}
@@ -128,6 +143,17 @@ def fit_projection(
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():
         raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
     return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)
+
+
+def _amounts(panel: Panel, rows: PanelRows, held: Mapping[str, float], toward: str | float | None) -> dict[str, float]:
+    """`find_amounts`, unless `amount_scale` is held: 0 keeps values additive, and any other makes them amounts."""
+    if held.get("amount_scale") and panel.luck == "normal":
+        check_amounts(panel.rows)
+        return {name: held.get(name, PLAIN_LUCK[name]) for name in ("amount_power", "amount_scale", "tail")}
+    if "amount_scale" in held or (isinstance(toward, float | int) and toward <= 0):
+        return {}
+    amounts = find_amounts(panel, rows)
+    return {} if not amounts or len(impossible_amounts(panel.rows)) else {k: held.get(k, v) for k, v in amounts.items()}
 
 
 def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator, rough: bool) -> None:
@@ -170,7 +196,9 @@ def _fit_league(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
     mix = present_mix(evaluator.trying(starts, {"par": LEVEL}))
     league = league_totals(evaluator, params["period"] / _LEAGUE_SLOTS, mix)
     swings = successive_difference_variance(league("y"), league("n"), np.zeros(len(league("n")), np.intp))
-    swings /= family.variance(params["league_mean"]) if family.counts else params["noise"]
+    mean = params["league_mean"]
+    swings /= family.variance(mean) * amount_factor(family, params.__getitem__, mean)
+    swings /= 1 if family.counts else params["noise"]
     fitting.fit(spec.league, league, 1 / max(swings, 1))
 
 

@@ -29,7 +29,8 @@ def write_league(model: ModelWriter) -> FitStage:
     haste = (tried + present(_TRIED)) / (f.minimum(tried, _ENOUGH * parameter("most_trials")) + present(_TRIED))
     level = _BEFORE + model.define("haste", haste) * (_AFTER - _BEFORE)
     # It is fitted on twelfths of a period, which cannot tell a very short memory from none.
-    parameters = {"league_half_life": half_life(0.8 * period, 0.6 * model.scales["vagueness"], least=period / 4)}
+    usual = 0.8 * period * model.scales["league_steadiness"]
+    parameters = {"league_half_life": half_life(usual, 0.6 * model.scales["vagueness"], least=period / 4)}
     cold = chill = ZERO
     if model.scales["seasonal"]:
         heading = "A season's first weeks may run cold. That is no loss of talent, so `league` is the mid-season rate."
@@ -62,7 +63,9 @@ def write_mix(model: ModelWriter) -> None:
     before = model.define("paired_before", (present(_TRIED * made / both) + spare * _BEFORE) / pairs)
     fresh = gain * present(neutral * tried / both) + spare * (_AFTER - (1 - gain) * _BEFORE)
     rates = [before, model.define("paired_after", (1 - gain) * before + fresh / pairs)]
-    if model.family.counts and neutral is not _MADE:  # a few rows, less their conditions, can pass a rate's limits
+    if (
+        not model.family.additive and neutral is not _MADE
+    ):  # a few rows, less their conditions, can pass a rate's limits
         rates = [f.maximum(rate, _BEFORE / 2) for rate in rates]
         rates = [f.minimum(rate, (1 + _BEFORE) / 2) for rate in rates] if model.family.bounded else rates
     within = model.link(rates[1]) - model.link(rates[0])

@@ -58,7 +58,7 @@ class Marcel:
             faced = np.where(n > 0, due / n, baseline)
             talent = (y + params["ballast"] * faced) / (n + params["ballast"])
             factor = age_factor(rows["age"], params, self.lower_is_better) if "age" in rows else 1.0
-            if family.counts:
+            if not family.additive:
                 talent = np.where(faced > 0, talent / faced, 1) * baseline * factor
                 edge = 0.5 / (n + params["ballast"] + 1)  # half an event, so that no rate is certain to be 0 or 1
                 talent = np.where(talent <= 0, edge, np.where(talent >= family.high, 1 - edge, talent))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, ConjugateFamily
+from truetalent.projection.amounts import PROPORTIONAL
 
 YEAR = 365.25
 _FIRST_YEAR, _LAST_YEAR = 1800, 2200  # times between these are taken for years
@@ -48,10 +49,11 @@ class Panel:
     covariates: list[Covariate]
     levels: dict[str, list[str]]  # for season and each text term, what its codes stand for; only ever added to
     rows: dict[str, NDArray[Any]]  # in the user's order; see PanelRows. Season and age are there only if given
+    proportional: bool = False  # whether the fit took the values for amounts
 
     @property
     def family(self) -> ConjugateFamily:
-        return CONJUGATE_FAMILIES[self.luck]
+        return PROPORTIONAL if self.proportional else CONJUGATE_FAMILIES[self.luck]
 
     def terms(self, role: str) -> list[Covariate]:
         return [term for term in self.covariates if term.role == role]

@@ -1,5 +1,7 @@
 """Moment estimates of a panel's scales, which set the units of the formulas and the width of the priors."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
@@ -32,6 +34,8 @@ def setting_domains(panel: Panel) -> dict[str, Domain]:
         "step",
         "most_trials",
         "vagueness",
+        "steadiness",
+        "league_steadiness",
         "prior_spread",
         *(f"{name}_sd" for name in numbers),
     ]
@@ -40,8 +44,8 @@ def setting_domains(panel: Panel) -> dict[str, Domain]:
     )
 
 
-def scales_of(panel: Panel, rows: PanelRows, period: float) -> dict[str, float]:
-    """From each entity's totals in each period. `rows` are the panel's, in order."""
+def scales_of(panel: Panel, rows: PanelRows, period: float, amounts: Mapping[str, float]) -> dict[str, float]:
+    """From each entity's totals in each period. `rows` are the panel's, in order, and `amounts` its `find_amounts`."""
     family = panel.family
     entity, time, y, n = (rows[name] for name in ("entity", "time", "y", "n"))
     row_trials = float(n.mean())
@@ -52,16 +56,19 @@ def scales_of(panel: Panel, rows: PanelRows, period: float) -> dict[str, float]:
     mean = float((made.sum() + 0.5 * family.counts) / (trials.sum() + family.size_offset))
     unit = float(family.variance(mean))
     dispersion = _initial_dispersion(panel, rows, mean)
-    variance = _talent_variance(made, trials, mean, dispersion * unit)
-    ballast = dispersion * unit / variance
+    luck = dispersion * unit if family.counts else dispersion  # the variance of one trial
+    dispersion /= amounts.get("amount_scale", 1)
+    variance = _talent_variance(made, trials, mean, luck)
+    ballast = luck / variance
     earlier = np.where(np.diff(entity[spells], prepend=-1) == 0, np.roll(trials, 1), 0)
     # A period's record misses its forecast by this many times the variance that the likelihood allows it.
     caution = float(1 + np.mean(trials / (ballast + 2 * earlier)))
     in_seasons = panel.dated or look_like_years(time) or "season" in rows or "age" in rows
     vagueness = 1.0 if in_seasons else _GUESSED
     scales = {
+        **amounts,
         "noise": dispersion,
-        "spread": min(variance**0.5 / unit, _MAX_SPREAD if family.counts else np.inf),
+        "spread": min(variance**0.5 / unit, np.inf if family.additive else _MAX_SPREAD),
         "rough_ballast": ballast,
         "caution": caution * dispersion if family.counts else caution,
         "rough_half_life": 2 * period,
@@ -79,7 +86,7 @@ def scales_of(panel: Panel, rows: PanelRows, period: float) -> dict[str, float]:
     if scales["seasonal"]:
         scales["season_rows"] = float(np.bincount(rows["season"]).max())
     if "outside" in rows:
-        scales["prior_spread"] = outside_spread(rows, ballast, dispersion * unit)
+        scales["prior_spread"] = outside_spread(rows, ballast, luck)
     if "age" in rows:
         scales |= _range("age", rows["age"], n, _common_ages(rows))
     for term in (term for term in panel.covariates if term.column not in panel.levels):

@@ -10,6 +10,7 @@ from truetalent.language import functions as f
 from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.graph import ZERO, Node, derivative
 from truetalent.language.program import Program
+from truetalent.projection.amounts import amount_factor
 from truetalent.projection.centre import write_centre
 from truetalent.projection.conditions import write_conditions
 from truetalent.projection.formulas import PLAYED, TIME, N, Y, column, parameter, past
@@ -28,11 +29,11 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
 
     `size` is the trials that would measure talent as well. `modelled` is per unit of `noise`, which is fitted last.
     """
-    unit = family.variance(column("estimate"))
+    unit = family.variance(column("estimate")) * amount_factor(family, parameter, column("estimate"))
     doubt = parameter("doubt") * (column("reliability") + parameter("prior_doubt") * (1 - column("reliability")))
     least = parameter("least_doubt") + parameter("season_doubt") * column("untried")
     variance = doubt * parameter("noise") * column("modelled") + least * unit
-    if family.counts:
+    if not family.additive:
         low, high = family.clip(np.array([family.low, family.high]))
         rate = f.minimum(f.maximum(rate, low), high)
     if family.bounded:

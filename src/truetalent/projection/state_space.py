@@ -56,10 +56,12 @@ def filter_forward(
     observations: Observations,
     rows: Measurements,
     family: ConjugateFamily,
+    growth: float = 0.0,
 ) -> tuple[Floats, Floats, State]:
     """Each linear predictor's mean and variance given its block's earlier observations, and the state after them all.
 
-    There is a process for each component, with numbers for arguments. `state` is None at the very start.
+    There is a process for each component, with numbers for arguments. `state` is None at the very start. Under a log
+    link, luck's variance may be the family's times rate^growth.
     """
     block, time, loading = observations
     state = _extended(state, processes, int(block.max()) + 1)
@@ -90,7 +92,7 @@ def filter_forward(
         np.einsum("ib,ib->b", mean, weights, out=means[now])
         np.einsum("ib,ib->b", with_predictor, weights, out=variances[now])
         measured = Measurements(owner[own] - now.start, offset[own], y[own], n[own])
-        pull, gain = _laplace_update(family, means[now], variances[now], measured)
+        pull, gain = _laplace_update(family, means[now], variances[now], measured, growth)
         state.mean[:, blocks], state.covariance[:, :, blocks] = _updated(mean, covariance, with_predictor, pull, gain)
     return means[places], variances[places], state
 
@@ -133,7 +135,7 @@ def _transitions(processes: Sequence[Process], gaps: Floats) -> Floats:
 
 
 def _laplace_update(
-    family: ConjugateFamily, mean: Floats, variance: Floats, rows: Measurements
+    family: ConjugateFamily, mean: Floats, variance: Floats, rows: Measurements, growth: float
 ) -> tuple[Floats, Floats]:
     """Of Normal(mean, variance) by its rows: the mean gains pull * variance, which loses gain * variance^2.
 
@@ -145,16 +147,18 @@ def _laplace_update(
     def equation(move: Floats, live: Ints | slice) -> tuple[Floats, Floats]:
         nonlocal rate, slope, information
         rate = family.inverse_link(offset + (mean + move)[owner])
-        slope = n * family.variance(rate)
+        slope, miss = n * family.variance(rate), y - n * rate
+        if growth:  # below 0, the expected information stands in for the observed, which could be negative
+            slope, miss = (x / rate**growth for x in (slope + max(growth, 0) * miss, miss))
         information = np.asarray(np.bincount(owner, slope), np.float64)
-        return (move - variance * np.bincount(owner, y - n * rate))[live], (1 + variance * information)[live]
+        return (move - variance * np.bincount(owner, miss))[live], (1 + variance * information)[live]
 
-    if not family.counts:
+    if family.additive:
         value, steepness = equation(np.zeros(len(mean)), slice(None))
         return -value / steepness / variance, information / steepness
     move = safeguarded_newton(equation, np.zeros(len(mean)), step_tolerance=_LAST_STEP, max_step=_MAX_STEP)
     shrink = 1 / (1 + variance * information)
-    third = np.bincount(owner, slope * (1 - 2 * rate) if family.bounded else slope)
+    third = np.bincount(owner, slope * (1 - 2 * rate) if family.bounded else slope * (1 - 2 * growth))
     sd = np.sqrt(variance * shrink)
     shift = sd * np.clip(third * sd**3 / 2, -_MAX_SKEW_SHIFT, _MAX_SKEW_SHIFT)
     return (move - shift) / variance, information * shrink

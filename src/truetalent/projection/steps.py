@@ -63,7 +63,7 @@ def _ageing(run: FilterRun, query: dict[str, np.ndarray], ages: np.ndarray, weig
     family, estimate = run.panel.family, run.read(query).talent
     if run.method == "marcel":
         factor = age_factor(query["age"], run.params, run.lower_is_better)
-        then = estimate / factor if family.counts else estimate / (1 + np.sign(estimate) * (factor - 1))
+        then = estimate / (1 + np.sign(estimate) * (factor - 1) if family.additive else factor)
     else:
         then = (
             run.read(query | {"age": np.array([weights @ ages / weights.sum()])}).talent if weights.any() else estimate

@@ -12,6 +12,7 @@ import numpy as np
 from truetalent.language import functions as f
 from truetalent.language.graph import TEXT, Node, leaf
 from truetalent.language.model import Effect, Likelihood
+from truetalent.projection.amounts import quasi_likelihood
 from truetalent.projection.formulas import N, Y, column, parameter
 from truetalent.projection.panel import Covariate, Panel
 from truetalent.projection.parameters import Parameter
@@ -84,5 +85,8 @@ class ModelWriter:
         """A tie is half a success, so with ties each row is doubled and given half the weight."""
         times = 2 if self._has_ties else 1
         outcome = times * Y if self.family.counts else column("observed")
-        distribution = self.family.likelihood(times * N, rate, parameter("noise"))
+        if self.family.amounts:
+            distribution = quasi_likelihood(self.scales, outcome, N, rate, parameter("noise"))
+        else:
+            distribution = self.family.likelihood(times * N, rate, parameter("noise"))
         return FitStage(Likelihood(("y",), (outcome,), distribution), parameters, effects, 1 / times)

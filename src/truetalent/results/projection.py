@@ -14,6 +14,7 @@ from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source
 from truetalent.io.requests.counted import Counted
 from truetalent.io.requests.rows import Rows
+from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.filtering import TalentEstimates
 from truetalent.projection.panel import Panel, PanelRows, take_rows
@@ -70,6 +71,11 @@ class Projection(Tracks, PredictsEntities, Ranked):
         return self.filter_run.panel.luck
 
     @property
+    def _scale(self) -> ConjugateFamily:
+        """The family on whose link talent moves. For amounts that is not `family`, which reads the records."""
+        return self.filter_run.panel.family
+
+    @property
     def lower_is_better(self) -> bool:
         return self.filter_run.lower_is_better
 
@@ -122,7 +128,7 @@ class Projection(Tracks, PredictsEntities, Ranked):
             lower_is_better=self.lower_is_better,
             centres=np.array([self.league]),
             centre_is_known=True,
-            limits=(self.family.low, self.family.high),
+            limits=(self._scale.low, self._scale.high),
         )
 
     @cached_property
@@ -131,7 +137,7 @@ class Projection(Tracks, PredictsEntities, Ranked):
         rows, history = self.filter_run.panel.rows, self._history
         y, n = (np.where(rows["played"] > 0, rows[name], np.nan) for name in ("y", "n"))
         record = zip(self.reader.counted.columns, (y if self.family.counts else self._observed, n), strict=True)
-        numbers = dict(record) | self._described(history) | {"expected": history.in_context(self.family).talent}
+        numbers = dict(record) | self._described(history) | {"expected": history.in_context(self._scale).talent}
         table = self.reader.entities[rows["entity"]].with_columns(
             times_as_given(rows["time"], self.dated).alias(self.reader.time), *_series(numbers)
         )
@@ -169,7 +175,7 @@ class Projection(Tracks, PredictsEntities, Ranked):
 
     def explain(self, key: Any) -> Any:
         """From one entity's raw record to its projection: step, talent as it then stands, and the change."""
-        levels = steps_of(self.filter_run, self._code(key)).levels(self.family)
+        levels = steps_of(self.filter_run, self._code(key)).levels(self._scale)
         return as_kind(steps_table(self._named_steps(levels)), self.frame_kind)
 
     def mixture(self, keys: pl.DataFrame) -> ConjugateMixture:
@@ -189,7 +195,7 @@ class Projection(Tracks, PredictsEntities, Ranked):
         expected = self.filter_run.expect(future.entity[rows], take_rows(future.given, rows))
         known = np.isfinite(expected.talent)
         rows, expected = rows[known], expected.take(known)
-        rates = self.filter_run.mixture(expected.in_context(self.family), future.entity[rows])
+        rates = self.filter_run.mixture(expected.in_context(self._scale), future.entity[rows])
         talent, rate = np.full((2, len(future.complete)), np.nan)
         talent[rows], rate[rows] = expected.talent, rates.mean
         keys, block = future.rows.labels.select(self.entity), RateBlock(rows, future.entity[rows], rates)

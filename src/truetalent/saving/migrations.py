@@ -94,6 +94,7 @@ def _projection(result: Tree) -> None:
     result["reading"]["prior"] = result["reading"]["playing_time"] = result["playing_time_model"] = None
     panel = result["course"]["ledger"]
     panel["terms"] = [_named(term, "role text name column") for term in panel["terms"]]
+    panel["proportional"] = False
     _rename(panel, known_luck="known_variance", terms="covariates")
     result["course"]["formulas"] |= _estimate_formulas(result["course"]["method"], panel["luck"])
     result["course"]["formulas"]["worth"] = "1"

@@ -52,13 +52,7 @@ def luck_of_amounts(scatter: Scatter) -> Amounts | None:
     by_luck = (1.5 if scatter.zeros.any() else GAMMA_TAIL) / 2
     shortfall = 1 - luck_share - (slope - luck_share * by_luck)
     power = 1 - min(shortfall / (1 - luck_share), 1) * soft_threshold(shortfall / error, _CLEAR)
-    # A row that is far out also raises the mean that it is measured from.
-    relative, dispersion = scatter.within / rate ** (2 * power), 0.0
-    for _ in range(2 * _TURNS):
-        of_mean = np.maximum(dispersion * rate ** (2 * power - 2) / n, 1e-9)
-        undone = relative * np.minimum(_undoing(of_mean, bool(scatter.zeros.any())), scatter.rows)
-        dispersion = float(undone.sum() / df.sum())
-    dispersion, luck = estimate_luck(_NORMAL, scatter._replace(within=undone))
+    dispersion, luck = relative_luck(scatter, power)
     swing = luck.swing if luck else 0.0
     own = (dispersion + swing * scatter.row_size) * rate ** (2 * power - 2)
     tail, hidden = _tail(scatter, own)
@@ -66,6 +60,18 @@ def luck_of_amounts(scatter: Scatter) -> Amounts | None:
     worth = df.sum() / (1 + tail / 2 * min(np.median(own * scatter.rows / n) * hidden, _MAX_KURTOSIS))
     wider = hidden * float(special.stdtrit(max(worth, min(df.sum(), 4)), 0.975) / special.ndtri(0.975)) ** 2
     return Amounts(dispersion * wider, RowLuck(swing * wider, scatter.usual_row, power, tail=tail), wider)
+
+
+def relative_luck(scatter: Scatter, power: float) -> tuple[float, RowLuck | None]:
+    """`estimate_luck` in units of talent^(2 power), from the records that are above 0 and have several rows."""
+    scatter = Scatter(*(x[(scatter.rows > 1) & (scatter.rate > 0)] for x in scatter))
+    # A row that is far out also raises the mean that it is measured from.
+    relative, dispersion = scatter.within / scatter.rate ** (2 * power), 0.0
+    for _ in range(2 * _TURNS):
+        of_mean = np.maximum(dispersion * scatter.rate ** (2 * power - 2) / scatter.n, 1e-9)
+        undone = relative * np.minimum(_undoing(of_mean, bool(scatter.zeros.any())), scatter.rows)
+        dispersion = float(undone.sum() / (scatter.rows - 1).sum())
+    return estimate_luck(_NORMAL, scatter._replace(within=undone))
 
 
 def _undoing(of_mean: Floats, zeros: bool) -> Floats:

@@ -49,6 +49,11 @@ class ConjugateFamily:
     size_units = "units of weight"
     outcome_words = "a mean of {}"
 
+    @property
+    def additive(self) -> bool:
+        """Whether talent can take either sign, so that its link is the plain scale."""
+        return self.low == -math.inf
+
     def check_mean(self, mean: Any) -> None:
         """Refuse a league's mean that no talent can have."""
         if not isinstance(mean, Real) or not self.low < float(mean) < self.high:

@@ -12,8 +12,9 @@ from truetalent.errors import DataError
 from truetalent.numerics.codes import run_starts
 from truetalent.numerics.threads import one_blas_thread, parallel_map
 from truetalent.progress import task
+from truetalent.projection.amounts import amount_factor
 from truetalent.projection.calendar import time_scales
-from truetalent.projection.calibration import SPELLS, amount_factor
+from truetalent.projection.calibration import SPELLS, find_amounts
 from truetalent.projection.filter_run import FilterRun, played_before
 from truetalent.projection.filtering import ESTIMATES, FormulaEvaluator, TalentEstimates
 from truetalent.projection.fitting import fit_projection
@@ -90,7 +91,8 @@ class _Spells:
         y, n, rows = evaluator["y"], evaluator["n"], self.repeated
         spell = np.searchsorted(self.firsts, rows, "right") - 1
         made, tried = (np.add.reduceat(x, self.firsts)[spell] for x in (y, n))
-        unit = n[rows] * evaluator.family.variance(evaluator["estimate"][rows])
+        family, rate = evaluator.family, evaluator["estimate"][rows]
+        unit = n[rows] * family.variance(rate) * amount_factor(family, evaluator.params.__getitem__, rate)
         return np.asarray(
             (y[rows] - n[rows] * made / np.where(tried > 0, tried, 1)) / np.sqrt(np.where(unit > 0, unit, np.inf))
         )
@@ -131,7 +133,7 @@ class _Record(NamedTuple):
         """The variance of one trial at this rate, over the family's own."""
         family, params = part.panel.family, part.params
         swing = row_dispersion(family, params.__getitem__, np.maximum(self.row_size, family.size_offset), rate)
-        return np.asarray(params["noise"] * swing * amount_factor(params, rate))
+        return np.asarray(params["noise"] * swing * amount_factor(family, params.__getitem__, rate))
 
 
 @one_blas_thread()
@@ -202,7 +204,9 @@ def _lead(panels: Mapping[str, Panel]) -> str:
 
 def _by_moments(known: Panel, method: str, period: float) -> dict[str, float]:
     """What a statistic that is new to the rows cannot be fitted without."""
-    scales = scales_of(known, sort_rows(known.rows)[0], period)
+    rows = sort_rows(known.rows)[0]
+    amounts = find_amounts(known, rows)
+    scales = scales_of(replace(known, proportional=bool(amounts)), rows, period, amounts)
     return {"skill_sd": scales["spread"]} if method == "drift" else {"ballast": scales["rough_ballast"]}
 
 
@@ -225,7 +229,7 @@ def _correction(
     if np.count_nonzero(record.n) < _FEWEST_CASES or (family.counts and rarer < _FEWEST_CASES):
         return Correction.none(), np.zeros(len(record.n)), 0.0
     first, terms = record.first, terms_for(name, signals)
-    doubt = first.variance * amount_factor(part.params, first.talent) / family.variance(first.talent)
+    doubt = first.variance / family.variance(first.talent)
     trials = spells.count * record.n / (record.luck(part, first.talent) + _DOUBT_SHARE * record.n * doubt)
     offset = family.link(first.talent) + record.hindsight
     cases = Cases(record.rate, trials, spells.count * (record.n > 0), offset, spells.period, spells.entity)
@@ -248,7 +252,7 @@ def _with_widths(
     rate, n = estimates.talent, np.where(tried, record.n, np.inf)
     luck = record.luck(part, rate) * family.variance(rate) / n
     shown = tried * np.maximum(1 - family.size_offset / n, 0)  # one trial varies alike, however well talent is known
-    talent = shown * estimates.variance * amount_factor(params, rate)
+    talent = shown * estimates.variance
     miss, parts = tried * (record.rate - rate), [talent * estimates.reliability, talent * (1 - estimates.reliability)]
     if not len(correction.coefficients):
         return correction, Misses(miss, luck, talent)

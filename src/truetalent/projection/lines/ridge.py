@@ -67,7 +67,7 @@ def fit_ridge(
     for _ in range(_MOST_STEPS):
         rate = family.clip(family.inverse_link(cases.offset + shift))
         residual = cases.trials * (cases.rate - rate)
-        if moved > (_STALE if family.counts else np.finfo(float).max):
+        if moved > (np.finfo(float).max if family.additive else _STALE):
             weight, moved = cases.trials * family.variance(rate) + 1e-300, 0.0
             totals = np.add.reduceat(weight, starts)
             weight_scale = float(totals.sum())
@@ -89,7 +89,7 @@ def fit_ridge(
         move = step.astype(terms.dtype) @ terms + np.repeat(
             by_period / totals - step @ means, np.diff([*starts, len(rate)])
         )
-        part = min(1, _LONGEST_STEP / max(np.abs(move).max(), 1e-300)) if family.counts else 1
+        part = 1 if family.additive else min(1, _LONGEST_STEP / max(np.abs(move).max(), 1e-300))
         coefficients, shift = coefficients + part * step, shift + part * move
         size = float(np.sqrt(weight @ move**2 / weight_scale))
         moved += part * size

@@ -35,6 +35,7 @@ class Panel(Saved):
     covariates: list[Covariate]
     levels: dict[str, list[str]]
     rows: dict[str, Array]
+    proportional: bool
 
 
 class FilterRun(Saved):
