@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.mixed.coordinates import UnconstrainedCoordinates
 from truetalent.mixed.joint_density import JointDensity
 from truetalent.numerics.symmetric import diagonal
@@ -85,16 +85,17 @@ def _outer(vectors: Floats, divisors: Floats) -> Floats:
 def finite_difference_curvature(
     coordinates: UnconstrainedCoordinates,
     here: Evaluation,
+    known: Bools,
     gradients: Callable[[Floats], Floats],
     joint: JointDensity,
     step: float,
 ) -> Floats:
     """Minus the Hessian, from the gradient a small step away along each of some directions.
 
-    The information is already exact among the quadratic parameters. Other unbounded ones that meet no kink are
-    stepped along uncorrelated directions, so that a predictor such as the year costs no precision.
+    The information is already exact among the quadratic parameters and any `known`. Other unbounded ones that meet no
+    kink are stepped along uncorrelated directions, so that a predictor such as the year costs no precision.
     """
-    information, known = here.information, joint.quadratic_parameters & ~coordinates.transformed
+    information, known = here.information, (joint.quadratic_parameters & ~coordinates.transformed) | known
     sizes = np.sqrt(np.abs(np.diagonal(information)))
     sizes = np.where(coordinates.transformed, np.maximum(sizes, 1), np.where(sizes > 0, sizes, 1))
     unfelt = coordinates.transformed & (np.diagonal(information) == 0) & (here.gradient == 0)

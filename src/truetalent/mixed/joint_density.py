@@ -97,6 +97,17 @@ class JointDensity:
         return quadratic
 
     @cached_property
+    def linear_parameters(self) -> Bools:
+        """The coefficients: those that only add to latent predictors, each times a column of data."""
+        linear = ~self.latents.variance_parameters
+        for term in self.terms:
+            for s in {
+                key[0] for key, node in term.predictors.jacobians.nodes.items() if len(key) == 3 or node.unknowns
+            }:
+                linear[term.designs[s].unknowns()] = False
+        return linear
+
+    @cached_property
     def kinked_parameters(self) -> Bools:
         kinked = (f.maximum, f.minimum, f.absolute, *f.COMPARISONS)
         return self.latents.layout.mask(node for node in self.latents.problem.model.nodes if node.op in kinked)
@@ -178,7 +189,8 @@ class JointDensity:
                 damped = Cholesky(self.symbolic, self.latent_derivatives(linear_maps, z, damped=True).entries)
                 step[saddle] = damped.solve(here.gradient[:, None])[saddle, 0]
             gain = np.vecdot(step, here.gradient)
-            settled = (gain <= tolerance) | ((gain < _ROUNDING) & (gain > before / 4))
+            settled = (gain <= tolerance) & ~(saddle & (gain > _UNFINISHED))
+            settled |= (gain < _ROUNDING) & (gain > before / 4)
             flat = settled & saddle
             if flat.any():  # only a push gets off a point of symmetry
                 step[flat] = 0.1 * np.random.default_rng(count).standard_normal(self.size)
@@ -201,7 +213,7 @@ class JointDensity:
         step[stuck | moving] = 0
         value = here.value + 0.5 * np.vecdot(step, here.gradient)
         found = np.isfinite(value + factor.logdet) & ~(moving & (gain > _UNFINISHED))
-        tolerance = 0.0 if self.quadratic else tolerance
+        tolerance = 0.0 if self.quadratic else float(np.fmin(tolerance, gain.max()))
         return Mode(z, np.where(found, value, -np.inf), factor, step, linear_maps, here.entries, tolerance)
 
     @cached_property

@@ -149,6 +149,11 @@ class LatentPredictors:
         return KeyedProgram({(a, *rest): self._by((a, *rest)) for a in every for rest in rests}, self.latent_free.nodes)
 
     @cached_property
+    def higher_derivatives(self) -> Program:
+        """The second, third and fourth, by the only active latent predictor."""
+        return Program([self._by(tuple(self.active * order)) for order in (2, 3, 4)], self.latent_free.nodes)
+
+    @cached_property
     def jacobians(self) -> KeyedProgram:
         """The derivatives by each predictor: of a latent predictor (s, a), and of a loading (s, a, j)."""
         nodes = {(a,): part for a, part in enumerate(self.parts)} | self.loadings.nodes

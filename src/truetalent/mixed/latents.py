@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats
+from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError, ModelError, listed
 from truetalent.language import functions as f
 from truetalent.language import graph as g
@@ -23,6 +23,16 @@ from truetalent.model.problem import Problem
 from truetalent.model.term import Term
 from truetalent.numerics.ordering import VariableSet
 from truetalent.numerics.scatter import gather
+
+_MAX_SMALL = 400  # levels in all, whose covariance is cheap to hold as one matrix
+
+
+class SmallEffects(NamedTuple):
+    """Independent normal effects with few levels, each of whose sds is a parameter with no other job."""
+
+    latents: Ints
+    sds: Ints
+    members: Floats  # (sds, latents): 1 where it is that latent's
 
 
 class Latents:
@@ -106,6 +116,26 @@ class Latents:
         sds = [line.args[1] for line in self.centred if type(line) is Normal]
         sds += [scale for _, form in self.blocks if form.density is None for scale in form.scales]
         return self.layout.mask(node for node in sds if not node.args) & self.variance_parameters
+
+    @cached_property
+    def small_effects(self) -> SmallEffects:
+        """Those with the fewest levels first, for as long as there is room."""
+        model, owners = self.problem.model, np.full(self.size, -1)
+        others = [node for line in model.likelihoods for node in argument_nodes(line.distribution)]
+        for block, _ in self.blocks:
+            line, name = block.distribution, block.effect.names[0]
+            plain = type(line) is Normal and line.args[1].op in (PARAMETER, LEVEL)
+            others += line.args[:1] if plain else argument_nodes(line)
+            if plain:
+                owners[self.span(name)] = block.values[line.args[1]]
+        named = g.names_in(others) - self._lines.keys()
+        for span in map(self.layout.span, named):
+            owners[(owners >= span.start) & (owners < span.stop)] = -1
+        sds, counts = np.unique(owners[owners >= 0], return_counts=True)
+        order = np.argsort(counts, kind="stable")
+        sds = np.sort(sds[order][np.cumsum(counts[order]) <= _MAX_SMALL])
+        latents = np.flatnonzero(np.isin(owners, sds))
+        return SmallEffects(latents, sds, 1.0 * (owners[latents] == sds[:, None]))
 
     def _expand(self, line: Distribution, values: dict[Node, Any], within: tuple[Effect, ...]) -> Distribution:
         """Write out the group effects in its arguments, and add the values of the leaves that this brings in."""

@@ -20,6 +20,13 @@ from truetalent.mixed.integrators.base import Accuracy, Gradient, Integrator, La
 from truetalent.mixed.integrators.groups import Groups
 from truetalent.mixed.joint_density import LOOSE, TIGHT, Mode
 from truetalent.mixed.smoothing import Smoothing
+from truetalent.mixed.working_model import (
+    MANY_ROWS,
+    WorkingModel,
+    free_coefficients,
+    has_working_model,
+    working_curvature,
+)
 from truetalent.model.objective import BLOCK, Derivatives, Objective
 from truetalent.numerics.cholesky import threads_for
 from truetalent.numerics.symmetric import absolute_eigenvalues, diagonal
@@ -40,7 +47,9 @@ class MarginalLikelihood(Objective):
         self.integrator, self.coordinates = integrator, UnconstrainedCoordinates(self._space, integrator.joint.terms)
         self.relative_error = max(integrator.relative_error, 1e-12 if self.coordinates.rotation is None else 1e-16)
         self.evaluations: list[Evaluation] = []
+        self.first_guess = np.zeros(self.exact.size)  # at the mode, until there are evaluations
         self._last: tuple[Floats, Mode] | None = None
+        self._evaluated: tuple[Floats, Evaluation] | None = None  # the last batch, by its mode's latents
 
     @contextmanager
     def numeric_context(self) -> Iterator[None]:
@@ -55,7 +64,7 @@ class MarginalLikelihood(Objective):
         """The nearest known mode, moved along its tangent."""
         z, coordinates, points = np.zeros((len(theta), self.exact.size)), self.coordinates, self.evaluations[::-1]
         if not points:
-            return z
+            return z + self.first_guess
         steps = coordinates.difference(np.array([point.theta for point in points])[:, None], theta)
         weights = np.array([np.diagonal(point.information) for point in points]) + coordinates.transformed
         distances = np.vecdot(steps * steps, weights[:, None])
@@ -98,7 +107,9 @@ class MarginalLikelihood(Objective):
     def _evaluate(self, theta: Floats, tolerance: float) -> Evaluation:
         """The gradient and the information of one batch, in unconstrained coordinates. They are remembered."""
         mode, units = self._mode(theta, tolerance), self.coordinates.units(theta)
-        value, gradient, informed = self._gradient(mode)
+        if self._evaluated and self._evaluated[0] is mode.z:
+            return self._evaluated[1]
+        (value, gradient, informed), key = self._gradient(mode), mode.z
         z, (information, tangent, misfit) = mode.z + mode.step, informed()
         del mode, informed  # and with them the factor and the rows' derivatives
         information, gradient = information * units[:, None] * units[..., None], gradient * units
@@ -110,6 +121,7 @@ class MarginalLikelihood(Objective):
         batch = Evaluation(theta.copy(), value, z, tangent, gradient, information, *curvatures)
         legal = [point for point in batch.each() if point.value > -np.inf]
         self.evaluations = [*self.evaluations[-max(SECANTS, 2 * len(theta)) :], *legal][-_MAX_HISTORY:]
+        self._evaluated = key, batch
         return batch
 
     def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
@@ -129,11 +141,27 @@ class MarginalLikelihood(Objective):
         curvature, gauss_newton = here.information.copy(), here.information.copy()
         for i, point in enumerate(here.each()):
             if point.value > -np.inf:
+                known, matrix = np.zeros(len(point.theta), bool), point.information
+                if len(theta) == 1 and self.trusts_working_model(point.theta):
+                    known, matrix = working_curvature(self.exact, self._space, self._mode(theta), matrix, point.tangent)
+                step, read = integrator.difference_step, point._replace(information=matrix)
                 curvature[i] = finite_difference_curvature(
-                    self.coordinates, point, self._gradients, integrator.joint, integrator.difference_step
+                    self.coordinates, read, known, self._gradients, integrator.joint, step
                 )
                 gauss_newton[i] = point.information if informed else absolute_eigenvalues(curvature[i])
         return Derivatives(here.value.copy(), here.gradient, curvature, gauss_newton)
+
+    def trusts_working_model(self, theta: Floats) -> bool:
+        """Whether it would save much, and at theta has the likelihood's own curvature to about a thousandth."""
+        worth = self.rows > MANY_ROWS and has_working_model(self.exact, self._space)
+        return worth and self.integrator.is_nearly_normal(theta, self._mode)
+
+    def working_model(self, theta: Floats) -> WorkingModel:
+        """The one about the mode at theta, with its coefficients in unconstrained coordinates."""
+        with self.numeric_context():
+            (point,), free = self._evaluate(theta[None], LOOSE).each(), free_coefficients(self.exact, self._space)
+            known = point.information, point.tangent
+            return WorkingModel(self.exact, theta, self._mode(theta), point.gradient, known, free)
 
     def adopt(self, integrator: Integrator | None) -> bool:
         """Go on with this one, if there is one. The gradients seen so far then belong to another objective."""
@@ -141,7 +169,7 @@ class MarginalLikelihood(Objective):
             return False
         if integrator.joint is not self.integrator.joint:
             self.coordinates = UnconstrainedCoordinates(self._space, integrator.joint.terms)
-        self.integrator, self._last = integrator, None
+        self.integrator, self._last, self._evaluated = integrator, None, None
         self.relative_error = max(self.relative_error, integrator.relative_error)
         self.evaluations = [point._replace(gradient=point.gradient * np.nan) for point in self.evaluations]
         return True

@@ -60,7 +60,9 @@ def surrogate_terms(latents: Latents) -> list[Term]:
         terms.append(Term.of(centred, line.outcomes, latents.values, problem.data.n, problem.weights).merged())
     fitted = names_in(node for line in latents.centred for node in argument_nodes(line))
     left_out = set(problem.model.parameters) - fitted
-    for block, form in latents.blocks:
+    # A smooth's coefficients share their sd, and the smoothest has nearly all of its size.
+    wiggles = {name for smooth in problem.model.smooths for name in smooth.effects[:-1]}
+    for block, form in (pair for pair in latents.blocks if pair[0].effect.names[0] not in wiggles):
         arguments, nodes = block.distribution.arguments(), at_zero_latents(argument_nodes(block.distribution))
         loose = [bool(names_in([node]) - fitted) for node in nodes]
         targets = _usual_arguments(problem, block, form.series)
@@ -138,8 +140,10 @@ def with_moment_estimates(joint: JointDensity, space: ParameterSpace, theta: Flo
 
 def other_spreads(joint: JointDensity, space: ParameterSpace, theta: Floats) -> Floats:
     """The same start with a spread that suits its best known levels, or its worst, where those may disagree."""
-    latents, (score, information), starts = joint.latents, _scores(joint, theta), []
-    for block, form in latents.blocks:
+    latents, starts = joint.latents, []
+    groups = [pair for pair in latents.blocks if pair[0].effect.names[0] not in latents.problem.model.basis_effects]
+    score, information = _scores(joint, theta) if groups else np.zeros((2, 0))
+    for block, form in groups:
         for span, scale in zip(map(latents.span, block.effect.names), form.scales, strict=True):
             for ratio in [] if form.series else _rival_ratios(score[span], information[span]):
                 other = theta.copy()

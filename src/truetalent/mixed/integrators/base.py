@@ -90,6 +90,10 @@ class Integrator(Protocol):
         """Whether its information is near enough to the Hessian to step by."""
         return self.joint.has_gauss_newton
 
+    def is_nearly_normal(self, theta: Floats, locate: Locate) -> bool:
+        """Whether it is Laplace's method, on rows that are as good as quadratic wherever the latents may be."""
+        return False
+
     def replacement(self, theta: Floats, locate: Locate) -> "Integrator | None":
         """One of another kind, if this one proves too rough at its first optimum."""
         return None

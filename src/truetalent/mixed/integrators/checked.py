@@ -9,7 +9,6 @@ from truetalent.mixed.integrators.collapsed import Collapsed
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.integrators.propagation import Propagation
 from truetalent.mixed.integrators.tilted import TiltedLaplace
-from truetalent.mixed.joint_density import Mode
 from truetalent.mixed.smoothing import Smoothing
 
 _ROUGH = 1e-9  # the tolerance to which another integrator is found, only to measure this one
@@ -31,12 +30,15 @@ class CheckedLaplace(Laplace):
         """Quadrature is the better of the two wherever the largest factor's levels are independent given the rest."""
         return None if Collapsed.groups_of(self.joint).size else Propagation.offer(self._smoothing, "auto")
 
-    def _measure(self, theta: Floats, mode: Mode) -> TiltedLaplace | None:
+    def _measure(self, theta: Floats, locate: Locate) -> TiltedLaplace | None:
         """Level by level. But a series' levels are all but fixed by their neighbours, so that would see nothing.
 
         Gives Laplace's method with the measurement added to it, where that is both needed and enough.
         """
-        self._measured_at, terms = theta, self.joint.terms
+        self._measured_at, self.remainder = theta, Remainder()
+        if self.is_nearly_normal(theta, locate):
+            return None
+        mode, terms = locate(theta), self.joint.terms
         if not self.joint.standard.all() and (propagation := self._propagation()):
             own = self.gradient(mode, terms)
             better = propagation.gradient(propagation.locate(theta[None], mode.z, _ROUGH), terms)
@@ -49,14 +51,14 @@ class CheckedLaplace(Laplace):
         return TiltedLaplace.if_enough(plain, centre, self.remainder, corrected)
 
     def replacement(self, theta: Floats, locate: Locate) -> Integrator | None:
-        tilted = self._measure(theta, locate(theta))
+        tilted = self._measure(theta, locate)
         if self.remainder.bias <= NEGLIGIBLE_BIAS:
             return None
         return tilted or self._propagation() or Collapsed.offer(self._smoothing, "auto")
 
     def refined(self, theta: Floats, locate: Locate) -> Self | None:
         if self._measured_at is not None and not is_near(theta, self._measured_at):
-            self._measure(theta, locate(theta))
+            self._measure(theta, locate)
         return None
 
     def accuracy(self, theta: Floats, locate: Locate) -> Accuracy:

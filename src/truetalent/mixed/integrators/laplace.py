@@ -12,13 +12,38 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.language.special import LOG_ROOT_TAU
-from truetalent.mixed.integrators.base import Gradient, Information, Integrator, LatentMoments
+from truetalent.mixed.integrators.base import Gradient, Information, Integrator, LatentMoments, Locate
 from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
 from truetalent.mixed.latent_term import LatentTerm
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contract, is_upper
 
 _TOO_SLOW = "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
+_NEARLY_NORMAL = 0.01  # a bound on Laplace's error, under which neither it nor its slopes are worth measuring
+_MAX_CROWDING = 4  # the latents squared over the rows; that bound grows with it, and is seldom met past this
+
+
+class _Known(NamedTuple):
+    """What has been worked out at the mode whose latents are `z`."""
+
+    z: Floats
+    variances: list[SparseTensor]  # of each term's latent predictors
+    error: float | None = None
+
+
+def _error_bound(joint: JointDensity, mode: Mode, variances: list[SparseTensor]) -> float:
+    """About the most that the next term of Laplace's expansion can be (Shun and McCullagh, 1995).
+
+    With v the variance of a row's predictor and w, t and q its next derivatives, that is the sum over rows of
+    v² (|q| / 8 + 5 t² / 24 w), where w is no less than its own change over one sd.
+    """
+    error = 0.0
+    for term, linear_map, own in zip(joint.terms, mode.linear_maps, variances, strict=True):
+        for variance in own.values():
+            second, third, fourth = map(np.abs, term.predictors.higher_derivatives(term.at(linear_map, mode.z)))
+            skew = third * third / (second + third * np.sqrt(variance) + 1e-300)
+            error += np.sum(np.broadcast_to(variance**2 * (fourth / 8 + 5 / 24 * skew), (1, term.n)))
+    return float(error)
 
 
 class Laplace(Integrator):
@@ -28,6 +53,7 @@ class Laplace(Integrator):
 
     def __init__(self, joint: JointDensity, notes: Sequence[str] = ()) -> None:
         self.joint, self._notes = joint, notes
+        self._last = _Known(np.zeros(0), [])
 
     @classmethod
     def offer(cls, smoothing: Smoothing, integrate: str) -> Self | None:
@@ -40,7 +66,28 @@ class Laplace(Integrator):
 
     def gradient(self, mode: Mode, terms: list[LatentTerm]) -> Gradient:
         partials = PartialDerivatives(None, np.zeros(mode.z.shape), mode.factor.inverse())
-        return Expansion(self.joint, mode, terms).gradient(self.value(mode), partials)
+        expansion = Expansion(self.joint, mode, terms)
+        gradient = expansion.gradient(self.value(mode), partials)
+        if self._could_be_normal() and mode.z is not self._last.z:
+            self._last = _Known(mode.z, expansion.variances)
+        return gradient
+
+    def _could_be_normal(self) -> bool:
+        joint = self.joint
+        plain = joint.quadratic or all(len(term.predictors.active) < 2 for term in joint.terms)
+        few = joint.size**2 <= _MAX_CROWDING * joint.rows and not joint.symbolic.iterative
+        return plain and few and joint.latents.normal and not self.smooths
+
+    def is_nearly_normal(self, theta: Floats, locate: Locate) -> bool:
+        if not self._could_be_normal() or self.joint.quadratic:
+            return self._could_be_normal()
+        if (mode := locate(theta)).z is not self._last.z:
+            inverse, terms = mode.factor.inverse(), zip(self.joint.terms, mode.linear_maps, strict=True)
+            self._last = _Known(mode.z, [term.covariances(linear_map, inverse)[1] for term, linear_map in terms])
+        if (error := self._last.error) is None:
+            error = _error_bound(self.joint, mode, self._last.variances)
+            self._last = self._last._replace(error=error)
+        return error < _NEARLY_NORMAL
 
     def moments(self, mode: Mode) -> LatentMoments:
         expansion = Expansion(self.joint, mode, self.joint.terms)
@@ -80,6 +127,7 @@ class Expansion:
 
     def __init__(self, joint: JointDensity, mode: Mode, terms: list[LatentTerm]) -> None:
         self.joint, self.mode, self.terms = joint, mode, []
+        self.variances: list[SparseTensor] = []  # of the latent predictors, as `gradient` found them
         for term, linear_map in zip(terms, mode.linear_maps, strict=True):
             values, predictors = term.at(linear_map, mode.z), term.predictors
             self.terms.append((term, linear_map, predictors.outer_derivatives(values), predictors.jacobians(values)))
@@ -90,6 +138,7 @@ class Expansion:
         for i, (term, linear_map, outer, _) in enumerate(self.terms):
             half, full = term.covariances(linear_map, partials.inverse)
             bends = _bends(outer, full)
+            self.variances.append(full)
             term.add_latent_gradient(linear_map, bends, by_mode)
             own = partials.slopes[i] if partials.slopes else {key: part for key, part in outer.items() if len(key) == 1}
             slopes.append(add_tensors(own, bends, contract("ab,bj->aj", outer, half, linear_map.loadings.__contains__)))
@@ -102,6 +151,15 @@ class Expansion:
             by_loading = contract("a,j->aj", outer, moved, linear_map.loadings.__contains__)
             term.add_parameter_gradient(jacobians, add_tensors(own, by_predictor, by_loading), gradient)
         return Gradient(value + np.vecdot(by_mode, mode.step), gradient, self.information)
+
+    def scores(self) -> tuple[Floats, Floats]:
+        """The gradients of F, by the parameters and by the latents."""
+        by_theta, by_z = np.zeros((len(self.mode.z), self.joint.parameters)), -self.joint.standard * self.mode.z
+        for term, linear_map, outer, jacobians in self.terms:
+            firsts = {key: part for key, part in outer.items() if len(key) == 1}
+            term.add_latent_gradient(linear_map, firsts, by_z)
+            term.add_parameter_gradient(jacobians, firsts, by_theta)
+        return by_theta, by_z
 
     def skew_shift(self) -> Floats:
         """The latents' mean less their mode, to first order in the third derivatives."""
