@@ -105,11 +105,9 @@ def odds(predictive: Predictive, line: Floats) -> Odds:
 def _exactly(predictive: Predictive, line: Floats) -> Odds:
     at_most, push = predictive.cdf_and_mass(line)
     over, under = 1 - at_most, at_most - push
-    return Odds(
-        over=np.where(over < _ROUNDING, 0.0, over),
-        under=np.where(under < _ROUNDING * push, 0.0, np.minimum(under, 1)),
-        push=np.minimum(push, 1),
-    )
+    over = np.where(over < _ROUNDING, 0.0, over)
+    under = np.where(under < _ROUNDING * push, 0.0, np.minimum(under, 1))
+    return Odds(over, under, push=np.where(over + under == 0, 1.0, np.minimum(push, 1)))
 
 
 class Question(NamedTuple):
