@@ -61,7 +61,9 @@ def predict(
     for flag in sorted(given.keys() - signature(work).parameters.keys()):
         remedy = "Add --draws, or leave it out" if flag == "seed" else "Leave it out"
         raise tt.Error(f"--{flag} does not apply to the {what} of a {kind}. {remedy}.")
-    source = _NewRows(open_source(data, sheet, encoding, result.literal_cells).content, path=data)
+    opened = open_source(data, sheet, encoding, result.literal_cells)
+    # A model's answers go beside the whole table, which is thus read once.
+    source = _NewRows(opened.table if isinstance(result, ModelResult) else opened.content, path=data)
     if type(result) is Regression and what == "predictions":  # with `adjust`, each row has its own
         return _records(result, source, call)
     with warnings.catch_warnings(record=True) as caught:

@@ -20,6 +20,7 @@ _NOUNS = re.compile(
     r"|experiment|test|campaign|product|study|county|country|company|facility|city|town|ward|doctor|zone"
 )
 _SMALLEST, _LARGEST = 1e-5, 1e13  # beyond these, a number is written with an exponent
+_MAX_MEASURED = 100_000  # numbers of a column, which are enough to choose its decimals
 _MAX_DECIMALS = 9
 _LEAST_P = 1e-15  # a smaller one says more of the approximation than of the data
 
@@ -164,8 +165,8 @@ SHARE = fixed(2, bare=True)
 def column_format(column: pl.Series) -> Format:
     """Whole numbers as they are, and others to three digits."""
     values = column.cast(pl.Float64).to_numpy()
-    values = values[np.isfinite(values)]
-    return fixed(0) if (values == np.round(values)).all() else scale(values)
+    fractional = (np.any(np.floor(some) < some) for some in (values[:_MAX_MEASURED], values))
+    return scale(values) if any(fractional) else fixed(0)
 
 
 def measured(x: float, error: float, digits: int = 4) -> str:
@@ -177,9 +178,13 @@ def measured(x: float, error: float, digits: int = 4) -> str:
 
 
 def _typical(values: Any) -> float:
-    """The median size of those that are finite and not 0."""
-    sizes = np.abs(np.asarray(values, np.float64)).ravel()
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    """The median size of those that are finite and not 0, or of a sample of them."""
+    values = np.asarray(values, np.float64).ravel()
+    if len(values) > _MAX_MEASURED:
+        sample = values[np.random.default_rng(0).integers(len(values), size=_MAX_MEASURED)]
+        if math.isfinite(typical := _typical(sample)):
+            return typical
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     return float(np.median(sizes)) if len(sizes) else math.inf
 
 

@@ -17,16 +17,20 @@ def with_inputs(
 
     A column that has an answer's name stands for it if they agree, and otherwise gets _input after its own.
     """
-    places, columns = np.searchsorted(table.rows, rows), {}
+    places, columns = None if np.array_equal(table.rows, rows) else np.searchsorted(table.rows, rows), {}
+
+    def answered(column: pl.Series) -> pl.Series:
+        return column if places is None else column.gather(places)
+
     for name in names:
         written = table.as_given(name)
-        typed = (table.labels(name) if table.untyped else written).gather(places)
+        typed = answered(table.labels(name) if table.untyped else written)
         if name in answers and _agree(typed, answers[name]):
             answers = answers.drop(name)
         elif name in answers:
             while name in answers or name in table.names or name in columns:
                 name += "_input"
-        columns[name] = written.gather(places) if as_written else typed
+        columns[name] = answered(written) if as_written else typed
     return pl.DataFrame(columns | answers.to_dict())
 
 

@@ -30,7 +30,7 @@ from truetalent.predict.unknowns import NormalApproximation, Unknowns
 from truetalent.predict.validation import ArgumentChecks
 
 _MIN_ROWS_TO_MERGE, _MIN_REPEATS = 16, 0.3  # with fewer rows, or a smaller share of repeats, finding them does not pay
-_ROWS = 32_768  # in a block, which keeps its arrays in cache
+_ROWS = 65_536  # in a block, which keeps its arrays in cache and outweighs its set-up
 _ELEMENTS = 4_000_000  # of any one array that is held for more than a block
 
 _checks = lru_cache(maxsize=64)(ArgumentChecks)
@@ -93,7 +93,8 @@ class PredictionPass:
                 for column in (*answers.columns, answers.undetermined, answers.unbounded):
                     column[span] = column[distinct].take(copies)
             done[span] = True
-        answers.columns[:, ~done] = np.nan
+        if not done.all():
+            answers.columns[:, ~done] = np.nan
         return answers
 
     def drawn(
@@ -123,15 +124,14 @@ class PredictionPass:
                     else:
                         yield part, block, next(block.predictors.points(None, exact=True))[1]
 
-    def values(self, roots: Sequence[Node], rows: Ints, vectors: Floats) -> Values:
+    def values(self, roots: Sequence[Node], rows: Ints | slice, vectors: Floats) -> Values:
         """The leaves that these rows supply, with the unknowns from each vector and the fresh slots at 0."""
         values: Values = {}
-        span = _span(rows)
         for node in in_row(roots):
             if node.op is PARAMETER:
                 values[node] = np.asarray(vectors[:, self.new.layout.places[node.label], None], np.float64)
             elif node in self.new.values:
-                column = self.new.values[node][span]
+                column = self.new.values[node][rows]
                 values[node] = np.asarray(vectors[:, column], np.float64) if node.unknowns else column
             elif slot_kind(node):
                 values[node] = np.float64(0)
@@ -199,12 +199,14 @@ class _Case:
     def block(self, rows: Ints, shared: Values, fresh: Values | None = None) -> ModelPredictive:
         """A fit's linear predictors come by the delta method, and a posterior's are evaluated at each draw."""
         work, linearisation = self.work, self.linearisation
-        values = work.values(self.roots + self.unknowns, rows, self.vectors) | shared
+        values = work.values(self.roots + self.unknowns, _span(rows), self.vectors) | shared
         if work.fit:
             places = {node: work.new.values[node] for node in self.unknowns if node in work.new.values}
             delta = DeltaMethod(linearisation, work.fit, values, values_in_rows(places, _span(rows)), len(rows))
             if self.checks:
-                ends = {node: x[[0, -1]] if np.ndim(x) == 2 else x for node, x in (values | delta.inputs).items()}
+                ends = values | delta.inputs
+                if len(self.vectors) > 2:
+                    ends = {node: x[[0, -1]] if np.ndim(x) == 2 else x for node, x in ends.items()}
                 self.checks(ends, work.data, rows)  # a row is not refused for what a rival makes of it
             return ModelPredictive(linearisation, rows, delta.predictors(), delta)
         if self.checks:
@@ -222,6 +224,5 @@ class _Case:
 
 
 def _span(rows: Ints) -> Ints | slice:
-    """Rows as a slice where they are unbroken: that copies nothing."""
-    unbroken = rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
-    return slice(rows[0], rows[-1] + 1) if unbroken else rows
+    """Rows in rising order, as a slice where they are unbroken: that copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows

@@ -118,7 +118,9 @@ class DeltaMethod:
         fresh = np.zeros(covariance.shape) if self.compiled.fresh else None
         for i, j in combinations_with_replacement(range(size), 2):
             levels = self._fitted_levels(slopes[i], slopes[j], 0) + self._unfitted_levels(slopes[i], slopes[j])
-            covariance[i, j] = covariance[j, i] = _dots(self.loadings[i], self.loadings[j]) + levels
+            np.add(_dots(self.loadings[i], self.loadings[j]), levels, out=covariance[i, j])
+            if i != j:
+                covariance[j, i] = covariance[i, j]
             if fresh is not None:
                 fresh[i, j] = fresh[j, i] = self._unfitted_levels(estimated[i], estimated[j])
         if self.fit.has_run_off:
@@ -171,12 +173,15 @@ class DeltaMethod:
         scales = []
         for spread in (spread for spread in self.linearisation.scales if variances[spread.scale].any()):
             scale, power, location = spread
+            if not len(changes):  # with no nodes, every variance has the same freedom
+                scales.append(SharedScale(spread, dfs[scale]))
+                continue
             variance = np.exp(2 / power * self.centre[scale])
             change = np.exp(2 / power * centres[:, scale]) - variance
             if location is not None:
                 variance, change = variance + variances[location], change + changes[:, location]
             scales.append(SharedScale(spread, uncertainty.df(variance, change)))
-        return {i: df for i, df in dfs.items() if df.min() < MAX_DF}, scales
+        return {i: df for i, df in dfs.items() if (df if len(changes) else df[:1]).min() < MAX_DF}, scales
 
     def _at_nodes(self) -> tuple[Floats, Floats]:
         """(nodes, inputs, rows): the inputs with the spreads at each node, and how much their variances then change."""

@@ -123,23 +123,25 @@ class NormalPredictors:
         for i in mean.inputs:
             z = special.ndtri(chance)
             step = z * (direction[i] if len(mean.inputs) > 1 else np.sqrt(self.covariance[i, i]))
-            stretch = student_quantile(self.df[i], chance) / z if i in self.df else 1
-            ends = stretch * self._cornish_fisher(i, step * _SIDES)
-            values[input_slot(i)] = self.centre[i] + self._capped(i, step * _SIDES, ends)
+            normal = step * _SIDES
+            ends = self._cornish_fisher(i, normal)
+            ends = ends * (student_quantile(self.df[i], chance) / z) if i in self.df else ends
+            values[input_slot(i)] = self.centre[i] + self._capped(i, normal, ends)
         one, other = np.broadcast_to(mean.at(values), (2, rows))
         return [middle, np.minimum(np.minimum(one, other), middle), np.maximum(np.maximum(one, other), middle)]
 
     def _average(self, mean: MeanFunction) -> Floats:
         """At the estimates of the parameters, over the levels that were not fitted, and any others that move it."""
-        (size, rows), levels, given = self.centre.shape, self.fitted_levels, self.certain()
-        counts, average = np.ones((size, rows), np.intp), np.empty(rows)
-        if levels and any(levels.linked[i] for i in mean.inputs):
+        (size, rows), levels = self.centre.shape, self.fitted_levels
+        levels = levels if levels and any(levels.linked[i] for i in mean.inputs) else None
+        if not levels and self.fresh is None:
+            value = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
+            return np.asarray(np.broadcast_to(value, (1, rows))[0])
+        given, counts, average = self.certain(), np.ones((size, rows), np.intp), np.empty(rows)
+        if levels:
             given = replace(given, covariance=levels.covariance, shapes=levels.shapes)
             for i in mean.inputs:
                 counts[i] = _LEVEL_POINTS[np.searchsorted(_LEVEL_VARIANCES, levels.covariance[i, i])]
-        elif self.fresh is None:
-            average[:] = mean.at(self.data | {input_slot(i): self.expected[i, None] for i in mean.inputs})
-            return average
         if self.fresh is not None:
             counts[np.einsum("iir->ir", self.fresh) > 0] = _FINE if size <= _FEW_INPUTS else _COARSE
         for part, values, weights in given._gridded(counts):

@@ -48,7 +48,8 @@ class ModelPredictive:
     def expectation(self, level: float) -> Sequence[Floats]:
         expectation = joint_outcomes.expectation(self.lines, self.targets[0])
         mean, low, high = self.predictors.summary(expectation, (1 + level) / 2)
-        low[self.unbounded] = high[self.unbounded] = np.nan
+        if self.unbounded.any():
+            low[self.unbounded] = high[self.unbounded] = np.nan
         return mean, low, high
 
     def fraction(self) -> Floats:
@@ -121,7 +122,8 @@ class ModelPredictive:
         (scale, _, location), df = predictors.scales[0]
         if (location, scale) != (0, 1):
             return None
-        variance = np.exp(2 * predictors.centre[1]) + predictors.covariance[0, 0]
+        logs = predictors.centre[1]
+        variance = np.exp(2 * (logs[:1] if (logs == logs[0]).all() else logs)) + predictors.covariance[0, 0]
         return StudentOutcome(predictors.centre[0], np.sqrt(variance), df)
 
     def _gathered(self, work: Callable[[OutcomeDistribution, Any], Sequence[Floats]], exact: bool) -> Sequence[Floats]:

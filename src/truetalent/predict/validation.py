@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from truetalent.arrays import Ints
+from truetalent.arrays import Floats, Ints
 from truetalent.errors import DataError, listed
 from truetalent.language.distributions.base import Argument
 from truetalent.language.distributions.roles import Role
-from truetalent.language.graph import COLUMN, Node, Range
+from truetalent.language.functions import logistic, normal_cdf
+from truetalent.language.graph import COLUMN, REAL, UNIT, Node, Range
 from truetalent.language.program import Program
 from truetalent.model.dataset import Dataset
 from truetalent.predict.history import pasts_in
@@ -15,6 +16,11 @@ from truetalent.predict.outcomes import Values
 from truetalent.predict.queries import Query, in_row
 
 _DRAWS = 15  # of a posterior's, which are enough to tell whether a row is impossible in most
+
+
+def _all_within(values: Floats, legal: Range) -> bool:
+    least, most = np.min(values), np.max(values)
+    return bool(legal.low <= least and most <= legal.high and np.isfinite(least) and np.isfinite(most))
 
 
 class ArgumentChecks:
@@ -28,15 +34,21 @@ class ArgumentChecks:
         ]
         nodes = [argument.node for argument in self._arguments]
         self._program = Program(nodes, [*given, *pasts_in(nodes)])
+        # A chance that comes through a link is legal wherever the link's input is finite, which is cheaper to see.
+        linked = [a.node.op in (logistic, normal_cdf) and UNIT.within(a.range) for a in self._arguments]
+        plain = [node.args[0] if is_linked else node for node, is_linked in zip(nodes, linked, strict=True)]
+        self._ranges = [REAL if is_linked else a.range for a, is_linked in zip(self._arguments, linked, strict=True)]
+        self._quick = Program(plain, [*given, *pasts_in(nodes)])
+        self._inputs = {*self._program.inputs, *self._quick.inputs}
 
     def __call__(self, values: Values, data: Dataset, rows: Ints) -> None:
         """Refuse the first row that is impossible at the estimates, or in most of a few draws."""
-        few = {node: values[node] for node in self._program.inputs}
+        few = {node: values[node] for node in self._inputs}
         few = {node: x[:: max(1, len(x) // _DRAWS)] if x.ndim == 2 else x for node, x in few.items()}
+        if all(map(_all_within, self._quick(few), self._ranges)):
+            return
         for (name, node, (low, high), _), drawn in zip(self._arguments, self._program(few), strict=True):
             drawn = np.atleast_2d(drawn)
-            if low <= drawn.min() and drawn.max() <= high and np.isfinite(drawn.sum()):
-                continue
             legal = (drawn >= low) & (drawn <= high) & np.isfinite(drawn)
             bad = np.flatnonzero(legal.mean(axis=0) < 0.5)
             if not len(bad):

@@ -22,6 +22,7 @@ from truetalent.language.syntax import quoted
 from truetalent.model.dataset import Dataset, Labels, level_name
 from truetalent.model.decomposition import linear_combinations
 from truetalent.notes import only
+from truetalent.numerics.threads import parallel_map
 from truetalent.predict.blocks import Predictions
 from truetalent.predict.predictor import Predictor
 from truetalent.predict.queries import in_row, needed_inputs, query_for
@@ -84,23 +85,24 @@ def extrapolations(
     roots: Sequence[Node],
 ) -> list[str]:
     """A note for each column whose new values lie outside the range that was fitted."""
-    query, notes = query_for(predictor.model, *roots), []
+    query = query_for(predictor.model, *roots)
     arguments = [argument for line in query.lines for argument in line.distribution.arguments()]
-    for node in shaping(
-        *arguments, *(Argument("prediction", target, REAL, Role.PREDICTION) for target in query.targets)
-    ):
-        if node not in data.numbers or node.label not in ranges:
-            continue
+    arguments += [Argument("prediction", target, REAL, Role.PREDICTION) for target in query.targets]
+    nodes = [node for node in shaping(*arguments) if node in data.numbers and node.label in ranges]
+
+    def note(node: Node) -> str | None:
         values, (low, high) = data.numbers[node], ranges[node.label]
-        if len(beyond := np.flatnonzero((values < low) | (values > high))):
-            outside = values[beyond]
-            far = outside[np.argmax(np.maximum(low - outside, outside - high))]
-            shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
-            notes.append(
-                f"{node.label} lies outside the fitted {shown[1]} to {shown[2]} in {_rows(data, beyond)}, reaching "
-                f"{shown[0]}. The intervals there hold only if the model's shape does."
-            )
-    return notes
+        if not len(beyond := np.flatnonzero((values < low) | (values > high))):
+            return None
+        outside = values[beyond]
+        far = outside[np.argmax(np.maximum(low - outside, outside - high))]
+        shown = as_dates([far, low, high]) if node.label in dates else [f"{x:.6g}" for x in (far, low, high)]
+        return (
+            f"{node.label} lies outside the fitted {shown[1]} to {shown[2]} in {_rows(data, beyond)}, reaching "
+            f"{shown[0]}. The intervals there hold only if the model's shape does."
+        )
+
+    return list(filter(None, parallel_map(note, nodes, data.n // 4)))
 
 
 def newcomers(predictor: Predictor, data: Dataset) -> tuple[Bools, list[str]]:
