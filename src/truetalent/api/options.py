@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from truetalent.errors import Error
-from truetalent.errors import check_free as check_free
 
 
 def check_whole(name: str, value: object, least: int = 1) -> int:

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truetalent.api.options import call_of, check_free
+from truetalent.api.options import call_of
 from truetalent.arrays import Bools, Ints
-from truetalent.errors import Error, check_level, listed, prefixed, unknown
+from truetalent.errors import Error, check_free, check_level, listed, prefixed, unknown
 from truetalent.io.cells.labels import match_rows
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.stat_rows import read_stats
 from truetalent.io.requests.stats import check_distinct, interval_columns, parse_derived, stats_among
 from truetalent.io.requests.translate import columns_of
+from truetalent.notes import merged
 from truetalent.progress import task
 from truetalent.results.aligned import aligned_records
 from truetalent.results.names import EntityNames
@@ -59,7 +60,7 @@ def regress_lines(regress: Callable[..., Any], given: dict[str, Any]) -> Regress
     check_free(lead.by, ["stat", "other", "luck"])
     related = _related(source, parts)
     return RegressedLines(
-        notes=_notes(parts),
+        notes=merged({name: part.notes for name, part in parts.items()}, listed),
         call=call_of(regress, given, source.path),
         frame_kind=source.frame_kind,
         level=float(given["level"]),
@@ -123,12 +124,3 @@ def _related(source: Source, parts: Mapping[str, Regression]) -> Bools:
     products = n @ n.T
     in_step = products > _IN_STEP * np.sqrt(np.outer(np.diag(products), np.diag(products)))
     return np.asarray(in_step | np.array([[bool(one & other) for one in columns] for other in columns]))
-
-
-def _notes(parts: Mapping[str, Regression]) -> list[str]:
-    """Each sentence once, with the statistics that it is true of."""
-    owners: dict[str, list[str]] = {}
-    for name, part in parts.items():
-        for note in part.notes:
-            owners.setdefault(note, []).append(name)
-    return [note if len(names) == len(parts) else f"{listed(names)}: {note}" for note, names in owners.items()]

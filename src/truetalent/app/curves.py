@@ -1,6 +1,7 @@
 """Write a curve's model text from its parts, and keep the attempts that a visitor has made."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
@@ -32,9 +33,11 @@ class Shape(NamedTuple):
 
     @property
     def words(self) -> str:
-        parts = [plural(self.knots, "knot")] * bool(self.knots) + ["a cap"] * self.cap + ["a floor"] * self.floor
-        parts += [f"an effect of {self.group}"] * bool(self.group)
-        return "Your own text" if self.model else f"A line with {listed(parts)}" if parts else "A straight line"
+        if self.model:
+            return "Your own text"
+        words = (plural(self.knots, "knot"), "a cap", "a floor", f"an effect of {self.group}")
+        parts = list(compress(words, (self.knots, self.cap, self.floor, self.group)))
+        return f"A line with {listed(parts)}" if parts else "A straight line"
 
 
 def attempts(values: Values) -> list[Shape]:

@@ -25,7 +25,6 @@ from truetalent.app.uploads import Upload
 from truetalent.app.words import blamed, plain
 from truetalent.display import wording as w
 from truetalent.display.repeat import in_python
-from truetalent.display.views import view_of
 from truetalent.display.views.base import View
 from truetalent.errors import listed
 from truetalent.io.writing import write_table
@@ -164,7 +163,7 @@ def _attempts(task: Task, values: Values) -> str:
             notes.append(f"Attempt {number} is left out. {str(error).splitlines()[0]}")
     if len(fits) < 2:
         return fragment("comparison", "", None, [plain(note, values) for note in notes])
-    result = view_of(tt.compare(fits, folds=_FOLDS)).result
+    result = tt.compare(fits, folds=_FOLDS)
     best, *tied = (name.partition(".")[0] for name in (result.best, *result.tied))
     verdict = f"Attempt {best} best predicts rows that it has not seen"
     verdict += f", but its lead over {listed(tied)} could be chance." if tied else "."
@@ -191,5 +190,10 @@ def _download(task: Task, values: Values) -> Download:
 
 
 _PARTS: dict[str, Callable[[Task, Values], object]] = {
-    part.__name__[1:]: part for part in (_profile, _sheets, _answer, _pictures, _attempts, _download)
+    "profile": _profile,
+    "sheets": _sheets,
+    "answer": _answer,
+    "pictures": _pictures,
+    "attempts": _attempts,
+    "download": _download,
 }

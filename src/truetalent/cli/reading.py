@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import truetalent as tt
+from truetalent.cli.values import pair
 from truetalent.display.views.base import View
 from truetalent.display.views.reading import ReadingView
 from truetalent.errors import listed
@@ -38,11 +39,7 @@ def read(view: View[Any], asked: dict[str, Any], call: dict[str, Any]) -> Readin
 
 
 def _values(assignments: list[str]) -> dict[str, list[str]]:
-    """They stay as text, and are read as a table's cells are."""
     values: dict[str, list[str]] = {}
-    for text in assignments:
-        name, _, value = text.partition("=")
-        if not name.strip() or not value.strip():
-            raise tt.Error(f"--at is {text!r}, but it must be a column and one value, such as age=25.")
-        values.setdefault(name.strip(), []).append(value.strip())
+    for name, value in (pair("at", text) for text in assignments):
+        values.setdefault(name, []).append(value)
     return values

@@ -9,11 +9,12 @@ import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import truetalent as tt
-from truetalent.cli import stats
+from truetalent.cli import values
 from truetalent.cli.output import Output
 from truetalent.cli.spelling import as_flags
 from truetalent.cli.streams import printing
@@ -54,17 +55,7 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         from truetalent.cli import ranking
 
         ranking.check(ranked, asked)
-    for flag in given.keys() & {"start", "params"}:
-        given[flag] = dict(_assignment(flag, text) for text in given[flag])
-    stats.read_flags(name, given)
-    if "reference" in given:
-        given["reference"] = dict(map(_reference, given["reference"]))
-    for flag in given.keys() & {"at", "split", "since"}:
-        given[flag] = _number_or_text(given[flag])
-    for flag in given.keys() & {"line", "over", "under"}:
-        if isinstance(given[flag], list):
-            several = [_number_or_text(text) if flag == "line" else text for text in given[flag]]
-            given[flag] = several if len(several) > 1 else several[0]
+    values.read_flags(name, given)
     if os.name == "posix":
         signal.siginterrupt(signal.SIGINT, True)  # Polars has just told reads, such as of standard input, to ignore it
     with task("Working"), warnings.catch_warnings(record=True) as caught:
@@ -74,14 +65,16 @@ def _answer(name: str, verb: Verb, given: dict[str, Any]) -> None:
         if name in ("regress", "project"):
             offer_commands(name, given)
         view = _SPECIAL[name](**given) if name in _SPECIAL else view_of(work(**given))
-        if asked or ranked:
-            call = {"verb": name} | given if name == "show" else view.call()
-            view = reading.read(view, asked, call) if asked else ranking.rank(view, ranked, call)
+        call = {"verb": name} | given if name == "show" else view.call()
+        if asked:
+            view = reading.read(view, asked, call)
+        elif ranked:
+            view = ranking.rank(view, ranked, call)
         elif explained:
             from truetalent.display.views.explanation import ExplanationView
 
-            call = ({"verb": name} | given if name == "show" else view.call()) | {"explain": explained}
-            view = ExplanationView(view.result, tuple(explained) if len(explained) > 1 else explained[0], call)
+            key = tuple(explained) if len(explained) > 1 else explained[0]
+            view = ExplanationView(view.result, key, call | {"explain": explained})
             if output.plot and not (output.kind or output.name):
                 output = replace(output, kind="explain", name=explained)
         text = output.text(view, verb)
@@ -104,28 +97,6 @@ def _inputs(given: dict[str, Any]) -> list[str]:
     return ["/dev/stdin" if path == "-" else path for path in paths]
 
 
-def _number_or_text(text: Any) -> Any:
-    try:
-        number = float(text)
-    except ValueError:
-        return text
-    return int(number) if number.is_integer() else number
-
-
-def _assignment(flag: str, text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    if not name or isinstance(number := _number_or_text(value), str):
-        raise tt.Error(f"--{flag} is {text!r}, but it must be a name and a number, such as k=28.")
-    return name.strip(), number
-
-
-def _reference(text: str) -> tuple[str, str]:
-    factor, _, level = text.partition("=")
-    if not factor or not level:
-        raise tt.Error(f"--reference is {text!r}, but it must be a factor and its level, such as position=C.")
-    return factor.strip(), level.strip()
-
-
 def _estimate(
     record: str | None = None, ballast: float | None = None, observed_sd: float | None = None, **given: Any
 ) -> View[Any]:
@@ -145,7 +116,7 @@ def _estimate(
     else:
         raise tt.Error("Give either --ballast, or --observed-sd with the --trials behind it.")
     if record is not None:
-        parts = [_number_or_text(part) for part in re.sub(r",(?=\d{3}\b)", "", record).split("/")]
+        parts = [values.number_or_text(part) for part in re.sub(r",(?=\d{3}\b)", "", record).split("/")]
         if len(parts) != 2 or str in map(type, parts):
             raise tt.Error(f"The record is {record!r}. Write it as successes/trials, such as 100/162.")
         talent = talent.update(*parts)
@@ -180,14 +151,8 @@ def _compare(
 ) -> View[Any]:
     from truetalent.io.readers.source import open_source
 
-    call = {
-        "verb": "compare",
-        "data": data,
-        "model": model,
-        "model_file": model_file,
-        "sheet": sheet,
-        "encoding": encoding,
-    } | given
+    call = {"verb": "compare", "data": data, "model": model, "model_file": model_file}
+    call |= {"sheet": sheet, "encoding": encoding} | given
     verb: Callable[..., Any] = tt.sample if "draws" in given else tt.fit
     if "draws" in given and (unused := [f"--{name}" for name in ("folds", "integrate", "reml") if name in given]):
         raise tt.Error(f"With --draws, posteriors are compared by leaving each row out. Leave out {unused[0]}.")
@@ -232,12 +197,6 @@ def _predict(**given: Any) -> View[Any]:
     return predict(**given)
 
 
-def _price(**given: Any) -> View[Any]:
-    from truetalent.cli.predicting import predict
-
-    return predict(verb="price", **given)
-
-
 def _update(saved: str, **given: Any) -> View[Any]:
     result = tt.load(saved)
     if not hasattr(type(result), "history"):
@@ -276,6 +235,15 @@ def _demo(fantasy: bool = False) -> View[Any]:
 
 # The verbs that are more than one call of the function that has their name.
 _SPECIAL: dict[str, Callable[..., View[Any]]] = {
-    work.__name__[1:]: work
-    for work in (_estimate, _fit, _sample, _compare, _backtest, _predict, _price, _update, _season, _show, _demo)
+    "estimate": _estimate,
+    "fit": _fit,
+    "sample": _sample,
+    "compare": _compare,
+    "backtest": _backtest,
+    "predict": _predict,
+    "price": partial(_predict, verb="price"),
+    "update": _update,
+    "season": _season,
+    "show": _show,
+    "demo": _demo,
 }

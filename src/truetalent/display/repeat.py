@@ -58,9 +58,13 @@ def _one_record(options: dict[str, Any]) -> list[str]:
     above, coming, line, record = (options.pop(name, None) for name in ("above", "next", "line", "record"))
     league = _python("tt.Talent" if "ballast" in options else "tt.Talent.from_spread", [], options)
     lines = [f"result = {league}.update({record.replace('/', ', ')})", "print(result)"]
-    lines += [f"print(result.chance_above({above}))"] * (above is not None)
-    lines += [f"print(result.outcome_interval({coming}))"] * (coming is not None)
-    return lines + [f"print(result.odds({coming}, line={line}))"] * (line is not None)
+    if above is not None:
+        lines.append(f"print(result.chance_above({above}))")
+    if coming is not None:
+        lines.append(f"print(result.outcome_interval({coming}))")
+    if line is not None:
+        lines.append(f"print(result.odds({coming}, line={line}))")
+    return lines
 
 
 def _options(call: Mapping[str, Any]) -> dict[str, Any]:

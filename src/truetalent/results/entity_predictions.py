@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools, Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints, in_blocks
 from truetalent.errors import DataError, Error, listed
 from truetalent.io.requests.counted import Counted, Side
 from truetalent.io.requests.expressions import can_parse
@@ -16,7 +16,7 @@ from truetalent.language.distributions.conjugate import CONJUGATE_FAMILIES, Conj
 from truetalent.notes import only
 from truetalent.predict.predictive import Question
 from truetalent.results.names import EntityNames
-from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
+from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated, put, unanswered
 from truetalent.shrinkage.mixture import ConjugateMixture
 from truetalent.shrinkage.predictive import predictive_for
 from truetalent.shrinkage.trials import NODES, ComingTrials, Workload
@@ -74,11 +74,11 @@ class PredictsEntities(Predicts):
             trials, given = ComingTrials.known(observed.n), [observed.y]
         elif request.line is not None:
             trials = self._trials(coming, request, "Odds")
-            given = [np.full(count, request.line, np.float64) if coming.line is None else coming.line]
+            given = request.given_line(count, coming.line)
         else:
             trials = ComingTrials.known(np.full(count, np.nan)) if coming.n is None else self._trials(coming, request)
         columns = {} if given else dict(coming.estimates)
-        columns |= {name: np.full(count, np.nan) for question in questions for name in question.columns}
+        columns |= unanswered(questions, count)
         # A mean needs no sample: a count's is then that of one trial, and a value's never depends on its weight.
         for_mean = ComingTrials.known(trials.mean if coming.n is not None and self.family.counts else np.ones(count))
         for block in coming.blocks:
@@ -87,15 +87,12 @@ class PredictsEntities(Predicts):
                 complete = np.isfinite([x[block.rows] for x in given]).all(axis=0)
                 usable = np.flatnonzero(complete & self._has_outcome(size.mean[block.rows]))
                 step = _ROWS_AT_ONCE // (NODES if size.variance.any() else 1)
-                for some in (usable[i : i + step] for i in range(0, len(usable), step)):
+                for some in in_blocks(usable, step):
                     rows = block.rows[some]
                     predictive = predictive_for(block.rates.take(some), size.take(rows))
-                    answer = question.answer(predictive, *(x[rows] for x in given))
-                    for name, column in zip(question.columns, answer, strict=True):
-                        columns[name][rows] = column
-        return Answers(
-            self._named(coming, request), columns, only(coming.notes, "near_miss"), coming.rows, coming.unseen
-        )
+                    put([question], predictive, given, rows, columns)
+        keys = self.names.key_columns(request.source, coming.keys, request.where)
+        return Answers(keys, columns, only(coming.notes, "near_miss"), coming.rows, coming.unseen)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:
         coming, rng = self._coming(request), np.random.default_rng(seed)
@@ -116,10 +113,8 @@ class PredictsEntities(Predicts):
                 count = min(step, draws - start)
                 centres = common.standard_normal((count, shared.loadings.shape[1])) if shared else None
                 drawn[start : start + step, rows] = predictive.draw(count, block.entity[usable], rng, centres)
-        return Answers(self._named(coming, request), {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
-
-    def _named(self, coming: ComingRows, request: NewRowsRequest) -> list[pl.Series]:
-        return self.names.with_rows(request.source, coming.keys, request.where).beside(coming.keys).get_columns()
+        keys = self.names.key_columns(request.source, coming.keys, request.where)
+        return Answers(keys, {self.family.columns[0]: drawn}, only(coming.notes, "near_miss"))
 
     def _trials(self, coming: ComingRows, request: NewRowsRequest, what: str = "") -> ComingTrials:
         """Each row's trials: known, expected, or else projected from its entity's past rows."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Bools, Floats, Ints
+from truetalent.arrays import Bools, Floats, Ints, in_blocks
 from truetalent.errors import DataError, Error, unknown
 from truetalent.io.requests.counted import Counted, Side
 from truetalent.io.requests.expressions import can_parse
@@ -22,7 +22,7 @@ from truetalent.numerics.codes import run_starts
 from truetalent.predict.predictive import Question
 from truetalent.results.entity_predictions import ComingRows, PredictsEntities, RateBlock
 from truetalent.results.names import EntityNames
-from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
+from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated, put, unanswered
 from truetalent.results.ranking import Draw
 from truetalent.results.stat_table import stat_columns
 from truetalent.shrinkage.joint_draws import DrawnOutcome
@@ -153,10 +153,8 @@ class PredictsLines(Predicts):
             columns = self._of_outcome(lines, alone, request, questions)
         else:
             columns = {name: _spread(lines, x) for name, x in self._rates(lines, alone, request).items()}
-        return Answers(self._keys(lines, request), columns, only(lines.notes, "near_miss"), lines.rows, lines.unseen)
-
-    def _keys(self, lines: ComingLines, request: NewRowsRequest) -> list[pl.Series]:
-        return self.names.with_rows(request.source, lines.keys, request.where).beside(lines.keys).get_columns()
+        keys = self.names.key_columns(request.source, lines.keys, request.where)
+        return Answers(keys, columns, only(lines.notes, "near_miss"), lines.rows, lines.unseen)
 
     def _alone(self, lines: ComingLines, request: NewRowsRequest) -> dict[str, _OneStat]:
         sizes: dict[tuple[str, str], Floats | None] = {}
@@ -174,14 +172,10 @@ class PredictsLines(Predicts):
 
     def _rates(self, lines: ComingLines, alone: Mapping[str, _OneStat], request: NewRowsRequest) -> dict[str, Floats]:
         """The columns of the table, with totals wherever the rows or the playing time give trials."""
-        level = self._level(request.level)
-        if (quantity := request.quantity) is not None:
-            if quantity not in (choices := [*self.stats, *self.derived]):
-                raise Error(unknown("statistic", quantity, choices))
-            return dict(
-                zip(("mean", "low", "high"), lines.joint.summaries(self._figures, level)[quantity], strict=True)
-            )
-        columns = {x.name: x.to_numpy() for x in stat_columns(lines.joint.summaries(self._figures, level))}
+        summaries = lines.joint.summaries(self._figures, self._level(request.level))
+        if request.quantity is not None:
+            return dict(zip(("mean", "low", "high"), summaries[self.chosen(request.quantity)], strict=True))
+        columns = stat_columns(summaries)
         if lines.playing_time:
             columns |= lines.playing_time.columns
         if lines.playing_time or any(one.n is not None and one.family.counts for one in alone.values()):
@@ -220,11 +214,11 @@ class PredictsLines(Predicts):
         for name in (name for name in commonest if sizes[name] in map(sizes.__getitem__, roots)):
             if sizes[name] in sources and not couplings:
                 continue
-            found = (
-                alone[name]._trials(alone[name]._coming(request), request, "Odds and simulations").take(lines.usable)
-            )
+            one = alone[name]
+            found = one._trials(one._coming(request), request, "Odds and simulations").take(lines.usable)
             sources.setdefault(sizes[name], found)
-            couplings |= {name: found.coupling} if found.variance.any() else {}
+            if found.variance.any():
+                couplings[name] = found.coupling
         if playing and not bases:
             sources[playing.size] = playing.amounts
         for name in sorted(sizes, key=lambda name: sizes[name] in counts):
@@ -250,28 +244,20 @@ class PredictsLines(Predicts):
         node = parse_outcome(request.outcome, self.stats, self._figures)
         stats = list(dict.fromkeys(part.label[1] for part in walk([node]) if part.op is COLUMN))
         trials = self._trials(lines, alone, request, asked=stats)
-        given = (
-            []
-            if request.line is None
-            else [np.full(len(lines.rows), request.line) if lines.line is None else lines.line]
-        )
+        given = request.given_line(len(lines.rows), lines.line)
         if node.op is COLUMN and node.label[0] == "count":
             name = node.label[1]
             self._check_line_is_a_count(name, request.outcome, given)
             if trials.is_direct(name):
                 return dict(alone[name]._marginal(replace(request, outcome=None), questions).columns)
-        columns = {name: np.full(len(lines.rows), np.nan) for question in questions for name in question.columns}
+        columns = unanswered(questions, len(lines.rows))
         step = max(_DRAWN_AT_ONCE // (ODDS_DRAWS * len(stats)), 1)
-        for some in (np.arange(i, min(i + step, len(lines.usable))) for i in range(0, len(lines.usable), step)):
+        for some in in_blocks(np.arange(len(lines.usable)), step):
             joint, own, rows = lines.joint.take(some), trials.take(some), lines.usable[some]
             drawn = draw_lines(joint, *self._dependence, own, stats, some, ODDS_DRAWS, 0)
             values = np.broadcast_to(self._value(node, drawn, own), (ODDS_DRAWS, len(some)))
-            predictive = DrawnOutcome(values, lambda: self._expectations(node, joint, own, stats))  # noqa: B023
-            for question in questions:
-                for name, x in zip(
-                    question.columns, question.answer(predictive, *(x[rows] for x in given)), strict=True
-                ):
-                    columns[name][rows] = x
+            predictive = DrawnOutcome(values, partial(self._expectations, node, joint, own, stats))
+            put(questions, predictive, given, rows, columns)
         return columns
 
     def _check_line_is_a_count(self, name: str, outcome: str, given: Sequence[Floats]) -> None:
@@ -288,10 +274,10 @@ class PredictsLines(Predicts):
         for part in (part for part in walk([node]) if part.op is COLUMN):
             kind, name = part.label
             y, n = drawn.outcomes[name], drawn.trials[trials.sizes[name]]
-            with np.errstate(all="ignore"):
-                values[part] = (
-                    n if kind == "trials" else y / n if kind == "rate" and self.stats[name].luck != "normal" else y
-                )
+            if kind == "rate" and self.stats[name].luck != "normal":
+                with np.errstate(all="ignore"):
+                    y = y / n
+            values[part] = n if kind == "trials" else y
         value = np.asarray(evaluate(node, values), np.float64)
         return np.where(np.isfinite(value), value, np.nan)
 
@@ -321,7 +307,8 @@ class PredictsLines(Predicts):
                     columns[name] = np.full((draws, len(lines.rows)), np.nan)
                 columns[name][:, lines.usable[some]] = x
         columns = columns or {name: np.full((draws, len(lines.rows)), np.nan) for name in nodes}
-        return Answers(self._keys(lines, request), columns, only(lines.notes, "near_miss"))
+        keys = self.names.key_columns(request.source, lines.keys, request.where)
+        return Answers(keys, columns, only(lines.notes, "near_miss"))
 
 
 def _outcome_text(counted: Counted) -> str:

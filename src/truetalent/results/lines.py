@@ -22,12 +22,12 @@ from truetalent.projection.playing_time import PlayingTime, per_amount
 from truetalent.projection.reader import PanelReader, times_as_given
 from truetalent.projection.usage import Usage
 from truetalent.projection.workload import WorkloadHistory
-from truetalent.results.expected_totals import PLAYING_TIME
+from truetalent.results.expected_totals import playing_time_columns
 from truetalent.results.line_predictions import ComingLines, ComingPlayingTime, PredictsLines
 from truetalent.results.names import EntityNames
 from truetalent.results.predicting import NewRowsRequest
 from truetalent.results.ranking import Field, Ranked
-from truetalent.results.stat_table import stat_columns
+from truetalent.results.stat_table import correlation_table, stat_columns
 from truetalent.results.talent import Talent
 from truetalent.results.tracking import Tracks, steps_table
 from truetalent.shrinkage.joint_rates import JointRates
@@ -74,21 +74,20 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
     @property
     def correlations(self) -> Any:
         """For each pair of statistics, how the errors in their talents go together, and how their luck does."""
-        names, (i, j) = np.array(list(self.stats)), np.triu_indices(len(self.stats), 1)
-        columns = {"talent": self.run.talent_correlation[i, j], "luck": self.run.luck_correlation[i, j]}
-        return as_kind(pl.DataFrame({"stat": names[i], "other": names[j]} | columns), self.frame_kind)
+        table = correlation_table(self.stats, self.run.talent_correlation, self.run.luck_correlation)
+        return as_kind(table, self.frame_kind)
 
     @cached_property
     def estimates(self) -> pl.DataFrame:
         """`table`, as Polars."""
-        columns = stat_columns(self._now.summaries(self._figures, self.level))
+        columns = pl.DataFrame(stat_columns(self._now.summaries(self._figures, self.level)), nan_to_null=True)
         if playing := self._playing_time(self._seen):
             totals = {
                 f"{name}_total": rates.mean * playing.amounts.mean * playing.ratio(name)
                 for name, rates in self._now.rates.items()
                 if rates.family.counts
             }
-            columns += [pl.Series(name, x) for name, x in {**playing.columns, **totals}.items()]
+            columns = columns.with_columns(**playing.columns, **totals)
         table = self.names.beside(self.reader.entities[self._seen]).with_columns(*columns, last_seen=self._last_seen)
         return table[self._ranking]
 
@@ -96,13 +95,9 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
     def past_estimates(self) -> pl.DataFrame:
         """`history`, as Polars."""
         rows, estimates = self.filter_run.panel.rows, self.run.estimates(self.run.history())
-        table = self.reader.entities[rows["entity"]].with_columns(
-            times_as_given(rows["time"], self.dated).alias(self.reader.time),
-            *(
-                pl.Series(name, x)
-                for name, x in self._with_figures({k: x.talent for k, x in estimates.items()}).items()
-            ),
-        )
+        time = times_as_given(rows["time"], self.dated).alias(self.reader.time)
+        rates = self._with_figures({name: own.talent for name, own in estimates.items()})
+        table = self.reader.entities[rows["entity"]].with_columns(time, **rates)
         return self._with_skipped(table.fill_nan(None))
 
     def __getitem__(self, key: Any) -> dict[str, Talent]:
@@ -142,9 +137,8 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
 
     @cached_property
     def _last_played(self) -> Floats:
-        return np.asarray(
-            np.max([part.last_played for part in self.run.parts.values()], axis=0)
-        )  # which is NaN for one who has only a prior, of any statistic
+        """NaN for one who has only a prior, of any statistic."""
+        return np.asarray(np.max([part.last_played for part in self.run.parts.values()], axis=0))
 
     @cached_property
     def _now(self) -> JointRates:
@@ -165,7 +159,7 @@ class ProjectedLines(Tracks, PredictsLines, Ranked):
             if usage.seasons.ahead(time) != usage.seasons.ahead(at):
                 later = model.forecast(usage, entity[times == time], time)
                 amounts.chance[times == time], amounts.share[times == time] = later.chance, later.share
-        columns = dict(zip(PLAYING_TIME, (amounts.mean, *amounts.interval(self.level), amounts.chance), strict=True))
+        columns = playing_time_columns(amounts, self.level)
         by_row = 4 * self.filter_run.params["few"] <= 1
         return ComingPlayingTime(
             size, columns, amounts, lambda name: per_amount(usage, self.run.parts[name].known.rows, entity), by_row

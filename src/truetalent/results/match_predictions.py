@@ -27,8 +27,10 @@ from truetalent.results.predicting import (
     OneOrMore,
     Predicts,
     check_simulated,
+    put,
     tabulate,
     tabulate_bets,
+    unanswered,
 )
 from truetalent.results.pricing import KELLY, bet_table, check_kelly
 
@@ -147,10 +149,8 @@ class PredictsMatches(Predicts):
         format            "american", "decimal" or "fractional", if not as the prices show
         kelly             the share of Kelly's stake to bet
         """
-        source, quotes = (
-            open_source(data, sheet, encoding, self.literal_cells),
-            {"home": home, "draw": draw, "away": away},
-        )
+        source = open_source(data, sheet, encoding, self.literal_cells)
+        quotes = {"home": home, "draw": draw, "away": away}
         others = (over, under, outcome) if line is None else quotes.values()
         if any(given is not None for given in others):
             raise Error("Price one market at a time: `home`, `draw` and `away`; or a `line`, `over` and `under`.")
@@ -180,25 +180,20 @@ class PredictsMatches(Predicts):
         if request.outcome is None and self.run.kind != "winners" and not request.observed:
             raise Error('Say what the line is on: outcome="total", outcome="margin", or an expression of the scores.')
         outcome = read_outcome(request.outcome or "margin", request.source, self.reader.score_names)
-        line = [request.line] if isinstance(request.line, str) else []
-        fixtures = self._fixtures(request.source, request.where, [*outcome.columns, *line], request.observed)
-        matches, numbers, given = fixtures.matches, fixtures.rows.numbers, []
+        wanted = [*outcome.columns, *request.line_columns]
+        fixtures = self._fixtures(request.source, request.where, wanted, request.observed)
+        matches, numbers = fixtures.matches, fixtures.rows.numbers
+        given = request.given_line(len(matches.time), request.line_among(numbers))
         if request.observed:
             counted = matches.counted_as(self.run.kind)
             given = [counted.home_score, counted.away_score]
-        elif request.line is not None:
-            given = [numbers[line[0]] if line else np.full(len(matches.time), request.line, np.float64)]
         complete = np.isfinite([*given, *(numbers[name] for name in outcome.columns)]).all(axis=0)
         usable = np.flatnonzero(complete & (matches.home >= 0))
-        columns = {name: np.full(len(matches.time), np.nan) for question in questions for name in question.columns}
+        columns = unanswered(questions, len(matches.time))
         for part, predictors in self.run.scorelines.parts(self.run.forecast(matches.take(usable))):
             rows = usable[part]
             own = {name: numbers[name][rows] for name in outcome.columns}
-            predictive = MatchPredictive(self.run.scorelines, predictors, outcome, own)
-            for question in questions:
-                answer = question.answer(predictive, *(x[rows] for x in given))
-                for name, column in zip(question.columns, answer, strict=True):
-                    columns[name][rows] = column
+            put(questions, MatchPredictive(self.run.scorelines, predictors, outcome, own), given, rows, columns)
         return Answers(fixtures.keys, columns, fixtures.cautions, fixtures.rows.rows, fixtures.unseen)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:

@@ -59,6 +59,10 @@ class EntityNames:
         old = self.table.filter(match_rows(self.table, new.select(self._keys)) < 0) if len(new) else self.table
         return replace(self, table=new if numbered else pl.concat([old, new], how="vertical_relaxed"))
 
+    def key_columns(self, source: Source, keys: pl.DataFrame, where: str | None) -> list[pl.Series]:
+        """Those that say whose each of some new rows is: its key, and its label."""
+        return self.with_rows(source, keys, where).beside(keys).get_columns()
+
     def _refuse_labels_as_keys(self, keys: pl.DataFrame) -> None:
         """A name in the column of ids would otherwise be answered for as a newcomer."""
         if self.label is None or self.table[self.label].dtype.is_numeric():

@@ -51,6 +51,21 @@ class NewRowsRequest:
     level: float | None = None  # of the intervals, if any are asked for
     expected: bool | None = None  # whether the trials are expectations, if the user says
 
+    @property
+    def line_columns(self) -> list[str]:
+        """What must be read for the line."""
+        return [self.line] if isinstance(self.line, str) else []
+
+    def line_among(self, numbers: Mapping[str, Floats]) -> Floats | None:
+        """Where it is a column."""
+        return numbers[self.line] if isinstance(self.line, str) else None
+
+    def given_line(self, count: int, column: Floats | None) -> list[Floats]:
+        """What a `Question` is given: each row's line, or nothing if there is none."""
+        if self.line is None:
+            return []
+        return [np.full(count, self.line, np.float64) if column is None else column]
+
 
 class Answers(NamedTuple):
     """An answer for every row that was asked about, with NaN where there is none."""
@@ -107,14 +122,8 @@ class Predicts(CheckedMethods):
         expected  as in `odds`
         """
         level = self._level(level)
-        request = NewRowsRequest(
-            open_source(data, sheet, encoding, self.literal_cells),
-            where,
-            outcome,
-            quantity,
-            level=level,
-            expected=expected,
-        )
+        source = open_source(data, sheet, encoding, self.literal_cells)
+        request = NewRowsRequest(source, where, outcome, quantity, level=level, expected=expected)
         if quantity is not None and outcome is not None:
             raise Error("Give quantity or outcome, not both: one names a definition, and the other what is observed.")
         questions = [mean_question(level), interval_question(level)] if quantity is None else [mean_question(level)]
@@ -182,9 +191,8 @@ class Predicts(CheckedMethods):
         answers = self._at_lines(NewRowsRequest(source, where, outcome, expected=expected), line, [LINE, SETTLEMENT])
         assert answers.rows is not None
         market = read_market(source, answers.rows[::count], quotes, format)
-        table = price_line(
-            Settlement(*map(answers.columns.__getitem__, Settlement._fields)), market, kelly, answers.unseen
-        )
+        settlement = Settlement(*(answers.columns[name] for name in Settlement._fields))
+        table = price_line(settlement, market, kelly, answers.unseen)
         if is_several(line):
             table.insert_column(0, pl.Series("line", answers.columns["line"], nan_to_null=True))
         return tabulate_bets(table, answers, market.cautions, source)
@@ -239,6 +247,21 @@ class Predicts(CheckedMethods):
         level = self.level if level is None else level
         check_level(level)
         return level
+
+
+def unanswered(questions: Sequence[Question], count: int) -> dict[str, Floats]:
+    """The columns of these questions for so many rows, to be filled by `put`."""
+    return {name: np.full(count, np.nan) for question in questions for name in question.columns}
+
+
+def put(
+    questions: Sequence[Question], predictive: object, given: Sequence[Floats], rows: Ints, columns: dict[str, Floats]
+) -> None:
+    """Fill in the answers for the rows whose `Predictive` this is. `given` are of all the rows."""
+    for question in questions:
+        answer = question.answer(predictive, *(x[rows] for x in given))
+        for name, column in zip(question.columns, answer, strict=True):
+            columns[name][rows] = column
 
 
 def check_draws(draws: object, seed: object) -> None:

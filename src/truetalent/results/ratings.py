@@ -15,7 +15,7 @@ from truetalent.errors import DataError, Error, plural, unknown
 from truetalent.io.cells.labels import label_text, match_labels
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
-from truetalent.notes import Note, only, without
+from truetalent.notes import only
 from truetalent.projection.reader import check_same_clock, time_of, times_as_given
 from truetalent.ratings.checks import check_results, check_times, refuse, same_day, superseded
 from truetalent.ratings.evidence import expected_scores
@@ -26,11 +26,11 @@ from truetalent.ratings.run import RatingRun
 from truetalent.ratings.schedule import LEAGUE
 from truetalent.ratings.season import league_of, paced, play_out, standings_so_far
 from truetalent.results.base import Result
-from truetalent.results.entity_predictions import named
 from truetalent.results.match_predictions import Fixtures, PredictsMatches
-from truetalent.results.predicting import check_draws, warn
+from truetalent.results.predicting import check_draws
 from truetalent.results.ranking import Field, Ranked, check_unnamed
 from truetalent.results.season import Season
+from truetalent.results.updating import update_call, updated_notes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -174,8 +174,6 @@ class Ratings(PredictsMatches, Ranked, Result):
         replace  lets rows stand in for results of the same two teams on the same day; otherwise they are refused
         at       by default just after the last result, or the old `at` if that is later
         """
-        call: dict[str, Any] = {"replace": replace, "at": None if at is None else str(at), "where": where}
-        call |= {"sheet": sheet, "encoding": encoding}
         source, run = open_source(data, sheet, encoding, self.literal_cells), self.run
         reader, new, rows = self.reader.results(source, where)
         check_same_clock(reader.time, reader.time in rows.dates, run.dated)
@@ -194,10 +192,7 @@ class Ratings(PredictsMatches, Ranked, Result):
         run = dataclasses.replace(run, teams=len(reader.teams), matches=matches, at=when)
         if not run.absorbed.any():
             raise DataError("No result lies before `at`. Give a later one.")
-        warn(only(notes, "near_miss"))
-        notes = without(without(self.notes, "first_seen"), "near_miss") + notes
-        if len(joined := reader.teams[self.run.teams :]):
-            notes.append(Note(f"First seen in the latest update: {named(joined)}.", "first_seen"))
+        notes = updated_notes(self.notes, notes, reader.teams[self.run.teams :])
         if not run.scorelines.allows_draws and (new.margin == 0).any():
             notes.append("These ratings were fitted on results with no draws, and give them no chance. Rate again.")
         index = source.index_of(rows.rows)
@@ -205,7 +200,7 @@ class Ratings(PredictsMatches, Ranked, Result):
             self,
             _index=None if index is None or self._index is None else self._index[kept].append(index),
             notes=list(dict.fromkeys(notes)),
-            call={"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
+            call=update_call(source.path, replace, at, where=where, sheet=sheet, encoding=encoding),
             reader=reader,
             run=run,
         )

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truetalent.arrays import Floats, Ints
-from truetalent.errors import Error
+from truetalent.arrays import Floats, Ints, in_blocks
 from truetalent.io.cells.labels import match_rows
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import open_source
@@ -26,12 +25,13 @@ from truetalent.results.names import EntityNames
 from truetalent.results.predicting import Answers, NewRowsRequest, warn
 from truetalent.results.ranking import Field, Ranked
 from truetalent.results.regression import Regression
-from truetalent.results.stat_table import stat_columns
+from truetalent.results.stat_table import correlation_table, stat_columns
 from truetalent.results.talent import Talent
 from truetalent.results.tracking import steps_table
 from truetalent.shrinkage.joint_rates import JointRates
 from truetalent.shrinkage.multivariate import Alone, JointPrior
 from truetalent.shrinkage.population import Records
+from truetalent.shrinkage.records import stacked
 from truetalent.shrinkage.shares import Shares
 from truetalent.shrinkage.trials import NO_WORKLOAD
 
@@ -106,12 +106,8 @@ class RegressedLines(PredictsLines, Ranked, Result):
     @property
     def correlations(self) -> Any:
         """For each pair of statistics in each population, how their talents go together, and how their luck does."""
-        names, (i, j), tables = np.array(list(self.parts)), np.triu_indices(len(self.parts), 1), []
-        for population, prior in enumerate(self.priors):
-            talent, luck, _ = prior.correlations
-            table = pl.DataFrame({"stat": names[i], "other": names[j], "talent": talent[i, j], "luck": luck[i, j]})
-            tables.append(self._lead.summary[population, self.by].join(table, how="cross") if self.by else table)
-        return as_kind(pl.concat(tables), self.frame_kind)
+        tables = [correlation_table(self.parts, own.correlations.talent, own.correlations.luck) for own in self.priors]
+        return as_kind(stacked(self._lead.summary.select(self.by), tables), self.frame_kind)
 
     def __getitem__(self, key: Any) -> dict[str, Talent]:
         """One entity's talent, by statistic. Give a tuple for several columns, and with `by`, the population too."""
@@ -192,9 +188,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
     ) -> list[str]:
         source = open_source(data, sheet, encoding, self.literal_cells)
         rows = read(source, self._lead._request(where, every_row=True))
-        keys = (
-            rows.labels.select(self.key_columns).drop_nulls() if self.call.get("entity") else self._lead.labels.clear()
-        )
+        keys = rows.labels.select(self.key_columns).drop_nulls() if self.call.get("entity") else self._lead.labels[:0]
         return newcomer_notes(keys.filter(match_rows(keys, self._lead.labels) < 0)) + only(rows.notes, "near_miss")
 
     @property
@@ -217,7 +211,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
     def _blocks(self, labels: pl.DataFrame, records: dict[str, Records]) -> Iterator[tuple[Ints, JointRates]]:
         step = _AT_ONCE // (len(self.parts) ** 2 + _COMPONENTS)
         for population, members in self._lead._members(labels).items():
-            for rows in (members[start : start + step] for start in range(0, len(members), step)):
+            for rows in in_blocks(members, step):
                 yield rows, self._talents(population, _taken(records, rows))
 
     def _table(self, labels: pl.DataFrame, records: dict[str, Records], level: float | None = None) -> pl.DataFrame:
@@ -225,7 +219,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
         for rows, joint in self._blocks(labels, records):
             for name, summary in joint.summaries(self._figures, level or self.level).items():
                 summaries[name][:, rows] = summary
-        table = labels.hstack(stat_columns({name: list(x) for name, x in summaries.items()}))
+        table = labels.hstack(pl.DataFrame(stat_columns(summaries), nan_to_null=True))
         return table.sort(self.headline, descending=not self.lower_is_better, nulls_last=True, maintain_order=True)
 
     def _field(self, name: str | None) -> Field:
@@ -268,8 +262,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
 
     def _by_population(self, request: NewRowsRequest, ask: Callable[[_OnePopulation], Answers]) -> Answers:
         """Each has a luck of its own, so each answers for its own rows, and leaves the others' blank."""
-        if not self.call.get("entity"):
-            raise Error("This regression names no entities, so new rows cannot be matched to it. Fit it with entity=.")
+        self._lead._check_named()
         labels = read(request.source, self._lead._request(request.where, every_row=True)).labels
         first, *others = self._lead._members(labels.drop_nulls(self.key_columns)) or [0]
         answers = ask(_OnePopulation(**vars(request), population=first))
@@ -282,8 +275,8 @@ class RegressedLines(PredictsLines, Ranked, Result):
     def _coming_lines(self, request: NewRowsRequest) -> ComingLines:
         """A fitted entity has its posterior. A newcomer has the prior that its population and terms give."""
         assert isinstance(request, _OnePopulation)
-        lead, lines = self._lead, [request.line] if isinstance(request.line, str) else []
-        rows = read(request.source, lead._request(request.where, numbers=lines, every_row=True))
+        lead = self._lead
+        rows = read(request.source, lead._request(request.where, numbers=request.line_columns, every_row=True))
         keys, complete = rows.labels.select(self.key_columns), rows.complete(self.key_columns)
         places, records = match_rows(keys, lead.labels), self._records
         fitted, unseen = places, complete & (places < 0)
@@ -296,7 +289,7 @@ class RegressedLines(PredictsLines, Ranked, Result):
         return ComingLines(
             rows=rows.rows,
             keys=keys,
-            line=rows.numbers[lines[0]] if lines else None,
+            line=request.line_among(rows.numbers),
             notes=rows.notes,
             unseen=unseen,
             usable=usable,

@@ -242,10 +242,8 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
 
     def _coming(self, request: NewRowsRequest) -> ComingRows:
         """A fitted entity's rate has its posterior. A newcomer's has the prior that its population and terms give."""
-        if not self.call.get("entity"):
-            raise Error("This regression names no entities, so new rows cannot be matched to it. Fit it with entity=.")
-        lines = [request.line] if isinstance(request.line, str) else []
-        rows, n = read_coming(request.source, self._request(request.where, numbers=lines), self.counted)
+        self._check_named()
+        rows, n = read_coming(request.source, self._request(request.where, numbers=request.line_columns), self.counted)
         keys, complete = rows.labels.select(self.labels.columns), rows.complete(self.labels.columns)
         fitted = match_rows(keys, self.labels)
 
@@ -258,9 +256,13 @@ class Regression(Pooled, PredictsEntities, Ranked, Result):
                 yield from self._rate_blocks(keys, np.where(fitted < 0, match_rows(keys, labels), -1), records)
 
         unseen = complete & ((fitted < 0) | ((self.records.n[fitted] == 0) & (not self.toward.prior)))
-        line = rows.numbers[lines[0]] if lines else None
+        line = request.line_among(rows.numbers)
         workload = partial((self.workload or NO_WORKLOAD).take, fitted)
         return ComingRows(rows.rows, keys, n, line, blocks(), rows.notes, unseen, workload)
+
+    def _check_named(self) -> None:
+        if not self.call.get("entity"):
+            raise Error("This regression names no entities, so new rows cannot be matched to it. Fit it with entity=.")
 
     def _rate_blocks(self, keys: pl.DataFrame, places: Ints, records: Records) -> Iterator[RateBlock]:
         """The posteriors of the rows that have a place among these records."""

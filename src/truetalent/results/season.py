@@ -18,7 +18,7 @@ from truetalent.io.requests.rows import Rows
 from truetalent.predict.outcomes import DiscreteOutcome
 from truetalent.predict.predictive import Question
 from truetalent.results.base import Result
-from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated
+from truetalent.results.predicting import Answers, NewRowsRequest, Predicts, check_simulated, put, unanswered
 
 
 class _Endings(DiscreteOutcome):
@@ -68,7 +68,7 @@ class Season(Predicts, Result):
         return as_kind(self.standings.select("team").with_columns(**columns), self.frame_kind)
 
     def _teams(self, request: NewRowsRequest) -> tuple[Rows, Ints]:
-        line, known = [request.line] if isinstance(request.line, str) else [], self.standings["team"]
+        line, known = request.line_columns, self.standings["team"]
         asked = Request(labels=["team"], numbers=line, where=request.where, every_row=True, known={"team": known})
         rows = read(request.source, asked)
         teams = match_labels(rows.labels["team"], known)
@@ -81,19 +81,14 @@ class Season(Predicts, Result):
         if request.observed or request.quantity is not None or request.outcome not in self.endings:
             raise Error('A season gives the odds of one outcome. Give outcome="points", "wins" or "place".')
         rows, teams = self._teams(request)
-        given = []
-        if request.line is not None:
-            given = [rows.numbers[request.line] if isinstance(request.line, str) else np.full(len(teams), request.line)]
-        usable = (teams >= 0) & np.isfinite(given).all(axis=0)
+        given = request.given_line(len(teams), request.line_among(rows.numbers))
+        usable = np.flatnonzero((teams >= 0) & np.isfinite(given).all(axis=0))
         values, places = np.unique(self.endings[request.outcome], return_inverse=True)
         counts = np.array([np.bincount(own, minlength=len(values)) for own in places.reshape(-1, self.draws)])
         chances = counts[teams[usable]].T / self.draws
         predictive = _Endings(np.broadcast_to(values[:, None], chances.shape), chances)
-        columns = {name: np.full(len(teams), np.nan) for question in questions for name in question.columns}
-        for question in questions:
-            answer = question.answer(predictive, *(x[usable] for x in given))
-            for name, column in zip(question.columns, answer, strict=True):
-                columns[name][usable] = column
+        columns = unanswered(questions, len(teams))
+        put(questions, predictive, given, usable, columns)
         return Answers([rows.labels["team"]], columns, [], rows.rows)
 
     def _joint(self, request: NewRowsRequest, draws: int, seed: int) -> Answers:

@@ -14,7 +14,7 @@ from truetalent.io.cells.labels import encode_entities, label_text
 from truetalent.io.readers.frames import as_kind
 from truetalent.io.readers.source import Source, open_source
 from truetalent.io.requests.rows import Rows
-from truetalent.notes import Note, only, without
+from truetalent.notes import only
 from truetalent.projection.filter_run import FilterRun
 from truetalent.projection.panel import Panel
 from truetalent.projection.reader import PanelReader, check_plausible, time_of, times_as_given
@@ -22,8 +22,8 @@ from truetalent.projection.times import same_games
 from truetalent.results.base import Result
 from truetalent.results.entity_predictions import check_one, named, newcomer_notes
 from truetalent.results.names import EntityNames
-from truetalent.results.predicting import warn
 from truetalent.results.sport import is_sport
+from truetalent.results.updating import update_call, updated_notes
 
 
 class Tracks(Result):
@@ -128,13 +128,6 @@ class Tracks(Result):
         replace  lets rows stand in for all that were absorbed for the same entity and time; otherwise they are refused
         at       by default just after the last new row, or the old `at` if that is later
         """
-        call = {
-            "replace": replace,
-            "at": None if at is None else str(at),
-            "where": where,
-            "sheet": sheet,
-            "encoding": encoding,
-        }
         source, filter_run = open_source(data, sheet, encoding, self.literal_cells), self.filter_run
         new, records, extended = self._read_more(source, where)
         when = None if at is None else time_of(at, self.dated, new.rows["time"])
@@ -158,17 +151,13 @@ class Tracks(Result):
             self.skipped.with_columns(pl.Series(" place", place - np.searchsorted(old, place))),
             reader.skipped(records).with_columns(pl.col(" place") + kept),
         ]
-        warn(only(records.notes, "near_miss"))
-        notes = without(without(self.notes, "first_seen"), "near_miss") + records.notes
-        if len(fresh := reader.entities[len(self.reader.entities) :]):
-            notes.append(Note(f"First seen in the latest update: {named(fresh)}.", "first_seen"))
         index = source.index_of(np.union1d(records.rows, records.left_out))
         if index is not None and self._index is not None:
             index = self._index.delete(old + np.searchsorted(place, old, "right")).append(index)
         changes: dict[str, Any] = {
             "_index": None if self._index is None else index,
-            "notes": list(dict.fromkeys(notes)),
-            "call": {"verb": "update", "data": source.path} | {name: given for name, given in call.items() if given},
+            "notes": updated_notes(self.notes, records.notes, reader.entities[len(self.reader.entities) :]),
+            "call": update_call(source.path, replace, at, where=where, sheet=sheet, encoding=encoding),
             "names": self.names.with_rows(source, reader.entities, where, time=reader.time),
             "skipped": pl.concat(skipped, how="vertical_relaxed"),
         }

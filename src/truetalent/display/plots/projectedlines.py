@@ -34,7 +34,7 @@ def line(result: Lines, canvas: Canvas, name: Any) -> None:
     """Each estimate and its interval as percentiles of the current entities' estimates."""
     title, own = _entity(result, name)
     table, names = result.current, [*result.derived, *result.stats]
-    formats = stat_formats(table, result.stats, list(result.derived))
+    formats = stat_formats(result, table)
     names = [stat for stat in names if own[stat] is not None]
     places = canvas.rows([f"{stat}  {formats[stat](own[stat])}" for stat in names])
     ranked = {stat: table[stat].drop_nulls().sort().to_numpy() for stat in names}

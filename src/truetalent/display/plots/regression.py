@@ -7,7 +7,7 @@ import polars as pl
 from truetalent.display import wording as w
 from truetalent.display.plots import forest as forest_plot
 from truetalent.display.plots import talent
-from truetalent.display.plots.canvas import BLUE, INK, PALE, RED, Canvas, PlotKind, ends, plain
+from truetalent.display.plots.canvas import BLUE, GREY, INK, PALE, RED, Canvas, PlotKind, ends, plain
 from truetalent.display.plots.ranking import RANKS
 from truetalent.display.views.pooling import is_meta_analysis
 from truetalent.errors import Error, unknown
@@ -16,16 +16,21 @@ from truetalent.results.regression import Regression
 _MOST_FORESTS = 6
 
 
-def shrinkage(fitted: Regression, canvas: Canvas, _: Any) -> None:
+def shrinkage(fitted: Regression, canvas: Canvas, _: Any, adjusted: bool = False) -> None:
+    """With `adjusted`, each record first moves to what it would be in standard conditions."""
     ax, (shown, hidden) = canvas.ax, ends(fitted.estimates)
     places = canvas.rows(list(map(w.printable, fitted.titles(shown))), hidden)
-    observed = shown["observed"].to_numpy()
-    ax.hlines(places, observed, shown["talent"], color=RED, linewidth=0.8, alpha=0.6)
-    ax.plot(observed, places, "o", color=RED, markerfacecolor="white", markersize=6, label="Observed", zorder=3)
+    start = "adjusted" if adjusted else "observed"
+    observed, records = shown["observed"].to_numpy(), shown[start].to_numpy()
+    if adjusted:
+        ax.hlines(places, observed, records, color=GREY, linewidth=0.8, linestyle=":")
+        ax.plot(observed, places, "x", color=GREY, markersize=5, label="Observed", zorder=3)
+    ax.hlines(places, records, shown["talent"], color=RED, linewidth=0.8, alpha=0.6)
+    ax.plot(records, places, "o", color=RED, markerfacecolor="white", markersize=6, label=start.title(), zorder=3)
     canvas.intervals(places, shown["talent"], shown["low"], shown["high"], f"Talent, {w.width(fitted.level)}")
     if len(fitted.summary) == 1:
         canvas.reference(x=fitted.mean, label="Average")
-    canvas.finish("From records to talent", _measure(fitted))
+    canvas.finish("From records to talent" + (", on the same cases" if adjusted else ""), _measure(fitted))
 
 
 def forest(fitted: Regression, canvas: Canvas, name: Any) -> None:

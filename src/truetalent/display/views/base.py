@@ -1,5 +1,6 @@
 """The base of views: what a printout, a report, a workbook and --json each take from a result."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import polars as pl
@@ -64,3 +65,20 @@ class View(Generic[R]):
         if len(set(lines.values())) == 1:
             return {"To repeat this": lines[LOCAL_SHELL]} if lines[LOCAL_SHELL] else {}
         return {f"To repeat this in {shell}": line for shell, line in lines.items()}
+
+
+class AskedView(View[R]):
+    """A table that was asked of a result, and is shown in its place. `asked` is the call that repeats it."""
+
+    def __init__(self, result: R, frame: pl.DataFrame, notes: Sequence[str], asked: dict[str, Any]) -> None:
+        super().__init__(result)
+        self.frame, self.notes, self.asked = frame, notes, asked
+
+    def table(self) -> pl.DataFrame:
+        return self.frame
+
+    def facts(self) -> dict[str, Any]:
+        return {"notes": self.notes, "table": self.table()}
+
+    def call(self) -> dict[str, Any]:
+        return self.asked

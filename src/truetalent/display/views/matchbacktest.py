@@ -33,9 +33,8 @@ class MatchBacktestView(View[MatchBacktest]):
         ]
         if len(test.betting):
             returns = test.betting.drop(column.name for column in test.betting if column.is_null().all())
-            formats: dict[str, w.Format] = dict.fromkeys(returns.columns[3:], "{:+.1%}".format) | {
-                "least_edge": w.percent
-            }
+            formats: dict[str, w.Format] = dict.fromkeys(returns.columns[3:], "{:+.1%}".format)
+            formats["least_edge"] = w.percent
             blocks += [
                 TableBlock(returns, "Betting on the edges", formats=formats),
                 "expected is the edge that the ratings claimed, and return the profit on what was staked. The best of "

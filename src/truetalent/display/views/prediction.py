@@ -9,7 +9,7 @@ from truetalent.arrays import Ints
 from truetalent.display import wording as w
 from truetalent.display.document import Block, Summary, TableBlock
 from truetalent.display.stat_lines import line_block
-from truetalent.display.views.base import View
+from truetalent.display.views.base import AskedView
 from truetalent.errors import listed
 from truetalent.io.input_columns import with_inputs
 from truetalent.io.readers.source import Source
@@ -36,7 +36,7 @@ class InputColumns(NamedTuple):
         return with_inputs(self.source.table, names, self.rows, answers, as_written)
 
 
-class PredictionView(View[Result]):
+class PredictionView(AskedView[Result]):
     def __init__(
         self,
         result: Result,
@@ -45,20 +45,14 @@ class PredictionView(View[Result]):
         asked: dict[str, Any],
         inputs: InputColumns | None = None,
     ) -> None:
-        super().__init__(result)
-        self.frame, self.notes, self.asked, self.inputs = frame, notes, asked, inputs
+        super().__init__(result, frame, notes, asked)
+        self.inputs = inputs
 
     def table(self) -> pl.DataFrame:
         return self.inputs.before(self.frame, self.inputs.names) if self.inputs else self.frame
 
     def table_as_text(self) -> pl.DataFrame:
         return self.inputs.before(self.frame, self.inputs.names, as_written=True) if self.inputs else self.frame
-
-    def facts(self) -> dict[str, Any]:
-        return {"notes": self.notes, "table": self.table()}
-
-    def call(self) -> dict[str, Any]:
-        return self.asked
 
     def summary(self) -> Summary:
         frame = self.inputs.before(self.frame, self.inputs.printed) if self.inputs else self.frame
@@ -75,8 +69,7 @@ class PredictionView(View[Result]):
         elif "home_win" in self.frame:
             answer, formats = f"Predictions for {rows}.", dict.fromkeys(_CHANCES, _chance)
         elif isinstance(self.result, PredictsLines) and not {"quantity", "outcome"} & self.asked.keys():
-            stats, derived = self.result.stats, list(self.result.derived)
-            blocks: list[Block] = [line_block(frame, keys, stats, derived, "table"), "--out writes every column."]
+            blocks: list[Block] = [line_block(self.result, frame, keys, "table"), "--out writes every column."]
             return Summary("Predictions", [f"Predictions for {rows}."], blocks, self.notes)
         else:
             answer = f"Predictions for {rows}."
@@ -107,9 +100,8 @@ class PredictionView(View[Result]):
             frame = frame.drop([name for name in self.frame.columns if name.startswith("market_")], strict=False)
         ours = [name for name in self.frame.columns if self.frame[name].dtype.is_float()]
         formats: dict[str, w.Format] = {name: _chance for name in ours if name != "line"}
-        formats |= {name: w.price for name in self.frame.columns if name.startswith("fair_")} | {
-            "edge": lambda x: f"{x:+.1%}"
-        }
+        formats |= {name: w.price for name in self.frame.columns if name.startswith("fair_")}
+        formats["edge"] = "{:+.1%}".format
         keys = [name for name in frame.columns if not frame[name].dtype.is_numeric()]
         return Summary("Prices", answer, [TableBlock(frame, "", keys, formats, "table")], self.notes)
 

@@ -18,7 +18,7 @@ class ProjectedLinesView(View[ProjectedLines]):
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         result = self.result
-        tables = {"Statistics": key_sheet(result.stats, result.derived, result.league, result.entity)}
+        tables = {"Statistics": key_sheet(result)}
         return tables | ({"Correlations": result.correlations} if len(result.stats) > 1 else {})
 
     def summary(self) -> Summary:
@@ -29,8 +29,8 @@ class ProjectedLinesView(View[ProjectedLines]):
             self._second_stage(),
         ]
         blocks: list[Block] = [
-            key_block(table, result.stats, result.derived, result.league, result.entity),
-            line_block(table, keys, result.stats, list(result.derived), "current"),
+            key_block(result, table),
+            line_block(result, table, keys, "current"),
             f"The whole table has a {w.width(result.level)} interval for every column"
             + (", and each count's expected total." if "playing_time" in table.columns else "."),
         ]

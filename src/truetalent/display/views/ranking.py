@@ -6,27 +6,17 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Summary, TableBlock
-from truetalent.display.views.base import View
+from truetalent.display.views.base import AskedView
 from truetalent.results.ranking import FDR, Field
 
 
-class RankingView(View[Any]):
+class RankingView(AskedView[Any]):
     """`frame` has the field's keys, and the columns of ranks, of flags or of both."""
 
     def __init__(self, result: Any, field: Field, frame: pl.DataFrame, call: dict[str, Any]) -> None:
-        super().__init__(result)
-        self.field, self.frame, self.asked = field, frame, call
-        self.keys = frame.columns[: field.keys.width]
+        super().__init__(result, frame, result.notes, call)
+        self.field, self.keys = field, frame.columns[: field.keys.width]
         self.number = w.scale(field.estimates, field.estimates.std(keepdims=True))
-
-    def table(self) -> pl.DataFrame:
-        return self.frame
-
-    def facts(self) -> dict[str, Any]:
-        return {"notes": self.result.notes, "table": self.frame}
-
-    def call(self) -> dict[str, Any]:
-        return self.asked
 
     def summary(self) -> Summary:
         added = self.frame.columns[len(self.keys) :]

@@ -7,7 +7,7 @@ import polars as pl
 
 from truetalent.display import wording as w
 from truetalent.display.document import Summary, TableBlock
-from truetalent.display.views.base import View
+from truetalent.display.views.base import AskedView
 from truetalent.results.model_result import ModelResult
 
 _HELD = "with other factors balanced and numbers at their means"
@@ -19,21 +19,12 @@ _ANSWERS = {
 }
 
 
-class ReadingView(View[ModelResult]):
+class ReadingView(AskedView[ModelResult]):
     def __init__(
         self, result: ModelResult, kind: str, frame: pl.DataFrame, notes: Sequence[str], call: dict[str, Any]
     ) -> None:
-        super().__init__(result)
-        self.kind, self.frame, self.notes, self.asked = kind, frame, [*result.notes, *notes], call
-
-    def table(self) -> pl.DataFrame:
-        return self.frame
-
-    def facts(self) -> dict[str, Any]:
-        return {"notes": self.notes, "table": self.frame}
-
-    def call(self) -> dict[str, Any]:
-        return self.asked
+        super().__init__(result, frame, [*result.notes, *notes], call)
+        self.kind = kind
 
     def summary(self) -> Summary:
         frame = self.frame

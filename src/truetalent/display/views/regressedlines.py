@@ -18,10 +18,7 @@ class RegressedLinesView(View[RegressedLines]):
 
     def other_tables(self) -> dict[str, pl.DataFrame]:
         result = self.result
-        tables = {
-            "Statistics": key_sheet(result.stats, result.derived, result.league, result.entity),
-            "Alone": result.populations,
-        }
+        tables = {"Statistics": key_sheet(result), "Alone": result.populations}
         return tables | ({"Correlations": result.correlations} if len(result.stats) > 1 else {})
 
     def summary(self) -> Summary:
@@ -39,11 +36,9 @@ class RegressedLinesView(View[RegressedLines]):
         ]
         title, formats = "The closest links between statistics", dict.fromkeys(["talent", "luck"], w.SHARE)
         blocks: list[Block] = [
-            key_block(table, result.stats, result.derived, result.league, result.entity),
+            key_block(result, table),
             *([TableBlock(links, title, formats=formats)] if len(links) else []),
-            line_block(
-                table, [*result.key_columns, *result.names.columns], result.stats, list(result.derived), "table"
-            ),
+            line_block(result, table, [*result.key_columns, *result.names.columns], "table"),
             f"The whole table has a {w.width(result.level)} interval for every column.",
         ]
         return Summary(f"True talent: {listed(result.stats, most=4)}", answer, blocks, result.notes)
