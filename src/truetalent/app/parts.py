@@ -4,6 +4,7 @@ import math
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -76,10 +77,12 @@ def _profile(task: Task, _: Values) -> Profile:
 
 
 def _sheets(task: Task, _: Values) -> list[str]:
-    """Only of a workbook that opens: reading it says what is wrong with any other."""
+    """Only of a workbook that the reader has let in, since that refuses one which would exhaust memory."""
+    upload = replace(_upload(task), sheet=None)
     try:
-        return fastexcel.read_excel(_upload(task).content).sheet_names
-    except fastexcel.FastExcelError:
+        source_of(upload)
+        return fastexcel.read_excel(upload.content).sheet_names
+    except (tt.Error, fastexcel.FastExcelError):
         return []
 
 

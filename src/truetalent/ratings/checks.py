@@ -86,6 +86,11 @@ def pairings(matches: Matches, dated: bool) -> Ints:
     return number_rows(day, np.minimum(matches.home, matches.away), np.maximum(matches.home, matches.away))[0]
 
 
+def seen_before(codes: Ints) -> Bools:
+    """All but the first of each."""
+    return ~pl.Series(codes).is_first_distinct().to_numpy()
+
+
 def same_day(matches: Matches, among: Matches, dated: bool) -> Bools:
     """The matches whose two teams meet on the same day among some others."""
     usable = (matches.home >= 0) & ~np.isnan(matches.time)
@@ -148,8 +153,7 @@ def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:
     _check_goalless(played, rows)
     pair, first_named = pairings(played, dated), np.where(played.home < played.away, 1, -1)
     result = number_rows(pair, played.margin * first_named, played.total)[0]
-    repeats = np.ones(len(result), np.bool_)
-    repeats[np.unique(result, return_index=True)[1]] = False
+    repeats = seen_before(result)
     if repeats.any():
         time = np.unique(played.time, return_inverse=True)[1]
         all_doubled = np.bincount(time, np.bincount(result)[result] % 2) == 0
@@ -157,9 +161,7 @@ def check_results(matches: Matches, rows: Rows, dated: bool) -> list[str]:
         # Where no two teams meet twice in a day with different scores, the sport has no double-headers.
         sure |= dated and bool(np.ptp(played.total)) and pair.max() == result.max()
         remedy = "Keep one of each; or if both count, give them different times."
-        twins = number_rows(result, played.time)[0]
-        again = np.ones(len(twins), np.bool_)
-        again[np.unique(twins, return_index=True)[1]] = False
+        again = seen_before(number_rows(result, played.time)[0])
         clockless = np.bincount(result, played.time % 1 == 0)[result] > 0
         refuse(rows, repeats & sure & (again | clockless), f"this repeats an earlier match and its result. {remedy}")
         first = rows.place(int(repeats.argmax())).lower()

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from truetalent.arrays import Bools, Ints
-from truetalent.ratings.checks import pairings, same_day
+from truetalent.ratings.checks import pairings, same_day, seen_before
 from truetalent.ratings.matches import Matches
 
 _MOVED = 7  # days by which a match may be brought forward
@@ -42,9 +42,8 @@ def rescheduled(fixtures: Matches, done: Bools, played: Matches, dated: bool) ->
         return done
     since = fixtures.time[done].min() - _MOVED * dated
     unlisted = played.take((played.time >= since) & ~same_day(played, fixtures, dated))
-    return _with_results(
-        fixtures, ~done & (fixtures.time <= played.time.max(initial=-np.inf) + _MOVED * dated), unlisted
-    )
+    due = fixtures.time <= played.time.max(initial=-np.inf) + _MOVED * dated
+    return _with_results(fixtures, due & ~done, unlisted)
 
 
 def is_whole_season(fixtures: Matches, played: Matches, earlier: Matches) -> bool:
@@ -75,8 +74,6 @@ def already_played(fixtures: Matches, played: Matches) -> Bools | None:
 
 def listed_twice(fixtures: Matches, results: Matches) -> Bools:
     """Dated fixtures that repeat an earlier row, in a sport that has had no double-header."""
-    again = np.zeros(len(fixtures.home), np.bool_)
-    if pairings(results, dated=True).max() + 1 == len(results.home):
-        again[:] = True
-        again[np.unique(pairings(fixtures, dated=False), return_index=True)[1]] = False
-    return again
+    if seen_before(pairings(results, dated=True)).any():
+        return np.zeros(len(fixtures.home), np.bool_)
+    return seen_before(pairings(fixtures, dated=False))

@@ -14,8 +14,10 @@ from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.distributions.real import Normal
 from truetalent.language.functions import exp
 from truetalent.language.graph import COLUMN, LEVEL, PARAMETER, ZERO, Node, leaf, multiply, rewrite, total
+from truetalent.language.model import Effect, Likelihood, Model
 from truetalent.model.dataset import Dataset, Labels
 from truetalent.model.objective import Derivatives, Objective, ObjectiveSum, TermSum
+from truetalent.model.problem import Problem
 from truetalent.model.term import Term
 from truetalent.shrinkage.league import League
 from truetalent.shrinkage.population import distinct_records
@@ -85,9 +87,7 @@ class _IndependentParts(ObjectiveSum):
 
 def link_normal_objective(league: League, start: Floats) -> Objective:
     """Talent is normal on the link scale. The quadrature is made fine enough for a spread wider than at `start`."""
-    from truetalent.language.model import Effect, Likelihood, Model
     from truetalent.mixed.choice import marginal_of
-    from truetalent.model.problem import Problem
 
     columns, size, talent = _columns(league), league.design.shape[1], leaf(LEVEL, ("u", ("entity",)))
     rate = league.family.inverse_link_node(_centre(size, "offset" in columns) + talent)

@@ -63,15 +63,11 @@ class JointPrior:
 
     @classmethod
     def fit(cls, parts: Sequence[Alone], related: Bools) -> "JointPrior":
-        scores, reliability = (
-            np.column_stack([part.score for part in parts]),
-            np.column_stack([part.reliability for part in parts]),
-        )
+        scores, reliability = _scores(parts)
         offsets = scores.sum(axis=0) / (reliability.sum(axis=0) + _STEADYING)
         squares = np.minimum((scores - reliability * offsets) ** 2 / np.maximum(reliability, _TINY), _FARTHEST**2)
-        scales = np.sqrt(
-            ((squares * (reliability > 0)).sum(axis=0) + _STEADYING) / ((reliability > 0).sum(axis=0) + _STEADYING)
-        )
+        seen = reliability > 0
+        scales = np.sqrt(((squares * seen).sum(axis=0) + _STEADYING) / (seen.sum(axis=0) + _STEADYING))
         correlations = fit_correlations(*_standardised(parts, offsets, scales), related)
         joint = cls(correlations, offsets, scales, np.zeros(len(parts)), np.ones(len(parts)))
         moves, covariance = joint._moves(parts)
@@ -113,15 +109,16 @@ class JointPrior:
         return dict(zip((list(parts)[k] for k in order), rates, strict=True))
 
 
+def _scores(parts: Sequence[Alone]) -> tuple[Floats, Floats]:
+    """(entities, statistics) of the scores, and of their reliabilities."""
+    return np.column_stack([part.score for part in parts]), np.column_stack([part.reliability for part in parts])
+
+
 def _standardised(parts: Sequence[Alone], offsets: Floats, scales: Floats) -> tuple[Floats, Floats]:
     """Each record in units of its luck, and talent's sd in the same."""
-    scores, reliability = (
-        np.column_stack([part.score for part in parts]),
-        np.column_stack([part.reliability for part in parts]),
-    )
-    z = np.clip(
-        (scores - reliability * offsets) / scales / np.sqrt(np.maximum(reliability, _TINY)), -_FARTHEST, _FARTHEST
-    )
+    scores, reliability = _scores(parts)
+    z = (scores - reliability * offsets) / scales / np.sqrt(np.maximum(reliability, _TINY))
+    z = np.clip(z, -_FARTHEST, _FARTHEST)
     return z * (reliability > 0) / np.sqrt(1 - reliability), np.sqrt(reliability / (1 - reliability))
 
 
