@@ -66,6 +66,12 @@ def test_a_mistake_is_laid_to_its_field_in_plain_words(page, values, field):
     assert not re.search(r"`\w+`|\w=['\"\d]|min_trials", failure.message)
 
 
+def test_a_column_is_not_blamed_for_sharing_a_word_with_the_message():
+    upload = Upload("plain", "plain.csv", FILE.content.replace(b"tried", b"trials"))
+    assert done("talent", upload=upload, bottom="trials", ballast="-3").field == "ballast"
+    assert done("talent", upload=upload, bottom="trials", min_trials="1e6").field == "min_trials"
+
+
 def test_advice_names_the_pages_own_boxes():
     two = Upload("two", "two.csv", b"player,made,tried\nAna,41,100\nBen,9,15\n")
     assert "Give “Ballast” and “League average” if" in " ".join(done("talent", upload=two).notes)

@@ -20,7 +20,7 @@ def check_whole(name: str, value: object, least: int = 1) -> int:
 
 def check_trials(name: str, value: object) -> None:
     if not isinstance(value, Real) or not float(value) >= 0:
-        raise Error(f"`{name}` is {value!r}, but it must be a number of trials, 0 or more.")
+        raise Error(f"`{name}` is {value!r}, but it must be a number of trials, 0 or more.", about=name)
 
 
 def check_columns(**given: object) -> None:

@@ -68,7 +68,8 @@ def with_min_trials(sums: Sums, min_trials: float) -> tuple[Sums, list[str]]:
     if kept.all():
         return sums, list(sums.notes)
     if not kept.any():
-        raise DataError(f"No entity reaches `min_trials` of {min_trials:g}: the most {unit} is {sums.n.max():g}.")
+        message = f"No entity reaches `min_trials` of {min_trials:g}: the most {unit} is {sums.n.max():g}."
+        raise DataError(message, about="min_trials")
     left = np.count_nonzero(~kept)
     note = f"Left out {left:,} {'entity' if left == 1 else 'entities'} with {unit} below {min_trials:g}."
     return sums.take(kept), [*sums.notes, note]
