@@ -251,7 +251,7 @@ class FitProfiles:
                     return [point._replace(drop=goal**2 / 2)]
                 return [point]
 
-            (value,) = solve_endpoints([EndSearch(top, goal, _FAR, goal)], at)
+            (value,) = solve_endpoints([EndSearch(top, goal, _FAR, goal, slack=self._slack)], at)
             if value is not None:
                 return value
             # One that the spring cannot draw further is at the end of its range, as a share of variance is at 0.

@@ -10,6 +10,7 @@ from truetalent.arrays import Floats
 _ROOT_TOLERANCE = 1e-3  # in normal scores; the last secant step then leaves about its square
 _LONGEST_LAST_STEP = 30  # times the slack, so that a parabola which is straight by chance is not trusted far
 _PLATEAU_CHANGE = 0.01  # of the drop so far
+_NEAR = 0.5  # a root this little past the goal is taken to be on the same hill
 _MAX_POINTS = 60
 
 
@@ -67,7 +68,8 @@ def _run(index: int, search: EndSearch) -> Generator[Trial, ProfilePoint, float 
     for _ in range(_MAX_POINTS):
         if inner.position >= farthest * (1 - 1e-9):
             return None
-        point = yield Trial(index, min(position, farthest), inner.theta)
+        near = outer if slack and outer and outer.root - goal < min(goal - inner.root, _NEAR) else inner
+        point = yield Trial(index, min(position, farthest), near.theta)
         is_level = point.root < goal and abs(float(point.drop) - float(inner.drop)) < _PLATEAU_CHANGE * inner.drop
         if outer is None and is_level and point.position - inner.position >= plateau:
             return None
