@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from truetalent.arrays import Floats, Ints
-from truetalent.fitting.context import FitContext
+from truetalent.fitting.context import LARGE, FitContext
 from truetalent.fitting.spreads import arguments_in, distributions_of
 from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
 from truetalent.language.graph import PARAMETER
@@ -31,6 +31,7 @@ _KNEE_ROOT = np.sqrt(2)  # the likelihood root that counts as starting to rule o
 _MAX_LOGS = 20  # as good as infinitely far
 _STRIDE = 2.5  # the longest step in from a limit, where the likelihood is flat and a secant says nothing
 _ROUGH, _FEW_STEPS = 0.02, 6  # of the maximisation at a limit
+_ROUGH_IF_LARGE = 0.5  # where the other parameters are so well known that one Newton step takes nearly all of it
 _SUNK = 30.0  # a limit this far below the top sinks its knee so deep that it need be placed only roughly
 
 
@@ -114,7 +115,8 @@ class SpreadPrior(Objective):
         if not len(level):
             return {}
         box = holding(space, places[level], far[0, level, places[level]])
-        tops = maximise(objective, space, far[0, level], box, _ROUGH, _FEW_STEPS).value
+        tolerance = _ROUGH_IF_LARGE if objective.rows > LARGE else _ROUGH
+        tops = maximise(objective, space, far[0, level], box, tolerance, _FEW_STEPS).value
         return {ends[i]: max(self.estimate.log_density - float(value), 0) for i, value in zip(level, tops, strict=True)}
 
     def heights(self, theta: Floats, knee: Knee) -> Floats:

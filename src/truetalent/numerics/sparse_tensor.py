@@ -27,9 +27,16 @@ def contract(
     sums: SparseTensor = {}
     for key, one, other in _products(spec, tuple(left), tuple(right)):
         if keep is None or keep(key):
-            part = left[one] * right[other]
+            part = _times(left[one], right[other])
             sums[key] = sums[key] + part if key in sums else part
     return sums
+
+
+def _times(one: Any, other: Any) -> Any:
+    """With no pass over the rows for a factor of 1, as a linear predictor's slope is."""
+    if isinstance(one, float) and one == 1:
+        return other
+    return one if isinstance(other, float) and other == 1 else one * other
 
 
 @lru_cache(maxsize=4096)
