@@ -27,7 +27,6 @@ TOLERANCE = 1e-6  # the gain in log density at which a maximisation stops
 # The same for a large problem, without and with effects. The assessment's exact Newton step then takes what is left.
 _LARGE_TOLERANCE, _LARGE_MARGINAL_TOLERANCE = 0.02, 5e-4
 _BATCHED = 5_000  # rows, up to which the fixed cost of an evaluation is worth sharing among starts
-_ROOT_SLACK, _LARGE_ROOT_SLACK = 2e-3, 0.02  # each leaves an error of about a fifth of itself
 _MAX_TIE = 0.01  # optima further apart than this in log density are never taken for relabellings
 
 
@@ -76,11 +75,6 @@ class FitContext:
     def is_dear(self) -> bool:
         """Whether a batch of starts costs as much as they would one by one."""
         return self.objective.rows > _BATCHED or bool(self.marginal and self.marginal.integrator.max_starts == 1)
-
-    @property
-    def root_slack(self) -> float:
-        """How closely to solve for a likelihood root whose every value takes an integral."""
-        return _LARGE_ROOT_SLACK if self.objective.rows > LARGE else _ROOT_SLACK
 
     def maximising(self, objective: Objective) -> Self:
         """The same, with another objective of the same parameters."""

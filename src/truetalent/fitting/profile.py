@@ -14,7 +14,7 @@ from truetalent.language.graph import COLUMN, PARAMETER, Node, derivative, leaf
 from truetalent.language.program import evaluate
 from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.term import Term
-from truetalent.optimize.endpoints import EndSearch, ProfilePoint, Trial, solve_endpoints
+from truetalent.optimize.endpoints import SLACK, EndSearch, ProfilePoint, Trial, solve_endpoints
 from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.knots import segment_edges
 from truetalent.optimize.newton import Optima, maximise
@@ -61,7 +61,7 @@ class FitProfiles:
         self.objective, self.space = objective or context.objective, space or context.space
         self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
         self._max_steps = _ROUGH_STEPS if tolerance else _MAX_STEPS
-        self._slack = context.root_slack if tolerance or context.marginal else 0.0
+        self._slack = SLACK if tolerance or context.marginal else 0.0
 
     def intervals(self, roots: dict[Node, float]) -> dict[Node, tuple[float, float]]:
         """Where the likelihood root of each parameter, or expression of parameters, reaches its value."""

@@ -19,7 +19,7 @@ from truetalent.fitting.spreads import arguments_in, distributions_of
 from truetalent.language.distributions.roles import PRECISIONS, SCALES, Role
 from truetalent.language.graph import PARAMETER
 from truetalent.model.objective import Derivatives, Objective, change_basis, separable_derivatives
-from truetalent.optimize.endpoints import EndSearch, ProfilePoint, Trial, solve_endpoints
+from truetalent.optimize.endpoints import SLACK, EndSearch, ProfilePoint, Trial, solve_endpoints
 from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.newton import maximise
 from truetalent.optimize.profile import holding
@@ -32,6 +32,7 @@ _MAX_LOGS = 20  # as good as infinitely far
 _STRIDE = 2.5  # the longest step in from a limit, where the likelihood is flat and a secant says nothing
 _ROUGH, _FEW_STEPS = 0.02, 6  # of the maximisation at a limit
 _ROUGH_IF_LARGE = 0.5  # where the other parameters are so well known that one Newton step takes nearly all of it
+_SLACK_IF_LARGE = 0.02  # in the root at a knee or a node, which an interval feels only faintly
 _SUNK = 30.0  # a limit this far below the top sinks its knee so deep that it need be placed only roughly
 
 
@@ -155,5 +156,6 @@ def distances_to_root(
         each = zip(trials, top - objective.value(points), points, strict=True)
         return [ProfilePoint(position, drop, position, point) for (_, position, _), drop, point in each]
 
-    searches = [EndSearch(origin, ray.first, ray.farthest, root, _STRIDE, slack=context.root_slack) for ray in rays]
+    slack = _SLACK_IF_LARGE if context.objective.rows > LARGE else SLACK
+    searches = [EndSearch(origin, ray.first, ray.farthest, root, _STRIDE, slack=slack) for ray in rays]
     return solve_endpoints(searches, at)

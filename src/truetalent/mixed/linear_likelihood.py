@@ -1,8 +1,10 @@
 """A linear mixed model's likelihood in its parameters as written, from its cross products, for its intervals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.mixed.cross_products import CrossProducts
 from truetalent.model.objective import BLOCK, Derivatives, Objective, change_basis
 from truetalent.numerics.cholesky import threads_for
@@ -15,12 +17,18 @@ _MAX_POINTS, _MAX_KEPT = 16, 1_000_000  # whose informations are kept, and their
 _STILL, _STILL_IF_EXACT = 0.05, 3e-3  # the same, within which a spread's curvature is as at the estimates
 
 
+class _Anchor(NamedTuple):
+    estimate: Estimate
+    used: Bools  # the parameters that have errors
+    curvature: Floats  # among them, in local units
+
+
 class LinearLikelihood(Objective):
     def __init__(self, products: CrossProducts, space: ParameterSpace, rows: int) -> None:
         self.products, self.space, self.rows = products, space, rows
         self.spreads = np.append(products.spreads, products.sigma)
         self._informations: dict[bytes, Floats] = {}  # the coefficients', at the latest spreads
-        self._anchor: tuple[Floats, Floats] | None = None
+        self._anchor: _Anchor | None = None
 
     def anchor(self, estimate: Estimate) -> None:
         """From now on, difference only the spreads that have moved from a clear estimate. In a large fit, few do."""
@@ -29,7 +37,7 @@ class LinearLikelihood(Objective):
         if local.shape[0] == local.shape[1]:
             undo = np.linalg.inv(local)
             curvature[np.ix_(used, used)] = undo.T @ undo
-            self._anchor = np.where(used, estimate.theta, np.nan), curvature
+            self._anchor = _Anchor(estimate, used, curvature)
 
     def _at(self, theta: Floats, gradient: bool) -> list[Floats]:
         """The value, the gradient if it is wanted, and the coefficients' information."""
@@ -75,8 +83,14 @@ class LinearLikelihood(Objective):
         (starts, size), own, spreads = theta.shape, self.products.coefficients, self.spreads
         curvature, moved = np.zeros((starts, size, size)), spreads
         if self._anchor:
-            still = np.abs(self.space.step(self._anchor[0], theta)) < (_STILL_IF_EXACT if exact else _STILL)
-            curvature[:], moved = self._anchor[1], spreads[~still[:, spreads].all(axis=0)]
+            estimate, used, curvature[:] = self._anchor
+            still = used & (np.abs(self.space.step(estimate.theta, theta)) < (_STILL_IF_EXACT if exact else _STILL))
+            moved = spreads[~still[:, spreads].all(axis=0)]
+            if not len(moved) and np.all(theta == estimate.theta):  # its value is known, and its slope is 0
+                units = self.space.units(theta)[0]
+                curvature /= units[:, None] * units[..., None]
+                top = np.full(starts, estimate.log_density)
+                return change_basis(Derivatives(top, 0 * theta, curvature, curvature.copy()), basis)
         steps = np.zeros((1 + len(moved), starts, size))
         steps[1 + np.arange(len(moved)), :, moved] = _STEP
         points = self.space.move(theta + 0 * steps, steps)

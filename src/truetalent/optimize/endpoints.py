@@ -8,6 +8,7 @@ import numpy as np
 from truetalent.arrays import Floats
 
 _ROOT_TOLERANCE = 1e-3  # in normal scores; the last secant step then leaves about its square
+SLACK = 2e-3  # for a root whose every value is dear; it leaves an error of about a fifth of itself
 _LONGEST_LAST_STEP = 30  # times the slack, so that a parabola which is straight by chance is not trusted far
 _PLATEAU_CHANGE = 0.01  # of the drop so far
 _NEAR = 0.5  # a root this little past the goal is taken to be on the same hill
