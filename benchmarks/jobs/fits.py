@@ -42,6 +42,17 @@ def free_knot(size, folder, scratch):
     return contest("ws48 ~ Normal(a + b1*min(age, k) + b2*max(age - k, 0), s)", table, scratch, {"pwlf": piecewise})
 
 
+@job({"small": 300, "usual": 1_000, "ten times": 10_000}, target=None)
+def dozen_knots(size, folder, scratch):
+    """A dozen free knots, with no start"""
+    rng = np.random.default_rng(0)
+    x, knots = rng.uniform(0, 100, size), np.linspace(0, 100, 14)[1:-1] + rng.uniform(-2, 2, 12)
+    bends = np.resize([1, -1], 12) * rng.uniform(0.5, 1.5, 12)
+    y = np.maximum(x[:, None] - knots, 0) @ bends + rng.normal(0, 0.5, size)
+    hinges = " + ".join(f"c{i}*max(x - k{i}, 0)" for i in range(12))
+    return contest(f"y ~ Normal(a + b*x + {hinges}, s)", pl.DataFrame({"x": x, "y": y}), scratch, {})
+
+
 @job({"small": 100_000, "usual": 1_000_000, "ten times": 10_000_000})
 def floor_cap_knot(size, folder, scratch):
     """Floor, cap and knot; we get no start and give errors"""

@@ -1,5 +1,7 @@
 """The best optimum is found with no start, whatever the units."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -162,6 +164,24 @@ def test_pooling_normal_rows_changes_nothing(offset, monkeypatch):
     assert (few.problem.terms[0].n, every.problem.terms[0].n) == (17, 400)
     assert few.loglik == approx(every.loglik, abs=1e-3)
     assert few.params == approx(every.params, rel=1e-3) and few.se == approx(every.se, rel=1e-3, nan_ok=True)
+
+
+def test_three_steps_are_the_best_of_every_placing():
+    rng = np.random.default_rng(1)
+    x, y = 2000 + np.arange(60) % 15, rng.normal(size=60)
+    fit = tt.fit("y ~ Normal(a + b*(x > j) + c*(x > k) + d*(x > m), s)", {"x": x, "y": y})
+    designs = (np.column_stack([x > cut for cut in (0, *cuts)]) * 1.0 for cuts in combinations(range(2000, 2014), 3))
+    assert 60 * fit.params["s"] ** 2 == approx(best_by_brute_force(x, y, designs))
+    assert fit.params["j"] < fit.params["k"] < fit.params["m"]
+
+
+@pytest.mark.parametrize("last", ["max(x - m, 0)", "abs(x - m)"])
+def test_three_knots_in_a_rate_are_found(last):
+    x = np.arange(40.0)
+    logs = 7 + np.maximum(x[:, None] - [9.5, 17.3, 30.6], 0) @ [0.1, -0.2, 0.15]
+    model = f"y ~ Poisson(exp(a + b*x + c*max(x - j, 0) + d*max(x - k, 0) + e*{last}))"
+    fit = tt.fit(model, {"x": x, "y": np.exp(logs).round()})
+    assert sorted(fit.params[name] for name in "jkm") == approx([9.5, 17.3, 30.6], abs=0.02)
 
 
 def test_a_race_ends_each_start_at_the_optimum_that_it_would_reach_alone():

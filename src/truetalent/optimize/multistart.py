@@ -13,6 +13,7 @@ from truetalent.model.objective import Objective, TermSum
 from truetalent.model.term import Term
 from truetalent.numerics.symmetric import diagonal
 from truetalent.optimize import knots as kn
+from truetalent.optimize.exchange import KnotExchange
 from truetalent.optimize.newton import Optima, concatenate_optima, local_derivatives, maximise
 from truetalent.optimize.references import FreeEffect, hold_references
 from truetalent.optimize.selection import OptimumSelector
@@ -26,6 +27,7 @@ _LOOSE, _ROUGH = 1e-4, 1e-2  # gains at which to stop: enough to rank optima; en
 _SAME = 0.05  # optima this near in log density count as one, while searching
 _AGREED = 0.4  # the share of independent starts that must reach the best, for no more to be drawn
 _MAX_SAMPLE_DEFICIT = 15.0  # log-likelihood units behind, on a sample, from which an optimum could still win
+_MAX_EXCHANGES, _EXCHANGE_GAIN = 10, 0.5  # rounds of the search for many knots; a gain that calls for another
 MAX_RIVALS = 5
 
 
@@ -147,6 +149,8 @@ class Multistart:
 
     def _explore(self, first: Optima, sampled: bool) -> Optima:
         """Local optima on the sample: from random starts, and from each segment of each knot."""
+        if exchanged := self._exchange_knots(first):
+            return exchanged
         nonlinear = np.unique(self.starts.families[~self.structure.linear])
         only_a_knot = len(nonlinear) == len(self.knots) == 1 and not self.structure.extra_starts
         if only_a_knot:
@@ -173,6 +177,29 @@ class Multistart:
         if optima.value.max() == -np.inf:  # no stretch of the knot was legal from the plain start
             self.exhausted = False
             return self._round(None, None)
+        return optima
+
+    def _exchange_knots(self, first: Optima) -> Optima | None:
+        """Optima of many knots, if they suit an exchange. Its approximation is made again at each better optimum."""
+        if not self.knots or len(self.terms) > 1 or self.priors or self.structure.extra_starts:
+            return None
+        theta, objective = self.starts.default(), self.starts.objective
+        for i, (place, values) in enumerate(self.knots.items()):
+            theta[0, place] = np.quantile(values, (i + 0.5) / len(self.knots))
+        exchange = KnotExchange.of(self.starts.terms[0], self.structure, self.space, self.knots, theta[0])
+        if not exchange or (solved := self.starts.solve_linear(theta))[1][0] == -np.inf:
+            return None
+        starts = np.concatenate([solved[0], first.theta[: len(self.hint)]])
+        optima = self._seeds = maximise(objective, self.space, starts, None, _ROUGH, 30)
+        kicking = False
+        for _ in range(_MAX_EXCHANGES):
+            best = optima.value.argmax()
+            starts = exchange.proposals(optima.theta[best], self.rng if kicking else None, 1 + MAX_RIVALS)
+            optima = concatenate_optima([optima, maximise(objective, self.space, starts, None, _LOOSE, 30)])
+            settled = optima.value.max() < optima.value[best] + _EXCHANGE_GAIN
+            if kicking and settled:
+                break
+            kicking = settled
         return optima
 
     def _round(self, around: Floats | None, hinted: Optima | None) -> Optima:
