@@ -11,7 +11,9 @@ import truetalent as tt
 from truetalent.language.graph import COLUMN, leaf
 from truetalent.language.program import evaluate
 from truetalent.language.smooths import basis_at, learn_basis
-from truetalent.mixed import compression, latent_term
+from truetalent.mixed import compression, latent_term, marginal, search
+from truetalent.mixed.choice import marginal_of
+from truetalent.mixed.integrators import laplace
 
 X = leaf(COLUMN, "x")
 
@@ -25,13 +27,13 @@ def table(n=240):
 
 
 def test_the_basis_is_natural_centred_and_its_penalty_is_the_identity():
-    x = np.random.default_rng(0).lognormal(0, 0.5, 500)
-    learnt = learn_basis(x, np.ones(500), 8, "s(x)")
+    x = np.random.default_rng(0).lognormal(0, 0.5, 5000)
+    learnt = learn_basis(x, np.ones(5000), 8, "s(x)")
     knots, *heights = np.reshape(learnt, (8, -1))
     spline, basis = CubicSpline(knots, np.transpose(heights), bc_type="natural"), basis_at(X, learnt, 8)
     line, *bends = values = evaluate(basis, {X: x})
     assert values == approx(spline(x).T) and line == approx(x - x.mean())
-    assert bends @ np.vander(x, 2) == approx(0, abs=1e-9) and np.square(bends).sum() == approx(500)
+    assert bends @ np.vander(x, 2) == approx(0, abs=1e-9) and np.square(bends).sum() == approx(5000)
     for end, step in ((knots[0], -3.0), (knots[-1], 5.0)):
         assert evaluate(basis, {X: end + step}) == approx(spline(end) + step * spline(end, 1))
     second = spline(np.linspace(knots[0], knots[-1], 40_000), 2)[:, 1:]
@@ -68,12 +70,60 @@ def test_curves_are_mgcvs(formula, family, edf, means, errors):
 def test_rotated_rows_and_dense_products_change_no_answer(monkeypatch):
     model = "y ~ Normal(m[g] + b*z + smooth(x, by=g, k=5) + smooth(z, k=6), s/sqrt(w))"
     models = [model, "count ~ Poisson(exp(a + smooth(x, k=6) + u[id])); u[id] ~ Normal(0, t)"]
+    models.append("y ~ Normal(a + exp(b*z)*smooth(x, k=5), exp(c + smooth(z, k=5)))")
     quick = [tt.fit(model, table(), "w") for model in models]
     assert quick[0].solution.marginal.exact.terms[0].n < 30
     monkeypatch.setattr(compression, "_MIN_SAVING", np.inf)
     monkeypatch.setattr(latent_term, "_MIN_SHARED", np.inf)
     for fit, plain in zip(quick, (tt.fit(model, table(), "w") for model in models), strict=True):
         assert fit.loglik == approx(plain.loglik, abs=1e-4) and fit.edf == approx(plain.edf, rel=1e-2)
+
+
+@pytest.mark.parametrize("integrator", ["partial quadrature", "expectation propagation"])
+def test_other_integrators_see_through_dense_blocks(monkeypatch, integrator):
+    fit = tt.fit("count ~ s(x, k = 6) + (1 | id)", table(), family="poisson")
+    answers = []
+    for least in (3, np.inf):
+        monkeypatch.setattr(latent_term, "_MIN_SHARED", least)
+        objective = marginal_of(fit.solution.problem, saved=integrator)
+        objective.settle(fit.estimate.theta)
+        value, gradient, *_ = objective.derivatives(1.1 * fit.estimate.theta[None])
+        assert objective.integrator.name == integrator
+        answers.append([*value, *gradient[0], *objective.integrator.remainder])
+    assert answers[0] == approx(answers[1], rel=1e-5, abs=1e-7)
+
+
+def test_the_working_model_changes_no_answer(monkeypatch):
+    data, formula = table(6000), "count ~ z + s(x) + (1 | id)"
+    quick = tt.fit(formula, data, family="poisson")
+    assert quick.solution.marginal.trusts_working_model(quick.estimate.theta)
+    ends = quick.table.select("low", "high").to_numpy()
+    monkeypatch.setattr(laplace, "_NEARLY_NORMAL", 0)
+    monkeypatch.setattr(search, "has_working_model", lambda *_: False)
+    monkeypatch.setattr(marginal, "has_working_model", lambda *_: False)
+    plain = tt.fit(formula, data, family="poisson")
+    assert quick.loglik == approx(plain.loglik, abs=2e-3) and quick.params == approx(plain.params, rel=1e-3)
+    assert quick.se == approx(plain.se, rel=5e-3) and ends == approx(
+        plain.table.select("low", "high").to_numpy(), rel=5e-3, nan_ok=True
+    )
+
+
+def test_a_start_that_a_few_far_rows_lead_astray_is_dropped():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 0.7, 2000)
+    data = {"x": x, "y": np.log(x) + rng.standard_t(4, 2000)}
+    fit = tt.fit("y ~ s(x)", data, family="student")
+    again = tt.fit("y ~ s(x)", data, family="student", start={name: 1.2 * x for name, x in fit.params.items()})
+    assert fit.converged and fit.integration == "laplace" and fit.loglik == approx(again.loglik, abs=1e-3)
+
+
+def test_the_higher_of_two_peaks_is_kept(monkeypatch):
+    rng = np.random.default_rng(1)
+    x, z = rng.random((2, 200))
+    data = {"x": x, "z": z, "y": rng.gamma(2, np.exp(0.3 * np.sin(16 * x) + 2 * np.sin(5 * z)))}
+    best = tt.fit("y ~ s(x) + s(z)", data, family="gamma", link="log")
+    monkeypatch.setattr(search.MarginalSearch, "_at_highest_peak", lambda self, optima, near: optima)
+    assert best.loglik > tt.fit("y ~ s(x) + s(z)", data, family="gamma", link="log").loglik + 0.3
 
 
 def test_units_and_too_large_a_k_change_nothing():

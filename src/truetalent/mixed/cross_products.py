@@ -141,10 +141,19 @@ class CrossProducts:
             codes, rows = factorize([left.codes, right.codes], [left.levels, right.levels])
             return _Index(codes, len(rows)), left.codes[rows], right.codes[rows]
 
-        @memoised
         def between(one: int, other: int, column: Node, another: Node) -> Floats:
-            if one == other and id(column) > id(another):
-                return between(one, other, another, column)
+            return in_order(one, other, *((another, column) if id(column) > id(another) else (column, another)))
+
+        @memoised
+        def in_order(one: int, other: int, column: Node, another: Node) -> Floats:
+            if (
+                indexes[one].levels
+                == indexes[other].levels
+                == np.ndim(columns[column])
+                == np.ndim(columns[another])
+                == 1
+            ):
+                return np.array([columns[column] @ columns[another]])
             return cells(one, other)[0].sums(_product(columns[column], columns[another]))
 
         self.sides = np.zeros((len(self.spreads), len(design), self.size))
@@ -188,6 +197,8 @@ class CrossProducts:
         @memoised
         def place(level: Node) -> tuple[int, int]:
             span = latents.span(level.label[0])
+            if span.stop - span.start == 1 and (alike := [i for i, old in enumerate(indexes) if old.levels == 1]):
+                return alike[0], span.start
             codes = latents.values[level] - (span.start + latents.parameters)
             own = _Index(codes, span.stop - span.start)
             same = (i for i, old in enumerate(indexes) if old.levels == own.levels and np.array_equal(old.codes, codes))

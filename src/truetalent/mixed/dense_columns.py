@@ -10,7 +10,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.language.graph import Node
 from truetalent.language.program import Program
 from truetalent.mixed.latent_predictors import DenseBlock
-from truetalent.model.design import Design
+from truetalent.model.design import Design, weighted_products
 from truetalent.numerics.scatter import add_at, broadcast_rows
 from truetalent.numerics.sparse_tensor import SparseTensor
 
@@ -89,6 +89,23 @@ class DenseColumns:
             upper = np.less_equal.outer(self.places[one], self.places[other])
             gram *= scales[a][0][..., None] * scales[b][0][:, None]
             add_at(into, self.entries[one, other][upper], gram[:, upper])
+
+    def add_cross_products(self, design: Design, a: int, weight: Any, loadings: SparseTensor, into: Floats) -> None:
+        """Add X'WZ to (starts, parameters, latents), for the blocks of one latent predictor."""
+        if not (keys := self._by_predictor(loadings).get(a)):
+            return
+        (scales, by_row), span = self._scales(a, keys, loadings, len(into)), self._span(keys)
+        if by_row or design.lookups:
+            for j in keys:
+                design.add_products(self.designs[j], weight * loadings[a, j], into)
+            return
+        weight, parts = broadcast_rows(weight, (len(into), self.n)), list(self._parts(len(into)))
+        products: Any
+        if design.dense.shape[1] == 1:
+            products = weighted_products(design.dense, weight, self.matrix[span])
+        else:
+            products = sum(weighted_products(design.dense[:, r], weight[:, r], self.matrix[span, r]) for r in parts)
+        into[:, design.places[:, None], self.places[span]] += products * scales[:, None]
 
     def covariances(self, loadings: SparseTensor, inverse: Floats) -> SparseTensor:
         """In each row, that of each latent predictor's dense part with each block (a, j), from H's inverse."""

@@ -35,7 +35,9 @@ class LaplaceInformation:
         marginal, joint = self.marginal, self.marginal.integrator.joint
         tolerance = LOOSE * joint.rows  # the information is a sum over rows, which feels the mean of their errors
         mode = joint.mode(theta, marginal.predicted_mode(theta), tolerance)
-        return Expansion(joint, mode, marginal.coordinates.terms).information().matrix
+        return (
+            Expansion(joint, mode, marginal.coordinates.terms, np.asarray(self.basis.any(axis=1))).information().matrix
+        )
 
     def _by_working_model(self, theta: Floats) -> Floats:
         models, matrices = self._working or [], []

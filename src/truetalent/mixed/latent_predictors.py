@@ -14,6 +14,7 @@ from truetalent.language.graph import ONE, SLOT, ZERO, Node, derivative, leaf
 from truetalent.language.program import Program
 from truetalent.mixed.effects import latent
 from truetalent.mixed.latents import at_zero_latents, latents_in
+from truetalent.model.chain_rule import density_program
 from truetalent.model.decomposition import Decomposition, keeps_affine
 
 
@@ -22,7 +23,7 @@ class KeyedProgram:
 
     def __init__(self, outputs: Mapping[Any, Node], given: Iterable[Node] = ()) -> None:
         self.nodes = {key: node for key, node in outputs.items() if node is not ZERO}
-        self._program = Program(self.nodes.values(), set(given))
+        self._program = density_program(list(self.nodes.values()), set(given))
 
     def __call__(self, values: Mapping[Node, Any]) -> dict[Any, Any]:
         return dict(zip(self.nodes, self._program(values), strict=True))
@@ -129,7 +130,7 @@ class LatentPredictors:
 
     @cached_property
     def log_density(self) -> Program:
-        return Program([self.value], self.latent_free.nodes)
+        return density_program([self.value], self.latent_free.nodes)
 
     @cached_property
     def first_derivatives(self) -> KeyedProgram:
@@ -151,7 +152,7 @@ class LatentPredictors:
     @cached_property
     def higher_derivatives(self) -> Program:
         """The second, third and fourth, by the only active latent predictor."""
-        return Program([self._by(tuple(self.active * order)) for order in (2, 3, 4)], self.latent_free.nodes)
+        return density_program([self._by(tuple(self.active * order)) for order in (2, 3, 4)], self.latent_free.nodes)
 
     @cached_property
     def jacobians(self) -> KeyedProgram:

@@ -160,6 +160,12 @@ class LatentTerm:
             else:
                 self.designs[s].add_cross_products(self.places[j], weight, into)
 
+    def add_loaded_products(self, linear_map: LinearMap, weights: SparseTensor, into: Floats) -> None:
+        """The same, from a weight for each predictor and latent predictor (s, a)."""
+        self.add_cross_products(contract("sa,aj->sj", weights, linear_map.through(self.sparse).loadings), into)
+        for (s, a), weight in weights.items() if self.dense.blocks else ():
+            self.dense.add_cross_products(self.designs[s], a, weight, linear_map.loadings, into)
+
     def add_parameter_gradient(self, jacobians: SparseTensor, slopes: SparseTensor, into: Floats) -> None:
         """Add a gradient by the latent predictors (a,) and the loadings (a, j) to one by the parameters."""
         by_predictor = add_tensors(contract("sa,a->s", jacobians, slopes), contract("saj,aj->s", jacobians, slopes))

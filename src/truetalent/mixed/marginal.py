@@ -22,10 +22,10 @@ from truetalent.mixed.joint_density import LOOSE, TIGHT, Mode
 from truetalent.mixed.smoothing import Smoothing
 from truetalent.mixed.working_model import (
     MANY_ROWS,
+    WorkingCurvature,
     WorkingModel,
     free_coefficients,
     has_working_model,
-    working_curvature,
 )
 from truetalent.model.objective import BLOCK, Derivatives, Objective
 from truetalent.numerics.cholesky import threads_for
@@ -47,7 +47,7 @@ class MarginalLikelihood(Objective):
         self.integrator, self.coordinates = integrator, UnconstrainedCoordinates(self._space, integrator.joint.terms)
         self.relative_error = max(integrator.relative_error, 1e-12 if self.coordinates.rotation is None else 1e-16)
         self.evaluations: list[Evaluation] = []
-        self.first_guess = np.zeros(self.exact.size)  # at the mode, until there are evaluations
+        self._first_guess, self._loose = np.zeros(self.exact.size), LOOSE
         self._last: tuple[Floats, Mode] | None = None
         self._evaluated: tuple[Floats, Evaluation] | None = None  # the last batch, by its mode's latents
 
@@ -64,7 +64,7 @@ class MarginalLikelihood(Objective):
         """The nearest known mode, moved along its tangent."""
         z, coordinates, points = np.zeros((len(theta), self.exact.size)), self.coordinates, self.evaluations[::-1]
         if not points:
-            return z + self.first_guess
+            return z + self._first_guess
         steps = coordinates.difference(np.array([point.theta for point in points])[:, None], theta)
         weights = np.array([np.diagonal(point.information) for point in points]) + coordinates.transformed
         distances = np.vecdot(steps * steps, weights[:, None])
@@ -79,7 +79,7 @@ class MarginalLikelihood(Objective):
         return z
 
     def _mode(self, theta: Floats, tolerance: float = LOOSE) -> Mode:
-        theta = np.atleast_2d(theta)
+        theta, tolerance = np.atleast_2d(theta), self._loose if tolerance == LOOSE else tolerance
         if self._last and np.array_equal(self._last[0], theta):
             if self._last[1].tolerance <= tolerance:
                 return self._last[1]
@@ -137,16 +137,19 @@ class MarginalLikelihood(Objective):
             earlier, here = self.evaluations, self._evaluate(theta, LOOSE)
             curvatures = quasi_newton_curvature(self.coordinates, here, earlier)
             return Derivatives(here.value.copy(), here.gradient, *curvatures)
-        here = self._evaluate(theta, TIGHT)
+        known, working = np.zeros(theta.shape[1], bool), None
+        if len(theta) == 1 and self.trusts_working_model(theta[0]):
+            working = WorkingCurvature(self.exact, self._space, self._mode(theta))
+            known = working.known
+        here = self._evaluate(theta, LOOSE if known.all() else TIGHT)
         curvature, gauss_newton = here.information.copy(), here.information.copy()
         for i, point in enumerate(here.each()):
             if point.value > -np.inf:
-                known, matrix = np.zeros(len(point.theta), bool), point.information
-                if len(theta) == 1 and self.trusts_working_model(point.theta):
-                    known, matrix = working_curvature(self.exact, self._space, self._mode(theta), matrix, point.tangent)
-                step, read = integrator.difference_step, point._replace(information=matrix)
+                read = (
+                    point._replace(information=working.put_in(point.information, point.tangent)) if working else point
+                )
                 curvature[i] = finite_difference_curvature(
-                    self.coordinates, read, known, self._gradients, integrator.joint, step
+                    self.coordinates, read, known, self._gradients, integrator.joint, integrator.difference_step
                 )
                 gauss_newton[i] = point.information if informed else absolute_eigenvalues(curvature[i])
         return Derivatives(here.value.copy(), here.gradient, curvature, gauss_newton)
@@ -155,6 +158,10 @@ class MarginalLikelihood(Objective):
         """Whether it would save much, and at theta has the likelihood's own curvature to about a thousandth."""
         worth = self.rows > MANY_ROWS and has_working_model(self.exact, self._space)
         return worth and self.integrator.is_nearly_normal(theta, self._mode)
+
+    def start_from(self, z: Floats) -> None:
+        """Take a working model's mode for the first guess. A step left untaken matters less the more rows share it."""
+        self._first_guess, self._loose = z, LOOSE * max(1, self.rows / self.exact.size)
 
     def working_model(self, theta: Floats) -> WorkingModel:
         """The one about the mode at theta, with its coefficients in unconstrained coordinates."""
@@ -169,7 +176,7 @@ class MarginalLikelihood(Objective):
             return False
         if integrator.joint is not self.integrator.joint:
             self.coordinates = UnconstrainedCoordinates(self._space, integrator.joint.terms)
-        self.integrator, self._last, self._evaluated = integrator, None, None
+        self.integrator, self._last, self._evaluated, self._loose = integrator, None, None, LOOSE
         self.relative_error = max(self.relative_error, integrator.relative_error)
         self.evaluations = [point._replace(gradient=point.gradient * np.nan) for point in self.evaluations]
         return True

@@ -7,6 +7,7 @@ from truetalent.language.graph import PARAMETER
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.marginal import MarginalLikelihood
 from truetalent.mixed.starts import other_half_lives, other_spreads, with_moment_estimates
+from truetalent.mixed.working_model import MANY_ROWS, has_working_model, working_start
 from truetalent.model.objective import Objective
 from truetalent.optimize.convergence import Assessment
 from truetalent.optimize.multistart import Multistart
@@ -17,6 +18,7 @@ _MAX_GAIN_TO_EXTEND = 0.5  # the marginal's curvature already allows for an sd t
 _MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only if the spreads are poorly determined
 _LOST, _FAR = 0.1, 2.0  # multiples of its moment estimate, at which a spread may have been lost or have run off
 _ROUGH, _ROUGH_STEPS = 0.05, 30  # the gain from one more step, below which starts are compared
+_UNSEEN = 2e-3  # a step in a log, over which no standard error changes in a digit that is shown
 _MAX_HALVINGS = 12
 _MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
 
@@ -44,9 +46,47 @@ class MarginalSearch:
             starts = np.concatenate([surrogate.hinted().theta, starts[:rivals]])
         else:
             starts = maximise(surrogate.starts.objective, self.space, starts, tolerance=0.5, max_steps=12).theta
+            if len(starts) == 1 and self._suits_working_model():
+                return self._from_working_model(starts[0], everywhere)
             starts = self._with_spreads(starts)
         optima = self._with_other_starts(starts) if everywhere else self.maximise(starts)
         return self._by_replacement(optima, starts[0])
+
+    def _suits_working_model(self) -> bool:
+        """Moments say little of a smooth's sd, and with many rows the exact steps from them are dear."""
+        marginal, problem = self.marginal, self.latents.problem
+        worth = problem.model.smooths or (marginal.rows > MANY_ROWS and self._all_small())
+        plain = not (problem.priors or marginal.integrator.smooths)
+        return bool(worth and plain and has_working_model(marginal.exact, self.space))
+
+    def _all_small(self) -> bool:
+        return len(self.latents.small_effects.latents) == self.latents.size
+
+    def _from_working_model(self, first: Floats, everywhere: bool) -> Optima:
+        """Its optimum is most often so near that one exact evaluation confirms it."""
+        marginal, first = self.marginal, first if self._all_small() else self._with_spreads(first[None])[0]
+        with marginal.numeric_context():
+            theta, z = working_start(marginal.exact, self.space, first)
+        marginal.start_from(z)
+        optima = self._with_other_starts(theta[None]) if everywhere else self.maximise(theta[None])
+        if optima.value.max() == -np.inf:
+            return self._by_replacement(self.maximise(self._with_spreads(first[None])), first)
+        best, last = int(optima.value.argmax()), marginal.evaluations[-1]
+        arrived = abs(last.value - optima.value[best]) < self.tolerance
+        steps = np.abs(self.space.step(last.theta, optima.theta[best]))[self.space.transformed]
+        if arrived and np.all(steps < _UNSEEN):
+            # The assessment takes the last short step too, so it may as well start where all is worked out.
+            optima.theta[best], optima.value[best] = last.theta, last.value
+        if everywhere:
+            optima = self._at_highest_peak(optima, last.theta if arrived else optima.theta[best])
+        return self._by_replacement(optima, first)
+
+    def _at_highest_peak(self, optima: Optima, near: Floats) -> Optima:
+        """A smooth often has one peak where it is nearly straight, and another where it follows some wiggle."""
+        others = self.marginal.working_model(near).other_peaks()
+        found = self.maximise(np.clip(others, *self.space.box)) if len(others) else optima
+        higher = found.value.max() > optima.value.max() + self.tolerance
+        return found.take(np.argsort(-found.value)[:1]) if higher else optima
 
     def _by_replacement(self, optima: Optima, first: Floats) -> Optima:
         """The optima again, if the integrator asks to be replaced. One that fails leaves it to own up to its error."""

@@ -74,18 +74,26 @@ def free_coefficients(joint: JointDensity, space: ParameterSpace) -> Bools:
     return np.asarray(joint.linear_parameters & np.isinf(space.box).all(axis=0))
 
 
-def working_curvature(
-    joint: JointDensity, space: ParameterSpace, mode: Mode, information: Floats, tangent: Floats
-) -> tuple[Bools, Floats]:
-    """The parameters among which it knows minus the Hessian, and the information with that put in. Sds are in logs."""
-    (latents, sds, members), linear = joint.latents.small_effects, free_coefficients(joint, space)
-    z, covariance, matrix = (mode.z + mode.step)[0, latents], _covariance(mode, latents), information.copy()
-    matrix[np.ix_(sds, sds)] = _sd_curvature(members, z, covariance, covariance)
-    matrix[np.ix_(linear, sds)] = -2 * (tangent[np.ix_(linear, latents)] * z) @ members.T
-    matrix[np.ix_(sds, linear)] = matrix[np.ix_(linear, sds)].T
-    known, own = linear.copy(), np.abs(np.diagonal(matrix)[sds])
-    known[sds] = (own > _CLEAR) | (own < _LOST)
-    return known, matrix
+class WorkingCurvature:
+    """Minus the working model's Hessian at a mode, with the sds in logs. It is to be trusted among the `known`."""
+
+    def __init__(self, joint: JointDensity, space: ParameterSpace, mode: Mode) -> None:
+        (self._latents, self._sds, self._members), self._free = (
+            joint.latents.small_effects,
+            free_coefficients(joint, space),
+        )
+        self._z, covariance = (mode.z + mode.step)[0, self._latents], _covariance(mode, self._latents)
+        self._among_sds = _sd_curvature(self._members, self._z, covariance, covariance)
+        self.known, own = self._free.copy(), np.abs(np.diagonal(self._among_sds))
+        self.known[self._sds] = (own > _CLEAR) | (own < _LOST)
+
+    def put_in(self, information: Floats, tangent: Floats) -> Floats:
+        """The information is already right among the coefficients."""
+        matrix, free, sds = information.copy(), self._free, self._sds
+        matrix[np.ix_(sds, sds)] = self._among_sds
+        matrix[np.ix_(free, sds)] = -2 * (tangent[np.ix_(free, self._latents)] * self._z) @ self._members.T
+        matrix[np.ix_(sds, free)] = matrix[np.ix_(free, sds)].T
+        return matrix
 
 
 class WorkingModel(Objective):
@@ -186,7 +194,7 @@ def _round(joint: JointDensity, start: Start, free: Bools, tolerance: float) -> 
     mode = joint.mode(start.theta[None], start.z[None], tolerance)
     if not mode.value[0] > -np.inf:
         return None
-    expansion = Expansion(joint, mode, joint.terms)
+    expansion = Expansion(joint, mode, joint.terms, free)
     ((by_theta,), (by_z,)), ((information,), (tangent,), _) = expansion.scores(), expansion.information()
     slope, to_mode = by_theta + tangent @ by_z, by_z @ mode.step[0] / 2
     try:

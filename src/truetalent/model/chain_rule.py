@@ -1,6 +1,6 @@
 """The gradient, Hessian and Gauss-Newton Hessian (J' W J) of a block of rows, by the chain rule and matrix products."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import copy
 from functools import cached_property, lru_cache
 from itertools import accumulate, combinations_with_replacement, pairwise, product
@@ -20,9 +20,9 @@ from truetalent.numerics.scatter import broadcast_rows, sum_rows
 _MAX_KEPT = 100_000  # numbers in a block's designs; larger ones are stacked afresh each time, to save memory
 
 
-def _program(outputs: list[Node]) -> Program:
+def density_program(outputs: list[Node], given: Collection[Node] = ()) -> Program:
     """A chance and its complement need softplus and logistic of both x and -x, which here share their exponentials."""
-    nodes = set(walk(outputs))
+    nodes = set(walk(outputs, stop=given.__contains__)).difference(given)
     paired = [n for n in nodes if n.op in (f.softplus, f.logistic) and n.op(-n.args[0]) in nodes]
 
     def shared(node: Node) -> Node:
@@ -35,7 +35,7 @@ def _program(outputs: list[Node]) -> Program:
         odds = f.exp(-plain)
         return 1 / (1 + (odds if x is plain else 1 / odds))
 
-    return Program(rewrite(outputs, shared) if paired else outputs)
+    return Program(rewrite(outputs, shared) if paired else outputs, given)
 
 
 class DerivativeProgram:
@@ -60,7 +60,7 @@ class DerivativeProgram:
         outputs = {key: node for key, node in outputs.items() if node is not ZERO or key[0] == "first"}
         head = [decomposition.density, *(argument.slot for argument in arguments if argument.range != REAL)]
         nodes = substitute([*head, *outputs.values()], {argument.slot: argument.inner for argument in arguments})
-        self.keys, self.program = list(outputs), _program(nodes)
+        self.keys, self.program = list(outputs), density_program(nodes)
         self.feeding = [[j for by, j in inner if by == k] for k in range(len(arguments))]  # each argument's predictors
         self.direct = [len(own) == 1 and inner[k, own[0]] is ONE for k, own in enumerate(self.feeding)]
 
@@ -74,7 +74,7 @@ def _value_program(decomposition: Decomposition, with_slopes: bool) -> Program:
     density = decomposition.composed()
     checked = [argument.inner for argument in decomposition.arguments if argument.range != REAL]
     slopes = [derivative(density, predictor.slot) for predictor in decomposition.predictors if with_slopes]
-    return _program([density, *checked, *slopes])
+    return density_program([density, *checked, *slopes])
 
 
 def _spans(lengths: Iterable[int]) -> list[slice]:

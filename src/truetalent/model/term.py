@@ -21,6 +21,7 @@ _MIN_ROWS_TO_MERGE = 2_000  # with fewer, an evaluation is mostly overhead
 _MIN_REPEATS = 0.3  # the share of rows that must be repeats, for merging to pay for its sort
 _MIN_HISTORIES = 20  # in a sample, so that it shows how entities differ
 _HASHED_ROWS = 20_000  # enough to estimate the share of repeats
+_KEYS_TO_A_COUNT = 4  # hashing this many costs about one count, which may show that the rest are not needed
 _INVERSE: dict[Primitive, np.ufunc] = {f.exp: np.log, f.logistic: logit, f.normal_cdf: ndtri}
 
 
@@ -170,10 +171,12 @@ def duplicate_rows(keys: list[Any], n: int, repeats: float) -> tuple[Ints, Ints]
     # Sorting is the cost, so first count the repeats among a sample's hashes.
     step = max(1, n // _HASHED_ROWS)
     hashes = np.zeros(len(range(0, n, step)), np.uint64)
-    for key in keys:
+    keys = [key for key in keys if key.strides[0]]  # one that is broadcast tells no rows apart
+    for count, key in enumerate(keys, 1):
         hashes = (hashes ^ hashes >> 29) * 0x9E3779B97F4A7C15 + key[::step].astype(np.float64).view(np.uint64)
-    if len(run_starts(np.sort(hashes))) > len(hashes) * (1 - repeats / step):
-        return None
+        due = count == len(keys) or count % _KEYS_TO_A_COUNT == 0
+        if due and len(run_starts(np.sort(hashes))) > len(hashes) * (1 - repeats / step):
+            return None
     return number_rows(*keys or [np.zeros(n, np.intp)])
 
 

@@ -27,17 +27,16 @@ def effective_df(fit: NormalApproximation) -> dict[str, float]:
     """
     layout, effects, edf = fit.layout, fit.estimated_effects, dict[str, float]()
     spreads = spread_parameters(fit.model, layout)
+    locations = location_factor(fit.estimate.covariance_factor, spreads)
     for smooth in fit.model.smooths:
         assert effects
-        locations = location_factor(fit.estimate.covariance_factor, spreads)
         prior = fit.estimate.theta[layout.span(name_of(smooth.sd))] ** 2
         lines = [layout.names[layout.span(name_of(unknown))] for unknown in smooth.unpenalised]
         total = np.sum([[fit.estimate.diagnoses.get(name) != "reference" for name in own] for own in lines], 0, float)
-        for span in map(layout.span, smooth.effects):
-            own = np.arange(span.start, span.stop) - len(layout.names)
-            moves = effects.jacobian[own] @ locations
-            left = effects.covariance(own, own) + np.square(moves).sum(axis=1)
-            total += np.clip(1 - np.divide(left, prior, out=np.ones(len(prior)), where=prior > 0), 0, 1)
+        own = np.concatenate([np.r_[layout.span(name)] for name in smooth.effects]) - len(layout.names)
+        left = effects.covariance(own, own) + np.square(effects.jacobian[own] @ locations).sum(axis=1)
+        shares = np.where(prior > 0, left.reshape(-1, len(prior)) / np.where(prior > 0, prior, 1), 1)
+        total += np.clip(1 - shares, 0, 1).sum(axis=0)
         names = [smooth.name + level for level in levels_of(smooth, layout).names()]
         edf |= dict(zip(names, total.tolist(), strict=True))
     return edf

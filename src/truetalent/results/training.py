@@ -20,7 +20,7 @@ from truetalent.io.requests.rows import Rows
 from truetalent.language.formulas.aliases import with_aliases
 from truetalent.language.formulas.formula import Formula
 from truetalent.language.formulas.tokens import is_formula
-from truetalent.language.graph import COLUMN
+from truetalent.language.graph import COLUMN, LEVEL, Node
 from truetalent.language.model import Model, numbers_in
 from truetalent.language.program import evaluate
 from truetalent.language.smooths import basis_column
@@ -71,7 +71,7 @@ def bind(
     inputs = [
         problem.values[node]
         for node in problem.model.nodes
-        if node.rowwise and node in problem.values and node.op is not basis_column
+        if node.rowwise and node in problem.values and not _of_smooth(node)
     ]
     columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
     return problem, {
@@ -91,6 +91,11 @@ def bind(
         "_index": source.index_of(data.rows),
         "_problem": problem,
     }
+
+
+def _of_smooth(node: Node) -> bool:
+    """Its basis, and the coefficients that every row shares, say nothing more of the rows."""
+    return node.op is basis_column or (node.op is LEVEL and not node.label[1])
 
 
 def _listed(weights: Any, source: Source, kept: Rows) -> Floats | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from truetalent.arrays import Floats
+from truetalent.arrays import Bools, Floats
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.integrators.base import Gradient, Information, Integrator, LatentMoments, Locate
 from truetalent.mixed.joint_density import TIGHT, JointDensity, Mode
@@ -125,12 +125,20 @@ def _bends(outer: SparseTensor, covariances: SparseTensor) -> SparseTensor:
 class Expansion:
     """Every term's derivatives at a mode, up to the third. They serve any integral that is built on the mode and H."""
 
-    def __init__(self, joint: JointDensity, mode: Mode, terms: list[LatentTerm]) -> None:
+    def __init__(self, joint: JointDensity, mode: Mode, terms: list[LatentTerm], only: Bools | None = None) -> None:
+        """With `only` some of the parameters, it gives just their scores and information, and takes less work."""
         self.joint, self.mode, self.terms = joint, mode, []
         self.variances: list[SparseTensor] = []  # of the latent predictors, as `gradient` found them
         for term, linear_map in zip(terms, mode.linear_maps, strict=True):
             values, predictors = term.at(linear_map, mode.z), term.predictors
-            self.terms.append((term, linear_map, predictors.outer_derivatives(values), predictors.jacobians(values)))
+            outer, jacobians = predictors.outer_derivatives, predictors.jacobians(values)
+            if only is not None:
+                wanted = [design.lookups or only[design.places].any() for design in term.designs]
+                outer, jacobians = (
+                    predictors.two_derivatives,
+                    {key: x for key, x in jacobians.items() if wanted[key[0]]},
+                )
+            self.terms.append((term, linear_map, outer(values), jacobians))
 
     def gradient(self, value: Floats, partials: PartialDerivatives) -> Gradient:
         """The total derivative, through the mode and H. The value gains what the step not taken would add."""
@@ -184,7 +192,7 @@ class Expansion:
                 block = np.zeros(own.shape)
                 term.designs[s].add_products(term.designs[t], weight, block)
                 own -= block if s == t else block + block.mT
-            term.add_cross_products(contract("sb,bj->sj", weighted, linear_map.loadings), cross)
+            term.add_loaded_products(linear_map, weighted, cross)
             term.add_cross_products(contract("saj,a->sj", jacobians, outer), turn)
             active: SparseTensor = {(a,): outer[a,] for a in term.predictors.active if (a,) in outer}
             term.add_parameter_gradient(jacobians, active, misfit)
