@@ -117,13 +117,16 @@ def test_a_start_that_a_few_far_rows_lead_astray_is_dropped():
     assert fit.converged and fit.integration == "laplace" and fit.loglik == approx(again.loglik, abs=1e-3)
 
 
-def test_the_higher_of_two_peaks_is_kept(monkeypatch):
-    rng = np.random.default_rng(1)
-    x, z = rng.random((2, 200))
-    data = {"x": x, "z": z, "y": rng.gamma(2, np.exp(0.3 * np.sin(16 * x) + 2 * np.sin(5 * z)))}
-    best = tt.fit("y ~ s(x) + s(z)", data, family="gamma", link="log")
-    monkeypatch.setattr(search.MarginalSearch, "_at_highest_peak", lambda self, optima, near: optima)
-    assert best.loglik > tt.fit("y ~ s(x) + s(z)", data, family="gamma", link="log").loglik + 0.3
+def test_a_smooth_that_is_started_straight_finds_its_higher_peak(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.random(300)
+    data = {"x": x, "y": rng.poisson(np.exp(1 + 0.4 * np.sin(16 * x)))}
+    best = tt.fit("y ~ s(x)", data, family="poisson")
+    straight = best.estimate.theta * [1, 1, 1e-4]
+    monkeypatch.setattr(search, "working_start", lambda joint, *_: (straight, np.zeros(joint.size)))
+    (peak,) = best.solution.marginal.working_model(straight).other_peaks()
+    assert peak == approx(best.estimate.theta, rel=0.5)
+    assert tt.fit("y ~ s(x)", data, family="poisson").loglik == approx(best.loglik, abs=1e-3)
 
 
 def test_units_and_too_large_a_k_change_nothing():
