@@ -16,6 +16,7 @@ from truetalent.language.graph import ONE, ZERO, Node, Primitive, multiply, nega
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _LARGE = 10  # from here on, the series is good to the last digits
+_MODERATE = 50  # up to here, differences of plain log-gammas lose only a digit or two
 _NEAR_ZERO = 1e-2  # within this, log(1 + x) - x cancels, and seven terms of its series are exact
 _MIN_ROWS_TO_TABULATE = 500  # for fewer, a table of counts costs more than it saves
 _MIN_ROWS_TO_RECUR = 200  # for fewer, Hurwitz's zeta is quicker than a recurrence up to the series
@@ -153,17 +154,29 @@ def _log_choose(n: Any, y: Any) -> Any:
     return best + _log_ratio_term(y, z, lambda: n) + _log_ratio_term(z, y, lambda: n)
 
 
+def _few_and_moderate(x: Any) -> bool:
+    """Then the plain formulas serve, in a fifth as many calls."""
+    return np.size(x) < _MIN_ROWS_TO_RECUR and not np.count_nonzero(x > _MODERATE)
+
+
 @_by_count
 def _remainder_step(_: int, a: Any, n: Any) -> Any:
     """R(a + n) - R(a)."""
-    return _correction_step(0, a, a + n) - 0.5 * np.log1p(n / a)
+    if _few_and_moderate(end := a + n):
+        return (special.gammaln(end) - special.gammaln(a)) - (end * np.log(end) - special.xlogy(a, a)) + n
+    return _correction_step(0, a, end) - 0.5 * np.log1p(n / a)
 
 
 @_by_count
 def _excess(order: int, a: Any, n: Any) -> Any:
     """The derivative by a of lgamma(a + n) - lgamma(a) - n log a, which tends to 0 as a grows."""
-    x, end = n / a, a + n
-    series = _correction_step(order, a, end)
+    if _few_and_moderate(end := a + n):
+        if order == 0:
+            return special.gammaln(end) - special.gammaln(a) - n * np.log(a)
+        if order == 1:
+            return special.digamma(end) - special.digamma(a) - n / a
+        return _slope(order) * (special.zeta(order, a) - special.zeta(order, end) - n / _integer_power(a, order))
+    x, series = n / a, _correction_step(order, a, end)
     if order == 0:
         logged = np.log1p(x)
         return np.where(x < 1, a * _log1p_less(x, logged) + n * logged, end * logged - n) - logged / 2 + series
