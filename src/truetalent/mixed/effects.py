@@ -6,7 +6,7 @@ ordinary points. A new kind of effect registers one function with `standardise`.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import lru_cache, singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,8 +128,13 @@ def _location_scale(distribution: LocationScale | LogNormal, block: EffectBlock,
 
 @standardise.register
 def _correlated(distribution: Correlated, block: EffectBlock, z: list[Node]) -> LatentForm:
-    working = [g.total(a * b for a, b in zip(row, z, strict=False)) for row in distribution.covariance_cholesky()]
-    return LatentForm(working, list(distribution.args[: len(z)]))
+    return LatentForm(list(_mixed(distribution, tuple(z))), list(distribution.args[: len(z)]))
+
+
+@lru_cache(maxsize=64)
+def _mixed(distribution: Correlated, z: tuple[Node, ...]) -> list[Node]:
+    """Independent latents times the covariance's Cholesky factor."""
+    return [g.total(a * b for a, b in zip(row, z, strict=False)) for row in distribution.covariance_cholesky()]
 
 
 @standardise.register

@@ -8,6 +8,7 @@ from truetalent.arrays import Floats
 from truetalent.language.graph import Node, derivative
 from truetalent.language.program import Program
 from truetalent.model.layout import Layout
+from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.space import ParameterSpace
 from truetalent.predict.outcomes import student_quantile
 from truetalent.predict.unknowns import CANCELLED, Draws, NormalApproximation, Unknowns
@@ -23,7 +24,9 @@ def effect_summary(unknowns: Unknowns, name: str, span: slice, level: float) -> 
         return np.array([draws.mean(axis=0), draws.std(axis=0), *ends])
     if span.start < len(unknowns.layout.names):
         ends = parameter_intervals(unknowns, span, level)
-        return np.array([unknowns.estimate.reported[span], standard_errors(unknowns)[span], *ends])
+        return np.array(
+            [unknowns.estimate.reported[span], standard_errors(unknowns.estimate, unknowns.layout)[span], *ends]
+        )
     return np.array([unknowns.vector[span], *unknowns.effect_errors(name, level)])
 
 
@@ -41,10 +44,10 @@ def parameter_intervals(fit: NormalApproximation, span: slice, level: float) -> 
     return np.where([name in fit.estimate.diagnoses for name in fit.layout.names[span]], np.nan, ends)
 
 
-def standard_errors(fit: NormalApproximation) -> Floats:
+def standard_errors(estimate: Estimate, layout: Layout) -> Floats:
     """The parameters' standard errors, NaN where they cannot be trusted."""
-    trusted = [name not in fit.estimate.diagnoses for name in fit.layout.names]
-    return np.where(trusted, np.hypot.reduce(fit.estimate.covariance_factor, axis=1, initial=0), np.nan)
+    trusted = [name not in estimate.diagnoses for name in layout.names]
+    return np.where(trusted, np.hypot.reduce(estimate.covariance_factor, axis=1, initial=0), np.nan)
 
 
 def expressions(layout: Layout, nodes: Sequence[Node]) -> Differentiable:

@@ -40,7 +40,9 @@ def infer(fit: NormalApproximation, function: Differentiable, level: float) -> I
 def infer_parameters(fit: NormalApproximation, level: float) -> Inference:
     """The same for each parameter."""
     errors = fit.uncertainty.errors(slice(None))
-    return _student(fit.estimate.reported, standard_errors(fit), fit.uncertainty.centre, errors, level)
+    return _student(
+        fit.estimate.reported, standard_errors(fit.estimate, fit.layout), fit.uncertainty.centre, errors, level
+    )
 
 
 def _student(estimate: Floats, se: Floats, centre: Floats, errors: StudentErrors, level: float) -> Inference:

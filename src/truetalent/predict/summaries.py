@@ -104,7 +104,9 @@ class Summariser:
             fit = cast(NormalApproximation, self._integrated())
 
         # A slope steps as a knot passes each row, and is flat between. So its secant over a standard error is taken.
-        steps = np.nan_to_num(standard_errors(fit)) * fit.layout.mask(inner.thresholds if is_slope else [])
+        steps = np.nan_to_num(standard_errors(fit.estimate, fit.layout)) * fit.layout.mask(
+            inner.thresholds if is_slope else []
+        )
 
         def function(theta: Floats) -> tuple[Floats, Floats]:
             def linear(move: Floats | float) -> Linear:

@@ -121,13 +121,14 @@ class Fit(ModelResult):
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[float, float]]:
-        pairs = zip(self.estimate.reported.tolist(), standard_errors(self._at_estimate).tolist(), strict=True)
-        return dict(zip(self.layout.names, pairs, strict=True)) | self._definitions_at(self._at_estimate)
+        pairs = zip(self.estimate.reported.tolist(), standard_errors(self.estimate, self.layout).tolist(), strict=True)
+        numbers = dict(zip(self.layout.names, pairs, strict=True))
+        return numbers | {name: definition_estimate(self._at_estimate, node) for name, node in self._scalars.items()}
 
-    def _definitions_at(self, at: NormalApproximation) -> dict[str, tuple[float, float]]:
-        return {
-            name: definition_estimate(at, node) for name, node in self.bound.definitions.items() if not node.rowwise
-        }
+    @property
+    def _scalars(self) -> dict[str, Node]:
+        """The definitions that are one number."""
+        return {name: node for name, node in self.bound.definitions.items() if not node.rowwise}
 
     @property
     def params(self) -> dict[str, float]:
@@ -187,7 +188,10 @@ class Fit(ModelResult):
     def vcov(self) -> Floats:
         """The covariance of the `coefficients`, in their order. It is nan where `se` is."""
         places = [self.layout.places[name] for name in self.coefficients]
-        factor, trusted = self.estimate.covariance_factor[places], standard_errors(self._at_estimate)[places] >= 0
+        factor, trusted = (
+            self.estimate.covariance_factor[places],
+            standard_errors(self.estimate, self.layout)[places] >= 0,
+        )
         return np.where(trusted & trusted[:, None], factor @ factor.T, np.nan)
 
     @property
@@ -249,7 +253,7 @@ class Fit(ModelResult):
         rivals = []
         for theta, loglik in zip(self.estimate.rivals, self.estimate.rival_logliks.tolist(), strict=True):
             there = replace(self._at_estimate, estimate=replace(self.estimate, theta=theta, reported=theta))
-            definitions = {name: value for name, (value, _) in self._definitions_at(there).items()}
+            definitions = {name: definition_estimate(there, node)[0] for name, node in self._scalars.items()}
             rivals.append(Rival(dict(zip(self.layout.names, theta.tolist(), strict=True)) | definitions, loglik))
         return rivals
 
