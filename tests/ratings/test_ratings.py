@@ -1,6 +1,7 @@
 """Ratings: accuracy against known truth, leaks, updates, predictions and seasons."""
 
 import datetime as dt
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -115,6 +116,54 @@ def test_points_are_whole_and_never_drawn():
     assert (r.history["draw"] == 0).all() and (r.simulate(PAIRS).select(C("hg") != C("ag")).to_series()).all()
     odds = r.odds(PAIRS | {"spread": [-4, 2.5, None]}, 0, outcome="margin + spread")
     assert 0.02 < odds["push"][0] < 0.05 and odds["push"].to_list()[1:] == [0, None]
+
+
+def shoot_outs(matches, when):
+    """A drawn match is given to one side by a goal."""
+    settled, home = when & (C("hg") == C("ag")), pl.int_range(pl.len()) % 2
+    return matches.with_columns(hg=C("hg") + settled * home, ag=C("ag") + settled * (1 - home))
+
+
+@cache
+def long_league(points=False):
+    return league(teams=20, seasons=4, points=points, promoted=0)
+
+
+@pytest.mark.parametrize("kind", ["goals", "winners"])
+@pytest.mark.parametrize("draws_now", [True, False])
+def test_a_change_in_the_rule_for_draws_is_followed(kind, draws_now):
+    matches = shoot_outs(long_league(), (C("season") < 2018) == draws_now)
+    early, late = (matches.filter((C("season") < 2018) == side) for side in (True, False))
+    for r in (tt.rate(early, **ROLES, scoring=kind).update(late), tt.rate(matches, **ROLES, scoring=kind)):
+        drawn = r.simulate(late[:10], 400).select(pl.nth(-1) == pl.nth(-2)).mean().item()
+        assert [r.history["draw"][-380:].mean(), drawn] == approx([0.26 * draws_now] * 2, abs=0.04)
+        assert r.history["draw"][380:760].mean() == approx(0.26 * (not draws_now), abs=0.04)
+
+
+def test_one_level_score_is_no_change_of_rule():
+    matches, r = rated("points")
+    later = r.update(matches[-1:].with_columns(C("date") + dt.timedelta(7), ag=C("hg")))
+    assert not later.predict(PAIRS)["draw"].any() and "no chance" in later.notes[-1]
+
+
+def test_a_sudden_change_in_the_home_edge_or_in_scoring_is_followed():
+    matches, rng = long_league(), np.random.default_rng(1)
+    early, late = (matches.filter((C("season") < 2019) == side) for side in (True, False))
+    hg, ag = rng.poisson(1.9 * np.exp(np.outer([0.5, -0.5], late["edge"] - 0.6)))
+    r = tt.rate(early, **ROLES).update(late.with_columns(hg=hg, ag=ag))
+    assert r.home_edge < -0.25 and r.mean_score == approx(1.9, rel=0.1)
+
+
+def test_margins_that_widen_are_followed():
+    matches = long_league(points=True)
+    early, late = (matches.filter((C("season") < 2018) == side) for side in (True, False))
+    late = late.with_columns(hg=C("hg") + np.random.default_rng(1).integers(-14, 15, len(late))).filter(
+        C("hg") != C("ag")
+    )
+    r, last = tt.rate(early, **ROLES).update(late[:-380]), late[-380:].with_columns(found=C("hg") - C("ag"))
+    under = r.odds(last, "found", outcome="margin")["under"]
+    assert under.is_between(0.1, 0.9).mean() == approx(0.8, abs=0.05)
+    assert r.simulate(last[:1], 4000).select((C("hg") - C("ag")).std()).item() == approx(14.3, rel=0.1)
 
 
 def test_a_market_sharpens_forecasts_whichever_its_sign():

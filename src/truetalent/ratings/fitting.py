@@ -1,10 +1,14 @@
 """Fit the parameters by the score of the filter's own forecasts, each of which uses only earlier results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.model.objective import Derivatives, Objective, change_basis
+from truetalent.optimize.newton import maximise
+from truetalent.optimize.space import ParameterSpace
 from truetalent.projection.state_space import FactorisedState
 from truetalent.ratings.dynamics import COMPONENTS, channels
 from truetalent.ratings.evidence import Evidence
@@ -19,9 +23,31 @@ _ENOUGH_EACH = 30  # matches for each team that takes part in those, where that 
 _MOST_WINNERS, _MOST_SCORED = 150_000, 40_000  # scores have four times as many filters in a batch
 _GAP_STEP = 0.02  # gaps are rounded by this share, so that clock times do not make each move a new one
 _DIFFERENCE = 1e-4  # in prior sds
-_MAX_STEP = 1.5  # likewise
-_MAX_PASSES = 25
+_UNIT = 0.5  # likewise, of the optimiser's steps
+_MAX_STEPS = 25
 _TOLERANCE = 0.1  # of the log posterior, still to be gained
+
+
+@dataclass
+class _WithPrior(Objective):
+    """A log-likelihood with its gradient and information, and a standard normal prior. It takes one start."""
+
+    loglik: Callable[[Floats], tuple[float, Floats, Floats]]
+
+    def derivatives(self, theta: Floats, basis: Floats | None = None, exact: bool = False) -> Derivatives:
+        (z,) = theta
+        value, gradient, information = self.loglik(z)
+        curvature = (information + np.eye(len(z)))[None]
+        found = Derivatives(np.array([value - z @ z / 2]), (gradient - z)[None], curvature, curvature.copy())
+        return change_basis(found, basis)
+
+
+def posterior_mode(loglik: Callable[[Floats], tuple[float, Floats, Floats]], size: int, tolerance: float) -> Floats:
+    """Of parameters that are counted in their prior's sds from its centre."""
+    far, no = np.full(size, np.inf), np.zeros(size, bool)
+    space = ParameterSpace(-far, far, -far, far, np.full(size, _UNIT), fixed_sign=no, linear=no)
+    optima = maximise(_WithPrior(loglik), space, np.zeros((1, size)), tolerance=tolerance, max_steps=_MAX_STEPS)
+    return np.asarray(optima.theta[0])
 
 
 def recent(played: Matches, kind: Kind) -> Matches:
@@ -52,22 +78,9 @@ def fit_dynamics(
         params = {name: np.full(len(free) + 1, value) for name, value in fixed.items()}
         params |= {name: priors[name].value(row) for name, row in zip(free, z[:, None] + offsets, strict=True)}
         state = FactorisedState(COMPONENTS, blocks, channels(params) * (len(free) + 1))
-        with np.errstate(all="ignore"):  # a step too far scores NaN, and is halved
-            mean, variance, _ = filter_matches(state, plan, params)
-            scores = Evidence(plan.matches, params).log_scores(mean, variance)
-            slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
-            return scores[:, 0].sum() - z @ z / 2, slopes.sum(axis=0) - z, slopes.T @ slopes + np.eye(len(z))
+        scores = Evidence(plan.matches, params).log_scores(*filter_matches(state, plan, params))
+        slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
+        return scores[:, 0].sum(), slopes.sum(axis=0), slopes.T @ slopes
 
-    z, reach = np.zeros(len(free)), 1.0
-    best, gradient, curvature = evaluate(z)
-    for _ in range(_MAX_PASSES):
-        step = reach * np.linalg.solve(curvature, gradient)
-        if not gradient @ step / 2 > _TOLERANCE:
-            break
-        step *= min(1, _MAX_STEP * reach / np.abs(step).max())
-        trial = evaluate(z + step)
-        if trial[0] > best:
-            z, reach, (best, gradient, curvature) = z + step, min(2 * reach, 1), trial
-        else:
-            reach /= 2
+    z = posterior_mode(evaluate, len(free), _TOLERANCE)
     return fixed | {name: float(priors[name].value(own)) for name, own in zip(free, z, strict=True)}

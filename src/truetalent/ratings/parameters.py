@@ -76,6 +76,7 @@ def priors_of(played: Matches, kind: Kind, dated: bool, market: bool, preseason:
         "home_drift": Prior(0.02 * luck * hosted, 0.7 * hosted),
         "home_form_sd": Prior(0.02 * luck * hosted, 0.7 * hosted),
         "league_half_life": Prior(0.25 * period, 0.7 * (hosted or kind != "winners")),
+        "change_sds": Prior(3.7, 0.0),  # at 3.3, false alarms cost twelve leagues more than true ones gained
         "period": Prior(period, 0.0),
     } | priors
     if not seasonal and np.ptp(played.time) > _POOL * period:

@@ -16,8 +16,7 @@ from truetalent.language.program import evaluate
 from truetalent.numerics.codes import run_starts
 from truetalent.predict.outcomes import DiscreteOutcome
 from truetalent.predict.predictive import shared_fraction
-from truetalent.ratings.filtering import Predictors
-from truetalent.ratings.scorelines import Scorelines
+from truetalent.ratings.scorelines import Predictors, Scorelines
 
 _HOME, _AWAY = leaf(COLUMN, "home_score"), leaf(COLUMN, "away_score")
 _WORDS = {"home_score": _HOME, "away_score": _AWAY, "margin": _HOME - _AWAY, "total": _HOME + _AWAY}
@@ -66,10 +65,11 @@ class MatchPredictive:
 
     def expectation(self, level: float) -> Sequence[Floats]:
         """Its interval adds in quadrature what moving each predictor to the ends of its own interval does."""
-        mean, variance, venue = self.predictors
+        mean, variance, *_ = self.predictors
         centre, reach = self._distribution.mean(), ndtri((1 + level) / 2) * np.sqrt(variance)
         moved = [
-            self._at(Predictors(mean + side * reach * one, variance * (1 - one), venue)).mean() - centre
+            self._at(self.predictors._replace(mean=mean + side * reach * one, variance=variance * (1 - one))).mean()
+            - centre
             for one in np.eye(mean.shape[1])
             for side in (-1, 1)
         ]

@@ -14,14 +14,15 @@ from truetalent.projection.panel import YEAR
 from truetalent.projection.state_space import FactorisedState, JointState, LinkedState
 from truetalent.ratings.dynamics import COMPONENTS, channels, transitions, weights_of
 from truetalent.ratings.evidence import with_market
-from truetalent.ratings.filtering import Predictors, filter_matches
+from truetalent.ratings.filtering import filter_matches
 from truetalent.ratings.fitting import fit_dynamics, recent
 from truetalent.ratings.matches import OFF_SEASON, Kind, Matches, usual_scores
 from truetalent.ratings.parameters import Prior, priors_of
 from truetalent.ratings.preseason import NO_VIEWS, Views
 from truetalent.ratings.schedule import LEAGUE, Latest, Schedule, Step, blocks_of, schedule
-from truetalent.ratings.scorelines import SCORELINES, Counted, Scorelines
+from truetalent.ratings.scorelines import SCORELINES, Counted, Predictors, Scorelines
 from truetalent.ratings.shape import fit_shape, plain_shape
+from truetalent.ratings.style import Results, Style, follow_style, follow_width, since_new_rule, usual_draw_odds
 
 _JOINT_WORK = 2e9  # steps, by the cells of a joint covariance: a few seconds
 _MATCHES_IN_A_STEP = 25  # past which a step's cost grows with their number
@@ -32,7 +33,8 @@ _LONGEST_SEASON = 300  # days
 
 class Filtered(NamedTuple):
     rows: Ints  # of the matches, in the filter's order
-    predictors: Predictors  # of those rows
+    mean: Floats  # of those rows' linear predictors, with any market's view
+    variance: Floats
     state: LinkedState  # with each block at its last appearance
     latest: Latest
 
@@ -86,13 +88,35 @@ class RatingRun:
     @cached_property
     def filtered(self) -> Filtered:
         state, plan = self._start()
-        return Filtered(self._rows[plan.order], filter_matches(state, plan, self.params), state, plan.latest)
+        predictors = with_market(*filter_matches(state, plan, self.params), plan.matches.market, self.params)
+        return Filtered(self._rows[plan.order], *predictors, state, plan.latest)
+
+    def results(self, since: float = -np.inf) -> Results:
+        rows, mean, variance, _, _ = self.filtered
+        used = np.flatnonzero(self.absorbed[rows] & (self.matches.time[rows] >= since))
+        used = used[np.argsort(self.matches.time[rows[used]], kind="stable")]
+        return Results(self.matches.take(rows[used]), mean[used], variance[used])
+
+    @cached_property
+    def _styles(self) -> Style:
+        """Before each row that was filtered, and then after them all."""
+        times = np.append(self.matches.time[self.filtered.rows], np.inf)
+        return follow_style(self.kind, self.params, self.results(), times)
+
+    @property
+    def style(self) -> Style:
+        """Now, as for one match."""
+        return Style._make(column[-1:] for column in self._styles)
+
+    @property
+    def allows_draws(self) -> bool:
+        return bool(self.style.draws[0])
 
     def history(self) -> tuple[Ints, Predictors]:
         """The rows that can be forecast, and their predictors from strictly earlier times."""
-        rows, (mean, variance, venue), _, _ = self.filtered
+        rows, mean, variance, _, _ = self.filtered
         later = np.setdiff1d(np.flatnonzero(self.matches.home >= 0), rows)
-        past = Predictors(*with_market(mean, variance, self.matches.market[rows], self.params), venue)
+        past = Predictors(mean, variance, self.matches.venue[rows], *(column[:-1] for column in self._styles))
         coming = self.forecast(self.matches.take(later))
         return np.append(rows, later), Predictors(*map(np.concatenate, zip(past, coming, strict=True)))
 
@@ -136,15 +160,16 @@ class RatingRun:
     def forecast(self, fixtures: Matches) -> Predictors:
         """Each fixture's predictors, with the drift up to its time."""
         blocks, weights = blocks_of(fixtures), weights_of(fixtures, self.params)
+        style = (np.repeat(column, len(fixtures.time)) for column in self.style)
         if not blocks.size:
-            return Predictors(weights[0], weights[0], fixtures.venue)
+            return Predictors(weights[0], weights[0], fixtures.venue, *style)
         moves = self._latest(blocks).moves(
             blocks.ravel(), np.tile(fixtures.time, 3), np.tile(fixtures.season, 3), self.dated, self.views
         )
         carry, shift, added = transitions(moves, self.params).reshape(3, COMPONENTS, *weights.shape)
         mean, variance = self.filtered.state.moments(self._known(blocks), carry * weights)
         mean, variance = mean + (shift * weights).sum(axis=(0, 1)), variance + (added * weights**2).sum(axis=(0, 1))
-        return Predictors(*with_market(mean, variance, fixtures.market, self.params), fixtures.venue)
+        return Predictors(*with_market(mean, variance, fixtures.market, self.params), fixtures.venue, *style)
 
     def simulate(
         self, fixtures: Matches, draws: int, rng: np.random.Generator
@@ -166,7 +191,8 @@ class RatingRun:
                 values = (paths[:, np.searchsorted(used, blocks[:, wave])].sum(axis=0) * weights[:, wave]).sum(axis=0)
                 values = priced.mean[wave, :, None] + narrowing[wave] * (values - alone.mean[wave, :, None])
                 venue = np.repeat(plan.matches.venue[wave], draws)
-                home, away = self.scorelines.draw(values.swapaxes(0, 1).reshape(values.shape[1], -1), venue, rng)
+                values = values.swapaxes(0, 1).reshape(values.shape[1], -1)
+                home, away = self.scorelines.draw(values, venue, self.style, rng)
                 yield plan.order[wave], home.reshape(-1, draws), away.reshape(-1, draws)
 
     @cached_property
@@ -221,16 +247,24 @@ def fit_ratings(
     """On the results before `at`. With every parameter `held`, nothing is fitted or filtered."""
     played = usual_scores(recent(matches.take(matches.played & (matches.time < at)), kind))
     priors, family = priors_of(played, kind, dated, market, bool(len(views.team))), SCORELINES[kind]
-    shape = plain_shape(family) if issubclass(family, Counted) else {}
+    shape = plain_shape(family) | {"draw_odds": 1.0} if issubclass(family, Counted) else {}
     _check_held(held, priors | {name: Prior(plain, 1, "log" if plain else "plain") for name, plain in shape.items()})
     params = fit_dynamics(played, priors, held, dated, views) | {name: held[name] for name in shape if name in held}
     run = RatingRun(kind=kind, dated=dated, teams=teams, matches=matches, views=views, params=params, at=at)
     if issubclass(family, Counted) and shape.keys() - params.keys():  # the filter, which is run once, needs none
-        rows, predictors = run.history()
-        used = run.absorbed[rows] & (matches.time[rows] >= played.time.min())
-        known = usual_scores(matches.take(rows[used]))
-        params |= fit_shape(family, params, predictors.take(used), known)
+        params |= _fitted_shape(family, run, played.time.min())
     return run
+
+
+def _fitted_shape(family: type[Counted], run: RatingRun, since: float) -> dict[str, float]:
+    """On the results since the rule for draws last changed, as shoot-outs also change the other scorelines."""
+    recent_results = run.results(since).matches
+    results = run.results(recent_results.time[since_new_rule(recent_results)])
+    played, count = usual_scores(results.matches), len(results.mean)
+    width = follow_width(run.kind, run.params, results, np.searchsorted(played.time, played.time))
+    predictors = Predictors(results.mean, results.variance, played.venue, np.ones(count), width)
+    params = run.params | fit_shape(family, run.params, predictors, played)
+    return {"draw_odds": usual_draw_odds(run.kind, params, results)} | params
 
 
 def kind_of_params(params: Mapping[str, float]) -> Kind | None:
@@ -243,7 +277,10 @@ def _check_held(held: Mapping[str, float], priors: Mapping[str, Prior]) -> None:
     for name, value in held.items():
         if name not in priors:
             raise Error(unknown("parameter", name, priors))
-        scale, positive = priors[name].scale, name.endswith(("half_life", "noise", "period", "blowout", "market_sd"))
+        scale, positive = (
+            priors[name].scale,
+            name.endswith(("half_life", "noise", "period", "blowout", "market_sd", "sds")),
+        )
         if scale == "logit" and not 0 <= value <= 1:
             raise Error(f"{name} is {value:g}, but it is a share. Give a number from 0 to 1.")
         if not np.isfinite(value) or (scale == "log" and value < 0) or (positive and value == 0):

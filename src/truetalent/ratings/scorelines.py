@@ -16,14 +16,26 @@ from scipy.special import expit, gammaln
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.numerics.quadrature import gauss_hermite, product_rule
 from truetalent.ratings.evidence import expected_scores, score_moments
-from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.matches import Kind
+from truetalent.ratings.style import MARGIN_DF, Style
 
 _CELLS_AT_ONCE = 1_000_000  # scorelines times matches
 _MARGINS = 500  # more than one table has
 _REACH = 6  # sds, beyond which a score has no chance worth keeping
-_DF = 15  # of Student's t for a margin in points; a normal leaves 6% of basketball's outside its 95% interval
 _POISSON = 1.02  # a variance below this multiple of the mean is taken for Poisson's
+
+
+class Predictors(NamedTuple):
+    """What is known of each match before it is played: its linear predictors, and the league's `Style`."""
+
+    mean: Floats  # (matches, predictors)
+    variance: Floats
+    venue: Floats  # (matches,)
+    draws: Floats
+    width: Floats
+
+    def take(self, rows: Bools | slice) -> "Predictors":
+        return Predictors._make(column[rows] for column in self)
 
 
 class Table(NamedTuple):
@@ -40,15 +52,11 @@ class Scorelines:
     def __init__(self, params: Mapping[str, float]) -> None:
         self.params = params
 
-    @property
-    def allows_draws(self) -> bool:
-        return bool(self.params["draw_margin"])
-
     def table(self, predictors: Predictors) -> Table:
         raise NotImplementedError
 
-    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The two scores, for known values (predictors, matches)."""
+    def draw(self, values: Floats, venue: Floats, style: Style, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """The two scores, for known values (predictors, matches) and one style."""
         raise NotImplementedError
 
     def margins(self, predictors: Predictors) -> Table:
@@ -77,10 +85,6 @@ class Counted(Scorelines):
     keys: Mapping[str, float]  # the prior sd of the log of each
 
     @property
-    def allows_draws(self) -> bool:
-        return bool(self.params["margin_0"])
-
-    @property
     def dispersion(self) -> float:
         """The margin's variance as a multiple of the total, before reweighting."""
         raise NotImplementedError
@@ -93,14 +97,16 @@ class Counted(Scorelines):
             yield name, (total == first + second[0]) & (margin == first - second[0]) if second else margin == first
 
     def _key_weights(self, home: Floats, away: Floats) -> Floats:
+        """Apart from that on a draw, which each match has of its own."""
         weights = np.ones(np.broadcast_shapes(home.shape, away.shape))
         for name, marked in self.marks(home, away):
-            weights[marked] *= self.params[name]
+            weights[marked] *= 1 if name == "margin_0" else self.params[name]
         return weights
 
     def _reweighted(self, table: Table, predictors: Predictors) -> Table:
         home, away, chances = table
         by_result = np.exp(self._lean(predictors.mean[:, 0], predictors.venue) * [[-1], [0], [1]])
+        by_result[1] = predictors.draws
         chances *= self._key_weights(home, away) * by_result[np.sign(home - away)[:, 0].astype(np.intp) + 1]
         return Table(home, away, chances / chances.sum(axis=0))
 
@@ -113,26 +119,26 @@ class Counted(Scorelines):
 
     def _stretched(self, predictors: Predictors) -> tuple[Floats, Floats]:
         """Their means and variances."""
-        mean, variance, venue = predictors
+        mean, variance, venue, *_ = predictors
         return np.column_stack([self._stretch(mean[:, 0], venue), mean[:, 1]]), variance * [
             self.params["stretch"] ** 2,
             1,
         ]
 
-    def _proposed(self, home: Floats, away: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def _proposed(self, home: Floats, away: Floats, width: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
         """Draws with these means, before they are reweighted."""
         raise NotImplementedError
 
-    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, values: Floats, venue: Floats, style: Style, rng: np.random.Generator) -> tuple[Floats, Floats]:
         edge = len(self.keys)  # no key tells apart two margins, or two lower scores, from here up
         lower, margin = np.ogrid[: edge + 1, : edge + 1]
-        weights = self._key_weights(1.0 * lower + margin, 1.0 * lower)
+        weights = self._key_weights(1.0 * lower + margin, 1.0 * lower) * np.where(margin, 1, style.draws)
         weights = (weights / weights.max()).ravel()
         home_mean, away_mean = expected_scores(self._stretch(values[0], venue), values[1])
         lean, waiting = self._lean(values[0], venue), np.arange(values.shape[1])
         scores = np.empty((2, len(waiting)))
         while len(waiting):
-            home, away = scores[0, waiting], scores[1, waiting] = self._proposed(home_mean, away_mean, rng)
+            home, away = scores[0, waiting], scores[1, waiting] = self._proposed(home_mean, away_mean, style.width, rng)
             place = np.minimum(np.minimum(home, away), edge) * (edge + 1) + np.minimum(np.abs(home - away), edge)
             kept = weights[place] * np.exp(lean * np.sign(home - away) - np.abs(lean))
             again = np.flatnonzero(rng.random(len(waiting)) >= kept)
@@ -164,7 +170,7 @@ class Goals(Counted):
         home, away = np.repeat(goals, len(goals))[:, None], np.tile(goals, len(goals))[:, None]
         return self._reweighted(Table(home, away, chances), predictors)
 
-    def _proposed(self, home: Floats, away: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def _proposed(self, home: Floats, away: Floats, width: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
         rates = np.array([home, away])
         if self.dispersion >= _POISSON:
             rates = rng.gamma(rates / (self.dispersion - 1), self.dispersion - 1)
@@ -182,10 +188,11 @@ class Points(Counted):
 
     def margins(self, predictors: Predictors) -> Table:
         """Each margin with a total of 0."""
-        margin, _, variance, _ = (x.T for x in score_moments(*self._stretched(predictors), self.params))
+        params = {**self.params, "margin_noise": self.params["margin_noise"] * predictors.width[:, None]}
+        margin, _, variance, _ = (x.T for x in score_moments(*self._stretched(predictors), params))
         most = np.ceil((np.abs(margin) + _REACH * np.sqrt(variance)).max())
         margins = np.arange(-most, most + 1)[:, None]
-        chances = (1 + (margins - margin) ** 2 / (variance * (_DF - 2))) ** (-(_DF + 1) / 2)
+        chances = (1 + (margins - margin) ** 2 / (variance * (MARGIN_DF - 2))) ** (-(MARGIN_DF + 1) / 2)
         return self._reweighted(Table(margins / 2, -margins / 2, chances), predictors)
 
     def results(self, predictors: Predictors) -> Floats:
@@ -207,10 +214,10 @@ class Points(Counted):
         i, j = np.nonzero(possible)
         return Table((totals[j] + margins[i]) / 2, (totals[j] - margins[i]) / 2, by_margin[i] * by_total[j])
 
-    def _proposed(self, home: Floats, away: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    def _proposed(self, home: Floats, away: Floats, width: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
         total, other = home + away, rng.standard_normal(len(home))
-        one = rng.standard_t(_DF, len(home)) * np.sqrt(1 - 2 / _DF)
-        margin = np.rint(home - away + np.sqrt(self.params["margin_noise"] * total) * one).astype(np.intp)
+        one = rng.standard_t(MARGIN_DF, len(home)) * np.sqrt(1 - 2 / MARGIN_DF)
+        margin = np.rint(home - away + np.sqrt(self.params["margin_noise"] * width * total) * one).astype(np.intp)
         centre, sd = _root_normal(total, self.params["total_noise"] * total)
         lower = np.maximum(np.rint(((centre + sd * other) ** 2 - np.abs(margin)) / 2), 0).astype(np.intp)
         return lower + np.maximum(margin, 0), lower - np.minimum(margin, 0)
@@ -228,13 +235,13 @@ class Winners(Scorelines):
     def table(self, predictors: Predictors) -> Table:
         points, weights = gauss_hermite(self.cells)
         edge = predictors.mean + np.sqrt(predictors.variance) * points
-        win, not_lost = (expit(edge + side * self.params["draw_margin"]) @ weights for side in (-1, 1))
+        win, not_lost = (expit(edge + side * np.log1p(predictors.draws[:, None])) @ weights for side in (-1, 1))
         home = np.array([[1], [0.5], [0]])
         return Table(home, 1 - home, np.stack([win, not_lost - win, 1 - not_lost]))
 
-    def draw(self, values: Floats, venue: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, values: Floats, venue: Floats, style: Style, rng: np.random.Generator) -> tuple[Floats, Floats]:
         edge = rng.logistic(values[0])
-        home = (1 + np.sign(edge) * (np.abs(edge) > self.params["draw_margin"])) / 2
+        home = (1 + np.sign(edge) * (np.abs(edge) > np.log1p(style.draws))) / 2
         return home, 1 - home
 
 

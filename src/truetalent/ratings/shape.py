@@ -1,7 +1,7 @@
 """Fit the reweighting of scorelines, with the filter's forecasts held fixed.
 
 Each weight is exp(coefficient * feature), so this is a conditional logit over each match's scorelines. Its log
-posterior is concave, and Newton's method finds the mode in a few steps.
+posterior is concave, so the mode is a few Newton steps away.
 """
 
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from truetalent.arrays import Floats
-from truetalent.ratings.filtering import Predictors
+from truetalent.ratings.fitting import posterior_mode
 from truetalent.ratings.matches import Matches
-from truetalent.ratings.scorelines import Counted, Goals
+from truetalent.ratings.scorelines import Counted, Goals, Predictors
 
 _STRETCH_SD = 0.2  # of its prior
 _DECISIVE_SD = 0.35  # likewise, for a gap between the teams that is as large as one match's luck
@@ -19,8 +19,6 @@ _HOME_SD = 0.1  # likewise for the home side's weight on a win, and in lucks for
 _TILTS = {"stretch": 1.0, "decisive": 0.0, "home_shift": 0.0, "home_decisive": 0.0}  # of the margin, and of its sign
 _UNHEARD_OF = 5  # expected draws, of which there must be none for a sport of goals to be taken to have none
 _NEGLIGIBLE = 1e-7  # a scoreline's chance
-_MAX_STEP = 1.0  # in the log of a key
-_MAX_STEPS = 20
 _TOLERANCE = 1e-3  # of the log posterior, still to be gained
 
 
@@ -45,7 +43,7 @@ def fit_shape(
     sizes = np.array([np.ones(len(played.time)), predictors.mean[:, 0], predictors.venue])
     sized_by = np.repeat([0, 1, 2], [keys, 2, 2])
     observed = (features(played.home_score, played.away_score) * sizes[sized_by]).sum(axis=1)
-    parts = []
+    parts, predictors = [], predictors._replace(draws=np.full(len(played.time), shape["margin_0"]))
     for rows, part in scorelines.parts(predictors, merged=True):
         home, away, chances = scorelines.margins(part)
         likely = chances.max(axis=1) > _NEGLIGIBLE
@@ -58,19 +56,21 @@ def fit_shape(
     luck = 2 * np.sqrt(params["margin_noise"] / np.exp(params["level"]))
     units = np.array([per_stretch, 1, per_stretch, 1])
     sds = np.append([*family.keys.values()], units * [_STRETCH_SD, _DECISIVE_SD / luck, _HOME_SD * luck, _HOME_SD])
-    theta = np.zeros(len(shape))
-    for _ in range(_MAX_STEPS):
-        gradient, curvature = observed - theta / sds**2, np.diag(sds**-2.0)
+    basis = np.diag(sds)[:, free]
+
+    def loglik(z: Floats) -> tuple[float, Floats, Floats]:
+        theta = basis @ z
+        value, gradient, information = observed @ theta, observed.copy(), np.zeros((len(theta), len(theta)))
         for own, size, base in parts:
             chances = base * np.exp(own.T @ (theta[:, None] * size[sized_by]))
-            chances /= chances.sum(axis=0)
+            value -= np.log(totals := chances.sum(axis=0)).sum()
+            chances /= totals
             means = own @ chances * size[sized_by]
             gradient -= means.sum(axis=1)
             sums = (size[:, None] * size @ chances.T)[np.ix_(sized_by, sized_by)]  # of chance, by each pair of sizes
-            curvature += np.einsum("ic,jc,ijc->ij", own, own, sums) - means @ means.T
-        step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
-        theta[free] += step / max(1, np.abs(step[: free[:keys].sum()]).max(initial=0) / _MAX_STEP)
-        if gradient[free] @ step < _TOLERANCE:
-            break
+            information += np.einsum("ic,jc,ijc->ij", own, own, sums) - means @ means.T
+        return value, gradient @ basis, basis.T @ information @ basis
+
+    theta = basis @ posterior_mode(loglik, basis.shape[1], _TOLERANCE) if free.any() else np.zeros(len(shape))
     fitted = [*np.exp(theta[:keys]), *(theta[keys:] / units + [*_TILTS.values()])]
     return {name: params.get(name, float(value)) for name, value in zip(shape, fitted, strict=True)}

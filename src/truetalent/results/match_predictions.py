@@ -15,11 +15,11 @@ from truetalent.notes import only
 from truetalent.predict.betting import RARE_DRAW, match_bets
 from truetalent.predict.predictive import Question
 from truetalent.ratings.checks import same_day
-from truetalent.ratings.filtering import Predictors
 from truetalent.ratings.matches import Matches
 from truetalent.ratings.predictive import MatchPredictive, read_outcome
 from truetalent.ratings.reader import MatchReader
 from truetalent.ratings.run import RatingRun
+from truetalent.ratings.scorelines import Predictors
 from truetalent.results.entity_predictions import newcomer_notes
 from truetalent.results.predicting import (
     Answers,

@@ -193,8 +193,8 @@ class Ratings(PredictsMatches, Ranked, Result):
         if not run.absorbed.any():
             raise DataError("No result lies before `at`. Give a later one.")
         notes = updated_notes(self.notes, notes, reader.teams[self.run.teams :])
-        if not run.scorelines.allows_draws and (new.margin == 0).any():
-            notes.append("These ratings were fitted on results with no draws, and give them no chance. Rate again.")
+        if not run.allows_draws and (new.margin == 0).any():
+            notes.append("Draws are still given no chance, as there have been too few to show a change of rule.")
         index = source.index_of(rows.rows)
         return dataclasses.replace(
             self,
@@ -254,7 +254,7 @@ class Ratings(PredictsMatches, Ranked, Result):
 
     def _scheme(self, points: Sequence[float] | None) -> list[float]:
         if points is None:
-            return [3.0, 1.0, 0.0] if self.kind == "goals" and self.run.scorelines.allows_draws else [1.0, 0.5, 0.0]
+            return [3.0, 1.0, 0.0] if self.kind == "goals" and self.run.allows_draws else [1.0, 0.5, 0.0]
         numbers = [float(x) for x in points if isinstance(x, Real) and np.isfinite(float(x))]
         if len(points) != 3 or len(numbers) != 3 or not numbers[0] >= numbers[1] >= numbers[2] < numbers[0]:
             raise Error(f"points is {points!r}. Give those for a win, a draw and a loss, such as (3, 1, 0).")

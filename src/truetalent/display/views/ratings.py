@@ -34,8 +34,8 @@ class RatingsView(View[Ratings]):
             answer.append(
                 f"Where a match has a market, that is {w.percent(run.params['market_weight'])} of its forecast."
             )
-        if result.mean_score is not None and not run.scorelines.allows_draws:
-            answer.append("No match was drawn, so a draw is given no chance.")
+        if result.mean_score is not None and not run.allows_draws:
+            answer.append("Matches are not being drawn, so a draw is given no chance.")
         formats = dict.fromkeys(["rating", "low", "high", "attack", "defence"], number)
         blocks: list[Block] = [TableBlock(table, "", ["team", "last_seen"], formats, "current")]
         if gone := len(result.estimates) - len(table):
