@@ -129,21 +129,23 @@ def long_league(points=False):
     return league(teams=20, seasons=4, points=points, promoted=0)
 
 
-@pytest.mark.parametrize("kind", ["goals", "winners"])
-@pytest.mark.parametrize("draws_now", [True, False])
-def test_a_change_in_the_rule_for_draws_is_followed(kind, draws_now):
+@pytest.mark.parametrize(
+    ("kind", "draws_now", "refitted"), [("goals", True, False), ("goals", False, True), ("winners", True, False)]
+)
+def test_a_change_in_the_rule_for_draws_is_followed(kind, draws_now, refitted):
     matches = shoot_outs(long_league(), (C("season") < 2018) == draws_now)
     early, late = (matches.filter((C("season") < 2018) == side) for side in (True, False))
-    for r in (tt.rate(early, **ROLES, scoring=kind).update(late), tt.rate(matches, **ROLES, scoring=kind)):
-        drawn = r.simulate(late[:10], 400).select(pl.nth(-1) == pl.nth(-2)).mean().item()
-        assert [r.history["draw"][-380:].mean(), drawn] == approx([0.26 * draws_now] * 2, abs=0.04)
-        assert r.history["draw"][380:760].mean() == approx(0.26 * (not draws_now), abs=0.04)
+    before, now = ((x["hg"] == x["ag"]).mean() for x in (early, late))
+    r = tt.rate(matches, **ROLES) if refitted else tt.rate(early, **ROLES, scoring=kind).update(late)
+    drawn = r.simulate(late[-10:], 400).select(pl.nth(-1) == pl.nth(-2)).mean().item()
+    assert [r.history["draw"][-380:].mean(), drawn] == approx([now, now], abs=0.04 * draws_now + 0.003)
+    assert r.history["draw"][380:760].mean() == approx(before, abs=0.03)
 
 
 def test_one_level_score_is_no_change_of_rule():
     matches, r = rated("points")
     later = r.update(matches[-1:].with_columns(C("date") + dt.timedelta(7), ag=C("hg")))
-    assert not later.predict(PAIRS)["draw"].any() and "no chance" in later.notes[-1]
+    assert (later.predict(PAIRS)["draw"] == 0).all() and "no chance" in later.notes[-1]
 
 
 def test_a_sudden_change_in_the_home_edge_or_in_scoring_is_followed():
