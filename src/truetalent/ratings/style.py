@@ -58,7 +58,7 @@ def follow_width(kind: Kind, params: Mapping[str, float], results: Results, know
     squares = (results.matches.margin[:, None] - margin) ** 2 / variance / (MARGIN_DF - 2)
 
     def loglik(rows: slice, width: Floats) -> Floats:
-        return -((MARGIN_DF + 1) * np.log1p(squares[rows] / width) + np.log(width)) / 2
+        return np.asarray(-((MARGIN_DF + 1) * np.log1p(squares[rows] / width) + np.log(width)) / 2)
 
     return _followed(loglik, results.matches.time, _WIDTH_LOGS, 1.0, _WIDTH_DRIFT)[known]
 
@@ -106,7 +106,7 @@ def _followed(loglik: LogLikelihood, times: Floats, logs: Floats, start: float, 
         posterior = np.exp(posterior - posterior.max(axis=1, keepdims=True))
         found[begin + 1 : end + 1] = posterior @ logs / posterior.sum(axis=1)
         chances = posterior[-1] @ move / posterior[-1].sum()
-    return np.exp(found)
+    return np.asarray(np.exp(found))
 
 
 def usual_draw_odds(kind: Kind, params: Mapping[str, float], results: Results) -> float:
