@@ -1,10 +1,12 @@
 """However the entities are cut into blocks, the answers are the same to the last digit."""
 
+import numpy as np
 import polars as pl
 import pytest
 from saving.corpus import BINOMIAL, DATED, NORMAL, make_games
 
 import truetalent as tt
+from truetalent.projection.fitting import fit_projection
 
 
 @pytest.mark.parametrize(
@@ -25,3 +27,13 @@ def test_blocks_change_no_answer(options, monkeypatch):
     whole = answers()
     monkeypatch.setattr("truetalent.projection.blocks._BLOCK_ROWS", 3)
     assert repr(answers()) == repr(whole)
+
+
+@pytest.mark.parametrize("method", ["decay", "drift"])
+def test_a_sample_of_entities_has_the_values_that_it_has_among_them_all(method, monkeypatch):
+    run = tt.project(make_games(), **BINOMIAL, **DATED, adjust="opponent", method=method).filter_run
+    monkeypatch.setattr("truetalent.projection.blocks._BLOCK_ROWS", 50)
+    everyone = fit_projection(run.panel, method, run.at, run.params).evaluator
+    places = np.flatnonzero(everyone["entity"] % 3 == 1)
+    for name in ("estimate", "variance", "context", "league"):
+        assert np.array_equal(everyone.among(places)[name], everyone[name][places])

@@ -69,7 +69,7 @@ def test_a_loaded_projection_shows_its_saved_numbers_without_running_its_filter(
     fresh = made("projection_drift")
     fresh.save(path := tmp_path / "projection.json")
     expected = repr(fresh), fresh["007"].interval()
-    monkeypatch.setattr("truetalent.projection.filtering.FormulaEvaluator.estimates", None)
+    monkeypatch.setattr("truetalent.projection.filtering.FormulaEvaluator.finish", None)
     loaded = tt.load(path)
     assert (repr(loaded), loaded["007"].interval()) == expected and loaded.table.equals(fresh.table)
 

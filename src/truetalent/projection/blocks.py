@@ -3,7 +3,7 @@
 Only a past() that is not by entity joins the blocks. Its x is added up over them all, for each moment of its timeline.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from truetalent.language.program import Program
 from truetalent.model.past import ContinuedTimeline, PastState
 from truetalent.numerics.codes import number_rows
 from truetalent.projection.formulas import Formulas, column
-from truetalent.projection.panel import PanelRows
+from truetalent.projection.panel import PanelRows, take_rows
 
 _BLOCK_ROWS = 32_768  # so that a block's columns stay in the processor's cache
 _FEWEST_BLOCKS = 4  # fewer would save little memory, and keeping every formula is quicker
@@ -37,6 +37,14 @@ class Moments:
     def __init__(self, *columns: NDArray[Any]) -> None:
         codes, self.heads = number_rows(*columns)
         self.codes = codes.astype(np.min_scalar_type(len(self.heads)))
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.bincount(self.codes)
+
+    def add(self, totals: Floats, rows: slice | Ints, x: Any) -> None:
+        """Add x on these rows to their moments' totals: in order, so that the sums do not depend on the blocks."""
+        np.add.at(totals, self.codes[rows].astype(np.intp), np.asarray(x, np.float64))
 
 
 class Blocks:
@@ -76,10 +84,49 @@ class Blocks:
             values[block.rows] = block.value(node, self)
         return values
 
-    def on_dates(self, node: Node, rows: slice) -> Any:
+    def on_dates(self, node: Node, rows: slice | Ints) -> Any:
         """A node that the season and time decide is worked out once for each of those."""
         values = self._calendar.value(node, self)
         return values.take(self._dates.codes[rows]) if np.ndim(values) else values
+
+    def joined(self, node: Node, rows: slice | Ints) -> Floats:
+        """A past() that joins the blocks."""
+        return self.shared[node].take(self.moments_of(node.args[3]).codes[rows])
+
+    def recursion_column(self, name: str, rows: slice | Ints) -> Floats:
+        return self.supplied()[name][rows]
+
+    def dated(self, node: Node) -> Floats:
+        """On each date, which is a distinct season and time. Those must decide it."""
+        self._prepare([node])
+        assert self.by_date[node]
+        return np.broadcast_to(self._calendar.value(node, self), len(self._dates.heads))
+
+    def date_totals(self, node: Node) -> Floats:
+        """Added up over each date's rows."""
+        self._prepare([node])
+        if self.by_date[node]:
+            return np.asarray(self.dated(node) * self._dates.counts)
+        totals = np.zeros(len(self._dates.heads))
+        for block in self._pass():
+            self._dates.add(totals, block.rows, block.value(node, self))
+        return totals
+
+    def last_pass(self, nodes: list[Node], spanned: list[Node]) -> tuple[list[Floats], Floats]:
+        """Some nodes on every row, and (least, greatest) for each of some others. It readies `states` too."""
+        pasts = _pasts_in(tuple(self.formulas.values()))
+        self._prepare([*nodes, *spanned, *(node for nodes in pasts.values() for node in nodes)])
+        columns = {node: np.empty(len(self.rows["entity"])) for node in nodes if not self.by_date[node]}
+        spans = np.tile([np.inf, -np.inf], (len(spanned), 1))
+        for block in self._pass(keeping=False):
+            for node, values in columns.items():
+                values[block.rows] = block.value(node, self)
+            for node, span in zip(spanned, spans, strict=True):
+                values = block.value(node, self)
+                span[:] = min(span[0], np.min(values)), max(span[1], np.max(values))
+            for timeline in filter(_is_by_entity, pasts):
+                block.state(timeline, pasts[timeline], self)
+        return [columns[node] if node in columns else self.whole(node) for node in nodes], spans
 
     def states(self) -> dict[Node, PastState]:
         """By timeline, every past() as it stands after these rows."""
@@ -113,11 +160,13 @@ class Blocks:
     def _calendar(self) -> "_Block":
         return _Block(self._dates.heads)
 
-    def _pass(self) -> Iterator["_Block"]:
+    def _pass(self, keeping: bool = True) -> Iterator["_Block"]:
+        """Unless `keeping`, the blocks keep no more than they had before."""
         for block in self._blocks:
+            kept = _COSTLY if keeping else _COSTLY & block.known
             yield block
             if len(self._blocks) > 1:
-                block.forget()
+                block.forget(kept)
 
     def _prepare(self, nodes: Iterable[Node]) -> None:
         """Work out each past() that these need and that joins the blocks. One pass serves all of the same depth."""
@@ -158,8 +207,7 @@ class Blocks:
         totals = {(x, timeline): np.zeros(len(moments[timeline].heads)) for x, timeline in wanted}
         for block in self._pass() if totals else ():
             for (x, timeline), total in totals.items():
-                codes = moments[timeline].codes[block.rows].astype(np.intp)
-                np.add.at(total, codes, np.asarray(block.value(x, self), np.float64))  # in order, whatever the blocks
+                moments[timeline].add(total, block.rows, block.value(x, self))
         self._totals |= totals
         for node in nodes:
             x, rate, order, timeline = node.args
@@ -169,6 +217,27 @@ class Blocks:
             self.shared[node] = self._timelines[timeline].sums(node, self._totals[x, timeline], rate, int(order))
 
 
+class SampledBlocks(Blocks):
+    """Some entities' rows, at these `places` among all. What joins the blocks still comes from them all."""
+
+    def __init__(self, everyone: Blocks, places: Ints) -> None:
+        rows = take_rows(everyone.rows, places)
+        super().__init__(rows, everyone.formulas, everyone.params, everyone.earlier, everyone.supplied)
+        self._everyone, self._places, self.by_date = everyone, places, everyone.by_date
+
+    def on_dates(self, node: Node, rows: slice | Ints) -> Any:
+        return self._everyone.on_dates(node, self._places[rows])
+
+    def joined(self, node: Node, rows: slice | Ints) -> Floats:
+        return self._everyone.joined(node, self._places[rows])
+
+    def recursion_column(self, name: str, rows: slice | Ints) -> Floats:
+        return self._everyone.recursion_column(name, self._places[rows])
+
+    def _prepare(self, nodes: Iterable[Node]) -> None:
+        self._everyone._prepare(nodes)
+
+
 class _Block:
     """Some of the rows. Each formula is worked out on them once, until they forget it."""
 
@@ -176,6 +245,10 @@ class _Block:
         self.rows = rows
         self._values: dict[Node, Any] = {}
         self._ends: dict[Node, PastState] = {}  # by past(): what is left of it once its rows are forgotten
+
+    @property
+    def known(self) -> set[Node]:
+        return set(self._values)
 
     def value(self, node: Node, whole: Blocks) -> Any:
         if node not in self._values:
@@ -193,11 +266,11 @@ class _Block:
                 self._end(node)
         return self._ends[nodes[0]]._replace(sums={node: self._ends[node].sums[node] for node in nodes})
 
-    def forget(self) -> None:
+    def forget(self, kept: Container[Node]) -> None:
         for node in self._values:
             if node.op is past and node.args[2] is ZERO and _is_by_entity(node.args[3]) and node not in self._ends:
                 self._end(node)
-        self._values = {node: values for node, values in self._values.items() if node in _COSTLY}
+        self._values = {node: values for node, values in self._values.items() if node in kept}
 
     def _end(self, node: Node) -> None:
         x, timeline = self._values[node.args[0]], self._values[node.args[3]]
@@ -210,14 +283,14 @@ class _Block:
             if node.label in whole.rows:
                 return whole.rows[node.label][self.rows]
             if node.label not in whole.formulas:
-                return whole.supplied()[node.label][self.rows]
+                return whole.recursion_column(node.label, self.rows)
             if isinstance(self.rows, slice) and whole.by_date.get(node):
                 return whole.on_dates(node, self.rows)
             return self.value(whole.formulas[node.label], whole)
         if node.op is TIMELINE:
             return self.timeline(node, whole)
         if _joins_blocks(node):
-            return whole.shared[node].take(whole.moments_of(node.args[3]).codes[self.rows])
+            return whole.joined(node, self.rows)
         if node.op is past:
             x, rate, order, timeline = (self.value(arg, whole) for arg in node.args)
             return timeline.sums(node, x, rate, int(order))

@@ -157,7 +157,12 @@ def talent_mixture(
 
 
 def calibrate(
-    fitting: StagewiseFit, bins: TimeBins, dispersion: dict[str, Parameter], df: float, fit: bool = True
+    fitting: StagewiseFit,
+    everyone: FormulaEvaluator,
+    bins: TimeBins,
+    dispersion: dict[str, Parameter],
+    df: float,
+    fit: bool = True,
 ) -> None:
     """Fit the doubts to the misses of the model's own forecasts for each bin.
 
@@ -183,18 +188,18 @@ def calibrate(
         # Each fitted parameter adds its own error: on average, one bin's miss spread over all the bins.
         missed = params["noise"] * (1 / np.mean(bins.n) + params["doubt"] * typical)
         params["least_doubt"] += float(missed * df / max(len(bins.n) - df, 2))
-    params.setdefault("league_doubt", _league_doubt(bins, spells, params))
+    params.setdefault("league_doubt", _league_doubt(everyone, spells, params))
 
 
-def _league_doubt(bins: TimeBins, spells: Mapping[str, Floats], params: Mapping[str, float]) -> float:
+def _league_doubt(evaluator: FormulaEvaluator, spells: Mapping[str, Floats], params: Mapping[str, float]) -> float:
     """The variance of the error that all forecasts share, on the link scale: by moments, from each slot's mean miss.
 
     It is never less than the luck in the league's own fading rate.
     """
-    evaluator, least = bins.evaluator, 0.0
+    least = 0.0
     if "league_half_life" in params:
-        time, memory = evaluator["time"], params["league_half_life"]
-        weights, n = 0.5 ** ((time.max() - time) / memory), evaluator["league_n"]
+        time, memory = evaluator.dated("time"), params["league_half_life"]
+        weights, n = 0.5 ** ((time.max() - time) / memory), evaluator.date_totals("league_n")
         luck = params["noise"] / evaluator.family.variance(params["league_mean"])
         least = float(luck * (weights**2 @ n) / (weights @ n + params["league_ballast"]) ** 2)
     if not len(spells["miss"]):

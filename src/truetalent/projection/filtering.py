@@ -1,6 +1,7 @@
 """The forward filter of every method: it evaluates named formulas on rows, and carries their state to later ones."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from truetalent.arrays import Floats, Ints
 from truetalent.language.distributions.conjugate import ConjugateFamily
 from truetalent.language.graph import Node
 from truetalent.model.past import PastState
-from truetalent.projection.blocks import Blocks
+from truetalent.projection.blocks import Blocks, SampledBlocks
 from truetalent.projection.formulas import Formulas, column
 from truetalent.projection.panel import PanelRows, sort_rows
 
@@ -72,8 +73,7 @@ class Filter:
     def absorb(self, rows: PanelRows) -> tuple[TalentEstimates, "Filter"]:
         """The same estimates, and what is known after these rows too."""
         rows, places = sort_rows(rows)
-        evaluator = FormulaEvaluator(self, rows)
-        return evaluator.estimates(places), evaluator.after()
+        return FormulaEvaluator(self, rows).finish(places)[:2]
 
 
 class FormulaEvaluator:
@@ -92,21 +92,36 @@ class FormulaEvaluator:
         """A column or a formula."""
         return self._blocks.whole(column(name))
 
+    def dated(self, name: str) -> Floats:
+        """A formula that the season and time decide, once for each date: a distinct pair of those."""
+        return self._blocks.dated(column(name))
+
+    def date_totals(self, name: str) -> Floats:
+        return self._blocks.date_totals(column(name))
+
+    def among(self, places: Ints) -> "FormulaEvaluator":
+        """On these rows alone, which are whole entities'. It gives columns and formulas, and nothing else."""
+        sample = copy(self)
+        sample._blocks = SampledBlocks(self._blocks, places)
+        sample.rows = sample._blocks.rows
+        return sample
+
     def trying(self, params: Mapping[str, float], formulas: Formulas) -> "FormulaEvaluator":
-        """A pass over the same rows, with further parameters and some other formulas. It shares only their sorting."""
+        """A pass over the same rows, with further parameters and other formulas. It shares their sorting and `say`."""
         model = replace(self.before, params={**params, **self.params}, formulas={**self.before.formulas, **formulas})
-        trial = FormulaEvaluator(model, self.rows)
+        trial = FormulaEvaluator(model, {**self.rows, "say": self["say"]})
         trial._blocks.moments = self._blocks.moments
         return trial
 
-    def estimates(self, places: Ints) -> TalentEstimates:
-        """For the rows at these places."""
-        columns = map(self.__getitem__, ESTIMATES) if len(places) else np.zeros((len(ESTIMATES), 0))
-        return TalentEstimates(*(x[places] if x.strides[0] else x[: len(places)] for x in columns))  # 0: a constant
-
-    def after(self) -> Filter:
-        """The filter that has absorbed these rows."""
-        return replace(self.before, pasts=self._blocks.states(), recursion=self._advanced[1])
+    def finish(self, places: Ints, spanned: Iterable[str] = ()) -> tuple[TalentEstimates, Filter, Floats]:
+        """In one pass: the estimates at these places, the filter after all the rows, and some formulas' ranges."""
+        columns, spans = self._blocks.last_pass(
+            [*map(column, ESTIMATES if len(places) else ())], [*map(column, spanned)]
+        )
+        for i, x in enumerate(columns):  # in place, so that only one is held twice
+            columns[i] = x[places] if x.strides[0] else x[: len(places)]  # 0: a constant
+        after = replace(self.before, pasts=self._blocks.states(), recursion=self._advanced[1])
+        return TalentEstimates(*(columns or np.zeros((len(ESTIMATES), 0)))), after, spans
 
     @cached_property
     def _advanced(self) -> tuple[dict[str, Floats], Recursion | None]:

@@ -28,14 +28,14 @@ from truetalent.projection.filtering import Filter, FormulaEvaluator
 from truetalent.projection.formulas import Formulas, print_formulas
 from truetalent.projection.marcel import RECIPE, marcel_formulas
 from truetalent.projection.panel import Panel, PanelRows, sort_rows
-from truetalent.projection.parameters import Domain, checked_held
+from truetalent.projection.parameters import Domain, Parameter, checked_held
 from truetalent.projection.scales import scales_of, setting_domains, successive_difference_variance
-from truetalent.projection.settings import measured_names, mix_pace, present_mix, talent_settings
+from truetalent.projection.settings import measured_names, mix_pace, present_mix, range_names, talent_settings
 from truetalent.projection.specification import ProjectionSpec
 from truetalent.projection.stagewise import StagewiseFit
 from truetalent.projection.steadiness import steadiness
 from truetalent.projection.subsamples import TimeBins, latest_rows, league_totals
-from truetalent.projection.writer import LEVEL, within_range
+from truetalent.projection.writer import LEVEL, FitStage, within_range
 
 METHODS = ("auto", "decay", "drift", "marcel")
 _SPECS = {"decay": DecaySpec, "drift": DriftSpec}
@@ -93,6 +93,7 @@ def fit_projection(
             "No row before {} has any trials.", "Give a later `at`, or check the filter and the columns."
         )
     rows, places = sort_rows(known.rows)
+    places = places if history else np.zeros(0, np.intp)
     method = "decay" if method == "auto" else method
     held, domains = held or {}, setting_domains(panel)
     clock = time_scales(known, rows)
@@ -126,20 +127,22 @@ def fit_projection(
     fitting = StagewiseFit(formulas, scales, _rough_values(spec) | held if spec and rough else held)
     recursion = recursion_of(method, lower_is_better)
     evaluator = FormulaEvaluator(Filter(panel.family, formulas, fitting.params, recursion), rows)
+    # A range that is measured on these rows changes none of them. Without it, the fit has no corners.
+    ranged = {name: within_range(formulas[name], name) for name in spec.ranged} if spec else {}
     if spec:
-        # A range that is measured on these rows changes none of them. Without it, the fit has no corners.
-        ranged = {name: within_range(formulas[name], name) for name in spec.ranged}
         formulas |= {name: ranged[name] for name in ranged if {f"{name}_low", f"{name}_high"} <= held.keys()}
         _fit_stages(spec, fitting, evaluator, rough)
-        formulas |= ranged
         formulas |= more(evaluator) if more else {}
     else:  # the recipe gives no intervals, so those alone are fitted, a season ahead
         fitting.held = {"prior_doubt": 1.0, **held}  # its ballast is not fitted, so it does not say the prior's share
         dispersion = estimate_dispersion(fitting, _spells(evaluator), panel.known_variance, True)
-        calibrate(fitting, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
+        calibrate(fitting, evaluator, TimeBins(evaluator, np.inf if "season" in rows else 0, _BINS), dispersion, 1)
+    estimates, after, spans = evaluator.finish(places, ranged)
+    fitting.params |= dict(zip(range_names(ranged), spans.ravel().tolist(), strict=True)) | held
+    formulas |= ranged
     texts = dict(print_formulas(tuple(formulas.items())))
     run = FilterRun(method, texts, {name: fitting.params[name] for name in names}, lower_is_better, panel, at)
-    run.with_state(evaluator.estimates(places if history else places[:0]), evaluator.after())
+    run.with_state(estimates, after)
     if not spec and np.isnan(run.now(rows["entity"][:1]).talent).any():
         raise ShortHistoryError("Marcel needs a finished season before {}.", 'Give a later `at`, or use method="auto".')
     return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)
@@ -158,7 +161,7 @@ def _amounts(panel: Panel, rows: PanelRows, held: Mapping[str, float], toward: s
 
 def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator, rough: bool) -> None:
     """The league, the conditions, talent, and then the width of its intervals."""
-    family, params = spec.family, fitting.params
+    params = fitting.params
     with task("Fitting the projection", 3) as advance:
         if spec.league.parameters.keys() - fitting.held.keys():
             _fit_league(spec, fitting, evaluator)
@@ -169,25 +172,39 @@ def _fit_stages(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaE
         spells = _spells(evaluator, _ROUGH_BINS if rough else _BINS)
         season_lines = params["vagueness"] == 1 and params["few"] * 4 <= 1
         dispersion = estimate_dispersion(fitting, spells, spec.panel.known_variance, season_lines)
-        enough = _LATENT_BINS if spec.latent else _BINS
-        stage, bins = spec.talent, spells if rough else TimeBins.finest(evaluator, params["period"], enough)
-        if not params["mix_pace"]:  # there is then no steady part to take a share of
-            params.setdefault("steady_mix", 0.0)
-            stage = stage._replace(parameters={k: v for k, v in stage.parameters.items() if k != "steady_mix"})
-        if spec.latent:
-            if not family.counts:
-                stage = stage._replace(parameters=stage.parameters | dispersion)
-            elif dispersion:
-                params["noise"] = 1.0  # in season lines, form takes up any excess
-            weight: Floats | float = 1 / params["noise"] if family.counts else 1
-        else:  # this likelihood takes talent as known, so a giant's rows would decide it alone
-            weight = np.minimum(_GIANT * bins.mean(evaluator["say"]), 1)
-        if params["swing"]:
-            weight = weight * bins.mean(evaluator["worth"])
-        fitting.fit(stage, lambda name: bins(spec.in_hindsight.get(name, name)), weight)
-        params.update({**talent_settings(spec, evaluator), **fitting.held})
+        stage = _fit_talent(spec, fitting, evaluator, dispersion, spells if rough else None)
+        params.update({**talent_settings(spec, spells.evaluator), **fitting.held})
         advance()
-        calibrate(fitting, spells, {} if spec.latent else dispersion, fitting.effective_df(stage) + 1, not rough)
+        df = fitting.effective_df(stage) + 1
+        calibrate(fitting, evaluator, spells, {} if spec.latent else dispersion, df, not rough)
+
+
+def _fit_talent(
+    spec: ProjectionSpec,
+    fitting: StagewiseFit,
+    evaluator: FormulaEvaluator,
+    dispersion: dict[str, Parameter],
+    given: TimeBins | None,
+) -> FitStage:
+    """On the finest bins that are affordable, unless some are `given`. Gives the stage as it was fitted."""
+    family, params = spec.family, fitting.params
+    enough = _LATENT_BINS if spec.latent else _BINS
+    stage, bins = spec.talent, given or TimeBins.finest(evaluator, params["period"], enough)
+    if not params["mix_pace"]:  # there is then no steady part to take a share of
+        params.setdefault("steady_mix", 0.0)
+        stage = stage._replace(parameters={k: v for k, v in stage.parameters.items() if k != "steady_mix"})
+    if spec.latent:
+        if not family.counts:
+            stage = stage._replace(parameters=stage.parameters | dispersion)
+        elif dispersion:
+            params["noise"] = 1.0  # in season lines, form takes up any excess
+        weight: Floats | float = 1 / params["noise"] if family.counts else 1
+    else:  # this likelihood takes talent as known, so a giant's rows would decide it alone
+        weight = np.minimum(_GIANT * bins.mean(bins.rows("say")), 1)
+    if params["swing"]:
+        weight = weight * bins.mean(bins.rows("worth"))
+    fitting.fit(stage, lambda name: bins(spec.in_hindsight.get(name, name)), weight)
+    return stage
 
 
 def _fit_league(spec: ProjectionSpec, fitting: StagewiseFit, evaluator: FormulaEvaluator) -> None:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
@@ -95,7 +97,8 @@ def panel_of(
         played &= (outside["has_outside"] == 0) | (records.n > 0) | (records.y != 0)
     n = np.where(played, records.n, 0.0)
     y = np.where(played, records.y * n if counted.value else records.y, 0.0)
-    rows = {"entity": entity, "time": records.numbers[time], "y": y, "n": n, "played": played * 1.0, **outside}
+    rows: dict[str, NDArray[Any]] = {"entity": entity, "time": records.numbers[time], "y": y, "n": n}
+    rows |= {"played": np.broadcast_to(1.0, len(n)) if played.all() else played * 1.0, **outside}
     if playing_time:
         rows["amount"] = _amounts(records, playing_time, played)
     terms, levels = _terms(adjust, toward), {}

@@ -1,5 +1,7 @@
 """Settings that are measured on a fitted stage's own formulas, such as the range within which each is then kept."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from truetalent.arrays import Floats
@@ -11,9 +13,12 @@ from truetalent.projection.writer import TINY
 _MEDIAN_ERROR = 1.86  # a median's standard error, in median absolute deviations over the root of the count
 
 
+def range_names(ranged: Iterable[str]) -> list[str]:
+    return [f"{name}_{end}" for name in ranged for end in ("low", "high")]
+
+
 def measured_names(spec: ProjectionSpec) -> list[str]:
-    ranges = [f"{name}_{end}" for name in spec.ranged for end in ("low", "high")]
-    return ["mix_pace", "newcomer_mean", *ranges, *(CAREER_SHAPE if _centre_ages(spec) else ())]
+    return ["mix_pace", "newcomer_mean", *range_names(spec.ranged), *(CAREER_SHAPE if _centre_ages(spec) else ())]
 
 
 def _centre_ages(spec: ProjectionSpec) -> bool:
@@ -35,9 +40,10 @@ def mix_pace(evaluator: FormulaEvaluator) -> float:
 
     That is shrunk to 0 as far as the periods disagree, so that one sudden change does not pass for a steady one.
     """
-    time, share = evaluator["time"], evaluator["time_share"] * (evaluator["time"] >= evaluator.params["opening"])
+    time = evaluator.dated("time")
+    share = evaluator.date_totals("time_share") * (time >= evaluator.params["opening"])
     periods, _ = number_rows((time - time.min()) // evaluator.params["period"])
-    steps, gains = (np.bincount(periods, share * evaluator[name]) for name in ("mix_step", "gain"))
+    steps, gains = (np.bincount(periods, share * evaluator.dated(name)) for name in ("mix_step", "gain"))
     paces = steps[gains > 0] / gains[gains > 0]
     if not len(paces) or not (pace := float(np.median(paces))):
         return 0.0
@@ -46,17 +52,14 @@ def mix_pace(evaluator: FormulaEvaluator) -> float:
 
 
 def present_mix(evaluator: FormulaEvaluator) -> Floats:
-    """What those who play at each row's time add to the link of the league's rate, less the steady part of that."""
-    change = evaluator["mix_step"] / np.maximum(evaluator["gain"], TINY)
-    return np.asarray(evaluator["mix"] + change - mix_pace(evaluator) * evaluator["clock"])
+    """What those who play on each date add to the link of the league's rate, less the steady part of that."""
+    step, gain, mix, clock = map(evaluator.dated, ("mix_step", "gain", "mix", "clock"))
+    return np.asarray(mix + step / np.maximum(gain, TINY) - mix_pace(evaluator) * clock)
 
 
 def talent_settings(spec: ProjectionSpec, evaluator: FormulaEvaluator) -> dict[str, float]:
-    """The ranges of the prior's terms, and the average newcomer's distance from the league on the link scale."""
+    """The shape of a career, and the average newcomer's distance from the league on the link scale."""
     settings = _career_shape(evaluator) if _centre_ages(spec) else {}
-    for name in spec.ranged:
-        values = evaluator[name]
-        settings |= {f"{name}_low": float(values.min()), f"{name}_high": float(values.max())}
     debuts = run_starts(evaluator.rows["entity"])
     late = debuts[evaluator["time"][debuts] >= evaluator.params["opening"]]
     debuts = late if len(late) else debuts

@@ -16,6 +16,7 @@ _CUTS = (48, 24, 12, 8, 6, 4)  # into how many slots a period may be cut, finest
 _AVERAGED = ("par", "foreseen", "cold")  # and each formula that ends in "level": they differ from row to row
 _CONTEXTS = {"context": "foreseen", "context_level": "foreseen_level"}  # each is averaged as the rate that it gives
 _MAX_OVERSHOOT = 3  # times as many bins as are enough, past which entities are sampled
+_AMPLE_ROWS = 1_000_000  # in those bins, past which no more than enough are kept
 _MOST_PAIRS = 50_000  # more would not sharpen the estimate of luck
 
 
@@ -23,16 +24,18 @@ class TimeBins:
     """Each entity's rows added up within slots of time. A bin knows only what its first row knew."""
 
     def __init__(self, evaluator: FormulaEvaluator, width: float, most: int) -> None:
-        """A width of 0 gives a bin for each time. Past `most` bins, a sample of entities is kept."""
-        self.evaluator = evaluator
-        self.firsts = bin_starts(evaluator.rows, width)
-        keep = np.add.reduceat(evaluator["n"], self.firsts) > 0
+        """A width of 0 gives a bin for each time. Past `most` bins, `evaluator` keeps a sample of entities."""
+        firsts = bin_starts(evaluator.rows, width)
+        keep = np.add.reduceat(evaluator["n"], firsts) > 0
         if keep.sum() > most:  # whole entities, the same on every call
-            entity = np.unique(evaluator.rows["entity"][self.firsts], return_inverse=True)[1]
+            entity = number_rows(evaluator.rows["entity"][firsts])[0]
             counts = np.bincount(entity, keep)
             order = np.random.default_rng(0).permutation(len(counts))
-            keep &= np.isin(entity, order[: np.searchsorted(np.cumsum(counts[order]), most) + 1])
-        self.kept = np.flatnonzero(keep)
+            chosen = np.isin(entity, order[: np.searchsorted(np.cumsum(counts[order]), most) + 1])
+            sizes = np.diff(firsts, append=len(evaluator["n"]))
+            evaluator = evaluator.among(np.flatnonzero(np.repeat(chosen, sizes)))
+            firsts, keep = np.cumsum(sizes[chosen]) - sizes[chosen], keep[chosen]
+        self.evaluator, self.firsts, self.kept = evaluator, firsts, np.flatnonzero(keep)
         self.n = self.total(evaluator["n"])
 
     @classmethod
@@ -45,7 +48,8 @@ class TimeBins:
                 np.count_nonzero(np.add.reduceat(evaluator["n"], bin_starts(evaluator.rows, widths[middle]))) <= enough
             )
             widths = widths[: middle + 1] if fits else widths[middle + 1 :]
-        return cls(evaluator, widths[0], _MAX_OVERSHOOT * enough)
+        affordable = _AMPLE_ROWS * len(bin_starts(evaluator.rows, widths[0])) // len(evaluator["n"])
+        return cls(evaluator, widths[0], min(max(affordable, enough), _MAX_OVERSHOOT * enough))
 
     def rows(self, name: str) -> Floats:
         return self.evaluator[name]
@@ -107,21 +111,21 @@ def bin_starts(rows: PanelRows, width: float) -> Ints:
 def league_totals(evaluator: FormulaEvaluator, width: float, mix: Floats) -> Subsample:
     """The whole league's rows added up within slots of time, each as far as it has a say in the league's rate.
 
-    `mix` is what those who played at each row's time added to the link of that rate. It is taken out.
+    `mix` is what those who played on each date added to the link of that rate. It is taken out.
     """
-    time, family = evaluator["time"], evaluator.family
+    time, family, trials_by_date = evaluator.dated("time"), evaluator.family, evaluator.date_totals("league_n")
     slot, _ = number_rows(np.floor((time - time.min()) / width))
-    y, n = (np.bincount(slot, evaluator[name]) for name in ("league_y", "league_n"))
+    y, n = (np.bincount(slot, x) for x in (evaluator.date_totals("league_y"), trials_by_date))
     y, n, played = y[n > 0], n[n > 0], n > 0
 
     def mean(x: Floats) -> Floats:
-        return np.asarray(np.bincount(slot, x * evaluator["league_n"])[played] / n)
+        return np.asarray(np.bincount(slot, x * trials_by_date)[played] / n)
 
     mixes, trials = mean(mix), np.maximum(np.rint(n), 1) if family.bounded else n
     rate = family.inverse_link(family.link(family.clip(y / n)) - mixes + np.average(mixes, weights=n))
     made = np.rint(trials * rate) if family.counts else trials * rate
     totals = {"y": made, "league_y": made, "n": trials, "league_n": trials}
-    return lambda name: totals[name] if name in totals else mean(evaluator[name])
+    return lambda name: totals[name] if name in totals else mean(evaluator.dated(name))
 
 
 def latest_rows(evaluator: FormulaEvaluator, most: int) -> Subsample:
