@@ -13,7 +13,15 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.language.special import LOG_ROOT_TAU
 from truetalent.mixed.integrators.base import Accuracy, Gradient, Information, Integrator, LatentMoments, Locate
-from truetalent.mixed.integrators.bias import MAX_BIAS, NEGLIGIBLE_BIAS, Remainder, distance, greatest_bias, is_near
+from truetalent.mixed.integrators.bias import (
+    MAX_BIAS,
+    NEGLIGIBLE_BIAS,
+    Remainder,
+    distance,
+    greatest_bias,
+    is_near,
+    sd_information,
+)
 from truetalent.mixed.integrators.groups import PLAIN_NODES, first_stable, where_felt
 from truetalent.mixed.integrators.laplace import Expansion
 from truetalent.mixed.integrators.levels import Correction, Levels, LevelSums
@@ -32,6 +40,7 @@ MAX_WORK = 50_000_000  # a group's points times a level's nodes times rows
 _COUNTS = {0: (1,), 1: (5, 7, 10, 14, 20, 28, 40, 57), 2: (4, 6, 8, 11, 15), 3: (3, 4, 6, 8)}  # by a group's effects
 _LEVEL_COUNTS = (5, 7, 11, 15, 21, 31)
 _STABLE = 0.01  # the change in the log-likelihood below which more nodes are not worth having
+_WELL_KNOWN = 100  # the information about every log sd, past which that change may grow as its root
 _LOOSER = 1e4  # the tolerance of the mode, over Laplace's, since each step here costs a quadrature
 _MAX_TRIALS = 30
 _SURE_STEP = 1.0  # a squared Newton step, in sds, that is taken even if G falls: the nodes move, and that moves G too
@@ -48,7 +57,7 @@ _LEAST_SHARE = 0.25  # of the greatest bias that the errors allow, since large o
 class CollapsedMode(Mode):
     theta: Floats
     section: Section
-    sums: dict[tuple[Levels, int], LevelSums] = field(default_factory=dict)
+    sums: dict[Levels, LevelSums] = field(default_factory=dict)
     gradients: dict[tuple[object, ...], tuple[Floats, Floats]] = field(default_factory=dict)  # with their values
 
 
@@ -64,7 +73,7 @@ class Collapsed(Integrator):
     corrected: dict[Levels, int] = field(default_factory=dict)  # and for each level of these effects
     remainder: Remainder = field(default_factory=Remainder)
     checked_at: Floats | None = None  # where its nodes last proved enough
-    error: float = np.inf  # what more of them would change there
+    error: float = np.inf  # what more of them would change there, over its `_leeway`
 
     def __post_init__(self) -> None:
         self.joint = self.split.joint
@@ -130,10 +139,12 @@ class Collapsed(Integrator):
         return here, step, gain
 
     def sums(self, mode: CollapsedMode) -> list[LevelSums]:
+        """A mode keeps only the last of each effect's, since they hold a number for each link and pair of nodes."""
         for levels, count in self.corrected.items():
-            if (levels, count) not in mode.sums:
-                mode.sums[levels, count] = LevelSums(levels, mode.section, self._rule(count))
-        return [mode.sums[key] for key in self.corrected.items()]
+            if levels not in mode.sums or len(mode.sums[levels].offsets) != count:
+                mode.sums.pop(levels, None)
+                mode.sums[levels] = LevelSums(levels, mode.section, self._rule(count))
+        return [mode.sums[levels] for levels in self.corrected]
 
     def value(self, mode: Mode) -> Floats:
         assert isinstance(mode, CollapsedMode)
@@ -198,22 +209,38 @@ class Collapsed(Integrator):
 
     def _with_enough_nodes(self, mode: CollapsedMode) -> tuple[Self, CollapsedMode]:
         """As many nodes for the groups, and then for each corrected effect, as make the value stable."""
-        modes = {self.count: mode}
+        modes, leeway = {self.count: mode}, self._leeway(mode)
+
+        def mode_of(one: Self) -> CollapsedMode:
+            if one.count not in modes:
+                if leeway > 1:  # the levels are many, and so a mode is large
+                    modes.clear()
+                modes[one.count] = one.locate(mode.theta, mode.z, TIGHT)
+            return modes[one.count]
 
         def value_of(one: Self) -> float:
-            if one.count not in modes:
-                modes[one.count] = one.locate(mode.theta, mode.z, TIGHT)
-            return float(one.value(modes[one.count])[0])
+            return float(one.value(mode_of(one))[0])
 
         counts = [count for count in _COUNTS[min(len(self.split.members), 3)] if count > self.count]
         finer = [replace(self, count=count) for count in counts]
-        kept, error = first_stable([self, *filter(Collapsed._affordable, finer)], value_of, _STABLE)
+        kept, error = self, self.error * leeway
+        if not (leeway > 1 and self.checked_at is not None and is_near(mode.theta[0], self.checked_at)):
+            kept, error = first_stable([self, *filter(Collapsed._affordable, finer)], value_of, _STABLE * leeway)
         for levels, least in self.corrected.items():
             finer = [replace(kept, corrected=kept.corrected | {levels: n}) for n in _LEVEL_COUNTS if n > least]
-            kept, change = first_stable([kept, *filter(Collapsed._affordable, finer)], value_of, _STABLE)
+            kept, change = first_stable([kept, *filter(Collapsed._affordable, finer)], value_of, _STABLE * leeway)
             error += change
-        kept.checked_at, kept.error = mode.theta[0], error
-        return kept, modes[kept.count]
+        kept.checked_at, kept.error = mode.theta[0], error / leeway
+        return kept, mode_of(kept)
+
+    def _leeway(self, mode: CollapsedMode) -> float:
+        """An error grows with the levels, but moves an estimate by fewer standard errors the more there are."""
+        section = mode.section
+        precisions = [section.diagonal[levels.span] for levels in self.corrected]
+        if section.mode:
+            precisions += list(section.mode.entries[0, self.split.members])
+        information = min((sd_information(1 / own) for own in precisions), default=0.0)
+        return float(np.sqrt(np.fmax(information / _WELL_KNOWN, 1)))
 
     def whole(self) -> Self:
         """With the levels of every effect corrected."""

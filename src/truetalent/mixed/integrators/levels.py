@@ -71,7 +71,11 @@ class LevelSums:
             start = section.z[:, own] + section.shifts[:, own]
             changes[..., levels.sole] -= split.joint.standard[own] * steps * (start + steps / 2)
         self._shares = gather(section.shares, levels.group)
-        by_link, self._within = log_sums(changes[..., :-1] + np.log(self._shares), axis=1)
+        log_shares, by_link = np.log(self._shares), np.empty((len(points), len(levels.links)))
+        for own, total in zip(changes[..., :-1], by_link, strict=True):
+            total[:], own[:] = log_sums(own + log_shares, axis=0)
+        changes[..., -1] = 0
+        self._within = changes  # each node's share of its group, given the node of its level
         logs = sum_at(levels.level, by_link, levels.size) + rule.log_weights[:, None]
         logs -= split.joint.standard[span] * self.offsets * (section.z[:, span] + self.offsets / 2)
         totals, self.masses = log_sums(logs, axis=0)
@@ -100,29 +104,28 @@ class LevelSums:
         means[levels.group[levels.sole]] = self.mean()[levels.level[levels.sole]]
         return self._follow * gather(means, split.group_of)
 
-    def _weights(self, masses: Floats) -> Floats:
-        """(nodes of the level, nodes of the group, links): their joint posterior."""
-        return self._within * gather(masses, self.levels.level)[:, None]
+    def _link_masses(self, masses: Floats) -> Floats:
+        """(nodes of the level, links + 1). Times `_within`, they are the joint posterior of both kinds of node."""
+        return np.pad(gather(masses, self.levels.level), ((0, 0), (0, 1)))
 
     def reweighting(self, masses: Floats) -> Floats:
         """(nodes, groups + 1): how each node's share of its group changes, when the levels are free to move."""
-        change = sum_at(
-            self.levels.group, self._weights(masses).sum(axis=0) - self._shares, self.section.split.count + 1
-        )
+        shares = np.einsum("nkl,nl->kl", self._within, self._link_masses(masses))[:, :-1]
+        change = sum_at(self.levels.group, shares - self._shares, self.section.split.count + 1)
         change[:, -1] = 0
         return change
 
     def add_slopes(self, masses: Floats, slopes: Slopes) -> None:
         """The derivatives of the levels' log integrals less G's, apart from what `reweighting` gives."""
-        weights, span = np.pad(self._weights(masses), ((0, 0), (0, 0), (0, 1))), self.levels.span
-        away = weights[self._by_link.any(axis=1)].sum(axis=0)
+        link_masses, span = self._link_masses(masses), self.levels.span
+        away = np.einsum("nkl,nl->kl", self._within, link_masses * self._by_link.any(axis=1)[:, None])
         for rows in self._rows():
             term = rows.part.term
             firsts = where_felt(term.predictors.first_derivatives(rows.linear_map.values), rows.shares)
             for _, links in self.levels.moves[rows.number]:
                 slopes.add(rows, weighted(firsts, -gather(away[rows.nodes], links), 1))
             for node, links, shifts in self._moves(rows):
-                weight = gather(weights[node, rows.nodes], links)
+                weight = gather(self._within[node, rows.nodes] * link_masses[node], links)
                 firsts = term.predictors.first_derivatives(term.moved(rows.linear_map, shifts).values)
                 slopes.add(
                     rows, weighted(where_felt(firsts, np.abs(weight)), weight, 1), add_tensors(rows.shifts, shifts)

@@ -90,7 +90,8 @@ class Split:
             edges = Edges(left, right, rest + added + np.arange(len(left)))
             if self.joint.symbolic.iterative:  # a group's nodes share their neighbours, and so are one block
                 blocks = VariableSet(list(range(rest, rest + added, self.count)), self.count)
-                self._symbolic[nodes] = iterative_pattern([*sets, blocks], edges)
+                self._symbolic.clear()  # they are large
+                self._symbolic[nodes] = iterative_pattern([*sets, blocks], edges, self.joint.symbolic.probes)
             else:
                 self._symbolic[nodes] = analyse_pattern([*sets, VariableSet([rest], added)], edges)
         return self._symbolic[nodes]
