@@ -4,6 +4,7 @@ import pytest
 from truetalent.errors import ModelError
 from truetalent.numerics import ordering
 from truetalent.numerics.cholesky import Cholesky
+from truetalent.numerics.filter_plan import FilterPlan
 from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
 
 RNG = np.random.default_rng(0)
@@ -17,6 +18,20 @@ def series(entities, times):
     """A family in time, and the pairs of its chains."""
     later = np.flatnonzero(np.arange(entities * times) % times)
     return VariableSet([0], entities * times, np.tile(np.arange(times, dtype=float), entities)), [later, later - 1]
+
+
+def careers():
+    """Players who come and go, each row against one defence at one ground, and all three of them series."""
+    rng, families, levels, lines = np.random.default_rng(1), [], [], []
+    player = rng.integers(30, size=260)
+    day = 2 * player + rng.integers(1 + player % 7 * 6)
+    for entity in player, rng.integers(5, size=260), rng.integers(2, size=260):
+        first, (cells, level) = sum(one.levels for one in families), np.unique(entity * 100 + day, return_inverse=True)
+        later = first + 1 + np.flatnonzero(np.diff(cells // 100) == 0)
+        families.append(VariableSet([first], len(cells), cells % 100.0))
+        levels.append(first + level)
+        lines.append([later, later - 1])
+    return families, [*lines, levels]
 
 
 def shapes():
@@ -46,6 +61,7 @@ def shapes():
         "chains": ([form], [chains], None),
         "chains and levels": ([form, VariableSet([900], 15)], [chains, [cell, 900 + cell // 60]], None),
         "chains, crossed": ([form, VariableSet([900], 20)], [chains, [cell, some(20, 900, 900)]], None),
+        "series, crossed": (*careers(), "FilterKernel"),
         "series that meet": (
             [form],
             [chains, *([some(15, 700) * 60 + day for _ in "ab"] for _ in "abc")],
@@ -58,7 +74,7 @@ def shapes():
 def test_agrees_with_dense_algebra(families, lines, last):
     size = sum(family.members().size for family in families)
     edges, _ = number_pairs(size, [(a, b) for line in lines for i, a in enumerate(line) for b in line[:i]])
-    planned = analyse_pattern(families, edges)
+    planned = FilterPlan.of(families, edges).symbolic() if last == "FilterKernel" else analyse_pattern(families, edges)
     assert last in (None, type(planned.kernels[-1]).__name__)
     dense = np.zeros((3, size, size))
     dense[:, edges.left, edges.right] = RNG.normal(size=(3, len(edges.left)))

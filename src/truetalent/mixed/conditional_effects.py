@@ -7,9 +7,9 @@ import numpy as np
 
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.cholesky import Cholesky
-from truetalent.numerics.factor_choice import iterative_factor
+from truetalent.numerics.factor_choice import exact_factor, iterative_factor
 from truetalent.numerics.iterative_kernel import IterativeKernel
-from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
+from truetalent.numerics.ordering import VariableSet, number_pairs
 from truetalent.numerics.scatter import gather
 
 _MAX_SOLVED = 3e8  # levels solved for times entries, past which a new factor is cheaper
@@ -43,7 +43,7 @@ class ConditionalEffects:
         if self.iterative:  # and so no pairs are asked for
             symbolic = iterative_factor(self.variable_sets, edges, self.precision)
         else:
-            symbolic = analyse_pattern(self.variable_sets, edges)
+            symbolic = exact_factor(self.variable_sets, edges)
         entries = np.zeros((1, symbolic.entries))
         entries[0, np.append(np.arange(size), own)] = self.precision
         return Cholesky(symbolic, entries), asked

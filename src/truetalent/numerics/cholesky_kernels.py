@@ -56,7 +56,7 @@ def inverse_block_factors(blocks: Floats) -> Floats:
     return roots
 
 
-def _inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
+def inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
     """The inverses of lower Cholesky factors, and the log determinants. Reads only the lower triangles."""
     if matrices.shape[1] <= _SMALL:
         try:
@@ -116,8 +116,8 @@ class PivotKernel(NamedTuple):
         between, product = gather(inverse, self.pairs.entry), gather(inverse, self.links.right) * negated
         add_at(product, self.pairs.left, between * gather(negated, self.pairs.right))
         add_at(product, self.pairs.right, between * gather(negated, self.pairs.left))
-        inverse[:, self.links.entry] = product * gather(scale, self.links.left)
-        inverse[:, self.pivots] = (1 + sum_at(self.links.left, product * negated, len(self.pivots))) * scale * scale
+        inverse[:, self.links.entry] += product * gather(scale, self.links.left)
+        inverse[:, self.pivots] += (1 + sum_at(self.links.left, product * negated, len(self.pivots))) * scale * scale
 
 
 class Grouping(NamedTuple):
@@ -202,7 +202,7 @@ class SchurKernel:
         else:
             schur = -(border.mT @ border)
         schur[:, self.inside.left, self.inside.right] += gather(entries, self.inside.entry)
-        return _inverse_factors(schur)
+        return inverse_factors(schur)
 
     def _whiten_rest(self, last: Any, sides: Floats) -> Floats:
         return np.asarray(sides @ last.mT)
@@ -300,7 +300,7 @@ class FrontalKernel(NamedTuple):
         for variables, count, carried, edges in self.fronts:
             window = _spread(left, carried, len(variables))
             window[:, edges.left, edges.right] += gather(entries, edges.entry)
-            roots, more = _inverse_factors(window[:, :count, :count])
+            roots, more = inverse_factors(window[:, :count, :count])
             below = window[:, count:, :count] @ roots.mT
             left = below @ below.mT
             np.subtract(window[:, count:, count:], left, out=left)

@@ -8,10 +8,10 @@ import numpy as np
 from truetalent.arrays import Floats, Ints
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.cholesky_kernels import Edges
+from truetalent.numerics.filter_plan import FilterPlan
 from truetalent.numerics.ordering import (
     SymbolicFactor,
     VariableSet,
-    analyse_pattern,
     iterative_pattern,
     largest_block_diagonal,
     plan_elimination,
@@ -29,6 +29,7 @@ _PRIOR_PRECISIONS = (0.2, 4.0)  # in rows: effects that are large beside one row
 _LEAST_PROBES, _MOST_PROBES = 8, 64
 _PROBE_COST = 100  # nanoseconds for each pair of levels and each probe, doubled since an exact answer is worth that
 _ALWAYS_EXACT = 1e8  # the nanoseconds of a factor that is cheap, whatever the probes would take
+_LEAST_FILTERED = 1e7  # the nanoseconds of a factor that no filter would beat
 _VARIANCE_PROBES = 32  # for the effects' own variances, which have no other levels to average their noise over
 
 
@@ -41,7 +42,7 @@ class _Error(NamedTuple):
 def choose_factor(variable_sets: Sequence[VariableSet], edges: Edges, counts: Callable[[], Floats]) -> SymbolicFactor:
     """`counts` gives the rows of each variable, and then of each pair."""
     if not _is_large(variable_sets, edges):
-        return analyse_pattern(variable_sets, edges)
+        return exact_factor(variable_sets, edges)
     symbolic, rows = iterative_pattern(variable_sets, edges), counts()
     errors = []
     for precision in _PRIOR_PRECISIONS:
@@ -56,6 +57,13 @@ def choose_factor(variable_sets: Sequence[VariableSet], edges: Edges, counts: Ca
     if plan.within_limits and plan.cost < max(_ALWAYS_EXACT, _PROBE_COST * probes * len(edges.entry)):
         return plan.symbolic()
     return symbolic.with_probes(probes)
+
+
+def exact_factor(variable_sets: Sequence[VariableSet], edges: Edges) -> SymbolicFactor:
+    """By a filter through time, where that applies and is the cheaper."""
+    plan = plan_elimination(variable_sets, edges)
+    filtered = FilterPlan.of(variable_sets, edges) if plan.cost > _LEAST_FILTERED else None
+    return filtered.symbolic() if filtered and filtered.cost < plan.cost else plan.symbolic()
 
 
 def iterative_factor(variable_sets: Sequence[VariableSet], edges: Edges, entries: Floats) -> SymbolicFactor:

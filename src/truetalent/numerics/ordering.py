@@ -16,6 +16,7 @@ from truetalent.errors import ModelError
 from truetalent.numerics.belief_kernel import BeliefKernel
 from truetalent.numerics.cholesky_kernels import Edges, Front, FrontalKernel, Kernel, PivotKernel, SchurKernel
 from truetalent.numerics.codes import factorize
+from truetalent.numerics.filter_kernel import FilterKernel
 from truetalent.numerics.iterative_kernel import IterativeKernel
 from truetalent.numerics.probe_kernel import ProbeKernel
 
@@ -56,6 +57,8 @@ class SymbolicFactor(NamedTuple):
         last = self.kernels[-1]
         if isinstance(last, FrontalKernel):
             return self.entries + sum(len(front.variables) * front.eliminated for front in last.fronts)
+        if isinstance(last, FilterKernel):
+            return self.entries + sum(last.slots * (last.slots + 2 * len(step.variables)) for step in last.steps)
         return self.entries + (len(last.rest) ** 2 if type(last) is SchurKernel else 0)
 
     @property
@@ -95,7 +98,7 @@ def number_pairs(size: int, pairs: Sequence[tuple[Ints, Ints]]) -> tuple[Edges, 
     return edges, [entries[start:stop] for start, stop in pairwise(stops)]
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
     """What some rounds of pivots leave, and their cost. Costs are about the nanoseconds of a factor and its inverse."""
 
     kernels: list[Kernel]
@@ -107,16 +110,16 @@ class _Stage(NamedTuple):
     def degrees(self) -> Ints:
         return np.bincount(np.append(self.edges.left, self.edges.right), minlength=len(self.alive))
 
-    def without(self, chosen: Bools) -> "_Stage":
-        kernel, edges, entries = _pivot_kernel(chosen, self.edges, self.entries)
+    def without(self, chosen: Bools) -> "Stage":
+        kernel, edges, entries = pivot_kernel(chosen, self.edges, self.entries)
         cost = self.cost + _ROUND_COST + _PAIR_COST * len(kernel.pairs.entry)
-        return _Stage([*self.kernels, kernel], self.alive & ~chosen, edges, entries, cost)
+        return Stage([*self.kernels, kernel], self.alive & ~chosen, edges, entries, cost)
 
 
 class Plan(NamedTuple):
     """An exact factor whose cost is known before it is built. It ends in a front if it has an order."""
 
-    stage: _Stage
+    stage: Stage
     cost: float
     members: Ints
     order: Ints | None = None
@@ -146,7 +149,7 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
 def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan:
     """Take cheap rounds while they pay, and end with a Schur complement or a moving front."""
     size = sum(len(variable_set.starts) * variable_set.levels for variable_set in variable_sets)
-    stage = _Stage([], np.ones(size, bool), edges, size + len(edges.entry))
+    stage = Stage([], np.ones(size, bool), edges, size + len(edges.entry))
     dense_endings, most_pairs = [], max(_MAX_PAIRS, _MAX_PAIRS_PER_ENTRY * len(edges.entry))
     while True:
         dense, remaining = _dense_ending(variable_sets, stage), int(stage.alive.sum())
@@ -160,7 +163,7 @@ def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan
             chosen = np.zeros(size, bool)
             chosen[members[0]] = True
         else:
-            chosen = _independent_set(stage.alive & (degrees <= _FEW), degrees, stage.edges)
+            chosen = independent_set(stage.alive & (degrees <= _FEW), degrees, stage.edges)
             least = members.size if schur < np.inf else remaining / 16
             if remaining <= _TINY or not least < chosen.sum() < remaining:
                 break
@@ -171,14 +174,14 @@ def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan
     return _with_dearer_rounds(variable_sets, frontal, most_pairs) if frontal.cost < dense.cost else dense
 
 
-def _dense_ending(variable_sets: Sequence[VariableSet], stage: _Stage) -> Plan:
+def _dense_ending(variable_sets: Sequence[VariableSet], stage: Stage) -> Plan:
     members, remaining = largest_block_diagonal(variable_sets, stage.alive, stage.edges), int(stage.alive.sum())
     rest = remaining - members.size
     cost = 0.04 * rest**3 if members.size > remaining / 8 and rest <= MAX_DENSE else np.inf
     return Plan(stage, stage.cost + cost, members)
 
 
-def _frontal_ending(variable_sets: Sequence[VariableSet], stage: _Stage) -> Plan:
+def _frontal_ending(variable_sets: Sequence[VariableSet], stage: Stage) -> Plan:
     order, widths = _narrowest_order(variable_sets, stage.alive, stage.edges)
     return Plan(stage, stage.cost + 0.15 * float(np.sum(widths**2)), order[:0], order, widths)
 
@@ -190,7 +193,7 @@ def _with_dearer_rounds(variable_sets: Sequence[VariableSet], best: Plan, most_p
     """
     while best.cost > _DEAR:
         stage, degrees = best.stage, best.stage.degrees()
-        chosen = _independent_set(stage.alive & (degrees <= np.median(degrees[stage.alive])), degrees, stage.edges)
+        chosen = independent_set(stage.alive & (degrees <= np.median(degrees[stage.alive])), degrees, stage.edges)
         pairs = np.sum(degrees[chosen] ** 2.0) / 2
         if pairs > min(most_pairs, (best.cost - stage.cost) / (4 * _PAIR_COST)) or (chosen == stage.alive).all():
             break
@@ -230,7 +233,7 @@ def block_diagonal_part(symbolic: SymbolicFactor, members: Ints, edges: Edges) -
     return symbolic._replace(kernels=[kernel])
 
 
-def _independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:
+def independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:
     """Variables among the free ones with no entry between them, preferring few neighbours (Luby's algorithm)."""
     rank, chosen = degrees + np.random.default_rng(0).random(len(free)), np.zeros(len(free), bool)
     left, right, _ = edges
@@ -244,7 +247,7 @@ def _independent_set(free: Bools, degrees: Ints, edges: Edges) -> Bools:
     return chosen
 
 
-def _pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKernel, Edges, int]:
+def pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKernel, Edges, int]:
     """The kernel, the edges that it leaves, and the new number of entries."""
     size, on_left = len(chosen), chosen[edges.left]
     touching = on_left | chosen[edges.right]
@@ -264,7 +267,7 @@ def _pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKerne
     return kernel, joined._replace(entry=numbers), entries + len(fill)
 
 
-def _lower(place: Ints, variables: Ints, edges: Edges) -> Edges:
+def lower_triangle(place: Ints, variables: Ints, edges: Edges) -> Edges:
     """The diagonal and the edges of some variables, by place, as a lower triangle."""
     left, right, own = place[edges.left], place[edges.right], place[variables]
     later, earlier = np.maximum(left, right), np.minimum(left, right)
@@ -293,7 +296,7 @@ def _schur_kernel(members: Ints, alive: Bools, edges: Edges) -> SchurKernel:
     table = np.full((size, len(rows)), -1)
     table[effect[own], codes] = entry
     links = Edges(place[own[rows]], place[other[rows]], table)
-    return SchurKernel(members, blocks, links, rest, _lower(place, rest, edges.take(~on_left & ~on_right)), run)
+    return SchurKernel(members, blocks, links, rest, lower_triangle(place, rest, edges.take(~on_left & ~on_right)), run)
 
 
 def _entering(order: Ints, edges: Edges, size: int) -> tuple[Ints, Ints]:
@@ -340,7 +343,7 @@ def _narrowest_order(variable_sets: Sequence[VariableSet], alive: Bools, edges: 
 def _frontal_kernel(order: Ints, edges: Edges, size: int) -> FrontalKernel:
     """Cut the order into fronts, each with every variable that its eliminations touch."""
     turn, enters = _entering(order, edges, size)
-    lower = _lower(turn, order, edges)
+    lower = lower_triangle(turn, order, edges)
     lower, joining = lower.take(np.argsort(lower.right, kind="stable")), np.argsort(enters, kind="stable")
     joined = np.append(0, np.cumsum(np.bincount(enters, minlength=len(order))))
     fronts, start, left = [], 0, np.zeros(0, np.intp)
