@@ -184,7 +184,7 @@ class JointDensity:
             if not (self.quadratic and count):
                 factor = Cholesky(self.symbolic, here.entries.copy())
             step = factor.solve(here.gradient[:, None])[:, 0]
-            saddle = np.isnan(factor.logdet) & np.isfinite(here.value)
+            saddle = np.isnan(step.sum(axis=1)) & np.isfinite(here.value)
             if saddle.any() and not self.quadratic:
                 damped = Cholesky(self.symbolic, self.latent_derivatives(linear_maps, z, damped=True).entries)
                 step[saddle] = damped.solve(here.gradient[:, None])[saddle, 0]
