@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from truetalent.errors import ModelError
 from truetalent.numerics import ordering
+from truetalent.numerics.border import BorderProducts
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.filter_plan import FilterPlan
 from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
@@ -91,6 +93,13 @@ def test_agrees_with_dense_algebra(families, lines, last):
     np.testing.assert_allclose(factor.variances()[:2], np.einsum("sii->si", inverse))
     drawn = factor.draw(sides)[:2]
     np.testing.assert_allclose(drawn @ dense[:2] @ drawn.mT, sides[:2] @ sides[:2].mT)
+
+
+def test_a_border_has_the_same_products_whether_or_not_its_pairs_are_listed():
+    border, dense = csr_array(RNG.normal(size=(30, 8)) * (RNG.random((30, 8)) < 0.3)), np.cov(RNG.normal(size=(8, 9)))
+    for products in BorderProducts(), BorderProducts.of(border.indices, border.indptr, 8):
+        np.testing.assert_allclose(np.tril(products.squared(border)), np.tril((border.T @ border).toarray()))
+        np.testing.assert_allclose(products.sampled(border, dense), (border @ dense)[border.nonzero()])
 
 
 def test_too_many_tied_levels_are_refused(monkeypatch):

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from truetalent.arrays import Floats, Ints
+from truetalent.numerics.border import BorderProducts
 from truetalent.numerics.codes import run_starts
 from truetalent.numerics.scatter import add_at, gather, put_at, sum_at
-from truetalent.numerics.threads import parallel_map
 
-_CHUNK = 240_000  # elements of a dense product that is only sampled
 _SMALL = 12  # up to this size, NumPy's loop over many matrices beats a call to LAPACK for each
 _LARGE = 300  # from this size, LAPACK's triangular product beats a full one
 
@@ -171,6 +170,10 @@ class SchurKernel:
         ends = np.append(0, np.tile(np.bincount(group, minlength=groups), size).cumsum())
         return np.tile(column.astype(np.int32), size), ends.astype(np.int32)
 
+    @cached_property
+    def _products(self) -> BorderProducts:
+        return BorderProducts.of(*self._sparse_rows, len(self.rest))
+
     def _is_sparse(self) -> bool:
         return int(self.members.shape[1]) * len(self.rest) > max(12 * len(self.links.left), 100_000)
 
@@ -198,7 +201,9 @@ class SchurKernel:
     def _factor_rest(self, entries: Floats, values: Floats, border: Any) -> tuple[Any, Floats]:
         """The inverse of the Schur complement's factor, and its log determinant."""
         if isinstance(border, list):
-            schur = np.array([((-part).T.tocsr() @ part).toarray() for part in border])
+            schur = np.empty((len(border), len(self.rest), len(self.rest)))
+            for own, part in zip(schur, border, strict=True):
+                np.negative(self._products.squared(part), out=own)
         else:
             schur = -(border.mT @ border)
         schur[:, self.inside.left, self.inside.right] += gather(entries, self.inside.entry)
@@ -260,7 +265,7 @@ class SchurKernel:
         dense = _inverse_from_factors(last)
         inverse[:, self.inside.entry] = dense[:, self.inside.left, self.inside.right]
         if isinstance(border, list):
-            return np.array([_sampled_product(*pair) for pair in zip(border, dense, strict=True)]).reshape(values.shape)
+            return np.reshape([self._products.sampled(*pair) for pair in zip(border, dense, strict=True)], values.shape)
         places = self.links.left * len(self.rest) + self.links.right
         return gather((border @ dense).reshape(len(dense), len(self.members), -1), places)
 
@@ -269,18 +274,6 @@ def _times(sides: Floats, border: Any, transposed: bool) -> Floats:
     if isinstance(border, list):
         return np.array([((b if transposed else b.T) @ own.T).T for own, b in zip(sides, border, strict=True)])
     return np.asarray(sides @ (border.mT if transposed else border))
-
-
-def _sampled_product(border: Any, dense: Floats) -> Floats:
-    """border @ dense, only where the sparse border has entries."""
-    step = max(1, _CHUNK // len(dense))
-
-    def work(start: int) -> Floats:
-        part = border[start : start + step]
-        rows = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
-        return gather((part @ dense).ravel(), rows * len(dense) + part.indices)
-
-    return np.concatenate(list(parallel_map(work, range(0, border.shape[0], step), border.nnz)))
 
 
 class Front(NamedTuple):

@@ -6,7 +6,9 @@ inverse's entries as that estimate's exact derivatives, so that a likelihood and
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import isub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,9 @@ from truetalent.arrays import Floats, Ints
 from truetalent.numerics.cholesky_kernels import Edges, SchurKernel
 from truetalent.numerics.lanczos import RESIDUAL, Operator, power_times
 from truetalent.numerics.scatter import gather, sum_at
+from truetalent.numerics.threads import parallel_map
 
+_PART = 450_000  # entries of the border that one thread multiplies
 _FEW_SIDES = 3  # below which SciPy multiplies them quicker one by one
 
 
@@ -65,12 +69,17 @@ class Complement:
 def _operator(pairs: Edges, scales: Floats, own: Floats, between: Floats, border: Any) -> Operator:
     from scipy.sparse import csr_array
 
-    upper, back = csr_array((between, pairs[:2]), shape=(len(own), len(own))), border.T
+    upper, parts = csr_array((between, pairs[:2]), shape=(len(own), len(own))), []
     among = upper + upper.T
+    for first, last in pairwise(np.linspace(0, border.shape[0], 1 + max(1, border.nnz // _PART), dtype=int)):
+        ends = border.indptr[first : last + 1]
+        run = slice(ends[0], ends[-1])
+        part = csr_array((border.data[run], border.indices[run], ends - ends[0]), (last - first, len(own)))
+        parts.append((part, part.T))
 
     def off_diagonal(sides: Floats) -> Floats:
-        passed = back @ (border @ sides)
-        return np.asarray(among @ sides - passed if among.nnz else -passed)
+        passed = parallel_map(lambda part: part[1] @ (part[0] @ sides), parts, border.nnz)
+        return np.asarray(reduce(isub, passed, among @ sides if among.nnz else np.zeros(sides.shape)))
 
     def times(sides: Floats) -> Floats:
         scaled = sides * scales

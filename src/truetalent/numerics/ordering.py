@@ -14,6 +14,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import ModelError
 from truetalent.numerics.belief_kernel import BeliefKernel
+from truetalent.numerics.border import pairs_within
 from truetalent.numerics.cholesky_kernels import Edges, Front, FrontalKernel, Kernel, PivotKernel, SchurKernel
 from truetalent.numerics.codes import factorize
 from truetalent.numerics.filter_kernel import FilterKernel
@@ -254,10 +255,8 @@ def pivot_kernel(chosen: Bools, edges: Edges, entries: int) -> tuple[PivotKernel
     pivot, other = np.where(on_left, edges.left, edges.right), np.where(on_left, edges.right, edges.left)
     links = Edges((np.cumsum(chosen) - 1)[pivot], other, edges.entry).take(touching)
     links, kept = links.take(np.argsort(links.left, kind="stable")), edges.take(~touching)
-    own = np.arange(len(links.left))
-    later = np.cumsum(np.bincount(links.left))[links.left] - own - 1  # links after this one, of the same pivot
-    first = np.repeat(own, later)
-    second = np.arange(len(first)) - np.repeat(np.cumsum(later) - later - own - 1, later)
+    later, second = pairs_within(links.left, 1)
+    first = np.repeat(np.arange(len(later)), later)
     joined, (old, new) = number_pairs(size, [(kept.left, kept.right), (links.right[first], links.right[second])])
     numbers = np.full(len(joined.entry), -1)
     numbers[old - size] = kept.entry

@@ -13,6 +13,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 _MIN_PARALLEL_ELEMENTS = 60_000  # in a job's arrays; with fewer, handing over to threads costs more than it saves
 CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_POOL_NAME = "truetalent-pool"
 _lock = threading.Lock()
 _holders = 0  # of the limit on BLAS
 _threaded_blas: list[tuple[Any, int]] = []  # each library that was limited, and the threads that it had
@@ -29,7 +30,7 @@ def _pool(process: int) -> Any:
     """One for each process, since threads do not survive a fork."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(CORES)
+    return ThreadPoolExecutor(CORES, _POOL_NAME)
 
 
 @cache
@@ -59,10 +60,15 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def parallel_map(work: Callable[[Job], Result], jobs: Sequence[Job], elements: int) -> Iterable[Result]:
-    """Each job's result, in order, so that sums do not depend on the threads. `work` must not call this again."""
-    if elements < _MIN_PARALLEL_ELEMENTS or len(jobs) < 2 or CORES < 2:
+    """Each job's result, in order, so that sums do not depend on the threads."""
+    if elements < _MIN_PARALLEL_ELEMENTS or len(jobs) < 2 or CORES < 2 or _in_pool():
         return map(work, jobs)
     return _threaded(work, jobs)
+
+
+def _in_pool() -> bool:
+    """A job that waited for further jobs could leave no thread to do them."""
+    return threading.current_thread().name.startswith(_POOL_NAME)
 
 
 def _threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
