@@ -4,7 +4,7 @@ A front would pay the square of its width for every level that it eliminates. He
 from the future back, and the fill that this brings between steps is never formed. It is a state with a slot for each
 series under way and a diagonal transition, so only the other levels pay that square (a semiseparable Cholesky factor).
 
-With C the state's covariance, A its links to a step's levels, F and Q its transition and noise, and E the noise's links:
+With C the state's covariance, A its links to a step's levels, F and Q its transition and noise, and E that noise's:
 S = H - A C A', N = A C F + E, and C becomes F C F + Q + N' S^-1 N. The inverse is the log determinant's gradient.
 """
 

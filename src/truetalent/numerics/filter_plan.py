@@ -62,7 +62,7 @@ class FilterPlan(NamedTuple):
         return float(steps.sum() + _PIVOT_COST * self.many.sum())
 
     def symbolic(self) -> SymbolicFactor:
-        """Rounds of pivots take the many series' levels within each step, and then a round for each step takes its last."""
+        """Rounds of pivots take all but each series' last level in a step. Then a round for each step takes those."""
         size, step_of, lasting = len(self.many), self.step_of, self.ends > self.step_of
         stage = Stage([], np.ones(size, bool), self.edges, size + len(self.edges.entry))
         while (free := stage.alive & self.many & ~lasting).any():
@@ -88,7 +88,7 @@ class FilterPlan(NamedTuple):
             heirs, new = own[forerunners[own] >= 0], own[forerunners[own] < 0]
             slot_of[heirs] = slot_of[forerunners[heirs]]
             busy_until[slot_of[heirs]] = self.ends[heirs]
-            lacking = max(len(new) - np.count_nonzero(busy_until <= now), 0)
+            lacking = max(len(new) - int(np.count_nonzero(busy_until <= now)), 0)
             busy_until = np.pad(busy_until, (0, lacking))
             slot_of[new] = np.flatnonzero(busy_until <= now)[: len(new)]
             busy_until[slot_of[new]] = self.ends[new]
@@ -111,8 +111,8 @@ class FilterPlan(NamedTuple):
 
 def _most_at_once(starts: Floats | Ints, ends: Floats | Ints) -> int:
     """Of some intervals, each of which holds its start but not its end."""
-    starts = np.sort(starts)
-    return int(np.max(np.arange(1, len(starts) + 1) - np.searchsorted(np.sort(ends), starts, side="right"), initial=0))
+    ended = np.searchsorted(np.sort(ends), np.sort(starts), side="right")
+    return int(np.max(np.arange(1, len(starts) + 1) - ended, initial=0))
 
 
 def _by_step(step_of: Ints, items: Ints, count: int) -> list[Ints]:

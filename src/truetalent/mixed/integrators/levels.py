@@ -118,7 +118,7 @@ class LevelSums:
     def add_slopes(self, masses: Floats, slopes: Slopes) -> None:
         """The derivatives of the levels' log integrals less G's, apart from what `reweighting` gives."""
         link_masses, span = self._link_masses(masses), self.levels.span
-        away = np.einsum("nkl,nl->kl", self._within, link_masses * self._by_link.any(axis=1)[:, None])
+        away = np.einsum("nkl,nl->kl", self._within, link_masses * self._by_link.any(axis=1, keepdims=True))
         for rows in self._rows():
             term = rows.part.term
             firsts = where_felt(term.predictors.first_derivatives(rows.linear_map.values), rows.shares)
