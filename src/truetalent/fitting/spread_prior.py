@@ -103,7 +103,8 @@ class SpreadPrior(Objective):
     def _deficits(self, ends: list[Knee]) -> dict[Knee, float]:
         """How far the likelihood is below its top at each of these ends, but for those where it falls for ever."""
         space, objective, theta = self.space, self.context.objective, self.estimate.theta
-        if self.context.marginal and self.context.marginal.exact.quadratic:  # normal rows rule out an infinite sd
+        marginal = self.context.marginal  # normal rows, or rows as good as normal, rule out an infinite sd
+        if ends and marginal and (marginal.exact.quadratic or marginal.trusts_working_model(theta)):
             ends = [end for end in ends if end.inward > 0 or not self._sds[end.place]]
         if not ends:
             return {}

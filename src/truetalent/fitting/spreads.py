@@ -76,6 +76,8 @@ class RestrictedAdjustment(Objective):
         self, context: FitContext, estimate: Estimate, spreads: Bools, places: Ints, crossed: bool = False
     ) -> None:
         self.context, self.estimate, self.spreads, self.places = context, estimate, spreads, places
+        if context.marginal:
+            context.marginal.alone = False
         self.basis = location_factor(estimate.covariance_factor, spreads)
         self._pairs = np.triu_indices(len(places) if crossed and len(places) <= _MAX_CROSSED else 0, 1)
         self._last: tuple[Floats, Derivatives] | None = None

@@ -35,6 +35,7 @@ from truetalent.optimize.space import space_of
 _MAX_HISTORY = 24  # evaluations that are kept for warm starts and BFGS: the last three of each start in a batch
 # In unconstrained coordinates, what is only rounding: as for the half-life of an effect with no spread.
 _NEGLIGIBLE_INFORMATION, _NEGLIGIBLE_SLOPE = 1e-16, 1e-4
+_INEXACT, _ROUGHEST = 1e-5, 1e-3  # a mode's tolerance for each squared standard error moved, and at most
 _MAX_LOG_GROWTH = 3  # a spread that has grown by more would throw the same latents far off
 
 
@@ -47,6 +48,8 @@ class MarginalLikelihood(Objective):
         self.integrator, self.coordinates = integrator, UnconstrainedCoordinates(self._space, integrator.joint.terms)
         self.relative_error = max(integrator.relative_error, 1e-12 if self.coordinates.rotation is None else 1e-16)
         self.evaluations: list[Evaluation] = []
+        # Fisher's steps head for the likelihood's own top, so they overshoot once a prior or a restriction is added.
+        self.alone = not self.exact.latents.problem.priors
         self._first_guess, self._loose = np.zeros(self.exact.size), LOOSE
         self._last: tuple[Floats, Mode] | None = None
         self._evaluated: tuple[Floats, Evaluation] | None = None  # the last batch, by its mode's latents
@@ -61,10 +64,13 @@ class MarginalLikelihood(Objective):
         return (theta[start : start + step] for start in range(0, len(theta), step))
 
     def predicted_mode(self, theta: Floats) -> Floats:
-        """The nearest known mode, moved along its tangent."""
+        return self._predict(theta)[0]
+
+    def _predict(self, theta: Floats) -> tuple[Floats, float]:
+        """The nearest known mode, moved along its tangent; and the least squared move, in standard errors."""
         z, coordinates, points = np.zeros((len(theta), self.exact.size)), self.coordinates, self.evaluations[::-1]
         if not points:
-            return z + self._first_guess
+            return z + self._first_guess, np.inf
         steps = coordinates.difference(np.array([point.theta for point in points])[:, None], theta)
         weights = np.array([np.diagonal(point.information) for point in points]) + coordinates.transformed
         distances = np.vecdot(steps * steps, weights[:, None])
@@ -76,16 +82,19 @@ class MarginalLikelihood(Objective):
         for i in set(nearest.tolist()) - {-1}:
             point = points[i]
             z[nearest == i] = point.z + (steps[i, nearest == i] * coordinates.units(point.theta)) @ point.tangent
-        return z
+        return z, float(distances.min())
 
-    def _mode(self, theta: Floats, tolerance: float = LOOSE) -> Mode:
+    def _mode(self, theta: Floats, tolerance: float = LOOSE, stepping: bool = False) -> Mode:
+        """A gradient allows for the step left to the mode. So while `stepping`, a long move needs only a rough one."""
         theta, tolerance = np.atleast_2d(theta), self._loose if tolerance == LOOSE else tolerance
         if self._last and np.array_equal(self._last[0], theta):
             if self._last[1].tolerance <= tolerance:
                 return self._last[1]
             guess = self._last[1].z + self._last[1].step
         else:
-            guess = self.predicted_mode(theta)
+            guess, moved = self._predict(theta)
+            if stepping and self.integrator.exact_gradient:
+                tolerance = max(tolerance, min(_INEXACT * moved, _ROUGHEST))
         self._last = None  # frees its factor before the next is made
         self._last = theta.copy(), self.integrator.locate(theta, guess, tolerance)
         return self._last[1]
@@ -104,9 +113,9 @@ class MarginalLikelihood(Objective):
     def _gradients(self, theta: Floats) -> Floats:
         return np.concatenate([self._gradient(self._mode(part, TIGHT)).gradient for part in self.batches(theta)])
 
-    def _evaluate(self, theta: Floats, tolerance: float) -> Evaluation:
+    def _evaluate(self, theta: Floats, tolerance: float, stepping: bool = False) -> Evaluation:
         """The gradient and the information of one batch, in unconstrained coordinates. They are remembered."""
-        mode, units = self._mode(theta, tolerance), self.coordinates.units(theta)
+        mode, units = self._mode(theta, tolerance, stepping), self.coordinates.units(theta)
         if self._evaluated and self._evaluated[0] is mode.z:
             return self._evaluated[1]
         (value, gradient, informed), key = self._gradient(mode), mode.z
@@ -134,7 +143,8 @@ class MarginalLikelihood(Objective):
     def _unconstrained(self, theta: Floats, exact: bool) -> Derivatives:
         integrator, informed = self.integrator, self.integrator.has_information()
         if informed and not exact:
-            earlier, here = self.evaluations, self._evaluate(theta, LOOSE)
+            earlier, here = self.evaluations, self._evaluate(theta, LOOSE, stepping=True)
+            here = here if self.alone else here._replace(fisher=diagonal(here.curvature))
             curvatures = quasi_newton_curvature(self.coordinates, here, earlier)
             return Derivatives(here.value.copy(), here.gradient, *curvatures)
         known, working = np.zeros(theta.shape[1], bool), None

@@ -6,6 +6,7 @@ from truetalent.arrays import Floats
 from truetalent.language.graph import PARAMETER
 from truetalent.mixed.integrators.laplace import Laplace
 from truetalent.mixed.marginal import MarginalLikelihood
+from truetalent.mixed.smoothing import KinkDistances
 from truetalent.mixed.starts import other_half_lives, other_spreads, with_moment_estimates
 from truetalent.mixed.working_model import MANY_ROWS, has_working_model, working_start
 from truetalent.model.objective import Objective
@@ -19,6 +20,7 @@ _MANY_ROWS = 100_000  # with levels; above this, other half-lives are tried only
 _LOST, _FAR = 0.1, 2.0  # multiples of its moment estimate, at which a spread may have been lost or have run off
 _ROUGH, _ROUGH_STEPS = 0.05, 30  # the gain from one more step, below which starts are compared
 _UNSEEN = 2e-3  # a step in a log, over which no standard error changes in a digit that is shown
+_ALIKE = 0.05  # in local units, within which two starts have the same parameter
 _MAX_HALVINGS = 12
 _MAX_REPARAMETERISED = 100  # parameters, since each Newton step there takes a gradient for every one
 
@@ -158,7 +160,22 @@ class MarginalSearch:
             optima = maximise(plain, space, better, (floor, ceiling), tolerance=0.1, max_steps=20)
             kept = optima.value >= optima.value.max() - _MAX_DEFICIT
             better, scales = optima.theta[kept], scales[kept]
-        return np.where(moving, scales, better)
+        return self._distinct_when_blurred(np.where(moving, scales, better))
+
+    def _distinct_when_blurred(self, starts: Floats) -> Floats:
+        """Without those that differ from an earlier one only in kinks that lie within the effects' spread."""
+        if len(starts) < 2 or not self._blurred.any():
+            return starts
+        kept: list[tuple[Floats, KinkDistances]] = []
+        for start in starts:
+            own = self.marginal.smoothing.distances(start, None)
+            assert own
+            if not any(
+                np.abs(self.space.step(other, start))[~self._blurred].max(initial=0) < _ALIKE and own.is_within(theirs)
+                for other, theirs in kept
+            ):
+                kept.append((start, own))
+        return np.array([start for start, _ in kept])
 
     def maximise(self, starts: Floats) -> Optima:
         """Alternate Newton steps with adapting any smoothing to the effects, until both have converged."""
