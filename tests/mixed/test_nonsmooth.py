@@ -60,6 +60,23 @@ def league(name, groups=30, rows=10):
     return f"y ~ {line}{EFFECT}", table, loglik
 
 
+def test_many_levels_leave_a_corner_unbiased_on_the_coarsest_grid():
+    model, table, loglik = league("knot", groups=400, rows=4)
+    fit = tt.fit(model, table)
+    assert fit.solution.marginal.integrator.counts[0] == 33
+    estimate, names = fit.estimate, fit.layout.names
+    up, down = (
+        np.array(
+            [
+                loglik(dict(zip(names, estimate.theta + side * axis, strict=True)))
+                for axis in estimate.covariance_factor.T
+            ]
+        )
+        for side in (0.1, -0.1)
+    )
+    assert np.linalg.norm(up - down) / 0.2 < 0.05  # standard errors from the top of the integral
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_optimum_and_its_errors_are_those_of_the_integral(name):
     model, table, loglik = league(name)
