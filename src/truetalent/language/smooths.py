@@ -21,6 +21,7 @@ MAX_SMOOTH_K = 100
 MAX_ALL_SMOOTHS_K = 400  # the work on each row grows as its square
 _KNOTS = 128  # at least, where there are so many distinct values; the first few eigenfunctions need no more
 _TAIL, _CROWDED = 0.005, 0.5  # a share of the rows at each end, and the share of the range that the rest fill
+_BEYOND_KNOTS = 0.002  # the share of the trials at each end that lie beyond the quantiles of `knots_by_trials`
 _RESOLUTION = 9  # decimals of the range, within which two values are one knot
 _MIN_EIGENVALUE = 1e-15  # of the penalty, beside its largest; less is rounding
 _CELLS = 32  # for each knot, in the even grid by which rows find their pieces
@@ -80,10 +81,14 @@ def learn_basis(x: Floats, counts: Floats, k: int, name: str, trials: Floats | N
         x = np.sort(x)
     low, span = x[0], x[-1] - x[0]
     rounded = np.round((x - low) / (span or 1), _RESOLUTION)
-    distinct = rounded[run_starts(rounded)]
+    firsts = run_starts(rounded)
+    distinct = rounded[firsts]
     if len(distinct) < MIN_K:
         raise DataError(f"{name} needs {MIN_K} distinct values but has {len(distinct)}. Use a plain term instead.")
-    distinct = _without_sparse_tails(distinct, rounded, sizes, k)
+    if _is_crowded(rounded, sizes) and len(distinct) > k:
+        inner = knots_by_trials(distinct, np.add.reduceat(sizes, firsts), k - 1)
+        knots = np.union1d(inner, distinct[[0, -1]])
+        distinct = knots if len(knots) >= MIN_K else distinct
     chosen = np.linspace(0, len(distinct) - 1, min(len(distinct), max(_KNOTS, 2 * k)))
     shares = distinct[np.rint(chosen).astype(np.intp)]
     knots, heights = low + span * shares, np.zeros((k - 1, len(shares)))
@@ -107,17 +112,27 @@ def _moments(knots: Floats, x: Floats, weights: Floats) -> Floats:
     return moments
 
 
-def _without_sparse_tails(distinct: Floats, shares: Floats, counts: Floats, k: int) -> Floats:
-    """Where nearly all rows crowd into a part of the range, each tail keeps only its end.
+def _is_crowded(shares: Floats, trials: Floats) -> bool:
+    """Whether nearly all trials lie in a part of the range. The rows' `shares` of that are sorted.
 
-    Evenly spread functions would be too few for the crowd, and to fit it they would swing wildly in the tails. The
-    rows' `shares` of the range are sorted.
+    Evenly spread functions would be too few for the crowd, and to fit it they would swing wildly in the tails.
     """
-    below = np.cumsum(counts)
+    below = np.cumsum(trials)
     low, high = shares[np.searchsorted(below, np.array([_TAIL, 1 - _TAIL]) * below[-1])]
-    kept = (distinct >= low) & (distinct <= high)
-    kept[[0, -1]] = True
-    return distinct[kept] if high - low < _CROWDED and kept.sum() >= k else distinct
+    return bool(high - low < _CROWDED)
+
+
+def knots_by_trials(values: Floats, trials: Floats, k: int) -> Floats:
+    """Up to k of these distinct, sorted values, at quantiles of their trials.
+
+    A value that holds more than one knot's share counts as holding only that.
+    """
+    if len(values) <= k:
+        return values
+    for _ in range(k):
+        trials = np.minimum(trials, trials.sum() / k)
+    shares = np.linspace(_BEYOND_KNOTS, 1 - _BEYOND_KNOTS, k)
+    return np.unique(values[np.searchsorted(np.cumsum(trials), shares * trials.sum())])
 
 
 def _thin_plate(knots: Floats, k: int) -> Floats:

@@ -14,12 +14,11 @@ from truetalent.io.readers.source import Source
 from truetalent.io.requests.rows import Rows
 from truetalent.language.graph import COLUMN, leaf
 from truetalent.language.program import evaluate
-from truetalent.language.smooths import DEFAULT_K, MAX_SMOOTH_K, MIN_K, basis_at, learn_basis
+from truetalent.language.smooths import DEFAULT_K, MAX_SMOOTH_K, MIN_K, basis_at, knots_by_trials, learn_basis
 from truetalent.model.design import Design
 
 MAX_CONDITIONS = 1_000  # coefficients of `adjust`, counting each level of a factor and each function of a smooth
 _MANY_LEVELS = 10  # from which a factor's levels can show their own spread, and are regressed by it
-_BEYOND_KNOTS = 0.002  # the share of the trials at each end, over which a smooth is straight
 _SMOOTH = re.compile(r"\s*(?:smooth|s)\s*\((.+?)(?:,\s*k\s*=\s*(\d+)\s*)?\)\s*")
 _OTHER_OPTION = re.compile(r",\s*\w+\s*=[^=]")
 _X = leaf(COLUMN, "x")
@@ -99,24 +98,12 @@ def _learn(term: AskedTerm, rows: Rows) -> Condition:
         levels: pl.Series = label_text(sorted_codes(rows.labels[term.column])[1])
         return Condition(*term, levels.to_list(), [], 0.0, 0.0)
     x = rows.numbers[term.column]
-    knots = _knots(x, rows.n, term.k) if term.k else x[:0]
+    knots = x[:0]
+    if term.k:
+        values, place = np.unique(x, return_inverse=True)
+        knots = knots_by_trials(values, np.asarray(np.bincount(place, rows.n), np.float64), term.k)
     basis = learn_basis(knots, np.ones(len(knots)), len(knots), term.text) if term.k else []
     return Condition(term.text, term.column, len(knots), [], basis, float(x.min()), float(x.max()))
-
-
-def _knots(x: Floats, trials: Floats, k: int) -> Floats:
-    """Up to k, at quantiles of the trials: a curve that may bend where rows are rare swings wildly there.
-
-    A value that holds more than one knot's share counts as holding only that.
-    """
-    values, place = np.unique(x, return_inverse=True)
-    if len(values) <= k:
-        return values
-    weights = np.bincount(place, trials)
-    for _ in range(k):
-        weights = np.minimum(weights, weights.sum() / k)
-    shares = np.linspace(_BEYOND_KNOTS, 1 - _BEYOND_KNOTS, k)
-    return np.unique(values[np.searchsorted(np.cumsum(weights), shares * weights.sum())])
 
 
 def spans_of(conditions: Sequence[Condition]) -> list[Ints]:
