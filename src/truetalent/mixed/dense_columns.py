@@ -34,6 +34,14 @@ class DenseColumns:
         self.spans = {j: slice(end - len(blocks[j].latents), end) for j, end in zip(blocks, ends, strict=True)}
         self.designs = {j: Design(n, self.places[span], self.matrix[span], []) for j, span in self.spans.items()}
         self.entries = np.zeros((0, 0), np.intp)  # where each pair of columns sits in H, once that is numbered
+        self._last: dict[int, tuple[Floats, Floats]] = {}
+
+    def looked_up(self, j: int, z: Floats) -> Floats:
+        """One block times its latents. The last is kept, since an expansion follows a mode's search at the same z."""
+        own, last = z[..., self.designs[j].places], self._last.get(j)
+        if last is None or not np.array_equal(last[0], own):
+            last = self._last[j] = own, own @ self.designs[j].dense
+        return last[1]
 
     def _by_predictor(self, loadings: SparseTensor) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {}

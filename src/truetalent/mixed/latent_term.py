@@ -96,11 +96,8 @@ class LatentTerm:
 
     def looked_up(self, z: Floats, lookups: Container[int] | None = None) -> SparseTensor:
         """Each row's look-ups (j,), or some of them."""
-        wanted, designs = (j for j in self.predictors.lookups if lookups is None or j in lookups), self.dense.designs
-        return {
-            (j,): z[..., designs[j].places] @ designs[j].dense if j in designs else gather(z, self.places[j])
-            for j in wanted
-        }
+        wanted, dense = (j for j in self.predictors.lookups if lookups is None or j in lookups), self.dense
+        return {(j,): dense.looked_up(j, z) if j in dense.blocks else gather(z, self.places[j]) for j in wanted}
 
     def by_lookup(self, shifts: SparseTensor) -> SparseTensor:
         """Amounts of some of each row's latents (j,), as amounts of its look-ups."""

@@ -63,10 +63,8 @@ def _sd_curvature(members: Floats, z: Floats, covariance: Floats, following: Flo
 
 def has_working_model(joint: JointDensity, space: ParameterSpace) -> bool:
     """Whether there are small effects, and their sds move by ratios."""
-    sds = joint.latents.small_effects.sds
-    return bool(
-        len(sds) and not joint.symbolic.iterative and np.all((space.low == 0)[sds] & (space.high == np.inf)[sds])
-    )
+    sds, positive = joint.latents.small_effects.sds, (space.low == 0) & (space.high == np.inf)
+    return bool(len(sds) and positive[sds].all() and not joint.symbolic.iterative)
 
 
 def free_coefficients(joint: JointDensity, space: ParameterSpace) -> Bools:
@@ -78,10 +76,8 @@ class WorkingCurvature:
     """Minus the working model's Hessian at a mode, with the sds in logs. It is to be trusted among the `known`."""
 
     def __init__(self, joint: JointDensity, space: ParameterSpace, mode: Mode) -> None:
-        (self._latents, self._sds, self._members), self._free = (
-            joint.latents.small_effects,
-            free_coefficients(joint, space),
-        )
+        self._latents, self._sds, self._members = joint.latents.small_effects
+        self._free = free_coefficients(joint, space)
         self._z, covariance = (mode.z + mode.step)[0, self._latents], _covariance(mode, self._latents)
         self._among_sds = _sd_curvature(self._members, self._z, covariance, covariance)
         self.known, own = self._free.copy(), np.abs(np.diagonal(self._among_sds))

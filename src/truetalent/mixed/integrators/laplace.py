@@ -20,6 +20,7 @@ from truetalent.numerics.sparse_tensor import SparseTensor, add_tensors, contrac
 
 _TOO_SLOW = "Quadrature would be too slow here, so the effects are integrated out by Laplace's method."
 _NEARLY_NORMAL = 0.01  # a bound on Laplace's error, under which neither it nor its slopes are worth measuring
+_UNMOVED = 5e-3  # a relative change in the latents, over which the rows' variances serve for a slight shift
 _MAX_CROWDING = 4  # the latents squared over the rows; that bound grows with it, and is seldom met past this
 
 
@@ -29,6 +30,11 @@ class _Known(NamedTuple):
     z: Floats
     variances: list[SparseTensor]  # of each term's latent predictors
     error: float | None = None
+
+
+def _variances(joint: JointDensity, mode: Mode) -> list[SparseTensor]:
+    inverse, terms = mode.factor.inverse(), zip(joint.terms, mode.linear_maps, strict=True)
+    return [term.covariances(linear_map, inverse)[1] for term, linear_map in terms]
 
 
 def _error_bound(joint: JointDensity, mode: Mode, variances: list[SparseTensor]) -> float:
@@ -82,16 +88,18 @@ class Laplace(Integrator):
         if not self._could_be_normal() or self.joint.quadratic:
             return self._could_be_normal()
         if (mode := locate(theta)).z is not self._last.z:
-            inverse, terms = mode.factor.inverse(), zip(self.joint.terms, mode.linear_maps, strict=True)
-            self._last = _Known(mode.z, [term.covariances(linear_map, inverse)[1] for term, linear_map in terms])
+            self._last = _Known(mode.z, _variances(self.joint, mode))
         if (error := self._last.error) is None:
             error = _error_bound(self.joint, mode, self._last.variances)
             self._last = self._last._replace(error=error)
         return error < _NEARLY_NORMAL
 
     def moments(self, mode: Mode) -> LatentMoments:
-        expansion = Expansion(self.joint, mode, self.joint.terms)
-        centre = mode.z + mode.step + (expansion.skew_shift() if self.gives_means else 0)
+        expansion, centre, last = Expansion(self.joint, mode, self.joint.terms), mode.z + mode.step, self._last
+        if self.gives_means:
+            slight = last.error is not None and last.error < _NEARLY_NORMAL  # and so the shift is
+            near = slight and np.allclose(last.z, mode.z, _UNMOVED, _UNMOVED)
+            centre += expansion.skew_shift(last.variances if near else _variances(self.joint, mode))
         tangent = expansion.information().tangent[0]
         return LatentMoments(centre[0], tangent, mode.entries[0], *np.zeros((2, self.joint.size)))
 
@@ -169,11 +177,11 @@ class Expansion:
             term.add_parameter_gradient(jacobians, firsts, by_theta)
         return by_theta, by_z
 
-    def skew_shift(self) -> Floats:
+    def skew_shift(self, variances: list[SparseTensor]) -> Floats:
         """The latents' mean less their mode, to first order in the third derivatives."""
-        inverse, pull = self.mode.factor.inverse(), np.zeros(self.mode.z.shape)
-        for term, linear_map, outer, _ in self.terms:
-            term.add_latent_gradient(linear_map, _bends(outer, term.covariances(linear_map, inverse)[1]), pull)
+        pull = np.zeros(self.mode.z.shape)
+        for (term, linear_map, outer, _), own in zip(self.terms, variances, strict=True):
+            term.add_latent_gradient(linear_map, _bends(outer, own), pull)
         return self.mode.factor.solve(pull[:, None])[:, 0]
 
     def information(self) -> Information:
