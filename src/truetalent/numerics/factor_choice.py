@@ -53,8 +53,9 @@ def choose_factor(variable_sets: Sequence[VariableSet], edges: Edges, counts: Ca
     if bias < _MAX_BIAS:
         return symbolic
     probes = int(np.clip(np.ceil((np.nan_to_num(noise, nan=1) / _MAX_NOISE) ** 2), _LEAST_PROBES, _MOST_PROBES))
-    plan = plan_elimination(variable_sets, edges)
-    if plan.within_limits and plan.cost < max(_ALWAYS_EXACT, _PROBE_COST * probes * len(edges.entry)):
+    budget = max(_ALWAYS_EXACT, _PROBE_COST * probes * len(edges.entry))
+    plan = plan_elimination(variable_sets, edges, hopeless=10 * budget)
+    if plan.within_limits and plan.cost < budget:
         return plan.symbolic()
     return symbolic.with_probes(probes)
 

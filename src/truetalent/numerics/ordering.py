@@ -147,8 +147,11 @@ def analyse_pattern(variable_sets: Sequence[VariableSet], edges: Edges) -> Symbo
     return plan_elimination(variable_sets, edges).symbolic()
 
 
-def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan:
-    """Take cheap rounds while they pay, and end with a Schur complement or a moving front."""
+def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges, hopeless: float = np.inf) -> Plan:
+    """Take cheap rounds while they pay, and end with a Schur complement or a moving front.
+
+    A plan whose cost is past `hopeless` is not worth improving.
+    """
     size = sum(len(variable_set.starts) * variable_set.levels for variable_set in variable_sets)
     stage = Stage([], np.ones(size, bool), edges, size + len(edges.entry))
     dense_endings, most_pairs = [], max(_MAX_PAIRS, _MAX_PAIRS_PER_ENTRY * len(edges.entry))
@@ -172,7 +175,9 @@ def plan_elimination(variable_sets: Sequence[VariableSet], edges: Edges) -> Plan
     if schur <= 1e8 and all(variable_set.times is None for variable_set in variable_sets):
         return dense
     dense, frontal = min(dense_endings, key=lambda plan: plan.cost), _frontal_ending(variable_sets, stage)
-    return _with_dearer_rounds(variable_sets, frontal, most_pairs) if frontal.cost < dense.cost else dense
+    if dense.cost <= frontal.cost:
+        return dense
+    return _with_dearer_rounds(variable_sets, frontal, most_pairs) if frontal.cost < hopeless else frontal
 
 
 def _dense_ending(variable_sets: Sequence[VariableSet], stage: Stage) -> Plan:
