@@ -219,12 +219,12 @@ def drift(size, folder, scratch):
     return Contest(ours(DRIFT, table), peers, near(1e-3), ["fit", path, "--model", DRIFT])
 
 
-@job({"small": 3_000, "usual": 10_000, "ten times": 30_000}, target=None)
+@job({"small": 1_000, "usual": 10_000, "ten times": 100_000}, target=None)
 def drift_by_drift(rows, folder, scratch):
     """Two crossed effects in time: rebounders and their opponents"""
     if not folder:
         return None
-    table = pl.scan_parquet(folder / "nba_games.parquet").filter(pl.col("season") >= 2018, pl.col("minutes") > 10)
+    table = pl.scan_parquet(folder / "nba_games.parquet").filter(pl.col("season") >= 2014, pl.col("minutes") > 10)
     day, rate = pl.col("date").cast(pl.Date).cast(pl.Int32), pl.col("reb") / pl.col("minutes")
     table = (
         table.sort("date", maintain_order=True).select("player_id", "opponent", day=day, y=rate).head(rows).collect()

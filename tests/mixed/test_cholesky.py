@@ -8,6 +8,7 @@ from truetalent.numerics.border import BorderProducts
 from truetalent.numerics.cholesky import Cholesky
 from truetalent.numerics.filter_plan import FilterPlan
 from truetalent.numerics.ordering import VariableSet, analyse_pattern, number_pairs
+from truetalent.numerics.threads import parallel_map
 
 RNG = np.random.default_rng(0)
 
@@ -100,6 +101,13 @@ def test_a_border_has_the_same_products_whether_or_not_its_pairs_are_listed():
     for products in BorderProducts(), BorderProducts.of(border.indices, border.indptr, 8):
         np.testing.assert_allclose(np.tril(products.squared(border)), np.tril((border.T @ border).toarray()))
         np.testing.assert_allclose(products.sampled(border, dense), (border @ dense)[border.nonzero()])
+
+
+def test_a_job_in_a_thread_may_share_out_its_own():
+    def total(job):
+        return sum(parallel_map(abs, [job, -job], 10**6))
+
+    assert list(parallel_map(total, range(9), 10**6)) == list(range(0, 18, 2))
 
 
 def test_too_many_tied_levels_are_refused(monkeypatch):
