@@ -11,7 +11,7 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import read_dates
-from truetalent.io.cells.numbers import FEW_CELLS, is_text_column, trimmed
+from truetalent.io.cells.numbers import FEW_CELLS, distinct_cells, is_text_column, trimmed, without_nulls
 from truetalent.io.cells.spelling import digits, folded
 from truetalent.numerics.codes import factorize
 
@@ -34,7 +34,7 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
         return Labelled(column.fill_nan(None))
     if not is_text_column(column):
         return Labelled(column)
-    distinct = _distinct(column).cast(pl.String)
+    distinct = distinct_cells(column).cast(pl.String)
     tidy = trimmed(distinct)
     if untyped:
         tidy = _typed(tidy_text(tidy))
@@ -42,19 +42,6 @@ def read_labels(column: pl.Series, untyped: bool) -> Labelled:
     if tidy.dtype != pl.String:
         return Labelled(cells)
     return Labelled(cells, tidy if cells is column else tidy.drop_nulls().unique())
-
-
-def _distinct(column: pl.Series) -> pl.Series:
-    """In order of appearance, with no blank."""
-    known = _without_nulls(column)
-    if len(known) <= FEW_CELLS and known.dtype == pl.String:
-        return pl.Series(known.name, list(dict.fromkeys(known.to_list())), pl.String)
-    return known.unique(maintain_order=True)
-
-
-def _without_nulls(column: pl.Series) -> pl.Series:
-    """Asking is free, where dropping none costs a query."""
-    return column.drop_nulls() if column.has_nulls() else column
 
 
 def respelt(column: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
@@ -191,7 +178,7 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
         words = sorted(set(cells) - {None})
         place = {word: i for i, word in enumerate(words)}
         return np.array([place.get(cell, -1) for cell in cells]), pl.Series(column.name, words, pl.String)
-    known, places = _without_nulls(column), np.full(len(column), -1, np.intp)
+    known, places = without_nulls(column), np.full(len(column), -1, np.intp)
     distinct = known.unique(maintain_order=True)  # so that a sorted column is quick to sort
     if len(distinct) == len(column):
         order = distinct.arg_sort()

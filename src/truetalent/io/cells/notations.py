@@ -13,7 +13,7 @@ import polars as pl
 from truetalent.errors import DataError
 from truetalent.io.cells.dates import SHORT_YEAR, SPREADSHEET_1970, as_dates, first_days, read_dates
 
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
+TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0}
 _CLOCK = r"^(?<sign>-)?(?:(?<h>[0-9]+):)??(?<m>[0-9]+)(?:\.0+)?(?::(?<s>[0-5][0-9](?:\.[0-9]+)?))?$"
 _ISO_DURATION = r"^PT(?:(?<h>[0-9]+)H)?(?:(?<m>[0-9]+)M)?(?:(?<s>[0-9]+(?:\.[0-9]+)?)S)?$"
 _LONG_HOURS = 10  # few games or races last so long, but most players' minutes pass this
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
 
 
 def truths(text: pl.Series) -> Reading:
-    return Reading(text.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64))
+    return Reading(text.str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=pl.Float64))
 
 
 def clocks(text: pl.Series) -> Reading:

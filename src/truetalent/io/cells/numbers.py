@@ -9,7 +9,7 @@ import polars as pl
 
 from truetalent.errors import DataError, listed
 from truetalent.io.cells import notations
-from truetalent.io.cells.blanks import is_withheld, without_blanks
+from truetalent.io.cells.blanks import is_blank, is_withheld, without_blanks
 from truetalent.io.cells.dates import is_date
 
 FEW_CELLS = 500  # up to which a Python loop beats the tenth of a millisecond that any Polars query takes
@@ -18,6 +18,7 @@ _COMMA = r"^[+-]?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?(e[+-]?[0-9]+)?$
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _UNDER_A_THOUSAND = r"^[+-]?[1-9][0-9]{1,2}$"
 _FEWEST_WHOLE = 3  # cells, to show that a column is of counts; one or two may have been typed short
+_WORDS = re.compile("[A-Za-z]+( [A-Za-z]+)*")
 _FOOTNOTE = r"\s*([*†‡]+|\[\w{1,2}\]|\((?:[a-z]|unreliable)\))$"
 
 Decoder = Callable[[pl.Series], notations.Reading | None]
@@ -34,6 +35,19 @@ class ParsedColumn(NamedTuple):
 
 def is_text_column(column: pl.Series) -> bool:
     return column.dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
+def distinct_cells(column: pl.Series) -> pl.Series:
+    """In order of appearance, with no blank."""
+    known = without_nulls(column)
+    if len(known) <= FEW_CELLS and known.dtype == pl.String:
+        return pl.Series(known.name, list(dict.fromkeys(known.to_list())), pl.String)
+    return known.unique(maintain_order=True)
+
+
+def without_nulls(column: pl.Series) -> pl.Series:
+    """Asking is free, where dropping none costs a query."""
+    return column.drop_nulls() if column.has_nulls() else column
 
 
 def trimmed(column: pl.Series) -> pl.Series:
@@ -77,8 +91,10 @@ def read_cells(column: pl.Series, mark: Callable[[], str], coded: Decoder = nota
     plain = text.cast(pl.Float64, strict=False)
     if plain.null_count() == text.null_count() and not (text.str.contains(_EITHER).any() and mark() in (",", ";")):
         return _plain(plain.fill_nan(None), coded)
+    if parsed := _plain_words(text):
+        return parsed
     text = without_blanks(trimmed(text))
-    distinct = text.drop_nulls().unique(maintain_order=True)
+    distinct = distinct_cells(text)
     parsed = _best_reading(distinct, mark, coded)
     values = text.replace_strict(distinct, parsed.values, default=None, return_dtype=parsed.values.dtype)
     unread = values.is_null() & text.is_not_null()
@@ -89,6 +105,24 @@ def read_cells(column: pl.Series, mark: Callable[[], str], coded: Decoder = nota
         note = f"In {column.name}, {shown} was read as a blank. If small counts are withheld, the rest are not typical."
         parsed = parsed._replace(note=f"{parsed.note} {note}".strip())
     return parsed._replace(values=values, unread=unread if unread.any() else None)
+
+
+def _plain_words(text: pl.Series) -> ParsedColumn | None:
+    """A few words that are all truths, or none of them: the commonest text, which needs no search for a notation."""
+    if not all(cell is None or _WORDS.fullmatch(cell) for cell in text.head(3).to_list()):
+        return None
+    distinct = distinct_cells(text)
+    words = distinct.to_list() if len(distinct) <= FEW_CELLS else []
+    if not words or not all(_WORDS.fullmatch(word) and not is_blank(word) and word != text.name for word in words):
+        return None
+    truths = [notations.TRUTHS.get(word.lower()) for word in words]
+    if None not in truths:
+        values = text.replace_strict(distinct, pl.Series(truths), default=None, return_dtype=pl.Float64)
+        return _parsed(notations.Reading(values))
+    if set(truths) != {None}:
+        return None
+    values = pl.Series(text.name, dtype=pl.Float64).clear(len(text))
+    return _parsed(notations.Reading(values))._replace(unread=text.is_not_null())
 
 
 def _parsed(reading: notations.Reading) -> ParsedColumn:

@@ -6,7 +6,7 @@ import polars as pl
 
 from truetalent.io.cells.blanks import without_blanks
 from truetalent.io.cells.dates import MONTHS
-from truetalent.io.cells.numbers import ParsedColumn, is_text_column, trimmed
+from truetalent.io.cells.numbers import ParsedColumn, distinct_cells, is_text_column, trimmed, without_nulls
 
 PAIR = r"^([0-9]+) *(?:[-–/]|-?(?:of|for)-?) *([0-9]+)$"
 # What a spreadsheet makes of a pair that could be a date: 11-Jun or Jun-11 in CSV, and a whole date in a workbook.
@@ -18,7 +18,8 @@ _WON_LOST = re.compile(r"(w|wins?|won)\W*(l|loss(es)?|lost)|record|rec|overall",
 
 
 def holds_pairs(column: pl.Series) -> bool:
-    return is_text_column(column) and bool(trimmed(column.drop_nulls().head(1000)).str.contains(PAIR).any())
+    cells = without_nulls(column).head(1000) if is_text_column(column) else None
+    return cells is not None and bool(trimmed(distinct_cells(cells)).str.contains(PAIR).any())
 
 
 def read_pairs(column: pl.Series) -> tuple[ParsedColumn, ParsedColumn]:

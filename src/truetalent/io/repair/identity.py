@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 import numpy as np
 import polars as pl
 
+from truetalent.arrays import Floats
 from truetalent.errors import listed
 from truetalent.io.cells.labels import Levels, label_text, match_labels
 from truetalent.io.cells.spelling import folded
@@ -37,6 +38,8 @@ def _behaves(ids: pl.Series, names: pl.Series) -> bool:
     """A column that is not named for these names must go one to one with them, and not merely number the rows."""
     count, named = ids.n_unique(), plays(ID, ids.name)
     repeats = ids.count() >= _REPEATS * count
+    if not named and ids.dtype.is_numeric() and not _could_be_codes(ids.cast(pl.Float64).to_numpy()):
+        return False
     if not (named or repeats) or not 1 / _MOST_EACH <= count / names.n_unique() <= _MOST_EACH:
         return False
     codes = label_text(ids.drop_nulls().unique())
@@ -48,6 +51,11 @@ def _behaves(ids: pl.Series, names: pl.Series) -> bool:
         counter = 0 < len(numbers) == len(codes) and np.ptp(numbers) < _DENSE * count and not repeats
         plausible = not (counter and plays(BARE_ID, ids.name)) or plays(PLAYER, names.name)
     return bool(plausible) and one_to_one(people_of(names, ids), own=False)
+
+
+def _could_be_codes(numbers: Floats) -> bool:
+    """A quick look, which spares most measures the test of `_CODE`."""
+    return not ((numbers < 100) | (numbers > np.floor(numbers))).any()
 
 
 def people_of(names: pl.Series, ids: pl.Series) -> pl.DataFrame:

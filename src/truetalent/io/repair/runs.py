@@ -10,6 +10,7 @@ from truetalent.numerics.codes import number_rows
 _TELLING = 3  # bits; a weaker match is met too often to be counted
 _ROUNDS = 16  # of folding; a level of subtotals takes one or two
 _COVERED = 0.25  # of the rows, the least that the lowest blocks must hold for the search to go on
+_SHORT = 100  # rows, among which weak matches alone may add up to a layout
 _TRIED = 300  # rows, to see whether they might
 
 
@@ -58,9 +59,7 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     table, so what counts is that the blocks cover it. A head that only outweighs its run has NaN for evidence.
     """
     evidence: dict[int, float] = {}
-    for _ in range(_ROUNDS if expected or _is_promising(ledger, rows, lead) else 0):
-        if not (evidence or _may_tell(ledger, rows, lead)):
-            break
+    for _ in range(_ROUNDS if len(rows) > 2 and _is_promising(ledger, rows, lead, expected) else 0):
         blocks = _runs(ledger, rows, lead)
         blocks.labelled = expected
         bits = blocks.exact(free=True)
@@ -84,13 +83,6 @@ def _heads(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> tuple[Ints,
     return found, bits, float(np.nansum(bits) - MISS * unexplained)
 
 
-def _may_tell(ledger: Ledger, rows: Ints, lead: int) -> bool:
-    """Only a row as large as the next two can head a run of several."""
-    sizes = np.maximum(ledger.values[rows, lead], 0)
-    (at,) = ((1 + ROUNDED) * sizes[:-2] >= sizes[1:-1] + sizes[2:]).nonzero()
-    return len(at) > 0 and _runs(ledger, rows, lead, at=at).may_tell()
-
-
 def _next_heads(blocks: Blocks, bits: Floats, new: Bools, telling: Bools) -> Bools:
     """The heads to fold now. One that only outweighs its run comes last, since if false it would hide true parts."""
 
@@ -106,16 +98,25 @@ def _next_heads(blocks: Blocks, bits: Floats, new: Bools, telling: Bools) -> Boo
     return exact if exact.any() else outweighs
 
 
-def _is_promising(ledger: Ledger, rows: Ints, lead: int) -> bool:
-    """Whether runs cover much of the table, or one is sure, to judge by a sample and by the largest rows."""
-    if len(rows) <= 2 * _TRIED:
-        return len(rows) > 0
-    tried = np.random.default_rng(0).choice(len(rows), _TRIED, replace=False)  # even steps could miss every head
-    largest = np.argpartition(-ledger.values[rows, lead], _TRIED)[:_TRIED]
-    blocks = _runs(ledger, rows, lead, at=np.r_[tried, largest])
+def _is_promising(ledger: Ledger, rows: Ints, lead: int, expected: bool) -> bool:
+    """Whether some run adds up; and in a long table, whether runs cover much of it, or one is sure.
+
+    The longest are judged by a sample and by their largest rows.
+    """
+    sizes = np.maximum(ledger.values[rows, lead], 0)
+    possible = np.append((1 + ROUNDED) * sizes[:-2] >= sizes[1:-1] + sizes[2:], [False, False])  # to head two or more
+    at, sampled = np.arange(len(rows)), 0
+    if len(rows) > 2 * _TRIED and not expected:
+        tried = np.random.default_rng(0).choice(len(rows), _TRIED, replace=False)  # even steps could miss every head
+        at, sampled = np.append(tried, np.argpartition(-sizes, _TRIED)[:_TRIED]), int(possible[tried].sum())
+    at = at[possible[at]]
+    if not len(at) or not (blocks := _runs(ledger, rows, lead, at=at)).may_tell():
+        return False
+    if expected or len(rows) <= _SHORT:
+        return True
     bits = blocks.exact(free=True)
     held = blocks.height * (bits >= _TELLING)
-    covered = max(held[: len(tried)].mean(), held[len(tried) :].sum() / len(rows))
+    covered = max(held[:sampled].sum() / _TRIED, held[sampled:].sum() / len(rows))
     return bool(covered >= _COVERED or (alone(bits, len(rows)) > 0).any())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truetalent.arrays import Bools
-from truetalent.errors import Error, listed
+from truetalent.errors import listed, prefixed
 from truetalent.io.readers.source import Source
 from truetalent.io.repair.repaired import RepairedTable
 from truetalent.io.requests.columns import InMemory
@@ -41,10 +41,8 @@ def read_stats(
     queries = {}
     for name, counted in stats.items():
         further = [beside[name]] if name in beside else []
-        try:
+        with prefixed(name):
             queries[name] = Query(source, Request(counted=counted, numbers=further, every_row=True, unexposed=True))
-        except Error as error:
-            raise type(error)(f"{name}: {error}") from None
     # Totals are looked for in the first few numbers. So trials go first, and a prior, which adds up to nothing, last.
     asked = [item for query in queries.values() for item in reversed(query.numbers.items())]
     nodes = [node for key, node in sorted(asked, key=lambda item: isinstance(item[0], str)) if node.rowwise]
