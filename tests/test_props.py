@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import stats
 
 import truetalent as tt
+from truetalent.projection import workload
 from truetalent.shrinkage.trials import ComingTrials
 
 RNG = np.random.default_rng(1)
@@ -118,3 +119,21 @@ def test_the_rule_keeps_the_expected_count(mean, dispersion, ceiling, whole):
     assert weights.sum() == approx(1) and n.min() >= 0 and not (whole and (n % 1).any())
     assert (weights * n * lift).sum() == approx(mean)
     assert (weights * n).sum() == approx(mean, abs=0.5 if whole else 1e-3 * mean)  # many trials are rounded
+
+
+def test_a_busy_spell_is_expected_to_return_toward_the_long_run(monkeypatch):
+    rng, (who, day) = np.random.default_rng(0), np.divmod(np.arange(6000), 60)
+    spell = np.zeros((100, 60))
+    for i in range(1, 60):
+        spell[:, i] = 0.7 * spell[:, i - 1] + rng.normal(0, 3, 100)
+    usual = rng.uniform(15, 35, 100)
+    minutes = np.maximum(usual[:, None] + spell + rng.normal(0, 1, spell.shape), 1).ravel()
+    rows = {"entity": who, "time": day * 1.0, "n": minutes, "y": rng.poisson(0.4 * minutes) * 1.0}
+
+    def error():
+        found = workload.WorkloadHistory(rows).before({"entity": np.arange(100), "time": np.full(100, 60.0)}).usual
+        return np.sqrt(np.mean((found - usual - 0.7 * spell[:, -1]) ** 2))
+
+    blended = error()
+    monkeypatch.setattr(workload, "_BLENDS", (0.0,))
+    assert blended < 0.95 * error()

@@ -1,7 +1,7 @@
-"""The trials to expect in an entity's next row: an exponentially weighted mean of its last ones.
+"""The trials to expect in an entity's next row: a blend of two exponentially weighted means of its last ones.
 
-Its half-life is the one that best foresaw each row from the entity's earlier ones, and those forecasts' own errors give
-the spread.
+One follows a change of role, and the other says what a busy or idle spell returns to. The blend is the one that best
+foresaw each row from the entity's earlier ones, and those forecasts' own errors give the spread.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from truetalent.projection.panel import PanelRows, look_like_years
 from truetalent.shrinkage.trials import NO_WORKLOAD, Workload, bands_of, busiest_row, coupling_of, dispersion_curve
 
 _HALF_LIVES = (0.5, 1, 2, 3, 5, 8, 16, 64)  # in rows
+_LASTING = 16  # the half-life of the longer mean
+_BLENDS = (0.0, 0.25, 0.5)  # its share of the forecast
 _BALLASTS = (1e-12, 0.1, 0.3, 1.0)  # rows like a newcomer's, that are added to each record
 _STAGES = (1, 2, 4, 10)  # rows so far, or so far in the season, at which the errors are measured afresh
 _STAGE_BALLAST = 20  # rows with the usual error, that are added to each stage's
@@ -62,13 +64,16 @@ class WorkloadHistory:
         total, weight = self._faded(n, half_life), self._faded(np.ones(len(n)), half_life)
         return [(total + ballast * debut) / (weight + ballast) for ballast in ballasts]
 
-    def _tuned(self, n: Floats, debut: float) -> tuple[float, float]:
-        """The half-life and the ballast with the least chi-squared distance, in which small entities count too."""
+    def _tuned(self, n: Floats, debut: float) -> tuple[float, float, float]:
+        """The half-life, ballast and blend with the least chi-squared distance, in which small entities count too."""
         later, losses = self._later[:_ENOUGH], {}
+        actual, lasting = n[later], self._smoothed(n[: later[-1]], _LASTING, _BALLASTS, debut)
         for half_life in _HALF_LIVES:
             means = self._smoothed(n[: later[-1]], half_life, _BALLASTS, debut)
-            for ballast, mean in zip(_BALLASTS, means, strict=True):
-                losses[half_life, ballast] = ((n[later] - mean[later - 1]) ** 2 / (n[later] + mean[later - 1])).sum()
+            for ballast, short, long in zip(_BALLASTS, means, lasting, strict=True):
+                for blend in _BLENDS:
+                    mean = (short + blend * (long - short))[later - 1]
+                    losses[half_life, ballast, blend] = ((actual - mean) ** 2 / (actual + mean)).sum()
         return min(losses, key=losses.__getitem__)
 
     def _are_games(self, time: Floats) -> bool:
@@ -79,8 +84,9 @@ class WorkloadHistory:
         """`usual` is by row, and is for the entity's next."""
         later, debuts = self._later, n[self._before == 0]
         actual, debut = n[later], float(debuts.mean()) + _TINY
-        half_life, ballast = self._tuned(n, debut)
-        (smoothed,) = self._smoothed(n, half_life, [ballast], debut)
+        half_life, ballast, blend = self._tuned(n, debut)
+        short, long = (self._smoothed(n, own, [ballast], debut)[0] for own in (half_life, _LASTING))
+        smoothed = short + blend * (long - short)
         settled = self._before[later] >= _STAGES[-1]  # short records would crowd the outer bands with wild forecasts
         settled |= settled.mean() < 0.5
         usual = _recalibrated(smoothed, smoothed[later - 1][settled], actual[settled])
