@@ -55,3 +55,10 @@ def test_amounts_with_zeros_keep_their_numbers_in_other_units_and_when_saved_and
 def test_values_of_both_signs_move_by_addition():
     low, lower = (tt.project(losses(), **LOSSES | {"value": f"ratio - {shift}"}) for shift in (1, 2))
     assert low.table["talent"].to_numpy() == pytest.approx(lower.table["talent"].to_numpy() + 1, abs=0.01)
+
+
+def test_drift_does_not_take_zeros_for_form():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(120), 6)
+    rows = {"class": entity, "year": 2010 + year, "ratio": rng.binomial(1, 0.1, 120) * rng.exponential(1, 120)}
+    talent = tt.project(rows, **LOSSES | {"weight": None}, method="drift").table["talent"]
+    assert talent.is_between(0.005, 1).all()

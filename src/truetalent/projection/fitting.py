@@ -194,9 +194,10 @@ def _fit_talent(
         params.setdefault("steady_mix", 0.0)
         stage = stage._replace(parameters={k: v for k, v in stage.parameters.items() if k != "steady_mix"})
     if spec.latent:
-        if not family.counts:
+        # Form could fit an amount's zeros exactly and leave no luck, so with those `noise` keeps its moment estimate.
+        if not family.counts and not (family.amounts and not bins("y").all()):
             stage = stage._replace(parameters=stage.parameters | dispersion)
-        elif dispersion:
+        elif family.counts and dispersion:
             params["noise"] = 1.0  # in season lines, form takes up any excess
         weight: Floats | float = 1 / params["noise"] if family.counts else 1
     else:  # this likelihood takes talent as known, so a giant's rows would decide it alone
