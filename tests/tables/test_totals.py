@@ -310,6 +310,22 @@ if __name__ == "__main__":
     print(false_alarms(5000, seed=200))
 
 
+@pytest.mark.parametrize("label", ["{} Total", "Subtotal", "Summe {}"])
+def test_the_labels_of_subtotals_leave_a_column_of_numbers_as_numbers(tmp_path, label):
+    parts = leaves(a=4, b=5).with_columns(a=2019 + pl.col("a").str.slice(1).cast(pl.Int64))
+    blocks = [
+        block
+        for (year,), rows in parts.cast({"a": pl.String}).group_by("a", maintain_order=True)
+        for block in (rows, added(rows, [], a=label.format(year), b=None).select(parts.columns))
+    ]
+    pl.concat(blocks).write_csv(path := tmp_path / "subtotals.csv")
+    trend = [tt.fit("cbind(y, n - y) ~ a", data, family="binomial").coefficients for data in (path, parts)]
+    assert trend[0] == pytest.approx(trend[1])
+    assert sums(path, "a").keys.equals(sums(parts, "a").keys)
+    terms = [sums(data, "b", terms=["a"], where="a > 2019").means["a"] for data in (path, parts)]
+    assert terms[0] == pytest.approx(terms[1])
+
+
 def test_one_chance_match_does_not_take_a_whole_level():
     """The other wards' severities add up to about 0, and so to some one severity of the dearest ward."""
     rng = np.random.default_rng(0)

@@ -16,6 +16,7 @@ from truetalent.io.cells.notations import coded
 from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells, trimmed
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
+from truetalent.io.repair.words import SUMMED, says
 from truetalent.memo import memoised
 
 ROW = "\0row"  # the user's row number, beside their own columns
@@ -96,7 +97,7 @@ class Table:
         return tidy_text(text) if self.untyped else text
 
     def _is_text(self, name: str) -> bool:
-        """Whether a column holds words or codes, as against numbers or dates with the odd slip."""
+        """Whether a column holds words or codes, as against numbers or dates with subtotals or the odd slip."""
         column = self.column(name)
         if column.dtype != pl.String:
             return is_text_column(column)
@@ -107,8 +108,12 @@ class Table:
             cells = column
         else:
             unread = read_cells(cells, lambda: self.mark).unread
-        words = 0 if unread is None else cells.filter(unread).n_unique()
-        return words > _WORDY * cells.n_unique() or bool(cells.str.contains("^0[0-9]+$").any())
+        if unread is not None:
+            words, distinct = cells.filter(unread).unique(), cells.n_unique()
+            totals = int(says(words, SUMMED).sum()) if len(words) < distinct else 0
+            if len(words) - totals > _WORDY * (distinct - totals):
+                return True
+        return bool(cells.str.contains("^0[0-9]+$").any())
 
 
 class EngineError(DataError):

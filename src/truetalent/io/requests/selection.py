@@ -8,7 +8,7 @@ import polars as pl
 from truetalent.arrays import Bools, Floats
 from truetalent.errors import DataError, listed, plural
 from truetalent.io.cells.dates import END_DAY, FIRST_DAY, as_dates, days, is_date
-from truetalent.io.cells.labels import Levels, as_series, label_text, spelt_as
+from truetalent.io.cells.labels import Levels, as_series, label_text, read_labels, spelt_as
 from truetalent.io.cells.numbers import is_text_column
 from truetalent.io.cells.spelling import likely_names
 from truetalent.io.repair.repaired import RepairedTable
@@ -54,11 +54,22 @@ class Selection:
             raise DataError(" ".join(["No row is left to use.", *self.notes]))
         if labels.width and not self.kept.all():
             labels = labels.filter(self.kept)
+            if self.repaired.table.untyped and not self.query.request.every_row:
+                labels = labels.with_columns(map(self._retyped, labels))
         for column in filter(is_date, labels):
             check_years(column.name, days(column).to_numpy(), lambda _: "In one row")
         known = self.query.request.known
         respelt = [self._spelt_as(column, known[column.name]) for column in labels if column.name in known]
         return labels.with_columns(respelt) if respelt else labels
+
+    def _retyped(self, column: pl.Series) -> pl.Series:
+        """Ids or dates that were text only for the labels of totals among them."""
+        plain = self.query.labels[column.name].op is COLUMN and column.name not in self.query.factors
+        if not (plain and column.dtype == pl.String and self.repaired.totals.any()):
+            return column
+        table, name = self.repaired.table, self.query.labels[column.name].label
+        typed = read_labels(table.labels(name).filter(~self.repaired.totals), untyped=True).cells
+        return column if typed.dtype == pl.String else read_labels(column, untyped=True).cells
 
     def _spelt_as(self, column: pl.Series, known: Levels) -> pl.Series:
         """With notes of the names that were typed in another way, and of those that nearly match."""
