@@ -149,3 +149,21 @@ def test_bases_runs_and_at_bats_are_no_successes():
 def test_the_rows_of_one_career_are_named_by_their_year():
     table = {"Year": [2019, 2020, 2021, 2022], "FG": [178, 192, 95, 249], "FGA": [333, 339, 167, 458]}
     assert tt.suggest(table)[0] == {"entity": "Year", "successes": "FG", "trials": "FGA"}
+
+
+def test_each_year_of_a_wide_table_keeps_its_own_size():
+    rng = np.random.default_rng(0)
+    size, table = rng.lognormal(13, 1, len(NAMES)), {"insured": NAMES}
+    for year in range(2020, 2025):
+        premium = size * rng.uniform(0.9, 1.1, len(NAMES))
+        table |= {f"premium {year}": premium, f"losses {year}": premium * rng.gamma(4, 0.15, len(NAMES))}
+    proposals = [keywords for keywords in tt.suggest(table) if "/" in keywords.get("value", "")]
+    assert len(proposals) == 5
+    assert all(keywords["value"].count(keywords["weight"][-4:]) == 2 for keywords in proposals)
+
+
+def test_slugging_is_no_share_of_at_bats():
+    rng = np.random.default_rng(0)
+    tries = rng.integers(20, 600, len(NAMES))
+    table = {"Name": NAMES, "AB": tries, "SLG": (rng.poisson(0.4 * tries) / tries).round(3)}
+    assert tt.suggest(table)[0] == {"entity": "Name", "value": "SLG", "weight": "AB"}

@@ -46,11 +46,21 @@ def outcomes(columns: list[Column], entity: Column | None) -> list[Outcome]:
         *_averages(numbers, ratios),
         *(_rows(numbers, entity) if entity else ()),
     ]
+    names = {frozenset(v.words_of(column.name).split()) for column in numbers}
+    found = [outcome for outcome in found if not _mismatched(outcome, names)]
     best: list[Outcome] = []
     for outcome in sorted(found, key=lambda outcome: -outcome.score):
         if not any(outcome.columns[0] in better.columns for better in best):
             best.append(outcome)
     return best
+
+
+def _mismatched(outcome: Outcome, names: set[frozenset[str]]) -> bool:
+    """Whether it takes one period's outcome with another's size, as losses 2021 with premium 2022."""
+    own, size = (frozenset(v.words_of(column.name).split()) for column in (outcome.columns[0], outcome.columns[-1]))
+    own_period, size_period = (frozenset(filter(str.isdigit, words)) for words in (own, size))
+    twin = size - size_period | own_period
+    return bool(own_period and size_period) and twin in names and twin not in (own, size)
 
 
 def _outcome(score: float, by_row: bool = False, **roles: Column) -> Outcome:
@@ -110,6 +120,8 @@ def _counts(numbers: list[Column], ratios: dict[tuple[Column, Column], Column]) 
     scores = [c for c in numbers if c.says(v.POINTS) or (batting and v.words_of(c.name) == "r")]
     sizes = [column for column in numbers if column.known.min() >= 0 and not column.binary]
     sizes = [size for size in sizes if size not in scores or not batting]
+    if any(column.says(v.PLAYED) for column in numbers):
+        sizes = [size for size in sizes if v.words_of(size.name) != "g"]
     for outcome in (column for column in numbers if column.whole and column.distinct > 1 and not column.binary):
         for size in sizes:
             y, n = _both(outcome, size)
@@ -198,6 +210,8 @@ def _rates(numbers: list[Column]) -> Iterator[Outcome]:
         column for column in numbers if column.whole and not column.binary and np.mean(column.known % 100 > 0) > 0.5
     ]
     for rate in (c for c in numbers if not c.whole and c.known.min() >= 0 and c.known.max() <= 100):
+        if rate.says(v.POINTS_PER_TRY) or (rate.says(v.POINTS) and not rate.says(v.SHARE)):
+            continue
         scale = 1 if rate.known.max() <= 1 else 100
         for size in sizes:
             y, n = _both(rate, size)

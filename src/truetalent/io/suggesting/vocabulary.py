@@ -40,17 +40,19 @@ TRIALS = _any_word(
 COUNTS = _any_word(r"counts? \w*claims? accidents? crashes incidents? observed obs pts points faults errors schaden")
 EXPOSURE = _any_word(
     r"expos\w+ expo expected minutes mins? mp toi 90s ip innings hours days months years pyears miles km population "
-    r"pop holders policies insured service duration einwohner minuten minutos habitants poblacion"
+    r"pop holders vehicles policies insured service duration einwohner minuten minutos habitants poblacion"
 )
 POINTS = _any_word(r"tb bases rbi runs [hav]?pts points")  # of which one trial may give several
+POINTS_PER_TRY = _any_word(r"x?slg slugging ops iso x?woba efg ts")  # written like shares, but their luck is wider
 AT_BAT = _any_word(r"ab pa bf tbf")  # beside which R is runs, and no count of successes
 LOST_MONEY = _any_word(r"loss(es)? paid incurred payouts? costs? schadenaufwand sinistres")
 VOLUME = _any_word(r"premiums? payroll pr earned expos\w+ insured pramien? primes?")
 GAMES = _any_word(r"g gp games matches apps pld spiele partidos jogos")
+PLAYED = _any_word(r"gp")  # beside which G is goals
 WEIGHT = _any_word(r"weights? wt count volume votes reviews ratings respondents")
 VALUE = _any_word(
     r"y yi te effect estimate est mean avg average value score rating ratio rate lift diff\w* smd md log\w* beta "
-    r"coef\w* yield outcome response woba ws era epa"
+    r"coef\w* yield outcome response x?slg slugging ops iso efg ts x?woba ws era epa"
 )
 SHARE = _any_word(r"% pct percent\w* rate share proportion avg ba quote taux")
 ERROR = _any_word(r"se sei sem stderr\w* error err sigma standardfehler")
