@@ -185,3 +185,15 @@ def test_rows_still_to_be_played():
         open_source({"a": [1, None], "b": [2, 5]}), Request(counted=Counted(**BINOMIAL), unplayed=True)
     )
     np.testing.assert_equal((records.y, records.n), ([1, np.nan], [2, 5]))
+
+
+@pytest.mark.parametrize("centre", [0.0, 0.6])
+def test_a_total_that_is_given_as_an_average_is_noticed(centre):
+    rng = np.random.default_rng(0)
+    size = np.repeat(rng.lognormal(4, 1, 80), 2)
+    total = rng.normal(centre * size, np.sqrt(size))
+    table = {"risk": np.arange(160) // 2, "year": np.arange(160) % 2, "loss": total, "size": size}
+    for verb, options in ((tt.regress, {}), (tt.project, {"time": "year"})):
+        for value, count in (("loss", 1), ("loss / size", 0)):
+            notes = verb(table, entity="risk", value=value, weight="size", **options).notes
+            assert sum('give value="loss / size"' in note for note in notes) == count

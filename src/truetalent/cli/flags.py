@@ -26,7 +26,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "value": (str, "COLUMN", "Normal luck: a measurement or an average."),
     "weight": (str, "COLUMN", "How much stands behind --value, such as minutes."),
     "se": (str, "COLUMN", "Instead of --weight: the standard error of --value."),
-    "stat": (Repeated, "TEXT", 'One of several statistics: "avg = h of ab", "sb per pa" or "war weighted by pa".'),
+    "stat": (Repeated, "TEXT", 'One of several statistics: "avg = h of ab", "sb per pa" or "woba weighted by pa".'),
     "derived": (Repeated, "TEXT", 'A figure to work out from those: "power = hr / avg". Repeat it for more.'),
     "where": (str, "CONDITION", 'Keep only these rows: "season == 2018 and minutes > 0".'),
     "sheet": (str, "NAME", "The sheet of a workbook, or a table among several."),

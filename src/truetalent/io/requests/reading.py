@@ -16,6 +16,7 @@ from truetalent.io.cells.pairs import MANGLED, PAIR
 from truetalent.io.readers.source import Source
 from truetalent.io.repair.ledger import Uses
 from truetalent.io.repair.repaired import RepairedTable
+from truetalent.io.requests.averages import total_notes
 from truetalent.io.requests.columns import InMemory
 from truetalent.io.requests.counted import Counted, Side, calculate
 from truetalent.io.requests.expressions import can_parse
@@ -49,7 +50,10 @@ def read(source: Source, request: Request) -> Rows:
     """The one way from a table to rows. A lazy engine filters them first where it can."""
     query = Query(source, request)
     if request != Request(numbers=request.numbers, labels=request.labels, where=request.where):
-        return RowReader(query, fetch_needed(query)).rows()
+        rows = RowReader(query, fetch_needed(query)).rows()
+        if request.counted and not request.every_row:
+            rows.notes.extend(total_notes(source, request.counted, rows.y, rows.n))
+        return rows
     asked = frozenset(query.numbers.values()), frozenset(query.labels), request.where
     last = _LAST.get(source)
     if not last or last.asked != asked:

@@ -20,7 +20,7 @@ Stats = Mapping[str, str | Mapping[str, str]]
 
 
 def parse_stats(stats: Stats) -> dict[str, Counted]:
-    """From "h of ab" (binomial luck), "sb per pa" (Poisson), "war weighted by pa" (normal) or a dict of keywords."""
+    """From "h of ab" (binomial luck), "sb per pa" (Poisson), "woba weighted by pa" (normal) or a dict of keywords."""
     if not isinstance(stats, Mapping) or not stats:
         raise Error(f"stats is {str(stats)[:60]}, but it must be a dict of statistics, such as {_EXAMPLE}.")
     if len(stats) > MAX_STATS:
@@ -51,7 +51,7 @@ def _counted(name: str, given: object) -> Counted:
         if len(words) != 1:
             raise Error(
                 f'stats: {name} is {str(given)[:60]!r}. Write "h of ab" for successes of trials, "sb per pa" for a '
-                'count, or "war weighted by pa" for an average. Put backticks around a name that has such a word in it.'
+                'count, or "woba weighted by pa" for an average. Put backticks around a name with such a word in it.'
             )
         text, word = words[0].string, words[0]
         keywords = dict(zip(_WORDS[word[1]], (text[: word.start()].strip(), text[word.end() :].strip()), strict=True))

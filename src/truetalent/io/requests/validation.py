@@ -156,11 +156,16 @@ class Cell:
     def fraction_remedy(self) -> str:
         if self.keyword == "successes" and ("%" in self.text or np.nanmax(self.column) <= 1):
             return "If it is a rate, give it as rate, with trials."
-        games = next((name for word in _GAMES for name in self.source.names if name.lower() == word), "games")
+        games = next((name for word in _GAMES for name in self.source.names if name.lower() == word), None)
+        other = " A measure that is not a count goes in value, with weight." if self.keyword == "count" else ""
+        if other and (exposure := self.counted.exposure):
+            ratio = " / ".join(as_operand(self.source, text) for text in (self.text, exposure))
+            other = f' A total that is not a count, such as money, goes in value="{ratio}", weight="{exposure}".'
+            if not games:
+                return other.strip()
         totals = [
-            f'{keyword}="{as_operand(self.source, text)} * {quoted(games)}"'
+            f'{keyword}="{as_operand(self.source, text)} * {quoted(games or "games")}"'
             for keyword, text in self.counted.given.items()
             if keyword not in ("rate", "exposure")
         ]
-        other = " A measure that is not a count goes in value, with weight." if self.keyword == "count" else ""
         return f"If these are per-game averages, turn them into totals: {', '.join(totals)}.{other}"
