@@ -38,5 +38,5 @@ def _grows(values: Floats, weights: Floats) -> bool:
     if least == 1 or abs(heavy).mean() <= least * abs(light).mean() or heavy.std() <= least * light.std():
         return False
     sizes = abs(values)
-    ranks = [np.searchsorted(np.sort(x), x) for x in (sizes, weights)]
-    return bool(np.ptp(sizes) and np.corrcoef(*ranks)[0, 1] * np.sqrt(len(values) - 1) > _CLEAR)
+    by_size, by_weight = (np.searchsorted(np.sort(x), x).astype(np.float64) for x in (sizes, weights))
+    return bool(np.ptp(sizes) and np.corrcoef(by_size, by_weight)[0, 1] * np.sqrt(len(values) - 1) > _CLEAR)
