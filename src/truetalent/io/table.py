@@ -16,7 +16,6 @@ from truetalent.io.cells.notations import coded
 from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells, trimmed
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
-from truetalent.io.repair.words import SUMMED, says
 from truetalent.memo import memoised
 
 ROW = "\0row"  # the user's row number, beside their own columns
@@ -26,6 +25,7 @@ _BATCH = 2_000_000  # rows that are held before they are added up
 _FARTHEST_DAY = 4_000_000  # from 1970, which either way is outside the years 1 to 9999
 _TICKS_A_DAY = {"day": 1, "ms": 86_400_000, "us": 86_400_000_000}
 _WORDY = 0.2  # of a column's distinct cells, the share of words past which they are not slips among numbers
+_SUBTOTAL = r"(?i)\b((sub)?tota(ls?|al|le)|sum(me)?|(ins)?gesamt|(gesamt)?ergebnis)\b"  # 2019 Total, or Summe 2019
 
 
 @dataclass(eq=False)
@@ -110,7 +110,7 @@ class Table:
             unread = read_cells(cells, lambda: self.mark).unread
         if unread is not None:
             words, distinct = cells.filter(unread).unique(), cells.n_unique()
-            totals = int(says(words, SUMMED).sum()) if len(words) < distinct else 0
+            totals = int(words.str.contains(_SUBTOTAL).sum()) if len(words) < distinct else 0
             if len(words) - totals > _WORDY * (distinct - totals):
                 return True
         return bool(cells.str.contains("^0[0-9]+$").any())

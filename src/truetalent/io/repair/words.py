@@ -15,7 +15,6 @@ TOTAL = (
     r"(sub-?)?tota(ls?|al|le)( g[eé]n[eé]ral|:.*| for .+)?|(.*[ (:-])?(sub)?totals?|sum(me)?|(ins)?gesamt"
     r"|(gesamt)?ergebnis|zusammen|ensemble|career|combined|world|overall|\(?all"
 )
-SUMMED = r".*\b((sub)?tota(ls?|al|le)|sum(me)?|(ins)?gesamt|(gesamt)?ergebnis)\b.*"  # 2019 Total, or Summe 2019
 PHRASE = r"(sub-?)?totals?[ (:,/-].*|(all|sum of) .+|[0-9]+ players|team|mlb|league"  # Total (30), but also Total Wine
 COUNTED_TEAMS = r"[2-9](tm| tms| teams| clubs| squads)|[12][-0-9]{3,8} totals?"
 TEAMS = rf"{COUNTED_TEAMS}|tot|- - -|---|multi|multiple"  # a traded player's, though TOT is also Tottenham
