@@ -50,6 +50,7 @@ _ROUGH_BINS = 1_500
 _ROUGH_LEAGUE_MEMORY = 0.6  # periods: so many rows leave little luck in a league's rate
 _ROUGH_MEMORY, _ROUGH_CONDITION = 1.25, 25  # in periods, and in ballasts of an entity: what they usually come to
 _GIANT = 2  # times the trials of a busy regular, past which an entity's rows are weighed down
+_MANY_ZEROS = 1 / 3  # of an amount's rows, past which a latent form is well fitted only with a count's luck
 _LEAGUE_SLOTS = 12  # a period: months, which show the league's moves
 
 
@@ -97,7 +98,7 @@ def fit_projection(
     method = "decay" if method == "auto" else method
     held, domains = held or {}, setting_domains(panel)
     clock = time_scales(known, rows)
-    amounts = _amounts(panel, rows, checked_held(held, LUCK, LUCK), toward)
+    amounts = _amounts(panel, rows, checked_held(held, LUCK, LUCK), toward, method)
     panel, known = (replace(one, proportional=bool(amounts)) for one in (panel, known))
     period = checked_held(held, domains, ["period"]).get("period", clock["period"])
     scales = clock | scales_of(known, rows, period, amounts)
@@ -148,7 +149,9 @@ def fit_projection(
     return ProjectionFit(run, spec, fitting.covariance_factors, fitting.notes, evaluator)
 
 
-def _amounts(panel: Panel, rows: PanelRows, held: Mapping[str, float], toward: str | float | None) -> dict[str, float]:
+def _amounts(
+    panel: Panel, rows: PanelRows, held: Mapping[str, float], toward: str | float | None, method: str
+) -> dict[str, float]:
     """`find_amounts`, unless `amount_scale` is held: 0 keeps values additive, and any other makes them amounts."""
     if held.get("amount_scale") and panel.luck == "normal":
         check_amounts(panel.rows)
@@ -156,6 +159,8 @@ def _amounts(panel: Panel, rows: PanelRows, held: Mapping[str, float], toward: s
     if "amount_scale" in held or (isinstance(toward, float | int) and toward <= 0):
         return {}
     amounts = find_amounts(panel, rows)
+    if amounts and method == "drift" and np.mean(rows["y"][rows["n"] > 0] == 0) > _MANY_ZEROS:
+        amounts |= {"amount_power": 0.5, "amount_scale": float(rows["y"].sum() / rows["n"].sum())}
     return {} if not amounts or len(impossible_amounts(panel.rows)) else {k: held.get(k, v) for k, v in amounts.items()}
 
 
