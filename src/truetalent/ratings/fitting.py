@@ -23,7 +23,6 @@ _ENOUGH_EACH = 30  # matches for each team that takes part in those, where that 
 _MOST_WINNERS, _MOST_SCORED = 150_000, 40_000  # scores have four times as many filters in a batch
 _GAP_STEP = 0.02  # gaps are rounded by this share, so that clock times do not make each move a new one
 _DIFFERENCE = 1e-4  # in prior sds
-_UNIT = 0.5  # likewise, of the optimiser's steps
 _MAX_STEPS = 25
 _TOLERANCE = 0.1  # of the log posterior, still to be gained
 
@@ -45,7 +44,7 @@ class _WithPrior(Objective):
 def posterior_mode(loglik: Callable[[Floats], tuple[float, Floats, Floats]], size: int, tolerance: float) -> Floats:
     """Of parameters that are counted in their prior's sds from its centre."""
     far, no = np.full(size, np.inf), np.zeros(size, bool)
-    space = ParameterSpace(-far, far, -far, far, np.full(size, _UNIT), fixed_sign=no, linear=no)
+    space = ParameterSpace(-far, far, -far, far, np.ones(size), fixed_sign=no, linear=no)
     optima = maximise(_WithPrior(loglik), space, np.zeros((1, size)), tolerance=tolerance, max_steps=_MAX_STEPS)
     return np.asarray(optima.theta[0])
 
