@@ -189,6 +189,15 @@ def test_bad_smooths_are_refused(model, message):
         tt.fit(model, table())
 
 
+@pytest.mark.parametrize("curve", [lambda x: 2 * np.exp(-((x - 5) ** 2) / 4), lambda x: 0.8 * np.log(x)])
+def test_a_skewed_column_has_detail_in_its_crowd_and_on_its_flank(curve):
+    rng = np.random.default_rng(10)
+    x = rng.lognormal(0, 1, 20_000)
+    fit = tt.fit("y ~ s(x)", {"x": x, "y": rng.normal(curve(x), 0.5)})
+    errors = fit.predict({"x": x[:2000]})["mean"].to_numpy() - curve(x[:2000])
+    assert np.sqrt(np.mean(errors**2)) < 0.07
+
+
 def test_a_crowded_range_leaves_the_sparse_tail_sane():
     distance = np.arange(85.0)
     shots = np.where(distance < 28, 20_000, 60)

@@ -21,7 +21,10 @@ MAX_SMOOTH_K = 100
 MAX_ALL_SMOOTHS_K = 400  # the work on each row grows as its square
 _KNOTS = 128  # at least, where there are so many distinct values; the first few eigenfunctions need no more
 _TAIL, _CROWDED = 0.005, 0.5  # a share of the rows at each end, and the share of the range that the rest fill
-_BEYOND_KNOTS = 0.002  # the share of the trials at each end that lie beyond the quantiles of `knots_by_trials`
+_BEYOND_KNOTS = 0.002  # the share of the trials at each end that lie beyond the knots that their density places
+_DENSITY_POWER = 2 / 3  # 0 spaces knots evenly and starves a crowd; 1 gives quantiles, and its flank is one piece
+_DENSITY_BINS = 64  # of equal trials, by whose widths the density is judged
+_SHORT_TAIL = 0.05  # of the range that the rest fill, below which a tail needs no piece of its own
 _RESOLUTION = 9  # decimals of the range, within which two values are one knot
 _MIN_EIGENVALUE = 1e-15  # of the penalty, beside its largest; less is rounding
 _CELLS = 32  # for each knot, in the even grid by which rows find their pieces
@@ -86,8 +89,7 @@ def learn_basis(x: Floats, counts: Floats, k: int, name: str, trials: Floats | N
     if len(distinct) < MIN_K:
         raise DataError(f"{name} needs {MIN_K} distinct values but has {len(distinct)}. Use a plain term instead.")
     if _is_crowded(rounded, sizes) and len(distinct) > k:
-        inner = knots_by_trials(distinct, np.add.reduceat(sizes, firsts), k - 1)
-        knots = np.union1d(inner, distinct[[0, -1]])
+        knots = _crowded_knots(distinct, np.add.reduceat(sizes, firsts), k)
         distinct = knots if len(knots) >= MIN_K else distinct
     chosen = np.linspace(0, len(distinct) - 1, min(len(distinct), max(_KNOTS, 2 * k)))
     shares = distinct[np.rint(chosen).astype(np.intp)]
@@ -120,6 +122,23 @@ def _is_crowded(shares: Floats, trials: Floats) -> bool:
     below = np.cumsum(trials)
     low, high = shares[np.searchsorted(below, np.array([_TAIL, 1 - _TAIL]) * below[-1])]
     return bool(high - low < _CROWDED)
+
+
+def _crowded_knots(values: Floats, trials: Floats, k: int) -> Floats:
+    """Up to k + 1 of these distinct, sorted values, as dense as a power of their trials' density."""
+    shares = trials / trials.sum()
+    below, ends = np.cumsum(shares), values[[0, -1]]
+    edges = np.unique(np.searchsorted(below, np.linspace(_BEYOND_KNOTS, 1 - _BEYOND_KNOTS, _DENSITY_BINS + 1)))
+    if len(edges) < MIN_K:
+        return values
+    widths = np.diff(values[edges])
+    densities = np.diff((below - shares / 2)[edges]) / widths
+    along = np.append(0, np.cumsum(widths * densities**_DENSITY_POWER))
+    short = np.abs(ends - values[edges[[0, -1]]]) < _SHORT_TAIL * widths.sum()
+    places = np.interp(np.linspace(0, along[-1], k - 1 + short.sum()), along, values[edges])
+    places[[0, -1]] = np.where(short, ends, places[[0, -1]])
+    nearest = np.rint(np.interp(places, values, np.arange(len(values)))).astype(np.intp)
+    return np.union1d(values[nearest], ends)
 
 
 def knots_by_trials(values: Floats, trials: Floats, k: int) -> Floats:
