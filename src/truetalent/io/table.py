@@ -13,7 +13,16 @@ from truetalent.arrays import Ints
 from truetalent.errors import DataError, Error
 from truetalent.io.cells.labels import read_labels, tidy_text
 from truetalent.io.cells.notations import coded
-from truetalent.io.cells.numbers import ParsedColumn, decimal_mark, is_text_column, marks_thousands, read_cells, trimmed
+from truetalent.io.cells.numbers import (
+    ParsedColumn,
+    decimal_mark,
+    distinct_cells,
+    is_text_column,
+    marks_thousands,
+    read_cells,
+    trimmed,
+    without_nulls,
+)
 from truetalent.io.engines import to_polars
 from truetalent.io.header import Header
 from truetalent.memo import memoised
@@ -101,8 +110,8 @@ class Table:
         column = self.column(name)
         if column.dtype != pl.String:
             return is_text_column(column)
-        cells = column.drop_nulls()
-        cells = cells.gather_every(1 + len(cells) // _SAMPLE).unique()
+        cells = without_nulls(column)
+        cells = distinct_cells(cells.gather_every(1 + len(cells) // _SAMPLE) if len(cells) >= _SAMPLE else cells)
         if cells.str.contains("^[^0-9]{3,}$").sum() <= _WORDY * len(cells):
             unread = self.numbers(name).unread  # the whole column settles the order of dates
             cells = column
