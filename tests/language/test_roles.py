@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
+from scipy import stats
 
 import truetalent as tt
 from truetalent.language.distributions.base import FAMILIES
@@ -33,5 +34,6 @@ def test_a_precision_gets_its_small_sample_correction_and_its_prior(renamed):
 
 def test_a_fraction_of_trials_is_an_expectation(renamed):
     renamed(Binomial, "attempts", "chance")
-    two, between, three = tt.fit("k ~ Renamed(n, p)", DATA).odds({"n": [2, 2.25, 3]}, 1).to_numpy()
-    assert np.allclose(between, 0.75 * two + 0.25 * three, atol=1e-4)
+    fit, counts = tt.fit("k ~ Renamed(n, p)", DATA), np.arange(25)
+    whole, (expected,) = fit.odds({"n": counts}, 1).to_numpy(), fit.odds({"n": [2.25]}, 1).to_numpy()
+    assert np.allclose(expected, stats.poisson.pmf(counts, 2.25) @ whole, atol=1e-4)

@@ -114,7 +114,10 @@ class NormalApproximation:
         deviates[:2] *= student_quantile(df, (1 + level) / 2) / z
         low, high, *values = evaluate(self._scales[name][1], {_X: effects.mean[levels] + np.sqrt(variance) * deviates})
         errors = [np.sqrt(weights @ np.square(values - weights @ values)), low, high]
-        undetermined = np.abs(self.null_space[span]).max(axis=1, initial=0) > _UNMOVED * np.sqrt(variance)
+        moved = np.abs(self.null_space[span]) > _UNMOVED * np.sqrt(variance)[:, None]
+        # Spreads that trade off leave every level's width open, even that of one whose mean hardly moves.
+        of_spreads = ~self.null_space[np.flatnonzero(~self.uncertainty.spreads)].any(axis=0)
+        undetermined = moved.any(axis=1) | moved[:, of_spreads].any()
         return [np.where(undetermined, np.nan, error) for error in errors]
 
     def draw_effect(self, name: str, rng: np.random.Generator, count: int) -> Floats:
