@@ -62,3 +62,25 @@ def test_drift_does_not_take_zeros_for_form():
     rows = {"class": entity, "year": 2010 + year, "ratio": rng.binomial(1, 0.1, 120) * rng.exponential(1, 120)}
     talent = tt.project(rows, **LOSSES | {"weight": None}, method="drift").table["talent"]
     assert talent.mean() == pytest.approx(rows["ratio"].mean(), rel=0.6) and talent.max() < 1
+
+
+def test_a_few_growing_entities_are_not_held_back_by_their_early_years():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(6 * 14), 14)
+    cost = 2.0**entity * 1.15**year * rng.lognormal(0, 0.03, len(year))
+    p = tt.project({"firm": entity, "year": 2000 + year, "cost": cost}, entity="firm", time="year", value="cost")
+    assert p.table["talent"].sum() > 0.98 * cost[year == 13].sum()
+
+
+def test_rare_losses_are_as_likely_to_come_as_they_were():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(200 * 6), 6)
+    claims = rng.poisson(0.08 * rng.lognormal(0, 1, 200)[entity])
+    rows = pl.DataFrame({"class": entity, "year": 2010 + year, "ratio": rng.gamma(claims), "payroll": 1})
+    chances = tt.project(rows, **LOSSES).odds(rows.filter(year=2010).select("class", "payroll"), line=1e-9)["over"]
+    assert chances.mean() == pytest.approx(np.mean(claims > 0), rel=0.3)
+
+
+def test_amounts_of_even_luck_may_be_0_again():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(60 * 6), 6)
+    ratio = np.where(entity % 4, 3 * (entity % 4) + rng.normal(0, 0.5, len(year)), 0)
+    p = tt.project(pl.DataFrame({"class": entity, "year": 2010 + year, "ratio": ratio, "payroll": 1}), **LOSSES)
+    assert p.predict({"class": [0], "payroll": [1]})["outcome_low"][0] == 0

@@ -34,6 +34,7 @@ PLAIN_LUCK = {"swing": 0.0, "usual_row": 1.0, "swing_power": 2.0, "clump": 1.0}
 PLAIN_LUCK |= {"amount_power": 0.0, "amount_scale": 0.0, "tail": GAMMA_TAIL}
 LUCK = dict.fromkeys(PLAIN_LUCK, Domain.NOT_NEGATIVE)
 _UNEQUAL = 0.5  # the sd of entities' rates over their mean, from which the lowest lie near 0
+_EXPONENTIAL_CLAIMS = 1.5  # the Tweedie power that allows for zeros, where luck shows no shape of its own
 _ROWS_A_SEASON = 3  # of an entity, from which its seasons show luck better than its career, over which talent moves
 SPELLS = 6  # a period: so luck is measured, and intervals are calibrated, over about two months
 _MOST_SHARED = 0.9  # of a talent's variance, so that some is its own
@@ -129,7 +130,8 @@ def find_amounts(panel: Panel, rows: PanelRows) -> dict[str, float]:
     amounts = None if panel.known_variance else luck_of_amounts(scatter)
     if not amounts and scatter.rate.std() <= _UNEQUAL * scatter.rate.mean():
         return {}
-    power, tail = (amounts.row_luck.power, amounts.row_luck.tail) if amounts else (0.0, GAMMA_TAIL)
+    plain_tail = _EXPONENTIAL_CLAIMS if scatter.zeros.any() else GAMMA_TAIL
+    power, tail = (amounts.row_luck.power, amounts.row_luck.tail) if amounts else (0.0, plain_tail)
     order = 2 * power or 1
     scale = float(np.average(scatter.rate**order, weights=scatter.rows) ** (1 / order))
     return {"amount_power": power, "amount_scale": scale, "tail": tail}
@@ -145,6 +147,8 @@ def talent_mixture(
     if family.amounts:
         family, power = AMOUNTS, params["amount_power"]
         dispersion, swing = (x * params["amount_scale"] ** (1 - 2 * power) for x in (dispersion, swing))
+        # `calibrate` added luck's variance to talent's, whereas the outcome multiplies luck by talent's mean square.
+        dispersion = dispersion / (1 + variance / talent**2)
     elif swing:
         swing /= family.variance(params["league_mean"]) ** (power - 1)
     mixture = ConjugateMixture.from_moments(family.name, talent, variance, dispersion)

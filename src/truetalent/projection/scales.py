@@ -73,7 +73,8 @@ def scales_of(panel: Panel, rows: PanelRows, period: float, amounts: Mapping[str
         "caution": caution * dispersion if family.counts else caution,
         "rough_half_life": 2 * period,
         "league_mean": mean,
-        "league_ballast": 2 / unit if family.counts else row_trials,
+        # Where one row all but settles a talent, a whole row at the mean of all times would hold a moving league back.
+        "league_ballast": 2 / unit if family.counts else min(row_trials, ballast),
         "period": period,
         "opening": float(time.min() + period / 2),
         "row_trials": row_trials,

@@ -21,6 +21,7 @@ from truetalent.projection.state_space import Measurements, Observations, State,
 
 # The sd of a period's move, in sds of talent: 0, and then equally likely sizes about those of sports leagues.
 _MOVES = np.array([0, 0.15, 0.25, 0.4, 0.6])
+_WIDEST = 5.0  # talent's variance over a cell's luck, past which the least of those moves would already swamp luck
 _LEAGUE_SHARE = 0.6  # of those sizes, for the league's moves
 _MOST = 50.0  # times the usual half-life, at which a record as good as never fades
 _ODDS = 3.0  # beforehand, on no moves: to fade a steady record costs several times more than to keep a moving one
@@ -54,7 +55,8 @@ def steadiness(panel: Panel, rows: PanelRows, scales: Mapping[str, float]) -> di
         return {"steadiness": 1.0, "league_steadiness": 1.0}
     # Luck's size is profiled out, but a count's is never less than its family's own.
     least = float(family.counts or (panel.known_variance and family.additive))
-    squares, logs = _prediction_errors(*cells, (_MOVES * scales["spread"]) ** 2 / scales["noise"])
+    variance = min(scales["spread"] ** 2 / scales["noise"], _WIDEST / np.median(cells[3]))
+    squares, logs = _prediction_errors(*cells, _MOVES**2 * variance)
     luck = np.maximum(squares / count, least)
     own = _lengthening(squares / luck + count * np.log(luck) + logs)
     league = np.zeros(len(levels), np.intp), periods[heads], levels, totals / luck.min()
