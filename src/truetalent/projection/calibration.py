@@ -231,7 +231,7 @@ def _forecasts(bins: TimeBins, params: Mapping[str, float]) -> dict[str, Floats]
         "miss": bins("y") / bins.n - rate,
         "luck": unit * factor / bins.n * row_dispersion(family, params.__getitem__, row_size, rate),
         "record": shown * modelled * forecasts.reliability,
-        "prior": shown * modelled * (1 - forecasts.reliability),
+        "prior": shown * modelled * bins("prior_share"),
         "unit": moved,
         "unsettled": moved * bins("untried"),
         "slope": unit,

@@ -1,7 +1,8 @@
 """The decay method: conjugate shrinkage of an exponentially weighted record. Its formulas give the whole estimate."""
 
+from truetalent.language import functions as f
 from truetalent.language.distributions.rates import Beta
-from truetalent.language.graph import Node, constant
+from truetalent.language.graph import ONE, Node, constant
 from truetalent.projection.formulas import N, Y, column, parameter, past
 from truetalent.projection.league import net_mix
 from truetalent.projection.outside import HAS_OUTSIDE
@@ -50,7 +51,9 @@ class DecaySpec(ProjectionSpec):
         score = self.define("score", score)
         talent = self.define("talent", self.inverse_link(score))
         expected = self.define("expected", self.inverse_link(score + column("context") + column("cold")))
-        self._conclude(talent, size + self.family.size_offset, tried / size)
+        # Where the prior makes up most of a small amount, its error is of its own size, and not of that amount's.
+        unit = f.power(f.maximum(prior / regressed, 1), 2 * parameter("amount_power")) if self.family.amounts else ONE
+        self._conclude(talent, size + self.family.size_offset, tried / size, unit)
         return self.stage(expected, parameters | shared)
 
     def _mixed(self, due: Node, tried: Node) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from truetalent.arrays import Floats
 from truetalent.language import functions as f
 from truetalent.language.distributions.conjugate import ConjugateFamily
-from truetalent.language.graph import ZERO, Node, derivative
+from truetalent.language.graph import ONE, ZERO, Node, derivative
 from truetalent.language.program import Program
 from truetalent.projection.amounts import amount_factor
 from truetalent.projection.centre import write_centre
@@ -24,13 +24,16 @@ CAREER_SHAPE = tuple(f"career_{name}" for name in AGE_SHAPE)  # what the prior's
 MAX_VARIANCE_SHARE = 0.9  # of p(1 - p), at which a beta distribution would have no size left
 
 
-def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliability: Node) -> dict[str, Node]:
+def estimate_formulas(
+    family: ConjugateFamily, rate: Node, size: Node, reliability: Node, prior_unit: Node = ONE
+) -> dict[str, Node]:
     """The formulas that end every method: talent, its variance before and after calibration, and its reliability.
 
     `size` is the trials that would measure talent as well. `modelled` is per unit of `noise`, which is fitted last.
+    `prior_unit` multiplies the prior's share of that variance.
     """
     unit = family.variance(column("estimate")) * amount_factor(family, parameter, column("estimate"))
-    doubt = parameter("doubt") * (column("reliability") + parameter("prior_doubt") * (1 - column("reliability")))
+    doubt = parameter("doubt") * (column("reliability") + parameter("prior_doubt") * column("prior_share"))
     least = parameter("least_doubt") + parameter("season_doubt") * column("untried")
     variance = doubt * parameter("noise") * column("modelled") + least * unit
     if not family.additive:
@@ -38,7 +41,8 @@ def estimate_formulas(family: ConjugateFamily, rate: Node, size: Node, reliabili
         rate = f.minimum(f.maximum(rate, low), high)
     if family.bounded:
         variance = f.minimum(variance, MAX_VARIANCE_SHARE * unit)
-    return {"estimate": rate, "modelled": unit / size, "variance": variance, "reliability": reliability}
+    shares = {"reliability": reliability, "prior_share": prior_unit * (1 - column("reliability"))}
+    return {"estimate": rate, "modelled": unit / size, "variance": variance} | shares
 
 
 def row_dispersion(family: ConjugateFamily, value_of: Callable[[str], Any], n: Any, rate: Any) -> Any:
@@ -126,7 +130,7 @@ class ProjectionSpec(ModelWriter):
         bend = coefficient(0.3 * self.talent_sd / sd**2)
         return dict(zip(AGE_SHAPE, (coefficient(self.talent_sd / sd), bend, bend), strict=True))
 
-    def _conclude(self, rate: Node, size: Node, reliability: Node) -> None:
+    def _conclude(self, rate: Node, size: Node, reliability: Node, prior_unit: Node = ONE) -> None:
         """Write the `estimate_formulas`, in which a record lapses once its entity has been away for too long.
 
         The rows say nothing of an absence longer than any that they show entities returning from. Beyond that,
@@ -138,7 +142,8 @@ class ProjectionSpec(ModelWriter):
         newcomer = parameter("newcomer_mean") if self.fits_centre else column("centre")
         stranger = self.define("stranger", self.inverse_link(self.link(LEAGUE) + newcomer))
         own, unit = self.define("own", rate), self.family.variance(column("estimate"))
-        formulas = estimate_formulas(self.family, kept * own + (1 - kept) * stranger, size, kept * reliability)
+        rate = kept * own + (1 - kept) * stranger
+        formulas = estimate_formulas(self.family, rate, size, kept * reliability, prior_unit)
         lapsed = f.power(parameter("spread") * unit, 2) + kept * f.power(own - stranger, 2)
         lapsed = f.minimum(lapsed, MAX_VARIANCE_SHARE * unit) if self.family.bounded else lapsed
         self.formulas |= formulas | {"variance": kept * formulas["variance"] + (1 - kept) * lapsed}
