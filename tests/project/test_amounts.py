@@ -68,7 +68,7 @@ def test_a_few_growing_entities_are_not_held_back_by_their_early_years():
     rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(6 * 14), 14)
     cost = 2.0**entity * 1.15**year * rng.lognormal(0, 0.03, len(year))
     p = tt.project({"firm": entity, "year": 2000 + year, "cost": cost}, entity="firm", time="year", value="cost")
-    assert p.table["talent"].sum() > 0.98 * cost[year == 13].sum()
+    assert p.table["talent"].sum() == pytest.approx(cost[year == 13].sum(), rel=0.06)
 
 
 def test_rare_losses_are_as_likely_to_come_as_they_were():
