@@ -107,3 +107,20 @@ def test_an_expression_of_spreads_can_leave_an_sd_of_0():
     fit = tt.fit("y ~ Normal(a + u[g], s); share = su^2 / (su^2 + s^2); whole = sqrt(su^2 + s^2)" + U, clusters(0, 2))
     assert fit.params["su"] == 0 and fit.interval("share")[0] == 0
     assert 0.02 < fit.interval("share")[1] < 0.5 and fit.interval("whole")[1] >= 0.999 * fit.interval("s")[1]
+
+
+@pytest.mark.parametrize(
+    ("model", "reml", "seed"),
+    [
+        ("y ~ Normal(a + b*x**k + u[g], s)" + U, False, 11),
+        ("y ~ Normal(a + b*x**k + u[g], s)" + U, True, 10),
+        ("y ~ StudentT(df=nu, mean=a + b*x**k, scale=s)", False, 2),
+    ],
+)
+def test_a_curve_whose_parameters_trade_off_is_known_about_as_well_as_by_least_squares(model, reml, seed):
+    rng, new = np.random.default_rng(seed), {"x": [2, 5, 9], "g": [0, 0, 0]}
+    x = rng.uniform(0.05, 10, 40)
+    data = {"x": x, "g": np.arange(40) % 6, "y": np.sqrt(x) / 2 + 0.4 * rng.standard_t(4, 40)}
+    own, plain = tt.fit(model, data, reml=reml).predict(new), tt.fit("y ~ Normal(a + b*x**k, s)", data).predict(new)
+    ratios = ((own["high"] - own["low"]) / (plain["high"] - plain["low"])).to_numpy()
+    assert (ratios > 0.6).all() and (ratios < 2.5).all()

@@ -48,7 +48,7 @@ def _restricted(usual: Solution) -> tuple[Estimate, Uncertainty]:
     estimate = solve_from(context.maximising(ObjectiveSum(context.objective, adjustment)), starts)
     axes = _compact(estimate.covariance_factor * spreads[:, None])
     ends = estimate.theta + TANGENT_ROOT * axes.T
-    own, *factors = adjustment.covariance_factors(np.vstack([estimate.theta, ends]))
+    own, *factors = adjustment.moved_to(estimate.theta, axes).covariance_factors(np.vstack([estimate.theta, ends]))
     loglik = estimate.loglik + _log_volume(adjustment.basis) + own.shape[1] * LOG_ROOT_TAU
     estimate = replace(estimate, loglik=loglik, covariance_factor=np.hstack([own, axes]))
     nodes = [SpreadNode(end, factor, None) for end, factor in zip(ends, factors, strict=True)]

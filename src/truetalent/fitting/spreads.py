@@ -6,6 +6,7 @@ one less log det I / 2 (Cox and Reid, 1987). For a linear normal model that is R
 """
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +64,11 @@ def _parts(theta: Floats) -> list[Floats]:
     """As many starts at a time as their information matrices have room for."""
     step = max(1, _MAX_ENTRIES // theta.shape[1] ** 2)
     return [theta[first : first + step] for first in range(0, len(theta), step)]
+
+
+def _root(information: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(absolute_eigenvalues(np.nan_to_num(information)))
+    return np.asarray((axes * np.sqrt(np.maximum(sizes, _DEPENDENT**2))) @ axes.T)
 
 
 class RestrictedAdjustment(Objective):
@@ -133,11 +139,27 @@ class RestrictedAdjustment(Objective):
 
     def covariance_factors(self, theta: Floats) -> list[Floats]:
         """The locations' factor at each start's spreads: that at the estimates, stretched as I has changed."""
-        roots, parts = [], _parts(np.vstack([self.estimate.theta, theta]))
-        for matrix in (matrix for part in parts for matrix in self.information(part)):
-            sizes, axes = np.linalg.eigh(absolute_eigenvalues(np.nan_to_num(matrix)))
-            roots.append((axes * np.sqrt(np.maximum(sizes, _DEPENDENT**2))) @ axes.T)
-        return [self.basis @ np.linalg.solve(root, roots[0]).T for root in roots[1:]]
+        parts = _parts(np.vstack([self.estimate.theta, theta]))
+        first, *roots = (_root(matrix) for part in parts for matrix in self.information(part))
+        return [self.basis @ np.linalg.solve(root, first).T for root in roots]
+
+    @property
+    def curved(self) -> bool:
+        """Whether the slopes by the locations change smoothly with them."""
+        structure = self.context.search.structure
+        return not (structure.kinked or (structure.linear | self.spreads).all())
+
+    def moved_to(self, theta: Floats, axes: Floats) -> "RestrictedAdjustment":
+        """If it is curved, one about this optimum, where the spreads have errors along `axes`.
+
+        The locations' errors nearly cancel in a prediction, but only with the slopes of the point where I was taken.
+        """
+        if not self.curved:
+            return self
+        before, after = map(_root, self._information(np.array([self.estimate.theta, theta])))
+        factor = np.hstack([self.basis @ np.linalg.solve(after, before), axes])
+        there = replace(self.estimate, theta=theta, covariance_factor=factor)
+        return RestrictedAdjustment(self.context, there, self.spreads, self.places)
 
     def value(self, theta: Floats) -> Floats:
         if not self.basis.size:

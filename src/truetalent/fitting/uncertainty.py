@@ -286,7 +286,8 @@ class SpreadPosterior:
         ends = np.clip(space.move(centre + 0 * steps, steps), *space.box)
         # The curvature of a skewed posterior overstates its width.
         axes[:, -len(rays) :] *= np.minimum(1, distances / NODE_ROOT)
-        own, *factors = self.adjustment.covariance_factors(np.array([centre, *ends]))
+        ends = np.where(self.spreads, ends, centre) if self.adjustment.curved else ends
+        own, *factors = self.adjustment.moved_to(centre, axes).covariance_factors(np.array([centre, *ends]))
         source = self.context.linear.products if self.context.linear else self.context.marginal
         effects, *others = (source.conditional_effects(theta) if source else None for theta in (centre, *ends))
         nodes = list(map(SpreadNode, np.where(self.spreads, ends, centre), factors, others))
