@@ -191,3 +191,12 @@ def test_a_race_ends_each_start_at_the_optimum_that_it_would_reach_alone():
     alone, raced = (maximise(solution.objective, solution.space, starts, race=race) for race in (False, True))
     assert raced.theta == approx(alone.theta, abs=1e-3) and raced.converged[[0, 1, 3]].all()
     assert len(np.unique(raced.theta[[0, 1, 3]])) == 1
+
+
+def test_a_last_step_does_not_leave_a_curved_valley():
+    rng = np.random.default_rng(10)
+    x, y = rng.random(200), rng.normal(size=200)
+    solution = tt.fit("y ~ Normal(a + b*x**k, s)", {"x": x, "y": y}).solution
+    starts = [[*np.linalg.lstsq(np.vander(x**k, 2, True), y)[0], k, 1] for k in np.linspace(-3, -0.5, 12)]
+    optima = maximise(solution.objective, solution.space, np.array(starts), tolerance=0.01)
+    assert solution.objective.value(optima.theta) == approx(optima.value, abs=0.2)

@@ -23,6 +23,7 @@ from truetalent.optimize.trust_region import (
 MAX_DEFICIT = 25.0  # log-likelihood units behind the leader, from which an optimum is of no interest
 _RADIUS = 3.0  # the widest trust region, in local units: a factor of 20 in a positive parameter
 _SMALL_STEP = 0.05  # in local units; a last step so short is taken without checking it
+_ALONG_VALLEY = 1.0  # a parameter's errors with the rest held; a longer last step follows a valley, and may leave it
 _MAX_HESSIAN_ENTRIES = 1_000_000  # held at once
 
 
@@ -99,7 +100,8 @@ class NewtonRun:
         self.live = live.take(here.value > -np.inf) if -np.inf in here.value else live
         self.tails = space.transformed & ~space.fixed_sign
         self.guarded = ~space.linear | self.tails  # a linear parameter may step as far as it likes
-        self.projecting = space.projected.any() and not space.linear.all() and not self.preconditioner
+        self._curved = not space.linear.all()
+        self.projecting = space.projected.any() and self._curved and not self.preconditioner
 
     def maximise(
         self, tolerance: float, max_steps: int = 300, race: bool = False, max_gain_to_extend: float = np.inf
@@ -174,6 +176,8 @@ class NewtonRun:
         free, near = proposal.damping == 0, proposal.predicted_gain < 5 * tolerance
         arrived = (proposal.predicted_gain < tolerance) & (free | (live.radius > 0.3))
         small = arrived & (np.abs(proposal.step).max(axis=1, initial=0) < _SMALL_STEP)
+        if self._curved:
+            small &= (proposal.step**2 * diagonal(live.curvature)).max(axis=1, initial=0) < _ALONG_VALLEY**2
         value = np.where(small, live.value + proposal.predicted_gain, live.value)
         self._record(live, np.where(small[:, None], proposal.end, live.theta), value)
         going = ~arrived & (np.abs(proposal.gain) > np.where(near & free, tolerance, tolerance / 100))
