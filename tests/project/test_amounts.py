@@ -84,3 +84,10 @@ def test_amounts_of_even_luck_may_be_0_again():
     ratio = np.where(entity % 4, 3 * (entity % 4) + rng.normal(0, 0.5, len(year)), 0)
     p = tt.project(pl.DataFrame({"class": entity, "year": 2010 + year, "ratio": ratio, "payroll": 1}), **LOSSES)
     assert p.predict({"class": [0], "payroll": [1]})["outcome_low"][0] == 0
+
+
+def test_entities_that_differ_far_more_than_they_move_still_get_a_short_memory():
+    rng, (entity, year) = np.random.default_rng(0), np.divmod(np.arange(40 * 10), 10)
+    logs = rng.normal(0, 1, (40, 1)) + rng.normal(0, 0.02, (40, 10)).cumsum(axis=1)
+    rows = pl.DataFrame({"class": entity, "year": 2010 + year, "ratio": np.exp(logs).ravel(), "payroll": 1})
+    assert tt.project(rows, **LOSSES).params["half_life"] < 0.7

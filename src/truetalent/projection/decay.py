@@ -11,6 +11,7 @@ from truetalent.projection.specification import ProjectionSpec, age_curve
 from truetalent.projection.writer import LEAGUE, YEARS, FitStage
 
 _TRACE = 0.02  # of the ballast: a record that has faded to this hardly says when its entity played
+_MOST_CAUTION = 4.0  # for the half-life: any more comes of the misses of first rows, which have no record to fade
 
 
 class DecaySpec(ProjectionSpec):
@@ -21,9 +22,10 @@ class DecaySpec(ProjectionSpec):
     def _talent(self, shared: dict[str, Parameter]) -> FitStage:
         steadiness = self.scales["steadiness"]
         usual = 2 * self.scales["period"] * steadiness
+        least = (_MOST_CAUTION * (self.scales["noise"] if self.family.counts else 1)) ** -0.5
         parameters = {
             "ballast": positive(self.scales["rough_ballast"], self.narrowing),
-            "half_life": half_life(usual, 1.2 * self.narrowing * self.scales["vagueness"]),
+            "half_life": half_life(usual, 1.2 * max(self.narrowing, least) * self.scales["vagueness"]),
         }
         if self.scales["seasonal"]:
             usually_kept = Beta(constant(round(5 * steadiness, 1)), constant(1.5))
