@@ -124,3 +124,13 @@ def test_a_curve_whose_parameters_trade_off_is_known_about_as_well_as_by_least_s
     own, plain = tt.fit(model, data, reml=reml).predict(new), tt.fit("y ~ Normal(a + b*x**k, s)", data).predict(new)
     ratios = ((own["high"] - own["low"]) / (plain["high"] - plain["low"])).to_numpy()
     assert (ratios > 0.6).all() and (ratios < 2.5).all()
+
+
+def test_an_sd_near_0_does_not_cut_short_the_profile_of_another():
+    """At an sd_g of 0, the restricted likelihood is only 1.5 below its top; at 1.67, with a correlation of -1, 1.7."""
+    rng = np.random.default_rng(301)
+    x, g, _ = rng.random(60), rng.integers(0, 5, 60), rng.integers(0, 4, 60)
+    mean = rng.normal(0, 0.25, 5)[g] + rng.normal(0, 0.4, 5)[g] * x + x
+    _, y = rng.poisson(np.exp(mean - 0.3)), rng.normal(mean)
+    low, high = tt.fit("y ~ x + (x | g)", {"x": x, "g": g, "y": y}, reml=False).interval("sd_g")
+    assert low == 0 and high == approx(1.8, abs=0.03)

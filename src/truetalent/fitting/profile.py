@@ -31,6 +31,7 @@ _FAR_SCALES = 30  # the same for a parameter that separates the outcomes; past i
 _RUN_OFF = 5  # scales from 0, past which an unbounded parameter's sign says which way it was going
 _STALLED = 1e-3  # standard errors that a definition may still move, at the end of its range
 _PLATEAU = 5.0  # logs without change, after which a spread is as good as at its limit, and further out is only rounding
+_VAGUE = 2.0  # a standard error of a log or logit, past which the limit is well within reach
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _MAX_STEPS, _ROUGH_STEPS = 100, 25  # at one point of a profile: usually, and with a tolerance such as that
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
@@ -125,10 +126,7 @@ class FitProfiles:
         """From each of `near`, with one parameter moved to each value."""
         space, plain, held = self.space, np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
         box = holding(space, place, np.tile(values, len(near)))
-        # The others are expected to follow along the regression line of the estimates.
-        local = self.estimate.covariance_factor / space.units(self.estimate.theta)[0][:, None]
-        line = np.nan_to_num(local @ local[place] / (local[place] @ local[place]))
-        starts = np.clip(space.move(plain, np.nan_to_num(space.step(plain, box[0])[:, [place]] * line)), *box)
+        starts = np.clip(self._following(place, plain, box[0]), *box)
         if not self.context.marginal:  # whose every value is dear
             guesses = [starts, np.clip(plain, *box)]
             if not space.linear.all():
@@ -141,6 +139,19 @@ class FitProfiles:
                 log_densities = self.objective.value(np.concatenate(guesses))
             starts = np.array(guesses)[log_densities.reshape(len(guesses), -1).argmax(axis=0), np.arange(len(plain))]
         return np.asarray(np.clip(starts, *box))
+
+    def _following(self, place: int, theta: Floats, to: Floats) -> Floats:
+        """The others follow the parameter at `place` along the regression line of the estimates.
+
+        That is in logs or logits, but for one so near its limit that any change would be a vast number of those.
+        """
+        space, factor = self.space, self.estimate.covariance_factor
+        local = factor / space.units(self.estimate.theta)[0][:, None]
+        line, slopes = (np.nan_to_num(rows @ rows[place] / (rows[place] @ rows[place])) for rows in (local, factor))
+        curved = space.move(theta, np.nan_to_num(space.step(theta, to)[:, [place]] * line))
+        straight = theta + (to - theta)[:, [place]] * slopes
+        vague = space.transformed & ~space.fixed_sign & (np.vecdot(local, local) > _VAGUE**2)
+        return np.where(vague, np.where((straight > space.low) & (straight < space.high), straight, theta), curved)
 
     def _best_of(self, optima: Optima, place: int) -> Optima:
         """The best of some with one parameter held, taken past any kink that has stalled it."""
