@@ -276,8 +276,8 @@ def fit_linear(products: CrossProducts, reml: bool) -> LinearFit:
 
 def _axes(curvature: Floats, gradient: Floats, free: Bools) -> Floats:
     """(entries, directions): uncorrelated errors of the entries that are not 0."""
-    sizes = np.sqrt(np.maximum(curvature.diagonal(), 1))
-    if not np.isfinite(curvature).all() or np.linalg.eigvalsh(curvature / sizes / sizes[:, None])[0] < _FLAT:
+    scales = np.maximum(curvature.diagonal(), 1)
+    if not np.isfinite(inverse_cholesky(curvature - np.diag(_FLAT * scales))).all():
         raise Unsuitable
     axes = np.zeros((len(free), free.sum()))
     axes[free] = inverse_cholesky(curvature[free][:, free]).T
@@ -298,12 +298,14 @@ def _as_written(likelihood: ProfiledLikelihood, points: Floats, there: Profiled,
     factors[:, coefficients] = rows[:, :-1, :-1].mT * sigma[:, None, None]
     spreads, sds = np.ones(len(names), bool), np.zeros(len(names), bool)
     spreads[[*coefficients, *products.references]] = False
-    sds[np.concatenate([[products.sigma], *(own for own, _ in products.model.blocks)])] = True
+    sds[products.sigma] = True
+    for own, _ in products.model.blocks:
+        sds[own] = True
     idle, theta = np.isnan(thetas[0]), np.where(np.isnan(thetas[0]), 0, thetas[0])
     at_limit = np.where(sds, theta == 0, spreads & (np.abs(theta) == 1))
     moving = ~(idle | at_limit) & (spreads | (not likelihood.reml))  # under REML, the coefficients do not follow
     moves = np.where(moving & ~np.isnan(thetas[1:]), thetas[1:] - theta, 0).T @ axes / _STEP
-    factor = np.column_stack([factors[0], moves, sds * theta / np.sqrt(2 * likelihood.df)])
+    factor = np.concatenate([factors[0], moves, (sds * theta / math.sqrt(2 * likelihood.df))[:, None]], axis=1)
     diagnoses: dict[str, Diagnosis] = {names[place]: "reference" for place in sorted(products.references)}
     for place in np.flatnonzero(idle | at_limit):
         diagnoses[names[place]] = "limit" if at_limit[place] else "unidentified"

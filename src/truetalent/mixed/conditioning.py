@@ -24,7 +24,7 @@ def condition_effects(
     latents: Latents, edges: Edges, iterative: bool, theta: Floats, moments: LatentMoments
 ) -> ConditionalEffects:
     size, parameters = latents.size, latents.parameters
-    mean, slopes, vector = np.empty(size), np.zeros((size, parameters)), np.append(theta, moments.mean)[None]
+    mean, slopes, vector = np.empty(size), np.zeros((parameters, size)), np.concatenate([theta, moments.mean])[None]
     places: list[Ints] = []
     loadings: list[Floats] = []
     for block, form in latents.blocks:
@@ -36,21 +36,23 @@ def condition_effects(
             for unknown, partial in zip(unknowns, partials, strict=True):
                 place, partial = block.values[unknown], partial.ravel()
                 if unknown.op is PARAMETER:
-                    slopes[span, place] += partial
+                    slopes[place, span] += partial
                     continue
                 if place[0] < parameters:
-                    slopes[np.arange(span.start, span.stop), place] += partial
+                    slopes[place, np.arange(span.start, span.stop)] += partial
                     continue
                 if depth == len(places):
                     places.append(np.arange(size))
                     loadings.append(np.zeros(size))
                 places[depth][span], loadings[depth][span] = place - parameters, partial
-                slopes[span] += (gather(moments.tangent, place - parameters) * partial).T
+                slopes[:, span] += gather(moments.tangent, places[depth][span]) * partial
                 depth += 1
     # Only an effect that is one latent times a positive number has that latent's shape.
-    alone = (np.count_nonzero(loadings, axis=0) == 1) & (loadings[0] > 0) & (places[0] == np.arange(size))
+    alone = (loadings[0] > 0) & (places[0] == np.arange(size))
+    for other in loadings[1:]:
+        alone &= other == 0
     skew, kurtosis = moments.skew * alone, moments.kurtosis * alone
     pairs = np.array([edges.left, edges.right])
     precision = moments.precision[: size + len(edges.entry)].copy()
     noise = np.array(places), np.array(loadings), pairs, precision
-    return ConditionalEffects(mean, slopes, skew, kurtosis, *noise, latents.variable_sets(), iterative)
+    return ConditionalEffects(mean, slopes.T, skew, kurtosis, *noise, latents.variable_sets(), iterative)

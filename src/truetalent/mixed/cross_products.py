@@ -6,7 +6,7 @@ S = A'A - A'Z H^-1 Z'A (Bates, Maechler, Bolker and Walker, 2015). H is quadrati
 
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,27 +15,24 @@ from truetalent.language.distributions.positive import LogNormal
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import ONE, Node, derivative
 from truetalent.language.program import Program
-from truetalent.memo import memoised
 from truetalent.mixed import joint_density
 from truetalent.mixed.conditional_effects import ConditionalEffects
 from truetalent.mixed.conditioning import condition_effects
 from truetalent.mixed.integrators.base import LatentMoments
 from truetalent.mixed.latents import Latents
+from truetalent.mixed.level_sums import LevelSums
 from truetalent.mixed.linear_model import LinearModel, dense_design, linear_model
 from truetalent.mixed.one_factor import OneFactor
 from truetalent.model.problem import Problem
 from truetalent.numerics.cholesky import Cholesky, threads_for
-from truetalent.numerics.codes import factorize
 from truetalent.numerics.factor_choice import choose_factor
 from truetalent.numerics.ordering import number_pairs
-from truetalent.numerics.scatter import gather, sum_at
+from truetalent.numerics.scatter import gather
 from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
 
 _MAX_NUMBERS = 40_000_000  # in any one array; past it, the general route's sparse designs do better
-# One factor's exact curvature takes the fourth power of its columns, and the square of those times A's.
-_MOST_SLOPES, _MOST_SUMS = 6, 200
 _INDEPENDENT = 1e-6  # the least part of a column that is its own, for its square to keep four digits
 
 
@@ -49,29 +46,6 @@ class Reduced(NamedTuple):
     factor: Cholesky
     white: Floats  # L^-1 Z'A, as (starts, columns, latents)
     squares: Floats  # S
-
-
-class _Index(NamedTuple):
-    """Each row's level of some effects."""
-
-    codes: Ints
-    levels: int
-
-    def sums(self, values: Any) -> Floats:
-        if self.levels == 1:
-            return np.array([np.broadcast_to(values, self.codes.shape).sum()])
-        if np.ndim(values):
-            return sum_at(self.codes, values, self.levels)
-        return np.asarray(values * np.bincount(self.codes, minlength=self.levels))
-
-
-class _Placed(NamedTuple):
-    """A summand of the mean."""
-
-    loading: int
-    column: Node
-    indexed_by: int  # a place among the distinct indexes
-    start: int  # its first latent
 
 
 _Meeting = tuple[int, int, int, int]  # the index and the start of one summand, and of another
@@ -88,9 +62,7 @@ class CrossProducts:
         _check(width * max(problem.data.n, self.size * len(self.spreads)))
         if self.size * latents.parameters > joint_density.MAX_JACOBIAN_ENTRIES:
             raise Unsuitable  # for the general route to refuse
-        nodes = [model.outcome, model.log_jacobian, model.luck, *model.fixed.values()]
-        nodes = list(dict.fromkeys(nodes + [summand.column for summand in model.summands]))
-        columns = dict(zip(nodes, Program(nodes, latents.values)(latents.values), strict=True))
+        columns = dict(zip(model.columns, model.program(latents.values), strict=True))
         counts = 1.0 if problem.weights is None else problem.weights
         self.n = problem.data.n if problem.weights is None else float(problem.weights.sum())
         by_row = counts * (columns[model.log_jacobian] - np.log(columns[model.luck]))
@@ -107,7 +79,10 @@ class CrossProducts:
         self.transform = _orthogonalising(design)
         self.undo, design = np.linalg.inv(self.transform), self.transform @ design
         self.gram = gram_matrix(design)
-        self._add_up(design, columns)
+        sums = LevelSums(latents, model, design, columns)
+        self.fewest_levels = min(index.levels for index in sums.indexes)
+        self.sides, self.one_factor = self._sides(sums), OneFactor.of(sums, self.gram)
+        self._add_up(sums)
         if not np.isfinite(self.constant + self.products.sum()):
             raise Unsuitable
 
@@ -120,93 +95,40 @@ class CrossProducts:
             raise Unsuitable
         return cls(latents, model)
 
-    def _add_up(self, design: Floats, columns: dict[Node, Any]) -> None:
-        """Z[m]'A as `sides`, and Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
-        indexes: list[_Index] = []
-        summands = self._indexed(indexes)
-        self.fewest_levels = min(index.levels for index in indexes)
+    def _sides(self, sums: LevelSums) -> Floats:
+        """Z[m]'A for each loading."""
+        sides = np.zeros((len(self.spreads), len(self.gram), self.size))
+        for loading, column, index, start in sums.summands:
+            sides[loading, :, start : start + sums.indexes[index].levels] += sums.against_design(index, column)
+        return sides
 
-        @memoised
-        def against_design(index: int, column: Node) -> Floats:
-            if indexes[index].levels == 1:
-                return np.asarray(design @ np.broadcast_to(columns[column], design.shape[1]))[:, None]
-            return np.array([indexes[index].sums(_product(columns[column], row)) for row in design])
-
-        @memoised
-        def cells(one: int, other: int) -> tuple[_Index, Ints, Ints]:
-            """The pairs of levels that share a row."""
-            left, right = indexes[one], indexes[other]
-            if one == other:
-                return left, np.arange(left.levels), np.arange(left.levels)
-            codes, rows = factorize([left.codes, right.codes], [left.levels, right.levels])
-            return _Index(codes, len(rows)), left.codes[rows], right.codes[rows]
-
-        def between(one: int, other: int, column: Node, another: Node) -> Floats:
-            return in_order(one, other, *((another, column) if id(column) > id(another) else (column, another)))
-
-        @memoised
-        def in_order(one: int, other: int, column: Node, another: Node) -> Floats:
-            if (
-                indexes[one].levels
-                == indexes[other].levels
-                == np.ndim(columns[column])
-                == np.ndim(columns[another])
-                == 1
-            ):
-                return np.array([columns[column] @ columns[another]])
-            return cells(one, other)[0].sums(_product(columns[column], columns[another]))
-
-        self.sides = np.zeros((len(self.spreads), len(design), self.size))
-        for loading, column, index, start in summands:
-            own = slice(start, start + indexes[index].levels)
-            self.sides[loading, :, own] += against_design(index, column)
+    def _add_up(self, sums: LevelSums) -> None:
+        """Z[m]'Z[n] as `products`, with a row of H's entries for each of `pairs`."""
         ends: dict[_Meeting, tuple[Ints, Ints]] = {}
         parts = []
-        for first, second in combinations_with_replacement(summands, 2):
+        for first, second in combinations_with_replacement(sums.summands, 2):
             if (meeting := (first.indexed_by, first.start, second.indexed_by, second.start)) not in ends:
-                _, left, right = cells(first.indexed_by, second.indexed_by)
+                _, left, right = sums.cells(first.indexed_by, second.indexed_by)
                 ends[meeting] = left + first.start, right + second.start
-            sums = between(first.indexed_by, second.indexed_by, first.column, second.column)
+            part = sums.between(first.indexed_by, second.indexed_by, first.column, second.column)
             if first is not second and first.start == second.start:  # it and its transpose share the diagonal
-                sums = sums * (1 + np.equal(*ends[meeting]))
-            parts.append((tuple(sorted((first.loading, second.loading))), meeting, sums))
+                part = part * (1 + np.equal(*ends[meeting]))
+            parts.append((tuple(sorted((first.loading, second.loading))), meeting, part))
         self.edges, numbered = number_pairs(self.size, list(ends.values()))
         entries = dict(zip(ends, numbered, strict=True))
         pairs, count = sorted({pair for pair, _, _ in parts}), self.size + len(self.edges.entry)
-        _check(max(len(pairs), len(design)) * count)
+        _check(max(len(pairs), len(self.gram)) * count)
         self.pairs, self.products = np.array(pairs).T, np.zeros((len(pairs), count))
-        for pair, meeting, sums in parts:
-            np.add.at(self.products[pairs.index(pair)], entries[meeting], sums)
+        for pair, meeting, part in parts:
+            np.add.at(self.products[pairs.index(pair)], entries[meeting], part)
 
         def counts() -> Floats:
             rows = np.zeros(count)
             for (one, _, other, _), own in entries.items():
-                rows[own] = cells(one, other)[0].sums(1.0)
+                rows[own] = sums.cells(one, other)[0].sums()
             return rows
 
         self.symbolic = choose_factor(self.latents.variable_sets(), self.edges, counts)
-        self.one_factor: OneFactor | None = None
-        slopes = list(dict.fromkeys(summand.column for summand in summands))
-        if len(indexes) == 1 and len(slopes) <= _MOST_SLOPES and len(slopes) * len(design) <= _MOST_SUMS:
-            by_level = [[*(between(0, 0, a, b) for b in slopes), *against_design(0, a)] for a in slopes]
-            self.one_factor = OneFactor(np.array(by_level), _patterns(summands, slopes), self.gram)
-
-    def _indexed(self, indexes: list[_Index]) -> list[_Placed]:
-        latents, order = self.latents, list(self.model.places)
-
-        @memoised
-        def place(level: Node) -> tuple[int, int]:
-            span = latents.span(level.label[0])
-            if span.stop - span.start == 1 and (alike := [i for i, old in enumerate(indexes) if old.levels == 1]):
-                return alike[0], span.start
-            codes = latents.values[level] - (span.start + latents.parameters)
-            own = _Index(codes, span.stop - span.start)
-            same = (i for i, old in enumerate(indexes) if old.levels == own.levels and np.array_equal(old.codes, codes))
-            if (index := next(same, len(indexes))) == len(indexes):
-                indexes.append(own)
-            return index, span.start
-
-        return [_Placed(order.index(loading), column, *place(level)) for loading, column, level in self.model.summands]
 
     def loadings(self, theta: Floats) -> tuple[Floats, Floats]:
         """From the parameters as written, with their derivatives (starts, parameters, loadings)."""
@@ -258,21 +180,22 @@ class CrossProducts:
 
     def _moments(self, theta: Floats) -> LatentMoments:
         sigma, undo, ((loadings,), (slopes,)) = theta[self.sigma], self.undo, self.loadings(theta[None])
-        reduced = self.at(loadings[None])
-        modes = undo @ reduced.factor.draw(reduced.white)[0] / sigma  # of each column as written
-        residual = np.append(-theta[self.coefficients], 1)
+        precision = self._precision(loadings[None])
+        factor = Cholesky(self.symbolic, precision.copy())
+        modes = undo @ factor.solve(self.sides_at(loadings[None]))[0] / sigma  # of each column as written
+        residual = np.concatenate([-theta[self.coefficients], [1]])
         mean, (left, right, _), steps = residual @ modes, self.edges, np.eye(len(loadings))
         changes = steps[:, self.pairs[0]] * loadings[self.pairs[1]] + steps[:, self.pairs[1]] * loadings[self.pairs[0]]
         pulls = residual @ undo @ self.sides / sigma
         changes = changes @ self.products
         pulls -= changes[:, : self.size] * mean
-        for pull, change in zip(pulls, -changes[:, self.size :], strict=True):
-            np.add.at(pull, left, change * mean[right])
-            np.add.at(pull, right, change * mean[left])
-        tangent = slopes @ reduced.factor.solve(pulls[None])[0]
+        for one, other in (left, right), (right, left):
+            for pull, part in zip(pulls, changes[:, self.size :] * -mean[other], strict=True):
+                np.add.at(pull, one, part)
+        tangent = slopes @ factor.solve(pulls[None])[0]
         tangent[self.coefficients] = -modes[:-1]
         tangent[self.sigma] -= mean / sigma
-        return LatentMoments(mean, tangent, self._precision(loadings[None])[0], *np.zeros((2, self.size)))
+        return LatentMoments(mean, tangent, precision[0], *np.zeros((2, self.size)))
 
 
 @lru_cache(maxsize=256)
@@ -282,15 +205,6 @@ def _with_slopes(*nodes: Node) -> tuple[Program, list[tuple[int, Node]]]:
     return Program([*nodes, *(derivative(nodes[place], unknown) for place, unknown in by)]), by
 
 
-def _patterns(summands: list[_Placed], columns: list[Node]) -> Floats:
-    """(columns, loadings, a level's latents): 1 where a summand joins the three."""
-    starts = sorted({summand.start for summand in summands})
-    patterns = np.zeros((len(columns), 1 + max(summand.loading for summand in summands), len(starts)))
-    for loading, column, _, start in summands:
-        patterns[columns.index(column), loading, starts.index(start)] += 1
-    return patterns
-
-
 def _references(problem: Problem, places: Ints, design: Floats) -> list[int]:
     """The levels of free effects that are held at 0."""
     if not (effects := free_effects(problem)):
@@ -298,11 +212,6 @@ def _references(problem: Problem, places: Ints, design: Floats) -> list[int]:
     information = np.zeros((len(problem.layout.names),) * 2)
     information[np.ix_(places, places)] = design @ design.T
     return hold_references(effects, information, np.ones(len(information)), space_of(problem))[1]
-
-
-def _product(column: Any, other: Any) -> Any:
-    """With no pass over the rows for an intercept."""
-    return other if not np.ndim(column) and column == 1 else column * other
 
 
 def _check(numbers: int) -> None:

@@ -12,6 +12,7 @@ from truetalent.language.distributions.positive import LogNormal
 from truetalent.language.graph import LEVEL, ONE, PARAMETER, ZERO, Node
 from truetalent.language.model import Model
 from truetalent.language.processes import Correlated
+from truetalent.language.program import Program
 from truetalent.mixed.effects import latent
 from truetalent.mixed.latents import Latents
 from truetalent.model.decomposition import LinearCombination, linear_combinations
@@ -36,6 +37,8 @@ class LinearModel(NamedTuple):
     places: dict[Node, int]
     blocks: list[tuple[Ints, Ints]]  # the places of the sds, and of the partial correlations
     cells: list[tuple[Ints, Ints, Ints]]  # which loadings each block has, and their rows and columns in its factor
+    columns: list[Node]  # all of the above that are data
+    program: Program  # which works those out
 
 
 def linear_model(latents: Latents) -> LinearModel | None:
@@ -80,7 +83,10 @@ def _recognise(latents: Latents) -> LinearModel | None:
     log_jacobian = -f.log(outcome) if type(line) is LogNormal else ZERO
     outcome = f.log(outcome) if type(line) is LogNormal else outcome
     cells = [_cholesky_cells(block, spreads) for block in blocks]
-    return LinearModel(outcome - offset, log_jacobian, fixed, summands, sigma, luck, places, blocks, cells)
+    outcome -= offset
+    columns = list(dict.fromkeys([outcome, log_jacobian, luck, *fixed.values(), *(one.column for one in summands)]))
+    program = Program(columns, latents.values)
+    return LinearModel(outcome, log_jacobian, fixed, summands, sigma, luck, places, blocks, cells, columns, program)
 
 
 def _combination(node: Node) -> LinearCombination:

@@ -5,13 +5,17 @@ The levels are then independent, so the curvature is a sum of products of each l
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from truetalent.arrays import Floats
+from truetalent.mixed.level_sums import LevelSums
 from truetalent.numerics.cholesky_kernels import inverse_block_factors
 from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky
+
+# The exact curvature takes the fourth power of Z's columns, and the square of those times A's.
+_MOST_SLOPES, _MOST_SUMS = 6, 200
 
 
 class Expansion(NamedTuple):
@@ -26,6 +30,18 @@ class OneFactor(NamedTuple):
     sums: Floats  # each level's Z'[Z A] with no loadings, as (Z's columns, Z's and then A's, levels)
     patterns: Floats  # (Z's columns, loadings, a level's latents): where each loading stands in the covariance's root
     gram: Floats  # A'A
+
+    @classmethod
+    def of(cls, sums: LevelSums, gram: Floats) -> Self | None:
+        summands = sums.summands
+        columns, starts = list(dict.fromkeys(one.column for one in summands)), sorted({one.start for one in summands})
+        if len(sums.indexes) > 1 or len(columns) > _MOST_SLOPES or len(columns) * len(gram) > _MOST_SUMS:
+            return None
+        patterns = np.zeros((len(columns), 1 + max(one.loading for one in summands), len(starts)))
+        for loading, column, _, start in summands:
+            patterns[columns.index(column), loading, starts.index(start)] += 1
+        by_level = [[*(sums.between(0, 0, a, b) for b in columns), *sums.against_design(0, a)] for a in columns]
+        return cls(np.array(by_level), patterns, gram)
 
     def expansion(self, loadings: Floats, directions: Floats, powers: Floats) -> Expansion:
         """Of -(log det H + the logs of S's pivots, each times its power) / 2, along some directions of the loadings.
@@ -47,13 +63,13 @@ class OneFactor(NamedTuple):
         u = np.einsum("acg,bcg->abg", n * powers[:, None], n)
         by_covariance = (u - m).sum(axis=-1) / 2
         changes = moves @ root.T
-        changes = changes + changes.mT
-        taken = np.einsum("kab,aibj->kij", changes, _outer_sums(n, n))  # from S, as whitened
-        curvature = np.einsum("kab,lcd,bcda->kl", changes, changes, _outer_sums(m, u - m / 2))
-        curvature -= np.einsum("kij,lij->kl", taken * np.maximum.outer(powers, powers), taken) / 2
-        curvature -= 2 * np.einsum("kab,lab->kl", by_covariance @ moves, moves)
-        gradient = np.einsum("kab,ab->k", changes, by_covariance)
-        slopes = (taken * _half_triangle(columns)) @ inverse_root
+        changes = _flat(changes + changes.mT)
+        taken = changes @ _kronecker_sums(n, n)  # from S, as whitened
+        curvature = changes @ _kronecker_sums(m, u - m / 2) @ changes.T
+        curvature -= taken * np.maximum.outer(powers, powers).ravel() @ taken.T / 2
+        curvature -= 2 * _flat(by_covariance @ moves) @ _flat(moves).T
+        gradient = changes @ by_covariance.ravel()
+        slopes = (taken.reshape(-1, columns, columns) * _half_triangle(columns)) @ inverse_root
         return Expansion(-2 * np.log(factors.diagonal().T).sum(), inverse_root, slopes, gradient, curvature)
 
 
@@ -63,7 +79,12 @@ def _half_triangle(size: int) -> Floats:
     return np.tri(size) - np.eye(size) / 2
 
 
-def _outer_sums(one: Floats, other: Floats) -> Floats:
-    """Over the levels, of the outer products of two matrices for each."""
-    sums = one.reshape(-1, one.shape[-1]) @ other.reshape(-1, other.shape[-1]).T
-    return sums.reshape(*one.shape[:-1], *other.shape[:-1])
+def _flat(matrices: Floats) -> Floats:
+    return matrices.reshape(len(matrices), -1)
+
+
+def _kronecker_sums(one: Floats, other: Floats) -> Floats:
+    """Over the levels, of the Kronecker products of two matrices of one shape."""
+    rows, columns, levels = one.shape
+    sums = one.reshape(-1, levels) @ other.reshape(-1, levels).T
+    return sums.reshape(rows, columns, rows, columns).swapaxes(1, 2).reshape(rows * rows, -1)

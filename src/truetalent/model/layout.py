@@ -52,7 +52,7 @@ class Levels:
             return np.broadcast_to(np.intp(start), data.n)
         columns = [_known_codes(data.labels[name], values) for name, values in zip(index, self.values, strict=True)]
         if len(columns) == 1:
-            return _places(self.codes[0], len(self.values[0]) + 1, start)[columns[0]]
+            return _places(self.codes[0], len(self.values[0]) + 1, start).take(columns[0], mode="wrap")
         stacked = [np.concatenate([own, new]) + 1 for own, new in zip(self.codes, columns, strict=True)]
         codes, rows = factorize(stacked, [len(values) + 1 for values in self.values])
         return _places(codes[: len(self)], len(rows), start)[codes[len(self) :]]
@@ -76,10 +76,14 @@ def _levels(name: str, indexes: list[tuple[str, ...]], data: Dataset) -> Levels:
         return Levels([], np.zeros((0, 1), np.intp))
     parts = [end_to_end([data.labels[column] for column in sharing]) for sharing in zip(*indexes, strict=True)]
     columns, values = [part.codes for part in parts], [part.levels for part in parts]
-    _, rows = factorize(columns, [len(v) for v in values])
-    if len(rows) > MAX_LEVELS:
-        raise DataError(f"{name} has {len(rows):,} levels; the limit is {MAX_LEVELS:,}. Fit the data in parts.")
-    return Levels(values, np.array([column[rows] for column in columns]))
+    if len(columns) == 1:
+        codes = np.array(np.bincount(columns[0]).nonzero())
+    else:
+        _, rows = factorize(columns, [len(v) for v in values])
+        codes = np.array([column[rows] for column in columns])
+    if (count := codes.shape[1]) > MAX_LEVELS:
+        raise DataError(f"{name} has {count:,} levels; the limit is {MAX_LEVELS:,}. Fit the data in parts.")
+    return Levels(values, codes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,11 +43,14 @@ class Kernel(Protocol):
 def inverse_block_factors(blocks: Floats) -> Floats:
     """The inverses of the lower Cholesky factors of (starts, q, q, groups), a row at a time, by bordering."""
     size = blocks.shape[1]
-    if size == 1:
+    if size < 2:
         return 1 / np.sqrt(blocks)
     roots = np.zeros(blocks.shape)
     roots[:, 0, 0] = 1 / np.sqrt(blocks[:, 0, 0])
-    for j in range(1, size):
+    below = blocks[:, 1, 0] * roots[:, 0, 0]  # the second row, which is most often the last, needs no sums
+    roots[:, 1, 1] = 1 / np.sqrt(blocks[:, 1, 1] - below * below)
+    roots[:, 1, 0] = -below * roots[:, 0, 0] * roots[:, 1, 1]
+    for j in range(2, size):
         earlier = roots[:, :j, :j]
         row = np.einsum("sabg,sbg->sag", earlier, blocks[:, j, :j])
         roots[:, j, j] = scale = 1 / np.sqrt(blocks[:, j, j] - np.einsum("sag,sag->sg", row, row))

@@ -227,7 +227,7 @@ def largest_block_diagonal(variable_sets: Sequence[VariableSet], alive: Bools, e
         group = np.full(len(alive), -1)
         group[table] = np.arange(table.shape[1])
         left, right = group[edges.left], group[edges.right]
-        if not np.any((left != right) & (left >= 0) & (right >= 0)):
+        if not np.count_nonzero((left != right) & (np.minimum(left, right) >= 0)):
             return table
     return np.zeros((0, 0), np.intp)
 

@@ -74,6 +74,7 @@ def bind(
         if node.rowwise and node in problem.values and not _of_smooth(node)
     ]
     columns = {node.label: data.numbers[node] for node in parsed.numbers if node.op is COLUMN}
+    checksums = _checksums(outcomes + weighted, [x for x in inputs if isinstance(x, np.ndarray)])
     return problem, {
         "model": parsed.text,
         "formula": formula,
@@ -83,7 +84,7 @@ def bind(
         "ranges": {name: (float(values.min()), float(values.max())) for name, values in columns.items()},
         "averages": averages_of(problem, formula is not None),
         "dates": sorted(rows.dated_columns),
-        "checksums": (_checksum(outcomes + weighted), _checksum([x for x in inputs if isinstance(x, np.ndarray)])),
+        "checksums": checksums,
         "history": History.of(problem.model, data),
         "notes": notes,
         "call": {"data": source.path},
@@ -121,7 +122,9 @@ def _misspelt(model: Model) -> list[str]:
     ]
 
 
-def _checksum(columns: Sequence[Floats]) -> int:
-    """The same in any order of columns. Single precision lets it outlast a change of file format or of machine."""
+def _checksums(*groups: Sequence[Floats]) -> tuple[int, ...]:
+    """Each is the same in any order of columns. Single precision lets it outlast a change of format or of machine."""
+    columns = {id(column): column for group in groups for column in group}  # an outcome is among the inputs too
     with np.errstate(over="ignore"):
-        return sum(zlib.crc32(np.add(column, 0.0, dtype=np.float32).data) for column in columns)
+        sums = {key: zlib.crc32(np.add(column, 0.0, dtype=np.float32).data) for key, column in columns.items()}
+    return tuple(sum(sums[id(column)] for column in group) for group in groups)

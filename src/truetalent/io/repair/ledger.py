@@ -265,9 +265,11 @@ def _quick_readings(columns: dict[str, pl.Series]) -> dict[str, _Reading]:
         text = trimmed(pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]))
         frame = text.to_frame().with_columns(**_text_readings())
         for name, read in zip(batch, frame.iter_slices(height), strict=True):
-            numeric = 2 * read["number"].count() > read["text"].count() and not read["code"].any()
+            numeric = (
+                2 * read["number"].count() > read["text"].count() and not read["text"].str.contains("^0[0-9]").any()
+            )
             numbers = read["number"].to_numpy() if numeric else None
-            readings[name] = _Reading(read["text"], read["hash"].to_numpy() & _HASH_BITS, numbers, read["worded"].any())
+            readings[name] = _Reading(read["text"], _hashes(read["text"]), numbers, read["worded"].any())
     return {name: readings[name] for name in columns}
 
 
@@ -280,12 +282,17 @@ def _whole_numbers(cells: pl.Series) -> _Reading:
     return _Reading(cells, numbers & _HASH_BITS, numbers.astype(np.float64), False)
 
 
+def _hashes(text: pl.Series) -> Ints:
+    whole, hashes = text.cast(pl.Int64, strict=False), text.to_frame().hash_rows().to_numpy().view(np.intp)
+    if whole.count():
+        as_written = (whole.cast(pl.String) == text).fill_null(False).to_numpy()
+        hashes = np.where(as_written, whole.fill_null(0).to_numpy(), hashes)
+    return hashes & _HASH_BITS
+
+
 @cache
 def _text_readings() -> dict[str, pl.Expr]:
-    text, whole = pl.first(), pl.first().cast(pl.Int64, strict=False)
     return {
-        "hash": pl.when(whole.cast(pl.String) == text).then(whole).otherwise(text.hash().reinterpret(signed=True)),
-        "number": text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-        "code": text.str.contains("^0[0-9]"),
-        "worded": text.str.contains(words.whole_label(words.ANY, words.TEAMS)),
+        "number": pl.first().str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
+        "worded": pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS)),
     }

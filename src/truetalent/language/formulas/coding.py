@@ -21,7 +21,7 @@ INTERCEPT = "(Intercept)"
 # and below the share of a cubic in raw years.
 _ALIASED = 1e-10
 _NEGLIGIBLE = 1e-5  # of an aliased column's length: what rounding may assign to columns that are all but aliased
-_BLOCK_ROWS = 2_000
+_BLOCK_ROWS, _ROWS_A_COLUMN = 2_000, 200  # in one block of the QR: at most, and where the columns are few
 _X = leaf(COLUMN, "x")
 
 
@@ -167,7 +167,7 @@ def aliased(columns: Sequence[Column], rows: int) -> dict[int, dict[int, float]]
     The R of a QR decomposition is built up block by block, until it has full rank or the rows run out.
     """
     triangle, found = np.zeros((0, len(columns))), []
-    stride = math.ceil(rows / _BLOCK_ROWS)
+    stride = math.ceil(rows / min(_BLOCK_ROWS, _ROWS_A_COLUMN * max(len(columns), 1)))
     for first in range(stride if columns else 0):
         chosen = slice(first, rows, stride)
         block = np.ones((len(range(rows)[chosen]), len(columns)), order="F")
