@@ -137,3 +137,12 @@ def test_a_definitions_interval_stops_at_the_end_of_its_range():
     rows = {"g": g, "y": 0.5 * rng.normal(size=12)[g] + rng.normal(size=72)}
     fit = tt.fit("y ~ Normal(a + u[g], s); u[g] ~ Normal(0, su); share = su^2/(su^2 + s^2); odds = s/su", rows)
     assert fit.interval("share")[0] == approx(0, abs=1e-4) and fit.interval("odds")[1] == np.inf
+
+
+def test_a_linear_fit_that_is_copied_at_once_keeps_its_effects(tmp_path):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(12), 5)
+    data = {"g": g, "y": rng.normal(size=12)[g] + rng.normal(size=60)}
+    tt.fit("y ~ (1 | g)", data).save(tmp_path / "fit.json")
+    expected = tt.fit("y ~ (1 | g)", data).predict({"g": [3]})
+    for copy in (tt.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(tt.fit("y ~ (1 | g)", data)))):
+        assert copy.predict({"g": [3]}).row(0) == approx(expected.row(0))

@@ -93,7 +93,7 @@ def fit(
         level=level,
         estimate=estimate,
         integration=solution.integration,
-        group_effects=solution.effects,
+        group_effects=None if solution.is_linear else solution.effects,
         satterthwaite=solution.satterthwaite,
         boundary=boundary_adjustment(solution),
         _solution=solution,

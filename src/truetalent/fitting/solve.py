@@ -97,8 +97,15 @@ class Solution:
         return source.conditional_effects(self.estimate.theta) if source else None
 
     @property
+    def is_linear(self) -> bool:
+        """Its effects then follow from the estimates alone. An integrator's also depend on where it last stood."""
+        return self._products is not None
+
+    @property
     def integration_notes(self) -> list[str]:
-        notes = self.marginal.integrator.notes() if not self._products and self.marginal else []
+        if self._products:
+            return [_ITERATIVE] if self._products.symbolic.iterative else []
+        notes = self.marginal.integrator.notes() if self.marginal else []
         return [*notes, _ITERATIVE] if self.effects and self.effects.iterative else notes
 
     @property

@@ -72,7 +72,7 @@ class Table:
         rows = self.rows[:height]
         head = replace(self, header=Header(list(names)), get=lambda name: self.as_given(name)[:height], rows=rows)
         if len(rows) == len(self.rows):
-            head._labels = self._labels
+            head.column, head._labels = self.column, self._labels
         return head
 
     def having(self, name: str, column: pl.Series) -> "Table":

@@ -28,7 +28,7 @@ from truetalent.numerics.cholesky import Cholesky, threads_for
 from truetalent.numerics.factor_choice import choose_factor
 from truetalent.numerics.ordering import number_pairs
 from truetalent.numerics.scatter import gather
-from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky
+from truetalent.numerics.symmetric import gram_matrix, inverse_cholesky, multiply_in_place
 from truetalent.optimize.references import free_effects, hold_references
 from truetalent.optimize.space import space_of
 
@@ -77,7 +77,7 @@ class CrossProducts:
             design *= roots
             columns = {summand.column: columns[summand.column] * roots for summand in model.summands}
         self.transform = _orthogonalising(design)
-        self.undo, design = np.linalg.inv(self.transform), self.transform @ design
+        self.undo, design = np.linalg.inv(self.transform), multiply_in_place(self.transform, design)
         self.gram = gram_matrix(design)
         sums = LevelSums(latents, model, design, columns)
         self.fewest_levels = min(index.levels for index in sums.indexes)

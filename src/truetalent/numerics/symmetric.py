@@ -25,6 +25,13 @@ def inverse_cholesky(matrix: Floats) -> Floats:
     return np.full(matrix.shape, np.nan) if failed else lapack.dtrtri(root, lower=True)[0]
 
 
+def multiply_in_place(lower: Floats, rows: Floats) -> Floats:
+    """lower @ rows for a lower triangle, such as that inverse. It overwrites the rows, so as not to hold them twice."""
+    from scipy.linalg import blas
+
+    return blas.dtrmm(1.0, lower, rows.T, side=1, lower=1, trans_a=1, overwrite_b=1).T
+
+
 def diagonal(matrices: Floats) -> Floats:
     """A view that can be written to."""
     view = matrices.diagonal(0, -2, -1)

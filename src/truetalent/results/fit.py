@@ -64,7 +64,7 @@ class Fit(ModelResult):
 
     estimate: Estimate
     integration: str | None  # how the group effects were integrated out
-    group_effects: ConditionalEffects | None
+    group_effects: ConditionalEffects | None  # a linear fit's wait until they are needed, or until it is saved
     boundary: BoundaryAdjustment | None
     satterthwaite: Uncertainty | None = None  # the errors of a fit by REML, for what involves no spread or effect
     # These three are worked out when it is saved. Until then they come from the rows, if and when they are needed.
@@ -73,11 +73,15 @@ class Fit(ModelResult):
     saved_ml_loglik: float | None = None
     _solution: Solution | None = None
 
+    @property
+    def _effects(self) -> ConditionalEffects | None:
+        return self.group_effects or (self._solution.effects if self._solution else None)
+
     @cached_property
     def _at_estimate(self) -> NormalApproximation:
         """With the spreads at their estimates, which takes no work."""
         plain = Uncertainty.at_estimate(self.estimate, spread_parameters(self.bound, self.layout))
-        return NormalApproximation(self.bound, self.layout, self.estimate, self.group_effects, plain, self.boundary)
+        return NormalApproximation(self.bound, self.layout, self.estimate, self._effects, plain, self.boundary)
 
     @cached_property
     def _unknowns(self) -> NormalApproximation:
@@ -280,7 +284,7 @@ class Fit(ModelResult):
         """Whether it has its rows, and they are so few that profiles take no time to speak of."""
         if not self.has_data:
             return False
-        rows = self.solution.objective.rows * (_EFFECTS_COST if self.group_effects else 1)
+        rows = self.solution.objective.rows * (_EFFECTS_COST if self.bound.effects else 1)
         if self.solution.marginal and self.solution.marginal.integrator.max_starts == 1:
             rows *= _UNBATCHED_COST
         return (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING
@@ -317,7 +321,7 @@ class Fit(ModelResult):
         saved = any(interval[:2] == (name, level) for interval in self.intervals)
         at_limit = self.has_data and self.estimate.diagnoses.get(name) == "limit"  # it has no se to go by
         spreads = self._unknowns.uncertainty.spreads
-        many = self.group_effects is not None and spreads.sum() > _MAX_PROFILED_SPREADS
+        many = bool(self.bound.effects) and spreads.sum() > _MAX_PROFILED_SPREADS
         tangled = many and self.layout.mask([self._quantity(name)])[spreads].any()
         return (
             saved
@@ -367,7 +371,12 @@ class Fit(ModelResult):
         names = [name for name in self._numbers if self._cheap or self._is_quick(name, self.level)]
         self._intervals_of(names, self.level)
         intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
-        return replace(self, uncertainty=self._uncertainty, intervals=intervals, saved_ml_loglik=self.ml_loglik)
+        return replace(self, intervals=intervals, **self._from_rows)
+
+    @property
+    def _from_rows(self) -> dict[str, Any]:
+        """The fields that a copy without the rows could not work out."""
+        return {"group_effects": self._effects, "uncertainty": self._uncertainty, "saved_ml_loglik": self.ml_loglik}
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"uncertainty": self._uncertainty, "saved_ml_loglik": self.ml_loglik}
+        return super().__getstate__() | self._from_rows

@@ -21,6 +21,9 @@ _DECIMAL = r"^-?(0|[1-9][0-9]{0,8})?(\.[0-9]+)?$"
 Levels = pl.Series | Sequence[Any]
 
 
+_NARROW = 2**16  # a range of ids that is cheap to count over, however few of them are used
+
+
 class Labelled(NamedTuple):
     cells: pl.Series
     words: pl.Series = pl.Series(dtype=pl.String)  # the distinct ones, if they are text
@@ -170,7 +173,7 @@ def sorted_codes(column: pl.Series) -> tuple[Ints, pl.Series]:
     if column.dtype in (pl.Int32, pl.Int64) and not column.has_nulls():
         numbers = column.to_numpy()
         least = numbers.min()
-        if (span := int(numbers.max()) - int(least) + 1) <= len(column):  # close ids need no sort
+        if (span := int(numbers.max()) - int(least) + 1) <= max(len(column), _NARROW):  # close ids need no query
             places, rows = factorize([numbers - least], [span])
             return places, pl.Series(column.name, numbers[rows])
     if len(column) <= FEW_CELLS and column.dtype == pl.String:
