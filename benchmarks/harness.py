@@ -83,20 +83,20 @@ def process(*args):
 
 
 def rscript(code, *args, limit=None):
-    """Run R code that defines `fit()` and `answer(model)`, with `args` as text. The best of three fits counts.
+    """Run R code that defines `fit()` and `answer(model)`, with `args` as text. The fastest of its fits counts.
 
     A first fit that takes over `limit` seconds is stopped.
     """
     script = f"""
     args <- commandArgs(TRUE)
     suppressMessages({{ {code} }})
-    seconds <- Inf; cat("ready\\n"); flush(stdout())
-    for (turn in 1:3) {{
+    times <- c(); cat("ready\\n"); flush(stdout())
+    while (length(times) < 3 || sum(times[-1]) < {BUDGET}) {{
       began <- Sys.time(); model <- suppressWarnings(suppressMessages(fit()))
-      seconds <- min(seconds, as.numeric(Sys.time() - began, units = "secs"))
-      if (seconds > 3) break
+      times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
+      if (min(times) > 3) break
     }}
-    cat(sprintf("%.15g", c(seconds, answer(model))), "\\n")
+    cat(sprintf("%.15g", c(min(times), answer(model))), "\\n")
     """
     with tempfile.NamedTemporaryFile("w", suffix=".R") as file:
         file.write(script)
@@ -118,7 +118,7 @@ def peak_megabytes():
 
 def best_of(call, budget=BUDGET, long=LONG):
     """The fastest warm call. The first call is the warm-up, unless it takes so long that one is enough."""
-    runs, began = [], time.perf_counter()
+    runs, began, warm = [], time.perf_counter(), 0.0
     while True:
         start = time.perf_counter()
         found = call()
@@ -127,7 +127,8 @@ def best_of(call, budget=BUDGET, long=LONG):
         found.seconds = seconds if found.seconds is None else found.seconds
         runs = [min([*runs, found], key=lambda run: run.seconds / run.yields)] * (len(runs) + 1)
         spent = time.perf_counter() - began
-        enough = (len(runs) > 1 and spent > 4 * budget) or (len(runs) > 2 and spent > budget)
+        warm += seconds if len(runs) > 1 else 0  # the warm-up's imports would use up a quick call's whole budget
+        enough = warm > 2 * budget or (len(runs) > 2 and warm > budget)
         if found.warmed or spent > long or enough:
             return runs[0]
 
