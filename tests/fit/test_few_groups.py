@@ -39,3 +39,8 @@ def test_a_row_unlike_its_levels_own_is_not_held_to_their_cap():
 def test_a_formula_with_an_offset_has_the_same_cap():
     fit = tt.fit("y ~ x + offset(log(n)) + (1 | g)", GROUPS | {"y": [0, 2, 2, 0]}, family="poisson")
     assert fit.predict(GROUPS)["high"][0] == approx(stats.gamma.ppf(0.975, 0.5), rel=0.03)
+
+
+def test_the_profile_of_their_sd_goes_on_past_a_lost_mode():
+    low, high = fitted((0, 2, 2, 0)).interval("su")
+    assert low == 0 and not np.isfinite(high)

@@ -1,6 +1,7 @@
 """Intervals in small samples: exact where there is an exact answer, the same by every route, and covering."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -134,3 +135,58 @@ def test_an_sd_near_0_does_not_cut_short_the_profile_of_another():
     _, y = rng.poisson(np.exp(mean - 0.3)), rng.normal(mean)
     low, high = tt.fit("y ~ x + (x | g)", {"x": x, "g": g, "y": y}, reml=False).interval("sd_g")
     assert low == 0 and high == approx(1.8, abs=0.03)
+
+
+def weak_curve(seed, low, high, a, b):
+    x = np.linspace(low, high, 20)
+    return {"x": x, "y": a * np.exp(b * x) + np.random.default_rng(seed).normal(size=20)}
+
+
+@pytest.mark.parametrize("seed", [0, 11])
+def test_a_multiplier_comes_back_from_infinity_where_a_straight_line_fits(seed):
+    fit = tt.fit("y ~ Normal(c + a*exp(b*x), s); half = a/2 + 0*b + c/1e9", weak_curve(seed, 0, 3, 1.5, -1))
+    assert fit.interval("b")[0] < 0 < fit.interval("b")[1]
+    assert fit.interval("a") == fit.interval("half") == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize(("seed", "crosses"), [(0, False), (2, True)])
+def test_a_steep_multiplier_crosses_0_only_if_no_curve_at_all_fits(seed, crosses):
+    rng, x, g = np.random.default_rng(seed), np.tile(np.linspace(10, 14, 8), 5), np.repeat(range(5), 8)
+    data = {"x": x, "g": g, "y": 0.15 * np.exp(0.1 * x) + rng.normal(0, 0.5, 5)[g] + rng.normal(size=40)}
+    assert (tt.fit("y ~ Normal(a + u[g], s)" + U, data).interval("a")[0] < 0) == crosses
+    assert (tt.fit("y ~ Normal(a*exp(b*x) + u[g], s)" + U, data).interval("a")[0] < 0) == crosses
+
+
+def test_a_multiplier_that_can_shrink_for_ever_but_not_change_sign_ends_at_0():
+    assert tt.fit("y ~ Normal(a*exp(b*x), s)", weak_curve(0, 0, 3, 0.25, 0.3)).interval("a")[0] == 0
+
+
+def test_overflow_is_not_the_end_of_a_level_profile():
+    assert tt.fit("y ~ Normal(a*exp(b*x), s)", weak_curve(2, 0, 3, 0.25, 0.3)).interval("b")[1] == np.inf
+
+
+def test_a_pole_of_the_restricted_likelihood_is_not_taken_for_its_top():
+    rng = np.random.default_rng(2)
+    x = rng.uniform(0.05, 10, 40)
+    data = {"x": x, "y": np.sqrt(x) / 2 + 0.4 * rng.standard_t(4, 40)}
+    low, high = tt.fit("y ~ StudentT(df=nu, mean=a + b*x**k, scale=s)", data).interval("nu")
+    assert 2 < low < 5 and high == np.inf
+
+
+@pytest.mark.parametrize("name", ["b", "later"])
+def test_maximisations_that_run_out_of_steps_do_not_shorten_an_interval(name, monkeypatch):
+    model, data = "y ~ Normal(a*exp(b*x + c*x^2), s); later = a*exp(5*b + 25*c)", weak_curve(0, 0, 3, 3, 0.3)
+    right = tt.fit(model, data).interval(name)
+    monkeypatch.setattr("truetalent.fitting.profile._MAX_STEPS", 1)
+    with warnings.catch_warnings(action="ignore", category=tt.PredictionWarning):
+        found = tt.fit(model, data).interval(name)
+    assert np.where(np.isnan(found), right, found) == approx(right, rel=0.02)
+
+
+def test_an_end_that_cannot_be_reached_is_absent_with_the_reason(tmp_path):
+    x = np.linspace(5, 10, 20)
+    fit = tt.fit("y ~ Normal(a*x^b, s)", {"x": x, "y": 0.15 * np.sqrt(x) + np.random.default_rng(7).normal(size=20)})
+    fit.save(tmp_path / "fit.json")
+    for copy in (fit, tt.load(tmp_path / "fit.json")):
+        with pytest.warns(tt.PredictionWarning, match="b is missing its upper end: the model could not be refitted"):
+            assert np.isnan(copy.interval("b")[1]) and row(copy, "b") == (-np.inf, None)

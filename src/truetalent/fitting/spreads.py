@@ -120,7 +120,8 @@ class RestrictedAdjustment(Objective):
         if not self.context.linear:
             steps = np.zeros((2 * len(self.places), len(theta)))
             steps[:, self.places] = _WITHIN_REACH / _STEP * np.vstack([self._steps.T, -self._steps.T])
-            points = np.clip(self.context.space.move(theta + 0 * steps, steps), *self.context.space.box)
+            points = np.vstack([self.context.space.move(centre + 0 * steps, steps) for centre in self._centres()])
+            points = np.clip(points, *self.context.space.box)
             with np.errstate(all="ignore"):
                 matrices = [matrix for part in _parts(points) for matrix in self._information(part)]
             for matrix in matrices:
@@ -128,6 +129,14 @@ class RestrictedAdjustment(Objective):
                     sizes, axes = np.linalg.eigh(steady.T @ matrix @ steady)
                     steady = steady @ axes[:, sizes >= 0]
         return np.asarray(np.eye(len(steady)) - steady @ steady.T) if steady.shape[1] < len(steady) else np.zeros(0)
+
+    def _centres(self) -> list[Floats]:
+        """The estimates; and as no few steps leave a limit, in a curved model the same with each spread off its own."""
+        names, theta = self.context.problem.layout.names, self.estimate.theta
+        resting = self.spreads & [self.estimate.diagnoses.get(name) == "limit" for name in names]
+        if not (resting.any() and self.curved):
+            return [theta]
+        return [theta, np.where(resting, self.context.search.starts.default()[0], theta)]
 
     def information(self, theta: Floats) -> Floats:
         """I at each start's spreads, along `basis`. Along a ridge it stays as at the estimates, where it is 1."""

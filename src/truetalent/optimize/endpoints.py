@@ -12,7 +12,7 @@ SLACK = 2e-3  # for a root whose every value is dear; it leaves an error of abou
 _LONGEST_LAST_STEP = 30  # times the slack, so that a parabola which is straight by chance is not trusted far
 _PLATEAU_CHANGE = 0.01  # of the drop so far
 _NEAR = 0.5  # a root this little past the goal is taken to be on the same hill
-_MAX_POINTS = 60
+MAX_POINTS = 60
 
 
 class ProfilePoint(NamedTuple):
@@ -37,6 +37,7 @@ class EndSearch(NamedTuple):
     stride: float = np.inf  # limits the steps, for a search that starts at a limit and goes by logs
     plateau: float = np.inf  # a profile that has fallen, and then stays level over such a step, falls no further
     slack: float = 0.0  # in the root. With some, it stops once a parabola bends the secant's step by less
+    resolution: float = 1e-7  # the share of its position to which a jump in the profile is placed
 
 
 class Trial(NamedTuple):
@@ -63,10 +64,10 @@ def solve_endpoints(
 
 
 def _run(index: int, search: EndSearch) -> Generator[Trial, ProfilePoint, float | None]:
-    inner, position, farthest, goal, stride, plateau, slack = search
+    inner, position, farthest, goal, stride, plateau, slack, resolution = search
     outer: ProfilePoint | None = None
     seen = [inner]
-    for _ in range(_MAX_POINTS):
+    for _ in range(MAX_POINTS):
         if inner.position >= farthest * (1 - 1e-9):
             return None
         near = outer if slack and outer and outer.root - goal < min(goal - inner.root, _NEAR) else inner
@@ -83,7 +84,7 @@ def _run(index: int, search: EndSearch) -> Generator[Trial, ProfilePoint, float 
         if outer is None:
             ahead = position > inner.position
             position = min(position if ahead else np.inf, 4 * inner.position, inner.position + 2 * stride)
-        elif outer.position - inner.position < 1e-7 * outer.position:  # the profile jumps here
+        elif outer.position - inner.position < resolution * outer.position:  # the profile jumps here
             break
         else:
             if not inner.position < position < outer.position:

@@ -1,7 +1,7 @@
 """The result of `fit`: maximum-likelihood estimates, standard errors, rival optima and intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -29,7 +29,7 @@ from truetalent.predict.smooths import effective_df
 from truetalent.predict.unknowns import NormalApproximation
 from truetalent.results.fit_tables import VarianceComponent, anova_columns, tests_of_zero, variance_components
 from truetalent.results.model_result import ModelResult
-from truetalent.results.predicting import Answers, NewRowsRequest
+from truetalent.results.predicting import Answers, NewRowsRequest, warn
 from truetalent.results.variables import Fitted
 
 _WORTH_PROFILING = 2_000_000  # rows times parameters squared, up to which every profile interval is worked out unasked
@@ -177,7 +177,9 @@ class Fit(ModelResult):
             return None
         from truetalent.fitting.intervals import profile_intervals
 
-        return profile_intervals(self.solution.spread_posterior, [node], level)[0]
+        (ends,) = profile_intervals(self.solution.spread_posterior, [node], level)
+        _warn_of_missing_ends({"this quantity": ends})
+        return ends
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -293,12 +295,14 @@ class Fit(ModelResult):
         """The interval of a parameter, or of a definition that is one number: (low, high).
 
         It allows for estimated spreads. It is Student's t where the model is linear through its links, as a GLM is,
-        and otherwise from the profile likelihood.
+        and otherwise from the profile likelihood. An end to which that cannot be followed is NaN, with a warning.
         """
         level = self._level(level)
         if not isinstance(name, str) or name not in self._numbers:
             raise Error(unknown("parameter", name, self._numbers))
-        return self._intervals_of([name], level)[name]
+        ends = self._intervals_of([name], level)
+        _warn_of_missing_ends(ends)
+        return ends[name]
 
     def _intervals_of(self, names: Sequence[str], level: float) -> dict[str, tuple[float, float]]:
         """Those that take a profile are found together."""
@@ -332,14 +336,17 @@ class Fit(ModelResult):
     def _quick_intervals(self, names: Sequence[str], level: float) -> Floats:
         """(low, high) by name, with NaN for those that are not quick."""
         ends = self._intervals_of([name for name in names if self._is_quick(name, level)], level)
+        _warn_of_missing_ends(ends)
         return np.reshape([ends.get(name, (np.nan, np.nan)) for name in names], (-1, 2)).T
 
     def _effect_numbers(self, name: str, level: float) -> Floats:
         """A free effect's levels are parameters, and so have the intervals that those have."""
         numbers = super()._effect_numbers(name, level)
         if name not in self.groups:
-            ends = self._quick_intervals(self.layout.names[self.layout.span(name)], level)
-            numbers[2:] = np.where(np.isnan(ends), numbers[2:], ends)
+            names = self.layout.names[self.layout.span(name)]
+            ends = self._quick_intervals(names, level)
+            quick = [self._is_quick(level_name, level) for level_name in names]
+            numbers[2:] = np.where(quick, ends, numbers[2:])
         return numbers
 
     def _marginal(self, request: NewRowsRequest, questions: Sequence[Question]) -> Answers:
@@ -380,3 +387,14 @@ class Fit(ModelResult):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | self._from_rows
+
+
+def _warn_of_missing_ends(intervals: Mapping[str, tuple[float, float]]) -> None:
+    for name, ends in intervals.items():
+        if missing := [side for side, end in zip(("lower", "upper"), ends, strict=True) if np.isnan(end)]:
+            caution = (
+                f"The interval of {name} is missing its {' and its '.join(missing)} end: the model could not be "
+                "refitted that far out, and the data allow at least as far as it could. Centre and scale the columns "
+                "in any exponent, give the loose parameters bounds or priors, or use `sample`."
+            )
+            warn([caution])
