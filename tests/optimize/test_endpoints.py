@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from truetalent.optimize.endpoints import EndSearch, ProfilePoint, solve_endpoints
+from truetalent.optimize.endpoints import SLACK, EndSearch, ProfilePoint, solve_endpoints
 
 TOP = ProfilePoint(0, 0, 0, np.zeros(1))
 
@@ -52,3 +52,15 @@ def test_a_profile_that_is_infinite_on_both_sides_does_not_warn():
 def test_a_profile_that_has_levelled_off_is_not_followed_into_rounding():
     search = EndSearch(TOP, 0.7, 60, 1.96, plateau=5)
     assert solved([search], [lambda position: -np.expm1(-2 * position) if position < 30 else 1e3])[0] == [None]
+
+
+def test_an_outer_point_on_a_shelf_does_not_hide_the_end():
+    """Where a share of extra zeros has run off to 0, no maximisation that starts there comes back."""
+
+    def at(trials):
+        for _, position, (on_shelf,) in trials:
+            stuck = on_shelf or position > 0.9
+            yield ProfilePoint(position, 2.2 if stuck else (2.5 * position) ** 2 / 2, position, np.array([stuck]))
+
+    search = EndSearch(ProfilePoint(0, 0, 0, np.array([False])), first=1, farthest=5, goal=1.96, slack=SLACK)
+    assert solve_endpoints([search], at) == [approx(1.96 / 2.5, rel=1e-3)]

@@ -66,12 +66,15 @@ def solve_endpoints(
 def _run(index: int, search: EndSearch) -> Generator[Trial, ProfilePoint, float | None]:
     inner, position, farthest, goal, stride, plateau, slack, resolution = search
     outer: ProfilePoint | None = None
-    seen = [inner]
+    seen, one_hill = [inner], bool(slack)
     for _ in range(MAX_POINTS):
         if inner.position >= farthest * (1 - 1e-9):
             return None
-        near = outer if slack and outer and outer.root - goal < min(goal - inner.root, _NEAR) else inner
+        near = outer if one_hill and outer and outer.root - goal < min(goal - inner.root, _NEAR) else inner
         point = yield Trial(index, min(position, farthest), near.theta)
+        if near is outer and abs(point.root - near.root) < _PLATEAU_CHANGE * (near.root - goal):
+            one_hill = False  # it came no nearer to the goal, so the outer point is on a shelf that it cannot leave
+            point = yield Trial(index, min(position, farthest), inner.theta)
         is_level = point.root < goal and abs(float(point.drop) - float(inner.drop)) < _PLATEAU_CHANGE * inner.drop
         if outer is None and is_level and point.position - inner.position >= plateau:
             return None
