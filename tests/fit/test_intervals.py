@@ -1,5 +1,6 @@
 """Intervals in small samples: exact where there is an exact answer, the same by every route, and covering."""
 
+import copy
 import pickle
 import warnings
 
@@ -73,9 +74,11 @@ def test_a_copy_has_the_same_intervals(line, spread, tmp_path):
     fit.save(tmp_path / "fit.json")
     loaded = tt.load(tmp_path / "fit.json")
     assert loaded.table.equals(fit.table)
-    for copy in (loaded, pickle.loads(pickle.dumps(fit))):
-        assert copy.interval("a", 0.5) == fit.interval("a", 0.5)
-        assert copy.predict(new).equals(fit.predict(new)) and copy.effects("u").equals(fit.effects("u"))
+    for twin in (loaded, pickle.loads(pickle.dumps(fit))):
+        assert twin.interval("a", 0.5) == fit.interval("a", 0.5) and twin.interval("su") == fit.interval("su")
+        assert twin.predict(new).equals(fit.predict(new)) and twin.effects("u").equals(fit.effects("u"))
+    for twin in (copy.copy(fit), copy.deepcopy(fit)):
+        assert twin.residuals().equals(fit.residuals())
 
 
 def test_multipliers_stay_positive():
@@ -187,6 +190,6 @@ def test_an_end_that_cannot_be_reached_is_absent_with_the_reason(tmp_path):
     x = np.linspace(5, 10, 20)
     fit = tt.fit("y ~ Normal(a*x^b, s)", {"x": x, "y": 0.15 * np.sqrt(x) + np.random.default_rng(7).normal(size=20)})
     fit.save(tmp_path / "fit.json")
-    for copy in (fit, tt.load(tmp_path / "fit.json")):
+    for twin in (fit, tt.load(tmp_path / "fit.json")):
         with pytest.warns(tt.PredictionWarning, match="b is missing its upper end: the model could not be refitted"):
-            assert np.isnan(copy.interval("b")[1]) and row(copy, "b") == (-np.inf, None)
+            assert np.isnan(twin.interval("b")[1]) and row(twin, "b") == (-np.inf, None)

@@ -169,3 +169,35 @@ def test_nested_fits_are_compared_by_their_greatest_likelihoods(balanced):
 def test_only_nested_fits_have_a_p(uneven, small, large, nested):
     table = tt.compare({"small": tt.fit(small, uneven), "large": tt.fit(large, uneven)}, folds=0).table
     assert named(table, "large")["against"] == ("small" if nested else None)
+
+
+def test_a_level_with_no_events_leaves_the_other_tests():
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(list("abc"), 30), rng.normal(size=90)
+    data = pl.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(1 + 0.3 * x)) * (g != "c")})
+    fit, without = (tt.fit("y ~ g + x", rows, family="poisson") for rows in (data, data.filter(pl.col("g") != "c")))
+    assert fit.table.filter(name="gc")["p"][0] is None
+    assert fit.table["statistic"].drop_nulls().to_list() == approx(without.table["statistic"].to_list(), rel=1e-3)
+    assert fit.anova()["statistic"].to_list() == [None, approx(without.anova()["statistic"][1], rel=1e-3)]
+    separated = tt.fit("y ~ x", {"x": x, "y": x > 0}, family="binomial")
+    assert separated.table["p"].is_null().all()
+
+
+def test_a_curve_names_the_level_that_it_is_drawn_at(balanced):
+    data = balanced.with_columns(x=pl.int_range(48) % 7).filter((pl.col("a") == "q") | (pl.col("g") > 1))
+    fit = tt.fit("y ~ x*a + (1 | g)", data)
+    assert (fit.curve("x").held, fit.curve("a").held) == ("a q", "")
+    assert fit.plot("curve", "x").get_title("left") == "y by x, at a q"
+
+
+def test_a_smooth_is_found_by_the_name_that_r_gives_it(balanced):
+    fit = tt.fit("y ~ s(Solar.R)", balanced.rename({"g": "Solar.R"}))
+    assert fit.smooth("s(Solar.R)").equals(fit.smooth())
+
+
+def test_listed_weights_are_asked_for_again(balanced):
+    weights = 1 + np.arange(48) % 3
+    fit = tt.fit("y ~ Normal(m, s)", balanced, weights=weights)
+    with pytest.raises(tt.DataError, match="again as weights="):
+        fit.with_data(balanced)
+    assert fit.with_data(balanced, weights=weights).residuals().equals(fit.residuals())

@@ -33,7 +33,7 @@ def tables():
         yield pytest.param(front | {"e": e, "f": f}, dict(zip(roles, "ef", strict=True)), id=" ".join(roles))
 
 
-@pytest.mark.parametrize(("table", "counted"), tables())
+@pytest.mark.parametrize(("table", "counted"), list(tables()))
 def test_the_data_alone_say_what_was_counted(table, counted):
     assert tt.suggest(table)[0] == {"entity": "b", **counted}
 

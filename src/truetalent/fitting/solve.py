@@ -213,7 +213,7 @@ def solve(
             plain = _solve(
                 context, integrate, search, must_settle=bool(marginal.exact.group_kernel or marginal.smoothing.limits)
             )
-            explained = plain.estimate.converged or "unbounded" in plain.estimate.diagnoses.values()
+            explained = plain.estimate.at_top
             if not explained and marginal.integrator.error <= marginal.integrator.max_error:
                 explained = not marginal.accuracy(
                     plain.estimate.theta

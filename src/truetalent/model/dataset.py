@@ -55,6 +55,9 @@ class Dataset(NamedTuple):
     def n(self) -> int:
         return len(self.rows)
 
+    def copied(self) -> "Dataset":
+        return self._replace(numbers={node: values.copy() for node, values in self.numbers.items()})
+
     def take(self, rows: Ints) -> "Dataset":
         labels = {name: Labels(codes[rows], levels) for name, (codes, levels) in self.labels.items()}
         return Dataset({node: values[rows] for node, values in self.numbers.items()}, labels, self.rows[rows])

@@ -29,3 +29,8 @@ class Estimate:
     diagnoses: dict[str, Diagnosis]  # by parameter; these have no trustworthy standard error
     rivals: Floats  # (rivals, parameters): other local optima, best first
     rival_logliks: Floats
+
+    @property
+    def at_top(self) -> bool:
+        """Whether the parameters that have no diagnosis are at their best, as they are while another runs off."""
+        return self.converged or "unbounded" in self.diagnoses.values()

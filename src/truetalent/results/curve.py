@@ -46,6 +46,7 @@ class Curve(NamedTuple):
     line: pl.DataFrame  # x, mean, low, high
     bins: pl.DataFrame  # x, y, se, rows
     adjusted: bool  # whether the bins are partial residuals: the data, moved to typical values of the other columns
+    held: str = ""  # the level at which each other factor is drawn, such as "Diet 1"
 
 
 def _arguments(line: Likelihood) -> list[Node]:
@@ -132,11 +133,24 @@ def curve(result: FittedModel, x: str | None, line: Likelihood, place: int) -> C
             and node is not size
             for node in in_row(_arguments(line))
         )
-        return Curve(column, words, _with_labels(drawn, result, column), _with_labels(binned, result, column), adjusted)
+        drawn, binned = (_with_labels(frame, result, column) for frame in (drawn, binned))
+        return Curve(column, words, drawn, binned, adjusted, _held_levels(predictor, line, rows, column))
     rates = fitted / sizes
     ends = np.array([rates.min(), rates.max()])
     return Curve(
         None, words, pl.DataFrame(dict.fromkeys(["x", "mean", "low", "high"], ends)), bins(rates, rates), False
+    )
+
+
+def _held_levels(predictor: Predictor, line: Likelihood, rows: Dataset, column: str) -> str:
+    """The factors that the curve depends on, besides its own column."""
+    roots = [_typical(predictor, node, column)[1] for node in _arguments(line)]
+    read = set(in_row(roots))
+    factors = {*labels_in(roots), *(_label_read(node, rows) for node in rows.numbers if node in read)}
+    return ", ".join(
+        f"{name} {level_name([levels[codes[0]]])}"
+        for name, (codes, levels) in rows.labels.items()
+        if name in factors and name != column and len(levels) > 1
     )
 
 

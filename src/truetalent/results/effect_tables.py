@@ -47,7 +47,8 @@ def smooth_columns(
         raise Error("This model has no smooths. One is written smooth(age), or s(age) in a formula.")
     if name is None and len(known) > 1:
         raise Error(f"Name a smooth: {listed(known, 'or')}.")
-    if (smooth := known.get(next(iter(known)) if name is None else name)) is None:
+    as_in_r = {own.replace("`", ""): smooth for own, smooth in known.items()}  # Solar.R is quoted only in model text
+    if (smooth := (as_in_r | known).get(next(iter(known)) if name is None else name)) is None:
         raise Error(unknown("smooth", name, known))
     grid = None if at is None else np.ravel(np.asarray(at, np.float64))
     if grid is not None and not (len(grid) and np.isfinite(grid).all()):

@@ -159,9 +159,11 @@ class Fit(ModelResult):
         diagnoses = pl.Series([self.estimate.diagnoses.get(name) for name in self._numbers], dtype=pl.String)
         low, high = self._quick_intervals(list(self._numbers), self.level)
         tests = np.full((3, len(names)), np.nan)
-        if self.converged:
+        if self.estimate.at_top:
             definitions = [self.bound.definitions[name] for name in names[len(self.layout.names) :]]
             tests = tests_of_zero(self._tested._unknowns, definitions)
+        if not self.converged:  # one that separation leaves free to run off has no test, though it stopped near 0
+            tests[:, np.isinf(low) | np.isinf(high)] = np.nan
         columns = [names, values, errors, *tests, low, high, diagnoses]
         return self._table(zip(("name", *Inference._fields, "doubt"), columns, strict=True))
 
@@ -319,7 +321,7 @@ class Fit(ModelResult):
     def _is_quick(self, name: str, level: float) -> bool:
         """Whether its interval says something, and can be had unasked."""
         doubts = self.estimate.diagnoses
-        at_top = self.converged or ("unbounded" in doubts.values() and name in self.layout.places)
+        at_top = self.estimate.at_top if name in self.layout.places else self.converged
         if doubts.get(name) in ("reference", "unidentified", "moving") or not at_top:
             return False
         saved = any(interval[:2] == (name, level) for interval in self.intervals)
@@ -378,15 +380,13 @@ class Fit(ModelResult):
         names = [name for name in self._numbers if self._cheap or self._is_quick(name, self.level)]
         self._intervals_of(names, self.level)
         intervals = [Interval(*key, *ends) for key, ends in self._intervals.items()]
-        return replace(self, intervals=intervals, **self._from_rows)
-
-    @property
-    def _from_rows(self) -> dict[str, Any]:
-        """The fields that a copy without the rows could not work out."""
-        return {"group_effects": self._effects, "uncertainty": self._uncertainty, "saved_ml_loglik": self.ml_loglik}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | self._from_rows
+        return replace(
+            self,
+            intervals=intervals,
+            group_effects=self._effects,
+            uncertainty=self._uncertainty,
+            saved_ml_loglik=self.ml_loglik,
+        )
 
 
 def _warn_of_missing_ends(intervals: Mapping[str, tuple[float, float]]) -> None:

@@ -52,7 +52,7 @@ def anova_columns(fit: NormalApproximation, formula: Formula | None) -> dict[str
         contrasts = np.zeros((len(weights), len(fit.layout.names)))
         contrasts[:, places] = weights[:, kept]
         averaged_over_empty_cell = weights[:, ~kept & (terms != term)].any()
-        untestable = averaged_over_empty_cell or not len(weights) or not fit.estimate.converged
+        untestable = averaged_over_empty_cell or not len(weights) or not fit.estimate.at_top
         tests.append(JointTest(len(weights), np.nan, np.nan, np.nan) if untestable else joint_test(fit, contrasts))
     df, *numbers = np.reshape(tests, (-1, len(JointTest._fields))).T
     return dict(

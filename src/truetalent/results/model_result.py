@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -153,6 +154,8 @@ class ModelResult(Predicts, Ranked, Reads, Result):
         for column in self.columns.values():
             source.column(column)
         where, weights = self.call.get("where"), self.call.get("weights", weights)
+        if weights is None and self.call.get("listed_weights"):
+            raise DataError("This was fitted with a list of weights, which is not saved. Give them again as weights=.")
         problem, fields = training.bind(self.parsed, self.formula, source, where, weights)
         if fields["checksums"] != self.checksums:
             raise DataError("These are not the rows that were fitted. Give the same table, in the same order.")
@@ -364,7 +367,15 @@ class ModelResult(Predicts, Ranked, Reads, Result):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process is as a loaded one: expressions are rebuilt there, and the rows stay behind."""
-        return {name: None if name[0] == "_" else getattr(self, name) for name in self.__dataclass_fields__}
+        saved = self.for_saving()
+        return {name: None if name[0] == "_" else getattr(saved, name) for name in self.__dataclass_fields__}
+
+    def __copy__(self) -> Self:
+        """A copy in this process keeps the rows."""
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return replace(self, notes=list(self.notes), call=deepcopy(self.call, memo))
 
 
 def _normal_scores(below: Floats, through: Floats, above: Floats, seed: int) -> Floats:

@@ -218,7 +218,7 @@ def field_of(
         raise Error(f"draws is {draws:,}; the limit is {MAX_RANKED_DRAWS:,}. Ask for fewer.")
     if not isinstance(name, str | None):
         raise Error(f"name is {name!r}, but it must be text. Give other options by name, as in flag(fdr=0.1).")
-    if lower_is_better not in (None, True, False):
+    if not isinstance(lower_is_better, int | np.generic | None) or lower_is_better not in (None, True, False):
         raise Error(f"lower_is_better is {lower_is_better!r}, but it must be True or False.")
     field = result._field(name)
     return field if lower_is_better is None else replace(field, lower_is_better=bool(lower_is_better))

@@ -61,7 +61,8 @@ def bind(
         source, Request(numbers=numbers, labels=parsed.labels + (formula.labels if formula else []), where=where)
     )
     counts = evaluate(weight, rows.numbers) + np.zeros(len(rows.rows)) if weight else _listed(weights, source, rows)
-    problem = Problem(parsed, rows.dataset, counts)
+    # A frame's columns may be views of the caller's arrays, and much is worked out only when it is asked for.
+    problem = Problem(parsed, rows.dataset if source.path else rows.dataset.copied(), counts)
     data, notes = problem.data, rows.notes + _misspelt(parsed)
     if left_out := len(rows.rows) - data.n:
         notes.append(f"Left out {plural(left_out, 'row')} with a weight of 0.")

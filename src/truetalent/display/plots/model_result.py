@@ -19,6 +19,8 @@ def curve(model: ModelResult, canvas: Canvas, name: Any) -> None:
     data = "Data, adjusted" if drawn.adjusted else "Data"
     low, high = ((bins["y"] + z * bins["se"]).to_numpy() for z in (-2, 2))
     title = f"{plain(drawn.y, 26)} by {plain(drawn.x or 'its fitted mean', 18)}"
+    if drawn.held:
+        title += f", at {plain(drawn.held, 40)}"
     if line["x"].dtype == pl.String:
         shown, hidden = ends(line.join(bins, on="x", how="left").sort("mean", descending=True, maintain_order=True))
         places = canvas.rows(shown["x"].to_list(), hidden)
