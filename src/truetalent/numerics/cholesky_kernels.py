@@ -5,6 +5,7 @@ Right-hand sides are (starts, sides, variables). A start that is not positive de
 Each kernel works in place, and `invert` is Takahashi's recursion: the inverse, on the entries that the factor has.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -15,8 +16,10 @@ from truetalent.arrays import Floats, Ints
 from truetalent.numerics.border import BorderProducts
 from truetalent.numerics.codes import run_starts
 from truetalent.numerics.scatter import add_at, gather, put_at, sum_at
+from truetalent.numerics.threads import one_blas_thread
 
 _SMALL = 12  # up to this size, NumPy's loop over many matrices beats a call to LAPACK for each
+_THREADED = 1_200  # from this size, a factor takes long enough to be worth waking SciPy's threads
 _LARGE = 300  # from this size, LAPACK's triangular product beats a full one
 
 
@@ -58,6 +61,11 @@ def inverse_block_factors(blocks: Floats) -> Floats:
     return roots
 
 
+def _lapack_threads(size: int) -> AbstractContextManager[None]:
+    """SciPy's BLAS and NumPy's each have threads that spin when idle. Used by turns, they starve each other."""
+    return one_blas_thread() if size < _THREADED else nullcontext()
+
+
 def inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
     """The inverses of lower Cholesky factors, and the log determinants. Reads only the lower triangles."""
     if matrices.shape[1] <= _SMALL:
@@ -69,9 +77,10 @@ def inverse_factors(matrices: Floats) -> tuple[Floats, Floats]:
         from scipy.linalg import lapack
 
         roots = np.ascontiguousarray(matrices)
-        for matrix in roots:
-            upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-            matrix[:] = np.nan if failed else lapack.dtrtri(upper, overwrite_c=True)[0].T
+        with _lapack_threads(roots.shape[1]):
+            for matrix in roots:
+                upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+                matrix[:] = np.nan if failed else lapack.dtrtri(upper, overwrite_c=True)[0].T
     return roots, -2 * np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
 
 
@@ -81,7 +90,8 @@ def _inverse_from_factors(roots: Floats) -> Floats:
         return roots.mT @ roots
     from scipy.linalg import lapack
 
-    halves = np.array([lapack.dlauum(root.T)[0].T for root in roots])
+    with _lapack_threads(roots.shape[1]):
+        halves = np.array([lapack.dlauum(root.T)[0].T for root in roots])
     whole = halves + halves.mT
     np.einsum("sii->si", whole)[:] /= 2
     return np.asarray(whole)
