@@ -9,6 +9,7 @@ import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.context import LARGE, FitContext
+from truetalent.fitting.relabelling import KnotOrder, on_copies
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, PARAMETER, Node, derivative, leaf
 from truetalent.language.program import evaluate
@@ -16,8 +17,8 @@ from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.term import Term
 from truetalent.optimize.endpoints import MAX_POINTS, SLACK, EndSearch, ProfilePoint, Trial, solve_endpoints
 from truetalent.optimize.estimate import Estimate
-from truetalent.optimize.knots import segment_edges
-from truetalent.optimize.newton import Optima, maximise
+from truetalent.optimize.knots import segment_edges, segment_of
+from truetalent.optimize.newton import MAX_DEFICIT, Optima, concatenate_optima, maximise
 from truetalent.optimize.nonsmooth import maximise_nonsmooth
 from truetalent.optimize.profile import critical_root, holding
 from truetalent.optimize.space import ParameterSpace
@@ -44,6 +45,8 @@ _MAX_RESUMPTIONS = 3  # of a maximisation that has not converged, while each sti
 _NO_GAIN = 2e-3  # in log density
 _ROOT_MARGIN = 0.02  # a likelihood root this near its goal has met it
 _PAST_JUMP = 3e-3  # how far beyond a jump the profile is tried again, as a share of the way there
+_CLOSED = 1e-6  # steps between the points on either side of one
+_NEAR_GAPS = 15  # between data values, on each side of a step
 _LEVEL = 0.02  # a change in the drop, over the last half of a search, under which the profile has levelled off
 _OVERFLOWING = 1e100  # a multiplier this far from its scale, either way, has a factor whose square nearly overflows
 _OVERFLOWED = 1e300  # and one this far can go no further, so the profile falls smoothly but falsely
@@ -69,7 +72,7 @@ class _Path:
     def __init__(self, start: ProfilePoint, goal: float, levelled_before: bool = False) -> None:
         self.levelled_before = levelled_before  # in a search that this one takes up
         self.goal, self.inside, self.last, self.points = goal, [start], start, 0
-        self.nearest_outside = 0.0  # its drop
+        self.nearest_outside, self.outside_at = 0.0, 0.0  # its drop, and its position
         self.settled = True  # whether the maximisation finished, at the last point that was not clearly inside
 
     def add(self, point: ProfilePoint, settled: bool) -> ProfilePoint:
@@ -77,7 +80,7 @@ class _Path:
         if point.root < self.goal:
             self.inside.append(point)
         else:
-            self.nearest_outside = point.drop
+            self.nearest_outside, self.outside_at = point.drop, point.position
         if point.root > self.goal - _ROOT_MARGIN:
             self.settled = settled
         return point
@@ -85,7 +88,14 @@ class _Path:
     @property
     def met_goal(self) -> bool:
         """Otherwise it stopped at a jump, or ran out of points. A search with slack takes a long last step."""
-        return self.settled and abs(self.last.root - self.goal) < 4 * _ROOT_MARGIN
+        return self.settled and abs(self.last.root - self.goal) < 4 * _ROOT_MARGIN and not self._at_jump
+
+    @property
+    def _at_jump(self) -> bool:
+        """Whether points on either side of the goal have closed in with a gap still between their roots."""
+        inside = self.inside[-1]
+        closed = self.outside_at and self.outside_at - inside.position < _CLOSED
+        return bool(closed and np.sqrt(2 * self.nearest_outside) - inside.root > _ROOT_MARGIN)
 
 
 class FitProfiles:
@@ -102,6 +112,8 @@ class FitProfiles:
         self.context, self.estimate, self.layout = context, estimate, context.problem.layout
         self.objective, self.space = objective or context.objective, space or context.space
         self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
+        self._order = KnotOrder(context, self.objective, self.space, np.clip(estimate.theta, *self.space.box))
+        self._scatters: dict[float, Floats] = {}  # by goal
         self._max_steps = _ROUGH_STEPS if tolerance else _MAX_STEPS
         self._may_jump = context.search.structure.kinked
         self._slack = SLACK if tolerance or context.marginal else 0.0
@@ -161,13 +173,13 @@ class FitProfiles:
         return best.theta, best.value
 
     def _maximise(self, places: Ints, starts: Floats) -> Optima:
-        box = holding(self.space, places, starts[np.arange(len(starts)), places])
+        box = self._order.holding(places, starts[np.arange(len(starts)), places])
         return maximise(self.objective, self.space, starts, box, self.tolerance, self._max_steps)
 
     def _starts_given(self, place: int, values: Floats, near: Floats) -> Floats:
         """From each of `near`, with one parameter moved to each value."""
         space, plain, held = self.space, np.repeat(near, len(values), axis=0), np.arange(near.shape[1]) == place
-        box = holding(space, place, np.tile(values, len(near)))
+        box = self._order.holding(np.full(len(plain), place), np.tile(values, len(near)))
         starts = np.clip(self._following(place, plain, box[0]), *box)
         if not self.context.marginal:  # whose every value is dear
             guesses = [starts, np.clip(plain, *box)]
@@ -222,20 +234,20 @@ class FitProfiles:
     def _cutoff(self, root: float) -> float:
         return self.estimate.log_density - root**2 / 2
 
-    @cached_property
-    def _scattered(self) -> list[tuple[Floats, float]]:
-        """Other values of the nonlinear parameters, each with the best linear ones, and their log densities.
+    def _scattered(self, goal: float) -> Floats:
+        """Other values of the nonlinear parameters, each with the best linear ones, inside the likelihood region.
 
         The likelihood region may have parts with no optimum in them, which a path from the estimate does not reach:
         in c + a * exp(b * x), a goes to infinity as b nears 0, and comes back from minus infinity.
         """
         space, starts = self.space, self.context.search.starts
         if space.linear.all() or self.context.is_dear or self.context.marginal:
-            return []
+            return np.zeros((0, len(space.linear)))
         drawn = starts.draw(_SCATTERED, np.random.default_rng(0), around=self.estimate.theta)
-        drawn = np.clip(starts.solve_linear(drawn)[0], *space.box)
+        drawn = np.clip(starts.solve_linear(self._order.sorted(drawn))[0], *space.box)
         found = self._with_best_linear(drawn, ~space.linear)
-        return list(zip(found.theta, found.value, strict=True))
+        inside = found.theta[found.value > self._cutoff(goal)]
+        return inside[~on_copies(self.context, self.objective, space, self.estimate, inside)]
 
     def _mirrored(self, place: int) -> list[tuple[Floats, float]]:
         """A linear parameter just across 0. A path cannot get there if its factor grows as it shrinks."""
@@ -253,9 +265,11 @@ class FitProfiles:
 
     def _elsewhere(self, places: Iterable[int], goal: float) -> Floats:
         """Points that are clearly inside the likelihood region, found without following a path."""
-        points = [*self._scattered, *(point for place in places for point in self._mirrored(place))]
-        inside = [theta for theta, log_density in points if log_density > self._cutoff(goal)]
-        return np.reshape(inside, (-1, len(self.estimate.theta)))
+        if goal not in self._scatters:
+            self._scatters[goal] = self._scattered(goal)
+        mirrored = [point for place in places for point in self._mirrored(place)]
+        inside = [theta for theta, log_density in mirrored if log_density > self._cutoff(goal)]
+        return np.vstack([self._scatters[goal], *inside])
 
     def _unless_cut_short(self, path: _Path, value: float, limit: float) -> float:
         """For an end past which nothing was found. Its value stands if it met the goal, or a jump that is real.
@@ -264,7 +278,8 @@ class FitProfiles:
         impossible where their mode is lost, so that shows no edge.
         """
         at_edge = path.nearest_outside == np.inf and not self.context.marginal
-        real_jump = path.settled and path.points < MAX_POINTS and (at_edge or self._may_jump)
+        placed = path.points < MAX_POINTS or bool(self.context.search.structure.jumps and path.outside_at)
+        real_jump = path.settled and placed and (at_edge or self._may_jump)
         finished = path.met_goal or real_jump
         if finished and self._is_computable(path.inside[-1].theta, _OVERFLOWED if path.met_goal else _OVERFLOWING):
             return value
@@ -285,10 +300,35 @@ class FitProfiles:
         computable = [point for point in path.inside if self._is_computable(point.theta)]
         return path.levelled_before or _ends_level(path.inside) or _ends_level(computable)
 
+    def _knot_values(self, place: int) -> Floats:
+        """Over its whole range. A step's likelihood is jagged, so it also gets each gap that is near the estimate."""
+        data = self.knots[place]
+        edges = segment_edges(data, 12 if self.context.marginal or self.objective.rows > LARGE else 40)
+        if self.context.search.structure.jumps:
+            gap = segment_of(data, self.estimate.theta[place])
+            edges = np.union1d(edges, data[max(gap - _NEAR_GAPS, 0) : gap + _NEAR_GAPS + 2])
+        return np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
+
     def _across_knot(self, place: int) -> tuple[Floats, Floats]:
-        edges = segment_edges(self.knots[place], 12 if self.context.marginal or self.objective.rows > LARGE else 40)
-        values = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
-        return self._maximise_given(place, values, self.estimate.theta[None])
+        near = self.estimate.theta[None]
+        if self._order.neighbours(place):
+            inside = self._knots_moved.theta[self._knots_moved.value > self._cutoff(critical_root(_CURVE_LEVEL))]
+            near = np.vstack([near, _spread_over(inside, inside[:, place], 2)])
+        return self._maximise_given(place, self._knot_values(place), near)
+
+    @cached_property
+    def _knots_moved(self) -> Optima:
+        """Good fits with each interchangeable knot elsewhere in its range. One that passes others renames them."""
+        found = []
+        for place in np.concatenate(self._order.chains).tolist():
+            values = self._knot_values(place)
+            points = np.tile(self._order.theta, (len(values) + 1, 1))
+            points[1:, place] = values
+            moved = self._order.given_knots(points)
+            starts = moved.theta[moved.value >= min(self.estimate.log_density - MAX_DEFICIT, moved.value.max())]
+            box = holding(self.space, place, starts[:, place])
+            found.append(maximise(self.objective, self.space, starts, box, self.tolerance, self._max_steps))
+        return self._order.restored(concatenate_optima(found))
 
     def _of_parameters(self, goals: dict[int, float]) -> list[tuple[float, float]]:
         """The ends are sought together, since a batch of starts costs a small fit little more than one does."""
@@ -305,7 +345,8 @@ class FitProfiles:
             own = [ends[trial.search] for trial in trials]
             nears = [np.array([near, *end.optima]) for end, (_, _, near) in zip(own, trials, strict=True)]
             found = self._points(own, [trial.position for trial in trials], nears)
-            return (paths[trial.search].add(*point) for trial, point in zip(trials, found, strict=True))
+            for trial, end, (point, settled) in zip(trials, own, found, strict=True):
+                yield paths[trial.search].add(self._unless_copy(end, point), settled)
 
         positions = solve_endpoints([end.search for end in ends], at)
         values = [end.limit for end in ends]
@@ -324,7 +365,8 @@ class FitProfiles:
                 continue
             values[i] = self._unless_cut_short(path, value, end.limit)
             if not path.met_goal:
-                checks.append((i, position * (1 + _PAST_JUMP), np.array([path.inside[-1].theta, *end.elsewhere])))
+                past = max(position * (1 + _PAST_JUMP), path.outside_at)
+                checks.append((i, past, np.array([path.inside[-1].theta, *end.elsewhere])))
             elif len(end.elsewhere):
                 checks.append((i, position, end.elsewhere))
         again = {}
@@ -340,6 +382,14 @@ class FitProfiles:
             for i, value in zip(again, self._solve(list(again.values()), searches - 1), strict=True):
                 values[i] = value
         return values
+
+    def _unless_copy(self, end: _End, point: ProfilePoint) -> ProfilePoint:
+        """A step that finds a far better fit than it should may have leapt to a relabelling, and so is outside."""
+        goal, plain = end.search.goal, self.space.linear.all() or self.knots or self.context.marginal
+        if plain or point.root > goal / 2 or point.position < end.search.first:
+            return point
+        (copied,) = on_copies(self.context, self.objective, self.space, self.estimate, point.theta[None])
+        return point._replace(drop=2 * goal**2) if copied else point
 
     def _has_vanished(self, place: int, side: int, value: float) -> bool:
         """Whether a linear parameter, which does not move by ratios, is as near 0 as makes no difference."""
@@ -384,13 +434,20 @@ class FitProfiles:
         """Other points that are nearly as high belong inside, so the search for each end starts from the outermost."""
         top, knot = self.estimate.log_density, place in self.knots
         points = [(self.estimate.theta, top), *self._rivals]
-        if knot:
+        if neighbours := self._order.neighbours(place):
+            points += zip(self._knots_moved.theta, self._knots_moved.value, strict=True)
+        elif knot:
             points += zip(*self._across_knot(place), strict=True)
         inside = [(theta, log_density) for theta, log_density in points if log_density >= self._cutoff(goal)]
         optima = [theta for theta, _ in inside if len(inside) > 1 and not knot]
         elsewhere = self._elsewhere([place], goal)
         elsewhere = _spread_over(elsewhere, elsewhere[:, place])
         inside += zip(elsewhere, self.objective.value(elsewhere) if len(elsewhere) else [], strict=True)
+        for other in neighbours:  # whose own likelihood is jagged, so that a path may leave it in the wrong place
+            moved = self._knots_moved.theta[np.argsort(-self._knots_moved.value)]
+            stretches = np.searchsorted(self._knot_values(other), moved[:, other])
+            moved = moved[np.unique(stretches, return_index=True)[1]]
+            elsewhere = np.vstack([elsewhere, _spread_over(moved, moved[:, other])])
         for side in (-1, 1):
             origin, log_density = inside[np.argmax([side * theta[place] for theta, _ in inside])]
             yield self._end(place, side, goal, origin, top - log_density)._replace(optima=optima, elsewhere=elsewhere)
@@ -558,9 +615,9 @@ def _ends_level(points: Sequence[ProfilePoint]) -> bool:
     return points[-1].drop - earlier[-1].drop < _LEVEL * min(points[-1].position - earlier[-1].position, 1)
 
 
-def _spread_over(points: Floats, values: Floats) -> Floats:
+def _spread_over(points: Floats, values: Floats, most: int = _MAX_STARTS) -> Floats:
     """A few of the points, evenly by rank from the one of the least value to that of the greatest."""
-    ranks = np.linspace(0, len(points) - 1, min(len(points), _MAX_STARTS)).round().astype(np.intp)
+    ranks = np.linspace(0, len(points) - 1, min(len(points), most)).round().astype(np.intp)
     return points[np.argsort(values)[ranks]]
 
 

@@ -12,6 +12,7 @@ from truetalent.arrays import Floats
 from truetalent.errors import Error, FitError, unknown
 from truetalent.fitting.alternatives import with_bounds, with_rivals
 from truetalent.fitting.context import FitContext, hints
+from truetalent.fitting.relabelling import KnotOrder
 from truetalent.fitting.separation import with_separation
 from truetalent.fitting.uncertainty import SpreadPosterior, Uncertainty
 from truetalent.language.functions import cos, sin
@@ -257,7 +258,8 @@ def _settled(context: FitContext, optima: Optima, must_settle: bool = False) -> 
             break
         best, on_kink = context.finish(context.maximise(assessment.better[None]))
     rivals = [one for one, _ in others if one.converged[0] and one.value[0] < assessment.log_density - context.tie]
-    return _estimate(context, assessment, on_kink, rivals)
+    order = KnotOrder(context, context.objective, context.space, assessment.theta)
+    return _estimate(context, assessment, on_kink, list(map(order.restored, rivals)))
 
 
 def _best_optima(context: FitContext, optima: Optima) -> list[tuple[Optima, bool]]:
