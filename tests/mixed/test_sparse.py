@@ -215,8 +215,9 @@ def test_two_sparse_factors_are_near_the_truth_but_never_plainly_converged():
 
 
 def test_an_integral_too_large_to_mend_is_not_called_converged(monkeypatch):
+    data, _ = regions()  # before the patch, since other tests share its fit
     monkeypatch.setattr(collapsed, "MAX_WORK", 0)
-    fit = tt.fit("y ~ Poisson(u[a] * exp(v[b])); u[a] ~ Gamma(mean=m, shape=k)" + V, regions()[0])
+    fit = tt.fit("y ~ Poisson(u[a] * exp(v[b])); u[a] ~ Gamma(mean=m, shape=k)" + V, data)
     assert not fit.converged and [note.code for note in fit.notes] == ["rough_integral"]
     assert str(fit).startswith("The effects could not be integrated out")
 

@@ -1,14 +1,15 @@
 """A fit's profile intervals and curves: where each maximisation starts, given its limits, knots and rival optima."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from truetalent.arrays import Bools, Floats, Ints
-from truetalent.fitting.context import LARGE, FitContext
+from truetalent.arrays import Floats, Ints
+from truetalent.fitting.context import FitContext
+from truetalent.fitting.far_points import MIRRORED, FarPoints
 from truetalent.fitting.relabelling import KnotOrder, on_copies
 from truetalent.language.distributions.real import Normal
 from truetalent.language.graph import COLUMN, PARAMETER, Node, derivative, leaf
@@ -17,10 +18,9 @@ from truetalent.model.objective import Objective, ObjectiveSum, TermSum
 from truetalent.model.term import Term
 from truetalent.optimize.endpoints import MAX_POINTS, SLACK, EndSearch, ProfilePoint, Trial, solve_endpoints
 from truetalent.optimize.estimate import Estimate
-from truetalent.optimize.knots import segment_edges, segment_of
-from truetalent.optimize.newton import MAX_DEFICIT, Optima, concatenate_optima, maximise
+from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.nonsmooth import maximise_nonsmooth
-from truetalent.optimize.profile import critical_root, holding
+from truetalent.optimize.profile import critical_root
 from truetalent.optimize.space import ParameterSpace
 
 _TARGET, _WIDTH = leaf(COLUMN, "profile target"), leaf(COLUMN, "profile width")
@@ -36,17 +36,13 @@ _VAGUE = 2.0  # a standard error of a log or logit, past which the limit is well
 _STRIDE = 2.5  # the longest step in from a limit, where the profile is flat and a secant says nothing
 _MAX_STEPS, _ROUGH_STEPS = 100, 25  # at one point of a profile: usually, and with a tolerance such as that
 _CURVE_LEVEL = 0.997  # a curve spans this interval, so that the usual ones lie well inside it
-_SCATTERED = 96  # draws of the nonlinear parameters, to find parts of the likelihood region that a path would miss
-_LINEAR_STEPS = 8  # for the linear parameters at each; they start from least squares
-_MAX_STARTS = 12  # of those, from which an end is checked
-_MIRRORED = -1e-3  # times a multiplier, for a point just on the other side of 0
+_MAX_STARTS = 12  # far points, from which an end is checked
 _MAX_SEARCHES = 6  # for one end, each from where the last was shown to have stopped short
 _MAX_RESUMPTIONS = 3  # of a maximisation that has not converged, while each still gains
 _NO_GAIN = 2e-3  # in log density
 _ROOT_MARGIN = 0.02  # a likelihood root this near its goal has met it
 _PAST_JUMP = 3e-3  # how far beyond a jump the profile is tried again, as a share of the way there
 _CLOSED = 1e-6  # steps between the points on either side of one
-_NEAR_GAPS = 15  # between data values, on each side of a step
 _LEVEL = 0.02  # a change in the drop, over the last half of a search, under which the profile has levelled off
 _OVERFLOWING = 1e100  # a multiplier this far from its scale, either way, has a factor whose square nearly overflows
 _OVERFLOWED = 1e300  # and one this far can go no further, so the profile falls smoothly but falsely
@@ -113,8 +109,8 @@ class FitProfiles:
         self.objective, self.space = objective or context.objective, space or context.space
         self.knots, self.tolerance = context.search.knots, max(tolerance, context.tolerance)
         self._order = KnotOrder(context, self.objective, self.space, np.clip(estimate.theta, *self.space.box))
-        self._scatters: dict[float, Floats] = {}  # by goal
         self._max_steps = _ROUGH_STEPS if tolerance else _MAX_STEPS
+        self._far = FarPoints(self._order, estimate, self.tolerance, self._max_steps)
         self._may_jump = context.search.structure.kinked
         self._slack = SLACK if tolerance or context.marginal else 0.0
 
@@ -234,43 +230,6 @@ class FitProfiles:
     def _cutoff(self, root: float) -> float:
         return self.estimate.log_density - root**2 / 2
 
-    def _scattered(self, goal: float) -> Floats:
-        """Other values of the nonlinear parameters, each with the best linear ones, inside the likelihood region.
-
-        The likelihood region may have parts with no optimum in them, which a path from the estimate does not reach:
-        in c + a * exp(b * x), a goes to infinity as b nears 0, and comes back from minus infinity.
-        """
-        space, starts = self.space, self.context.search.starts
-        if space.linear.all() or self.context.is_dear or self.context.marginal:
-            return np.zeros((0, len(space.linear)))
-        drawn = starts.draw(_SCATTERED, np.random.default_rng(0), around=self.estimate.theta)
-        drawn = np.clip(starts.solve_linear(self._order.sorted(drawn))[0], *space.box)
-        found = self._with_best_linear(drawn, ~space.linear)
-        inside = found.theta[found.value > self._cutoff(goal)]
-        return inside[~on_copies(self.context, self.objective, space, self.estimate, inside)]
-
-    def _mirrored(self, place: int) -> list[tuple[Floats, float]]:
-        """A linear parameter just across 0. A path cannot get there if its factor grows as it shrinks."""
-        space, theta = self.space, self.estimate.theta.copy()
-        theta[place] *= _MIRRORED
-        floor, ceiling = space.box
-        if space.linear.all() or not space.linear[place] or not floor[place] < theta[place] < ceiling[place]:
-            return []
-        found = self._with_best_linear(theta[None], ~space.linear | (np.arange(len(theta)) == place))
-        return [(found.theta[0], found.value[0])]
-
-    def _with_best_linear(self, starts: Floats, held: Bools) -> Optima:
-        floor, ceiling = (np.where(held, starts, bound) for bound in self.space.box)
-        return maximise(self.objective, self.space, starts, (floor, ceiling), _NO_GAIN, _LINEAR_STEPS)
-
-    def _elsewhere(self, places: Iterable[int], goal: float) -> Floats:
-        """Points that are clearly inside the likelihood region, found without following a path."""
-        if goal not in self._scatters:
-            self._scatters[goal] = self._scattered(goal)
-        mirrored = [point for place in places for point in self._mirrored(place)]
-        inside = [theta for theta, log_density in mirrored if log_density > self._cutoff(goal)]
-        return np.vstack([self._scatters[goal], *inside])
-
     def _unless_cut_short(self, path: _Path, value: float, limit: float) -> float:
         """For an end past which nothing was found. Its value stands if it met the goal, or a jump that is real.
 
@@ -300,35 +259,14 @@ class FitProfiles:
         computable = [point for point in path.inside if self._is_computable(point.theta)]
         return path.levelled_before or _ends_level(path.inside) or _ends_level(computable)
 
-    def _knot_values(self, place: int) -> Floats:
-        """Over its whole range. A step's likelihood is jagged, so it also gets each gap that is near the estimate."""
-        data = self.knots[place]
-        edges = segment_edges(data, 12 if self.context.marginal or self.objective.rows > LARGE else 40)
-        if self.context.search.structure.jumps:
-            gap = segment_of(data, self.estimate.theta[place])
-            edges = np.union1d(edges, data[max(gap - _NEAR_GAPS, 0) : gap + _NEAR_GAPS + 2])
-        return np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
-
     def _across_knot(self, place: int) -> tuple[Floats, Floats]:
         near = self.estimate.theta[None]
         if self._order.neighbours(place):
-            inside = self._knots_moved.theta[self._knots_moved.value > self._cutoff(critical_root(_CURVE_LEVEL))]
+            inside = self._far.knots_moved.theta[
+                self._far.knots_moved.value > self._cutoff(critical_root(_CURVE_LEVEL))
+            ]
             near = np.vstack([near, _spread_over(inside, inside[:, place], 2)])
-        return self._maximise_given(place, self._knot_values(place), near)
-
-    @cached_property
-    def _knots_moved(self) -> Optima:
-        """Good fits with each interchangeable knot elsewhere in its range. One that passes others renames them."""
-        found = []
-        for place in np.concatenate(self._order.chains).tolist():
-            values = self._knot_values(place)
-            points = np.tile(self._order.theta, (len(values) + 1, 1))
-            points[1:, place] = values
-            moved = self._order.given_knots(points)
-            starts = moved.theta[moved.value >= min(self.estimate.log_density - MAX_DEFICIT, moved.value.max())]
-            box = holding(self.space, place, starts[:, place])
-            found.append(maximise(self.objective, self.space, starts, box, self.tolerance, self._max_steps))
-        return self._order.restored(concatenate_optima(found))
+        return self._maximise_given(place, self._far.knot_values(place), near)
 
     def _of_parameters(self, goals: dict[int, float]) -> list[tuple[float, float]]:
         """The ends are sought together, since a batch of starts costs a small fit little more than one does."""
@@ -396,7 +334,7 @@ class FitProfiles:
         space = self.space
         if space.linear.all() or not space.linear[place] or space.transformed[place] or side * value > 0:
             return False
-        near = min(_AS_ZERO * space.scale[place], abs(_MIRRORED * self.estimate.theta[place]))
+        near = min(_AS_ZERO * space.scale[place], abs(MIRRORED * self.estimate.theta[place]))
         return bool(abs(value) < near and space.floor[place] <= 0 <= space.ceiling[place])
 
     def _value_at(self, end: _End, position: float) -> float:
@@ -435,17 +373,17 @@ class FitProfiles:
         top, knot = self.estimate.log_density, place in self.knots
         points = [(self.estimate.theta, top), *self._rivals]
         if neighbours := self._order.neighbours(place):
-            points += zip(self._knots_moved.theta, self._knots_moved.value, strict=True)
+            points += zip(self._far.knots_moved.theta, self._far.knots_moved.value, strict=True)
         elif knot:
             points += zip(*self._across_knot(place), strict=True)
         inside = [(theta, log_density) for theta, log_density in points if log_density >= self._cutoff(goal)]
         optima = [theta for theta, _ in inside if len(inside) > 1 and not knot]
-        elsewhere = self._elsewhere([place], goal)
+        elsewhere = self._far.inside([place], self._cutoff(goal))
         elsewhere = _spread_over(elsewhere, elsewhere[:, place])
         inside += zip(elsewhere, self.objective.value(elsewhere) if len(elsewhere) else [], strict=True)
         for other in neighbours:  # whose own likelihood is jagged, so that a path may leave it in the wrong place
-            moved = self._knots_moved.theta[np.argsort(-self._knots_moved.value)]
-            stretches = np.searchsorted(self._knot_values(other), moved[:, other])
+            moved = self._far.knots_moved.theta[np.argsort(-self._far.knots_moved.value)]
+            stretches = np.searchsorted(self._far.knot_values(other), moved[:, other])
             moved = moved[np.unique(stretches, return_index=True)[1]]
             elsewhere = np.vstack([elsewhere, _spread_over(moved, moved[:, other])])
         for side in (-1, 1):
@@ -501,7 +439,7 @@ class FitProfiles:
             return float(np.nanmin(self._value(node, theta))), float(np.nanmax(self._value(node, theta)))
         top, error = self._top(node)
 
-        elsewhere = self._elsewhere(self._places(node).values(), goal)
+        elsewhere = self._far.inside(self._places(node).values(), self._cutoff(goal))
         elsewhere = _spread_over(elsewhere, self._value(node, elsewhere))
         low, high = (self._definition_end(node, top, step, goal, elsewhere) for step in (-error, error))
         return 0.0 if abs(low) < _ROUNDING * min(high, abs(top.value) + _NEAR * error) else low, high
