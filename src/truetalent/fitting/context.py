@@ -15,6 +15,7 @@ from truetalent.optimize.multistart import Multistart
 from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.references import free_effects
 from truetalent.optimize.space import space_of
+from truetalent.optimize.structure import Slide
 
 if TYPE_CHECKING:
     from truetalent.mixed.cross_products import CrossProducts
@@ -27,6 +28,7 @@ TOLERANCE = 1e-6  # the gain in log density at which a maximisation stops
 # The same for a large problem, without and with effects. The assessment's exact Newton step then takes what is left.
 _LARGE_TOLERANCE, _LARGE_MARGINAL_TOLERANCE = 0.02, 5e-4
 _BATCHED = 5_000  # rows, up to which the fixed cost of an evaluation is worth sharing among starts
+_LEAST_JUMP = 1e-3  # in log density
 _MAX_TIE = 0.01  # optima further apart than this in log density are never taken for relabellings
 
 
@@ -96,10 +98,24 @@ class FitContext:
             return self.marginal_search.maximise(starts)
         return maximise(self.objective, self.space, starts, tolerance=self.tolerance, race=len(starts) > 1)
 
+    def jumps_at(self, slide: Slide, theta: Floats) -> bool:
+        """Whether the likelihood jumps as it passes the nearest rows. A condition may only join two lines."""
+        if not slide.step:
+            return False
+        here = float(slide.weights @ theta)
+        gap = kn.segment_of(slide.values, here)
+        ends = slide.values[gap : gap + 2]
+        moves = ends[:, None] - here + np.array([-1e-7, 1e-7]) * (ends[1] - ends[0])
+        heights = self.objective.value(theta + moves.reshape(-1, 1) * slide.direction)
+        return bool((np.abs(heights[::2] - heights[1::2]) > _LEAST_JUMP).any())
+
     def finish(self, optimum: Optima) -> tuple[Optima, bool]:
         """Take one start past the kinks that stop Newton's method. Says also whether it ends on a corner."""
         knots, jumps = self.search.knots, self.search.structure.jumps
         cheap = self.objective.rows <= LARGE and not self.marginal
+        steps = [slide for slide in self.search.structure.slides if slide.step]
+        if any(np.count_nonzero(slide.weights) > 1 for slide in steps):
+            optimum = kn.refine_steps(self.objective, self.space, steps, optimum, 120 if cheap else 2, self.tolerance)
         for _ in range(3 if len(knots) > 1 else 1):
             before = optimum.value[0]
             for place, values in knots.items():

@@ -1,7 +1,8 @@
 """Points that fit nearly as well as the estimate, which a profile followed out from it might never reach."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -9,14 +10,17 @@ from truetalent.arrays import Bools, Floats
 from truetalent.fitting.context import LARGE
 from truetalent.fitting.relabelling import KnotOrder, on_copies
 from truetalent.optimize.estimate import Estimate
-from truetalent.optimize.knots import segment_edges, segment_of
+from truetalent.optimize.knots import slid
 from truetalent.optimize.newton import MAX_DEFICIT, Optima, concatenate_optima, maximise
-from truetalent.optimize.profile import holding
+from truetalent.optimize.structure import Slide
 
 _SCATTERED = 96  # draws of the nonlinear parameters, to find parts of the likelihood region that a path would miss
 _LINEAR_STEPS = 8  # for the linear parameters at each; they start from least squares
 _LINEAR_TOLERANCE = 2e-3  # the gain in log density at which those steps stop
-_NEAR_GAPS = 15  # between data values, on each side of a step
+_MAX_SWEEPS, _MAX_ASCENTS = 18, 3  # over all the knots: to explore, and towards one end
+_SWEEP_WORK = 100_000  # for them all, in rows times knots times parameters
+_SEED_DROPS = (2, 4, 6)  # in log density, within which the fit that each sweep starts from lies, by turns
+_LATER_DEFICIT = 10  # within which those sweeps keep a fit
 MIRRORED = -1e-3  # times a multiplier, for a point just on the other side of 0
 
 
@@ -24,6 +28,7 @@ class FarPoints:
     def __init__(self, order: KnotOrder, estimate: Estimate, tolerance: float, max_steps: int) -> None:
         self.context, self.objective, self.space = order.context, order.objective, order.space
         self.order, self.estimate, self.tolerance, self.max_steps = order, estimate, tolerance, max_steps
+        self.slides = self.context.search.structure.slides
         self._scatters: dict[float, Floats] = {}  # by cutoff
 
     def _scattered(self, cutoff: float) -> Floats:
@@ -38,7 +43,7 @@ class FarPoints:
         drawn = starts.draw(_SCATTERED, np.random.default_rng(0), around=self.estimate.theta)
         drawn = np.clip(starts.solve_linear(self.order.sorted(drawn))[0], *space.box)
         found = self._with_best_linear(drawn, ~space.linear)
-        inside = found.theta[found.value > cutoff]
+        inside = found.theta[(found.value > cutoff) & ~self.order.crossed(found.theta)]
         return inside[~on_copies(self.context, self.objective, space, self.estimate, inside)]
 
     def _mirrored(self, place: int) -> list[tuple[Floats, float]]:
@@ -63,25 +68,56 @@ class FarPoints:
         inside = [theta for theta, log_density in mirrored if log_density > cutoff]
         return np.vstack([self._scatters[cutoff], *inside])
 
+    def _slid(self, slide: Slide, theta: Floats) -> Floats:
+        stretches = 12 if self.context.marginal or self.objective.rows > LARGE else 40
+        return slid(slide, self.space, theta, stretches, corners=True)
+
     def knot_values(self, place: int) -> Floats:
-        """Over its whole range. A step's likelihood is jagged, so it also gets each gap that is near the estimate."""
-        data = self.context.search.knots[place]
-        edges = segment_edges(data, 12 if self.context.marginal or self.objective.rows > LARGE else 40)
-        if self.context.search.structure.jumps:
-            gap = segment_of(data, self.estimate.theta[place])
-            edges = np.union1d(edges, data[max(gap - _NEAR_GAPS, 0) : gap + _NEAR_GAPS + 2])
-        return np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
+        slide = next(slide for slide in self.slides if np.flatnonzero(slide.weights).tolist() == [place])
+        return self._slid(slide, self.order.theta)[:, place]
+
+    def _swept(self, theta: Floats, deficit: float) -> Optima:
+        """Fits within this of the best, with each knot in turn moved from `theta`, and the knots put in order."""
+        found = []
+        for slide in self.slides:
+            moved = self.order.given_knots(np.vstack([theta, self._slid(slide, theta)]))
+            starts = moved.theta[moved.value >= min(self.estimate.log_density - deficit, moved.value.max())]
+            floor, ceiling = (np.where(slide.weights != 0, starts, bound) for bound in self.space.box)
+            found.append(maximise(self.objective, self.space, starts, (floor, ceiling), self.tolerance, self.max_steps))
+        optima = concatenate_optima(found)
+        return self.order.restored(optima.take(~self.order.crossed(optima.theta)))
+
+    @property
+    def _sweeps(self) -> int:
+        """How many can be afforded, after the first."""
+        work = self.objective.rows * len(self.slides) * len(self.order.theta)
+        return 0 if self.context.marginal or len(self.slides) < 2 else min(_MAX_SWEEPS, _SWEEP_WORK // work)
 
     @cached_property
     def knots_moved(self) -> Optima:
-        """Good fits with each interchangeable knot elsewhere in its range. One that passes others renames them."""
-        found = []
-        for place in np.concatenate(self.order.chains).tolist():
-            values = self.knot_values(place)
-            points = np.tile(self.order.theta, (len(values) + 1, 1))
-            points[1:, place] = values
-            moved = self.order.given_knots(points)
-            starts = moved.theta[moved.value >= min(self.estimate.log_density - MAX_DEFICIT, moved.value.max())]
-            box = holding(self.space, place, starts[:, place])
-            found.append(maximise(self.objective, self.space, starts, box, self.tolerance, self.max_steps))
-        return self.order.restored(concatenate_optima(found))
+        """Swept from the estimate, and then from good fits that are far from it and from each other."""
+        seeds, found = self.order.theta[None], self._swept(self.order.theta, MAX_DEFICIT)
+        for drop in islice(cycle(_SEED_DROPS), self._sweeps):
+            good = np.vstack([seeds, found.theta[found.value > self.estimate.log_density - drop]])
+            distances = np.abs(self._stretches(good)[:, None] - self._stretches(seeds)).max(axis=2).min(axis=1)
+            if distances.max() >= 1:
+                seeds = np.vstack([seeds, good[distances.argmax()]])
+                found = concatenate_optima([found, self._swept(seeds[-1], _LATER_DEFICIT)])
+        return found
+
+    def _stretches(self, points: Floats) -> Floats:
+        """Where each knot is: for a step in gaps between data values, and otherwise in tenths of them all."""
+        ranks = [np.searchsorted(slide.values, points @ slide.weights) for slide in self.slides]
+        return np.transpose(ranks) / [1 if slide.step else len(slide.values) / 10 for slide in self.slides]
+
+    def outermost(self, score: Callable[[Floats], Floats], cutoff: float) -> Floats:
+        """Points above the cutoff, with the knots moved in turn to raise a score."""
+        found, swept = self.knots_moved, -np.inf
+        inside = np.vstack([self.order.theta, found.theta[found.value > cutoff]])
+        for _ in range(min(self._sweeps, _MAX_ASCENTS)):
+            scores = np.nan_to_num(score(inside), nan=-np.inf)
+            if not scores.max() > swept:
+                break
+            found, swept = self._swept(inside[scores.argmax()], _LATER_DEFICIT), scores.max()
+            inside = np.vstack([inside, found.theta[found.value > cutoff]])
+        return inside

@@ -1,5 +1,6 @@
 """Which likelihood each quantity is profiled in, and how far out, so that its interval allows for the spreads."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -35,6 +36,10 @@ def profile_intervals(posterior: SpreadPosterior, nodes: Sequence[Node], level: 
 def _choose(posterior: SpreadPosterior, node: Node, level: float) -> tuple[Profiles, float]:
     layout = posterior.context.problem.layout
     places = [layout.places[parameter.label] for parameter in node.unknowns]
+    context = posterior.context
+    slides = [slide for slide in context.search.structure.slides if slide.weights[places].any()]
+    if any(context.jumps_at(slide, posterior.estimate.theta) for slide in slides):
+        level = _level_for_step(level)
     if posterior.spreads[places].all() and len(posterior.places):
         return _restricted, critical_root(level)
     uncertainty = posterior.uncertainty
@@ -47,6 +52,11 @@ def _choose(posterior: SpreadPosterior, node: Node, level: float) -> tuple[Profi
     if posterior.spreads[places].any():  # as they follow, the spreads bend the profile as they do for least squares
         return _restricted, np.sqrt(df * np.log1p(t * t / df))
     return _given_spreads, t * np.sqrt(variance / given) if given > 0 else t
+
+
+def _level_for_step(level: float) -> float:
+    """A change point's likelihood ratio is not chi-squared: P(drop < d) is (1 - exp(-d))^2 (Siegmund 1988)."""
+    return math.erf(math.sqrt(-math.log1p(-math.sqrt(level))))
 
 
 def _plain(posterior: SpreadPosterior) -> FitProfiles:

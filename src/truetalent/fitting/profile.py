@@ -1,6 +1,6 @@
 """A fit's profile intervals and curves: where each maximisation starts, given its limits, knots and rival optima."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -131,6 +131,9 @@ class FitProfiles:
                 own, log_densities = self._parameter_curve(parameter.label)
                 values = evaluate(node, {parameter: own})
                 log_densities = _upper_envelope(values, log_densities)
+            if self._uses_sweeps(self._places(node).values()):
+                moved = self._far.knots_moved
+                values, log_densities = _raised(values, log_densities, self._value(node, moved.theta), moved.value)
         order = np.argsort(values)
         order = order[np.isfinite(values + log_densities)[order]]
         return values[order], log_densities[order]
@@ -260,13 +263,7 @@ class FitProfiles:
         return path.levelled_before or _ends_level(path.inside) or _ends_level(computable)
 
     def _across_knot(self, place: int) -> tuple[Floats, Floats]:
-        near = self.estimate.theta[None]
-        if self._order.neighbours(place):
-            inside = self._far.knots_moved.theta[
-                self._far.knots_moved.value > self._cutoff(critical_root(_CURVE_LEVEL))
-            ]
-            near = np.vstack([near, _spread_over(inside, inside[:, place], 2)])
-        return self._maximise_given(place, self._far.knot_values(place), near)
+        return self._maximise_given(place, self._far.knot_values(place), self.estimate.theta[None])
 
     def _of_parameters(self, goals: dict[int, float]) -> list[tuple[float, float]]:
         """The ends are sought together, since a batch of starts costs a small fit little more than one does."""
@@ -368,24 +365,44 @@ class FitProfiles:
     def _rivals(self) -> list[tuple[Floats, float]]:
         return [(theta, self.objective.value(theta[None])[0]) for theta in self.estimate.rivals]
 
+    def _uses_sweeps(self, places: Iterable[int]) -> bool:
+        """With several knots, any parameter may do better with one moved. On a dear fit only the knots get that."""
+        structure = self.context.search.structure
+        placing = bool(structure.sliding[list(places)].any())
+        return len(structure.slides) > 1 and (placing or not (self.context.is_dear or self.context.marginal))
+
+    def _promising(self, points: Floats, values: Floats, error: float, goal: float) -> Floats:
+        """Of some inside the region, the one with the greatest value, and those with most room to raise theirs."""
+        if not len(points):
+            return points
+        room = np.sqrt(2 * np.maximum(self.objective.value(points) - self._cutoff(goal), 0))
+        reaches = np.nan_to_num(values + np.array([[0], [0.5], [1], [2]]) * error * room, nan=-np.inf)
+        return points.take(np.unique(reaches.argmax(axis=1)), axis=0)
+
     def _ends(self, place: int, goal: float) -> Iterator[_End]:
         """Other points that are nearly as high belong inside, so the search for each end starts from the outermost."""
         top, knot = self.estimate.log_density, place in self.knots
         points = [(self.estimate.theta, top), *self._rivals]
-        if neighbours := self._order.neighbours(place):
-            points += zip(self._far.knots_moved.theta, self._far.knots_moved.value, strict=True)
-        elif knot:
+        swept = self._uses_sweeps([place])
+        if knot and not swept:
             points += zip(*self._across_knot(place), strict=True)
         inside = [(theta, log_density) for theta, log_density in points if log_density >= self._cutoff(goal)]
         optima = [theta for theta, _ in inside if len(inside) > 1 and not knot]
         elsewhere = self._far.inside([place], self._cutoff(goal))
         elsewhere = _spread_over(elsewhere, elsewhere[:, place])
+        if swept:
+            moved = self._far.knots_moved.theta[self._far.knots_moved.value > self._cutoff(goal)]
+            error = float(np.linalg.norm(self.estimate.covariance_factor[place]))
+            promising = [self._promising(moved, side * moved[:, place], error, goal) for side in (-1, 1)]
+            elsewhere = np.vstack([elsewhere, *promising])
         inside += zip(elsewhere, self.objective.value(elsewhere) if len(elsewhere) else [], strict=True)
-        for other in neighbours:  # whose own likelihood is jagged, so that a path may leave it in the wrong place
+        for other in self._order.neighbours(place):  # whose jagged likelihood may leave it in the wrong place
             moved = self._far.knots_moved.theta[np.argsort(-self._far.knots_moved.value)]
             stretches = np.searchsorted(self._far.knot_values(other), moved[:, other])
             moved = moved[np.unique(stretches, return_index=True)[1]]
             elsewhere = np.vstack([elsewhere, _spread_over(moved, moved[:, other])])
+        if len(elsewhere):  # a search that starts from one of those may not get as far as one from the top would
+            elsewhere = np.vstack([elsewhere, self._order.theta])
         for side in (-1, 1):
             origin, log_density = inside[np.argmax([side * theta[place] for theta, _ in inside])]
             yield self._end(place, side, goal, origin, top - log_density)._replace(optima=optima, elsewhere=elsewhere)
@@ -446,6 +463,12 @@ class FitProfiles:
 
     def _definition_end(self, node: Node, start: ProfilePoint, step: float, goal: float, elsewhere: Floats) -> float:
         """Searched for again from any point that shows it to have stopped short, as a parameter's is."""
+        if self.context.search.structure.sliding[list(self._places(node).values())].any():
+            moved = self._far.outermost(lambda theta: step * self._value(node, theta), self._cutoff(goal))
+            promising = self._promising(moved, np.sign(step) * self._value(node, moved), abs(step), goal)
+            elsewhere = np.vstack([elsewhere, promising])
+        if len(elsewhere):
+            elsewhere = np.vstack([elsewhere, start.theta])
         inside, centre = np.array([start.theta, *elsewhere]), start.value
         theta = inside[np.argmax(np.nan_to_num(step * self._value(node, inside), nan=-np.inf))]
         if not np.array_equal(theta, start.theta):
@@ -534,7 +557,8 @@ class FitProfiles:
 
         def best_from(starts: Floats) -> Optima:
             optima = maximise(held, self.space, starts, tolerance=self.tolerance, max_steps=steps)
-            return optima.take(optima.value.argmax(axis=0, keepdims=True))
+            best = optima.take(optima.value.argmax(axis=0, keepdims=True))
+            return best._replace(value=best.value + np.log(aim[_WIDTH] * np.sqrt(2 * np.pi)))  # a slack spring adds 0
 
         best = best_from(starts)
         drop = self.estimate.log_density - self.objective.value(best.theta)[0]
@@ -542,6 +566,8 @@ class FitProfiles:
             best = self._finished(best, best_from, goal)
             drop = self.estimate.log_density - self.objective.value(best.theta)[0]
         point = ProfilePoint(position, drop, float(self._value(node, best.theta[0])), best.theta[0])
+        if not self._order.keeps(point.theta):
+            return point._replace(drop=max(drop, 2 * goal**2)), True
         return point, bool(best.converged[0])
 
 
@@ -557,6 +583,19 @@ def _spread_over(points: Floats, values: Floats, most: int = _MAX_STARTS) -> Flo
     """A few of the points, evenly by rank from the one of the least value to that of the greatest."""
     ranks = np.linspace(0, len(points) - 1, min(len(points), most)).round().astype(np.intp)
     return points[np.argsort(values)[ranks]]
+
+
+def _raised(values: Floats, heights: Floats, others: Floats, theirs: Floats) -> tuple[Floats, Floats]:
+    """A curve with each of its points replaced by any higher one that lies nearest to it."""
+    order = np.argsort(values)
+    order = order[np.isfinite(values[order])]
+    values, heights = values[order], heights[order]
+    middles = (values[:-1] + values[1:]) / 2
+    for i in np.flatnonzero(np.isfinite(others)).tolist():
+        nearest = np.searchsorted(middles, others[i])
+        if theirs[i] > heights[nearest]:
+            values[nearest], heights[nearest] = others[i], theirs[i]
+    return values, heights
 
 
 def _upper_envelope(values: Floats, heights: Floats) -> Floats:

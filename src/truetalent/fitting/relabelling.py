@@ -4,13 +4,13 @@ A parameter's interval leaves them out, and knots that could change places keep 
 """
 
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.fitting.context import FitContext
-from truetalent.model.objective import Objective
+from truetalent.model.objective import Objective, TermSum
 from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.profile import holding
@@ -60,16 +60,17 @@ class KnotOrder:
             return False
         points = np.tile(self.theta, (len(_PROBES), 1))
         points[:, [one, other]] = np.quantile(shared, _PROBES)
-        heights = self.given_knots(points).value
+        likelihood = self.context.marginal or TermSum(search.terms)  # priors may lean one way, but name nothing
+        heights = self.given_knots(points, likelihood).value
         return bool((np.abs(heights[::2] - heights[1::2]) < max(_TIE, self.context.tie)).all())
 
-    def given_knots(self, points: Floats) -> Optima:
+    def given_knots(self, points: Floats, objective: Objective | None = None) -> Optima:
         """The best of the other parameters, with each point's knots held."""
-        held = np.isin(np.arange(len(self.theta)), self.rising)
+        held = self.context.search.structure.sliding
         floor, ceiling = (np.where(held, points, bound) for bound in self.space.box)
         if not self.context.marginal:
             points = np.clip(self.context.search.starts.solve_linear(points)[0], floor, ceiling)
-        return maximise(self.objective, self.space, points, (floor, ceiling), self.context.tie / 10)
+        return maximise(objective or self.objective, self.space, points, (floor, ceiling), self.context.tie / 10)
 
     def sorted(self, points: Floats) -> Floats:
         """With only their knots moved."""
@@ -89,12 +90,28 @@ class KnotOrder:
         theta[moved], value[moved] = again.theta, again.value
         return optima._replace(theta=theta, value=value)
 
+    @cached_property
+    def _clearances(self) -> dict[int, float]:
+        return {place: _CLEARANCE * np.median(np.diff(data)) for place, data in self.context.search.knots.items()}
+
+    def keeps(self, theta: Floats) -> bool:
+        """Whether a point has them in order."""
+        return all((np.diff(theta[chain]) > self._clearances[chain[0]] / 2).all() for chain in self.chains)
+
+    def crossed(self, points: Floats) -> Bools:
+        """Where a knot that is a sum, such as k + gap, has passed another along the same values."""
+        crossed = np.zeros(len(points), bool)
+        for one, other in combinations(self.context.search.structure.slides, 2):
+            apart = one.weights - other.weights
+            if np.count_nonzero([one.weights, other.weights]) > 2 and np.array_equal(one.values, other.values):
+                crossed |= (points @ apart) * (self.theta @ apart) < 0
+        return crossed
+
     def holding(self, places: Ints, values: Floats) -> tuple[Floats, Floats]:
         """Each start's bounds, which hold the parameter at its place, and keep other knots to their own side of it."""
         floor, ceiling = holding(self.space, places, values)
         for chain in self.chains if np.isin(places, self.rising).any() else []:
-            data = self.context.search.knots[chain[0]]
-            spaced = np.arange(len(chain)) * _CLEARANCE * np.median(np.diff(data))
+            spaced = np.arange(len(chain)) * self._clearances[chain[0]]
             for rank, place in enumerate(chain):
                 own = np.flatnonzero(places == place)
                 nearest = values[own, None] + spaced - spaced[rank]

@@ -315,6 +315,12 @@ def _review_knots(context: FitContext, assessment: Assessment, reported: Floats)
             assessment.null_space = assessment.null_space[:, assessment.null_space[place] == 0]
         elif diagnosis == "kink" and not jumps and near > _BLURRED:
             del diagnoses[place]
+    for slide in context.search.structure.slides:
+        summed = [i for i in np.flatnonzero(slide.weights).tolist() if i not in context.search.knots]
+        level = [place for place in summed if slide.step and diagnoses.get(place) == "unidentified"]
+        if level and slide.values[0] < slide.weights @ theta < slide.values[-1] and context.jumps_at(slide, theta):
+            diagnoses.update(dict.fromkeys(level, "kink"))
+            assessment.null_space = assessment.null_space[:, ~assessment.null_space[level].any(axis=0)]
 
 
 def _estimate(context: FitContext, assessment: Assessment, on_kink: bool, rivals: list[Optima]) -> Estimate:

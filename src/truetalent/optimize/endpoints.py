@@ -12,6 +12,7 @@ SLACK = 2e-3  # for a root whose every value is dear; it leaves an error of abou
 _LONGEST_LAST_STEP = 30  # times the slack, so that a parabola which is straight by chance is not trusted far
 _PLATEAU_CHANGE = 0.01  # of the drop so far
 _NEAR = 0.5  # a root this little past the goal is taken to be on the same hill
+_AT_START = 1e-3  # of the first step. A jump that is nearer is placed no more finely than one there
 MAX_POINTS = 60
 
 
@@ -87,8 +88,8 @@ def _run(index: int, search: EndSearch) -> Generator[Trial, ProfilePoint, float 
         if outer is None:
             ahead = position > inner.position
             position = min(position if ahead else np.inf, 4 * inner.position, inner.position + 2 * stride)
-        elif outer.position - inner.position < resolution * outer.position:  # the profile jumps here
-            break
+        elif outer.position - inner.position < resolution * max(outer.position, _AT_START * search.first):
+            break  # the profile jumps here
         else:
             if not inner.position < position < outer.position:
                 position = (inner.position + outer.position) / 2

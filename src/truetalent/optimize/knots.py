@@ -1,6 +1,6 @@
 """Maximise over a knot (change point). The objective is smooth between data values, so each gap is searched."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,10 @@ from truetalent.arrays import Bools, Floats
 from truetalent.model.objective import Objective
 from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.space import ParameterSpace
+from truetalent.optimize.structure import Slide
+
+_NEAR_GAPS = 15  # between data values, on each side of a step
+_MAX_ROUNDS = 6
 
 Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values between them
 
@@ -95,4 +99,40 @@ def refine_knot(
             if fine:
                 break
             reach = max(1, reach // 4)
+    return best
+
+
+def slid(slide: Slide, space: ParameterSpace, theta: Floats, stretches: int, corners: bool = False) -> Floats:
+    """Points with one corner or step moved across its whole range, and all else as at `theta`.
+
+    A step's likelihood is jagged, so it is also put in each nearby gap: in the middle, or else in both `corners`.
+    """
+    here, moving = float(slide.weights @ theta), slide.direction != 0
+    reach = np.sort((np.array(space.box) - theta)[:, moving] / slide.direction[moving], axis=0)
+    data = np.unique(np.clip(slide.values, here + reach[0].max(), here + reach[1].min()))
+    edges = segment_edges(data, stretches)
+    positions = [edges, (edges[:-1] + edges[1:]) / 2]
+    if slide.step and len(data) > 1:
+        gap = segment_of(data, here)
+        near = data[max(gap - _NEAR_GAPS, 0) : gap + _NEAR_GAPS + 2]
+        inset = _margin(near[:-1], near[1:]) if corners else np.diff(near) / 2
+        positions += [near[:-1] + inset, near[1:] - inset]
+    return np.clip(theta + (np.unique(np.concatenate(positions)) - here)[:, None] * slide.direction, *space.box)
+
+
+def refine_steps(
+    objective: Objective, space: ParameterSpace, slides: Sequence[Slide], best: Optima, tried: int, tolerance: float
+) -> Optima:
+    """Move each step alone to its best gap, until none moves. Only the `tried` most promising places are maximised."""
+    for _ in range(_MAX_ROUNDS):
+        before = best.value[0]
+        for slide in slides:
+            points = slid(slide, space, best.theta[0], 40)
+            if len(inner := points[~np.isin(points @ slide.weights, slide.values)]):
+                starts = inner[np.argsort(-objective.value(inner))[:tried]]
+                optima = maximise(objective, space, starts, tolerance=tolerance, max_steps=25)
+                if optima.value.max() > best.value[0] + 10 * tolerance:
+                    best = optima.take(optima.value.argmax(axis=0, keepdims=True))
+        if best.value[0] == before:
+            break
     return best

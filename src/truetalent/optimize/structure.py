@@ -33,15 +33,30 @@ class Multiplier(NamedTuple):
     factor: Node
 
 
+class Slide(NamedTuple):
+    """A corner or a step that lies along a column, at a parameter or at a sum of them, such as k + gap."""
+
+    weights: Floats  # of the parameters, in its position
+    direction: Floats  # in which they move it by 1, and move no other
+    values: Floats  # the sorted positions at which it meets a row
+    step: bool  # whether it is written as a comparison
+
+
 class Structure(NamedTuple):
     linear: Bools
     crossings: list[Crossing]
     multipliers: list[Multiplier]
     knots: dict[int, Floats]  # by parameter, the sorted values at which it meets a row
+    slides: list[Slide]
     kinked: bool  # whether the objective has kinks, at knots or elsewhere
     jumps: bool  # whether it has steps, which no slope points to
     periodic: bool  # whether it has a fitted frequency, whose optimum is narrow among many
     extra_starts: int  # the scattered starts that its distributions call for
+
+    @property
+    def sliding(self) -> Bools:
+        """Which parameters place a corner or a step."""
+        return sum((np.abs(slide.weights) for slide in self.slides), np.zeros(len(self.linear))) > 0
 
 
 def vector_positions(term: Term, unknown: Node) -> Ints:
@@ -88,24 +103,46 @@ def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
             for unknown, _ in predictor.summands:
                 linear[term.values[unknown]] = False
     crossings = [crossing for i, term in enumerate(terms) for crossing in _crossings(i, term)]
-    breaks: dict[int, list[Floats]] = {}
-    for crossing in crossings:
-        term = terms[crossing.term]
-        inside = [p for p in term.decomposition.predictors if p.slot in crossing.node.unknowns]
-        if crossing.kink and len(inside) == len(inside[0].columns) == 1 and not inside[0].lookups:
-            gaps = evaluate(crossing.node, term.at(np.zeros((1, size))))
-            breaks.setdefault(term.values[crossing.unknown], []).append(np.ravel(gaps) / -crossing.slope)
-    knots = {place: np.unique(np.concatenate(parts)) for place, parts in breaks.items()}
+    slides = _slides(terms, crossings, size)
+    alone = [slide for slide in slides if np.count_nonzero(slide.weights) == 1]
     return Structure(
         linear,
         crossings,
         [multiplier for i, term in enumerate(terms) for multiplier in _multipliers(i, term, linear)],
-        {place: values[np.isfinite(values)] for place, values in knots.items() if len(values) > 1},
+        {int(slide.weights.argmax()): slide.values for slide in alone},
+        slides,
         kinked=any(next(kinks(term.decomposition), None) for term in terms),
         jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in kinks(term.decomposition)),
         periodic=any(node.op in (f.sin, f.cos) for term in terms for node in walk(term.decomposition.inners)),
         extra_starts=max(term.distribution.extra_starts for term in terms),
     )
+
+
+def _slides(terms: Sequence[Term], crossings: Sequence[Crossing], size: int) -> list[Slide]:
+    """Those at sums are left out unless each can move on its own."""
+    breaks: dict[tuple[float, ...], list[Floats]] = {}
+    steps = set()
+    for crossing in (crossing for crossing in crossings if crossing.kink):
+        term, weights = terms[crossing.term], np.zeros(size)
+        inside = [p for p in term.decomposition.predictors if p.slot in crossing.node.unknowns]
+        if len(inside) > 1 or inside[0].lookups or any(x.op is not CONSTANT for _, x in inside[0].columns):
+            continue
+        for parameter, coefficient in inside[0].columns:
+            weights[term.values[parameter]] = coefficient.label
+        key = tuple(weights / weights[term.values[crossing.unknown]] + 0.0)
+        gaps = evaluate(crossing.node, term.at(np.zeros((1, size))))
+        breaks.setdefault(key, []).append(np.ravel(gaps) / -crossing.slope)
+        if any(gap is crossing.node and node.op in f.COMPARISONS for node, gap in kinks(term.decomposition)):
+            steps.add(key)
+    values = {key: np.unique(np.concatenate(parts)) for key, parts in breaks.items()}
+    keys = [key for key, own in values.items() if len(own) > 1]
+    if keys and np.linalg.matrix_rank(keys) < len(keys):
+        keys = [key for key in keys if np.count_nonzero(key) == 1]
+    directions = np.linalg.pinv(keys).T.round(12) if keys else np.zeros((0, size))
+    return [
+        Slide(np.array(key), direction, values[key][np.isfinite(values[key])], key in steps)
+        for key, direction in zip(keys, directions, strict=True)
+    ]
 
 
 def _crossings(index: int, term: Term) -> Iterator[Crossing]:

@@ -291,7 +291,9 @@ class Fit(ModelResult):
         rows = self.solution.objective.rows * (_EFFECTS_COST if self.bound.effects else 1)
         if self.solution.marginal and self.solution.marginal.integrator.max_starts == 1:
             rows *= _UNBATCHED_COST
-        return (rows + _OVERHEAD_ROWS) * len(self._numbers) ** 2 <= _WORTH_PROFILING
+        kinks = [self.layout.places[name] for name, doubt in self.estimate.diagnoses.items() if doubt == "kink"]
+        corners = int((~self.solution.context.search.structure.sliding[kinks]).sum()) if kinks else 0
+        return (rows + _OVERHEAD_ROWS) * (len(self._numbers) * (1 + corners)) ** 2 <= _WORTH_PROFILING
 
     def interval(self, name: str, level: float | None = None) -> tuple[float, float]:
         """The interval of a parameter, or of a definition that is one number: (low, high).

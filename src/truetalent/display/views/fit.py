@@ -20,7 +20,7 @@ _DOUBTS = {
     "reference": "held at 0",
     "limit": "at its limit",
     "bound": "at a bound",
-    "kink": "on a data value",
+    "kink": "on a kink or step",
     "edge": "at the edge of what is legal",
     "moving": "still moving",
     "unidentified": "not identified",
