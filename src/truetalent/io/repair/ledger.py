@@ -263,13 +263,15 @@ def _quick_readings(columns: dict[str, pl.Series]) -> dict[str, _Reading]:
     for at in range(0, len(rest), step := 1 + _CELLS // height):
         batch = rest[at : at + step]
         text = trimmed(pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]))
-        frame = text.to_frame().with_columns(**_text_readings())
-        for name, read in zip(batch, frame.iter_slices(height), strict=True):
+        # Most searched tables are small, and there waking a second thread costs more than it saves.
+        frame = text.to_frame().with_columns_seq(**_text_readings())
+        hashed = _hashes(text, frame["hash"]).reshape(len(batch), height)
+        for name, read, hashes in zip(batch, frame.iter_slices(height), hashed, strict=True):
             numeric = (
                 2 * read["number"].count() > read["text"].count() and not read["text"].str.contains("^0[0-9]").any()
             )
             numbers = read["number"].to_numpy() if numeric else None
-            readings[name] = _Reading(read["text"], _hashes(read["text"]), numbers, read["worded"].any())
+            readings[name] = _Reading(read["text"], hashes, numbers, read["worded"].any())
     return {name: readings[name] for name in columns}
 
 
@@ -282,8 +284,8 @@ def _whole_numbers(cells: pl.Series) -> _Reading:
     return _Reading(cells, numbers & _HASH_BITS, numbers.astype(np.float64), False)
 
 
-def _hashes(text: pl.Series) -> Ints:
-    whole, hashes = text.cast(pl.Int64, strict=False), text.to_frame().hash_rows().to_numpy().view(np.intp)
+def _hashes(text: pl.Series, as_text: pl.Series) -> Ints:
+    whole, hashes = text.cast(pl.Int64, strict=False), as_text.to_numpy().view(np.intp)
     if whole.count():
         as_written = (whole.cast(pl.String) == text).fill_null(False).to_numpy()
         hashes = np.where(as_written, whole.fill_null(0).to_numpy(), hashes)
@@ -295,4 +297,5 @@ def _text_readings() -> dict[str, pl.Expr]:
     return {
         "number": pl.first().str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
         "worded": pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS)),
+        "hash": pl.first().hash(),
     }
