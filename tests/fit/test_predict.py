@@ -187,6 +187,21 @@ def test_predictions_allow_for_a_rival_that_is_nearly_as_good():
     assert fit.simulate({"x": [1.5]}, draws=500, seed=0)["y"].std() > 0.7
 
 
+@pytest.mark.parametrize("effect", ["", " + u[g]"])
+def test_predictions_allow_for_where_a_step_may_lie(effect, tmp_path):
+    rng, x, g = np.random.default_rng(0), np.r_[np.arange(20.0), np.arange(30.0, 50)], np.arange(40) % 4
+    rows = {"x": x, "g": g, "y": 5.0 * (x > 25) + rng.normal(0, 0.2, 40) + 0.2 * g * bool(effect)}
+    fit = tt.fit(f"y ~ Normal(a + d*(x > k){effect}, s)" + "; u[g] ~ Normal(0, su)" * bool(effect), rows)
+    new = {"x": [5, 22, 27, 45], "g": [0] * 4}
+    found = fit.predict(new)
+    low, high = found["low"].to_numpy(), found["high"].to_numpy()
+    assert (high - low)[[0, 3]].max() < 0.5  # far from the step
+    assert low[1:3].max() < 0.2 and high[1:3].min() > 4.8  # no row says which side these are on
+    assert fit.simulate({"x": [25], "g": [0]}, draws=500, seed=0)["y"].std() == approx(2.5, rel=0.15)
+    fit.save(tmp_path / "fit.json")
+    assert tt.load(tmp_path / "fit.json").predict(new).to_numpy() == approx(found.to_numpy())
+
+
 def test_a_weight_of_two_is_a_repeated_row():
     data = line(12).with_columns(w=pl.Series([2, 1, 0, 1] * 3))
     weighted, repeated = tt.fit(LINE, data, weights="w"), tt.fit(LINE, data[np.repeat(np.arange(12), data["w"])])

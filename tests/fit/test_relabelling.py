@@ -162,3 +162,20 @@ def test_a_condition_that_only_joins_two_lines_is_no_step():
 def test_unequal_priors_do_not_name_the_knots():
     ends = knot_ends(tt.fit(f"{BENT}; c0 ~ Normal(0, 1); c1 ~ Normal(0, 2)", bent(1)))
     assert ends == approx([33, 33, 66, 66], abs=7)
+
+
+@pytest.mark.parametrize(("seed", "bounds"), [(0, "; g > 0; h > 0"), (3, "")])
+def test_knots_at_sums_have_the_intervals_of_free_ones(seed, bounds):
+    x, model = np.arange(60.0), f"y ~ Normal(a + {HINGES} + c2*max(x - k2, 0), s)"
+    y = np.maximum(x[:, None] - [14, 21, 30], 0) @ [-20, 40, -20] + np.random.default_rng(seed).normal(0, 20, 60)
+    free, summed = (tt.fit(model + more, {"x": x, "y": y}) for more in ("", f"; k1 = k0 + g; k2 = k1 + h{bounds}"))
+    ends = [[fit.interval(k) for k in sorted(["k0", "k1", "k2"], key=fit.params.get)] for fit in (free, summed)]
+    assert np.ravel(ends[1]) == approx(np.ravel(ends[0]), abs=0.05)
+
+
+def test_a_spare_step_at_a_sum_may_lie_beyond_the_data():
+    rows = yearly(1, lambda x: 3.0 * (x > 30.5))
+    rows["x"] += 1870
+    fit = tt.fit("y ~ Normal(a + c0*(x > k0) + c1*(x > k1), s); k1 = k0 + gap; gap > 0", rows)
+    assert fit.interval("k1")[1] == np.inf
+    assert f"{fit.params['k0']:,.1f}" in next(line for line in str(fit).splitlines() if line.startswith("k0 "))

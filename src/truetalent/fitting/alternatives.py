@@ -1,16 +1,21 @@
-"""What the curvature at one optimum leaves out of a fit's errors: the inside of a written bound, and rival optima."""
+"""What the curvature at one optimum leaves out of a fit's errors: the inside of a bound, rivals, and steps' places."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from truetalent.arrays import Floats
 from truetalent.fitting.context import FitContext
+from truetalent.fitting.relabelling import KnotOrder
 from truetalent.fitting.uncertainty import Z_95, Uncertainty
 from truetalent.optimize.estimate import Estimate
+from truetalent.optimize.knots import slid
+from truetalent.optimize.structure import Slide
 
 _DROP = Z_95**2 / 2  # of the log density, within which a 95% profile interval takes a point in
 _INSIDE = 1 / 3  # of the way from a bound to its interval's end: about the median of a normal that is cut off there
 _TRIED = np.geomspace(1e-3, 4, 25)  # times the distance that the slope and curvature at a bound suggest
+_QUANTILES = (np.arange(24) + 0.5) / 24  # of a step's posterior, at which it is placed
 
 
 def with_bounds(uncertainty: Uncertainty, context: FitContext, estimate: Estimate) -> Uncertainty:
@@ -54,3 +59,34 @@ def with_rivals(uncertainty: Uncertainty, context: FitContext, estimate: Estimat
     if marginal:
         rivals = np.hstack([rivals, [marginal.conditional_effects(theta).mean for theta in rivals]])
     return replace(uncertainty, rivals=rivals, rival_weights=odds / (1 + odds.sum()))
+
+
+def with_steps(uncertainty: Uncertainty, context: FitContext, estimate: Estimate) -> Uncertainty:
+    """No slope says where a step may lie, so the best optimum's weight is shared among copies with its steps moved."""
+    theta = np.clip(estimate.theta, *context.space.box)
+    steps = [slide for slide in context.search.structure.slides if context.jumps_at(slide, theta)]
+    if not steps:
+        return uncertainty
+    rng, points = np.random.default_rng(0), np.tile(theta, (len(_QUANTILES), 1))
+    for slide in steps:
+        moves = rng.permutation(_step_quantiles(context, slide, theta)) - slide.weights @ theta
+        points += moves[:, None] * slide.direction
+    if context.marginal:
+        points = np.hstack([points, np.tile(context.marginal.conditional_effects(theta).mean, (len(points), 1))])
+    share = (1 - uncertainty.rival_weights.sum()) / (len(points) + 1)
+    return replace(
+        uncertainty,
+        rivals=np.vstack([*uncertainty.rivals, points]),
+        rival_weights=np.append(uncertainty.rival_weights, np.full(len(points), share)),
+    )
+
+
+def _step_quantiles(context: FitContext, slide: Slide, theta: Floats) -> Floats:
+    """Under a flat prior. On a dear fit the other parameters are held, since they hardly follow."""
+    objective, space, dear = context.objective, context.space, context.is_dear or context.marginal
+    points = np.vstack([theta, slid(slide, space, theta, 12 if dear else 40, corners=True)])
+    points = points[np.argsort(points @ slide.weights)]
+    heights = objective.value(points) if dear else KnotOrder(context, objective, space, theta).given_knots(points).value
+    positions, densities = points @ slide.weights, np.exp(heights - heights.max())
+    masses = np.append(0, np.cumsum(np.diff(positions) * np.sqrt(densities[:-1] * densities[1:])))
+    return np.asarray(np.interp(_QUANTILES * masses[-1], masses, positions))

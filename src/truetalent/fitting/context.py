@@ -114,7 +114,7 @@ class FitContext:
         knots, jumps = self.search.knots, self.search.structure.jumps
         cheap = self.objective.rows <= LARGE and not self.marginal
         steps = [slide for slide in self.search.structure.slides if slide.step]
-        if any(np.count_nonzero(slide.weights) > 1 for slide in steps):
+        if any(slide.place is None for slide in steps):
             optimum = kn.refine_steps(self.objective, self.space, steps, optimum, 120 if cheap else 2, self.tolerance)
         for _ in range(3 if len(knots) > 1 else 1):
             before = optimum.value[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _MAX_SWEEPS, _MAX_ASCENTS = 18, 3  # over all the knots: to explore, and towards
 _SWEEP_WORK = 100_000  # for them all, in rows times knots times parameters
 _SEED_DROPS = (2, 4, 6)  # in log density, within which the fit that each sweep starts from lies, by turns
 _LATER_DEFICIT = 10  # within which those sweeps keep a fit
+_BEYOND = 1e12  # times the range of its data, for a knot that is as good as at infinity
 MIRRORED = -1e-3  # times a multiplier, for a point just on the other side of 0
 
 
@@ -43,7 +44,7 @@ class FarPoints:
         drawn = starts.draw(_SCATTERED, np.random.default_rng(0), around=self.estimate.theta)
         drawn = np.clip(starts.solve_linear(self.order.sorted(drawn))[0], *space.box)
         found = self._with_best_linear(drawn, ~space.linear)
-        inside = found.theta[(found.value > cutoff) & ~self.order.crossed(found.theta)]
+        inside = found.theta[found.value > cutoff]
         return inside[~on_copies(self.context, self.objective, space, self.estimate, inside)]
 
     def _mirrored(self, place: int) -> list[tuple[Floats, float]]:
@@ -73,8 +74,14 @@ class FarPoints:
         return slid(slide, self.space, theta, stretches, corners=True)
 
     def knot_values(self, place: int) -> Floats:
-        slide = next(slide for slide in self.slides if np.flatnonzero(slide.weights).tolist() == [place])
+        slide = next(slide for slide in self.slides if slide.place == place)
         return self._slid(slide, self.order.theta)[:, place]
+
+    def best_by_stretch(self, slide: Slide) -> Floats:
+        """The best of the swept fits with this knot in each part of its range."""
+        moved = self.knots_moved.theta[np.argsort(-self.knots_moved.value)]
+        stretches = np.searchsorted(self._slid(slide, self.order.theta) @ slide.weights, moved @ slide.weights)
+        return moved.take(np.unique(stretches, return_index=True)[1], axis=0)
 
     def _swept(self, theta: Floats, deficit: float) -> Optima:
         """Fits within this of the best, with each knot in turn moved from `theta`, and the knots put in order."""
@@ -84,8 +91,7 @@ class FarPoints:
             starts = moved.theta[moved.value >= min(self.estimate.log_density - deficit, moved.value.max())]
             floor, ceiling = (np.where(slide.weights != 0, starts, bound) for bound in self.space.box)
             found.append(maximise(self.objective, self.space, starts, (floor, ceiling), self.tolerance, self.max_steps))
-        optima = concatenate_optima(found)
-        return self.order.restored(optima.take(~self.order.crossed(optima.theta)))
+        return self.order.restored(concatenate_optima(found))
 
     @property
     def _sweeps(self) -> int:
@@ -121,3 +127,12 @@ class FarPoints:
             found, swept = self._swept(inside[scores.argmax()], _LATER_DEFICIT), scores.max()
             inside = np.vstack([inside, found.theta[found.value > cutoff]])
         return inside
+
+    def beyond_data(self, points: Floats, cutoff: float) -> Floats:
+        """Those that stay above the cutoff when a knot at either end of its data is sent far past it."""
+        sent = [points[:0]]
+        for slide, side in product(self.slides, (-1, 1)):
+            outermost = points[side * (points @ slide.weights) >= (side * slide.values).max()]
+            sent.append(np.clip(outermost + side * _BEYOND * np.ptp(slide.values) * slide.direction, *self.space.box))
+        far = np.vstack(sent)
+        return far[self.objective.value(far) > cutoff] if len(far) else far

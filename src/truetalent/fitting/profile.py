@@ -379,6 +379,11 @@ class FitProfiles:
         reaches = np.nan_to_num(values + np.array([[0], [0.5], [1], [2]]) * error * room, nan=-np.inf)
         return points.take(np.unique(reaches.argmax(axis=1)), axis=0)
 
+    def _with_neighbours_moved(self, places: list[int]) -> list[Floats]:
+        """More starts for checking a knot's end, since a jagged likelihood may leave the next knot in a wrong place."""
+        moved = [(self._far.best_by_stretch(other), other.weights) for other in self._order.neighbours(places)]
+        return [_spread_over(points, points @ weights) for points, weights in moved]
+
     def _ends(self, place: int, goal: float) -> Iterator[_End]:
         """Other points that are nearly as high belong inside, so the search for each end starts from the outermost."""
         top, knot = self.estimate.log_density, place in self.knots
@@ -396,11 +401,7 @@ class FitProfiles:
             promising = [self._promising(moved, side * moved[:, place], error, goal) for side in (-1, 1)]
             elsewhere = np.vstack([elsewhere, *promising])
         inside += zip(elsewhere, self.objective.value(elsewhere) if len(elsewhere) else [], strict=True)
-        for other in self._order.neighbours(place):  # whose jagged likelihood may leave it in the wrong place
-            moved = self._far.knots_moved.theta[np.argsort(-self._far.knots_moved.value)]
-            stretches = np.searchsorted(self._far.knot_values(other), moved[:, other])
-            moved = moved[np.unique(stretches, return_index=True)[1]]
-            elsewhere = np.vstack([elsewhere, _spread_over(moved, moved[:, other])])
+        elsewhere = np.vstack([elsewhere, *self._with_neighbours_moved([place] if knot else [])])
         if len(elsewhere):  # a search that starts from one of those may not get as far as one from the top would
             elsewhere = np.vstack([elsewhere, self._order.theta])
         for side in (-1, 1):
@@ -463,8 +464,12 @@ class FitProfiles:
 
     def _definition_end(self, node: Node, start: ProfilePoint, step: float, goal: float, elsewhere: Floats) -> float:
         """Searched for again from any point that shows it to have stopped short, as a parameter's is."""
-        if self.context.search.structure.sliding[list(self._places(node).values())].any():
+        placing = [place for place in self._places(node).values() if self.context.search.structure.sliding[place]]
+        if placing:
             moved = self._far.outermost(lambda theta: step * self._value(node, theta), self._cutoff(goal))
+            beyond = self._value(node, self._far.beyond_data(moved, self._cutoff(goal)))
+            if ((beyond - start.value) / step > _FAR).any():
+                return step * np.inf
             promising = self._promising(moved, np.sign(step) * self._value(node, moved), abs(step), goal)
             elsewhere = np.vstack([elsewhere, promising])
         if len(elsewhere):
@@ -474,6 +479,7 @@ class FitProfiles:
         if not np.array_equal(theta, start.theta):
             drop = self.estimate.log_density - self.objective.value(theta[None])[0]
             start = ProfilePoint(0, drop, float(self._value(node, theta)), theta)
+        elsewhere = np.vstack([elsewhere, *self._with_neighbours_moved(placing)])
         for _ in range(_MAX_SEARCHES):
             value, path = self._definition_path(node, start, step, goal)
             if value is None:
@@ -488,7 +494,12 @@ class FitProfiles:
             position = (value - start.value) / step * (1 + _PAST_JUMP)
             nears = elsewhere if path.met_goal else np.array([path.inside[-1].theta, *elsewhere])
             point, _ = self._held_at(node, start.value, step, position, nears, goal)
-            if not (point.root < goal - _ROOT_MARGIN and (point.value - value) / step > _STALLED):
+            further = (point.value - value) / step > _STALLED
+            # At the end of its range the goal is met with no drop, and no point is higher.
+            higher = path.met_goal and self.objective.value(path.last.theta[None])[0] < self._cutoff(
+                goal - _ROOT_MARGIN
+            )
+            if not (point.root < goal - _ROOT_MARGIN and (further or higher)):
                 return self._unless_cut_short(path, value, step * np.inf)
             start = point._replace(position=0)
         return step * np.inf if self._has_levelled(path) else np.nan
@@ -557,7 +568,8 @@ class FitProfiles:
 
         def best_from(starts: Floats) -> Optima:
             optima = maximise(held, self.space, starts, tolerance=self.tolerance, max_steps=steps)
-            best = optima.take(optima.value.argmax(axis=0, keepdims=True))
+            in_order = [self._order.keeps(theta) for theta in optima.theta]
+            best = optima.take(np.where(in_order, optima.value, -np.inf).argmax(axis=0, keepdims=True))
             return best._replace(value=best.value + np.log(aim[_WIDTH] * np.sqrt(2 * np.pi)))  # a slack spring adds 0
 
         best = best_from(starts)

@@ -4,7 +4,7 @@ A parameter's interval leaves them out, and knots that could change places keep 
 """
 
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from truetalent.optimize.estimate import Estimate
 from truetalent.optimize.newton import Optima, maximise
 from truetalent.optimize.profile import holding
 from truetalent.optimize.space import ParameterSpace
+from truetalent.optimize.structure import Slide
 
 _PROBES = [
     [0.3, 0.7],
@@ -33,33 +34,42 @@ class KnotOrder:
 
     def __init__(self, context: FitContext, objective: Objective, space: ParameterSpace, theta: Floats) -> None:
         self.context, self.objective, self.space, self.theta = context, objective, space, theta
-        self.rising = np.array(sorted(context.search.knots, key=theta.__getitem__), np.intp)
+        self.knots = context.search.knots
+        movable = [slide for slide in context.search.structure.slides if slide.place in (None, *self.knots)]
+        self._rising = sorted(movable, key=lambda slide: float(slide.weights @ theta))
+
+    @cached_property
+    def _sets(self) -> list[list[Slide]]:
+        """Each set of interchangeable knots, lowest knot first."""
+        sets: list[list[Slide]] = []
+        for slide in self._rising:
+            own = next((own for own in sets if self._interchangeable(own[-1], slide)), None)
+            if own:
+                own.append(slide)
+            else:
+                sets.append([slide])
+        return [own for own in sets if len(own) > 1]
 
     @cached_property
     def chains(self) -> list[Ints]:
-        """The places of each set of interchangeable knots, lowest knot first."""
-        chains: list[list[int]] = []
-        for place in self.rising.tolist():
-            chain = next((chain for chain in chains if self._interchangeable(chain[-1], place)), None)
-            if chain:
-                chain.append(place)
-            else:
-                chains.append([place])
+        """The places of the knots in each set that are parameters, and so can be kept in order by bounds."""
+        chains = ([slide.place for slide in own if slide.place is not None] for own in self._sets)
         return [np.array(chain) for chain in chains if len(chain) > 1]
 
-    def neighbours(self, place: int) -> list[int]:
-        """The next interchangeable knots, below this one and above it."""
-        pairs = [pair for chain in self.chains for pair in pairwise(chain.tolist())] if place in self.rising else []
-        return [other for pair in pairs if place in pair for other in pair if other != place]
+    def neighbours(self, places: list[int]) -> list[Slide]:
+        """The next interchangeable knots, below and above each one that these parameters alone make up."""
+        pairs = [way for own in self._sets for pair in pairwise(own) for way in (pair, pair[::-1])] if places else []
+        return [other for one, other in pairs if not np.delete(one.weights, places).any()]
 
-    def _interchangeable(self, one: int, other: int) -> bool:
+    def _interchangeable(self, one: Slide, other: Slide) -> bool:
         """Whether they lie along the same values, and fit as well either way round."""
         search = self.context.search
-        shared = np.intersect1d(search.knots[one], search.knots[other])
-        if len(shared) < 2 or not np.array_equal(search.structure.knots[one], search.structure.knots[other]):
+        reaches = [slide.values if slide.place is None else self.knots[slide.place] for slide in (one, other)]
+        shared = np.intersect1d(reaches[0], reaches[1])
+        if len(shared) < 2 or not np.array_equal(one.values, other.values):
             return False
-        points = np.tile(self.theta, (len(_PROBES), 1))
-        points[:, [one, other]] = np.quantile(shared, _PROBES)
+        moves = np.quantile(shared, _PROBES) - _positions([one, other], self.theta)
+        points = self.theta + moves @ [one.direction, other.direction]
         likelihood = self.context.marginal or TermSum(search.terms)  # priors may lean one way, but name nothing
         heights = self.given_knots(points, likelihood).value
         return bool((np.abs(heights[::2] - heights[1::2]) < max(_TIE, self.context.tie)).all())
@@ -74,16 +84,16 @@ class KnotOrder:
 
     def sorted(self, points: Floats) -> Floats:
         """With only their knots moved."""
-        points = points.copy()
-        if (np.diff(points[:, self.rising]) < 0).any():
-            for chain in self.chains:
-                points[:, chain] = np.sort(points[:, chain])
+        if self._rising and (np.diff(_positions(self._rising, points)) < 0).any():
+            for own in self._sets:
+                positions = _positions(own, points)
+                points = points + (np.sort(positions) - positions) @ [slide.direction for slide in own]
         return np.clip(points, *self.space.box)
 
     def restored(self, optima: Optima) -> Optima:
         """The same fits, with their knots in order and all that belongs to each knot gone with it."""
         points = self.sorted(optima.theta)
-        moved = (points != optima.theta)[:, self.rising].any(axis=1)
+        moved = (points != optima.theta)[:, self.context.search.structure.sliding].any(axis=1)
         if not moved.any():
             return optima
         theta, value, again = optima.theta.copy(), optima.value.copy(), self.given_knots(points[moved])
@@ -96,21 +106,13 @@ class KnotOrder:
 
     def keeps(self, theta: Floats) -> bool:
         """Whether a point has them in order."""
-        return all((np.diff(theta[chain]) > self._clearances[chain[0]] / 2).all() for chain in self.chains)
-
-    def crossed(self, points: Floats) -> Bools:
-        """Where a knot that is a sum, such as k + gap, has passed another along the same values."""
-        crossed = np.zeros(len(points), bool)
-        for one, other in combinations(self.context.search.structure.slides, 2):
-            apart = one.weights - other.weights
-            if np.count_nonzero([one.weights, other.weights]) > 2 and np.array_equal(one.values, other.values):
-                crossed |= (points @ apart) * (self.theta @ apart) < 0
-        return crossed
+        clear = all((np.diff(theta[chain]) > self._clearances[chain[0]] / 2).all() for chain in self.chains)
+        return clear and all((np.diff(_positions(own, theta)) >= 0).all() for own in self._sets)
 
     def holding(self, places: Ints, values: Floats) -> tuple[Floats, Floats]:
         """Each start's bounds, which hold the parameter at its place, and keep other knots to their own side of it."""
         floor, ceiling = holding(self.space, places, values)
-        for chain in self.chains if np.isin(places, self.rising).any() else []:
+        for chain in self.chains if np.isin(places, list(self.knots)).any() else []:
             spaced = np.arange(len(chain)) * self._clearances[chain[0]]
             for rank, place in enumerate(chain):
                 own = np.flatnonzero(places == place)
@@ -119,6 +121,10 @@ class KnotOrder:
                 ceiling[below] = np.clip(nearest[:, :rank], floor[below], ceiling[below])
                 floor[above] = np.clip(nearest[:, rank + 1 :], floor[above], ceiling[above])
         return floor, ceiling
+
+
+def _positions(slides: list[Slide], points: Floats) -> Floats:
+    return np.asarray(points @ np.transpose([slide.weights for slide in slides]))
 
 
 def on_copies(

@@ -10,7 +10,7 @@ import numpy as np
 
 from truetalent.arrays import Floats
 from truetalent.errors import Error, FitError, unknown
-from truetalent.fitting.alternatives import with_bounds, with_rivals
+from truetalent.fitting.alternatives import with_bounds, with_rivals, with_steps
 from truetalent.fitting.context import FitContext, hints
 from truetalent.fitting.relabelling import KnotOrder
 from truetalent.fitting.separation import with_separation
@@ -134,7 +134,7 @@ class Solution:
         if uncertainty.centre is posterior.estimate.theta:
             uncertainty = Uncertainty.at_estimate(self.estimate, posterior.spreads, posterior.space)
         with np.errstate(all="ignore"):
-            for widened in (with_separation, with_bounds, with_rivals):
+            for widened in (with_separation, with_bounds, with_rivals, with_steps):
                 uncertainty = widened(uncertainty, posterior.context, posterior.estimate)
         return uncertainty
 

@@ -86,7 +86,7 @@ class Uncertainty:
     nodes: list[SpreadNode] = field(default_factory=list)
     residual_df: float = np.inf  # where one spread scales all the errors, and so needs no node
     root: float = NODE_ROOT  # how far out the nodes are
-    rivals: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (optima nearly as good, parameters and effects)
+    rivals: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (other likely fits, parameters and effects)
     rival_weights: Floats = field(default_factory=lambda: np.zeros(0))  # the rest of 1 is the best optimum's
     ceilings: Ceilings | None = None
 

@@ -41,6 +41,11 @@ class Slide(NamedTuple):
     values: Floats  # the sorted positions at which it meets a row
     step: bool  # whether it is written as a comparison
 
+    @property
+    def place(self) -> int | None:
+        """Of the parameter at which it lies; None for a sum."""
+        return int(self.weights.argmax()) if np.count_nonzero(self.weights) == 1 else None
+
 
 class Structure(NamedTuple):
     linear: Bools
@@ -104,12 +109,11 @@ def analyse_structure(terms: Sequence[Term], size: int) -> Structure:
                 linear[term.values[unknown]] = False
     crossings = [crossing for i, term in enumerate(terms) for crossing in _crossings(i, term)]
     slides = _slides(terms, crossings, size)
-    alone = [slide for slide in slides if np.count_nonzero(slide.weights) == 1]
     return Structure(
         linear,
         crossings,
         [multiplier for i, term in enumerate(terms) for multiplier in _multipliers(i, term, linear)],
-        {int(slide.weights.argmax()): slide.values for slide in alone},
+        {slide.place: slide.values for slide in slides if slide.place is not None},
         slides,
         kinked=any(next(kinks(term.decomposition), None) for term in terms),
         jumps=any(node.op in f.COMPARISONS for term in terms for node, _ in kinks(term.decomposition)),

@@ -20,7 +20,8 @@ def estimates(frame: pl.DataFrame, error: str, *values: str, **more: Any) -> Tab
     """A table whose rows are on different scales, so that each takes its digits from its own error."""
     errors = frame[error].fill_null(0).to_list()
     if {"doubt", "low", "high"} <= set(frame.columns):  # one with no error takes them from its interval
-        width = pl.when(pl.col("doubt").is_not_null()).then(pl.col("high") - pl.col("low")) / 4
+        low, high = (pl.when(pl.col(end).is_finite()).then(end).otherwise(values[0]) for end in ("low", "high"))
+        width = pl.when(pl.col("doubt").is_not_null()).then(high - low) / 4
         errors = frame.select(pl.coalesce(error, width, 0)).to_series().to_list()
     written = {
         name: [None if x is None else w.measured(x, se) for x, se in zip(frame[name], errors, strict=True)]
