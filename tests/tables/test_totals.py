@@ -343,6 +343,79 @@ def test_a_row_that_outweighs_a_sparse_column_is_no_total(others):
     assert not Totals(Ledger(Table.of(pl.DataFrame(rows)), Uses(["bonus", "y"], [], ["bonus", "y"], [], [])))
 
 
+def towns(seed=0, regions=3):
+    """Regions of two to four towns, each with a name of its own."""
+    heights = np.random.default_rng(seed).integers(2, 5, regions)
+    parts = leaves(seed, a=regions, b=4).filter(pl.int_range(pl.len()) % 4 < pl.Series(heights.repeat(4)))
+    return parts.with_columns(b=pl.concat_str("b", "a"))
+
+
+def echoed(parts, by="a"):
+    """Each region's total, with the region's name as its town."""
+    totals = added(parts, [*by]).with_columns(b="a")
+    return stacked(totals, parts).select(parts.columns).sort("a", maintain_order=True)
+
+
+def assert_only_parts_are_read(parts, table):
+    for rows in (table, table.sort("n", descending=True), shuffled(table)):
+        kept = read(open_source(rows), Request(numbers=["y", "n"])).rows
+        assert sorted(rows["n"].gather(kept - 1)) == sorted(parts["n"])
+    assert sums(rows, "b").n.sum() == parts["n"].sum()
+
+
+@pytest.mark.parametrize("label", ["{} Total", "Total {}", "Subtotal ({})", "Total for {}", "{} Ergebnis", "Summe {}"])
+def test_a_subtotal_names_its_parts_wherever_they_stand(label):
+    parts = towns()
+    totals = added(parts, ["a"]).with_columns(a=pl.format(label, pl.col("a").str.to_uppercase()))
+    assert_only_parts_are_read(parts, stacked(parts, totals, added(parts, [], a="Grand Total")))
+
+
+def test_a_subtotal_names_its_parts_in_another_column():
+    parts = towns()
+    assert_only_parts_are_read(
+        parts, stacked(parts, added(parts, ["a"]).select("y", "n", b=pl.format("{} Total", "a")))
+    )
+
+
+def test_named_subtotals_of_two_levels_and_within_a_split():
+    inner = THREE.with_columns(b=pl.concat_str("a", "b"))
+    totals = [added(inner, by).with_columns(pl.col(by[-1]) + " Total") for by in (["a"], ["a", "b"])]
+    assert_only_parts_are_read(inner, stacked(inner, *totals))
+    assert_only_parts_are_read(inner, stacked(inner, added(inner, ["a", "c"]).with_columns(pl.col("a") + " Total")))
+
+
+@pytest.mark.parametrize(("seed", "regions"), [(0, 2), (0, 3), (1, 3), (2, 3), (3, 3), (0, 8)])
+def test_a_subtotal_that_repeats_the_name_of_its_region(seed, regions):
+    parts = towns(seed, regions).with_columns(pl.col("y", "n") * 7 + 1)
+    assert_only_parts_are_read(parts, echoed(parts))
+
+
+def test_repeated_names_within_a_split_and_under_a_grand_total():
+    assert_only_parts_are_read(THREE, echoed(THREE, by="ac").with_columns(pl.col("c").str.slice(1).cast(int)))
+    assert_only_parts_are_read(towns(), stacked(echoed(towns()), added(towns(), [], a="Erewhon", b="Erewhon")))
+
+
+def test_a_town_and_a_subtotal_with_one_name():
+    parts = towns().with_columns(pl.col("b").replace("b0a1", "a1"))
+    assert_only_parts_are_read(parts, echoed(parts))
+
+
+def test_a_repeated_name_that_lacks_a_part_is_refused():
+    with pytest.raises(tt.DataError, match=r"\(a2\) may add up other rows"):
+        sums(shuffled(echoed(THREE, by="ac").filter((pl.col("a") != "a2") | (pl.col("b") != "b0"))), "b")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [{"b0a0": "a0"}, {"b0a0": "a0", "b0a1": "a1", "b0a2": "a2"}, {"b0a0": "Total Wine", "b1a0": "Wine"}],
+    ids=["New York", "every capital", "Total Wine"],
+)
+def test_a_large_record_that_is_named_like_a_subtotal_stays(names):
+    large = pl.when(pl.col("b").is_in(names) & pl.col("b").str.starts_with("b0")).then(3).otherwise(1)
+    parts = towns().with_columns(pl.col("b").replace(names), pl.col("y", "n") * large)
+    assert_only_parts_are_read(parts, parts)
+
+
 def test_a_parent_written_as_text_names_an_id_that_is_a_whole_number():
     parts = leaves(a=4, b=5).with_columns(parent=pl.col("a").str.slice(1), id=pl.int_range(100, 120))
     regions = added(parts, ["parent"]).select("y", "n", id=pl.col("parent").cast(pl.Int64), parent=pl.lit("top"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,11 @@ from truetalent.io.table import Table
 from truetalent.memo import memoised
 from truetalent.numerics.codes import number_rows
 
-# The evidence, in bits, in a label such as Total Wine or a blank; in one such as Total; and in 2TM.
-HINT, PLAIN, CERTAIN = 5, 9, 1000
+# The evidence, in bits, in a label that repeats its group's, as New York's does; in one such as Total Wine or a blank;
+# in one such as Total; and in 2TM.
+ECHO, HINT, PLAIN, CERTAIN = 1, 5, 9, 1000
+NAMING_KEYS = 6  # from the left, among which one may name the labels of another
+PARENTS_LISTED = 0.25  # of the parents that a column names, the least share that must have rows of their own
 LARGER = 1.25  # times the mean row, for some rows to be tried as totals; with two parts each they are 1.5
 _CELLS = 1_000_000  # that are read at once
 _LARGEST = 1e100  # past which a cell is taken for a blank
@@ -51,6 +55,14 @@ class Margin(NamedTuple):
     traded: bool = False  # whether it is what a traded player has for his team
 
 
+class Subjects(NamedTuple):
+    """The labels of a column, such as North Total, that name other rows."""
+
+    rows: Bools
+    key: str  # where those others are called North: the same column, or another
+    codes: Ints  # of that key, with each of the rows among those that it names
+
+
 class Ledger:
     """An unused column of whole numbers is both a key and a measure. The first measure is the likeliest size."""
 
@@ -65,17 +77,21 @@ class Ledger:
         self.keys: dict[str, pl.Series] = {}  # as text, or as whole numbers
         self.hashes: dict[str, Ints] = {}
         self.worded: list[str] = []  # the keys in which some label could mark a total
+        self._label_keys: list[str] = []  # those that are not also measures
         for name, read in _quick_readings({name: table.column(name) for name in others}).items():
-            if read.numbers is not None and name not in only_keys and not r.plays(r.ID, name):
+            is_label = name in only_keys or read.numbers is None or r.plays(r.ID, name)
+            if read.numbers is not None and not is_label:
                 measures.append(read.numbers)
             if name in only_keys or read.numbers is None or not (read.numbers > np.floor(read.numbers)).any():
                 self.keys[name], self.hashes[name] = read.cells, read.hashes
                 self.worded += [name] if read.worded else []
+                self._label_keys += [name] if is_label else []
         self._measures, self._count = measures, count
         self._declared = bool(uses.entity and count)  # whether the verb says which is the size
         self._is_designed = memoised(lambda i: not (self._declared and i < count) and is_design(_known(measures[i])))
         self.codes = memoised(lambda name: number_rows(self.hashes[name])[0])
         self.says: Callable[..., Bools] = memoised(lambda name, *patterns: words.says(self.keys[name], *patterns))
+        self._subjects = memoised(self._find_subjects)
 
     def _could_be_size(self, i: int) -> bool:
         if np.count_nonzero(self._measures[i] < 0) >= _SIGNED * self.height or self._is_designed(i):
@@ -153,20 +169,68 @@ class Ledger:
         texts = [name for name, cells in self.keys.items() if cells.cast(pl.String).str.contains(r"\p{L}").any()]
         return max(texts, key=lambda name: self.codes(name).max(), default=self.roles.names[0])
 
+    def _find_subjects(self, column: str) -> Subjects | None:
+        """Of the keys whose labels a column's totals name, the one in which they name the most rows."""
+        if column not in self.worded or not len(rows := np.flatnonzero(self.says(column, words.NAMING))):
+            return None
+        readings = [words.subjects(label) for label in self.keys[column].gather(rows)]
+        best, most = None, 0
+        for key in dict.fromkeys([column, *self._label_keys[:NAMING_KEYS]]):
+            codes = self.codes(key)
+            _, examples, heights = np.unique(codes, return_index=True, return_counts=True)
+            known = {words.bare(label): code for code, label in enumerate(self.keys[key].gather(examples).to_list())}
+            named = np.array([next((known[x] for x in subjects if x in known), -1) for subjects in readings])
+            if (count := heights[np.unique(named[named >= 0])].sum()) > most:
+                best, most = Subjects(np.zeros(self.height, bool), key, codes.copy()), count
+                best.rows[rows[named >= 0]] = True
+                best.codes[best.rows] = named[named >= 0]
+        return best
+
+    @cached_property
+    def _echoes(self) -> dict[str, Bools]:
+        """By column, the rows that repeat their label in a coarser key, as the town of South in the region of South."""
+        echoes: dict[str, Bools] = {}
+        for pair in combinations(list(self.keys)[:NAMING_KEYS], 2):
+            if not any(name in self._label_keys for name in pair):  # two counts are often equal
+                continue
+            if not (same := self.hashes[pair[0]] == self.hashes[pair[1]]).any():
+                continue
+            parent, own = sorted(pair, key=lambda name: self.codes(name).max())
+            rows, parents = np.flatnonzero(same & self.keys[own].is_not_null().to_numpy()), self.codes(parent)
+            if len(np.unique(parents[rows])) >= PARENTS_LISTED * (parents.max() + 1):
+                # A region may list both its total and a town of its own name. The total is the larger.
+                rows = rows[np.argsort(-self.values[rows, 0], kind="stable")]
+                alike = number_rows(*(self.codes(name)[rows] for name in self.keys if self._splits(name)))[0]
+                marked = echoes.setdefault(own, np.zeros(self.height, bool))
+                marked[rows[np.unique(alike, return_index=True)[1]]] = True
+        return echoes
+
+    def _splits(self, name: str) -> bool:
+        """Whether a key says what a row is about, as a word or a period's number does and a count does not."""
+        if name in self._label_keys:
+            return True
+        return is_design(self.hashes[name][self.keys[name].is_not_null().to_numpy()].astype(np.float64))
+
     def margins(self, live: Bools) -> list[Margin]:
-        """In each column: the labels that say total, those that hint at it, blanks, and the label that outweighs."""
+        """In each column: labels that say total or hint at it, blanks, echoes, and the label that outweighs."""
         margins: dict[tuple[int, bytes], Margin] = {}
         sizes = self.values[:, 0] * live
         for name, cells in self.keys.items():
             marks = [(HINT, cells.is_null().to_numpy() & live)] if cells.has_nulls() else []
+            marks += [(ECHO, self._echoes[name] & live)] if name in self._echoes else []
             marks = [(label, marked) for label, marked in marks if self._are_large(marked, live)]
             traded = np.zeros_like(live)
             if name in self.worded:
                 plain, label = self.says(name, words.TOTAL), PLAIN
+                hinted = self.says(name, words.PHRASE)
+                if subjects := self._subjects(name):
+                    hinted = hinted | subjects.rows
+                    if np.ptp(subjects.codes[subjects.rows]):  # one alone may be Total Wine, beside a shop called Wine
+                        plain = plain | subjects.rows
                 if name in self.roles.teams and len(self.keys) > 1:
                     traded = self.says(name, words.TEAMS, *(["total"] if self.roles.person else []))
                     marks.append((CERTAIN if self.says(name, words.COUNTED_TEAMS).any() else label, traded))
-                marks += [(label, plain & ~traded), (HINT, self.says(name, words.PHRASE) & ~plain)]
+                marks += [(label, plain & ~traded), (HINT, hinted & ~plain)]
             sums, counts = np.bincount(self.codes(name), sizes), np.bincount(self.codes(name), live)
             best = np.argmax(sums**2 / np.maximum(counts, 1))
             heavy = (self.codes(name) == best) & live
@@ -198,9 +262,11 @@ class Ledger:
             group = row_codes(cells, self.height)
         yield (coarsest := group)
         had = np.bincount(group[parts], minlength=self.height)[group[margin.rows]]
-        for name in dict.fromkeys([*first, *self.keys]):
-            if name != margin.column and had.max() > 1:
-                finer = number_rows(group, self.codes(name))[0]
+        subjects = self._subjects(margin.column)
+        named = {subjects.key: subjects.codes} if subjects and subjects.rows[margin.rows].any() else {}
+        for name in dict.fromkeys([*first, *named, *self.keys]):
+            if (name in named or name != margin.column) and had.max() > 1:
+                finer = number_rows(group, named[name] if name in named else self.codes(name))[0]
                 have = np.bincount(finer[parts], minlength=self.height)[finer[margin.rows]]
                 if (have < had).any() and 2 * np.count_nonzero(have) >= np.count_nonzero(had):
                     group, had = finer, have
@@ -296,6 +362,6 @@ def _hashes(text: pl.Series, as_text: pl.Series) -> Ints:
 def _text_readings() -> dict[str, pl.Expr]:
     return {
         "number": pl.first().str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-        "worded": pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS)),
+        "worded": pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS, words.NAMING)),
         "hash": pl.first().hash(),
     }

@@ -1,7 +1,7 @@
 """Find the rows that are totals of others, by arithmetic. A label adds to the evidence, and is seldom enough.
 
-A total's parts share its other keys (a margin), name it as their parent, or stand next to it (a run). Totals are peeled
-off as they are proved, which leaves the next level to be compared with the parts alone.
+A total's parts share its other keys or are named in its label (a margin), name it as their parent, or stand next to it
+(a run). Totals are peeled off as they are proved, which leaves the next level to be compared with the parts alone.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import numpy as np
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.io.repair import words
 from truetalent.io.repair.evidence import MANY, MISS, NEARLY, TRIPLE, Blocks, alone
-from truetalent.io.repair.ledger import HINT, PLAIN, Ledger, Margin, Uses
+from truetalent.io.repair.ledger import ECHO, HINT, NAMING_KEYS, PARENTS_LISTED, PLAIN, Ledger, Margin, Uses
 from truetalent.io.repair.runs import beside_runs, best_layout
 from truetalent.io.table import Table
 from truetalent.numerics.codes import number_rows
@@ -23,9 +23,7 @@ _TOWERING = 0.15  # of a long block, the share past which a row called Total is 
 _MOSTLY = 0.8  # of a margin's rows, the share that must agree for all to be judged alike
 _HOPELESS = 4  # misses for each match, at which the matches are chance
 _MATCHES = 2  # for each miss, to show that the rest of a margin are totals too
-_PARENTS_LISTED = 0.25  # of the parents that a column names, the least share that must have rows of their own
 _CHILDREN = 2  # for each parent, at least
-_NAMING = 6  # keys from the left, among which one may name another's rows as parents
 
 
 class Claim(NamedTuple):
@@ -133,7 +131,10 @@ class Totals:
         if misses > matched.sum():
             together = min(together, _DOUBT if misses < _HOPELESS * matched.sum() else 0)
         self._judge(margin.column, rows, np.where(matched, np.fmax(together, alone(bits, len(group))), 0))
-        if together >= _SURE and matched.sum() > _MATCHES * misses and margin.label != HINT:
+        if together >= _SURE and margin.label == ECHO:  # the rest may be totals that lack a part, or large towns
+            large = ~matched & (best.height > 0) & (best.share >= NEARLY)
+            self._judge(margin.column, rows, np.where(large, _DOUBT, 0))
+        elif together >= _SURE and matched.sum() > _MATCHES * misses and margin.label != HINT:
             self._proved.append((margin, group))
         for new, blocks, grouping in matches:
             traded = margin.traded and bool(grouping.any())
@@ -152,7 +153,7 @@ class Totals:
                 self._claim(margin, blocks, held)
                 self.overlaps.append((name, rows[held]))
                 return
-            if label and _mostly((bits := blocks.near()) >= 0, held):
+            if label >= HINT and _mostly((bits := blocks.near()) >= 0, held):
                 # Rows that miss by the same proportion are one coincidence, so their evidence hardly adds.
                 together = np.nanmedian(bits) + label + np.log2(held.sum()) * (share[held] >= 1).all()
                 together -= TRIPLE * (label < PLAIN and blocks.height.sum() == 2)
@@ -208,20 +209,27 @@ class Totals:
         self.lone[rows] = ~self.found[rows]
 
     def _parents(self) -> None:
-        """Totals whose name or code is what their parts have in another column."""
-        hashes = dict(list(self.ledger.hashes.items())[:_NAMING])
+        """Totals whose name or code is what their parts have in another column. Any found bear out the rest."""
+        hashes = dict(list(self.ledger.hashes.items())[:NAMING_KEYS])
         distinct = {name: set(cells.tolist()) for name, cells in hashes.items() if len(hashes) > 1}
         for own, parent in permutations(hashes, 2):
             parents, listed = len(distinct[parent]), len(distinct[own] & distinct[parent])
-            if _CHILDREN * parents <= len(distinct[own]) and listed >= _PARENTS_LISTED * parents:
+            if _CHILDREN * parents <= len(distinct[own]) and listed >= PARENTS_LISTED * parents:
                 codes = np.unique(np.r_[hashes[own], hashes[parent]], return_inverse=True)[1]
                 wanted, group = np.split(number_rows(codes, np.tile(self.ledger.season, 2))[0], 2)
                 parts = np.flatnonzero(self._live & (wanted != group))
-                rows = np.flatnonzero(self._live & np.isin(wanted, group[parts]))
-                bits = Blocks.by_group(self.ledger, rows, wanted[rows], parts, group[parts]).exact()
+                rows = np.flatnonzero(self.among & np.isin(wanted, group[parts]))
+                blocks = Blocks.by_group(self.ledger, rows, wanted[rows], parts, group[parts])
+                bits = blocks.exact()
+                # A town may have its region's name, if that has a total already or the town is too small to be one.
+                namesake = np.isin(wanted[rows], wanted[self.found & (wanted == group)])
+                namesake |= (wanted == group)[rows] & (blocks.share < NEARLY)
+                telling = (bits >= 0) | (self._live[rows] & ~namesake)
+                rows, bits = rows[telling], bits[telling]
                 if (bits > 0).sum() > 1 and 2 * (bits >= 0).sum() > len(rows):
                     together = np.nansum(bits) - MISS * np.isnan(bits).sum()
-                    self._judge(own, rows, np.where(bits >= 0, together, min(together, _DOUBT)))
+                    evidence = np.where(bits >= 0, together, min(together, _DOUBT))
+                    self._judge(own, rows, evidence * self._live[rows])
 
     def _runs(self, margins: list[Margin]) -> None:
         """A labelled total that is half or a third of the rest says that there are subtotals to find."""

@@ -1,5 +1,7 @@
 """What publishers call their totals and averages. Few of these words prove anything: a shop may be called Total."""
 
+import re
+
 import polars as pl
 
 from truetalent.arrays import Bools
@@ -21,6 +23,9 @@ TEAMS = rf"{COUNTED_TEAMS}|tot|- - -|---|multi|multiple"  # a traded player's, t
 OPPONENTS = r"opponents?|opp\.?( stats)?"  # beside a total
 _CAREER = r"career|(.+ \()?[0-9]+ (yrs?|seasons?)"  # among years; elsewhere 2 yrs is a loan's term
 _YEAR = r"^\*?(18|19|20)[0-9]{2}([-–/][0-9]+)?\W*$"
+_ADDED = r"(sub[- ]?)?tota(ls?|al|le)|sum(me)?|(ins)?gesamt|(gesamt)?ergebnis|zusammen|combined|overall|all"
+_BEFORE, _AFTER = rf"({_ADDED})( for| of)?[ (:,/–-]+", rf"[ (:,/–-]+({_ADDED})"
+NAMING = rf"{_BEFORE}.+|.+{_AFTER}"  # Total North or North Total, if some other row is called North
 ANY = "|".join([CERTAIN, AVERAGE, TOTAL, PHRASE, _CAREER, OPPONENTS])
 
 
@@ -30,6 +35,17 @@ def whole_label(*patterns: str) -> str:
 
 def says(labels: pl.Series, *patterns: str) -> Bools:
     return labels.str.contains(whole_label(*patterns)).fill_null(False).to_numpy()
+
+
+def bare(label: object) -> str:
+    """Without case or the marks at its ends, so that Korea (South) can be known in Total (Korea (South))."""
+    return "" if label is None else str(label).lower().strip(" ():,./–-")
+
+
+def subjects(label: str) -> list[str]:
+    """What a label may be the total of, read as North Total and as Total North. All Saints Total may be either."""
+    readings = re.match(rf"(?i)(?P<subject>.+?){_AFTER}\W*$", label), re.match(rf"(?i){_BEFORE}(?P<subject>.+)", label)
+    return [subject for reading in readings if reading and (subject := bare(reading["subject"]))]
 
 
 def career_lines(labels: pl.Series) -> Bools:
