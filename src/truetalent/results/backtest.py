@@ -96,8 +96,9 @@ class Backtest(Result):
             return f"Only {best} was scored, so there is nothing to compare it with."
         if not ties:
             return f"Use {best}: it predicted better than {listed(beaten, most=12)}, by more than chance explains."
-        tie = f"Use {best}, though it is a tie: its lead over {listed(ties)} is no more than chance explains."
-        return f"{tie} It did beat {listed(beaten, most=12)}." if beaten else tie
+        tie = f"At the top it is a tie: {best} leads {listed(ties)} by no more than chance explains."
+        choice = f"{tie} Use {best} if you need just one."
+        return f"{choice} It did beat {listed(beaten, most=12)}." if beaten else choice
 
     def ranking(self, split: Any = None) -> Any:
         """One split's `predictions` (the last unless given), with each entity's `rank` by its earlier record."""

@@ -29,7 +29,8 @@ _DISPERSIONS, _SHARES = (-1.5, 0.0, 1.5, 2.0), (0.0, 0.25, 0.25, _MAX_SHARE)
 _SORTED = (-3.0, -1.5)  # likewise, between which it becomes clear that the records are sorted by their luck
 _TREND = (
     "Rates trend with the length of a record, and the prior's centre follows only part of that, since luck can also "
-    'lengthen one. Use toward="mean" to do without it, or `toward` for what explains it, or `project` for history.'
+    'lengthen one. Use toward="mean" to do without it, or give `toward` the name of a column that explains it, '
+    "or use `project` for history."
 )
 _SETTLED = (
     "Rates trend with size, and the prior's centre follows that trend, since each entity's rows are too steady in "
