@@ -180,7 +180,7 @@ def test_a_pole_of_the_restricted_likelihood_is_not_taken_for_its_top():
 def test_maximisations_that_run_out_of_steps_do_not_shorten_an_interval(name, monkeypatch):
     model, data = "y ~ Normal(a*exp(b*x + c*x^2), s); later = a*exp(5*b + 25*c)", weak_curve(0, 0, 3, 3, 0.3)
     right = tt.fit(model, data).interval(name)
-    monkeypatch.setattr("truetalent.fitting.profile._MAX_STEPS", 1)
+    monkeypatch.setattr("truetalent.fitting.likelihood_region.MAX_STEPS", 1)
     with warnings.catch_warnings(action="ignore", category=tt.PredictionWarning):
         found = tt.fit(model, data).interval(name)
     assert np.where(np.isnan(found), right, found) == approx(right, rel=0.02)

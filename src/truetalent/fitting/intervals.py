@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import stdtrit
 
+from truetalent.fitting.likelihood_region import LikelihoodRegion
 from truetalent.fitting.profile import FitProfiles
 from truetalent.fitting.uncertainty import SpreadPosterior
 from truetalent.language.graph import Node, derivative
@@ -16,7 +17,7 @@ from truetalent.optimize.profile import critical_root
 
 _RESTRICTED_TOLERANCE = 1e-3  # each of its steps is dear, and this is within what an end is solved to
 
-Profiles = Callable[[SpreadPosterior], FitProfiles]
+Region = Callable[[SpreadPosterior], LikelihoodRegion]
 
 
 def profile_intervals(posterior: SpreadPosterior, nodes: Sequence[Node], level: float) -> list[tuple[float, float]]:
@@ -25,15 +26,17 @@ def profile_intervals(posterior: SpreadPosterior, nodes: Sequence[Node], level: 
     What involves a spread is profiled in the restricted likelihood. Anything else is profiled with the spreads held at
     their posterior mode, out to the root that is its t interval if the likelihood is quadratic (Bates and Watts).
     """
-    roots: dict[Profiles, dict[Node, float]] = defaultdict(dict)
+    roots: dict[Region, dict[Node, float]] = defaultdict(dict)
     for node in nodes:
-        profiles, root = _choose(posterior, node, level)
-        roots[profiles][node] = root
-    ends = {node: pair for profiles, own in roots.items() for node, pair in profiles(posterior).intervals(own).items()}
+        region, root = _choose(posterior, node, level)
+        roots[region][node] = root
+    ends: dict[Node, tuple[float, float]] = {}
+    for region, own in roots.items():
+        ends |= FitProfiles(region(posterior)).intervals(own)
     return [(float(ends[node][0]), float(ends[node][1])) for node in nodes]
 
 
-def _choose(posterior: SpreadPosterior, node: Node, level: float) -> tuple[Profiles, float]:
+def _choose(posterior: SpreadPosterior, node: Node, level: float) -> tuple[Region, float]:
     layout = posterior.context.problem.layout
     places = [layout.places[parameter.label] for parameter in node.unknowns]
     context = posterior.context
@@ -59,18 +62,18 @@ def _level_for_step(level: float) -> float:
     return math.erf(math.sqrt(-math.log1p(-math.sqrt(level))))
 
 
-def _plain(posterior: SpreadPosterior) -> FitProfiles:
-    return FitProfiles(posterior.context, posterior.estimate)
+def _plain(posterior: SpreadPosterior) -> LikelihoodRegion:
+    return LikelihoodRegion(posterior.context, posterior.estimate)
 
 
-def _restricted(posterior: SpreadPosterior) -> FitProfiles:
+def _restricted(posterior: SpreadPosterior) -> LikelihoodRegion:
     if not len(posterior.places):
         return _plain(posterior)
     estimate, objective = posterior.restricted_estimate, posterior.restricted
-    return FitProfiles(posterior.context, estimate, objective, tolerance=_RESTRICTED_TOLERANCE)
+    return LikelihoodRegion(posterior.context, estimate, objective, tolerance=_RESTRICTED_TOLERANCE)
 
 
-def _given_spreads(posterior: SpreadPosterior) -> FitProfiles:
+def _given_spreads(posterior: SpreadPosterior) -> LikelihoodRegion:
     context, uncertainty = posterior.context, posterior.uncertainty
     held, centre = uncertainty.spreads, uncertainty.centre
     floor, ceiling = np.where(held, centre, [context.space.floor, context.space.ceiling])
@@ -81,4 +84,4 @@ def _given_spreads(posterior: SpreadPosterior) -> FitProfiles:
         covariance_factor=uncertainty.covariance_factor[:, : uncertainty.locations],
         rivals=np.where(held, centre, posterior.estimate.rivals),
     )
-    return FitProfiles(context, there, space=replace(context.space, floor=floor, ceiling=ceiling))
+    return LikelihoodRegion(context, there, space=replace(context.space, floor=floor, ceiling=ceiling))

@@ -149,9 +149,10 @@ class Solution:
 
     def profile(self, name: str) -> tuple[Floats, Floats]:
         """Values of a parameter or a definition, and the greatest log density that each allows."""
+        from truetalent.fitting.likelihood_region import LikelihoodRegion
         from truetalent.fitting.profile import FitProfiles
 
-        return FitProfiles(self.usual.context, self.usual.estimate).curve(self._named(name))
+        return FitProfiles(LikelihoodRegion(self.usual.context, self.usual.estimate)).curve(self._named(name))
 
     def _named(self, name: str) -> Node:
         return self.problem.model.definitions.get(name) or leaf(PARAMETER, name)

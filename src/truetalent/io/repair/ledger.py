@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ import polars as pl
 from truetalent.arrays import Bools, Floats, Ints
 from truetalent.errors import DataError
 from truetalent.io.cells.labels import row_codes
-from truetalent.io.cells.numbers import trimmed
 from truetalent.io.cells.pairs import holds_pairs, read_pairs
 from truetalent.io.repair import column_roles as r
 from truetalent.io.repair import words
+from truetalent.io.repair.witnesses import quick_readings
 from truetalent.io.table import Table
 from truetalent.memo import memoised
 from truetalent.numerics.codes import number_rows
@@ -26,9 +26,7 @@ ECHO, HINT, PLAIN, CERTAIN = 1, 5, 9, 1000
 NAMING_KEYS = 6  # from the left, among which one may name the labels of another
 PARENTS_LISTED = 0.25  # of the parents that a column names, the least share that must have rows of their own
 LARGER = 1.25  # times the mean row, for some rows to be tried as totals; with two parts each they are 1.5
-_CELLS = 1_000_000  # that are read at once
 _LARGEST = 1e100  # past which a cell is taken for a blank
-_HASH_BITS = 2**62 - 1  # so that the difference of two hashes cannot overflow
 _FINEST = 1e-6  # unit that a column can be said to be rounded to
 _SIGNED = 0.1  # of its cells, the share below 0 past which a column is no size; a few may be refunds
 _UNBALANCED = 4  # times as often as another that a level may be met; small counts are evenly spaced too, but tail off
@@ -78,7 +76,7 @@ class Ledger:
         self.hashes: dict[str, Ints] = {}
         self.worded: list[str] = []  # the keys in which some label could mark a total
         self._label_keys: list[str] = []  # those that are not also measures
-        for name, read in _quick_readings({name: table.column(name) for name in others}).items():
+        for name, read in quick_readings({name: table.column(name) for name in others}).items():
             is_label = name in only_keys or read.numbers is None or r.plays(r.ID, name)
             if read.numbers is not None and not is_label:
                 measures.append(read.numbers)
@@ -312,56 +310,3 @@ def is_opaque(column: pl.Series) -> bool:
 def _known(values: Floats) -> Floats:
     known = abs(values) < _LARGEST
     return values if known.all() else values[known]
-
-
-class _Reading(NamedTuple):
-    cells: pl.Series
-    hashes: Ints  # a whole number is its own, whether it came as text or not
-    numbers: Floats | None  # unless most of the cells are words or codes
-    worded: bool
-
-
-def _quick_readings(columns: dict[str, pl.Series]) -> dict[str, _Reading]:
-    """Unused columns are only witnesses, so they get a plain reading; and end to end, since each query has a cost."""
-    readings = {name: _whole_numbers(cells) for name, cells in columns.items() if _is_whole(cells)}
-    rest = [name for name in columns if name not in readings]
-    height = len(columns[rest[0]]) if rest else 1
-    for at in range(0, len(rest), step := 1 + _CELLS // height):
-        batch = rest[at : at + step]
-        text = trimmed(pl.concat([columns[name].cast(pl.String).alias("text") for name in batch]))
-        # Most searched tables are small, and there waking a second thread costs more than it saves.
-        frame = text.to_frame().with_columns_seq(**_text_readings())
-        hashed = _hashes(text, frame["hash"]).reshape(len(batch), height)
-        for name, read, hashes in zip(batch, frame.iter_slices(height), hashed, strict=True):
-            numeric = (
-                2 * read["number"].count() > read["text"].count() and not read["text"].str.contains("^0[0-9]").any()
-            )
-            numbers = read["number"].to_numpy() if numeric else None
-            readings[name] = _Reading(read["text"], hashes, numbers, read["worded"].any())
-    return {name: readings[name] for name in columns}
-
-
-def _is_whole(cells: pl.Series) -> bool:
-    return cells.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32) and not cells.has_nulls()
-
-
-def _whole_numbers(cells: pl.Series) -> _Reading:
-    numbers = cells.to_numpy().astype(np.intp, copy=False)
-    return _Reading(cells, numbers & _HASH_BITS, numbers.astype(np.float64), False)
-
-
-def _hashes(text: pl.Series, as_text: pl.Series) -> Ints:
-    whole, hashes = text.cast(pl.Int64, strict=False), as_text.to_numpy().view(np.intp)
-    if whole.count():
-        as_written = (whole.cast(pl.String) == text).fill_null(False).to_numpy()
-        hashes = np.where(as_written, whole.fill_null(0).to_numpy(), hashes)
-    return hashes & _HASH_BITS
-
-
-@cache
-def _text_readings() -> dict[str, pl.Expr]:
-    return {
-        "number": pl.first().str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False),
-        "worded": pl.first().str.contains(words.whole_label(words.ANY, words.TEAMS, words.NAMING)),
-        "hash": pl.first().hash(),
-    }
