@@ -9,6 +9,7 @@ import webbrowser
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from truetalent.app.guard import HOST, Guard
 from truetalent.app.jobs import Jobs
@@ -27,6 +28,7 @@ def serve(port: int = 0, browser: bool = True) -> None:
         raise Error(f"Cannot use port {port}: {reason}. Choose another, or leave --port out.") from None
     port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
     address = f"http://{HOST}:{port}/?key={secret}"
+    site: ASGIApp  # made below, before the server asks for it
     server = uvicorn.Server(
         uvicorn.Config(
             lambda: Guard(site, port, secret),
