@@ -27,6 +27,7 @@ def skip_pictures(page, *pages):
 
 def answered(page, drawn=False):
     page.wait_for_selector("#result:not([data-wait])")
+    page.wait_for_load_state("domcontentloaded")  # a quick answer comes with the page, ahead of its deferred script
     if drawn:
         page.wait_for_selector("[data-load]", state="detached")
         assert page.evaluate("[...document.images].map((one) => one.naturalWidth > 0 && one.alt > '')")[0]
