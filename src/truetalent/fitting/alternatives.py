@@ -83,8 +83,8 @@ def with_steps(uncertainty: Uncertainty, context: FitContext, estimate: Estimate
 
 def _step_quantiles(context: FitContext, slide: Slide, theta: Floats) -> Floats:
     """Under a flat prior. On a dear fit the other parameters are held, since they hardly follow."""
-    objective, space, dear = context.objective, context.space, context.is_dear or context.marginal
-    points = np.vstack([theta, slid(slide, space, theta, 12 if dear else 40, corners=True)])
+    objective, space, dear = context.objective, context.space, context.is_dear or bool(context.marginal)
+    points = np.vstack([theta, slid(slide, space, theta, coarse=dear, corners=True)])
     points = points[np.argsort(points @ slide.weights)]
     heights = objective.value(points) if dear else KnotOrder(context, objective, space, theta).given_knots(points).value
     positions, densities = points @ slide.weights, np.exp(heights - heights.max())

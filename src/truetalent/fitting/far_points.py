@@ -70,8 +70,8 @@ class FarPoints:
         return np.vstack([self._scatters[cutoff], *inside])
 
     def _slid(self, slide: Slide, theta: Floats) -> Floats:
-        stretches = 12 if self.context.marginal or self.objective.rows > LARGE else 40
-        return slid(slide, self.space, theta, stretches, corners=True)
+        coarse = bool(self.context.marginal) or self.objective.rows > LARGE
+        return slid(slide, self.space, theta, coarse, corners=True)
 
     def knot_values(self, place: int) -> Floats:
         slide = next(slide for slide in self.slides if slide.place == place)

@@ -54,18 +54,17 @@ class FitProfiles:
         """Over a knot's whole range; otherwise over a wide interval, and out to any rival."""
         estimate, space, place = self.estimate, self.space, self.layout.places[name]
         optima = np.concatenate([estimate.theta[None], estimate.rivals])
-        with np.errstate(all="ignore"):
-            if place in self.parameters.knots:
-                points, log_densities = self.parameters.across_knot(place)
-            else:
-                at_limit = estimate.diagnoses.get(name) == "limit"
-                centre = self.context.search.starts.default()[0] if at_limit else estimate.theta
-                reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
-                ends = np.ravel(self.parameters.intervals({place: critical_root(_CURVE_LEVEL)}))
-                ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
-                rivals, count = estimate.rivals[:, place], self._curve_points
-                values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
-                points, log_densities = self.parameters.maximise_given(place, values, optima)
+        if place in self.parameters.knots:
+            points, log_densities = self.parameters.across_knot(place)
+        else:
+            at_limit = estimate.diagnoses.get(name) == "limit"
+            centre = self.context.search.starts.default()[0] if at_limit else estimate.theta
+            reach = space.move(centre, np.array([[-4.0], [4.0]]) + 0 * centre)[:, place]
+            ends = np.ravel(self.parameters.intervals({place: critical_root(_CURVE_LEVEL)}))
+            ends = np.clip(np.where(np.isfinite(ends), ends, np.sort(reach)), *(b[place] for b in space.box))
+            rivals, count = estimate.rivals[:, place], self._curve_points
+            values = np.linspace(rivals.min(initial=ends[0]), rivals.max(initial=ends[1]), count)
+            points, log_densities = self.parameters.maximise_given(place, values, optima)
         values = np.concatenate([points[:, place], optima[:, place]])
         log_densities = np.concatenate([log_densities, self.objective.value(optima)])
         order = np.argsort(values)

@@ -11,6 +11,7 @@ from truetalent.optimize.space import ParameterSpace
 from truetalent.optimize.structure import Slide
 
 _NEAR_GAPS = 15  # between data values, on each side of a step
+_STRETCHES, _COARSE_STRETCHES = 40, 12  # into which a knot's whole range is cut
 _MAX_ROUNDS = 6
 
 Knots = Mapping[int, Floats]  # by parameter, its bounds and the data values between them
@@ -102,7 +103,7 @@ def refine_knot(
     return best
 
 
-def slid(slide: Slide, space: ParameterSpace, theta: Floats, stretches: int, corners: bool = False) -> Floats:
+def slid(slide: Slide, space: ParameterSpace, theta: Floats, coarse: bool = False, corners: bool = False) -> Floats:
     """Points with one corner or step moved across its whole range, and all else as at `theta`.
 
     A step's likelihood is jagged, so it is also put in each nearby gap: in the middle, or else in both `corners`.
@@ -110,7 +111,7 @@ def slid(slide: Slide, space: ParameterSpace, theta: Floats, stretches: int, cor
     here, moving = float(slide.weights @ theta), slide.direction != 0
     reach = np.sort((np.array(space.box) - theta)[:, moving] / slide.direction[moving], axis=0)
     data = np.unique(np.clip(slide.values, here + reach[0].max(), here + reach[1].min()))
-    edges = segment_edges(data, stretches)
+    edges = segment_edges(data, _COARSE_STRETCHES if coarse else _STRETCHES)
     positions = [edges, (edges[:-1] + edges[1:]) / 2]
     if slide.step and len(data) > 1:
         gap = segment_of(data, here)
@@ -127,7 +128,7 @@ def refine_steps(
     for _ in range(_MAX_ROUNDS):
         before = best.value[0]
         for slide in slides:
-            points = slid(slide, space, best.theta[0], 40)
+            points = slid(slide, space, best.theta[0])
             if len(inner := points[~np.isin(points @ slide.weights, slide.values)]):
                 starts = inner[np.argsort(-objective.value(inner))[:tried]]
                 optima = maximise(objective, space, starts, tolerance=tolerance, max_steps=25)

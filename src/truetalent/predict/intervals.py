@@ -39,7 +39,8 @@ class StudentIntervals:
         uncertainty = self.fit.uncertainty
         room = np.minimum(uncertainty.centre - uncertainty.low, uncertainty.high - uncertainty.centre)
         errors = np.hypot.reduce(uncertainty.covariance_factor, axis=1, initial=0)
-        alone = not (self.fit.model.bounds or (len(uncertainty.rivals) and len(self.fit.estimate.rivals)))
+        rivalled = len(uncertainty.rivals) and len(self.fit.estimate.rivals)  # a step's other places are no optima
+        alone = not (self.fit.model.bounds or rivalled)
         return np.asarray((errors < _SHARP * np.where(np.isfinite(room), room, 1)) & alone)
 
     def interval(self, name: str, level: float) -> tuple[float, float] | None:

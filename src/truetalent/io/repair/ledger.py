@@ -198,16 +198,20 @@ class Ledger:
             if len(np.unique(parents[rows])) >= PARENTS_LISTED * (parents.max() + 1):
                 # A region may list both its total and a town of its own name. The total is the larger.
                 rows = rows[np.argsort(-self.values[rows, 0], kind="stable")]
-                alike = number_rows(*(self.codes(name)[rows] for name in self.keys if self._splits(name)))[0]
+                alike = number_rows(*(self.codes(name)[rows] for name in self._splitting_keys))[0]
                 marked = echoes.setdefault(own, np.zeros(self.height, bool))
                 marked[rows[np.unique(alike, return_index=True)[1]]] = True
         return echoes
 
-    def _splits(self, name: str) -> bool:
-        """Whether a key says what a row is about, as a word or a period's number does and a count does not."""
-        if name in self._label_keys:
-            return True
-        return is_design(self.hashes[name][self.keys[name].is_not_null().to_numpy()].astype(np.float64))
+    @cached_property
+    def _splitting_keys(self) -> list[str]:
+        """Those that say what a row is about, as a word or a period's number does and a count does not."""
+        return [
+            name
+            for name, cells in self.keys.items()
+            if name in self._label_keys
+            or is_design(self.hashes[name][cells.is_not_null().to_numpy()].astype(np.float64))
+        ]
 
     def margins(self, live: Bools) -> list[Margin]:
         """In each column: labels that say total or hint at it, blanks, echoes, and the label that outweighs."""
